@@ -1,0 +1,1 @@
+"""Criteria, tests, scores and diagnostics."""

@@ -1,0 +1,1 @@
+"""Files, formulas and outcomes, checked once and turned into arrays."""

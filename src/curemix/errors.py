@@ -1,0 +1,38 @@
+"""What curemix raises, and warns of."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """A mistake in the user's data or arguments. The message names it and says what to do."""
+
+
+class CuremixWarning(UserWarning):
+    """Something the user must know of a result, such as rows left out or a failed fit."""
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """Join the first few values for a message, and count the rest."""
+    shown = [repr(value) if isinstance(value, str) else str(value) for value in values]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
+    """Build the error for a name that is not among the known ones, with the nearest of them."""
+    by_folded = {str(option).casefold(): str(option) for option in known}
+    nearest = get_close_matches(str(name).casefold(), by_folded, n=1)
+    if nearest:
+        return InputError(f"There is no {kind} {name!r}. Did you mean {by_folded[nearest[0]]!r}?")
+    return InputError(f"There is no {kind} {name!r}. Choose from {listing(by_folded.values(), 15)}.")
+
+
+def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:
+    """Return a table's entry, or raise the error that suggests the nearest name."""
+    if not isinstance(name, str) or name not in table:
+        raise unknown(kind, name, table)
+    return table[name]

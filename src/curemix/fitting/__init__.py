@@ -1,0 +1,1 @@
+"""Maximising the likelihood: Newton for regressions, an alternating loop for learners."""

@@ -1,0 +1,1 @@
+"""Who is uncured: links for regressions, and learners."""

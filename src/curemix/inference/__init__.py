@@ -1,0 +1,1 @@
+"""Intervals, contrasts, draws and the bootstrap."""
