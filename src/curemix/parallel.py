@@ -1,0 +1,113 @@
+"""Run independent tasks on one core, on many, or on a Dask cluster, with the same results."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Integral
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS now, so that the first task limits it.
+from joblib import Parallel, delayed, parallel_config
+from threadpoolctl import ThreadpoolController
+
+from curemix.errors import InputError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Progress: TypeAlias = Callable[[int, int], None]
+
+SCHEDULER_TIMEOUT = 10
+WORKER_TIMEOUT = 120
+
+
+def run_tasks(
+    function: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    *,
+    n_jobs: int | None,
+    progress: Progress | None = None,
+) -> Iterator[Result]:
+    """Yield ``function(task)`` for each task, in the order of the tasks.
+
+    Each call runs on one thread, so a task that carries its own seed gives the same numbers
+    wherever it runs.
+
+    Parameters
+    ----------
+    function : callable
+        Takes one task. Bind what the tasks share with ``functools.partial``.
+    tasks : iterable
+    n_jobs : int or None
+        The number of processes, or -1 for one a core. Inside `cluster`, its workers serve instead.
+    progress : callable, optional
+        Called with the number of tasks done and their total: at the start, and after each.
+    """
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a number of processes, or -1 for all; not {n_jobs!r}.")
+    calls = [delayed(_Call(function, task))() for task in tasks]
+    if progress:
+        progress(0, len(calls))
+    # Tasks on threads of this process share one BLAS, whose limit must outlast them all.
+    with _one_thread():
+        for done, result in enumerate(Parallel(n_jobs, return_as="generator")(calls), start=1):
+            yield result
+            if progress:
+                progress(done, len(calls))
+
+
+@contextmanager
+def cluster(address: str | None) -> Iterator[None]:
+    """Send the studies, bootstraps and comparisons in a ``with`` block to a Dask cluster.
+
+    Parameters
+    ----------
+    address : str or None
+        The scheduler's, such as ``"tcp://127.0.0.1:8786"``. None keeps the work on this machine.
+    """
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("A cluster needs Dask: install curemix with its 'dask' extra.") from None
+    try:
+        client = Client(address, timeout=SCHEDULER_TIMEOUT, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address!r}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WORKER_TIMEOUT)
+        except TimeoutError:
+            raise InputError(f"The Dask scheduler at {address!r} has no workers.") from None
+        with parallel_config(backend="dask", client=client):
+            yield
+
+
+@dataclass(frozen=True, repr=False)
+class _Call(Generic[Task, Result]):
+    """A task bound to its function.
+
+    It takes no arguments because joblib would leave a large one on a single Dask worker, and
+    lose it if that worker died.
+    """
+
+    function: Callable[[Task], Result]
+    task: Task
+
+    def __call__(self) -> Result:
+        # Otherwise a forest within a task would send its trees back to the cluster.
+        with _one_thread(), parallel_config(backend="sequential"):
+            return self.function(self.task)
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules_loaded: int) -> Any:
+    """Finding the pools takes milliseconds, and only an import can add one."""
+    return ThreadpoolController()
+
+
+def _one_thread() -> Any:
+    return _thread_pools(len(sys.modules)).limit(limits=1)
