@@ -1,0 +1,264 @@
+"""A formula and a table, turned into a matrix of numbers."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import combinations, product
+from math import prod
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats
+from curemix.data.categories import Coded, Level, encode, find_levels
+from curemix.data.cells import as_numbers, refuse_stray_words
+from curemix.data.expressions import Values
+from curemix.data.factors import Factor, learn_factor, refuse_undefined
+from curemix.data.formula import Product, Variable, parse, quote
+from curemix.data.limits import MAX_COLUMNS
+from curemix.errors import InputError, listing, unknown
+
+MAX_CELLS = 10**9
+
+_NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
+_DATES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
+
+# Columns made by multiplying factors: each factor's position, and whether every level has a column.
+Block = tuple[tuple[int, bool], ...]
+
+
+@dataclass(frozen=True)
+class Term:
+    """One term of a formula: the table's columns that it reads, and its place in the matrix."""
+
+    label: str
+    columns: tuple[str, ...]
+    positions: tuple[int, ...]
+    blocks: tuple[Block, ...]
+
+
+@dataclass(frozen=True)
+class Design:
+    """How to turn any table into the matrix that one part of a model was fitted on.
+
+    Attributes
+    ----------
+    formula : str
+    part : str
+        The part of the model, for messages.
+    columns : tuple of str
+        The table's columns that are read.
+    names : tuple of str
+        One for each column of the matrix. The intercept is implied, and is not among them.
+    terms : tuple of Term
+    factors : tuple of Factor
+    categories : tuple
+        Each column that held text or categories in training, with its levels.
+    """
+
+    formula: str
+    part: str
+    columns: tuple[str, ...]
+    names: tuple[str, ...]
+    terms: tuple[Term, ...]
+    factors: tuple[Factor, ...]
+    categories: tuple[tuple[str, tuple[Level, ...]], ...]
+
+    @property
+    def levels(self) -> dict[str, tuple[Level, ...]]:
+        """The levels of each column that is used as a category, numbers in `C()` included."""
+        coded = {factor.column: factor.levels for factor in self.factors if factor.levels}
+        coded |= dict(self.categories)
+        return {name: coded[name] for name in self.columns if name in coded}
+
+    def matrix(self, frame: pd.DataFrame) -> Floats:
+        """Build the matrix, in Fortran order. A row with a missing value is all NaN."""
+        with _in_formula(self.part):
+            rows, categories = frame.index, dict(self.categories)
+            missing = np.zeros(len(rows), dtype=bool)
+            columns: dict[str, Values] = {}
+            for name, column in _select(self.columns, frame):
+                if name in categories:
+                    columns[name] = coded = encode(name, column, categories[name])
+                    missing |= coded.codes < 0
+                else:
+                    columns[name] = numbers = _numbers(name, column)
+                    missing |= np.isnan(numbers)
+            values = [factor.evaluate(columns, rows, missing) for factor in self.factors]
+            matrix = np.empty((len(rows), len(self.names)), order="F")
+            for term in self.terms:
+                for position, parts in zip(term.positions, self._parts(term, values), strict=True):
+                    matrix[:, position] = parts[0]
+                    for part in parts[1:]:
+                        matrix[:, position] *= part
+                    if len(parts) > 1:
+                        refuse_undefined(matrix[:, position], rows, missing, f"Term {term.label}")
+        matrix[np.flatnonzero(missing)] = np.nan
+        return matrix
+
+    def _parts(self, term: Term, values: list[Values]) -> Iterator[tuple[np.ndarray, ...]]:
+        for block in term.blocks:
+            # Reversed, because the first factor changes fastest.
+            yield from product(
+                *[self.factors[i].spread(values[i], all_) for i, all_ in block[::-1]]
+            )
+
+
+def columns_used(formula: str | Sequence[str], frame: pd.DataFrame) -> list[str]:
+    """List the table's columns that a formula reads, in the order written."""
+    names = _columns(_terms(formula))
+    _labels(names, frame)
+    return list(names)
+
+
+def learn_design(formula: str | Sequence[str], frame: pd.DataFrame, part: str) -> Design:
+    """Learn levels, knots and scales from training rows.
+
+    Parameters
+    ----------
+    formula : str or sequence of str
+        A formula, or names of columns, which are taken literally.
+    frame : DataFrame
+        Rows with no missing value in the columns used.
+    part : str
+        The part of the model, for messages.
+    """
+    with _in_formula(part):
+        products = _terms(formula)
+        used = _columns(products)
+        if used and not len(frame):
+            raise InputError("The table has no rows.")
+        columns = {name: _learn_column(name, column) for name, column in _select(used, frame)}
+        index = {v: i for i, v in enumerate(dict.fromkeys(v for term in products for v in term))}
+        factors = tuple(learn_factor(variable, columns, frame.index) for variable in index)
+        codings = _full_rank_blocks([tuple(index[v] for v in term) for term in products], factors)
+        names: list[str] = []
+        terms = []
+        for variables, blocks in zip(products, codings, strict=True):
+            label, start = ":".join([v.label for v in variables]), len(names)
+            for block in blocks:
+                parts = [factors[i].names(every_level) for i, every_level in block[::-1]]
+                _refuse_large(label, len(frame), len(names) + prod(map(len, parts)))
+                names += [":".join(chosen[::-1]) for chosen in product(*parts)]
+            terms.append(
+                Term(label, _columns([variables]), tuple(range(start, len(names))), blocks)
+            )
+        if clashes := _repeated([*names, "Intercept"]):
+            raise InputError(
+                f"Two coefficients would be named {listing(clashes)}. Rename a column."
+            )
+    text = formula if isinstance(formula, str) else " + ".join(map(quote, used)) or "1"
+    categories = tuple((n, c.levels) for n, c in columns.items() if isinstance(c, Coded))
+    return Design(text, part, used, tuple(names), tuple(terms), factors, categories)
+
+
+@contextmanager
+def _in_formula(part: str) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):  # results are checked, and the row is named
+            yield
+    except InputError as error:
+        raise InputError(f"In the {part} formula: {error}") from None
+
+
+def _terms(formula: str | Sequence[str]) -> tuple[Product, ...]:
+    if isinstance(formula, str):
+        return parse(formula)
+    if not isinstance(formula, Iterable):
+        raise InputError(f"A formula is text such as 'age + sex' or '1', not {formula!r}.")
+    return tuple((Variable(name, (name,)),) for name in dict.fromkeys(map(str, formula)))
+
+
+def _columns(terms: Iterable[Product]) -> tuple[str, ...]:
+    return tuple({name: None for term in terms for variable in term for name in variable.columns})
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def _labels(names: tuple[str, ...], frame: pd.DataFrame) -> list[object]:
+    """Find the table's own labels, which need not be text."""
+    labels = frame.columns.tolist()
+    by_name = {str(label): label for label in labels}
+    if len(by_name) < len(labels) and (twice := set(_repeated(map(str, labels))) & set(names)):
+        raise InputError(f"The table has more than one column named {listing(sorted(twice))}.")
+    try:
+        return [by_name[name] for name in names]
+    except KeyError as error:
+        raise unknown("column", error.args[0], by_name) from None
+
+
+def _select(names: tuple[str, ...], frame: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
+    return ((name, frame[label]) for name, label in zip(names, _labels(names, frame), strict=True))
+
+
+def _kind(column: pd.Series) -> str:
+    return "floating" if column.dtype.kind in "biuf" else pd.api.types.infer_dtype(column)
+
+
+def _learn_column(name: str, column: pd.Series) -> Values:
+    if _kind(column) in (*_NUMBERS, *_DATES, "complex"):
+        return _numbers(name, column)
+    refuse_stray_words(column)
+    return encode(name, column, find_levels(name, column))
+
+
+def _numbers(name: str, column: pd.Series) -> Floats:
+    kind = _kind(column)
+    if kind in _DATES:
+        raise InputError(
+            f"Column {name!r} holds dates or times. Turn it into a number first, such as the "
+            "years since the study began."
+        )
+    if kind == "complex":
+        raise InputError(f"Column {name!r} holds complex numbers.")
+    numbers = as_numbers(column.astype("boolean") if kind == "boolean" else column)
+    if np.isinf(numbers).any():
+        refuse_undefined(numbers, column.index, np.isnan(numbers), f"Column {name!r}")
+    return numbers
+
+
+def _refuse_large(label: str, rows: int, width: int) -> None:
+    if width > MAX_COLUMNS or rows * width > MAX_CELLS:
+        raise InputError(
+            f"With the term {label}, the matrix has {rows:,} rows and {width:,} columns. "
+            f"The limits are {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells."
+        )
+
+
+def _full_rank_blocks(
+    terms: list[tuple[int, ...]], factors: tuple[Factor, ...]
+) -> list[tuple[Block, ...]]:
+    """Code each term so that it adds only what the intercept and simpler terms lack.
+
+    A term spans one piece for each subset of its categories: their contrasts times its numbers.
+    It keeps the pieces that no simpler term has. Two that differ by one category merge into a
+    block with a column for every level of that category.
+    """
+    spanned: set[frozenset[int]] = {frozenset()}
+    coded: dict[tuple[int, ...], tuple[Block, ...]] = {}
+    for term in sorted(terms, key=len):
+        categories = [i for i in term if factors[i].levels]
+        if not categories:
+            spanned.add(frozenset(term))
+            coded[term] = (tuple([(i, False) for i in term]),)
+            continue
+        blocks: dict[Block, None] = {}
+        for size in range(len(categories) + 1):
+            for subset in combinations(categories, size):
+                piece = [i for i in term if i in subset or i not in categories]
+                if frozenset(piece) not in spanned:
+                    spanned.add(frozenset(piece))
+                    blocks[tuple((i, False) for i in piece)] = None
+        if len(spanned) > MAX_COLUMNS + 1:
+            raise InputError(f"The matrix would have over {MAX_COLUMNS:,} columns.")
+        for category in categories:
+            for block in [block for block in blocks if (category, False) in block]:
+                rest = tuple(entry for entry in block if entry[0] != category)
+                if rest in blocks:
+                    del blocks[rest], blocks[block]
+                    blocks[tuple((i, every or i == category) for i, every in block)] = None
+        coded[term] = tuple(blocks)
+    return [coded[term] for term in terms]

@@ -1,0 +1,195 @@
+"""One variable of a formula as columns of numbers, with what training taught it."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Bools, Floats
+from curemix.data import curves
+from curemix.data.categories import Coded, Level, encode, find_levels
+from curemix.data.expressions import WHOLE_TERMS, Calculator, Values, literal
+from curemix.data.formula import Variable, syntax_tree
+from curemix.errors import InputError
+
+MAX_CURVE_COLUMNS = 50
+
+# Each function's arguments after the first, in order.
+_OPTIONS = {
+    "C": ("ref",),
+    "bs": ("df", "knots", "degree"),
+    "cr": ("df", "knots"),
+    "ns": ("df", "knots"),
+    "poly": ("degree",),
+}
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A number, a category (it has `levels`) or a curve."""
+
+    label: str
+    call: str = ""  # formula text; empty for the bare column that `label` names
+    moments: tuple[tuple[float, float], ...] = ()
+    levels: tuple[Level, ...] = ()
+    reference: int = 0
+    curve: curves.CovariateSpline | curves.Polynomial | None = None
+
+    @property
+    def column(self) -> str | None:
+        """The column that the factor takes as it stands, if it does no arithmetic."""
+        if not self.call:
+            return self.label
+        argument = _argument(syntax_tree(self.call))
+        return argument.id if isinstance(argument, ast.Name) else None
+
+    def names(self, every_level: bool) -> list[str]:
+        """Name the factor's columns."""
+        if self.curve:
+            return [f"{self.label}[{i + 1}]" for i in range(self.curve.width)]
+        if not self.levels:
+            return [self.label]
+        mark = "" if every_level else "T."
+        return [f"{self.label}[{mark}{self.levels[i]}]" for i in self._shown(every_level)]
+
+    def evaluate(self, columns: Mapping[str, Values], rows: pd.Index, missing: Bools) -> Values:
+        """Work out the factor on checked columns. Missing rows get arbitrary values."""
+        if not self.call:
+            return columns[self.label]
+        with _naming(self.label):
+            argument = _argument(syntax_tree(self.call))
+            values = Calculator(columns, self.moments).values(argument)
+            if isinstance(values, Coded):
+                return values
+            refuse_undefined(values, rows, missing, "The result")
+            if self.levels:
+                return encode(ast.unparse(argument), np.where(missing, np.nan, values), self.levels)
+            if self.curve:
+                values = self.curve.basis(np.where(missing, 0.0, values))
+                refuse_undefined(values, rows, missing, "The result")
+            return values
+
+    def spread(self, values: Values, every_level: bool) -> list[Floats | Bools]:
+        """Split evaluated values into the columns that `names` names."""
+        if isinstance(values, Coded):
+            return [values.codes == i for i in self._shown(every_level)]
+        return list(values.T) if self.curve else [values]
+
+    def _shown(self, every_level: bool) -> list[int]:
+        return [i for i in range(len(self.levels)) if every_level or i != self.reference]
+
+
+def learn_factor(variable: Variable, columns: Mapping[str, Values], rows: pd.Index) -> Factor:
+    """Learn a variable's levels, knots and moments from the training columns."""
+    label, _, call = variable
+    if not call:
+        column = columns[label]
+        return Factor(label, levels=_several(column) if isinstance(column, Coded) else ())
+    with _naming(label):
+        tree = syntax_tree(call)
+        function, argument, options = _function(tree), _argument(tree), _options(tree)
+        calculator = Calculator(columns)
+        is_curve = function not in ("", "C")
+        values = calculator.numbers(argument) if is_curve else calculator.values(argument)
+        moments = tuple(calculator.moments)
+        if not isinstance(values, Coded):
+            refuse_undefined(values, rows, np.zeros(len(rows), dtype=bool), "The result")
+            if function != "C":
+                curve = _learn_curve(function, values, options) if is_curve else None
+                return Factor(label, call, moments, curve=curve)
+            name = ast.unparse(argument)
+            values = encode(name, values, find_levels(name, values))
+        reference = values.position(options["ref"]) if options else 0
+        return Factor(label, call, moments, _several(values), reference)
+
+
+def refuse_undefined(values: Floats, rows: pd.Index, missing: Bools, what: str) -> None:
+    """Name the first row that is infinite or NaN, unless its data are missing."""
+    finite = np.isfinite(values)
+    if finite.all():
+        return
+    bad = np.flatnonzero(~finite.reshape(len(rows), -1).all(axis=1) & ~missing)
+    if len(bad):
+        others = f" and {len(bad) - 1:,} more" if len(bad) > 1 else ""
+        raise InputError(
+            f"{what} is infinite or undefined in the row labelled {rows[bad[0]]}{others}."
+        )
+
+
+@contextmanager
+def _naming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Term {label}: {error}") from None
+
+
+def _several(category: Coded) -> tuple[Level, ...]:
+    if len(category.levels) == 1:
+        raise InputError(
+            f"{category.name!r} has only one level, {category.levels[0]!r}, so it can have no "
+            "effect. Leave it out."
+        )
+    return category.levels
+
+
+def _function(tree: ast.expr) -> str:
+    match tree:
+        case ast.Call(func=ast.Name(id=name)) if name in WHOLE_TERMS:
+            return name
+    return ""
+
+
+def _argument(tree: ast.expr) -> ast.expr:
+    """The part of a call that is arithmetic on columns."""
+    if not (isinstance(tree, ast.Call) and _function(tree)):
+        return tree
+    if not tree.args:
+        raise InputError("The column comes first, without a keyword.")
+    return tree.args[0]
+
+
+def _options(tree: ast.expr) -> dict[str, object]:
+    if not (isinstance(tree, ast.Call) and (function := _function(tree))):
+        return {}
+    allowed = _OPTIONS[function]
+    given = dict(zip(allowed, tree.args[1:], strict=False))
+    given |= {option.arg: option.value for option in tree.keywords if option.arg in allowed}
+    if len(given) < len(tree.args) - 1 + len(tree.keywords):
+        raise InputError(f"{function}() takes a column, then {', '.join(allowed)}, once each.")
+    match given.get("ref"):
+        case ast.Call(func=ast.Name(id="Treatment" | "contr.treatment"), args=args, keywords=named):
+            if len(levels := [*args, *(option.value for option in named)]) == 1:
+                given["ref"] = levels[0]
+    return {name: literal(node) for name, node in given.items()}
+
+
+def _learn_curve(
+    function: str, x: Floats, options: dict[str, object]
+) -> curves.CovariateSpline | curves.Polynomial:
+    if function == "poly":
+        return curves.learn_polynomial(x, _count("degree", options.get("degree"), 1))
+    natural = function != "bs"
+    degree = _count("degree", options.get("degree", 3), 1)
+    fewest = 1 if natural else degree
+    if ("df" in options) == ("knots" in options):
+        raise InputError(f"Give either df or knots, as in {function}(x, df=4).")
+    if "df" in options:
+        df = _count("df", options["df"], fewest)
+        knots = curves.quantile_knots(x, df - fewest, df, ignore_ties=function == "cr")
+    else:
+        inner = options["knots"]
+        if not (isinstance(inner, list) and all(isinstance(k, int | float) for k in inner)):
+            raise InputError("knots should be a list of numbers, as in knots=[40, 60].")
+        _count("The number of columns", len(inner) + fewest, fewest)
+        knots = curves.chosen_knots(x, inner)
+    return curves.CovariateSpline(knots, degree, natural)
+
+
+def _count(name: str, value: object, least: int) -> int:
+    if not isinstance(value, int) or not least <= value <= MAX_CURVE_COLUMNS:
+        raise InputError(f"{name} should be a whole number from {least} to {MAX_CURVE_COLUMNS}.")
+    return value
