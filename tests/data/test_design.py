@@ -142,7 +142,7 @@ def test_conditions(formula, query, frame):
 def test_levels_keep_a_categoricals_order_and_match_across_types():
     grade = pd.Categorical(["high", "low", "mid"], categories=["none", "low", "mid", "high"])
     train = pd.DataFrame({"grade": grade, "dose": [10.0, 2.0, 2.5], "site": ["1", "2", "3a"]})
-    design = learn_design("grade + C(dose) + site", train, "")
+    design = learn_design("grade + C(dose) + C(site)", train, "")
     assert design.names[:4] == ("grade[T.mid]", "grade[T.high]", "C(dose)[T.2.5]", "C(dose)[T.10]")
     new = pd.DataFrame({"grade": ["high"], "dose": [10], "site": [2.0]})
     assert_array_equal(design.matrix(new), [[0, 1, 0, 1, 1, 0]])
@@ -250,3 +250,15 @@ def test_mistakes_in_new_rows_are_named(change, message, frame):
     design = learn_design("age + log(size) + group + C(stage) + I(sex == 'm')", frame, "")
     with pytest.raises(InputError, match=message):
         design.matrix(frame.assign(**change))
+
+
+def test_a_wide_table_is_checked_like_any_other():
+    numbers = np.random.default_rng(3).normal(size=(4, 200))
+    frame = pd.DataFrame(numbers).assign(sex=list("fmmf"), count=pd.array([1, 2, 3, 4]))
+    design = learn_design(frame.columns, frame, "")
+    expected = np.column_stack([numbers, [0, 1, 1, 0], [1, 2, 3, 4]])
+    frame.loc[0, 7] = frame.loc[1, "count"] = expected[:2] = np.nan
+    assert_array_equal(design.matrix(frame.iloc[:, ::-1]), expected)
+    frame.loc[2, 9] = np.inf
+    with pytest.raises(InputError, match=r"'9' is infinite.*labelled 2"):
+        design.matrix(frame)

@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations, compress, product
 from math import prod
 
 import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
-from curemix.data.categories import Coded, Level, encode, find_levels
 from curemix.data.cells import as_numbers, refuse_stray_words
 from curemix.data.expressions import Values
-from curemix.data.factors import Factor, learn_factor, refuse_undefined
+from curemix.data.factors import Factor, declared_category, learn_factor, refuse_undefined
 from curemix.data.formula import Product, Variable, parse, quote
+from curemix.data.levels import Coded, Level, encode, find_levels
 from curemix.data.limits import MAX_COLUMNS
 from curemix.errors import InputError, listing, unknown
 
@@ -129,8 +129,9 @@ def learn_design(formula: str | Sequence[str], frame: pd.DataFrame, part: str) -
         used = _columns(products)
         if used and not len(frame):
             raise InputError("The table has no rows.")
-        columns = {name: _learn_column(name, column) for name, column in _select(used, frame)}
         index = {v: i for i, v in enumerate(dict.fromkeys(v for term in products for v in term))}
+        declared = set(map(declared_category, index))
+        columns = {n: _learn_column(n, c, n in declared) for n, c in _select(used, frame)}
         factors = tuple(learn_factor(variable, columns, frame.index) for variable in index)
         codings = _full_rank_blocks([tuple(index[v] for v in term) for term in products], factors)
         names: list[str] = []
@@ -190,22 +191,37 @@ def _labels(names: tuple[str, ...], frame: pd.DataFrame) -> list[object]:
         raise unknown("column", error.args[0], by_name) from None
 
 
-def _select(names: tuple[str, ...], frame: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
-    return ((name, frame[label]) for name, label in zip(names, _labels(names, frame), strict=True))
+def _select(names: tuple[str, ...], frame: pd.DataFrame) -> list[tuple[str, pd.Series | Floats]]:
+    """Fetch columns: as Series, or as arrays if they are known to be finite numbers."""
+    labels = _labels(names, frame)
+    ready = {}
+    if len(names) > max(len(frame), 100):  # in a wide table, making the Series is the main cost
+        wide = frame[labels]
+        wide = wide.loc[:, [dtype.kind in "iuf" for dtype in wide.dtypes]]
+        block = wide.to_numpy(dtype=np.float64, na_value=np.nan).T
+        finite = np.isfinite(block).all(axis=1)
+        ready = dict(compress(zip(wide.columns.tolist(), block, strict=True), finite))
+    return [
+        (name, ready[label] if label in ready else frame[label])
+        for name, label in zip(names, labels, strict=True)
+    ]
 
 
 def _kind(column: pd.Series) -> str:
     return "floating" if column.dtype.kind in "biuf" else pd.api.types.infer_dtype(column)
 
 
-def _learn_column(name: str, column: pd.Series) -> Values:
-    if _kind(column) in (*_NUMBERS, *_DATES, "complex"):
+def _learn_column(name: str, column: pd.Series | Floats, declared_as_category: bool) -> Values:
+    if isinstance(column, np.ndarray) or _kind(column) in (*_NUMBERS, *_DATES, "complex"):
         return _numbers(name, column)
-    refuse_stray_words(column)
+    if not declared_as_category:
+        refuse_stray_words(column)
     return encode(name, column, find_levels(name, column))
 
 
-def _numbers(name: str, column: pd.Series) -> Floats:
+def _numbers(name: str, column: pd.Series | Floats) -> Floats:
+    if isinstance(column, np.ndarray):
+        return column
     kind = _kind(column)
     if kind in _DATES:
         raise InputError(

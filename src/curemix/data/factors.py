@@ -10,9 +10,9 @@ import pandas as pd
 
 from curemix.arrays import Bools, Floats
 from curemix.data import curves
-from curemix.data.categories import Coded, Level, encode, find_levels
 from curemix.data.expressions import WHOLE_TERMS, Calculator, Values, literal
 from curemix.data.formula import Variable, syntax_tree
+from curemix.data.levels import Coded, Level, encode, find_levels
 from curemix.errors import InputError
 
 MAX_CURVE_COLUMNS = 50
@@ -104,6 +104,14 @@ def learn_factor(variable: Variable, columns: Mapping[str, Values], rows: pd.Ind
             values = encode(name, values, find_levels(name, values))
         reference = values.position(options["ref"]) if options else 0
         return Factor(label, call, moments, _several(values), reference)
+
+
+def declared_category(variable: Variable) -> str | None:
+    """Name the column, if the variable is `C(column)`."""
+    match variable.call and syntax_tree(variable.call):
+        case ast.Call(func=ast.Name(id="C"), args=[ast.Name(id=name), *_]):
+            return name
+    return None
 
 
 def refuse_undefined(values: Floats, rows: pd.Index, missing: Bools, what: str) -> None:
