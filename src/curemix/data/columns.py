@@ -1,0 +1,112 @@
+"""Giving each column of text its type, with the conventions that the whole file shows."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curemix.data.cells import MISSING, name_cell
+from curemix.data.dates import read_dates
+from curemix.data.notices import notify
+from curemix.data.numerals import number_readings
+from curemix.data.words import KEEP_AS_TYPED, read_words
+from curemix.errors import InputError, listing
+
+Convention = TypeVar("Convention")
+Column = np.ndarray | pd.Series
+
+_MISSING = pa.array(MISSING, pa.large_string())
+_NULL = pa.scalar(None, pa.large_string())
+_DATE_LIKE = re.compile(r"\w+[-/., ]+\w+[-/., ]+[0-9]{2}|[0-9]{1,2}[A-Za-z]{3}[0-9]{2}")
+
+
+def type_columns(
+    columns: Mapping[str, pa.Array],
+    *,
+    decimal: str | None,
+    dayfirst: bool | None,
+    semicolons: bool = False,
+    stored: Collection[str] = (),
+) -> dict[str, Column]:
+    """Turn columns of text into numbers, dates, booleans or categories.
+
+    `semicolons` says that the file's separator casts doubt on a decimal point, and `stored`
+    names columns that the file held as numbers, which leave no such doubt.
+    """
+    numbers, dates, words = {}, {}, {}
+    na_is_missing = False
+    for name, raw in columns.items():
+        trimmed = pc.utf8_trim_whitespace(raw)
+        missing = pc.is_in(trimmed, _MISSING)
+        cells = pc.if_else(missing, _NULL, trimmed) if missing.true_count else trimmed
+        if readings := _only(number_readings(cells), "." if name in stored else decimal):
+            numbers[name] = readings
+            if missing.true_count and not na_is_missing:
+                na_is_missing = bool(pc.equal(trimmed, "NA").true_count)
+        else:
+            words[name] = trimmed.to_pandas().rename(name)
+            dates[name] = _date_readings(words[name], cells, dayfirst)
+
+    typed: dict[str, Column] = {}
+    marks = _shown(readings for name, readings in numbers.items() if name not in stored)
+    if len(marks) == 2:
+        commas = [name for name, readings in numbers.items() if "." not in readings]
+        notify(f"Read a decimal comma in {listing(commas)}, a point elsewhere. {KEEP_AS_TYPED}")
+    for name, readings in numbers.items():
+        usual = marks or ({"."} if not semicolons and _no_comma(columns[name]) else set())
+        settled = _settle(readings, usual)
+        if settled is None:
+            raise _ambiguous_number(columns[name].to_pandas().rename(name), readings)
+        typed[name] = settled
+    orders = _shown(dates.values())
+    for name, column in words.items():
+        settled = _settle(dates[name], orders)
+        typed[name] = read_words(column, na_is_missing) if settled is None else settled
+    return typed
+
+
+def _date_readings(
+    column: pd.Series, cells: pa.Array, dayfirst: bool | None
+) -> dict[bool, np.ndarray]:
+    if not all(map(_DATE_LIKE.match, cells.drop_null()[:5].to_pylist())):
+        return {}
+    orders = (True, False) if dayfirst is None else (dayfirst,)
+    readings = {order: read_dates(column, order) for order in orders}
+    return {order: dates for order, (dates, unread) in readings.items() if not unread.any()}
+
+
+def _only(readings: dict[str, np.ndarray], mark: str | None) -> dict[str, np.ndarray]:
+    return {key: numbers for key, numbers in readings.items() if mark in (None, key)}
+
+
+def _shown(columns: Iterable[Mapping[Convention, np.ndarray]]) -> set[Convention]:
+    """Return the conventions of the columns that can be read in one way only."""
+    return {key for readings in columns if len(readings) == 1 for key in readings}
+
+
+def _settle(readings: Mapping[Convention, np.ndarray], usual: set[Convention]) -> np.ndarray | None:
+    """Return a column's only reading, or the one in the file's only convention."""
+    if not readings:
+        return None
+    first, *others = readings.values()
+    if all(other is first or np.array_equal(first, other, equal_nan=True) for other in others):
+        return first
+    return readings[next(iter(usual))] if len(usual) == 1 else None
+
+
+def _no_comma(cells: pa.Array) -> bool:
+    return not pc.match_substring(cells, ",").true_count
+
+
+def _ambiguous_number(column: pd.Series, readings: Mapping[str, np.ndarray]) -> InputError:
+    differ = np.abs(readings["."] - readings[","]) > 0
+    point, comma = (readings[mark][differ][0] for mark in ".,")
+    return InputError(
+        f"The numbers in column {column.name!r} are ambiguous: {name_cell(column, differ)}. "
+        f"Give decimal='.' (--decimal .) to read it as {point:g}, "
+        f"or decimal=',' (--decimal ,) to read it as {comma:g}."
+    )

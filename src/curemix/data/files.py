@@ -1,0 +1,124 @@
+"""Reading a table from the user's own file."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from curemix.data.headers import column_names, match_column
+from curemix.data.limits import refuse_large_file
+from curemix.data.typed_files import STATISTICAL_READERS, read_parquet, read_statistical
+from curemix.errors import CuremixWarning, InputError
+
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_PARQUET = {".parquet", ".pq"}
+_UNREAD = {".gz", ".zip", ".rds", ".rda", ".rdata", ".json", ".pdf", ".docx", ".numbers"}
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | int | None = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    encoding: str | None = None,
+    text: str | Iterable[str] = (),
+) -> pd.DataFrame:
+    """Read a CSV, TSV, Excel, Parquet, SAS, Stata or SPSS file as people really save it.
+
+    The separator, the header's row and each column's type are found from the file. Whatever is
+    left out or merged is told in a `CuremixWarning`.
+
+    Parameters
+    ----------
+    path
+        The file. Its extension gives the format, and an unknown one is read as text.
+    sheet
+        A workbook's sheet, by name or by number from 1. Needed if several hold tables.
+    decimal
+        ``"."`` or ``","``. Needed only if nothing in the file settles a number like 1,234.
+    dayfirst
+        Whether 03/04/2020 is 3 April. If nothing settles it, the column stays text.
+    encoding
+        Needed for text that is not UTF-8, UTF-16 or Western European, such as ``"cp1250"``.
+    text
+        Columns to keep exactly as typed, such as identifiers.
+
+    Returns
+    -------
+    DataFrame
+        Columns of numbers, dates, booleans or text. Numbers with a word among them stay text,
+        and a model that uses that column names the cell.
+    """
+    file = Path(path).expanduser()
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal= (--decimal) is '.' or ',', not {decimal!r}.")
+    if not file.exists() or file.is_dir():
+        raise InputError(f"There is no file {str(file)!r}.")
+    refuse_large_file(file.stat().st_size)
+    try:
+        columns, hints = _read_columns(file, sheet, encoding)
+    except (InputError, CuremixWarning, MemoryError):
+        raise
+    except Exception as error:  # Each library has errors of its own for a damaged file.
+        raise InputError(f"Cannot read {str(file)!r}: {error}") from error
+    if not len(next(iter(columns.values()), ())):
+        raise InputError(f"{str(file)!r} has no rows of data.")
+
+    from curemix.data.columns import type_columns
+
+    kept = {match_column(name, columns) for name in ([text] if isinstance(text, str) else text)}
+    for name in kept:
+        columns[name] = _as_typed(columns[name])
+    untyped = {name: cells for name, cells in columns.items() if not isinstance(cells, pd.Series)}
+    return pd.DataFrame(
+        columns | type_columns(untyped, decimal=decimal, dayfirst=dayfirst, **hints)
+    )
+
+
+def _read_columns(
+    file: Path, sheet: str | int | None, encoding: str | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the columns, as Series if typed and Arrow text if not, and hints for typing them."""
+    from curemix.data.layout import trim
+
+    suffix = file.suffix.lower()
+    if sheet is not None and suffix not in _WORKBOOKS:
+        raise InputError(f"sheet= (--sheet) is for workbooks, and {file.name!r} is not one.")
+    if suffix in _UNREAD:
+        raise InputError(f"Save {file.name!r} as CSV, Excel, Parquet, SAS, Stata or SPSS first.")
+    if suffix in _PARQUET or suffix in STATISTICAL_READERS:
+        frame = read_parquet(file) if suffix in _PARQUET else read_statistical(file, encoding)
+        names = column_names([str(name) for name in frame.columns])
+        return dict(zip(names, (_text_apart(cells) for _, cells in frame.items()), strict=True)), {}
+    hints: dict[str, Any]
+    if suffix in _WORKBOOKS:
+        from curemix.data.workbooks import read_workbook
+
+        grid, stored = read_workbook(file, sheet)
+        hints = {"stored": stored}
+    else:
+        from curemix.data.delimited import read_delimited
+
+        grid, separator = read_delimited(file, encoding)
+        hints = {"semicolons": separator == ";"}
+    grid = trim(grid)
+    return dict(zip(column_names(grid.header), grid.columns, strict=True)), hints
+
+
+def _text_apart(column: pd.Series) -> Any:
+    """Hand a column of text, or of loose objects, on to be typed like the cells of a text file."""
+    import pyarrow as pa
+
+    if not pd.api.types.is_string_dtype(column.dtype):
+        return column
+    return pa.array(column.astype("string").fillna("").tolist(), pa.large_string())
+
+
+def _as_typed(cells: Any) -> pd.Series:
+    if isinstance(cells, pd.Series):
+        return cells.convert_dtypes().astype("string")
+    column: pd.Series = cells.to_pandas()
+    return column.mask(column == "")

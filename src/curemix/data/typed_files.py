@@ -1,0 +1,58 @@
+"""Files whose columns have types of their own: Parquet, SAS, Stata and SPSS."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from curemix.data.limits import refuse_large_table
+from curemix.data.notices import notify
+from curemix.errors import listing
+
+STATISTICAL_READERS = {
+    ".sas7bdat": "read_sas7bdat",
+    ".xpt": "read_xport",
+    ".dta": "read_dta",
+    ".sav": "read_sav",
+    ".zsav": "read_sav",
+}
+
+
+def read_parquet(path: Path) -> pd.DataFrame:
+    """Read a Parquet file, with a named index as a column."""
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(path) as file:
+        refuse_large_table(file.metadata.num_rows, file.metadata.num_columns)
+        frame: pd.DataFrame = file.read().to_pandas(date_as_object=False)
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    return (frame.reset_index(named) if named else frame).reset_index(drop=True)
+
+
+def read_statistical(path: Path, encoding: str | None) -> pd.DataFrame:
+    """Read a SAS, Stata or SPSS file, with labelled codes as categories."""
+    import pyreadstat
+
+    read = getattr(pyreadstat, STATISTICAL_READERS[path.suffix.lower()])
+    _, about = read(str(path), encoding=encoding, metadataonly=True)
+    refuse_large_table(about.number_rows or 0, about.number_columns)
+    frame: pd.DataFrame = read(str(path), encoding=encoding, dates_as_pandas_datetime=True)[0]
+    for name, labels in about.variable_value_labels.items():
+        frame[name] = _labelled(frame[name], labels)
+    return frame
+
+
+def _labelled(column: pd.Series, labels: dict[object, str]) -> pd.Series:
+    codes = sorted(column.dropna().unique().tolist())
+    # A 0/1 column means the same without its labels, and can then serve as the event.
+    if set(labels) <= {0, 1}:
+        return column
+    used = [code for code in codes if code in labels]
+    if len(used) == len(codes):
+        levels = list(dict.fromkeys(labels[code] for code in codes))
+        return column.map(labels).astype(pd.CategoricalDtype(levels))
+    if used:
+        notify(
+            f"Column {column.name!r} keeps its codes, as only some have labels: "
+            f"{listing(f'{code} = {labels[code]}' for code in used)}."
+        )
+    return column

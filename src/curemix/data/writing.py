@@ -1,0 +1,83 @@
+"""Writing files whole or not at all, and never over an input."""
+
+import os
+import re
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from curemix.errors import InputError
+
+# A spreadsheet runs a cell that starts with one of these signs, unless it is a number or alone.
+_FORMULA = re.compile(r"(?![-+](\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\Z)\s*[-+=@].", re.DOTALL)
+
+
+@contextmanager
+def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` if the block succeeds, and is removed if not."""
+    given = Path(path).expanduser()
+    if given.is_dir():
+        raise InputError(f"{str(given)!r} is a folder. Give the name of a file to write.")
+    if given.exists() and not given.is_file():
+        # A device or a pipe must be written to, not replaced.
+        yield given
+        return
+    target = given.resolve()
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {str(given)!r}: there is no folder {str(target.parent)!r}.")
+    temporary = target.with_name(f".curemix-{secrets.token_hex(6)}{target.suffix}")
+    try:
+        temporary.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, temporary)
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {str(given)!r}: {error.strerror or error}.") from error
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+
+
+def refuse_overwriting(
+    output: str | os.PathLike[str] | None, *inputs: str | os.PathLike[str]
+) -> None:
+    """Refuse an output that is one of the inputs, under any name or link."""
+    if output is None or not (target := Path(output).expanduser()).exists():
+        return
+    for source in (Path(name).expanduser() for name in inputs):
+        if source.exists() and target.samefile(source):
+            raise InputError(
+                f"Writing {str(output)!r} would overwrite the input {str(source)!r}. "
+                "Choose another name."
+            )
+
+
+def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
+    """Write a table without its index, to standard output if `path` is None.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe before it.
+    """
+    safe = frame.copy(deep=False)
+    for place, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind in "OU":
+            safe.isetitem(place, column.astype(object).map(_as_text, na_action="ignore").array)
+    header = [_as_text(name) for name in frame.columns]
+    if path is None:
+        safe.to_csv(sys.stdout, header=header, index=False, lineterminator="\n")
+        return
+    with atomic_path(path) as temporary:
+        safe.to_csv(temporary, header=header, index=False, lineterminator="\n", compression=None)
+
+
+def _as_text(cell: object) -> str:
+    # A bare carriage return is not quoted, and would start a new row.
+    text = str(cell).replace("\r\n", "\n").replace("\r", "\n")
+    return f"'{text}" if _FORMULA.match(text) else text

@@ -1,0 +1,91 @@
+"""Workbooks, Parquet, and the files of statistical packages."""
+
+import pandas as pd
+import pyreadstat
+import pytest
+
+from curemix.data.files import read_table
+from curemix.errors import CuremixWarning, InputError
+
+pytestmark = pytest.mark.filterwarnings("error::curemix.errors.CuremixWarning")
+
+TRIAL = pd.DataFrame(
+    {
+        "id": ["007", "010", "123"],
+        "time": [1.234, None, 2.0],
+        "event": [1, 0, 1],
+        "arm": ["None", "Drug", "Drug"],
+        "seen": pd.to_datetime(["2020-04-03", "2021-01-02", "2019-12-11"]),
+    }
+)
+WRITERS = {
+    "xlsx": lambda frame, path: frame.to_excel(path, index=False),
+    "parquet": lambda frame, path: frame.set_index("id").to_parquet(path),
+    "dta": lambda frame, path: frame.to_stata(path, write_index=False),
+    "sav": pyreadstat.write_sav,
+    "xpt": pyreadstat.write_xport,
+}
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_each_format_gives_the_table(tmp_path, suffix):
+    path = tmp_path / f"trial.{suffix}"
+    WRITERS[suffix](TRIAL, path)
+    pd.testing.assert_frame_equal(read_table(path), TRIAL, check_dtype=False)
+    assert read_table(path, text="event").event.tolist() == ["1", "0", "1"]
+
+
+@pytest.mark.parametrize("suffix", [*WRITERS, "sas7bdat", "rds"])
+def test_a_damaged_file_is_named(tmp_path, suffix):
+    (tmp_path / f"trial.{suffix}").write_bytes(b"not a table")
+    with pytest.raises(InputError, match=f"trial.{suffix}"):
+        read_table(tmp_path / f"trial.{suffix}")
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"no file.*trial\.csv"):
+        read_table(tmp_path / "trial.csv")
+
+
+def workbook(path, **sheets):
+    with pd.ExcelWriter(path) as book:
+        for name, frame in sheets.items():
+            frame.to_excel(book, sheet_name=name, index=False, startrow=2, startcol=1)
+    return path
+
+
+def test_choice_of_sheet(tmp_path):
+    path = workbook(tmp_path / "two.xlsx", Train=TRIAL, Test=TRIAL[:2])
+    assert len(read_table(path, sheet="test")) == len(read_table(path, sheet=2)) == 2
+    with pytest.raises(InputError, match=r"'Train', 'Test'.*--sheet"):
+        read_table(path)
+    with pytest.raises(InputError, match="Did you mean 'Train'"):
+        read_table(path, sheet="Trian")
+
+
+def test_a_sheet_of_notes_is_passed_over(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", Notes=pd.DataFrame({"About": []}), Data=TRIAL)
+    with pytest.warns(CuremixWarning, match="Read 'Data'"):
+        assert len(read_table(path)) == 3
+
+
+def test_stored_numbers_keep_their_value_beside_typed_commas(tmp_path):
+    frame = pd.DataFrame({"stored": [1.234, 2.345], "typed": ["0,5", "1,5"]})
+    read = read_table(workbook(tmp_path / "t.xlsx", Data=frame))
+    assert read.to_dict("list") == {"stored": [1.234, 2.345], "typed": [0.5, 1.5]}
+
+
+def test_value_labels(tmp_path):
+    labels = {"event": {0: "Alive", 1: "Dead"}, "site": {1: "Rectum", 2: "Colon"}, "age": {99: "?"}}
+    frame = pd.DataFrame({"event": [0, 1], "site": [2, 1], "age": [50, 99]})
+    pyreadstat.write_sav(frame, tmp_path / "t.sav", variable_value_labels=labels)
+    with pytest.warns(CuremixWarning, match="'age' keeps its codes"):
+        read = read_table(tmp_path / "t.sav")
+    assert read.to_dict("list") == {"event": [0, 1], "site": ["Colon", "Rectum"], "age": [50, 99]}
+    assert list(read.site.cat.categories) == ["Rectum", "Colon"]
+
+
+@pytest.mark.parametrize("name", ["e1690", "gbsg", "recid"])
+def test_public_data_agree_with_pandas(shared, name):
+    path = shared / f"{name}.csv"
+    pd.testing.assert_frame_equal(read_table(path), pd.read_csv(path))
