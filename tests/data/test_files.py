@@ -106,6 +106,10 @@ def test_an_option_or_another_column_settles_the_decimal_mark(read):
     assert read("a,b\n1.234,1\n").a[0] == 1.234
 
 
+def test_valid_utf8_is_never_taken_for_a_code_page(read):
+    assert list(read("±,b\n1,2\n")) == ["±", "b"]
+
+
 def test_named_encoding(read):
     assert list(read("płeć,b\n1,2\n".encode("cp1250"), encoding="cp1250")) == ["płeć", "b"]
     with pytest.raises(InputError, match="klingon"):

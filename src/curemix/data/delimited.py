@@ -15,6 +15,7 @@ from curemix.data.limits import refuse_large_table
 from curemix.data.notices import notify
 from curemix.errors import InputError, listing
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 _NAME_ENCODING = "name its encoding, as in encoding='cp1250' (--encoding cp1250)"
 
 
@@ -42,9 +43,10 @@ def _decode(data: bytes, encoding: str | None) -> str:
         except (LookupError, UnicodeError) as error:
             raise InputError(f"The file cannot be read as {encoding!r}: {error}.") from None
     # A table of numbers has too few letters to tell one code page from another.
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
-    ).best()
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise InputError(f"The file is not in a usual encoding. If it is text, {_NAME_ENCODING}.")
     if match.encoding == "cp1252":
