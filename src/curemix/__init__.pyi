@@ -9,3 +9,5 @@ from .simulation.scenarios import simulate as simulate
 from .structure import Transformation as Transformation
 
 __version__: str
+from .data.dates import follow_up as follow_up
+from .latency.royston_parmar import RoystonParmar as RoystonParmar

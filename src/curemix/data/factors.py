@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
-from curemix.data import curves
+from curemix.data import bases
 from curemix.data.expressions import WHOLE_TERMS, Calculator, Values, literal
 from curemix.data.formula import Variable, syntax_tree
 from curemix.data.levels import Coded, Level, encode, find_levels
@@ -36,7 +36,7 @@ class Factor:
     moments: tuple[tuple[float, float], ...] = ()
     levels: tuple[Level, ...] = ()
     reference: int = 0
-    curve: curves.CovariateSpline | curves.Polynomial | None = None
+    curve: bases.CovariateSpline | bases.Polynomial | None = None
 
     @property
     def column(self) -> str | None:
@@ -177,9 +177,9 @@ def _options(tree: ast.expr) -> dict[str, object]:
 
 def _learn_curve(
     function: str, x: Floats, options: dict[str, object]
-) -> curves.CovariateSpline | curves.Polynomial:
+) -> bases.CovariateSpline | bases.Polynomial:
     if function == "poly":
-        return curves.learn_polynomial(x, _count("degree", options.get("degree"), 1))
+        return bases.learn_polynomial(x, _count("degree", options.get("degree"), 1))
     natural = function != "bs"
     degree = _count("degree", options.get("degree", 3), 1)
     fewest = 1 if natural else degree
@@ -187,14 +187,14 @@ def _learn_curve(
         raise InputError(f"Give either df or knots, as in {function}(x, df=4).")
     if "df" in options:
         df = _count("df", options["df"], fewest)
-        knots = curves.quantile_knots(x, df - fewest, df, ignore_ties=function == "cr")
+        knots = bases.quantile_knots(x, df - fewest, df, ignore_ties=function == "cr")
     else:
         inner = options["knots"]
         if not (isinstance(inner, list) and all(isinstance(k, int | float) for k in inner)):
             raise InputError("knots should be a list of numbers, as in knots=[40, 60].")
         _count("The number of columns", len(inner) + fewest, fewest)
-        knots = curves.chosen_knots(x, inner)
-    return curves.CovariateSpline(knots, degree, natural)
+        knots = bases.chosen_knots(x, inner)
+    return bases.CovariateSpline(knots, degree, natural)
 
 
 def _count(name: str, value: object, least: int) -> int:

@@ -1,0 +1,99 @@
+"""From a table to each part's standardised matrix, in the same way for training and new rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats
+from curemix.data.covariates import Covariates
+from curemix.data.design import Design, learn_design
+from curemix.errors import InputError, listing
+
+Formula: TypeAlias = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """One part's design, with the training mean and standard deviation of each of its columns."""
+
+    design: Design
+    centre: Floats
+    scale: Floats
+
+    def standardise(self, matrix: Floats) -> Floats:
+        """In place, since the matrix may be large."""
+        matrix -= self.centre
+        matrix /= self.scale
+        return matrix
+
+
+@dataclass(frozen=True)
+class Encoder:
+    incidence: Encoding
+    latency: Encoding
+    shape: Encoding
+
+    @property
+    def parts(self) -> tuple[Encoding, Encoding, Encoding]:
+        return self.incidence, self.latency, self.shape
+
+    @property
+    def columns(self) -> list[str]:
+        """The table's columns that are read."""
+        return list(dict.fromkeys(name for part in self.parts for name in part.design.columns))
+
+    def encode(self, frame: pd.DataFrame) -> Covariates:
+        """A row with a missing value is NaN in each part that reads that column."""
+        return Covariates(*(part.standardise(part.design.matrix(frame)) for part in self.parts))
+
+
+def learn_encoder(
+    formulas: Mapping[str, Formula], frame: pd.DataFrame, weights: Floats
+) -> tuple[Encoder, Covariates]:
+    """Learn each part's design and scaling from complete rows, and refuse a constant column."""
+    encodings, matrices = [], []
+    shares = weights / weights.sum()
+    for part in ("incidence", "latency", "shape"):
+        design = learn_design(formulas[part], frame, part)
+        matrix = design.matrix(frame)
+        centre = shares @ matrix
+        matrix -= centre
+        scale = np.sqrt(np.einsum("i,ij,ij->j", shares, matrix, matrix))
+        if (constant := np.ptp(matrix, axis=0) <= 1e-14 * np.abs(centre)).any():
+            names = listing(np.array(design.names)[constant].tolist())
+            raise InputError(
+                f"In the {part} part, {names} is constant: it has one value in every row used. "
+                "Take it out of the formula."
+            )
+        matrix /= scale
+        encodings.append(Encoding(design, centre, scale))
+        matrices.append(matrix)
+    return Encoder(*encodings), Covariates(*matrices)
+
+
+def refuse_collinear(design: Design, matrix: Floats) -> None:
+    """Name the first column of a standardised matrix that the earlier ones determine."""
+    from scipy.linalg import lapack
+
+    rows, count = matrix.shape
+    if count >= rows:
+        raise InputError(
+            f"The {design.part} part has {count:,} coefficients but only {rows:,} rows. "
+            "Use fewer covariates, or penalty='lasso' (--penalty lasso)."
+        )
+    if count < 2:
+        return
+    gram = matrix.T @ matrix
+    factor, failed_at = lapack.dpotrf(gram)
+    tiny = np.flatnonzero(np.diag(factor)[: (failed_at or count + 1) - 1] ** 2 < 1e-11 * rows)
+    if failed_at or len(tiny):
+        at = int(tiny[0]) if len(tiny) else failed_at - 1
+        sizes = np.abs(np.linalg.lstsq(gram[:at, :at], gram[:at, at])[0])
+        others = [name for name, size in zip(design.names, sizes, strict=False) if size > 1e-5]
+        raise InputError(
+            f"In the {design.part} part, {design.names[at]!r} is collinear with "
+            f"{listing(others)}. Take one of them out of the formula."
+        )

@@ -1,0 +1,52 @@
+"""Folds for cross-validation that treat a frequency weight exactly as repeated rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from curemix.arrays import Floats, Ints
+from curemix.data.outcome import Outcome
+
+# More identical rows than this are different subjects who look alike, not copies of one subject.
+_MOST_COPIES = 12
+_LARGEST_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Pieces of the data: each is a row's position, how much of that row, and its fold."""
+
+    rows: Ints
+    weights: Floats
+    fold: Ints
+
+
+def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Generator) -> Folds:
+    """Deal the rows into folds that are balanced in events and in time.
+
+    Identical rows become one piece, so a bootstrap's copies never fall on both sides of a fold,
+    and the order of the rows does not matter. A piece too heavy for that (one row that stands
+    for thousands of units) is shared among all folds. ``covariates`` need only tell rows apart.
+    """
+    special = [getattr(outcome, role) for role in outcome.special]
+    # Rounded, so that a change in a covariate's unit or origin does not reorder the rows.
+    keys = [np.round(covariates @ np.sin(np.arange(1, covariates.shape[1] + 1)), 9)]
+    keys += [*special, outcome.time, outcome.event]
+    order = np.lexsort(keys)
+    differs = np.logical_or.reduce([key[order][1:] != key[order][:-1] for key in keys])
+    starts = np.flatnonzero(np.append(True, differs))
+    rows, weights = order[starts], np.add.reduceat(outcome.weights[order], starts)
+
+    sizes = np.diff(starts, append=len(order)) if outcome.sampled else weights
+    heavy = sizes > max(_MOST_COPIES, _LARGEST_SHARE * sizes.sum())
+    light = int((~heavy).sum())
+    turns = rng.permuted(np.tile(np.arange(count), (-(-light // count), 1)), axis=1)
+    shares = (sizes[heavy, None] + np.arange(count)) // count
+    shares = rng.permuted(shares, axis=1) * (weights / sizes)[heavy, None]
+    pieces = (
+        np.concatenate([rows[~heavy], np.repeat(rows[heavy], count)]),
+        np.concatenate([weights[~heavy], shares.ravel()]),
+        np.concatenate([turns.ravel()[:light], np.tile(np.arange(count), int(heavy.sum()))]),
+    )
+    filled = pieces[1] > 0
+    return Folds(pieces[0][filled], pieces[1][filled], pieces[2][filled])

@@ -1,0 +1,227 @@
+"""Outcomes: checked once, then plain arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.cells import as_numbers
+from curemix.errors import InputError, listing
+
+ROLES = ("event", "time", "upper", "entry", "expected_hazard", "weights", "sampling_weights")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What happened to each row.
+
+    Attributes
+    ----------
+    time
+        Of the event or of censoring, or the lower end of an interval.
+    event
+        Whether the event was seen, at a time or in an interval.
+    weights
+        Frequencies, or sampling weights scaled to a mean of 1.
+    sampled
+        Whether they are sampling weights.
+    upper
+        The interval's upper end; equal to ``time`` in every other row. None without intervals.
+    """
+
+    time: Floats
+    event: Bools
+    weights: Floats
+    sampled: bool = False
+    upper: Floats | None = None
+    entry: Floats | None = None
+    expected_hazard: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @property
+    def end(self) -> Floats:
+        """The last time that each row speaks of."""
+        return self.time if self.upper is None else self.upper
+
+    @property
+    def special(self) -> list[str]:
+        """The arguments that make this more than right-censored, all-cause data."""
+        return [role for role in ROLES[2:5] if getattr(self, role) is not None]
+
+    def take(self, rows: Ints | Bools | slice) -> Self:
+        arrays = {name: value for name, value in vars(self).items() if np.ndim(value)}
+        return replace(self, **{name: value[rows] for name, value in arrays.items()})
+
+    def without_zero_times(self) -> Self:
+        """Place a zero time at half the smallest positive one, for a baseline in log time."""
+        zero = self.end == 0
+        if not zero.any():
+            return self
+        both = np.concatenate([self.time, self.end])
+        soon = 0.5 * both[both > 0].min()
+        upper = None if self.upper is None else np.where(zero, soon, self.upper)
+        return replace(self, time=np.where(zero, soon, self.time), upper=upper)
+
+
+class OutcomeArray(np.ndarray[Any, Any]):
+    """A structured array that remembers the pandas index it was made from, to check against X."""
+
+    labels: "pd.Index[Any] | None" = None
+
+
+def outcome(
+    time: ArrayLike,
+    event: ArrayLike | None = None,
+    *,
+    entry: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
+    expected_hazard: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    sampling_weights: ArrayLike | None = None,
+    event_value: object = None,
+) -> OutcomeArray:
+    """Bundle an outcome as the ``y`` of ``fit(X, y)``, for scikit-learn's tools.
+
+    Parameters
+    ----------
+    time, event, entry, upper, expected_hazard, weights, sampling_weights : array-like
+        One value a row, with the meanings given in `CureModel.fit`.
+    event_value : optional
+        The value of ``event`` that marks an event, if it is not coded 0/1.
+
+    Returns
+    -------
+    numpy.ndarray
+        A structured array, which cross-validation can split.
+    """
+    given = (event, time, upper, entry, expected_hazard, weights, sampling_weights)
+    columns = {
+        role: as_column(values, role)
+        for role, values in zip(ROLES, given, strict=True)
+        if values is not None
+    }
+    labelled = [values for values in given if isinstance(values, pd.Series)]
+    for values in labelled[1:]:
+        require_same_index(labelled[0].index, values.index, f"{values.name!r}")
+    if len({len(column) for column in columns.values()}) > 1:
+        sizes = ", ".join(f"{role} has {len(column):,}" for role, column in columns.items())
+        raise InputError(f"The parts of an outcome need one value a row, but {sizes}.")
+    numbers = read_roles(columns, event_value)
+    if not np.isnan(numbers["event"]).any():
+        numbers["event"] = numbers["event"].astype(bool)
+    result = np.asarray(np.rec.fromarrays(list(numbers.values()), names=list(numbers)))
+    bundled = result.view(result.dtype.descr).view(OutcomeArray)
+    bundled.labels = labelled[0].index if labelled else None
+    return bundled
+
+
+def as_column(values: Any, role: str) -> "pd.Series[Any]":
+    if np.ndim(values) != 1:
+        raise InputError(f"{role} must be a column's name or one value a row, not {values!r:.60}.")
+    column = values if isinstance(values, pd.Series) else pd.Series(values)
+    return column.rename(role) if column.name is None else column
+
+
+def require_same_index(rows: "pd.Index[Any]", other: "pd.Index[Any]", what: str) -> None:
+    if not rows.equals(other):
+        raise InputError(
+            f"The index of {what} differs from that of the other data, so their rows may not "
+            "match. Align them, or pass plain arrays to match by position."
+        )
+
+
+def read_roles(columns: Mapping[str, "pd.Series[Any]"], event_value: object) -> dict[str, Floats]:
+    """Check each role's column, and turn it into numbers with NaN where a value is missing."""
+    if "time" not in columns or not {"event", "upper"} & set(columns):
+        raise InputError(
+            "Say which columns hold the outcome: time= and event=, or time= and upper=."
+        )
+    if "weights" in columns and "sampling_weights" in columns:
+        raise InputError("Give weights= (frequencies) or sampling_weights=, not both.")
+    if "upper" in columns and "expected_hazard" in columns:
+        raise InputError(
+            "expected_hazard= is a rate at an exact time, so it cannot go with upper=."
+        )
+    numbers = {role: _amounts(column, role) for role, column in columns.items() if role != "event"}
+    time = numbers["time"]
+    if "event" in columns:
+        event = _events(columns["event"], event_value)
+    else:
+        event = np.isfinite(numbers["upper"]).astype(float)
+    if "upper" in numbers:
+        upper, closed = numbers["upper"], np.isfinite(numbers["upper"])
+        _refuse(columns["upper"], upper < time, "is below the row's time, the interval's lower end")
+        _refuse(columns["upper"], (event == 1) & ~closed, "leaves an event with no upper end")
+        _refuse(columns["upper"], (event == 0) & (upper > time) & closed, "is in a censored row")
+        numbers["upper"] = np.where(closed & (event != 0), upper, time)
+    if "entry" in numbers:
+        entry, end = numbers["entry"], numbers.get("upper", time)
+        late = (entry > time) | ((entry == end) & (event == 1) & (entry > 0))
+        _refuse(columns["entry"], late, "is not before the row's time")
+    if "weights" in numbers:
+        problem = "is not a whole count; for survey or propensity weights use sampling_weights"
+        _refuse(columns["weights"], numbers["weights"] % 1 > 0, problem)
+    return {"event": event, **numbers}
+
+
+def build_outcome(numbers: Mapping[str, Floats]) -> Outcome:
+    """From `read_roles`, once the rows with a missing value are gone."""
+    time, sampled = numbers["time"], "sampling_weights" in numbers
+    weights = numbers.get("weights", numbers.get("sampling_weights", np.ones(len(time))))
+    upper, entry = numbers.get("upper"), numbers.get("entry")
+    return Outcome(
+        time=time,
+        event=numbers["event"] == 1,
+        weights=weights / weights.mean() if sampled else weights,
+        sampled=sampled,
+        upper=upper if upper is not None and (upper > time).any() else None,
+        entry=entry if entry is not None and entry.any() else None,
+        expected_hazard=numbers.get("expected_hazard"),
+    )
+
+
+def _amounts(column: "pd.Series[Any]", role: str) -> Floats:
+    if column.dtype.kind in "mMb":
+        kind = "true/false values" if column.dtype.kind == "b" else "dates or durations"
+        raise InputError(f"Column {column.name!r} ({role}) holds {kind}; it must hold numbers.")
+    values = as_numbers(column)
+    _refuse(column, values < 0, f"is negative, which {role} cannot be")
+    if role != "upper":
+        _refuse(column, np.isinf(values), f"is infinite, which {role} cannot be")
+    return values
+
+
+def _events(column: "pd.Series[Any]", event_value: object) -> Floats:
+    if event_value is None and column.dtype.kind in "biuf":
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+        if ((values == 0) | (values == 1) | np.isnan(values)).all():
+            return values
+    found = sorted(column.dropna().unique().tolist(), key=str)
+    if event_value is None:
+        if not all(value in (0, 1) for value in found):
+            raise InputError(
+                f"Column {column.name!r} must code events as 0/1 or true/false, but holds "
+                f"{listing(found)}. Say which value is the event with event_value= (--event-value)."
+            )
+        event_value = 1
+    elif found and event_value not in found:
+        raise InputError(
+            f"The event value {event_value!r} is not in column {column.name!r}, "
+            f"which holds {listing(found)}."
+        )
+    return np.where(column.isna(), np.nan, column.astype(object).isin([event_value]))
+
+
+def _refuse(column: "pd.Series[Any]", wrong: Bools, problem: str) -> None:
+    if wrong.any():
+        first, others = int(wrong.argmax()), int(wrong.sum()) - 1
+        raise InputError(
+            f"Column {column.name!r}, row {column.index[first]}: {column.iloc[first]} {problem}."
+            + (f" So it is in {others:,} more." if others else "")
+        )

@@ -1,0 +1,191 @@
+"""The rows that a fit, a score or a comparison uses, and an account of those it leaves out."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.outcome import (
+    ROLES,
+    Outcome,
+    as_column,
+    build_outcome,
+    read_roles,
+    require_same_index,
+)
+from curemix.errors import CuremixWarning, InputError, listing, unknown
+
+MOST_MISSING = 0.10
+
+
+@dataclass(frozen=True)
+class Omitted:
+    """The rows left out for a missing value, the events among them, and the columns at fault."""
+
+    rows: int = 0
+    events: int = 0
+    columns: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return (
+            f"{self.rows:,} row{'s' * (self.rows != 1)} ({self.events:,} "
+            f"event{'s' * (self.events != 1)}) left out for missing values in "
+            f"{listing(self.columns)}."
+        )
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which column plays which part in the outcome, and how it was read.
+
+    ``columns`` pairs each role with its column's name, or with None if it came as an array.
+    """
+
+    columns: tuple[tuple[str, str | None], ...]
+    event_value: Any = None
+    drop_missing: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [name for _, name in self.columns if name is not None]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Complete rows: their covariate columns as the user gave them, and their outcome."""
+
+    frame: pd.DataFrame
+    outcome: Outcome
+    roles: Roles
+    omitted: Omitted = Omitted()
+
+    def __len__(self) -> int:
+        return len(self.outcome)
+
+    def take(self, rows: Ints | Bools, weights: Floats | None = None) -> Self:
+        """Some of the rows, with new weights if given."""
+        outcome = self.outcome.take(rows)
+        if weights is not None:
+            outcome = replace(outcome, weights=weights)
+        return type(self)(self.frame.iloc[rows], outcome, self.roles)
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A table with text for column names. An array's columns become x0, x1, ..."""
+    if isinstance(data, pd.Series):
+        data = data.to_frame().T.infer_objects()
+    elif isinstance(data, Mapping):
+        data = pd.DataFrame(data, index=None if any(map(np.ndim, data.values())) else [0])
+    elif not isinstance(data, pd.DataFrame):
+        if np.ndim(data) != 2:
+            raise InputError(f"Expected a table with a row for each subject, not {data!r:.60}.")
+        data = pd.DataFrame(data).add_prefix("x").infer_objects()
+    frame: pd.DataFrame = data
+    return frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
+
+
+def gather(
+    frame: pd.DataFrame,
+    covariates: Iterable[str],
+    y: Any = None,
+    *,
+    event_value: object = None,
+    drop_missing: bool = False,
+    **given: Any,
+) -> Sample:
+    """Check the outcome, and keep the rows that have it and all these covariates.
+
+    ``given`` holds the outcome's roles (``time=``, ``event=``, ...), each a column's name or an
+    array. With ``y`` they add to what it holds.
+    """
+    for role in given.keys() - set(ROLES):
+        raise unknown("argument", role, ROLES)
+    given = {role: source for role, source in given.items() if source is not None}
+    if y is not None:
+        fields = _fields(y, frame)
+        for role in fields.keys() & given.keys():
+            raise InputError(f"{role} is given twice: in y, and as {role}=.")
+        given |= fields
+    named = {role: source if isinstance(source, str) else None for role, source in given.items()}
+    roles = Roles(tuple(named.items()), event_value, drop_missing)
+    covariates = list(dict.fromkeys(covariates))
+    for role in ("time", "event", "upper"):
+        if named.get(role) in covariates:
+            raise InputError(f"Column {named[role]!r} is the outcome, so it cannot be a covariate.")
+    if named.get("time") is not None and named["time"] == named.get("event"):
+        raise InputError(f"Column {named['time']!r} cannot be both the time and the event.")
+    if len(frame) == 0:
+        raise InputError("The data have no rows.")
+    columns = {role: _column(frame, source, role) for role, source in given.items()}
+    numbers = read_roles(columns, event_value)
+    if "expected_hazard" in numbers:  # only an event's rate enters the likelihood
+        numbers["expected_hazard"] = np.where(numbers["event"] == 0, 0, numbers["expected_hazard"])
+
+    used = frame[covariates]
+    gaps = {str(columns[r].name): np.isnan(numbers[r]) for r in columns if r != "upper"}
+    absent = used.isna().to_numpy(dtype=bool)
+    gaps |= {covariates[k]: absent[:, k] for k in np.flatnonzero(absent.any(axis=0))}
+    incomplete = np.logical_or.reduce(list(gaps.values()))
+    omitted = Omitted()
+    if incomplete.any():
+        at_fault = tuple(name for name, gap in gaps.items() if gap.any())
+        counts = np.nan_to_num(numbers.get("weights", np.ones(len(frame))), nan=1.0)
+        lost, events = counts[incomplete], numbers["event"][incomplete] == 1
+        omitted = Omitted(int(lost.sum()), int(lost[events].sum()), at_fault)
+        _announce(omitted, float(counts.sum()), drop_missing)
+    # A row of weight zero stands for nobody, and must not add an event time or a category.
+    keep = ~incomplete & (numbers.get("weights", numbers.get("sampling_weights", 1.0)) != 0)
+    if not keep.any():
+        raise InputError("No row has a weight above zero.")
+    if not keep.all():
+        used, numbers = used[keep], {role: values[keep] for role, values in numbers.items()}
+    return Sample(used, build_outcome(numbers), roles, omitted)
+
+
+def _announce(omitted: Omitted, total: float, drop_missing: bool) -> None:
+    if omitted.rows == total:
+        raise InputError(f"Every row has a missing value in {listing(omitted.columns)}.")
+    if omitted.rows > MOST_MISSING * total and not drop_missing:
+        raise InputError(
+            f"{omitted.rows:,} of {total:,.0f} rows ({omitted.rows / total:.0%}, with "
+            f"{omitted.events:,} events) have a missing value in {listing(omitted.columns)}. "
+            f"Leaving out more than {MOST_MISSING:.0%} can bias the fit: fill the values in, do "
+            "without the column, or ask for it with drop_missing=True (--drop-missing)."
+        )
+    warnings.warn(str(omitted), CuremixWarning, stacklevel=4)
+
+
+def _fields(y: Any, frame: pd.DataFrame) -> dict[str, Any]:
+    """The roles in ``y``: ours by name, or scikit-survival's (event, time) by position."""
+    is_table = isinstance(y, pd.DataFrame)
+    names = tuple(y.columns) if is_table else getattr(getattr(y, "dtype", None), "names", None)
+    if getattr(y, "labels", None) is not None and not is_table:
+        require_same_index(frame.index, y.labels, "y")
+    if names and set(names) <= set(ROLES):
+        return {name: y[name] if is_table else np.asarray(y[name]) for name in names}
+    if names and len(names) == 2 and y[names[0]].dtype.kind == "b":
+        return {"event": y[names[0]], "time": y[names[1]]}
+    raise InputError(
+        "y must be cm.outcome(time, event) or scikit-survival's structured array. "
+        "To name columns of the table instead, use time= and event=."
+    )
+
+
+def _column(frame: pd.DataFrame, source: Any, role: str) -> "pd.Series[Any]":
+    if isinstance(source, str):
+        if source not in frame.columns:
+            raise unknown("column", source, frame.columns)
+        named = frame[source]
+        if named.ndim > 1:
+            raise InputError(f"There is more than one column called {source!r}.")
+        return named
+    column = as_column(source, role)
+    if len(column) != len(frame):
+        raise InputError(f"{role} has {len(column):,} values, but there are {len(frame):,} rows.")
+    if isinstance(source, pd.Series):
+        require_same_index(frame.index, column.index, role)
+    return column.set_axis(frame.index)

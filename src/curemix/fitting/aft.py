@@ -1,0 +1,89 @@
+"""The semiparametric AFT latency: ranks give the slopes, and the residuals a step baseline."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.fitting.gehan import GehanObjective
+from curemix.fitting.newton import maximise
+from curemix.fitting.problem import Problem
+from curemix.fitting.search import Solution, search
+from curemix.latency.step import StepBaseline, StepLatency
+from curemix.prediction.curves import Curves
+
+_MOST_ROUNDS = 100
+
+
+@dataclass(frozen=True)
+class RankSolution(Solution):
+    """The surface is that of the residual times, at these ``slopes``."""
+
+    slopes: Floats
+
+    @cached_property
+    def curves(self) -> Curves:
+        plain = self.surface.curves(self.optimum.point)
+        assert isinstance(plain.latency, StepLatency)
+        # A hair earlier, so that rounding cannot put a subject's own event after their time.
+        times = plain.latency.times * (1 - 1e-12)
+        latency = replace(plain.latency, ratio="time", coefficients=self.slopes, times=times)
+        return replace(plain, latency=latency)
+
+
+def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
+    """Alternate between the slopes and everything else, until the slopes settle."""
+    outcome, columns = problem.outcome.without_zero_times(), problem.covariates.latency
+    # A row censored at time 0 says nothing, and ranks first wherever it is put.
+    log_time, events = np.log(outcome.time), outcome.weights * outcome.event
+    slopes, spread = _least_squares(log_time, columns, events)
+    precision = spread / np.sqrt(events.sum())
+    uncured = events if problem.has_cure else outcome.weights
+
+    def ranked(slopes: Floats, uncured: Floats) -> Floats:
+        objective = GehanObjective(log_time, columns, events, uncured, 0.5 * precision)
+        return maximise(objective, slopes).point
+
+    if start is None:
+        slopes = ranked(slopes, uncured)
+    else:
+        slopes = start.latency.parameters[: len(slopes)]
+    damping, last_change, settled = 1.0, np.zeros_like(slopes), False
+    for _ in range(_MOST_ROUNDS):
+        residual = replace(
+            problem,
+            outcome=replace(outcome, time=outcome.time / np.exp(columns @ slopes)),
+            covariates=replace(problem.covariates, latency=columns[:, :0]),
+            baseline=StepBaseline("hazard"),
+        )
+        if start is not None:
+            assert isinstance(start.latency, StepLatency)
+            start = replace(start, latency=replace(start.latency, coefficients=np.empty(0)))
+        inner = search(residual, start)
+        start = inner.curves
+        if problem.has_cure:
+            uncured = outcome.weights * _uncured(inner)
+        change = ranked(slopes, uncured) - slopes
+        # The equations jump where two residuals swap, so the rounds may circle a solution.
+        damping = damping / 2 if change @ last_change < 0 else min(1.2 * damping, 1.0)
+        if settled := bool(damping * np.abs(change).max(initial=0.0) < 2e-3 * precision):
+            break
+        slopes, last_change = slopes + damping * change, change
+    optimum = replace(inner.optimum, converged=inner.optimum.converged and settled)
+    return RankSolution(inner.surface, optimum, slopes)
+
+
+def _least_squares(log_time: Floats, columns: Floats, weights: Floats) -> tuple[Floats, float]:
+    design, root = np.column_stack([np.ones(len(columns)), columns]), np.sqrt(weights)
+    fitted = np.linalg.lstsq(design * root[:, None], log_time * root)[0]
+    variance = np.average((log_time - design @ fitted) ** 2, weights=weights)
+    return fitted[1:], max(float(np.sqrt(variance)), 0.01)
+
+
+def _uncured(solution: Solution) -> Floats:
+    """Each row's probability of being uncured, given its outcome."""
+    logits = solution.logits
+    likelihood = solution.surface.incidence_likelihood(solution.optimum.point)
+    return np.clip(special.expit(logits) + likelihood.derivatives(logits)[1], 0, 1)

@@ -1,0 +1,111 @@
+"""Newton's method, safe where the likelihood is not concave or has its maximum at infinity."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+
+from curemix.arrays import Floats
+
+# Information below this, for standardised parameters, means a standard error above 100.
+FLAT = 1e-4
+_TOLERANCE = 1e-9
+_MOST_STEPS = 300
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """A function's value, gradient and information (minus the Hessian) at a point.
+
+    A step baseline's jumps are solved for already: ``complete`` extends a step in the regression
+    parameters to them, and ``inner_gain`` is what moving them alone would add to the value.
+    """
+
+    value: float
+    gradient: Floats
+    information: Floats
+    complete: Callable[[Floats], Floats] = field(default=lambda step: step)
+    inner_gain: float = 0.0
+
+    @property
+    def finite(self) -> bool:
+        total = self.value + self.inner_gain + self.gradient.sum() + self.information.sum()
+        return bool(np.isfinite(total))
+
+
+class Objective(Protocol):
+    def expand(self, point: Floats) -> Quadratic: ...
+
+    def move(self, point: Floats, step: Floats) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Penalised:
+    """An objective plus a smooth function of the regression parameters, such as a ridge."""
+
+    objective: Objective
+    penalty: Callable[[Floats], Quadratic]
+
+    def expand(self, point: Floats) -> Quadratic:
+        plain = self.objective.expand(point)
+        extra = self.penalty(point[: len(plain.gradient)])
+        return replace(
+            plain,
+            value=plain.value + extra.value,
+            gradient=plain.gradient + extra.gradient,
+            information=plain.information + extra.information,
+        )
+
+    def move(self, point: Floats, step: Floats) -> Floats:
+        return self.objective.move(point, step)
+
+
+@dataclass(frozen=True)
+class Optimum:
+    point: Floats
+    quadratic: Quadratic
+    converged: bool
+
+    @property
+    def value(self) -> float:
+        return self.quadratic.value if self.quadratic.finite else -np.inf
+
+
+def maximise(objective: Objective, start: Floats, tolerance: float = _TOLERANCE) -> Optimum:
+    """Climb from ``start`` until a full step would gain less than ``tolerance``."""
+    with np.errstate(all="ignore"):  # a step into overflow is refused like any other bad step
+        point, here, radius = start, objective.expand(start), 2.0
+        if not here.finite:
+            return Optimum(point, here, converged=False)
+        for _ in range(_MOST_STEPS):
+            curvatures, axes = np.linalg.eigh(here.information)
+            slopes = axes.T @ here.gradient
+            # Taking the size of each curvature turns a saddle's pull into a push uphill.
+            moves = slopes / np.maximum(np.abs(curvatures), 1e-10)
+            gain = 0.5 * float(slopes @ moves) + here.inner_gain
+            is_peak = bool(curvatures.min(initial=0.0) > -FLAT)
+            if gain < tolerance:
+                last = here.complete(axes @ moves)
+                if np.abs(last).max(initial=0.0) < 1e-3:
+                    point = objective.move(point, last)
+                return Optimum(point, here, is_peak)
+            # Only the long moves are cut, so a flat direction does not hold the others back.
+            capped = np.abs(moves).max(initial=0.0) > radius
+            step = here.complete(axes @ np.clip(moves, -radius, radius))
+            for halvings in range(30):
+                trial = objective.move(point, step * 0.5**halvings)
+                there = objective.expand(trial)
+                if there.finite and there.value >= here.value - 1e-14 * abs(here.value):
+                    break
+            else:
+                return Optimum(point, here, is_peak and gain < 1e-5)
+            if halvings:
+                radius = max(0.25, min(radius, float(np.abs(moves).max(initial=0))) * 0.5**halvings)
+            elif capped:
+                radius *= 2
+            stalled = there.value <= here.value and gain < 1e-5
+            point, here = trial, there
+            if stalled:
+                return Optimum(point, here, is_peak)
+    return Optimum(point, here, converged=False)

@@ -1,0 +1,89 @@
+"""The likelihood surface of a parametric family."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.fitting.newton import Quadratic
+from curemix.fitting.problem import Problem
+from curemix.fitting.surface import Surface, symmetric
+from curemix.latency.parametric import ParametricLatency, predictor_columns
+from curemix.latency.protocols import Family, Latency
+from curemix.likelihood import Hazards, split_by_kind
+from curemix.numerics.jet import Jet
+
+
+class _Clock(NamedTuple):
+    """Log times, with a stand-in for zero, where ``started`` is 0 and so is the hazard."""
+
+    log_time: Floats
+    started: Floats | None
+
+
+class ParametricSurface(Surface):
+    def __init__(self, problem: Problem, family: Family) -> None:
+        outcome = problem.outcome.without_zero_times()
+        self._log_events = np.log(0.5 * (outcome.time + outcome.end)[outcome.event])
+        self._event_weights = outcome.weights[outcome.event]
+        self.family = family.placed(self._log_events, self._event_weights)
+        columns = predictor_columns(self.family, problem.covariates)
+        super().__init__(problem, split_by_kind(outcome), columns, constant=True)
+        self._outcomes = [outcome.take(block.rows) for block in self.blocks]
+        self._clocks = [
+            {
+                name: self._clock(times)
+                for name in ("time", "upper", "entry")
+                if (times := getattr(part, name)) is not None
+            }
+            for part in self._outcomes
+        ]
+
+    def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
+        for block, part, clocks in zip(self.blocks, self._outcomes, self._clocks, strict=True):
+            numbers = range(1, len(self.slices))
+            predictors = [self.predictor(block, point, k, derivatives) for k in numbers]
+            lower = self._cumulative(clocks["time"], predictors)
+            log_hazard = rise = at_entry = None
+            if block.kind == "exact":
+                log_time = clocks["time"].log_time
+                log_hazard = self.family.log_slope(log_time, predictors, lower) - log_time
+            if block.kind == "interval":
+                rise = self._cumulative(clocks["upper"], predictors) - lower
+            if "entry" in clocks:
+                at_entry = self._cumulative(clocks["entry"], predictors)
+            yield Hazards(lower, log_hazard, rise, at_entry, part.expected_hazard)
+
+    def expand(self, point: Floats) -> Quadratic:
+        gradient, upper = np.zeros(self.size), np.zeros((self.size, self.size))
+        value = sum(self.add_regression(*block, gradient, upper) for block in self.terms(point))
+        return Quadratic(value, gradient, symmetric(upper))
+
+    def latency(self, point: Floats) -> Latency:
+        return ParametricLatency(self.family, tuple(point[part] for part in self.slices[1:]))
+
+    def latency_point(self, latency: Latency) -> Floats:
+        return latency.parameters
+
+    def guess(self, cured: float) -> Floats:
+        centre = float(np.average(self._log_events, weights=self._event_weights))
+        variance = np.average((self._log_events - centre) ** 2, weights=self._event_weights)
+        spread = max(float(np.sqrt(variance)), 0.1)
+        # The fewer are cured, the more events are still to come, and the later they are.
+        constants = self.family.start(
+            centre + 1.5 * (1 - cured) * spread, spread * (1.3 - 0.3 * cured)
+        )
+        point = np.zeros(self.size)
+        point[[part.start for part in self.slices[1:]]] = constants
+        return point[self.slices[1].start :]
+
+    def _clock(self, times: Floats) -> _Clock:
+        if times.all():
+            return _Clock(np.log(times), None)
+        stand_in = np.exp(self._log_events[0])
+        return _Clock(np.log(np.where(times > 0, times, stand_in)), np.sign(times))
+
+    def _cumulative(self, clock: _Clock, predictors: Sequence[Jet]) -> Jet:
+        hazard = self.family.cumulative(clock.log_time, predictors)
+        return hazard if clock.started is None else hazard * clock.started

@@ -1,0 +1,99 @@
+"""What is to be fitted."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.covariates import Covariates
+from curemix.data.outcome import Outcome
+from curemix.errors import InputError
+from curemix.latency.protocols import Family
+from curemix.latency.step import StepBaseline, Tail
+from curemix.structure import Mixture, NoCure, Structure
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Data and a model's form, on plain arrays.
+
+    Attributes
+    ----------
+    grouped
+        Whether a step baseline takes an event as the interval since the event time before. If
+        not, it takes Breslow's form.
+    tail
+        Of a step baseline. Where the model has a cure fraction, None leaves it to the data.
+    offset
+        Added to each row's incidence score.
+    """
+
+    outcome: Outcome
+    covariates: Covariates
+    baseline: Family | StepBaseline
+    structure: Structure
+    link: str = "logit"
+    grouped: bool = True
+    tail: Tail = None
+    offset: Floats | None = None
+
+    @property
+    def has_cure(self) -> bool:
+        return not isinstance(self.structure, NoCure)
+
+    @property
+    def has_tail(self) -> bool:
+        return self.has_cure and isinstance(self.baseline, StepBaseline)
+
+    @property
+    def is_rank_based(self) -> bool:
+        return self.baseline == StepBaseline("time")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a censored row's only unknown is its cure status, so that labels make sense."""
+        unusual = set(self.outcome.special) - {"upper"}
+        return isinstance(self.structure, Mixture) and not unusual
+
+    def take(self, rows: Ints | Bools, weights: Floats | None = None) -> Self:
+        """Some of the rows, with new weights if given."""
+        outcome = self.outcome.take(rows)
+        return replace(
+            self,
+            outcome=outcome if weights is None else replace(outcome, weights=weights),
+            covariates=self.covariates.take(rows),
+            offset=None if self.offset is None else self.offset[rows],
+        )
+
+    def with_incidence(self, features: Floats, offset: Floats | None = None) -> Self:
+        return replace(self, covariates=replace(self.covariates, incidence=features), offset=offset)
+
+    def check(self) -> None:
+        """Refuse, by name, data that cannot be fitted and combinations that do not work."""
+        outcome = self.outcome
+        if not outcome.event.any():
+            raise InputError("There are no events: every row is censored. Check the event column.")
+        if outcome.event.all() and self.has_cure and outcome.expected_hazard is None:
+            raise InputError(
+                "There are no censored rows, so nobody can be cured. Check the event column, "
+                "or fit structure='none'."
+            )
+        if not outcome.end[outcome.event].any():
+            raise InputError("Every event is at time 0, so there is no timing to model.")
+        if isinstance(self.baseline, StepBaseline):
+            name = "aft" if self.is_rank_based else "cox"
+            if outcome.special:
+                raise InputError(
+                    f"baseline={name!r} does not take {outcome.special[0]}=. Use "
+                    "baseline='spline', which is as flexible, or another parametric baseline."
+                )
+            if self.is_rank_based and not isinstance(self.structure, Mixture | NoCure):
+                raise InputError(
+                    f"baseline='aft' does not take the {self.structure.name} structure. Use "
+                    "'cox', or a parametric baseline such as 'gengamma' for time ratios."
+                )
+        if self.covariates.shape.shape[1] and (
+            isinstance(self.baseline, StepBaseline) or len(self.baseline.predictors) < 2
+        ):
+            raise InputError(
+                "This baseline has no shape for shape= to act on. Use 'weibull' or 'spline'."
+            )

@@ -1,0 +1,227 @@
+"""The likelihood surface of a Cox latency.
+
+The unknowns are the regression coefficients and the baseline H at the K event times. A row
+touches one H or two neighbours, so the information is tridiagonal in them, with a dense border.
+A tridiagonal solve and a Schur complement then give a full Newton step in linear time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import LinAlgError, solveh_banded
+
+from curemix.arrays import Floats, Ints, Values
+from curemix.data.kaplan_meier import kaplan_meier
+from curemix.fitting.newton import Quadratic
+from curemix.fitting.problem import Problem
+from curemix.fitting.surface import Block, Surface, symmetric
+from curemix.latency.protocols import ENDED, Latency
+from curemix.latency.step import StepLatency, spread_ranks, tail_stretch
+from curemix.likelihood import Hazards, Kind
+from curemix.numerics import jet
+from curemix.numerics.jet import Jet
+
+# A row's variables, after the two predictors: the baseline H that it has passed, and for an event
+# the jump that comes next. Differences of H's would lose the precision of a small jump.
+_LEVEL, _JUMP = 2, 3
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    """The gradient and information in the free H's; ``band`` is in LAPACK's lower form."""
+
+    gradient: Floats
+    border: Floats
+    band: Floats
+    convex: Floats
+
+    def solve(self, right: Floats) -> Floats:
+        """Apply the band's inverse, made positive definite if the point is far from the peak."""
+        if len(self.gradient) < 2:
+            return right / np.abs(self.band[0, :, None])
+        dominant = 2 * np.abs(self.band[0]) + 2 * np.abs(self.band[1]) + self.convex
+        for extra in (0.0, self.convex, 4 * self.convex, dominant):
+            try:
+                band = np.array([self.band[0] + extra, self.band[1]])
+                return np.asarray(solveh_banded(band, right, lower=True, check_finite=False))
+            except LinAlgError:
+                continue
+        return right * np.nan
+
+
+class StepSurface(Surface):
+    """A point ends with the log of each free jump, so that no step breaks the order of H."""
+
+    def __init__(self, problem: Problem) -> None:
+        outcome = problem.outcome
+        self._estimate = kaplan_meier(outcome)
+        self.times = self._estimate.times
+        order = np.argsort(outcome.time)
+        events = outcome.event[order]
+        kinds: dict[Kind, Ints] = {"exact": order[events], "censored": order[~events]}
+        kinds = {kind: rows for kind, rows in kinds.items() if len(rows)}
+        super().__init__(problem, kinds, [problem.covariates.latency], constant=False)
+        # Under the zero tail "cured" means event-free at the last event time, where H is infinite.
+        self._free = len(self.times) - (problem.grouped and problem.tail == "zero")
+        self._passed: list[Ints] = []
+        self._stretch: list[Floats | None] = []
+        for block in self.blocks:
+            times = outcome.time[block.rows]
+            side = "right" if block.kind == "censored" else "left"
+            self._passed.append(np.searchsorted(self.times, times, side))  # type: ignore[call-overload]
+            in_tail = times[-1] > self.times[-1]
+            self._stretch.append(
+                tail_stretch(times, self.times[-1], problem.tail) if in_tail else None
+            )
+
+    def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
+        jumps = self._jumps(point)
+        levels = np.append(0.0, np.cumsum(jumps))
+
+        def variable(values: Floats, number: int) -> Jet:
+            return Jet.variable(values, number) if derivatives else Jet(values)
+
+        for block, passed, stretch in zip(self.blocks, self._passed, self._stretch, strict=True):
+            log_risk = self.predictor(block, point, 1, derivatives)
+            risk, level = jet.exp(log_risk), variable(levels[passed], _LEVEL)
+            if block.kind == "censored":
+                yield Hazards((level if stretch is None else level * stretch) * risk)
+                continue
+            jump = variable(jumps[passed], _JUMP)
+            if self.problem.grouped:
+                yield Hazards(level * risk, rise=jump * risk)
+            else:
+                yield Hazards((level + jump) * risk, log_hazard=jet.log(jump) + log_risk)
+
+    def expand(self, point: Floats) -> Quadratic:
+        value, gradient, information, baseline = self._sum_rows(point)
+        solved = baseline.solve(np.vstack([baseline.gradient, baseline.border]).T)
+        alone, coupling = solved[:, 0], solved[:, 1:]
+        jumps = np.exp(point[self.size :])
+
+        def complete(step: Floats) -> Floats:
+            change = alone - coupling @ step
+            change[1:] -= change[:-1].copy()
+            return np.concatenate([step, change / jumps])
+
+        return Quadratic(
+            value,
+            gradient - baseline.border @ alone,
+            information - baseline.border @ coupling,
+            complete,
+            0.5 * float(baseline.gradient @ alone),
+        )
+
+    def move(self, point: Floats, step: Floats) -> Floats:
+        # arcsinh leaves a small relative change as it is, and tames a large one.
+        return point + np.concatenate([step[: self.size], np.arcsinh(step[self.size :])])
+
+    def spread(self, point: Floats, root: Floats) -> Floats:
+        baseline, knots = self._sum_rows(point)[3], spread_ranks(self._free)
+        levels = np.cumsum(self._jumps(point))[knots]
+        coupling = baseline.solve(baseline.border.T)
+        # How each kept parameter (a coefficient, or log H at a knot) follows the coefficients.
+        follows = np.vstack([np.eye(self.size), -coupling[knots] / levels[:, None]]) @ root
+        picks = np.zeros((self._free, len(knots)), order="F")
+        picks[knots, np.arange(len(knots))] = 1 / levels
+        reach = baseline.solve(picks)
+        if not self.problem.outcome.sampled:
+            covariance = follows @ follows.T
+            covariance[self.size :, self.size :] += reach[knots] / levels[:, None]
+            return covariance
+        covariance = np.zeros((len(follows), len(follows)))
+        both = np.pad(np.hstack([coupling, reach]), ((1, 2), (0, 0)))
+        for block, terms in self.terms(point):
+            passed = self._passed[block.number]
+            in_level, in_jump = (block.weigh(terms.first.get(k, 0.0)) for k in (_LEVEL, _JUMP))
+            pull = (in_level - in_jump)[:, None] * both[passed] + in_jump[:, None] * both[
+                passed + 1
+            ]
+            influence = (self.scores(block, terms) - pull[:, : self.size]) @ root @ follows.T
+            influence[:, self.size :] += pull[:, self.size :]
+            covariance += influence.T @ influence
+        return covariance
+
+    def latency(self, point: Floats) -> StepLatency:
+        cumulative = np.minimum(np.cumsum(self._jumps(point)), ENDED)
+        return StepLatency(
+            "hazard", point[self.slices[1]], self.times, cumulative, self.problem.tail
+        )
+
+    def latency_point(self, latency: Latency) -> Floats:
+        assert isinstance(latency, StepLatency)
+        finite = latency.cumulative < ENDED
+        times, cumulative = latency.times[finite], latency.cumulative[finite]
+        if np.array_equal(times, self.times[: self._free]):
+            jumps = np.diff(cumulative, prepend=0.0)
+        else:
+            # Take the broad shape from the other fit, and the size of each jump from these rows.
+            crude = np.cumsum(self._estimate.events / self._estimate.at_risk)
+            knots = spread_ranks(len(times), 24)
+            at = np.append(0.0, np.interp(times[knots], self.times, crude))
+            rises, runs = np.diff(cumulative[knots], prepend=0.0), np.diff(at)
+            ratios = np.append(1.0, rises[runs > 0] / runs[runs > 0])
+            piece = np.searchsorted(at[1:][runs > 0], crude) + 1
+            jumps = np.diff(crude, prepend=0.0) * ratios[np.minimum(piece, len(ratios) - 1)]
+        log_jumps = np.log(np.maximum(jumps[: self._free], 1e-12))
+        return np.concatenate([latency.coefficients, log_jumps])
+
+    def guess(self, cured: float) -> Floats:
+        survival = np.exp(-np.cumsum(self._estimate.events / self._estimate.at_risk))
+        left = np.log(np.append(1.0, survival) - min(cured, 0.999) * survival[-1])
+        jumps = np.maximum(-np.diff(left), 1e-12)[: self._free]
+        return np.concatenate([np.zeros(self.size - self.slices[1].start), np.log(jumps)])
+
+    def _jumps(self, point: Floats) -> Floats:
+        jumps = np.full(len(self.times), ENDED)
+        jumps[: self._free] = np.exp(point[self.size :])
+        return jumps
+
+    def _sum_rows(self, point: Floats) -> tuple[float, Floats, Floats, _Baseline]:
+        """The value, the coefficients' gradient and information, and all that involves H."""
+        value, gradient, upper = 0.0, np.zeros(self.size), np.zeros((self.size, self.size))
+        # A column for H(0) = 0, then one for each event time.
+        sums = np.zeros((4 + self.size, len(self.times) + 1))
+        slope, diagonal, beside, convex, border = *sums[:4], sums[4:]
+        for block, terms in self.terms(point):
+            value += self.add_regression(block, terms, gradient, upper)
+            passed = self._passed[block.number]
+            first, ranks = passed[0], passed - passed[0]
+
+            def add(
+                total: Floats, values: Floats, ahead: int = 0, at: Ints = ranks, first: int = first
+            ) -> None:
+                total[first + ahead : first + ahead + at[-1] + 1] += np.bincount(at, values)
+
+            def bend(i: int, j: int, block: Block = block, terms: Jet = terms) -> Values:
+                return -block.weigh(terms.second[i, j]) if (i, j) in terms.second else 0.0
+
+            # With jump = H[k + 1] − H[k], what falls on the jump falls on both, with opposite signs.
+            in_level = block.weigh(terms.first[_LEVEL])
+            level_level = np.broadcast_to(bend(_LEVEL, _LEVEL), ranks.shape)
+            add(convex, np.maximum(-level_level, 0))
+            if block.kind == "censored":
+                add(slope, in_level)
+                add(diagonal, level_level)
+            else:
+                in_jump = block.weigh(terms.first[_JUMP])
+                level_jump, jump_jump = bend(_LEVEL, _JUMP), np.asarray(bend(_JUMP, _JUMP))
+                add(slope, in_level - in_jump)
+                add(slope, in_jump, 1)
+                add(diagonal, level_level - 2 * level_jump + jump_jump)
+                add(diagonal, jump_jump, 1)
+                add(beside, level_jump - jump_jump)
+            for k, design in enumerate(block.designs):
+                ends = [bend(k, _LEVEL) - bend(k, _JUMP), bend(k, _JUMP)]
+                for ahead, cross in enumerate(ends):
+                    if np.ndim(cross):
+                        for total, values in zip(
+                            border[self.slices[k]], design * cross, strict=True
+                        ):
+                            add(total, values, ahead)
+        free = slice(1, self._free + 1)
+        # The last H may run to infinity, where its information underflows.
+        diagonal[self._free] += 1e-12 / np.exp(point[self.size :]).sum() ** 2
+        baseline = _Baseline(slope[free], border[:, free], sums[1:3, free], convex[free])
+        return value, gradient, symmetric(upper), baseline

@@ -1,0 +1,158 @@
+"""The log-likelihood as a function of the parameters: rows' derivatives, summed up."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from curemix.arrays import Floats, Ints, Values
+from curemix.fitting.newton import Quadratic
+from curemix.fitting.problem import Problem
+from curemix.incidence.fitted import Incidence, LinearIncidence, NobodyCured
+from curemix.incidence.links import LINKS
+from curemix.latency.protocols import Latency
+from curemix.likelihood import Hazards, IncidenceLikelihood, Kind, row_log_likelihood
+from curemix.numerics.jet import Jet
+from curemix.prediction.curves import Curves
+
+# Few enough rows that a block's intermediate arrays stay in the processor's cache.
+_BLOCK_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of one kind. Each design is transposed: a row for each coefficient."""
+
+    number: int
+    kind: Kind
+    rows: Ints
+    weights: Floats | None
+    designs: Sequence[Floats]
+    offset: Floats | None
+
+    def weigh(self, values: Values) -> Floats:
+        if np.shape(values) != self.rows.shape:
+            values = np.broadcast_to(values, self.rows.shape)
+        return np.asarray(values if self.weights is None else values * self.weights)
+
+
+class Surface(ABC):
+    """A point is the coefficients of each linear predictor in turn, then any step baseline.
+
+    Predictor 0 is the incidence, and the latency's follow. A row's log-likelihood is a jet whose
+    variables are numbered in the same way.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        rows_by_kind: dict[Kind, Ints],
+        latency_columns: Sequence[Floats],
+        *,
+        constant: bool,
+    ) -> None:
+        self.problem = problem
+        features = problem.covariates.incidence
+        parts = [(features, True) if problem.has_cure else (features[:, :0], False)]
+        parts += [(columns, constant) for columns in latency_columns]
+        ends = np.cumsum([columns.shape[1] + first for columns, first in parts]).tolist()
+        self.slices = [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
+        self.size: int = ends[-1]
+        self._lone_constant = [first and not columns.shape[1] for columns, first in parts]
+        weights, offset = problem.outcome.weights, problem.offset
+        weighted = bool((weights != 1).any())
+        self.blocks: list[Block] = []
+        for kind, all_rows in rows_by_kind.items():
+            for rows in np.array_split(all_rows, -(-len(all_rows) // _BLOCK_ROWS)):
+                designs = [_design(columns, rows, first) for columns, first in parts]
+                shares = weights[rows] if weighted else None
+                shift = None if offset is None else offset[rows]
+                self.blocks.append(Block(len(self.blocks), kind, rows, shares, designs, shift))
+
+    @abstractmethod
+    def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
+        """The latency in each block."""
+
+    @abstractmethod
+    def latency(self, point: Floats) -> Latency: ...
+
+    @abstractmethod
+    def latency_point(self, latency: Latency) -> Floats:
+        """The latency's part of a point, from a fit of the same form to these or similar rows."""
+
+    @abstractmethod
+    def guess(self, cured: float) -> Floats:
+        """The latency's part of a first point, if this share of the last survivors is cured."""
+
+    @abstractmethod
+    def expand(self, point: Floats) -> Quadratic: ...
+
+    def move(self, point: Floats, step: Floats) -> Floats:
+        return point + step
+
+    def spread(self, point: Floats, root: Floats) -> Floats:
+        """The covariance of `Curves.parameters`, given a root of the inverse information."""
+        if not self.problem.outcome.sampled:
+            return root @ root.T
+        inverse = root @ root.T
+        influences = (self.scores(block, terms) @ inverse for block, terms in self.terms(point))
+        return np.sum([influence.T @ influence for influence in influences], axis=0)
+
+    def curves(self, point: Floats) -> Curves:
+        problem = self.problem
+        incidence: Incidence = NobodyCured()
+        if problem.has_cure:
+            incidence = LinearIncidence(problem.link, point[self.slices[0]])
+        return Curves(incidence, self.latency(point), problem.structure)
+
+    def predictor(self, block: Block, point: Floats, number: int, derivatives: bool) -> Jet:
+        coefficients, design = point[self.slices[number]], block.designs[number]
+        if not len(coefficients):
+            return Jet(0.0)
+        # A lone constant stays a scalar, which spares every operation on it.
+        value = coefficients[0] if self._lone_constant[number] else coefficients @ design
+        return Jet.variable(value, number) if derivatives else Jet(value)
+
+    def terms(self, point: Floats) -> Iterator[tuple[Block, Jet]]:
+        """Each block's unweighted log-likelihoods, with their derivatives."""
+        link, structure = LINKS[self.problem.link], self.problem.structure
+        for block, hazards in zip(self.blocks, self.hazards(point, derivatives=True), strict=True):
+            score = self.predictor(block, point, 0, derivatives=True)
+            if block.offset is not None:
+                score = score + block.offset
+            yield block, row_log_likelihood(structure, link.share(score), hazards)
+
+    def incidence_likelihood(self, point: Floats) -> IncidenceLikelihood:
+        with np.errstate(all="ignore"):
+            hazards = list(self.hazards(point, derivatives=False))
+        groups = [(block.rows, part) for block, part in zip(self.blocks, hazards, strict=True)]
+        return IncidenceLikelihood(self.problem.structure, groups)
+
+    def scores(self, block: Block, terms: Jet) -> Floats:
+        """Each row's weighted gradient in the regression parameters."""
+        slopes = [block.weigh(terms.first.get(k, 0.0)) for k in range(len(self.slices))]
+        return np.vstack([d * slope for d, slope in zip(block.designs, slopes, strict=True)]).T
+
+    def add_regression(self, block: Block, terms: Jet, gradient: Floats, upper: Floats) -> float:
+        """Add a block to the gradient and the information's upper half; return its value."""
+        count, designs = len(self.slices), block.designs
+        for i, slope in terms.first.items():
+            if i < count:
+                gradient[self.slices[i]] += designs[i] @ block.weigh(slope)
+        for (i, j), bend in terms.second.items():
+            if j < count:
+                weighted = designs[j] * block.weigh(bend)
+                upper[self.slices[i], self.slices[j]] -= designs[i] @ weighted.T
+        return float(block.weigh(terms.value).sum())
+
+
+def symmetric(upper: Floats) -> Floats:
+    indices = np.arange(len(upper))
+    return np.where(indices[:, None] <= indices, upper, upper.T)
+
+
+def _design(columns: Floats, rows: Ints, constant: bool) -> Floats:
+    design = np.ones((columns.shape[1] + constant, len(rows)))
+    design[int(constant) :] = columns[rows].T
+    return design

@@ -1,0 +1,93 @@
+"""A baseline that steps at each event time: Cox, or the semiparametric AFT on its residuals."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats, Ints
+from curemix.data.covariates import Covariates
+from curemix.errors import InputError
+from curemix.latency.protocols import ENDED, Ratio
+from curemix.numerics import jet
+from curemix.numerics.jet import Jet
+
+# None is for a model with no cure fraction, whose baseline stays level, as in Cox regression.
+Tail: TypeAlias = Literal["zero", "exponential"] | None
+
+_KNOTS = 48
+
+
+@dataclass(frozen=True)
+class StepBaseline:
+    """The choice of a step baseline, before fitting."""
+
+    ratio: Ratio
+
+
+def spread_ranks(count: int, most: int = _KNOTS) -> Ints:
+    """At most ``most`` of ``range(count)``, closer together at both ends, where H bends most."""
+    if count <= most:
+        return np.arange(count)
+    reach = np.log(2.0 * count)
+    shares = special.expit(np.linspace(-reach, reach, most))
+    return np.unique((shares * count).astype(np.intp))
+
+
+def tail_stretch(times: Floats, last_event: float, tail: Tail) -> Floats:
+    """H(t) over H at the latest event time up to t: 1, until the tail begins."""
+    if tail == "exponential":
+        return np.clip(times / last_event, 1.0, ENDED)
+    return np.where((times > last_event) & (tail == "zero"), ENDED, 1.0)
+
+
+@dataclass(frozen=True)
+class StepLatency:
+    """``cumulative`` is the baseline H at each event time, at the mean of the covariates.
+
+    Its uncertainty is kept as that of log H at a few dozen ``knots`` among the event times. That
+    keeps the covariance small and dense, and holds nothing of a single subject's covariates.
+    """
+
+    ratio: Ratio
+    coefficients: Floats
+    times: Floats
+    cumulative: Floats
+    tail: Tail
+
+    @property
+    def knots(self) -> Ints:
+        return spread_ranks(int((self.cumulative < ENDED).sum()))
+
+    @property
+    def parameters(self) -> Floats:
+        return np.concatenate([self.coefficients, np.log(self.cumulative[self.knots])])
+
+    def moved(self, shift: Floats) -> Self:
+        count = len(self.coefficients)
+        cumulative = self.cumulative.copy()
+        if len(knots := self.knots):
+            free = cumulative[: knots[-1] + 1]
+            free *= np.exp(np.interp(np.log(free), np.log(free[knots]), shift[count:]))
+            np.maximum.accumulate(np.minimum(free, 0.5 * ENDED), out=free)
+        return replace(self, coefficients=self.coefficients + shift[:count], cumulative=cumulative)
+
+    def scales(self, covariates: Covariates) -> tuple[Floats, Floats]:
+        """Each subject's multiple of the baseline's time, and of its hazard."""
+        effect = jet.exp(Jet(covariates.latency @ self.coefficients)).value[:, None]
+        return (effect, np.ones((1, 1))) if self.ratio == "time" else (np.ones((1, 1)), effect)
+
+    def cumulative_hazard(self, covariates: Covariates, times: Floats) -> Floats:
+        of_time, of_hazard = self.scales(covariates)
+        clock = times / of_time
+        passed = np.searchsorted(self.times, clock, side="right")
+        level = np.where(passed > 0, self.cumulative[passed - 1], 0.0)
+        baseline = level * tail_stretch(clock, self.times[-1], self.tail)
+        return np.minimum(baseline * of_hazard, ENDED)
+
+    def log_hazard(self, covariates: Covariates, times: Floats) -> Floats:
+        raise InputError(
+            "A step baseline ('cox' or 'aft') has no hazard between its event times. Use "
+            "predict_cumulative_hazard, or fit baseline='spline' for a smooth hazard."
+        )

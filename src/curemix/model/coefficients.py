@@ -1,0 +1,160 @@
+"""Estimates on the user's scale, with their intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.data.encoding import Encoder, Encoding
+from curemix.fitting.result import Fit
+from curemix.incidence.fitted import LinearIncidence
+from curemix.latency.location_scale import Weibull
+from curemix.latency.parametric import ParametricLatency
+from curemix.numerics.jet import Jet
+from curemix.prediction.curves import Curves
+
+Z95 = float(special.ndtri(0.975))
+
+
+@dataclass(frozen=True)
+class _Predictor:
+    """Where one linear predictor sits in `Curves.parameters`, and how its terms are shown."""
+
+    part: str
+    start: int
+    encoding: Encoding | None
+    constant: bool = True
+    label: str = "{}"
+
+    @property
+    def slopes(self) -> slice:
+        count = len(self.encoding.scale) if self.encoding else 0
+        return slice(self.start + self.constant, self.start + self.constant + count)
+
+    def at_zero(self, size: int) -> Floats:
+        """The gradient of the predictor where every covariate is 0 on the user's scale."""
+        gradient = np.zeros(size)
+        gradient[self.start] = 1
+        if self.encoding:
+            gradient[self.slopes] = -self.encoding.centre / self.encoding.scale
+        return gradient
+
+
+def _predictors(curves: Curves, encoder: Encoder) -> list[_Predictor]:
+    found = []
+    if isinstance(curves.incidence, LinearIncidence):
+        found.append(_Predictor("incidence", 0, encoder.incidence))
+    start = len(curves.incidence.parameters)
+    if not isinstance(curves.latency, ParametricLatency):
+        return [*found, _Predictor("latency", start, encoder.latency, constant=False)]
+    for k, name in enumerate(curves.latency.family.predictors):
+        encoding = (encoder.latency, encoder.shape)[k] if k < 2 else None
+        found.append(_Predictor("latency", start, encoding, label=f"{name}: {{}}" if k else "{}"))
+        start = found[-1].slopes.stop
+    return found
+
+
+def coefficient_index(curves: Curves, encoder: Encoder) -> pd.MultiIndex:
+    labels = []
+    for one in _predictors(curves, encoder):
+        names = one.encoding.design.names if one.encoding else ()
+        constant = ["Intercept"] if one.constant and one.label == "{}" else []
+        labels += [(one.part, one.label.format(name)) for name in (*constant, *names)]
+    return pd.MultiIndex.from_arrays(
+        [[part for part, _ in labels], [term for _, term in labels]], names=["part", "term"]
+    )
+
+
+def to_user_scale(curves: Curves, encoder: Encoder, values: Floats) -> Floats:
+    """Map parameters, along the first axis, to the rows of the coefficient table."""
+    rows = [values[:0]]
+    for one in _predictors(curves, encoder):
+        if one.constant and one.label == "{}":
+            rows.append((one.at_zero(len(values)) @ values)[None])
+        if one.encoding:
+            rows.append((values[one.slopes].T / one.encoding.scale).T)
+    return np.concatenate(rows)
+
+
+def wald_table(estimates: Floats, errors: Floats, index: pd.Index) -> pd.DataFrame:
+    """Estimates with 95% intervals. An infinite error gives no finite limit and no p-value."""
+    with np.errstate(all="ignore"):
+        p = np.where(np.isfinite(errors), 2 * special.ndtr(-np.abs(estimates / errors)), np.nan)
+    columns = [estimates, errors, estimates - Z95 * errors, estimates + Z95 * errors, p]
+    names = ["estimate", "se", "lower", "upper", "p"]
+    return pd.DataFrame(np.column_stack(columns), index=index, columns=names)
+
+
+def coefficient_table(fit: Fit, encoder: Encoder) -> pd.DataFrame:
+    curves, uncertainty = fit.curves, fit.uncertainty
+    estimates = to_user_scale(curves, encoder, curves.parameters)
+    errors = np.full(len(estimates), np.nan)
+    if uncertainty.covariance is not None or uncertainty.flat.size:
+        gradients = to_user_scale(curves, encoder, np.eye(len(curves.parameters)))
+        errors = uncertainty.standard_errors(gradients)
+    return wald_table(estimates, errors, coefficient_index(curves, encoder))
+
+
+def _family_jets(fit: Fit, encoder: Encoder) -> tuple[list[Jet], Floats]:
+    """A family's predictors with every covariate at 0, and the gradient of each."""
+    parameters = fit.curves.parameters
+    own = [one for one in _predictors(fit.curves, encoder) if one.part == "latency"]
+    gradients = np.array([one.at_zero(len(parameters)) for one in own])
+    return [Jet.variable(value, k) for k, value in enumerate(gradients @ parameters)], gradients
+
+
+def _derived(fit: Fit, jets: dict[str, Jet], gradients: Floats) -> pd.DataFrame:
+    slopes = [[jet.first.get(k, 0.0) for k in range(len(gradients))] for jet in jets.values()]
+    errors = fit.uncertainty.standard_errors(np.reshape(slopes, (-1, len(gradients))) @ gradients)
+    estimates = np.array([jet.value for jet in jets.values()])
+    return wald_table(estimates, errors, pd.Index(list(jets)))
+
+
+def family_table(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
+    """A parametric family's parameters as flexsurv names them, with every covariate at 0."""
+    if not isinstance(latency := fit.curves.latency, ParametricLatency):
+        return None
+    predictors, gradients = _family_jets(fit, encoder)
+    with np.errstate(all="ignore"):
+        natural = latency.family.natural(predictors)
+        table = _derived(fit, {one.name: one.estimate for one in natural}, gradients)
+        logged, limits = [one.name for one in natural if one.logged], ["estimate", "lower", "upper"]
+        table.loc[logged, limits] = np.exp(table.loc[logged, limits])
+    table.loc[logged, "se"] *= table.loc[logged, "estimate"]
+    return table.drop(columns="p").rename_axis("parameter")
+
+
+def weibull_hazard_ratios(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
+    """Log hazard ratios, for a family whose time ratios are also those. None for any other."""
+    latency = fit.curves.latency
+    if not (isinstance(latency, ParametricLatency) and isinstance(latency.family, Weibull)):
+        return None
+    if len(encoder.shape.scale):  # then hazards are not proportional
+        return None
+    predictors, gradients = _family_jets(fit, encoder)
+    location = next(one for one in _predictors(fit.curves, encoder) if one.part == "latency")
+    parameters, scale = fit.curves.parameters, encoder.latency.scale
+    log_shape = latency.family.log_precision(predictors)
+    shape = np.exp(log_shape.value)
+    estimates = -shape * parameters[location.slopes] / scale
+    errors = np.full(len(scale), np.nan)
+    if fit.uncertainty.covariance is not None:
+        slopes = np.outer(estimates, gradients[-1] * bool(log_shape.first))
+        slopes[:, location.slopes] -= np.diag(shape / scale)
+        errors = fit.uncertainty.standard_errors(slopes)
+    return wald_table(estimates, errors, pd.Index(encoder.latency.design.names))
+
+
+def boundary_terms(fit: Fit, encoder: Encoder) -> tuple[str, ...]:
+    """Name each term whose best value is at infinity, or that the data do not determine."""
+    if not fit.uncertainty.flat.size:
+        return ()
+    table = coefficient_table(fit, encoder)
+    names = [f"{part} {term}" for part, term in table.index[np.isinf(table["se"])]]
+    if isinstance(latency := fit.curves.latency, ParametricLatency):
+        unbounded = fit.uncertainty.unbounded(_family_jets(fit, encoder)[1])
+        shapes = list(zip(latency.family.predictors, unbounded, strict=True))[1:]
+        names += [f"latency {name}" for name, is_unbounded in shapes if is_unbounded]
+    return tuple(names)

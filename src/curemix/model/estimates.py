@@ -1,0 +1,103 @@
+"""The attributes of a fitted model, all derived from what it stores."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from curemix.fitting.result import Fit
+from curemix.incidence.fitted import LearnedIncidence
+from curemix.latency.step import StepLatency
+from curemix.model.coefficients import Z95, boundary_terms, coefficient_table, family_table
+from curemix.model.prediction import Predictions
+
+
+class Estimates(Predictions):
+    """The fitted attributes of `CureModel`."""
+
+    @property
+    def _fitted(self) -> Fit:
+        self._require_fitted()
+        return self.fit_
+
+    @property
+    def coefficients_(self) -> pd.DataFrame:
+        """Estimate, se, 95% limits and p, indexed by (part, term), on the user's scale."""
+        return coefficient_table(self._fitted, self.encoder_)
+
+    @property
+    def family_parameters_(self) -> pd.DataFrame | None:
+        """A parametric baseline's parameters as flexsurv names them, with every covariate at 0."""
+        return family_table(self._fitted, self.encoder_)
+
+    @property
+    def boundary_(self) -> tuple[str, ...]:
+        """The terms whose best value is at infinity, or that the data do not determine."""
+        return boundary_terms(self._fitted, self.encoder_)
+
+    @property
+    def converged_(self) -> bool:
+        return bool(self._fitted.converged)
+
+    @property
+    def log_likelihood_(self) -> float:
+        """Out-of-fold for a learner."""
+        return float(self._fitted.log_likelihood)
+
+    @property
+    def is_out_of_fold_(self) -> bool:
+        return isinstance(self._fitted.curves.incidence, LearnedIncidence)
+
+    @property
+    def n_parameters_(self) -> float:
+        """The k of AIC and BIC, without a step baseline's jumps.
+
+        NaN where the fit is no maximum of a likelihood: a learner, a penalty, the rank-based AFT,
+        or sampling weights.
+        """
+        curves = self._fitted.curves
+        if self.fit_.uncertainty.covariance is None or self.data_.sampled:
+            return np.nan
+        knots = len(curves.latency.knots) if isinstance(curves.latency, StepLatency) else 0
+        return len(curves.parameters) - knots
+
+    @property
+    def aic_(self) -> float:
+        return aic(self.log_likelihood_, self.n_parameters_)
+
+    @property
+    def bic_(self) -> float:
+        return bic(self.log_likelihood_, self.n_parameters_, self.data_.subjects)
+
+    @property
+    def tail_(self) -> str | None:
+        """The tail rule in use; None for a parametric baseline, or with no cure fraction."""
+        latency = self._fitted.curves.latency
+        return latency.tail if isinstance(latency, StepLatency) else None
+
+    @property
+    def cure_fraction_(self) -> float:
+        """The mean probability of cure over the training rows."""
+        return float(self._fitted.cure_fraction)
+
+    @property
+    def cure_interval_(self) -> tuple[float, float]:
+        """A 95% interval for `cure_fraction_`, on the logit scale; NaN where there is none."""
+        cure, error = self.cure_fraction_, self.fit_.cure_fraction_se
+        if not (np.isfinite(error) and 0 < cure < 1):
+            return np.nan, np.nan
+        reach = Z95 * error / (cure * (1 - cure))
+        lower, upper = special.expit(special.logit(cure) + np.array([-reach, reach]))
+        return float(lower), float(upper)
+
+    @property
+    def settings_(self) -> dict[str, object]:
+        """What a learner or a penalty chose when it tuned itself."""
+        return dict(self._fitted.settings)
+
+
+def aic(log_likelihood: float, k: float) -> float:
+    return 2 * k - 2 * log_likelihood
+
+
+def bic(log_likelihood: float, k: float, n: float) -> float:
+    return k * float(np.log(n)) - 2 * log_likelihood

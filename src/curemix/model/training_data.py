@@ -1,0 +1,76 @@
+"""What a fitted model remembers of its training rows: counts and sums, but no row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats
+from curemix.data.covariates import Covariates
+from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.outcome import Outcome
+from curemix.data.sample import Omitted, Roles, Sample
+from curemix.prediction.log_score import score_cells
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """
+    Attributes
+    ----------
+    subjects, events
+        Counted with frequency weights.
+    special
+        Which of ``upper``, ``entry`` and ``expected_hazard`` were in effect.
+    end, survival_at_end
+        The end of follow-up, and the model's mean survival then.
+    plateau
+        Where Kaplan–Meier ends; NaN where it is no yardstick (intervals, relative survival).
+    cells
+        Of the log score.
+    fingerprint
+        Sums that are equal for equal data in any order: one for the outcome, then one for each
+        column of the incidence, latency and shape matrices.
+    """
+
+    roles: Roles
+    omitted: Omitted
+    subjects: float
+    events: float
+    zero_times: int
+    sampled: bool
+    special: tuple[str, ...]
+    end: float
+    survival_at_end: float
+    plateau: float
+    cells: Floats
+    fingerprint: Floats
+
+
+def describe(sample: Sample, covariates: Covariates, survival_at_end: float) -> TrainingData:
+    outcome = sample.outcome
+    counts = np.ones(len(outcome)) if outcome.sampled else outcome.weights
+    comparable = not set(outcome.special) - {"entry"}
+    return TrainingData(
+        roles=sample.roles,
+        omitted=sample.omitted,
+        subjects=float(counts.sum()),
+        events=float(counts @ outcome.event),
+        zero_times=int(counts @ (outcome.end == 0)),
+        sampled=outcome.sampled,
+        special=tuple(outcome.special),
+        end=float(outcome.end.max()),
+        survival_at_end=survival_at_end,
+        plateau=kaplan_meier(outcome).plateau if comparable else np.nan,
+        cells=score_cells(outcome),
+        fingerprint=fingerprint(outcome, covariates),
+    )
+
+
+def fingerprint(outcome: Outcome, covariates: Covariates) -> Floats:
+    hashes = outcome.event.astype(np.uint64)
+    for values in (outcome.time, *(getattr(outcome, role) for role in outcome.special)):
+        hashes = pd.util.hash_array(hashes + (values + 0.0).view(np.uint64))
+    marks = outcome.weights * (hashes / 2.0**64)
+    matrices = covariates.incidence, covariates.latency, covariates.shape
+    return np.concatenate([[marks.sum()], *(marks @ matrix for matrix in matrices)])

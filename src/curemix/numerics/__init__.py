@@ -1,0 +1,1 @@
+"""Exact derivatives, and the special functions that several parts need."""

@@ -1,0 +1,161 @@
+"""Row-wise values that carry their exact first and second derivatives.
+
+A link, a family or a structure is written once, as a formula in jets. The same formula then gives
+predictions (no variables), a learner's loss (one variable) and the full Hessian.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from curemix.arrays import Floats, Values
+
+K = TypeVar("K")
+
+_ONE = 1.0
+# exp() saturates here, so that products of derivatives stay finite far out in a tail.
+_LARGEST_EXPONENT = 200.0
+
+
+class Jet:
+    """A value with its derivatives in numbered variables; absent entries are zero.
+
+    ``second`` holds each pair once, as ``(i, j)`` with ``i <= j``.
+    """
+
+    __slots__ = ("first", "second", "value")
+    __array_ufunc__ = None  # so that ``array * jet`` comes to us
+
+    def __init__(
+        self,
+        value: Values,
+        first: dict[int, Values] | None = None,
+        second: dict[tuple[int, int], Values] | None = None,
+    ) -> None:
+        self.value: Floats = np.asarray(value)
+        self.first = first or {}
+        self.second = second or {}
+
+    @classmethod
+    def variable(cls, value: Values, number: int) -> Jet:
+        return cls(value, {number: _ONE})
+
+    def chain(self, value: Values, derivatives: Callable[[], tuple[Values, Values]]) -> Jet:
+        """Apply a function, given its value and (only if needed) its two derivatives here."""
+        if not self.first:
+            return Jet(value)
+        slope, bend = derivatives()
+        second = _sum(_scaled(self.second, slope), _outer(self.first, bend))
+        return Jet(value, _scaled(self.first, slope), second)
+
+    def __neg__(self) -> Jet:
+        return Jet(-self.value, _scaled(self.first, -1.0), _scaled(self.second, -1.0))
+
+    def __add__(self, other: Jet | Values) -> Jet:
+        if not isinstance(other, Jet):
+            return Jet(self.value + other, self.first, self.second)
+        first, second = _sum(self.first, other.first), _sum(self.second, other.second)
+        return Jet(self.value + other.value, first, second)
+
+    def __sub__(self, other: Jet | Values) -> Jet:
+        if not isinstance(other, Jet):
+            return Jet(self.value - other, self.first, self.second)
+        first, second = _less(self.first, other.first), _less(self.second, other.second)
+        return Jet(self.value - other.value, first, second)
+
+    def __rsub__(self, other: Values) -> Jet:
+        return -self + other
+
+    def __mul__(self, other: Jet | Values) -> Jet:
+        if not isinstance(other, Jet):
+            return Jet(self.value * other, _scaled(self.first, other), _scaled(self.second, other))
+        first = _sum(_scaled(self.first, other.value), _scaled(other.first, self.value))
+        second = _sum(_scaled(self.second, other.value), _scaled(other.second, self.value))
+        for i, left in self.first.items():
+            for j, right in other.first.items():
+                pair = (min(i, j), max(i, j))
+                cross = 2 * left * right if i == j else _times(left, right)
+                second[pair] = second[pair] + cross if pair in second else cross
+        return Jet(self.value * other.value, first, second)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def _times(left: Values, right: Values) -> Values:
+    return right if left is _ONE else left if right is _ONE else left * right
+
+
+def _scaled(entries: dict[K, Values], factor: Values) -> dict[K, Values]:
+    return {key: factor if entry is _ONE else entry * factor for key, entry in entries.items()}
+
+
+def _sum(left: dict[K, Values], right: dict[K, Values]) -> dict[K, Values]:
+    return left | {key: left[key] + entry if key in left else entry for key, entry in right.items()}
+
+
+def _less(left: dict[K, Values], right: dict[K, Values]) -> dict[K, Values]:
+    return left | {key: left[key] - part if key in left else -part for key, part in right.items()}
+
+
+def _outer(first: dict[int, Values], factor: Values) -> dict[tuple[int, int], Values]:
+    scaled = _scaled(first, factor)
+    return {(i, j): _times(scaled[i], first[j]) for i in first for j in first if i <= j}
+
+
+def exp(x: Jet) -> Jet:
+    value = np.exp(np.minimum(x.value, _LARGEST_EXPONENT))
+    return x.chain(value, lambda: (value, value))
+
+
+def log(x: Jet) -> Jet:
+    def derivatives() -> tuple[Values, Values]:
+        inverse = 1 / x.value
+        return inverse, -inverse * inverse
+
+    return x.chain(np.log(x.value), derivatives)
+
+
+def log1mexp(x: Jet) -> Jet:
+    """log(1 − exp(−x)): the log probability of an event under cumulative hazard x."""
+    probability = -np.expm1(-x.value)
+
+    def derivatives() -> tuple[Values, Values]:
+        slope = np.exp(-x.value) / probability
+        return slope, -slope / probability
+
+    return x.chain(np.log(probability), derivatives)
+
+
+def logaddexp(x: Jet, y: Jet) -> Jet:
+    """log(exp(x) + exp(y)), exact however far apart the two are."""
+    value = np.maximum(x.value, y.value) + np.log1p(np.exp(-np.abs(x.value - y.value)))
+    if not (x.first or y.first):
+        return Jet(value)
+    of_x, of_y = np.exp(x.value - value), np.exp(y.value - value)
+    first = _sum(_scaled(x.first, of_x), _scaled(y.first, of_y))
+    second = _sum(_scaled(x.second, of_x), _scaled(y.second, of_y))
+    return Jet(value, first, _sum(second, _outer(_less(y.first, x.first), of_x * of_y)))
+
+
+def softplus(x: Jet) -> Jet:
+    """log(1 + exp(x))."""
+    return logaddexp(Jet(0.0), x)
+
+
+def log_softplus(x: Jet) -> Jet:
+    return _linear_far_left(lambda near: log(softplus(near)), x)
+
+
+def log1mexp_exp(x: Jet) -> Jet:
+    """log(1 − exp(−exp(x)))."""
+    return _linear_far_left(lambda near: log1mexp(exp(near)), x)
+
+
+def _linear_far_left(function: Callable[[Jet], Jet], x: Jet) -> Jet:
+    """Evaluate a function that tends to x as x falls, without letting exp(x) underflow."""
+    near = np.maximum(x.value, -40.0)
+    return function(Jet(near, x.first, x.second)) + (x.value - near)

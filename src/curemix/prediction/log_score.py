@@ -1,0 +1,58 @@
+"""The log score: how much probability a model gave to what then happened to held-out rows.
+
+A step baseline has no density, so every model is scored on the same few cells of time.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.data.kaplan_meier import KaplanMeier, kaplan_meier
+from curemix.data.outcome import Outcome
+
+FLOOR = 1e-6
+_LEAST_UNCENSORED = 0.1
+
+
+def score_cells(training: Outcome) -> Floats:
+    """The right end of each cell: deciles of the event times, up to a horizon.
+
+    The horizon is the last event time at which a tenth are still uncensored.
+    """
+    times, weights = training.end[training.event], training.weights[training.event]
+    followed = kaplan_meier(training, censoring=True).at(times) >= _LEAST_UNCENSORED
+    horizon = times[followed].max(initial=times.min())
+    deciles = np.quantile(times, np.arange(1, 10) / 10, weights=weights, method="inverted_cdf")
+    return np.unique(np.append(deciles[deciles < horizon], horizon))
+
+
+def cell_scores(
+    survival_at: Callable[[Floats], Floats],
+    cells: Floats,
+    outcome: Outcome,
+    censoring: KaplanMeier | None = None,
+) -> Floats:
+    """Each row's log score, weighted by the inverse probability that it was still uncensored.
+
+    Parameters
+    ----------
+    survival_at
+        Gives each row's survival at the times in its own row of a matrix.
+    cells
+        From `score_cells`. The first cell includes time 0.
+    censoring
+        The censoring distribution; by default that of these rows.
+    """
+    censoring = censoring or kaplan_meier(outcome, censoring=True)
+    time, horizon = outcome.time, cells[-1]
+    happened = outcome.event & (time <= horizon)
+    # Censoring at the horizon comes after any event then, so such a row was followed through it.
+    survived = ~happened & (time >= horizon)
+    cell = np.where(happened, np.searchsorted(cells, time), len(cells))
+    edges = np.concatenate([[0.0], cells, [horizon]])
+    survival = survival_at(np.column_stack([edges[cell], edges[cell + 1]]))
+    probability = np.where(cell == 0, 1.0, survival[:, 0]) - happened * survival[:, 1]
+    uncensored = censoring.before(np.minimum(time, horizon))
+    counted = happened | survived
+    return np.log(np.maximum(probability, FLOOR)) * counted / np.where(counted, uncensored, 1.0)
