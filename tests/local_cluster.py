@@ -8,14 +8,14 @@ import pytest
 
 
 @contextmanager
-def local_cluster(n_workers):
+def local_cluster(n_workers, **scheduler):
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(
         n_workers=n_workers,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False, **scheduler},
     ) as cluster:
         yield cluster
 

@@ -67,6 +67,15 @@ def test_a_cluster_gives_the_serial_numbers_when_a_worker_dies():
     assert results == [make_task()(seed) for seed in range(40)]
 
 
+def test_a_task_that_kills_every_worker_is_an_error():
+    with (
+        local_cluster(2, allowed_failures=0) as dask,
+        cluster(dask.scheduler_address),
+        pytest.raises(Exception, match="died while running it"),
+    ):
+        list(run_tasks(os._exit, [1], n_jobs=-1))
+
+
 def test_no_address_keeps_the_work_here():
     with cluster(None):
         assert list(run_tasks(lambda _: os.getpid(), [0], n_jobs=1)) == [os.getpid()]

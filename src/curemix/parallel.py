@@ -82,8 +82,22 @@ def cluster(address: str | None) -> Iterator[None]:
             client.wait_for_workers(1, timeout=WORKER_TIMEOUT)
         except TimeoutError:
             raise InputError(f"The Dask scheduler at {address!r} has no workers.") from None
-        with parallel_config(backend="dask", client=client):
+        with parallel_config(backend=_dask_backend(client)):
             yield
+
+
+def _dask_backend(client: Any) -> Any:
+    from joblib._dask import DaskDistributedBackend
+
+    class Backend(DaskDistributedBackend):  # type: ignore[misc]
+        """joblib's own waits forever when Dask gives up on a task that keeps killing workers."""
+
+        def submit(self, func: Any, callback: Any) -> Any:
+            future = super().submit(func, callback)
+            future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
+            return future
+
+    return Backend(client=client)
 
 
 @dataclass(frozen=True, repr=False)

@@ -67,7 +67,7 @@ class Study(Printable):
         if str(which) in ("4", "test"):
             return table
         aft = table.index.get_level_values("scenario").isin(AFT_SCENARIOS)
-        return table.loc[aft == (str(which) == "5")]
+        return pd.DataFrame(table.loc[aft == (str(which) == "5")])
 
     def headline(self, measure: str = "mse_pi") -> pd.DataFrame:
         """The lowest error among the paper's seven models, divided by that of each of ours.
