@@ -11,3 +11,4 @@ from .structure import Transformation as Transformation
 __version__: str
 from .data.dates import follow_up as follow_up
 from .latency.royston_parmar import RoystonParmar as RoystonParmar
+from .fitting.penalty import Penalty as Penalty
