@@ -1,4 +1,4 @@
-"""Results that print well: sentences and tables, as text in a terminal and as HTML in a notebook."""
+"""Results that print well: sentences and tables, as text in a terminal and HTML in a notebook."""
 
 import textwrap
 from collections.abc import Iterable
@@ -8,8 +8,13 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from curemix.arrays import Floats
+
 Block: TypeAlias = str | pd.DataFrame
 _WIDTH = 96
+_ON_ONE_SCALE = ("estimate", "se", "lower", "upper")
+# Outside these sizes, fixed decimals would hide a number or make its column too wide.
+_SMALLEST, _LARGEST = 1e-4, 1e9
 
 
 def number(value: float) -> str:
@@ -17,7 +22,7 @@ def number(value: float) -> str:
     if np.isnan(value):
         return "–"
     if value == 0 or 0.01 <= abs(value) < 1e5:
-        return f"{value:.3f}" if abs(value) < 1000 else f"{value:,.0f}"
+        return f"{value:z.3f}" if abs(value) < 1000 else f"{value:,.0f}"
     return f"{value:.3g}"
 
 
@@ -26,15 +31,52 @@ def p_value(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    return "–" if np.isnan(share) else f"{share:.1%}" if not 0 < share < 0.01 else f"{share:.2%}"
+    """One decimal, or two near either end. Only 0 and 1 themselves are shown as those."""
+    if np.isnan(share):
+        return "–"
+    margin = min(share, 1 - share)
+    if 1e-15 < margin < 1e-4:
+        return "<0.01%" if share < 0.5 else ">99.99%"
+    return f"{share:.2%}" if 1e-4 <= margin < 0.01 else f"{share:z.1%}"
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with its numbers written out for reading."""
+    """The table with its numbers written out for reading, with the same decimals down a column.
+
+    Estimates, their errors and their limits share the decimals that the smallest error needs.
+    """
     shown = table.astype(object)
-    for name in table.select_dtypes("floating"):
-        shown[name] = table[name].map(p_value if name == "p" else number)
+    columns = {
+        place: (name, column.to_numpy(dtype=float, na_value=np.nan))
+        for place, (name, column) in enumerate(table.items())
+        if column.dtype.kind == "f"
+    }
+    by_name = dict(columns.values())
+    for place, (name, values) in columns.items():
+        if name == "p":
+            cells = [p_value(value) for value in values]
+        elif name in _ON_ONE_SCALE and "estimate" in by_name:
+            errors = by_name.get("se", np.full(len(values), np.nan))
+            cells = _aligned(values, np.where(errors > 0, errors, np.abs(by_name["estimate"])))
+        else:
+            sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+            cells = _aligned(values, np.full(len(values), np.median(sizes) if len(sizes) else 0.0))
+        shown.isetitem(place, np.array(cells, dtype=object))
     return shown
+
+
+def _aligned(values: Floats, sizes: Floats) -> list[str]:
+    """Write a column so that two figures of each row's size show."""
+    least = min(sizes[np.isfinite(sizes) & (sizes >= _SMALLEST)], default=1.0)
+    decimals = max(3, 1 - int(np.floor(np.log10(least)))) if least < 100 else int(least < 1e4)
+
+    def cell(value: float, size: float) -> str:
+        if np.isnan(value):
+            return "–"
+        tiny = 0 < size < _SMALLEST and 0 < abs(value) < 0.01
+        return f"{value:.2e}" if tiny or abs(value) >= _LARGEST else f"{value:z,.{decimals}f}"
+
+    return list(map(cell, values, sizes))
 
 
 def printable(text: str) -> str:
@@ -56,19 +98,26 @@ class Printable:
         return "\n\n".join(printable(_text(block)) for block in self.blocks())
 
     def __contains__(self, text: str) -> bool:
-        return text in repr(self)
+        """Whether the result says this, wherever its lines happen to break."""
+        return " ".join(text.split()) in " ".join(repr(self).split())
 
     def _repr_html_(self) -> str:
-        return "\n".join(
-            "<p>" + escape(block).replace("\n", "<br>") + "</p>"
-            if isinstance(block, str)
-            else as_text(block).to_html()
-            for block in self.blocks()
-        )
+        # These classes keep a notebook from typesetting what lies between two dollar signs.
+        body = "\n".join(map(_html, self.blocks()))
+        return f'<div class="tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
 
 def _text(block: Block) -> str:
     if isinstance(block, str):
         lines = block.split("\n")
         return "\n".join(textwrap.fill(line, _WIDTH, break_on_hyphens=False) for line in lines)
-    return as_text(block).to_string()
+    cells = as_text(block)
+    # pandas leaves a single space between columns of text, which runs their headings together.
+    widths = [len(name) + 1 if isinstance(name, str) else 0 for name in cells.columns]
+    return cells.to_string(col_space=widths or None)
+
+
+def _html(block: Block) -> str:
+    if isinstance(block, str):
+        return "<p>" + escape(block).replace("\n", "<br>") + "</p>"
+    return as_text(block).to_html()

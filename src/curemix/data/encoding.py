@@ -1,7 +1,8 @@
 """From a table to each part's standardised matrix, in the same way for training and new rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
@@ -54,24 +55,37 @@ def learn_encoder(
     formulas: Mapping[str, Formula], frame: pd.DataFrame, weights: Floats
 ) -> tuple[Encoder, Covariates]:
     """Learn each part's design and scaling from complete rows, and refuse a constant column."""
-    encodings, matrices = [], []
     shares = weights / weights.sum()
-    for part in ("incidence", "latency", "shape"):
-        design = learn_design(formulas[part], frame, part)
-        matrix = design.matrix(frame)
-        centre = shares @ matrix
-        matrix -= centre
-        scale = np.sqrt(np.einsum("i,ij,ij->j", shares, matrix, matrix))
-        if (constant := np.ptp(matrix, axis=0) <= 1e-14 * np.abs(centre)).any():
-            names = listing(np.array(design.names)[constant].tolist())
-            raise InputError(
-                f"In the {part} part, {names} is constant: it has one value in every row used. "
-                "Take it out of the formula."
-            )
-        matrix /= scale
-        encodings.append(Encoding(design, centre, scale))
-        matrices.append(matrix)
-    return Encoder(*encodings), Covariates(*matrices)
+    incidence, features = _learn_encoding(formulas["incidence"], frame, "incidence", shares)
+    if formulas["latency"] == formulas["incidence"]:
+        latency = replace(incidence, design=replace(incidence.design, part="latency"))
+        columns = features
+    else:
+        latency, columns = _learn_encoding(formulas["latency"], frame, "latency", shares)
+    shape, shapes = _learn_encoding(formulas["shape"], frame, "shape", shares)
+    return Encoder(incidence, latency, shape), Covariates(features, columns, shapes)
+
+
+def _learn_encoding(
+    formula: Formula, frame: pd.DataFrame, part: str, shares: Floats
+) -> tuple[Encoding, Floats]:
+    design = learn_design(formula, frame, part)
+    matrix = design.matrix(frame)
+    centre = shares @ matrix
+    matrix -= centre
+    scale = np.sqrt(np.einsum("i,ij,ij->j", shares, matrix, matrix))
+    faults = {
+        "is constant: it has one value in every row used. Take it out of the formula": (
+            np.ptp(matrix, axis=0) <= 1e-14 * np.abs(centre)
+        ),
+        "is too large or too small to square. Change its unit": np.isinf(scale) | (scale == 0),
+    }
+    for fault, columns in faults.items():
+        if columns.any():
+            names = listing(compress(design.names, columns))
+            raise InputError(f"In the {part} part, {names} {fault}.")
+    matrix /= scale
+    return Encoding(design, centre, scale), matrix
 
 
 def refuse_collinear(design: Design, matrix: Floats) -> None:

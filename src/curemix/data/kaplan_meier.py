@@ -29,25 +29,55 @@ class KaplanMeier:
         return float(self.survival[-1]) if len(self.survival) else 1.0
 
 
-def kaplan_meier(outcome: Outcome, *, censoring: bool = False) -> KaplanMeier:
-    """Estimate survival, or with ``censoring`` the probability of remaining uncensored.
+@dataclass(frozen=True)
+class LifeTable:
+    """The weight at risk, with an event, and censored, at each distinct time."""
 
-    At a tied time events come before censoring. Late entry is allowed for. An interval counts at
-    its midpoint, which is good enough for a starting value but no estimate to report.
+    times: Floats
+    at_risk: Floats
+    events: Floats
+    censored: Floats
+
+    def survival(self) -> KaplanMeier:
+        return _product_limit(self.times, self.at_risk, self.events)
+
+    def censoring(self) -> KaplanMeier:
+        """The probability of remaining uncensored. At a tied time, events come first."""
+        return _product_limit(self.times, self.at_risk - self.events, self.censored)
+
+
+def life_table(outcome: Outcome) -> LifeTable:
+    """Count the rows in one sort, allowing for late entry.
+
+    An interval counts at its midpoint, which is good enough for a starting value but no estimate
+    to report.
     """
-    exits = 0.5 * (outcome.time + outcome.end)
-    times, position = np.unique(exits, return_inverse=True)
-    leaving = np.bincount(position, outcome.weights)
-    events = np.bincount(position, outcome.weights * outcome.event)
-    at_risk = np.cumsum(leaving[::-1])[::-1]
+    exits = outcome.time if outcome.upper is None else 0.5 * (outcome.time + outcome.upper)
+    order = np.argsort(exits)
+    times, weights = exits[order], outcome.weights[order]
+    events = weights * outcome.event[order]
+    censored = weights - events
+    if (tied := times[1:] == times[:-1]).any():
+        starts = np.flatnonzero(np.append(True, ~tied))
+        times = times[starts]
+        events, censored = np.add.reduceat(events, starts), np.add.reduceat(censored, starts)
+    at_risk = np.cumsum((events + censored)[::-1])[::-1]
     if outcome.entry is not None:
         # A row is not at risk at the times up to its entry.
         waited = np.searchsorted(times, outcome.entry, side="right") * (outcome.entry > 0)
         waiting = np.bincount(waited, outcome.weights, len(times) + 1)
         at_risk = at_risk - np.cumsum(waiting[::-1])[::-1][1:]
-    if censoring:
-        at_risk, events = at_risk - events, np.bincount(position, outcome.weights * ~outcome.event)
-    steps = (events > 0) & (at_risk > 0)
+    return LifeTable(times, at_risk, events, censored)
+
+
+def kaplan_meier(outcome: Outcome, *, censoring: bool = False) -> KaplanMeier:
+    """Estimate survival, or with ``censoring`` the probability of remaining uncensored."""
+    table = life_table(outcome)
+    return table.censoring() if censoring else table.survival()
+
+
+def _product_limit(times: Floats, at_risk: Floats, events: Floats) -> KaplanMeier:
+    steps = np.flatnonzero((events > 0) & (at_risk > 0))
     at_risk, events = at_risk[steps], events[steps]
     survival = np.cumprod(np.maximum(1 - events / at_risk, 0.0))
     return KaplanMeier(times[steps], at_risk, events, survival)

@@ -55,8 +55,11 @@ class Outcome:
         return [role for role in ROLES[2:5] if getattr(self, role) is not None]
 
     def take(self, rows: Ints | Bools | slice) -> Self:
-        arrays = {name: value for name, value in vars(self).items() if np.ndim(value)}
-        return replace(self, **{name: value[rows] for name, value in arrays.items()})
+        taken: dict[str, Any] = {
+            name: value[rows] if isinstance(value, np.ndarray) else value
+            for name, value in vars(self).items()
+        }
+        return type(self)(**taken)
 
     def without_zero_times(self) -> Self:
         """Place a zero time at half the smallest positive one, for a baseline in log time."""
@@ -123,7 +126,7 @@ def outcome(
 
 def as_column(values: Any, role: str) -> "pd.Series[Any]":
     if np.ndim(values) != 1:
-        raise InputError(f"{role} must be a column's name or one value a row, not {values!r:.60}.")
+        raise InputError(f"{role} must have one value a row, but is {values!r:.60}.")
     column = values if isinstance(values, pd.Series) else pd.Series(values)
     return column.rename(role) if column.name is None else column
 
@@ -203,6 +206,8 @@ def _events(column: "pd.Series[Any]", event_value: object) -> Floats:
         if ((values == 0) | (values == 1) | np.isnan(values)).all():
             return values
     found = sorted(column.dropna().unique().tolist(), key=str)
+    if np.ndim(event_value):
+        raise InputError(f"event_value must be a single value, not {event_value!r:.60}.")
     if event_value is None:
         if not all(value in (0, 1) for value in found):
             raise InputError(
@@ -223,5 +228,5 @@ def _refuse(column: "pd.Series[Any]", wrong: Bools, problem: str) -> None:
         first, others = int(wrong.argmax()), int(wrong.sum()) - 1
         raise InputError(
             f"Column {column.name!r}, row {column.index[first]}: {column.iloc[first]} {problem}."
-            + (f" So it is in {others:,} more." if others else "")
+            + (f" The same holds for {others:,} more." if others else "")
         )

@@ -20,6 +20,8 @@ from curemix.data.outcome import (
 from curemix.errors import CuremixWarning, InputError, listing, unknown
 
 MOST_MISSING = 0.10
+# Marks a table made from an array, whose rows and columns are known by position alone.
+_FROM_ARRAY = "curemix: from an array"
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,13 @@ class Roles:
     """Which column plays which part in the outcome, and how it was read.
 
     ``columns`` pairs each role with its column's name, or with None if it came as an array.
+    ``array_width`` counts the columns of X if that was an array, and is 0 for a table.
     """
 
     columns: tuple[tuple[str, str | None], ...]
     event_value: Any = None
     drop_missing: bool = False
+    array_width: int = 0
 
     @property
     def names(self) -> list[str]:
@@ -79,13 +83,41 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.Series):
         data = data.to_frame().T.infer_objects()
     elif isinstance(data, Mapping):
-        data = pd.DataFrame(data, index=None if any(map(np.ndim, data.values())) else [0])
+        data = _from_mapping(data)
     elif not isinstance(data, pd.DataFrame):
-        if np.ndim(data) != 2:
-            raise InputError(f"Expected a table with a row for each subject, not {data!r:.60}.")
-        data = pd.DataFrame(data).add_prefix("x").infer_objects()
+        # Arrow and Polars tables have names for their columns.
+        data = data.to_pandas() if hasattr(type(data), "to_pandas") else _from_array(data)
     frame: pd.DataFrame = data
     return frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
+
+
+def array_width(frame: pd.DataFrame) -> int:
+    """The width of the array that `as_frame` made this table from, or 0 if it came as a table."""
+    return int(frame.attrs.get(_FROM_ARRAY, 0))
+
+
+def require_same_rows(frame: pd.DataFrame, labels: "pd.Index[Any]", what: str) -> None:
+    """Refuse other labels than the table's. An array has none, and goes by position."""
+    if _FROM_ARRAY not in frame.attrs:
+        require_same_index(frame.index, labels, what)
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(dict(data), index=None if any(map(np.ndim, data.values())) else [0])
+    except ValueError as error:
+        raise InputError(f"These columns do not make a table: {error}.") from None
+
+
+def _from_array(data: Any) -> pd.DataFrame:
+    if hasattr(data, "toarray"):  # sparse, as from a one-hot encoder
+        data = data.toarray()
+    if np.ndim(data) != 2:
+        raise InputError(f"Expected a table with a row for each subject, not {data!r:.60}.")
+    frame = pd.DataFrame(data, copy=False).infer_objects()
+    frame.columns = pd.Index([f"x{k}" for k in range(frame.shape[1])])
+    frame.attrs[_FROM_ARRAY] = frame.shape[1]
+    return frame
 
 
 def gather(
@@ -111,7 +143,7 @@ def gather(
             raise InputError(f"{role} is given twice: in y, and as {role}=.")
         given |= fields
     named = {role: source if isinstance(source, str) else None for role, source in given.items()}
-    roles = Roles(tuple(named.items()), event_value, drop_missing)
+    roles = Roles(tuple(named.items()), event_value, drop_missing, array_width(frame))
     covariates = list(dict.fromkeys(covariates))
     for role in ("time", "event", "upper"):
         if named.get(role) in covariates:
@@ -129,21 +161,37 @@ def gather(
     gaps = {str(columns[r].name): np.isnan(numbers[r]) for r in columns if r != "upper"}
     absent = used.isna().to_numpy(dtype=bool)
     gaps |= {covariates[k]: absent[:, k] for k in np.flatnonzero(absent.any(axis=0))}
-    incomplete = np.logical_or.reduce(list(gaps.values()))
+    # A row of weight zero stands for nobody, and must not add an event time or a category.
+    somebody = numbers.get("weights", numbers.get("sampling_weights", 1.0)) != 0
+    incomplete = np.logical_or.reduce(list(gaps.values())) & somebody
     omitted = Omitted()
     if incomplete.any():
-        at_fault = tuple(name for name, gap in gaps.items() if gap.any())
-        counts = np.nan_to_num(numbers.get("weights", np.ones(len(frame))), nan=1.0)
+        at_fault = tuple(name for name, gap in gaps.items() if gap[incomplete].any())
+        counts = np.nan_to_num(numbers.get("weights", np.ones(len(frame))), nan=1.0) * somebody
         lost, events = counts[incomplete], numbers["event"][incomplete] == 1
         omitted = Omitted(int(lost.sum()), int(lost[events].sum()), at_fault)
         _announce(omitted, float(counts.sum()), drop_missing)
-    # A row of weight zero stands for nobody, and must not add an event time or a category.
-    keep = ~incomplete & (numbers.get("weights", numbers.get("sampling_weights", 1.0)) != 0)
+    keep = ~incomplete & somebody
     if not keep.any():
         raise InputError("No row has a weight above zero.")
     if not keep.all():
         used, numbers = used[keep], {role: values[keep] for role, values in numbers.items()}
     return Sample(used, build_outcome(numbers), roles, omitted)
+
+
+def other_columns(sample: Sample) -> list[str]:
+    """What a formula that is left out stands for: all of X, which must not hold the outcome."""
+    frame, outcome = sample.frame, sample.outcome
+    first = frame.iloc[:20].select_dtypes(["number", "bool"])
+    top = first.to_numpy(dtype=float)
+    for role, values in (("time", outcome.time), ("event", outcome.event)):
+        for name in first.columns[(top == values[:20, None]).all(axis=0)]:
+            if np.array_equal(frame[name].to_numpy(dtype=float), values):
+                raise InputError(
+                    f"Column {name!r} of X equals the outcome's {role}, so it cannot be a "
+                    "covariate. Take it out of X, or give a formula for each part."
+                )
+    return [name for name in frame.columns.tolist() if name not in sample.roles.names]
 
 
 def _announce(omitted: Omitted, total: float, drop_missing: bool) -> None:
@@ -164,7 +212,7 @@ def _fields(y: Any, frame: pd.DataFrame) -> dict[str, Any]:
     is_table = isinstance(y, pd.DataFrame)
     names = tuple(y.columns) if is_table else getattr(getattr(y, "dtype", None), "names", None)
     if getattr(y, "labels", None) is not None and not is_table:
-        require_same_index(frame.index, y.labels, "y")
+        require_same_rows(frame, y.labels, "y")
     if names and set(names) <= set(ROLES):
         return {name: y[name] if is_table else np.asarray(y[name]) for name in names}
     if names and len(names) == 2 and y[names[0]].dtype.kind == "b":
@@ -187,5 +235,5 @@ def _column(frame: pd.DataFrame, source: Any, role: str) -> "pd.Series[Any]":
     if len(column) != len(frame):
         raise InputError(f"{role} has {len(column):,} values, but there are {len(frame):,} rows.")
     if isinstance(source, pd.Series):
-        require_same_index(frame.index, column.index, role)
+        require_same_rows(frame, column.index, role)
     return column.set_axis(frame.index)

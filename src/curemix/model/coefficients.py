@@ -107,7 +107,7 @@ def _family_jets(fit: Fit, encoder: Encoder) -> tuple[list[Jet], Floats]:
 
 def _derived(fit: Fit, jets: dict[str, Jet], gradients: Floats) -> pd.DataFrame:
     slopes = [[jet.first.get(k, 0.0) for k in range(len(gradients))] for jet in jets.values()]
-    errors = fit.uncertainty.standard_errors(np.reshape(slopes, (-1, len(gradients))) @ gradients)
+    errors = fit.uncertainty.standard_errors(np.array(slopes, dtype=float) @ gradients)
     estimates = np.array([jet.value for jet in jets.values()])
     return wald_table(estimates, errors, pd.Index(list(jets)))
 

@@ -8,10 +8,10 @@ from curemix.fitting.result import Fit
 from curemix.incidence.fitted import LearnedIncidence
 from curemix.latency.step import StepLatency
 from curemix.model.coefficients import Z95, boundary_terms, coefficient_table, family_table
-from curemix.model.prediction import Predictions
+from curemix.model.state import State
 
 
-class Estimates(Predictions):
+class Estimates(State):
     """The fitted attributes of `CureModel`."""
 
     @property

@@ -2,41 +2,28 @@
 
 import copy
 import warnings
-from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from curemix.arrays import Floats
-from curemix.data.covariates import Covariates
-from curemix.data.design import columns_used
-from curemix.data.encoding import Encoder, Formula, learn_encoder, refuse_collinear
-from curemix.data.kaplan_meier import KaplanMeier
+from curemix.data.encoding import Formula, learn_encoder, refuse_collinear
 from curemix.data.sample import Sample, as_frame, gather
-from curemix.errors import CuremixWarning, InputError, look_up
-from curemix.fitting.plan import Plan
-from curemix.fitting.problem import Problem
-from curemix.fitting.result import Fit
-from curemix.incidence.links import LINKS
-from curemix.latency import baseline_name, resolve_baseline
-from curemix.latency.parametric import ParametricLatency
+from curemix.errors import CuremixWarning
 from curemix.latency.protocols import Family
-from curemix.latency.step import Tail
 from curemix.model.estimates import Estimates
-from curemix.model.summary import Summary, warning_sentences
+from curemix.model.options import Options
+from curemix.model.prediction import Predictions
+from curemix.model.rows import OtherRows
+from curemix.model.sentences import warning_sentences
+from curemix.model.summary import Summary
 from curemix.model.training_data import describe
-from curemix.prediction.curves import Curves
-from curemix.prediction.log_score import cell_scores
-from curemix.structure import Transformation, resolve_structure
-
-_TAILS: dict[str, Tail] = {"auto": None, "zero": "zero", "exponential": "exponential"}
+from curemix.structure import Transformation
 
 
-class CureModel(Estimates, BaseEstimator):  # type: ignore[misc]
+class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: ignore[misc]
     """A survival model in which some subjects never have the event.
 
     Parameters
@@ -178,17 +165,6 @@ class CureModel(Estimates, BaseEstimator):  # type: ignore[misc]
         self._require_fitted()
         return Summary(copy.copy(self))
 
-    def score(self, X: Any, y: Any = None, **outcome: Any) -> float:
-        """The mean log score of these rows; larger is better.
-
-        The outcome is ``y``, or is named as in `fit`, or is in the columns that `fit` was given.
-        Right-censored rows are scored on cells of time that depend on the training outcome alone,
-        so any two models can be compared. Late entry, intervals and background hazards are scored
-        by their log-likelihood.
-        """
-        sample = self.sample(X, y, **outcome)
-        return float(np.average(self.row_scores(sample), weights=sample.outcome.weights))
-
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to a file that `curemix.load` opens. It holds no rows."""
         self._require_fitted()
@@ -197,121 +173,27 @@ class CureModel(Estimates, BaseEstimator):  # type: ignore[misc]
 
     @property
     def description_(self) -> str:
-        """The kind of model, in one line."""
-        structure = resolve_structure(self.structure).name
-        latency = f"{baseline_name(resolve_baseline(self.baseline))} latency"
-        if structure == "none":
-            return f"Survival model without cure: {latency}"
-        learner = self.learner if isinstance(self.learner, str) else type(self.learner).__name__
-        return f"Cure model: {structure} structure, {learner} incidence, {latency}"
-
-    # What follows serves the layers above: comparisons, bootstraps and diagnostics.
+        """The kind of model, in one line: the one that was fitted, if any was."""
+        return (self.options_ if "options_" in vars(self) else Options.of(self)).description
 
     def columns_needed(self, frame: pd.DataFrame, *, whole: bool) -> list[str]:
         """The covariate columns that a fit would read. ``whole`` lets a formula mean all of X."""
-        unstated = self.latency is None or (self.incidence is None and self.structure != "none")
-        if unstated and not whole:
-            raise InputError(
-                "Give a formula for each part, such as CureModel(incidence='age + sex', "
-                "latency='age'), or '1' for no covariates. No column becomes a covariate unasked."
-            )
-        formulas = (self.incidence, self.latency, self.shape)
-        named = [name for one in formulas if one is not None for name in columns_used(one, frame)]
-        return list(frame.columns) if unstated else list(dict.fromkeys(named))
-
-    def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
-        """The rows of a table that this fitted model can use, with their outcome."""
-        self._require_fitted()
-        frame, roles = as_frame(X), self.data_.roles
-        if y is None and "time" not in outcome:
-            if len(roles.names) < len(roles.columns):
-                raise InputError(
-                    "This model was fitted to arrays, not named columns, so give the outcome "
-                    "again: as y, or with time= and event=."
-                )
-            outcome = {"event_value": roles.event_value, **dict(roles.columns), **outcome}
-        columns = columns_used(self.encoder_.columns, frame)
-        if self.structure == "none" and self.incidence is not None:
-            columns += columns_used(self.incidence, frame)
-        return gather(frame, columns, y, **{"drop_missing": roles.drop_missing, **outcome})
+        return Options.of(self).columns_needed(frame, whole=whole)
 
     def fit_sample(self, sample: Sample) -> Self:
-        """Fit to rows that are already checked. This gives no warning."""
-        columns = list(sample.frame.columns)
-        formulas = {
-            "incidence": columns if self.incidence is None else self.incidence,
-            "latency": columns if self.latency is None else self.latency,
-            "shape": self.shape,
-        }
-        if self.structure == "none":
-            formulas["incidence"] = "1"
-        encoder, covariates = learn_encoder(formulas, sample.frame, sample.outcome.weights)
-        problem = self._problem(sample, covariates)
-        if self.penalty is None:
-            if self._is_regression:
+        """Fit to rows that are already checked. This gives no warning.
+
+        If it fails, the model stays as it was.
+        """
+        options, outcome = Options.of(self), sample.outcome
+        encoder, covariates = learn_encoder(options.formulas(sample), sample.frame, outcome.weights)
+        problem = options.problem(outcome, covariates)
+        if options.penalty is None:
+            if options.is_regression:
                 refuse_collinear(encoder.incidence.design, covariates.incidence)
             refuse_collinear(encoder.latency.design, covariates.latency)
         refuse_collinear(encoder.shape.design, covariates.shape)
-        fit = self._plan(encoder).fit(problem)
-        with np.errstate(all="ignore"):
-            end = sample.outcome.end.max(keepdims=True)[None]
-            survival = np.exp(fit.curves.of(covariates).log_survival(end))[:, 0]
-        at_end = float(np.average(survival, weights=sample.outcome.weights))
-        self.encoder_, self.fit_, self.data_ = encoder, fit, describe(sample, covariates, at_end)
+        fit = options.plan(encoder).fit(problem)
+        data = describe(sample, covariates, fit.curves)
+        self.options_, self.encoder_, self.fit_, self.data_ = options, encoder, fit, data
         return self
-
-    def problem(self, sample: Sample) -> Problem:
-        """These rows as arrays, in this fitted model's own coding, tail and spline knots."""
-        problem = self._problem(sample, self.encoder_.encode(sample.frame))
-        if isinstance(latency := self.fit_.curves.latency, ParametricLatency):
-            return replace(problem, baseline=latency.family)
-        return replace(problem, tail=_TAILS[self.tail_ or "auto"])
-
-    def refit(self, problem: Problem, *, retune: bool = False) -> Fit:
-        """Fit again, quickly, to a `problem` whose rows or weights were changed.
-
-        The tail and any tuned settings are kept, unless ``retune``.
-        """
-        problem.check()
-        if retune:
-            tail = _TAILS[self.tail] if problem.has_tail else None
-            problem = replace(problem, tail=tail)
-        return self._plan(self.encoder_).fit(problem, None if retune else self.fit_, quick=True)
-
-    def with_curves(self, curves: Curves) -> Self:
-        """A copy that predicts from other estimates: a draw, a replicate, or a small shift."""
-        other = copy.copy(self)
-        other.fit_ = replace(self.fit_, curves=curves)
-        return other
-
-    def row_scores(self, sample: Sample, censoring: KaplanMeier | None = None) -> Floats:
-        """Each row's log score; `score` is their weighted mean."""
-        curves, outcome = self.fit_.curves, sample.outcome
-        covariates = self.encoder_.encode(sample.frame)
-        if outcome.special or self.data_.special:
-            return curves.log_likelihoods(covariates, outcome)
-        subjects = curves.of(covariates)
-        return cell_scores(
-            lambda times: np.exp(subjects.log_survival(times)), self.data_.cells, outcome, censoring
-        )
-
-    @property
-    def _is_regression(self) -> bool:
-        return self.structure == "none" or (isinstance(self.learner, str) and self.learner in LINKS)
-
-    def _problem(self, sample: Sample, covariates: Covariates) -> Problem:
-        problem = Problem(
-            sample.outcome,
-            covariates,
-            resolve_baseline(self.baseline),
-            resolve_structure(self.structure),
-            link=self.learner if self._is_regression and self.structure != "none" else "logit",
-            grouped=look_up("ties", self.ties, {"grouped": True, "breslow": False}),
-        )
-        tail = look_up("tail", self.tail, _TAILS)
-        problem.check()
-        return replace(problem, tail=tail) if problem.has_tail else problem
-
-    def _plan(self, encoder: Encoder) -> Plan:
-        learner = None if self._is_regression else self.learner
-        return Plan(learner, self.training, self.penalty, self.random_state, encoder)

@@ -1,52 +1,25 @@
 """A fitted model's predictions, labelled like the rows that they are for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.exceptions import NotFittedError
 
 from curemix.arrays import Floats
-from curemix.data.encoding import Encoder
-from curemix.data.outcome import require_same_index
-from curemix.data.sample import as_frame
-from curemix.errors import InputError, unknown
-from curemix.fitting.result import Fit
-from curemix.model.training_data import TrainingData
-from curemix.prediction.curves import Subjects
-from curemix.prediction.functionals import area, quantiles
+from curemix.errors import InputError
+from curemix.model.arguments import as_times, expected_function, expected_values, one_a_row
+from curemix.model.batches import Request, evaluate
+from curemix.model.state import State
+from curemix.prediction.functionals import MOST_STEPS, Background
+from curemix.prediction.outlook import Outlook
 
-Expected: TypeAlias = ArrayLike | Callable[[Floats], Floats] | None
-
-# Rows are predicted a slice at a time, so that memory goes to the result and little else.
-_SLICE_CELLS = 2**16
-_SLICE_ROWS = 2**16
+Expected: TypeAlias = ArrayLike | Background | None
+_Quantity: TypeAlias = Callable[[Outlook, Floats], Floats]
 
 
-@dataclass(frozen=True)
-class _Slice:
-    """Some subjects, their times, and the time up to which they are known to be event-free."""
-
-    subjects: Subjects
-    times: Floats
-    given: Floats | None
-
-    @property
-    def log_given(self) -> Floats:
-        return np.zeros((1, 1)) if self.given is None else self.subjects.log_survival(self.given)
-
-    def log_survival(self) -> Floats:
-        result = self.subjects.log_survival(self.times)
-        if self.given is None:
-            return result
-        later = np.where(np.isneginf(result), result, np.minimum(result - self.log_given, 0))
-        return np.where(self.times <= self.given, 0.0, later)
-
-
-class Predictions:
+class Predictions(State):
     """The prediction methods of `CureModel`.
 
     Each keeps the order and the labels of its rows, and gives NaN for a row that lacks a covariate.
@@ -54,10 +27,6 @@ class Predictions:
     the name of a column. Times still count from the origin. ``uncured=True`` gives the curve among
     the uncured in place of the whole population's.
     """
-
-    fit_: Fit
-    encoder_: Encoder
-    data_: TrainingData
 
     def predict(self, X: Any) -> "pd.Series[float]":
         """The probability of cure: `predict_cure`, under scikit-learn's name."""
@@ -77,14 +46,8 @@ class Predictions:
         -------
         Series
         """
-
-        def cure(part: _Slice) -> Floats:
-            log_cured = part.subjects.share.log_cured.value
-            return np.exp(np.where(np.isneginf(log_cured), -np.inf, log_cured - part.log_given))
-
-        return (
-            self._table(X, cure, 0.0, given, False, "cure").iloc[:, 0].clip(upper=1).rename("cure")
-        )
+        request = self._request(X, given)
+        return self._series(request, lambda outlook, _: outlook.cure(), np.zeros((1, 1)), "cure")
 
     def predict_survival(
         self,
@@ -104,6 +67,7 @@ class Predictions:
         given : float, array-like or str, optional
             Survival is 1 up to this time.
         uncured : bool
+            For the uncured alone, in place of everyone like the subject.
         expected_survival : array-like or callable, optional
             For a model fitted with ``expected_hazard``, whose curves are relative: the general
             population's survival, which makes them all-cause. A function of time, or values that
@@ -114,60 +78,63 @@ class Predictions:
         DataFrame
             A row for each subject, and a column for each time.
         """
-        background = self._background(expected_survival)
-
-        def survival(part: _Slice) -> Floats:
-            result = np.exp(part.log_survival())
-            if callable(background):
-                since = np.zeros((1, 1)) if part.given is None else part.given
-                result = result * background(np.maximum(part.times, since)) / background(since)
-            return result
-
-        table = self._table(X, survival, times, given, uncured, "survival", background is not None)
-        if background is None or callable(background):
-            return table
-        try:
-            return table * np.broadcast_to(background, table.shape)
-        except ValueError:
-            raise InputError(
-                f"expected_survival has shape {background.shape}, but the result {table.shape}."
-            ) from None
+        if expected_survival is None or callable(expected_survival):
+            request = self._request(X, given, uncured, expected_survival)
+            return self._table(request, Outlook.survival, times, "survival")
+        request, at = self._request(X, given, uncured), as_times(times, "times")[None]
+        self._require_relative()
+        expected = expected_values(expected_survival, request.frame, at.shape[1])
+        values = evaluate(self.fit_.curves, self.encoder_, request, Outlook.survival, at)
+        later = True if request.given is None else at > request.given
+        np.multiply(values, expected, out=values, where=later)
+        return _labelled(values, request, times, "time", "survival", relative=False)
 
     def predict_survival_at(
-        self, X: Any, times: ArrayLike, *, given: ArrayLike | None = None, uncured: bool = False
+        self,
+        X: Any,
+        times: ArrayLike,
+        *,
+        given: ArrayLike | None = None,
+        uncured: bool = False,
+        expected_survival: Background | None = None,
     ) -> "pd.Series[float]":
         """Survival at each subject's own time: one a row, or the name of a column."""
-        frame = as_frame(X)
-        own = _one_a_row(frame, times, "times")
-        values = self._evaluate(
-            frame, lambda part: np.exp(part.log_survival()), own, given, uncured
-        )
-        return pd.Series(values[:, 0], index=frame.index, name="survival")
+        request = self._request(X, given, uncured, expected_survival)
+        name = "relative survival" if self._is_relative(request) else "survival"
+        own = one_a_row(request.frame, times, "times")
+        return self._series(request, Outlook.survival, own, name)
 
     def predict_cumulative_hazard(
-        self, X: Any, times: ArrayLike, *, given: ArrayLike | None = None, uncured: bool = False
+        self,
+        X: Any,
+        times: ArrayLike,
+        *,
+        given: ArrayLike | None = None,
+        uncured: bool = False,
+        expected_survival: Background | None = None,
     ) -> pd.DataFrame:
         """Minus the log of `predict_survival`, laid out in the same way."""
-        return self._table(
-            X, lambda part: 0.0 - part.log_survival(), times, given, uncured, "cumulative hazard"
-        )
+        request = self._request(X, given, uncured, expected_survival)
+        return self._table(request, Outlook.cumulative_hazard, times, "cumulative hazard")
 
     def predict_hazard(
         self, X: Any, times: ArrayLike, *, given: ArrayLike | None = None, uncured: bool = False
     ) -> pd.DataFrame:
         """The rate of events among those still event-free, laid out like `predict_survival`.
 
-        It needs a parametric baseline. With ``expected_hazard`` it is the excess hazard.
+        It needs a parametric baseline. With ``expected_hazard`` it is the excess hazard: add the
+        general population's for all causes.
         """
-
-        def hazard(part: _Slice) -> Floats:
-            result = part.subjects.hazard(part.times)
-            return result if part.given is None else np.where(part.times < part.given, 0.0, result)
-
-        return self._table(X, hazard, times, given, uncured, "hazard")
+        return self._table(self._request(X, given, uncured), Outlook.hazard, times, "hazard")
 
     def predict_quantile(
-        self, X: Any, q: ArrayLike = 0.5, *, given: ArrayLike | None = None, uncured: bool = False
+        self,
+        X: Any,
+        q: ArrayLike = 0.5,
+        *,
+        given: ArrayLike | None = None,
+        uncured: bool = False,
+        expected_survival: Background | None = None,
     ) -> pd.DataFrame:
         """The time by which a share ``q`` of such subjects have had the event.
 
@@ -178,15 +145,10 @@ class Predictions:
         DataFrame
             A row for each subject, and a column for each ``q``.
         """
-        shares = _times(q, "q")
+        request, shares = self._request(X, given, uncured, expected_survival), as_times(q, "q")
         if ((shares <= 0) | (shares >= 1)).any():
-            raise InputError(f"q must lie between 0 and 1, not {q!r}.")
-
-        def quantile(part: _Slice) -> Floats:
-            times = quantiles(part.subjects, np.log1p(-part.times) + part.log_given)
-            return times if part.given is None else np.maximum(times, part.given)
-
-        return self._table(X, quantile, q, given, uncured, "quantile").rename_axis(columns="q")
+            raise InputError(f"q must lie between 0 and 1, not {q!r:.60}.")
+        return self._table(request, Outlook.quantile, q, "quantile", axis="q")
 
     def predict_restricted_mean(
         self,
@@ -195,129 +157,73 @@ class Predictions:
         *,
         given: ArrayLike | None = None,
         uncured: bool = False,
-        expected_survival: Callable[[Floats], Floats] | None = None,
+        expected_survival: Background | None = None,
     ) -> pd.DataFrame:
         """The mean event-free time up to each horizon: the area under `predict_survival`.
 
         The time up to ``given`` is part of it. ``expected_survival`` is a function of time.
         """
-        background = self._background(expected_survival)
-        if not (background is None or callable(background)):
-            raise InputError("For a restricted mean, expected_survival must be a function of time.")
-        if np.isinf(_times(times, "times")).any():
+        request = self._request(X, given, uncured, expected_survival)
+        if np.isinf(as_times(times, "times")).any():
             raise InputError(
                 "A restricted mean needs a finite horizon: the cured never have the event."
             )
+        cost = MOST_STEPS if self.options_.baseline in ("cox", "aft") else 16
+        return self._table(request, Outlook.restricted_mean, times, "restricted mean", cost=cost)
 
-        def mean(part: _Slice) -> Floats:
-            since = np.zeros((1, 1)) if part.given is None else part.given
-            log_scale = part.log_given + (0 if background is None else np.log(background(since)))
-            log_scale = np.where(np.isneginf(log_scale), 0.0, log_scale)
-            horizons = [(np.minimum(since, end), end) for end in part.times.T[:, :, None]]
-            return np.hstack(
-                [
-                    start + area(part.subjects, start, end, log_scale, background)
-                    for start, end in horizons
-                ]
-            )
+    def _request(
+        self,
+        X: Any,
+        given: ArrayLike | None,
+        uncured: bool = False,
+        expected: Background | None = None,
+    ) -> Request:
+        frame = self._new_rows(X)
+        if expected is not None:
+            self._require_relative()
+            expected = expected_function(expected)
+        since = None if given is None else one_a_row(frame, given, "given")
+        return Request(frame, since, uncured, expected)
 
-        all_cause = background is not None
-        return self._table(X, mean, times, given, uncured, "restricted mean", all_cause, cost=100)
-
-    def _require_fitted(self) -> None:
-        if "fit_" not in vars(self):
-            raise NotFittedError("This CureModel is not fitted yet. Call fit first.")
-
-    def _background(self, expected: Expected) -> Floats | Callable[[Floats], Floats] | None:
-        self._require_fitted()
-        if expected is not None and "expected_hazard" not in self.data_.special:
+    def _require_relative(self) -> None:
+        if "expected_hazard" not in self.data_.special:
             raise InputError(
                 "expected_survival is for a model fitted with expected_hazard=. "
                 "This model's curves are all-cause already."
             )
-        if expected is None or callable(expected):
-            return expected
-        values = np.asarray(expected, dtype=float)
-        if ((values < 0) | (values > 1)).any():
-            raise InputError("expected_survival must lie between 0 and 1.")
-        return values
+
+    def _is_relative(self, request: Request) -> bool:
+        return "expected_hazard" in self.data_.special and request.background is None
+
+    def _series(
+        self, request: Request, quantity: _Quantity, times: Floats, name: str
+    ) -> "pd.Series[float]":
+        values = evaluate(self.fit_.curves, self.encoder_, request, quantity, times)
+        return pd.Series(values[:, 0], index=request.frame.index, name=name, copy=False)
 
     def _table(
         self,
-        X: Any,
-        function: Callable[[_Slice], Floats],
+        request: Request,
+        quantity: _Quantity,
         times: ArrayLike,
-        given: ArrayLike | None,
-        uncured: bool,
-        quantity: str,
-        all_cause: bool = False,
+        name: str,
+        *,
+        axis: str = "time",
         cost: int = 1,
     ) -> pd.DataFrame:
-        frame = as_frame(X)
-        values = self._evaluate(frame, function, _times(times, "times")[None], given, uncured, cost)
-        relative = "expected_hazard" in self.data_.special and not all_cause
-        if relative:
-            quantity = f"{'excess' if 'hazard' in quantity else 'relative'} {quantity}"
-        columns = pd.Index(np.atleast_1d(times), name=f"time ({quantity})" if relative else "time")
-        table = pd.DataFrame(values, index=frame.index, columns=columns, copy=False)
-        table.attrs["quantity"] = quantity
-        return table
-
-    def _evaluate(
-        self,
-        frame: pd.DataFrame,
-        function: Callable[[_Slice], Floats],
-        times: Floats,
-        given: ArrayLike | None,
-        uncured: bool,
-        cost: int = 1,
-    ) -> Floats:
-        """Fill a result slice by slice. ``times`` has one row for all subjects, or one each."""
-        self._require_fitted()
-        since = None if given is None else _one_a_row(frame, given, "given")
-        result = np.empty((len(frame), times.shape[1]))
-        size = max(1, _SLICE_CELLS // max(1, times.shape[1], cost))
-        for first in range(0, len(frame) or 1, _SLICE_ROWS):
-            covariates = self.encoder_.encode(frame.iloc[first : first + _SLICE_ROWS])
-            matrices = covariates.incidence, covariates.latency, covariates.shape
-            missing = np.isnan(np.hstack([matrix[:, :1] for matrix in matrices])).any(axis=1)
-            for matrix in matrices:
-                matrix[missing] = 0.0
-            for start in range(0, len(covariates), size):
-                some = covariates.take(slice(start, start + size))
-                rows = slice(first + start, first + start + len(some))
-                own_times = times if len(times) == 1 else times[rows]
-                own_given = since if since is None or len(since) == 1 else since[rows]
-                with np.errstate(all="ignore"):
-                    subjects = self.fit_.curves.of(some, uncured=uncured)
-                    values = function(_Slice(subjects, own_times, own_given))
-                unknown_times = np.isnan(own_times + (0 if own_given is None else own_given))
-                result[rows] = np.where(unknown_times, np.nan, values)
-            result[first : first + len(missing)][missing] = np.nan
-        return result
+        if not len(at := as_times(times, "times")):
+            raise InputError(f"Give at least one {axis} to predict at.")
+        values = evaluate(self.fit_.curves, self.encoder_, request, quantity, at[None], cost)
+        return _labelled(values, request, times, axis, name, relative=self._is_relative(request))
 
 
-def _times(values: ArrayLike, name: str, *, gaps: bool = False) -> Floats:
-    try:
-        times = np.atleast_1d(np.asarray(values, dtype=float))
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be numbers, not {values!r:.60}.") from None
-    if times.ndim > 1:
-        raise InputError(f"{name} must be one number or a flat list, not of shape {times.shape}.")
-    if (wrong := (times < 0) | (np.isnan(times) & (not gaps))).any():
-        raise InputError(f"{name} must be 0 or more, but holds {times[wrong][0]}.")
-    return times
-
-
-def _one_a_row(frame: pd.DataFrame, values: ArrayLike, name: str) -> Floats:
-    """A column of times, or a single cell if one time serves all rows."""
-    if isinstance(values, str):
-        if values not in frame.columns:
-            raise unknown("column", values, frame.columns)
-        values = frame[values]
-    if isinstance(values, pd.Series):
-        require_same_index(frame.index, values.index, name)
-    times = _times(values, name, gaps=np.ndim(values) > 0)
-    if np.ndim(values) and len(times) != len(frame):
-        raise InputError(f"{name} has {len(times):,} values, but there are {len(frame):,} rows.")
-    return times[:, None]
+def _labelled(
+    values: Floats, request: Request, times: ArrayLike, axis: str, name: str, *, relative: bool
+) -> pd.DataFrame:
+    if relative:
+        name = f"{'excess' if 'hazard' in name else 'relative'} {name}"
+        axis = f"{axis} ({name})"
+    columns = pd.Index(np.atleast_1d(times), name=axis)
+    table = pd.DataFrame(values, index=request.frame.index, columns=columns, copy=False)
+    table.attrs["quantity"] = name
+    return table

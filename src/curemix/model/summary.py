@@ -1,178 +1,129 @@
 """A fitted model in words and tables."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from curemix.display import Block, Printable, percent
-from curemix.errors import listing
-from curemix.fitting.regression import TAIL_YARDSTICK
+from curemix.data.design import Design
+from curemix.display import Block, Printable
 from curemix.incidence.fitted import LinearIncidence
-from curemix.incidence.links import LINKS
-from curemix.latency.parametric import ParametricLatency
-from curemix.latency.step import StepLatency
 from curemix.model.coefficients import weibull_hazard_ratios
-from curemix.structure import Mixture, NoCure
+from curemix.model.estimates import Estimates
+from curemix.model.sentences import (
+    cure_sentences,
+    data_sentences,
+    fit_sentences,
+    incidence_meaning,
+    latency_meaning,
+    latency_ratio,
+    tail_sentences,
+    warning_sentences,
+)
 
-if TYPE_CHECKING:
-    from curemix.model.estimator import CureModel
+__all__ = [
+    "Summary",
+    "cure_sentences",
+    "data_sentences",
+    "latency_meaning",
+    "latency_ratio",
+    "tail_sentences",
+    "warning_sentences",
+]
 
 _MOST_ROWS = 40
-_TAIL_MEANINGS = {
-    "zero": "everyone event-free at the last event time counts as cured",
-    "exponential": "the uncured go on having events after the last one seen, at their mean rate",
-}
-_OUTCOMES = {
-    "upper": "Some events are known only to lie in an interval.",
-    "entry": "Late entry is allowed for.",
-    "expected_hazard": "Survival is relative to the general population's.",
-}
 
 
 @dataclass(frozen=True, repr=False)
 class Summary(Printable):
     """What `CureModel.summary` returns. It prints as text, or as HTML in a notebook."""
 
-    model: "CureModel"
+    model: Estimates
 
     def blocks(self) -> Iterator[Block]:
         model = self.model
-        yield "\n".join([model.description_, *data_sentences(model)])
+        yield "\n".join([model.options_.description, *data_sentences(model)])
         if cautions := warning_sentences(model):
             yield "\n".join(f"Warning: {sentence}" for sentence in cautions)
         yield "\n".join(cure_sentences(model))
-        yield from self._incidence()
-        yield from self._latency()
-        yield "\n".join([*model.fit_.notes, _fit_sentence(model)])
+        table = model.coefficients_
+        parts, table = table.index.get_level_values("part"), table.droplevel("part")
+        if model.options_.has_cure:
+            yield from self._incidence(table[parts == "incidence"])
+        yield from self._latency(table[parts == "latency"])
+        yield "\n".join([*model.fit_.notes, *fit_sentences(model)])
 
-    def _incidence(self) -> Iterator[Block]:
-        incidence = self.model.fit_.curves.incidence
+    def _incidence(self, table: pd.DataFrame) -> Iterator[Block]:
+        model, incidence = self.model, self.model.fit_.curves.incidence
+        yield f"Incidence: {incidence_meaning(model)}"
         if isinstance(incidence, LinearIncidence):
-            yield (
-                f"Incidence: who is uncured. Estimates are {LINKS[incidence.link].meaning}; "
-                "a positive one means more likely uncured."
-            )
-            yield from _table(self._part("incidence"), "odds ratio" * (incidence.link == "logit"))
+            ratios = {"odds ratio": table} if incidence.link == "logit" else {}
+            yield from _coefficients(table, ratios, _with_ratios(model.encoder_.incidence.design))
 
-    def _latency(self) -> Iterator[Block]:
-        model, table = self.model, self._part("latency")
-        ratio = latency_ratio(model)
-        if len(table):
+    def _latency(self, table: pd.DataFrame) -> Iterator[Block]:
+        model, encoder = self.model, self.model.encoder_
+        shaped = encoder.shape.design.columns
+        first_shape = len(table) - len(encoder.shape.design.names)
+        table, shapes = table.iloc[:first_shape], table.iloc[first_shape:]
+        if encoder.latency.design.names:
             yield f"Latency: {latency_meaning(model)}"
-            ratios = weibull_hazard_ratios(model.fit_, model.encoder_)
-            if ratios is not None and len(ratios):
-                table = table.assign(**{"hazard ratio": np.exp(ratios["estimate"].clip(upper=700))})
-            yield from _table(table, f"{ratio} ratio")
+            ratios = {f"{latency_ratio(model)} ratio": table}
+            if (hazards := weibull_hazard_ratios(model.fit_, encoder)) is not None:
+                ratios["hazard ratio"] = hazards
+            yield from _coefficients(table, ratios, _with_ratios(encoder.latency.design, shaped))
+        if shaped:
+            yield (
+                "Shape: each estimate adds to the parameter that it names. A covariate that acts "
+                "on the shape has no single ratio: compare its predicted curves."
+            )
+            yield from _coefficients(shapes, {}, ())
         if (family := model.family_parameters_) is not None:
-            yield "The family's parameters, as flexsurv names them, with every covariate at 0:"
-            yield family.rename_axis(None)
-
-    def _part(self, part: str) -> pd.DataFrame:
-        table = self.model.coefficients_
-        return table[table.index.get_level_values("part") == part].droplevel("part")
+            at_zero = ", with every covariate at 0" * bool(encoder.latency.design.names or shaped)
+            yield f"The latency's parameters, as flexsurv names them{at_zero}:"
+            yield _tidy(family)
 
 
-def latency_ratio(model: "CureModel") -> str:
-    """'hazard' or 'time': what the exponential of a latency coefficient is a ratio of."""
-    latency = model.fit_.curves.latency
-    assert isinstance(latency, ParametricLatency | StepLatency)
-    return latency.family.ratio if isinstance(latency, ParametricLatency) else latency.ratio
+def _with_ratios(design: Design, without: Collection[str] = ()) -> list[str]:
+    """The coefficients whose exponential means something: not those of a curve's basis."""
+    return [
+        design.names[position]
+        for term in design.terms
+        if not any(design.factors[k].curve for block in term.blocks for k, _ in block)
+        and not any(column in without for column in term.columns)
+        for position in term.positions
+    ]
 
 
-def latency_meaning(model: "CureModel") -> str:
-    ratio, structure = latency_ratio(model), model.fit_.curves.structure
-    sign = f"a positive one means {'later' if ratio == 'time' else 'earlier'} events."
-    if isinstance(structure, Mixture):
-        return (
-            f"when the uncured have the event. Estimates are log {ratio} ratios among them; {sign}"
-        )
-    if isinstance(structure, NoCure):
-        return f"when subjects have the event. Estimates are log {ratio} ratios; {sign}"
-    return (
-        f"when events come. Estimates are log {ratio} ratios of the latency distribution F, which "
-        f"in this structure is not that of the uncured; {sign}"
-    )
-
-
-def data_sentences(model: "CureModel") -> list[str]:
-    data = model.data_
-    sentences = [f"{data.subjects:,.0f} subjects, {data.events:,.0f} events."]
-    sentences += [str(data.omitted)] * bool(data.omitted.rows)
-    sentences += [_OUTCOMES[role] for role in data.special]
-    if data.sampled:
-        sentences.append("Rows have sampling weights, so standard errors are of the sandwich kind.")
-    if data.zero_times:
-        placed = "" if model.baseline == "cox" else ", at half the smallest positive time"
-        sentences.append(f"{data.zero_times:,} have time 0. They are kept as the earliest{placed}.")
-    return sentences
-
-
-def warning_sentences(model: "CureModel") -> list[str]:
-    """What must be said wherever this fit is shown."""
-    sentences = []
-    if not model.converged_:
-        sentences.append("The fit did not converge, so its estimates cannot be relied on.")
-    if terms := model.boundary_:
-        sentences.append(
-            f"The fit lies on a boundary, with no finite interval for {listing(terms)}. The best "
-            "value is at infinity (as when nobody in a group is cured, or a column separates the "
-            "cured from the uncured), or the data do not determine it. Merge sparse categories, "
-            "simplify the model, or use penalty='ridge'."
-        )
-    return sentences
-
-
-def cure_sentences(model: "CureModel") -> list[str]:
-    data, (lower, upper) = model.data_, model.cure_interval_
-    if isinstance(model.fit_.curves.structure, NoCure):
-        first = "No cure fraction: everyone has the event in the end."
-    else:
-        interval = f" (95% interval {percent(lower)} to {percent(upper)})" * bool(lower < upper)
-        first = f"Cure fraction: {percent(model.cure_fraction_)}{interval}."
-    kind = "Relative survival" if "expected_hazard" in data.special else "Survival"
-    plateau = f" (Kaplan–Meier: {percent(data.plateau)})" * bool(data.plateau >= 0)
-    end = f"{kind} at the end of follow-up, time {data.end:.4g}: {percent(data.survival_at_end)}"
-    return [first, f"{end}{plateau}.", *tail_sentences(model)]
-
-
-def tail_sentences(model: "CureModel") -> list[str]:
-    if model.tail_ is None:
-        return []
-    sentences = [f"Tail: {model.tail_}, so {_TAIL_MEANINGS[model.tail_]}. Intervals assume this."]
-    if model.fit_.tails:
-        zero, exponential = model.fit_.tails
-        gain = 2 * (exponential.log_likelihood - zero.log_likelihood)
-        sentences.append(
-            f"The cure fraction is {percent(zero.cure_fraction)} under the zero tail and "
-            f"{percent(exponential.cure_fraction)} under the exponential, which gains {gain:.1f} in "
-            f"twice the log-likelihood; tail='auto' takes it above {TAIL_YARDSTICK}."
-        )
-    return sentences
-
-
-def _fit_sentence(model: "CureModel") -> str:
-    kind = "Out-of-fold log-likelihood" if model.is_out_of_fold_ else "Log-likelihood"
-    sentence = f"{kind} {model.log_likelihood_:,.2f}"
-    if np.isfinite(model.aic_):
-        sentence += f", AIC {model.aic_:,.1f}, BIC {model.bic_:,.1f}"
-    if model.fit_.uncertainty.covariance is None and model.penalty is None:
-        sentence += ". For standard errors and intervals use cm.bootstrap (--bootstrap)"
-    return sentence + "."
-
-
-def _table(table: pd.DataFrame, ratio: str) -> Iterator[Block]:
-    """A part's coefficients with their ratios; of a long table, only the rows that are not 0."""
-    if ratio:
-        # A shape coefficient's label has a colon and a space; neither it nor the constant is a ratio.
-        plain = (table.index != "Intercept") & ~table.index.str.contains(r"^log\(\w+\): ")
-        ratios = np.exp(table["estimate"].clip(upper=700)).where(plain & ~np.isinf(table["se"]))
-        table = table.assign(**{ratio: ratios})
+def _coefficients(
+    table: pd.DataFrame, log_ratios: Mapping[str, pd.DataFrame], terms: Collection[str]
+) -> Iterator[Block]:
+    """A part's estimates and these terms' ratios; of a long table, the first that are not 0."""
     count = len(table)
     if count > _MOST_ROWS:
         table = table[table["estimate"] != 0].head(_MOST_ROWS)
-    yield table.dropna(axis="columns", how="all").rename_axis(None)
+    if log_ratios and terms:
+        # The limits are given once, where they are easiest to read.
+        table = table.drop(columns=["lower", "upper"])
+        for name, logs in log_ratios.items():
+            logs = logs[logs.index.isin(terms) & ~np.isinf(logs["se"])].reindex(table.index)
+            table[name + " (95% CI)" * bool(logs["se"].notna().any())] = _ratios(logs)
+    if len(table):
+        yield _tidy(table)
     if len(table) < count:
         yield f"{count - len(table):,} more rows are in coefficients_."
+
+
+def _ratios(logs: pd.DataFrame) -> list[str]:
+    with np.errstate(over="ignore"):
+        rows = np.exp(logs[["estimate", "lower", "upper"]].to_numpy())
+    written = [[f"{x:.3f}" if 1e-3 <= x < 1e4 else f"{x:.1e}" for x in row] for row in rows]
+    return [
+        "–" if np.isnan(row[0]) else ratio if np.isnan(row[1]) else f"{ratio} ({lower}, {upper})"
+        for row, (ratio, lower, upper) in zip(rows, written, strict=True)
+    ]
+
+
+def _tidy(table: pd.DataFrame) -> pd.DataFrame:
+    empty = table.isna().all() | table.eq("–").all()
+    return table.loc[:, ~empty].rename_axis(None)

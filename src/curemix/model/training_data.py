@@ -7,15 +7,17 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates
-from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.kaplan_meier import life_table
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Omitted, Roles, Sample
+from curemix.prediction.curves import Curves
 from curemix.prediction.log_score import score_cells
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """
+    """The training rows in summary.
+
     Attributes
     ----------
     subjects, events
@@ -47,10 +49,14 @@ class TrainingData:
     fingerprint: Floats
 
 
-def describe(sample: Sample, covariates: Covariates, survival_at_end: float) -> TrainingData:
+def describe(sample: Sample, covariates: Covariates, curves: Curves) -> TrainingData:
     outcome = sample.outcome
     counts = np.ones(len(outcome)) if outcome.sampled else outcome.weights
     comparable = not set(outcome.special) - {"entry"}
+    table = life_table(outcome)
+    end = outcome.end.max(keepdims=True)
+    with np.errstate(all="ignore"):
+        survival = np.exp(curves.of(covariates).log_survival(end[None]))[:, 0]
     return TrainingData(
         roles=sample.roles,
         omitted=sample.omitted,
@@ -59,10 +65,10 @@ def describe(sample: Sample, covariates: Covariates, survival_at_end: float) -> 
         zero_times=int(counts @ (outcome.end == 0)),
         sampled=outcome.sampled,
         special=tuple(outcome.special),
-        end=float(outcome.end.max()),
-        survival_at_end=survival_at_end,
-        plateau=kaplan_meier(outcome).plateau if comparable else np.nan,
-        cells=score_cells(outcome),
+        end=float(end[0]),
+        survival_at_end=float(outcome.weights @ survival / outcome.weights.sum()),
+        plateau=table.survival().plateau if comparable else np.nan,
+        cells=score_cells(table),
         fingerprint=fingerprint(outcome, covariates),
     )
 

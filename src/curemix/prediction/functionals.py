@@ -1,22 +1,33 @@
-"""Quantiles and restricted means, from the survival function alone."""
+"""Inverting and integrating a survival function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
-from curemix.arrays import Floats
-from curemix.latency.protocols import ENDED
+from curemix.arrays import Bools, Floats
 from curemix.latency.step import StepLatency, spread_ranks
 from curemix.prediction.curves import Subjects
 
-_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
-# The integral is split where the latency's H passes these, so each piece is smooth and gentle.
+Background: TypeAlias = Callable[[Floats], Floats]
+
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(10)
+# The integral is split where the latency's H has risen by these, so that each piece is gentle.
 _LEVELS = np.array([1e-6, 1e-4, 0.003, 0.03, 0.15, 0.5, 1.2, 2.5, 5.0, 10.0, 20.0])
-_MOST_STEPS = 400
+# The general population's survival may bend anywhere, so it also gets evenly spaced pieces.
+_EVEN_CUTS = np.arange(1, 32) / 32
+MOST_STEPS = 256
+
+
+def log_overall(subjects: Subjects, times: Floats, background: Background | None) -> Floats:
+    """Log survival, times the general population's if that is given."""
+    result = subjects.log_survival(times)
+    return result if background is None else result + np.log(background(times))
 
 
 def first_time(
-    reached: Callable[[Floats], np.ndarray], shape: tuple[int, ...], bits: int = 63
+    reached: Callable[[Floats], Bools], shape: tuple[int, ...], bits: int = 63
 ) -> Floats:
     """The earliest time at which something that never reverses has happened, or infinity.
 
@@ -31,10 +42,14 @@ def first_time(
     return high.view(np.float64)
 
 
-def quantiles(subjects: Subjects, log_survival: Floats) -> Floats:
+def quantiles(
+    subjects: Subjects, log_survival: Floats, background: Background | None = None
+) -> Floats:
     """When survival first falls to each level. Below the plateau it never does."""
     shape = (len(subjects.covariates), log_survival.shape[1])
-    return first_time(lambda times: subjects.log_survival(times) <= log_survival + 1e-13, shape)
+    # So that rounding cannot carry a quantile past a step that meets its level exactly.
+    levels = log_survival * (1 - 1e-13)
+    return first_time(lambda times: log_overall(subjects, times, background) <= levels, shape)
 
 
 def area(
@@ -42,46 +57,75 @@ def area(
     start: Floats,
     end: Floats,
     log_scale: Floats,
-    background: Callable[[Floats], Floats] | None = None,
+    background: Background | None = None,
 ) -> Floats:
     """Integrate survival / exp(log_scale), times any background survival; all are columns."""
-    latency, covariates = subjects.curves.latency, subjects.covariates
-    total = np.zeros((len(covariates), 1))
+    latency = subjects.curves.latency
+    total = np.zeros((len(subjects.covariates), 1))
     if isinstance(latency, StepLatency):
-        pace, risk = latency.scales(covariates)
-        widths, levels = _steps(latency, start / pace, end / pace)
-        heights = np.exp(subjects.log_survival_under(levels * risk) - log_scale)
-        total += pace * (widths * heights).sum(axis=1, keepdims=True)
+        pace, risk = latency.scales(subjects.covariates)
+        edges, levels = _steps(latency, start / pace, end / pace)
+        widths = np.diff(edges * pace)
+        if background is not None:
+            nodes = (edges[:, :-1] * pace)[..., None] + widths[..., None] * (_NODES + 1) / 2
+            widths = widths * (background(nodes) @ _NODE_WEIGHTS) / 2
+        for level in levels:
+            # A step of no width may lie before ``start``, where the ratio could overflow.
+            heights = np.exp(subjects.log_survival_under(level * risk) - log_scale)
+            areas = np.where(widths > 0, widths * heights, 0.0)
+            total += areas.sum(axis=1, keepdims=True) / len(levels)
         start = np.clip(latency.times[-1] * pace, start, end)
-    with np.errstate(all="ignore"):
-        passed = latency.cumulative_hazard(covariates, start) + _LEVELS
-        shape = (len(covariates), len(_LEVELS))
-        cuts = first_time(lambda t: latency.cumulative_hazard(covariates, t) >= passed, shape, 19)
-    cuts = np.hstack(
-        [
-            np.broadcast_to(start, total.shape),
-            np.clip(cuts, start, end),
-            np.broadcast_to(end, total.shape),
-        ]
-    )
-    for left, right in zip(cuts.T[:-1, :, None], cuts.T[1:, :, None], strict=True):
+    for left, right in _pieces(subjects, start, end, even=background is not None):
         # A piece may span decades, so the nodes crowd to its left, evenly in the fourth root of t.
         low, half = left**0.25, (right**0.25 - left**0.25) / 2
         roots = low + half * (_NODES + 1)
-        heights = np.exp(subjects.log_survival(roots**4) - log_scale)
-        if background is not None:
-            heights = heights * background(roots**4)
-        total += half * (4 * roots**3 * heights) @ _NODE_WEIGHTS[:, None]
+        times = (roots * roots) ** 2
+        heights = np.exp(log_overall(subjects, times, background) - log_scale)
+        total += np.where(half > 0, half * (4 * times**0.75 * heights) @ _NODE_WEIGHTS[:, None], 0)
     return total
 
 
-def _steps(latency: StepLatency, start: Floats, end: Floats) -> tuple[Floats, Floats]:
-    """The width of each step between two times, and its H. Many steps are pooled, at their mean."""
+def _pieces(
+    subjects: Subjects, start: Floats, end: Floats, *, even: bool
+) -> Iterator[tuple[Floats, Floats]]:
+    """Split each subject's span into pieces on which the curve is smooth."""
+    if not (start < end).any():
+        return
+    latency, covariates = subjects.curves.latency, subjects.covariates
+    passed = latency.cumulative_hazard(covariates, start) + _LEVELS
+    waits = first_time(
+        lambda wait: latency.cumulative_hazard(covariates, start + wait) >= passed,
+        (len(covariates), len(_LEVELS)),
+        bits=15,
+    )
+    shares = np.concatenate([[0.0, 1.0], _EVEN_CUTS if even else []])
+    span = np.broadcast_to(end - start, (len(covariates), 1))
+    cuts = start + np.sort(np.hstack([np.minimum(waits, span), span * shares]))
+    for left, right in pairwise(cuts.T[:, :, None]):
+        if (left < right).any():
+            yield left, right
+
+
+def _steps(latency: StepLatency, start: Floats, end: Floats) -> tuple[Floats, list[Floats]]:
+    """The edges of the baseline's steps between two times, and the values of H to average over.
+
+    So that the cost is not rows times events, many steps are pooled. A pool is stood for by two
+    values of H, which have its mean and its variance.
+    """
     times = np.append(0.0, latency.times)
-    levels = np.minimum(np.append(0.0, latency.cumulative[:-1]), ENDED)
-    integral = np.append(0.0, np.cumsum(np.diff(times) * levels))
-    kept = spread_ranks(len(times), _MOST_STEPS)
-    widths = np.diff(np.clip(times[kept], start, end))
-    limits = np.interp(start, times, integral), np.interp(end, times, integral)
-    sums = np.diff(np.clip(integral[kept], *limits))
-    return widths, sums / np.where(widths > 0, widths, 1.0)
+    levels = np.append(0.0, latency.cumulative[:-1])
+    if len(levels) <= 2 * MOST_STEPS:
+        return np.clip(times, start, end), [levels[None]]
+    kept = spread_ranks(len(times), MOST_STEPS)
+    edges = np.clip(times[kept], start, end)
+    widths = np.maximum(np.diff(edges), np.finfo(float).tiny)
+    # Measured from the pool's first level, so that the variance is no small difference.
+    floors = levels[kept[:-1]]
+    rises = levels - np.repeat(floors, np.diff(kept))
+    moments = []
+    for power in (1, 2):
+        integral = np.append(0.0, np.cumsum(np.diff(times) * rises**power))
+        limits = np.interp(start, times, integral), np.interp(end, times, integral)
+        moments.append(np.diff(np.clip(integral[kept], *limits)) / widths)
+    spread = np.sqrt(np.maximum(moments[1] - moments[0] ** 2, 0))
+    return edges, [np.maximum(floors + moments[0] + sign * spread, 0) for sign in (-1, 1)]

@@ -8,22 +8,27 @@ from collections.abc import Callable
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.data.kaplan_meier import KaplanMeier, kaplan_meier
+from curemix.data.kaplan_meier import KaplanMeier, LifeTable, kaplan_meier, life_table
 from curemix.data.outcome import Outcome
 
 FLOOR = 1e-6
 _LEAST_UNCENSORED = 0.1
+# A share that is met exactly counts as met, however its sum was rounded.
+_ROUNDING = 1 - 1e-12
 
 
-def score_cells(training: Outcome) -> Floats:
+def score_cells(training: Outcome | LifeTable) -> Floats:
     """The right end of each cell: deciles of the event times, up to a horizon.
 
     The horizon is the last event time at which a tenth are still uncensored.
     """
-    times, weights = training.end[training.event], training.weights[training.event]
-    followed = kaplan_meier(training, censoring=True).at(times) >= _LEAST_UNCENSORED
-    horizon = times[followed].max(initial=times.min())
-    deciles = np.quantile(times, np.arange(1, 10) / 10, weights=weights, method="inverted_cdf")
+    table = training if isinstance(training, LifeTable) else life_table(training)
+    steps = np.flatnonzero(table.events)
+    times, passed = table.times[steps], np.cumsum(table.events[steps])
+    censoring = table.censoring()
+    too_late = censoring.times[censoring.survival < _LEAST_UNCENSORED * _ROUNDING]
+    horizon = times[times < too_late.min(initial=np.inf)].max(initial=times[0])
+    deciles = times[np.searchsorted(passed, np.arange(1, 10) / 10 * passed[-1] * _ROUNDING)]
     return np.unique(np.append(deciles[deciles < horizon], horizon))
 
 
@@ -55,4 +60,5 @@ def cell_scores(
     probability = np.where(cell == 0, 1.0, survival[:, 0]) - happened * survival[:, 1]
     uncensored = censoring.before(np.minimum(time, horizon))
     counted = happened | survived
-    return np.log(np.maximum(probability, FLOOR)) * counted / np.where(counted, uncensored, 1.0)
+    scores = np.log(np.maximum(probability, FLOOR)) / np.where(counted, uncensored, 1.0)
+    return np.where(counted, scores, 0.0)

@@ -1,0 +1,77 @@
+"""Predicting a few rows at a time, so that memory goes to the result and little else."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Bools, Floats
+from curemix.data.covariates import Covariates
+from curemix.data.encoding import Encoder
+from curemix.prediction.curves import Curves
+from curemix.prediction.functionals import Background
+from curemix.prediction.outlook import Outlook
+
+_ENCODED_ROWS = 2**14
+_CELLS = 2**15
+
+
+@dataclass(frozen=True)
+class Request:
+    """Whom a prediction is for. ``given`` has one row for all subjects, or one each."""
+
+    frame: pd.DataFrame
+    given: Floats | None
+    uncured: bool
+    background: Background | None
+
+
+def evaluate(
+    curves: Curves,
+    encoder: Encoder,
+    request: Request,
+    quantity: Callable[[Outlook, Floats], Floats],
+    times: Floats,
+    cost: int = 1,
+) -> Floats:
+    """A row for each subject, with NaN where a covariate, a time or ``given`` is missing.
+
+    ``times`` has one row for all subjects, or one each. ``cost`` is about how many numbers the
+    ``quantity`` works on for one subject.
+    """
+    result = np.empty((len(request.frame), times.shape[1]))
+    size = max(1, _CELLS // max(times.shape[1], cost))
+    for rows, covariates, missing in _batches(encoder, request.frame, size):
+        own, given = _rows_of(times, rows), request.given
+        unknown = missing | np.isnan(own)
+        if given is not None:
+            given = _rows_of(given, rows)
+            unknown = unknown | np.isnan(given)
+        with np.errstate(all="ignore"):
+            subjects = curves.of(covariates, uncured=request.uncured)
+            values = quantity(Outlook(subjects, given, request.background), own)
+        result[rows] = np.where(unknown, np.nan, values)
+    return result
+
+
+def _rows_of(values: Floats, rows: slice) -> Floats:
+    return values if len(values) == 1 else values[rows]
+
+
+def _batches(
+    encoder: Encoder, frame: pd.DataFrame, size: int
+) -> Iterator[tuple[slice, Covariates, Bools]]:
+    """Positions, covariates, and a column that says which of these rows lack one."""
+    # An empty table is encoded too, so that a column that it lacks is named.
+    for first in range(0, len(frame) or 1, _ENCODED_ROWS):
+        covariates = encoder.encode(frame.iloc[first : first + _ENCODED_ROWS])
+        matrices = covariates.incidence, covariates.latency, covariates.shape
+        leading = np.hstack([matrix[:, :1] for matrix in matrices])
+        missing = np.asarray(np.isnan(leading).any(axis=1))
+        for matrix in matrices:
+            matrix[missing] = 0.0
+        for start in range(0, len(covariates), size):
+            stop = min(start + size, len(covariates))
+            some = slice(start, stop)
+            yield slice(first + start, first + stop), covariates.take(some), missing[some, None]

@@ -1,0 +1,113 @@
+"""A model's options, frozen when it is fitted, and what they call for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import pandas as pd
+from sklearn.base import clone
+
+from curemix.data.covariates import Covariates
+from curemix.data.design import columns_used
+from curemix.data.encoding import Encoder, Formula
+from curemix.data.outcome import Outcome
+from curemix.data.sample import Sample, other_columns
+from curemix.errors import InputError, look_up
+from curemix.fitting.plan import Plan
+from curemix.fitting.problem import Problem
+from curemix.incidence.links import LINKS
+from curemix.latency import baseline_name, resolve_baseline
+from curemix.latency.protocols import Family
+from curemix.latency.step import Tail
+from curemix.structure import Transformation, resolve_structure
+
+TAILS: dict[str, Tail] = {"auto": None, "zero": "zero", "exponential": "exponential"}
+_FORMULAS = ("incidence", "latency", "shape")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The parameters of `CureModel`. A fit keeps its own, so `set_params` cannot alter it."""
+
+    incidence: Formula | None
+    latency: Formula | None
+    learner: Any
+    baseline: str | Family
+    shape: Formula
+    structure: str | Transformation
+    tail: str
+    ties: str
+    training: str
+    penalty: Any
+    random_state: int | None
+
+    @classmethod
+    def of(cls, model: object) -> Self:
+        """Copy a model's parameters as they are now."""
+        values = {field.name: getattr(model, field.name) for field in fields(cls)}
+        for name, value in values.items():
+            if name in _FORMULAS and isinstance(value, Iterable) and not isinstance(value, str):
+                values[name] = [str(column) for column in value]
+            elif not isinstance(value, str | int | None):
+                # A clone of a classifier also leaves behind whatever it was fitted to before.
+                values[name] = clone(value, safe=False)
+        return cls(**values)
+
+    @property
+    def has_cure(self) -> bool:
+        return self.structure != "none"
+
+    @property
+    def is_regression(self) -> bool:
+        return not self.has_cure or (isinstance(self.learner, str) and self.learner in LINKS)
+
+    @property
+    def description(self) -> str:
+        latency = f"{baseline_name(resolve_baseline(self.baseline))} latency"
+        if self.penalty is not None:
+            latency += (
+                f", {self.penalty} penalty" if isinstance(self.penalty, str) else ", penalised"
+            )
+        if not self.has_cure:
+            return f"Survival model without cure: {latency}"
+        structure = resolve_structure(self.structure).name
+        learner = self.learner if isinstance(self.learner, str) else type(self.learner).__name__
+        return f"Cure model: {structure} structure, {learner} incidence, {latency}"
+
+    def columns_needed(self, frame: pd.DataFrame, *, whole: bool) -> list[str]:
+        unstated = self.latency is None or (self.incidence is None and self.has_cure)
+        if unstated and not whole:
+            raise InputError(
+                "Give a formula for each part, such as CureModel(incidence='age + sex', "
+                "latency='age'), or '1' for no covariates. No column becomes a covariate unasked."
+            )
+        formulas = (self.incidence, self.latency, self.shape)
+        named = [name for one in formulas if one is not None for name in columns_used(one, frame)]
+        return list(frame.columns) if unstated else list(dict.fromkeys(named))
+
+    def formulas(self, sample: Sample) -> dict[str, Formula]:
+        """Each part's formula, with all of the sample's columns for one that was left out."""
+        incidence = self.incidence if self.has_cure else "1"
+        rest = other_columns(sample) if incidence is None or self.latency is None else []
+        return {
+            "incidence": rest if incidence is None else incidence,
+            "latency": rest if self.latency is None else self.latency,
+            "shape": self.shape,
+        }
+
+    def problem(self, outcome: Outcome, covariates: Covariates) -> Problem:
+        problem = Problem(
+            outcome,
+            covariates,
+            resolve_baseline(self.baseline),
+            resolve_structure(self.structure),
+            link=self.learner if self.is_regression and self.has_cure else "logit",
+            grouped=look_up("ties", self.ties, {"grouped": True, "breslow": False}),
+        )
+        tail = look_up("tail", self.tail, TAILS)
+        problem.check()
+        return replace(problem, tail=tail) if problem.has_tail else problem
+
+    def plan(self, encoder: Encoder) -> Plan:
+        learner = None if self.is_regression else self.learner
+        return Plan(learner, self.training, self.penalty, self.random_state, encoder)

@@ -1,0 +1,102 @@
+"""A fitted model put to other rows: what scores, bootstraps and diagnostics are built on."""
+
+import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.data.design import columns_used
+from curemix.data.kaplan_meier import KaplanMeier
+from curemix.data.sample import Sample, gather
+from curemix.errors import InputError
+from curemix.fitting.problem import Problem
+from curemix.fitting.result import Fit
+from curemix.latency.parametric import ParametricLatency
+from curemix.latency.step import StepLatency
+from curemix.model.options import TAILS
+from curemix.model.state import State
+from curemix.prediction.curves import Curves
+from curemix.prediction.log_score import cell_scores
+
+
+class OtherRows(State):
+    """The methods of `CureModel` that take rows with an outcome."""
+
+    def score(self, X: Any, y: Any = None, **outcome: Any) -> float:
+        """The mean log score of these rows; larger is better.
+
+        The outcome is ``y``, or is named as in `fit`, or is in the columns that `fit` was given.
+        Right-censored rows are scored on cells of time that depend on the training outcome alone,
+        so any two models can be compared. Late entry, intervals and background hazards are scored
+        by their log-likelihood.
+        """
+        sample = self.sample(X, y, **outcome)
+        return float(np.average(self.row_scores(sample), weights=sample.outcome.weights))
+
+    def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
+        """The rows of a table that this fitted model can use, with their outcome."""
+        frame = self._new_rows(X)
+        roles, options = self.data_.roles, self.options_
+        outcome = {role: source for role, source in outcome.items() if source is not None}
+        if y is None and "time" not in outcome:
+            if len(roles.names) < len(roles.columns):
+                raise InputError(
+                    "This model was fitted to arrays, not named columns, so give the outcome "
+                    "again: as y, or with time= and event=."
+                )
+            outcome = {**dict(roles.columns), **outcome}
+        if isinstance(event := outcome.get("event"), str) and ("event", event) in roles.columns:
+            outcome.setdefault("event_value", roles.event_value)
+        outcome.setdefault("drop_missing", roles.drop_missing)
+        columns = columns_used(self.encoder_.columns, frame)
+        if not options.has_cure and options.incidence is not None:
+            columns += columns_used(options.incidence, frame)
+        sample = gather(frame, columns, y, **outcome)
+        if "expected_hazard" in self.data_.special and sample.outcome.expected_hazard is None:
+            raise InputError(
+                "This model is of relative survival, so these rows need expected_hazard= too."
+            )
+        return sample
+
+    def row_scores(self, sample: Sample, censoring: KaplanMeier | None = None) -> Floats:
+        """Each row's log score; `score` is their weighted mean."""
+        curves, outcome = self.fit_.curves, sample.outcome
+        covariates = self.encoder_.encode(sample.frame)
+        if outcome.special and isinstance(curves.latency, StepLatency):
+            raise InputError(
+                f"A step baseline cannot score rows with {outcome.special[0]}=. "
+                "Fit baseline='spline', or another parametric baseline."
+            )
+        if outcome.special or self.data_.special:
+            return curves.log_likelihoods(covariates, outcome)
+        subjects = curves.of(covariates)
+        return cell_scores(
+            lambda times: np.exp(subjects.log_survival(times)), self.data_.cells, outcome, censoring
+        )
+
+    def problem(self, sample: Sample) -> Problem:
+        """These rows as arrays, in this fitted model's own coding, tail and spline knots."""
+        problem = self.options_.problem(sample.outcome, self.encoder_.encode(sample.frame))
+        if isinstance(latency := self.fit_.curves.latency, ParametricLatency):
+            return replace(problem, baseline=latency.family)
+        assert isinstance(latency, StepLatency)
+        return replace(problem, tail=latency.tail)
+
+    def refit(self, problem: Problem, *, retune: bool = False) -> Fit:
+        """Fit again, quickly, to a `problem` whose rows or weights were changed.
+
+        The tail and any tuned settings are kept, unless ``retune``.
+        """
+        problem.check()
+        if retune:
+            problem = replace(problem, tail=TAILS[self.options_.tail] if problem.has_tail else None)
+        plan = self.options_.plan(self.encoder_)
+        return plan.fit(problem, None if retune else self.fit_, quick=True)
+
+    def with_curves(self, curves: Curves) -> Self:
+        """A copy that predicts from other estimates: a draw, a replicate, or a small shift."""
+        other = copy.copy(self)
+        other.fit_ = replace(self.fit_, curves=curves)
+        return other

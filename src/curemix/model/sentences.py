@@ -1,0 +1,167 @@
+"""What is said of a fitted model, in its summary and wherever else it is shown."""
+
+import numpy as np
+
+from curemix.display import percent
+from curemix.errors import listing
+from curemix.fitting.regression import TAIL_YARDSTICK
+from curemix.incidence.fitted import LinearIncidence
+from curemix.incidence.links import LINKS
+from curemix.latency.parametric import ParametricLatency
+from curemix.latency.step import StepLatency
+from curemix.model.estimates import Estimates
+from curemix.structure import Mixture, NoCure
+
+_OUTCOMES = {
+    "upper": "Some events are known only to lie in an interval.",
+    "entry": "Late entry is allowed for.",
+    "expected_hazard": "Survival is relative to the general population's.",
+}
+# A cure fraction below this, on a boundary, is on its way to zero.
+_NO_CURE = 1e-3
+
+
+def data_sentences(model: Estimates) -> list[str]:
+    data = model.data_
+    sentences = [
+        f"{data.subjects:,.0f} subjects, {data.events:,.0f} event{'s' * (data.events != 1)}."
+    ]
+    sentences += [str(data.omitted)] * bool(data.omitted.rows)
+    sentences += [_OUTCOMES[role] for role in data.special]
+    if data.sampled:
+        sandwich = ", so standard errors are of the sandwich kind" * _has_errors(model)
+        sentences.append(f"Rows have sampling weights{sandwich}.")
+    if data.zero_times:
+        who = "1 subject has" if data.zero_times == 1 else f"{data.zero_times:,} subjects have"
+        is_cox = model.options_.baseline == "cox"
+        placed = "the earliest time" if is_cox else "half the smallest positive time"
+        sentences.append(f"{who} time 0, which is kept as {placed}.")
+    return sentences
+
+
+def warning_sentences(model: Estimates) -> list[str]:
+    """What must be said wherever this fit is shown."""
+    sentences = []
+    if not model.converged_:
+        sentences.append("The fit did not converge, so its estimates cannot be relied on.")
+    if terms := model.boundary_:
+        sentences.append(
+            f"The fit lies on a boundary, with no finite interval for {listing(terms)}. "
+            + _boundary_advice(model, terms)
+        )
+    return sentences
+
+
+def _boundary_advice(model: Estimates, terms: tuple[str, ...]) -> str:
+    if model.options_.has_cure and model.cure_fraction_ < _NO_CURE:
+        return (
+            "It is best with nobody cured: this latency explains the data without a cure "
+            "fraction. Compare structure='none', and other baselines."
+        )
+    if isinstance(latency := model.fit_.curves.latency, ParametricLatency) and set(terms) <= {
+        f"latency {name}" for name in latency.family.predictors
+    }:
+        return "The baseline's shape is at a limit of its family. Try another baseline."
+    return (
+        "The best value is at infinity (as when nobody in a group is cured, or a column separates "
+        "the cured from the uncured), or the data do not determine it. Merge sparse categories, "
+        "simplify the model, or use penalty='ridge'."
+    )
+
+
+def cure_sentences(model: Estimates) -> list[str]:
+    data, (lower, upper) = model.data_, model.cure_interval_
+    if model.options_.has_cure:
+        averaged = ", averaged over the subjects" * bool(model.encoder_.incidence.design.names)
+        interval = f" (95% interval {percent(lower)} to {percent(upper)})" * bool(lower < upper)
+        first = f"Cure fraction: {percent(model.cure_fraction_)}{interval}{averaged}."
+    elif isinstance(model.fit_.curves.latency, StepLatency):
+        first = "No cure fraction. The baseline says nothing past the last event, and stays level."
+    else:
+        first = "No cure fraction: everyone has the event in the end."
+    kind = "relative survival" if "expected_hazard" in data.special else "survival"
+    plateau = f" (Kaplan–Meier: {percent(data.plateau)})" * bool(data.plateau >= 0)
+    time = f"{data.end:,.0f}" if data.end >= 1000 else f"{data.end:.4g}"
+    end = f"Fitted {kind} at the end of follow-up, time {time}: {percent(data.survival_at_end)}"
+    return [first, f"{end}{plateau}.", *tail_sentences(model)]
+
+
+def tail_sentences(model: Estimates) -> list[str]:
+    if model.tail_ is None:
+        return []
+    if model.tail_ == "zero":
+        scaled = ", scaled by their covariates," * (latency_ratio(model) == "time")
+        meaning = f"everyone event-free past the last event time{scaled} counts as cured"
+    else:
+        meaning = "the uncured go on having events after the last one seen, at their mean rate"
+    sentences = [
+        f"Tail: {model.tail_}, so {meaning}." + " Intervals assume this." * _has_errors(model)
+    ]
+    if model.fit_.tails:
+        zero, exponential = model.fit_.tails
+        gain = 2 * (exponential.log_likelihood - zero.log_likelihood)
+        sentences.append(
+            f"The cure fraction is {percent(zero.cure_fraction)} under the zero tail and "
+            f"{percent(exponential.cure_fraction)} under the exponential, which "
+            f"{'loses' if gain < -0.05 else 'gains'} {abs(gain):,.1f} in twice the log-likelihood "
+            f"(tail='auto' takes it at a gain above {TAIL_YARDSTICK})."
+        )
+    return sentences
+
+
+def incidence_meaning(model: Estimates) -> str:
+    """For a model with a cure fraction."""
+    incidence, columns = model.fit_.curves.incidence, model.encoder_.incidence.design.columns
+    if not isinstance(incidence, LinearIncidence):
+        source = f" from {listing(columns)}" * bool(columns)
+        return f"who is uncured. It is learned{source}, and has no coefficients."
+    if not columns:
+        return f"who is uncured. The intercept is their share, on the {incidence.link} scale."
+    return (
+        f"who is uncured. Estimates are {LINKS[incidence.link].meaning}; "
+        "a positive one means more likely uncured."
+    )
+
+
+def latency_ratio(model: Estimates) -> str:
+    """'hazard' or 'time': what the exponential of a latency coefficient is a ratio of."""
+    latency = model.fit_.curves.latency
+    assert isinstance(latency, ParametricLatency | StepLatency)
+    return latency.family.ratio if isinstance(latency, ParametricLatency) else latency.ratio
+
+
+def latency_meaning(model: Estimates) -> str:
+    ratio, structure = latency_ratio(model), model.fit_.curves.structure
+    sign = f"a positive one means {'later' if ratio == 'time' else 'earlier'} events."
+    relative = "expected_hazard" in model.data_.special
+    ratios = f"Estimates are log {'excess ' * (relative and ratio == 'hazard')}{ratio} ratios"
+    if isinstance(structure, Mixture):
+        return f"when the uncured have the event. {ratios} among them; {sign}"
+    if isinstance(structure, NoCure):
+        return f"when subjects have the event. {ratios}; {sign}"
+    return (
+        f"when events come. {ratios} of the latency distribution F, which in this structure is "
+        f"not that of the uncured; {sign}"
+    )
+
+
+def fit_sentences(model: Estimates) -> list[str]:
+    """The likelihood, what it can be compared with, and where intervals come from."""
+    kind = "Log-likelihood"
+    if model.is_out_of_fold_:
+        kind = "Out-of-fold log-likelihood"
+    elif model.options_.baseline == "aft":
+        kind = "Log-likelihood of the residual times"
+    elif model.data_.sampled:
+        kind = "Weighted log-likelihood"
+    sentence = f"{kind} {model.log_likelihood_:,.2f}"
+    if np.isfinite(model.aic_):
+        sentence += f", AIC {model.aic_:,.1f}, BIC {model.bic_:,.1f}"
+        sentence += " (to compare among Cox baselines only)" * (model.options_.baseline == "cox")
+    if _has_errors(model) or model.options_.penalty is not None or not model.converged_:
+        return [f"{sentence}."]
+    return [f"{sentence}.", "For standard errors and intervals use cm.bootstrap (--bootstrap)."]
+
+
+def _has_errors(model: Estimates) -> bool:
+    return model.fit_.uncertainty.covariance is not None
