@@ -8,7 +8,8 @@ import numpy as np
 from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
 from curemix.data.folds import deal
-from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.kaplan_meier import KaplanMeier, kaplan_meier
+from curemix.data.outcome import Outcome
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.fitting.shrinkage import Estimate, Shrinkage, Strengths
@@ -60,8 +61,8 @@ class CrossValidation:
         masks = [pieces.fold == fold for fold in np.unique(pieces.fold)]
         self._training = [pilot.take(pieces.rows[~m], pieces.weights[~m]) for m in masks]
         self._held_out = [pilot.problem.take(pieces.rows[m], pieces.weights[m]) for m in masks]
-        self._rows: Ints = np.concatenate([pieces.rows[m] for m in masks])
-        self.weights = np.concatenate([pieces.weights[m] for m in masks])
+        rows = np.concatenate([pieces.rows[m] for m in masks])
+        self.bare = pilot.bare.take(rows, np.concatenate([pieces.weights[m] for m in masks]))
         self._cells, self._censoring = score_cells(outcome), kaplan_meier(outcome, censoring=True)
         self._estimates: dict[Strengths, list[Estimate]] = {}
         self._scores: dict[Strengths, Floats] = {}
@@ -89,7 +90,7 @@ class CrossValidation:
             return tuple(grid[step] for grid, step in zip(grids, at, strict=True))
 
         def total(at: Ints) -> float:
-            return float(self.weights @ self.row_scores(strengths(at)))
+            return float(self.bare.outcome.weights @ self.row_scores(strengths(at)))
 
         def walk(best: Ints, direction: tuple[int, int]) -> Ints:
             at, misses = best, 0
@@ -109,16 +110,15 @@ class CrossValidation:
         return strengths(best)
 
     def out_of_fold(self, strengths: Strengths) -> Problem:
-        """The rows with one covariate a part: its predictor, from a fit that did not see the row."""
+        """The rows with two covariates: each part's predictor, from a fit that did not see them."""
         self.row_scores(strengths)
         columns: list[list[Floats]] = [[], []]
         for estimate, rows in zip(self._estimates[strengths], self._held_out, strict=True):
             incidence, latency = slopes_of(estimate.curves)
             columns[0].append(rows.covariates.incidence @ incidence)
             columns[1].append(rows.covariates.latency @ latency)
-        bare = self.pilot.bare.take(self._rows, self.weights)
-        first, second = (_standardised(np.concatenate(column)) for column in columns)
-        return replace(bare, covariates=Covariates(first, second, bare.covariates.shape))
+        both = np.hstack([_standardised(np.concatenate(column)) for column in columns])
+        return replace(self.bare, covariates=Covariates(both, both, self.bare.covariates.shape))
 
     def _grid(self, part: int) -> list[float]:
         pilot = self.pilot
@@ -130,16 +130,24 @@ class CrossValidation:
         return [float(top / self._inflation * 10**-step) for step in steps]
 
     def _score_rows(self, curves: Curves, rows: Problem) -> Floats:
-        if self.pilot.problem.outcome.special:
-            scores = curves.log_likelihoods(rows.covariates, rows.outcome)
-            return np.nan_to_num(scores, nan=np.log(FLOOR), neginf=np.log(FLOOR))
-        subjects = curves.of(rows.covariates)
-        return cell_scores(
-            lambda times: np.exp(subjects.log_survival(times)),
-            self._cells,
-            rows.outcome,
-            self._censoring,
-        )
+        return score_rows(curves, rows.covariates, rows.outcome, self._cells, self._censoring)
+
+
+def score_rows(
+    curves: Curves,
+    covariates: Covariates,
+    outcome: Outcome,
+    cells: Floats | None,
+    censoring: KaplanMeier,
+) -> Floats:
+    """Each row's log score: on cells of time, or by its log-likelihood where they do not serve."""
+    if cells is None or outcome.special:
+        scores = curves.log_likelihoods(covariates, outcome)
+        return np.nan_to_num(scores, nan=np.log(FLOOR), neginf=np.log(FLOOR))
+    subjects = curves.of(covariates)
+    return cell_scores(
+        lambda times: np.exp(subjects.log_survival(times)), cells, outcome, censoring
+    )
 
 
 def _standardised(values: Floats) -> Floats:

@@ -20,7 +20,8 @@ class Penalty:
     """How to shrink the coefficients of both parts.
 
     Each part takes strength × (mix Σ|b| + (1 − mix) Σb²/2) from the mean log-likelihood, where the
-    b are the coefficients of its standardised columns.
+    b are the coefficients of its standardised columns. Log time ratios are first divided by
+    the family's σ, which puts them on a scale like that of log hazard ratios.
 
     Parameters
     ----------

@@ -14,6 +14,7 @@ import numpy as np
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.covariates import Covariates
 from curemix.fitting.newton import FLAT, Penalised, Quadratic
+from curemix.fitting.precision import InPrecisionUnits
 from curemix.fitting.problem import Problem
 from curemix.fitting.proximal import maximise_sparse
 from curemix.fitting.search import build_surface, point_of, search
@@ -181,9 +182,10 @@ class Shrinkage:
             pull = -stiffness.diagonal() * coefficients
             return Quadratic(0.5 * float(pull @ coefficients), pull, stiffness)
 
-        first = _point(surface, start, columns)
-        optimum = maximise_sparse(Penalised(surface, ridge), first, self.mix * force, tolerance)
-        found = self._estimate(surface, optimum.point, columns, strengths)
+        units = InPrecisionUnits(surface, len(columns[1]))
+        first = units.scaled(_point(surface, start, columns))
+        optimum = maximise_sparse(Penalised(units, ridge), first, self.mix * force, tolerance)
+        found = self._estimate(surface, units.scaled(optimum.point, -1), columns, strengths)
         if tolerance > EXACT or not optimum.converged:
             return replace(found, converged=optimum.converged)
         free = force == 0
@@ -208,6 +210,7 @@ class Shrinkage:
                 value += float(block.weigh(terms.value).sum())
                 for k in (0, 1):
                     scores[k, block.rows] = block.weigh(terms.first.get(k, 0.0)) / self.total
+            scores[1] /= InPrecisionUnits(surface, 0).precision(point)
             curves = self._widened(surface.curves(point), columns)
         scores = np.nan_to_num(scores, posinf=0.0, neginf=0.0)
         pairs = zip(scores, self.matrices, strict=True)

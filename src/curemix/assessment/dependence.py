@@ -1,0 +1,121 @@
+"""Partial dependence: the mean probability of cure, as one covariate or two are set for everyone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from curemix.arrays import Floats
+from curemix.data.cells import as_numbers
+from curemix.data.design import columns_used
+from curemix.data.sample import as_frame
+from curemix.errors import InputError, listing, unknown
+from curemix.inference.training_rows import require_fitted
+from curemix.model import CureModel
+
+_MOST_ROWS = 400
+_POINTS = 21
+_MOST_POINTS = 10_000
+_BATCH_CELLS = 2**20
+
+
+def partial_dependence(
+    model: CureModel,
+    data: Any,
+    covariate: str | tuple[str, str] | list[str],
+    second: str | None = None,
+    *,
+    values: Mapping[str, ArrayLike] | None = None,
+) -> "pd.Series[float] | pd.DataFrame":
+    """The mean probability of cure, had every subject the same value of a covariate, or of two.
+
+    Parameters
+    ----------
+    model : CureModel
+        Fitted, with any incidence.
+    data : DataFrame or array
+        The subjects to average over; a fixed sample of 400 serves for more. No outcome is needed,
+        but the column that weighted the fit is used if it is there.
+    covariate, second : str
+        Columns that the model reads. A pair may also be given as one list.
+    values : dict, optional
+        The values to set, by column. By default they are a category's levels, the values of a
+        number that takes 21 or fewer, or else 21 points from its 5th to its 95th percentile.
+
+    Returns
+    -------
+    Series or DataFrame
+        Indexed by the first covariate's values. A second one's are the columns.
+    """
+    require_fitted(model)
+    names = [covariate] if isinstance(covariate, str) else list(covariate)
+    names += [] if second is None else [second]
+    if len(names) not in (1, 2) or len(set(names)) < len(names):
+        raise InputError(f"Give one covariate or two different ones, not {listing(names)}.")
+    values = values or {}
+    for name in names:
+        if name not in model.encoder_.columns:
+            raise unknown("covariate in the model called", name, model.encoder_.columns)
+    for name in values.keys() - set(names):
+        raise InputError(f"values= has {name!r}, which is not among {listing(names)}.")
+    frame, weights = _complete_rows(model, as_frame(data), names)
+    axes = [
+        pd.Index(np.ravel(values[name]) if name in values else _grid(model, frame[name], weights))
+        for name in names
+    ]
+    if not 0 < np.prod([len(axis) for axis in axes]) <= _MOST_POINTS:
+        raise InputError(f"The grid must have from 1 to {_MOST_POINTS:,} points. Give values=.")
+    if len(frame) > _MOST_ROWS:
+        # Evenly spaced in the order of the predictions, so that the sample is like the whole.
+        order = np.argsort(_cure(model, frame))
+        marks = (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS * weights.sum()
+        frame = frame.iloc[order[np.searchsorted(np.cumsum(weights[order]), marks)]]
+        weights = np.ones(_MOST_ROWS)
+    grid = pd.MultiIndex.from_product(axes, names=names).to_frame(index=False)
+    means, size = [], max(1, _BATCH_CELLS // frame.size)
+    for start in range(0, len(grid), size):
+        points = grid.iloc[start : start + size]
+        rows = frame.iloc[np.tile(np.arange(len(frame)), len(points))].reset_index(drop=True)
+        for name in names:
+            rows[name] = points[name].to_numpy().repeat(len(frame))
+        means.append(_cure(model, rows).reshape(len(points), -1) @ weights / weights.sum())
+    cure, index = np.concatenate(means), axes[0].rename(names[0])
+    if len(names) == 1:
+        return pd.Series(cure, index, name="cure")
+    return pd.DataFrame(cure.reshape(len(index), -1), index, axes[1].rename(names[1]))
+
+
+def _complete_rows(
+    model: CureModel, frame: pd.DataFrame, names: list[str]
+) -> tuple[pd.DataFrame, Floats]:
+    """The rows that have every covariate, with their weights."""
+    columns = columns_used([*model.encoder_.incidence.design.columns, *names], frame)
+    roles = dict(model.data_.roles.columns)
+    weighting = roles.get("weights") or roles.get("sampling_weights")
+    weights = as_numbers(frame[weighting]) if weighting in frame.columns else np.ones(len(frame))
+    complete = frame[columns].notna().all(axis="columns").to_numpy() & (weights > 0)
+    if not complete.any():
+        raise InputError(f"No row has a value in each of {listing(columns)}.")
+    return frame.loc[complete, columns], weights[complete]
+
+
+def _grid(model: CureModel, column: "pd.Series[Any]", weights: Floats) -> Any:
+    for part in model.encoder_.parts:
+        if levels := part.design.levels.get(str(column.name)):
+            return list(levels)
+    numbers = as_numbers(column)
+    if len(distinct := np.unique(numbers)) <= _POINTS:
+        return distinct
+    low, high = np.quantile(numbers, [0.05, 0.95], weights=weights, method="inverted_cdf")
+    return (
+        np.linspace(low, high, _POINTS) if low < high else np.linspace(*distinct[[0, -1]], _POINTS)
+    )
+
+
+def _cure(model: CureModel, frame: pd.DataFrame) -> Floats:
+    encoding = model.encoder_.incidence
+    features = encoding.standardise(encoding.design.matrix(frame))
+    with np.errstate(all="ignore"):
+        return np.exp(model.fit_.curves.incidence.share(features).log_cured.value[:, 0])

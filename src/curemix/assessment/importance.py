@@ -1,0 +1,165 @@
+"""Permutation importance: what the held-out log score loses when one part cannot see a column."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats, Ints
+from curemix.assessment.held_out import Split, cross_validation
+from curemix.assessment.shuffling import Shuffler
+from curemix.assessment.standings import mean_and_error
+from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.sample import Sample
+from curemix.display import Block, Printable
+from curemix.errors import InputError
+from curemix.fitting.problem import Problem
+from curemix.inference.training_rows import require_fitted
+from curemix.model import CureModel
+from curemix.model.coefficients import Z95
+from curemix.model.training_data import fingerprint
+from curemix.parallel import run_tasks
+
+_MOST_SCORED = 10_000
+_MOST_SHOWN = 15
+_TITLES = {"incidence": "Incidence: who is cured", "latency": "Latency: when the event comes"}
+
+
+@dataclass(frozen=True, repr=False)
+class Importance(Printable):
+    """How much each part of a model relies on each column.
+
+    Attributes
+    ----------
+    table : DataFrame
+        Indexed by (part, covariate), with the most important first in each part. ``importance`` is
+        the fall in the mean log score; ``se``, ``lower`` and ``upper`` (95%) allow for the scored
+        rows being a sample, but not for the training rows being one.
+    cv : int or None
+        The number of refits, or None for a test set.
+    converged : bool
+        Whether every fit that was scored did.
+    """
+
+    table: pd.DataFrame
+    cv: int | None
+    converged: bool
+
+    def blocks(self) -> Iterator[Block]:
+        rows = f"held-out rows ({self.cv} folds)" if self.cv else "the test rows"
+        yield f"Importance is the fall in the log score of {rows} when a column is shuffled."
+        if not self.converged:
+            yield "Warning: A fit did not converge, so these figures cannot be relied on."
+        for part, table in self.table.groupby("part"):
+            shown = f" (the first {_MOST_SHOWN} of {len(table):,})" * (len(table) > _MOST_SHOWN)
+            yield f"{_TITLES[str(part)]}{shown}."
+            yield table.droplevel("part").rename_axis(None).head(_MOST_SHOWN)
+
+
+def permutation_importance(
+    model: CureModel,
+    data: Any,
+    y: Any = None,
+    *,
+    cv: int | None = 5,
+    repeats: int = 10,
+    n_jobs: int | None = None,
+    random_state: int | None = 0,
+    **outcome: Any,
+) -> Importance:
+    """Shuffle each column for one part at a time, and measure the loss on held-out rows.
+
+    Parameters
+    ----------
+    model : CureModel
+        Fitted, of any kind.
+    data, y, **outcome
+        As in `CureModel.score`. Of more than 10,000 rows, a sample is scored.
+    cv : int or None
+        The number of folds. The model is refitted without each, with the tail and the settings
+        that it has. None scores the model as it is, for when ``data`` is a test set.
+    repeats : int
+        The number of shuffles of each column.
+    n_jobs : int, optional
+        The number of processes, or -1 for one a core.
+    random_state : int or None
+
+    Returns
+    -------
+    Importance
+    """
+    require_fitted(model)
+    for name, count, least in (("cv", 2 if cv is None else cv, 2), ("repeats", repeats, 1)):
+        if not (isinstance(count, Integral) and least <= count <= 100):
+            raise InputError(f"{name} must be a whole number from {least} to 100, not {count!r}.")
+    if not model.encoder_.columns:
+        raise InputError("This model has no covariates, so none can be important.")
+    sample, rng = model.sample(data, y, **outcome), np.random.default_rng(random_state)
+    problem = None if cv is None else model.problem(sample)
+    splits = list(cross_validation(sample, cv, 1, rng)) if cv else [_test_split(model, sample)]
+    splits = [_thinned(split, _MOST_SCORED // len(splits), rng) for split in splits]
+    task = partial(_losses, model, sample, problem, repeats)
+    results = list(run_tasks(task, zip(splits, rng.spawn(len(splits)), strict=True), n_jobs=n_jobs))
+
+    scored = sample.outcome.take(np.concatenate([split.held for split in splits]))
+    scored = replace(scored, weights=np.concatenate([split.held_weights for split in splits]))
+    keys = list(results[0][0])
+    means = [
+        mean_and_error(np.concatenate([one[key] for one, _ in results]), scored) for key in keys
+    ]
+    index = pd.MultiIndex.from_tuples(keys, names=["part", "covariate"])
+    table = pd.DataFrame(means, index, ["importance", "se"])
+    table["lower"] = table["importance"] - Z95 * table["se"]
+    table["upper"] = table["importance"] + Z95 * table["se"]
+    table = table.sort_values(["part", "importance"], ascending=[True, False])
+    return Importance(table, cv, all(converged for _, converged in results))
+
+
+def _test_split(model: CureModel, sample: Sample) -> Split:
+    found = fingerprint(sample.outcome, model.encoder_.encode(sample.frame))
+    if np.allclose(found, model.data_.fingerprint):
+        raise InputError(
+            "cv=None is for a test set, and these are the rows that the model was fitted to. "
+            "On them it would be credited for noise that it has learned. Leave cv= out."
+        )
+    rows, weights = np.arange(len(sample)), sample.outcome.weights
+    return Split(rows[:0], weights[:0], rows, weights, model.data_.cells)
+
+
+def _thinned(split: Split, most: int, rng: np.random.Generator) -> Split:
+    if len(split.held) <= most:
+        return split
+    kept = rng.choice(len(split.held), most, replace=False)
+    return replace(split, held=split.held[kept], held_weights=split.held_weights[kept])
+
+
+def _losses(
+    model: CureModel,
+    sample: Sample,
+    problem: Problem | None,
+    repeats: int,
+    task: tuple[Split, np.random.Generator],
+) -> tuple[dict[tuple[str, str], Floats], bool]:
+    """Each held-out row's loss, by part and column; and whether the fit converged."""
+    split, rng = task
+    fit = model.fit_
+    if problem is not None:
+        fit = model.refit(problem.take(split.training, split.training_weights))
+    held = sample.take(split.held, split.held_weights)
+    censoring = kaplan_meier(sample.outcome, censoring=True)
+    cells = None if model.data_.special else split.cells
+    donors = _donors(held.outcome.weights, repeats, rng)
+    return Shuffler(
+        fit.curves, model.encoder_, held, donors, cells, censoring
+    ).losses(), fit.converged
+
+
+def _donors(weights: Floats, repeats: int, rng: np.random.Generator) -> Ints:
+    """For each shuffle and row, the row whose value it takes; a heavier row gives more often."""
+    marks = (np.arange(len(weights)) + rng.random((repeats, 1))) * weights.mean()
+    drawn = np.searchsorted(np.cumsum(weights)[:-1], marks, side="right")
+    return rng.permuted(drawn, axis=1)
