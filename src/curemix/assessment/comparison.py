@@ -1,0 +1,354 @@
+"""Comparing models on the same rows: by what they predict for held-out rows, and by AIC and BIC."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+
+from curemix.assessment.comparison_result import Comparison, table_notes
+from curemix.assessment.criteria import criteria_table, is_nearly_singular
+from curemix.assessment.held_out import (
+    Examination,
+    Group,
+    Marks,
+    Split,
+    cross_validation,
+    mark_kaplan_meier,
+    mark_model,
+)
+from curemix.assessment.metrics.rows import (
+    kept_rows,
+    read_groups,
+    read_times,
+    require_follow_up,
+    subgroups,
+)
+from curemix.assessment.standings import KAPLAN_MEIER, Tally, standings
+from curemix.data.design import columns_used
+from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.sample import Sample, as_frame, gather
+from curemix.errors import CuremixWarning, InputError, listing
+from curemix.model import CureModel
+from curemix.parallel import Progress, run_tasks
+from curemix.prediction.log_score import score_cells
+
+MAX_SPLITS = 1000
+MAX_HORIZONS = 20
+
+
+def compare(
+    models: Mapping[str, CureModel],
+    data: Any,
+    y: Any = None,
+    *,
+    cv: int | None = 5,
+    repeats: int = 1,
+    test: Any = None,
+    times: ArrayLike | None = None,
+    by: Any = None,
+    n_jobs: int | None = 1,
+    random_state: int | None = 0,
+    progress: Progress | None = None,
+    **outcome: Any,
+) -> Comparison:
+    """Rank models by how well they predict held-out rows, beside Kaplan–Meier, AIC and BIC.
+
+    Parameters
+    ----------
+    models : dict of CureModel
+        By name, fitted or not. Copies are fitted, all to the same rows: those that are complete
+        in every column that any of them uses.
+    data, y, **outcome
+        As in `CureModel.fit`: ``time=``, ``event=``, ``weights=`` and the rest.
+    cv : int or None
+        The number of folds. None gives the criteria alone.
+    repeats : int
+        How often the rows are dealt into folds.
+    test : DataFrame or (X, y), optional
+        Rows to score in place of cross-validation.
+    times : array-like, optional
+        Horizons for the Brier score, log score and AUC.
+    by : str or array-like, optional
+        Subgroups of the scored rows: a column's name, or one value a row.
+    n_jobs : int
+        The number of processes, or -1 for one a core. The numbers do not depend on it.
+    random_state : int or None
+        Seeds the folds.
+    progress : callable, optional
+        Called with the number of fits done and their total.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> import curemix as cm
+    >>> models = {"nodes": cm.CureModel("over_4_nodes", "1"), "age": cm.CureModel("age", "1")}
+    >>> cm.compare(models, cm.datasets.load_colon(), time="years", event="relapse").best
+    'nodes'
+    """
+    _check_models(models)
+    frame, held = as_frame(data), None
+    needed = (model.columns_needed(frame, whole=y is not None) for model in models.values())
+    columns = list(dict.fromkeys(name for names in needed for name in names))
+    scored = sample = gather(frame, columns, y, **outcome)
+    if test is not None:
+        rows, test_y = test if isinstance(test, tuple) else (test, None)
+        if test_y is None and len(sample.roles.names) < len(sample.roles.columns):
+            raise InputError("The outcome is not given by column names, so use test=(X, y).")
+        frame = as_frame(rows)
+        kept = {k: v for k, v in outcome.items() if test_y is None or k == "drop_missing"}
+        scored = held = gather(frame, columns_used(columns, frame), test_y, **kept)
+    groups = None if by is None else read_groups(by, frame).iloc[kept_rows(frame, scored)]
+    result = compare_sample(
+        models,
+        sample,
+        cv=cv,
+        repeats=repeats,
+        test=held,
+        times=times,
+        by=groups if groups is None else groups.set_axis(scored.frame.index),
+        n_jobs=n_jobs,
+        random_state=random_state,
+        progress=progress,
+    )
+    if len(names := result.table.index[result["flags"].str.contains("failed|not converged")]):
+        message = f"A fit of {listing(names)} failed or did not converge. See the notes."
+        warnings.warn(message, CuremixWarning, stacklevel=2)
+    return result
+
+
+def compare_sample(
+    models: Mapping[str, CureModel],
+    sample: Sample,
+    *,
+    cv: int | None = 5,
+    repeats: int = 1,
+    test: Sample | None = None,
+    times: ArrayLike | None = None,
+    by: Any = None,
+    n_jobs: int | None = 1,
+    random_state: int | None = 0,
+    progress: Progress | None = None,
+) -> Comparison:
+    """`compare`, on rows that are already checked. This gives no warning."""
+    _check_models(models)
+    if cv is None and test is None and not (times is None and by is None):
+        raise InputError("times= and by= need held-out rows: give cv= or test=.")
+    if not sample.outcome.event.any():
+        raise InputError("There are no events: every row is censored. Check the event column.")
+    scored = sample if test is None else test
+    groups = None if by is None else read_groups(by, scored.frame)
+    examination = _examination(scored, times, groups)
+    splits = _splits(sample, test, cv, repeats, random_state)
+    run = partial(_run, n_jobs, progress, len(models) * (1 + len(splits)))
+
+    fits = run(0, partial(_fit_all, sample), list(models.items()))
+    results = dict(zip(models, fits, strict=True))
+    failures = {name: one for name, one in results.items() if isinstance(one, str)}
+    fitted = {name: one for name, one in results.items() if isinstance(one, CureModel)}
+    if not fitted:
+        raise InputError(f"No model could be fitted. {next(iter(failures.values()))}")
+
+    tallies = {name: Tally(examination) for name in fitted if splits}
+    tasks = [(name, split) for name in tallies for split in splits]
+    marked = run(
+        len(models) + len(failures) * len(splits),
+        partial(_mark, examination, test is None),
+        [(fitted[name], split) for name, split in tasks],
+    )
+    for (name, split), marks in zip(tasks, marked, strict=True):
+        if isinstance(marks, str):
+            failures.setdefault(name, f"In a fold: {marks}")
+        else:
+            tallies[name].add(split, marks)
+    tallies = {name: tally for name, tally in tallies.items() if name not in failures}
+    special = sample.outcome.special or scored.outcome.special
+    if splits and not special:
+        tallies[KAPLAN_MEIER] = Tally(examination)
+        for split in splits:
+            tallies[KAPLAN_MEIER].add(split, mark_kaplan_meier(sample, split, examination))
+
+    table = _table([*models, *[KAPLAN_MEIER] * (not special)], fitted, tallies, examination)
+    table.loc[list(failures), "flags"] = "failed"
+    notes = table_notes(table) + [f"{name!r} failed. {why}" for name, why in failures.items()]
+    if any(tally.unseen for tally in tallies.values()):
+        notes.append(
+            "A rare category or value was absent from some training folds. Its rows are scored "
+            "all the same, as if it had no effect of its own."
+        )
+    if special:
+        notes.append(
+            f"With {special[0]}=, models are judged by their likelihood. Kaplan–Meier has none to "
+            "set against it, so it is no yardstick here, and there are no scores at horizons."
+        )
+    horizons = tuple(examination.times.tolist()) if tallies else ()
+    return Comparison(
+        table=table,
+        models=fitted,
+        notes=tuple(notes),
+        subgroups=_by_subgroup(tallies, examination, groups),
+        predictions={
+            name: pd.DataFrame(tally.predictions.T, scored.frame.index, ["cure", *horizons])
+            for name, tally in tallies.items()
+        },
+        outcome=scored.outcome,
+        times=horizons,
+        description=_description(next(iter(fitted.values())), test, cv, repeats),
+    )
+
+
+def _check_models(models: Mapping[str, CureModel]) -> None:
+    if not isinstance(models, Mapping) or not models:
+        raise InputError("Give the models by name, as in {'weibull': first, 'cox': second}.")
+    for name, model in models.items():
+        if not isinstance(name, str) or name == KAPLAN_MEIER:
+            raise InputError(f"A model's name is text other than {KAPLAN_MEIER!r}, not {name!r}.")
+        if not isinstance(model, CureModel):
+            raise InputError(f"Model {name!r} must be a CureModel, not {model!r:.60}.")
+
+
+def _examination(
+    scored: Sample, times: ArrayLike | None, groups: "pd.Series[Any] | None"
+) -> Examination:
+    horizons = np.empty(0) if times is None else read_times(times)
+    if len(horizons) > MAX_HORIZONS or (horizons == 0).any():
+        raise InputError(f"times must be above 0, and at most {MAX_HORIZONS} in number.")
+    if scored.outcome.special:
+        horizons = horizons[:0]
+    if len(horizons):
+        require_follow_up(scored.outcome, horizons)
+    layers = [[(None, np.arange(len(scored)))], *([] if groups is None else [subgroups(groups)])]
+    censoring = partial(kaplan_meier, censoring=True)
+    return Examination(
+        scored,
+        horizons,
+        [
+            [Group(label, rows, censoring(scored.outcome.take(rows))) for label, rows in layer]
+            for layer in layers
+        ],
+    )
+
+
+def _splits(
+    sample: Sample, test: Sample | None, cv: int | None, repeats: int, seed: int | None
+) -> list[Split]:
+    if test is not None:
+        if bool(test.outcome.special) != bool(sample.outcome.special):
+            role = (test.outcome.special or sample.outcome.special)[0]
+            raise InputError(f"{role}= is in effect in only one of the training and test rows.")
+        training, held = np.arange(len(sample)), np.arange(len(test))
+        cells = score_cells(sample.outcome)
+        return [Split(training, sample.outcome.weights, held, test.outcome.weights, cells)]
+    if cv is None:
+        return []
+    for name, count, least in (("cv", cv, 2), ("repeats", repeats, 1)):
+        if not isinstance(count, Integral) or count < least:
+            raise InputError(
+                f"{name} must be a whole number of {least} or more, not {count!r:.60}."
+            )
+    if cv * repeats > MAX_SPLITS:
+        raise InputError(f"cv times repeats is {cv * repeats:,}, and the limit is {MAX_SPLITS:,}.")
+    return list(cross_validation(sample, cv, repeats, np.random.default_rng(seed)))
+
+
+def _run(
+    n_jobs: int | None,
+    progress: Progress | None,
+    total: int,
+    before: int,
+    function: Callable[[Any], Any],
+    tasks: list[Any],
+) -> Iterator[Any]:
+    """One stage of the work, reported as a part of the whole."""
+    report = progress and (lambda done, _: progress(before + done, total))
+    return run_tasks(function, tasks, n_jobs=n_jobs, progress=report)
+
+
+def _fit_all(sample: Sample, task: tuple[str, CureModel]) -> CureModel | str:
+    """The fit to all rows, or why it failed. A mistake in the data or the options is raised."""
+    name, model = task
+    try:
+        own = replace(sample, frame=sample.frame[model.columns_needed(sample.frame, whole=True)])
+        fitted: CureModel = clone(model).fit_sample(own)
+    except InputError as error:
+        raise InputError(f"Model {name!r}: {error}") from None
+    except Exception as error:  # a user's own learner may raise anything
+        return f"{type(error).__name__}: {error}"
+    return fitted
+
+
+def _mark(examination: Examination, refit: bool, task: tuple[CureModel, Split]) -> Marks | str:
+    try:
+        marks = mark_model(*task, examination, refit=refit)
+    except Exception as error:
+        if not refit:
+            raise
+        return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    # Leaving out the rows that one model cannot predict would flatter it.
+    lost = np.isnan(marks.values[0, 0])
+    if np.isnan(marks.predictions).any() or (lost.any() and not lost.all()):
+        return "Some of its predictions are not numbers."
+    return marks
+
+
+def _table(
+    names: list[str],
+    fitted: dict[str, CureModel],
+    tallies: dict[str, Tally],
+    examination: Examination,
+) -> pd.DataFrame:
+    cure = {name: model.cure_fraction_ for name, model in fitted.items()}
+    cure[KAPLAN_MEIER] = next(iter(fitted.values())).data_.plateau
+    table = criteria_table(fitted).reindex(names)
+    table.insert(0, "cure_fraction", pd.Series(cure))
+    table["why_no_criteria"] = table["why_no_criteria"].fillna("the fit failed")
+    if KAPLAN_MEIER in names:
+        table.loc[KAPLAN_MEIER, "why_no_criteria"] = "it is the yardstick, not a candidate"
+    table["flags"] = [_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
+    if not tallies:
+        return table.sort_values("aic", kind="stable").rename_axis("model")
+    scores = standings(tallies, examination, 0, np.arange(len(examination.sample)))
+    order = [*scores.index, *(name for name in names if name not in tallies)]
+    return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
+
+
+def _flags(model: CureModel, tally: Tally | None) -> str:
+    flags = {
+        "not converged": not model.converged_ or (tally is not None and tally.unconverged),
+        "boundary": model.boundary_,
+        "nearly singular": is_nearly_singular(model),
+    }
+    return ", ".join(flag for flag, raised in flags.items() if raised)
+
+
+def _by_subgroup(
+    tallies: dict[str, Tally], examination: Examination, groups: "pd.Series[Any] | None"
+) -> pd.DataFrame | None:
+    if groups is None or not tallies:
+        return None
+    tables = {g.label: standings(tallies, examination, 1, g.rows) for g in examination.layers[1]}
+    return pd.concat(tables, names=[groups.name])
+
+
+def _description(model: CureModel, test: Sample | None, cv: int | None, repeats: int) -> str:
+    data = model.data_
+    sentences = [
+        f"Every model is fitted to {data.subjects:,.0f} subjects, {data.events:,.0f} events."
+    ]
+    sentences += [str(data.omitted)] * bool(data.omitted.rows)
+    if test is not None:
+        sentences.append(f"Scores are from {len(test):,} test rows.")
+        sentences += [str(test.omitted)] * bool(test.omitted.rows)
+    elif cv is not None:
+        again = f", repeated {repeats} times" * (repeats > 1)
+        sentences.append(f"Scores are from {cv}-fold cross-validation{again}.")
+    return " ".join(sentences)

@@ -1,0 +1,1 @@
+"""Scores, residuals and checks of a fitted model, all allowing for censoring."""

@@ -1,0 +1,81 @@
+"""Held-out values gathered over folds and repeats, and the differences between models."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats, Ints
+from curemix.assessment.held_out import Examination, Marks, Split
+from curemix.data.outcome import Outcome
+
+KAPLAN_MEIER = "Kaplan-Meier"
+
+
+class Tally:
+    """One model's mean for each row over the times that it was held out.
+
+    Standard errors come from these means, so repeats add no rows.
+    """
+
+    def __init__(self, examination: Examination) -> None:
+        rows = len(examination.sample)
+        self.values = np.zeros((len(examination.layers), len(examination.metrics), rows))
+        self.predictions = np.zeros((1 + len(examination.times), rows))
+        self.unconverged = 0
+        self.unseen = False
+        self._weights = np.zeros(rows)
+
+    def add(self, split: Split, marks: Marks) -> None:
+        self._weights[split.held] += split.held_weights
+        share = split.held_weights / self._weights[split.held]
+        for means, new in ((self.values, marks.values), (self.predictions, marks.predictions)):
+            old = means[..., split.held]
+            # A fold without a pair to rank has no AUC, and leaves the mean to the other folds.
+            old = np.where(np.isnan(old) | (share == 1), new, old)
+            with np.errstate(invalid="ignore"):
+                means[..., split.held] = np.where(
+                    np.isnan(new) | (new == old), old, old * (1 - share) + new * share
+                )
+        self.unconverged += not marks.converged
+        self.unseen |= marks.unseen
+
+
+def standings(
+    tallies: Mapping[str, Tally], examination: Examination, layer: int, rows: Ints
+) -> pd.DataFrame:
+    """Each model's scores on these rows, best log score first, with differences from that model."""
+    outcome = examination.sample.outcome.take(rows)
+
+    def column(metric: int, against: str | None = None) -> pd.DataFrame:
+        base = 0.0 if against is None else tallies[against].values[layer, metric, rows]
+        with np.errstate(invalid="ignore"):
+            lines = {
+                name: mean_and_error(tally.values[layer, metric, rows] - base, outcome)
+                for name, tally in tallies.items()
+            }
+        return pd.DataFrame(lines, index=["mean", "se"]).T
+
+    # Rounded, so that a model that equals Kaplan–Meier keeps its place ahead of it.
+    order = column(0)["mean"].round(8).sort_values(ascending=False, kind="stable").index
+    columns = {}
+    for k, metric in enumerate(examination.metrics):
+        prefix, paired = f"{metric}_" * (k > 0), column(k, order[0])
+        columns[metric] = column(k)["mean"]
+        columns[f"{prefix}difference"], columns[f"{prefix}se"] = paired["mean"], paired["se"]
+        if k == 0 and KAPLAN_MEIER in tallies:
+            paired = column(0, KAPLAN_MEIER)
+            columns["gain"], columns["gain_se"] = paired["mean"], paired["se"]
+    return pd.DataFrame(columns).loc[order].rename_axis("model")
+
+
+def mean_and_error(values: Floats, outcome: Outcome) -> tuple[float, float]:
+    """The weighted mean of the values that exist, and its standard error."""
+    present = ~np.isnan(values)
+    values, weights = values[present], outcome.weights[present]
+    count = len(values) if outcome.sampled else weights.sum()
+    if count < 2:
+        return np.nan, np.nan
+    mean = np.average(values, weights=weights)
+    squares = (weights**2 if outcome.sampled else weights) @ (values - mean) ** 2
+    return float(mean), float(np.sqrt(squares * count / (count - 1)) / weights.sum())
