@@ -23,3 +23,13 @@ from .assessment.dependence import partial_dependence as partial_dependence
 from .assessment.importance import permutation_importance as permutation_importance
 from .assessment.selection import penalty_path as penalty_path
 from .assessment.selection import stability_selection as stability_selection
+from .assessment import metrics as metrics
+from .assessment.candidates import candidates as candidates
+from .assessment.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
+from .assessment.diagnosis import Diagnosis as Diagnosis
+from .assessment.diagnosis import diagnose as diagnose
+from .inference.drawing import draws as draws
+from .inference.quantities import intervals as intervals
+from .inference.resampling import Bootstrap as Bootstrap
+from .inference.resampling import bootstrap as bootstrap
+from .inference.standardising import standardise as standardise

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from curemix.arrays import Floats
+from curemix.arrays import Bools, Floats
 from curemix.data.encoding import Encoder, Encoding
-from curemix.fitting.result import Fit
+from curemix.fitting.result import Fit, Uncertainty
 from curemix.incidence.fitted import LinearIncidence
 from curemix.latency.location_scale import Weibull
 from curemix.latency.parametric import ParametricLatency
@@ -91,10 +91,24 @@ def coefficient_table(fit: Fit, encoder: Encoder) -> pd.DataFrame:
     curves, uncertainty = fit.curves, fit.uncertainty
     estimates = to_user_scale(curves, encoder, curves.parameters)
     errors = np.full(len(estimates), np.nan)
-    if uncertainty.covariance is not None or uncertainty.flat.size:
+    if uncertainty.covariance is not None:
         gradients = to_user_scale(curves, encoder, np.eye(len(curves.parameters)))
         errors = uncertainty.standard_errors(gradients)
+    elif uncertainty.flat.size:
+        errors[_unbounded(fit, encoder)] = np.inf
     return wald_table(estimates, errors, coefficient_index(curves, encoder))
+
+
+def _unbounded(fit: Fit, encoder: Encoder) -> Bools:
+    """Which coefficients move along a flat direction, among tens of thousands if need be."""
+    curves, flat = fit.curves, fit.uncertainty.flat
+    found = []
+    for one in _predictors(curves, encoder):
+        if one.constant and one.label == "{}":
+            found.append(fit.uncertainty.unbounded(one.at_zero(len(flat))[None]))
+        # A slope's gradient picks out one parameter, and so one row of the directions.
+        found.append(Uncertainty(None, flat[one.slopes, None]).unbounded(np.ones(1)))
+    return np.concatenate(found)
 
 
 def _family_jets(fit: Fit, encoder: Encoder) -> tuple[list[Jet], Floats]:

@@ -1,0 +1,74 @@
+"""Every class that a saved model may hold, under the tag that the file gives it.
+
+A tag, and the names of its class's fields, are part of the file format. A class may move or be
+renamed, and may gain a field that has a default. Any other change needs a new format version.
+"""
+
+from typing import Any
+
+from curemix import structure
+from curemix.data import bases as covariate_bases
+from curemix.data import design, encoding, factors, sample
+from curemix.fitting import penalty, result
+from curemix.incidence import bases, fitted, learners, scores
+from curemix.latency import gamma, gompertz, location_scale, parametric, royston_parmar, step
+from curemix.model import options, training_data
+from curemix.prediction import curves
+
+CLASSES: dict[str, type[Any]] = {
+    "options": options.Options,
+    "penalty": penalty.Penalty,
+    "data": training_data.TrainingData,
+    "data.roles": sample.Roles,
+    "data.omitted": sample.Omitted,
+    "encoder": encoding.Encoder,
+    "encoder.part": encoding.Encoding,
+    "formula": design.Design,
+    "formula.term": design.Term,
+    "formula.factor": factors.Factor,
+    "formula.spline": covariate_bases.CovariateSpline,
+    "formula.polynomial": covariate_bases.Polynomial,
+    "fit": result.Fit,
+    "fit.curves": curves.Curves,
+    "fit.uncertainty": result.Uncertainty,
+    "fit.tail": result.TailOption,
+    "structure.mixture": structure.Mixture,
+    "structure.promotion": structure.Promotion,
+    "structure.transformation": structure.Transformation,
+    "structure.none": structure.NoCure,
+    "latency.step": step.StepLatency,
+    "latency.parametric": parametric.ParametricLatency,
+    "family.exponential": location_scale.Exponential,
+    "family.weibull": location_scale.Weibull,
+    "family.lognormal": location_scale.LogNormal,
+    "family.loglogistic": location_scale.LogLogistic,
+    "family.gamma": gamma.Gamma,
+    "family.gengamma": gamma.GeneralizedGamma,
+    "family.gompertz": gompertz.Gompertz,
+    "family.spline": royston_parmar.RoystonParmar,
+    "incidence.linear": fitted.LinearIncidence,
+    "incidence.learned": fitted.LearnedIncidence,
+    "incidence.none": fitted.NobodyCured,
+    "score.bases": scores.BasisScore,
+    "score.trees": scores.TreeScore,
+    "score.network": scores.NetworkScore,
+    "score.estimators": scores.EstimatorScore,
+    "score.calibrated": scores.Calibrated,
+    "score.blend": scores.Blend,
+    "basis.columns": bases.Columns,
+    "basis.products": bases.Products,
+    "basis.steps": bases.Steps,
+    "basis.curve": bases.Curve,
+    "basis.kernel": bases.Kernel,
+    "learner.auto": learners.Auto,
+    "learner.classifier": learners.Classifier,
+    "learner.forest": learners.Forest,
+    "learner.gp": learners.GaussianProcess,
+    "learner.linear": learners.Linear,
+    "learner.neural": learners.Neural,
+    "learner.spline": learners.Spline,
+    "learner.svm": learners.SVM,
+    "learner.terms": learners.Terms,
+    "learner.tree": learners.Tree,
+    "learner.xgboost": learners.XGBoost,
+}

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from sksurv.nonparametric import kaplan_meier_estimator
+
+from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.outcome import Outcome
+
+
+def test_by_hand():
+    rows = Outcome(np.array([2.0, 1, 2, 3, 4]), np.array([1, 1, 0, 1, 0], dtype=bool), np.ones(5))
+    curve = kaplan_meier(rows)
+    assert curve.at_risk.tolist() == [5, 4, 2]
+    np.testing.assert_allclose(curve.at(np.array([0.5, 1, 2, 9])), [1, 0.8, 0.6, 0.3])
+    assert (curve.before(2.0), curve.plateau) == pytest.approx((0.8, 0.3))
+    # The event at 2 comes first, which leaves three who could be censored then.
+    np.testing.assert_allclose(kaplan_meier(rows, censoring=True).survival, [2 / 3, 0])
+
+
+def test_no_steps():
+    curve = kaplan_meier(Outcome(np.ones(3), np.zeros(3, dtype=bool), np.ones(3)))
+    assert curve.plateau == curve.at(5.0) == 1
+
+
+@pytest.mark.parametrize("decimals", [1, 9])
+@pytest.mark.parametrize("kind", ["plain", "censoring", "entry"])
+def test_weighted_rows_against_scikit_survival_on_repeated_ones(kind, decimals):
+    rng = np.random.default_rng(0)
+    time, event = 0.2 + rng.exponential(size=200).round(decimals), rng.random(200) < 0.6
+    counts, late, reverse = rng.integers(1, 4, 200), kind == "entry", kind == "censoring"
+    entry = (time * rng.uniform(0, 0.6, 200)).round(decimals)
+    rows = Outcome(time, event, counts.astype(float), entry=entry if late else None)
+    times, expected = kaplan_meier_estimator(
+        event.repeat(counts),
+        time.repeat(counts),
+        entry.repeat(counts) if late else None,
+        reverse=reverse,
+    )
+    np.testing.assert_allclose(
+        kaplan_meier(rows, censoring=reverse).at(times), expected, atol=1e-12
+    )

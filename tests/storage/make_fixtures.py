@@ -1,0 +1,100 @@
+"""Write a small saved model of each kind, with what it predicts.
+
+Run as ``python tests/storage/make_fixtures.py``. Every later version must open these files, so
+once a format is released its folder is never written again. A new format gets its own folder.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import curemix as cm
+from curemix.fitting.penalty import Penalty
+from curemix.incidence import learners
+from curemix.latency import FAMILIES
+from curemix.storage.archive import VERSION
+
+FOLDER = Path(__file__).with_name("fixtures")
+TIMES = [0.3, 1.0, 3.0, 20.0]
+NEW = pd.DataFrame(
+    {"age": [35.5, 52.0, 71.25, 60.0], "dose": [0.5, 2.0, 1.0, 3.5], "arm": ["a", "c", "b", "a"]}
+)
+_RICH = "bs(age, df=3) + poly(dose, 2) + C(arm, ref='b') + scale(age):log(dose)"
+
+# Each kind's options, and any more arguments of its fit.
+KINDS = {
+    **{name: ({"baseline": name}, {}) for name in ("cox", "aft", *FAMILIES)},
+    "formulas": ({"incidence": _RICH, "latency": ["age", "arm"], "learner": "probit"}, {}),
+    "breslow": ({"ties": "breslow", "tail": "exponential"}, {}),
+    "knots": ({"baseline": cm.RoystonParmar(1), "shape": "dose"}, {"entry": "entry"}),
+    "relative": ({"baseline": "weibull"}, {"expected_hazard": "rate", "sampling_weights": "dose"}),
+    "promotion": ({"structure": "promotion", "learner": "cloglog"}, {}),
+    "transformation": ({"structure": cm.Transformation(0.5), "baseline": "weibull"}, {}),
+    "no-cure": ({"structure": "none"}, {}),
+    "lasso": ({"penalty": Penalty("lasso", 0.01, 0.02, unpenalised=["arm"])}, {}),
+    "ridge": ({"penalty": "ridge", "baseline": "weibull"}, {}),
+    **{
+        f"learner-{name}": ({"learner": learner, "baseline": "weibull"}, {})
+        for name, learner in {
+            "spline": "spline",
+            "tree": "tree",
+            "svm": learners.SVM(cost=[0.3, 2.0], centres=20),
+            "neural": learners.Neural(first=6, second=4, epochs=30),
+            "xgboost": learners.XGBoost(trees=15, depth=2),
+            "forest": learners.Forest(trees=12),
+            "gp": learners.GaussianProcess(centres=20),
+            "terms": learners.Terms(),
+            "auto": "auto",
+        }.items()
+    },
+}
+
+
+def trial(rows=300):
+    """Simulated subjects, whose cure depends on age and dose together."""
+    rng = np.random.default_rng(5)
+    age, dose, arm = rng.normal(55, 10, rows), rng.uniform(0.3, 4, rows), rng.integers(3, size=rows)
+    logit = 0.4 + 0.3 * (age - 55) * (dose - 2) + 2.0 * (dose > 3) - 0.5 * (arm == 1)
+    event_time = rng.weibull(1.4, rows) * np.exp(0.01 * (55 - age))
+    event_time[rng.logistic(size=rows) > logit] = np.inf
+    time = np.minimum(event_time, rng.uniform(1, 8, rows))
+    return pd.DataFrame(
+        {
+            "patient": [f"patient-{k:04}" for k in range(rows)],
+            "age": age,
+            "dose": dose,
+            "arm": np.array(["a", "b", "c"])[arm],
+            "time": time,
+            "event": time == event_time,
+            "entry": time * rng.uniform(0, 0.1, rows),
+            "rate": age * 2e-4,
+        }
+    )
+
+
+def fit(kind, data):
+    options, outcome = KINDS[kind]
+    model = cm.CureModel(**{"incidence": "age + dose + arm", "latency": "age", **options})
+    return model.fit(data, time="time", event="event", **outcome)
+
+
+def predictions(model):
+    return {
+        "cure": model.predict_cure(NEW).tolist(),
+        "survival": model.predict_survival(NEW, TIMES).to_numpy().tolist(),
+        "estimates": model.coefficients_["estimate"].tolist(),
+    }
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"format-{VERSION}"
+    folder.mkdir(parents=True, exist_ok=True)
+    expected = {}
+    for kind in KINDS:
+        model = fit(kind, trial())
+        model.save(folder / f"{kind}.curemix")
+        expected[kind] = predictions(model)
+    lines = ",\n".join(f"{json.dumps(kind)}: {json.dumps(one)}" for kind, one in expected.items())
+    (folder / "expected.json").write_text(f"{{\n{lines}\n}}\n")

@@ -1,0 +1,211 @@
+import functools
+import inspect
+import json
+import struct
+import zipfile
+from dataclasses import dataclass, is_dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from storage.make_fixtures import FOLDER, KINDS, NEW, TIMES, fit, predictions, trial
+
+import curemix as cm
+from curemix.incidence import bases, learners, scores
+from curemix.latency import FAMILIES
+from curemix.latency.location_scale import Weibull
+from curemix.storage import codec
+from curemix.storage.classes import CLASSES
+
+DATA = trial()
+OUTCOME = {"time": "time", "event": "event"}
+FIXTURES = sorted(FOLDER.glob("*/*.curemix"))
+pytestmark = pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
+
+
+@functools.cache
+def fitted(kind):
+    return fit(kind, DATA)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.curemix"
+
+
+def reopened(model, path):
+    model.save(path)
+    return cm.load(path)
+
+
+def with_learner(learner):
+    return cm.CureModel("age + dose", "age", learner=learner, baseline="weibull").fit(
+        DATA, **OUTCOME
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_loaded_model_is_the_same_model(kind, path):
+    model = fitted(kind)
+    loaded = reopened(model, path)
+    assert predictions(loaded) == predictions(model)
+    assert loaded.score(DATA) == model.score(DATA)
+    assert repr(loaded.summary()) == repr(model.summary())
+    assert loaded.get_params() == model.get_params()
+    pd.testing.assert_frame_equal(loaded.coefficients_, model.coefficients_, check_exact=True)
+    first = path.read_bytes()
+    loaded.save(path)
+    assert path.read_bytes() == first
+
+
+@pytest.mark.parametrize("kind", ["formulas", "knots", "transformation", "lasso", "learner-svm"])
+def test_a_loaded_model_refits_to_the_same_bytes(kind, path):
+    loaded = reopened(fitted(kind), path)
+    first = path.read_bytes()
+    clone(loaded).fit(DATA, **OUTCOME, **KINDS[kind][1]).save(path)
+    assert path.read_bytes() == first
+
+
+@pytest.mark.parametrize("saved", FIXTURES, ids=lambda p: f"{p.parent.name}/{p.stem}")
+def test_models_saved_earlier_still_open(saved):
+    expected = json.loads(saved.with_name("expected.json").read_text())[saved.stem]
+    found = predictions(cm.load(saved))
+    for name, values in expected.items():
+        # Some learners work in single precision, which processors round differently.
+        np.testing.assert_allclose(found[name], values, rtol=1e-5, atol=1e-9)
+    assert saved.stat().st_size < 60_000
+
+
+def test_every_kind_has_a_saved_model_and_every_part_a_tag():
+    assert {saved.stem for saved in FIXTURES} >= set(KINDS)
+    assert {f"learner-{name}" for name in learners.LEARNERS} <= set(KINDS)
+    parts = {type(family) for family in FAMILIES.values()}
+    for module in (bases, scores, learners):
+        found = (kind for _, kind in inspect.getmembers(module, inspect.isclass))
+        parts |= {kind for kind in found if is_dataclass(kind) and not inspect.isabstract(kind)}
+    assert parts <= set(CLASSES.values())
+
+
+@pytest.mark.parametrize("kind", ["cox", "weibull", "learner-xgboost", "learner-spline"])
+def test_the_file_holds_no_records(kind, path):
+    fitted(kind).save(path)
+    with zipfile.ZipFile(path) as archive:
+        content = b"".join(map(archive.read, archive.namelist()))
+    encoding = fitted(kind).encoder_.incidence
+    at = encoding.design.names.index("age")
+    standardised = (DATA["age"] - encoding.centre[at]) / encoding.scale[at]
+
+    def held(values):
+        return sum(struct.pack("<d", x) in content or repr(x).encode() in content for x in values)
+
+    assert b"patient" not in content
+    assert held(DATA["age"]) == held(DATA["dose"]) == 0
+    assert held(standardised) <= (16 if kind == "learner-spline" else 0)  # its knots
+    assert held(DATA["time"][~DATA["event"]]) == 1  # the end of follow-up
+    # A step baseline is its event times, which also shows that the search finds what is there.
+    events = held(DATA["time"][DATA["event"]])
+    assert events == DATA["event"].sum() if kind == "cox" else events <= 10
+
+
+def test_names_levels_and_codes_survive(path):
+    data = DATA.rename(columns={"age": "âge (`yr`)", "arm": "__import__('os')"})
+    data = data.assign(status=np.where(DATA["event"], 2, 1), flag=DATA["dose"] > 2)
+    columns = ["âge (`yr`)", "__import__('os')", "flag"]
+    model = cm.CureModel(pd.Index(columns), "C(flag)")
+    model.fit(data, time="time", event="status", event_value=np.int64(2))
+    loaded = reopened(model, path)
+    assert loaded.incidence == columns
+    assert loaded.score(data) == model.score(data)
+
+
+def test_the_parameters_saved_are_those_of_the_fit(path):
+    model = fit("weibull", DATA).set_params(baseline="cox")
+    assert reopened(model, path).baseline == "weibull"
+
+
+def test_values_keep_their_types():
+    arrays = [
+        np.asfortranarray(np.arange(6, dtype=np.float32).reshape(2, 3)),
+        np.empty((3, 0), "i4"),
+    ]
+    plain = (
+        None,
+        True,
+        2**70,
+        -0.0,
+        np.inf,
+        "x",
+        [1, (2.5,)],
+        {"a": [1]},
+        np.float32(0.1),
+        np.True_,
+    )
+    members = {}
+    node = json.loads(json.dumps(codec.encode((plain, arrays), members), allow_nan=False))
+    plain_again, arrays_again = codec.decode(node, members)
+    assert repr(plain_again) == repr(plain)
+    for again, array in zip(arrays_again, arrays, strict=True):
+        np.testing.assert_array_equal(again, array, strict=True)
+        assert again.flags.writeable and again.flags.f_contiguous
+
+
+def test_a_trusted_classifier_is_saved_repeatably(path):
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    model = with_learner(learners.Classifier(pipeline, {"logisticregression__C": [0.1, 1.0]}))
+    loaded = reopened(model, path)
+    first = path.read_bytes()
+    assert loaded.predict_survival(NEW, TIMES).equals(model.predict_survival(NEW, TIMES))
+    assert clone(loaded).fit(DATA, **OUTCOME).predict(NEW).equals(model.predict(NEW))
+    clone(model).fit(DATA, **OUTCOME).save(path)
+    assert path.read_bytes() == first
+
+
+def test_what_a_classifier_was_fitted_to_before_is_not_saved(path):
+    used = LogisticRegression().fit([[0.0], [1.0]], [0, 1])
+    assert not hasattr(reopened(with_learner(used), path).learner, "coef_")
+
+
+@dataclass(frozen=True)
+class OwnFamily(Weibull):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"learner": RandomForestClassifier(3, max_depth=2)}, "Tree.*does not trust.*pickle"),
+        ({"learner": KNeighborsClassifier(40, algorithm="brute")}, "keeps every training row"),
+        ({"baseline": OwnFamily()}, "class OwnFamily"),
+    ],
+)
+def test_what_cannot_be_loaded_is_refused_and_the_old_file_stays(options, reason, path):
+    path.write_text("old")
+    model = cm.CureModel("age + dose", "1", **{"baseline": "weibull", **options}).fit(
+        DATA, **OUTCOME
+    )
+    with pytest.raises(cm.InputError, match=f"Cannot save this model.*{reason}"):
+        model.save(path)
+    assert list(path.parent.iterdir()) == [path]
+    assert path.read_text() == "old"
+
+
+def test_an_interrupted_save_leaves_nothing(path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("os.fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        fitted("weibull").save(path)
+    assert not list(path.parent.iterdir())
+
+
+def test_an_unfitted_model_is_not_saved(path):
+    with pytest.raises(NotFittedError):
+        cm.CureModel("1", "1").save(path)
