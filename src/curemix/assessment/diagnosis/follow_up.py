@@ -1,0 +1,81 @@
+"""What the end of follow-up looks like, with no model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.outcome import Outcome
+
+_FEWEST_FOLLOWED = 5
+
+
+@dataclass(frozen=True)
+class Plateau:
+    """The level end of the Kaplan–Meier curve.
+
+    Attributes
+    ----------
+    level
+        NaN where Kaplan–Meier is no yardstick: for intervals, and for relative survival.
+    last_event, end
+        The times between which it lies.
+    followed_beyond
+        How many subjects are followed beyond the last event.
+    """
+
+    level: float
+    last_event: float
+    end: float
+    followed_beyond: int
+
+
+@dataclass(frozen=True)
+class MallerZhou:
+    """Maller and Zhou's (1994) test, whose null is that follow-up is too short.
+
+    ``events`` counts those in the stretch before the last event that is as long as the plateau.
+    It is descriptive: data with no cure often pass it. ``p`` is NaN unless rows are right-censored.
+    """
+
+    events: int
+    p: float
+
+
+def describe_end(outcome: Outcome, level: float) -> tuple[Plateau, MallerZhou]:
+    counts = np.ones(len(outcome)) if outcome.sampled else outcome.weights
+    last, end = float(outcome.end[outcome.event].max()), float(outcome.end.max())
+    late = float(counts @ (outcome.event & (outcome.end > 2 * last - end)))
+    p = np.nan if outcome.special else (1 - late / counts.sum()) ** counts.sum()
+    beyond = round(counts @ (outcome.time > last))
+    return Plateau(level, last, end, beyond), MallerZhou(round(late), float(p))
+
+
+def effective_end(outcome: Outcome) -> float:
+    """The last time to which a handful are followed: one long record does not make follow-up."""
+    order = np.argsort(-outcome.end)
+    followed = np.cumsum(outcome.weights[order])
+    end = outcome.end[order[min(int(np.searchsorted(followed, _FEWEST_FOLLOWED)), len(order) - 1)]]
+    return float(end or outcome.end.max())
+
+
+def cut_short(outcome: Outcome, end: float) -> Outcome:
+    """The outcome as it was known at an earlier time."""
+    event, time = outcome.event & (outcome.end <= end), np.minimum(outcome.time, end)
+    upper = None if outcome.upper is None else np.where(event, outcome.upper, time)
+    return replace(outcome, time=time, event=event, upper=upper)
+
+
+def late_events(outcome: Outcome, end: float) -> tuple[float, float]:
+    """When the last stretch of follow-up begins, and its share of Kaplan–Meier's fall.
+
+    In log time the stretch is a quarter as long as the middle half of the events takes, so the
+    share means the same whether events come in a burst or trickle in over decades.
+    """
+    curve = kaplan_meier(outcome)
+    fall = 1 - float(curve.at(end))
+    if not fall:
+        return end, 1.0
+    first, third = curve.times[np.searchsorted(1 - curve.survival, [fall / 4, 3 * fall / 4])]
+    start = end * float(np.clip((first / (third or end)) ** 0.25, 0.5, 0.9))
+    return start, float(curve.at(start) - curve.at(end)) / fall

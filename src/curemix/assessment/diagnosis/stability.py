@@ -1,0 +1,98 @@
+"""How the cure fraction moves with the tail, the family, the follow-up and the starting values."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from curemix.assessment.diagnosis.follow_up import cut_short
+from curemix.assessment.diagnosis.stand_in import TOLERANCE, events, side_fit
+from curemix.data.encoding import Encoder
+from curemix.fitting.newton import maximise
+from curemix.fitting.problem import Problem
+from curemix.fitting.regression import TAILS, measure_uncertainty
+from curemix.fitting.search import Solution, random_points
+from curemix.latency import BASELINES, FAMILIES
+from curemix.latency.parametric import ParametricLatency
+
+_SHARES_OF_FOLLOW_UP = (1.0, 0.8, 0.6, 0.4)
+_STARTS = 5
+
+
+def sensitivity(problem: Problem, own: Solution | None) -> pd.DataFrame:
+    """The model under each tail and family. Only the families' AICs can be compared."""
+    plain = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
+    forms = {name: (family, None) for name, family in FAMILIES.items()}
+    if not problem.outcome.special:
+        forms = {f"cox, {tail} tail": (BASELINES["cox"], tail) for tail in TAILS} | forms  # type: ignore[assignment]
+    rows = {}
+    for name, (baseline, tail) in forms.items():
+        is_own = (baseline, tail) == (problem.baseline, problem.tail) and not (
+            problem.covariates.shape.size
+        )
+        other = replace(problem, baseline=baseline, tail=tail, covariates=plain)
+        fit = own if is_own else side_fit(other)
+        aic = np.nan if fit is None or tail else 2 * (fit.surface.size - fit.optimum.value)
+        rows[name] = {**_outline(fit), "aic": aic}
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("latency")
+    table.insert(2, "delta_aic", table["aic"] - table.pop("aic").min())
+    return table
+
+
+def shortened(problem: Problem, own: Solution | None, end: float) -> pd.DataFrame:
+    """The same model, had follow-up ended earlier."""
+    rows, fit = [], own
+    for share in _SHARES_OF_FOLLOW_UP:
+        cut, some = float(problem.outcome.end.max()), problem
+        if share < 1:
+            cut = share * end
+            some = replace(problem, outcome=cut_short(problem.outcome, cut))
+            if some.outcome.entry is not None:
+                some = some.take(some.outcome.entry < cut)
+            fit = side_fit(some)
+        outline = _outline(fit)
+        del outline["log_likelihood"]
+        rows.append({"follow_up": cut, "events": round(events(some.outcome)), **outline})
+    return pd.DataFrame(rows)
+
+
+def starts(own: Solution | None) -> pd.DataFrame:
+    """Where the search ends from scattered starting values; the first row is the fit itself."""
+    fits = [own]
+    if own is not None:
+        surface = own.surface
+        points = islice(random_points(surface, np.random.default_rng(0)), _STARTS)
+        fits += [Solution(surface, maximise(surface, point, TOLERANCE)) for point in points]
+    return pd.DataFrame(map(_outline, fits)).rename_axis("start")
+
+
+def correlations(own: Solution | None, encoder: Encoder) -> pd.DataFrame:
+    """Between the estimates, with covariates centred. NaN for one that is unbounded."""
+    uncertainty = None if own is None else measure_uncertainty(own, covariance=True)
+    if own is None or uncertainty is None or uncertainty.covariance is None:
+        return pd.DataFrame()
+    latency, size = own.curves.latency, own.surface.size
+    constants = [["incidence Intercept"], []]
+    if isinstance(latency, ParametricLatency):
+        constants[1:] = [[f"latency {name}"] for name in latency.family.predictors]
+    names = []
+    for k, (constant, part) in enumerate(zip(constants, own.surface.slices, strict=True)):
+        names += constant
+        if part.stop - part.start > len(constant):
+            design = encoder.parts[k].design
+            names += [f"{design.part} {name}" for name in design.names]
+    errors = uncertainty.standard_errors(np.eye(size, len(uncertainty.covariance)))
+    errors[~np.isfinite(errors) | (errors == 0)] = np.nan
+    values = uncertainty.covariance[:size, :size] / np.outer(errors, errors)
+    return pd.DataFrame(values, index=names, columns=names)
+
+
+def _outline(fit: Solution | None) -> dict[str, float]:
+    if fit is None or not np.isfinite(fit.optimum.value):
+        return {"cure_fraction": np.nan, "log_likelihood": np.nan, "converged": False}
+    return {
+        "cure_fraction": fit.cure_fraction,
+        "log_likelihood": fit.optimum.value,
+        "converged": bool(fit.optimum.converged),
+    }

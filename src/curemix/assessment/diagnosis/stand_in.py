@@ -1,0 +1,100 @@
+"""The regression, and the rows, on which a model's side fits are made."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curemix.data.covariates import Covariates
+from curemix.data.outcome import Outcome
+from curemix.errors import InputError
+from curemix.fitting.newton import maximise
+from curemix.fitting.problem import Problem
+from curemix.fitting.search import Solution, build_surface, first_point, point_of
+from curemix.latency import BASELINES
+from curemix.model import CureModel
+from curemix.prediction.curves import Curves
+
+# Of log-likelihood. A side fit is read to two decimals, and flat ridges make the rest costly.
+TOLERANCE = 1e-4
+_MOST_OF_A_KIND = 4000
+_EVENTS_PER_COEFFICIENT = 10
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """``start`` is the model's own fit, if of the same form; ``notes`` say what differs."""
+
+    problem: Problem
+    start: Curves | None
+    notes: tuple[str, ...]
+
+
+def stand_in(model: CureModel, problem: Problem) -> StandIn:
+    notes, start = [], None
+    if problem.outcome.sampled:
+        weights = problem.outcome.weights
+        effective = weights * weights.sum() / (weights @ weights)
+        problem = replace(
+            problem, outcome=replace(problem.outcome, weights=effective, sampled=False)
+        )
+        notes.append(
+            f"Sampling weights are scaled to their effective size of {effective.sum():,.0f} "
+            "subjects, so the tests and the profile are approximate."
+        )
+    if (rows := len(problem.outcome)) > 2 * _MOST_OF_A_KIND:
+        problem = _subsample(problem)
+        notes.append(
+            f"Side fits use a seeded, weighted subsample of {len(problem.outcome):,} of the "
+            f"{rows:,} rows, so their intervals are wider than all the rows would give."
+        )
+    if model.is_out_of_fold_ or model.options_.penalty is not None or problem.is_rank_based:
+        if problem.is_rank_based:
+            problem = replace(problem, baseline=BASELINES["cox"])
+        columns = sum(matrix.shape[1] for matrix in vars(problem.covariates).values())
+        crowded = _EVENTS_PER_COEFFICIENT * columns > events(problem.outcome)
+        problem = without_covariates(problem) if crowded else problem
+        notes.append(
+            f"Side fits need a plain likelihood, so an unpenalised {problem.link} regression with "
+            f"{'a cox' if problem.has_tail else 'the same'} latency and "
+            f"{'no' if crowded else 'the same'} covariates stands in for this model."
+        )
+    else:
+        start = model.fit_.curves
+    return StandIn(problem, start, tuple(notes))
+
+
+def events(outcome: Outcome) -> float:
+    return float(outcome.weights @ outcome.event)
+
+
+def without_covariates(problem: Problem) -> Problem:
+    none = np.empty((len(problem.outcome), 0))
+    return replace(problem, covariates=Covariates(none, none, none))
+
+
+def side_fit(problem: Problem, start: Curves | None = None) -> Solution | None:
+    """The maximum from ``start``, or else the better of two from afar. None if there is no fit."""
+    try:
+        problem.check()
+        surface = build_surface(problem)
+    except InputError:
+        return None
+    if start is not None:
+        optimum = maximise(surface, point_of(surface, start), TOLERANCE)
+        if optimum.converged:
+            return Solution(surface, optimum)
+    shares = (0.9, 0.3) if problem.has_cure and problem.tail != "zero" else (0.9,)
+    optima = [maximise(surface, first_point(surface, cured), TOLERANCE) for cured in shares]
+    best = max(optima, key=lambda one: one.value)
+    return Solution(surface, best) if np.isfinite(best.value) else None
+
+
+def _subsample(problem: Problem) -> Problem:
+    """Thin events and censored rows apart, so that rare events all stay."""
+    outcome = problem.outcome
+    totals = np.bincount(outcome.event, outcome.weights, 2)
+    rates = _MOST_OF_A_KIND / np.maximum(totals, 1)
+    chances = np.minimum(outcome.weights * rates[outcome.event.astype(int)], 1)
+    kept = np.random.default_rng(0).random(len(outcome)) < chances
+    # The weights are to add up to no more information than the rarer kind of row still holds.
+    return problem.take(kept, (outcome.weights / chances)[kept] * min(rates.max(), 1))

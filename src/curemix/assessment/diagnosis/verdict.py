@@ -1,0 +1,122 @@
+"""The checks that a cure fraction must all pass to be called identified, each with its reason."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from curemix.display import percent
+
+# Twice the log-likelihood at which a one-sided account is rejected at the 5% level.
+REJECTED = 2.71
+MOST_TO_COME = 0.10
+MOST_LATE = 0.08
+MOST_DISAGREEMENT = 0.10
+WIDEST_INTERVAL = 0.30
+# Its tail may run almost level, which is a plateau by another name, so it is no witness.
+NO_WITNESS = "spline"
+# These ask about the data. The other checks ask about the model.
+OF_FOLLOW_UP = ("some are cured", "few events to come", "events have died down")
+
+
+class Check(NamedTuple):
+    check: str
+    passed: bool
+    reason: str
+
+
+def some_are_cured(rivals: pd.DataFrame) -> Check:
+    name, shortfalls = OF_FOLLOW_UP[0], rivals["no_cure"].dropna()
+    if shortfalls.empty:
+        return Check(name, False, "No family could be fitted, so nothing shows that any are cured.")
+    family, shortfall = shortfalls.idxmin(), shortfalls.min()
+    figures = f"by {shortfall:.1f} in twice the log-likelihood, where {REJECTED} is needed"
+    if shortfall > REJECTED:
+        reason = f"Every curve with nobody cured fits worse, even the best ({family}): {figures}."
+        return Check(name, True, reason)
+    reason = f"A {family} curve with nobody cured fits about as well: it falls short {figures}."
+    return Check(name, False, reason)
+
+
+def few_to_come(rivals: pd.DataFrame, end: float) -> Check:
+    name, fitted = OF_FOLLOW_UP[1], rivals.dropna()
+    if fitted.empty:
+        return Check(name, False, "No family could be fitted, so the events to come are unknown.")
+    family = fitted["free"].idxmin()
+    share, ruled_out = fitted["still_to_come"][family], fitted["short"].min() > REJECTED
+    reason = (
+        f"By the best-fitting curve ({family}), {percent(share)} of the uncured are still "
+        f"event-free when follow-up runs out, at time {end:.4g}"
+    )
+    if share > MOST_TO_COME:
+        return Check(name, False, f"{reason}; at most {MOST_TO_COME:.0%} should be.")
+    rest = "and the data rule out" if ruled_out else "but the data cannot rule out"
+    return Check(name, bool(ruled_out), f"{reason}, {rest} as many as a third.")
+
+
+def died_down(start: float, end: float, share: float) -> Check:
+    passed = share <= MOST_LATE
+    reason = (
+        f"Events {'have died down' if passed else 'are still coming'}: {percent(share)} of the "
+        f"fall in Kaplan–Meier is in the last stretch of follow-up, times {start:.4g} to {end:.4g}"
+    )
+    limit = f"; at most {MOST_LATE:.0%} should be" * (not passed)
+    return Check(OF_FOLLOW_UP[2], passed, f"{reason}{limit}.")
+
+
+def families_agree(cure: float, sensitivity: pd.DataFrame) -> Check:
+    name, table = "families agree", sensitivity.drop(NO_WITNESS).dropna()
+    if table.empty:
+        return Check(name, False, "No other family could be fitted to compare the model with.")
+    aics = table["delta_aic"]
+    others = float(np.average(table["cure_fraction"], weights=np.exp((aics.min() - aics) / 2)))
+    passed = abs(cure - others) <= MOST_DISAGREEMENT
+    reason = (
+        f"This model gives {percent(cure)} cured, {'and' if passed else 'but'} the latency "
+        f"families, weighted by their fit, give {percent(others)} ({aics.idxmin()} fits best)."
+    )
+    return Check(name, passed, reason)
+
+
+def sharp_profile(lower: float, upper: float) -> Check:
+    name = "sharp profile"
+    if np.isnan(lower):
+        return Check(name, False, "The profile likelihood could not be computed.")
+    passed = lower > 0 and upper - lower <= WIDEST_INTERVAL
+    reason = f"The profile likelihood allows {percent(lower)} to {percent(upper)} cured"
+    fault = "which includes no cure at all" if lower == 0 else "which is too wide to rely on"
+    return Check(name, passed, f"{reason}." if passed else f"{reason}, {fault}.")
+
+
+def one_optimum(converged: bool, starts: pd.DataFrame) -> Check:
+    name, own = "one optimum", starts.iloc[0]
+    if not converged:
+        return Check(name, False, "The fit did not converge.")
+    as_good = starts[starts["log_likelihood"] > own["log_likelihood"] - REJECTED / 2]
+    distances = (as_good["cure_fraction"] - own["cure_fraction"]).abs()
+    if distances.max() > MOST_DISAGREEMENT:
+        other = percent(as_good["cure_fraction"][distances.idxmax()])
+        reason = f"Other starting values lead to {other} cured, and fit about as well or better."
+        return Check(name, False, reason)
+    return Check(
+        name, True, "No other starting value finds as good a fit that tells another story."
+    )
+
+
+def conclude(checks: list[Check], cure: float, survival: float, end: float) -> str:
+    failed = {check.check for check in checks if not check.passed}
+    if not failed:
+        return (
+            f"The cure fraction of {percent(cure)} is identified: follow-up is long enough to "
+            "show it, and it depends little on the assumed tail."
+        )
+    if failed & set(OF_FOLLOW_UP):
+        return (
+            f"The cure fraction of {percent(cure)} is not identified: these data cannot tell cure "
+            "from events that are still to come, so it rests on the assumed tail. Report survival "
+            f"during follow-up instead ({percent(survival)} at its end, time {end:.4g})."
+        )
+    return (
+        f"The cure fraction of {percent(cure)} is not identified by this model, although survival "
+        "as a whole levels off. Try another latency or fewer covariates, and report the range."
+    )

@@ -1,0 +1,37 @@
+"""Getting back the rows that a model was fitted to, which the model itself does not keep."""
+
+from typing import Any
+
+import numpy as np
+
+from curemix.data.sample import Sample
+from curemix.errors import InputError
+from curemix.fitting.problem import Problem
+from curemix.model import CureModel
+from curemix.model.training_data import fingerprint
+
+
+def require_fitted(model: object) -> None:
+    if not isinstance(model, CureModel):
+        raise InputError(f"Expected a fitted CureModel, not a {type(model).__name__}.")
+    model._require_fitted()
+
+
+def training_rows(model: CureModel, data: Any, y: Any, **outcome: Any) -> tuple[Sample, Problem]:
+    """The rows as a table and as arrays, once they are known to be those of the fit."""
+    require_fitted(model)
+    sample = model.sample(data, y, **outcome)
+    problem, known = model.problem(sample), model.data_
+    found = fingerprint(problem.outcome, problem.covariates)
+    same = np.isclose(found, known.fingerprint, rtol=0, atol=1e-8 + 1e-10 * known.subjects)
+    if not same.all():
+        count = len(sample) if sample.outcome.sampled else sample.outcome.weights.sum()
+        if count != known.subjects:
+            fault = f"they hold {count:,.0f} subjects, and the fit had {known.subjects:,.0f}"
+        else:
+            fault = f"the {'covariates' if same[0] else 'times, events or weights'} differ"
+        raise InputError(
+            f"These are not the data that the model was fitted to: {fault}. "
+            "Pass the same rows, or fit the model to these first."
+        )
+    return sample, problem
