@@ -120,7 +120,7 @@ class Comparison(Printable):
             yield f"At time {time:g}: a smaller Brier score and a larger AUC are better."
             yield _scores(table, {metric_name(m, time): _TITLES[m] for m in ("brier", "auc")})
         if self.times:
-            yield f"Up to time {max(self.times):g}: the integrated Brier score, and Uno's concordance."
+            yield f"Up to time {max(self.times):g}: integrated Brier score and Uno's concordance."
             yield _scores(table, {"integrated_brier": "Brier score", "concordance": "C"})
         if self.subgroups is not None:
             for label, part in self.subgroups.groupby(level=0, sort=False):
@@ -176,7 +176,7 @@ def _score_notes(table: pd.DataFrame) -> list[str]:
     notes, first, rest = [], table.index[0], table.iloc[1:]
     if tied := rest.index[-rest["difference"] <= CLEAR * rest["se"] + 1e-8].tolist():
         notes.append(
-            f"On held-out rows, {first!r} ties with {listing(tied)}: within {CLEAR} standard errors."
+            f"By log score, {first!r} ties with {listing(tied)}: within {CLEAR} standard errors."
         )
     if "gain" in table and not (table["gain"] > CLEAR * table["gain_se"] + 1e-8).any():
         notes.append("No model predicts clearly better than Kaplan–Meier, which uses no covariate.")

@@ -1,4 +1,4 @@
-"""The rows that a metric judges: their outcome, their subgroups, and what was predicted for them."""
+"""The rows that a metric judges: their outcome, their subgroups, and their predictions."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -153,9 +153,9 @@ def _from_numbers(
             f"The predictions have shape {values.shape}, but need a row for each of the "
             f"{len(frame):,} rows and a column for each of the {count} times."
         )
-    if isinstance(predicted, pd.DataFrame) and predicted.columns.name == "time":
-        if times is not None and not np.array_equal(predicted.columns, times):
-            raise InputError(f"The predictions are for times {predicted.columns.tolist()}.")
+    labelled = isinstance(predicted, pd.DataFrame) and predicted.columns.name == "time"
+    if labelled and times is not None and not np.array_equal(predicted.columns, times):
+        raise InputError(f"The predictions are for times {predicted.columns.tolist()}.")
     values = np.broadcast_to(values, (len(frame), count))[kept_rows(frame, sample)]
     if np.isnan(values).any():
         raise InputError(f"Row {sample.frame.index[np.isnan(values).any(1)][0]} has no prediction.")

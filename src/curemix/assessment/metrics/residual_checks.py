@@ -1,0 +1,94 @@
+"""Residuals, and a check that hazards are proportional among the uncured."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from curemix.assessment.criteria import why_no_likelihood
+from curemix.assessment.metrics.rows import require_right_censored, unwrap
+from curemix.errors import InputError
+from curemix.fitting.regression import solve
+from curemix.latency import baseline_name, resolve_baseline
+from curemix.latency.royston_parmar import RoystonParmar
+
+PROPORTIONAL = ("cox", "exponential", "weibull", "gompertz", "spline")
+
+
+def residuals(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFrame:
+    """Cox–Snell and martingale residuals, from each row's population survival.
+
+    Under the true model the Cox–Snell residuals are a censored sample from the unit exponential,
+    and the martingale residuals have mean 0 at every value of a covariate.
+
+    Parameters
+    ----------
+    model : CureModel
+    data, y, **outcome
+        As in `brier_score`.
+
+    Returns
+    -------
+    DataFrame
+        ``cox_snell``, the cumulative hazard over the row's follow-up; ``event``; and
+        ``martingale``, the second less the first.
+    """
+    model, frame = unwrap(model, data)
+    sample = model.sample(frame, y, **outcome)
+    rows = sample.outcome
+    require_right_censored(rows, "Residuals", allowed=("entry",))
+    survival = model.predict_survival_at(sample.frame, rows.time, given=rows.entry)
+    with np.errstate(divide="ignore"):
+        hazard = 0.0 - np.log(survival.to_numpy())
+    columns = {"cox_snell": hazard, "event": rows.event, "martingale": rows.event - hazard}
+    return pd.DataFrame(columns, index=sample.frame.index)
+
+
+def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFrame:
+    """Test whether each latency term's hazard ratio among the uncured is constant in time.
+
+    The model is refitted with a spline baseline, and again with the term also changing the
+    spline's slope in log time. Their likelihood ratio allows for not knowing who is cured, which
+    the usual test on Schoenfeld residuals does not.
+
+    Parameters
+    ----------
+    model : CureModel
+        A fitted regression with a proportional hazards baseline.
+    data, y, **outcome
+        The rows that it was fitted to.
+
+    Returns
+    -------
+    DataFrame
+        ``statistic``, ``df`` and ``p`` for each term, and for "(all)" if there are several. A
+        small p speaks against proportional hazards. NaN means that a refit did not converge.
+    """
+    model, frame = unwrap(model, data)
+    problem = model.problem(model.sample(frame, y, **outcome))
+    name, design = baseline_name(resolve_baseline(model.baseline)), model.encoder_.latency.design
+    if name not in PROPORTIONAL or problem.covariates.shape.shape[1]:
+        raise InputError(
+            "This model does not assume proportional hazards: see baseline= and shape=."
+        )
+    if reason := why_no_likelihood(model):
+        raise InputError(f"Proportional hazards cannot be tested here: {reason}.")
+    if not design.terms:
+        raise InputError("The latency has no covariates, so there is no hazard ratio to check.")
+    if name != "spline":
+        problem = replace(problem, baseline=RoystonParmar(), tail=None)
+    null = solve(problem).optimum
+    terms = {term.label: list(term.positions) for term in design.terms}
+    if len(terms) > 1:
+        terms["(all)"] = list(range(len(design.names)))
+    lines = {}
+    for label, positions in terms.items():
+        covariates = replace(problem.covariates, shape=problem.covariates.latency[:, positions])
+        free = solve(replace(problem, covariates=covariates)).optimum
+        gain = 2 * (free.value - null.value)
+        statistic = max(gain, 0.0) if null.converged and free.converged and gain > -0.01 else np.nan
+        p = special.chdtrc(len(positions), statistic)
+        lines[label] = {"statistic": statistic, "df": len(positions), "p": p}
+    return pd.DataFrame.from_dict(lines, orient="index").rename_axis("term")
