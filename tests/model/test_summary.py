@@ -50,7 +50,7 @@ def test_no_ratio_is_shown_where_it_means_nothing():
         ({"structure": "promotion"}, ["not that of the uncured"]),
         ({"structure": "none"}, ["No cure fraction", "stays level"]),
         ({"baseline": "gompertz", "relative": True}, ["relative survival", "excess hazard ratios"]),
-        ({"learner": "spline"}, ["learned from 'age', 'arm'", "Out-of-fold"]),
+        ({"learner": "spline"}, ["learned from 'age', 'arm'", "knots=", "Out-of-fold"]),
         ({"penalty": "ridge"}, ["ridge penalty"]),
     ],
 )

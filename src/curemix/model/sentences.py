@@ -114,7 +114,13 @@ def incidence_meaning(model: Estimates) -> str:
     incidence, columns = model.fit_.curves.incidence, model.encoder_.incidence.design.columns
     if not isinstance(incidence, LinearIncidence):
         source = f" from {listing(columns)}" * bool(columns)
-        return f"who is uncured. It is learned{source}, and has no coefficients."
+        chosen = ", ".join(
+            f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value!s}"
+            for name, value in model.settings_.items()
+            if np.isscalar(value)
+        )
+        settings = f" Settings: {chosen}." * bool(chosen)
+        return f"who is uncured. It is learned{source}, and has no coefficients.{settings}"
     if not columns:
         return f"who is uncured. The intercept is their share, on the {incidence.link} scale."
     return (

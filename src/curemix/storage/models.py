@@ -63,11 +63,10 @@ def load(path: str | PathLike[str]) -> CureModel:
 def _read(file: IO[bytes]) -> CureModel:
     try:
         content, members = archive.read(file)
-        parts = {part: codec.decode(content[part], members) for part in _PARTS}
-        model = CureModel(**vars(parts["options"]))
-        vars(model).update({f"{part}_": value for part, value in parts.items()})
-        # The parameters get copies of their own, so that `set_params` cannot reach the fit's.
-        vars(model).update(vars(Options.of(model)))
+        options, *rest = (codec.decode(content[part], members) for part in _PARTS)
+        # The parameters are copies, so that `set_params` cannot reach into the fit's own.
+        model = CureModel(**vars(Options.of(options)))
+        model.options_, model.encoder_, model.fit_, model.data_ = options, *rest
         _try_out(model)
     except InputError:
         raise
