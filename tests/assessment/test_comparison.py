@@ -208,6 +208,7 @@ def test_it_prints_within_100_columns():
         ({"m": cm.CureModel("agee", "1")}, {}, "Did you mean 'age'"),
         ({"m": cm.CureModel("age", "1", baseline="wiebull")}, {}, "Model 'm'.*'weibull'"),
         ([cm.CureModel("age", "1")], {}, "by name"),
+        (models(), {"test": ROWS.assign(years=ROWS.years / 365)}, "same unit"),
         (models(), {"cv": 1}, "cv must be"),
         (models(), {"cv": 500}, "too few"),
         (models(), {"repeats": 10**6}, "limit"),

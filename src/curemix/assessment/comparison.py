@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from curemix.assessment.comparison_result import Comparison, table_notes
-from curemix.assessment.criteria import criteria_table, is_nearly_singular
 from curemix.assessment.held_out import (
     Examination,
     Group,
     Marks,
     Split,
+    cells_reached,
     cross_validation,
     mark_kaplan_meier,
     mark_model,
@@ -30,7 +30,7 @@ from curemix.assessment.metrics.rows import (
     require_follow_up,
     subgroups,
 )
-from curemix.assessment.standings import KAPLAN_MEIER, Tally, standings
+from curemix.assessment.standings import KAPLAN_MEIER, Tally, full_table, subgroup_table
 from curemix.data.design import columns_used
 from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.sample import Sample, as_frame, gather
@@ -177,7 +177,7 @@ def compare_sample(
         for split in splits:
             tallies[KAPLAN_MEIER].add(split, mark_kaplan_meier(sample, split, examination))
 
-    table = _table([*models, *[KAPLAN_MEIER] * (not special)], fitted, tallies, examination)
+    table = full_table([*models, *[KAPLAN_MEIER] * (not special)], fitted, tallies, examination)
     table.loc[list(failures), "flags"] = "failed"
     notes = table_notes(table) + [f"{name!r} failed. {why}" for name, why in failures.items()]
     if any(tally.unseen for tally in tallies.values()):
@@ -195,7 +195,7 @@ def compare_sample(
         table=table,
         models=fitted,
         notes=tuple(notes),
-        subgroups=_by_subgroup(tallies, examination, groups),
+        subgroups=subgroup_table(tallies, examination, groups),
         predictions={
             name: pd.DataFrame(tally.predictions.T, scored.frame.index, ["cure", *horizons])
             for name, tally in tallies.items()
@@ -247,6 +247,12 @@ def _splits(
             raise InputError(f"{role}= is in effect in only one of the training and test rows.")
         training, held = np.arange(len(sample)), np.arange(len(test))
         cells = score_cells(sample.outcome)
+        censoring = kaplan_meier(test.outcome, censoring=True)
+        if not (test.outcome.special or len(cells_reached(cells, censoring))):
+            raise InputError(
+                f"The test rows cannot be scored: next to none is followed to time {cells[0]:g}. "
+                "Check that both sets of rows have the same unit of time."
+            )
         return [Split(training, sample.outcome.weights, held, test.outcome.weights, cells)]
     if cv is None:
         return []
@@ -298,45 +304,6 @@ def _mark(examination: Examination, refit: bool, task: tuple[CureModel, Split]) 
     if np.isnan(marks.predictions).any() or (lost.any() and not lost.all()):
         return "Some of its predictions are not numbers."
     return marks
-
-
-def _table(
-    names: list[str],
-    fitted: dict[str, CureModel],
-    tallies: dict[str, Tally],
-    examination: Examination,
-) -> pd.DataFrame:
-    cure = {name: model.cure_fraction_ for name, model in fitted.items()}
-    cure[KAPLAN_MEIER] = next(iter(fitted.values())).data_.plateau
-    table = criteria_table(fitted).reindex(names)
-    table.insert(0, "cure_fraction", pd.Series(cure))
-    table["why_no_criteria"] = table["why_no_criteria"].fillna("the fit failed")
-    if KAPLAN_MEIER in names:
-        table.loc[KAPLAN_MEIER, "why_no_criteria"] = "it is the yardstick, not a candidate"
-    table["flags"] = [_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
-    if not tallies:
-        return table.sort_values("aic", kind="stable").rename_axis("model")
-    scores = standings(tallies, examination, 0, np.arange(len(examination.sample)))
-    order = [*scores.index, *(name for name in names if name not in tallies)]
-    return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
-
-
-def _flags(model: CureModel, tally: Tally | None) -> str:
-    flags = {
-        "not converged": not model.converged_ or (tally is not None and tally.unconverged),
-        "boundary": model.boundary_,
-        "nearly singular": is_nearly_singular(model),
-    }
-    return ", ".join(flag for flag, raised in flags.items() if raised)
-
-
-def _by_subgroup(
-    tallies: dict[str, Tally], examination: Examination, groups: "pd.Series[Any] | None"
-) -> pd.DataFrame | None:
-    if groups is None or not tallies:
-        return None
-    tables = {g.label: standings(tallies, examination, 1, g.rows) for g in examination.layers[1]}
-    return pd.concat(tables, names=[groups.name])
 
 
 def _description(model: CureModel, test: Sample | None, cv: int | None, repeats: int) -> str:

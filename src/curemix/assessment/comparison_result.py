@@ -109,13 +109,14 @@ class Comparison(Printable):
                 "difference from the first row."
             )
             yield _scores(table, {"log_score": "log score"}).assign(**closing)
-        valid = table.dropna(subset="aic")
-        if "log_score" not in table or len(valid) > 1:
-            yield "Information criteria, of the fits to all rows: smaller is better."
-            criteria = _criteria(valid if "log_score" in table else table)
-            yield criteria
-            if "log_score" not in table:
-                yield pd.DataFrame(closing)
+        heading = "Information criteria, of the fits to all rows: smaller is better."
+        if "log_score" not in table:
+            yield heading + " A ! points to the notes." * bool(flags.any())
+            marks = np.where(flags == "", "", "!")
+            yield _criteria(table).assign(cured=closing["cured"], **{"": marks})
+        elif len(valid := table.dropna(subset="aic")) > 1:
+            yield heading
+            yield _criteria(valid)
         for time in self.times:
             yield f"At time {time:g}: a smaller Brier score and a larger AUC are better."
             yield _scores(table, {metric_name(m, time): _TITLES[m] for m in ("brier", "auc")})

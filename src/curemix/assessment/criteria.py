@@ -98,7 +98,7 @@ def criteria_notes(table: pd.DataFrame) -> list[str]:
     if len(valid) < 2:
         return []
     notes, first = [], {name: valid[name].idxmin() for name in ("aic", "bic")}
-    if valid["bic_difference"][first["aic"]] > 1e-6:
+    if valid["bic_difference"].to_numpy()[valid["aic"].argmin()] > 1e-6:
         notes.append(
             f"AIC and BIC disagree: AIC prefers {first['aic']!r} and BIC prefers "
             f"{first['bic']!r}. BIC charges more for each parameter; neither is right by default."

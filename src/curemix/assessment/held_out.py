@@ -25,7 +25,6 @@ from curemix.model import CureModel
 from curemix.prediction.curves import Curves
 from curemix.prediction.log_score import cell_scores, score_cells
 
-# The training rows' cells are dropped where the scored rows' own follow-up is thinner than this.
 _LEAST_UNCENSORED = 0.05
 
 
@@ -79,6 +78,11 @@ class Marks:
 
 def metric_name(metric: str, time: float) -> str:
     return f"{metric}_{time:.12g}"
+
+
+def cells_reached(cells: Floats, censoring: KaplanMeier) -> Floats:
+    """The training rows' cells, as far as the scored rows' own follow-up goes."""
+    return cells[censoring.before(cells) >= _LEAST_UNCENSORED]
 
 
 def cross_validation(
@@ -210,7 +214,7 @@ def _row_values(
     times: Floats,
 ) -> list[Floats]:
     """In the order of `Examination.metrics`. Pairs of rows are never taken across two folds."""
-    cells = cells[censoring.before(cells) >= _LEAST_UNCENSORED]
+    cells = cells_reached(cells, censoring)
     nothing = np.full(len(outcome), np.nan)
     values = [cell_scores(survival_at, cells, outcome, censoring) if len(cells) else nothing]
 

@@ -133,7 +133,7 @@ def likelihood_ratio_test(
         seeds = np.random.SeedSequence(random_state).spawn(n)
         draws = np.array(list(run_tasks(replicate, seeds, n_jobs=n_jobs, progress=progress)))
         # A failed replicate counts against the larger model, so failures never lower p.
-        p = (1 + np.sum(~(draws < statistic))) / (n + 1)
+        p = (1 + int(np.sum(~(draws < statistic)))) / (n + 1)
         reference = f"parametric bootstrap of {n:,} replicates, since {null.irregular}"
         if failed := int(np.isnan(draws).sum()):
             notes.append(f"{failed:,} replicates could not be fitted, and count as extreme.")
@@ -144,7 +144,7 @@ def likelihood_ratio_test(
         if terms := small.boundary_ or large.boundary_ * (not null.boundaries):
             notes.append(f"There is no finite estimate of {listing(terms)}, so p is approximate.")
     latency = baseline_name(resolve_baseline(large.baseline))
-    return LikelihoodRatioTest(statistic, df, float(p), reference, latency, tuple(notes))
+    return LikelihoodRatioTest(statistic, df, p, reference, latency, tuple(notes))
 
 
 def tail_probability(statistic: float, df: int, *, boundary: bool = False) -> float:

@@ -1,13 +1,16 @@
 """Held-out values gathered over folds and repeats, and the differences between models."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
+from curemix.assessment.criteria import criteria_table, is_nearly_singular
 from curemix.assessment.held_out import Examination, Marks, Split
 from curemix.data.outcome import Outcome
+from curemix.model import CureModel
 
 KAPLAN_MEIER = "Kaplan-Meier"
 
@@ -41,7 +44,46 @@ class Tally:
         self.unseen |= marks.unseen
 
 
-def standings(
+def full_table(
+    names: list[str],
+    fitted: dict[str, CureModel],
+    tallies: dict[str, Tally],
+    examination: Examination,
+) -> pd.DataFrame:
+    cure = {name: model.cure_fraction_ for name, model in fitted.items()}
+    cure[KAPLAN_MEIER] = next(iter(fitted.values())).data_.plateau
+    table = criteria_table(fitted).reindex(names)
+    table.insert(0, "cure_fraction", pd.Series(cure))
+    table["why_no_criteria"] = table["why_no_criteria"].fillna("the fit failed")
+    if KAPLAN_MEIER in names:
+        table.loc[KAPLAN_MEIER, "why_no_criteria"] = "it is the yardstick, not a candidate"
+    table["flags"] = [_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
+    if not tallies:
+        return table.sort_values("aic", kind="stable").rename_axis("model")
+    scores = _standings(tallies, examination, 0, np.arange(len(examination.sample)))
+    order = [*scores.index, *(name for name in names if name not in tallies)]
+    return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
+
+
+def _flags(model: CureModel, tally: Tally | None) -> str:
+    flags = {
+        "not converged": not model.converged_ or (tally is not None and tally.unconverged),
+        "boundary": model.boundary_,
+        "nearly singular": is_nearly_singular(model),
+    }
+    return ", ".join(flag for flag, raised in flags.items() if raised)
+
+
+def subgroup_table(
+    tallies: dict[str, Tally], examination: Examination, groups: "pd.Series[Any] | None"
+) -> pd.DataFrame | None:
+    if groups is None or not tallies:
+        return None
+    tables = {g.label: _standings(tallies, examination, 1, g.rows) for g in examination.layers[1]}
+    return pd.concat(tables, names=[groups.name])
+
+
+def _standings(
     tallies: Mapping[str, Tally], examination: Examination, layer: int, rows: Ints
 ) -> pd.DataFrame:
     """Each model's scores on these rows, best log score first, with differences from that model."""

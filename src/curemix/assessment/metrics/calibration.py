@@ -62,7 +62,7 @@ def calibrate(rows: Judged, times: Floats, bins: int) -> pd.DataFrame:
     def table(some: Any) -> pd.DataFrame:
         outcome = rows.outcome.take(some)
         parts = {time: _binned(risk[some], outcome, time, bins) for time, risk in risks.items()}
-        return pd.concat(parts, names=["time"])
+        return pd.DataFrame(pd.concat(parts, names=["time"]))
 
     if rows.groups is None:
         return table(slice(None))

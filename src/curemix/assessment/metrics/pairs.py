@@ -40,25 +40,29 @@ def _earlier_and_lower(
 ) -> tuple[Floats, Floats]:
     """For each query, the mass of earlier items with a lower rank (ties half), and of all earlier.
 
-    The items are split by one bit of their rank at a time, from the highest. A query follows the
-    run of earlier items that share its bits so far, and collects those that branch off below it.
+    Items and queries, in order, are split by one bit of their rank at a time, from the highest.
+    That keeps together those that share their bits so far, and a query collects the earlier items
+    of its run that branch off below it.
     """
-    by_order, queries = np.argsort(order), np.lexsort([own_order, own_rank])
-    rank, mass, own_rank = rank[by_order], mass[by_order], own_rank[queries]
-    stop = np.searchsorted(order[by_order], own_order[queries])
-    start, lower = np.zeros_like(stop), np.zeros(len(stop))
-    earlier = np.append(0.0, np.cumsum(mass))[stop]
-    for bit in reversed(range(int(max(rank.max(initial=0), own_rank.max(initial=0))).bit_length())):
-        low, high = (rank >> bit) & 1 == 0, (own_rank >> bit) & 1 == 1
-        lows, low_mass = np.append(0, np.cumsum(low)), np.append(0.0, np.cumsum(mass * low))
-        lower += high * (low_mass[stop] - low_mass[start])
-        start, stop = (
-            np.where(high, lows[-1] + end - before, before)
-            for end, before in ((start, lows[start]), (stop, lows[stop]))
-        )
-        split = np.argsort(~low, kind="stable")
-        rank, mass = rank[split], mass[split]
-    total = np.append(0.0, np.cumsum(mass))
-    result = np.empty((2, len(stop)))
-    result[:, queries] = lower + (total[stop] - total[start]) / 2, earlier
-    return result[0], result[1]
+    count = len(own_order)
+    place = np.argsort(np.concatenate([2 * own_order, 2 * order + 1]))
+    ranks = np.concatenate([own_rank, rank]).astype(np.int32)[place]
+    masses, lower = np.concatenate([np.zeros(count), mass])[place], np.zeros(len(place))
+    result = np.empty((2, len(place)))
+    result[1, place] = np.cumsum(masses)
+    for bit in reversed(range(int(ranks.max()).bit_length())):
+        high = ranks & (1 << bit) != 0
+        lower += high * _sums_within_runs(masses * ~high, ranks >> (bit + 1))
+        split = np.argsort(high, kind="stable")
+        ranks, masses, lower, place = (one.take(split) for one in (ranks, masses, lower, place))
+    result[0, place] = lower + _sums_within_runs(masses, ranks) / 2
+    return result[0, :count], result[1, :count]
+
+
+def _sums_within_runs(values: Floats, runs: Ints) -> Floats:
+    sums = np.cumsum(values)
+    starts = np.flatnonzero(runs[1:] != runs[:-1]) + 1
+    sums -= np.repeat(
+        np.append(0.0, sums[starts - 1]), np.diff(starts, prepend=0, append=len(runs))
+    )
+    return sums

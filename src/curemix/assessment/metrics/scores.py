@@ -180,7 +180,7 @@ def in_each_group(rows: Judged, score: Callable[[Ints], float], name: str) -> Ov
     if rows.groups is None:
         return score(np.arange(len(rows.outcome)))
     scores = {label: score(some) for label, some in subgroups(rows.groups)}
-    return pd.Series(scores, name=name).rename_axis(rows.groups.name)
+    return pd.Series(scores, name=name).rename_axis(str(rows.groups.name))
 
 
 def _judged(
@@ -209,4 +209,4 @@ def _at_horizons(
             values = AT_HORIZON[metric](survival[some], Status.at(time, part, censorings[g]))
             scores[g, k] = np.average(values, weights=part.weights)
     table = pd.DataFrame(scores, pd.Index(list(members)), pd.Index(horizons, name="time"))
-    return table.iloc[0] if rows.groups is None else table.rename_axis(rows.groups.name)
+    return table.iloc[0] if rows.groups is None else table.rename_axis(str(rows.groups.name))
