@@ -1,4 +1,4 @@
-"""Partial dependence: the mean probability of cure, as one covariate or two are set for everyone."""
+"""Partial dependence: the mean probability of cure, with a covariate or two set for everyone."""
 
 from collections.abc import Mapping
 from typing import Any

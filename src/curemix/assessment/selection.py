@@ -17,7 +17,7 @@ from curemix.errors import InputError
 from curemix.fitting.path import CrossValidation, row_keys
 from curemix.fitting.penalised import pose, strengths_of
 from curemix.fitting.penalty import PARTS, Penalty, resolve_penalty
-from curemix.fitting.row_space import in_row_space
+from curemix.fitting.ridge import narrow_ridge
 from curemix.fitting.shrinkage import Shrinkage, Strengths
 from curemix.fitting.slopes import slopes_of
 from curemix.inference.resampling import require_count
@@ -107,7 +107,7 @@ def penalty_path(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> 
     PenaltyPath
     """
     penalty, given = _pose(model, data, y, outcome)
-    whole, restore = in_row_space(given)
+    whole, restore = narrow_ridge(given)
     validation = CrossValidation(whole, penalty.folds, model.options_.random_state)
     chosen, path = strengths_of(model.fit_), PenaltyPath({}, {}, {})
     count = _PATH_POINTS if validation.pilot is whole else _TALL_PATH_POINTS
@@ -220,9 +220,10 @@ def _select_in_half(
     # A covariate is kept in most halves if its z-score on all the rows passes √2 times the bar.
     counts = np.array([max(mask.sum(), 1) for mask in whole.shrunk])
     bars = -special.ndtri(np.minimum(_STABLE_BY_CHANCE / counts, 0.05) / 2) / np.sqrt(2)
-    estimate = half.null
+    estimate, copies = half.null, 1.0 if half.problem.outcome.sampled else half.weights
     for _ in range(_NOISE_UPDATES):  # the noise falls as the real effects are fitted
-        pairs = zip(penalty.strengths, bars * estimate.noise / penalty.mix, strict=True)
+        noise = np.sqrt((estimate.scores**2 / copies).sum(axis=1))
+        pairs = zip(penalty.strengths, bars * noise / penalty.mix, strict=True)
         strengths: Strengths = tuple(float(own if fixed is None else fixed) for fixed, own in pairs)
         estimate = half.follow(strengths, estimate)
     return np.concatenate(slopes_of(estimate.curves)) != 0

@@ -20,6 +20,8 @@ from curemix.prediction.log_score import FLOOR, cell_scores, score_cells
 _ENOUGH_ROWS, _ENOUGH_EVENTS, _ROWS_A_COLUMN = 4000, 500, 20
 # Against the summed log-likelihood: the weakest penalty tried, and the least gain worth a step.
 _WEAKEST, _WORTHWHILE = 0.1, 0.02
+# A path that has lost this much is overfitting, and its further steps would be the costliest.
+_CLEARLY_WORSE = 8.0
 _MOST_ROUNDS = 3
 
 
@@ -98,6 +100,8 @@ class CrossValidation:
                 at, misses = ahead, misses + 1
                 if total(best) + _WORTHWHILE < total(at):
                     best, misses = at, 0
+                elif total(at) < total(best) - _CLEARLY_WORSE:
+                    break
             return best
 
         best = walk(np.zeros(2, dtype=np.intp), (1, 1))

@@ -13,7 +13,7 @@ from curemix.fitting.penalty import PARTS, Penalty, resolve_penalty
 from curemix.fitting.problem import Problem
 from curemix.fitting.regression import settle_tail
 from curemix.fitting.result import Fit, TailOption, Uncertainty
-from curemix.fitting.row_space import in_row_space
+from curemix.fitting.ridge import narrow_ridge
 from curemix.fitting.search import build_surface
 from curemix.fitting.shrinkage import EXACT, Estimate, Shrinkage, Strengths
 from curemix.fitting.slopes import slopes_of
@@ -52,7 +52,7 @@ def fit_penalised(
     if earlier and isinstance(earlier.curves.latency, StepLatency):
         problem = replace(problem, tail=problem.tail or earlier.curves.latency.tail)
     given = pose(problem, penalty, encoder)
-    whole, restore = in_row_space(given)
+    whole, restore = narrow_ridge(given)
     tails: tuple[TailOption, ...] = ()
     if earlier:
         strengths = strengths_of(earlier)

@@ -37,10 +37,9 @@ class Estimate:
 
     Attributes
     ----------
-    pulls
-        For each part, the gradient of the mean log-likelihood in each slope.
-    noise
-        For each part, the standard deviation of the pull on a column that has no effect.
+    scores, pulls
+        For each part, the gradient of the mean log-likelihood: in each row's predictor, and in
+        each slope.
     flat
         As in `Uncertainty`, for an exact solution.
     """
@@ -48,15 +47,15 @@ class Estimate:
     strengths: Strengths
     curves: Curves
     log_likelihood: float
+    scores: Floats
     pulls: tuple[Floats, ...]
-    noise: Floats
     flat: Floats
     converged: bool = True
 
 
 @dataclass(frozen=True)
 class Shrinkage:
-    """Some ``rows`` of a problem, with their ``weights``; a wide matrix is never copied for them."""
+    """Some ``rows`` of a problem, with their ``weights``; no wide matrix is copied for them."""
 
     problem: Problem
     shrunk: tuple[Bools, ...]
@@ -131,6 +130,10 @@ class Shrinkage:
             newcomers = self._newcomers(here, strengths, columns, 1.0)
             if not any(map(len, newcomers)):
                 return here
+
+    def pulls_of(self, scores: Floats) -> tuple[Floats, ...]:
+        pairs = zip(scores, self.matrices, strict=True)
+        return tuple(np.bincount(self.rows, score, len(matrix)) @ matrix for score, matrix in pairs)
 
     def _in_use(self, curves: Curves) -> list[Ints]:
         """The first column is always among them: a surface gives no pull on an empty predictor."""
@@ -213,12 +216,8 @@ class Shrinkage:
             scores[1] /= InPrecisionUnits(surface, 0).precision(point)
             curves = self._widened(surface.curves(point), columns)
         scores = np.nan_to_num(scores, posinf=0.0, neginf=0.0)
-        pairs = zip(scores, self.matrices, strict=True)
-        pulls = tuple(np.bincount(self.rows, score, len(one)) @ one for score, one in pairs)
-        copies = 1.0 if self.problem.outcome.sampled else self.weights
-        noise = np.sqrt((scores**2 / copies).sum(axis=1))
         flat = np.empty((len(curves.parameters), 0))
-        return Estimate(strengths, curves, value, pulls, noise, flat)
+        return Estimate(strengths, curves, value, scores, self.pulls_of(scores), flat)
 
 
 def _point(surface: Surface, curves: Curves, columns: Sequence[Ints]) -> Floats:
