@@ -16,8 +16,9 @@ from curemix.assessment.diagnosis.follow_up import (
     late_events,
 )
 from curemix.assessment.diagnosis.profile import profile_cure
-from curemix.assessment.diagnosis.rivals import rival_accounts
+from curemix.assessment.diagnosis.rivals import landmark, no_cure_test, rival_accounts
 from curemix.assessment.diagnosis.stand_in import side_fit, stand_in
+from curemix.assessment.likelihood_ratio import LikelihoodRatioTest
 from curemix.display import Block, Printable, p_value, percent
 from curemix.errors import InputError
 from curemix.inference.training_rows import require_fitted, training_rows
@@ -42,6 +43,8 @@ class Diagnosis(Printable):
         The model's own.
     plateau : Plateau
     maller_zhou : MallerZhou
+    no_cure : LikelihoodRatioTest or None
+        In the best-fitting of the ``rivals``. The verdict asks the same across families.
     rivals : DataFrame
         For each family, without covariates: its ``cure_fraction``, the share of the uncured
         ``still_to_come`` at the end of follow-up, and how far three accounts fall short of the
@@ -70,6 +73,7 @@ class Diagnosis(Printable):
     cure_fraction: float
     plateau: Plateau
     maller_zhou: MallerZhou
+    no_cure: LikelihoodRatioTest | None
     rivals: pd.DataFrame
     profile: pd.DataFrame
     profile_interval: tuple[float, float]
@@ -100,6 +104,11 @@ class Diagnosis(Printable):
             f"The last event is at time {plateau.last_event:.4g}. Followed beyond it: "
             f"{plateau.followed_beyond:,}, up to time {plateau.end:.4g}.{level}"
         )
+        if self.no_cure is not None:
+            yield (
+                f"Test of no cure, with a {self.no_cure.latency} latency: statistic "
+                f"{self.no_cure.statistic:.1f}, p {p_value(self.no_cure.p)}."
+            )
         if not np.isnan(test.p):
             yield (
                 f"Maller–Zhou test: p {p_value(test.p)}. A small p suggests enough follow-up, but "
@@ -144,16 +153,16 @@ def diagnose(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> Diag
     plateau, maller_zhou = describe_end(whole.outcome, known.plateau)
     side = stand_in(model, whole)
     problem, end = side.problem, effective_end(side.problem.outcome)
-    own = side_fit(problem, side.start)
-    rivals, sensitivity = rival_accounts(problem, end), stability.sensitivity(problem, own)
+    own, start = side_fit(problem, side.start), landmark(problem.outcome)
+    rivals, sensitivity = rival_accounts(problem, start, end), stability.sensitivity(problem, own)
     (profile, interval), starts = profile_cure(own), stability.starts(own)
 
-    checks = [verdict.some_are_cured(rivals), verdict.few_to_come(rivals, end)]
+    checks = [verdict.some_are_cured(rivals), verdict.few_to_come(rivals, start, end)]
     if not np.isnan(plateau.level):
-        start, share = late_events(problem.outcome, end)
-        checks.append(verdict.died_down(start, end, share))
+        checks.append(verdict.died_down(*late_events(problem.outcome, end), end))
+    families = (rivals, "free") if start else (sensitivity, "delta_aic")
     checks += [
-        verdict.families_agree(cure, sensitivity),
+        verdict.families_agree(cure, *families),
         verdict.sharp_profile(*interval),
         verdict.one_optimum(model.converged_, starts),
     ]
@@ -166,6 +175,7 @@ def diagnose(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> Diag
         cure_fraction=cure,
         plateau=plateau,
         maller_zhou=maller_zhou,
+        no_cure=no_cure_test(rivals, start),
         rivals=rivals,
         profile=profile,
         profile_interval=interval,

@@ -12,6 +12,8 @@ import pandas as pd
 from curemix.arrays import Floats
 from curemix.assessment.diagnosis.profile import hold
 from curemix.assessment.diagnosis.stand_in import events, side_fit, without_covariates
+from curemix.assessment.likelihood_ratio import LikelihoodRatioTest, tail_probability
+from curemix.data.outcome import Outcome
 from curemix.fitting.problem import Problem
 from curemix.latency import FAMILIES
 from curemix.latency.protocols import Family
@@ -25,20 +27,71 @@ RIVAL_FAMILIES = ("weibull", "lognormal", "loglogistic", "gengamma")
 SHORT = 1 / 3
 # A further parameter must earn its place at the 5% level, in twice the log-likelihood.
 _PARAMETER_COST = 3.84
+# With more events than this, the early ones would choose a family for its start, not its tail.
+_ENOUGH_EVENTS = 500
 _COLUMNS = ["cure_fraction", "still_to_come", "free", "no_cure", "short"]
 
 
-def rival_accounts(problem: Problem, end: float) -> pd.DataFrame:
+def landmark(outcome: Outcome) -> float:
+    """The time from which rivals are fitted: 0, or past the earliest of many events."""
+    count = events(outcome)
+    if count <= _ENOUGH_EVENTS or outcome.upper is not None:
+        return 0.0
+    times, weights = outcome.time[outcome.event], outcome.weights[outcome.event]
+    share = min(1 - _ENOUGH_EVENTS / count, 0.5)
+    start = float(np.quantile(times, share, weights=weights, method="inverted_cdf"))
+    return start if weights @ (times > start) > count / 4 else 0.0
+
+
+def rival_accounts(problem: Problem, start: float, end: float) -> pd.DataFrame:
     """For each family, its fit, and how far three accounts fall short of the best of all.
 
     The accounts are the ``free`` fit, that with ``no_cure``, and that with ``short`` follow-up.
-    Shortfalls are in twice the log-likelihood.
+    Shortfalls are in twice the log-likelihood. All are fitted to those event-free at ``start``.
     """
     plain = replace(without_covariates(problem), structure=Mixture(), link="logit", tail=None)
-    rows = {name: _accounts(plain, FAMILIES[name], end) for name in RIVAL_FAMILIES}
+    reached = 1.0
+    if start:
+        reached, plain = _survival(plain, start), _from(plain, start)
+    rows = {name: _accounts(plain, FAMILIES[name], end - start) for name in RIVAL_FAMILIES}
     table = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("family")
     table[_COLUMNS[2:]] -= table["free"].min()
+    table["cure_fraction"] *= reached
     return table
+
+
+def no_cure_test(rivals: pd.DataFrame, start: float) -> LikelihoodRatioTest | None:
+    """The boundary test of no cure, in the family that fits best."""
+    if rivals["free"].isna().all():
+        return None
+    family = rivals["free"].idxmin()
+    statistic = round(float(rivals["no_cure"][family]), 3)
+    since = f", from time {start:.4g} on" * bool(start)
+    return LikelihoodRatioTest(
+        statistic,
+        1,
+        tail_probability(statistic, 1, boundary=True),
+        "half-and-half mixture of chi-squares with 0 and 1 df",
+        str(family),
+        (f"The null is that nobody is cured. The curves have no covariates{since}.",),
+    )
+
+
+def _survival(problem: Problem, time: float) -> float:
+    """From a flexible curve, which serves relative survival too, where Kaplan–Meier does not."""
+    fit = side_fit(replace(problem, baseline=FAMILIES["spline"]))
+    if fit is None:
+        return np.nan
+    anyone = fit.curves.of(problem.covariates.take(slice(1)))
+    return float(np.exp(anyone.log_survival(np.array([[time]])))[0, 0])
+
+
+def _from(problem: Problem, start: float) -> Problem:
+    """Those still event-free at a time, on a clock that starts then."""
+    problem = problem.take(problem.outcome.time > start)
+    outcome = problem.outcome
+    entry = None if outcome.entry is None else np.maximum(outcome.entry - start, 0)
+    return replace(problem, outcome=replace(outcome, time=outcome.time - start, entry=entry))
 
 
 def _accounts(problem: Problem, family: Family, end: float) -> list[float]:

@@ -38,14 +38,15 @@ def some_are_cured(rivals: pd.DataFrame) -> Check:
     return Check(name, False, reason)
 
 
-def few_to_come(rivals: pd.DataFrame, end: float) -> Check:
+def few_to_come(rivals: pd.DataFrame, start: float, end: float) -> Check:
     name, fitted = OF_FOLLOW_UP[1], rivals.dropna()
     if fitted.empty:
         return Check(name, False, "No family could be fitted, so the events to come are unknown.")
     family = fitted["free"].idxmin()
     share, ruled_out = fitted["still_to_come"][family], fitted["short"].min() > REJECTED
+    who = "the uncured" + f" who reach time {start:.4g}" * bool(start)
     reason = (
-        f"By the best-fitting curve ({family}), {percent(share)} of the uncured are still "
+        f"By the best-fitting curve ({family}), {percent(share)} of {who} are still "
         f"event-free when follow-up runs out, at time {end:.4g}"
     )
     if share > MOST_TO_COME:
@@ -54,7 +55,7 @@ def few_to_come(rivals: pd.DataFrame, end: float) -> Check:
     return Check(name, bool(ruled_out), f"{reason}, {rest} as many as a third.")
 
 
-def died_down(start: float, end: float, share: float) -> Check:
+def died_down(start: float, share: float, end: float) -> Check:
     passed = share <= MOST_LATE
     reason = (
         f"Events {'have died down' if passed else 'are still coming'}: {percent(share)} of the "
@@ -64,16 +65,19 @@ def died_down(start: float, end: float, share: float) -> Check:
     return Check(OF_FOLLOW_UP[2], passed, f"{reason}{limit}.")
 
 
-def families_agree(cure: float, sensitivity: pd.DataFrame) -> Check:
-    name, table = "families agree", sensitivity.drop(NO_WITNESS).dropna()
+def families_agree(cure: float, families: pd.DataFrame, shortfall: str) -> Check:
+    name, table = "families agree", families.drop(NO_WITNESS, errors="ignore").dropna()
     if table.empty:
         return Check(name, False, "No other family could be fitted to compare the model with.")
-    aics = table["delta_aic"]
-    others = float(np.average(table["cure_fraction"], weights=np.exp((aics.min() - aics) / 2)))
+    shortfalls = table[shortfall]
+    others = float(
+        np.average(table["cure_fraction"], weights=np.exp((shortfalls.min() - shortfalls) / 2))
+    )
     passed = abs(cure - others) <= MOST_DISAGREEMENT
+    curves = "latency families" if shortfall == "delta_aic" else "curves for the later events"
     reason = (
-        f"This model gives {percent(cure)} cured, {'and' if passed else 'but'} the latency "
-        f"families, weighted by their fit, give {percent(others)} ({aics.idxmin()} fits best)."
+        f"This model gives {percent(cure)} cured, {'and' if passed else 'but'} the {curves}, "
+        f"weighted by their fit, give {percent(others)} ({shortfalls.idxmin()} fits best)."
     )
     return Check(name, passed, reason)
 
