@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import special
 
 import curemix as cm
+from curemix.assessment import metrics
 from curemix.parallel import run_tasks
 
 ROWS = 400
@@ -38,7 +39,7 @@ def ratio_test(small, large, rng, **design):
 def hazards_test(rng, **design):
     data = trial(rng, **design)
     model = cox("x", "x").fit(data, time="time", event="event")
-    return cm.metrics.proportional_hazards_test(model, data).p["x"]
+    return metrics.proportional_hazards_test(model, data).p["x"]
 
 
 cox = partial(cm.CureModel, tail="zero")
@@ -57,6 +58,7 @@ CASES = {
     ),
     "no-cure-bootstrap": partial(ratio_test, no_cure, weibull("x", "x"), cure=False, follow_up=3),
     "hazards": partial(hazards_test, log_normal=True),
+    "no-cure-short": partial(ratio_test, no_cure, weibull("1", "x"), cure=False, follow_up=1.5),
 }
 
 

@@ -2,11 +2,12 @@ import copy
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 import curemix as cm
-from curemix.assessment.likelihood_ratio import tail_probability
+from curemix.assessment.likelihood_ratio import _censoring_times, tail_probability
 
 pytestmark = pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
 COLON = cm.datasets.load_colon().dropna().head(400)
@@ -105,6 +106,15 @@ def test_anything_else_is_refused_with_the_reason(small, large, message):
     small, large = fit(**small), fit(**large)
     with pytest.raises(cm.InputError, match=message):
         cm.likelihood_ratio_test(small, large)
+
+
+def test_the_bootstrap_censors_an_event_at_a_later_censoring_time():
+    rows = pd.DataFrame({"years": [1, 2, 3, 4, 5], "relapse": [0, 1, 0, 0, 1]})
+    model = fit(baseline="exponential", data=rows, structure="none")
+    problem = model.problem(model.sample(rows))
+    # Of the three rows followed past time 2, one is censored at 3, one at 4, and one never.
+    drawn = [_censoring_times(problem, np.full(5, u)).tolist() for u in (0.7, 0.6, 0.3)]
+    assert drawn == [[1, end, 3, 4, 5] for end in (3, 4, 5)]
 
 
 def test_a_fit_that_is_no_maximum_is_refused():

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -195,3 +197,7 @@ def test_mistakes_are_named(model, data):
     }.items():
         with pytest.raises(cm.InputError, match=message):
             call()
+
+
+def test_the_metrics_can_be_the_first_thing_used():
+    subprocess.run([sys.executable, "-c", "import curemix as cm; cm.metrics.auc"], check=True)

@@ -54,12 +54,12 @@ def _earlier_and_lower(
         high = ranks & (1 << bit) != 0
         lower += high * _sums_within_runs(masses * ~high, ranks >> (bit + 1))
         split = np.argsort(high, kind="stable")
-        ranks, masses, lower, place = (one.take(split) for one in (ranks, masses, lower, place))
+        ranks, masses, lower, place = ranks[split], masses[split], lower[split], place[split]
     result[0, place] = lower + _sums_within_runs(masses, ranks) / 2
     return result[0, :count], result[1, :count]
 
 
-def _sums_within_runs(values: Floats, runs: Ints) -> Floats:
+def _sums_within_runs(values: Floats, runs: np.ndarray) -> Floats:
     sums = np.cumsum(values)
     starts = np.flatnonzero(runs[1:] != runs[:-1]) + 1
     sums -= np.repeat(
