@@ -10,8 +10,8 @@ from curemix.arrays import Floats
 
 # Information below this, for standardised parameters, means a standard error above 100.
 FLAT = 1e-4
-_TOLERANCE = 1e-9
-_MOST_STEPS = 300
+TOLERANCE = 1e-9
+_MOST_EVALUATIONS = 400
 
 
 @dataclass(frozen=True)
@@ -72,26 +72,34 @@ class Optimum:
         return self.quadratic.value if self.quadratic.finite else -np.inf
 
 
-def maximise(objective: Objective, start: Floats, tolerance: float = _TOLERANCE) -> Optimum:
+def maximise(
+    objective: Objective,
+    start: Floats,
+    tolerance: float = TOLERANCE,
+    evaluations: int = _MOST_EVALUATIONS,
+) -> Optimum:
     """Climb from ``start`` until a full step would gain less than ``tolerance``."""
     with np.errstate(all="ignore"):  # a step into overflow is refused like any other bad step
         point, here, radius = start, objective.expand(start), 2.0
-        if not here.finite:
-            return Optimum(point, here, converged=False)
-        for _ in range(_MOST_STEPS):
+        values = [here.value]
+        while here.finite and evaluations > 0:
             curvatures, axes = np.linalg.eigh(here.information)
             slopes = axes.T @ here.gradient
             # Taking the size of each curvature turns a saddle's pull into a push uphill.
             moves = slopes / np.maximum(np.abs(curvatures), 1e-10)
             gain = 0.5 * float(slopes @ moves) + here.inner_gain
-            is_peak = bool(curvatures.min(initial=0.0) > -FLAT)
-            if gain < tolerance:
+            lowest = curvatures.min(initial=np.inf)
+            is_peak = bool(lowest > -FLAT)
+            if gain < tolerance and (is_peak or gain < TOLERANCE):
                 last = here.complete(axes @ moves)
                 if np.abs(last).max(initial=0.0) < 1e-3:
                     point = objective.move(point, last)
                 return Optimum(point, here, is_peak)
+            # A curved ridge to infinity is climbed in ever smaller steps, and never ends.
+            if len(values) > 10 and values[-1] - values[-11] < 1e-5 and abs(lowest) < FLAT:
+                return Optimum(point, here, converged=gain < 1e-3)
             # Only the long moves are cut, so a flat direction does not hold the others back.
-            capped = np.abs(moves).max(initial=0.0) > radius
+            longest = float(np.abs(moves).max(initial=0.0))
             step = here.complete(axes @ np.clip(moves, -radius, radius))
             for halvings in range(30):
                 trial = objective.move(point, step * 0.5**halvings)
@@ -100,12 +108,12 @@ def maximise(objective: Objective, start: Floats, tolerance: float = _TOLERANCE)
                     break
             else:
                 return Optimum(point, here, is_peak and gain < 1e-5)
+            if there.value <= here.value and gain < 1e-5:
+                return Optimum(trial, there, is_peak)
             if halvings:
-                radius = max(0.25, min(radius, float(np.abs(moves).max(initial=0))) * 0.5**halvings)
-            elif capped:
+                radius = max(0.25, min(radius, longest) * 0.5**halvings)
+            elif longest > radius:
                 radius *= 2
-            stalled = there.value <= here.value and gain < 1e-5
-            point, here = trial, there
-            if stalled:
-                return Optimum(point, here, is_peak)
+            point, here, evaluations = trial, there, evaluations - 1 - halvings
+            values.append(here.value)
     return Optimum(point, here, converged=False)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.data.kaplan_meier import kaplan_meier
-from curemix.fitting.newton import Optimum, maximise
+from curemix.fitting.newton import TOLERANCE, Optimum, Penalised, Quadratic, maximise
 from curemix.fitting.parametric_surface import ParametricSurface
 from curemix.fitting.problem import Problem
 from curemix.fitting.step_surface import StepSurface
@@ -20,10 +20,20 @@ from curemix.latency.step import StepBaseline
 from curemix.numerics.jet import Jet
 from curemix.prediction.curves import Curves
 
-_PILOT_ROWS = 4000
-# With every standardised incidence direction known this well, a second mode is not to be feared.
-_SHARP_ERROR = 0.35
-_RANDOM_STARTS = 8
+_PILOT_ROWS = 1200
+_MANY_ROWS = 20_000
+# With every standardised parameter known this well, or with this many events for each, no mode
+# is to be feared beyond those that the planned starts reach.
+_SHARP_ERROR = 0.25
+_AMPLE_EVENTS = 25
+# Random starts where the data are weak, and where another mode is within _RIVAL of the best.
+_FEW_STARTS, _MANY_STARTS = 6, 20
+# The rest are in log-likelihood units.
+_RIVAL = 6.0
+_ROUGH = 2e-3
+_SAME = 0.02
+# The exponential tail's finite optimum is reported, unless its limit is better by this much.
+LIMIT_HANDICAP = 2.0
 
 
 @dataclass(frozen=True)
@@ -73,7 +83,7 @@ def first_point(surface: Surface, cured: float) -> Floats:
     problem = surface.problem
     incidence = np.zeros(surface.slices[0].stop)
     if problem.has_cure and problem.offset is None:
-        uncured = 1 - cured * kaplan_meier(problem.outcome).plateau
+        uncured = 1 - cured * surface.estimate.plateau
         incidence[0] = LINKS[problem.link].score(min(max(uncured, 1e-6), 0.95))
     return np.concatenate([incidence, surface.guess(cured * problem.has_cure)])
 
@@ -82,48 +92,117 @@ def random_points(surface: Surface, rng: np.random.Generator) -> Iterator[Floats
     """Plausible but scattered starting points, without end."""
     while True:
         point = first_point(surface, rng.uniform(0.05, 1.0))
-        point[: surface.size] += rng.normal(0, 0.4, surface.size)
-        point[surface.slices[0]][1:] *= 3
+        point[: surface.size] += rng.normal(0, 0.5, surface.size)
+        point[surface.slopes(0)] *= 3
         yield point
 
 
 def search(problem: Problem, start: Curves | None = None) -> Solution:
     """Maximise the likelihood, from an earlier fit of the same form if there is one."""
     surface = build_surface(problem)
-    start = start or _pilot(surface)
-    if start is not None:
-        optimum = maximise(surface, point_of(surface, start))
-        if optimum.converged:
-            return Solution(surface, optimum)
-    best = maximise(surface, first_point(surface, 0.7 if problem.tail == "exponential" else 0.9))
-    if not isinstance(surface, StepSurface) or not best.converged:
-        if not _is_sharp(surface, best):
-            best = _best_of_many(surface, best)
-    return Solution(surface, best)
+    if start is not None and (optimum := _climb(surface, point_of(surface, start))).converged:
+        return Solution(surface, optimum)
+    return Solution(surface, _modes(surface)[0])
 
 
-def _best_of_many(surface: Surface, best: Optimum) -> Optimum:
+def merit(surface: Surface, optimum: Optimum) -> float:
+    """What optima are ranked by."""
+    return optimum.value - LIMIT_HANDICAP * surface.is_at_limit(optimum.point)
+
+
+def _climb(surface: Surface, point: Floats) -> Optimum:
+    # Each evaluation counts with many rows, and this is still a thousandth of a standard error.
+    return maximise(
+        surface, point, 1e-6 if len(surface.problem.outcome) > _MANY_ROWS else TOLERANCE
+    )
+
+
+def _modes(surface: Surface) -> list[Optimum]:
+    """The optima that were found, best first."""
+    modes = [_climb(surface, point_of(surface, curves)) for curves in _pilots(surface)]
+    if not any(mode.converged for mode in modes):
+        found = _distinct(_explore(surface))
+        margin = LIMIT_HANDICAP if surface.problem.tail == "exponential" else 0.3
+        close = [one for one in found[:3] if one.value >= found[0].value - margin]
+        modes += [_climb(surface, one.point) for one in close] + found[len(close) :]
+    return sorted(modes, key=lambda mode: -merit(surface, mode))
+
+
+def _explore(surface: Surface) -> list[Optimum]:
+    """Climb roughly from several starts.
+
+    A covariate can lower risk by curing or by delaying, and each account may be a mode, however
+    sharp. So one start lets the incidence explain all it can, one the latency, and one turns the
+    best incidence round.
+    """
+    problem, incidence, latency = surface.problem, surface.slopes(0), surface.slopes(1)
+
+    def rough(point: Floats, held: slice = slice(0, 0)) -> Optimum:
+        if held.start < held.stop:
+            point = maximise(_holding(surface, point, held), point, 1.0, 4).point
+        return maximise(surface, point, _ROUGH, 50)
+
+    is_step, has_slopes = isinstance(surface, StepSurface), incidence.start < incidence.stop
+    # There the cured are as good as seen, or the fit is Kaplan–Meier.
+    is_easy = not problem.has_cure or problem.tail == "zero" or (is_step and surface.size == 1)
+    found = [rough(first_point(surface, 0.9), slice(0, 0) if is_easy else latency)]
+    if is_easy and _is_well_determined(surface, found[0]):
+        return found
+    found.append(rough(first_point(surface, 0.25), incidence))
+    if has_slopes:
+        turned = first_point(surface, 0.4)
+        turned[incidence] = -np.clip(_distinct(found)[0].point[incidence], -1.5, 1.5)
+        found.append(rough(turned, incidence))
+    if len(problem.outcome) > _MANY_ROWS:
+        return found
     starts = random_points(surface, np.random.default_rng(0))
-    tries = _RANDOM_STARTS if len(surface.problem.outcome) < 5 * _PILOT_ROWS else 0
-    for point in [first_point(surface, 0.2), *(next(starts) for _ in range(tries))]:
-        other = maximise(surface, point)
-        if other.value > best.value + (1e-6 if best.converged else -1e-6):
-            best = other
-    return best
+    for tries, point in enumerate(islice(starts, _MANY_STARTS)):
+        best, *others = _distinct(found)
+        rivalled = any(one.converged and one.value > best.value - _RIVAL for one in others)
+        if not rivalled and (tries >= _FEW_STARTS or _is_well_determined(surface, best)):
+            break
+        found.append(rough(point))
+    return found
 
 
-def _is_sharp(surface: Surface, optimum: Optimum, error: float = _SHARP_ERROR) -> bool:
+def _holding(surface: Surface, anchor: Floats, held: slice) -> Penalised:
+    stiffness = np.zeros(surface.size)
+    stiffness[held] = 100 * surface.problem.outcome.weights.sum()
+
+    def spring(point: Floats) -> Quadratic:
+        gap = point - anchor[: surface.size]
+        return Quadratic(-0.5 * float(stiffness @ gap**2), -stiffness * gap, np.diag(stiffness))
+
+    return Penalised(surface, spring)
+
+
+def _distinct(optima: list[Optimum]) -> list[Optimum]:
+    """One optimum for each height, the highest first."""
+    kept: list[Optimum] = []
+    for one in sorted(optima, key=lambda one: -one.value):
+        if not kept or one.value < kept[-1].value - _SAME:
+            kept.append(one)
+    return kept
+
+
+def _is_well_determined(surface: Surface, optimum: Optimum) -> bool:
+    outcome = surface.problem.outcome
+    ample = outcome.weights @ outcome.event > _AMPLE_EVENTS * surface.size
+    return _is_sharp(optimum, 4 * _SHARP_ERROR if ample else _SHARP_ERROR)
+
+
+def _is_sharp(optimum: Optimum, error: float) -> bool:
     if not optimum.converged:
         return False
     return bool(np.linalg.eigvalsh(optimum.quadratic.information).min(initial=np.inf) > error**-2)
 
 
-def _pilot(surface: Surface) -> Curves | None:
-    """A start for many rows: the fit to a few thousand of them, spread evenly over time."""
+def _pilots(surface: Surface) -> list[Curves]:
+    """Starts for many rows: the best fits to some of them, spread evenly over time."""
     problem, outcome = surface.problem, surface.problem.outcome
-    size = max(_PILOT_ROWS, 100 * surface.size, len(outcome) // 40)
-    if len(outcome) < 4 * size:
-        return None
+    size = max(_PILOT_ROWS, 150 * surface.size, len(outcome) // 30)
+    if len(outcome) < 5 * size:
+        return []
     rows, weights = [], []
     for kind in (outcome.event, ~outcome.event):
         members = np.flatnonzero(kind)
@@ -133,7 +212,10 @@ def _pilot(surface: Surface) -> Curves | None:
     some = problem.take(np.concatenate(rows), np.concatenate(weights))
     if isinstance(surface, ParametricSurface):
         some = replace(some, baseline=surface.family)
-    pilot = search(some)
+    pilot, scale = build_surface(some), len(outcome) / size
+    modes = _distinct(_modes(pilot))
     # A category too rare for the pilot would start out on a plateau, and stay there.
-    usable = _is_sharp(pilot.surface, pilot.optimum, 3 * np.sqrt(size / len(outcome)))
-    return pilot.curves if usable else None
+    if not _is_sharp(modes[0], 3 / np.sqrt(scale)):
+        return []
+    rivals = [one for one in modes[:3] if one.value > modes[0].value - _RIVAL * scale]
+    return [pilot.curves(one.point) for one in rivals if one.converged]

@@ -12,7 +12,6 @@ import numpy as np
 from scipy.linalg import LinAlgError, solveh_banded
 
 from curemix.arrays import Floats, Ints, Values
-from curemix.data.kaplan_meier import kaplan_meier
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Block, Surface, symmetric
@@ -55,13 +54,12 @@ class StepSurface(Surface):
 
     def __init__(self, problem: Problem) -> None:
         outcome = problem.outcome
-        self._estimate = kaplan_meier(outcome)
-        self.times = self._estimate.times
         order = np.argsort(outcome.time)
         events = outcome.event[order]
         kinds: dict[Kind, Ints] = {"exact": order[events], "censored": order[~events]}
         kinds = {kind: rows for kind, rows in kinds.items() if len(rows)}
         super().__init__(problem, kinds, [problem.covariates.latency], constant=False)
+        self.times = self.estimate.times
         # Under the zero tail "cured" means event-free at the last event time, where H is infinite.
         self._free = len(self.times) - (problem.grouped and problem.tail == "zero")
         self._passed: list[Ints] = []
@@ -114,8 +112,15 @@ class StepSurface(Surface):
         )
 
     def move(self, point: Floats, step: Floats) -> Floats:
-        # arcsinh leaves a small relative change as it is, and tames a large one.
-        return point + np.concatenate([step[: self.size], np.arcsinh(step[self.size :])])
+        # arcsinh leaves a small relative change as it is, and tames a large one. What all jumps
+        # share is kept whole, since it makes up for a move of the coefficients.
+        changes = step[self.size :]
+        shared = min(max(changes[len(changes) // 2], -2.0), 2.0) if len(changes) else 0.0
+        return point + np.concatenate([step[: self.size], shared + np.arcsinh(changes - shared)])
+
+    def is_at_limit(self, point: Floats) -> bool:
+        """With an infinite last jump, the exponential tail is the zero tail."""
+        return self.problem.tail == "exponential" and bool(point[-1] > np.log(10.0))
 
     def spread(self, point: Floats, root: Floats) -> Floats:
         baseline, knots = self._sum_rows(point)[3], spread_ranks(self._free)
@@ -157,7 +162,7 @@ class StepSurface(Surface):
             jumps = np.diff(cumulative, prepend=0.0)
         else:
             # Take the broad shape from the other fit, and the size of each jump from these rows.
-            crude = np.cumsum(self._estimate.events / self._estimate.at_risk)
+            crude = np.cumsum(self.estimate.events / self.estimate.at_risk)
             knots = spread_ranks(len(times), 24)
             at = np.append(0.0, np.interp(times[knots], self.times, crude))
             rises, runs = np.diff(cumulative[knots], prepend=0.0), np.diff(at)
@@ -168,7 +173,7 @@ class StepSurface(Surface):
         return np.concatenate([latency.coefficients, log_jumps])
 
     def guess(self, cured: float) -> Floats:
-        survival = np.exp(-np.cumsum(self._estimate.events / self._estimate.at_risk))
+        survival = np.exp(-np.cumsum(self.estimate.events / self.estimate.at_risk))
         left = np.log(np.append(1.0, survival) - min(cured, 0.999) * survival[-1])
         jumps = np.maximum(-np.diff(left), 1e-12)[: self._free]
         return np.concatenate([np.zeros(self.size - self.slices[1].start), np.log(jumps)])

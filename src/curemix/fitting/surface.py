@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from curemix.arrays import Floats, Ints, Values
+from curemix.data.kaplan_meier import KaplanMeier, kaplan_meier
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
 from curemix.incidence.fitted import Incidence, LinearIncidence, NobodyCured
@@ -59,6 +61,7 @@ class Surface(ABC):
         ends = np.cumsum([columns.shape[1] + first for columns, first in parts]).tolist()
         self.slices = [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
         self.size: int = ends[-1]
+        self._constants = [first for _, first in parts]
         self._lone_constant = [first and not columns.shape[1] for columns, first in parts]
         weights, offset = problem.outcome.weights, problem.offset
         weighted = bool((weights != 1).any())
@@ -91,13 +94,26 @@ class Surface(ABC):
     def move(self, point: Floats, step: Floats) -> Floats:
         return point + step
 
+    def slopes(self, predictor: int) -> slice:
+        """Where a linear predictor's covariates are in a point, without its constant."""
+        part = self.slices[predictor]
+        return slice(part.start + self._constants[predictor], part.stop)
+
+    def is_at_limit(self, point: Floats) -> bool:
+        """Whether the point has run off to where this model turns into another."""
+        return False
+
+    @cached_property
+    def estimate(self) -> KaplanMeier:
+        return kaplan_meier(self.problem.outcome)
+
     def spread(self, point: Floats, root: Floats) -> Floats:
         """The covariance of `Curves.parameters`, given a root of the inverse information."""
         if not self.problem.outcome.sampled:
             return root @ root.T
         inverse = root @ root.T
         influences = (self.scores(block, terms) @ inverse for block, terms in self.terms(point))
-        return np.sum([influence.T @ influence for influence in influences], axis=0)
+        return np.asarray(sum(influence.T @ influence for influence in influences))
 
     def curves(self, point: Floats) -> Curves:
         problem = self.problem

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from math import log
 
 import numpy as np
-from numpy.polynomial import polynomial
 from scipy import special
 
 from curemix.arrays import Floats, Values
@@ -12,10 +11,16 @@ from curemix.latency.location_scale import LocationScale
 from curemix.latency.protocols import Natural
 from curemix.numerics import jet
 from curemix.numerics.jet import Jet
-from curemix.numerics.normal import LOG_ROOT_TWO_PI
+from curemix.numerics.normal import LOG_ROOT_TWO_PI, log_normal_hazard
 
-_EXCESS_SERIES = 1 / special.factorial(np.arange(2, 14))
-_STIRLING_SERIES = np.array([0, 0, 1 / 12, 0, 0, 0, -1 / 360, 0, 0, 0, 1 / 1260])
+
+def _with_derivatives(series: Floats) -> list[Floats]:
+    """A power series and its first two derivatives, each with its highest power first."""
+    return [np.polyder(series[::-1], order) for order in range(3)]
+
+
+_EXCESS_SERIES = _with_derivatives(1 / special.factorial(np.arange(2, 14)))
+_STIRLING_SERIES = _with_derivatives(np.array([0, 0, 1 / 12, 0, 0, 0, -1 / 360, 0, 0, 0, 1 / 1260]))
 _UNDERFLOW = 1e-250
 
 
@@ -41,9 +46,8 @@ class GeneralizedGamma(LocationScale):
         # The incomplete gamma function has no closed derivative in its shape. That one slope and
         # bend come from a five-point stencil, and all the rest is exact.
         step = 3e-3 * np.hypot(1, q.value) / np.hypot(1, w.value / 3)
-        far_left, left, right, far_right = (
-            _log_survival(w.value, q.value + k * step) for k in (-2, -1, 1, 2)
-        )
+        stencil = q.value + np.multiply.outer([-2, -1, 1, 2], step)
+        far_left, left, right, far_right = _log_survival(w.value, stencil)
         in_q = (8 * (right - left) - (far_right - far_left)) / (12 * step)
         in_qq = (16 * (right + left) - far_right - far_left - 30 * log_survival) / (12 * step**2)
         density = _log_density(Jet.variable(w.value, 0), Jet.variable(q.value, 1))
@@ -85,8 +89,8 @@ def _log_density(w: Jet, q: Jet) -> Jet:
     return -(w * w * _excess(q * w)) - _stirling_error(q) - LOG_ROOT_TWO_PI
 
 
-def _series(x: Floats, coefficients: Floats, order: int) -> Floats:
-    return np.asarray(polynomial.polyval(x, polynomial.polyder(coefficients, order)))
+def _series(x: Floats, series: list[Floats], order: int) -> Floats:
+    return np.asarray(np.polyval(series[order], x))
 
 
 def _excess(u: Jet) -> Jet:
@@ -116,7 +120,7 @@ def _stirling_error(q: Jet) -> Jet:
 
     def derivatives() -> tuple[Values, Values]:
         in_a = special.digamma(a) - np.log(a) + 0.5 / a
-        in_aa = special.polygamma(1, a) - 1 / a - 0.5 / a**2
+        in_aa = special.zeta(2, a) - 1 / a - 0.5 / a**2
         return (
             np.where(small, _series(q.value, _STIRLING_SERIES, 1), -2 * a / far * in_a),
             np.where(
@@ -131,14 +135,33 @@ def _log_survival(w: Floats, q: Floats) -> Floats:
     """Of W: the upper incomplete gamma ratio where Q > 0, and the lower where Q < 0."""
     w, q = np.broadcast_arrays(w, q)
     result = np.full(w.shape, np.nan)
-    normal = np.abs(q) < 1e-5
-    result[normal] = special.log_ndtr(-w[normal] - q[normal] * (w[normal] ** 2 + 2) / 6)
-    for rows, ratio in ((q >= 1e-5, _log_upper), (q <= -1e-5, _log_lower)):
+    # SciPy's series is cut short where the shape 1/Q² is huge, which is slow and inexact.
+    normal = (np.abs(q) < 0.02) & (np.abs(q * w) < 1)
+    if normal.any():
+        result[normal] = _log_nearly_normal(w[normal], q[normal])
+    for rows, ratio in (((q > 0) & ~normal, _log_upper), ((q < 0) & ~normal, _log_lower)):
         if rows.any():
             a = q[rows] ** -2.0
             growth = np.minimum(q[rows] * w[rows], 200.0)
             result[rows] = ratio(a, a * np.exp(growth), np.log(a) + growth)
     return result
+
+
+def _log_nearly_normal(w: Floats, q: Floats) -> Floats:
+    """Two terms of Temme's uniform expansion of the incomplete gamma ratio (DLMF 8.12)."""
+    z = w * np.sqrt(2 * _excess(Jet(q * w)).value)
+    small = np.abs(eta := q * z) < 0.02
+    of_eta, of_growth = 1 / np.where(small, 1, eta), 1 / np.where(small, 1, np.expm1(q * w))
+    first = np.where(
+        small, np.polyval([1 / 2835, 1 / 864, -2 / 135, 1 / 12, -1 / 3], eta), of_growth - of_eta
+    )
+    second = np.where(
+        small,
+        np.polyval([1 / 378, -1 / 288, -1 / 540], eta),
+        of_eta**3 - of_growth**3 - of_growth**2 - of_growth / 12,
+    )
+    hazard = np.exp(log_normal_hazard(Jet(z)).value)
+    return np.asarray(special.log_ndtr(-z) + np.log1p(hazard * q * (first + q * q * second)))
 
 
 def _log_lower(a: Floats, x: Floats, log_x: Floats) -> Floats:
