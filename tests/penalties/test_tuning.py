@@ -55,11 +55,13 @@ def test_pure_noise_costs_little(penalty, baseline):
     assert model.score(*test) > null.score(*test) - 0.06
 
 
-@pytest.mark.parametrize("seed", range(3))
+# With seed 1006, weakening both parts together ends on a peak with the signs swapped.
+@pytest.mark.parametrize("seed", [0, 1006])
 def test_the_tail_follows_the_evidence(seed):
     data = cm.simulate(1, 600, seed)
     model = cm.CureModel("z1 + z2", "z1 + z2", penalty="lasso")
     assert model.fit(data, time="time", event="event").tail_ == "exponential"
+    assert np.mean((1 - model.predict(data) - data["true_pi"]) ** 2) < 0.01
     overfitted = cm.CureModel(penalty=cm.Penalty("ridge", 0.01, 0.01))
     assert overfitted.fit(*draw(80, 60, seed)).tail_ == "zero"
 
@@ -74,9 +76,11 @@ def test_units_row_order_and_frequency_weights_change_nothing():
     np.testing.assert_allclose(repeated.predict(x * 100 + 5), weighted.predict(x), atol=1e-5)
 
 
-def test_many_rows_are_tuned_on_some_and_fitted_on_all():
+@pytest.mark.parametrize("tail", ["zero", "exponential"])
+def test_many_rows_are_tuned_on_some_and_fitted_on_all(tail):
     x, y = draw(12_000, 6)
-    model, plain = cm.CureModel(penalty="lasso").fit(x, y), cm.CureModel().fit(x, y)
+    model, plain = (cm.CureModel(penalty=one, tail=tail).fit(x, y) for one in ("lasso", None))
+    assert model.converged_
     gaps = model.coefficients_["estimate"] - plain.coefficients_["estimate"]
     assert gaps.abs().max() < 0.1
     assert model.log_likelihood_ > plain.log_likelihood_ - 15

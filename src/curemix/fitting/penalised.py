@@ -15,7 +15,7 @@ from curemix.fitting.regression import settle_tail
 from curemix.fitting.result import Fit, TailOption, Uncertainty
 from curemix.fitting.ridge import narrow_ridge
 from curemix.fitting.search import build_surface
-from curemix.fitting.shrinkage import EXACT, Estimate, Shrinkage, Strengths
+from curemix.fitting.shrinkage import EXACT, ROUGH, Estimate, Shrinkage, Strengths
 from curemix.fitting.slopes import slopes_of
 from curemix.latency.step import StepLatency
 
@@ -60,14 +60,17 @@ def fit_penalised(
         whole, strengths, tails = _tune(whole, penalty, seed)
     else:
         strengths = tuple(float(one or 0) for one in penalty.strengths)
-    estimate = _solve(whole, strengths, seed)
+    estimate = _solve(whole, strengths, seed, EXACT)
     cure = _mean_cure(whole, estimate)
 
     def with_cure(option: TailOption) -> TailOption:
         if option.tail == whole.problem.tail:
             return replace(option, cure_fraction=cure)
         other = whole.under(tail=option.tail)
-        return replace(option, cure_fraction=_mean_cure(other, _solve(other, strengths, seed)))
+        found = _solve(other, strengths, seed, ROUGH)
+        return replace(
+            option, cure_fraction=_mean_cure(other, found) if found.converged else np.nan
+        )
 
     estimate = restore(estimate)
     used = zip(PARTS, strengths, given.shrunk, strict=True)
@@ -105,9 +108,13 @@ def _tune(
     return whole, strengths, tails
 
 
-def _solve(whole: Shrinkage, strengths: Strengths, seed: int | None) -> Estimate:
+def _solve(whole: Shrinkage, strengths: Strengths, seed: int | None, tolerance: float) -> Estimate:
     """The path is followed on the pilot, so that many rows need only the last few steps."""
-    return whole.solve(strengths, pilot_of(whole, seed).follow(strengths), EXACT)
+    pilot = pilot_of(whole, seed)
+    estimate = whole.solve(strengths, pilot.best_route(strengths), tolerance)
+    if estimate.converged or pilot is whole:
+        return estimate
+    return whole.solve(strengths, whole.best_route(strengths), tolerance)
 
 
 def _mean_cure(whole: Shrinkage, estimate: Estimate) -> float:

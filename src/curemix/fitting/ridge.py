@@ -34,7 +34,7 @@ Restore: TypeAlias = Callable[[Estimate], Estimate]
 
 
 def narrow_ridge(wide: Shrinkage) -> tuple[Shrinkage, Restore]:
-    """An equivalent problem that is quicker, and the way from its estimates to the columns given."""
+    """An equivalent, quicker problem, and the way from its estimates to the columns given."""
     if wide.mix or max(mask.sum() for mask in wide.shrunk) <= _FEW_COLUMNS:
         return wide, lambda estimate: estimate
     return _turn(wide, list(map(_row_space, wide.matrices, wide.shrunk)), _SubspaceRidge)
@@ -92,7 +92,7 @@ def _turn(
 
 
 def _axes(shrunk: Bools, directions: Floats) -> Floats:
-    """Each spared column as it is, then orthonormal axes among the rest that span the directions."""
+    """Each spared column as it is, then orthonormal axes for the directions among the rest."""
     spared, spanning = np.flatnonzero(~shrunk), np.linalg.qr(directions[:, shrunk].T)[0]
     axes = np.zeros((len(shrunk), len(spared) + spanning.shape[1]))
     axes[spared, np.arange(len(spared))] = 1

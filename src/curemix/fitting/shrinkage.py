@@ -22,6 +22,8 @@ from curemix.fitting.slopes import slopes_of, with_slopes
 from curemix.fitting.surface import Surface
 from curemix.incidence.fitted import LinearIncidence
 from curemix.incidence.links import LINKS
+from curemix.latency.protocols import ENDED
+from curemix.latency.step import StepLatency
 from curemix.prediction.curves import Curves
 
 Strengths: TypeAlias = tuple[float, ...]
@@ -42,6 +44,8 @@ class Estimate:
         each slope.
     flat
         As in `Uncertainty`, for an exact solution.
+    cost
+        What the penalty takes from the log-likelihood.
     """
 
     strengths: Strengths
@@ -51,6 +55,7 @@ class Estimate:
     pulls: tuple[Floats, ...]
     flat: Floats
     converged: bool = True
+    cost: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -118,6 +123,15 @@ class Shrinkage:
             if ahead == strengths:
                 return self.solve(strengths, here, tolerance)
             here = self.solve(ahead, here)
+
+    def best_route(self, strengths: Strengths) -> Estimate:
+        """Weaken both parts together, and the incidence first; keep the higher of the two peaks.
+
+        A column that acts on the parts in opposite ways has a false peak with its signs swapped.
+        """
+        cure_first = self.follow((strengths[0], max(strengths[1], self.null.strengths[1])))
+        peaks = self.follow(strengths), self.follow(strengths, cure_first)
+        return max(peaks, key=lambda peak: (peak.converged, peak.log_likelihood - peak.cost))
 
     def solve(self, strengths: Strengths, start: Estimate, tolerance: float = ROUGH) -> Estimate:
         """Solve from a nearby estimate, which may be of other rows or under another tail."""
@@ -189,8 +203,11 @@ class Shrinkage:
         first = units.scaled(_point(surface, start, columns))
         optimum = maximise_sparse(Penalised(units, ridge), first, self.mix * force, tolerance)
         found = self._estimate(surface, units.scaled(optimum.point, -1), columns, strengths)
+        sizes = np.abs(optimum.point[: surface.size])
+        cost = float(force @ (self.mix * sizes + 0.5 * (1 - self.mix) * sizes**2))
+        found = replace(found, converged=optimum.converged, cost=cost)
         if tolerance > EXACT or not optimum.converged:
-            return replace(found, converged=optimum.converged)
+            return found
         free = force == 0
         curvatures, axes = np.linalg.eigh(optimum.quadratic.information[free][:, free])
         level = axes[:, curvatures < FLAT]
@@ -226,13 +243,17 @@ def _point(surface: Surface, curves: Curves, columns: Sequence[Ints]) -> Floats:
 
 
 def _inland(curves: Curves) -> Curves:
-    """Step back from "nobody is cured", where no covariate pulls and a path would stay for good."""
-    incidence = curves.incidence
-    if not isinstance(incidence, LinearIncidence):
-        return curves
-    score = LINKS[incidence.link].score
-    if incidence.parameters[0] - np.abs(incidence.parameters[1:]).sum() < score(0.99):
-        return curves
-    parameters = np.zeros(len(incidence.parameters))
-    parameters[0] = score(0.9)
-    return replace(curves, incidence=replace(incidence, parameters=parameters))
+    """Step back from infinity, where nothing pulls and a path would stay for good.
+
+    An estimate gets there when nobody seems cured, or by the last jump of a step baseline.
+    """
+    incidence, latency = curves.incidence, curves.latency
+    if isinstance(incidence, LinearIncidence):
+        parameters, score = incidence.parameters, LINKS[incidence.link].score
+        if parameters[0] - np.abs(parameters[1:]).sum() > score(0.99):
+            incidence = replace(incidence, parameters=np.append(score(0.9), parameters[1:]))
+    if isinstance(latency, StepLatency) and latency.cumulative[-1] < ENDED:
+        before = latency.cumulative[:-1]
+        last = min(latency.cumulative[-1], 2 * before.max(initial=0.0) + 1)
+        latency = replace(latency, cumulative=np.append(before, last))
+    return Curves(incidence, latency, curves.structure)
