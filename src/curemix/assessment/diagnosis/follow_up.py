@@ -66,8 +66,8 @@ def cut_short(outcome: Outcome, end: float) -> Outcome:
     return replace(outcome, time=time, event=event, upper=upper)
 
 
-def late_events(outcome: Outcome, end: float) -> tuple[float, float]:
-    """When the last stretch of follow-up begins, and its share of Kaplan–Meier's fall.
+def late_events(outcome: Outcome, end: float) -> tuple[float, int, float]:
+    """When the last stretch of follow-up begins, its events, and their share of the curve's fall.
 
     In log time the stretch is a quarter as long as the middle half of the events takes, so the
     share means the same whether events come in a burst or trickle in over decades.
@@ -75,7 +75,8 @@ def late_events(outcome: Outcome, end: float) -> tuple[float, float]:
     curve = kaplan_meier(outcome)
     fall = 1 - float(curve.at(end))
     if not fall:
-        return end, 1.0
+        return end, round(curve.events.sum()), 1.0
     first, third = curve.times[np.searchsorted(1 - curve.survival, [fall / 4, 3 * fall / 4])]
     start = end * float(np.clip((first / (third or end)) ** 0.25, 0.5, 0.9))
-    return start, float(curve.at(start) - curve.at(end)) / fall
+    count = round(curve.events[(curve.times > start) & (curve.times <= end)].sum())
+    return start, count, float(curve.at(start) - curve.at(end)) / fall

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,11 +21,12 @@ _STRIDE, _REACH = 0.5, 3.0
 _LONGEST_STEP, _MOST_STEPS = 0.06, 24
 _EDGE = 1e-3
 
+# How far a point is from a target, and the gradient of that.
+Gap: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 
-def hold(
-    solution: Solution, gap: Callable[[Floats], tuple[float, Floats]], stiffness: float
-) -> Solution:
-    """Maximise while a spring pulls ``gap``, which gives a value and its gradient, towards 0.
+
+def hold(solution: Solution, gap: Gap, stiffness: float) -> Solution:
+    """Maximise while a spring pulls ``gap`` towards 0.
 
     Wherever the spring comes to rest, the fit is the best of all that have that gap.
     """
@@ -85,7 +87,7 @@ def _walk(best: Solution, direction: int) -> Iterator[Solution]:
         step = min(step * _STRIDE / max(distance - before, _STRIDE / 3), _LONGEST_STEP)
 
 
-def _cure_gap(solution: Solution, target: float) -> Callable[[Floats], tuple[float, Floats]]:
+def _cure_gap(solution: Solution, target: float) -> Gap:
     """How far the mean cure fraction is from a target, in log odds."""
     problem, part = solution.surface.problem, solution.surface.slices[0]
     weights = problem.outcome.weights

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
-from curemix.assessment.diagnosis.profile import hold
+from curemix.assessment.diagnosis.profile import Gap, hold
 from curemix.assessment.diagnosis.stand_in import events, side_fit, without_covariates
 from curemix.assessment.likelihood_ratio import LikelihoodRatioTest, tail_probability
 from curemix.data.outcome import Outcome
 from curemix.fitting.problem import Problem
+from curemix.fitting.search import Solution
 from curemix.latency import FAMILIES
 from curemix.latency.protocols import Family
 from curemix.numerics import jet
@@ -109,11 +110,22 @@ def _accounts(problem: Problem, family: Family, end: float) -> list[float]:
 
     with np.errstate(all="ignore"):
         to_come = SHORT ** np.exp(gap(free.optimum.point)[0])
-    short = free
-    if to_come < SHORT:
-        for stiffness in (0.3, 30):
-            short = hold(short, gap, stiffness * events(problem.outcome))
-    values = [one.optimum.value for one in (free, no_cure, short)]
+    short = free.optimum.value if to_come >= SHORT else _best_held(free, family, gap, end)
+    values = [free.optimum.value, no_cure.optimum.value, short]
     values[0] = max(values)
     costs = _PARAMETER_COST * free.surface.size - 2 * np.array(values)
     return [free.cure_fraction, float(to_come), *np.where(np.isfinite(costs), costs, np.nan)]
+
+
+def _best_held(free: Solution, family: Family, gap: Gap, end: float) -> float:
+    """The log-likelihood with the gap closed, from the free fit or else from a broad latency."""
+    outcome = free.surface.problem.outcome
+    spread = max(1.0, float(np.log(end / (np.median(outcome.end[outcome.event]) or end))))
+    for point in (free.optimum.point, np.append(0.0, family.start(np.log(end), spread))):
+        held = replace(free, optimum=replace(free.optimum, point=point))
+        for stiffness in (0.3, 30):
+            held = hold(held, gap, stiffness * events(outcome))
+        with np.errstate(all="ignore"):
+            if abs(gap(held.optimum.point)[0]) < 0.5:
+                return held.optimum.value
+    return -np.inf

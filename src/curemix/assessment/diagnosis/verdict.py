@@ -39,7 +39,7 @@ def some_are_cured(rivals: pd.DataFrame) -> Check:
 
 
 def few_to_come(rivals: pd.DataFrame, start: float, end: float) -> Check:
-    name, fitted = OF_FOLLOW_UP[1], rivals.dropna()
+    name, fitted = OF_FOLLOW_UP[1], rivals.dropna(subset=["free", "still_to_come"])
     if fitted.empty:
         return Check(name, False, "No family could be fitted, so the events to come are unknown.")
     family = fitted["free"].idxmin()
@@ -55,18 +55,21 @@ def few_to_come(rivals: pd.DataFrame, start: float, end: float) -> Check:
     return Check(name, bool(ruled_out), f"{reason}, {rest} as many as a third.")
 
 
-def died_down(start: float, share: float, end: float) -> Check:
-    passed = share <= MOST_LATE
+def died_down(start: float, count: int, share: float, end: float) -> Check:
+    # With few left at risk, one event makes a large step and shows nothing.
+    passed = share <= MOST_LATE or count < 2
     reason = (
-        f"Events {'have died down' if passed else 'are still coming'}: {percent(share)} of the "
-        f"fall in Kaplan–Meier is in the last stretch of follow-up, times {start:.4g} to {end:.4g}"
+        f"Events {'have died down' if passed else 'are still coming'}: the last stretch of "
+        f"follow-up, times {start:.4g} to {end:.4g}, has {count:,} of them"
     )
-    limit = f"; at most {MOST_LATE:.0%} should be" * (not passed)
-    return Check(OF_FOLLOW_UP[2], passed, f"{reason}{limit}.")
+    size = f", and {percent(share)} of the fall in Kaplan–Meier" * (count > 1)
+    limit = f", where at most {MOST_LATE:.0%} should be" * (not passed)
+    return Check(OF_FOLLOW_UP[2], passed, f"{reason}{size}{limit}.")
 
 
 def families_agree(cure: float, families: pd.DataFrame, shortfall: str) -> Check:
-    name, table = "families agree", families.drop(NO_WITNESS, errors="ignore").dropna()
+    name, table = "families agree", families.drop(NO_WITNESS, errors="ignore")
+    table = table.dropna(subset=["cure_fraction", shortfall])
     if table.empty:
         return Check(name, False, "No other family could be fitted to compare the model with.")
     shortfalls = table[shortfall]
