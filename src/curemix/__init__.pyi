@@ -33,3 +33,5 @@ from .inference.quantities import intervals as intervals
 from .inference.resampling import Bootstrap as Bootstrap
 from .inference.resampling import bootstrap as bootstrap
 from .inference.standardising import standardise as standardise
+from .analysis import Analysis as Analysis
+from .analysis import analyze as analyze

@@ -1,0 +1,73 @@
+"""Findings as plain values, for JSON."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.analysis.findings import Findings
+from curemix.analysis.sections import Section
+from curemix.model.sentences import warning_sentences
+
+
+def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
+    model, data = found.model, found.model.data_
+    values = {
+        "identified": found.identified,
+        "cure": found.cure,
+        "data": {
+            "subjects": round(data.subjects),
+            "events": round(data.events),
+            "outcome": dict(data.roles.columns),
+            "omitted": data.omitted,
+            **_pick(found, "covariates", "left_out", "candidates"),
+        },
+        "model": {
+            "name": found.model_name,
+            "description": model.description_,
+            "converged": model.converged_,
+            "warnings": warning_sentences(model),
+            "tail": model.tail_,
+            "log_likelihood": model.log_likelihood_,
+        },
+        "chosen": found.chosen_name,
+        "diagnosis": found.diagnosis
+        and _pick(
+            found.diagnosis,
+            *("verdict", "checks", "plateau", "maller_zhou", "profile_interval"),
+            *("sensitivity", "shortened", "notes"),
+        ),
+        "comparison": found.comparison
+        and {"held_out": found.held_out, **_pick(found.comparison, "best", "table", "notes")},
+        "bootstrap": found.bootstrap and _pick(found.bootstrap, "n", "failed", "warnings"),
+        "importance": found.importance and found.importance.table,
+        "dependence": {name: one.rename_axis("value") for name, one in found.dependence.items()},
+        **_pick(found, "coefficients", "times", "calibration", "proportional_hazards", "contrast"),
+        **_pick(found, "decisions", "failures"),
+        "text": {one.key: [b for b in one.blocks if isinstance(b, str)] for one in sections},
+    }
+    return {name: _plain(value) for name, value in values.items()}
+
+
+def _pick(source: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+def _plain(value: Any) -> Any:
+    """A table becomes a list of records, and a number that is not finite becomes None."""
+    if isinstance(value, pd.Series | pd.DataFrame):
+        value = pd.DataFrame(value).reset_index(drop=not any(value.index.names)).to_dict("records")
+    elif is_dataclass(value):
+        value = _pick(value, *(one.name for one in fields(value)))
+    elif isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)

@@ -1,0 +1,152 @@
+"""Which models suit these rows, and which rows to hold out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from curemix.assessment.held_out import cross_validation
+from curemix.data.encoding import learn_encoder
+from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.sample import Sample
+from curemix.errors import listing
+from curemix.fitting.penalty import Penalty
+from curemix.latency import baseline_name, resolve_baseline
+from curemix.model import CureModel
+
+LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto")
+FAMILIES = ("exponential", "weibull", "lognormal", "loglogistic", "gamma", "gengamma", "gompertz")
+_USUAL_FAMILIES = ("weibull", "lognormal", "loglogistic")
+EVENTS_PER_COEFFICIENT = 5
+# Past the first many rows, one split is as sharp as folds. Past the second, more add only time.
+_MOST_FOR_FOLDS, _MOST_COMPARED = 3000, 30_000
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The regression, fitted to all rows; the models to compare, unfitted; and what was decided."""
+
+    name: str
+    model: CureModel
+    rivals: dict[str, CureModel]
+    decisions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """``test`` is None for cross-validation within ``training``."""
+
+    training: Sample
+    test: Sample | None
+    cv: int
+    sentence: str
+
+
+def line_up(
+    sample: Sample,
+    model: CureModel,
+    baseline: Any,
+    learners: Sequence[str] | None,
+    treatment: str | None,
+) -> Lineup:
+    """``model`` is the logit regression as the user asked for it, but for its baseline."""
+    decisions, covariates = [], list(model.latency or ())
+    penalty, crowding = _penalty(sample, model, treatment)
+    decisions += [crowding] * bool(crowding)
+    model = _variant(model, penalty=penalty, baseline=baseline or "cox")
+    needs = [*sample.outcome.special, *["shape"] * (model.shape != "1")]
+    if baseline is None and needs:
+        model = _variant(model, baseline=_best_family(sample, model))
+        decisions.append(
+            f"A Cox baseline cannot take {needs[0]}, so the latency is {model.baseline}: by AIC, "
+            f"the best of {', '.join(_USUAL_FAMILIES)}. Choose another with baseline= (--baseline)."
+        )
+    if not covariates or model.structure == "none":
+        name = baseline_name(resolve_baseline(model.baseline))
+        shaped = [one for one in FAMILIES if one != "exponential" or model.shape == "1"]
+        rivals = {name: model} | {f: _variant(model, baseline=f) for f in shaped if f != name}
+    elif penalty is not None:
+        name = "lasso"
+        ridge = _variant(model, penalty=replace(penalty, kind="ridge"))
+        rivals = {name: model, "ridge": ridge}
+    else:
+        name = "logit"
+        names = dict.fromkeys([name, *(LEARNERS if learners is None else learners)])
+        rivals = {one: _variant(model, learner=one) for one in names}
+    if learners and (skipped := [one for one in learners if one not in (*rivals, "logit")]):
+        decisions.append(f"So {listing(skipped)} did not run: a learner has nothing to go on here.")
+    return Lineup(name, clone(model).fit_sample(sample), rivals, tuple(decisions))
+
+
+def _variant(model: CureModel, **changes: Any) -> CureModel:
+    other: CureModel = clone(model).set_params(**changes)
+    return other
+
+
+def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[Penalty | None, str]:
+    outcome, covariates = sample.outcome, list(model.latency or ())
+    formulas = {"incidence": "1", "latency": covariates, "shape": "1"}
+    encoder = learn_encoder(formulas, sample.frame, outcome.weights)[0]
+    count = len(encoder.latency.design.names) * (1 if model.structure == "none" else 2)
+    events = outcome.event.sum() if outcome.sampled else outcome.weights @ outcome.event
+    free = [treatment] if treatment else []
+    if events >= EVENTS_PER_COEFFICIENT * count or covariates in ([], free):
+        return None, ""
+    kept = f", and leaves {treatment!r} unpenalised" * bool(free)
+    return Penalty("lasso", unpenalised=tuple(free)), (
+        f"There are {events:,.0f} events for {count:,} coefficients, fewer than "
+        f"{EVENTS_PER_COEFFICIENT} each. So the regression has a lasso penalty, whose strength is "
+        f"chosen by cross-validation{kept}. Learners are not run: their latency has no penalty."
+    )
+
+
+def _best_family(sample: Sample, model: CureModel) -> str:
+    """The usual family of least AIC, among those that fit cleanly if any does."""
+    if model.penalty is not None:
+        model = _variant(model, incidence="1", latency="1", penalty=None)
+    rows = _thinned(sample, np.random.default_rng(0))
+    fits = {one: _variant(model, baseline=one).fit_sample(rows) for one in _USUAL_FAMILIES}
+    # They have equally many parameters, so the likelihood ranks them as AIC does.
+    return max(fits, key=lambda one: (fits[one].converged_, fits[one].log_likelihood_))
+
+
+def _thinned(sample: Sample, rng: np.random.Generator) -> Sample:
+    if len(sample) <= _MOST_COMPARED:
+        return sample
+    return sample.take(np.sort(rng.choice(len(sample), _MOST_COMPARED, replace=False)))
+
+
+def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None) -> HeldOut:
+    """Folds, or for many rows and no ``cv`` a single split of at most `_MOST_COMPARED` of them."""
+    if cv is not None or len(sample) <= _MOST_FOR_FOLDS:
+        folds = 5 if cv is None else cv
+        sentence = f"Each row was predicted by fits that had not seen it ({folds} folds)."
+        return HeldOut(sample, None, folds, sentence)
+    rng = np.random.default_rng(seed)
+    rows = _thinned(sample, rng)
+    split = next(cross_validation(rows, 3, 1, rng))
+    training = rows.take(split.training, split.training_weights)
+    test = rows.take(split.held, split.held_weights)
+    for column in {name for part in model.encoder_.parts for name in part.design.levels}:
+        test = test.take(test.frame[column].isin(training.frame[column].unique()).to_numpy())
+    sentence = (
+        f"Of the {len(sample):,} rows, a random {len(training):,} were used to fit each model, and "
+        f"{len(test):,} others to score it."
+    )
+    return HeldOut(training, test, 0, sentence)
+
+
+def horizons(sample: Sample) -> tuple[float, ...]:
+    """A round time by which most events have come, and to which a fifth are still followed."""
+    outcome = sample.outcome
+    events = pd.Series(outcome.weights[outcome.event], outcome.end[outcome.event]).sort_index()
+    most = events.index[np.searchsorted(events.cumsum(), 0.9 * events.sum())]
+    censoring = kaplan_meier(replace(outcome, upper=None, entry=None), censoring=True)
+    latest = min(most, *censoring.times[censoring.survival < 0.2][:1], outcome.time.max() * 0.99)
+    if latest <= 0:
+        return ()
+    steps = 10 ** np.floor(np.log10(latest)) * np.array([1, 1.5, 2, 3, 4, 5, 6, 8])
+    return (float(f"{steps[steps <= latest].max(initial=steps[0]):.2g}"),)

@@ -1,0 +1,80 @@
+"""What `analyze` returns."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import metadata
+from typing import Any
+
+import curemix
+from curemix.analysis.export import as_dict
+from curemix.analysis.findings import Findings
+from curemix.analysis.sections import Section, write_sections
+from curemix.display import Block, Printable
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "xgboost", "xgboost-cpu")
+
+
+def _versions() -> dict[str, str]:
+    found = {"curemix": curemix.__version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        found |= {name: one.version for one in metadata.distributions(name=name)}
+    return found
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Analysis(Findings, Printable):
+    """What `curemix.analyze` found. It prints as a memo. A piece that is absent is None.
+
+    Attributes
+    ----------
+    sections : tuple of Section
+        The findings in words and tables, in reading order.
+    identified : bool or None
+    cure : Cure
+    coefficients : DataFrame
+    sample : Sample
+        The rows used.
+    covariates, candidates : tuple of str
+        The columns used; and, if none was asked for, those that could be.
+    left_out : dict
+        Why each column was not taken as a covariate.
+    decisions : tuple of str
+        What the analysis settled by itself, such as a baseline or a penalty.
+    model, model_name
+        The regression, fitted to all rows, that gives the cure fraction and the coefficients.
+    chosen, chosen_name
+        The model that is explained: that regression, unless another predicts clearly better.
+    times : tuple of float
+        The horizons.
+    diagnosis, bootstrap, contrast, proportional_hazards
+        Of ``model``.
+    comparison, held_out
+        The models side by side, and a sentence on how rows were held out.
+    importance, dependence, calibration
+        Of ``chosen``. ``dependence`` has a Series for each of the leading covariates.
+    failures : dict
+        Why each piece that failed did so.
+    command, source : str
+        The command line that made this, and the name of the data; empty from Python.
+    versions : dict
+    """
+
+    command: str = ""
+    source: str = ""
+    versions: dict[str, str] = field(default_factory=_versions)
+
+    @cached_property
+    def sections(self) -> tuple[Section, ...]:
+        return write_sections(self)
+
+    def blocks(self) -> Iterator[Block]:
+        for section in self.sections:
+            yield section.title.upper()
+            yield from section.blocks
+
+    def to_dict(self) -> dict[str, Any]:
+        """The findings as plain values for `json.dumps`: no NaN, and no subject's row."""
+        about = {"source": self.source, "command": self.command, "versions": self.versions}
+        return as_dict(self, self.sections) | about

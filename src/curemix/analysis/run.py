@@ -1,0 +1,242 @@
+"""`analyze`: every step of the main job, in order."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from curemix.analysis.planning import LEARNERS, HeldOut, hold_out, horizons, line_up
+from curemix.analysis.result import Analysis
+from curemix.analysis.screening import screen
+from curemix.assessment.comparison import compare_sample
+from curemix.assessment.comparison_result import CLEAR, Comparison
+from curemix.assessment.criteria import why_no_likelihood
+from curemix.assessment.dependence import partial_dependence
+from curemix.assessment.diagnosis import diagnose
+from curemix.assessment.importance import Importance, permutation_importance
+from curemix.assessment.metrics.residual_checks import PROPORTIONAL, proportional_hazards_test
+from curemix.assessment.metrics.rows import read_times, require_follow_up
+from curemix.data.design import columns_used
+from curemix.data.encoding import Formula
+from curemix.data.outcome import outcome as bundle
+from curemix.data.sample import Sample, as_frame, gather
+from curemix.errors import CuremixWarning, InputError
+from curemix.inference import resampling
+from curemix.inference.standardising import standardise
+from curemix.model import CureModel
+from curemix.model.sentences import warning_sentences
+from curemix.parallel import Progress
+
+T = TypeVar("T")
+_REPLICATES = 100
+_MOST_CURVES = 4
+_MOST_TESTED = 20_000
+
+
+def analyze(
+    data: Any,
+    *,
+    time: Any,
+    event: Any = None,
+    covariates: str | Sequence[str] | None = None,
+    entry: Any = None,
+    upper: Any = None,
+    expected_hazard: Any = None,
+    weights: Any = None,
+    sampling_weights: Any = None,
+    event_value: object = None,
+    drop_missing: bool = False,
+    baseline: Any = None,
+    structure: Any = "mixture",
+    shape: Formula = "1",
+    learners: Sequence[str] | None = None,
+    times: ArrayLike | None = None,
+    treatment: str | None = None,
+    cv: int | None = None,
+    bootstrap: int | None = None,
+    n_jobs: int | None = 1,
+    random_state: int | None = 0,
+    progress: Progress | None = None,
+) -> Analysis:
+    """Say what share is cured, whether the data can tell, and which model predicts best.
+
+    Parameters
+    ----------
+    data : DataFrame
+    time, event, entry, upper, expected_hazard, weights, sampling_weights, event_value, drop_missing
+        As in `CureModel.fit`.
+    covariates : list of str or "all", optional
+        Names of columns, for both parts. ``"all"`` leaves out, and names, identifiers, copies of
+        the outcome and other columns that cannot serve. By default there are none.
+    baseline, structure, shape
+        As in `CureModel`. The baseline is ``"cox"`` unless the outcome needs a parametric one.
+    learners : list of str, optional
+        Those to compare with the logit. By default the paper's six, and ``"auto"``.
+    times : array-like, optional
+        Horizons for scores, calibration and the treatment's effect. By default one is chosen.
+    treatment : str, optional
+        A column whose values are contrasted. It is added to the covariates.
+    cv : int, optional
+        The number of folds. By default 5, or a single split for more than 3,000 rows.
+    bootstrap : int, optional
+        The number of replicates for intervals. By default none, or 100 where there is no other way.
+    n_jobs : int
+        The number of processes, or -1 for one a core. The numbers do not depend on it.
+    random_state : int or None
+    progress : callable, optional
+        Called with the number of the comparison's fits done, and their total.
+
+    Returns
+    -------
+    Analysis
+
+    Examples
+    --------
+    >>> import curemix as cm
+    >>> found = cm.analyze(cm.datasets.load_colon(), time="years", event="relapse")
+    >>> found.identified, round(found.cure.fraction, 2)
+    (True, 0.48)
+    """
+    frame = as_frame(data)
+    roles = {"time": time, "event": event, "entry": entry, "upper": upper, "weights": weights}
+    roles |= {"expected_hazard": expected_hazard, "sampling_weights": sampling_weights}
+    read = partial(gather, event_value=event_value, drop_missing=drop_missing, **roles)
+    names, left_out, candidates = _covariates(frame, covariates, treatment, read)
+    sample = read(frame, [*names, *columns_used(shape, frame)])
+    at = horizons(sample) if times is None else tuple(read_times(times).tolist())
+    asked = CureModel(names, names, shape=shape, structure=structure, random_state=random_state)
+    lineup = line_up(sample, asked, baseline, learners, treatment)
+    model, failures = lineup.model, dict[str, str]()
+    attempt, rows, y = partial(_attempt, failures), _table(sample), _outcome(sample)
+    common: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state}
+
+    held = hold_out(sample, model, cv, random_state)
+    compare = partial(compare_sample, lineup.rivals, held.training, cv=held.cv, test=held.test)
+    comparison = attempt(
+        "comparison", lambda: compare(times=at or None, progress=progress, **common)
+    )
+    chosen_name = _choose(comparison, lineup.name)
+    chosen = comparison.models.get(chosen_name, model) if comparison else model
+
+    diagnosis = replicates = importance = calibration = hazards = contrast = None
+    dependence = {}
+    if model.options_.has_cure:
+        diagnosis = attempt("diagnosis", lambda: diagnose(model, rows, y))
+    if bootstrap is None:
+        bootstrap = _REPLICATES * (model.fit_.uncertainty.covariance is None)
+    if bootstrap:
+        resample = partial(resampling.bootstrap, model, rows, y, bootstrap, **common)
+        replicates = attempt("bootstrap", resample)
+    if treatment is not None:
+        weighting = {role: y[role] for role in y.dtype.names or () if "weights" in role}
+        contrast = attempt(
+            "contrast",
+            lambda: standardise(
+                model, rows, treatment, at or None, bootstrap=replicates, **weighting
+            ),
+        )
+    if names and comparison:
+        importance = attempt("importance", lambda: _importance(chosen, held, common))
+    if importance and model.options_.has_cure:
+        leading = importance.table.loc["incidence"].index[:_MOST_CURVES]
+        curves = attempt(
+            "partial dependence", lambda: {n: partial_dependence(chosen, rows, n) for n in leading}
+        )
+        dependence = curves or {}
+    if names and comparison and comparison.times and chosen_name in comparison.predictions:
+        calibration = attempt("calibration", partial(comparison.calibration, chosen_name))
+    if names and model.baseline in PROPORTIONAL and shape == "1" and not why_no_likelihood(model):
+        some = held.training
+        hazards = attempt(
+            "check of proportional hazards",
+            lambda: proportional_hazards_test(model, _table(some), _outcome(some)),
+        )
+    for sentence in warning_sentences(model):
+        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    return Analysis(
+        sample=sample,
+        covariates=tuple(names),
+        left_out=left_out,
+        candidates=tuple(candidates),
+        decisions=lineup.decisions,
+        model=model,
+        model_name=lineup.name,
+        chosen=chosen,
+        chosen_name=chosen_name,
+        times=at,
+        diagnosis=diagnosis,
+        bootstrap=replicates,
+        comparison=comparison,
+        held_out=held.sentence,
+        importance=importance,
+        dependence=dependence,
+        calibration=calibration,
+        proportional_hazards=hazards,
+        contrast=contrast,
+        failures=failures,
+    )
+
+
+def _covariates(
+    frame: pd.DataFrame,
+    asked: str | Sequence[str] | None,
+    treatment: str | None,
+    read: Callable[..., Sample],
+) -> tuple[list[str], dict[str, str], list[str]]:
+    """The columns to use, those left out with the reason, and those that could have been used."""
+    first = [] if treatment is None else [treatment]
+    if asked is not None and not (isinstance(asked, str) and asked == "all"):
+        named = [asked] if isinstance(asked, str) else list(asked)
+        return columns_used(list(dict.fromkeys([*first, *named])), frame), {}, []
+    with warnings.catch_warnings(action="ignore", category=CuremixWarning):
+        bare = read(frame, [])
+    others = [name for name in frame.columns if name not in (*bare.roles.names, *first)]
+    left_out = screen(frame[others], bare, bare.roles.drop_missing)
+    usable = [name for name in others if name not in left_out]
+    return (first, left_out, usable) if asked is None else (first + usable, left_out, [])
+
+
+def _attempt(failures: dict[str, str], piece: str, compute: Callable[[], T]) -> T | None:
+    """A side piece that fails is reported, and the rest of the analysis stands."""
+    try:
+        return compute()
+    except Exception as error:
+        why = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        failures[piece] = why
+        warnings.warn(f"There is no {piece}. {why}", CuremixWarning, stacklevel=3)
+        return None
+
+
+def _choose(comparison: Comparison | None, regression: str) -> str:
+    """The regression, unless a model that converged predicts clearly better."""
+    if comparison is None or comparison.best is None:
+        return regression
+    own, best = comparison.loc[regression], comparison.loc[comparison.best]
+    beaten = -own["difference"] > CLEAR * own["se"] + 1e-8 and best["difference"] == 0
+    return comparison.best if beaten and "not converged" not in best["flags"] else regression
+
+
+def _importance(model: CureModel, held: HeldOut, common: dict[str, Any]) -> Importance:
+    rows, cv = (held.training, held.cv) if held.test is None else (held.test, None)
+    return permutation_importance(model, _table(rows), _outcome(rows), cv=cv, **common)
+
+
+def _table(sample: Sample) -> pd.DataFrame:
+    """The covariates, with the weights under their own name, where averages look for them."""
+    named = dict(sample.roles.columns)
+    column = named.get("weights") or named.get("sampling_weights")
+    if column is None or column in sample.frame:
+        return sample.frame
+    return sample.frame.assign(**{column: sample.outcome.weights})
+
+
+def _outcome(sample: Sample) -> Any:
+    outcome = sample.outcome
+    parts = {role: getattr(outcome, role) for role in outcome.special}
+    parts["sampling_weights" if outcome.sampled else "weights"] = outcome.weights
+    return bundle(outcome.time, outcome.event, **parts)
