@@ -109,9 +109,9 @@ def _grid(model: CureModel, column: "pd.Series[Any]", weights: Floats) -> Any:
     if len(distinct := np.unique(numbers)) <= _POINTS:
         return distinct
     low, high = np.quantile(numbers, [0.05, 0.95], weights=weights, method="inverted_cdf")
-    return (
-        np.linspace(low, high, _POINTS) if low < high else np.linspace(*distinct[[0, -1]], _POINTS)
-    )
+    if low == high:
+        low, high = distinct[0], distinct[-1]
+    return np.linspace(low, high, _POINTS)
 
 
 def _cure(model: CureModel, frame: pd.DataFrame) -> Floats:

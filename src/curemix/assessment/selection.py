@@ -226,4 +226,4 @@ def _select_in_half(
         pairs = zip(penalty.strengths, bars * noise / penalty.mix, strict=True)
         strengths: Strengths = tuple(float(own if fixed is None else fixed) for fixed, own in pairs)
         estimate = half.follow(strengths, estimate)
-    return np.concatenate(slopes_of(estimate.curves)) != 0
+    return np.concatenate(slopes_of(estimate.curves)).astype(bool)
