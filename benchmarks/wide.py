@@ -18,7 +18,6 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 import curemix as cm
-from curemix.assessment.metrics import concordance
 
 SEEDS = range(100, 110)
 SIGNS = np.array([1, -1, 1, -1, 1])
@@ -104,7 +103,7 @@ def leukaemia(folder):
     genes = [name for name in train if name not in OUTCOME.values()]
     draws = np.random.default_rng(0).integers(len(test), size=(200, len(test)))
     measures = {
-        "Harrell": lambda model, rows: concordance(model, rows, method="harrell"),
+        "Harrell": lambda model, rows: cm.metrics.concordance(model, rows, method="harrell"),
         "status-weighted": status_weighted,
     }
     for penalty in ("lasso", "elasticnet", "ridge"):
