@@ -1,0 +1,101 @@
+"""Training a learner on the observed likelihood, with the latency refitted between rounds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curemix.arrays import Floats, Ints
+from curemix.fitting.problem import Problem
+from curemix.fitting.regression import solve
+from curemix.fitting.search import Solution
+from curemix.incidence.calibration import calibrate
+from curemix.incidence.fitted import LinearIncidence, Score
+from curemix.incidence.learner import Learner
+from curemix.incidence.scores import Calibrated
+from curemix.incidence.task import Task
+from curemix.latency.step import Tail
+
+_MOST_ROUNDS = 12
+_TUNED_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A problem whose rows have been dealt into folds."""
+
+    problem: Problem
+    fold: Ints
+    seed: int
+    names: tuple[str, ...]
+
+    def task(self, solution: Solution) -> Task:
+        """What a learner sees, at this solution's latency and logits."""
+        likelihood = solution.surface.incidence_likelihood(solution.optimum.point)
+        features, weights = self.problem.covariates.incidence, self.problem.outcome.weights
+        return Task(
+            features, weights, self.fold, likelihood, solution.logits, self.seed, self.names
+        )
+
+
+@dataclass(frozen=True)
+class Round:
+    """Where training stands: a tuned learner, and the latency that suits its held-out logits.
+
+    Attributes
+    ----------
+    value
+        The out-of-fold log-likelihood.
+    train
+        Fits the learner to all rows. Only the last round needs that.
+    """
+
+    learner: Learner
+    held_out: Floats
+    solution: Solution
+    value: float
+    train: Callable[[], Score]
+    notes: tuple[str, ...] = ()
+    settled: bool = True
+
+    @property
+    def tail(self) -> Tail:
+        return self.solution.surface.problem.tail
+
+
+def refit_latency(rows: Rows, logits: Floats, last: Solution) -> Solution:
+    """Maximise over the latency, and over a constant added to these logits."""
+    features = rows.problem.covariates.incidence
+    problem = replace(rows.problem, tail=last.surface.problem.tail).with_incidence(
+        features[:, :0], logits
+    )
+    return solve(problem, replace(last.curves, incidence=LinearIncidence("logit", np.zeros(1))))
+
+
+def alternate(rows: Rows, learner: Learner, start: Solution) -> Round:
+    """Take turns until the out-of-fold likelihood stops rising, and return the best round."""
+    top = one_round(rows, learner, start)
+    for number in range(1, _MOST_ROUNDS):
+        again = one_round(rows, learner if number < _TUNED_ROUNDS else top.learner, top.solution)
+        gain = again.value - top.value
+        if gain > 0:
+            top = again
+        if gain < 0.5 + 1e-3 * len(rows.fold):
+            return top
+    return replace(top, settled=False)
+
+
+def one_round(rows: Rows, learner: Learner, last: Solution) -> Round:
+    task = rows.task(last)
+    tuned = learner.tune(task)
+    line = calibrate(task, tuned.held_out)
+    solution = refit_latency(rows, line(tuned.held_out), last)
+    constant = line.constant + float(solution.optimum.point[0])
+    return Round(
+        tuned.learner,
+        solution.logits,
+        solution,
+        solution.optimum.value,
+        lambda: Calibrated(tuned.trained(task), constant, line.slope),
+        tuned.notes,
+    )

@@ -1,0 +1,107 @@
+"""The paper's way to train a learner: EM, with the missing cure labels drawn at random."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.errors import InputError
+from curemix.fitting.alternation import Round, Rows
+from curemix.fitting.problem import Problem
+from curemix.fitting.regression import solve
+from curemix.fitting.search import Solution
+from curemix.incidence.calibration import calibrate
+from curemix.incidence.fitted import Score
+from curemix.incidence.learner import Learner
+from curemix.incidence.scores import Blend, Calibrated, blend
+from curemix.incidence.task import RowLikelihood, Task
+from curemix.latency.step import Tail
+from curemix.likelihood import IncidenceLikelihood
+from curemix.structure import NoCure
+
+FOLDS = 10
+_DRAWS = 5
+_MOST_ROUNDS = 30
+_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class _Labels:
+    """The likelihood of known labels: the share of each row's subjects who are uncured."""
+
+    uncured: Floats
+
+    def values(self, logits: Floats) -> Floats:
+        return self.uncured * logits - np.logaddexp(0, logits)
+
+    def derivatives(self, logits: Floats) -> tuple[Floats, Floats, Floats]:
+        share = special.expit(logits)
+        return self.values(logits), self.uncured - share, share * (1 - share)
+
+
+def impute(rows: Rows, learner: Learner, tail: Tail, rng: np.random.Generator) -> Round:
+    """From w = δ: draw labels, average the classifiers, refit the latency, update w, and repeat."""
+    problem = replace(rows.problem, tail=tail)
+    if not problem.is_plain:
+        raise InputError(
+            "training='imputation' needs the mixture structure, without entry= or "
+            "expected_hazard=. Use training='likelihood', which takes them all."
+        )
+    features, weights = problem.covariates.incidence, problem.outcome.weights
+    uncured = problem.outcome.event.astype(float)
+
+    def task(labels: RowLikelihood, seed: int) -> Task:
+        return Task(features, weights, rows.fold, labels, np.zeros(len(weights)), seed, rows.names)
+
+    if len(list(learner.grid())) > 1 or learner.stopped_early:
+        learner = learner.search(task(_Labels(uncured), rows.seed)).learner
+    counts = np.ones(len(weights), int) if problem.outcome.sampled else weights.round().astype(int)
+    even, last, latency = np.full(_DRAWS, 1 / _DRAWS), np.inf, None
+    for _ in range(_MOST_ROUNDS):
+        draws = [
+            task(_Labels(rng.binomial(counts, uncured) / counts), int(rng.integers(2**31)))
+            for _ in range(_DRAWS)
+        ]
+        score = Blend(tuple(_classifier(learner, draw) for draw in draws), even)
+        logits = score.logit(features)
+        latency = _weighted_latency(problem, uncured, latency)
+        likelihood = _likelihood(problem, latency)
+        uncured = np.clip(special.expit(logits) + likelihood.derivatives(logits)[1], 0, 1)
+        uncured[problem.outcome.event] = 1.0
+        # Each row's π jitters with the draws for ever, so it is the means that must settle.
+        slopes = latency.curves.latency.parameters[: problem.covariates.latency.shape[1]]
+        means = np.average([special.expit(logits), uncured], axis=1, weights=weights)
+        now = np.concatenate([means, slopes])
+        if settled := bool(((now - last) ** 2).sum() < _TOLERANCE):
+            break
+        last = now
+    held_out = blend(np.array([_held_out(learner, draw) for draw in draws]), even)
+    value = float(likelihood.values(held_out) @ weights)
+    return Round(learner, held_out, latency, value, lambda: score, settled=settled)
+
+
+def _classifier(learner: Learner, task: Task) -> Score:
+    if not learner.needs_platt:
+        return learner.train(task)
+    tuned = learner.tune(task)
+    line = calibrate(task, tuned.held_out, doubt=10.0)
+    return Calibrated(tuned.trained(task), line.constant, line.slope)
+
+
+def _held_out(learner: Learner, task: Task) -> Floats:
+    logits = learner.tune(task).held_out
+    return calibrate(task, logits, doubt=10.0)(logits) if learner.needs_platt else logits
+
+
+def _weighted_latency(problem: Problem, uncured: Floats, last: Solution | None) -> Solution:
+    """The M-step: a fit with no cure and weights w, which is Cox's with log w as an offset."""
+    outcome = replace(problem.outcome, weights=problem.outcome.weights * uncured, sampled=False)
+    return solve(
+        replace(problem, outcome=outcome, structure=NoCure()), last.curves if last else None
+    )
+
+
+def _likelihood(problem: Problem, latency: Solution) -> IncidenceLikelihood:
+    without_cure = latency.surface.incidence_likelihood(latency.optimum.point)
+    return replace(without_cure, structure=problem.structure)

@@ -1,0 +1,126 @@
+"""A blend of learners, weighted by how well they predict held-out rows."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Bools, Floats
+from curemix.errors import InputError
+from curemix.incidence.calibration import calibrate
+from curemix.incidence.fitted import Score
+from curemix.incidence.learner import Learner, Tuned
+from curemix.incidence.learners.boosting import XGBoost
+from curemix.incidence.learners.gaussian_process import GaussianProcess
+from curemix.incidence.learners.linear import Linear
+from curemix.incidence.learners.spline import Spline
+from curemix.incidence.learners.svm import SVM
+from curemix.incidence.learners.terms import Terms
+from curemix.incidence.learners.trees import Forest
+from curemix.incidence.scores import Blend, Calibrated, blend
+from curemix.incidence.task import Task, paired_gain
+
+FOREST = Forest(products=True)
+# Log-likelihood that the flexible members must add to the formula-like ones.
+_PRICE_OF_FLEXIBILITY = 2.0
+# Held-out rows rank close rivals poorly, and of those the forest is the least often far wrong. So
+# it keeps this share unless it trails the best member by this many standard errors.
+_FOREST_SHARE, _FOREST_LAG = 0.4, 2.5
+_PRIOR_ROWS = 0.3
+_LEAST_WEIGHT = 0.05
+
+
+@dataclass(frozen=True)
+class Auto(Learner):
+    """Blends learners by their out-of-fold likelihood.
+
+    The model falls back to the plain logit unless the blend clearly beats it.
+
+    Parameters
+    ----------
+    members : tuple of learners
+        Those to choose from.
+    weights : tuple of float, optional
+        Of each member's probability in the blend. By default they are chosen.
+    """
+
+    members: tuple[Learner, ...] = (
+        Linear(),
+        Terms(),
+        Spline(),
+        GaussianProcess(),
+        SVM(),
+        FOREST,
+        XGBoost(),
+    )
+    weights: tuple[float, ...] | None = None
+
+    label = "auto"
+
+    def __post_init__(self) -> None:
+        if not (self.members and all(isinstance(member, Learner) for member in self.members)):
+            raise InputError(f"Auto's members must be from cm.learners, not {self.members!r:.80}.")
+        if self.weights and (len(self.weights) != len(self.members) or min(self.weights) < 0):
+            raise InputError("Auto takes one weight, of 0 or more, for each of its members.")
+
+    def train(self, task: Task) -> Score:
+        return self.tune(task).trained(task)
+
+    def tune(self, task: Task) -> Tuned[Self]:
+        tuned = [member.tune(task) for member in self.members]
+        lines = [calibrate(task, one.held_out) for one in tuned]
+        logits = np.array([line(one.held_out) for line, one in zip(lines, tuned, strict=True)])
+        weights = np.array(self.weights) if self.weights else self._weigh(task, logits)
+        kept = [k for k in np.argsort(-weights, kind="stable") if weights[k]]
+        members, shares = tuple(tuned[k].learner for k in kept), weights[kept] / weights.sum()
+        scores = tuple(
+            Calibrated(tuned[k].trained(task), lines[k].constant, lines[k].slope) for k in kept
+        )
+        parts = ", ".join(f"{s:.0%} {m.label}" for s, m in zip(shares, members, strict=True))
+        notes = (f"auto chose {parts}.", *(note for k in kept for note in tuned[k].notes))
+        chosen = replace(self, members=members, weights=tuple(shares.tolist()))
+        return Tuned(chosen, blend(logits[kept], shares), Blend(scores, shares), notes)
+
+    def for_more_rows(self, untuned: Self) -> Self:
+        """Keep the members that earned a place, and boosting, which gains most from more rows."""
+        growing = [member for member in untuned.members if member.stopped_early]
+        if untuned.weights:
+            return self
+        kept = [member for member in self.members if not member.stopped_early]
+        return replace(self, members=(*kept, *growing), weights=None)
+
+    def _weigh(self, task: Task, logits: Floats) -> Floats:
+        weights = _stack(task, logits, np.ones(len(logits), dtype=bool))
+        simple = np.array([isinstance(member, Linear | Terms) for member in self.members])
+        if simple.any():
+            plain = _stack(task, logits, simple)
+            gain = task.total(blend(logits, weights)) - task.total(blend(logits, plain))
+            if gain < _PRICE_OF_FLEXIBILITY:
+                return plain
+        values = task.likelihood.values(logits)
+        for k, member in enumerate(self.members):
+            lag, error = paired_gain(
+                values[np.argmax(values @ task.weights)], values[k], task.weights
+            )
+            if isinstance(member, Forest) and lag <= _FOREST_LAG * error:
+                return (1 - _FOREST_SHARE) * weights + _FOREST_SHARE * np.eye(len(weights))[k]
+        return weights
+
+
+def _stack(task: Task, logits: Floats, allowed: Bools) -> Floats:
+    """The weights of the members' probabilities that maximise the out-of-fold likelihood, by EM."""
+    shares, weights = special.expit(np.clip(logits, -12, 12)), allowed / allowed.sum()
+    for _ in range(100):
+        mixed = weights @ shares
+        labels, pulls = task.labels(special.logit(mixed))
+        # Each row hands its weight to the members, by how well they foresaw its label.
+        foreseen = shares @ (pulls * labels / mixed) + (1 - shares) @ (
+            pulls * (1 - labels) / (1 - mixed)
+        )
+        last, weights = weights, weights * foreseen + _PRIOR_ROWS * allowed
+        weights /= weights.sum()
+        if np.abs(weights - last).max() < 1e-4:
+            break
+    weights = np.where(weights < min(_LEAST_WEIGHT, weights.max()), 0, weights)
+    return np.asarray(weights / weights.sum())

@@ -1,0 +1,89 @@
+"""Any scikit-learn classifier as a learner."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from curemix.incidence.fitted import Score
+from curemix.incidence.learner import Learner
+from curemix.incidence.scores import BasisScore, EstimatorScore
+from curemix.incidence.task import Task
+
+_DRAWS = 5
+
+
+@dataclass(frozen=True)
+class Classifier(Learner):
+    """A scikit-learn classifier, or a pipeline that ends in one, with a grid to tune it on.
+
+    It is given the incidence formula's columns, standardised, as an array. It is never changed:
+    copies are fitted, and any ``random_state`` left at None is seeded.
+
+    Parameters
+    ----------
+    estimator : classifier
+    values : dict, optional
+        Lists of values by parameter name, as for ``GridSearchCV``.
+    """
+
+    estimator: Any
+    values: Mapping[str, Any] | None = None
+
+    label = "scikit-learn classifier"
+    needs_platt = True
+
+    def settings(self) -> dict[str, Any]:
+        return {"values": self.values} if self.values else {}
+
+    def grid(self, *, but: Sequence[str] = ()) -> Iterator[Self]:
+        from sklearn.model_selection import ParameterGrid
+
+        for values in ParameterGrid(self.values or {}):
+            yield replace(self, values={name: [value] for name, value in values.items()})
+
+    def train(self, task: Task) -> Score:
+        labels, weights = task.labels()
+        rng, argument = np.random.default_rng(task.seed), _weight_argument(self.estimator)
+        if argument:
+            samples = [np.flatnonzero(weights > 0)]
+        else:
+            # Without weights, each row is taken as often as its weight says, on average.
+            often = weights / max(1.0, weights.mean() / 10)
+            exact = bool((np.abs(often - often.round()) < 1e-6).all())
+            counts = often + (0.5 if exact else rng.random((_DRAWS, len(often))))
+            samples = [
+                np.repeat(np.arange(len(often)), c) for c in np.atleast_2d(counts).astype(int)
+            ]
+        fitted = tuple(
+            self._copy(task.seed).fit(
+                task.features[rows],
+                labels[rows].astype(int),
+                **({argument: weights[rows]} if argument else {}),
+            )
+            for rows in samples
+            if len(np.unique(labels[rows])) == 2
+        )
+        return EstimatorScore(fitted) if fitted else BasisScore(0.0, (), ())
+
+    def _copy(self, seed: int) -> Any:
+        from sklearn.base import clone
+
+        copy = clone(self.estimator)
+        copy.set_params(**{name: values[0] for name, values in (self.values or {}).items()})
+        unseeded = (
+            k for k, v in copy.get_params().items() if k.endswith("random_state") and v is None
+        )
+        return copy.set_params(**dict.fromkeys(unseeded, seed))
+
+
+def _weight_argument(estimator: Any) -> str | None:
+    from sklearn.pipeline import Pipeline
+    from sklearn.utils.validation import has_fit_parameter
+
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner = _weight_argument(last)
+        return inner and f"{name}__{inner}"
+    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None

@@ -1,0 +1,71 @@
+"""What a learner is given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats, Ints
+
+
+class RowLikelihood(Protocol):
+    """Each row's log-likelihood as a function of its logit; rows are the last axis."""
+
+    def values(self, logits: Floats) -> Floats: ...
+
+    def derivatives(self, logits: Floats) -> tuple[Floats, Floats, Floats]:
+        """The values, their slopes, and their curvatures (minus the second derivative)."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """Standardised features, and the outcome as a likelihood with the latency held fixed.
+
+    Attributes
+    ----------
+    fold
+        Each row's fold. Copies of a row are one row with a larger weight.
+    logits
+        The best out-of-fold logits so far.
+    """
+
+    features: Floats
+    weights: Floats
+    fold: Ints
+    likelihood: RowLikelihood
+    logits: Floats
+    seed: int
+    names: Sequence[str]
+
+    @property
+    def training_weights(self) -> Floats:
+        """A row of weights for each fold, with that fold's own rows at zero."""
+        return self.weights * (self.fold != np.arange(self.fold.max() + 1)[:, None])
+
+    def total(self, logits: Floats) -> float:
+        return float(self.likelihood.values(logits) @ self.weights)
+
+    def own_fold(self, logits: Floats) -> Floats:
+        """From logits by fold and row (the last two axes), those of the fit that left it out."""
+        return logits[..., self.fold, np.arange(len(self.fold))]
+
+    def labels(self, logits: Floats | None = None) -> tuple[Floats, Floats]:
+        """0/1 labels and weights whose log loss has the likelihood's gradient at these logits.
+
+        An event is a 1 of full weight. A censored row is a 0, weighted by the chance that it
+        would have had the event by then if uncured, given that it has not. Unlike a soft label,
+        a row that says nothing then has no weight, and cannot echo the previous guess.
+        """
+        logits = np.clip(self.logits if logits is None else logits, -8, 8)
+        slope = self.likelihood.derivatives(logits)[1]
+        labels = (slope > 0).astype(float)
+        return labels, self.weights * slope / (labels - special.expit(logits))
+
+
+def paired_gain(values: Floats, rival: Floats, weights: Floats) -> tuple[float, float]:
+    """How much more log-likelihood the rows have than under a rival, and its standard error."""
+    gains = values - rival
+    total = float(gains @ weights)
+    return total, float(np.sqrt((gains - total / weights.sum()) ** 2 @ weights))
