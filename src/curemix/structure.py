@@ -74,7 +74,7 @@ class Promotion:
     name = "promotion"
 
     def log_survival(self, share: Share, hazard: Jet) -> Jet:
-        return share.log_cured * (1.0 - jet.exp(-hazard))
+        return -(share.log_cured * jet.expm1(-hazard))
 
     def log_density(self, share: Share, hazard: Jet) -> Jet:
         return self.log_survival(share, hazard) + jet.log(-share.log_cured) - hazard

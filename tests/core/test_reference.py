@@ -214,3 +214,4 @@ def test_the_tail_switches_on_recidivism(shared):
     model = cm.CureModel(columns, columns).fit(data, time="durat", event="event")
     assert model.converged_
     assert model.tail_ == "exponential"
+    assert not model.boundary_

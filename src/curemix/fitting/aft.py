@@ -22,6 +22,12 @@ class RankSolution(Solution):
     """The surface is that of the residual times, at these ``slopes``."""
 
     slopes: Floats
+    unranked: Floats
+
+    @property
+    def undetermined(self) -> Floats:
+        before, after = len(self.curves.incidence.parameters), len(self.curves.latency.parameters)
+        return np.pad(self.unranked, ((before, after - len(self.slopes)), (0, 0)))
 
     @cached_property
     def curves(self) -> Curves:
@@ -46,10 +52,8 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
         objective = GehanObjective(log_time, columns, events, uncured, 0.5 * precision)
         return maximise(objective, slopes).point
 
-    if start is None:
-        slopes = ranked(slopes, uncured)
-    else:
-        slopes = start.latency.parameters[: len(slopes)]
+    slopes = ranked(slopes, uncured) if start is None else start.latency.parameters[: len(slopes)]
+    unranked = _unranked(columns, events)
     damping, last_change, settled = 1.0, np.zeros_like(slopes), False
     for _ in range(_MOST_ROUNDS):
         residual = replace(
@@ -66,13 +70,21 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
         if problem.has_cure:
             uncured = outcome.weights * _uncured(inner)
         change = ranked(slopes, uncured) - slopes
+        change -= unranked @ (change @ unranked)
         # The equations jump where two residuals swap, so the rounds may circle a solution.
         damping = damping / 2 if change @ last_change < 0 else min(1.2 * damping, 1.0)
         if settled := bool(damping * np.abs(change).max(initial=0.0) < 2e-3 * precision):
             break
         slopes, last_change = slopes + damping * change, change
     optimum = replace(inner.optimum, converged=inner.optimum.converged and settled)
-    return RankSolution(inner.surface, optimum, slopes)
+    return RankSolution(inner.surface, optimum, slopes, unranked)
+
+
+def _unranked(columns: Floats, events: Floats) -> Floats:
+    """Directions in which all events are alike, as when a group has none."""
+    centred = columns - events @ columns / events.sum()
+    spreads, axes = np.linalg.eigh(centred.T * events @ centred)
+    return np.asarray(axes[:, spreads < 1e-10 * events.sum()])
 
 
 def _least_squares(log_time: Floats, columns: Floats, weights: Floats) -> tuple[Floats, float]:

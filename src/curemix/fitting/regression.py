@@ -79,6 +79,7 @@ def measure_uncertainty(solution: Solution, *, covariance: bool) -> Uncertainty:
     curvatures, axes = np.linalg.eigh(optimum.quadratic.information)
     curved = curvatures > FLAT
     flat = np.pad(axes[:, ~curved], ((0, count - surface.size), (0, 0)))
+    flat = np.hstack([flat, solution.undetermined])
     if not covariance:
         return Uncertainty(None, flat)
     with np.errstate(all="ignore"):

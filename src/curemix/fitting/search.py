@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats
+from curemix.fitting.corners import NEARLY_ALL, corner_points
 from curemix.fitting.newton import TOLERANCE, Optimum, Penalised, Quadratic, maximise
 from curemix.fitting.parametric_surface import ParametricSurface
 from curemix.fitting.problem import Problem
@@ -32,8 +33,7 @@ _FEW_STARTS, _MANY_STARTS = 6, 20
 _RIVAL = 6.0
 _ROUGH = 2e-3
 _SAME = 0.02
-# The exponential tail's finite optimum is reported, unless its limit is better by this much.
-LIMIT_HANDICAP = 2.0
+_UNFINISHED = 0.2
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,11 @@ class Solution:
                 Jet(score if problem.offset is None else score + problem.offset)
             )
         return share.log_uncured.value - share.log_cured.value
+
+    @property
+    def undetermined(self) -> Floats:
+        """Directions of `Curves.parameters` that are flat, besides those of the surface."""
+        return np.empty((len(self.curves.parameters), 0))
 
     @property
     def cure_fraction(self) -> float:
@@ -107,7 +112,7 @@ def search(problem: Problem, start: Curves | None = None) -> Solution:
 
 def merit(surface: Surface, optimum: Optimum) -> float:
     """What optima are ranked by."""
-    return optimum.value - LIMIT_HANDICAP * surface.is_at_limit(optimum.point)
+    return optimum.value - surface.handicap(optimum.point)
 
 
 def _climb(surface: Surface, point: Floats) -> Optimum:
@@ -119,13 +124,17 @@ def _climb(surface: Surface, point: Floats) -> Optimum:
 
 def _modes(surface: Surface) -> list[Optimum]:
     """The optima that were found, best first."""
+
+    def rank(optimum: Optimum) -> float:
+        return -merit(surface, optimum)
+
     modes = [_climb(surface, point_of(surface, curves)) for curves in _pilots(surface)]
-    if not any(mode.converged for mode in modes):
-        found = _distinct(_explore(surface))
-        margin = LIMIT_HANDICAP if surface.problem.tail == "exponential" else 0.3
-        close = [one for one in found[:3] if one.value >= found[0].value - margin]
-        modes += [_climb(surface, one.point) for one in close] + found[len(close) :]
-    return sorted(modes, key=lambda mode: -merit(surface, mode))
+    rough = [] if any(mode.converged for mode in modes) else _distinct(_explore(surface))
+    rough.sort(key=rank)
+    # Finishing a climb changes its merit, so the next may then be worth finishing too.
+    while rough and (not modes or rank(rough[0]) < min(map(rank, modes)) + _UNFINISHED):
+        modes.append(_climb(surface, rough.pop(0).point))
+    return sorted(modes, key=rank) + rough
 
 
 def _explore(surface: Surface) -> list[Optimum]:
@@ -162,6 +171,18 @@ def _explore(surface: Surface) -> list[Optimum]:
         if not rivalled and (tries >= _FEW_STARTS or _is_well_determined(surface, best)):
             break
         found.append(rough(point))
+    if has_slopes and problem.offset is None and problem.tail != "exponential":
+        best = _distinct(found)[0]
+        if not _is_well_determined(surface, best):
+            steeper = best.point.copy()
+            steeper[surface.slices[0]] *= 5
+            found.append(rough(steeper))
+        if not is_step:
+            point = first_point(surface, 0.0)
+            point[0] = LINKS[problem.link].score(NEARLY_ALL)
+            plain = maximise(_holding(surface, point, surface.slices[0]), point, 0.1, 10)
+            needed = best.value - plain.value - _RIVAL
+            found += map(rough, corner_points(surface, plain.point, needed))
     return found
 
 
@@ -213,9 +234,9 @@ def _pilots(surface: Surface) -> list[Curves]:
     if isinstance(surface, ParametricSurface):
         some = replace(some, baseline=surface.family)
     pilot, scale = build_surface(some), len(outcome) / size
-    modes = _distinct(_modes(pilot))
+    modes = _modes(pilot)
     # A category too rare for the pilot would start out on a plateau, and stay there.
     if not _is_sharp(modes[0], 3 / np.sqrt(scale)):
         return []
-    rivals = [one for one in modes[:3] if one.value > modes[0].value - _RIVAL * scale]
+    rivals = [one for one in _distinct(modes)[:3] if one.value > modes[0].value - _RIVAL * scale]
     return [pilot.curves(one.point) for one in rivals if one.converged]

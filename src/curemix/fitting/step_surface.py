@@ -7,11 +7,12 @@ A tridiagonal solve and a Schur complement then give a full Newton step in linea
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-from scipy.linalg import LinAlgError, solveh_banded
+from scipy.linalg import lapack
 
-from curemix.arrays import Floats, Ints, Values
+from curemix.arrays import Floats, Ints
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Block, Surface, symmetric
@@ -24,29 +25,54 @@ from curemix.numerics.jet import Jet
 # A row's variables, after the two predictors: the baseline H that it has passed, and for an event
 # the jump that comes next. Differences of H's would lose the precision of a small jump.
 _LEVEL, _JUMP = 2, 3
+# The exponential tail is there to show what a finite optimum makes of the data. So two optima at
+# infinity count for less: a last jump that ends survival, which is the zero tail again, and an
+# incidence that separates a few rows, whose chance gain grows with its coefficients.
+_ENDING_JUMP, _SEPARATING_SLOPE, _HANDICAP = 10.0, 15.0, 2.0
 
 
 @dataclass(frozen=True)
 class _Baseline:
-    """The gradient and information in the free H's; ``band`` is in LAPACK's lower form."""
+    """Sums over the rows, with a column for each H.
 
-    gradient: Floats
-    border: Floats
-    band: Floats
-    convex: Floats
+    The rows of ``sums`` are the information's diagonal, its entry beside that, how far the
+    likelihood is from concave, the gradient, and then the information shared with each coefficient.
+    """
+
+    sums: Floats
+
+    @property
+    def sides(self) -> Floats:
+        """The gradient and the border, as columns."""
+        return self.sums[3:].T
 
     def solve(self, right: Floats) -> Floats:
         """Apply the band's inverse, made positive definite if the point is far from the peak."""
-        if len(self.gradient) < 2:
-            return right / np.abs(self.band[0, :, None])
-        dominant = 2 * np.abs(self.band[0]) + 2 * np.abs(self.band[1]) + self.convex
-        for extra in (0.0, self.convex, 4 * self.convex, dominant):
-            try:
-                band = np.array([self.band[0] + extra, self.band[1]])
-                return np.asarray(solveh_banded(band, right, lower=True, check_finite=False))
-            except LinAlgError:
-                continue
+        diagonal, beside, convex = self.sums[:3]
+        if len(diagonal) < 2:
+            return right / np.abs(diagonal[:, None])
+        for multiple in (0, 1, 4, None):
+            if multiple is None:
+                extra = 2 * np.abs(diagonal) + 2 * np.abs(beside) + convex
+            else:
+                extra = multiple * convex
+            pivots, factors, failed = lapack.dpttrf(diagonal + extra, beside[:-1])
+            if not failed:
+                return np.asarray(lapack.dpttrs(pivots, factors, right)[0])
         return right * np.nan
+
+
+def _add_at(totals: Floats, values: Floats, ranks: Ints, *, dense: bool) -> None:
+    """Add each column of values to its rank's. Ranks are sorted; ``dense`` ones skip none."""
+    window = totals[:, ranks[0] : ranks[-1] + 1]
+    if dense and window.shape == values.shape:
+        window += values
+    elif dense:
+        window += np.add.reduceat(values, np.flatnonzero(np.diff(ranks, prepend=-1)), axis=1)
+    else:
+        ranks = ranks - ranks[0]
+        for total, row in zip(window, values, strict=True):
+            total += np.bincount(ranks, row)
 
 
 class StepSurface(Surface):
@@ -66,8 +92,8 @@ class StepSurface(Surface):
         self._stretch: list[Floats | None] = []
         for block in self.blocks:
             times = outcome.time[block.rows]
-            side = "right" if block.kind == "censored" else "left"
-            self._passed.append(np.searchsorted(self.times, times, side))  # type: ignore[call-overload]
+            side: Literal["left", "right"] = "right" if block.kind == "censored" else "left"
+            self._passed.append(np.searchsorted(self.times, times, side))
             in_tail = times[-1] > self.times[-1]
             self._stretch.append(
                 tail_stretch(times, self.times[-1], problem.tail) if in_tail else None
@@ -94,7 +120,8 @@ class StepSurface(Surface):
 
     def expand(self, point: Floats) -> Quadratic:
         value, gradient, information, baseline = self._sum_rows(point)
-        solved = baseline.solve(np.vstack([baseline.gradient, baseline.border]).T)
+        solved = baseline.solve(baseline.sides)
+        reduced = baseline.sides.T @ solved
         alone, coupling = solved[:, 0], solved[:, 1:]
         jumps = np.exp(point[self.size :])
 
@@ -103,13 +130,8 @@ class StepSurface(Surface):
             change[1:] -= change[:-1].copy()
             return np.concatenate([step, change / jumps])
 
-        return Quadratic(
-            value,
-            gradient - baseline.border @ alone,
-            information - baseline.border @ coupling,
-            complete,
-            0.5 * float(baseline.gradient @ alone),
-        )
+        gradient, information = gradient - reduced[1:, 0], information - reduced[1:, 1:]
+        return Quadratic(value, gradient, information, complete, 0.5 * float(reduced[0, 0]))
 
     def move(self, point: Floats, step: Floats) -> Floats:
         # arcsinh leaves a small relative change as it is, and tames a large one. What all jumps
@@ -118,14 +140,17 @@ class StepSurface(Surface):
         shared = min(max(changes[len(changes) // 2], -2.0), 2.0) if len(changes) else 0.0
         return point + np.concatenate([step[: self.size], shared + np.arcsinh(changes - shared)])
 
-    def is_at_limit(self, point: Floats) -> bool:
-        """With an infinite last jump, the exponential tail is the zero tail."""
-        return self.problem.tail == "exponential" and bool(point[-1] > np.log(10.0))
+    def handicap(self, point: Floats) -> float:
+        if self.problem.tail != "exponential":
+            return 0.0
+        if np.abs(point[self.slopes(0)]).max(initial=0.0) > _SEPARATING_SLOPE:
+            return _HANDICAP * self.slices[0].stop
+        return _HANDICAP * bool(point[-1] > np.log(_ENDING_JUMP))
 
     def spread(self, point: Floats, root: Floats) -> Floats:
         baseline, knots = self._sum_rows(point)[3], spread_ranks(self._free)
         levels = np.cumsum(self._jumps(point))[knots]
-        coupling = baseline.solve(baseline.border.T)
+        coupling = baseline.solve(baseline.sides[:, 1:])
         # How each kept parameter (a coefficient, or log H at a knot) follows the coefficients.
         follows = np.vstack([np.eye(self.size), -coupling[knots] / levels[:, None]]) @ root
         picks = np.zeros((self._free, len(knots)), order="F")
@@ -140,9 +165,8 @@ class StepSurface(Surface):
         for block, terms in self.terms(point):
             passed = self._passed[block.number]
             in_level, in_jump = (block.weigh(terms.first.get(k, 0.0)) for k in (_LEVEL, _JUMP))
-            pull = (in_level - in_jump)[:, None] * both[passed] + in_jump[:, None] * both[
-                passed + 1
-            ]
+            pull = (in_level - in_jump)[:, None] * both[passed]
+            pull += in_jump[:, None] * both[passed + 1]
             influence = (self.scores(block, terms) - pull[:, : self.size]) @ root @ follows.T
             influence[:, self.size :] += pull[:, self.size :]
             covariance += influence.T @ influence
@@ -188,45 +212,31 @@ class StepSurface(Surface):
         value, gradient, upper = 0.0, np.zeros(self.size), np.zeros((self.size, self.size))
         # A column for H(0) = 0, then one for each event time.
         sums = np.zeros((4 + self.size, len(self.times) + 1))
-        slope, diagonal, beside, convex, border = *sums[:4], sums[4:]
         for block, terms in self.terms(point):
             value += self.add_regression(block, terms, gradient, upper)
-            passed = self._passed[block.number]
-            first, ranks = passed[0], passed - passed[0]
+            passed, is_event = self._passed[block.number], block.kind != "censored"
+            on_level = self._parts(block, terms, _LEVEL)
+            on_level[2] = np.maximum(-on_level[0], 0)
+            if is_event:
+                # A jump is H[k + 1] − H[k], so what falls on it falls on both, with opposite signs.
+                on_jump = self._parts(block, terms, _JUMP)
+                across = -block.weigh(terms.second.get((_LEVEL, _JUMP), 0.0))
+                on_level[0] += on_jump[0] - 2 * across
+                on_level[1] = across - on_jump[0]
+                on_level[3:] -= on_jump[3:]
+                _add_at(sums[:, 1:], on_jump, passed, dense=True)
+            _add_at(sums, on_level, passed, dense=is_event)
+        if self._free:  # the last H may run to infinity, where its information underflows
+            sums[0, self._free] += 1e-12 / np.exp(point[self.size :]).sum() ** 2
+        return value, gradient, symmetric(upper), _Baseline(sums[:, 1 : self._free + 1])
 
-            def add(
-                total: Floats, values: Floats, ahead: int = 0, at: Ints = ranks, first: int = first
-            ) -> None:
-                total[first + ahead : first + ahead + at[-1] + 1] += np.bincount(at, values)
-
-            def bend(i: int, j: int, block: Block = block, terms: Jet = terms) -> Values:
-                return -block.weigh(terms.second[i, j]) if (i, j) in terms.second else 0.0
-
-            # With jump = H[k + 1] − H[k], what falls on the jump falls on both, with opposite signs.
-            in_level = block.weigh(terms.first[_LEVEL])
-            level_level = np.broadcast_to(bend(_LEVEL, _LEVEL), ranks.shape)
-            add(convex, np.maximum(-level_level, 0))
-            if block.kind == "censored":
-                add(slope, in_level)
-                add(diagonal, level_level)
-            else:
-                in_jump = block.weigh(terms.first[_JUMP])
-                level_jump, jump_jump = bend(_LEVEL, _JUMP), np.asarray(bend(_JUMP, _JUMP))
-                add(slope, in_level - in_jump)
-                add(slope, in_jump, 1)
-                add(diagonal, level_level - 2 * level_jump + jump_jump)
-                add(diagonal, jump_jump, 1)
-                add(beside, level_jump - jump_jump)
-            for k, design in enumerate(block.designs):
-                ends = [bend(k, _LEVEL) - bend(k, _JUMP), bend(k, _JUMP)]
-                for ahead, cross in enumerate(ends):
-                    if np.ndim(cross):
-                        for total, values in zip(
-                            border[self.slices[k]], design * cross, strict=True
-                        ):
-                            add(total, values, ahead)
-        free = slice(1, self._free + 1)
-        # The last H may run to infinity, where its information underflows.
-        diagonal[self._free] += 1e-12 / np.exp(point[self.size :]).sum() ** 2
-        baseline = _Baseline(slope[free], border[:, free], sums[1:3, free], convex[free])
-        return value, gradient, symmetric(upper), baseline
+    def _parts(self, block: Block, terms: Jet, variable: int) -> Floats:
+        """Each row's part in the sums of a `_Baseline`, for one of its two baseline variables."""
+        parts = np.empty((4 + self.size, len(block.rows)))
+        parts[0] = -block.weigh(terms.second.get((variable, variable), 0.0))
+        parts[1:3] = 0.0
+        parts[3] = block.weigh(terms.first[variable])
+        for k, design in enumerate(block.designs):
+            shared = -block.weigh(terms.second.get((k, variable), 0.0))
+            np.multiply(design, shared, out=parts[4:][self.slices[k]])
+        return parts

@@ -34,9 +34,9 @@ class Block:
     offset: Floats | None
 
     def weigh(self, values: Values) -> Floats:
-        if np.shape(values) != self.rows.shape:
-            values = np.broadcast_to(values, self.rows.shape)
-        return np.asarray(values if self.weights is None else values * self.weights)
+        if not (isinstance(values, np.ndarray) and values.ndim):
+            values = np.full(len(self.rows), values)
+        return values if self.weights is None else values * self.weights
 
 
 class Surface(ABC):
@@ -99,9 +99,9 @@ class Surface(ABC):
         part = self.slices[predictor]
         return slice(part.start + self._constants[predictor], part.stop)
 
-    def is_at_limit(self, point: Floats) -> bool:
-        """Whether the point has run off to where this model turns into another."""
-        return False
+    def handicap(self, point: Floats) -> float:
+        """How much log-likelihood this optimum must have in hand to be reported before another."""
+        return 0.0
 
     @cached_property
     def estimate(self) -> KaplanMeier:

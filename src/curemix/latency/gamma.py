@@ -165,8 +165,10 @@ def _log_nearly_normal(w: Floats, q: Floats) -> Floats:
 
 
 def _log_lower(a: Floats, x: Floats, log_x: Floats) -> Floats:
-    ratio = special.gammainc(a, x)
+    ratio = np.where(x < _UNDERFLOW, 0.0, special.gammainc(a, x))
     result: Floats = np.log(np.maximum(ratio, _UNDERFLOW))
+    if (early := ratio > 1 - 1e-6).any():  # a tiny H would round to 0
+        result[early] = np.log1p(-special.gammaincc(a[early], x[early]))
     if (far := ratio < _UNDERFLOW).any():
         a, x = a[far], x[far]
         # The series' terms fall by x/(a + 1) or faster, so its geometric bound is close out here.
@@ -177,7 +179,7 @@ def _log_lower(a: Floats, x: Floats, log_x: Floats) -> Floats:
 def _log_upper(a: Floats, x: Floats, log_x: Floats) -> Floats:
     ratio = special.gammaincc(a, x)
     result: Floats = np.log(np.maximum(ratio, _UNDERFLOW))
-    if (tiny := x < _UNDERFLOW).any():
+    if (tiny := (x < _UNDERFLOW) | (ratio > 1 - 1e-6)).any():
         result[tiny] = np.log1p(-np.exp(_log_lower(a[tiny], x[tiny], log_x[tiny])))
     if (far := ratio < _UNDERFLOW).any():
         a, x = a[far], x[far]

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import log
-from typing import ClassVar, Self
+from statistics import median
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from curemix.errors import InputError
 from curemix.latency.protocols import Natural, Ratio
 from curemix.numerics import jet
 from curemix.numerics.jet import Jet
+
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
 
 # A tail that may go flat would be a second cure fraction.
 _LEAST_SLOPE = 0.05
@@ -85,26 +90,30 @@ class RoystonParmar:
 
     @property
     def _anchor(self) -> float:
-        return float(np.median(self.log_times))
+        return median(self.log_times)
 
     def _log_cumulative(self, log_time: Floats, predictors: Sequence[Jet]) -> Jet:
         return predictors[0] + _combine(self._bumps(log_time, integrated=True), predictors)
 
     def _bumps(self, log_time: Floats, *, integrated: bool) -> Floats:
-        """Quadratic B-splines that sum to 1 and are level beyond the boundary, or their integrals."""
-        from scipy.interpolate import BSpline
-
-        first, last = self.log_times[0], self.log_times[-1]
-        bumps = np.eye(len(self.log_times) - 1)
-        knots = [first, first, *self.log_times, last, last]
-        spline = BSpline(knots, np.vstack([bumps[:1], bumps, bumps[-1:]]), 2)
-        inside = np.clip(log_time, first, last)
+        """Quadratic B-splines that sum to 1 and are level past the ends, or their integrals."""
+        spline, integral = _basis(self.log_times)
+        inside = np.clip(log_time, self.log_times[0], self.log_times[-1])
         values = spline(inside)
         if integrated:
-            integral = spline.antiderivative()
             beyond = values * np.asarray(log_time - inside)[..., None]
             values = integral(inside) - integral(self._anchor) + beyond
         return np.asarray(np.moveaxis(values, -1, 0))
+
+
+@lru_cache(maxsize=32)
+def _basis(log_times: tuple[float, ...]) -> "tuple[BSpline, BSpline]":
+    from scipy.interpolate import BSpline
+
+    first, last, bumps = log_times[0], log_times[-1], np.eye(len(log_times) - 1)
+    knots = [first, first, *log_times, last, last]
+    spline = BSpline(knots, np.vstack([bumps[:1], bumps, bumps[-1:]]), 2)
+    return spline, spline.antiderivative()
 
 
 def _combine(bumps: Floats, predictors: Sequence[Jet]) -> Jet:

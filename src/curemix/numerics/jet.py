@@ -111,6 +111,16 @@ def exp(x: Jet) -> Jet:
     return x.chain(value, lambda: (value, value))
 
 
+def expm1(x: Jet) -> Jet:
+    """exp(x) − 1, exact for a small x."""
+
+    def derivatives() -> tuple[Values, Values]:
+        slope = np.exp(x.value)
+        return slope, slope
+
+    return x.chain(np.expm1(x.value), derivatives)
+
+
 def log(x: Jet) -> Jet:
     def derivatives() -> tuple[Values, Values]:
         inverse = 1 / x.value
