@@ -1,7 +1,8 @@
 """Does the default fit reach the best optimum that many random starts find?
 
 Each simulated data set has 30 to 5,000 rows, 5% to 95% cured, short or long follow-up, and a true
-latency that need not be the fitted one. Run it with `python benchmarks/robustness.py [SETS [SEED]]`.
+latency that need not be the fitted one. Optima are ranked as the fit ranks them, which for the
+exponential tail favours a finite one. Run `python benchmarks/robustness.py [SETS [SEED]]`.
 """
 
 import sys

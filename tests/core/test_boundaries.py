@@ -113,7 +113,7 @@ def test_tiny_data_give_a_fit_or_a_plain_refusal(baseline, name):
     model = fit(data, "x", "x", baseline=baseline)
     survival = model.predict_survival(data, [0.5, 2, 10]).to_numpy()
     assert ((survival >= 0) & (survival <= 1)).all()
-    assert model.boundary_ or not model.converged_
+    assert np.isfinite(model.coefficients_["estimate"]).all()
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ class _Baseline:
         """Apply the band's inverse, made positive definite if the point is far from the peak."""
         diagonal, beside, convex = self.sums[:3]
         if len(diagonal) < 2:
-            return right / np.abs(diagonal[:, None])
+            return np.asarray(right / np.abs(diagonal[:, None]))
         for multiple in (0, 1, 4, None):
             if multiple is None:
                 extra = 2 * np.abs(diagonal) + 2 * np.abs(beside) + convex
@@ -138,13 +138,14 @@ class StepSurface(Surface):
         # share is kept whole, since it makes up for a move of the coefficients.
         changes = step[self.size :]
         shared = min(max(changes[len(changes) // 2], -2.0), 2.0) if len(changes) else 0.0
-        return point + np.concatenate([step[: self.size], shared + np.arcsinh(changes - shared)])
+        tamed: Floats = np.concatenate([step[: self.size], shared + np.arcsinh(changes - shared)])
+        return point + tamed
 
     def handicap(self, point: Floats) -> float:
         if self.problem.tail != "exponential":
             return 0.0
         if np.abs(point[self.slopes(0)]).max(initial=0.0) > _SEPARATING_SLOPE:
-            return _HANDICAP * self.slices[0].stop
+            return _HANDICAP * int(self.slices[0].stop)
         return _HANDICAP * bool(point[-1] > np.log(_ENDING_JUMP))
 
     def spread(self, point: Floats, root: Floats) -> Floats:
@@ -157,7 +158,7 @@ class StepSurface(Surface):
         picks[knots, np.arange(len(knots))] = 1 / levels
         reach = baseline.solve(picks)
         if not self.problem.outcome.sampled:
-            covariance = follows @ follows.T
+            covariance: Floats = follows @ follows.T
             covariance[self.size :, self.size :] += reach[knots] / levels[:, None]
             return covariance
         covariance = np.zeros((len(follows), len(follows)))

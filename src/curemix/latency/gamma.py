@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import log
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -16,7 +17,7 @@ from curemix.numerics.normal import LOG_ROOT_TWO_PI, log_normal_hazard
 
 def _with_derivatives(series: Floats) -> list[Floats]:
     """A power series and its first two derivatives, each with its highest power first."""
-    return [np.polyder(series[::-1], order) for order in range(3)]
+    return [np.asarray(np.polyder(series[::-1], order), float) for order in range(3)]
 
 
 _EXCESS_SERIES = _with_derivatives(1 / special.factorial(np.arange(2, 14)))
@@ -27,7 +28,7 @@ _UNDERFLOW = 1e-250
 class GeneralizedGamma(LocationScale):
     """exp(Q W)/Q² is gamma with shape 1/Q². Q = 1 is the Weibull, and Q = 0 the log-normal."""
 
-    predictors: tuple[str, ...] = ("mu", "log(sigma)", "Q")  # type: ignore[misc]
+    predictors: ClassVar[tuple[str, ...]] = ("mu", "log(sigma)", "Q")
 
     def skew(self, predictors: Sequence[Jet]) -> Jet:
         return predictors[2]
@@ -55,7 +56,9 @@ class GeneralizedGamma(LocationScale):
         dw, dq = w - w.value, q - q.value
         along_w = dw * (0.5 * hazard * (density.first[0] + hazard))
         across = dq * (hazard * (density.first[1] - in_q))
-        return dw * (along_w + across + hazard) - dq * (dq * (0.5 * in_qq) + in_q) - log_survival
+        along_q: Jet = dq * (dq * (0.5 * in_qq) + in_q)
+        change: Jet = dw * (along_w + across + hazard) - along_q
+        return change - log_survival
 
     def standard_log_hazard(self, w: Jet, predictors: Sequence[Jet], cumulative: Jet) -> Jet:
         return _log_density(w, self.skew(predictors)) + cumulative

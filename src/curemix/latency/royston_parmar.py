@@ -121,4 +121,5 @@ def _combine(bumps: Floats, predictors: Sequence[Jet]) -> Jet:
     relative = Jet(bumps[0])
     for bump, bend in zip(bumps[1:], predictors[2:], strict=True):
         relative = relative + jet.exp(bend) * bump
-    return jet.exp(predictors[1]) * relative + _LEAST_SLOPE * bumps.sum(axis=0)
+    floor: Floats = _LEAST_SLOPE * bumps.sum(axis=0)
+    return jet.exp(predictors[1]) * relative + floor
