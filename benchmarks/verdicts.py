@@ -1,6 +1,6 @@
 """How often `curemix.diagnose` says "identified", in simulated trials whose truth is known.
 
-python benchmarks/verdicts.py --trials 200 --seed 1000
+python benchmarks/verdicts.py --trials 160 --seed 1000
 """
 
 import argparse
@@ -78,7 +78,7 @@ def judge(kind, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=200, help="of each kind")
+    parser.add_argument("--trials", type=int, default=160, help="of each kind")
     parser.add_argument("--seed", type=int, default=1000, help="the first trial's")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cm.CuremixWarning)

@@ -83,12 +83,12 @@ def test_the_profile_with_covariates_matches_a_general_optimiser():
     def loss(p):
         cure, rate = special.expit(p[0] + p[1] * arm), np.exp(p[2] + p[3] * arm)
         left = (1 - cure) * np.exp(-rate * time)
-        return -np.log(np.where(event, left * rate, cure + left)).sum()
+        return -np.log(np.where(event, left * rate, cure + left)).mean()
 
     for cure, value in profile.iloc[[1, -2]].to_numpy():
         held = {"type": "eq", "fun": lambda p, c=cure: special.expit(p[0] + p[1] * arm).mean() - c}
-        best = optimize.minimize(loss, np.zeros(4), bounds=[(-3, 3)] * 4, constraints=held)
-        assert value == pytest.approx(-best.fun, abs=0.01)
+        best = optimize.minimize(loss, np.zeros(4), constraints=held, tol=1e-10)
+        assert value == pytest.approx(-len(data) * best.fun, abs=0.01)
 
 
 def test_side_fits_are_what_a_user_would_get(long):

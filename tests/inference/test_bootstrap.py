@@ -106,3 +106,9 @@ def test_it_takes_the_fits_own_rows_in_any_order_and_no_others():
 def test_bad_arguments_are_named(wrong):
     with pytest.raises(cm.InputError, match=next(iter(wrong))):
         cm.bootstrap(fitted(DATA), DATA, **wrong)
+
+
+def test_only_unpenalised_terms_have_a_p_value():
+    model = fitted(DATA, penalty=cm.Penalty("ridge", 0.1, 0.1, unpenalised="arm"))
+    p = cm.bootstrap(model, DATA, n=5).coefficients["p"]
+    assert list(p.index[p.isna()]) == [("incidence", "x"), ("latency", "x")]

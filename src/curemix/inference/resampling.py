@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -14,13 +15,14 @@ import pandas as pd
 from curemix.arrays import Floats
 from curemix.display import Block, Printable, percent
 from curemix.errors import CuremixWarning, InputError
+from curemix.fitting.penalty import resolve_penalty
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
 from curemix.inference.training_rows import training_rows
 from curemix.latency.parametric import ParametricLatency
 from curemix.latency.royston_parmar import RoystonParmar
 from curemix.model import CureModel
-from curemix.model.coefficients import to_user_scale, wald_table
+from curemix.model.coefficients import coefficient_table, to_user_scale, wald_table
 from curemix.model.sentences import warning_sentences
 from curemix.parallel import Progress, run_tasks
 from curemix.prediction.curves import Curves
@@ -41,7 +43,7 @@ class Bootstrap(Printable):
     ----------
     coefficients
         Laid out like ``coefficients_``: the fit's estimate, the replicates' standard deviation
-        as ``se``, and the 95% limits and p that follow from those.
+        as ``se``, and the 95% limits and p that follow from those. A penalised term has no p.
     cure_fraction, cure_interval
         The fit's mean probability of cure, and the replicates' central 95%.
     replicates, cure_fractions
@@ -207,14 +209,13 @@ def _summarise(model: CureModel, fits: list[Fit], n: int, retune: bool) -> Boots
     unbounded = np.zeros(values.shape, dtype=bool)
     on_boundary = [k for k, one in enumerate(fits) if one.uncertainty.flat.size]
     for k in on_boundary:
-        curves = fits[k].curves
-        gradients = to_user_scale(curves, encoder, np.eye(len(curves.parameters)))
-        unbounded[k] = fits[k].uncertainty.unbounded(gradients)
+        unbounded[k] = np.isinf(coefficient_table(fits[k], encoder)["se"])
     replicates = pd.DataFrame(values, columns=own.index).rename_axis("replicate")
     # Where the search stopped on its way to infinity says nothing, so it stays out of the spread.
     errors = replicates.mask(unbounded).std().to_numpy()
     endless = (unbounded.mean(axis=0) > _OUTSIDE) | np.isinf(own["se"].to_numpy())
     table = wald_table(own["estimate"].to_numpy(), np.where(endless, np.inf, errors), own.index)
+    table.loc[table.index.isin(_shrunk_terms(model)), "p"] = np.nan
     cure, cures = model.cure_fraction_, np.array([one.cure_fraction for one in fits])
     lower, upper = central(cures, 0.95)
 
@@ -244,6 +245,18 @@ def _summarise(model: CureModel, fits: list[Fit], n: int, retune: bool) -> Boots
         curves=tuple(one.curves for one in fits),
         fit=model.fit_,
     )
+
+
+def _shrunk_terms(model: CureModel) -> list[tuple[str, str]]:
+    """A penalty pulls these towards 0, so their spread gives no valid test."""
+    if model.options_.penalty is None:
+        return []
+    masks = resolve_penalty(model.options_.penalty).shrinks(model.encoder_)
+    return [
+        (part.design.part, name)
+        for part, mask in zip(model.encoder_.parts, masks, strict=False)
+        for name in compress(part.design.names, mask)
+    ]
 
 
 def _kept_fixed(model: CureModel, retune: bool) -> str:

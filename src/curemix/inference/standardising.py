@@ -151,7 +151,7 @@ class _Averages:
         if prediction.quantity == "restricted_mean":
             self.range = np.maximum(self.times, _TINY)
 
-        shares = np.bincount(kinds, self.shares)
+        shares = np.bincount(kinds, self.shares).astype(float)
         if len(shares) > _MOST_ROWS:
             # Evenly through the ranking of the predictions, which misses no kind of subject.
             order = np.argsort(own.mean(axis=(1, 2)))
@@ -246,7 +246,7 @@ def _population(model: CureModel, frame: pd.DataFrame, weights: dict[str, Any]) 
                 )
             weights = {role: column}
     columns, blank = columns_used(model.encoder_.columns, frame), np.zeros(len(frame))
-    event = blank
+    event: Any = blank
     known = dict(model.data_.roles.columns).get("event")
     if known in frame.columns:  # only so that the account of rows left out counts their events
         event = frame[known].isin([1 if (code := model.data_.roles.event_value) is None else code])

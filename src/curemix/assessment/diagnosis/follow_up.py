@@ -47,7 +47,7 @@ def describe_end(outcome: Outcome, level: float) -> tuple[Plateau, MallerZhou]:
     last, end = float(outcome.end[outcome.event].max()), float(outcome.end.max())
     late = float(counts @ (outcome.event & (outcome.end > 2 * last - end)))
     p = np.nan if outcome.special else (1 - late / counts.sum()) ** counts.sum()
-    beyond = round(counts @ (outcome.time > last))
+    beyond = int(counts[outcome.time > last].sum())
     return Plateau(level, last, end, beyond), MallerZhou(round(late), float(p))
 
 

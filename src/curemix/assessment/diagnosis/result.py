@@ -119,7 +119,7 @@ class Diagnosis(Printable):
         if sizes.any():
             i, j = np.unravel_index(sizes.argmax(), sizes.shape)
             yield (
-                f"The strongest correlation between estimates is {pairs.iloc[i, j]:.2f}, of "
+                f"The strongest correlation between estimates is {pairs.to_numpy()[i, j]:.2f}, of "
                 f"{pairs.columns[j]} with {pairs.index[i]}."
             )
 

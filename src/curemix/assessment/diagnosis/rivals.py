@@ -65,7 +65,7 @@ def no_cure_test(rivals: pd.DataFrame, start: float) -> LikelihoodRatioTest | No
     """The boundary test of no cure, in the family that fits best."""
     if rivals["free"].isna().all():
         return None
-    family = rivals["free"].idxmin()
+    family = str(rivals["free"].idxmin())
     statistic = round(float(rivals["no_cure"][family]), 3)
     since = f", from time {start:.4g} on" * bool(start)
     return LikelihoodRatioTest(
@@ -73,7 +73,7 @@ def no_cure_test(rivals: pd.DataFrame, start: float) -> LikelihoodRatioTest | No
         1,
         tail_probability(statistic, 1, boundary=True),
         "half-and-half mixture of chi-squares with 0 and 1 df",
-        str(family),
+        family,
         (f"The null is that nobody is cured. The curves have no covariates{since}.",),
     )
 

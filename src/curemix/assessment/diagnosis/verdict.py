@@ -42,7 +42,7 @@ def few_to_come(rivals: pd.DataFrame, start: float, end: float) -> Check:
     name, fitted = OF_FOLLOW_UP[1], rivals.dropna(subset=["free", "still_to_come"])
     if fitted.empty:
         return Check(name, False, "No family could be fitted, so the events to come are unknown.")
-    family = fitted["free"].idxmin()
+    family = str(fitted["free"].idxmin())
     share, ruled_out = fitted["still_to_come"][family], fitted["short"].min() > REJECTED
     who = "the uncured" + f" who reach time {start:.4g}" * bool(start)
     reason = (
