@@ -35,3 +35,4 @@ from .inference.resampling import bootstrap as bootstrap
 from .inference.standardising import standardise as standardise
 from .analysis import Analysis as Analysis
 from .analysis import analyze as analyze
+from .report import plot as plot

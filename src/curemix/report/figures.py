@@ -1,0 +1,130 @@
+"""The figures of each section of the report, and how to read them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from matplotlib.axes import Axes
+
+from curemix.analysis import Analysis
+from curemix.display import percent
+from curemix.model.sentences import latency_ratio
+from curemix.report import plot
+from curemix.report.plot.accuracy import draw_calibration
+from curemix.report.plot.curves import draw_sample
+from curemix.report.plot.effects import draw_dependence, effects
+from curemix.report.plot.style import COLOURS
+
+_MOST_TERMS, _MOST_IMPORTANT = 15, 8
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """``title`` is also the text alternative. A figure that is not ``wide`` takes half the page."""
+
+    draw: Callable[[Axes], object]
+    title: str
+    reading: str
+    wide: bool = True
+    height: float = 3.7
+
+
+def _answer(found: Analysis) -> Iterator[Exhibit]:
+    outcome = found.sample.outcome
+    if outcome.expected_hazard is not None:
+        seen = "a life table of the events beyond those expected"
+    else:
+        seen = "the Kaplan–Meier curve" if outcome.upper is None else "Turnbull's estimate"
+    both = outcome.expected_hazard is not None and outcome.upper is not None
+    yield Exhibit(
+        partial(draw_sample, found.model, found.sample, None),
+        "The model's mean curve" + f" over {seen}" * (not both) + ".",
+        "Cure shows as a curve that levels off while many are still at risk.",
+    )
+
+
+def _treatment(found: Analysis) -> Iterator[Exhibit]:
+    if found.contrast is not None:
+        arms = found.sample.frame[found.covariates[0]]
+        if arms.nunique() <= len(COLOURS):
+            yield Exhibit(
+                partial(draw_sample, found.model, found.sample, arms),
+                f"Observed and fitted curves by {arms.name}.",
+                "Each group has its own mix of subjects here: the curves are not standardised.",
+                height=3.7 + 0.17 * arms.nunique(),
+            )
+
+
+def _comparison(found: Analysis) -> Iterator[Exhibit]:
+    if (result := found.comparison) is not None:
+        yield Exhibit(
+            lambda ax: plot.comparison(result, ax=ax),
+            "How far each model is behind the best.",
+            "A model whose line reaches the dotted one ties with the best.",
+        )
+
+
+def _coefficients(found: Analysis) -> Iterator[Exhibit]:
+    # Replicates of a shrunken estimate give no interval for the effect itself.
+    bootstrap = found.bootstrap if found.model.options_.penalty is None else None
+    if len(table := effects(found.model, bootstrap, _MOST_TERMS)):
+        meanings = ["An odds ratio above 1 means less cure."] * ("incidence" in table.index)
+        if "latency" in table.index:
+            sign = "later" if latency_ratio(found.model) == "time" else "earlier"
+            meanings.append(f"A {latency_ratio(found.model)} ratio above 1 means {sign} events.")
+        yield Exhibit(
+            lambda ax: plot.forest(found.model, bootstrap=bootstrap, top=_MOST_TERMS, ax=ax),
+            "The effect of each term, with the others held fixed.",
+            " ".join([*meanings, "Each is for one unit more, or against a category's reference."]),
+        )
+
+
+def _drivers(found: Analysis) -> Iterator[Exhibit]:
+    if (result := found.importance) is not None:
+        yield Exhibit(
+            lambda ax: plot.importance(result, top=_MOST_IMPORTANT, ax=ax),
+            "How much each part of the model relies on each covariate.",
+            "Where a line crosses the dotted one, the covariate may add nothing.",
+        )
+    for name, cures in found.dependence.items():
+        yield Exhibit(
+            partial(draw_dependence, cures, found.chosen.converged_),
+            f"Cure by {name}, had everyone the same value.",
+            f"It runs from {percent(cures.min())} to {percent(cures.max())}.",
+            wide=False,
+            height=2.6,
+        )
+
+
+def _checks(found: Analysis) -> Iterator[Exhibit]:
+    if (diagnosis := found.diagnosis) is not None:
+        yield Exhibit(
+            lambda ax: plot.tail_sensitivity(diagnosis, ax=ax),
+            "The cure fraction under other assumptions.",
+            "The dotted line is the model's own. A hollow point fits far worse than the best "
+            "family, or did not converge.",
+        )
+        if len(diagnosis.profile):
+            yield Exhibit(
+                lambda ax: plot.profile_likelihood(diagnosis, ax=ax),
+                "The profile likelihood of the cure fraction.",
+                "A narrow peak means that the data fix it, if the model's tail is right.",
+                wide=False,
+            )
+    if found.calibration is not None:
+        yield Exhibit(
+            partial(draw_calibration, found.calibration, found.chosen.converged_),
+            "Calibration on held-out rows, with 95% limits.",
+            "Groups whose risk is well predicted lie on the diagonal.",
+            wide=False,
+        )
+
+
+EXHIBITS: dict[str, Callable[[Analysis], Iterator[Exhibit]]] = {
+    "answer": _answer,
+    "treatment": _treatment,
+    "comparison": _comparison,
+    "coefficients": _coefficients,
+    "drivers": _drivers,
+    "checks": _checks,
+}

@@ -1,0 +1,98 @@
+"""The report: an analysis as one page that needs no network and runs no script."""
+
+import os
+from collections.abc import Iterator
+from itertools import count, groupby
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from curemix.analysis import Analysis, Section
+from curemix.data.writing import atomic_path
+from curemix.display import Block, as_text, percent, printable
+from curemix.errors import InputError
+from curemix.report.figures import EXHIBITS, Exhibit
+from curemix.report.plot.style import require
+from curemix.report.svg import inline_svg
+
+# In inches. A wide figure is drawn twice, so that its text is as large on a phone as on a desk.
+_WIDE, _NARROW = 7.4, 3.9
+_WARNING, _ITEM = "Warning: ", "- "
+_LONGEST_NUMBER = 28
+
+
+def write_report(analysis: Analysis, path: str | os.PathLike[str]) -> None:
+    """Write what `curemix.analyze` found as an HTML page, whole or not at all."""
+    with atomic_path(path) as temporary:
+        temporary.write_text(render(analysis), encoding="utf-8")
+
+
+def render(analysis: Analysis) -> str:
+    require(analysis, Analysis, "the result of cm.analyze")
+    environment = Environment(
+        loader=PackageLoader("curemix.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["percent"] = percent
+    numbers = count(1)
+    sections = [_section(analysis, section, numbers) for section in analysis.sections]
+    return environment.get_template("report.html").render(found=analysis, sections=sections)
+
+
+def _section(analysis: Analysis, section: Section, numbers: Iterator[int]) -> dict[str, Any]:
+    exhibits = EXHIBITS[section.key](analysis) if section.key in EXHIBITS else ()
+    return {
+        "key": section.key,
+        "title": section.title,
+        "parts": [part for block in section.blocks for part in _parts(block)],
+        "figures": [_figure(exhibit, next(numbers)) for exhibit in exhibits],
+    }
+
+
+def _parts(block: Block) -> Iterator[tuple[str, Any]]:
+    """Each paragraph, warning, list or table in a block, with its kind."""
+    if isinstance(block, pd.DataFrame):
+        yield "table", _table(block)
+        return
+    for listed, lines in groupby(block.split("\n"), lambda line: line.startswith(_ITEM)):
+        if listed:
+            yield "list", [line.removeprefix(_ITEM) for line in lines]
+        else:
+            yield from (("warning" if one.startswith(_WARNING) else "text", one) for one in lines)
+
+
+def _table(table: pd.DataFrame) -> dict[str, Any]:
+    def label(name: object) -> str:
+        return ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+
+    cells = as_text(table).map(str)
+    return {
+        "corner": ", ".join(str(name) for name in table.index.names if name is not None),
+        "headings": [label(name) for name in cells.columns],
+        "prose": (cells.map(len) > _LONGEST_NUMBER).any().tolist(),
+        "rows": [(label(name), row) for name, *row in cells.itertuples(name=None)],
+    }
+
+
+def _figure(exhibit: Exhibit, number: int) -> dict[str, Any]:
+    widths = {"desk": _WIDE, "phone": _NARROW} if exhibit.wide else {"half": _NARROW}
+    title, reading, views = printable(exhibit.title), exhibit.reading, {}
+    try:
+        for view, width in widths.items():
+            size = width, exhibit.height
+            views[view] = inline_svg(exhibit.draw, size, f"{view}{number}", title)
+    except InputError as error:
+        reading = f"It could not be drawn. {error}"
+    return {
+        "number": number,
+        "title": title,
+        "reading": reading,
+        "wide": exhibit.wide,
+        "views": views,
+    }

@@ -1,0 +1,27 @@
+"""Plots of a model and of what was found about it.
+
+Each draws on ``ax``, or on a new pyplot figure, and returns the axes.
+"""
+
+from curemix.report.plot.accuracy import calibration, imputed_roc, residuals, roc
+from curemix.report.plot.curves import kaplan_meier, survival
+from curemix.report.plot.effects import forest, importance, partial_dependence
+from curemix.report.plot.identification import profile_likelihood, tail_sensitivity
+from curemix.report.plot.selection import comparison, penalty_path, stability_selection
+
+__all__ = [
+    "calibration",
+    "comparison",
+    "forest",
+    "importance",
+    "imputed_roc",
+    "kaplan_meier",
+    "partial_dependence",
+    "penalty_path",
+    "profile_likelihood",
+    "residuals",
+    "roc",
+    "stability_selection",
+    "survival",
+    "tail_sensitivity",
+]

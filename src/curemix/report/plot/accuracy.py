@@ -1,0 +1,218 @@
+"""How well a model predicts: ROC curves, calibration and residuals."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from curemix.arrays import Floats
+from curemix.assessment import metrics
+from curemix.assessment.comparison_result import Comparison
+from curemix.assessment.metrics import rows as judging
+from curemix.assessment.metrics.calibration import calibrate
+from curemix.assessment.metrics.horizon import Status
+from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.outcome import Outcome
+from curemix.data.sample import as_frame
+from curemix.errors import InputError, look_up, unknown
+from curemix.model.coefficients import Z95
+from curemix.report.plot import style
+from curemix.report.plot.rows import Row, draw_rows
+from curemix.report.plot.style import BLUE, GUIDE, plain
+
+_BINS = 10
+# A cumulative hazard that rests on fewer subjects than this is mostly noise.
+_FEWEST_AT_RISK = 10
+
+
+def roc(
+    model: Any,
+    data: Any = None,
+    y: Any = None,
+    *,
+    times: ArrayLike | None = None,
+    ax: Axes | None = None,
+    **outcome: Any,
+) -> Axes:
+    """The ROC curve for having had the event by each time, allowing for censoring.
+
+    Parameters
+    ----------
+    model : CureModel or Comparison
+        Of a comparison, the best model's held-out predictions are drawn, and no data are needed.
+    data, y, **outcome
+        As in `CureModel.score`: best, rows that the model has not seen.
+    times : float or array-like
+        Up to 8 horizons; by default a comparison's own.
+    ax : Axes, optional
+    """
+    rows, horizons, converged = _predictions(model, data, y, times, outcome)
+    judging.require_right_censored(rows.outcome, "An ROC curve")
+    judging.require_follow_up(rows.outcome, horizons)
+    censoring, curves = kaplan_meier(rows.outcome, censoring=True), {}
+    for time in horizons:
+        status = Status.at(time, rows.outcome, censoring)
+        rank, rates = np.unique(rows.survival(time), return_inverse=True)[1], []
+        for side in (~status.happened, status.happened):
+            total = np.cumsum(np.bincount(rank, status.known * status.weights * side))
+            if not total[-1] > 0:
+                raise InputError(f"Time {time:g} needs both an earlier event and a survivor.")
+            rates.append(np.append(0.0, total / total[-1]))
+        curves[f"By time {time:g}: AUC"] = rates
+    return _draw_roc(ax, curves, converged)
+
+
+def imputed_roc(
+    model: Any, data: Any, y: Any = None, *, ax: Axes | None = None, **outcome: Any
+) -> Axes:
+    """The curve of `metrics.imputed_roc`. The model grades itself, so never rank models by it."""
+    table = metrics.imputed_roc(model, data, y, **outcome)
+    rates = [table[f"{kind}_positive_rate"].to_numpy() for kind in ("false", "true")]
+    name = "Cure status imputed by the\nmodel itself: imputed AUC"
+    return _draw_roc(ax, {name: rates}, judging.unwrap(model, data)[0].converged_)
+
+
+def _draw_roc(ax: Axes | None, curves: dict[str, list[Floats]], converged: bool) -> Axes:
+    ax = _against_diagonal(ax, 1, converged)
+    entries: list[tuple[Artist, str]] = []
+    for k, (name, (x, y)) in enumerate(curves.items()):
+        kept = style.thinned(x, y)
+        look = style.series(k, style.spaced(k, len(curves))) if len(curves) > 1 else {"color": BLUE}
+        line = ax.plot(x[kept], y[kept], clip_on=False, **look)[0]
+        entries.append((line, f"{name} {np.trapezoid(y, x):.2f}"))
+    style.legend(ax, entries, loc="lower right")
+    ax.set(xlabel="1 − specificity", ylabel="Sensitivity")
+    return ax
+
+
+def calibration(
+    model: Any,
+    data: Any = None,
+    y: Any = None,
+    *,
+    times: ArrayLike | None = None,
+    bins: int = 5,
+    ax: Axes | None = None,
+    **outcome: Any,
+) -> Axes:
+    """Observed against predicted risk, in bins of predicted risk, with 95% limits.
+
+    The arguments are those of `roc`, and ``bins`` is as in `metrics.calibration_table`.
+    """
+    rows, horizons, converged = _predictions(model, data, y, times, outcome)
+    return draw_calibration(calibrate(rows, horizons, bins), converged, ax)
+
+
+def draw_calibration(table: pd.DataFrame, converged: bool, ax: Axes | None) -> Axes:
+    style.require_few(len(table.index.unique("time")), "horizons")
+    top = min(1.0, 1.08 * np.nanmax(table[["predicted", "observed", "upper"]])) or 1.0
+    ax = _against_diagonal(ax, top, converged)
+    entries: list[tuple[Artist, str]] = []
+    for k, time in enumerate(table.index.unique("time")):
+        some = table.loc[[time]]
+        ax.vlines(some["predicted"], some["lower"], some["upper"], style.COLOURS[k], linewidth=1)
+        line = ax.plot(some["predicted"], some["observed"], linewidth=0, **style.series(k))[0]
+        unseen = int(some["observed"].isna().sum())
+        lost = f" ({unseen} of {len(some)} bins\nnot followed so long)" * bool(unseen)
+        entries.append((line, f"By time {time:g}{lost}"))
+    style.legend(ax, entries, loc="upper left")
+    style.as_percent(ax, "xy")
+    ax.set(xlabel="Predicted risk of the event", ylabel="Observed risk (Kaplan–Meier)")
+    return ax
+
+
+def _predictions(
+    model: Any, data: Any, y: Any, times: ArrayLike | None, outcome: dict[str, Any]
+) -> tuple[judging.Judged, Floats, bool]:
+    """The rows with their predictions, the horizons, and whether the fit converged."""
+    if isinstance(model, Comparison):
+        if not model.times:
+            raise InputError("This plot needs horizons: call compare with times=.")
+        horizons = judging.read_times(model.times if times is None else times)
+        for time in set(horizons.tolist()) - set(model.times):
+            raise unknown("horizon in the comparison at", time, model.times)
+        predicted = look_up("model", model.best, model.predictions)
+        rows = judging.Judged(model.outcome, lambda time: predicted[time].to_numpy(), None)
+        converged = "not converged" not in model.table["flags"][model.best]
+    else:
+        if data is None or times is None:
+            raise InputError("With a model, give the rows to judge it on, and times=.")
+        horizons, converged = judging.read_times(times), judging.unwrap(model, data)[0].converged_
+        rows = judging.judged(model, data, y, horizons, None, outcome)
+    style.require_few(len(horizons), "horizons")
+    return rows, horizons, converged
+
+
+def residuals(
+    model: Any,
+    data: Any,
+    y: Any = None,
+    *,
+    against: str | None = None,
+    ax: Axes | None = None,
+    **outcome: Any,
+) -> Axes:
+    """The cumulative hazard of the Cox–Snell residuals, which should follow the diagonal.
+
+    Parameters
+    ----------
+    model : CureModel
+    data, y, **outcome
+        As in `CureModel.score`.
+    against : str, optional
+        A column, in the model or not. The mean martingale residual is then drawn in each tenth or
+        category of it, and should be near 0.
+    ax : Axes, optional
+    """
+    table = metrics.residuals(model, data, y, **outcome)
+    model, frame = judging.unwrap(model, data)
+    sample = model.sample(frame, y, **outcome)
+    if against is not None:
+        if against not in (given := as_frame(data)).columns:
+            raise unknown("column", against, given.columns)
+        values = given[against].iloc[judging.kept_rows(frame, sample)]
+        return _martingale(ax, table, values, sample.outcome, model.converged_)
+    times, weights = table["cox_snell"].to_numpy(), sample.outcome.weights
+    curve = kaplan_meier(Outcome(times, sample.outcome.event, weights))
+    enough = curve.at_risk >= min(_FEWEST_AT_RISK, weights.sum() / 2)
+    enough &= np.isfinite(curve.times)
+    x = np.append(0.0, curve.times[enough])
+    hazard = np.append(0.0, np.cumsum(curve.events / curve.at_risk)[enough])
+    kept = style.thinned(x, hazard)
+    ax = _against_diagonal(ax, 1.04 * max(x[-1], hazard[-1]) or 1.0, model.converged_)
+    ax.plot(x[kept], hazard[kept], drawstyle="steps-post", color=BLUE)
+    ax.set(xlabel="Cox–Snell residual", ylabel="Cumulative hazard of the residuals")
+    return ax
+
+
+def _martingale(
+    ax: Axes | None,
+    table: pd.DataFrame,
+    values: "pd.Series[Any]",
+    outcome: Outcome,
+    converged: bool,
+) -> Axes:
+    if values.dtype.kind in "fiu" and values.nunique() > _BINS:
+        values = pd.qcut(values, _BINS, duplicates="drop")
+    lines = []
+    for name, rows in judging.subgroups(judging.read_groups(values, values.to_frame())):
+        weights, some = outcome.weights[rows], table.iloc[rows]
+        mean = weights @ some["martingale"] / weights.sum()
+        # A martingale's variance is the expected number of events.
+        variance = weights ** (1 + outcome.sampled) @ some["cox_snell"]
+        reach = Z95 * np.sqrt(variance) / weights.sum()
+        label = f"{name.left:.3g} to {name.right:.3g}" if isinstance(name, pd.Interval) else name
+        lines.append(Row(label, mean, mean - reach, mean + reach))
+    title = "Mean martingale residual (95% limits)"
+    groups = {plain(values.name, 40, 1): lines}
+    return draw_rows(ax, groups, title, reference=0, converged=converged)
+
+
+def _against_diagonal(ax: Axes | None, top: float, converged: bool) -> Axes:
+    ax = style.prepare(ax, 4.8, converged=converged)
+    ax.plot([0, top], [0, top], **GUIDE)
+    ax.set(xlim=(0, top), ylim=(0, top), aspect="equal")
+    return ax

@@ -1,0 +1,218 @@
+"""Survival curves: as observed, as fitted, and as predicted."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from curemix.arrays import Floats
+from curemix.assessment.metrics.rows import kept_rows, read_groups, subgroups
+from curemix.data.outcome import Outcome
+from curemix.data.sample import Roles, Sample, as_frame, gather
+from curemix.display import percent
+from curemix.errors import InputError
+from curemix.inference import quantities
+from curemix.inference.resampling import Bootstrap
+from curemix.inference.training_rows import require_fitted
+from curemix.model import CureModel
+from curemix.report.plot import style, yardsticks
+from curemix.report.plot.style import BLUE, COLOURS, GUIDE, INK, key, plain
+
+_POINTS = 200
+_DASHED: dict[str, Any] = {"linestyle": (0, (4, 1.5)), "linewidth": 1.7}
+
+
+def kaplan_meier(
+    model: CureModel | None,
+    data: Any,
+    y: Any = None,
+    *,
+    by: Any = None,
+    ax: Axes | None = None,
+    **outcome: Any,
+) -> Axes:
+    """Kaplan–Meier with the numbers at risk, and the model's mean curve over it.
+
+    Where Kaplan–Meier is no yardstick another takes its place: Turnbull's estimate for events
+    known only to an interval, and a life table of the excess hazard for relative survival.
+
+    Parameters
+    ----------
+    model : CureModel or None
+        Fitted. With None the data are drawn alone.
+    data, y, **outcome
+        As in `CureModel.score`.
+    by : str or array-like, optional
+        A column, or a label for each row, that makes up to 8 groups.
+    ax : Axes, optional
+    """
+    frame = as_frame(data)
+    if model is not None:
+        require_fitted(model)
+    sample = model.sample(frame, y, **outcome) if model else gather(frame, [], y, **outcome)
+    labels = None if by is None else read_groups(by, frame).iloc[kept_rows(frame, sample)]
+    return draw_sample(model, sample, labels, ax)
+
+
+def draw_sample(
+    model: CureModel | None, sample: Sample, labels: "pd.Series[Any] | None", ax: Axes | None
+) -> Axes:
+    groups = [("", np.arange(len(sample)))] if labels is None else list(subgroups(labels))
+    style.require_few(len(groups), "groups")
+    whole, alone = sample.outcome, labels is None
+    if model is None and whole.upper is not None and whole.expected_hazard is not None:
+        raise InputError("Relative survival from intervals can be drawn only with a model.")
+    ax = style.prepare(ax, 4.2 + 0.17 * len(groups), converged=not model or model.converged_)
+    covariates = model.encoder_.encode(sample.frame) if model else None
+    entries: list[tuple[Artist, str]] = []
+    for k, (name, rows) in enumerate(groups):
+        some, colour = whole.take(rows), INK if alone else COLOURS[k]
+        look = {"color": BLUE} if alone else style.series(k, style.spaced(k, len(groups)))
+        _draw_observed(ax, some, {"color": colour} if model or alone else look, band=alone)
+        if model and covariates:
+            times = _grid(some.end.max())
+            mean = yardsticks.fitted(model.fit_.curves, covariates.take(rows), some, times)
+            ax.plot(times, mean, **look, **_DASHED)
+        entries += [(key(**style.series(k)), plain(name))] * (not alone)
+    entries += _observed_key(whole, band=alone)
+    if model:
+        averaged = ", mean of those at risk" * yardsticks.follows_risk_set(whole)
+        entries.append((key(color=BLUE if alone else INK, **_DASHED), f"Fitted{averaged}"))
+        if alone and model.options_.has_cure:
+            cure = np.average(model.predict_cure(sample.frame), weights=whole.weights)
+            entries.append((ax.axhline(cure, **GUIDE), f"Cure fraction, {percent(cure)}"))
+    title = None if labels is None else plain(labels.name)
+    style.legend(ax, entries, title=title)
+    _label(ax, sample.roles, whole.expected_hazard is not None, whole.end.max())
+    _risk_table(ax, [(name, whole.take(rows)) for name, rows in groups])
+    return ax
+
+
+def _draw_observed(ax: Axes, outcome: Outcome, look: dict[str, Any], *, band: bool) -> None:
+    if (seen := yardsticks.observe(outcome)) is None:
+        return
+    steps = "steps-post" if seen.stepped else "default"
+    ax.plot(seen.times, seen.survival, drawstyle=steps, linewidth=1, **look)
+    if seen.stepped and band:
+        shade: dict[str, Any] = {"color": look["color"], "alpha": 0.14, "linewidth": 0}
+        ax.fill_between(seen.times, seen.lower, seen.upper, step="post", **shade)
+
+
+def _observed_key(outcome: Outcome, *, band: bool) -> list[tuple[Artist, str]]:
+    if outcome.expected_hazard is not None:
+        return [(key(linewidth=1), "Life table of excess events")] * (outcome.upper is None)
+    if outcome.upper is not None:
+        return [(key(linewidth=1), "Turnbull's estimate")]
+    return [(key(linewidth=1), "Kaplan–Meier" + ", with 95% limits" * band)]
+
+
+def _risk_table(ax: Axes, groups: Sequence[tuple[object, Outcome]]) -> None:
+    end = ax.get_xlim()[1]
+    steps = [1, 2, 5, 10]
+    ticks = np.asarray(MaxNLocator(style.columns(ax) // 7, steps=steps).tick_values(0, end))
+    ax.set_xticks(ticks := ticks[ticks <= end])
+    line = 1.25 * float(ax.xaxis.label.get_fontsize())
+
+    def write(text: str, x: float, row: int, shift: float = 0, **look: Any) -> None:
+        ax.annotate(
+            text, (x, 0), xycoords=("data", "axes fraction"), xytext=(shift, -line * (3 + row)),
+            textcoords="offset points", va="top", fontsize="small", annotation_clip=False, **look,
+        )  # fmt: skip
+
+    counts = [[f"{n:,.0f}" for n in yardsticks.at_risk(some, ticks)] for _, some in groups]
+    margin = -line * (0.5 + 0.22 * max(len(row[0]) for row in counts))
+    named = bool(groups[0][0] != "" or len(groups) > 1)
+    write("At risk", 0, 0, margin, ha="right", weight="bold")
+    for k, ((name, _), row) in enumerate(zip(groups, counts, strict=True)):
+        if named:
+            write(plain(name, style.columns(ax) // 4 + 2, 1), 0, k + 1, margin, ha="right")
+        for time, count in zip(ticks, row, strict=True):
+            write(count, time, k + named, ha="center")
+
+
+def survival(
+    model: CureModel,
+    profiles: Any = None,
+    *,
+    until: float | None = None,
+    uncured: bool = True,
+    intervals: bool = False,
+    bootstrap: Bootstrap | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Predicted survival for chosen covariate values: of everyone like that, and of the uncured.
+
+    Parameters
+    ----------
+    model : CureModel
+    profiles : DataFrame or dict
+        Up to 8 rows, named by an index of text or else by the values in which they differ. A
+        model with no covariates needs none.
+    until : float, optional
+        The last time. Anything past the end of follow-up is marked as such.
+    uncured : bool
+        Whether to add the curves of the uncured.
+    intervals : bool
+        Whether to add pointwise 95% limits.
+    bootstrap : Bootstrap, optional
+        Adds limits from its replicates, as learners and penalties need.
+    ax : Axes, optional
+    """
+    require_fitted(model)
+    frame = pd.DataFrame(index=[0]) if profiles is None else as_frame(profiles)
+    style.require_few(len(frame), "profiles")
+    end = model.data_.end
+    if not (until is None or (isinstance(until, int | float) and 0 < until < np.inf)):
+        raise InputError(f"until must be a time above 0, not {until!r}.")
+    times, kinds = _grid(until or end), [False, True][: 1 + (uncured and model.options_.has_cure)]
+    curves = [model.predict_survival(frame, times, uncured=kind).to_numpy() for kind in kinds]
+    if (lacking := np.isnan(curves[0]).any(axis=1)).any():
+        raise InputError(f"Profile {frame.index[lacking][0]!r} lacks a value of a covariate.")
+    bands = [
+        quantities.intervals(model, frame, "survival", times, uncured=kind, bootstrap=bootstrap)
+        for kind in kinds * (intervals or bootstrap is not None)
+    ]
+    ax = style.prepare(ax, converged=model.converged_)
+    entries: list[tuple[Artist, str]] = []
+    for k, name in enumerate(_profile_names(model, frame)):
+        look = style.series(k, style.spaced(k, len(frame))) if name else {"color": BLUE}
+        for values, line in zip(curves, ({"linewidth": 1.7}, _DASHED), strict=False):
+            ax.plot(times, values[k], **look, **line)
+        for band in bands:
+            lower, upper = band[["lower", "upper"]].to_numpy().reshape(len(frame), -1, 2)[k].T
+            ax.fill_between(times, lower, upper, color=look["color"], alpha=0.14, linewidth=0)
+        entries += [(key(**style.series(k)), plain(name, 36))] * bool(name)
+    if len(kinds) > 1:
+        entries += [(key(linewidth=1.7), "Everyone"), (key(**_DASHED), "The uncured")]
+    if times[-1] > end:
+        entries.append((ax.axvline(end, **GUIDE), "End of follow-up"))
+    if entries:
+        style.legend(ax, entries)
+    _label(ax, model.data_.roles, "expected_hazard" in model.data_.special, times[-1])
+    return ax
+
+
+def _profile_names(model: CureModel, frame: pd.DataFrame) -> list[str]:
+    if frame.index.inferred_type == "string":
+        return list(frame.index)
+    differing = [c for c in frame if c in model.encoder_.columns and frame[c].nunique() > 1]
+    if not differing:
+        return [""] * len(frame)
+    cells = frame[differing].astype(object).map(lambda v: f"{v:g}" if isinstance(v, float) else v)
+    return [", ".join(f"{c} {v}" for c, v in row.items()) for _, row in cells.iterrows()]
+
+
+def _grid(end: float) -> Floats:
+    """Closer together at first, where curves fall fastest."""
+    return end * np.linspace(0, 1, _POINTS) ** 1.5
+
+
+def _label(ax: Axes, roles: Roles, relative: bool, end: float) -> None:
+    name = dict(roles.columns).get("time") or "time"
+    ax.set_xlabel("Time" if name.lower() == "time" else f"Time ({plain(name, 40, 1)})")
+    ax.set(ylabel="Relative survival" if relative else "Event-free", xlim=(0, end), ylim=(0, 1.02))
+    style.as_percent(ax, "y")

@@ -1,0 +1,203 @@
+"""What the covariates do: coefficients, importance and partial dependence."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from curemix.assessment import dependence
+from curemix.assessment.importance import Importance
+from curemix.display import percent
+from curemix.errors import InputError
+from curemix.incidence.fitted import LinearIncidence
+from curemix.inference.resampling import Bootstrap
+from curemix.inference.training_rows import require_fitted
+from curemix.model import CureModel
+from curemix.model.sentences import latency_ratio
+from curemix.model.summary import _with_ratios
+from curemix.report.plot import style
+from curemix.report.plot.rows import Row, draw_rows, leading
+from curemix.report.plot.style import BLUE, plain
+
+# A ratio beyond this is off the plot, so that one wild interval cannot flatten the others.
+_WIDEST = float(np.log(30))
+_FEW_VALUES = 5
+_CURE = "Mean probability of cure"
+
+
+def forest(
+    model: CureModel, *, bootstrap: Bootstrap | None = None, top: int = 20, ax: Axes | None = None
+) -> Axes:
+    """Both parts' effects, as ratios with 95% intervals; as coefficients if the link has no ratio.
+
+    A hollow point has no interval, and an interval that leaves the plot ends in an arrow. Terms
+    with no single effect are left out: a curve's basis, and a covariate that acts on the shape.
+
+    Parameters
+    ----------
+    model : CureModel
+    bootstrap : Bootstrap, optional
+        Takes the intervals from its replicates.
+    top : int
+        The most terms of each part. Of more, those with the largest effect per standard deviation
+        of their column are shown. A term that a penalty set to 0 is never shown.
+    ax : Axes, optional
+    """
+    require_fitted(model)
+    if bootstrap is not None:
+        style.require(bootstrap, Bootstrap, "the result of cm.bootstrap(model, data)")
+        bootstrap.models(model)
+    table = effects(model, bootstrap, top)
+    if table.empty:
+        raise InputError("This model has no coefficient with a single effect to draw.")
+    link = getattr(model.fit_.curves.incidence, "link", "logit")
+    logged = link == "logit" or "incidence" not in table.index.unique("part")
+    excess = "excess " * ("expected_hazard" in model.data_.special)
+    ratio = "time ratio" if latency_ratio(model) == "time" else f"{excess}hazard ratio"
+    titles = {
+        "incidence": f"Being uncured: {'odds ratio' if logged else f'{link} coefficient'}",
+        "latency": f"When events come: {'log ' * (not logged)}{ratio}",
+    }
+
+    def row(line: Any) -> Row:
+        if np.isinf(line.se):
+            return Row(
+                _term(line.Index), np.nan, -np.inf, np.inf, "no finite interval", "unbounded"
+            )
+        values = np.array([line.estimate, line.lower, line.upper])
+        digits = int(np.clip(-np.floor(np.log10(np.nanmax(np.abs(values))) + 0.3) + 1, 2, 6))
+        with np.errstate(over="ignore"):
+            shown = [
+                f"{v:.{digits}f}" if abs(v) < 1e3 else f"{v:.0e}"
+                for v in (np.exp(values) if logged else values)
+            ]
+        known = not np.isnan(line.lower)
+        text = f"{shown[0]} ({shown[1]} to {shown[2]})" if known else shown[0]
+        return Row(_term(line.Index), *values, text=text, filled=known)
+
+    bounded = table.loc[~np.isinf(table["se"]), ["estimate", "lower", "upper"]].to_numpy()
+    values = np.clip(np.append(bounded[np.isfinite(bounded)], 0.0), -_WIDEST, _WIDEST)
+    margin = 0.06 * np.ptp(values) or 0.5
+    limits = values.min() - margin, values.max() + margin
+    interval = "95% interval" if table["lower"].notna().any() else "no intervals"
+    ax = draw_rows(
+        ax, leading(table, top, row, titles), f"{'Ratio' if logged else 'Estimate'} ({interval})",
+        reference=0, converged=model.converged_, limits=limits,
+    )  # fmt: skip
+    if logged:
+        _ratio_ticks(ax)
+    return ax
+
+
+def effects(model: CureModel, bootstrap: Bootstrap | None, top: int) -> pd.DataFrame:
+    """The coefficients that `forest` can draw; in a part with too many, the largest first."""
+    table = model.coefficients_ if bootstrap is None else bootstrap.coefficients
+    encoder, parts = model.encoder_, []
+    for part, encoding in (("incidence", encoder.incidence), ("latency", encoder.latency)):
+        if part == "incidence" and not isinstance(model.fit_.curves.incidence, LinearIncidence):
+            continue
+        terms = _with_ratios(encoding.design, encoder.shape.design.columns * (part == "latency"))
+        some = table.loc[[(part, term) for term in terms]]
+        sizes = (
+            some["estimate"].abs() * pd.Series(encoding.scale, encoding.design.names)[terms].array
+        )
+        sizes = sizes[sizes > 0]
+        parts.append(some.loc[(sizes.sort_values()[::-1] if len(sizes) > top else sizes).index])
+    return pd.concat(parts)
+
+
+def _term(name: str) -> str:
+    """`stage[T.III]` as a reader would write it."""
+    return re.sub(r"\[T\.(.*?)\](?=:|$)", r": \1", name)
+
+
+def _ratio_ticks(ax: Axes) -> None:
+    """Round ratios, on an axis of their logarithms."""
+    low, high = np.exp(ax.get_xlim())
+    if high / low > 4:
+        steps = [1, 2, 5] if high / low < 25 else [1, 3] if high / low < 300 else [1]
+        ticks = np.outer([0.01, 0.1, 1, 10], steps).ravel()
+    else:
+        ticks = np.asarray(ax.xaxis.get_major_locator().tick_values(low, high))
+    ticks = ticks[(ticks >= low) & (ticks <= high)]
+    ax.set_xticks(np.log(ticks), [f"{tick:.6g}" for tick in ticks])
+
+
+def importance(result: Importance, *, top: int = 10, ax: Axes | None = None) -> Axes:
+    """Each part's ``top`` covariates from `curemix.permutation_importance`, with 95% intervals."""
+    style.require(result, Importance, "the result of cm.permutation_importance(model, data)")
+
+    def row(line: Any) -> Row:
+        return Row(line.Index, line.importance, line.lower, line.upper, f"{line.importance:z.4f}")
+
+    label = "Fall in held-out log score\nwhen shuffled (95% interval)"
+    groups = leading(result.table, top, row)
+    return draw_rows(ax, groups, label, reference=0, converged=result.converged)
+
+
+def partial_dependence(
+    model: CureModel,
+    data: Any,
+    covariate: str | tuple[str, str] | list[str],
+    second: str | None = None,
+    *,
+    values: Mapping[str, ArrayLike] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The mean probability of cure against a covariate or two; see `curemix.partial_dependence`.
+
+    Two numbers give contours, a number and a category a line for each level, and two categories
+    a grid.
+    """
+    cures = dependence.partial_dependence(model, data, covariate, second, values=values)
+    return draw_dependence(cures, model.converged_, ax)
+
+
+def draw_dependence(
+    cures: "pd.Series[float] | pd.DataFrame", converged: bool, ax: Axes | None
+) -> Axes:
+    if isinstance(cures, pd.Series) and not _is_scale(cures.index):
+        rows = [Row(name, cure, text=percent(cure)) for name, cure in cures.items()]
+        groups = {plain(cures.index.name, 40, 1): rows}
+        ax = draw_rows(ax, groups, _CURE, reference=0, converged=converged, limits=(0, 1))
+        style.as_percent(ax, "x")
+        return ax
+    ax = style.prepare(ax, converged=converged)
+    table = cures.to_frame() if isinstance(cures, pd.Series) else cures
+    table = table.T if _is_scale(table.columns) and not _is_scale(table.index) else table
+    ax.set_xlabel(plain(table.index.name, 40))
+    if not _is_scale(table.index) or (len(table.columns) > len(style.COLOURS)):
+        _surface(ax, table)
+        return ax
+    table, several = table.sort_index(), isinstance(cures, pd.DataFrame)
+    looks = [style.series(k, 4) if several else {"color": BLUE} for k in range(table.shape[1])]
+    lines = [ax.plot(table.iloc[:, k], **look)[0] for k, look in enumerate(looks)]
+    if several:
+        entries = [(line, plain(name)) for line, name in zip(lines, table.columns, strict=True)]
+        style.legend(ax, entries, title=plain(table.columns.name))
+    ax.set(ylabel=_CURE, ylim=(0, 1))
+    style.as_percent(ax, "y")
+    return ax
+
+
+def _is_scale(values: "pd.Index[Any]") -> bool:
+    return values.dtype.kind in "fiu" and len(values) > _FEW_VALUES
+
+
+def _surface(ax: Axes, table: pd.DataFrame) -> None:
+    ax.set_ylabel(plain(table.columns.name, 30))
+    shading: Any
+    if _is_scale(table.index) and _is_scale(table.columns):
+        table = table.sort_index().sort_index(axis="columns")
+        shading = ax.contourf(table.index, table.columns, table.T, levels=10, cmap="cividis")
+    else:
+        shading = ax.pcolormesh(table.T.to_numpy(), cmap="cividis")
+        for axis, names, width in ((ax.xaxis, table.index, 0), (ax.yaxis, table.columns, 16)):
+            places = np.arange(0, len(names), -(-len(names) // (20 if width else 7)))
+            width = width or max(5, int(0.55 * style.columns(ax) / len(places)))
+            axis.set_ticks(places + 0.5, [plain(names[k], width) for k in places])
+    style.as_percent(ax.figure.colorbar(shading, ax=ax, label=_CURE).ax, "y")
