@@ -40,6 +40,7 @@ def test_a_group_with_everybody_or_nobody_cured(uncured, baseline, link):
         model = fit(data, "g + x", "x", baseline=baseline, learner=link)
     assert_on_boundary(model, "incidence", "g")
     assert model.boundary_ == ("incidence g",)
+    assert np.isnan(model.cure_interval_).all()
     assert model.predict_cure(data[data["g"] == 1]).mean() == pytest.approx(1 - uncured, abs=1e-6)
     assert model.cure_fraction_ == pytest.approx(1 - data["event"].mean(), abs=2e-3)
 

@@ -102,6 +102,11 @@ def mean_cure(
 def _cure_fraction_error(problem: Problem, curves: Curves, uncertainty: Uncertainty) -> float:
     if uncertainty.covariance is None or not isinstance(curves.incidence, LinearIncidence):
         return np.nan
+    # At a boundary the gradient vanishes, so the delta method would take those rows' cure as known.
+    if uncertainty.unbounded(
+        np.eye(len(curves.incidence.parameters), len(curves.parameters))
+    ).any():
+        return np.inf
     weights = problem.outcome.weights
     cure, gradient = mean_cure(curves.incidence, problem.covariates.incidence, weights)
     gradient = np.pad(gradient, (0, len(curves.latency.parameters)))

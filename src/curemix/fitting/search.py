@@ -27,8 +27,9 @@ _MANY_ROWS = 20_000
 # is to be feared beyond those that the planned starts reach.
 _SHARP_ERROR = 0.25
 _AMPLE_EVENTS = 25
-# Random starts where the data are weak, and where another mode is within _RIVAL of the best.
+# Random starts where the data are weak, and where they are scant or another mode is a rival.
 _FEW_STARTS, _MANY_STARTS = 6, 20
+_SCANT_EVENTS = 10
 # The rest are in log-likelihood units.
 _RIVAL = 6.0
 _ROUGH = 2e-3
@@ -165,10 +166,11 @@ def _explore(surface: Surface) -> list[Optimum]:
     if len(problem.outcome) > _MANY_ROWS:
         return found
     starts = random_points(surface, np.random.default_rng(0))
+    fewest = _MANY_STARTS if _events_a_parameter(surface) < _SCANT_EVENTS else _FEW_STARTS
     for tries, point in enumerate(islice(starts, _MANY_STARTS)):
         best, *others = _distinct(found)
         rivalled = any(one.converged and one.value > best.value - _RIVAL for one in others)
-        if not rivalled and (tries >= _FEW_STARTS or _is_well_determined(surface, best)):
+        if not rivalled and (tries >= fewest or _is_well_determined(surface, best)):
             break
         found.append(rough(point))
     if has_slopes and problem.offset is None and problem.tail != "exponential":
@@ -206,9 +208,13 @@ def _distinct(optima: list[Optimum]) -> list[Optimum]:
     return kept
 
 
-def _is_well_determined(surface: Surface, optimum: Optimum) -> bool:
+def _events_a_parameter(surface: Surface) -> float:
     outcome = surface.problem.outcome
-    ample = outcome.weights @ outcome.event > _AMPLE_EVENTS * surface.size
+    return float(outcome.weights @ outcome.event) / max(surface.size, 1)
+
+
+def _is_well_determined(surface: Surface, optimum: Optimum) -> bool:
+    ample = _events_a_parameter(surface) > _AMPLE_EVENTS
     return _is_sharp(optimum, 4 * _SHARP_ERROR if ample else _SHARP_ERROR)
 
 
