@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import metadata
@@ -19,7 +20,8 @@ _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "xgboost", "xgboost-cp
 def _versions() -> dict[str, str]:
     found = {"curemix": curemix.__version__, "python": platform.python_version()}
     for name in _LIBRARIES:
-        found |= {name: one.version for one in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
     return found
 
 

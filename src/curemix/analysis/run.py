@@ -2,15 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from curemix.analysis.planning import LEARNERS, HeldOut, hold_out, horizons, line_up
+from curemix.analysis.planning import HeldOut, hold_out, horizons, line_up
 from curemix.analysis.result import Analysis
 from curemix.analysis.screening import screen
 from curemix.assessment.comparison import compare_sample
@@ -20,7 +18,7 @@ from curemix.assessment.dependence import partial_dependence
 from curemix.assessment.diagnosis import diagnose
 from curemix.assessment.importance import Importance, permutation_importance
 from curemix.assessment.metrics.residual_checks import PROPORTIONAL, proportional_hazards_test
-from curemix.assessment.metrics.rows import read_times, require_follow_up
+from curemix.assessment.metrics.rows import kept_rows, read_times, require_follow_up
 from curemix.data.design import columns_used
 from curemix.data.encoding import Formula
 from curemix.data.outcome import outcome as bundle
@@ -35,7 +33,6 @@ from curemix.parallel import Progress
 T = TypeVar("T")
 _REPLICATES = 100
 _MOST_CURVES = 4
-_MOST_TESTED = 20_000
 
 
 def analyze(
@@ -109,6 +106,8 @@ def analyze(
     names, left_out, candidates = _covariates(frame, covariates, treatment, read)
     sample = read(frame, [*names, *columns_used(shape, frame)])
     at = horizons(sample) if times is None else tuple(read_times(times).tolist())
+    if times is not None and not sample.outcome.special:
+        require_follow_up(sample.outcome, read_times(times))
     asked = CureModel(names, names, shape=shape, structure=structure, random_state=random_state)
     lineup = line_up(sample, asked, baseline, learners, treatment)
     model, failures = lineup.model, dict[str, str]()
@@ -196,7 +195,9 @@ def _covariates(
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):
         bare = read(frame, [])
     others = [name for name in frame.columns if name not in (*bare.roles.names, *first)]
-    left_out = screen(frame[others], bare, bare.roles.drop_missing)
+    left_out = screen(
+        frame[others].iloc[kept_rows(frame, bare)], bare.outcome, bare.roles.drop_missing
+    )
     usable = [name for name in others if name not in left_out]
     return (first, left_out, usable) if asked is None else (first + usable, left_out, [])
 

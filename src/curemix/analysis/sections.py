@@ -1,11 +1,10 @@
 """The findings in reading order. The terminal, the page and JSON all show these same words."""
 
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from curemix.analysis.findings import Findings
+from curemix.analysis.wording import checks, effects, models, opening
 from curemix.display import Block
-from curemix.model.sentences import cure_sentences, data_sentences
 
 
 @dataclass(frozen=True)
@@ -27,19 +26,15 @@ class Section:
     blocks: tuple[Block, ...]
 
 
-def _answer(found: Findings) -> Iterator[Block]:
-    yield from [found.diagnosis.verdict] if found.diagnosis else []
-    yield " ".join(cure_sentences(found.model))
-
-
-_WRITERS: dict[str, tuple[str, Callable[[Findings], Iterable[Block]]]] = {
-    "answer": ("The answer", _answer),
-    "data": ("The data", lambda found: data_sentences(found.model)),
-    "comparison": ("Models compared", lambda f: f.comparison.blocks() if f.comparison else ()),
-    "coefficients": ("Coefficients", lambda found: [found.coefficients]),
-    "drivers": ("What drives cure", lambda f: f.importance.blocks() if f.importance else ()),
-    "checks": ("Checks", lambda f: f.diagnosis.blocks() if f.diagnosis else ()),
-    "failures": ("What could not be done", lambda found: found.failures.values()),
+_WRITERS = {
+    "answer": ("The answer", opening.answer),
+    "data": ("The data", opening.data),
+    "treatment": ("The treatment", effects.treatment),
+    "comparison": ("Models compared", models.comparison),
+    "coefficients": ("Coefficients", effects.coefficients),
+    "drivers": ("What drives cure and timing", effects.drivers),
+    "checks": ("Checks", checks.checks),
+    "failures": ("What could not be done", checks.failures),
 }
 
 

@@ -1,0 +1,1 @@
+"""Findings put into words: every sentence of judgement, written once."""

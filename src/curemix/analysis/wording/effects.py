@@ -1,0 +1,191 @@
+"""What the covariates and the treatment do."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.analysis.findings import Findings
+from curemix.analysis.wording.phrases import bullets, figure, series, with_interval
+from curemix.data.encoding import Encoding
+from curemix.display import Block, number, percent
+from curemix.model.sentences import incidence_meaning, latency_meaning, latency_ratio
+
+_MOST_ROWS, _MOST_SENTENCES, _MOST_IMPORTANT = 30, 8, 8
+_LIMITS = ["estimate", "lower", "upper"]
+_PARTS = {"incidence": "who is cured", "latency": "when the event comes"}
+
+
+def treatment_sentences(found: Findings) -> list[str]:
+    if (contrast := found.contrast) is None or contrast.differences.empty:
+        return []
+    first = contrast.differences.iloc[0]
+    rows = contrast.differences[contrast.differences["quantity"] == first["quantity"]]
+    if found.identified is False and (contrast.differences["quantity"] == "survival").any():
+        rows = contrast.differences[contrast.differences["quantity"] == "survival"]
+    rows = rows[rows["time"] == rows["time"].max()]
+    what = _quantity(*rows.iloc[0][["quantity", "time"]])
+    changes = [
+        f"{with_interval(*row[_LIMITS], _points)} points with {_value(row['value'])}"
+        for _, row in rows.iterrows()
+    ]
+    return [
+        f"Against {contrast.treatment} = {_value(contrast.reference)}, the {what} changes by "
+        f"{series(changes)}."
+    ]
+
+
+def treatment(found: Findings) -> Iterator[Block]:
+    if (contrast := found.contrast) is None:
+        return
+    yield (
+        f"These are averages over all the subjects, had each been given one value of "
+        f"{contrast.treatment}, with 95% intervals. A difference is the treatment's effect only if "
+        "it was randomised, or if the covariates hold all that decided it. The restricted mean is "
+        "the time spent event-free."
+    )
+    differences = contrast.differences.set_index(["quantity", "time", "value"])
+    for (quantity, time), rows in contrast.estimates.groupby(["quantity", "time"], sort=False):
+        is_time = quantity == "restricted_mean"
+        lines = {
+            _value(row["value"]): [
+                with_interval(*row[_LIMITS], number if is_time else percent),
+                with_interval(*differences.loc[key, _LIMITS], number if is_time else _points)
+                if (key := (quantity, time, row["value"])) in differences.index
+                else "reference",
+            ]
+            for _, row in rows.iterrows()
+        }
+        titles = [_quantity(quantity, time), "difference" + ", points" * (not is_time)]
+        yield pd.DataFrame.from_dict(lines, orient="index", columns=titles)
+    if contrast.notes:
+        yield " ".join(contrast.notes)
+
+
+def coefficients(found: Findings) -> Iterator[Block]:
+    model, table = found.model, found.coefficients
+    family = model.family_parameters_
+    if not model.encoder_.columns and family is None:
+        return
+    yield f"{model.description_}."
+    if found.bootstrap is not None and model.options_.penalty is None:
+        yield f"Standard errors are from {found.bootstrap.n:,} bootstrap replicates."
+    if model.options_.penalty is not None:
+        yield (
+            "The penalty shrinks the estimates toward 0, so they have no standard errors. Of "
+            "columns that move together it keeps few, and other data might keep others."
+        )
+    parts = table.index.get_level_values("part")
+    if found.covariates and model.options_.has_cure:
+        yield f"Incidence: {incidence_meaning(model)}"
+        rows = table[parts == "incidence"].droplevel("part")
+        yield from _part(found, rows, model.encoder_.incidence, "odds", "the odds of being uncured")
+    if model.encoder_.columns:
+        ratio, rows = latency_ratio(model), table[parts == "latency"].droplevel("part")
+        among = " among the uncured" * (model.options_.structure == "mixture")
+        excess = "excess " * ("expected_hazard" in model.data_.special)
+        what = f"the {excess}hazard" if ratio == "hazard" else "the time to the event"
+        yield f"Latency: {latency_meaning(model)}"
+        yield from _part(found, rows, model.encoder_.latency, ratio, what + among)
+    if family is not None:
+        at_zero = ", with every covariate at 0" * bool(model.encoder_.columns)
+        yield f"The latency's parameters, as flexsurv names them{at_zero}:"
+        yield family.dropna(axis="columns", how="all").rename_axis(None)
+
+
+def _part(
+    found: Findings, rows: pd.DataFrame, encoding: Encoding, ratio: str, what: str
+) -> Iterator[Block]:
+    names, count = encoding.design.names, len(rows)
+    if found.model.options_.penalty is not None or count > _MOST_ROWS:
+        sizes = rows["estimate"].abs() * pd.Series(encoding.scale, names)
+        rows = rows.loc[sizes[sizes > 0].nlargest(_MOST_ROWS).index]
+        cut = f" Here are the {len(rows)} largest for their column's spread."
+        left = int((sizes > 0).sum())
+        yield f"{left:,} of the {len(names):,} coefficients are not 0." + cut * (left > len(rows))
+    if rows.empty:
+        return
+    plain = rows.index.isin(names) & ~np.isinf(rows["se"])
+    plain &= not found.model.encoder_.shape.design.columns or ratio == "odds"
+    ratios = [
+        _ratio(row) if ok else "–" for ok, (_, row) in zip(plain, rows.iterrows(), strict=True)
+    ]
+    shown = rows[["estimate", "se", "p"]].dropna(axis="columns", how="all").rename_axis(None)
+    yield shown.assign(**{f"{ratio} ratio" + " (95% CI)" * ("se" in shown): ratios})
+    if "se" in shown and plain.any():
+        clear = rows[plain & (rows["p"] < 0.05)].nsmallest(_MOST_SENTENCES, "p")
+        lines = [_meaning(found, encoding, str(term), row) for term, row in clear.iterrows()]
+        lead = f"With the other covariates held fixed, {what} {'are' if ratio == 'odds' else 'is'}"
+        none = f"No covariate clearly changes {what}: each 95% interval takes in 1."
+        yield bullets(f"{lead} multiplied by:", lines) if lines else none
+
+
+def _meaning(found: Findings, encoding: Encoding, name: str, row: "pd.Series[Any]") -> str:
+    position = encoding.design.names.index(name)
+    term = next(one for one in encoding.design.terms if position in one.positions)
+    column = term.columns[0]
+    if levels := encoding.design.levels.get(column):
+        level = levels[1 + term.positions.index(position)]
+        return f"{_ratio(row)} where {column} is {level}, against {levels[0]}."
+    if found.sample.frame[column].astype(float).isin([0, 1]).all():
+        return f"{_ratio(row)} where {column} is 1, against 0."
+    # A round step near the column's spread, so that the ratio is not lost in the decimals.
+    step = 10 ** np.floor(np.log10(encoding.scale[position]) + 0.5)
+    return f"{_ratio(row * step)} for each {figure(step)} more in {column}."
+
+
+def drivers(found: Findings) -> Iterator[Block]:
+    if (importance := found.importance) is None:
+        return
+    yield (
+        f"A column's importance is what the {found.chosen_name} model's held-out score loses when "
+        "one part of it sees that column shuffled. Columns that move together share theirs."
+    )
+    if not importance.converged:
+        yield "Warning: A fit did not converge, so these figures cannot be relied on."
+    for part, table in importance.table.groupby("part"):
+        table = table.droplevel("part").rename_axis(None)
+        clear = table.index[table["lower"] > 0]
+        verdict = f"{series(clear)} clearly matter{'s' * (len(clear) == 1)}"
+        cut = f" These are the first {_MOST_IMPORTANT}." * (len(table) > _MOST_IMPORTANT)
+        yield f"For {_PARTS[str(part)]}, {verdict if len(clear) else 'no column stands out'}.{cut}"
+        yield table[["importance", "se"]].head(_MOST_IMPORTANT).map("{:z.4f}".format)
+    if found.dependence:
+        lead = "Had every subject the same value of one column, the share cured would be:"
+        yield bullets(lead, (_course(name, curve) for name, curve in found.dependence.items()))
+
+
+def _course(name: str, curve: "pd.Series[Any]") -> str:
+    """The two ends of a curve and any turning point beyond them; or the extremes of categories."""
+    places = {int(curve.argmin()), int(curve.argmax())}
+    if curve.index.dtype.kind in "iuf":
+        ends = curve.iloc[[0, -1]]
+        beyond = {k for k in places if not ends.min() - 0.02 < curve.iloc[k] < ends.max() + 0.02}
+        places = {0, len(curve) - 1} | beyond
+    elif len(curve) <= 6:
+        places = set(range(len(curve)))
+    points = (f"{percent(curve.iloc[k])} at {_value(curve.index[k])}" for k in sorted(places))
+    return f"{name}: {', '.join(points)}."
+
+
+def _ratio(row: "pd.Series[Any]") -> str:
+    with np.errstate(over="ignore"):
+        estimate, lower, upper = np.exp(row[_LIMITS].to_numpy(dtype=float))
+    return with_interval(estimate, lower, upper, number)
+
+
+def _quantity(quantity: Any, time: Any) -> str:
+    if quantity == "cure":
+        return "cure fraction"
+    return (
+        f"{'survival at' if quantity == 'survival' else 'restricted mean to'} time {figure(time)}"
+    )
+
+
+def _points(difference: float) -> str:
+    return f"{100 * difference:+z.1f}"
+
+
+def _value(value: object) -> str:
+    return figure(value) if isinstance(value, float) else str(value)

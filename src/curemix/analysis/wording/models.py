@@ -1,0 +1,98 @@
+"""Which model predicts best, and whether its lead is clear."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from curemix.analysis.findings import Findings
+from curemix.analysis.wording.phrases import figure, series
+from curemix.assessment.comparison_result import CLEAR, Comparison
+from curemix.assessment.held_out import metric_name
+from curemix.assessment.standings import KAPLAN_MEIER
+from curemix.display import Block, percent
+
+# Notes of the comparison that `ranking_sentences` and the table have already covered.
+_COVERED = ("By log score", "No model predicts clearly", "No AIC or BIC")
+
+
+def ranking_sentences(found: Findings) -> list[str]:
+    result = found.comparison
+    if result is None or (best := result.best) is None:
+        return []
+    table = result.table.dropna(subset="log_score")
+    others = table.drop([best, KAPLAN_MEIER], errors="ignore")
+    # Differences are paired with the first row, which Kaplan–Meier may be.
+    tied = others.index[-others["difference"] <= CLEAR * others["se"] + 1e-8]
+    sentences = []
+    if len(others):
+        lead = "and its lead is clear"
+        if len(tied):
+            rest = "all the others" if len(tied) == len(others) > 1 else series(tied)
+            lead = f"but not clearly better than {rest}"
+        sentences.append(
+            f"Of {len(others) + 1} models, {best} predicts held-out subjects best, {lead}."
+        )
+    row = table.loc[best]
+    if "gain" in table and found.covariates:
+        clear = row["gain"] > CLEAR * row["gain_se"] + 1e-8
+        sentences.append(
+            f"{'It' if sentences else f'On held-out subjects the {best} model'} "
+            f"{'clearly beats' if clear else 'does not clearly beat'} Kaplan–Meier, "
+            "which uses no covariate."
+        )
+    if "not converged" in row["flags"]:
+        sentences.append("But a fit of it did not converge, so its place cannot be relied on.")
+    if found.chosen_name != found.model_name:
+        sentences.append(
+            f"It is clearly better than {found.model_name}, which gives the cure fraction above; "
+            f"its own is {percent(found.chosen.cure_fraction_)}."
+        )
+    elif best != found.model_name:
+        sentences.append(f"So there is no strong reason to prefer it to {found.model_name}.")
+    return sentences
+
+
+def comparison(found: Findings) -> Iterator[Block]:
+    if (result := found.comparison) is None:
+        return
+    score = "log-likelihood" if result.outcome.special else "log score"
+    yield (
+        f"{found.held_out} The {score} is a mean a subject, and larger is better. Each difference "
+        f"is from the first row, and is clear if it is over {CLEAR} of its standard errors (se)."
+    )
+    table = result.table
+    columns = {
+        score: table["log_score"].map(partial(_fixed, 4)),
+        "difference": table["difference"].map(partial(_fixed, 4)),
+        "se": table["se"].map(partial(_fixed, 4)),
+        "cured": table["cure_fraction"].map(percent),
+    }
+    if not found.model.options_.has_cure:
+        del columns["cured"]
+    if table["aic"].count() > 2:
+        columns["ΔAIC"] = table["aic_difference"].map(partial(_fixed, 1))
+    if table["flags"].any():
+        columns["flags"] = table["flags"]
+    yield pd.DataFrame(columns).rename_axis(None)
+    if found.covariates:
+        yield from _at_horizons(result)
+    yield from (note for note in result.notes if not note.startswith(_COVERED))
+    if (auto := result.models.get("auto")) is not None and auto.fit_.notes:
+        yield " ".join(["On auto:", *auto.fit_.notes])
+
+
+def _at_horizons(result: Comparison) -> Iterator[Block]:
+    for time in result.times:
+        yield (
+            f"At time {figure(time)}, allowing for censoring: a smaller Brier score is better, and "
+            "an AUC of 0.5 is no better than chance."
+        )
+        titles = {metric_name("brier", time): "Brier score", metric_name("auc", time): "AUC"}
+        shown = result.table[list(titles)].rename(columns=titles).rename_axis(None)
+        yield shown.map(partial(_fixed, 3))
+
+
+def _fixed(digits: int, value: float) -> str:
+    return "–" if np.isnan(value) else f"{value:z.{digits}f}"

@@ -1,0 +1,136 @@
+"""``curemix analyze`` and ``curemix demo``."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Context
+
+from curemix.cli import options
+from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
+from curemix.cli.terminal import heading, progress_bar, say, show
+
+_Page = Annotated[Path | None, option("PAGE", "Write an HTML report.", "-o", "--output")]
+_Json = Annotated[
+    Path | None, option("[FILE]", "Write the findings as JSON; to standard output if no file.")
+]
+_Learners = Annotated[
+    str | None,
+    option("LIST", "To compare with logit. Default: spline,tree,svm,neural,xgboost,forest,auto."),
+]
+_STANDARD_OUTPUT = Path("-")
+_DEMO_COVARIATES = ["age", "sex", "nodes", "extent", "obstruction"]
+_DEMO_SOURCE = (
+    "Recurrence of colon cancer in the trial of Laurie et al. (1989) and Moertel et al. (1990): "
+    "the data set colon of R's survival package (Terry M. Therneau; LGPL >= 2)"
+)
+
+
+def demo(
+    context: Context,
+    *,
+    output: _Page = Path("curemix-demo.html"),
+    json: _Json = None,
+    learners: _Learners = None,
+    workers: Workers,
+) -> None:
+    """Analyse the built-in colon cancer trial, and write its report."""
+    from curemix.cli.files import check_outputs
+    from curemix.datasets import load_colon
+
+    check_outputs([output, None if json == _STANDARD_OUTPUT else json])
+    job = {"time": "years", "event": "relapse", "treatment": "treatment", "times": [5]}
+    job |= {"data": load_colon(), "covariates": _DEMO_COVARIATES}  # type: ignore[dict-item]
+    _run(context, _DEMO_SOURCE, output, json, learners, workers, job)
+
+
+def analyze(
+    context: Context,
+    file: options.DataFile,
+    *,
+    outcome: OutcomeOptions,
+    covariates: Annotated[
+        str | None, option("LIST", "Columns with commas between, or all. Default: none.")
+    ] = None,
+    treatment: Annotated[str | None, column("Contrast the values of this column.")] = None,
+    times: Annotated[
+        str | None, option("LIST", "Horizons for scores and contrasts, such as 1,2,5.")
+    ] = None,
+    baseline: Annotated[str | None, option("NAME", options.BASELINES)] = None,
+    structure: options.Structure = "mixture",
+    shape: options.Shape = "1",
+    learners: _Learners = None,
+    cv: Annotated[
+        int | None, option("N", "Folds. Default: 5, or one split for over 3,000 rows.", min=2)
+    ] = None,
+    bootstrap: Annotated[int | None, option("N", "Replicates for intervals.", min=0)] = None,
+    seed: options.Seed = 0,
+    output: _Page = None,
+    json: _Json = None,
+    reading: FileOptions,
+    workers: Workers,
+) -> None:
+    """Say what share is cured, whether the data can tell, and which model predicts best."""
+    from curemix.cli import files
+    from curemix.data.headers import match_column
+
+    files.check_outputs([output, None if json == _STANDARD_OUTPUT else json], file)
+    frame = files.respell(files.read(file, reading), files.formula_columns(shape))
+    frame, job = files.with_outcome(frame, outcome, reading.dayfirst)
+    if covariates is not None and covariates.strip().lower() == "all":
+        job["covariates"] = "all"
+    elif covariates is not None:
+        names = [covariates] if covariates in frame.columns else options.names_in(covariates)
+        job["covariates"] = [match_column(name, frame.columns) for name in names]
+    job |= {
+        "data": frame,
+        "treatment": None if treatment is None else match_column(treatment, frame.columns),
+        "times": None if times is None else options.numbers_in(times, "--times", float),
+        "baseline": baseline,
+        "structure": options.structure_of(structure),
+        "shape": shape,
+        "cv": cv,
+        "bootstrap": bootstrap,
+        "random_state": seed,
+    }
+    _run(context, file.name, output, json, learners, workers, job)
+
+
+def _run(
+    context: Context,
+    source: str,
+    page: Path | None,
+    json: Path | None,
+    learners: str | None,
+    workers: Workers,
+    job: dict[str, Any],
+) -> None:
+    from json import dumps
+
+    from curemix import analysis
+    from curemix.data.writing import atomic_path
+    from curemix.parallel import cluster
+
+    names = None if learners is None else options.names_in(learners)
+    with cluster(workers.scheduler), progress_bar("Analysing") as progress:
+        found = analysis.analyze(**job, learners=names, n_jobs=workers.jobs, progress=progress)
+    found = replace(found, command=context.meta["line"], source=source)
+    # The files come first, so that a reader who closes the pipe early still gets them.
+    if page is not None:
+        from curemix.report.page import write_report
+
+        write_report(found, page)
+    plain = json and dumps(found.to_dict(), indent=2, allow_nan=False)
+    if json == _STANDARD_OUTPUT:
+        print(plain, flush=True)
+    else:
+        if json is not None:
+            with atomic_path(json) as temporary:
+                temporary.write_text(f"{plain}\n", encoding="utf-8")
+        show([f"{source}." if source == _DEMO_SOURCE else f"Cure analysis of {source}"])
+        for section in found.sections:
+            heading(section.title)
+            show(section.blocks)
+    for path in (page, json):
+        if path not in (None, _STANDARD_OUTPUT):
+            say(f"Wrote {path}")

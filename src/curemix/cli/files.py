@@ -1,0 +1,102 @@
+"""From the user's file and typed names to a table and its outcome; and where results may go."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from curemix.cli.options import FileOptions, OutcomeOptions
+from curemix.data.dates import follow_up
+from curemix.data.files import read_table
+from curemix.data.formula import parse
+from curemix.data.headers import fold, match_column
+from curemix.data.outcome import ROLES
+from curemix.data.words import read_words
+from curemix.data.writing import refuse_overwriting
+from curemix.errors import CuremixWarning, InputError, listing
+
+
+def check_outputs(outputs: Iterable[Path | None], *inputs: Path) -> None:
+    """Refuse, before any work is done, what could not or must not be written."""
+    targets = set()
+    for output in filter(None, outputs):
+        refuse_overwriting(output, *inputs)
+        target = output.expanduser().resolve()
+        if target.is_dir():
+            raise InputError(f"{str(output)!r} is a folder. Give the name of a file to write.")
+        if not target.parent.is_dir():
+            raise InputError(f"Cannot write {str(output)!r}: its folder does not exist.")
+        if not os.access(target if target.exists() else target.parent, os.W_OK):
+            raise InputError(f"Cannot write {str(output)!r}: permission denied.")
+        if target in targets:
+            raise InputError(f"Two outputs are both named {str(output)!r}. Give each its own name.")
+        targets.add(target)
+
+
+def read(path: Path, options: FileOptions, as_typed: Iterable[str] = ()) -> pd.DataFrame:
+    """The table, with its rows numbered from 1 for messages."""
+    frame = read_table(path, **asdict(options) | {"text": [*(options.text or ()), *as_typed]})
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def formula_columns(*formulas: str) -> list[str]:
+    terms = (term for formula in formulas for term in parse(formula))
+    return [name for term in terms for variable in term for name in variable.columns]
+
+
+def respell(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Rename columns to these names, from which they may differ in case and spaces."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        column = name if name in frame.columns else match_column(name, frame.columns)
+        if spellings.setdefault(column, name) != name:
+            raise InputError(
+                f"Column {column!r} is spelled both {spellings[column]!r} and {name!r}. Choose one."
+            )
+    return frame.rename(columns=spellings)
+
+
+def with_outcome(
+    frame: pd.DataFrame, options: OutcomeOptions, dayfirst: bool | None
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The table, with any dates turned into a time, and the outcome's arguments for a fit."""
+    typed = {role: getattr(options, role) for role in ROLES}
+    roles = {role: match_column(n, frame.columns) for role, n in typed.items() if n is not None}
+    if options.start is not None and options.end is not None and options.time is None:
+        dates = [match_column(name, frame.columns) for name in (options.start, options.end)]
+        time = follow_up(frame, *dates, unit=options.unit, dayfirst=dayfirst)
+        roles["time"] = f"{options.unit} from {dates[0]} to {dates[1]}"
+        frame = frame.drop(columns=dates).assign(**{roles["time"]: time})
+    elif options.start is not None or options.end is not None:
+        raise InputError("Give both --start and --end, in place of --time.")
+    if "time" not in roles or not roles.keys() & {"event", "upper"}:
+        raise InputError(
+            "Say which columns hold the outcome: --time (or --start and --end), and --event (or "
+            f"--upper). The file has {listing(frame.columns, 20)}."
+        )
+    value = None
+    if options.event_value is not None:
+        if "event" not in roles:
+            raise InputError("--event-value needs --event.")
+        value = _event_value(options.event_value, frame[roles["event"]])
+    return frame, {**roles, "event_value": value, "drop_missing": options.drop_missing}
+
+
+def _event_value(typed: str, column: "pd.Series[Any]") -> object:
+    """What was typed, as the column holds it once read: a number, a truth or a spelling."""
+    if column.dtype.kind == "O":
+        found = column.dropna().unique()
+        alike = [value for value in found if fold(str(value)) == fold(typed)]
+        return alike[0] if len(alike) == 1 else typed
+    try:
+        number = float(typed)
+    except ValueError:
+        # Beside a plain "no", a word is read as the file's own was.
+        with warnings.catch_warnings(action="ignore", category=CuremixWarning):
+            truths = read_words(pd.Series([typed.strip(), "no"]), na_is_missing=True)
+        return bool(truths[0]) if truths.dtype.kind == "b" else typed
+    return int(number) if number.is_integer() else number

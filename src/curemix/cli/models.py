@@ -1,0 +1,126 @@
+"""``curemix fit`` and ``curemix predict``."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from curemix.cli import options
+from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
+from curemix.cli.terminal import progress_bar, say, show
+from curemix.errors import CuremixWarning, InputError
+
+_LEARNERS = "logit, probit, cloglog, spline, tree, svm, neural, xgboost, forest, gp or auto."
+
+
+def fit(
+    file: options.DataFile,
+    *,
+    outcome: OutcomeOptions,
+    incidence: Annotated[
+        str | None, option("FORMULA", "Who is uncured, such as 'age + C(stage)'.")
+    ] = None,
+    latency: Annotated[str | None, option("FORMULA", "When the uncured have the event.")] = None,
+    learner: Annotated[str, option("NAME", _LEARNERS)] = "logit",
+    baseline: Annotated[str, option("NAME", options.BASELINES)] = "cox",
+    shape: options.Shape = "1",
+    structure: options.Structure = "mixture",
+    tail: options.Tail = "auto",
+    ties: Annotated[str, option("NAME", "grouped, or breslow as in R's smcure.")] = "grouped",
+    training: options.Training = "likelihood",
+    penalty: Annotated[str | None, option("NAME", "ridge, lasso or elasticnet.")] = None,
+    bootstrap: Annotated[int | None, option("N", "Replicates for intervals.", min=2)] = None,
+    seed: options.Seed = 0,
+    output: Annotated[
+        Path | None, option("MODEL", "Save the model, for curemix predict.", "-o", "--output")
+    ] = None,
+    reading: FileOptions,
+    workers: Workers,
+) -> None:
+    """Fit one cure model, and print its summary."""
+    from curemix.cli import files
+    from curemix.model import CureModel
+
+    files.check_outputs([output], file)
+    formulas = {"incidence": incidence, "latency": latency}
+    unstated = [part for part, formula in formulas.items() if formula is None]
+    unstated = [part for part in unstated if part == "latency" or structure != "none"]
+    model = CureModel(
+        *("1" if formula is None else formula for formula in formulas.values()),
+        learner=learner,
+        baseline=baseline,
+        shape=shape,
+        structure=options.structure_of(structure),
+        tail=tail,
+        ties=ties,
+        training=training,
+        penalty=penalty,
+        random_state=seed,
+    )
+    columns = files.formula_columns(str(model.incidence), str(model.latency), shape)
+    frame = files.respell(files.read(file, reading), columns)
+    frame, roles = files.with_outcome(frame, outcome, reading.dayfirst)
+    blocks = list(model.fit(frame, **roles).summary().blocks())
+    if unstated:
+        flags = " or ".join(f"--{part}" for part in unstated)
+        blocks.append(f"No {flags} was given, so the formula is 1: no covariates there.")
+    if bootstrap is not None:
+        from curemix.inference import resampling
+        from curemix.parallel import cluster
+
+        with cluster(workers.scheduler), progress_bar("Bootstrap") as progress:
+            replicates = resampling.bootstrap(
+                model, frame, n=bootstrap, n_jobs=workers.jobs, random_state=seed, progress=progress
+            )
+        blocks += replicates.blocks()
+    if output is not None:
+        model.save(output)
+    show(blocks)
+    if output is not None:
+        say(f"Wrote {output}")
+
+
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="From curemix fit -o.")],
+    file: options.DataFile,
+    *,
+    times: Annotated[
+        str | None, option("LIST", "Also give survival at these times, such as 1,2,5.")
+    ] = None,
+    id: Annotated[
+        list[str] | None,
+        column("Carry this column through as typed. Default: those that identify the rows."),
+    ] = None,
+    given: Annotated[
+        str | None, option("TIME", "Event-free until this time, or until that in this column.")
+    ] = None,
+    uncured: Annotated[
+        bool, Option("--uncured", help="Give the survival of the uncured alone.")
+    ] = False,
+    output: options.CsvOutput = None,
+    reading: FileOptions,
+) -> None:
+    """Write each row's probability of cure, and its survival, as CSV."""
+    from curemix.cli import files, new_rows
+    from curemix.data.writing import write_csv
+    from curemix.model.sentences import warning_sentences
+    from curemix.storage import load
+
+    files.check_outputs([output], model, file)
+    if uncured and times is None:
+        raise InputError("--uncured is about survival, so it needs --times.")
+    at = [] if times is None else options.numbers_in(times, "--times", float)
+    fitted = load(model)
+    for sentence in warning_sentences(fitted):
+        warnings.warn(sentence, CuremixWarning, stacklevel=1)
+    rows, labels = new_rows.read(file, reading, fitted, id or [])
+    since = None if given is None else new_rows.time_or_column(given, rows)
+    results = fitted.predict_cure(rows, given=since).to_frame("cure")
+    if at:
+        kind = "uncured_" * uncured + "relative_" * ("expected_hazard" in fitted.data_.special)
+        survival = fitted.predict_survival(rows, at, given=since, uncured=uncured)
+        results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
+    write_csv(new_rows.labelled(results, labels), output)
+    if output is not None:
+        say(f"Wrote {output}")

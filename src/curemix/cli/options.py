@@ -1,0 +1,110 @@
+"""The options that several commands share, each declared once, and their values as typed."""
+
+import csv
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from typer import Argument, Option
+
+from curemix.errors import InputError
+
+T = TypeVar("T")
+
+
+def option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
+    return Option(*flags, metavar=metavar, help=text, **settings)
+
+
+def column(text: str) -> Any:
+    return option("COLUMN", text)
+
+
+DataFile = Annotated[
+    Path, Argument(metavar="FILE", help="CSV, TSV, Excel, Parquet, SAS, Stata or SPSS.")
+]
+Seed = Annotated[int, option("N", "The same seed gives the same result.", min=0)]
+Structure = Annotated[
+    str, option("NAME", "mixture, promotion, none (no cure), or a number: the φ between them.")
+]
+Shape = Annotated[str, option("FORMULA", "Covariates for a parametric baseline's shape.")]
+Tail = Annotated[str, option("NAME", "After the last event: auto, zero or exponential.")]
+Training = Annotated[str, option("NAME", "How a learner is trained: likelihood or imputation.")]
+CsvOutput = Annotated[
+    Path | None, option("FILE", "Write the CSV here, not to standard output.", "-o", "--output")
+]
+BASELINES = (
+    "cox, aft, exponential, weibull, lognormal, loglogistic, gamma, gengamma, gompertz or spline."
+)
+
+
+@dataclass(frozen=True)
+class OutcomeOptions:
+    time: Annotated[str | None, column("Time of the event or of censoring.")] = None
+    event: Annotated[str | None, column("1 or yes for an event, 0 or no if censored.")] = None
+    event_value: Annotated[
+        str | None, option("VALUE", "The value that marks an event, if not 1.")
+    ] = None
+    start: Annotated[str | None, column("With --end, dates in place of --time.")] = None
+    end: Annotated[str | None, column("Date of the event or of censoring.")] = None
+    unit: Annotated[str, option("NAME", "For dates: years, months, weeks or days.")] = "years"
+    entry: Annotated[str | None, column("Time of late entry.")] = None
+    upper: Annotated[
+        str | None, column("End of the interval that --time starts; empty if censored.")
+    ] = None
+    expected_hazard: Annotated[
+        str | None, column("Background hazard at exit, per unit of --time: relative survival.")
+    ] = None
+    weights: Annotated[str | None, column("How many subjects a row stands for.")] = None
+    sampling_weights: Annotated[str | None, column("Survey or propensity weights.")] = None
+    drop_missing: Annotated[
+        bool, Option("--drop-missing", help="Allow over 10% of rows to be lost to missing values.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    sheet: Annotated[str | None, option("NAME", "A workbook's sheet, by name or number.")] = None
+    decimal: Annotated[str | None, option("MARK", "The decimal mark: . or ,")] = None
+    dayfirst: Annotated[
+        bool | None, Option("--dayfirst/--monthfirst", help="How to read 03/04/2020.")
+    ] = None
+    encoding: Annotated[str | None, option("NAME", "Of a text file, such as cp1250.")] = None
+    text: Annotated[list[str] | None, column("Keep this column as typed. May be repeated.")] = None
+
+
+@dataclass(frozen=True)
+class Workers:
+    jobs: Annotated[int, option("N", "Processes to use; -1 is one a core.")] = -1
+    scheduler: Annotated[str | None, option("ADDRESS", "Run on this Dask cluster.")] = None
+
+    def __post_init__(self) -> None:
+        if self.jobs == 0:
+            raise InputError("--jobs is a number of processes, or -1 for one a core; not 0.")
+
+
+def names_in(text: str) -> list[str]:
+    """A list with commas. A name that holds a comma goes in double quotes."""
+    cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def numbers_in(text: str, flag: str, kind: Callable[[str], T]) -> list[T]:
+    try:
+        return list(dict.fromkeys(kind(cell) for cell in text.split(",")))
+    except ValueError:
+        whole = "whole " * (kind is int)
+        raise InputError(
+            f"{flag} takes {whole}numbers with commas between, not {text!r}."
+        ) from None
+
+
+def structure_of(text: str) -> Any:
+    from curemix.structure import Transformation
+
+    try:
+        phi = float(text)
+    except ValueError:
+        return text
+    return Transformation(phi)
