@@ -20,13 +20,17 @@ _MOST_TERMS, _MOST_IMPORTANT = 15, 8
 
 @dataclass(frozen=True)
 class Exhibit:
-    """``title`` is also the text alternative. A figure that is not ``wide`` takes half the page."""
+    """``title`` is also the text alternative. A figure that is not ``wide`` takes half the page.
+
+    It stands in for the section's tables that have the column ``replaces``, which are folded away.
+    """
 
     draw: Callable[[Axes], object]
     title: str
     reading: str
     wide: bool = True
     height: float = 3.7
+    replaces: str | None = None
 
 
 def _answer(found: Analysis) -> Iterator[Exhibit]:
@@ -38,7 +42,7 @@ def _answer(found: Analysis) -> Iterator[Exhibit]:
     both = outcome.expected_hazard is not None and outcome.upper is not None
     yield Exhibit(
         partial(draw_sample, found.model, found.sample, None),
-        "The model's mean curve" + f" over {seen}" * (not both) + ".",
+        "The model's mean survival curve" + f", beside {seen}" * (not both) + ".",
         "Cure shows as a curve that levels off while many are still at risk.",
     )
 
@@ -85,6 +89,7 @@ def _drivers(found: Analysis) -> Iterator[Exhibit]:
             lambda ax: plot.importance(result, top=_MOST_IMPORTANT, ax=ax),
             "How much each part of the model relies on each covariate.",
             "Where a line crosses the dotted one, the covariate may add nothing.",
+            replaces="importance",
         )
     for name, cures in found.dependence.items():
         yield Exhibit(
@@ -103,13 +108,14 @@ def _checks(found: Analysis) -> Iterator[Exhibit]:
             "The cure fraction under other assumptions.",
             "The dotted line is the model's own. A hollow point fits far worse than the best "
             "family, or did not converge.",
+            replaces="ΔAIC",
         )
         if len(diagnosis.profile):
             yield Exhibit(
                 lambda ax: plot.profile_likelihood(diagnosis, ax=ax),
                 "The profile likelihood of the cure fraction.",
                 "A narrow peak means that the data fix it, if the model's tail is right.",
-                wide=False,
+                height=2.7,
             )
     if found.calibration is not None:
         yield Exhibit(
@@ -117,6 +123,7 @@ def _checks(found: Analysis) -> Iterator[Exhibit]:
             "Calibration on held-out rows, with 95% limits.",
             "Groups whose risk is well predicted lie on the diagonal.",
             wide=False,
+            replaces="predicted",
         )
 
 

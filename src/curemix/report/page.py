@@ -46,13 +46,15 @@ def render(analysis: Analysis) -> str:
 
 
 def _section(analysis: Analysis, section: Section, numbers: Iterator[int]) -> dict[str, Any]:
-    exhibits = EXHIBITS[section.key](analysis) if section.key in EXHIBITS else ()
-    return {
-        "key": section.key,
-        "title": section.title,
-        "parts": [part for block in section.blocks for part in _parts(block)],
-        "figures": [_figure(exhibit, next(numbers)) for exhibit in exhibits],
-    }
+    """A section's parts, with each figure after the tables that it replaces, or else at the end."""
+    parts = [part for block in section.blocks for part in _parts(block)]
+    for exhibit in EXHIBITS[section.key](analysis) if section.key in EXHIBITS else ():
+        figure, place = _figure(exhibit, next(numbers)), len(parts)
+        for k, (kind, part) in enumerate(parts):
+            if kind == "table" and exhibit.replaces in part["headings"] and figure["views"]:
+                parts[k], place = ("folded", part), k + 1
+        parts.insert(place, ("figure", figure))
+    return {"key": section.key, "title": section.title, "parts": parts}
 
 
 def _parts(block: Block) -> Iterator[tuple[str, Any]]:
@@ -90,7 +92,6 @@ def _figure(exhibit: Exhibit, number: int) -> dict[str, Any]:
     except InputError as error:
         reading = f"It could not be drawn. {error}"
     return {
-        "number": number,
         "title": title,
         "reading": reading,
         "wide": exhibit.wide,

@@ -136,7 +136,7 @@ def _predictions(
             raise unknown("horizon in the comparison at", time, model.times)
         predicted = look_up("model", model.best, model.predictions)
         rows = judging.Judged(model.outcome, lambda time: predicted[time].to_numpy(), None)
-        converged = "not converged" not in model.table["flags"][model.best]
+        converged = "not converged" not in model.loc[model.best, "flags"]
     else:
         if data is None or times is None:
             raise InputError("With a model, give the rows to judge it on, and times=.")

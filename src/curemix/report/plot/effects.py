@@ -77,7 +77,7 @@ def forest(
             ]
         known = not np.isnan(line.lower)
         text = f"{shown[0]} ({shown[1]} to {shown[2]})" if known else shown[0]
-        return Row(_term(line.Index), *values, text=text, filled=known)
+        return Row(_term(line.Index), line.estimate, line.lower, line.upper, text, filled=known)
 
     bounded = table.loc[~np.isinf(table["se"]), ["estimate", "lower", "upper"]].to_numpy()
     values = np.clip(np.append(bounded[np.isfinite(bounded)], 0.0), -_WIDEST, _WIDEST)
@@ -199,5 +199,5 @@ def _surface(ax: Axes, table: pd.DataFrame) -> None:
         for axis, names, width in ((ax.xaxis, table.index, 0), (ax.yaxis, table.columns, 16)):
             places = np.arange(0, len(names), -(-len(names) // (20 if width else 7)))
             width = width or max(5, int(0.55 * style.columns(ax) / len(places)))
-            axis.set_ticks(places + 0.5, [plain(names[k], width) for k in places])
+            axis.set_ticks(places + 0.5, [plain(names[k], width) for k in places.tolist()])
     style.as_percent(ax.figure.colorbar(shading, ax=ax, label=_CURE).ax, "y")

@@ -11,7 +11,7 @@ from curemix.report.plot import style
 from curemix.report.plot.rows import Row, draw_rows
 from curemix.report.plot.style import BLUE, GUIDE
 
-_DEEPEST = 5.0
+_DEEPEST, _HEADROOM = 5.0, 0.9
 # A family this far behind the best in AIC has next to no support.
 _POOR_FIT = 10
 
@@ -24,12 +24,16 @@ def profile_likelihood(diagnosis: Diagnosis, *, ax: Axes | None = None) -> Axes:
     ax = style.prepare(ax, 3.6, converged=converged)
     cures, values = diagnosis.profile[["cure_fraction", "log_likelihood"]].to_numpy().T
     lower, upper = diagnosis.profile_interval
-    span = ax.axvspan(lower, upper, color=BLUE, alpha=0.12, linewidth=0)
+    span = ax.axvspan(
+        lower, upper, ymax=_DEEPEST / (_DEEPEST + _HEADROOM), color=BLUE, alpha=0.12, linewidth=0
+    )
     ax.plot(cures, values - values.max(), color=BLUE)
     ax.axhline(-(Z95**2) / 2, **GUIDE)
     name = f"95% interval: {percent(lower)} to {percent(upper)}"
-    style.legend(ax, [(span, name)], loc="lower center")
-    ax.set(xlabel="Cure fraction", ylabel="Log-likelihood, less its peak", ylim=(-_DEEPEST, 0.3))
+    style.legend(ax, [(span, name)], loc="upper left", borderaxespad=0.1)
+    ax.set(
+        xlabel="Cure fraction", ylabel="Log-likelihood, less its peak", ylim=(-_DEEPEST, _HEADROOM)
+    )
     ax.margins(x=0)
     ax.locator_params(axis="x", nbins=7, steps=[1, 2, 5, 10])
     style.as_percent(ax, "x")

@@ -1,5 +1,6 @@
 """Plots with a named estimate on each row, and its interval."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -59,7 +60,7 @@ def draw_rows(
     room = columns(ax)
     numbered = room >= _ROOM_FOR_NUMBERS
     low, high = limits or _limits(rows, reference)
-    y, places, names = 0.0, [], []
+    y, places, names = 0.0, list[float](), list[str]()
     for heading, group in groups.items():
         if heading:
             y += 0.5 * bool(places)
@@ -78,15 +79,16 @@ def draw_rows(
             _draw(ax, row, places[-1], low, high)
             if numbered and row.text:
                 ax.annotate(
-                    row.text, (1, places[-1]), xycoords=("axes fraction", "data"), xytext=(8, 0),
-                    textcoords="offset points", va="center", annotation_clip=False,
+                    re.sub(r"(?<!e)-", "−", row.text), (1, places[-1]),
+                    xycoords=("axes fraction", "data"), xytext=(8, 0), textcoords="offset points",
+                    va="center_baseline", annotation_clip=False,
                 )  # fmt: skip
     ax.axvline(reference, **GUIDE)
     ax.set(xlim=(low, high), ylim=(y + 0.2, 0), xlabel=label)
     ax.set_yticks(places, names)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    ax.locator_params(axis="x", nbins=4 if numbered else 3)
+    ax.locator_params(axis="x", nbins=4)
     if own:
         fit_height(ax)
     return ax

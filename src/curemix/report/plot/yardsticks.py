@@ -84,7 +84,7 @@ def _relative(outcome: Outcome, expected: Floats) -> Observed:
     times, weights = outcome.time[outcome.event], outcome.weights[outcome.event]
     count = int(np.clip(weights.sum() / _EVENTS_A_PIECE, 1, _MOST_PIECES))
     cuts = np.linspace(0, 1, count + 1)[1:-1]
-    inner = np.quantile(times, cuts, weights=weights, method="inverted_cdf") if len(times) else []
+    inner = np.quantile(times, cuts, weights=weights, method="inverted_cdf") if count > 1 else cuts
     edges = np.union1d(inner, np.linspace(0, outcome.time.max(), count // 3 + 2))
     piece = np.maximum(np.searchsorted(edges, times) - 1, 0)
     entry, rates = 0.0 if outcome.entry is None else outcome.entry, np.zeros(len(edges) - 1)
@@ -133,7 +133,7 @@ def fitted(curves: Curves, covariates: Covariates, outcome: Outcome, times: Floa
             with np.errstate(invalid="ignore"):
                 falls = np.diff(log_survival(rows, times[k - 1 : k + 1]))[:, 0]
             steps[k] = shares @ np.nan_to_num(np.exp(falls))
-    return np.cumprod(steps)
+    return np.cumprod(steps, dtype=np.float64)
 
 
 def _representatives(rows: Ints, weights: Floats) -> tuple[Ints, Floats]:
