@@ -112,7 +112,8 @@ def test_a_fresh_process_finds_the_plots_and_never_loads_pyplot():
     code = (
         "import sys, curemix as cm; cm.plot.forest; from curemix.report.svg import inline_svg;"
         "rows = cm.simulate(1, 50, 0); outcome = dict(time='time', event='event');"
-        "inline_svg(lambda ax: cm.plot.kaplan_meier(None, rows, ax=ax, **outcome), (4, 4), 'a', '');"
+        "draw = lambda ax: cm.plot.kaplan_meier(None, rows, ax=ax, **outcome);"
+        "inline_svg(draw, (4, 4), 'a', '');"
         "assert 'matplotlib.pyplot' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

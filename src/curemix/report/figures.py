@@ -7,7 +7,6 @@ from functools import partial
 from matplotlib.axes import Axes
 
 from curemix.analysis import Analysis
-from curemix.display import percent
 from curemix.model.sentences import latency_ratio
 from curemix.report import plot
 from curemix.report.plot.accuracy import draw_calibration
@@ -15,7 +14,7 @@ from curemix.report.plot.curves import draw_sample
 from curemix.report.plot.effects import draw_dependence, effects
 from curemix.report.plot.style import COLOURS
 
-_MOST_TERMS, _MOST_IMPORTANT = 15, 8
+_MOST_TERMS, _MOST_IMPORTANT = 20, 8
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def _treatment(found: Analysis) -> Iterator[Exhibit]:
 
 
 def _comparison(found: Analysis) -> Iterator[Exhibit]:
-    if (result := found.comparison) is not None:
+    if (result := found.comparison) is not None and len(result.table) > 1:
         yield Exhibit(
             lambda ax: plot.comparison(result, ax=ax),
             "How far each model is behind the best.",
@@ -70,7 +69,8 @@ def _comparison(found: Analysis) -> Iterator[Exhibit]:
 
 def _coefficients(found: Analysis) -> Iterator[Exhibit]:
     # Replicates of a shrunken estimate give no interval for the effect itself.
-    bootstrap = found.bootstrap if found.model.options_.penalty is None else None
+    penalised = found.model.options_.penalty is not None
+    bootstrap = None if penalised else found.bootstrap
     if len(table := effects(found.model, bootstrap, _MOST_TERMS)):
         meanings = ["An odds ratio above 1 means less cure."] * ("incidence" in table.index)
         if "latency" in table.index:
@@ -80,6 +80,7 @@ def _coefficients(found: Analysis) -> Iterator[Exhibit]:
             lambda ax: plot.forest(found.model, bootstrap=bootstrap, top=_MOST_TERMS, ax=ax),
             "The effect of each term, with the others held fixed.",
             " ".join([*meanings, "Each is for one unit more, or against a category's reference."]),
+            replaces="estimate" if penalised else None,
         )
 
 
@@ -95,7 +96,7 @@ def _drivers(found: Analysis) -> Iterator[Exhibit]:
         yield Exhibit(
             partial(draw_dependence, cures, found.chosen.converged_),
             f"Cure by {name}, had everyone the same value.",
-            f"It runs from {percent(cures.min())} to {percent(cures.max())}.",
+            "The other covariates are left as they are.",
             wide=False,
             height=2.6,
         )

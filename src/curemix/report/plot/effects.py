@@ -25,7 +25,7 @@ from curemix.report.plot.style import BLUE, plain
 
 # A ratio beyond this is off the plot, so that one wild interval cannot flatten the others.
 _WIDEST = float(np.log(30))
-_FEW_VALUES = 5
+_FEW_VALUES, _EXTREMES = 5, 10
 _CURE = "Mean probability of cure"
 
 
@@ -105,8 +105,8 @@ def effects(model: CureModel, bootstrap: Bootstrap | None, top: int) -> pd.DataF
         sizes = (
             some["estimate"].abs() * pd.Series(encoding.scale, encoding.design.names)[terms].array
         )
-        sizes = sizes[sizes > 0]
-        parts.append(some.loc[(sizes.sort_values()[::-1] if len(sizes) > top else sizes).index])
+        sizes, ranked = sizes[sizes > 0], len(sizes) > top
+        parts.append(some.loc[(sizes.sort_values()[::-1] if ranked else sizes).index])
     return pd.concat(parts)
 
 
@@ -162,7 +162,12 @@ def draw_dependence(
 ) -> Axes:
     if isinstance(cures, pd.Series) and not _is_scale(cures.index):
         rows = [Row(name, cure, text=percent(cure)) for name, cure in cures.items()]
-        groups = {plain(cures.index.name, 40, 1): rows}
+        heading = plain(cures.index.name, 30, 1)
+        if len(rows) > 2 * _EXTREMES:
+            rows.sort(key=lambda row: row.estimate)
+            heading += f" (the extremes of {len(rows):,})"
+            del rows[_EXTREMES:-_EXTREMES]
+        groups = {heading: rows}
         ax = draw_rows(ax, groups, _CURE, reference=0, converged=converged, limits=(0, 1))
         style.as_percent(ax, "x")
         return ax

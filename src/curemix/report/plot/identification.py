@@ -67,7 +67,7 @@ def tail_sensitivity(diagnosis: Diagnosis, *, ax: Axes | None = None) -> Axes:
         ax, groups, "Cure fraction", reference=diagnosis.cure_fraction, converged=converged,
         limits=limits,
     )  # fmt: skip
-    ax.locator_params(axis="x", steps=[1, 2, 5, 10])
+    ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
     style.as_percent(ax, "x")
     return ax
 

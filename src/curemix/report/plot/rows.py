@@ -86,7 +86,7 @@ def draw_rows(
     ax.axvline(reference, **GUIDE)
     ax.set(xlim=(low, high), ylim=(y + 0.2, 0), xlabel=label)
     ax.set_yticks(places, names)
-    ax.tick_params(axis="y", length=0)
+    ax.tick_params(axis="y", length=0, pad=6)
     ax.spines["left"].set_visible(False)
     ax.locator_params(axis="x", nbins=4)
     if own:
@@ -113,7 +113,7 @@ def _limits(rows: Sequence[Row], reference: float) -> tuple[float, float]:
 
 def _draw(ax: Axes, row: Row, y: float, low: float, high: float) -> None:
     ends = np.clip([row.lower, row.upper], low, high)
-    if not np.isnan(ends).any():
+    if has_line := not np.isnan(ends).any():
         ax.plot(ends, [y, y], color=BLUE, linewidth=1.4, solid_capstyle="butt")
     for beyond, x, arrow in (
         (np.fmin(row.lower, row.estimate) < low, low, "<"),
@@ -128,8 +128,7 @@ def _draw(ax: Axes, row: Row, y: float, low: float, high: float) -> None:
         x = float(np.clip(row.estimate, low, high))
         side = 0 if np.isnan(x) else 1 if x < (low + high) / 2 else -1
         ax.annotate(
-            row.remark, (x if side else (low + high) / 2, y), xytext=(7 * side, 0),
+            row.remark, (x if side else (low + high) / 2, y), xytext=(7 * side, 5 * has_line),
             textcoords="offset points", color=GREY,
             ha=("center", "left", "right")[side], va="center", fontsize="small", style="italic",
-            bbox={"color": "white", "pad": 1},
         ).set_in_layout(False)  # fmt: skip

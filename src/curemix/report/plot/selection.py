@@ -31,7 +31,8 @@ def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
         text = "" if np.isnan(behind) else f"{behind:z,.{4 if scored else 1}f}"
         remark = line["flags"].split(", ")[0] or ("not comparable" if np.isnan(behind) else "")
         rows.append(Row(name, behind, behind - reach, behind + reach, text, remark, not remark))
-    label = "Held-out log score, less the\nbest's (± 2 standard errors)"
+    score = "log-likelihood" if result.outcome.special else "log score"
+    label = f"Held-out {score}, less\nthe best's (± 2 standard errors)"
     return draw_rows(ax, {"": rows}, label if scored else "AIC, less the best's", reference=0)
 
 
