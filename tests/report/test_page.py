@@ -125,7 +125,7 @@ def test_a_browser_asks_for_nothing_and_shows_names_as_text(tab, written):
     assert asked - {"data:,"} == {written.as_uri()}
     assert not tab.seen("Log.entryAdded")
     assert tab.evaluate("document.querySelectorAll('script, svg:not([aria-label])').length") == 0
-    assert tab.evaluate("document.title") == f"Cure analysis of {SCRIPT}.csv"
+    assert tab.evaluate("document.title") == f"Cure analysis: {SCRIPT}.csv"
     labels = tab.evaluate("[...document.querySelectorAll('svg text')].map(t => t.textContent)")
     assert {SCRIPT, SUM, CALL, "$a$ & $b$"} <= set(labels)
 

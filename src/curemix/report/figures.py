@@ -96,7 +96,7 @@ def _drivers(found: Analysis) -> Iterator[Exhibit]:
         yield Exhibit(
             partial(draw_dependence, cures, found.chosen.converged_),
             f"Cure by {name}, had everyone the same value.",
-            "The other covariates are left as they are.",
+            f"By the {found.chosen_name} model, with the other covariates as they are.",
             wide=False,
             height=2.6,
         )

@@ -14,6 +14,7 @@ from curemix.data.writing import atomic_path
 from curemix.display import Block, as_text, percent, printable
 from curemix.errors import InputError
 from curemix.report.figures import EXHIBITS, Exhibit
+from curemix.report.plot.effects import readable_term
 from curemix.report.plot.style import require
 from curemix.report.svg import inline_svg
 
@@ -71,13 +72,19 @@ def _parts(block: Block) -> Iterator[tuple[str, Any]]:
 
 def _table(table: pd.DataFrame) -> dict[str, Any]:
     def label(name: object) -> str:
-        return ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+        return ", ".join(map(str, name)) if isinstance(name, tuple) else readable_term(str(name))
+
+    def kind(name: object, column: "pd.Series[str]") -> str:
+        # Beside an interval, a standard error is the column that a phone can do without.
+        if name == "se" and "p" in table.columns:
+            return "spare"
+        return "prose" if column.str.len().max() > _LONGEST_NUMBER else "number"
 
     cells = as_text(table).map(str)
     return {
         "corner": ", ".join(str(name) for name in table.index.names if name is not None),
         "headings": [label(name) for name in cells.columns],
-        "prose": (cells.map(len) > _LONGEST_NUMBER).any().tolist(),
+        "kinds": [kind(name, column) for name, column in cells.items()],
         "rows": [(label(name), row) for name, *row in cells.itertuples(name=None)],
     }
 

@@ -23,8 +23,8 @@ from curemix.report.plot import style
 from curemix.report.plot.rows import Row, draw_rows, leading
 from curemix.report.plot.style import BLUE, plain
 
-# A ratio beyond this is off the plot, so that one wild interval cannot flatten the others.
-_WIDEST = float(np.log(30))
+# Limits and estimates beyond these ratios are off the plot, lest one wild term flatten the others.
+_WIDEST_LIMIT, _WIDEST_ESTIMATE = float(np.log(30)), float(np.log(1000))
 _FEW_VALUES, _EXTREMES = 5, 10
 _CURE = "Mean probability of cure"
 
@@ -66,21 +66,29 @@ def forest(
     def row(line: Any) -> Row:
         if np.isinf(line.se):
             return Row(
-                _term(line.Index), np.nan, -np.inf, np.inf, "no finite interval", "unbounded"
+                readable_term(line.Index),
+                np.nan,
+                -np.inf,
+                np.inf,
+                "no finite interval",
+                "unbounded",
             )
         values = np.array([line.estimate, line.lower, line.upper])
         digits = int(np.clip(-np.floor(np.log10(np.nanmax(np.abs(values))) + 0.3) + 1, 2, 6))
         with np.errstate(over="ignore"):
             shown = [
-                f"{v:.{digits}f}" if abs(v) < 1e3 else f"{v:.0e}"
+                f"{v:.2g}" if abs(v) >= 1e5 or (logged and v < 0.1) else f"{v:.{digits}f}"
                 for v in (np.exp(values) if logged else values)
             ]
         known = not np.isnan(line.lower)
         text = f"{shown[0]} ({shown[1]} to {shown[2]})" if known else shown[0]
-        return Row(_term(line.Index), line.estimate, line.lower, line.upper, text, filled=known)
+        return Row(
+            readable_term(line.Index), line.estimate, line.lower, line.upper, text, filled=known
+        )
 
     bounded = table.loc[~np.isinf(table["se"]), ["estimate", "lower", "upper"]].to_numpy()
-    values = np.clip(np.append(bounded[np.isfinite(bounded)], 0.0), -_WIDEST, _WIDEST)
+    widest = np.array([_WIDEST_ESTIMATE, _WIDEST_LIMIT, _WIDEST_LIMIT])
+    values = np.nan_to_num(np.append(np.clip(bounded, -widest, widest), 0.0))
     margin = 0.06 * np.ptp(values) or 0.5
     limits = values.min() - margin, values.max() + margin
     interval = "95% interval" if table["lower"].notna().any() else "no intervals"
@@ -110,7 +118,7 @@ def effects(model: CureModel, bootstrap: Bootstrap | None, top: int) -> pd.DataF
     return pd.concat(parts)
 
 
-def _term(name: str) -> str:
+def readable_term(name: str) -> str:
     """`stage[T.III]` as a reader would write it."""
     return re.sub(r"\[T\.(.*?)\](?=:|$)", r": \1", name)
 
@@ -120,7 +128,7 @@ def _ratio_ticks(ax: Axes) -> None:
     low, high = np.exp(ax.get_xlim())
     if high / low > 4:
         steps = [1, 2, 5] if high / low < 25 else [1, 3] if high / low < 300 else [1]
-        ticks = np.outer([0.01, 0.1, 1, 10], steps).ravel()
+        ticks = np.outer(10.0 ** np.arange(-3, 4), steps).ravel()
     else:
         ticks = np.asarray(ax.xaxis.get_major_locator().tick_values(low, high))
     ticks = ticks[(ticks >= low) & (ticks <= high)]
@@ -204,5 +212,6 @@ def _surface(ax: Axes, table: pd.DataFrame) -> None:
         for axis, names, width in ((ax.xaxis, table.index, 0), (ax.yaxis, table.columns, 16)):
             places = np.arange(0, len(names), -(-len(names) // (20 if width else 7)))
             width = width or max(5, int(0.55 * style.columns(ax) / len(places)))
-            axis.set_ticks(places + 0.5, [plain(names[k], width) for k in places.tolist()])
+            labels = [f"{v:.4g}" if _is_scale(names) else plain(v, width) for v in names[places]]
+            axis.set_ticks(places + 0.5, labels)
     style.as_percent(ax.figure.colorbar(shading, ax=ax, label=_CURE).ax, "y")

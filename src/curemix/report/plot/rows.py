@@ -72,7 +72,7 @@ def draw_rows(
             ).set_in_layout(False)  # fmt: skip
             y += 1.1
         for row in group:
-            names.append(plain(row.name, int(room * (0.38 if numbered else 0.43))))
+            names.append(plain(row.name, int(room * (0.33 if numbered else 0.43))))
             depth = 1 + 0.7 * names[-1].count("\n")
             places.append(y + depth / 2)
             y += depth
