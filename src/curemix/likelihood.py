@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
+from scipy import special
 
 from curemix.arrays import Floats, Ints
 from curemix.data.outcome import Outcome
@@ -102,6 +103,12 @@ class IncidenceLikelihood:
             value[..., rows], slope[..., rows] = terms.value, terms.first[0]
             curvature[..., rows] = -terms.second[0, 0]
         return value, slope, curvature
+
+    def uncured(self, logits: Floats) -> Floats:
+        """w: each row's probability of being uncured given its outcome, in the plain mixture."""
+        chance = special.expit(logits) + self.derivatives(logits)[1]
+        # Where the zero tail rules a row out, rounding must not leave it a trace of weight.
+        return np.where(chance < 1e-12, 0.0, np.minimum(chance, 1.0))
 
     def _terms(self, logits: Jet, hazards: Hazards) -> Jet:
         with np.errstate(all="ignore"):

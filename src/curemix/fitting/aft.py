@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from curemix.arrays import Floats
 from curemix.fitting.gehan import GehanObjective
@@ -68,7 +67,8 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
         inner = search(residual, start)
         start = inner.curves
         if problem.has_cure:
-            uncured = outcome.weights * _uncured(inner)
+            likelihood = inner.surface.incidence_likelihood(inner.optimum.point)
+            uncured = outcome.weights * likelihood.uncured(inner.logits)
         change = ranked(slopes, uncured) - slopes
         change -= unranked @ (change @ unranked)
         # The equations jump where two residuals swap, so the rounds may circle a solution.
@@ -92,10 +92,3 @@ def _least_squares(log_time: Floats, columns: Floats, weights: Floats) -> tuple[
     fitted = np.linalg.lstsq(design * root[:, None], log_time * root)[0]
     variance = np.average((log_time - design @ fitted) ** 2, weights=weights)
     return fitted[1:], max(float(np.sqrt(variance)), 0.01)
-
-
-def _uncured(solution: Solution) -> Floats:
-    """Each row's probability of being uncured, given its outcome."""
-    logits = solution.logits
-    likelihood = solution.surface.incidence_likelihood(solution.optimum.point)
-    return np.clip(special.expit(logits) + likelihood.derivatives(logits)[1], 0, 1)

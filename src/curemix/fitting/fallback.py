@@ -1,4 +1,4 @@
-"""Whether ``learner="auto"`` keeps its blend, or falls back to the plain logit, and why."""
+"""Whether ``learner="auto"`` keeps a blend, or falls back to the plain logit, and why."""
 
 from dataclasses import replace
 
@@ -7,15 +7,16 @@ import numpy as np
 from curemix.fitting.alternation import Round, Rows
 from curemix.fitting.search import Solution
 from curemix.incidence.bases import Columns
+from curemix.incidence.calibration import calibrate
 from curemix.incidence.learners import Auto
 from curemix.incidence.learners.linear import PLAIN_LOGIT
 from curemix.incidence.scores import BasisScore
 from curemix.incidence.task import paired_gain
 
 FALLBACK = Auto((PLAIN_LOGIT,), (1.0,))
-# The blend chose its members and weights on the held-out rows that now judge it, which flatters
-# it by about this much log-likelihood. Beyond that it must lead by a standard error.
-_FLATTERY = 2.0
+# A blend chose its members and weights on the held-out rows that now judge it, which flatters it
+# by about this much log-likelihood.
+_FLATTERY = 1.5
 
 
 def as_round(rows: Rows, logit: Solution) -> Round:
@@ -24,16 +25,28 @@ def as_round(rows: Rows, logit: Solution) -> Round:
     held_out = PLAIN_LOGIT.tune(task).held_out
     constant, *slopes = logit.curves.incidence.parameters
     score = BasisScore(float(constant), (Columns(),), (np.array(slopes),))
-    return Round(FALLBACK, held_out, logit, task.total(held_out), lambda: score)
+    notes = ("auto chose the plain logit, which nothing beat clearly.",) * bool(slopes)
+    return Round(FALLBACK, held_out, logit, task.total(held_out), lambda: score, notes)
 
 
-def judge(rows: Rows, blended: Round, logit: Solution) -> Round:
-    """Compare the two on held-out rows, each with its own latency."""
-    plain = as_round(rows, logit)
-    values = (rows.task(one.solution).likelihood.values(one.held_out) for one in (blended, plain))
-    gain, error = paired_gain(next(values), next(values), rows.problem.outcome.weights)
-    lead = f"{gain:+.1f} in out-of-fold log-likelihood, with standard error {error:.1f}"
-    if gain > _FLATTERY + error:
-        return replace(blended, notes=(*blended.notes, f"That beats the plain logit: {lead}."))
-    note = f"auto chose the plain logit. No blend of learners beat it clearly: the best had {lead}."
-    return replace(plain, notes=(note,))
+def judge(rows: Rows, champion: Round, challenger: Round) -> Round:
+    """Keep the simpler model unless the other clearly beats it on held-out rows.
+
+    Each has its own latency. The more the simpler one already explains, the more there is to lose
+    by leaving it, so the lead must also exceed the root of its gain over a constant.
+    """
+    task = rows.task(champion.solution)
+    values = task.likelihood.values(champion.held_out)
+    explained = values @ task.weights - calibrate(task, np.zeros(len(values))).value
+    needed = _FLATTERY + np.sqrt(max(explained, 0.0))
+    rival = rows.task(challenger.solution).likelihood.values(challenger.held_out)
+    gain, error = paired_gain(rival, values, task.weights)
+    lead = (
+        f"{gain:+.1f} in out-of-fold log-likelihood "
+        f"(standard error {error:.1f}), where {needed:.1f} is needed."
+    )
+    if gain > needed:
+        beaten = "the plain logit" if champion.learner == FALLBACK else "the simpler learners"
+        return replace(challenger, notes=(*challenger.notes, f"Against {beaten} that has {lead}"))
+    earlier = champion.notes[:1] if champion.learner == FALLBACK else champion.notes
+    return replace(champion, notes=(*earlier, f"The most flexible blend tried has {lead}"))

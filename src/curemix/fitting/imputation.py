@@ -1,6 +1,6 @@
 """The paper's way to train a learner: EM, with the missing cure labels drawn at random."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -15,7 +15,7 @@ from curemix.incidence.calibration import calibrate
 from curemix.incidence.fitted import Score
 from curemix.incidence.learner import Learner
 from curemix.incidence.scores import Blend, Calibrated, blend
-from curemix.incidence.task import RowLikelihood, Task
+from curemix.incidence.task import Labels, RowLikelihood, Task
 from curemix.latency.step import Tail
 from curemix.likelihood import IncidenceLikelihood
 from curemix.structure import NoCure
@@ -24,20 +24,6 @@ FOLDS = 10
 _DRAWS = 5
 _MOST_ROUNDS = 30
 _TOLERANCE = 1e-3
-
-
-@dataclass(frozen=True)
-class _Labels:
-    """The likelihood of known labels: the share of each row's subjects who are uncured."""
-
-    uncured: Floats
-
-    def values(self, logits: Floats) -> Floats:
-        return self.uncured * logits - np.logaddexp(0, logits)
-
-    def derivatives(self, logits: Floats) -> tuple[Floats, Floats, Floats]:
-        share = special.expit(logits)
-        return self.values(logits), self.uncured - share, share * (1 - share)
 
 
 def impute(rows: Rows, learner: Learner, tail: Tail, rng: np.random.Generator) -> Round:
@@ -55,20 +41,19 @@ def impute(rows: Rows, learner: Learner, tail: Tail, rng: np.random.Generator) -
         return Task(features, weights, rows.fold, labels, np.zeros(len(weights)), seed, rows.names)
 
     if len(list(learner.grid())) > 1 or learner.stopped_early:
-        learner = learner.search(task(_Labels(uncured), rows.seed)).learner
+        learner = learner.search(task(Labels(uncured), rows.seed)).learner
     counts = np.ones(len(weights), int) if problem.outcome.sampled else weights.round().astype(int)
     even, last, latency = np.full(_DRAWS, 1 / _DRAWS), np.inf, None
     for _ in range(_MOST_ROUNDS):
         draws = [
-            task(_Labels(rng.binomial(counts, uncured) / counts), int(rng.integers(2**31)))
+            task(Labels(rng.binomial(counts, uncured) / counts), int(rng.integers(2**31)))
             for _ in range(_DRAWS)
         ]
         score = Blend(tuple(_classifier(learner, draw) for draw in draws), even)
         logits = score.logit(features)
         latency = _weighted_latency(problem, uncured, latency)
         likelihood = _likelihood(problem, latency)
-        uncured = np.clip(special.expit(logits) + likelihood.derivatives(logits)[1], 0, 1)
-        uncured[problem.outcome.event] = 1.0
+        uncured = likelihood.uncured(logits)
         # Each row's π jitters with the draws for ever, so it is the means that must settle.
         slopes = latency.curves.latency.parameters[: problem.covariates.latency.shape[1]]
         means = np.average([special.expit(logits), uncured], axis=1, weights=weights)

@@ -12,7 +12,6 @@ from curemix.fitting.regression import TAIL_YARDSTICK, choose_tail, solve
 from curemix.fitting.search import Solution
 from curemix.incidence.fitted import LinearIncidence
 from curemix.incidence.learner import Learner
-from curemix.incidence.learners.auto import FOREST, Auto
 from curemix.latency.step import Tail
 
 ByTail: TypeAlias = Mapping[Tail, Solution]
@@ -44,19 +43,16 @@ def rescaled(rows: Rows, logits: Floats, near: Solution, logit: Solution) -> Sol
     return max(line, logit, key=fair_value)
 
 
-def train_and_choose_tail(rows: Rows, learner: Learner, logits: ByTail) -> tuple[Round, ByTail]:
+def train_and_choose_tail(
+    rows: Rows, learner: Learner, logits: ByTail, witness: str | None
+) -> tuple[Round, ByTail]:
     """Train under the zero tail, then under the exponential if that is within reach.
 
     A flexible incidence can mimic a long tail, by calling the slowest subjects cured, and so hide
-    the gain. So where a coarser model has cleared the yardstick, the learner need only not disagree.
+    the gain. So if a coarser ``witness`` has cleared the yardstick, it need only not disagree.
     """
     zero = alternate(rows, learner, logits["zero"])
     rival = rescaled(rows, zero.held_out, zero.solution, logits["exponential"])
-    witness = "the logit" if tail_of(rows, logits) == "exponential" else None
-    if not witness and isinstance(learner, Auto) and zero.value > fair_value(logits["zero"]):
-        witness = (
-            "a forest" if train_and_choose_tail(rows, FOREST, logits)[0].tail != "zero" else None
-        )
     if witness:
         bar = zero.value - _AGREEMENT
     else:

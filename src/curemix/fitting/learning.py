@@ -22,6 +22,7 @@ from curemix.fitting.result import Fit, TailOption
 from curemix.incidence.fitted import LearnedIncidence
 from curemix.incidence.learner import Learner
 from curemix.incidence.learners import Auto, resolve_learner
+from curemix.incidence.learners.auto import FOREST
 from curemix.latency.step import Tail
 from curemix.prediction.curves import Curves
 
@@ -56,15 +57,14 @@ def fit_learner(
     tails = TAILS if problem.has_tail and earlier is None else (problem.tail,)
     with np.errstate(all="ignore"):
         rows = _dealt(problem, names, folds, rng)
-        return _finish(rows, *_Training(rows, learner, tails, rng).run(imputing))
+        return _finish(rows, *_Training(rows, tails, rng).run(learner, imputing))
 
 
 @dataclass
 class _Training:
-    """One learner on some rows. Each way of training also gives the fits under the other tails."""
+    """Some rows and their logit fits. Training also gives the fits under the other tails."""
 
     rows: Rows
-    learner: Learner
     tails: tuple[Tail, ...]
     rng: np.random.Generator
 
@@ -76,34 +76,54 @@ class _Training:
             problem = problem.with_incidence(features[:, :0])
         self.logits = {tail: solve(replace(problem, tail=tail)) for tail in self.tails}
         self.logit = self.logits[tail_of(self.rows, self.logits)]
+        self.witness = "the logit" if self.logit.surface.problem.tail == "exponential" else None
 
-    def run(self, imputing: bool) -> tuple[Round, ByTail]:
-        rows, learner = self.rows, self.learner
+    def run(self, learner: Learner, imputing: bool) -> tuple[Round, ByTail]:
+        rows = self.rows
         if self.has_logit and (learner == fallback.FALLBACK or not rows.names):
             return fallback.as_round(rows, self.logit), self.logits
         if imputing:
             tail = self.logit.surface.problem.tail
             return self._with_other_tails(imputation.impute(rows, learner, tail, self.rng))
-        last, others = (
-            self._after_pilot() if len(rows.fold) > 2 * _TUNING_ROWS else self._directly()
-        )
-        if isinstance(learner, Auto) and not learner.weights and self.has_logit:
-            last = fallback.judge(rows, last, self.logit)
-        return last, self.logits if last.solution is self.logit else others
+        if not isinstance(learner, Auto) or learner.weights:
+            return self._train(learner)
+        champion: tuple[Round, ByTail] | None = None
+        if self.has_logit:
+            champion = fallback.as_round(rows, self.logit), self.logits
+        for rung in learner.rungs():
+            challenger = self._train(rung)
+            if champion is not None:
+                winner = fallback.judge(rows, champion[0], challenger[0])
+                kept = winner.solution is champion[0].solution
+                challenger = winner, (champion if kept else challenger)[1]
+            champion = challenger
+        assert champion is not None
+        return champion
 
-    def _directly(self) -> tuple[Round, ByTail]:
-        if len(self.tails) > 1 and not self.rows.problem.tail:
-            return train_and_choose_tail(self.rows, self.learner, self.logits)
-        return self._with_other_tails(alternate(self.rows, self.learner, self.logit))
+    def _train(self, learner: Learner) -> tuple[Round, ByTail]:
+        many = len(self.rows.fold) > 2 * _TUNING_ROWS
+        return self._after_pilot(learner) if many else self._directly(learner)
 
-    def _after_pilot(self) -> tuple[Round, ByTail]:
+    def _directly(self, learner: Learner) -> tuple[Round, ByTail]:
+        rows = self.rows
+        if len(self.tails) == 1 or rows.problem.tail:
+            return self._with_other_tails(alternate(rows, learner, self.logit))
+        if not self.witness and isinstance(learner, Auto) and FOREST in learner.members:
+            # Of all the members, a forest is the least able to mimic a long tail.
+            self._directly(FOREST)
+        last, others = train_and_choose_tail(rows, learner, self.logits, self.witness)
+        if last.tail == "exponential" and not self.witness:
+            self.witness = f"a {learner.label}" if learner == FOREST else "the simpler learners"
+        return last, others
+
+    def _after_pilot(self, learner: Learner) -> tuple[Round, ByTail]:
         """Tune and alternate on a few thousand rows; one round on them all then does the rest."""
         rows = self.rows
-        pilot = _Training(_some(rows, self.rng), self.learner, self.tails, self.rng)._directly()[0]
+        pilot = _Training(_some(rows, self.rng), self.tails, self.rng)._directly(learner)[0]
         guess = pilot.train().logit(rows.problem.covariates.incidence)
         starts = {t: rescaled(rows, guess, pilot.solution, fit) for t, fit in self.logits.items()}
         tail = pilot.tail if pilot.tail == "exponential" else tail_of(rows, starts)
-        last = one_round(rows, pilot.learner.for_more_rows(self.learner), starts[tail])
+        last = one_round(rows, pilot.learner.for_more_rows(learner), starts[tail])
         return self._with_other_tails(last)
 
     def _with_other_tails(self, last: Round) -> tuple[Round, ByTail]:

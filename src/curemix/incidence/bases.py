@@ -68,7 +68,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Radial basis functions. ``centres`` are in features that have been divided by their lengths."""
+    """Radial basis functions; ``centres`` are in features divided by their lengths."""
 
     centres: Floats
     inverse_lengths: Floats
@@ -95,12 +95,12 @@ def is_graded(features: Floats) -> np.ndarray:
     return np.asarray(inner.any(axis=0))
 
 
-def kernel_centres(features: Floats, count: int, seed: int) -> Floats:
+def kernel_centres(features: Floats, inverse_lengths: Floats, count: int, seed: int) -> Floats:
     """Means of small groups of neighbouring rows, so that a saved kernel holds no one's row."""
     from sklearn.metrics import pairwise_distances_argmin
 
     rng = np.random.default_rng(seed)
-    rows = features[rng.permutation(len(features))[: 20 * count]]
+    rows = features[rng.permutation(len(features))[: 20 * count]] * inverse_lengths
     centres = rows[: max(1, min(count, len(rows) // 2))]
     for _ in range(2):
         nearest = pairwise_distances_argmin(rows, centres)

@@ -21,7 +21,7 @@ class Calibration:
 
 
 def calibrate(task: Task, logits: Floats, doubt: float = 0.5) -> Calibration:
-    """Fit a line to out-of-fold logits, with a slope of 1 give or take ``doubt``, and not below 0."""
+    """Fit a line to out-of-fold logits; its slope is 1 give or take ``doubt``, and not below 0."""
     centre = float(np.average(logits, weights=task.weights))
     design = np.array([np.ones(len(logits)), logits - centre])
     prior, precision = np.array([centre, 1.0]), np.array([0.01, doubt**-2])

@@ -20,6 +20,20 @@ class RowLikelihood(Protocol):
 
 
 @dataclass(frozen=True)
+class Labels:
+    """The likelihood of known labels: the share of each row's subjects who are uncured."""
+
+    uncured: Floats
+
+    def values(self, logits: Floats) -> Floats:
+        return self.uncured * logits - np.logaddexp(0, logits)
+
+    def derivatives(self, logits: Floats) -> tuple[Floats, Floats, Floats]:
+        share = special.expit(logits)
+        return self.values(logits), self.uncured - share, share * (1 - share)
+
+
+@dataclass(frozen=True)
 class Task:
     """Standardised features, and the outcome as a likelihood with the latency held fixed.
 

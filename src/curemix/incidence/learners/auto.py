@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from curemix.arrays import Bools, Floats
+from curemix.arrays import Floats
 from curemix.errors import InputError
 from curemix.incidence.calibration import calibrate
 from curemix.incidence.fitted import Score
@@ -22,8 +22,6 @@ from curemix.incidence.scores import Blend, Calibrated, blend
 from curemix.incidence.task import Task, paired_gain
 
 FOREST = Forest(products=True)
-# Log-likelihood that the flexible members must add to the formula-like ones.
-_PRICE_OF_FLEXIBILITY = 2.0
 # Held-out rows rank close rivals poorly, and of those the forest is the least often far wrong. So
 # it keeps this share unless it trails the best member by this many standard errors.
 _FOREST_SHARE, _FOREST_LAG = 0.4, 2.5
@@ -82,6 +80,11 @@ class Auto(Learner):
         chosen = replace(self, members=members, weights=tuple(shares.tolist()))
         return Tuned(chosen, blend(logits[kept], shares), Blend(scores, shares), notes)
 
+    def rungs(self) -> list[Self]:
+        """The blends to try in turn: of the members that are like a formula, then of them all."""
+        simple = tuple(member for member in self.members if isinstance(member, Linear | Terms))
+        return [replace(self, members=simple)] * (0 < len(simple) < len(self.members)) + [self]
+
     def for_more_rows(self, untuned: Self) -> Self:
         """Keep the members that earned a place, and boosting, which gains most from more rows."""
         growing = [member for member in untuned.members if member.stopped_early]
@@ -91,13 +94,7 @@ class Auto(Learner):
         return replace(self, members=(*kept, *growing), weights=None)
 
     def _weigh(self, task: Task, logits: Floats) -> Floats:
-        weights = _stack(task, logits, np.ones(len(logits), dtype=bool))
-        simple = np.array([isinstance(member, Linear | Terms) for member in self.members])
-        if simple.any():
-            plain = _stack(task, logits, simple)
-            gain = task.total(blend(logits, weights)) - task.total(blend(logits, plain))
-            if gain < _PRICE_OF_FLEXIBILITY:
-                return plain
+        weights = _stack(task, logits)
         values = task.likelihood.values(logits)
         for k, member in enumerate(self.members):
             lag, error = paired_gain(
@@ -108,9 +105,9 @@ class Auto(Learner):
         return weights
 
 
-def _stack(task: Task, logits: Floats, allowed: Bools) -> Floats:
+def _stack(task: Task, logits: Floats) -> Floats:
     """The weights of the members' probabilities that maximise the out-of-fold likelihood, by EM."""
-    shares, weights = special.expit(np.clip(logits, -12, 12)), allowed / allowed.sum()
+    shares, weights = special.expit(np.clip(logits, -12, 12)), np.full(len(logits), 1 / len(logits))
     for _ in range(100):
         mixed = weights @ shares
         labels, pulls = task.labels(special.logit(mixed))
@@ -118,7 +115,7 @@ def _stack(task: Task, logits: Floats, allowed: Bools) -> Floats:
         foreseen = shares @ (pulls * labels / mixed) + (1 - shares) @ (
             pulls * (1 - labels) / (1 - mixed)
         )
-        last, weights = weights, weights * foreseen + _PRIOR_ROWS * allowed
+        last, weights = weights, weights * foreseen + _PRIOR_ROWS
         weights /= weights.sum()
         if np.abs(weights - last).max() < 1e-4:
             break

@@ -5,18 +5,26 @@ from typing import Self
 
 import numpy as np
 
+from curemix.arrays import Floats
 from curemix.incidence.bases import Columns, Kernel, Products, kernel_centres
+from curemix.incidence.fitted import Score
 from curemix.incidence.learner import Setting, Tuned, only
 from curemix.incidence.learners.linear import RidgeLearner
 from curemix.incidence.ridge import Group, Ridge, fit_ridge
 from curemix.incidence.task import Task
 
 _MOST_PAIRED = 15
+_MOST_FOCUSED = 50
+_FOCUS_ROUNDS = 4
+# The evidence that each feature's own length scale must earn.
+_PRICE_A_LENGTH = 0.7
 
 
 @dataclass(frozen=True)
 class GaussianProcess(RidgeLearner):
     """A sum of linear, quadratic and radial (RBF) kernels, each weighted by the evidence.
+
+    Each covariate gets a length scale of its own where the evidence clearly asks for that.
 
     Parameters
     ----------
@@ -32,11 +40,21 @@ class GaussianProcess(RidgeLearner):
     label = "Gaussian process"
 
     def ridge(self, task: Task) -> Ridge:
-        features = task.features
-        count = features.shape[1]
-        centres = kernel_centres(features, only(self.centres), task.seed)
-        inverse_lengths = np.full(count, 1 / (only(self.length) * np.sqrt(count)))
-        kernel = Kernel(centres * inverse_lengths, inverse_lengths)
+        return self._focused(task, self._fit(task, np.ones(task.features.shape[1])))
+
+    def tune(self, task: Task) -> Tuned[Self]:
+        fits = ((one, one._fit(task, np.ones(task.features.shape[1]))) for one in self.grid())
+        chosen, fit = max(fits, key=lambda pair: pair[1].evidence)
+        fit = chosen._focused(task, fit)
+        return Tuned(chosen, fit.held_out, fit.score)
+
+    def _fit(self, task: Task, relevance: Floats) -> Ridge:
+        features, inverse_lengths = (
+            task.features,
+            np.sqrt(relevance / relevance.sum()) / only(self.length),
+        )
+        centres = kernel_centres(features, inverse_lengths, only(self.centres), task.seed)
+        kernel = Kernel(centres, inverse_lengths)
         groups = [
             Group(Columns()),
             Group(Products.of(features, _MOST_PAIRED)),
@@ -44,7 +62,22 @@ class GaussianProcess(RidgeLearner):
         ]
         return fit_ridge(task, groups)
 
-    def tune(self, task: Task) -> Tuned[Self]:
-        fits = ((one, one.ridge(task)) for one in self.grid())
-        chosen, fit = max(fits, key=lambda pair: pair[1].evidence)
-        return Tuned(chosen, fit.held_out, fit.score)
+    def _focused(self, task: Task, even: Ridge) -> Ridge:
+        """Shorten the kernel along the features in which the fit bends, if the evidence pays for it."""
+        count, best = task.features.shape[1], even
+        if not 1 < count <= _MOST_FOCUSED:
+            return even
+        for _ in range(_FOCUS_ROUNDS):
+            relevance = _bending(best.score, task.features[:: len(task.features) // 300 + 1])
+            trial = self._fit(task, relevance + 1e-3 * relevance.max() + 1e-12)
+            if trial.evidence < best.evidence + 0.3:
+                break
+            best = trial
+        return best if best.evidence > even.evidence + _PRICE_A_LENGTH * count else even
+
+
+def _bending(score: Score, features: Floats) -> Floats:
+    """How much the logit's slope along each feature varies from row to row."""
+    here = score.logit(features)
+    steps = 0.1 * np.eye(features.shape[1])
+    return np.array([np.var(score.logit(features + step) - here) for step in steps])

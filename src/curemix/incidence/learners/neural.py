@@ -63,7 +63,7 @@ class Neural(Learner):
         return best(task, candidates())
 
     def _epochs(self, task: Task, weights: Floats) -> Iterator[tuple[NetworkScore, Floats]]:
-        """Train a network for each row of ``weights`` at once, by Adam; yield them and their logits."""
+        """Train a network for each row of ``weights``, by Adam; yield them and their logits."""
         rng, features = np.random.default_rng(task.seed), task.features.astype(np.float32)
         (count, rows), sizes = (
             weights.shape,

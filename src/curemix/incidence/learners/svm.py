@@ -50,8 +50,8 @@ class SVM(RidgeLearner):
     def ridge(self, task: Task) -> Ridge:
         count = task.features.shape[1]
         inverse_lengths = np.full(count, 1 / (only(self.length) * np.sqrt(count)))
-        centres = kernel_centres(task.features, only(self.centres), task.seed)
-        kernel = Kernel(centres * inverse_lengths, inverse_lengths)
+        centres = kernel_centres(task.features, inverse_lengths, only(self.centres), task.seed)
+        kernel = Kernel(centres, inverse_lengths)
         labels, weights = task.labels()
         hinged = replace(task, weights=weights, likelihood=_SquaredHinge(2 * labels - 1))
         return fit_ridge(hinged, [Group(kernel, 4 * only(self.cost), kernel.whitening())])

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import numpy as np
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Floats
 from curemix.incidence.bases import Columns, Products, Steps, is_graded
+from curemix.incidence.fitted import Score
 from curemix.incidence.learner import Setting, Tuned, best, only
 from curemix.incidence.learners.linear import RidgeLearner
 from curemix.incidence.ridge import Group, Ridge, fit_ridge
-from curemix.incidence.task import Task
+from curemix.incidence.task import Labels, Task
 
 _MOST_PAIRED = 40
 _CUTS = 19
+_OWN_VARIANCE = 4.0
 _SLICE = 2048
 
 
@@ -33,7 +36,7 @@ class _Dictionary:
     def prices(self) -> Floats:
         """Minus the log prior of each term: the more of its kind, the likelier a fluke."""
         pairs, steps = len(self.products.left), len(self.steps.columns)
-        return np.log(np.repeat([2.0 * pairs, steps / 2], [pairs, steps]) + 2)
+        return np.log(np.repeat([2.0 * pairs, 2.0 * steps], [pairs, steps]) + 2)
 
     def name(self, term: int, names: Sequence[str]) -> str:
         pairs = len(self.products.left)
@@ -41,16 +44,20 @@ class _Dictionary:
             return f"a threshold in {names[self.steps.columns[term - pairs]]}"
         return f"{names[self.products.left[term]]} × {names[self.products.right[term]]}"
 
-    def groups(self, chosen: Ints) -> list[Group]:
-        pairs = len(self.products.left)
+    def groups(self, terms: Sequence[int]) -> list[Group]:
+        pairs, chosen = len(self.products.left), np.array(terms, dtype=np.intp)
         paired, cut = chosen[chosen < pairs], chosen[chosen >= pairs] - pairs
         products = Products(self.products.left[paired], self.products.right[paired])
         steps = Steps(self.steps.columns[cut], self.steps.cuts[cut])
-        # A product's own features get a prior apart from the rest, which may be mere noise.
+        # A product's own features place its centre, so they are not shrunk with the rest.
         involved = np.isin(np.arange(self.count), [products.left, products.right])
         picks = np.eye(self.count)
-        lines = [Group(Columns(), whitening=picks[:, part]) for part in (involved, ~involved)]
-        return [*lines, Group(products), Group(steps)]
+        return [
+            Group(Columns(), _OWN_VARIANCE, picks[:, involved]),
+            Group(Columns(), whitening=picks[:, ~involved]),
+            Group(products),
+            Group(steps),
+        ]
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,8 @@ class Terms(RidgeLearner):
     label = "logit with selected terms"
 
     def ridge(self, task: Task) -> Ridge:
-        return self._select(task, _dictionary(task.features))[1]
+        dictionary = _dictionary(task.features)
+        return fit_ridge(task, dictionary.groups(self._select(task, dictionary)))
 
     def tune(self, task: Task) -> Tuned[Self]:
         return best(task, (one._held_out(task) for one in self.grid()))
@@ -76,32 +84,39 @@ class Terms(RidgeLearner):
     def _held_out(self, task: Task) -> Tuned[Self]:
         """Select without each fold, so that the choice of terms is validated too."""
         dictionary, held_out = _dictionary(task.features), np.empty(len(task.weights))
-        fits: dict[tuple[int, ...], Floats] = {}
-        for fold, weights in enumerate(task.training_weights):
-            chosen = np.sort(self._select(replace(task, weights=weights), dictionary)[0])
-            if (key := tuple(chosen)) not in fits:
-                fits[key] = fit_ridge(task, dictionary.groups(chosen)).held_out
-            held_out[task.fold == fold] = fits[key][task.fold == fold]
-        chosen, fit = self._select(task, dictionary)
-        terms = ", ".join(dictionary.name(term, task.names) for term in chosen)
-        return Tuned(self, held_out, fit.score, (f"Selected terms: {terms}.",) * bool(terms))
 
-    def _select(self, task: Task, dictionary: _Dictionary) -> tuple[Ints, Ridge]:
-        chosen = np.empty(0, dtype=np.intp)
+        @cache
+        def fitted(chosen: tuple[int, ...]) -> tuple[Floats, Score]:
+            fit = fit_ridge(task, dictionary.groups(chosen))
+            return fit.held_out, fit.score
+
+        for fold, weights in enumerate(task.training_weights):
+            chosen = self._select(replace(task, weights=weights), dictionary)
+            held_out[task.fold == fold] = fitted(chosen)[0][task.fold == fold]
+        chosen = self._select(task, dictionary)
+        terms = ", ".join(dictionary.name(term, task.names) for term in chosen)
+        return Tuned(
+            self, held_out, fitted(chosen)[1], (f"Selected terms: {terms}.",) * bool(terms)
+        )
+
+    def _select(self, task: Task, dictionary: _Dictionary) -> tuple[int, ...]:
+        # On the likelihood itself, a model that lacks its term can find that nobody is cured,
+        # and then no term shows any promise. The labels' log loss has no such trap.
+        labels, weights = task.labels()
+        task = replace(task, weights=weights, likelihood=Labels(labels))
+        chosen: list[int] = []
         fit = fit_ridge(task, dictionary.groups(chosen))
         while len(chosen) < min(only(self.most), len(dictionary.prices)):
             promise = _promise(task.features, dictionary, fit) - dictionary.prices
             promise[chosen] = -np.inf
-            term = promise.argmax()
+            term = int(promise.argmax())
             if promise[term] < 0:
                 break
-            trial = fit_ridge(
-                replace(task, logits=fit.logits), dictionary.groups(np.append(chosen, term))
-            )
+            trial = fit_ridge(task, dictionary.groups([*chosen, term]))
             if trial.evidence - dictionary.prices[term] < fit.evidence:
                 break
-            chosen, fit = np.append(chosen, term), trial
-        return chosen, fit
+            chosen, fit = [*chosen, term], trial
+        return tuple(sorted(chosen))
 
 
 def _dictionary(features: Floats) -> _Dictionary:

@@ -1,4 +1,4 @@
-"""A single tree, and a forest. Each node is shrunk toward its parent, which stands in for pruning."""
+"""A single tree, and a forest. Each node is shrunk toward its parent, in place of pruning."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from curemix.incidence.task import Task
 
 MOST_PAIRED = 15
 _MOST_LEAVES = 500
-_IN_BAG = 0.65
+_IN_BAG = 0.7
 _MOST_IN_BAG = 30_000
 _SHRINKAGES = (1.0, 4.0, 12.0, 30.0, 80.0, 250.0)
 
@@ -169,7 +169,7 @@ class Forest(Learner):
 
     trees: Setting[int] = 200
     features: Setting[float] = 0.8
-    leaf: Setting[int] = 3
+    leaf: Setting[int] = 4
     shrinkage: Setting[float | None] = None
     products: Setting[bool] = (False, True)
 
