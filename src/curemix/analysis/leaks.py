@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.analysis.identifiers import words
-from curemix.arrays import Bools, Floats
+from curemix.arrays import Bools, Floats, Ints
 from curemix.data.outcome import Outcome
 
 _SAME_ORDER = 0.98
@@ -22,14 +22,37 @@ _OF_OUTCOME = re.compile(
     r"|outcome|follow\w*|fu\w*|os|[a-z]{1,2}fs|ttp|days|months|years)\b"
 )
 _OF_EXIT = re.compile(r"b?haz(ard)?|(expected|background|pop\w*) (haz\w*|rate|mort\w*|surv\w*)")
+_EVENT_TIMES = "it holds the times of the events, so is another version of the outcome"
+_OFTEN_EQUAL = "it equals the time in many rows, so is another version of the outcome"
 _SIMULATED = ("true_pi", "true_uncured", "true_survival_uncured", "true_survival")
 
 
-def why_a_leak(column: "pd.Series[Any]", outcome: Outcome) -> str | None:
-    """How a column gives the outcome away, if it does. Its rows are those of ``outcome``."""
-    name, event = str(column.name), outcome.event
+def find_leaks(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
+    """How each column that gives the outcome away does so. The rows are those of ``outcome``."""
+    found = {name: why for name in frame.columns if (why := _why_a_leak(frame[name], outcome))}
+    # Another outcome's time comes with an event of its own: the column closest to this one.
+    others = sum(why in (_EVENT_TIMES, _OFTEN_EQUAL) for why in found.values())
+    for name in _closest_indicators(frame, outcome.event)[:others] if others else ():
+        found.setdefault(name, "it follows the event closely, and goes with another outcome's time")
+    numbers = frame.drop(columns=list(found)).select_dtypes("number")
+    for name in _completing_the_time(numbers, outcome.time):
+        found[name] = "with other columns it gives the time away, as age at exit would"
+    return found
+
+
+def _groups(column: "pd.Series[Any]") -> Ints:
+    """A column's few values, or else whether it is missing."""
     codes = pd.factorize(column)[0]
-    groups = codes + 1 if codes.max() < _FEW_VALUES else (codes < 0).astype(int)
+    return codes + 1 if codes.max() < _FEW_VALUES else (codes < 0).astype(int)
+
+
+def _closest_indicators(frame: pd.DataFrame, event: Bools) -> list[str]:
+    shares = {n: _explained(_groups(c), event) for n, c in frame.items() if c.nunique() == 2}
+    return [str(n) for n in sorted(shares, key=lambda n: -shares[n]) if 0.4 < shares[n] < 0.999]
+
+
+def _why_a_leak(column: "pd.Series[Any]", outcome: Outcome) -> str | None:
+    name, event, groups = str(column.name), outcome.event, _groups(column)
     if _tells_events(groups, event):
         return "it tells who had the event, so is a copy or another version of the outcome"
     closeness = np.sqrt(_explained(groups, event))
@@ -47,7 +70,7 @@ def why_a_leak(column: "pd.Series[Any]", outcome: Outcome) -> str | None:
     return None
 
 
-def completing_the_time(numbers: pd.DataFrame, time: Floats) -> list[str]:
+def _completing_the_time(numbers: pd.DataFrame, time: Floats) -> list[str]:
     """Columns such as age at exit, which give the time exactly once another is taken from them."""
     rows = np.isfinite(matrix := numbers.to_numpy(dtype=float, na_value=np.nan)).all(axis=1)
     if not 1 < matrix.shape[1] < min(rows.sum() / 3, 200) or not np.ptp(time[rows]):
@@ -59,7 +82,7 @@ def completing_the_time(numbers: pd.DataFrame, time: Floats) -> list[str]:
     return list(numbers.columns[slopes > 0.3]) if exact else []
 
 
-def _tells_events(groups: Any, event: Bools) -> bool:
+def _tells_events(groups: Ints, event: Bools) -> bool:
     """Whether most censored rows lie in groups with no event, or the other way round."""
     sizes = np.bincount(groups)
     if len(event) >= 5 * len(sizes) and _explained(groups, event) > 0.9:
@@ -73,7 +96,7 @@ def _tells_events(groups: Any, event: Bools) -> bool:
     return False
 
 
-def _explained(groups: Any, event: Bools) -> float:
+def _explained(groups: Ints, event: Bools) -> float:
     """The share of the events' variance that lies between the groups."""
     means = np.bincount(groups, event) / np.maximum(np.bincount(groups), 1)
     return float(means[groups].var() / event.var()) if event.var() else 0.0
@@ -84,12 +107,12 @@ def _follows_time(values: Floats, outcome: Outcome) -> str | None:
     if max(abs(_agreement(values, time)), abs(_agreement(values, outcome.end))) > _SAME_ORDER:
         return "it orders the rows as the time does, so is a copy of it"
     if abs(_agreement(values[event], outcome.end[event])) > _SAME_ORDER:
-        return "it holds the times of the events, so is another version of the outcome"
+        return _EVENT_TIMES
     # The date of entry runs against the censoring time, and is a fair covariate.
     if _agreement(values[~event], time[~event]) > _SAME_ORDER:
         return "it holds the times at which rows were censored"
     if _often_equal(values, time):
-        return "it equals the time in many rows, so is another version of the outcome"
+        return _OFTEN_EQUAL
     return None
 
 

@@ -11,15 +11,24 @@ from sklearn.base import clone
 from curemix.assessment.held_out import cross_validation
 from curemix.data.encoding import learn_encoder
 from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
 from curemix.errors import listing
 from curemix.fitting.penalty import Penalty
+from curemix.incidence.learners import resolve_learner
+from curemix.incidence.links import LINKS
 from curemix.latency import baseline_name, resolve_baseline
 from curemix.model import CureModel
 
 LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto")
 FAMILIES = ("exponential", "weibull", "lognormal", "loglogistic", "gamma", "gengamma", "gompertz")
 _USUAL_FAMILIES = ("weibull", "lognormal", "loglogistic")
+_NEEDS = {
+    "upper": "events in intervals",
+    "entry": "late entry",
+    "expected_hazard": "a background hazard",
+    "shape": "covariates on its shape",
+}
 EVENTS_PER_COEFFICIENT = 5
 # Past the first many rows, one split is as sharp as folds. Past the second, more add only time.
 _MOST_FOR_FOLDS, _MOST_COMPARED = 3000, 30_000
@@ -53,11 +62,13 @@ def line_up(
     treatment: str | None,
 ) -> Lineup:
     """``model`` is the logit regression as the user asked for it, but for its baseline."""
+    for learner in set(learners or ()) - set(LINKS):
+        resolve_learner(learner)
     decisions, covariates = [], list(model.latency or ())
     penalty, crowding = _penalty(sample, model, treatment)
     decisions += [crowding] * bool(crowding)
     model = _variant(model, penalty=penalty, baseline=baseline or "cox")
-    needs = [*sample.outcome.special, *["shape"] * (model.shape != "1")]
+    needs = [_NEEDS[role] for role in [*sample.outcome.special, *["shape"] * (model.shape != "1")]]
     if baseline is None and needs:
         model = _variant(model, baseline=_best_family(sample, model))
         decisions.append(
@@ -69,16 +80,22 @@ def line_up(
         shaped = [one for one in FAMILIES if one != "exponential" or model.shape == "1"]
         rivals = {name: model} | {f: _variant(model, baseline=f) for f in shaped if f != name}
     elif penalty is not None:
-        name = "lasso"
-        ridge = _variant(model, penalty=replace(penalty, kind="ridge"))
-        rivals = {name: model, "ridge": ridge}
+        name = "ridge"
+        rivals = {name: model, "lasso": _variant(model, penalty=replace(penalty, kind="lasso"))}
     else:
         name = "logit"
         names = dict.fromkeys([name, *(LEARNERS if learners is None else learners)])
         rivals = {one: _variant(model, learner=one) for one in names}
     if learners and (skipped := [one for one in learners if one not in (*rivals, "logit")]):
-        decisions.append(f"So {listing(skipped)} did not run: a learner has nothing to go on here.")
+        decisions.append(
+            f"Not run: {listing(skipped)}. A learner needs a cure fraction, covariates, and enough "
+            "events for them."
+        )
     return Lineup(name, clone(model).fit_sample(sample), rivals, tuple(decisions))
+
+
+def _subjects(outcome: Outcome) -> int:
+    return len(outcome) if outcome.sampled else round(outcome.weights.sum())
 
 
 def _variant(model: CureModel, **changes: Any) -> CureModel:
@@ -91,14 +108,14 @@ def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[P
     formulas = {"incidence": "1", "latency": covariates, "shape": "1"}
     encoder = learn_encoder(formulas, sample.frame, outcome.weights)[0]
     count = len(encoder.latency.design.names) * (1 if model.structure == "none" else 2)
-    events = outcome.event.sum() if outcome.sampled else outcome.weights @ outcome.event
+    events = _subjects(outcome.take(outcome.event))
     free = [treatment] if treatment else []
     if events >= EVENTS_PER_COEFFICIENT * count or covariates in ([], free):
         return None, ""
     kept = f", and leaves {treatment!r} unpenalised" * bool(free)
-    return Penalty("lasso", unpenalised=tuple(free)), (
+    return Penalty("ridge", unpenalised=tuple(free)), (
         f"There are {events:,.0f} events for {count:,} coefficients, fewer than "
-        f"{EVENTS_PER_COEFFICIENT} each. So the regression has a lasso penalty, whose strength is "
+        f"{EVENTS_PER_COEFFICIENT} each. So the regression has a ridge penalty, whose strength is "
         f"chosen by cross-validation{kept}. Learners are not run: their latency has no penalty."
     )
 
@@ -133,8 +150,8 @@ def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None)
     for column in {name for part in model.encoder_.parts for name in part.design.levels}:
         test = test.take(test.frame[column].isin(training.frame[column].unique()).to_numpy())
     sentence = (
-        f"Of the {len(sample):,} rows, a random {len(training):,} were used to fit each model, and "
-        f"{len(test):,} others to score it."
+        f"Of the {_subjects(sample.outcome):,} subjects, a random {_subjects(training.outcome):,} "
+        f"were used to fit each model, and {_subjects(test.outcome):,} others to score it."
     )
     return HeldOut(training, test, 0, sentence)
 

@@ -33,6 +33,7 @@ from curemix.parallel import Progress
 T = TypeVar("T")
 _REPLICATES = 100
 _MOST_CURVES = 4
+_MOST_ARMS = 20
 
 
 def analyze(
@@ -106,6 +107,11 @@ def analyze(
     names, left_out, candidates = _covariates(frame, covariates, treatment, read)
     sample = read(frame, [*names, *columns_used(shape, frame)])
     at = horizons(sample) if times is None else tuple(read_times(times).tolist())
+    if treatment is not None and (arms := sample.frame[treatment].nunique()) > _MOST_ARMS:
+        raise InputError(
+            f"The treatment {treatment!r} has {arms:,} values, and at most {_MOST_ARMS} can be "
+            "contrasted. Group them, or give it as a covariate."
+        )
     if times is not None and not sample.outcome.special:
         require_follow_up(sample.outcome, read_times(times))
     asked = CureModel(names, names, shape=shape, structure=structure, random_state=random_state)

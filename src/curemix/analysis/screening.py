@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.analysis.identifiers import is_identifier
-from curemix.analysis.leaks import completing_the_time, why_a_leak
+from curemix.analysis.leaks import find_leaks
 from curemix.data.cells import refuse_stray_words
 from curemix.data.dates import read_dates
 from curemix.data.encoding import learn_encoder
@@ -21,15 +21,9 @@ _CONSTANT = "it has one value in every row used"
 
 def screen(frame: pd.DataFrame, outcome: Outcome, drop_missing: bool) -> dict[str, str]:
     """The columns to leave out, in the table's order, each with its reason."""
+    reasons = {name: why for name in frame.columns if (why := _why_unfit(frame[name]))}
     rows = np.random.default_rng(0).permutation(len(frame))[:_MOST_ROWS]
-    some, their = frame.iloc[rows], outcome.take(rows)
-    reasons = {}
-    for name in frame.columns:
-        if reason := _why_unfit(frame[name]) or why_a_leak(some[name], their):
-            reasons[name] = reason
-    numbers = some.drop(columns=list(reasons)).select_dtypes("number")
-    for name in completing_the_time(numbers, their.time):
-        reasons[name] = "with other columns it gives the time away, as age at exit would"
+    reasons |= find_leaks(frame.drop(columns=list(reasons)).iloc[rows], outcome.take(rows))
     if not drop_missing:
         reasons |= _too_often_missing(frame.drop(columns=list(reasons)), outcome)
     reasons |= _redundant(frame.drop(columns=list(reasons)).dropna())

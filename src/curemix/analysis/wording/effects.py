@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from curemix.analysis.findings import Findings
 from curemix.analysis.wording.phrases import bullets, figure, series, with_interval
@@ -27,11 +28,12 @@ def treatment_sentences(found: Findings) -> list[str]:
     rows = rows[rows["time"] == rows["time"].max()]
     what = _quantity(*rows.iloc[0][["quantity", "time"]])
     changes = [
-        f"{with_interval(*row[_LIMITS], _points)} points with {_value(row['value'])}"
+        f"{with_interval(*row[_LIMITS], _points)} percentage points with "
+        f"{_arm(contrast.treatment, row['value'])}"
         for _, row in rows.iterrows()
     ]
     return [
-        f"Against {contrast.treatment} = {_value(contrast.reference)}, the {what} changes by "
+        f"Compared with {_arm(contrast.treatment, contrast.reference)}, the {what} changes by "
         f"{series(changes)}."
     ]
 
@@ -58,7 +60,7 @@ def treatment(found: Findings) -> Iterator[Block]:
             for _, row in rows.iterrows()
         }
         titles = [_quantity(quantity, time), "difference" + ", points" * (not is_time)]
-        yield pd.DataFrame.from_dict(lines, orient="index", columns=titles)
+        yield pd.DataFrame.from_dict(lines, "index", columns=titles).rename_axis(contrast.treatment)
     if contrast.notes:
         yield " ".join(contrast.notes)
 
@@ -73,8 +75,8 @@ def coefficients(found: Findings) -> Iterator[Block]:
         yield f"Standard errors are from {found.bootstrap.n:,} bootstrap replicates."
     if model.options_.penalty is not None:
         yield (
-            "The penalty shrinks the estimates toward 0, so they have no standard errors. Of "
-            "columns that move together it keeps few, and other data might keep others."
+            "The penalty shrinks the estimates toward 0, so they have no standard errors. "
+            "Columns that move together share an effect, so read no single estimate as a cause."
         )
     parts = table.index.get_level_values("part")
     if found.covariates and model.options_.has_cure:
@@ -97,13 +99,11 @@ def coefficients(found: Findings) -> Iterator[Block]:
 def _part(
     found: Findings, rows: pd.DataFrame, encoding: Encoding, ratio: str, what: str
 ) -> Iterator[Block]:
-    names, count = encoding.design.names, len(rows)
-    if found.model.options_.penalty is not None or count > _MOST_ROWS:
+    names = encoding.design.names
+    if len(names) > _MOST_ROWS:
         sizes = rows["estimate"].abs() * pd.Series(encoding.scale, names)
-        rows = rows.loc[sizes[sizes > 0].nlargest(_MOST_ROWS).index]
-        cut = f" Here are the {len(rows)} largest for their column's spread."
-        left = int((sizes > 0).sum())
-        yield f"{left:,} of the {len(names):,} coefficients are not 0." + cut * (left > len(rows))
+        rows = rows.loc[sizes.nlargest(_MOST_ROWS // 2).index]
+        yield f"The {len(rows)} largest of {len(names):,}, allowing for each column's spread:"
     if rows.empty:
         return
     plain = rows.index.isin(names) & ~np.isinf(rows["se"])
@@ -131,7 +131,7 @@ def _meaning(found: Findings, encoding: Encoding, name: str, row: "pd.Series[Any
     if found.sample.frame[column].astype(float).isin([0, 1]).all():
         return f"{_ratio(row)} where {column} is 1, against 0."
     # A round step near the column's spread, so that the ratio is not lost in the decimals.
-    step = 10 ** np.floor(np.log10(encoding.scale[position]) + 0.5)
+    step = 10 ** np.floor(np.log10(encoding.scale[position]) + 0.3)
     return f"{_ratio(row * step)} for each {figure(step)} more in {column}."
 
 
@@ -146,7 +146,9 @@ def drivers(found: Findings) -> Iterator[Block]:
         yield "Warning: A fit did not converge, so these figures cannot be relied on."
     for part, table in importance.table.groupby("part"):
         table = table.droplevel("part").rename_axis(None)
-        clear = table.index[table["lower"] > 0]
+        # Among many columns, some would pass a fixed mark by chance.
+        mark = max(2.0, -special.ndtri(0.05 / len(table)))
+        clear = table.index[table["importance"] > mark * table["se"]]
         verdict = f"{series(clear)} clearly matter{'s' * (len(clear) == 1)}"
         cut = f" These are the first {_MOST_IMPORTANT}." * (len(table) > _MOST_IMPORTANT)
         yield f"For {_PARTS[str(part)]}, {verdict if len(clear) else 'no column stands out'}.{cut}"
@@ -185,6 +187,10 @@ def _quantity(quantity: Any, time: Any) -> str:
 
 def _points(difference: float) -> str:
     return f"{100 * difference:+z.1f}"
+
+
+def _arm(treatment: str | None, value: object) -> str:
+    return value if isinstance(value, str) else f"{treatment} = {_value(value)}"
 
 
 def _value(value: object) -> str:

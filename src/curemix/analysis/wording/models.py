@@ -23,14 +23,18 @@ def ranking_sentences(found: Findings) -> list[str]:
         return []
     table = result.table.dropna(subset="log_score")
     others = table.drop([best, KAPLAN_MEIER], errors="ignore")
-    # Differences are paired with the first row, which Kaplan–Meier may be.
+    if table["difference"][best] < -1e-8:
+        return [
+            "No model predicts held-out subjects better than Kaplan–Meier, which uses no "
+            f"covariate. The closest is {best}."
+        ]
     tied = others.index[-others["difference"] <= CLEAR * others["se"] + 1e-8]
     sentences = []
     if len(others):
         lead = "and its lead is clear"
         if len(tied):
-            rest = "all the others" if len(tied) == len(others) > 1 else series(tied)
-            lead = f"but not clearly better than {rest}"
+            rest = "each of the others" if len(tied) == len(others) > 1 else series(tied)
+            lead = f"but its lead over {rest} could be chance"
         sentences.append(
             f"Of {len(others) + 1} models, {best} predicts held-out subjects best, {lead}."
         )
@@ -50,7 +54,7 @@ def ranking_sentences(found: Findings) -> list[str]:
             f"its own is {percent(found.chosen.cure_fraction_)}."
         )
     elif best != found.model_name:
-        sentences.append(f"So there is no strong reason to prefer it to {found.model_name}.")
+        sentences.append(f"There is no strong reason to prefer it to {found.model_name}.")
     return sentences
 
 
@@ -71,6 +75,9 @@ def comparison(found: Findings) -> Iterator[Block]:
     }
     if not found.model.options_.has_cure:
         del columns["cured"]
+    tails = {name: model.tail_ for name, model in result.models.items() if model.tail_}
+    if len(set(tails.values())) > 1:
+        columns["tail"] = pd.Series(tails).reindex(table.index, fill_value="–")
     if table["aic"].count() > 2:
         columns["ΔAIC"] = table["aic_difference"].map(partial(_fixed, 1))
     if table["flags"].any():

@@ -9,6 +9,8 @@ from curemix.analysis.wording.phrases import bullets, figure, series
 from curemix.display import Block, percent
 from curemix.model.sentences import data_sentences, warning_sentences
 
+_MOST_REASONS = 30
+
 
 def answer(found: Findings) -> Iterator[Block]:
     if (diagnosis := found.diagnosis) is not None:
@@ -59,10 +61,8 @@ def data(found: Findings) -> Iterator[Block]:
             f"No column becomes a covariate unasked. These could: {series(found.candidates, 30)}. "
             "Name those that were known at the start with covariates= (--covariates), or give all."
         )
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in found.left_out.items():
-        by_reason.setdefault(reason, []).append(name)
-    if by_reason:
-        lines = (f"{series(names, 30)}: {reason}." for reason, names in by_reason.items())
+    if lines := [f"{name}: {reason}." for name, reason in found.left_out.items()]:
+        if rest := list(found.left_out)[_MOST_REASONS:]:
+            lines[_MOST_REASONS:] = [f"For such reasons too: {series(rest, 100)}."]
         yield bullets("Columns left out (name one to use it all the same):", lines)
     yield from found.decisions
