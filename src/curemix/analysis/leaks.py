@@ -30,10 +30,11 @@ _SIMULATED = ("true_pi", "true_uncured", "true_survival_uncured", "true_survival
 def find_leaks(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
     """How each column that gives the outcome away does so. The rows are those of ``outcome``."""
     found = {name: why for name in frame.columns if (why := _why_a_leak(frame[name], outcome))}
-    # Another outcome's time comes with an event of its own: the column closest to this one.
-    others = sum(why in (_EVENT_TIMES, _OFTEN_EQUAL) for why in found.values())
-    for name in _closest_indicators(frame, outcome.event)[:others] if others else ():
-        found.setdefault(name, "it follows the event closely, and goes with another outcome's time")
+    # Another outcome's time comes with an event of its own, so less is needed to show which.
+    if {_EVENT_TIMES, _OFTEN_EQUAL} & set(found.values()):
+        for name in frame.columns:
+            if name not in found and _tells_events(_groups(frame[name]), outcome.event, slips=0.1):
+                found[name] = "it follows the event closely, and goes with another outcome's time"
     numbers = frame.drop(columns=list(found)).select_dtypes("number")
     for name in _completing_the_time(numbers, outcome.time):
         found[name] = "with other columns it gives the time away, as age at exit would"
@@ -44,11 +45,6 @@ def _groups(column: "pd.Series[Any]") -> Ints:
     """A column's few values, or else whether it is missing."""
     codes = pd.factorize(column)[0]
     return codes + 1 if codes.max() < _FEW_VALUES else (codes < 0).astype(int)
-
-
-def _closest_indicators(frame: pd.DataFrame, event: Bools) -> list[str]:
-    shares = {n: _explained(_groups(c), event) for n, c in frame.items() if c.nunique() == 2}
-    return [str(n) for n in sorted(shares, key=lambda n: -shares[n]) if 0.4 < shares[n] < 0.999]
 
 
 def _why_a_leak(column: "pd.Series[Any]", outcome: Outcome) -> str | None:
@@ -82,7 +78,7 @@ def _completing_the_time(numbers: pd.DataFrame, time: Floats) -> list[str]:
     return list(numbers.columns[slopes > 0.3]) if exact else []
 
 
-def _tells_events(groups: Ints, event: Bools) -> bool:
+def _tells_events(groups: Ints, event: Bools, slips: float = 0.04) -> bool:
     """Whether most censored rows lie in groups with no event, or the other way round."""
     sizes = np.bincount(groups)
     if len(event) >= 5 * len(sizes) and _explained(groups, event) > 0.9:
@@ -90,7 +86,7 @@ def _tells_events(groups: Ints, event: Bools) -> bool:
     for kind in (event, ~event):
         found, expected = np.bincount(groups, kind), sizes * kind.mean()
         # A slip or two in the records must not hide it.
-        pure = found <= 0.04 * expected
+        pure = found <= slips * expected
         if expected[pure].sum() >= _TELLING and sizes[pure].sum() > 0.5 * (~kind).sum():
             return True
     return False

@@ -148,9 +148,10 @@ def analyze(
     if names and comparison:
         importance = attempt("importance", lambda: _importance(chosen, held, common))
     if importance and model.options_.has_cure:
+        seen = _table(held.training)
         leading = importance.table.loc["incidence"].index[:_MOST_CURVES]
         curves = attempt(
-            "partial dependence", lambda: {n: partial_dependence(chosen, rows, n) for n in leading}
+            "partial dependence", lambda: {n: partial_dependence(chosen, seen, n) for n in leading}
         )
         dependence = curves or {}
     if names and comparison and comparison.times and chosen_name in comparison.predictions:

@@ -70,11 +70,11 @@ def _register(command: Callable[..., None]) -> None:
 
     @wraps(command)
     def run(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{option: given.pop(option) for option in members[name]})  # type: ignore[operator]
         with warnings.catch_warnings():
             _warn_plainly()
             try:
+                for name, group in groups.items():
+                    given[name] = group(**{option: given.pop(option) for option in members[name]})  # type: ignore[operator]
                 command(**given)
             except InputError as error:
                 say(f"Error: {error}")

@@ -1,0 +1,135 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import curemix as cm
+from curemix.analysis import run
+
+OUTCOME = {"time": "time", "event": "event"}
+QUICK = {**OUTCOME, "learners": [], "cv": 2}
+
+
+@pytest.fixture(scope="module")
+def trial():
+    return cm.simulate("weak", 300, 0).filter(regex="z|time|event")
+
+
+@pytest.fixture(scope="module")
+def found(trial):
+    frame = trial.rename(columns={"z2": "__import__('os')"}).assign(id=np.arange(300) + 77001)
+    return cm.analyze(frame, **QUICK | {"learners": ["spline"]}, covariates="all", treatment="z1")
+
+
+@pytest.fixture
+def undiagnosed(monkeypatch):
+    """Saves the time of a diagnosis, where it is not what is tested."""
+    monkeypatch.setattr(run, "diagnose", lambda *_: None)
+
+
+def test_the_figures_are_those_of_the_plain_regression(found, trial):
+    names = ["z1", "z2", "z3", "z4", "z5"]
+    model = cm.CureModel(names, names).fit(trial, **OUTCOME)
+    assert found.cure.fraction == pytest.approx(model.cure_fraction_)
+    assert (found.cure.lower, found.cure.upper) == pytest.approx(model.cure_interval_)
+    np.testing.assert_allclose(found.coefficients, model.coefficients_, atol=1e-6)
+    expected = cm.standardise(model, trial, "z1", found.times).differences
+    np.testing.assert_allclose(found.contrast.differences["lower"], expected["lower"], atol=1e-6)
+    assert set(found.comparison.table.index) == {"logit", "spline", "Kaplan-Meier"}
+    assert found.failures == {}
+
+
+def test_the_verdict_comes_first(found):
+    assert found.sections[0].blocks[0].startswith(found.diagnosis.verdict)
+    assert "id: it is an identifier" in found
+    assert "__import__('os')" in found
+
+
+def test_json_is_strict_and_holds_no_row(found):
+    text = json.dumps(found.to_dict(), allow_nan=False)
+    plain = json.loads(text)
+    assert plain["cure"]["fraction"] == found.cure.fraction
+    assert plain["versions"]["numpy"] == np.__version__
+    assert "77001" not in text
+
+    def longest(value):
+        items = list(value.values()) if isinstance(value, dict) else value
+        return max([len(items), *map(longest, items)]) if isinstance(items, list) else 0
+
+    assert longest(plain) < 50
+
+
+def test_without_covariates_it_compares_families_and_lists_candidates(trial, undiagnosed):
+    found = cm.analyze(trial, **QUICK)
+    assert found.cure.fraction == pytest.approx(found.cure.kaplan_meier, abs=1e-5)
+    assert found.candidates == ("z1", "z2", "z3", "z4", "z5")
+    assert {"cox", "weibull", "lognormal"} < set(found.comparison.table.index)
+
+
+def test_a_clearly_better_learner_is_the_one_explained(undiagnosed):
+    crossed = cm.simulate(2, 400, 0)
+    found = cm.analyze(crossed, **QUICK | {"learners": ["svm"]}, covariates=["z1", "z2"])
+    assert (found.model_name, found.chosen_name) == ("logit", "svm")
+    assert "its lead is clear" in found
+    assert (found.importance.table.loc["incidence", "lower"] > 0).all()
+
+
+def test_late_entry_gets_a_parametric_baseline_and_says_so(trial, undiagnosed):
+    found = cm.analyze(trial.assign(e=trial["time"] / 9), **QUICK, entry="e", covariates=["z1"])
+    assert found.model.family_parameters_ is not None
+    assert f"cannot take late entry, so the latency is {found.model.baseline}" in found
+
+
+def test_few_events_bring_a_penalty_that_spares_the_treatment(trial, undiagnosed):
+    found = cm.analyze(trial[:70], **OUTCOME, covariates="all", treatment="z1", cv=2, bootstrap=5)
+    assert found.model.penalty == cm.Penalty("ridge", unpenalised="z1")
+    assert "ridge penalty" in found
+    assert found.coefficients["p"].isna().all()
+    assert found.cure.lower < found.cure.upper
+
+
+def test_counts_equal_repeated_rows(trial, undiagnosed):
+    counted = trial[:100].assign(n=np.arange(100) % 3 + 1)
+    options = {**QUICK, "covariates": ["z3"], "treatment": "z1"}
+    one = cm.analyze(counted, **options, weights="n")
+    other = cm.analyze(counted.loc[counted.index.repeat(counted["n"])], **options)
+    assert one.times == other.times
+    pd.testing.assert_frame_equal(one.contrast.estimates, other.contrast.estimates, atol=1e-4)
+    pd.testing.assert_series_equal(one.dependence["z1"], other.dependence["z1"], atol=1e-4)
+
+
+def test_many_rows_are_split_once_and_a_rare_category_does_no_harm(undiagnosed):
+    frame = cm.simulate("weak", 3100, 0)
+    frame["site"] = [*"abcdef", *["usual"] * 3094]
+    with pytest.warns(cm.CuremixWarning, match="boundary"):
+        found = cm.analyze(frame, **OUTCOME, learners=[], covariates=["site"], baseline="lognormal")
+    assert found.failures == {}
+    assert found.model.data_.subjects == 3100
+    assert found.chosen.data_.subjects == pytest.approx(3100 * 2 / 3, abs=2)
+    assert "Warning: The fit lies on a boundary" in found
+
+
+def test_a_failed_side_piece_is_reported_not_fatal(trial, monkeypatch):
+    monkeypatch.setattr(run, "diagnose", lambda *_: 1 / 0)
+    with pytest.warns(cm.CuremixWarning, match="There is no diagnosis"):
+        found = cm.analyze(trial, **QUICK, covariates=["z1"])
+    assert found.identified is None
+    assert found.comparison is not None
+    assert "could not be checked" in found
+    assert "ZeroDivisionError" in found.to_dict()["failures"]["diagnosis"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"covariates": ["z11"]}, "Did you mean 'z1'"),
+        ({"covariates": ["time"]}, "is the outcome"),
+        ({"covariates": ["z1"], "learners": ["forrest"]}, "Did you mean 'forest'"),
+        ({"treatment": "z3"}, "has 300 values"),
+        ({"times": [99]}, "99"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_work(trial, options, message):
+    with pytest.raises(cm.InputError, match=message):
+        cm.analyze(trial, **OUTCOME, **options)
