@@ -160,7 +160,7 @@ def horizons(sample: Sample) -> tuple[float, ...]:
     """A round time by which most events have come, and to which a fifth are still followed."""
     outcome = sample.outcome
     events = pd.Series(outcome.weights[outcome.event], outcome.end[outcome.event]).sort_index()
-    most = events.index[np.searchsorted(events.cumsum(), 0.9 * events.sum())]
+    most = events.index[int(np.searchsorted(events.cumsum(), 0.9 * events.sum()))]
     censoring = kaplan_meier(replace(outcome, upper=None, entry=None), censoring=True)
     latest = min(most, *censoring.times[censoring.survival < 0.2][:1], outcome.time.max() * 0.99)
     if latest <= 0:

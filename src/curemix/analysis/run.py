@@ -101,9 +101,17 @@ def analyze(
     (True, 0.48)
     """
     frame = as_frame(data)
-    roles = {"time": time, "event": event, "entry": entry, "upper": upper, "weights": weights}
+    roles: dict[str, Any] = {
+        "time": time,
+        "event": event,
+        "entry": entry,
+        "upper": upper,
+        "weights": weights,
+    }
     roles |= {"expected_hazard": expected_hazard, "sampling_weights": sampling_weights}
-    read = partial(gather, event_value=event_value, drop_missing=drop_missing, **roles)
+    read: Callable[..., Sample] = partial(
+        gather, event_value=event_value, drop_missing=drop_missing, **roles
+    )
     names, left_out, candidates = _covariates(frame, covariates, treatment, read)
     sample = read(frame, [*names, *columns_used(shape, frame)])
     at = horizons(sample) if times is None else tuple(read_times(times).tolist())
@@ -129,7 +137,7 @@ def analyze(
     chosen = comparison.models.get(chosen_name, model) if comparison else model
 
     diagnosis = replicates = importance = calibration = hazards = contrast = None
-    dependence = {}
+    dependence: dict[str, Any] = {}
     if model.options_.has_cure:
         diagnosis = attempt("diagnosis", lambda: diagnose(model, rows, y))
     if bootstrap is None:

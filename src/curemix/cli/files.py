@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ def check_outputs(outputs: Iterable[Path | None], *inputs: Path) -> None:
 
 def read(path: Path, options: FileOptions, as_typed: Iterable[str] = ()) -> pd.DataFrame:
     """The table, with its rows numbered from 1 for messages."""
-    frame = read_table(path, **asdict(options) | {"text": [*(options.text or ()), *as_typed]})
+    frame = read_table(path, **asdict(replace(options, text=[*(options.text or ()), *as_typed])))
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 

@@ -56,23 +56,42 @@ def _wrapped(text: str, width: int) -> str:
 
 
 def _table(frame: "pd.DataFrame", width: int) -> str:
+    """Columns that do not fit continue in a table below, and long labels fold."""
+    from curemix.display import as_text, printable
+
+    shown = as_text(frame)
+    labels = [
+        [name or "", *shown.index.get_level_values(k)] for k, name in enumerate(shown.index.names)
+    ]
+    columns = [[title, *cells] for title, cells in shown.items()]
+    labels, columns = (
+        [[printable(str(cell)) for cell in column] for column in part] for part in (labels, columns)
+    )
+    room = width + 2 - min(sum(map(_span, labels)), width // 2)
+    groups: list[list[list[str]]] = [[]]
+    for column in columns:
+        if groups[-1] and sum(map(_span, [*groups[-1], column])) > room:
+            groups.append([])
+        groups[-1].append(column)
+    return "\n\n".join(_grid(labels, group, width) for group in groups)
+
+
+def _span(column: list[str]) -> int:
+    return max(map(len, column)) + 2
+
+
+def _grid(labels: list[list[str]], columns: list[list[str]], width: int) -> str:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    from curemix.display import as_text, printable
-
-    def cell(value: object) -> Text:
-        parts = value if isinstance(value, tuple) else (value,)
-        return Text(printable("\n".join(map(str, parts))))
-
-    table = Table(box=None, pad_edge=False, padding=(0, 1))
-    for name in frame.index.names:
-        table.add_column(cell(name or ""), overflow="fold")
-    for title in frame.columns:
-        table.add_column(cell(title), justify="right", overflow="fold")
-    for label, *values in as_text(frame).itertuples(name=None):
-        table.add_row(*map(cell, [*(label if frame.index.nlevels > 1 else [label]), *values]))
+    table = Table(box=None, pad_edge=False, show_header=False)
+    for _ in labels:
+        table.add_column(overflow="fold")
+    for _ in columns:
+        table.add_column(justify="right", no_wrap=True)
+    for row in zip(*labels, *columns, strict=True):
+        table.add_row(*map(Text, row))
     lines = Console(width=width).render_lines(table, pad=False)
     return "\n".join("".join(piece.text for piece in line).rstrip() for line in lines)
 

@@ -80,7 +80,7 @@ def _calibration(name: str, time: float, table: pd.DataFrame) -> Iterator[Block]
         f"{judged - off.sum()} of {judged}{', ' * bool(verdict)}{verdict}."
     )
     observed = [
-        with_interval(*row, percent) for row in table[["observed", "lower", "upper"]].to_numpy()
+        with_interval(row, percent) for row in table[["observed", "lower", "upper"]].to_numpy()
     ]
     yield pd.DataFrame(
         {

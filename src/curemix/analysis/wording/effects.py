@@ -28,7 +28,7 @@ def treatment_sentences(found: Findings) -> list[str]:
     rows = rows[rows["time"] == rows["time"].max()]
     what = _quantity(*rows.iloc[0][["quantity", "time"]])
     changes = [
-        f"{with_interval(*row[_LIMITS], _points)} percentage points with "
+        f"{with_interval(row[_LIMITS], _points)} percentage points with "
         f"{_arm(contrast.treatment, row['value'])}"
         for _, row in rows.iterrows()
     ]
@@ -47,14 +47,17 @@ def treatment(found: Findings) -> Iterator[Block]:
         "it was randomised, or if the covariates hold all that decided it. The restricted mean is "
         "the time spent event-free."
     )
-    differences = contrast.differences.set_index(["quantity", "time", "value"])
+    differences = {
+        (row["quantity"], row["time"], row["value"]): row[_LIMITS]
+        for _, row in contrast.differences.iterrows()
+    }
     for (quantity, time), rows in contrast.estimates.groupby(["quantity", "time"], sort=False):
         is_time = quantity == "restricted_mean"
         lines = {
             _value(row["value"]): [
-                with_interval(*row[_LIMITS], number if is_time else percent),
-                with_interval(*differences.loc[key, _LIMITS], number if is_time else _points)
-                if (key := (quantity, time, row["value"])) in differences.index
+                with_interval(row[_LIMITS], number if is_time else percent),
+                with_interval(differences[key], number if is_time else _points)
+                if (key := (quantity, time, row["value"])) in differences
                 else "reference",
             ]
             for _, row in rows.iterrows()
@@ -173,8 +176,7 @@ def _course(name: str, curve: "pd.Series[Any]") -> str:
 
 def _ratio(row: "pd.Series[Any]") -> str:
     with np.errstate(over="ignore"):
-        estimate, lower, upper = np.exp(row[_LIMITS].to_numpy(dtype=float))
-    return with_interval(estimate, lower, upper, number)
+        return with_interval(np.exp(row[_LIMITS].to_numpy(dtype=float)), number)
 
 
 def _quantity(quantity: Any, time: Any) -> str:

@@ -24,6 +24,8 @@ def figure(value: float) -> str:
     return np.format_float_positional(value, 4, fractional=False, trim="-")
 
 
-def with_interval(estimate: float, lower: float, upper: float, show: Callable[[float], str]) -> str:
+def with_interval(values: Iterable[float], show: Callable[[float], str]) -> str:
+    """An estimate, with the two limits that follow it if they are finite."""
+    estimate, lower, upper = values
     bounded = np.isfinite([lower, upper]).all() and lower < upper
     return show(estimate) + (f" ({show(lower)} to {show(upper)})" if bounded else "")
