@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from curemix.arrays import Floats, Ints
 from curemix.fitting.problem import Problem
@@ -90,12 +91,22 @@ def one_round(rows: Rows, learner: Learner, last: Solution) -> Round:
     tuned = learner.tune(task)
     line = calibrate(task, tuned.held_out)
     solution = refit_latency(rows, line(tuned.held_out), last)
-    constant = line.constant + float(solution.optimum.point[0])
+
+    def train() -> Score:
+        return _levelled(Calibrated(tuned.trained(task), line.constant, line.slope), task, solution)
+
     return Round(
-        tuned.learner,
-        solution.logits,
-        solution,
-        solution.optimum.value,
-        lambda: Calibrated(tuned.trained(task), constant, line.slope),
-        tuned.notes,
+        tuned.learner, solution.logits, solution, solution.optimum.value, train, tuned.notes
     )
+
+
+def _levelled(score: Calibrated, task: Task, solution: Solution) -> Calibrated:
+    """Shift the fit to all rows until its mean is the held-out one, which the likelihood set."""
+    some = slice(None, None, len(task.weights) // 50_000 + 1)
+    logits, weights = score.logit(task.features[some]), task.weights[some]
+    target, shift = special.expit(solution.logits[some]) @ weights, 0.0
+    for _ in range(20):
+        shares = special.expit(logits + shift)
+        slope = max(float(shares * (1 - shares) @ weights), 1e-12)
+        shift += float(np.clip((target - shares @ weights) / slope, -1, 1))
+    return replace(score, constant=score.constant + shift)

@@ -37,7 +37,7 @@ def judge(rows: Rows, champion: Round, challenger: Round) -> Round:
     """
     task = rows.task(champion.solution)
     values = task.likelihood.values(champion.held_out)
-    explained = values @ task.weights - calibrate(task, np.zeros(len(values))).value
+    explained = float(values @ task.weights) - calibrate(task, np.zeros(len(values))).value
     needed = _FLATTERY + np.sqrt(max(explained, 0.0))
     rival = rows.task(challenger.solution).likelihood.values(challenger.held_out)
     gain, error = paired_gain(rival, values, task.weights)

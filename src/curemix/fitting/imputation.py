@@ -43,7 +43,8 @@ def impute(rows: Rows, learner: Learner, tail: Tail, rng: np.random.Generator) -
     if len(list(learner.grid())) > 1 or learner.stopped_early:
         learner = learner.search(task(Labels(uncured), rows.seed)).learner
     counts = np.ones(len(weights), int) if problem.outcome.sampled else weights.round().astype(int)
-    even, last, latency = np.full(_DRAWS, 1 / _DRAWS), np.inf, None
+    even, last = np.full(_DRAWS, 1 / _DRAWS), np.array(np.inf)
+    latency = _weighted_latency(problem, uncured, None)
     for _ in range(_MOST_ROUNDS):
         draws = [
             task(Labels(rng.binomial(counts, uncured) / counts), int(rng.integers(2**31)))

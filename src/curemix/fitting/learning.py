@@ -28,7 +28,7 @@ from curemix.prediction.curves import Curves
 
 MOST_FEATURES = 5000
 _FOLDS = 5
-_TUNING_ROWS = 5000
+_TUNING_ROWS = 3000
 # With this many rows, half of them are plenty to validate on.
 _TWO_FOLD_ROWS = 40_000
 

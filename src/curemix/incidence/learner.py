@@ -124,7 +124,8 @@ def _suits(value: Any, kind: str) -> bool:
         return "None" in kind
     if "bool" in kind:
         return isinstance(value, bool | np.bool_)
-    return isinstance(value, Integral if "int" in kind else Real) and isfinite(value) and value > 0
+    number = isinstance(value, Integral if "int" in kind else Real)
+    return number and isfinite(value) and bool(value > 0)
 
 
 def early_stop(
@@ -132,13 +133,15 @@ def early_stop(
 ) -> tuple[int, Floats]:
     """The best number of steps along a path of out-of-fold logits, and the logits then.
 
-    ``counts`` are the numbers allowed. None allows any, until ``patience`` steps gain nothing.
+    ``counts`` are the numbers allowed. None allows any, until ``patience`` steps gain little.
     """
-    free = None in counts
-    top, value = (0, task.logits), -np.inf
+    free, worthwhile = None in counts, 2e-4 * task.weights.sum()
+    top, value, last_gain = (0, task.logits), -np.inf, (0, -np.inf)
     for count, logits in enumerate(path, start=1):
         if (free or count in counts) and (total := task.total(logits)) > value:
             top, value = (count, logits), total
-        if count >= max(n or most for n in counts) or (free and count - top[0] >= patience):
+        if value > last_gain[1] + worthwhile:
+            last_gain = count, value
+        if count >= max(n or most for n in counts) or (free and count - last_gain[0] >= patience):
             break
     return top

@@ -16,6 +16,7 @@ from curemix.incidence.scores import BasisScore
 from curemix.incidence.task import Task
 
 _SLICE = 4096
+_MOST_TURNS = 60
 _WIDEST_GROUP = 300
 _CONSTANT_VARIANCE = 100.0
 _VARIANCES = (1e-5, 1e3)
@@ -58,7 +59,8 @@ class Ridge:
         spread = np.concatenate(
             [(part @ self.covariance * part).sum(axis=1) for _, part in _slices(self.design)]
         )
-        return self.logits - self.slopes * spread / np.maximum(1 - self.curvatures * spread, 0.02)
+        left = np.maximum(1 - self.curvatures * spread, 0.02)
+        return np.asarray(self.logits - self.slopes * spread / left)
 
     @property
     def score(self) -> BasisScore:
@@ -72,72 +74,68 @@ class Ridge:
 
 def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:
     """Alternate Newton steps with MacKay's update of the variances that were left open."""
-    features = task.features
-    groups = [_narrowed(group, features, task.seed) for group in groups]
-    sizes = [1, *(group.columns(features[:1]).shape[1] for group in groups)]
-    member = np.repeat(np.arange(len(sizes)), sizes)
-    # Single precision halves the memory of a long design; sums are taken in double.
-    design = np.ones((len(features), len(member)), np.float32 if len(features) > 5e4 else float)
-    for rows, _ in _slices(features):
-        design[rows, 1:] = np.hstack(
-            [features[rows, :0], *(g.columns(features[rows]) for g in groups)]
-        )
-    power = np.bincount(
-        member, (design[:: len(design) // _SLICE + 1] ** 2).mean(axis=0), len(sizes)
-    )
+    groups = [_narrowed(group, task.features, task.seed) for group in groups]
+    member, design = _design(task.features, groups)
+
+    def by_group(values: Floats) -> Floats:
+        return np.asarray(np.bincount(member, values, len(groups) + 1), dtype=float)
+
+    def penalty(coefficients: Floats) -> float:
+        return 0.5 * float(coefficients**2 @ (1 / variances[member]))
+
     is_open = np.array([False, *(group.variance is None for group in groups)])
     given = np.array([_CONSTANT_VARIANCE, *(group.variance or 0.0 for group in groups)])
+    power = by_group((design[:: len(design) // _SLICE + 1] ** 2).mean(axis=0))
     variances = np.where(is_open, 1 / np.maximum(power, 1e-6), given)
-
-    def height(coefficients: Floats) -> tuple[float, Floats]:
-        logits = np.concatenate([part @ coefficients for _, part in _slices(design)])
-        return task.total(logits) - 0.5 * coefficients**2 @ (1 / variances[member]), logits
-
+    # The first step is taken from the best logits so far, which no coefficients need give.
     coefficients, logits = np.zeros(len(member)), np.clip(task.logits, -3, 3)
-    for turn in range(60):
-        values, slopes, curvatures = task.likelihood.derivatives(logits)
+    value = task.total(np.zeros(len(logits)))
+    for turn in range(_MOST_TURNS):
+        _, slopes, curvatures = task.likelihood.derivatives(logits)
         # A censored row's curvature can be negative; without it each step is sure to go uphill.
         slopes, curvatures = task.weights * slopes, task.weights * np.maximum(curvatures, 0)
-        gram, pull = np.diag(1 / variances[member]), np.zeros(len(member))
-        for rows, part in _slices(design):
-            rooted = part * np.sqrt(curvatures[rows])[:, None]
-            gram += rooted.T @ rooted
-            pull += (slopes[rows] + curvatures[rows] * logits[rows]) @ part
+        gram, pull = _normal_equations(design, curvatures, slopes + curvatures * logits)
+        gram += np.diag(1 / variances[member])
         covariance, log_determinant = _invert(gram)
         step = covariance @ pull - coefficients
-        here = values @ task.weights - 0.5 * coefficients**2 @ (1 / variances[member])
-        if turn == 0:
-            here = height(coefficients)[0]
-        evidence = here - 0.5 * (log_determinant + np.log(variances[member]).sum())
-        gain = 0.5 * step @ gram @ step
-        used = np.bincount(member, 1 - np.diag(covariance) / variances[member], len(sizes))
-        size = np.bincount(member, (coefficients + step) ** 2, len(sizes))
-        wanted = np.where(is_open, np.clip(size / np.maximum(used, 1e-9), *_VARIANCES), variances)
-        unsettled = (
-            turn < 30 and (np.abs(np.log(wanted / variances)) * np.sqrt(used + 1e-9)).max() > 0.06
-        )
-        if turn and ((gain < 2e-3 and not unsettled) or turn == 59):
+        used = np.maximum(by_group(1 - np.diag(covariance) / variances[member]), 1e-9)
+        wanted = np.clip(by_group((coefficients + step) ** 2) / used, *_VARIANCES)
+        drift = np.abs(np.log(wanted / variances)) * np.sqrt(used) * is_open
+        unsettled = turn < _MOST_TURNS // 2 and drift.max() > 0.06
+        if turn == _MOST_TURNS - 1 or (turn and not unsettled and step @ gram @ step < 4e-3):
             break
-        for _ in range(12):
-            there, trial = height(coefficients + step)
-            if there >= here:
+        before = value - penalty(coefficients)
+        for length in 0.5 ** np.arange(12):
+            trial = coefficients + length * step
+            logits = np.concatenate([part @ trial for _, part in _slices(design)])
+            if (value := task.total(logits)) - penalty(trial) >= before:
                 break
-            step = step / 2
-        coefficients, logits = coefficients + step, trial
+        coefficients = trial
         if unsettled:
-            variances = wanted
-    return Ridge(
-        groups,
-        member,
-        design,
-        coefficients,
-        covariance,
-        logits,
-        slopes,
-        curvatures,
-        variances[1:],
-        evidence,
-    )
+            variances = np.where(is_open, wanted, variances)
+    occam = 0.5 * (log_determinant + np.log(variances[member]).sum())
+    evidence = value - penalty(coefficients) - occam
+    posterior = coefficients, covariance, logits, slopes, curvatures
+    return Ridge(groups, member, design, *posterior, variances[1:], evidence)
+
+
+def _design(features: Floats, groups: Sequence[Group]) -> tuple[Ints, Floats]:
+    """The group of each column, the constant being group 0, and the columns themselves."""
+    sizes = [1, *(group.columns(features[:1]).shape[1] for group in groups)]
+    # Single precision halves the memory of a long design; sums are taken in double.
+    design = np.ones((len(features), sum(sizes)), np.float32 if len(features) > 5e4 else float)
+    for rows, part in _slices(features):
+        design[rows, 1:] = np.hstack([group.columns(part) for group in groups])
+    return np.repeat(np.arange(len(sizes)), sizes), design
+
+
+def _normal_equations(design: Floats, weights: Floats, pulls: Floats) -> tuple[Floats, Floats]:
+    gram, right = np.zeros((design.shape[1],) * 2), np.zeros(design.shape[1])
+    for rows, part in _slices(design):
+        rooted = part * np.sqrt(weights[rows])[:, None]
+        gram += rooted.T @ rooted
+        right += pulls[rows] @ part
+    return gram, right
 
 
 def _slices(matrix: Floats) -> Iterator[tuple[slice, Floats]]:

@@ -62,8 +62,8 @@ class Task:
         return float(self.likelihood.values(logits) @ self.weights)
 
     def own_fold(self, logits: Floats) -> Floats:
-        """From logits by fold and row (the last two axes), those of the fit that left it out."""
-        return logits[..., self.fold, np.arange(len(self.fold))]
+        """From logits by fold and row, those of the fit that left it out."""
+        return np.asarray(logits[self.fold, np.arange(len(self.fold))])
 
     def labels(self, logits: Floats | None = None) -> tuple[Floats, Floats]:
         """0/1 labels and weights whose log loss has the likelihood's gradient at these logits.

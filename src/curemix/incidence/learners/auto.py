@@ -101,7 +101,8 @@ class Auto(Learner):
                 values[np.argmax(values @ task.weights)], values[k], task.weights
             )
             if isinstance(member, Forest) and lag <= _FOREST_LAG * error:
-                return (1 - _FOREST_SHARE) * weights + _FOREST_SHARE * np.eye(len(weights))[k]
+                weights *= 1 - _FOREST_SHARE
+                weights[k] += _FOREST_SHARE
         return weights
 
 

@@ -28,16 +28,17 @@ class XGBoost(Learner):
     ----------
     trees : int or list, optional
         By default boosting stops when the out-of-fold likelihood stops rising.
-    depth : int or list
-    rate : float or list
-        The learning rate.
+    depth : int or list, optional
+        By default 3, rising to 6 at a million rows.
+    rate : float or list, optional
+        The learning rate. By default 0.12, rising to 0.3 at a million rows.
     products : bool or list
         Whether it may also split on products of two covariates (if there are 15 or fewer).
     """
 
     trees: Setting[int | None] = None
-    depth: Setting[int] = 3
-    rate: Setting[float] = 0.12
+    depth: Setting[int | None] = None
+    rate: Setting[float | None] = None
     products: Setting[bool] = (False, True)
 
     label = "boosted trees"
@@ -45,7 +46,7 @@ class XGBoost(Learner):
 
     def train(self, task: Task) -> Score:
         count = only(self.trees) or only(self.search(task).learner.trees)
-        booster = _Booster(self, task, task.weights[None])
+        booster = Booster(self, task, task.weights[None])
         for _ in islice(booster.rounds(), count):
             pass
         return Calibrated(booster.score(), booster.constant, 1.0)
@@ -53,14 +54,14 @@ class XGBoost(Learner):
     def search(self, task: Task) -> Tuned[Self]:
         def candidates() -> Iterator[Tuned[Self]]:
             for one in self.grid(but=["trees"]):
-                rounds = map(task.own_fold, _Booster(one, task, task.training_weights).rounds())
+                rounds = map(task.own_fold, Booster(one, task, task.training_weights).rounds())
                 count, held_out = early_stop(task, rounds, choices(self.trees), _MOST_TREES, 12)
                 yield Tuned(replace(one, trees=count), held_out)
 
         return best(task, candidates())
 
 
-class _Booster:
+class Booster:
     """One booster with an output for each row of ``weights``, so that all folds grow together."""
 
     def __init__(self, learner: XGBoost, task: Task, weights: Floats) -> None:
@@ -69,22 +70,22 @@ class _Booster:
         table, self.products = tree_features(task.features, only(learner.products))
         self.task, self.weights = task, weights
         self.constant = calibrate(task, np.zeros(len(table))).constant
-        # A library's threads would make the sums, and so the trees, depend on the machine.
-        self.matrix = xgboost.QuantileDMatrix(
-            table, np.zeros(weights.T.shape), max_bin=32 if len(table) < 5000 else 128, nthread=1
-        )
+        rows = len(table)
         options = {
-            "max_depth": only(learner.depth),
-            "eta": only(learner.rate),
+            "max_depth": only(learner.depth) or int(np.clip(round(np.log10(rows)), 3, 6)),
+            "eta": only(learner.rate) or float(np.clip(0.12 * (rows / 3000) ** (1 / 6), 0.12, 0.3)),
             "subsample": 0.7,
             "colsample_bynode": min(1.0, max(0.3, 4 / table.shape[1])),
-            "min_child_weight": 0.5,
+            "min_child_weight": max(0.5, np.sqrt(rows) / 60),
             "lambda": 2.0,
             "base_score": 0.0,
-            "max_bin": 32 if len(table) < 5000 else 128,
+            "max_bin": (bins := 32 if rows < 5000 else 128),
             "seed": task.seed,
+            # More threads would make the sums, and so the trees, depend on the machine.
             "nthread": 1,
         }
+        outputs = np.zeros(weights.T.shape)
+        self.matrix = xgboost.QuantileDMatrix(table, outputs, max_bin=bins, nthread=1)
         self.booster = xgboost.Booster(options, [self.matrix])
 
     def rounds(self) -> Iterator[Floats]:

@@ -63,7 +63,7 @@ class GaussianProcess(RidgeLearner):
         return fit_ridge(task, groups)
 
     def _focused(self, task: Task, even: Ridge) -> Ridge:
-        """Shorten the kernel along the features in which the fit bends, if the evidence pays for it."""
+        """Shorten the kernel along the features in which the fit bends, if that pays."""
         count, best = task.features.shape[1], even
         if not 1 < count <= _MOST_FOCUSED:
             return even

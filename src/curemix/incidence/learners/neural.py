@@ -85,7 +85,9 @@ class Neural(Learner):
                 some = rng.choice(rows, batch, replace=False)
                 layers = networks.layers(features[some])
                 error = pulls[:, some] * (special.expit(layers[-1][..., 0]) - labels[:, some])
-                gradients = _back(networks, layers, (error * rows / batch).astype(np.float32))
+                gradients = backpropagate(
+                    networks, layers, (error * rows / batch).astype(np.float32)
+                )
                 steps += 1
                 rate = np.float32(
                     _RATE * np.sqrt(1 - 0.99**steps) / (1 - 0.9**steps) / np.sqrt(1 + steps / 100)
@@ -97,12 +99,14 @@ class Neural(Learner):
                     array -= rate * means[k] / (np.sqrt(squares[k]) + 1e-6)
                     # Weights that have decayed to nothing would turn subnormal, and slow.
                     array[np.abs(array) < 1e-8] = 0
-            logits = by_slices(lambda x: networks.layers(x)[-1][..., 0].T, features, 32 * count)
+            logits = by_slices(
+                lambda x: networks.layers(x)[-1][..., 0].T, task.features, 32 * count
+            )
             logits = logits.T.astype(float)
             yield networks, logits
 
 
-def _back(
+def backpropagate(
     networks: NetworkScore, layers: list[NDArray[Any]], error: NDArray[Any]
 ) -> list[NDArray[Any]]:
     """The gradient of each weight, then of each bias."""

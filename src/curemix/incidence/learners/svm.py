@@ -23,7 +23,7 @@ class _SquaredHinge:
 
     def derivatives(self, logits: Floats) -> tuple[Floats, Floats, Floats]:
         shortfall = np.maximum(1 - self.signs * logits / 2, 0)
-        return -(shortfall**2), self.signs * shortfall, 0.5 * (shortfall > 0)
+        return -(shortfall**2), self.signs * shortfall, np.where(shortfall > 0, 0.5, 0.0)
 
 
 @dataclass(frozen=True)

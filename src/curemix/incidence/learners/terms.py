@@ -36,7 +36,7 @@ class _Dictionary:
     def prices(self) -> Floats:
         """Minus the log prior of each term: the more of its kind, the likelier a fluke."""
         pairs, steps = len(self.products.left), len(self.steps.columns)
-        return np.log(np.repeat([2.0 * pairs, 2.0 * steps], [pairs, steps]) + 2)
+        return np.asarray(np.log(2.0 * np.repeat([pairs, steps], [pairs, steps]) + 2))
 
     def name(self, term: int, names: Sequence[str]) -> str:
         pairs = len(self.products.left)

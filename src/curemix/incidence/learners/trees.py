@@ -27,7 +27,7 @@ def tree_features(features: Floats, products: bool) -> tuple[NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class _Grove:
+class Grove:
     """scikit-learn's trees, with their nodes numbered on from one tree to the next."""
 
     trees: Sequence[Any]
@@ -84,24 +84,26 @@ class _Grove:
         )
 
 
-def _grow(
+def grow(
     table: NDArray[np.float32],
     labels: Floats,
     weights: Floats,
     bags: Sequence[Ints],
     **options: Any,
-) -> _Grove:
+) -> Grove:
     from sklearn import config_context
     from sklearn.tree import DecisionTreeRegressor
 
+    # Sums of these are exact, so rounding noise cannot choose between equally good splits.
+    weights = (np.round(weights * 2**12) + 2**-8) / 2**12
     trees = []
     with config_context(skip_parameter_validation=True):
         for rows in bags:
             leaf = max(options["min_samples_leaf"], len(rows) // _MOST_LEAVES)
             tree = DecisionTreeRegressor(**options | {"min_samples_leaf": leaf})
-            tree.fit(table[rows], labels[rows], weights[rows] + 1e-9, check_input=False)
+            tree.fit(table[rows], labels[rows], weights[rows], check_input=False)
             trees.append(tree.tree_)
-    return _Grove(trees)
+    return Grove(trees)
 
 
 @dataclass(frozen=True)
@@ -143,8 +145,8 @@ class Tree(Learner):
 
         return best(task, candidates())
 
-    def _grow(self, task: Task, table: NDArray[np.float32], bags: Sequence[Ints]) -> _Grove:
-        return _grow(
+    def _grow(self, task: Task, table: NDArray[np.float32], bags: Sequence[Ints]) -> Grove:
+        return grow(
             table, *task.labels(), bags, min_samples_leaf=only(self.leaf), random_state=task.seed
         )
 
@@ -188,7 +190,7 @@ class Forest(Learner):
         rng, usable = np.random.default_rng(task.seed), np.flatnonzero(task.weights)
         size = min(max(1, round(_IN_BAG * len(usable))), _MOST_IN_BAG)
         bags = [rng.choice(usable, size, replace=False) for _ in range(only(self.trees))]
-        grove = _grow(
+        grove = grow(
             table,
             *task.labels(),
             bags,
