@@ -81,6 +81,11 @@ def coefficients(found: Findings) -> Iterator[Block]:
             "The penalty shrinks the estimates toward 0, so they have no standard errors. "
             "Columns that move together share an effect, so read no single estimate as a cause."
         )
+    if found.covariates and found.identified is False:
+        yield (
+            "Since the cure fraction is not identified, neither is the split of a covariate's "
+            "effect between cure and timing. Read the two parts together."
+        )
     parts = table.index.get_level_values("part")
     if found.covariates and model.options_.has_cure:
         yield f"Incidence: {incidence_meaning(model)}"

@@ -39,6 +39,12 @@ def _cure_sentences(found: Findings) -> Iterator[str]:
             yield "Here cured means dying no faster than the general population."
         if found.identified is False and cure.lower < cure.upper:
             yield "The interval takes the model and its tail as true, so it understates the doubt."
+        for other in model.fit_.tails:
+            if other.tail != model.tail_ and abs(other.cure_fraction - cure.fraction) > 0.05:
+                yield (
+                    f"With the {other.tail} tail in place of the {model.tail_}, it would be "
+                    f"{percent(other.cure_fraction)}."
+                )
     else:
         yield "This model has no cure fraction."
     beside = f", and Kaplan–Meier {percent(cure.kaplan_meier)}" * bool(cure.kaplan_meier >= 0)
