@@ -1,8 +1,8 @@
 """Does the default fit reach the best optimum that many random starts find?
 
 Each simulated data set has 30 to 5,000 rows, 5% to 95% cured, short or long follow-up, and a true
-latency that need not be the fitted one. Optima are ranked as the fit ranks them, which for the
-exponential tail favours a finite one. Run `python benchmarks/robustness.py [SETS [SEED]]`.
+latency that need not be the fitted one. The exponential tail is left out, since it is defined as
+the peak nearest to the zero tail's. Run `python benchmarks/robustness.py [SETS [SEED]]`.
 """
 
 import sys
@@ -16,13 +16,13 @@ from threadpoolctl import threadpool_limits
 
 import curemix as cm
 from curemix.fitting.newton import maximise
-from curemix.fitting.search import build_surface, first_point, merit
+from curemix.fitting.search import build_surface, first_point
 from curemix.latency import FAMILIES
 
 RANDOM_STARTS = 25
 # In log-likelihood units.
 SAME_OPTIMUM = 1e-3
-MODELS = [{"baseline": "cox", "tail": tail} for tail in ("zero", "exponential")]
+MODELS = [{"baseline": "cox", "tail": "zero"}]
 MODELS += [{"baseline": name} for name in FAMILIES]
 VERDICTS = ["best", "best, on a boundary", "lower, but says so", "lower, unflagged"]
 
@@ -71,7 +71,7 @@ def best_of_random_starts(problem, rng):
         point[surface.slices[0]] += rng.normal(0, 1.3, surface.slices[0].stop)
         rough = maximise(surface, point, 1e-3, 80)
         if rough.value > best + 0.01:
-            best = max(best, merit(surface, maximise(surface, rough.point)))
+            best = max(best, maximise(surface, rough.point).value)
     return best
 
 

@@ -16,10 +16,11 @@ from curemix.latency.step import Tail
 
 ByTail: TypeAlias = Mapping[Tail, Solution]
 
-# In log-likelihood: what a learner may gain under a tail by being trained under it, and how far
-# it may prefer the zero tail and still count as not disagreeing.
+# In log-likelihood: what a learner may gain under a tail by being trained under it, how far it may
+# prefer the zero tail and still not disagree, and its lead on the logit that lets it overrule it.
 _RETRAINING_GAIN = 5.5
 _AGREEMENT = 1.0
+_BETTER_JUDGE = 2.0
 
 
 def fair_value(solution: Solution) -> float:
@@ -55,9 +56,11 @@ def train_and_choose_tail(
     rival = rescaled(rows, zero.held_out, zero.solution, logits["exponential"])
     if witness:
         bar = zero.value - _AGREEMENT
+    elif zero.value > fair_value(logits["zero"]) + _BETTER_JUDGE:
+        bar = zero.value + TAIL_YARDSTICK / 2
     else:
-        # A learner that fits worse than the logit would take the tail to make up for that.
-        bar = max(zero.value, fair_value(logits["zero"])) + TAIL_YARDSTICK / 2
+        # A learner that is no better than the logit would take the tail to make up for that.
+        return zero, {"exponential": rival}
     if fair_value(rival) + _RETRAINING_GAIN < bar:
         return zero, {"exponential": rival}
     exponential = alternate(rows, learner, rival)

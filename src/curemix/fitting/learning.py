@@ -17,13 +17,12 @@ from curemix.fitting.learned_tail import (
     train_and_choose_tail,
 )
 from curemix.fitting.problem import Problem
-from curemix.fitting.regression import TAILS, measure_uncertainty, solve
+from curemix.fitting.regression import TAILS, measure_uncertainty, solve, solve_both_tails
 from curemix.fitting.result import Fit, TailOption
 from curemix.incidence.fitted import LearnedIncidence
 from curemix.incidence.learner import Learner
 from curemix.incidence.learners import Auto, resolve_learner
 from curemix.incidence.learners.auto import FOREST
-from curemix.latency.step import Tail
 from curemix.prediction.curves import Curves
 
 MOST_FEATURES = 5000
@@ -54,10 +53,10 @@ def fit_learner(
         learner = replace(learner, **dict(earlier.settings))
     rng = np.random.default_rng(seed)
     folds = imputation.FOLDS if imputing else 2 if len(problem.outcome) > _TWO_FOLD_ROWS else _FOLDS
-    tails = TAILS if problem.has_tail and earlier is None else (problem.tail,)
+    both_tails = problem.has_tail and earlier is None
     with np.errstate(all="ignore"):
         rows = _dealt(problem, names, folds, rng)
-        return _finish(rows, *_Training(rows, tails, rng).run(learner, imputing))
+        return _finish(rows, *_Training(rows, both_tails, rng).run(learner, imputing))
 
 
 @dataclass
@@ -65,7 +64,7 @@ class _Training:
     """Some rows and their logit fits. Training also gives the fits under the other tails."""
 
     rows: Rows
-    tails: tuple[Tail, ...]
+    both_tails: bool
     rng: np.random.Generator
 
     def __post_init__(self) -> None:
@@ -74,7 +73,9 @@ class _Training:
         self.has_logit = features.shape[1] <= min(problem.outcome.event.sum() / 2, 300)
         if not self.has_logit:
             problem = problem.with_incidence(features[:, :0])
-        self.logits = {tail: solve(replace(problem, tail=tail)) for tail in self.tails}
+        self.logits = (
+            solve_both_tails(problem) if self.both_tails else {problem.tail: solve(problem)}
+        )
         self.logit = self.logits[tail_of(self.rows, self.logits)]
         self.witness = "the logit" if self.logit.surface.problem.tail == "exponential" else None
 
@@ -106,7 +107,7 @@ class _Training:
 
     def _directly(self, learner: Learner) -> tuple[Round, ByTail]:
         rows = self.rows
-        if len(self.tails) == 1 or rows.problem.tail:
+        if rows.problem.tail or not self.both_tails:
             return self._with_other_tails(alternate(rows, learner, self.logit))
         if not self.witness and isinstance(learner, Auto) and FOREST in learner.members:
             # Of all the members, a forest is the least able to mimic a long tail.
@@ -119,7 +120,7 @@ class _Training:
     def _after_pilot(self, learner: Learner) -> tuple[Round, ByTail]:
         """Tune and alternate on a few thousand rows; one round on them all then does the rest."""
         rows = self.rows
-        pilot = _Training(_some(rows, self.rng), self.tails, self.rng)._directly(learner)[0]
+        pilot = _Training(_some(rows, self.rng), self.both_tails, self.rng)._directly(learner)[0]
         guess = pilot.train().logit(rows.problem.covariates.incidence)
         starts = {t: rescaled(rows, guess, pilot.solution, fit) for t, fit in self.logits.items()}
         tail = pilot.tail if pilot.tail == "exponential" else tail_of(rows, starts)

@@ -1,6 +1,6 @@
 """Fitting a regression cure model: the tail rule, the optimum, and its covariance."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -24,8 +24,20 @@ TAIL_YARDSTICK = 10.8
 
 
 def solve(problem: Problem, start: Curves | None = None) -> Solution:
-    """Maximise the likelihood under the problem's own tail."""
+    """Maximise the likelihood under the problem's own tail.
+
+    The exponential tail is climbed from the zero tail's optimum. It also has far-off peaks where
+    the two parts swap roles and next to nobody is cured, whose gain grows with the number of
+    covariates and says nothing of the tail.
+    """
+    if start is None and problem.tail == "exponential":
+        start = solve(replace(problem, tail="zero")).curves
     return solve_aft(problem, start) if problem.is_rank_based else search(problem, start)
+
+
+def solve_both_tails(problem: Problem) -> dict[Tail, Solution]:
+    zero = solve(replace(problem, tail="zero"))
+    return {"zero": zero, "exponential": solve(replace(problem, tail="exponential"), zero.curves)}
 
 
 def choose_tail(log_likelihoods: Mapping[Tail, float]) -> Tail:
@@ -33,20 +45,14 @@ def choose_tail(log_likelihoods: Mapping[Tail, float]) -> Tail:
     return "exponential" if gain > TAIL_YARDSTICK else "zero"
 
 
-def settle_tail(
-    problem: Problem, solver: Callable[[Problem], Solution] = solve, *, quick: bool = False
-) -> tuple[Solution, tuple[TailOption, ...]]:
-    """Solve under both tails, and keep the problem's own or else the one that the data choose.
-
-    ``quick`` skips the other tail when there is no choice to make.
-    """
-    if not problem.has_tail or (quick and problem.tail):
-        return solver(problem), ()
-    solutions = {tail: solver(replace(problem, tail=tail)) for tail in TAILS}
-    judges = solutions
+def settle_tail(problem: Problem) -> tuple[Solution, tuple[TailOption, ...]]:
+    """Solve under both tails, and keep the problem's own or else the one that the data choose."""
+    if not problem.has_tail:
+        return solve(problem), ()
+    solutions = judges = solve_both_tails(problem)
     if not (problem.tail or problem.grouped):
         # Breslow's form loses probability on tied times, which a long tail would make up for.
-        judges = {tail: solver(replace(problem, tail=tail, grouped=True)) for tail in TAILS}
+        judges = solve_both_tails(replace(problem, grouped=True))
     tail = problem.tail or choose_tail({key: one.optimum.value for key, one in judges.items()})
     options = tuple(
         TailOption(str(key), judges[key].optimum.value, one.cure_fraction)
@@ -58,11 +64,12 @@ def settle_tail(
 def fit_regression(problem: Problem, start: Curves | None = None, *, quick: bool = False) -> Fit:
     """Fit by Newton's method. ``quick`` leaves out the covariance and the other tail.
 
-    ``start`` is a fit of the same form, with the problem's own tail, to similar rows.
+    A quick fit begins at ``start``: one of the same form and tail, to similar rows.
     """
-    solution, tails = settle_tail(
-        problem, lambda one: solve(one, start if one.tail == problem.tail else None), quick=quick
-    )
+    if quick and (problem.tail or not problem.has_tail):
+        solution, tails = solve(problem, start), tuple[TailOption, ...]()
+    else:
+        solution, tails = settle_tail(problem)
     curves, optimum = solution.curves, solution.optimum
     uncertainty = measure_uncertainty(solution, covariance=not (quick or problem.is_rank_based))
     error = _cure_fraction_error(problem, curves, uncertainty)

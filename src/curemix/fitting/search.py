@@ -111,11 +111,6 @@ def search(problem: Problem, start: Curves | None = None) -> Solution:
     return Solution(surface, _modes(surface)[0])
 
 
-def merit(surface: Surface, optimum: Optimum) -> float:
-    """What optima are ranked by."""
-    return optimum.value - surface.handicap(optimum.point)
-
-
 def _climb(surface: Surface, point: Floats) -> Optimum:
     # Each evaluation counts with many rows, and this is still a thousandth of a standard error.
     return maximise(
@@ -127,12 +122,12 @@ def _modes(surface: Surface) -> list[Optimum]:
     """The optima that were found, best first."""
 
     def rank(optimum: Optimum) -> float:
-        return -merit(surface, optimum)
+        return -optimum.value
 
     modes = [_climb(surface, point_of(surface, curves)) for curves in _pilots(surface)]
     rough = [] if any(mode.converged for mode in modes) else _distinct(_explore(surface))
     rough.sort(key=rank)
-    # Finishing a climb changes its merit, so the next may then be worth finishing too.
+    # Finishing a climb raises its value, so the next may then be worth finishing too.
     while rough and (not modes or rank(rough[0]) < min(map(rank, modes)) + _UNFINISHED):
         modes.append(_climb(surface, rough.pop(0).point))
     return sorted(modes, key=rank) + rough

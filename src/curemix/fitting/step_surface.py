@@ -25,10 +25,6 @@ from curemix.numerics.jet import Jet
 # A row's variables, after the two predictors: the baseline H that it has passed, and for an event
 # the jump that comes next. Differences of H's would lose the precision of a small jump.
 _LEVEL, _JUMP = 2, 3
-# The exponential tail is there to show what a finite optimum makes of the data. So two optima at
-# infinity count for less: a last jump that ends survival, which is the zero tail again, and an
-# incidence that separates a few rows, whose chance gain grows with its coefficients.
-_ENDING_JUMP, _SEPARATING_SLOPE, _HANDICAP = 10.0, 15.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -140,13 +136,6 @@ class StepSurface(Surface):
         shared = min(max(changes[len(changes) // 2], -2.0), 2.0) if len(changes) else 0.0
         tamed: Floats = np.concatenate([step[: self.size], shared + np.arcsinh(changes - shared)])
         return point + tamed
-
-    def handicap(self, point: Floats) -> float:
-        if self.problem.tail != "exponential":
-            return 0.0
-        if np.abs(point[self.slopes(0)]).max(initial=0.0) > _SEPARATING_SLOPE:
-            return _HANDICAP * int(self.slices[0].stop)
-        return _HANDICAP * bool(point[-1] > np.log(_ENDING_JUMP))
 
     def spread(self, point: Floats, root: Floats) -> Floats:
         baseline, knots = self._sum_rows(point)[3], spread_ranks(self._free)

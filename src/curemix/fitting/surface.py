@@ -99,10 +99,6 @@ class Surface(ABC):
         part = self.slices[predictor]
         return slice(part.start + self._constants[predictor], part.stop)
 
-    def handicap(self, point: Floats) -> float:
-        """How much log-likelihood this optimum must have in hand to be reported before another."""
-        return 0.0
-
     @cached_property
     def estimate(self) -> KaplanMeier:
         return kaplan_meier(self.problem.outcome)

@@ -56,7 +56,7 @@ class Task:
     @property
     def training_weights(self) -> Floats:
         """A row of weights for each fold, with that fold's own rows at zero."""
-        return self.weights * (self.fold != np.arange(self.fold.max() + 1)[:, None])
+        return np.where(self.fold == np.arange(self.fold.max() + 1)[:, None], 0.0, self.weights)
 
     def total(self, logits: Floats) -> float:
         return float(self.likelihood.values(logits) @ self.weights)

@@ -79,6 +79,9 @@ def side_fit(problem: Problem, start: Curves | None = None) -> Solution | None:
         surface = build_surface(problem)
     except InputError:
         return None
+    if start is None and problem.tail == "exponential":
+        zero = side_fit(replace(problem, tail="zero"))
+        start = zero.curves if zero else None
     if start is not None:
         optimum = maximise(surface, point_of(surface, start), TOLERANCE)
         if optimum.converged:

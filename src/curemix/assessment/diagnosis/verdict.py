@@ -115,7 +115,7 @@ def conclude(checks: list[Check], cure: float, survival: float, end: float) -> s
     if not failed:
         return (
             f"The cure fraction of {percent(cure)} is identified: follow-up is long enough to "
-            "show it, and it depends little on the assumed tail."
+            "show a plateau, and the curves that fit the data agree on its level."
         )
     if failed & set(OF_FOLLOW_UP):
         return (
