@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from curemix.data.dates import follow_up
-from curemix.data.files import read_table
+from curemix.data.files.dates import follow_up
+from curemix.data.files.reading import read_table
 from curemix.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")

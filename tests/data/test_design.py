@@ -8,8 +8,8 @@ import pytest
 from formulaic import model_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 
-from curemix.data.design import columns_used, learn_design
-from curemix.data.formula import quote
+from curemix.data.formulas.design import columns_used, learn_design
+from curemix.data.formulas.parsing import quote
 from curemix.errors import InputError
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from curemix.data import limits
-from curemix.data.files import read_table
+from curemix.data.files.reading import read_table
 from curemix.errors import CuremixWarning, InputError
 
 pytestmark = pytest.mark.filterwarnings("error")

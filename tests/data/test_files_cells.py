@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from curemix.data.cells import as_numbers, refuse_stray_words
-from curemix.data.headers import match_column
+from curemix.data.files.headers import match_column
 from curemix.errors import InputError
 
 

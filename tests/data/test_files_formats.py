@@ -4,7 +4,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from curemix.data.files import read_table
+from curemix.data.files.reading import read_table
 from curemix.errors import CuremixWarning, InputError
 
 pytestmark = pytest.mark.filterwarnings("error::curemix.errors.CuremixWarning")

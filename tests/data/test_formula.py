@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from formulaic import Formula
 
-from curemix.data.formula import parse, quote
+from curemix.data.formulas.parsing import parse, quote
 from curemix.errors import InputError
 
 

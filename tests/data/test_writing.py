@@ -4,7 +4,7 @@ import os
 import pandas as pd
 import pytest
 
-from curemix.data.writing import atomic_path, refuse_overwriting, write_csv
+from curemix.data.files.writing import atomic_path, refuse_overwriting, write_csv
 from curemix.errors import InputError
 
 

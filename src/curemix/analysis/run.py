@@ -19,8 +19,8 @@ from curemix.assessment.diagnosis import diagnose
 from curemix.assessment.importance import Importance, permutation_importance
 from curemix.assessment.metrics.residual_checks import PROPORTIONAL, proportional_hazards_test
 from curemix.assessment.metrics.rows import kept_rows, read_times, require_follow_up
-from curemix.data.design import columns_used
 from curemix.data.encoding import Formula
+from curemix.data.formulas.design import columns_used
 from curemix.data.outcome import outcome as bundle
 from curemix.data.sample import Sample, as_frame, gather
 from curemix.errors import CuremixWarning, InputError

@@ -8,8 +8,8 @@ import pandas as pd
 from curemix.analysis.identifiers import is_identifier
 from curemix.analysis.leaks import find_leaks
 from curemix.data.cells import refuse_stray_words
-from curemix.data.dates import read_dates
 from curemix.data.encoding import learn_encoder
+from curemix.data.files.dates import read_dates
 from curemix.data.outcome import Outcome
 from curemix.data.sample import MOST_MISSING
 from curemix.errors import InputError

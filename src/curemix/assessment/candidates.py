@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import compress, product
 from typing import Any
 
-from curemix.data.formula import parse, quote
+from curemix.data.formulas.parsing import parse, quote
 from curemix.errors import InputError, look_up
 from curemix.latency import BASELINES
 from curemix.model import CureModel

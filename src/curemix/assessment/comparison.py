@@ -31,7 +31,7 @@ from curemix.assessment.metrics.rows import (
     subgroups,
 )
 from curemix.assessment.standings import KAPLAN_MEIER, Tally, full_table, subgroup_table
-from curemix.data.design import columns_used
+from curemix.data.formulas.design import columns_used
 from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.sample import Sample, as_frame, gather
 from curemix.errors import CuremixWarning, InputError, listing

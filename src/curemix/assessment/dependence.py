@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
 from curemix.data.cells import as_numbers
-from curemix.data.design import columns_used
+from curemix.data.formulas.design import columns_used
 from curemix.data.sample import as_frame
 from curemix.errors import InputError, listing, unknown
 from curemix.inference.training_rows import require_fitted

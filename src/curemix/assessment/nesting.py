@@ -7,8 +7,8 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.assessment.metrics.residual_checks import PROPORTIONAL
-from curemix.data.bases import CovariateSpline
 from curemix.data.encoding import Encoding
+from curemix.data.formulas.bases import CovariateSpline
 from curemix.errors import InputError, listing
 from curemix.latency import baseline_name
 from curemix.latency.parametric import ParametricLatency

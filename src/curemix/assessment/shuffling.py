@@ -7,8 +7,8 @@ import numpy as np
 
 from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
-from curemix.data.design import Design, Term
 from curemix.data.encoding import Encoder
+from curemix.data.formulas.design import Design, Term
 from curemix.data.kaplan_meier import KaplanMeier
 from curemix.data.sample import Sample
 from curemix.fitting.path import score_rows

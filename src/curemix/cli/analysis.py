@@ -72,7 +72,7 @@ def analyze(
 ) -> None:
     """Say what share is cured, whether the data can tell, and which model predicts best."""
     from curemix.cli import files
-    from curemix.data.headers import match_column
+    from curemix.data.files.headers import match_column
 
     files.check_outputs([output, None if json == _STANDARD_OUTPUT else json], file)
     frame = files.respell(files.read(file, reading), files.formula_columns(shape))
@@ -108,7 +108,7 @@ def _run(
     from json import dumps
 
     from curemix import analysis
-    from curemix.data.writing import atomic_path
+    from curemix.data.files.writing import atomic_path
     from curemix.parallel import cluster
 
     names = None if learners is None else options.names_in(learners)

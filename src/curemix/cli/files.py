@@ -10,13 +10,13 @@ from typing import Any
 import pandas as pd
 
 from curemix.cli.options import FileOptions, OutcomeOptions
-from curemix.data.dates import follow_up
-from curemix.data.files import read_table
-from curemix.data.formula import parse
-from curemix.data.headers import fold, match_column
+from curemix.data.files.dates import follow_up
+from curemix.data.files.headers import fold, match_column
+from curemix.data.files.reading import read_table
+from curemix.data.files.words import read_words
+from curemix.data.files.writing import refuse_overwriting
+from curemix.data.formulas.parsing import parse
 from curemix.data.outcome import ROLES
-from curemix.data.words import read_words
-from curemix.data.writing import refuse_overwriting
 from curemix.errors import CuremixWarning, InputError, listing
 
 

@@ -103,7 +103,7 @@ def predict(
 ) -> None:
     """Write each row's probability of cure, and its survival, as CSV."""
     from curemix.cli import files, new_rows
-    from curemix.data.writing import write_csv
+    from curemix.data.files.writing import write_csv
     from curemix.model.sentences import warning_sentences
     from curemix.storage import load
 

@@ -9,7 +9,7 @@ import pandas as pd
 from curemix.analysis.identifiers import labels_each_row, named_as_identifier
 from curemix.cli import files
 from curemix.cli.options import FileOptions
-from curemix.data.headers import fold, match_column
+from curemix.data.files.headers import fold, match_column
 from curemix.errors import CuremixWarning
 from curemix.model import CureModel
 

@@ -49,7 +49,7 @@ def simulate(
     """Draw data from a built-in scenario or your own trial, with the truth attached, as CSV."""
     from curemix.cli.files import check_outputs
     from curemix.cli.trial import own_trial
-    from curemix.data.writing import write_csv
+    from curemix.data.files.writing import write_csv
     from curemix.simulation import scenarios
 
     check_outputs([output])
@@ -89,7 +89,7 @@ def study(
 ) -> None:
     """Measure learners against the truth in simulations, beside the paper's tables."""
     from curemix.cli.files import check_outputs
-    from curemix.data.writing import write_csv
+    from curemix.data.files.writing import write_csv
     from curemix.parallel import cluster
     from curemix.simulation.study import study as run
 

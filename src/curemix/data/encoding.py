@@ -10,7 +10,7 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates
-from curemix.data.design import Design, learn_design
+from curemix.data.formulas.design import Design, learn_design
 from curemix.errors import InputError, listing
 
 Formula: TypeAlias = str | Sequence[str]

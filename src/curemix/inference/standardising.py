@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
-from curemix.data.design import columns_used
+from curemix.data.formulas.design import columns_used
 from curemix.data.sample import Sample, as_frame, gather
 from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, unknown

@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from curemix.data.covariates import Covariates
-from curemix.data.design import columns_used
 from curemix.data.encoding import Encoder, Formula
+from curemix.data.formulas.design import columns_used
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample, other_columns
 from curemix.errors import InputError, look_up

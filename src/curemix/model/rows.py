@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.data.design import columns_used
+from curemix.data.formulas.design import columns_used
 from curemix.data.kaplan_meier import KaplanMeier
 from curemix.data.sample import Sample, gather
 from curemix.errors import InputError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from curemix.data.design import Design
+from curemix.data.formulas.design import Design
 from curemix.display import Block, Printable
 from curemix.incidence.fitted import LinearIncidence
 from curemix.model.coefficients import weibull_hazard_ratios

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from curemix.analysis import Analysis, Section
-from curemix.data.writing import atomic_path
+from curemix.data.files.writing import atomic_path
 from curemix.display import Block, as_text, percent, printable
 from curemix.errors import InputError
 from curemix.report.figures import EXHIBITS, Exhibit

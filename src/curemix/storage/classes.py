@@ -7,8 +7,9 @@ renamed, and may gain a field that has a default. Any other change needs a new f
 from typing import Any
 
 from curemix import structure
-from curemix.data import bases as covariate_bases
-from curemix.data import design, encoding, factors, sample
+from curemix.data import encoding, sample
+from curemix.data.formulas import bases as covariate_bases
+from curemix.data.formulas import design, factors
 from curemix.fitting import penalty, result
 from curemix.incidence import bases, fitted, learners, scores
 from curemix.latency import gamma, gompertz, location_scale, parametric, royston_parmar, step

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.data.covariates import Covariates
-from curemix.data.writing import atomic_path
+from curemix.data.files.writing import atomic_path
 from curemix.errors import InputError
 from curemix.model import CureModel
 from curemix.model.options import Options

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from curemix.data.headers import column_names, match_column
+from curemix.data.files.headers import column_names, match_column
+from curemix.data.files.typed_files import STATISTICAL_READERS, read_parquet, read_statistical
 from curemix.data.limits import refuse_large_file
-from curemix.data.typed_files import STATISTICAL_READERS, read_parquet, read_statistical
 from curemix.errors import CuremixWarning, InputError
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -67,7 +67,7 @@ def read_table(
     if not len(next(iter(columns.values()), ())):
         raise InputError(f"{str(file)!r} has no rows of data.")
 
-    from curemix.data.columns import type_columns
+    from curemix.data.files.columns import type_columns
 
     kept = {match_column(name, columns) for name in ([text] if isinstance(text, str) else text)}
     for name in kept:
@@ -82,7 +82,7 @@ def _read_columns(
     file: Path, sheet: str | int | None, encoding: str | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the columns, as Series if typed and Arrow text if not, and hints for typing them."""
-    from curemix.data.layout import trim
+    from curemix.data.files.layout import trim
 
     suffix = file.suffix.lower()
     if sheet is not None and suffix not in _WORKBOOKS:
@@ -95,12 +95,12 @@ def _read_columns(
         return dict(zip(names, (_text_apart(cells) for _, cells in frame.items()), strict=True)), {}
     hints: dict[str, Any]
     if suffix in _WORKBOOKS:
-        from curemix.data.workbooks import read_workbook
+        from curemix.data.files.workbooks import read_workbook
 
         grid, stored = read_workbook(file, sheet)
         hints = {"stored": stored}
     else:
-        from curemix.data.delimited import read_delimited
+        from curemix.data.files.delimited import read_delimited
 
         grid, separator = read_delimited(file, encoding)
         hints = {"semicolons": separator == ";"}

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.data.levels import Coded
+from curemix.data.formulas.levels import Coded
 from curemix.errors import InputError, unknown
 
 Values: TypeAlias = Floats | Coded

@@ -10,9 +10,9 @@ import charset_normalizer
 import pyarrow as pa
 import pyarrow.csv
 
-from curemix.data.layout import TOP_ROWS, Grid, columns_of, find_header
+from curemix.data.files.layout import TOP_ROWS, Grid, columns_of, find_header
+from curemix.data.files.notices import notify
 from curemix.data.limits import refuse_large_table
-from curemix.data.notices import notify
 from curemix.errors import InputError, listing
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curemix.data.cells import MISSING, NUMBER_LIKE
+from curemix.data.files.notices import notify
 from curemix.data.limits import refuse_large_table
-from curemix.data.notices import notify
 from curemix.errors import InputError, listing
 
 TOP_ROWS = 100

@@ -12,10 +12,10 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.data.cells import as_numbers, refuse_stray_words
-from curemix.data.expressions import Values
-from curemix.data.factors import Factor, declared_category, learn_factor, refuse_undefined
-from curemix.data.formula import Product, Variable, parse, quote
-from curemix.data.levels import Coded, Level, encode, find_levels
+from curemix.data.formulas.expressions import Values
+from curemix.data.formulas.factors import Factor, declared_category, learn_factor, refuse_undefined
+from curemix.data.formulas.levels import Coded, Level, encode, find_levels
+from curemix.data.formulas.parsing import Product, Variable, parse, quote
 from curemix.data.limits import MAX_COLUMNS
 from curemix.errors import InputError, listing, unknown
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
-from curemix.data import bases
-from curemix.data.expressions import WHOLE_TERMS, Calculator, Values, literal
-from curemix.data.formula import Variable, syntax_tree
-from curemix.data.levels import Coded, Level, encode, find_levels
+from curemix.data.formulas import bases
+from curemix.data.formulas.expressions import WHOLE_TERMS, Calculator, Values, literal
+from curemix.data.formulas.levels import Coded, Level, encode, find_levels
+from curemix.data.formulas.parsing import Variable, syntax_tree
 from curemix.errors import InputError
 
 MAX_CURVE_COLUMNS = 50

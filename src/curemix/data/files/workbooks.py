@@ -5,10 +5,10 @@ from pathlib import Path
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from curemix.data.headers import tidy
-from curemix.data.layout import Grid, columns_of, find_header
+from curemix.data.files.headers import tidy
+from curemix.data.files.layout import Grid, columns_of, find_header
+from curemix.data.files.notices import notify
 from curemix.data.limits import refuse_large_file, refuse_large_table
-from curemix.data.notices import notify
 from curemix.errors import InputError, listing, unknown
 
 

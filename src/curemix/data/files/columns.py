@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curemix.data.cells import MISSING, name_cell
-from curemix.data.dates import read_dates
-from curemix.data.notices import notify
-from curemix.data.numerals import number_readings
-from curemix.data.words import KEEP_AS_TYPED, read_words
+from curemix.data.files.dates import read_dates
+from curemix.data.files.notices import notify
+from curemix.data.files.numerals import number_readings
+from curemix.data.files.words import KEEP_AS_TYPED, read_words
 from curemix.errors import InputError, listing
 
 Convention = TypeVar("Convention")

@@ -5,7 +5,7 @@ import pandas as pd
 
 from curemix.arrays import Bools
 from curemix.data.cells import distinct_text, name_cell
-from curemix.data.headers import match_column
+from curemix.data.files.headers import match_column
 from curemix.errors import InputError, look_up
 
 _DAYS_IN = {"years": 365.25, "months": 365.25 / 12, "weeks": 7.0, "days": 1.0}

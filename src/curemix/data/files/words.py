@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from curemix.data.cells import MISSING
-from curemix.data.headers import fold
+from curemix.data.files.headers import fold
+from curemix.data.files.notices import notify
 from curemix.data.limits import MAX_LEVELS
-from curemix.data.notices import notify
 from curemix.errors import listing
 
 _YES = {"yes", "true", "ja", "wahr", "oui", "vrai", "sí", "si"}

@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-from curemix.data.notices import notify
+from curemix.data.files.notices import notify
 from curemix.errors import listing, unknown
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from curemix.data.files.notices import notify
 from curemix.data.limits import refuse_large_table
-from curemix.data.notices import notify
 from curemix.errors import listing
 
 STATISTICAL_READERS = {
