@@ -1,5 +1,5 @@
 from . import datasets as datasets
-from .data.files import read_table as read_table
+from .data.files.reading import read_table as read_table
 from .data.outcome import outcome as outcome
 from .errors import CuremixWarning as CuremixWarning
 from .errors import InputError as InputError
