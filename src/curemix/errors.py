@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from numbers import Integral
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -38,3 +39,12 @@ def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:
     if not isinstance(name, str) or name not in table:
         raise unknown(kind, name, table)
     return table[name]
+
+
+def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
+    """Return a count or a seed as an int, or refuse it by name."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r:.60}.")
+    if most is not None and int(value) > most:
+        raise InputError(f"{name} can be {most:,} at most, not {value:,}.")
+    return int(value)

@@ -8,11 +8,12 @@ from functools import lru_cache
 from numbers import Integral
 from typing import Any, Generic, TypeAlias, TypeVar
 
+import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS now, so that the first task limits it.
 from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import ThreadpoolController
 
-from curemix.errors import InputError
+from curemix.errors import InputError, whole_number
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -55,6 +56,13 @@ def run_tasks(
             yield result
             if progress:
                 progress(done, len(calls))
+
+
+def seed_sequence(random_state: int | None) -> np.random.SeedSequence:
+    """A user's seed, checked. Spawn from it to give each task its own."""
+    if random_state is not None:
+        whole_number("random_state", random_state, 0)
+    return np.random.SeedSequence(random_state)
 
 
 @contextmanager

@@ -210,6 +210,7 @@ def test_it_prints_within_100_columns():
         ([cm.CureModel("age", "1")], {}, "by name"),
         (models(), {"test": ROWS.assign(years=ROWS.years / 365)}, "same unit"),
         (models(), {"cv": 1}, "cv must be"),
+        (models(), {"random_state": -1}, "random_state must be"),
         (models(), {"cv": 500}, "too few"),
         (models(), {"repeats": 10**6}, "limit"),
         (models(), {"times": [50]}, "follow-up ends"),

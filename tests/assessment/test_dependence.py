@@ -18,13 +18,32 @@ def model(colon):
 
 
 @pytest.mark.parametrize("name", ["treatment", "age", "sex", "extent", "obstruction"])
-@pytest.mark.parametrize(("rows", "tolerance"), [(150, 1e-12), (None, 0.01)])
-def test_it_is_the_mean_prediction_with_the_column_set(model, colon, name, rows, tolerance):
-    data = colon.iloc[:rows].drop(columns=["years", "relapse"])
+def test_it_is_the_mean_prediction_with_the_column_set(model, colon, name):
+    data = colon.drop(columns=["years", "relapse"])
     found = cm.partial_dependence(model, data, name)
     assert len(found) == min(colon[name].nunique(), 21)
     expected = [model.predict_cure(data.assign(**{name: value})).mean() for value in found.index]
-    np.testing.assert_allclose(found, expected, atol=tolerance)
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_some_rows_stand_for_many_on_a_large_grid(model, colon):
+    ages = np.linspace(30, 80, 251)
+    found = cm.partial_dependence(model, colon, "age", values={"age": ages}).iloc[::50]
+    expected = [model.predict_cure(colon.assign(age=age)).mean() for age in found.index]
+    np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+def test_rows_left_out_are_counted(model, colon):
+    data = colon.assign(age=colon["age"].mask(colon.index < 3))
+    with pytest.warns(cm.CuremixWarning, match="3 of 929 rows left out .* 'age'"):
+        found = cm.partial_dependence(model, data, "sex")
+    np.testing.assert_allclose(found, cm.partial_dependence(model, colon[3:], "sex"))
+
+
+def test_a_model_without_cure_is_refused(colon):
+    model = cm.CureModel("1", "age", structure="none").fit(colon, **OUTCOME)
+    with pytest.raises(cm.InputError, match="no cure fraction"):
+        cm.partial_dependence(model, colon, "age")
 
 
 def test_two_covariates_give_a_table(model, colon):

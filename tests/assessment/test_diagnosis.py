@@ -5,6 +5,7 @@ from inference.trials import fitted, trial
 from scipy import optimize, special
 
 import curemix as cm
+from curemix.assessment.diagnosis import verdict
 
 LONG = trial()
 
@@ -48,6 +49,23 @@ def test_a_family_that_misses_the_plateau_is_blamed():
     result = diagnosed(data, "1", baseline="exponential")
     assert "by this model" in result.verdict
     assert "families agree" in failed(result)
+
+
+def test_the_verdict_names_a_best_family_that_disagrees():
+    families = {"cure_fraction": [0.4, 0.28, 0.1], "delta_aic": [54, 3, 0]}
+    table = pd.DataFrame(families, ["lognormal", "gengamma", "spline"])
+    far, near = (verdict.conclude([], cure, 0.41, 20, table) for cure in (0.4, 0.3))
+    assert "gengamma" in far and "28.0%" in far and "agree" not in far
+    assert "gengamma" not in near and "agree" in near
+
+
+def test_events_to_come_are_a_share_of_all_the_uncured():
+    rng = np.random.default_rng(0)
+    time = np.where(rng.random(6000) < 0.3, np.inf, rng.exponential(size=6000))
+    data = pd.DataFrame({"time": np.minimum(time, 2.5), "event": time < 2.5})
+    result = diagnosed(data, "1", baseline="weibull")
+    assert "from time" in result.no_cure  # so the earliest events were set aside
+    assert result.rivals["still_to_come"]["weibull"] == pytest.approx(np.exp(-2.5), abs=0.025)
 
 
 def test_the_end_of_follow_up_by_hand():

@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 import curemix as cm
-from curemix.assessment.likelihood_ratio import _censoring_times, tail_probability
+from curemix.assessment.likelihood_ratio import tail_probability
+from curemix.assessment.null_bootstrap import _censoring_times
 
 pytestmark = pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
 COLON = cm.datasets.load_colon().dropna().head(400)
@@ -59,6 +60,31 @@ def test_a_null_on_the_boundary_gets_half_of_the_chi_square():
     assert "weibull" in result and "no cure fraction" in result
     result = cm.likelihood_ratio_test(fit(baseline="exponential"), fit("1", "sex", "gompertz"))
     assert result.p == pytest.approx(stats.chi2.sf(result.statistic, [1, 2]).mean())
+
+
+def test_with_the_data_a_null_on_the_boundary_takes_a_bootstrap():
+    small, large = fit(baseline="exponential", structure="none"), fit(baseline="exponential")
+    assert "pass the data" in cm.likelihood_ratio_test(small, large)
+    result = cm.likelihood_ratio_test(small, large, COLON, n=19)
+    assert (result.p, result.reference) == (1 / 20, "parametric bootstrap of 19 replicates")
+    assert "a larger n" in result
+
+
+def test_late_entry_keeps_the_mixture_of_chi_squares():
+    rows = COLON.assign(entry=COLON.years / 10)
+    small, large = (
+        fit(data=rows, outcome={"entry": "entry"}, structure=structure)
+        for structure in ("none", "mixture")
+    )
+    result = cm.likelihood_ratio_test(small, large, rows)
+    assert "half-and-half" in result.reference and "pass the data" not in result
+
+
+def test_options_set_after_the_fit_change_nothing():
+    small, large = fit("age"), fit("age + sex")
+    before = cm.likelihood_ratio_test(small, large)
+    large.set_params(learner="probit", baseline="cox", penalty="ridge")
+    assert cm.likelihood_ratio_test(small, large) == before
 
 
 def test_no_cure_against_incidence_covariates_takes_a_bootstrap():

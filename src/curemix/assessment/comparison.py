@@ -2,45 +2,25 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import clone
 
 from curemix.assessment.comparison_result import Comparison, table_notes
-from curemix.assessment.held_out import (
-    Examination,
-    Group,
-    Marks,
-    Split,
-    cells_reached,
-    cross_validation,
-    mark_kaplan_meier,
-    mark_model,
-)
+from curemix.assessment.held_out import set_examination, split_rows
+from curemix.assessment.marking import mark_kaplan_meier, try_fit, try_marks
 from curemix.assessment.metrics.rows import (
     kept_rows,
     read_groups,
-    read_times,
-    require_follow_up,
-    subgroups,
 )
 from curemix.assessment.standings import KAPLAN_MEIER, Tally, full_table, subgroup_table
 from curemix.data.formulas.design import columns_used
-from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.sample import Sample, as_frame, gather
 from curemix.errors import CuremixWarning, InputError, listing
 from curemix.model import CureModel
 from curemix.parallel import Progress, run_tasks
-from curemix.prediction.log_score import score_cells
-
-MAX_SPLITS = 1000
-MAX_HORIZONS = 20
 
 
 def compare(
@@ -53,7 +33,7 @@ def compare(
     test: Any = None,
     times: ArrayLike | None = None,
     by: Any = None,
-    n_jobs: int | None = 1,
+    n_jobs: int | None = None,
     random_state: int | None = 0,
     progress: Progress | None = None,
     **outcome: Any,
@@ -77,7 +57,7 @@ def compare(
         Horizons for the Brier score, log score and AUC.
     by : str or array-like, optional
         Subgroups of the scored rows: a column's name, or one value a row.
-    n_jobs : int
+    n_jobs : int, optional
         The number of processes, or -1 for one a core. The numbers do not depend on it.
     random_state : int or None
         Seeds the folds.
@@ -135,7 +115,7 @@ def compare_sample(
     test: Sample | None = None,
     times: ArrayLike | None = None,
     by: Any = None,
-    n_jobs: int | None = 1,
+    n_jobs: int | None = None,
     random_state: int | None = 0,
     progress: Progress | None = None,
 ) -> Comparison:
@@ -147,11 +127,11 @@ def compare_sample(
         raise InputError("There are no events: every row is censored. Check the event column.")
     scored = sample if test is None else test
     groups = None if by is None else read_groups(by, scored.frame)
-    examination = _examination(scored, times, groups)
-    splits = _splits(sample, test, cv, repeats, random_state)
+    examination = set_examination(scored, times, groups)
+    splits = split_rows(sample, test, cv, repeats, random_state)
     run = partial(_run, n_jobs, progress, len(models) * (1 + len(splits)))
 
-    fits = run(0, partial(_fit_all, sample), list(models.items()))
+    fits = run(0, partial(try_fit, sample), list(models.items()))
     results = dict(zip(models, fits, strict=True))
     failures = {name: one for name, one in results.items() if isinstance(one, str)}
     fitted = {name: one for name, one in results.items() if isinstance(one, CureModel)}
@@ -162,7 +142,7 @@ def compare_sample(
     tasks = [(name, split) for name in tallies for split in splits]
     marked = run(
         len(models) + len(failures) * len(splits),
-        partial(_mark, examination, test is None),
+        partial(try_marks, examination, test is None),
         [(fitted[name], split) for name, split in tasks],
     )
     for (name, split), marks in zip(tasks, marked, strict=True):
@@ -216,56 +196,6 @@ def _check_models(models: Mapping[str, CureModel]) -> None:
             raise InputError(f"Model {name!r} must be a CureModel, not {model!r:.60}.")
 
 
-def _examination(
-    scored: Sample, times: ArrayLike | None, groups: "pd.Series[Any] | None"
-) -> Examination:
-    horizons = np.empty(0) if times is None else read_times(times)
-    if len(horizons) > MAX_HORIZONS or (horizons == 0).any():
-        raise InputError(f"times must be above 0, and at most {MAX_HORIZONS} in number.")
-    if scored.outcome.special:
-        horizons = horizons[:0]
-    if len(horizons):
-        require_follow_up(scored.outcome, horizons)
-    layers = [[(None, np.arange(len(scored)))], *([] if groups is None else [subgroups(groups)])]
-    censoring = partial(kaplan_meier, censoring=True)
-    return Examination(
-        scored,
-        horizons,
-        [
-            [Group(label, rows, censoring(scored.outcome.take(rows))) for label, rows in layer]
-            for layer in layers
-        ],
-    )
-
-
-def _splits(
-    sample: Sample, test: Sample | None, cv: int | None, repeats: int, seed: int | None
-) -> list[Split]:
-    if test is not None:
-        if bool(test.outcome.special) != bool(sample.outcome.special):
-            role = (test.outcome.special or sample.outcome.special)[0]
-            raise InputError(f"{role}= is in effect in only one of the training and test rows.")
-        training, held = np.arange(len(sample)), np.arange(len(test))
-        cells = score_cells(sample.outcome)
-        censoring = kaplan_meier(test.outcome, censoring=True)
-        if not (test.outcome.special or len(cells_reached(cells, censoring))):
-            raise InputError(
-                f"The test rows cannot be scored: next to none is followed to time {cells[0]:g}. "
-                "Check that both sets of rows have the same unit of time."
-            )
-        return [Split(training, sample.outcome.weights, held, test.outcome.weights, cells)]
-    if cv is None:
-        return []
-    for name, count, least in (("cv", cv, 2), ("repeats", repeats, 1)):
-        if not isinstance(count, Integral) or count < least:
-            raise InputError(
-                f"{name} must be a whole number of {least} or more, not {count!r:.60}."
-            )
-    if cv * repeats > MAX_SPLITS:
-        raise InputError(f"cv times repeats is {cv * repeats:,}, and the limit is {MAX_SPLITS:,}.")
-    return list(cross_validation(sample, cv, repeats, np.random.default_rng(seed)))
-
-
 def _run(
     n_jobs: int | None,
     progress: Progress | None,
@@ -277,33 +207,6 @@ def _run(
     """One stage of the work, reported as a part of the whole."""
     report = progress and (lambda done, _: progress(before + done, total))
     return run_tasks(function, tasks, n_jobs=n_jobs, progress=report)
-
-
-def _fit_all(sample: Sample, task: tuple[str, CureModel]) -> CureModel | str:
-    """The fit to all rows, or why it failed. A mistake in the data or the options is raised."""
-    name, model = task
-    try:
-        own = replace(sample, frame=sample.frame[model.columns_needed(sample.frame, whole=True)])
-        fitted: CureModel = clone(model).fit_sample(own)
-    except InputError as error:
-        raise InputError(f"Model {name!r}: {error}") from None
-    except Exception as error:  # a user's own learner may raise anything
-        return f"{type(error).__name__}: {error}"
-    return fitted
-
-
-def _mark(examination: Examination, refit: bool, task: tuple[CureModel, Split]) -> Marks | str:
-    try:
-        marks = mark_model(*task, examination, refit=refit)
-    except Exception as error:
-        if not refit:
-            raise
-        return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    # Leaving out the rows that one model cannot predict would flatter it.
-    lost = np.isnan(marks.values[0, 0])
-    if np.isnan(marks.predictions).any() or (lost.any() and not lost.all()):
-        return "Some of its predictions are not numbers."
-    return marks
 
 
 def _description(model: CureModel, test: Sample | None, cv: int | None, repeats: int) -> str:

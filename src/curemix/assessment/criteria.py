@@ -1,12 +1,13 @@
 """AIC and BIC where they are valid, the reason where they are not, and doubts about a fit."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from curemix.errors import listing
+from curemix.errors import CuremixWarning, listing
 from curemix.latency.step import StepLatency
 from curemix.model import CureModel
 from curemix.model.estimates import aic, bic
@@ -14,6 +15,7 @@ from curemix.structure import NoCure
 
 TIE = 2.0
 DENSITY = "a density"
+UNCONVERGED = "A fit did not converge, so these figures cannot be relied on."
 # Covariates and time are standardised, so a standard error of 10 says next to nothing.
 _LARGEST_VARIANCE = 100.0
 # Two estimates that correlate at 0.999 give this eigenvalue.
@@ -25,7 +27,7 @@ def why_no_likelihood(model: CureModel) -> str:
     latency = model.fit_.curves.latency
     if model.is_out_of_fold_:
         return "a learner has no count of parameters"
-    if model.penalty is not None:
+    if model.options_.penalty is not None:
         return "a penalised fit does not maximise the likelihood"
     if isinstance(latency, StepLatency) and latency.ratio == "time":
         return "baseline='aft' is fitted by ranks, not by likelihood"
@@ -43,7 +45,7 @@ def likelihood_kind(model: CureModel) -> str:
         return DENSITY
     # Without a cure fraction a step baseline levels off by itself, at no cost in parameters.
     cure = " and no cure fraction" * isinstance(curves.structure, NoCure)
-    return f"a step baseline with {model.ties} ties{cure}"
+    return f"a step baseline with {model.options_.ties} ties{cure}"
 
 
 def is_nearly_singular(model: CureModel) -> bool:
@@ -59,6 +61,13 @@ def is_nearly_singular(model: CureModel) -> bool:
         return True
     correlation = covariance / np.sqrt(np.outer(variances, variances))
     return bool(np.linalg.eigvalsh(correlation).min(initial=1) < _LEAST_EIGENVALUE)
+
+
+def warn_unless(converged: bool) -> bool:
+    """Tell the caller of a public function if one of its fits did not converge."""
+    if not converged:
+        warnings.warn(UNCONVERGED, CuremixWarning, stacklevel=3)
+    return converged
 
 
 def information_criteria(

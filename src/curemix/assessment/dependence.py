@@ -1,5 +1,6 @@
 """Partial dependence: the mean probability of cure, with a covariate or two set for everyone."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,11 +12,13 @@ from curemix.arrays import Floats
 from curemix.data.cells import as_numbers
 from curemix.data.formulas.design import columns_used
 from curemix.data.sample import as_frame
-from curemix.errors import InputError, listing, unknown
+from curemix.errors import CuremixWarning, InputError, listing, unknown
+from curemix.inference.representatives import representatives
 from curemix.inference.training_rows import require_fitted
 from curemix.model import CureModel
 
-_MOST_ROWS = 400
+# Rows times points of the grid. Past this, some rows stand for the rest.
+_CHEAP_PREDICTIONS, _FEWEST_ROWS = 100_000, 400
 _POINTS = 21
 _MOST_POINTS = 10_000
 _BATCH_CELLS = 2**20
@@ -36,8 +39,9 @@ def partial_dependence(
     model : CureModel
         Fitted, with any incidence.
     data : DataFrame or array
-        The subjects to average over; a fixed sample of 400 serves for more. No outcome is needed,
-        but the column that weighted the fit is used if it is there.
+        The subjects to average over. Where rows times points of the grid exceed 100,000, a fixed
+        sample serves. No outcome is needed, but the column that weighted the fit is used if it is
+        there.
     covariate, second : str
         Columns that the model reads. A pair may also be given as one list.
     values : dict, optional
@@ -50,6 +54,8 @@ def partial_dependence(
         Indexed by the first covariate's values. A second one's are the columns.
     """
     require_fitted(model)
+    if not model.options_.has_cure:
+        raise InputError("This model has no cure fraction, so none depends on a covariate.")
     names = [covariate] if isinstance(covariate, str) else list(covariate)
     names += [] if second is None else [second]
     if len(names) not in (1, 2) or len(set(names)) < len(names):
@@ -67,13 +73,10 @@ def partial_dependence(
     ]
     if not 0 < np.prod([len(axis) for axis in axes]) <= _MOST_POINTS:
         raise InputError(f"The grid must have from 1 to {_MOST_POINTS:,} points. Give values=.")
-    if len(frame) > _MOST_ROWS:
-        # Evenly spaced in the order of the predictions, so that the sample is like the whole.
-        order = np.argsort(_cure(model, frame))
-        marks = (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS * weights.sum()
-        frame = frame.iloc[order[np.searchsorted(np.cumsum(weights[order]), marks)]]
-        weights = np.ones(_MOST_ROWS)
     grid = pd.MultiIndex.from_product(axes, names=names).to_frame(index=False)
+    if len(frame) > (most := max(_FEWEST_ROWS, _CHEAP_PREDICTIONS // len(grid))):
+        frame = frame.iloc[representatives(_cure(model, frame), weights, most)]
+        weights = np.ones(most)
     means, size = [], max(1, _BATCH_CELLS // frame.size)
     for start in range(0, len(grid), size):
         points = grid.iloc[start : start + size]
@@ -95,9 +98,17 @@ def _complete_rows(
     roles = dict(model.data_.roles.columns)
     weighting = roles.get("weights") or roles.get("sampling_weights")
     weights = as_numbers(frame[weighting]) if weighting in frame.columns else np.ones(len(frame))
-    complete = frame[columns].notna().all(axis="columns").to_numpy() & (weights > 0)
+    missing = frame[columns].isna()
+    lacking = missing.any(axis="columns").to_numpy()
+    complete = ~lacking & (weights > 0)
     if not complete.any():
         raise InputError(f"No row has a value in each of {listing(columns)}.")
+    if lacking.any():
+        message = (
+            f"{lacking.sum():,} of {len(frame):,} rows left out for missing values in "
+            f"{listing(missing.columns[missing.any()])}."
+        )
+        warnings.warn(message, CuremixWarning, stacklevel=3)
     return frame.loc[complete, columns], weights[complete]
 
 

@@ -1,30 +1,28 @@
-"""Splitting the rows, refitting without some of them, and scoring each of those."""
+"""Which rows are held out of a fit, and what is measured on them."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats, Ints
 from curemix.assessment.metrics.horizon import (
     AT_HORIZON,
-    Status,
-    integrated_brier_values,
-    integration_times,
 )
-from curemix.assessment.metrics.pairs import concordance_values
-from curemix.data.covariates import Covariates
+from curemix.assessment.metrics.rows import read_times, require_follow_up, subgroups
 from curemix.data.folds import deal
 from curemix.data.kaplan_meier import KaplanMeier, kaplan_meier
-from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
-from curemix.errors import InputError
-from curemix.latency import resolve_baseline
-from curemix.model import CureModel
-from curemix.prediction.curves import Curves
-from curemix.prediction.log_score import cell_scores, score_cells
+from curemix.errors import InputError, whole_number
+from curemix.parallel import seed_sequence
+from curemix.prediction.log_score import score_cells
 
+MAX_SPLITS = 1000
+MAX_HORIZONS = 20
 _LEAST_UNCENSORED = 0.05
 
 
@@ -63,19 +61,6 @@ class Examination:
         return ["log_score", *at_horizons, *overall]
 
 
-@dataclass(frozen=True)
-class Marks:
-    """One model's results on one split's held-out rows.
-
-    ``values`` is layer × metric × row; ``predictions`` holds cure, then survival at each time.
-    """
-
-    values: Floats
-    predictions: Floats
-    converged: bool = True
-    unseen: bool = False
-
-
 def metric_name(metric: str, time: float) -> str:
     return f"{metric}_{time:.12g}"
 
@@ -83,6 +68,54 @@ def metric_name(metric: str, time: float) -> str:
 def cells_reached(cells: Floats, censoring: KaplanMeier) -> Floats:
     """The training rows' cells, as far as the scored rows' own follow-up goes."""
     return cells[censoring.before(cells) >= _LEAST_UNCENSORED]
+
+
+def set_examination(
+    scored: Sample, times: ArrayLike | None, groups: "pd.Series[Any] | None"
+) -> Examination:
+    """What to measure on these rows, once the horizons are known to lie within follow-up."""
+    horizons = np.empty(0) if times is None else read_times(times)
+    if len(horizons) > MAX_HORIZONS or (horizons == 0).any():
+        raise InputError(f"times must be above 0, and at most {MAX_HORIZONS} in number.")
+    if scored.outcome.special:
+        horizons = horizons[:0]
+    if len(horizons):
+        require_follow_up(scored.outcome, horizons)
+    layers = [[(None, np.arange(len(scored)))], *([] if groups is None else [subgroups(groups)])]
+    censoring = partial(kaplan_meier, censoring=True)
+    return Examination(
+        scored,
+        horizons,
+        [
+            [Group(label, rows, censoring(scored.outcome.take(rows))) for label, rows in layer]
+            for layer in layers
+        ],
+    )
+
+
+def split_rows(
+    sample: Sample, test: Sample | None, cv: int | None, repeats: int, seed: int | None
+) -> list[Split]:
+    """One split for a test set, a split a fold for cross-validation, or none."""
+    if test is not None:
+        if bool(test.outcome.special) != bool(sample.outcome.special):
+            role = (test.outcome.special or sample.outcome.special)[0]
+            raise InputError(f"{role}= is in effect in only one of the training and test rows.")
+        training, held = np.arange(len(sample)), np.arange(len(test))
+        cells = score_cells(sample.outcome)
+        censoring = kaplan_meier(test.outcome, censoring=True)
+        if not (test.outcome.special or len(cells_reached(cells, censoring))):
+            raise InputError(
+                f"The test rows cannot be scored: next to none is followed to time {cells[0]:g}. "
+                "Check that both sets of rows have the same unit of time."
+            )
+        return [Split(training, sample.outcome.weights, held, test.outcome.weights, cells)]
+    if cv is None:
+        return []
+    cv, repeats = whole_number("cv", cv, 2), whole_number("repeats", repeats, 1)
+    if cv * repeats > MAX_SPLITS:
+        raise InputError(f"cv times repeats is {cv * repeats:,}, and the limit is {MAX_SPLITS:,}.")
+    return list(cross_validation(sample, cv, repeats, np.random.default_rng(seed_sequence(seed))))
 
 
 def cross_validation(
@@ -120,113 +153,3 @@ def _patterns(frame: pd.DataFrame) -> Ints:
     for k, name in enumerate(sorted(frame.columns), start=1):
         key += pd.factorize(frame[name], sort=True)[0] * (2 + np.sin(k))
     return np.unique(key, return_inverse=True)[1]
-
-
-def mark_model(model: CureModel, split: Split, examination: Examination, *, refit: bool) -> Marks:
-    """Score a model that was fitted to all rows, after refitting it to the training rows alone.
-
-    Only the coding of the covariates is kept from that fit, and it never sees an outcome. The
-    tail, the baseline's knots and a learner's settings are chosen afresh.
-    """
-    if not refit:
-        covariates = model.encoder_.encode(examination.sample.frame.iloc[split.held])
-        return _mark_curves(model.fit_.curves, covariates, split, examination)
-    problem = replace(model.problem(examination.sample), baseline=resolve_baseline(model.baseline))
-    training = problem.take(split.training, split.training_weights)
-    fit = model.refit(training, retune=True)
-    covariates = problem.covariates.take(split.held)
-    unseen = False
-    if model.penalty is None:
-        unseen = _confine(covariates.latency, training.covariates.latency)
-        unseen |= _confine(covariates.shape, training.covariates.shape)
-        if not model.is_out_of_fold_:
-            unseen |= _confine(covariates.incidence, training.covariates.incidence)
-    marks = _mark_curves(fit.curves, covariates, split, examination)
-    return replace(marks, converged=bool(fit.converged), unseen=unseen)
-
-
-def _confine(held: Floats, training: Floats) -> bool:
-    """Take out of held-out rows, in place, any direction in which the training rows do not vary.
-
-    Its coefficient is arbitrary. So a category that the training rows lack is predicted as the
-    reference category, or as an average of the others if it is the reference.
-    """
-    centre = training.mean(axis=0)
-    spreads, axes = np.linalg.eigh(training.T @ training / len(training) - np.outer(centre, centre))
-    level = axes[:, spreads < 1e-12]
-    held -= (held - centre) @ level @ level.T
-    return bool(level.size)
-
-
-def mark_kaplan_meier(sample: Sample, split: Split, examination: Examination) -> Marks:
-    curve = kaplan_meier(
-        replace(sample.outcome.take(split.training), weights=split.training_weights)
-    )
-
-    def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
-        return lambda times: np.broadcast_to(curve.at(times), (len(rows), times.shape[1]))
-
-    return _mark(survival_in, np.full(len(split.held), curve.plateau), split, examination)
-
-
-def _mark_curves(
-    curves: Curves, covariates: Covariates, split: Split, examination: Examination
-) -> Marks:
-    def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
-        subjects = curves.of(covariates.take(rows))
-        return lambda times: np.exp(subjects.log_survival(times))
-
-    outcome, log_likelihoods = examination.sample.outcome, None
-    if outcome.special:
-        log_likelihoods = curves.log_likelihoods(covariates, outcome.take(split.held))
-    with np.errstate(all="ignore"):
-        return _mark(survival_in, curves.cure(covariates), split, examination, log_likelihoods)
-
-
-def _mark(
-    survival_in: Callable[[Ints], Callable[[Floats], Floats]],
-    cure: Floats,
-    split: Split,
-    examination: Examination,
-    log_likelihoods: Floats | None = None,
-) -> Marks:
-    outcome = replace(examination.sample.outcome.take(split.held), weights=split.held_weights)
-    times, count = examination.times, len(split.held)
-    values = np.empty((len(examination.layers), len(examination.metrics), count))
-    for layer, groups in zip(values, examination.layers, strict=True):
-        for group in groups:
-            rows = np.flatnonzero(np.isin(split.held, group.rows, kind="table"))
-            if log_likelihoods is not None:
-                layer[0, rows] = log_likelihoods[rows]
-            elif len(rows):
-                layer[:, rows] = _row_values(
-                    survival_in(rows), outcome.take(rows), group.censoring, split.cells, times
-                )
-    survival = survival_in(np.arange(count))(times[None]).T if len(times) else np.empty((0, count))
-    return Marks(values, np.vstack([cure, survival]))
-
-
-def _row_values(
-    survival_at: Callable[[Floats], Floats],
-    outcome: Outcome,
-    censoring: KaplanMeier,
-    cells: Floats,
-    times: Floats,
-) -> list[Floats]:
-    """In the order of `Examination.metrics`. Pairs of rows are never taken across two folds."""
-    cells = cells_reached(cells, censoring)
-    nothing = np.full(len(outcome), np.nan)
-    values = [cell_scores(survival_at, cells, outcome, censoring) if len(cells) else nothing]
-
-    def column(time: float) -> Floats:
-        return survival_at(np.full((1, 1), time))[:, 0]
-
-    for time in times:
-        survival, status = column(time), Status.at(time, outcome, censoring)
-        values += [function(survival, status) for function in AT_HORIZON.values()]
-    if len(times):
-        last = times.max()
-        grid = integration_times(last)
-        values.append(integrated_brier_values(lambda k: column(grid[k]), grid, outcome, censoring))
-        values.append(concordance_values(column(last), outcome, last, censoring))
-    return values

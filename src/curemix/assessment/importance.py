@@ -3,28 +3,29 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
-from curemix.assessment.held_out import Split, cross_validation
+from curemix.assessment.criteria import UNCONVERGED, warn_unless
+from curemix.assessment.held_out import MAX_SPLITS, Split, cross_validation
 from curemix.assessment.shuffling import Shuffler
 from curemix.assessment.standings import mean_and_error
 from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.sample import Sample
 from curemix.display import Block, Printable
-from curemix.errors import InputError
+from curemix.errors import InputError, whole_number
 from curemix.fitting.problem import Problem
-from curemix.inference.training_rows import require_fitted
+from curemix.inference.training_rows import require_fitted, same_sums
 from curemix.model import CureModel
 from curemix.model.coefficients import Z95
 from curemix.model.training_data import fingerprint
-from curemix.parallel import run_tasks
+from curemix.parallel import Progress, run_tasks, seed_sequence
 
 _MOST_SCORED = 10_000
+_MOST_REPEATS = 100
 _MOST_SHOWN = 15
 _TITLES = {"incidence": "Incidence: who is cured", "latency": "Latency: when the event comes"}
 
@@ -53,7 +54,7 @@ class Importance(Printable):
         rows = f"held-out rows ({self.cv} folds)" if self.cv else "the test rows"
         yield f"Importance is the fall in the log score of {rows} when a column is shuffled."
         if not self.converged:
-            yield "Warning: A fit did not converge, so these figures cannot be relied on."
+            yield f"Warning: {UNCONVERGED}"
         for part, table in self.table.groupby("part"):
             shown = f" (the first {_MOST_SHOWN} of {len(table):,})" * (len(table) > _MOST_SHOWN)
             yield f"{_TITLES[str(part)]}{shown}."
@@ -69,6 +70,7 @@ def permutation_importance(
     repeats: int = 10,
     n_jobs: int | None = None,
     random_state: int | None = 0,
+    progress: Progress | None = None,
     **outcome: Any,
 ) -> Importance:
     """Shuffle each column for one part at a time, and measure the loss on held-out rows.
@@ -87,23 +89,27 @@ def permutation_importance(
     n_jobs : int, optional
         The number of processes, or -1 for one a core.
     random_state : int or None
+    progress : callable, optional
+        Called with the number of folds done, and their total.
 
     Returns
     -------
     Importance
     """
     require_fitted(model)
-    for name, count, least in (("cv", 2 if cv is None else cv, 2), ("repeats", repeats, 1)):
-        if not (isinstance(count, Integral) and least <= count <= 100):
-            raise InputError(f"{name} must be a whole number from {least} to 100, not {count!r}.")
+    whole_number("repeats", repeats, 1, _MOST_REPEATS)
+    if cv is not None:
+        whole_number("cv", cv, 2, MAX_SPLITS)
     if not model.encoder_.columns:
         raise InputError("This model has no covariates, so none can be important.")
-    sample, rng = model.sample(data, y, **outcome), np.random.default_rng(random_state)
+    sample = model.sample(data, y, **outcome)
+    rng = np.random.default_rng(seed_sequence(random_state))
     problem = None if cv is None else model.problem(sample)
     splits = list(cross_validation(sample, cv, 1, rng)) if cv else [_test_split(model, sample)]
     splits = [_thinned(split, _MOST_SCORED // len(splits), rng) for split in splits]
     task = partial(_losses, model, sample, problem, repeats)
-    results = list(run_tasks(task, zip(splits, rng.spawn(len(splits)), strict=True), n_jobs=n_jobs))
+    tasks = zip(splits, rng.spawn(len(splits)), strict=True)
+    results = list(run_tasks(task, tasks, n_jobs=n_jobs, progress=progress))
 
     scored = sample.outcome.take(np.concatenate([split.held for split in splits]))
     scored = replace(scored, weights=np.concatenate([split.held_weights for split in splits]))
@@ -116,12 +122,12 @@ def permutation_importance(
     table["lower"] = table["importance"] - Z95 * table["se"]
     table["upper"] = table["importance"] + Z95 * table["se"]
     table = table.sort_values(["part", "importance"], ascending=[True, False])
-    return Importance(table, cv, all(converged for _, converged in results))
+    return Importance(table, cv, warn_unless(all(converged for _, converged in results)))
 
 
 def _test_split(model: CureModel, sample: Sample) -> Split:
     found = fingerprint(sample.outcome, model.encoder_.encode(sample.frame))
-    if np.allclose(found, model.data_.fingerprint):
+    if same_sums(found, model.data_.fingerprint, model.data_.subjects):
         raise InputError(
             "cv=None is for a test set, and these are the rows that the model was fitted to. "
             "On them it would be credited for noise that it has learned. Leave cv= out."
@@ -153,9 +159,8 @@ def _losses(
     censoring = kaplan_meier(sample.outcome, censoring=True)
     cells = None if model.data_.special else split.cells
     donors = _donors(held.outcome.weights, repeats, rng)
-    return Shuffler(
-        fit.curves, model.encoder_, held, donors, cells, censoring
-    ).losses(), fit.converged
+    shuffler = Shuffler(fit.curves, model.encoder_, held, donors, cells, censoring)
+    return shuffler.losses(), fit.converged
 
 
 def _donors(weights: Floats, repeats: int, rng: np.random.Generator) -> Ints:

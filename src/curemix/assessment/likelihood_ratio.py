@@ -1,34 +1,29 @@
 """The likelihood-ratio test, with the reference distribution that its null calls for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from numbers import Integral
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from curemix.arrays import Floats
 from curemix.assessment.criteria import why_no_likelihood
-from curemix.assessment.nesting import NotNested, nesting, require_same_outcome, same_sums
-from curemix.data.kaplan_meier import kaplan_meier
-from curemix.data.sample import Sample
+from curemix.assessment.nesting import NotNested, nesting, require_same_outcome
+from curemix.assessment.null_bootstrap import null_statistics, why_no_bootstrap
 from curemix.display import Block, Printable, p_value
-from curemix.errors import InputError, listing
-from curemix.fitting.problem import Problem
+from curemix.errors import InputError, listing, whole_number
+from curemix.inference.resampling import MOST_REPLICATES
+from curemix.inference.training_rows import training_rows
 from curemix.latency import baseline_name, resolve_baseline
-from curemix.latency.step import StepLatency
 from curemix.model import CureModel
-from curemix.model.training_data import fingerprint
-from curemix.parallel import Progress, run_tasks
-from curemix.prediction.functionals import quantiles
+from curemix.parallel import Progress, seed_sequence
 
-MAX_REPLICATES = 100_000
-MAX_SIMULATED_SUBJECTS = 10**7
 # A fit whose optimum is on a boundary only approaches it, so a statistic of 0 comes out near 0.
 _ZERO = 1e-4
 _STOPPED_SHORT = -0.01
+_PASS_DATA = (
+    "For a parametric bootstrap, pass the data too: likelihood_ratio_test(small, large, data)."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +66,7 @@ def likelihood_ratio_test(
     y: Any = None,
     *,
     n: int = 199,
-    n_jobs: int | None = 1,
+    n_jobs: int | None = None,
     random_state: int | None = 0,
     progress: Progress | None = None,
     **outcome: Any,
@@ -79,8 +74,9 @@ def likelihood_ratio_test(
     """Test a model against a larger one that holds it as a special case.
 
     The same data and true nesting are verified; anything else is refused with the reason. The
-    reference is the chi-square for an interior null, a half-and-half mixture of two chi-squares for
-    one parameter on a boundary (no cure fraction), and otherwise a parametric bootstrap.
+    reference for an interior null is the chi-square. For one on a boundary (no cure fraction) it is
+    a parametric bootstrap if the data are given, and else a half-and-half mixture of two
+    chi-squares where that applies. The mixture is quicker, but rough even at thousands of rows.
 
     Parameters
     ----------
@@ -106,7 +102,7 @@ def likelihood_ratio_test(
                 "cm.compare judges any models on held-out rows."
             )
     require_same_outcome(small, large)
-    sample = None if data is None else _training_rows(large, data, y, outcome)
+    sample = None if data is None else training_rows(large, data, y, **outcome)[0]
     frame = None if sample is None else sample.frame
     df = int(large.n_parameters_ - small.n_parameters_)
     try:
@@ -127,23 +123,34 @@ def likelihood_ratio_test(
         )
     statistic = statistic if statistic > _ZERO else 0.0
     notes = [f"The null is on a boundary: {' and '.join(null.boundaries)}."] * bool(null.boundaries)
-    if null.irregular:
-        sample = _for_bootstrap(small, sample, null.irregular, n)
-        replicate = partial(_replicate, small, large, small.problem(sample), large.problem(sample))
-        seeds = np.random.SeedSequence(random_state).spawn(n)
-        draws = np.array(list(run_tasks(replicate, seeds, n_jobs=n_jobs, progress=progress)))
+    obstacle = why_no_bootstrap(small)
+    if null.irregular and (obstacle or sample is None):
+        raise InputError(
+            f"No chi-square distribution applies, since {null.irregular}. {obstacle or _PASS_DATA} "
+            "You can also test for a cure fraction in a mixture with incidence='1' and a "
+            "parametric baseline."
+        )
+    if sample is not None and not obstacle and (null.irregular or null.boundaries):
+        seeds = seed_sequence(random_state).spawn(whole_number("n", n, 19, MOST_REPLICATES))
+        draws = null_statistics(small, large, sample, seeds, n_jobs, progress)
         # A failed replicate counts against the larger model, so failures never lower p.
         p = (1 + int(np.sum(~(draws < statistic)))) / (n + 1)
-        reference = f"parametric bootstrap of {n:,} replicates, since {null.irregular}"
+        reference = f"parametric bootstrap of {n:,} replicates"
+        reference += f", since {null.irregular}" * bool(null.irregular)
         if failed := int(np.isnan(draws).sum()):
             notes.append(f"{failed:,} replicates could not be fitted, and count as extreme.")
+        if (draws < statistic).all():
+            notes.append("No replicate reached the statistic, so a larger n may give a smaller p.")
     else:
         p = tail_probability(statistic, df, boundary=bool(null.boundaries))
-        mixture = f"half-and-half mixture of chi-squares with {df - 1} and {df} df"
-        reference = mixture if null.boundaries else f"chi-square with {df} df"
+        reference = chi_square_name(df, boundary=bool(null.boundaries))
+        if null.boundaries:
+            notes.append(
+                "There the chi-squares are a rough guide." + f" {_PASS_DATA}" * (not obstacle)
+            )
         if terms := small.boundary_ or large.boundary_ * (not null.boundaries):
             notes.append(f"There is no finite estimate of {listing(terms)}, so p is approximate.")
-    latency = baseline_name(resolve_baseline(large.baseline))
+    latency = baseline_name(resolve_baseline(large.options_.baseline))
     return LikelihoodRatioTest(statistic, df, p, reference, latency, tuple(notes))
 
 
@@ -157,61 +164,8 @@ def tail_probability(statistic: float, df: int, *, boundary: bool = False) -> fl
     return (p + (float(special.chdtrc(df - 1, statistic)) if df > 1 else 0.0)) / 2
 
 
-def _training_rows(model: CureModel, data: Any, y: Any, outcome: dict[str, Any]) -> Sample:
-    sample = model.sample(data, y, **outcome)
-    sums = fingerprint(sample.outcome, model.encoder_.encode(sample.frame))
-    if not same_sums(sums, model.data_.fingerprint, model.data_.subjects):
-        raise InputError("These are not the data that the models were fitted to.")
-    return sample
-
-
-def _for_bootstrap(small: CureModel, sample: Sample | None, reason: str, n: int) -> Sample:
-    """The rows to simulate from, one for each subject."""
-    problem = f"No chi-square distribution applies, since {reason}."
-    instead = "test for a cure fraction in a mixture with incidence='1' and a parametric baseline"
-    if isinstance(small.fit_.curves.latency, StepLatency) or small.data_.special:
-        raise InputError(
-            f"{problem} A bootstrap needs a parametric baseline and plain right-censored rows, "
-            f"so {instead}."
-        )
-    if sample is None:
-        raise InputError(
-            f"{problem} For a parametric bootstrap, pass the data too: "
-            f"likelihood_ratio_test(small, large, data). Or {instead}."
-        )
-    if not isinstance(n, Integral) or not 19 <= n <= MAX_REPLICATES:
-        raise InputError(f"n must be a whole number from 19 to {MAX_REPLICATES:,}, not {n!r}.")
-    if small.data_.subjects > MAX_SIMULATED_SUBJECTS:
-        raise InputError(f"A bootstrap takes at most {MAX_SIMULATED_SUBJECTS:,} subjects.")
-    rows = np.repeat(np.arange(len(sample)), sample.outcome.weights.astype(int))
-    return sample.take(rows, np.ones(len(rows)))
-
-
-def _replicate(
-    small: CureModel, large: CureModel, null: Problem, free: Problem, seed: np.random.SeedSequence
-) -> float:
-    """The statistic on outcomes drawn from the small model, censored as the real ones were."""
-    rng, count = np.random.default_rng(seed), len(null.outcome)
-    with np.errstate(all="ignore"):
-        subjects = small.fit_.curves.of(null.covariates)
-        times = quantiles(subjects, -rng.exponential(size=(count, 1)))[:, 0]
-    ends = _censoring_times(null, rng.random(count))
-    outcome = replace(null.outcome, time=np.minimum(times, ends), event=times <= ends)
-    # A mixture needs a censored row. Without one its best fit is that of no cure.
-    if outcome.event.all():
-        free = replace(free.with_incidence(null.covariates.incidence), structure=null.structure)
-    try:
-        first = small.refit(replace(null, outcome=outcome))
-        second = large.refit(replace(free, outcome=outcome), retune=True)
-    except InputError:
-        return np.nan
-    return max(2 * (second.log_likelihood - first.log_likelihood), 0.0)
-
-
-def _censoring_times(problem: Problem, uniforms: Floats) -> Floats:
-    """A censored row keeps its own time; a row with an event draws one from those after it."""
-    outcome = problem.outcome
-    censoring = kaplan_meier(outcome, censoring=True)
-    step = np.searchsorted(-censoring.survival, -uniforms * censoring.before(outcome.time))
-    drawn = np.append(censoring.times, outcome.time.max())[step]
-    return np.where(outcome.event, drawn, outcome.time)
+def chi_square_name(df: int, *, boundary: bool) -> str:
+    """The distribution that `tail_probability` uses."""
+    if boundary:
+        return f"half-and-half mixture of chi-squares with {df - 1} and {df} df"
+    return f"chi-square with {df} df"

@@ -10,6 +10,7 @@ from curemix.assessment.metrics.residual_checks import PROPORTIONAL
 from curemix.data.encoding import Encoding
 from curemix.data.formulas.bases import CovariateSpline
 from curemix.errors import InputError, listing
+from curemix.inference.training_rows import same_sums
 from curemix.latency import baseline_name
 from curemix.latency.parametric import ParametricLatency
 from curemix.latency.royston_parmar import RoystonParmar
@@ -64,11 +65,6 @@ def require_same_outcome(small: CureModel, large: CureModel) -> None:
         raise InputError("The models were not fitted to the same data: their outcomes differ.")
 
 
-def same_sums(first: Floats, second: Floats, subjects: float) -> bool:
-    """Whether two fingerprints agree, but for the rounding of sums over that many subjects."""
-    return bool(np.allclose(first, second, rtol=0, atol=1e-7 + 1e-10 * subjects))
-
-
 def nesting(small: CureModel, large: CureModel, frame: pd.DataFrame | None) -> Nesting:
     """Raise `NotNested` with the reason, or say where in ``large`` the small model lies."""
     baseline = _baselines(small, large)
@@ -92,7 +88,7 @@ def nesting(small: CureModel, large: CureModel, frame: pd.DataFrame | None) -> N
 def _baselines(small: CureModel, large: CureModel) -> Nesting:
     few, many = small.fit_.curves.latency, large.fit_.curves.latency
     if isinstance(few, StepLatency) and isinstance(many, StepLatency):
-        if small.ties != large.ties:
+        if small.options_.ties != large.options_.ties:
             raise NotNested("The models treat tied times differently, so their likelihoods differ.")
         if (few.tail is None) != (many.tail is None):
             raise InputError(
@@ -132,8 +128,9 @@ def _structures(small: CureModel, large: CureModel) -> Nesting:
     extra = large.encoder_.incidence.scale.size > small.encoder_.incidence.scale.size
     lost = "incidence coefficients mean nothing when nobody is cured" * extra
     if few == many:
-        if small.encoder_.incidence.scale.size and small.learner != large.learner:
-            raise NotNested(f"The links differ: {small.learner} and {large.learner}.")
+        inner, outer = small.options_.learner, large.options_.learner
+        if small.encoder_.incidence.scale.size and inner != outer:
+            raise NotNested(f"The links differ: {inner} and {outer}.")
         return Nesting(irregular=lost * (small.cure_fraction_ < _NEXT_TO_NO_CURE))
     if not isinstance(few, NoCure):
         raise NotNested(f"The structure {few.name!r} is not a special case of {many.name!r}.")

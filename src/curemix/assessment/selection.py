@@ -10,20 +10,21 @@ import pandas as pd
 from scipy import special
 
 from curemix.arrays import Bools, Floats
+from curemix.assessment.criteria import UNCONVERGED, warn_unless
 from curemix.assessment.standings import mean_and_error
 from curemix.data.folds import deal
 from curemix.display import Block, Printable, percent
-from curemix.errors import InputError
+from curemix.errors import InputError, whole_number
 from curemix.fitting.path import CrossValidation, row_keys
 from curemix.fitting.penalised import pose, strengths_of
 from curemix.fitting.penalty import PARTS, Penalty, resolve_penalty
 from curemix.fitting.ridge import narrow_ridge
 from curemix.fitting.shrinkage import Shrinkage, Strengths
 from curemix.fitting.slopes import slopes_of
-from curemix.inference.resampling import require_count
+from curemix.inference.resampling import MOST_REPLICATES
 from curemix.inference.training_rows import training_rows
 from curemix.model import CureModel
-from curemix.parallel import Progress, run_tasks
+from curemix.parallel import Progress, run_tasks, seed_sequence
 
 _PATH_POINTS, _TALL_PATH_POINTS = 24, 10
 # How many covariates of no effect, in each part, may be expected in most of the halves.
@@ -47,13 +48,18 @@ class PenaltyPath(Printable):
         difference from that at the model's strength, and ``nonzero`` counts the coefficients.
     chosen : dict of float
         The model's strength, which is one of the rows.
+    converged : bool
+        Whether the fit to all rows did, at every strength.
     """
 
     coefficients: dict[str, pd.DataFrame]
     scores: dict[str, pd.DataFrame]
     chosen: dict[str, float]
+    converged: bool
 
     def blocks(self) -> Iterator[Block]:
+        if not self.converged:
+            yield f"Warning: {UNCONVERGED}"
         for part, table in self.scores.items():
             yield f"The {part} path. The model's strength is {self.chosen[part]:.3g}."
             yield table.rename(index="{:.3g}".format)
@@ -70,11 +76,14 @@ class Stability(Printable):
     threshold : float
     n : int
         The number of halves.
+    converged : bool
+        Whether the fit did in every half.
     """
 
     frequencies: "pd.Series[float]"
     threshold: float
     n: int
+    converged: bool
 
     @property
     def selected(self) -> dict[str, list[str]]:
@@ -88,6 +97,8 @@ class Stability(Printable):
             f"Stability selection: {len(stable):,} of {len(self.frequencies):,} penalised terms "
             f"were kept in at least {percent(self.threshold)} of {self.n:,} random halves."
         )
+        if not self.converged:
+            yield f"Warning: {UNCONVERGED}"
         if len(stable):
             yield stable.to_frame()
 
@@ -109,7 +120,8 @@ def penalty_path(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> 
     penalty, given = _pose(model, data, y, outcome)
     whole, restore = narrow_ridge(given)
     validation = CrossValidation(whole, penalty.folds, model.options_.random_state)
-    chosen, path = strengths_of(model.fit_), PenaltyPath({}, {}, {})
+    chosen, converged = strengths_of(model.fit_), model.converged_
+    coefficients, tables = {}, {}
     count = _PATH_POINTS if validation.pilot is whole else _TALL_PATH_POINTS
     for k, (part, encoding) in enumerate(zip(PARTS, model.encoder_.parts, strict=False)):
         if not given.shrunk[k].any():
@@ -121,13 +133,14 @@ def penalty_path(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> 
         for strength in grid:
             strengths = (*chosen[:k], float(strength), *chosen[k + 1 :])
             estimate = whole.follow(strengths, estimate, tolerance=1e-5)
+            converged &= bool(estimate.converged)
             slopes.append(slopes_of(restore(estimate).curves)[k] / encoding.scale)
             scores.append(validation.row_scores(strengths))
         index, own = pd.Index(grid, name="strength"), validation.row_scores(chosen)
         mean = partial(mean_and_error, outcome=validation.bare.outcome)
         terms = pd.Index(encoding.design.names, name="term")
-        path.coefficients[part] = pd.DataFrame(np.array(slopes), index, terms)
-        path.scores[part] = pd.DataFrame(
+        coefficients[part] = pd.DataFrame(np.array(slopes), index, terms)
+        tables[part] = pd.DataFrame(
             {
                 "score": [mean(rows)[0] for rows in scores],
                 "se": [mean(rows - own)[1] for rows in scores],
@@ -135,8 +148,8 @@ def penalty_path(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> 
             },
             index,
         )
-        path.chosen[part] = chosen[k]
-    return path
+    own_strengths = {part: chosen[PARTS.index(part)] for part in tables}
+    return PenaltyPath(coefficients, tables, own_strengths, warn_unless(converged))
 
 
 def stability_selection(
@@ -176,27 +189,27 @@ def stability_selection(
     -------
     Stability
     """
-    require_count(n, 2)
+    whole_number("n", n, 2, MOST_REPLICATES)
     if not (isinstance(threshold, int | float) and 0 < threshold <= 1):
         raise InputError(f"threshold must be a share above 0 and up to 1, not {threshold!r}.")
     penalty, whole = _pose(model, data, y, outcome)
     if not penalty.mix:
         raise InputError("A ridge selects nothing. Fit with penalty='lasso' or 'elasticnet'.")
-    rng, keys = np.random.default_rng(random_state), row_keys(whole.problem)
+    rng, keys = np.random.default_rng(seed_sequence(random_state)), row_keys(whole.problem)
     # Both halves of a split are used, which lowers the variance of the frequencies.
     seeds = np.repeat(rng.integers(2**32, size=(n + 1) // 2), 2)
     halves = [(int(seed), k % 2) for k, seed in enumerate(seeds[:n])]
     task = partial(_select_in_half, whole, keys, penalty)
-    counts = np.sum(list(run_tasks(task, halves, n_jobs=n_jobs, progress=progress)), axis=0)
+    kept, converged = zip(*run_tasks(task, halves, n_jobs=n_jobs, progress=progress), strict=True)
     names = [
         (part, name)
         for part, encoding in zip(PARTS, model.encoder_.parts, strict=False)
         for name in encoding.design.names
     ]
     index = pd.MultiIndex.from_tuples(names, names=["part", "term"])
-    table = pd.DataFrame({"frequency": counts / n}, index)[np.concatenate(whole.shrunk)]
+    table = pd.DataFrame({"frequency": np.mean(kept, axis=0)}, index)[np.concatenate(whole.shrunk)]
     table = table.sort_values(["part", "frequency"], ascending=[True, False])
-    return Stability(table["frequency"], float(threshold), n)
+    return Stability(table["frequency"], float(threshold), n, warn_unless(all(converged)))
 
 
 def _pose(
@@ -211,7 +224,8 @@ def _pose(
 
 def _select_in_half(
     whole: Shrinkage, keys: Floats, penalty: Penalty, which: tuple[int, int]
-) -> Bools:
+) -> tuple[Bools, bool]:
+    """Which terms one half keeps, and whether its fit converged."""
     pieces = deal(whole.problem.outcome, keys, 2, np.random.default_rng(which[0]))
     inside = pieces.fold == which[1]
     half = whole.take(pieces.rows[inside], pieces.weights[inside])
@@ -226,4 +240,4 @@ def _select_in_half(
         pairs = zip(penalty.strengths, bars * noise / penalty.mix, strict=True)
         strengths: Strengths = tuple(float(own if fixed is None else fixed) for fixed, own in pairs)
         estimate = half.follow(strengths, estimate)
-    return np.concatenate(slopes_of(estimate.curves)).astype(bool)
+    return np.concatenate(slopes_of(estimate.curves)).astype(bool), estimate.converged

@@ -8,7 +8,8 @@ import pandas as pd
 
 from curemix.arrays import Floats, Ints
 from curemix.assessment.criteria import criteria_table, is_nearly_singular
-from curemix.assessment.held_out import Examination, Marks, Split
+from curemix.assessment.held_out import Examination, Split
+from curemix.assessment.marking import Marks
 from curemix.data.outcome import Outcome
 from curemix.model import CureModel
 

@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike
 
 from curemix.data.covariates import Covariates
 from curemix.display import Block, Printable
-from curemix.errors import InputError, listing
+from curemix.errors import InputError, listing, whole_number
 from curemix.inference.limits import covariance_root, moved, replicate_models
-from curemix.inference.resampling import Bootstrap, require_count, seed_sequence
+from curemix.inference.resampling import MOST_REPLICATES, Bootstrap
 from curemix.inference.training_rows import require_fitted
 from curemix.latency.parametric import ParametricLatency, predictor_columns
 from curemix.model import CureModel
 from curemix.model.coefficients import to_user_scale
 from curemix.numerics.jet import Jet
+from curemix.parallel import seed_sequence
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,7 +79,7 @@ def draws(
     Draws
     """
     require_fitted(model)
-    require_count(n, least=1)
+    whole_number("n", n, 1, MOST_REPLICATES)
     rng = np.random.default_rng(seed_sequence(random_state))
     if bootstrap is not None:
         replicates = replicate_models(model, bootstrap)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.display import Block, Printable, percent
-from curemix.errors import CuremixWarning, InputError
+from curemix.errors import CuremixWarning, InputError, whole_number
 from curemix.fitting.penalty import resolve_penalty
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
@@ -24,7 +24,7 @@ from curemix.latency.royston_parmar import RoystonParmar
 from curemix.model import CureModel
 from curemix.model.coefficients import coefficient_table, to_user_scale, wald_table
 from curemix.model.sentences import warning_sentences
-from curemix.parallel import Progress, run_tasks
+from curemix.parallel import Progress, run_tasks, seed_sequence
 from curemix.prediction.curves import Curves
 
 MOST_REPLICATES = 1_000_000
@@ -97,6 +97,7 @@ def bootstrap(
     data: Any,
     y: Any = None,
     n: int = 200,
+    *,
     n_jobs: int | None = None,
     retune: bool = False,
     random_state: int | None = 0,
@@ -125,7 +126,7 @@ def bootstrap(
     -------
     Bootstrap
     """
-    require_count(n, least=2)
+    whole_number("n", n, 2, MOST_REPLICATES)
     problem = training_rows(model, data, y, **outcome)[1]
     seeds = seed_sequence(random_state).spawn(n)
     fits = []
@@ -142,22 +143,6 @@ def bootstrap(
     for sentence in result.warnings:
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     return result
-
-
-def require_count(n: int, least: int) -> None:
-    if not (isinstance(n, Integral) and least <= n <= MOST_REPLICATES):
-        raise InputError(
-            f"n must be a whole number from {least} to {MOST_REPLICATES:,}, not {n!r}."
-        )
-
-
-def seed_sequence(random_state: int | None) -> np.random.SeedSequence:
-    try:
-        return np.random.SeedSequence(random_state)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"random_state must be a whole number of 0 or more, or None; not {random_state!r}."
-        ) from None
 
 
 def resample(weights: Floats, sampled: bool, rng: np.random.Generator) -> Floats:

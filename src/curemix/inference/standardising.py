@@ -15,6 +15,7 @@ from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, unknown
 from curemix.inference.limits import Delta, Percentiles, Scale, choose_method
 from curemix.inference.quantities import Prediction
+from curemix.inference.representatives import representatives
 from curemix.inference.resampling import Bootstrap, central, resample
 from curemix.inference.training_rows import require_fitted
 from curemix.model import CureModel
@@ -153,10 +154,7 @@ class _Averages:
 
         shares = np.bincount(kinds, self.shares).astype(float)
         if len(shares) > _MOST_ROWS:
-            # Evenly through the ranking of the predictions, which misses no kind of subject.
-            order = np.argsort(own.mean(axis=(1, 2)))
-            marks = (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS
-            picks = order[np.searchsorted(np.cumsum(shares[order]), marks)]
+            picks = representatives(own.mean(axis=(1, 2)), shares, _MOST_ROWS)
             shares = np.bincount(picks, minlength=len(shares)) / _MOST_ROWS
         some = np.flatnonzero(shares)
         self._few, self._few_shares = self._under_each_arm(distinct.iloc[some]), shares[some]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from curemix.arrays import Floats
 from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
@@ -17,19 +18,25 @@ def require_fitted(model: object) -> None:
     model._require_fitted()
 
 
+def same_sums(first: Floats, second: Floats, subjects: float) -> bool:
+    """Whether two fingerprints agree, but for the rounding of sums over that many subjects."""
+    return bool(np.allclose(first, second, rtol=0, atol=1e-7 + 1e-10 * subjects))
+
+
 def training_rows(model: CureModel, data: Any, y: Any, **outcome: Any) -> tuple[Sample, Problem]:
     """The rows as a table and as arrays, once they are known to be those of the fit."""
     require_fitted(model)
     sample = model.sample(data, y, **outcome)
     problem, known = model.problem(sample), model.data_
     found = fingerprint(problem.outcome, problem.covariates)
-    same = np.isclose(found, known.fingerprint, rtol=0, atol=1e-8 + 1e-10 * known.subjects)
-    if not same.all():
+    if not same_sums(found, known.fingerprint, known.subjects):
         count = len(sample) if sample.outcome.sampled else sample.outcome.weights.sum()
         if count != known.subjects:
             fault = f"they hold {count:,.0f} subjects, and the fit had {known.subjects:,.0f}"
+        elif same_sums(found[:1], known.fingerprint[:1], known.subjects):
+            fault = "the covariates differ"
         else:
-            fault = f"the {'covariates' if same[0] else 'times, events or weights'} differ"
+            fault = "the times, events or weights differ"
         raise InputError(
             f"These are not the data that the model was fitted to: {fault}. "
             "Pass the same rows, or fit the model to these first."

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from curemix.arrays import Floats
-from curemix.errors import InputError, look_up
+from curemix.errors import look_up, whole_number
 from curemix.simulation.population import Censoring, Scenario
 
 __all__ = ["SCENARIOS", "Censoring", "Scenario", "simulate"]
@@ -163,15 +162,6 @@ SCENARIOS: dict[str, Scenario] = {
     ),
     "noise": replace(_CROSSED, covariates=partial(_normal, count=10), incidence=_formula(10)),
 }
-
-
-def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
-    """Return a count or a seed as an int, or refuse it by name."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    if most is not None and int(value) > most:
-        raise InputError(f"{name} can be {most:,} at most, not {value:,}.")
-    return int(value)
 
 
 def simulate(

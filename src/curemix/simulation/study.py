@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from curemix import __version__
-from curemix.errors import CuremixWarning, InputError, look_up
+from curemix.errors import CuremixWarning, InputError, look_up, whole_number
 from curemix.parallel import Progress, run_tasks
 from curemix.simulation.checkpoint import Checkpoint
 from curemix.simulation.replicate import MEASURES, Design, Fit
 from curemix.simulation.results import Study
-from curemix.simulation.scenarios import MOST_ROWS, SCENARIOS, Scenario, whole_number
+from curemix.simulation.scenarios import MOST_ROWS, SCENARIOS, Scenario
 
 FEWEST_ROWS = 30
 MOST_FITS = 1_000_000

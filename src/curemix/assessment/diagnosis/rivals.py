@@ -12,7 +12,11 @@ import pandas as pd
 from curemix.arrays import Floats
 from curemix.assessment.diagnosis.profile import Gap, hold
 from curemix.assessment.diagnosis.stand_in import events, side_fit, without_covariates
-from curemix.assessment.likelihood_ratio import LikelihoodRatioTest, tail_probability
+from curemix.assessment.likelihood_ratio import (
+    LikelihoodRatioTest,
+    chi_square_name,
+    tail_probability,
+)
 from curemix.data.outcome import Outcome
 from curemix.fitting.problem import Problem
 from curemix.fitting.search import Solution
@@ -58,6 +62,8 @@ def rival_accounts(problem: Problem, start: float, end: float) -> pd.DataFrame:
     table = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("family")
     table[_COLUMNS[2:]] -= table["free"].min()
     table["cure_fraction"] *= reached
+    # Both shares were of those who reach the start, and become shares of everyone.
+    table["still_to_come"] *= (reached - table["cure_fraction"]) / (1 - table["cure_fraction"])
     return table
 
 
@@ -72,7 +78,7 @@ def no_cure_test(rivals: pd.DataFrame, start: float) -> LikelihoodRatioTest | No
         statistic,
         1,
         tail_probability(statistic, 1, boundary=True),
-        "half-and-half mixture of chi-squares with 0 and 1 df",
+        chi_square_name(1, boundary=True),
         family,
         (f"The null is that nobody is cured. The curves have no covariates{since}.",),
     )

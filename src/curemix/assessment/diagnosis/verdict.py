@@ -17,6 +17,7 @@ WIDEST_INTERVAL = 0.30
 NO_WITNESS = "spline"
 # These ask about the data. The other checks ask about the model.
 OF_FOLLOW_UP = ("some are cured", "few events to come", "events have died down")
+_AGREEMENT = ", and the curves that fit the data agree on its level."
 
 
 class Check(NamedTuple):
@@ -42,17 +43,17 @@ def few_to_come(rivals: pd.DataFrame, start: float, end: float) -> Check:
     name, fitted = OF_FOLLOW_UP[1], rivals.dropna(subset=["free", "still_to_come"])
     if fitted.empty:
         return Check(name, False, "No family could be fitted, so the events to come are unknown.")
-    family = str(fitted["free"].idxmin())
-    share, ruled_out = fitted["still_to_come"][family], fitted["short"].min() > REJECTED
-    who = "the uncured" + f" who reach time {start:.4g}" * bool(start)
+    share = _by_fit(fitted["still_to_come"], fitted["free"])
+    ruled_out = fitted["short"].min() > REJECTED
     reason = (
-        f"By the best-fitting curve ({family}), {percent(share)} of {who} are still "
+        f"By the curves, weighted by their fit, {percent(share)} of the uncured are still "
         f"event-free when follow-up runs out, at time {end:.4g}"
     )
     if share > MOST_TO_COME:
         return Check(name, False, f"{reason}; at most {MOST_TO_COME:.0%} should be.")
     rest = "and the data rule out" if ruled_out else "but the data cannot rule out"
-    return Check(name, bool(ruled_out), f"{reason}, {rest} as many as a third.")
+    whose = f" of those who reach time {start:.4g}" * bool(start)
+    return Check(name, bool(ruled_out), f"{reason}, {rest} as many as a third{whose}.")
 
 
 def died_down(start: float, count: int, share: float, end: float) -> Check:
@@ -73,9 +74,7 @@ def families_agree(cure: float, families: pd.DataFrame, shortfall: str) -> Check
     if table.empty:
         return Check(name, False, "No other family could be fitted to compare the model with.")
     shortfalls = table[shortfall]
-    others = float(
-        np.average(table["cure_fraction"], weights=np.exp((shortfalls.min() - shortfalls) / 2))
-    )
+    others = _by_fit(table["cure_fraction"], shortfalls)
     passed = abs(cure - others) <= MOST_DISAGREEMENT
     curves = "latency families" if shortfall == "delta_aic" else "curves for the later events"
     reason = (
@@ -110,12 +109,14 @@ def one_optimum(converged: bool, starts: pd.DataFrame) -> Check:
     )
 
 
-def conclude(checks: list[Check], cure: float, survival: float, end: float) -> str:
+def conclude(
+    checks: list[Check], cure: float, survival: float, end: float, sensitivity: pd.DataFrame
+) -> str:
     failed = {check.check for check in checks if not check.passed}
     if not failed:
         return (
             f"The cure fraction of {percent(cure)} is identified: follow-up is long enough to "
-            "show a plateau, and the curves that fit the data agree on its level."
+            f"show a plateau{_dissent(cure, sensitivity) or _AGREEMENT}"
         )
     if failed & set(OF_FOLLOW_UP):
         return (
@@ -127,3 +128,20 @@ def conclude(checks: list[Check], cure: float, survival: float, end: float) -> s
         f"The cure fraction of {percent(cure)} is not identified by this model, although survival "
         "as a whole levels off. Try another latency or fewer covariates, and report the range."
     )
+
+
+def _dissent(cure: float, sensitivity: pd.DataFrame) -> str:
+    """What to add to a verdict of "identified" if the family that fits best is far from it."""
+    families = sensitivity.drop(NO_WITNESS).dropna(subset="delta_aic").nsmallest(1, "delta_aic")
+    for family, other in families["cure_fraction"].items():
+        if abs(other - cure) > MOST_DISAGREEMENT:
+            return (
+                f". Yet the {family} latency, which fits all the events best, gives "
+                f"{percent(other)}. Early events weigh most in that fit, but report both figures."
+            )
+    return ""
+
+
+def _by_fit(values: "pd.Series[float]", shortfalls: "pd.Series[float]") -> float:
+    """The mean under Akaike weights, so that a near tie between families decides nothing."""
+    return float(np.average(values, weights=np.exp((shortfalls.min() - shortfalls) / 2)))

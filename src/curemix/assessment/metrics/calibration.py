@@ -16,7 +16,7 @@ from curemix.assessment.metrics.rows import (
 )
 from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome
-from curemix.errors import InputError
+from curemix.errors import whole_number
 from curemix.model.coefficients import Z95
 
 MAX_BINS = 100
@@ -54,8 +54,7 @@ def calibration_table(
 
 
 def calibrate(rows: Judged, times: Floats, bins: int) -> pd.DataFrame:
-    if bins not in range(1, MAX_BINS + 1):
-        raise InputError(f"bins must be a whole number from 1 to {MAX_BINS}, not {bins!r}.")
+    whole_number("bins", bins, 1, MAX_BINS)
     require_right_censored(rows.outcome, "Calibration against Kaplan–Meier", allowed=("entry",))
     risks = {time: 1 - rows.survival(time) for time in times.tolist()}
 

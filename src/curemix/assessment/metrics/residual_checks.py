@@ -68,7 +68,10 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
     """
     model, frame = unwrap(model, data)
     problem = model.problem(model.sample(frame, y, **outcome))
-    name, design = baseline_name(resolve_baseline(model.baseline)), model.encoder_.latency.design
+    name, design = (
+        baseline_name(resolve_baseline(model.options_.baseline)),
+        model.encoder_.latency.design,
+    )
     if name not in PROPORTIONAL or problem.covariates.shape.shape[1]:
         raise InputError(
             "This model does not assume proportional hazards: see baseline= and shape=."

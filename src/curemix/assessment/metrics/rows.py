@@ -15,7 +15,9 @@ from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome, as_column, require_same_index
 from curemix.data.sample import Sample, as_frame, gather
 from curemix.errors import InputError, unknown
+from curemix.inference.training_rows import require_fitted
 from curemix.model import CureModel
+from curemix.model.arguments import as_times
 from curemix.prediction.curves import Curves
 
 MAX_SUBGROUPS = 100
@@ -53,8 +55,7 @@ def unwrap(model: Any, data: Any) -> tuple[CureModel, pd.DataFrame]:
         return unwrap(model.best_estimator_, data)
     if isinstance(model, Pipeline):
         return unwrap(model[-1], model[:-1].transform(data) if len(model) > 1 else data)
-    if not isinstance(model, CureModel):
-        raise InputError(f"Expected a fitted CureModel, not {model!r:.60}.")
+    require_fitted(model)
     return model, as_frame(data)
 
 
@@ -64,13 +65,10 @@ def survival_of(curves: Curves, covariates: Covariates) -> Callable[[float], Flo
     return lambda time: np.exp(subjects.log_survival(np.full((1, 1), time)))[:, 0]
 
 
-def read_times(times: ArrayLike) -> Floats:
-    try:
-        values = np.atleast_1d(np.asarray(times, dtype=float))
-    except (TypeError, ValueError):
-        values = np.empty(0)
-    if values.ndim > 1 or not len(values) or not (np.isfinite(values) & (values >= 0)).all():
-        raise InputError(f"times must be one or more finite times of 0 or more, not {times!r:.60}.")
+def read_times(times: ArrayLike | None) -> Floats:
+    values = np.empty(0) if times is None else as_times(times, "times")
+    if not (len(values) and np.isfinite(values).all()):
+        raise InputError(f"times must be one or more finite times, not {times!r:.60}.")
     if len(values) > MAX_HORIZONS:
         raise InputError(f"There are {len(values):,} times, and the limit is {MAX_HORIZONS:,}.")
     if len(np.unique(values)) < len(values):

@@ -157,7 +157,7 @@ def scorer(metric: str, times: ArrayLike | None = None) -> Callable[[Any, Any, A
     look_up("metric", metric, _SCORES)
     if times is None and metric == "concordance":
         return partial(_score, metric, {})
-    horizons = read_times(times)  # type: ignore[arg-type]
+    horizons = read_times(times)
     options = {"horizon": horizons.max()} if metric == "concordance" else {"times": horizons}
     return partial(_score, metric, options)
 
