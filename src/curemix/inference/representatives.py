@@ -9,4 +9,4 @@ def representatives(predictions: Floats, weights: Floats, count: int) -> Ints:
     """Rows of equal weight, evenly through the ranking of the predictions, so no kind is missed."""
     order = np.argsort(predictions)
     marks = (np.arange(count) + 0.5) / count * weights.sum()
-    return order[np.searchsorted(np.cumsum(weights[order]), marks)]
+    return np.asarray(order[np.searchsorted(np.cumsum(weights[order]), marks)])

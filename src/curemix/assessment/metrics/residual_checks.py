@@ -11,7 +11,9 @@ from curemix.assessment.criteria import why_no_likelihood
 from curemix.assessment.metrics.rows import require_right_censored, unwrap
 from curemix.errors import InputError
 from curemix.fitting.regression import solve
+from curemix.fitting.search import Solution
 from curemix.latency import baseline_name, resolve_baseline
+from curemix.latency.parametric import ParametricLatency
 from curemix.latency.royston_parmar import RoystonParmar
 
 PROPORTIONAL = ("cox", "exponential", "weibull", "gompertz", "spline")
@@ -82,16 +84,29 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
         raise InputError("The latency has no covariates, so there is no hazard ratio to check.")
     if name != "spline":
         problem = replace(problem, baseline=RoystonParmar(), tail=None)
-    null = solve(problem).optimum
+    null = solve(problem)
     terms = {term.label: list(term.positions) for term in design.terms}
     if len(terms) > 1:
         terms["(all)"] = list(range(len(design.names)))
     lines = {}
     for label, positions in terms.items():
-        covariates = replace(problem.covariates, shape=problem.covariates.latency[:, positions])
-        free = solve(replace(problem, covariates=covariates)).optimum
-        gain = 2 * (free.value - null.value)
-        statistic = max(gain, 0.0) if null.converged and free.converged and gain > -0.01 else np.nan
+        statistic = _statistic(null, positions)
         p = special.chdtrc(len(positions), statistic)
         lines[label] = {"statistic": statistic, "df": len(positions), "p": p}
     return pd.DataFrame.from_dict(lines, orient="index").rename_axis("term")
+
+
+def _statistic(null: Solution, positions: list[int]) -> float:
+    """Twice the gain when these latency columns also tilt the spline; NaN without two maxima.
+
+    The climb starts from the null, since a far-off peak would say nothing of these columns.
+    """
+    problem, latency = null.surface.problem, null.curves.latency
+    assert isinstance(latency, ParametricLatency)
+    level, slope, *rest = latency.coefficients
+    tilted = replace(latency, coefficients=(level, np.pad(slope, (0, len(positions))), *rest))
+    covariates = replace(problem.covariates, shape=problem.covariates.latency[:, positions])
+    free = solve(replace(problem, covariates=covariates), replace(null.curves, latency=tilted))
+    gain = 2 * (free.optimum.value - null.optimum.value)
+    sound = null.optimum.converged and free.optimum.converged and gain > -0.01
+    return max(gain, 0.0) if sound else np.nan
