@@ -125,6 +125,21 @@ def test_aft_recovers_its_truth():
     assert (np.abs(model.coefficients_["estimate"] - TRUTH) < [0.08, 0.09, 0.03]).all()
 
 
+def test_coarse_times_do_not_hold_the_aft_slopes_at_zero():
+    data = trial(3000)
+    model = fit(data.assign(time=np.floor(data["time"]) + 0.5), baseline="aft")
+    assert model.coefficients_.loc[("latency", "x"), "estimate"] < 0.6 * TRUTH[2]
+
+
+@pytest.mark.parametrize("baseline", ["cox", "aft", "weibull"])
+def test_a_far_outlier_among_the_cured_changes_nothing(baseline):
+    data = trial(500)
+    last = data["time"].idxmax()
+    odd = data.assign(x=data["x"].mask(data.index == last, 9999.0))
+    expected = fit(data, baseline=baseline).coefficients_["estimate"]
+    assert_allclose(fit(odd, baseline=baseline).coefficients_["estimate"], expected, atol=2e-3)
+
+
 @pytest.mark.parametrize("baseline", ["weibull", "gengamma"])
 def test_late_entry_leaves_the_incidence_unbiased(baseline):
     data, times, rng = event_times(12_000, 2)

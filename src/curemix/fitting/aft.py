@@ -45,19 +45,26 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
     log_time, events = np.log(outcome.time), outcome.weights * outcome.event
     slopes, spread = _least_squares(log_time, columns, events)
     precision = spread / np.sqrt(events.sum())
+    # Coarse times put a kink at slopes of 0, which holds the estimate there unless it is rounded.
+    width = max(0.5 * precision, _typical_gap(log_time, events))
     uncured = events if problem.has_cure else outcome.weights
 
     def ranked(slopes: Floats, uncured: Floats) -> Floats:
-        objective = GehanObjective(log_time, columns, events, uncured, 0.5 * precision)
-        return maximise(objective, slopes).point
+        # Rows that are nearly in order are quick to sort again, and to gather.
+        rows = np.argsort(log_time - columns @ slopes)
+        rows = rows[uncured[rows] > 0]
+        arrays = (one.take(rows, axis=0) for one in (log_time, columns, events, uncured))
+        # A smaller gain is lost in the rounding of long sums.
+        return maximise(GehanObjective(width, *arrays), slopes, 1e-6).point
 
     slopes = ranked(slopes, uncured) if start is None else start.latency.parameters[: len(slopes)]
     unranked = _unranked(columns, events)
     damping, last_change, settled = 1.0, np.zeros_like(slopes), False
     for _ in range(_MOST_ROUNDS):
+        pace = np.exp(np.clip(columns @ slopes, -200, 200))  # an outlier must not overflow
         residual = replace(
             problem,
-            outcome=replace(outcome, time=outcome.time / np.exp(columns @ slopes)),
+            outcome=replace(outcome, time=outcome.time / pace),
             covariates=replace(problem.covariates, latency=columns[:, :0]),
             baseline=StepBaseline("hazard"),
         )
@@ -78,6 +85,16 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
         slopes, last_change = slopes + damping * change, change
     optimum = replace(inner.optimum, converged=inner.optimum.converged and settled)
     return RankSolution(inner.surface, optimum, slopes, unranked)
+
+
+def _typical_gap(log_time: Floats, events: Floats) -> float:
+    """The median distance from an event to the nearest other time that any row has."""
+    distinct, ranks = np.unique(log_time, return_inverse=True)
+    if len(distinct) < 2:
+        return 0.0
+    gaps = np.diff(distinct)
+    nearest = np.minimum(np.append(np.inf, gaps), np.append(gaps, np.inf))
+    return float(np.quantile(nearest[ranks], 0.5, weights=events, method="inverted_cdf"))
 
 
 def _unranked(columns: Floats, events: Floats) -> Floats:

@@ -6,6 +6,7 @@ import numpy as np
 
 from curemix.arrays import Floats
 from curemix.fitting.newton import Quadratic
+from curemix.fitting.surface import BLOCK_ROWS
 
 
 @dataclass(frozen=True)
@@ -16,29 +17,29 @@ class GehanObjective:
     Newton a curvature. Sorting and cumulative sums replace the sum over pairs.
     """
 
+    width: float
     log_time: Floats
     columns: Floats
     event_weights: Floats
     uncured_weights: Floats
-    width: float
 
     def expand(self, point: Floats) -> Quadratic:
         residuals = self.log_time - self.columns @ point
         order = np.argsort(residuals)
-        e, x, h = residuals[order], self.columns[order], self.width
+        e, x, h = residuals[order], self.columns.take(order, axis=0), self.width
         events, uncured = self.event_weights[order], self.uncured_weights[order]
         e = e - e[len(e) // 2]
         low, high = np.searchsorted(e, e - h), np.searchsorted(e, e + h)
 
         def sums(values: Floats) -> tuple[Floats, Floats, Floats]:
             """For each row, the totals below, within and above its window."""
-            running = np.concatenate([np.zeros_like(values[:1]), np.cumsum(values, axis=0)])
-            return running[low], running[high] - running[low], running[-1] - running[high]
+            running = _running(values)
+            below, through = running[low], running[high]
+            return below, through - below, running[-1] - through
 
         _, near, above = sums(uncured)
         _, near_e, above_e = sums(uncured * e)
         near_ee = sums(uncured * e * e)[1]
-        near_x = sums(uncured[:, None] * x)[1]
         events_below, events_near, _ = sums(events)
         events_near_e = sums(events * e)[1]
 
@@ -46,8 +47,13 @@ class GehanObjective:
         loss = above_e - e * above + (near_ee + 2 * edge * near_e + edge**2 * near) / (4 * h)
         as_earlier = events * (above + (near_e + edge * near) / (2 * h))
         as_later = uncured * (events_below + ((e + h) * events_near - events_near_e) / (2 * h))
-        cross = (x * events[:, None]).T @ near_x
-        own = (x * (events * near + uncured * events_near)[:, None]).T @ x
+        own, cross = np.zeros((2, len(point), len(point)))
+        running_x, paired = _running(uncured[:, None] * x), events * near + uncured * events_near
+        for first in range(0, len(e), BLOCK_ROWS):
+            rows = slice(first, first + BLOCK_ROWS)
+            near_x = running_x.take(high[rows], axis=0) - running_x.take(low[rows], axis=0)
+            cross += x[rows].T * events[rows] @ near_x
+            own += x[rows].T * paired[rows] @ x[rows]
         total = uncured.sum()
         return Quadratic(
             -float(events @ loss) / total,
@@ -57,3 +63,10 @@ class GehanObjective:
 
     def move(self, point: Floats, step: Floats) -> Floats:
         return point + step
+
+
+def _running(values: Floats) -> Floats:
+    """The totals of the first 0, 1, 2, ... rows."""
+    totals = np.zeros((len(values) + 1, *values.shape[1:]))
+    np.cumsum(values, axis=0, out=totals[1:])
+    return totals

@@ -19,7 +19,7 @@ from curemix.numerics.jet import Jet
 from curemix.prediction.curves import Curves
 
 # Few enough rows that a block's intermediate arrays stay in the processor's cache.
-_BLOCK_ROWS = 8192
+BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Surface(ABC):
         weighted = bool((weights != 1).any())
         self.blocks: list[Block] = []
         for kind, all_rows in rows_by_kind.items():
-            for rows in np.array_split(all_rows, -(-len(all_rows) // _BLOCK_ROWS)):
+            for rows in np.array_split(all_rows, -(-len(all_rows) // BLOCK_ROWS)):
                 designs = [_design(columns, rows, first) for columns, first in parts]
                 shares = weights[rows] if weighted else None
                 shift = None if offset is None else offset[rows]
