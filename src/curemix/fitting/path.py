@@ -8,14 +8,14 @@ import numpy as np
 from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
 from curemix.data.folds import deal
-from curemix.data.kaplan_meier import KaplanMeier, kaplan_meier
-from curemix.data.outcome import Outcome
+from curemix.data.kaplan_meier import kaplan_meier
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.fitting.shrinkage import Estimate, Shrinkage, Strengths
 from curemix.fitting.slopes import slopes_of
 from curemix.prediction.curves import Curves
-from curemix.prediction.log_score import FLOOR, cell_scores, score_cells
+from curemix.prediction.log_score import score_cells
+from curemix.prediction.log_score import score_rows as score_rows
 
 _ENOUGH_ROWS, _ENOUGH_EVENTS, _ROWS_A_COLUMN = 4000, 500, 20
 # Against the summed log-likelihood: the weakest penalty tried, and the least gain worth a step.
@@ -135,23 +135,6 @@ class CrossValidation:
 
     def _score_rows(self, curves: Curves, rows: Problem) -> Floats:
         return score_rows(curves, rows.covariates, rows.outcome, self._cells, self._censoring)
-
-
-def score_rows(
-    curves: Curves,
-    covariates: Covariates,
-    outcome: Outcome,
-    cells: Floats | None,
-    censoring: KaplanMeier,
-) -> Floats:
-    """Each row's log score: on cells of time, or by its log-likelihood where they do not serve."""
-    if cells is None or outcome.special:
-        scores = curves.log_likelihoods(covariates, outcome)
-        return np.nan_to_num(scores, nan=np.log(FLOOR), neginf=np.log(FLOOR))
-    subjects = curves.of(covariates)
-    return cell_scores(
-        lambda times: np.exp(subjects.log_survival(times)), cells, outcome, censoring
-    )
 
 
 def _standardised(values: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """A baseline that steps at each event time: Cox, or the semiparametric AFT on its residuals."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from curemix.numerics.jet import Jet
 Tail: TypeAlias = Literal["zero", "exponential"] | None
 
 _KNOTS = 48
+MOST_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,41 @@ class StepLatency:
         level = np.where(passed > 0, self.cumulative[passed - 1], 0.0)
         baseline = level * tail_stretch(clock, self.times[-1], self.tail)
         return np.minimum(baseline * of_hazard, ENDED)
+
+    def steps_between(self, start: Floats, end: Floats) -> tuple[Floats, list[Floats]]:
+        """The edges of the steps between two columns of times, and values of H to average over.
+
+        So that the cost is not rows times events, many steps are pooled. A pool is stood for by two
+        values of H, which have its mean and its variance.
+        """
+        times, levels, kept, integrals = self._pools
+        kept = kept[: np.searchsorted(times[kept], end.max()) + 1]
+        edges, floors = np.clip(times[kept], start, end), levels[kept[:-1]]
+        if not integrals:
+            return edges, [floors[None]]
+        widths = np.maximum(np.diff(edges), np.finfo(float).tiny)
+        mean, square = (
+            np.diff(np.clip(one[kept], np.interp(start, times, one), np.interp(end, times, one)))
+            / widths
+            for one in integrals
+        )
+        spread = np.sqrt(np.maximum(square - mean**2, 0))
+        return edges, [np.maximum(floors + mean + sign * spread, 0) for sign in (-1, 1)]
+
+    @cached_property
+    def _pools(self) -> tuple[Floats, Floats, Ints, list[Floats]]:
+        """Each step's start and level, the ranks that bound the pools, and integrals within them.
+
+        The integrals are of H and its square, measured from the pool's first level so that the
+        variance is no small difference.
+        """
+        times, levels = np.append(0.0, self.times), np.append(0.0, self.cumulative[:-1])
+        if len(levels) <= 2 * MOST_STEPS:
+            return times, levels, np.arange(len(times)), []
+        kept = spread_ranks(len(times), MOST_STEPS)
+        rises = levels - np.repeat(levels[kept[:-1]], np.diff(kept))
+        integrals = [np.append(0.0, np.cumsum(np.diff(times) * rises**power)) for power in (1, 2)]
+        return times, levels, kept, integrals
 
     def log_hazard(self, covariates: Covariates, times: Floats) -> Floats:
         raise InputError(

@@ -18,7 +18,7 @@ from curemix.latency.step import StepLatency
 from curemix.model.options import TAILS
 from curemix.model.state import State
 from curemix.prediction.curves import Curves
-from curemix.prediction.log_score import cell_scores
+from curemix.prediction.log_score import score_rows
 
 
 class OtherRows(State):
@@ -69,12 +69,8 @@ class OtherRows(State):
                 f"A step baseline cannot score rows with {outcome.special[0]}=. "
                 "Fit baseline='spline', or another parametric baseline."
             )
-        if outcome.special or self.data_.special:
-            return curves.log_likelihoods(covariates, outcome)
-        subjects = curves.of(covariates)
-        return cell_scores(
-            lambda times: np.exp(subjects.log_survival(times)), self.data_.cells, outcome, censoring
-        )
+        cells = None if self.data_.special else self.data_.cells
+        return score_rows(curves, covariates, outcome, cells, censoring)
 
     def problem(self, sample: Sample) -> Problem:
         """These rows as arrays, in this fitted model's own coding, tail and spline knots."""

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from curemix.arrays import Bools, Floats
-from curemix.latency.step import StepLatency, spread_ranks
+from curemix.latency.step import StepLatency
 from curemix.prediction.curves import Subjects
 
 Background: TypeAlias = Callable[[Floats], Floats]
@@ -17,7 +17,6 @@ _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(10)
 _LEVELS = np.array([1e-6, 1e-4, 0.003, 0.03, 0.15, 0.5, 1.2, 2.5, 5.0, 10.0, 20.0])
 # The general population's survival may bend anywhere, so it also gets evenly spaced pieces.
 _EVEN_CUTS = np.arange(1, 32) / 32
-MOST_STEPS = 256
 
 
 def log_overall(subjects: Subjects, times: Floats, background: Background | None) -> Floats:
@@ -64,7 +63,7 @@ def area(
     total = np.zeros((len(subjects.covariates), 1))
     if isinstance(latency, StepLatency):
         pace, risk = latency.scales(subjects.covariates)
-        edges, levels = _steps(latency, start / pace, end / pace)
+        edges, levels = latency.steps_between(start / pace, end / pace)
         widths = np.diff(edges * pace)
         if background is not None:
             nodes = (edges[:, :-1] * pace)[..., None] + widths[..., None] * (_NODES + 1) / 2
@@ -104,28 +103,3 @@ def _pieces(
     for left, right in pairwise(cuts.T[:, :, None]):
         if (left < right).any():
             yield left, right
-
-
-def _steps(latency: StepLatency, start: Floats, end: Floats) -> tuple[Floats, list[Floats]]:
-    """The edges of the baseline's steps between two times, and the values of H to average over.
-
-    So that the cost is not rows times events, many steps are pooled. A pool is stood for by two
-    values of H, which have its mean and its variance.
-    """
-    times = np.append(0.0, latency.times)
-    levels = np.append(0.0, latency.cumulative[:-1])
-    if len(levels) <= 2 * MOST_STEPS:
-        return np.clip(times, start, end), [levels[None]]
-    kept = spread_ranks(len(times), MOST_STEPS)
-    edges = np.clip(times[kept], start, end)
-    widths = np.maximum(np.diff(edges), np.finfo(float).tiny)
-    # Measured from the pool's first level, so that the variance is no small difference.
-    floors = levels[kept[:-1]]
-    rises = levels - np.repeat(floors, np.diff(kept))
-    moments = []
-    for power in (1, 2):
-        integral = np.append(0.0, np.cumsum(np.diff(times) * rises**power))
-        limits = np.interp(start, times, integral), np.interp(end, times, integral)
-        moments.append(np.diff(np.clip(integral[kept], *limits)) / widths)
-    spread = np.sqrt(np.maximum(moments[1] - moments[0] ** 2, 0))
-    return edges, [np.maximum(floors + moments[0] + sign * spread, 0) for sign in (-1, 1)]

@@ -8,8 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.data.covariates import Covariates
 from curemix.data.kaplan_meier import KaplanMeier, LifeTable, kaplan_meier, life_table
 from curemix.data.outcome import Outcome
+from curemix.prediction.curves import Curves
 
 FLOOR = 1e-6
 _LEAST_UNCENSORED = 0.1
@@ -30,6 +32,23 @@ def score_cells(training: Outcome | LifeTable) -> Floats:
     horizon = times[times < too_late.min(initial=np.inf)].max(initial=times[0])
     deciles = times[np.searchsorted(passed, np.arange(1, 10) / 10 * passed[-1] * _ROUNDING)]
     return np.unique(np.append(deciles[deciles < horizon], horizon))
+
+
+def score_rows(
+    curves: Curves,
+    covariates: Covariates,
+    outcome: Outcome,
+    cells: Floats | None,
+    censoring: KaplanMeier | None,
+) -> Floats:
+    """Each row's log score: on cells of time, or by its log-likelihood where they do not serve."""
+    if cells is None or outcome.special:
+        scores = curves.log_likelihoods(covariates, outcome)
+        return np.nan_to_num(scores, nan=np.log(FLOOR), neginf=np.log(FLOOR))
+    subjects = curves.of(covariates)
+    return cell_scores(
+        lambda times: np.exp(subjects.log_survival(times)), cells, outcome, censoring
+    )
 
 
 def cell_scores(
