@@ -262,3 +262,14 @@ def test_a_wide_table_is_checked_like_any_other():
     frame.loc[2, 9] = np.inf
     with pytest.raises(InputError, match=r"'9' is infinite.*labelled 2"):
         design.matrix(frame)
+
+
+@pytest.mark.parametrize(
+    "formula", ["bs(x, df=6)", "ns(x, df=3)", "cr(x, df=4)", "poly(x, 3)", "scale(x) + center(x)"]
+)
+def test_counts_teach_what_repeated_rows_would(formula):
+    rng = np.random.default_rng(0)
+    frame, counts = pd.DataFrame({"x": rng.gamma(2, size=40)}), rng.integers(1, 6, 40)
+    counted = learn_design(formula, frame, "latency", counts.astype(float))
+    repeated = learn_design(formula, frame.loc[frame.index.repeat(counts)], "latency")
+    np.testing.assert_allclose(counted.matrix(frame), repeated.matrix(frame), atol=1e-10)

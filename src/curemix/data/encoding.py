@@ -55,22 +55,21 @@ def learn_encoder(
     formulas: Mapping[str, Formula], frame: pd.DataFrame, weights: Floats
 ) -> tuple[Encoder, Covariates]:
     """Learn each part's design and scaling from complete rows, and refuse a constant column."""
-    shares = weights / weights.sum()
-    incidence, features = _learn_encoding(formulas["incidence"], frame, "incidence", shares)
+    incidence, features = _learn_encoding(formulas["incidence"], frame, "incidence", weights)
     if formulas["latency"] == formulas["incidence"]:
         latency = replace(incidence, design=replace(incidence.design, part="latency"))
         columns = features
     else:
-        latency, columns = _learn_encoding(formulas["latency"], frame, "latency", shares)
-    shape, shapes = _learn_encoding(formulas["shape"], frame, "shape", shares)
+        latency, columns = _learn_encoding(formulas["latency"], frame, "latency", weights)
+    shape, shapes = _learn_encoding(formulas["shape"], frame, "shape", weights)
     return Encoder(incidence, latency, shape), Covariates(features, columns, shapes)
 
 
 def _learn_encoding(
-    formula: Formula, frame: pd.DataFrame, part: str, shares: Floats
+    formula: Formula, frame: pd.DataFrame, part: str, weights: Floats
 ) -> tuple[Encoding, Floats]:
-    design = learn_design(formula, frame, part)
-    matrix = design.matrix(frame)
+    design = learn_design(formula, frame, part, weights)
+    matrix, shares = design.matrix(frame), weights / weights.sum()
     centre = shares @ matrix
     matrix -= centre
     scale = np.sqrt(np.einsum("i,ij,ij->j", shares, matrix, matrix))
@@ -96,7 +95,7 @@ def refuse_collinear(design: Design, matrix: Floats) -> None:
     if count >= rows:
         raise InputError(
             f"The {design.part} part has {count:,} coefficients but only {rows:,} rows. "
-            "Use fewer covariates, or penalty='lasso' (--penalty lasso)."
+            "Use fewer covariates, or penalty='lasso'."
         )
     if count < 2:
         return

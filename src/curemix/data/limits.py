@@ -5,6 +5,7 @@ from curemix.errors import InputError
 MAX_FILE_BYTES = 2 * 10**9
 MAX_COLUMNS = 100_000
 MAX_CELLS = 500_000_000
+MAX_MATRIX_CELLS = 10**9
 MAX_LEVELS = 1000
 
 

@@ -57,24 +57,26 @@ class Polynomial:
         return np.array(columns[2:]).T
 
 
-def learn_polynomial(x: Floats, degree: int) -> Polynomial:
+def learn_polynomial(x: Floats, weights: Floats, degree: int) -> Polynomial:
     """Find the three-term recurrence of the orthonormal polynomials on x."""
     _distinct(x, degree)
-    centres, norms = [], [float(np.sqrt(len(x)))]
+    centres, norms = [], [float(np.sqrt(weights.sum()))]
     before, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
     for _ in range(degree):
-        centres.append(float(x @ current**2))
+        centres.append(float((weights * x) @ current**2))
         following = (x - centres[-1]) * current - norms[-1] * before
-        norms.append(float(np.linalg.norm(following)))
+        norms.append(float(np.linalg.norm(np.sqrt(weights) * following)))
         before, current = current, following / norms[-1]
     return Polynomial(tuple(centres), tuple(norms))
 
 
-def quantile_knots(x: Floats, inner: int, width: int, ignore_ties: bool) -> tuple[float, ...]:
+def quantile_knots(
+    x: Floats, weights: Floats, inner: int, width: int, ignore_ties: bool
+) -> tuple[float, ...]:
     """Space knots by quantiles: of the distinct values if asked, or if ties would merge knots."""
     distinct = _distinct(x, width)
     shares = np.linspace(0, 1, inner + 2)
-    knots = np.quantile(x, shares)
+    knots = np.r_[distinct[0], _quantiles(x, weights, shares)[1:-1], distinct[-1]]
     if ignore_ties or not np.diff(knots).all():
         knots = np.quantile(distinct, shares)
     return tuple(knots.tolist())
@@ -86,6 +88,15 @@ def chosen_knots(x: Floats, inner: Sequence[float]) -> tuple[float, ...]:
     if not (np.diff(knots) > 0).all():
         raise InputError(f"Knots must differ, and lie between {knots[0]:g} and {knots[-1]:g}.")
     return knots
+
+
+def _quantiles(x: Floats, weights: Floats, shares: Floats) -> Floats:
+    """The usual, interpolated quantiles of repeated rows. NumPy weights only the stepwise kind."""
+    total = weights.sum()
+    ranks, fractions = np.divmod(shares * (total - 1), 1)
+    middles = np.clip(np.array([ranks + 0.5, ranks + 1.5]) / total, 0, 1)
+    below, above = np.quantile(x, middles, weights=weights, method="inverted_cdf")
+    return np.asarray(below + fractions * (above - below))
 
 
 def _distinct(x: Floats, width: int) -> Floats:

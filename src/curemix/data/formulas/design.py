@@ -16,10 +16,8 @@ from curemix.data.formulas.expressions import Values
 from curemix.data.formulas.factors import Factor, declared_category, learn_factor, refuse_undefined
 from curemix.data.formulas.levels import Coded, Level, encode, find_levels
 from curemix.data.formulas.parsing import Product, Variable, parse, quote
-from curemix.data.limits import MAX_COLUMNS
+from curemix.data.limits import MAX_COLUMNS, MAX_MATRIX_CELLS
 from curemix.errors import InputError, listing, unknown
-
-MAX_CELLS = 10**9
 
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
 _DATES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
@@ -112,7 +110,9 @@ def columns_used(formula: str | Sequence[str], frame: pd.DataFrame) -> list[str]
     return list(names)
 
 
-def learn_design(formula: str | Sequence[str], frame: pd.DataFrame, part: str) -> Design:
+def learn_design(
+    formula: str | Sequence[str], frame: pd.DataFrame, part: str, weights: Floats | None = None
+) -> Design:
     """Learn levels, knots and scales from training rows.
 
     Parameters
@@ -123,7 +123,10 @@ def learn_design(formula: str | Sequence[str], frame: pd.DataFrame, part: str) -
         Rows with no missing value in the columns used.
     part : str
         The part of the model, for messages.
+    weights : array, optional
+        How many subjects each row stands for.
     """
+    weights = np.ones(len(frame)) if weights is None else weights
     with _in_formula(part):
         products = _terms(formula)
         used = _columns(products)
@@ -132,7 +135,7 @@ def learn_design(formula: str | Sequence[str], frame: pd.DataFrame, part: str) -
         index = {v: i for i, v in enumerate(dict.fromkeys(v for term in products for v in term))}
         declared = set(map(declared_category, index))
         columns = {n: _learn_column(n, c, n in declared) for n, c in _select(used, frame)}
-        factors = tuple(learn_factor(variable, columns, frame.index) for variable in index)
+        factors = tuple(learn_factor(variable, columns, frame.index, weights) for variable in index)
         codings = _full_rank_blocks([tuple(index[v] for v in term) for term in products], factors)
         names: list[str] = []
         terms = []
@@ -237,10 +240,10 @@ def _numbers(name: str, column: pd.Series | Floats) -> Floats:
 
 
 def _refuse_large(label: str, rows: int, width: int) -> None:
-    if width > MAX_COLUMNS or rows * width > MAX_CELLS:
+    if width > MAX_COLUMNS or rows * width > MAX_MATRIX_CELLS:
         raise InputError(
             f"With the term {label}, the matrix has {rows:,} rows and {width:,} columns. "
-            f"The limits are {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells."
+            f"The limits are {MAX_COLUMNS:,} columns and {MAX_MATRIX_CELLS:,} cells."
         )
 
 

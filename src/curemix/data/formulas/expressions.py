@@ -58,14 +58,18 @@ class Calculator:
     """Works out an expression on columns.
 
     `moments` holds a mean and a divisor for each `center` or `scale`, in the order met.
-    Those not given are learned from these columns and added.
+    Those not given are learned from these columns, with the rows' `weights`, and added.
     """
 
     def __init__(
-        self, columns: Mapping[str, Values], moments: tuple[tuple[float, float], ...] = ()
+        self,
+        columns: Mapping[str, Values],
+        moments: tuple[tuple[float, float], ...] = (),
+        weights: Floats | float = 1.0,
     ) -> None:
         self.columns = columns
         self.moments = list(moments)
+        self.weights = weights
         self._used = 0
 
     def values(self, node: ast.expr) -> Values:
@@ -121,12 +125,19 @@ class Calculator:
         if name in _FUNCTIONS:
             return np.asarray(_FUNCTIONS[name](x))
         if self._used == len(self.moments):
-            finite = x[np.isfinite(x)]  # the other rows are reported by the caller
-            spread = finite.std(ddof=1) if name == "scale" and finite.size > 1 else 1
-            self.moments.append((float(finite.sum() / finite.size), float(spread) or 1.0))
+            self.moments.append(_moments(x, self.weights, scaled=name == "scale"))
         mean, divisor = self.moments[self._used]
         self._used += 1
         return (x - mean) / divisor
+
+
+def _moments(x: Floats, weights: Floats | float, scaled: bool) -> tuple[float, float]:
+    x, weights = np.broadcast_arrays(x, weights)
+    finite = np.isfinite(x)  # the other rows are reported by the caller
+    x, weights, total = x[finite], weights[finite], weights[finite].sum()
+    mean = weights @ x / total
+    spread = np.sqrt(weights @ (x - mean) ** 2 / (total - 1)) if scaled and total > 1 else 1
+    return float(mean), float(spread) or 1.0
 
 
 def _apply(op: ast.AST, *operands: Floats) -> Floats:

@@ -82,7 +82,9 @@ class Factor:
         return [i for i in range(len(self.levels)) if every_level or i != self.reference]
 
 
-def learn_factor(variable: Variable, columns: Mapping[str, Values], rows: pd.Index) -> Factor:
+def learn_factor(
+    variable: Variable, columns: Mapping[str, Values], rows: pd.Index, weights: Floats
+) -> Factor:
     """Learn a variable's levels, knots and moments from the training columns."""
     label, _, call = variable
     if not call:
@@ -91,14 +93,14 @@ def learn_factor(variable: Variable, columns: Mapping[str, Values], rows: pd.Ind
     with _naming(label):
         tree = syntax_tree(call)
         function, argument, options = _function(tree), _argument(tree), _options(tree)
-        calculator = Calculator(columns)
+        calculator = Calculator(columns, weights=weights)
         is_curve = function not in ("", "C")
         values = calculator.numbers(argument) if is_curve else calculator.values(argument)
         moments = tuple(calculator.moments)
         if not isinstance(values, Coded):
             refuse_undefined(values, rows, np.zeros(len(rows), dtype=bool), "The result")
             if function != "C":
-                curve = _learn_curve(function, values, options) if is_curve else None
+                curve = _learn_curve(function, values, weights, options) if is_curve else None
                 return Factor(label, call, moments, curve=curve)
             name = ast.unparse(argument)
             values = encode(name, values, find_levels(name, values))
@@ -176,10 +178,10 @@ def _options(tree: ast.expr) -> dict[str, object]:
 
 
 def _learn_curve(
-    function: str, x: Floats, options: dict[str, object]
+    function: str, x: Floats, weights: Floats, options: dict[str, object]
 ) -> bases.CovariateSpline | bases.Polynomial:
     if function == "poly":
-        return bases.learn_polynomial(x, _count("degree", options.get("degree"), 1))
+        return bases.learn_polynomial(x, weights, _count("degree", options.get("degree"), 1))
     natural = function != "bs"
     degree = _count("degree", options.get("degree", 3), 1)
     fewest = 1 if natural else degree
@@ -187,7 +189,7 @@ def _learn_curve(
         raise InputError(f"Give either df or knots, as in {function}(x, df=4).")
     if "df" in options:
         df = _count("df", options["df"], fewest)
-        knots = bases.quantile_knots(x, df - fewest, df, ignore_ties=function == "cr")
+        knots = bases.quantile_knots(x, weights, df - fewest, df, ignore_ties=function == "cr")
     else:
         inner = options["knots"]
         if not (isinstance(inner, list) and all(isinstance(k, int | float) for k in inner)):
