@@ -1,7 +1,8 @@
 """Results that print well: sentences and tables, as text in a terminal and HTML in a notebook."""
 
+import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from html import escape
 from typing import TypeAlias
 
@@ -15,6 +16,12 @@ _WIDTH = 96
 _ON_ONE_SCALE = ("estimate", "se", "lower", "upper")
 # Outside these sizes, fixed decimals would hide a number or make its column too wide.
 _SMALLEST, _LARGEST = 1e-4, 1e9
+# A Python argument that the command has as an option, with its value if a sentence gives one.
+_ARGUMENT = re.compile(
+    r"(?<!\S)(baseline|covariates|dayfirst|decimal|drop_missing|encoding|entry|event_value"
+    r"|expected_hazard|learner|penalty|sampling_weights|shape|sheet|structure|tail|text|ties|times"
+    r"|training|upper|weights)=(?:'([\w.,]+)'|(True|False))?(?=[.,:;]?(?:\s|$))"
+)
 
 
 def number(value: float) -> str:
@@ -24,6 +31,26 @@ def number(value: float) -> str:
     if value == 0 or 0.01 <= abs(value) < 1e5:
         return f"{value:z.3f}" if abs(value) < 1000 else f"{value:,.0f}"
     return f"{value:.3g}"
+
+
+def figure(value: float) -> str:
+    """A time or a covariate's value, to four figures and with no exponent."""
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return np.format_float_positional(value, 4, fractional=False, trim="-")
+
+
+def ratio(value: float) -> str:
+    return f"{value:,.3f}" if 1e-3 <= value < 1e4 else f"{value:.1e}"
+
+
+def with_interval(values: Iterable[float], show: Callable[[float], str]) -> str:
+    """An estimate, with the two limits that follow it if they are finite."""
+    estimate, lower, upper = values
+    if np.isnan(estimate):
+        return "–"
+    bounded = np.isfinite([lower, upper]).all() and lower < upper
+    return show(estimate) + (f" ({show(lower)} to {show(upper)})" if bounded else "")
 
 
 def p_value(value: float) -> str:
@@ -82,6 +109,19 @@ def _aligned(values: Floats, sizes: Floats) -> list[str]:
 def printable(text: str) -> str:
     """Spell out control characters, so that a name in a user's file cannot steer a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def for_command(text: str) -> str:
+    """Spell the Python arguments that a message names as the command's options."""
+
+    def option(match: re.Match[str]) -> str:
+        name, value, truth = match.groups()
+        if (name, truth) == ("dayfirst", "False"):
+            return "--monthfirst"
+        shown = "" if value is None else f" {value if value.isalnum() else repr(value)}"
+        return f"--{name.replace('_', '-')}{shown}"
+
+    return _ARGUMENT.sub(option, text).replace(" use cm.bootstrap.", " use --bootstrap 200.")
 
 
 class Printable:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -133,3 +134,22 @@ def test_a_failed_side_piece_is_reported_not_fatal(trial, monkeypatch):
 def test_a_mistake_is_refused_before_the_work(trial, options, message):
     with pytest.raises(cm.InputError, match=message):
         cm.analyze(trial, **OUTCOME, **options)
+
+
+def test_no_events_is_a_plain_refusal(trial):
+    with pytest.raises(cm.InputError, match="no events"):
+        cm.analyze(trial.assign(event=0), **OUTCOME)
+
+
+def test_a_copy_of_the_outcome_is_used_if_named_but_not_in_silence(trial, undiagnosed):
+    with pytest.warns(cm.CuremixWarning) as caught:
+        found = cm.analyze(trial.assign(d=trial["time"] * 365), **QUICK, covariates=["d"])
+    assert "'d' seems to give the outcome away" in str(caught[0].message)
+    assert any("'d' seems to give" in block for block in found.sections[0].blocks)
+
+
+def test_codes_taken_as_amounts_are_named_in_the_spelling_of_the_caller(trial, undiagnosed):
+    found = cm.analyze(trial.assign(stage=np.arange(300) % 4), **QUICK, covariates=["stage", "z3"])
+    assert "for each step: stage. If" in found
+    assert "with text=." in found
+    assert "with --text." in replace(found, command="curemix analyze")

@@ -8,6 +8,7 @@ import pytest
 import curemix as cm
 
 FIT = "fit trial.csv --time years --event relapse"
+ANALYZE = "analyze trial.csv --time years --event relapse"
 
 
 def table(result):
@@ -35,6 +36,19 @@ def test_a_new_file_may_differ_in_case_and_spaces(run, trial):
     assert table(result)["code"].tolist() == ["007", "'=1+1"]
     np.testing.assert_allclose(table(result)["cure"], [expected[0], np.nan])
     assert "The first is row 2" in result.stderr
+
+
+def test_a_new_file_that_strays_from_the_training_data_is_named(run, trial):
+    trial.assign(late_entry=["yes", "no"] * 100).to_csv("trial.csv", index=False)
+    run(f"{FIT} --incidence 'age + late_entry' -o m")
+    Path("new.csv").write_text("age,Late Entry\n50,yes\n600,no\n")
+    said = run("predict m new.csv --times 5,60").stderr
+    assert "'age', row 2: 600 is over 10 standard deviations" in said
+    assert "extrapolated" in said
+    Path("new.csv").write_text("age,late_entry\n50,yes\n60,perhaps\n")
+    assert "yes or no, but row 2 has 'perhaps'" in run("predict m new.csv", code=2).stderr
+    Path("new.csv").write_text("age,sex\n50,male\n")
+    assert "The model needs 'age', 'late_entry'" in run("predict m new.csv", code=2).stderr
 
 
 def test_categories_that_look_like_numbers_match_and_rows_are_numbered(run, trial):
@@ -92,7 +106,18 @@ def test_a_warning_is_one_plain_line_given_once(run, trial):
         (f"{FIT} --incidence \"__import__('os')\"", "uses no column"),
         (f"{FIT} --start id", "both --start and --end"),
         (f"{FIT} -o ./trial.csv", "would overwrite the input"),
-        (f"{FIT} -o nowhere/m", "folder does not exist"),
+        (f"{FIT} -o nowhere/m", "there is no folder"),
+        (f"{FIT} -o report.html", "is a .curemix file"),
+        (f"{FIT} --unit days", "--unit is for --start"),
+        (f"{FIT} --event-value ''", "is not in column"),
+        (f"{FIT} --sheet 2", "Error: --sheet is for workbooks"),
+        (f"{ANALYZE} -o report.pdf", "Name it 'report.html'"),
+        (f"{ANALYZE} --covariates age+treatment", "commas between"),
+        (f"{ANALYZE} --times 0", "--times takes"),
+        (f"{ANALYZE} --cv 1000", "200 at most"),
+        (f"{ANALYZE} --bootstrap 1", "2 or more"),
+        ("fit trial.csv --time years --event age", "the event with --event-value."),
+        ("predict m trial.csv -o out.xlsx", "is a .csv file"),
         ("predict trial.csv trial.csv", "not a saved curemix model"),
         ("predict m trial.csv --times 1,two", "--times takes numbers"),
         ("analyze trial.csv --time years --event relapse --json trial.csv", "would overwrite"),

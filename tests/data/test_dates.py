@@ -52,7 +52,7 @@ def test_an_ambiguous_column_is_refused_only_when_used(tmp_path):
     path = tmp_path / "t.csv"
     path.write_text("start,end\n03/04/2020,04/04/2020\n")
     frame = read_table(path)
-    with pytest.raises(InputError, match=r"'start' are ambiguous.*03/04/2020.*--monthfirst"):
+    with pytest.raises(InputError, match=r"'start' are ambiguous.*03/04/2020.*dayfirst=False"):
         follow_up(frame, "start", "end")
     assert days(frame.start, frame.end, dayfirst=True) == [1]
     assert days(frame.start, frame.end, dayfirst=False) == [31]

@@ -70,7 +70,7 @@ TOLD = {
     "Source": CLEAN + "\nSource: registry\n",
     "Total": CLEAN + "1239.25,2,163,Total\n",
     "'drug' as 'Drug'": CLEAN.replace("55,Drug", "55,drug"),
-    "--encoding": CLEAN.encode("cp1252"),
+    "encoding=": CLEAN.encode("cp1252"),
 }
 
 
@@ -88,9 +88,9 @@ def test_same_table_with_a_warning(read, told):
         ("1,2\n3,4\n", "no column names"),
         ("a,b\n1,2\n1,5,2\n3,4\n", "Line 3 has 3 cells"),
         ('a,b\n1,x\n2,"y\n3,z\n', "Line 3 opens a quote"),
-        ('a,b\n"1,234",1\n', r"'a' are ambiguous.*'1,234'.*--decimal"),
+        ('a,b\n"1,234",1\n', r"'a' are ambiguous.*'1,234'.*decimal="),
         ("a;b\n1.234;1\n", r"'a' are ambiguous.*'1.234'"),
-        (b"a,b\n\x81\xff,1\n", "--encoding"),
+        (b"a,b\n\x81\xff,1\n", "encoding="),
     ],
 )
 def test_refusals_name_the_cause(read, content, message):

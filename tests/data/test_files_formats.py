@@ -57,7 +57,7 @@ def workbook(path, **sheets):
 def test_choice_of_sheet(tmp_path):
     path = workbook(tmp_path / "two.xlsx", Train=TRIAL, Test=TRIAL[:2])
     assert len(read_table(path, sheet="test")) == len(read_table(path, sheet=2)) == 2
-    with pytest.raises(InputError, match=r"'Train', 'Test'.*--sheet"):
+    with pytest.raises(InputError, match=r"'Train', 'Test'.*sheet="):
         read_table(path)
     with pytest.raises(InputError, match="Did you mean 'Train'"):
         read_table(path, sheet="Trian")

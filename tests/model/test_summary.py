@@ -21,7 +21,7 @@ def test_ratios_come_with_their_intervals():
     model = fitted()
     for part, table in zip(("incidence", "latency"), tables(model), strict=True):
         row = np.exp(model.coefficients_.loc[(part, "arm[T.old]"), ["estimate", "lower", "upper"]])
-        assert table.loc["arm[T.old]"].iloc[-1] == "{:.3f} ({:.3f}, {:.3f})".format(*row)
+        assert table.loc["arm[T.old]"].iloc[-1] == "{:.3f} ({:.3f} to {:.3f})".format(*row)
     assert tables(model)[0].loc["Intercept", "odds ratio (95% CI)"] == "–"
 
 

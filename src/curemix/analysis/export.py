@@ -23,7 +23,7 @@ def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
             "events": round(data.events),
             "outcome": dict(data.roles.columns),
             "omitted": data.omitted,
-            **_pick(found, "covariates", "left_out", "candidates"),
+            **_pick(found, "covariates", "left_out", "candidates", "suspects"),
         },
         "model": {
             "name": found.model_name,

@@ -37,6 +37,7 @@ class Findings:
     covariates: tuple[str, ...]
     left_out: dict[str, str]
     candidates: tuple[str, ...]
+    suspects: dict[str, str]
     decisions: tuple[str, ...]
     model: CureModel
     model_name: str

@@ -15,6 +15,7 @@ from curemix.data.outcome import Outcome
 
 _SAME_ORDER = 0.98
 _FEW_VALUES = 12
+_MOST_ROWS = 20_000
 # Events that a group would be expected to have, before having none means something.
 _TELLING = 15
 _OF_OUTCOME = re.compile(
@@ -29,6 +30,8 @@ _SIMULATED = ("true_pi", "true_uncured", "true_survival_uncured", "true_survival
 
 def find_leaks(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
     """How each column that gives the outcome away does so. The rows are those of ``outcome``."""
+    rows = np.random.default_rng(0).permutation(len(frame))[:_MOST_ROWS]
+    frame, outcome = frame.iloc[rows], outcome.take(rows)
     found = {name: why for name in frame.columns if (why := _why_a_leak(frame[name], outcome))}
     # Another outcome's time comes with an event of its own, so less is needed to show which.
     if {_EVENT_TIMES, _OFTEN_EQUAL} & set(found.values()):

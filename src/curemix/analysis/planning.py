@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from curemix.assessment.held_out import cross_validation
+from curemix.analysis.wording.phrases import series
+from curemix.assessment.held_out import MAX_HORIZONS, cross_validation
+from curemix.assessment.metrics.rows import read_times, require_follow_up
 from curemix.data.encoding import learn_encoder
 from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
-from curemix.errors import listing
+from curemix.errors import InputError, listing, whole_number
 from curemix.fitting.penalty import Penalty
 from curemix.incidence.learners import resolve_learner
 from curemix.incidence.links import LINKS
@@ -73,7 +76,7 @@ def line_up(
         model = _variant(model, baseline=_best_family(sample, model))
         decisions.append(
             f"A Cox baseline cannot take {needs[0]}, so the latency is {model.baseline}: by AIC, "
-            f"the best of {', '.join(_USUAL_FAMILIES)}. Choose another with baseline= (--baseline)."
+            f"the best of {series(_USUAL_FAMILIES)}. Choose another with baseline=."
         )
     if not covariates or model.structure == "none":
         name = baseline_name(resolve_baseline(model.baseline))
@@ -139,7 +142,7 @@ def _thinned(sample: Sample, rng: np.random.Generator) -> Sample:
 def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None) -> HeldOut:
     """Folds, or for many rows and no ``cv`` a single split of at most `_MOST_COMPARED` of them."""
     if cv is not None or len(sample) <= _MOST_FOR_FOLDS:
-        folds = 5 if cv is None else cv
+        folds = 5 if cv is None else whole_number("cv", cv, 2, _subjects(sample.outcome))
         sentence = f"Each row was predicted by fits that had not seen it ({folds} folds)."
         return HeldOut(sample, None, folds, sentence)
     rng = np.random.default_rng(seed)
@@ -152,13 +155,22 @@ def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None)
     sentence = (
         f"Of the {_subjects(sample.outcome):,} subjects, a random {_subjects(training.outcome):,} "
         f"were used to fit each model, and {_subjects(test.outcome):,} others to score it."
+        + " The rest were set aside, to save time."
+        * (rows is not sample)
     )
     return HeldOut(training, test, 0, sentence)
 
 
-def horizons(sample: Sample) -> tuple[float, ...]:
-    """A round time by which most events have come, and to which a fifth are still followed."""
+def horizons(sample: Sample, asked: ArrayLike | None) -> tuple[float, ...]:
+    """Those asked for, or a round time with most events past and a fifth still followed."""
     outcome = sample.outcome
+    if asked is not None:
+        times = read_times(asked)
+        if len(times) > MAX_HORIZONS or not times.all():
+            raise InputError(f"times= takes up to {MAX_HORIZONS} horizons, each above 0.")
+        if not outcome.special:
+            require_follow_up(outcome, times)
+        return tuple(times.tolist())
     events = pd.Series(outcome.weights[outcome.event], outcome.end[outcome.event]).sort_index()
     most = events.index[int(np.searchsorted(events.cumsum(), 0.9 * events.sum()))]
     censoring = kaplan_meier(replace(outcome, upper=None, entry=None), censoring=True)

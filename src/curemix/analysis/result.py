@@ -42,6 +42,8 @@ class Analysis(Findings, Printable):
         The columns used; and, if none was asked for, those that could be.
     left_out : dict
         Why each column was not taken as a covariate.
+    suspects : dict
+        Why each covariate that was asked for by name seems to give the outcome away.
     decisions : tuple of str
         What the analysis settled by itself, such as a baseline or a penalty.
     model, model_name
@@ -69,7 +71,7 @@ class Analysis(Findings, Printable):
 
     @cached_property
     def sections(self) -> tuple[Section, ...]:
-        return write_sections(self)
+        return write_sections(self, from_command=bool(self.command))
 
     def blocks(self) -> Iterator[Block]:
         for section in self.sections:

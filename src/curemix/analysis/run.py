@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from curemix.analysis.leaks import find_leaks
 from curemix.analysis.planning import HeldOut, hold_out, horizons, line_up
 from curemix.analysis.result import Analysis
 from curemix.analysis.screening import screen
+from curemix.analysis.wording.opening import suspect_sentences
 from curemix.assessment.comparison import compare_sample
 from curemix.assessment.comparison_result import CLEAR, Comparison
 from curemix.assessment.criteria import why_no_likelihood
@@ -18,12 +20,12 @@ from curemix.assessment.dependence import partial_dependence
 from curemix.assessment.diagnosis import diagnose
 from curemix.assessment.importance import Importance, permutation_importance
 from curemix.assessment.metrics.residual_checks import PROPORTIONAL, proportional_hazards_test
-from curemix.assessment.metrics.rows import kept_rows, read_times, require_follow_up
+from curemix.assessment.metrics.rows import kept_rows
 from curemix.data.encoding import Formula
 from curemix.data.formulas.design import columns_used
 from curemix.data.outcome import outcome as bundle
 from curemix.data.sample import Sample, as_frame, gather
-from curemix.errors import CuremixWarning, InputError
+from curemix.errors import CuremixWarning, InputError, whole_number
 from curemix.inference import resampling
 from curemix.inference.standardising import standardise
 from curemix.model import CureModel
@@ -106,24 +108,28 @@ def analyze(
         "event": event,
         "entry": entry,
         "upper": upper,
+        "expected_hazard": expected_hazard,
         "weights": weights,
+        "sampling_weights": sampling_weights,
     }
-    roles |= {"expected_hazard": expected_hazard, "sampling_weights": sampling_weights}
     read: Callable[..., Sample] = partial(
         gather, event_value=event_value, drop_missing=drop_missing, **roles
     )
     names, left_out, candidates = _covariates(frame, covariates, treatment, read)
     sample = read(frame, [*names, *columns_used(shape, frame)])
-    at = horizons(sample) if times is None else tuple(read_times(times).tolist())
+    suspects = {} if _is_all(covariates) else find_leaks(sample.frame, sample.outcome)
+    for sentence in suspect_sentences(suspects):
+        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    if bootstrap:
+        whole_number("bootstrap", bootstrap, 2)
     if treatment is not None and (arms := sample.frame[treatment].nunique()) > _MOST_ARMS:
         raise InputError(
             f"The treatment {treatment!r} has {arms:,} values, and at most {_MOST_ARMS} can be "
             "contrasted. Group them, or give it as a covariate."
         )
-    if times is not None and not sample.outcome.special:
-        require_follow_up(sample.outcome, read_times(times))
     asked = CureModel(names, names, shape=shape, structure=structure, random_state=random_state)
     lineup = line_up(sample, asked, baseline, learners, treatment)
+    at = horizons(sample, times)
     model, failures = lineup.model, dict[str, str]()
     attempt, rows, y = partial(_attempt, failures), _table(sample), _outcome(sample)
     common: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state}
@@ -156,10 +162,13 @@ def analyze(
     if names and comparison:
         importance = attempt("importance", lambda: _importance(chosen, held, common))
     if importance and model.options_.has_cure:
-        seen = _table(held.training)
+        # After one split, the comparison's own regression has seen only some of the rows.
+        explained = model if chosen_name == lineup.name else chosen
+        seen = rows if explained is model else _table(held.training)
         leading = importance.table.loc["incidence"].index[:_MOST_CURVES]
         curves = attempt(
-            "partial dependence", lambda: {n: partial_dependence(chosen, seen, n) for n in leading}
+            "partial dependence",
+            lambda: {n: partial_dependence(explained, seen, n) for n in leading},
         )
         dependence = curves or {}
     if names and comparison and comparison.times and chosen_name in comparison.predictions:
@@ -177,6 +186,7 @@ def analyze(
         covariates=tuple(names),
         left_out=left_out,
         candidates=tuple(candidates),
+        suspects=suspects,
         decisions=lineup.decisions,
         model=model,
         model_name=lineup.name,
@@ -196,6 +206,10 @@ def analyze(
     )
 
 
+def _is_all(covariates: object) -> bool:
+    return isinstance(covariates, str) and covariates == "all"
+
+
 def _covariates(
     frame: pd.DataFrame,
     asked: str | Sequence[str] | None,
@@ -204,7 +218,7 @@ def _covariates(
 ) -> tuple[list[str], dict[str, str], list[str]]:
     """The columns to use, those left out with the reason, and those that could have been used."""
     first = [] if treatment is None else [treatment]
-    if asked is not None and not (isinstance(asked, str) and asked == "all"):
+    if asked is not None and not _is_all(asked):
         named = [asked] if isinstance(asked, str) else list(asked)
         return columns_used(list(dict.fromkeys([*first, *named])), frame), {}, []
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):

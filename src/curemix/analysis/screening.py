@@ -15,15 +15,13 @@ from curemix.data.sample import MOST_MISSING
 from curemix.errors import InputError
 
 _MOST_LEVELS = 50
-_MOST_ROWS = 20_000
 _CONSTANT = "it has one value in every row used"
 
 
 def screen(frame: pd.DataFrame, outcome: Outcome, drop_missing: bool) -> dict[str, str]:
     """The columns to leave out, in the table's order, each with its reason."""
     reasons = {name: why for name in frame.columns if (why := _why_unfit(frame[name]))}
-    rows = np.random.default_rng(0).permutation(len(frame))[:_MOST_ROWS]
-    reasons |= find_leaks(frame.drop(columns=list(reasons)).iloc[rows], outcome.take(rows))
+    reasons |= find_leaks(frame.drop(columns=list(reasons)), outcome)
     if not drop_missing:
         reasons |= _too_often_missing(frame.drop(columns=list(reasons)), outcome)
     reasons |= _redundant(frame.drop(columns=list(reasons)).dropna())
@@ -63,7 +61,7 @@ def _too_often_missing(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
         gaps -= absent[:, place]
         reasons[frame.columns[place]] = (
             f"it is missing in {missing[place]:.0%} of the rows, and over {MOST_MISSING:.0%} would "
-            "be lost in all. To keep it, give drop_missing=True (--drop-missing)"
+            "be lost in all. To keep it, give drop_missing=True"
         )
     return reasons
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from curemix.analysis.findings import Findings
 from curemix.analysis.wording import checks, effects, models, opening
-from curemix.display import Block
+from curemix.display import Block, for_command
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,12 @@ _WRITERS = {
 }
 
 
-def write_sections(found: Findings) -> tuple[Section, ...]:
-    written = (Section(key, title, tuple(write(found))) for key, (title, write) in _WRITERS.items())
+def write_sections(found: Findings, from_command: bool) -> tuple[Section, ...]:
+    def spelled(block: Block) -> Block:
+        return for_command(block) if from_command and isinstance(block, str) else block
+
+    written = (
+        Section(key, title, tuple(map(spelled, write(found))))
+        for key, (title, write) in _WRITERS.items()
+    )
     return tuple(section for section in written if section.blocks)

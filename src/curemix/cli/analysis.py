@@ -9,6 +9,7 @@ from typer import Context
 from curemix.cli import options
 from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
 from curemix.cli.terminal import heading, progress_bar, say, show
+from curemix.errors import InputError
 
 _Page = Annotated[Path | None, option("PAGE", "Write an HTML report.", "-o", "--output")]
 _Json = Annotated[
@@ -19,7 +20,13 @@ _Learners = Annotated[
     option("LIST", "To compare with logit. Default: spline,tree,svm,neural,xgboost,forest,auto."),
 ]
 _STANDARD_OUTPUT = Path("-")
-_DEMO_COVARIATES = ["age", "sex", "nodes", "extent", "obstruction"]
+_DEMO = {
+    "time": "years",
+    "event": "relapse",
+    "treatment": "treatment",
+    "covariates": ["age", "sex", "nodes", "extent", "obstruction"],
+    "times": [5],
+}
 _DEMO_SOURCE = (
     "Recurrence of colon cancer in the trial of Laurie et al. (1989) and Moertel et al. (1990): "
     "the data set colon of R's survival package (Terry M. Therneau; LGPL >= 2)"
@@ -38,10 +45,8 @@ def demo(
     from curemix.cli.files import check_outputs
     from curemix.datasets import load_colon
 
-    check_outputs([output, None if json == _STANDARD_OUTPUT else json])
-    job = {"time": "years", "event": "relapse", "treatment": "treatment", "times": [5]}
-    job |= {"data": load_colon(), "covariates": _DEMO_COVARIATES}  # type: ignore[dict-item]
-    _run(context, _DEMO_SOURCE, output, json, learners, workers, job)
+    check_outputs({".html": output, ".json": None if json == _STANDARD_OUTPUT else json})
+    _run(context, _DEMO_SOURCE, output, json, learners, workers, {"data": load_colon(), **_DEMO})
 
 
 def analyze(
@@ -72,15 +77,21 @@ def analyze(
 ) -> None:
     """Say what share is cured, whether the data can tell, and which model predicts best."""
     from curemix.cli import files
-    from curemix.data.files.headers import match_column
+    from curemix.data.files.headers import fold, match_column
 
-    files.check_outputs([output, None if json == _STANDARD_OUTPUT else json], file)
+    files.check_outputs(
+        {".html": output, ".json": None if json == _STANDARD_OUTPUT else json}, file
+    )
     frame = files.respell(files.read(file, reading), files.formula_columns(shape))
     frame, job = files.with_outcome(frame, outcome, reading.dayfirst)
     if covariates is not None and covariates.strip().lower() == "all":
         job["covariates"] = "all"
     elif covariates is not None:
         names = [covariates] if covariates in frame.columns else options.names_in(covariates)
+        if any("+" in name and fold(name) not in map(fold, frame.columns) for name in names):
+            raise InputError(
+                "--covariates takes names with commas between. For a formula, use fit."
+            )
         job["covariates"] = [match_column(name, frame.columns) for name in names]
     job |= {
         "data": frame,

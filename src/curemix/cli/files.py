@@ -1,8 +1,7 @@
 """From the user's file and typed names to a table and its outcome; and where results may go."""
 
-import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,24 +13,34 @@ from curemix.data.files.dates import follow_up
 from curemix.data.files.headers import fold, match_column
 from curemix.data.files.reading import read_table
 from curemix.data.files.words import read_words
-from curemix.data.files.writing import refuse_overwriting
+from curemix.data.files.writing import refuse_overwriting, require_writable
 from curemix.data.formulas.parsing import parse
 from curemix.data.outcome import ROLES
 from curemix.errors import CuremixWarning, InputError, listing
 
+# A file under one of these names would not open, and could be the user's data.
+_FORMATS = {
+    *(".csv", ".tsv", ".html", ".json", ".curemix", ".pdf", ".png", ".doc", ".docx", ".gz", ".zip"),
+    *(".xls", ".xlsx", ".ods", ".parquet", ".sas7bdat", ".xpt", ".dta", ".sav"),
+}
 
-def check_outputs(outputs: Iterable[Path | None], *inputs: Path) -> None:
-    """Refuse, before any work is done, what could not or must not be written."""
+
+def check_outputs(outputs: Mapping[str, Path | None], *inputs: Path) -> None:
+    """Refuse, before any work is done, what could not or must not be written.
+
+    ``outputs`` are by their format's extension.
+    """
     targets = set()
-    for output in filter(None, outputs):
+    for suffix, output in outputs.items():
+        if output is None:
+            continue
         refuse_overwriting(output, *inputs)
-        target = output.expanduser().resolve()
-        if target.is_dir():
-            raise InputError(f"{str(output)!r} is a folder. Give the name of a file to write.")
-        if not target.parent.is_dir():
-            raise InputError(f"Cannot write {str(output)!r}: its folder does not exist.")
-        if not os.access(target if target.exists() else target.parent, os.W_OK):
-            raise InputError(f"Cannot write {str(output)!r}: permission denied.")
+        target = require_writable(output).resolve()
+        if output.suffix.lower() in _FORMATS - {suffix}:
+            raise InputError(
+                f"This output is a {suffix} file, so it cannot be named {str(output)!r}. "
+                f"Name it {str(output.with_suffix(suffix))!r}, say."
+            )
         if target in targets:
             raise InputError(f"Two outputs are both named {str(output)!r}. Give each its own name.")
         targets.add(target)
@@ -68,15 +77,23 @@ def with_outcome(
     roles = {role: match_column(n, frame.columns) for role, n in typed.items() if n is not None}
     if options.start is not None and options.end is not None and options.time is None:
         dates = [match_column(name, frame.columns) for name in (options.start, options.end)]
-        time = follow_up(frame, *dates, unit=options.unit, dayfirst=dayfirst)
-        roles["time"] = f"{options.unit} from {dates[0]} to {dates[1]}"
+        unit = options.unit or "years"
+        time = follow_up(frame, *dates, unit=unit, dayfirst=dayfirst)
+        roles["time"] = f"{unit} from {dates[0]} to {dates[1]}"
         frame = frame.drop(columns=dates).assign(**{roles["time"]: time})
     elif options.start is not None or options.end is not None:
         raise InputError("Give both --start and --end, in place of --time.")
+    elif options.unit is not None:
+        raise InputError("--unit is for --start and --end. --time stays in its column's own unit.")
     if "time" not in roles or not roles.keys() & {"event", "upper"}:
         raise InputError(
             "Say which columns hold the outcome: --time (or --start and --end), and --event (or "
             f"--upper). The file has {listing(frame.columns, 20)}."
+        )
+    if frame[roles["time"]].dtype.kind == "M":
+        raise InputError(
+            f"Column {roles['time']!r} holds dates. Give two such columns as --start and --end, "
+            "in place of --time."
         )
     value = None
     if options.event_value is not None:
@@ -98,5 +115,5 @@ def _event_value(typed: str, column: "pd.Series[Any]") -> object:
         # Beside a plain "no", a word is read as the file's own was.
         with warnings.catch_warnings(action="ignore", category=CuremixWarning):
             truths = read_words(pd.Series([typed.strip(), "no"]), na_is_missing=True)
-        return bool(truths[0]) if truths.dtype.kind == "b" else typed
+        return bool(truths[0]) if truths.dtype == bool else typed
     return int(number) if number.is_integer() else number

@@ -1,6 +1,5 @@
 """``curemix fit`` and ``curemix predict``."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +7,8 @@ from typer import Argument, Option
 
 from curemix.cli import options
 from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
-from curemix.cli.terminal import progress_bar, say, show
-from curemix.errors import CuremixWarning, InputError
+from curemix.cli.terminal import progress_bar, say, show, warn
+from curemix.errors import InputError
 
 _LEARNERS = "logit, probit, cloglog, spline, tree, svm, neural, xgboost, forest, gp or auto."
 
@@ -42,7 +41,7 @@ def fit(
     from curemix.cli import files
     from curemix.model import CureModel
 
-    files.check_outputs([output], file)
+    files.check_outputs({".curemix": output}, file)
     formulas = {"incidence": incidence, "latency": latency}
     unstated = [part for part, formula in formulas.items() if formula is None]
     unstated = [part for part in unstated if part == "latency" or structure != "none"]
@@ -104,16 +103,15 @@ def predict(
     """Write each row's probability of cure, and its survival, as CSV."""
     from curemix.cli import files, new_rows
     from curemix.data.files.writing import write_csv
+    from curemix.display import figure
     from curemix.model.sentences import warning_sentences
     from curemix.storage import load
 
-    files.check_outputs([output], model, file)
+    files.check_outputs({".csv": output}, model, file)
     if uncured and times is None:
         raise InputError("--uncured is about survival, so it needs --times.")
     at = [] if times is None else options.numbers_in(times, "--times", float)
     fitted = load(model)
-    for sentence in warning_sentences(fitted):
-        warnings.warn(sentence, CuremixWarning, stacklevel=1)
     rows, labels = new_rows.read(file, reading, fitted, id or [])
     since = None if given is None else new_rows.time_or_column(given, rows)
     results = fitted.predict_cure(rows, given=since).to_frame("cure")
@@ -121,6 +119,10 @@ def predict(
         kind = "uncured_" * uncured + "relative_" * ("expected_hazard" in fitted.data_.special)
         survival = fitted.predict_survival(rows, at, given=since, uncured=uncured)
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
+    for sentence in (*warning_sentences(fitted), *new_rows.far_values(rows, fitted)):
+        warn(sentence)
+    if max(at, default=0) > (end := fitted.data_.end):
+        warn(f"Follow-up ended at time {figure(end)}, so survival after that is extrapolated.")
     write_csv(new_rows.labelled(results, labels), output)
     if output is not None:
         say(f"Wrote {output}")

@@ -9,9 +9,13 @@ import pandas as pd
 from curemix.analysis.identifiers import labels_each_row, named_as_identifier
 from curemix.cli import files
 from curemix.cli.options import FileOptions
+from curemix.cli.terminal import warn
 from curemix.data.files.headers import fold, match_column
-from curemix.errors import CuremixWarning
+from curemix.display import figure
+from curemix.errors import CuremixWarning, InputError, listing
 from curemix.model import CureModel
+
+_FAR = 10
 
 
 def read(
@@ -19,7 +23,12 @@ def read(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows as the model spells them, and their identifiers exactly as the file does."""
     frame = files.read(path, options)
-    rows = files.respell(frame, model.encoder_.columns)
+    try:
+        rows = files.respell(frame, model.encoder_.columns)
+    except InputError as error:
+        raise InputError(
+            f"The model needs {listing(model.encoder_.columns, 20)}. {error}"
+        ) from None
     own = dict(zip(rows.columns, frame.columns, strict=True))
     ids = [match_column(name, frame.columns) for name in ids]
     ids = list(dict.fromkeys(ids or [own[name] for name in _identifiers(rows, model)]))
@@ -39,6 +48,22 @@ def read(
     return rows, frame[ids] if ids else frame.index.to_frame(name="row")
 
 
+def far_values(rows: pd.DataFrame, model: CureModel) -> list[str]:
+    """A sentence for each column with a value so far out that it suggests a slip or a new unit."""
+    sentences = {}
+    for part in model.encoder_.parts:
+        for name, centre, scale in zip(part.design.names, part.centre, part.scale, strict=True):
+            if name in part.design.columns and rows[name].dtype.kind in "iuf":
+                values = rows[name][~rows[name].isin([0, 1])]  # a rare 1 is far out, and no slip
+                if len(far := values[(values - centre).abs() > _FAR * scale]):
+                    sentences[name] = (
+                        f"Column {name!r}, row {far.index[0]}: {figure(far.iloc[0])} is over "
+                        f"{_FAR} standard deviations from the training mean of {figure(centre)}. "
+                        "Check the value and its unit."
+                    )
+    return list(sentences.values())
+
+
 def time_or_column(typed: str, rows: pd.DataFrame) -> float | str:
     try:
         return float(typed)
@@ -49,11 +74,9 @@ def time_or_column(typed: str, rows: pd.DataFrame) -> float | str:
 def labelled(results: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
     if gaps := results.isna().any(axis="columns").sum():
         first = results.index[results.isna().any(axis="columns")][0]
-        warnings.warn(
+        warn(
             f"{gaps:,} of {len(results):,} rows lack a value that a prediction needs, and have "
-            f"empty cells. The first is row {first}.",
-            CuremixWarning,
-            stacklevel=1,
+            f"empty cells. The first is row {first}."
         )
     return labels.join(results, rsuffix="_predicted")
 

@@ -48,7 +48,9 @@ class OutcomeOptions:
     ] = None
     start: Annotated[str | None, column("With --end, dates in place of --time.")] = None
     end: Annotated[str | None, column("Date of the event or of censoring.")] = None
-    unit: Annotated[str, option("NAME", "For dates: years, months, weeks or days.")] = "years"
+    unit: Annotated[
+        str | None, option("NAME", "For dates: years (default), months, weeks, days.")
+    ] = None
     entry: Annotated[str | None, column("Time of late entry.")] = None
     upper: Annotated[
         str | None, column("End of the interval that --time starts; empty if censored.")

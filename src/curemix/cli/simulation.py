@@ -52,7 +52,7 @@ def simulate(
     from curemix.data.files.writing import write_csv
     from curemix.simulation import scenarios
 
-    check_outputs([output])
+    check_outputs({".csv": output})
     own, changes = _stated(trial), _stated(plan)
     if own and (scenario is not None or "cure" not in own or not changes):
         raise InputError(
@@ -93,7 +93,7 @@ def study(
     from curemix.parallel import cluster
     from curemix.simulation.study import study as run
 
-    check_outputs([output, checkpoint])
+    check_outputs({".csv": output, ".json": checkpoint})
     with cluster(workers.scheduler), progress_bar("Fitting") as progress:
         finished = run(
             options.names_in(scenarios),

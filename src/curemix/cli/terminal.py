@@ -17,9 +17,9 @@ _WIDEST = 100
 
 def say(message: str) -> None:
     """One line on standard error, which is never part of a result."""
-    from curemix.display import printable
+    from curemix.display import for_command, printable
 
-    print(printable(message), file=sys.stderr)
+    print(printable(for_command(message)), file=sys.stderr)
 
 
 def warn(message: str) -> None:
@@ -32,13 +32,14 @@ def heading(title: str) -> None:
 
 def show(blocks: "Iterable[Block]") -> None:
     """Print paragraphs and tables, no wider than the terminal."""
-    from curemix.display import printable
+    from curemix.display import for_command, printable
 
     width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else _WIDEST
     for block in blocks:
-        _write(
-            _wrapped(printable(block), width) if isinstance(block, str) else _table(block, width)
-        )
+        if isinstance(block, str):
+            _write(_wrapped(printable(for_command(block)), width))
+        else:
+            _write(_table(block, width))
 
 
 def _write(text: str) -> None:

@@ -7,6 +7,8 @@ from curemix.arrays import Bools, Floats, Ints
 from curemix.errors import InputError
 
 MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
+YES = {"yes", "true", "ja", "wahr", "oui", "vrai", "sí", "si"}
+NO = {"no", "false", "nein", "falsch", "non", "faux"}
 # Meant as a number, though perhaps not readable as one: 1.234,5 or <5 or 12%.
 NUMBER_LIKE = r"[-+−<>≤≥~($€£ ]*[.,]?[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?[-%)€ ]*"
 _FEW_LEVELS = 10
@@ -19,12 +21,16 @@ def as_numbers(column: pd.Series) -> Floats:
     codes, text = distinct_text(column)
     numbers, unread = _read(text)
     if unread.any():
-        # Among decimal commas, the word is what kept the column from being read.
-        words = unread & ~_like_numbers(text)
+        # Among decimal commas or yes and no, another word is what kept the column from being read.
+        truths = text.str.casefold().isin(YES | NO).to_numpy(dtype=bool)
+        words = unread & ~_like_numbers(text) & ~truths
+        kind, wanted = "numbers", "a plain number"
+        if words.any() and truths.sum() > (~unread & (text != "")).sum():
+            kind, wanted = "yes or no", "one of those"
         cell = name_cell(column, (words if words.any() else unread)[codes])
         raise InputError(
-            f"Column {column.name!r} should hold numbers, but {cell}. "
-            "Write a plain number there, or leave the cell empty if it is missing."
+            f"Column {column.name!r} should hold {kind}, but {cell}. "
+            f"Write {wanted} there, or leave the cell empty if it is missing."
         )
     return numbers[codes]
 

@@ -1,5 +1,6 @@
 """Outcomes: checked once, then plain arrays."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.cells import as_numbers
-from curemix.errors import InputError, listing
+from curemix.errors import CuremixWarning, InputError, listing
 
 ROLES = ("event", "time", "upper", "entry", "expected_hazard", "weights", "sampling_weights")
+_FEWEST_DEATHS, _PLAINLY_TOO_FEW = 10, 10
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ def read_roles(columns: Mapping[str, "pd.Series[Any]"], event_value: object) -> 
         late = (entry > time) | ((entry == end) & (event == 1) & (entry > 0))
         _refuse(columns["entry"], late, "is not before the row's time")
     if "weights" in numbers:
-        problem = "is not a whole count; for survey or propensity weights use sampling_weights"
+        problem = "is not a whole count; for survey or propensity weights use sampling_weights="
         _refuse(columns["weights"], numbers["weights"] % 1 > 0, problem)
     return {"event": event, **numbers}
 
@@ -187,6 +189,30 @@ def build_outcome(numbers: Mapping[str, Floats]) -> Outcome:
         entry=entry if entry is not None and entry.any() else None,
         expected_hazard=numbers.get("expected_hazard"),
     )
+
+
+def check_hazard_unit(outcome: Outcome, name: object) -> None:
+    """Catch a background hazard for a longer unit than the time's: a year's, with times in days.
+
+    Whatever its course, the sum of 1 / hazard over its own deaths is, on average, the time at
+    risk. Deaths in excess of it can only add to that sum.
+    """
+    if outcome.expected_hazard is None or outcome.event.sum() < _FEWEST_DEATHS:
+        return
+    weights = outcome.weights[outcome.event]
+    at_risk = outcome.weights @ (outcome.time - (0 if outcome.entry is None else outcome.entry))
+    with np.errstate(all="ignore"):
+        spans = 1 / outcome.expected_hazard[outcome.event]
+        most = weights @ spans + 3 * np.sqrt(weights @ spans**2)
+    message = (
+        f"The background hazard in column {name!r} would alone give more deaths than were seen. "
+        "It must be a rate per unit of the time column: for times in days, divide a yearly rate "
+        "by 365.25, and for months by 12."
+    )
+    if most < at_risk / _PLAINLY_TOO_FEW:
+        raise InputError(message)
+    if most < at_risk:
+        warnings.warn(message, CuremixWarning, stacklevel=4)
 
 
 def _amounts(column: "pd.Series[Any]", role: str) -> Floats:
@@ -212,7 +238,7 @@ def _events(column: "pd.Series[Any]", event_value: object) -> Floats:
         if not all(value in (0, 1) for value in found):
             raise InputError(
                 f"Column {column.name!r} must code events as 0/1 or true/false, but holds "
-                f"{listing(found)}. Say which value is the event with event_value= (--event-value)."
+                f"{listing(found)}. Say which value is the event with event_value=."
             )
         event_value = 1
     elif found and event_value not in found:
@@ -220,6 +246,9 @@ def _events(column: "pd.Series[Any]", event_value: object) -> Floats:
             f"The event value {event_value!r} is not in column {column.name!r}, "
             f"which holds {listing(found)}."
         )
+    elif len(others := [value for value in found if value != event_value]) > 1:
+        message = f"In column {column.name!r}, each of {listing(others)} is taken as censored."
+        warnings.warn(f"{message} Empty a cell that is unknown.", CuremixWarning, stacklevel=2)
     return np.where(column.isna(), np.nan, column.astype(object).isin([event_value]))
 
 

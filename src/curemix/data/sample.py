@@ -14,6 +14,7 @@ from curemix.data.outcome import (
     Outcome,
     as_column,
     build_outcome,
+    check_hazard_unit,
     read_roles,
     require_same_index,
 )
@@ -176,7 +177,10 @@ def gather(
         raise InputError("No row has a weight above zero.")
     if not keep.all():
         used, numbers = used[keep], {role: values[keep] for role, values in numbers.items()}
-    return Sample(used, build_outcome(numbers), roles, omitted)
+    outcome = build_outcome(numbers)
+    if "expected_hazard" in columns:
+        check_hazard_unit(outcome, columns["expected_hazard"].name)
+    return Sample(used, outcome, roles, omitted)
 
 
 def other_columns(sample: Sample) -> list[str]:
@@ -202,7 +206,7 @@ def _announce(omitted: Omitted, total: float, drop_missing: bool) -> None:
             f"{omitted.rows:,} of {total:,.0f} rows ({omitted.rows / total:.0%}, with "
             f"{omitted.events:,} events) have a missing value in {listing(omitted.columns)}. "
             f"Leaving out more than {MOST_MISSING:.0%} can bias the fit: fill the values in, do "
-            "without the column, or ask for it with drop_missing=True (--drop-missing)."
+            "without the column, or ask for it with drop_missing=True."
         )
     warnings.warn(str(omitted), CuremixWarning, stacklevel=4)
 

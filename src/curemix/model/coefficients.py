@@ -1,5 +1,6 @@
 """Estimates on the user's scale, with their intervals."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,8 @@ from scipy import special
 
 from curemix.arrays import Bools, Floats
 from curemix.data.encoding import Encoder, Encoding
+from curemix.data.formulas.design import Design
+from curemix.display import ratio, with_interval
 from curemix.fitting.result import Fit, Uncertainty
 from curemix.incidence.fitted import LinearIncidence
 from curemix.latency.location_scale import Weibull
@@ -82,7 +85,7 @@ def wald_table(estimates: Floats, errors: Floats, index: pd.Index) -> pd.DataFra
     """Estimates with 95% intervals. An infinite error gives no finite limit and no p-value."""
     with np.errstate(all="ignore"):
         p = np.where(np.isfinite(errors), 2 * special.ndtr(-np.abs(estimates / errors)), np.nan)
-    columns = [estimates, errors, estimates - Z95 * errors, estimates + Z95 * errors, p]
+        columns = [estimates, errors, estimates - Z95 * errors, estimates + Z95 * errors, p]
     names = ["estimate", "se", "lower", "upper", "p"]
     return pd.DataFrame(np.column_stack(columns), index=index, columns=names)
 
@@ -97,6 +100,24 @@ def coefficient_table(fit: Fit, encoder: Encoder) -> pd.DataFrame:
     elif uncertainty.flat.size:
         errors[_unbounded(fit, encoder)] = np.inf
     return wald_table(estimates, errors, coefficient_index(curves, encoder))
+
+
+def terms_with_ratios(design: Design, without: Collection[str] = ()) -> list[str]:
+    """The coefficients whose exponential means something: not those of a curve's basis."""
+    return [
+        design.names[position]
+        for term in design.terms
+        if not any(design.factors[k].curve for block in term.blocks for k, _ in block)
+        and not any(column in without for column in term.columns)
+        for position in term.positions
+    ]
+
+
+def written_ratios(logs: pd.DataFrame) -> list[str]:
+    """The exponential of each estimate, with its interval."""
+    with np.errstate(over="ignore"):
+        rows = np.exp(logs[["estimate", "lower", "upper"]].to_numpy())
+    return [with_interval(row, ratio) for row in rows]
 
 
 def _unbounded(fit: Fit, encoder: Encoder) -> Bools:
@@ -151,13 +172,14 @@ def weibull_hazard_ratios(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
     location = next(one for one in _predictors(fit.curves, encoder) if one.part == "latency")
     parameters, scale = fit.curves.parameters, encoder.latency.scale
     log_shape = latency.family.log_precision(predictors)
-    shape = np.exp(log_shape.value)
-    estimates = -shape * parameters[location.slopes] / scale
     errors = np.full(len(scale), np.nan)
-    if fit.uncertainty.covariance is not None:
-        slopes = np.outer(estimates, gradients[-1] * bool(log_shape.first))
-        slopes[:, location.slopes] -= np.diag(shape / scale)
-        errors = fit.uncertainty.standard_errors(slopes)
+    with np.errstate(all="ignore"):  # on a boundary the shape is infinite
+        shape = np.exp(log_shape.value)
+        estimates = -shape * parameters[location.slopes] / scale
+        if fit.uncertainty.covariance is not None:
+            slopes = np.outer(estimates, gradients[-1] * bool(log_shape.first))
+            slopes[:, location.slopes] -= np.diag(shape / scale)
+            errors = fit.uncertainty.standard_errors(slopes)
     return wald_table(estimates, errors, pd.Index(encoder.latency.design.names))
 
 

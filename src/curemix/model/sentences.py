@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from curemix.display import percent
+from curemix.display import figure, percent
 from curemix.errors import listing
 from curemix.fitting.regression import TAIL_YARDSTICK
 from curemix.incidence.fitted import LinearIncidence
@@ -65,7 +65,7 @@ def _boundary_advice(model: Estimates, terms: tuple[str, ...]) -> str:
     return (
         "The best value is at infinity (as when nobody in a group is cured, or a column separates "
         "the cured from the uncured), or the data do not determine it. Merge sparse categories, "
-        "simplify the model, or use penalty='ridge'."
+        "simplify the model, or fit it with penalty='ridge'."
     )
 
 
@@ -81,9 +81,8 @@ def cure_sentences(model: Estimates) -> list[str]:
         first = "No cure fraction: everyone has the event in the end."
     kind = "relative survival" if "expected_hazard" in data.special else "survival"
     plateau = f" (Kaplan–Meier: {percent(data.plateau)})" * bool(data.plateau >= 0)
-    time = f"{data.end:,.0f}" if data.end >= 1000 else f"{data.end:.4g}"
-    end = f"Fitted {kind} at the end of follow-up, time {time}: {percent(data.survival_at_end)}"
-    return [first, f"{end}{plateau}.", *tail_sentences(model)]
+    end = f"Fitted {kind} at the end of follow-up, time {figure(data.end)}"
+    return [first, f"{end}: {percent(data.survival_at_end)}{plateau}.", *tail_sentences(model)]
 
 
 def tail_sentences(model: Estimates) -> list[str]:
@@ -104,7 +103,7 @@ def tail_sentences(model: Estimates) -> list[str]:
             f"The cure fraction is {percent(zero.cure_fraction)} under the zero tail and "
             f"{percent(exponential.cure_fraction)} under the exponential, which "
             f"{'loses' if gain < -0.05 else 'gains'} {abs(gain):,.1f} in twice the log-likelihood "
-            f"(tail='auto' takes it at a gain above {TAIL_YARDSTICK})."
+            f"(it is chosen at a gain above {TAIL_YARDSTICK})."
         )
     return sentences
 
@@ -166,7 +165,7 @@ def fit_sentences(model: Estimates) -> list[str]:
         sentence += " (to compare among Cox baselines only)" * (model.options_.baseline == "cox")
     if _has_errors(model) or model.options_.penalty is not None or not model.converged_:
         return [f"{sentence}."]
-    return [f"{sentence}.", "For standard errors and intervals use cm.bootstrap (--bootstrap)."]
+    return [f"{sentence}.", "For standard errors and intervals use cm.bootstrap."]
 
 
 def _has_errors(model: Estimates) -> bool:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from curemix.data.formulas.design import Design
 from curemix.display import Block, Printable
 from curemix.incidence.fitted import LinearIncidence
-from curemix.model.coefficients import weibull_hazard_ratios
+from curemix.model.coefficients import terms_with_ratios, weibull_hazard_ratios, written_ratios
 from curemix.model.estimates import Estimates
 from curemix.model.sentences import (
     cure_sentences,
@@ -18,19 +17,8 @@ from curemix.model.sentences import (
     incidence_meaning,
     latency_meaning,
     latency_ratio,
-    tail_sentences,
     warning_sentences,
 )
-
-__all__ = [
-    "Summary",
-    "cure_sentences",
-    "data_sentences",
-    "latency_meaning",
-    "latency_ratio",
-    "tail_sentences",
-    "warning_sentences",
-]
 
 _MOST_ROWS = 40
 
@@ -59,7 +47,9 @@ class Summary(Printable):
         yield f"Incidence: {incidence_meaning(model)}"
         if isinstance(incidence, LinearIncidence):
             ratios = {"odds ratio": table} if incidence.link == "logit" else {}
-            yield from _coefficients(table, ratios, _with_ratios(model.encoder_.incidence.design))
+            yield from _coefficients(
+                table, ratios, terms_with_ratios(model.encoder_.incidence.design)
+            )
 
     def _latency(self, table: pd.DataFrame) -> Iterator[Block]:
         model, encoder = self.model, self.model.encoder_
@@ -71,7 +61,9 @@ class Summary(Printable):
             ratios = {f"{latency_ratio(model)} ratio": table}
             if (hazards := weibull_hazard_ratios(model.fit_, encoder)) is not None:
                 ratios["hazard ratio"] = hazards
-            yield from _coefficients(table, ratios, _with_ratios(encoder.latency.design, shaped))
+            yield from _coefficients(
+                table, ratios, terms_with_ratios(encoder.latency.design, shaped)
+            )
         if shaped:
             yield (
                 "Shape: each estimate adds to the parameter that it names. A covariate that acts "
@@ -82,17 +74,6 @@ class Summary(Printable):
             at_zero = ", with every covariate at 0" * bool(encoder.latency.design.names or shaped)
             yield f"The latency's parameters, as flexsurv names them{at_zero}:"
             yield _tidy(family)
-
-
-def _with_ratios(design: Design, without: Collection[str] = ()) -> list[str]:
-    """The coefficients whose exponential means something: not those of a curve's basis."""
-    return [
-        design.names[position]
-        for term in design.terms
-        if not any(design.factors[k].curve for block in term.blocks for k, _ in block)
-        and not any(column in without for column in term.columns)
-        for position in term.positions
-    ]
 
 
 def _coefficients(
@@ -107,21 +88,11 @@ def _coefficients(
         table = table.drop(columns=["lower", "upper"])
         for name, logs in log_ratios.items():
             logs = logs[logs.index.isin(terms) & ~np.isinf(logs["se"])].reindex(table.index)
-            table[name + " (95% CI)" * bool(logs["se"].notna().any())] = _ratios(logs)
+            table[name + " (95% CI)" * bool(logs["se"].notna().any())] = written_ratios(logs)
     if len(table):
         yield _tidy(table)
     if len(table) < count:
         yield f"{count - len(table):,} more rows are in coefficients_."
-
-
-def _ratios(logs: pd.DataFrame) -> list[str]:
-    with np.errstate(over="ignore"):
-        rows = np.exp(logs[["estimate", "lower", "upper"]].to_numpy())
-    written = [[f"{x:.3f}" if 1e-3 <= x < 1e4 else f"{x:.1e}" for x in row] for row in rows]
-    return [
-        "–" if np.isnan(row[0]) else ratio if np.isnan(row[1]) else f"{ratio} ({lower}, {upper})"
-        for row, (ratio, lower, upper) in zip(rows, written, strict=True)
-    ]
 
 
 def _tidy(table: pd.DataFrame) -> pd.DataFrame:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from curemix.analysis.findings import Findings
-from curemix.analysis.wording.phrases import bullets, figure, series, with_interval
+from curemix.analysis.wording.phrases import bullets, series
 from curemix.assessment.diagnosis import Diagnosis
-from curemix.display import Block, p_value, percent
+from curemix.display import Block, figure, p_value, percent, with_interval
 from curemix.model.sentences import tail_sentences, warning_sentences
 
 
@@ -33,11 +33,16 @@ def failures(found: Findings) -> Iterator[Block]:
 def _follow_up(diagnosis: Diagnosis) -> Iterator[Block]:
     plateau, table = diagnosis.plateau, diagnosis.checks
     passed = table["reason"][table["passed"]]
-    failed = " The answer gives those that it fails." * (not diagnosis.identified)
+    beyond = (
+        "1 subject is" if (count := plateau.followed_beyond) == 1 else f"{count:,} subjects are"
+    )
+    tally = f"passes all {len(table)} checks:"
+    if not diagnosis.identified:
+        tally = f"fails {len(table) - len(passed)} of {len(table)} checks, as the answer says."
+        tally += " It passes the rest:" * bool(len(passed))
     yield bullets(
-        f"The last event is at time {figure(plateau.last_event)}, and the number followed beyond "
-        f"it is {plateau.followed_beyond:,}. The cure fraction passes {len(passed)} of its "
-        f"{len(table)} checks.{failed}",
+        f"The last event is at time {figure(plateau.last_event)}, and {beyond} followed beyond it. "
+        f"The cure fraction {tally}",
         passed,
     )
 
@@ -64,7 +69,7 @@ def _other_tails(diagnosis: Diagnosis) -> Iterator[Block]:
             + " (not converged)" * (not row["converged"])
             for _, row in earlier.iterrows()
         )
-        yield f"Had follow-up ended earlier, it would have been {series(points)}."
+        yield f"Had follow-up ended earlier, the cure fraction would have been {series(points)}."
 
 
 def _calibration(name: str, time: float, table: pd.DataFrame) -> Iterator[Block]:
@@ -72,12 +77,13 @@ def _calibration(name: str, time: float, table: pd.DataFrame) -> Iterator[Block]
     judged = table["lower"].count()
     if not judged:
         return
+    inside = f"{judged - off.sum()} of" if off.any() else "all"
     # With five groups, one falls outside by chance about a quarter of the time.
     verdict = "so its risks are off" if off.sum() > 1 else "as chance allows" if off.any() else ""
     yield (
         f"Calibration: the {name} model's held-out risk of the event by time {figure(time)}, in "
         f"groups from low risk to high. It lies within the observed 95% interval in "
-        f"{judged - off.sum()} of {judged}{', ' * bool(verdict)}{verdict}."
+        f"{inside} {judged} groups{', ' * bool(verdict)}{verdict}."
     )
     observed = [
         with_interval(row, percent) for row in table[["observed", "lower", "upper"]].to_numpy()
@@ -95,12 +101,12 @@ def _hazards(table: pd.DataFrame) -> str:
     overall, terms = table["p"].iloc[-1], table["p"].drop("(all)", errors="ignore")
     if pd.isna(overall):
         return "Proportional hazards could not be checked, since a refit did not converge."
-    p = f"(p {'= ' * bool(overall >= 0.001)}{p_value(overall)})"
+    p = "(p < 0.001)" if overall < 0.001 else f"(p = {p_value(overall)})"
     if overall >= 0.05:
         return f"There is no clear sign that the latency's hazard ratios change with time {p}."
     worst = terms.index[terms < 0.05]
     where = f", most clearly for {series(worst)}" * bool(len(worst))
     return (
         f"The latency's hazard ratios change with time {p}{where}. Read them as averages, or try "
-        "baseline='lognormal' (--baseline lognormal), or covariates on a baseline's shape."
+        "baseline='lognormal', or a parametric baseline with covariates in shape=."
     )

@@ -1,6 +1,7 @@
 """What the covariates and the treatment do."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,15 @@ import pandas as pd
 from scipy import special
 
 from curemix.analysis.findings import Findings
-from curemix.analysis.wording.phrases import bullets, figure, series, with_interval
+from curemix.analysis.wording.phrases import bullets, series
 from curemix.data.encoding import Encoding
-from curemix.display import Block, number, percent
+from curemix.display import Block, figure, percent, with_interval
+from curemix.model.coefficients import written_ratios
 from curemix.model.sentences import incidence_meaning, latency_meaning, latency_ratio
 
 _MOST_ROWS, _MOST_SENTENCES, _MOST_IMPORTANT = 30, 8, 8
+# A smaller loss of score is of no consequence, however sure many rows make it.
+_LEAST_IMPORTANCE = 0.002
 _LIMITS = ["estimate", "lower", "upper"]
 _PARTS = {"incidence": "who is cured", "latency": "when the event comes"}
 
@@ -28,13 +32,12 @@ def treatment_sentences(found: Findings) -> list[str]:
     rows = rows[rows["time"] == rows["time"].max()]
     what = _quantity(*rows.iloc[0][["quantity", "time"]])
     changes = [
-        f"{with_interval(row[_LIMITS], _points)} percentage points with "
-        f"{_arm(contrast.treatment, row['value'])}"
+        f"{with_interval(row[_LIMITS], _points)} with {_arm(contrast.treatment, row['value'])}"
         for _, row in rows.iterrows()
     ]
     return [
-        f"Compared with {_arm(contrast.treatment, contrast.reference)}, the {what} changes by "
-        f"{series(changes)}."
+        f"Against {_arm(contrast.treatment, contrast.reference)}, the difference in {what}, in "
+        f"percentage points, is {series(changes)}."
     ]
 
 
@@ -53,10 +56,13 @@ def treatment(found: Findings) -> Iterator[Block]:
     }
     for (quantity, time), rows in contrast.estimates.groupby(["quantity", "time"], sort=False):
         is_time = quantity == "restricted_mean"
+        # Times share the decimals that give the longest of them three figures.
+        decimals = max(0, 2 - int(np.floor(np.log10(rows["estimate"].max())))) if is_time else 0
+        span = partial(_time, decimals)
         lines = {
             _value(row["value"]): [
-                with_interval(row[_LIMITS], number if is_time else percent),
-                with_interval(differences[key], number if is_time else _points)
+                with_interval(row[_LIMITS], partial(span, "") if is_time else percent),
+                with_interval(differences[key], partial(span, "+") if is_time else _points)
                 if (key := (quantity, time, row["value"])) in differences
                 else "reference",
             ]
@@ -116,9 +122,7 @@ def _part(
         return
     plain = rows.index.isin(names) & ~np.isinf(rows["se"])
     plain &= not found.model.encoder_.shape.design.columns or ratio == "odds"
-    ratios = [
-        _ratio(row) if ok else "–" for ok, (_, row) in zip(plain, rows.iterrows(), strict=True)
-    ]
+    ratios = np.where(plain, written_ratios(rows), "–")
     shown = rows[["estimate", "se", "p"]].dropna(axis="columns", how="all").rename_axis(None)
     yield shown.assign(**{f"{ratio} ratio" + " (95% CI)" * ("se" in shown): ratios})
     if "se" in shown and plain.any():
@@ -136,11 +140,13 @@ def _meaning(found: Findings, encoding: Encoding, name: str, row: "pd.Series[Any
     if levels := encoding.design.levels.get(column):
         level = levels[1 + term.positions.index(position)]
         return f"{_ratio(row)} where {column} is {level}, against {levels[0]}."
-    if found.sample.frame[column].astype(float).isin([0, 1]).all():
-        return f"{_ratio(row)} where {column} is 1, against 0."
+    if (values := found.sample.frame[column]).astype(float).isin([0, 1]).all():
+        yes, no = ("yes", "no") if values.dtype.kind == "b" else (1, 0)
+        return f"{_ratio(row)} where {column} is {yes}, against {no}."
     # A round step near the column's spread, so that the ratio is not lost in the decimals.
     step = 10 ** np.floor(np.log10(encoding.scale[position]) + 0.3)
-    return f"{_ratio(row * step)} for each {figure(step)} more in {column}."
+    units = "unit" if step == 1 else f"{figure(step)} units"
+    return f"{_ratio(row * step)} per {units} of {column}."
 
 
 def drivers(found: Findings) -> Iterator[Block]:
@@ -148,7 +154,8 @@ def drivers(found: Findings) -> Iterator[Block]:
         return
     yield (
         f"A column's importance is what the {found.chosen_name} model's held-out score loses when "
-        "one part of it sees that column shuffled. Columns that move together share theirs."
+        "one part of it sees that column shuffled. Columns that move together share theirs, and "
+        "a column can have a clear coefficient yet add little to a prediction."
     )
     if not importance.converged:
         yield "Warning: A fit did not converge, so these figures cannot be relied on."
@@ -156,32 +163,40 @@ def drivers(found: Findings) -> Iterator[Block]:
         table = table.droplevel("part").rename_axis(None)
         # Among many columns, some would pass a fixed mark by chance.
         mark = max(2.0, -special.ndtri(0.05 / len(table)))
-        clear = table.index[table["importance"] > mark * table["se"]]
-        verdict = f"{series(clear)} clearly matter{'s' * (len(clear) == 1)}"
-        cut = f" These are the first {_MOST_IMPORTANT}." * (len(table) > _MOST_IMPORTANT)
-        yield f"For {_PARTS[str(part)]}, {verdict if len(clear) else 'no column stands out'}.{cut}"
+        clear = table.index[table["importance"] > (mark * table["se"]).clip(_LEAST_IMPORTANCE)]
+        verdict = f"{series(clear) or 'no column'} stand{'s' * (len(clear) < 2)} out"
+        yield f"In predicting {_PARTS[str(part)]}, {verdict}."
+        if len(table) > _MOST_IMPORTANT:
+            table = table.rename_axis(f"first {_MOST_IMPORTANT} of {len(table):,}")
         yield table[["importance", "se"]].head(_MOST_IMPORTANT).map("{:z.4f}".format)
     if found.dependence:
         lead = "Had every subject the same value of one column, the share cured would be:"
+        if found.identified is False:
+            lead = f"The next figures are no firmer than the cure fraction itself. {lead}"
         yield bullets(lead, (_course(name, curve) for name, curve in found.dependence.items()))
 
 
 def _course(name: str, curve: "pd.Series[Any]") -> str:
     """The two ends of a curve and any turning point beyond them; or the extremes of categories."""
     places = {int(curve.argmin()), int(curve.argmax())}
-    if curve.index.dtype.kind in "iuf":
+    if is_amount := curve.index.dtype.kind in "iuf":
         ends = curve.iloc[[0, -1]]
         beyond = {k for k in places if not ends.min() - 0.02 < curve.iloc[k] < ends.max() + 0.02}
         places = {0, len(curve) - 1} | beyond
     elif len(curve) <= 6:
         places = set(range(len(curve)))
-    points = (f"{percent(curve.iloc[k])} at {_value(curve.index[k])}" for k in sorted(places))
+    at = "at" if is_amount else "for"
+    points = (f"{percent(curve.iloc[k])} {at} {_value(curve.index[k])}" for k in sorted(places))
     return f"{name}: {', '.join(points)}."
 
 
 def _ratio(row: "pd.Series[Any]") -> str:
     with np.errstate(over="ignore"):
-        return with_interval(np.exp(row[_LIMITS].to_numpy(dtype=float)), number)
+        return with_interval(np.exp(row[_LIMITS].to_numpy(dtype=float)), _three_figures)
+
+
+def _three_figures(value: float) -> str:
+    return f"{value:#.3g}" if value < 99.95 else figure(float(f"{value:.3g}"))
 
 
 def _quantity(quantity: Any, time: Any) -> str:
@@ -190,6 +205,10 @@ def _quantity(quantity: Any, time: Any) -> str:
     return (
         f"{'survival at' if quantity == 'survival' else 'restricted mean to'} time {figure(time)}"
     )
+
+
+def _time(decimals: int, sign: str, time: float) -> str:
+    return f"{time:{sign}z,.{decimals}f}"
 
 
 def _points(difference: float) -> str:
@@ -201,4 +220,6 @@ def _arm(treatment: str | None, value: object) -> str:
 
 
 def _value(value: object) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
     return figure(value) if isinstance(value, float) else str(value)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from curemix.analysis.findings import Findings
-from curemix.analysis.wording.phrases import figure, series
+from curemix.analysis.wording.phrases import series
 from curemix.assessment.comparison_result import CLEAR, Comparison
 from curemix.assessment.held_out import metric_name
 from curemix.assessment.standings import KAPLAN_MEIER
-from curemix.display import Block, percent
+from curemix.display import Block, figure, percent
 
 # Notes of the comparison that `ranking_sentences` and the table have already covered.
 _COVERED = ("By log score", "No model predicts clearly", "No AIC or BIC")
@@ -33,16 +33,18 @@ def ranking_sentences(found: Findings) -> list[str]:
     if len(others):
         lead = "and its lead is clear"
         if len(tied):
-            rest = "each of the others" if len(tied) == len(others) > 1 else series(tied)
+            rest = "any of the others" if len(tied) == len(others) > 1 else series(tied, last="or")
             lead = f"but its lead over {rest} could be chance"
         sentences.append(
             f"Of {len(others) + 1} models, {best} predicts held-out subjects best, {lead}."
         )
+    if found.chosen_name == found.model_name != best:
+        sentences.append(f"So there is no strong reason to prefer it to {found.model_name}.")
     row = table.loc[best]
     if "gain" in table and found.covariates:
         clear = row["gain"] > CLEAR * row["gain_se"] + 1e-8
         sentences.append(
-            f"{'It' if sentences else f'On held-out subjects the {best} model'} "
+            f"{'The' if sentences else 'On held-out subjects the'} {best} model "
             f"{'clearly beats' if clear else 'does not clearly beat'} Kaplan–Meier, "
             "which uses no covariate."
         )
@@ -50,21 +52,20 @@ def ranking_sentences(found: Findings) -> list[str]:
         sentences.append("But a fit of it did not converge, so its place cannot be relied on.")
     if found.chosen_name != found.model_name:
         sentences.append(
-            f"It is clearly better than {found.model_name}, which gives the cure fraction above; "
-            f"its own is {percent(found.chosen.cure_fraction_)}."
+            f"The figures above are from the {found.model_name} model, which predicts worse."
         )
-    elif best != found.model_name:
-        sentences.append(f"There is no strong reason to prefer it to {found.model_name}.")
+        if found.model.options_.has_cure:
+            sentences.append(f"By {best}, {percent(found.chosen.cure_fraction_)} are cured.")
     return sentences
 
 
 def comparison(found: Findings) -> Iterator[Block]:
-    if (result := found.comparison) is None:
+    if (result := found.comparison) is None or len(result.table) < 2:
         return
     score = "log-likelihood" if result.outcome.special else "log score"
     yield (
-        f"{found.held_out} The {score} is a mean a subject, and larger is better. Each difference "
-        f"is from the first row, and is clear if it is over {CLEAR} of its standard errors (se)."
+        f"{found.held_out} The {score} is an average per subject, and larger is better. Each "
+        f"difference is from the first row, and is clear past {CLEAR} standard errors (se)."
     )
     table = result.table
     columns = {
@@ -87,7 +88,7 @@ def comparison(found: Findings) -> Iterator[Block]:
         yield from _at_horizons(result)
     yield from (note for note in result.notes if not note.startswith(_COVERED))
     if (auto := result.models.get("auto")) is not None and auto.fit_.notes:
-        yield " ".join(["On auto:", *auto.fit_.notes])
+        yield " ".join(auto.fit_.notes).replace("auto chose", "The auto learner chose")
 
 
 def _at_horizons(result: Comparison) -> Iterator[Block]:

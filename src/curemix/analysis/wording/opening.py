@@ -5,11 +5,30 @@ from collections.abc import Iterator
 from curemix.analysis.findings import Findings
 from curemix.analysis.wording.effects import treatment_sentences
 from curemix.analysis.wording.models import ranking_sentences
-from curemix.analysis.wording.phrases import bullets, figure, series
-from curemix.display import Block, percent
+from curemix.analysis.wording.phrases import bullets, series
+from curemix.display import Block, figure, percent
 from curemix.model.sentences import data_sentences, warning_sentences
 
-_MOST_REASONS = 30
+_MOST_REASONS, _FEW_CODES = 30, 6
+_OTHER_TAIL = {
+    "exponential": (
+        "Everyone event-free past the last event counts as cured. If the uncured went on having "
+        "events at their mean rate, the fraction would be {}; the evidence for that is too weak "
+        "to adopt it."
+    ),
+    "zero": (
+        "The uncured are taken to go on having events after the last one seen. If everyone "
+        "event-free by then counted as cured, the fraction would be {}; that fits clearly worse."
+    ),
+}
+
+
+def suspect_sentences(suspects: dict[str, str]) -> list[str]:
+    return [
+        f"The covariate {name!r} seems to give the outcome away: {reason}. Leave it out, unless "
+        "it was known at time 0."
+        for name, reason in suspects.items()
+    ]
 
 
 def answer(found: Findings) -> Iterator[Block]:
@@ -19,7 +38,7 @@ def answer(found: Findings) -> Iterator[Block]:
     elif found.model.options_.has_cure:
         yield "Warning: The cure fraction could not be checked, so it may rest on the assumed tail."
     cautions = found.bootstrap.warnings if found.bootstrap else warning_sentences(found.model)
-    yield from (f"Warning: {sentence}" for sentence in cautions)
+    yield from (f"Warning: {one}" for one in [*cautions, *suspect_sentences(found.suspects)])
     yield " ".join(_cure_sentences(found))
     for sentences in (treatment_sentences(found), ranking_sentences(found)):
         if sentences:
@@ -29,46 +48,58 @@ def answer(found: Findings) -> Iterator[Block]:
 def _cure_sentences(found: Findings) -> Iterator[str]:
     cure, model = found.cure, found.model
     relative = "expected_hazard" in model.data_.special
+    if not model.options_.has_cure:
+        yield "This model has no cure fraction."
+    elif found.diagnosis is None:  # otherwise the verdict has given the figure
+        yield f"The cure fraction is {percent(cure.fraction)}."
     if model.options_.has_cure:
-        interval = f" (95% interval {percent(cure.lower)} to {percent(cure.upper)})"
-        yield (
-            f"Cure fraction: {percent(cure.fraction)}{interval * bool(cure.lower < cure.upper)}"
-            f"{', averaged over the subjects' * bool(found.covariates)}."
-        )
+        facts = ["is an average over the subjects"] * bool(found.covariates)
+        if bounded := cure.lower < cure.upper:
+            facts.append(f"has a 95% interval of {percent(cure.lower)} to {percent(cure.upper)}")
+        if facts:
+            yield f"The fraction {series(facts)}."
+        if bounded and found.identified is False:
+            yield "That interval takes the model and its tail as true, so it understates the doubt."
         if relative:
             yield "Here cured means dying no faster than the general population."
-        if found.identified is False and cure.lower < cure.upper:
-            yield "The interval takes the model and its tail as true, so it understates the doubt."
         for other in model.fit_.tails:
             if other.tail != model.tail_ and abs(other.cure_fraction - cure.fraction) > 0.05:
-                yield (
-                    f"With the {other.tail} tail in place of the {model.tail_}, it would be "
-                    f"{percent(other.cure_fraction)}."
-                )
-    else:
-        yield "This model has no cure fraction."
-    beside = f", and Kaplan–Meier {percent(cure.kaplan_meier)}" * bool(cure.kaplan_meier >= 0)
-    yield (
-        f"At the end of follow-up, time {figure(cure.end)}, the model gives "
-        f"{'relative ' * relative}survival of {percent(cure.survival_at_end)}{beside}."
-    )
+                yield _OTHER_TAIL[other.tail].format(percent(other.cure_fraction))
+    ends = [f"Kaplan–Meier survival is {percent(cure.kaplan_meier)}"] * bool(cure.kaplan_meier >= 0)
+    if not ends or percent(cure.survival_at_end) != percent(cure.fraction):
+        ends.append(f"fitted {'relative ' * relative}survival is {percent(cure.survival_at_end)}")
+    yield f"When follow-up ends, at time {figure(cure.end)}, {series(ends)}."
 
 
 def data(found: Findings) -> Iterator[Block]:
     roles = found.sample.roles.columns
-    named = series(f"{name} ({role.replace('_', ' ')})" for role, name in roles if name)
-    yield " ".join([*data_sentences(found.model), *[f"The outcome is in {named}."] * bool(named)])
+    named = series(f"the {role.replace('_', ' ')} from {name!r}" for role, name in roles if name)
+    sources = [f"The analysis reads {named}."] * bool(named)
+    yield " ".join([*data_sentences(found.model), *sources])
     if found.covariates:
         yield f"Covariates: {series(found.covariates, 20)}."
-    else:
-        yield "No covariates are used."
+        yield from _codes(found)
     if found.candidates:
         yield (
-            f"No column becomes a covariate unasked. These could: {series(found.candidates, 30)}. "
-            "Name those that were known at the start with covariates= (--covariates), or give all."
+            f"No {'other ' * bool(found.covariates)}covariates were asked for. These could serve: "
+            f"{series(found.candidates, 30)}. Name those that were known at time 0 with "
+            "covariates=, or give covariates='all'."
         )
+    elif not found.covariates:
+        yield "No covariates are used."
     if lines := [f"{name}: {reason}." for name, reason in found.left_out.items()]:
         if rest := list(found.left_out)[_MOST_REASONS:]:
             lines[_MOST_REASONS:] = [f"For such reasons too: {series(rest, 100)}."]
         yield bullets("Columns left out (name one to use it all the same):", lines)
     yield from found.decisions
+
+
+def _codes(found: Findings) -> Iterator[str]:
+    """A stage coded 1 to 4 is taken as an amount, which the reader may not expect."""
+    numbers = found.sample.frame[list(found.covariates)].select_dtypes("number")
+    few = numbers.loc[:, numbers.nunique().between(3, _FEW_CODES)]
+    if names := list(few.columns[(few % 1 == 0).all()]):
+        yield (
+            f"Taken as amounts, with the same effect for each step: {series(names)}. If the "
+            "numbers are only codes, read the column as categories, with text=."
+        )

@@ -103,10 +103,11 @@ def _no_comma(cells: pa.Array) -> bool:
 
 
 def _ambiguous_number(column: pd.Series, readings: Mapping[str, np.ndarray]) -> InputError:
+    column.index += 1  # the first row of data is row 1
     differ = np.abs(readings["."] - readings[","]) > 0
     point, comma = (readings[mark][differ][0] for mark in ".,")
     return InputError(
         f"The numbers in column {column.name!r} are ambiguous: {name_cell(column, differ)}. "
-        f"Give decimal='.' (--decimal .) to read it as {point:g}, "
-        f"or decimal=',' (--decimal ,) to read it as {comma:g}."
+        f"Give decimal='.' to read it as {point:g}, "
+        f"or decimal=',' to read it as {comma:g}."
     )

@@ -104,6 +104,6 @@ def _in_one_order(first: pd.Series, last: pd.Series, dayfirst: bool | None) -> l
                 raise InputError(
                     f"The dates in column {column.name!r} are ambiguous: "
                     f"{name_cell(column, differ)}. Say whether the day comes first, with "
-                    "dayfirst=True or dayfirst=False (--dayfirst or --monthfirst)."
+                    "dayfirst=True or dayfirst=False."
                 )
     return [dates for dates, _ in best]

@@ -16,7 +16,7 @@ from curemix.data.limits import refuse_large_table
 from curemix.errors import InputError, listing
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
-_NAME_ENCODING = "name its encoding, as in encoding='cp1250' (--encoding cp1250)"
+_NAME_ENCODING = "name its encoding, as in encoding='cp1250'"
 
 
 def read_delimited(path: Path, encoding: str | None) -> tuple[Grid, str]:

@@ -9,12 +9,12 @@ from curemix.errors import listing, unknown
 
 
 def match_column(name: str, columns: Iterable[str]) -> str:
-    """Return the column of this name, or the only one that differs in just case and spaces."""
+    """Return the column of this name, or the only one that differs in case, spaces or "_"."""
     known = list(columns)
     if name in known:
         return name
-    wanted = fold(name)
-    alike = [column for column in known if fold(str(column)) == wanted]
+    wanted = fold(name.replace("_", " "))
+    alike = [column for column in known if fold(str(column).replace("_", " ")) == wanted]
     if len(alike) != 1:
         raise unknown("column", name, known)
     return alike[0]

@@ -54,7 +54,7 @@ def read_table(
     """
     file = Path(path).expanduser()
     if decimal not in (None, ".", ","):
-        raise InputError(f"decimal= (--decimal) is '.' or ',', not {decimal!r}.")
+        raise InputError(f"decimal= is '.' or ',', not {decimal!r}.")
     if not file.exists() or file.is_dir():
         raise InputError(f"There is no file {str(file)!r}.")
     refuse_large_file(file.stat().st_size)
@@ -63,7 +63,10 @@ def read_table(
     except (InputError, CuremixWarning, MemoryError):
         raise
     except Exception as error:  # Each library has errors of its own for a damaged file.
-        raise InputError(f"Cannot read {str(file)!r}: {error}") from error
+        raise InputError(
+            f"Cannot read {str(file)!r}: {str(error).rstrip('.')}. It may be damaged, or in "
+            "another format than its extension says."
+        ) from error
     if not len(next(iter(columns.values()), ())):
         raise InputError(f"{str(file)!r} has no rows of data.")
 
@@ -86,7 +89,7 @@ def _read_columns(
 
     suffix = file.suffix.lower()
     if sheet is not None and suffix not in _WORKBOOKS:
-        raise InputError(f"sheet= (--sheet) is for workbooks, and {file.name!r} is not one.")
+        raise InputError(f"sheet= is for workbooks, and {file.name!r} is not one.")
     if suffix in _UNREAD:
         raise InputError(f"Save {file.name!r} as CSV, Excel, Parquet, SAS, Stata or SPSS first.")
     if suffix in _PARQUET or suffix in STATISTICAL_READERS:

@@ -6,18 +6,16 @@ import unicodedata
 import numpy as np
 import pandas as pd
 
-from curemix.data.cells import MISSING
+from curemix.data.cells import MISSING, NO, YES
 from curemix.data.files.headers import fold
 from curemix.data.files.notices import notify
 from curemix.data.limits import MAX_LEVELS
 from curemix.errors import listing
 
-_YES = {"yes", "true", "ja", "wahr", "oui", "vrai", "sí", "si"}
-_NO = {"no", "false", "nein", "falsch", "non", "faux"}
 # Alone, F may be a sex and N a node status.
 _INITIALS = ({"y", "n"}, {"t", "f"})
 _ABBREVIATION = re.compile(r"(?![IVX]+[ABC]?$)[A-Z]{2,3}")
-KEEP_AS_TYPED = "To keep a column as typed, name it in text= (--text)."
+KEEP_AS_TYPED = "To keep a column as typed, name it in text=."
 
 
 def read_words(column: pd.Series, na_is_missing: bool) -> pd.Series:
@@ -31,8 +29,8 @@ def read_words(column: pd.Series, na_is_missing: bool) -> pd.Series:
         return present
     keys = {spelling: fold(spelling).removesuffix(".") for spelling in map(str, counts.index)}
     levels = set(keys.values())
-    if levels <= _YES | _NO or levels in _INITIALS or _mixes_initials(levels):
-        truth = present.isin([word for word, key in keys.items() if key in _YES | {"y", "t"}])
+    if levels <= YES | NO or levels in _INITIALS or _mixes_initials(levels):
+        truth = present.isin([word for word, key in keys.items() if key in YES | {"y", "t"}])
         return truth.astype("boolean").mask(present.isna()) if present.hasnans else truth
     if not na_is_missing and (column == "NA").any():
         if any(map(_ABBREVIATION.fullmatch, keys)):

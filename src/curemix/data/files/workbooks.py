@@ -58,7 +58,7 @@ def _largest(book: CalamineWorkbook) -> str:
     sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
     sizes = {sheet.name: sheet.height * sheet.width for sheet in sheets}
     largest, second = sorted(sizes, key=sizes.__getitem__, reverse=True)[:2]
-    choose = "Choose one with sheet= (--sheet)."
+    choose = "Choose one with sheet=."
     if 10 * sizes[second] > sizes[largest]:
         raise InputError(f"The workbook has the sheets {listing(names)}. {choose}")
     if sizes[second]:

@@ -17,19 +17,28 @@ from curemix.errors import InputError
 _FORMULA = re.compile(r"(?![-+](\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\Z)\s*[-+=@].", re.DOTALL)
 
 
+def require_writable(path: str | os.PathLike[str]) -> Path:
+    """Refuse a name under which no file could be written."""
+    given = Path(path).expanduser()
+    folder = given.resolve().parent
+    if given.is_dir():
+        raise InputError(f"{str(given)!r} is a folder. Give the name of a file to write.")
+    if not (given.exists() or folder.is_dir()):
+        raise InputError(f"Cannot write {str(given)!r}: there is no folder {str(folder)!r}.")
+    if not os.access(given if given.exists() else folder, os.W_OK):
+        raise InputError(f"Cannot write {str(given)!r}: permission denied.")
+    return given
+
+
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` if the block succeeds, and is removed if not."""
-    given = Path(path).expanduser()
-    if given.is_dir():
-        raise InputError(f"{str(given)!r} is a folder. Give the name of a file to write.")
+    given = require_writable(path)
     if given.exists() and not given.is_file():
         # A device or a pipe must be written to, not replaced.
         yield given
         return
     target = given.resolve()
-    if not target.parent.is_dir():
-        raise InputError(f"Cannot write {str(given)!r}: there is no folder {str(target.parent)!r}.")
     temporary = target.with_name(f".curemix-{secrets.token_hex(6)}{target.suffix}")
     try:
         temporary.touch(exist_ok=False)

@@ -17,8 +17,8 @@ from curemix.incidence.fitted import LinearIncidence
 from curemix.inference.resampling import Bootstrap
 from curemix.inference.training_rows import require_fitted
 from curemix.model import CureModel
+from curemix.model.coefficients import terms_with_ratios
 from curemix.model.sentences import latency_ratio
-from curemix.model.summary import _with_ratios
 from curemix.report.plot import style
 from curemix.report.plot.rows import Row, draw_rows, leading
 from curemix.report.plot.style import BLUE, plain
@@ -108,7 +108,9 @@ def effects(model: CureModel, bootstrap: Bootstrap | None, top: int) -> pd.DataF
     for part, encoding in (("incidence", encoder.incidence), ("latency", encoder.latency)):
         if part == "incidence" and not isinstance(model.fit_.curves.incidence, LinearIncidence):
             continue
-        terms = _with_ratios(encoding.design, encoder.shape.design.columns * (part == "latency"))
+        terms = terms_with_ratios(
+            encoding.design, encoder.shape.design.columns * (part == "latency")
+        )
         some = table.loc[[(part, term) for term in terms]]
         sizes = (
             some["estimate"].abs() * pd.Series(encoding.scale, encoding.design.names)[terms].array
