@@ -1,6 +1,6 @@
 """How often `curemix.diagnose` says "identified", in simulated trials whose truth is known.
 
-python benchmarks/verdicts.py --trials 160 --seed 1000
+python benchmarks/verdicts.py --trials 96 --seed 5000
 """
 
 import argparse
@@ -25,7 +25,7 @@ SHAPES = {
         * np.where(rng.random(n) < rng.uniform(0.3, 0.6), rng.uniform(3, 10), 1)
     ),
 }
-KINDS = ("long follow-up", "short follow-up", "no cure")
+KINDS = ("long follow-up", "short follow-up", "no cure", "thin follow-up")
 BASELINES = ("cox", "cox", "cox", "weibull", "lognormal", "loglogistic")
 POPULATION = 30_000
 
@@ -45,11 +45,17 @@ def trial(kind, seed):
     # The share of the uncured who are still event-free when follow-up ends.
     left = {
         "long follow-up": 0.001 if uniform else rng.choice([0.01, 0.001]),
+        "thin follow-up": 0.01,
         "short follow-up": 1 / 3,
         "no cure": rng.choice([0.5, 0.3, 0.2, 0.1, 0.03, 0.001]),
     }[kind]
     end = np.quantile(latency[~cured], 1 - left)
-    censoring = end * (rng.random(POPULATION) if uniform else 1)
+    if uniform:
+        scheme, censoring = "uniform", end * rng.random(POPULATION)
+    elif kind == "long follow-up" or (kind != "thin follow-up" and rng.random() < 0.5):
+        scheme, censoring = "administrative", end
+    else:
+        scheme, censoring = "drop-out", end * np.minimum(rng.exponential(1, POPULATION), 1)
     time = np.minimum(np.where(cured, np.inf, latency), censoring)
     data = pd.DataFrame({"time": time, "event": time < censoring, "x": x, "arm": arm})[:rows]
 
@@ -59,7 +65,7 @@ def trial(kind, seed):
         "shape": shape,
         "rows": rows,
         "cure": "none" if not cure else "10-25%" if cure < 0.25 else "25-70%",
-        "censoring": "uniform" if uniform else "administrative",
+        "censoring": scheme,
         "covariates": bool(adjusted),
         "baseline": "cox" if baseline == "cox" else "parametric",
         "truth": cured.mean(),
@@ -78,8 +84,8 @@ def judge(kind, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=160, help="of each kind")
-    parser.add_argument("--seed", type=int, default=1000, help="the first trial's")
+    parser.add_argument("--trials", type=int, default=96, help="of each kind")
+    parser.add_argument("--seed", type=int, default=5000, help="the first trial's")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cm.CuremixWarning)
     seeds = range(arguments.seed, arguments.seed + arguments.trials)
