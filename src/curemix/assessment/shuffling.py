@@ -11,10 +11,10 @@ from curemix.data.encoding import Encoder
 from curemix.data.formulas.design import Design, Term
 from curemix.data.kaplan_meier import KaplanMeier
 from curemix.data.sample import Sample
-from curemix.fitting.path import score_rows
 from curemix.fitting.slopes import slopes_of, with_slopes
 from curemix.incidence.fitted import LearnedIncidence, LinearIncidence
 from curemix.prediction.curves import Curves
+from curemix.prediction.log_score import score_rows
 
 _INCIDENCE, _LATENCY, _SHAPE = range(3)
 
