@@ -109,6 +109,7 @@ def test_many_rows_are_split_once_and_a_rare_category_does_no_harm(undiagnosed):
     assert found.model.data_.subjects == 3100
     assert found.chosen.data_.subjects == pytest.approx(3100 * 2 / 3, abs=2)
     assert "Warning: The fit lies on a boundary" in found
+    assert "reference: a for site (n = 1)" in found
 
 
 def test_a_failed_side_piece_is_reported_not_fatal(trial, monkeypatch):

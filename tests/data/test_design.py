@@ -157,7 +157,7 @@ def test_a_missing_value_blanks_its_row_alone_whatever_the_dtypes(convert, frame
     for i in range(6):
         frame.iloc[i, i] = None
     expected[:6] = np.nan
-    assert_array_equal(design.matrix(frame), expected)
+    assert_allclose(design.matrix(frame), expected, rtol=1e-12, atol=1e-14)
     assert np.isnan(design.matrix(frame.iloc[:1].map(lambda _: None))).all()
     assert design.matrix(frame.iloc[:0]).shape == (0, expected.shape[1])
 

@@ -14,7 +14,6 @@ from curemix.assessment.held_out import MAX_HORIZONS, cross_validation
 from curemix.assessment.metrics.rows import read_times, require_follow_up
 from curemix.data.encoding import learn_encoder
 from curemix.data.kaplan_meier import kaplan_meier
-from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
 from curemix.errors import InputError, listing, whole_number
 from curemix.fitting.penalty import Penalty
@@ -97,10 +96,6 @@ def line_up(
     return Lineup(name, clone(model).fit_sample(sample), rivals, tuple(decisions))
 
 
-def _subjects(outcome: Outcome) -> int:
-    return len(outcome) if outcome.sampled else round(outcome.weights.sum())
-
-
 def _variant(model: CureModel, **changes: Any) -> CureModel:
     other: CureModel = clone(model).set_params(**changes)
     return other
@@ -111,7 +106,7 @@ def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[P
     formulas = {"incidence": "1", "latency": covariates, "shape": "1"}
     encoder = learn_encoder(formulas, sample.frame, outcome.weights)[0]
     count = len(encoder.latency.design.names) * (1 if model.structure == "none" else 2)
-    events = _subjects(outcome.take(outcome.event))
+    events = outcome.take(outcome.event).subjects
     free = [treatment] if treatment else []
     if events >= EVENTS_PER_COEFFICIENT * count or covariates in ([], free):
         return None, ""
@@ -142,7 +137,7 @@ def _thinned(sample: Sample, rng: np.random.Generator) -> Sample:
 def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None) -> HeldOut:
     """Folds, or for many rows and no ``cv`` a single split of at most `_MOST_COMPARED` of them."""
     if cv is not None or len(sample) <= _MOST_FOR_FOLDS:
-        folds = 5 if cv is None else whole_number("cv", cv, 2, _subjects(sample.outcome))
+        folds = 5 if cv is None else whole_number("cv", cv, 2, sample.outcome.subjects)
         sentence = f"Each row was predicted by fits that had not seen it ({folds} folds)."
         return HeldOut(sample, None, folds, sentence)
     rng = np.random.default_rng(seed)
@@ -153,8 +148,8 @@ def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None)
     for column in {name for part in model.encoder_.parts for name in part.design.levels}:
         test = test.take(test.frame[column].isin(training.frame[column].unique()).to_numpy())
     sentence = (
-        f"Of the {_subjects(sample.outcome):,} subjects, a random {_subjects(training.outcome):,} "
-        f"were used to fit each model, and {_subjects(test.outcome):,} others to score it."
+        f"Of the {sample.outcome.subjects:,} subjects, a random {training.outcome.subjects:,} "
+        f"were used to fit each model, and {test.outcome.subjects:,} others to score it."
         + " The rest were set aside, to save time."
         * (rows is not sample)
     )

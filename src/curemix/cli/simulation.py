@@ -100,7 +100,7 @@ def study(
             options.numbers_in(sizes, "--sizes", int),
             options.names_in(models),
             replicates,
-            seed=seed,
+            random_state=seed,
             training=training,
             tail=tail,
             checkpoint=checkpoint,

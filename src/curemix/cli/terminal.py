@@ -58,16 +58,14 @@ def _wrapped(text: str, width: int) -> str:
 
 def _table(frame: "pd.DataFrame", width: int) -> str:
     """Columns that do not fit continue in a table below, and long labels fold."""
-    from curemix.display import as_text, printable
+    from curemix.display import as_text
 
     shown = as_text(frame)
     labels = [
-        [name or "", *shown.index.get_level_values(k)] for k, name in enumerate(shown.index.names)
+        _cells(name or "", shown.index.get_level_values(k))
+        for k, name in enumerate(shown.index.names)
     ]
-    columns = [[title, *cells] for title, cells in shown.items()]
-    labels, columns = (
-        [[printable(str(cell)) for cell in column] for column in part] for part in (labels, columns)
-    )
+    columns = [_cells(title, cells) for title, cells in shown.items()]
     room = width + 2 - min(sum(map(_span, labels)), width // 2)
     groups: list[list[list[str]]] = [[]]
     for column in columns:
@@ -75,6 +73,12 @@ def _table(frame: "pd.DataFrame", width: int) -> str:
             groups.append([])
         groups[-1].append(column)
     return "\n\n".join(_grid(labels, group, width) for group in groups)
+
+
+def _cells(title: object, values: Iterable[object]) -> list[str]:
+    from curemix.display import printable
+
+    return [printable(str(cell)) for cell in (title, *values)]
 
 
 def _span(column: list[str]) -> int:

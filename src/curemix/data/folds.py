@@ -30,7 +30,9 @@ def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Genera
     """
     special = [getattr(outcome, role) for role in outcome.special]
     # Rounded, so that a change in a covariate's unit or origin does not reorder the rows.
-    keys = [np.round(covariates @ np.sin(np.arange(1, covariates.shape[1] + 1)), 9)]
+    keys: list[np.ndarray] = [
+        np.round(covariates @ np.sin(np.arange(1, covariates.shape[1] + 1)), 9)
+    ]
     keys += [*special, outcome.time, outcome.event]
     order = np.lexsort(keys)
     differs = np.logical_or.reduce([key[order][1:] != key[order][:-1] for key in keys])

@@ -79,5 +79,5 @@ def kaplan_meier(outcome: Outcome, *, censoring: bool = False) -> KaplanMeier:
 def _product_limit(times: Floats, at_risk: Floats, events: Floats) -> KaplanMeier:
     steps = np.flatnonzero((events > 0) & (at_risk > 0))
     at_risk, events = at_risk[steps], events[steps]
-    survival = np.cumprod(np.maximum(1 - events / at_risk, 0.0))
+    survival = np.cumprod(np.maximum(1 - events / at_risk, 0.0), dtype=np.float64)
     return KaplanMeier(times[steps], at_risk, events, survival)

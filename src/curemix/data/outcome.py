@@ -47,6 +47,15 @@ class Outcome:
         return len(self.time)
 
     @property
+    def counts(self) -> Floats:
+        """The subjects observed in each row: several for a frequency, one for a sampling weight."""
+        return np.ones(len(self)) if self.sampled else self.weights
+
+    @property
+    def subjects(self) -> int:
+        return round(float(self.counts.sum()))
+
+    @property
     def end(self) -> Floats:
         """The last time that each row speaks of."""
         return self.time if self.upper is None else self.upper
@@ -120,8 +129,10 @@ def outcome(
     numbers = read_roles(columns, event_value)
     if not np.isnan(numbers["event"]).any():
         numbers["event"] = numbers["event"].astype(bool)
-    result = np.asarray(np.rec.fromarrays(list(numbers.values()), names=list(numbers)))
-    bundled = result.view(result.dtype.descr).view(OutcomeArray)
+    fields = [(role, values.dtype) for role, values in numbers.items()]
+    bundled = np.empty(len(numbers["time"]), fields).view(OutcomeArray)
+    for role in numbers:
+        bundled[role] = numbers[role]
     bundled.labels = labelled[0].index if labelled else None
     return bundled
 
@@ -232,7 +243,7 @@ def _events(column: "pd.Series[Any]", event_value: object) -> Floats:
         if ((values == 0) | (values == 1) | np.isnan(values)).all():
             return values
     found = sorted(column.dropna().unique().tolist(), key=str)
-    if np.ndim(event_value):
+    if pd.api.types.is_list_like(event_value):
         raise InputError(f"event_value must be a single value, not {event_value!r:.60}.")
     if event_value is None:
         if not all(value in (0, 1) for value in found):

@@ -150,6 +150,12 @@ def latency_meaning(model: Estimates) -> str:
     )
 
 
+def family_heading(model: Estimates) -> str:
+    varies = model.encoder_.latency.design.columns or model.encoder_.shape.design.columns
+    at_zero = ", with every covariate at 0" * bool(varies)
+    return f"The latency's parameters, as flexsurv names them{at_zero}:"
+
+
 def fit_sentences(model: Estimates) -> list[str]:
     """The likelihood, what it can be compared with, and where intervals come from."""
     kind = "Log-likelihood"

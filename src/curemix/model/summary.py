@@ -13,6 +13,7 @@ from curemix.model.estimates import Estimates
 from curemix.model.sentences import (
     cure_sentences,
     data_sentences,
+    family_heading,
     fit_sentences,
     incidence_meaning,
     latency_meaning,
@@ -71,8 +72,7 @@ class Summary(Printable):
             )
             yield from _coefficients(shapes, {}, ())
         if (family := model.family_parameters_) is not None:
-            at_zero = ", with every covariate at 0" * bool(encoder.latency.design.names or shaped)
-            yield f"The latency's parameters, as flexsurv names them{at_zero}:"
+            yield family_heading(model)
             yield _tidy(family)
 
 

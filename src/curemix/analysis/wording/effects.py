@@ -13,7 +13,12 @@ from curemix.analysis.wording.phrases import bullets, series
 from curemix.data.encoding import Encoding
 from curemix.display import Block, figure, percent, with_interval
 from curemix.model.coefficients import written_ratios
-from curemix.model.sentences import incidence_meaning, latency_meaning, latency_ratio
+from curemix.model.sentences import (
+    family_heading,
+    incidence_meaning,
+    latency_meaning,
+    latency_ratio,
+)
 
 _MOST_ROWS, _MOST_SENTENCES, _MOST_IMPORTANT = 30, 8, 8
 # A smaller loss of score is of no consequence, however sure many rows make it.
@@ -92,6 +97,8 @@ def coefficients(found: Findings) -> Iterator[Block]:
             "Since the cure fraction is not identified, neither is the split of a covariate's "
             "effect between cure and timing. Read the two parts together."
         )
+    if references := _references(found):
+        yield f"Each category is compared with its reference: {series(references, 20)}."
     parts = table.index.get_level_values("part")
     if found.covariates and model.options_.has_cure:
         yield f"Incidence: {incidence_meaning(model)}"
@@ -105,9 +112,18 @@ def coefficients(found: Findings) -> Iterator[Block]:
         yield f"Latency: {latency_meaning(model)}"
         yield from _part(found, rows, model.encoder_.latency, ratio, what + among)
     if family is not None:
-        at_zero = ", with every covariate at 0" * bool(model.encoder_.columns)
-        yield f"The latency's parameters, as flexsurv names them{at_zero}:"
+        yield family_heading(model)
         yield family.dropna(axis="columns", how="all").rename_axis(None)
+
+
+def _references(found: Findings) -> list[str]:
+    """With their sizes, since a small reference leaves every comparison with it vague."""
+    sample, phrases = found.sample, []
+    for column, (first, *_) in found.model.encoder_.latency.design.levels.items():
+        if column in found.covariates:
+            rows = (sample.frame[column].astype(object) == first).to_numpy()
+            phrases.append(f"{first} for {column} (n = {sample.outcome.take(rows).subjects:,})")
+    return phrases
 
 
 def _part(
@@ -154,8 +170,9 @@ def drivers(found: Findings) -> Iterator[Block]:
         return
     yield (
         f"A column's importance is what the {found.chosen_name} model's held-out score loses when "
-        "one part of it sees that column shuffled. Columns that move together share theirs, and "
-        "a column can have a clear coefficient yet add little to a prediction."
+        "one part of it sees that column shuffled. Columns that move together share theirs. "
+        "A loss counts as clear if it is beyond what chance gives among this many columns: a "
+        "sterner test than a coefficient's."
     )
     if not importance.converged:
         yield "Warning: A fit did not converge, so these figures cannot be relied on."
@@ -164,8 +181,8 @@ def drivers(found: Findings) -> Iterator[Block]:
         # Among many columns, some would pass a fixed mark by chance.
         mark = max(2.0, -special.ndtri(0.05 / len(table)))
         clear = table.index[table["importance"] > (mark * table["se"]).clip(_LEAST_IMPORTANCE)]
-        verdict = f"{series(clear) or 'no column'} stand{'s' * (len(clear) < 2)} out"
-        yield f"In predicting {_PARTS[str(part)]}, {verdict}."
+        named = series(clear) or "no column"
+        yield f"In predicting {_PARTS[str(part)]}, the loss is clear for {named}."
         if len(table) > _MOST_IMPORTANT:
             table = table.rename_axis(f"first {_MOST_IMPORTANT} of {len(table):,}")
         yield table[["importance", "se"]].head(_MOST_IMPORTANT).map("{:z.4f}".format)

@@ -56,8 +56,9 @@ def _cure_sentences(found: Findings) -> Iterator[str]:
         facts = ["is an average over the subjects"] * bool(found.covariates)
         if bounded := cure.lower < cure.upper:
             facts.append(f"has a 95% interval of {percent(cure.lower)} to {percent(cure.upper)}")
-        if facts:
-            yield f"The fraction {series(facts)}."
+        else:
+            facts.append("has no interval that this fit can give")
+        yield f"The fraction {series(facts)}."
         if bounded and found.identified is False:
             yield "That interval takes the model and its tail as true, so it understates the doubt."
         if relative:
@@ -90,7 +91,7 @@ def data(found: Findings) -> Iterator[Block]:
     if lines := [f"{name}: {reason}." for name, reason in found.left_out.items()]:
         if rest := list(found.left_out)[_MOST_REASONS:]:
             lines[_MOST_REASONS:] = [f"For such reasons too: {series(rest, 100)}."]
-        yield bullets("Columns left out (name one to use it all the same):", lines)
+        yield bullets("Columns left out as covariates:", lines)
     yield from found.decisions
 
 

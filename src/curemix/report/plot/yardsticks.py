@@ -9,6 +9,7 @@ from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
 from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome
+from curemix.inference.representatives import representatives
 from curemix.model.coefficients import Z95
 from curemix.prediction.curves import Curves
 from curemix.report.plot.style import thinned
@@ -140,12 +141,11 @@ def _representatives(rows: Ints, weights: Floats) -> tuple[Ints, Floats]:
     """Rows that stand for all of these, which are in order of risk; and the share of each."""
     if len(rows) <= _MOST_ROWS:
         return rows, weights / weights.sum()
-    marks = (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS * weights.sum()
-    return rows[np.searchsorted(np.cumsum(weights), marks)], np.full(_MOST_ROWS, 1 / _MOST_ROWS)
+    chosen = representatives(np.arange(len(rows), dtype=float), weights, _MOST_ROWS)
+    return rows[chosen], np.full(_MOST_ROWS, 1 / _MOST_ROWS)
 
 
 def at_risk(outcome: Outcome, times: Floats) -> list[float]:
     """How many are under observation and not yet known to have had the event."""
-    counts = np.ones(len(outcome)) if outcome.sampled else outcome.weights
     entry = 0.0 if outcome.entry is None else outcome.entry
-    return [float(counts @ ((entry <= time) & (outcome.end >= time))) for time in times]
+    return [float(outcome.counts @ ((entry <= time) & (outcome.end >= time))) for time in times]
