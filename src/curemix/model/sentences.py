@@ -8,6 +8,7 @@ from curemix.fitting.regression import TAIL_YARDSTICK
 from curemix.incidence.fitted import LinearIncidence
 from curemix.incidence.links import LINKS
 from curemix.latency.parametric import ParametricLatency
+from curemix.latency.royston_parmar import RoystonParmar
 from curemix.latency.step import StepLatency
 from curemix.model.estimates import Estimates
 from curemix.structure import Mixture, NoCure
@@ -62,11 +63,16 @@ def _boundary_advice(model: Estimates, terms: tuple[str, ...]) -> str:
         f"latency {name}" for name in latency.family.predictors
     }:
         return "The baseline's shape is at a limit of its family. Try another baseline."
-    return (
+    advice = (
         "The best value is at infinity (as when nobody in a group is cured, or a column separates "
         "the cured from the uncured), or the data do not determine it. Merge sparse categories, "
         "simplify the model, or fit it with penalty='ridge'."
     )
+    if isinstance(latency, ParametricLatency) and isinstance(latency.family, RoystonParmar):
+        advice += " A spline can also level off and mimic cure: compare baseline='weibull'."
+    if "expected_hazard" in model.data_.special:
+        advice += " Also check that the background hazard leaves some deaths in excess."
+    return advice
 
 
 def cure_sentences(model: Estimates) -> list[str]:

@@ -48,6 +48,8 @@ def ranking_sentences(found: Findings) -> list[str]:
             f"{'clearly beats' if clear else 'does not clearly beat'} Kaplan–Meier, "
             "which uses no covariate."
         )
+    if best == "cox" and not found.covariates:
+        sentences.append("With no covariates, that model follows Kaplan–Meier itself.")
     if "not converged" in row["flags"]:
         sentences.append("But a fit of it did not converge, so its place cannot be relied on.")
     if found.chosen_name != found.model_name:

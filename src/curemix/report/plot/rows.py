@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from curemix.arrays import Floats
-from curemix.errors import InputError
+from curemix.errors import whole_number
 from curemix.report.plot.style import BLUE, GREY, GUIDE, columns, plain, prepare
 
 PART_TITLES = {"incidence": "Who is cured", "latency": "When events come"}
@@ -35,8 +35,7 @@ def leading(
     table: pd.DataFrame, top: int, row: Callable[..., Row], titles: Mapping[str, str] = PART_TITLES
 ) -> dict[str, list[Row]]:
     """The first rows of each part of a table, under a heading that counts any others."""
-    if not (isinstance(top, int) and top > 0):
-        raise InputError(f"top must be a whole number above 0, not {top!r}.")
+    top = whole_number("top", top, 1)
     groups = {}
     for part, some in table.groupby("part"):
         shown = f" ({top} of {len(some):,})" * (len(some) > top)
