@@ -7,7 +7,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 from scipy import special
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Floats, Ints, Values
 from curemix.data.covariates import Covariates
 from curemix.errors import InputError
 from curemix.latency.protocols import ENDED, Ratio
@@ -87,6 +87,21 @@ class StepLatency:
         level = np.where(passed > 0, self.cumulative[passed - 1], 0.0)
         baseline = level * tail_stretch(clock, self.times[-1], self.tail)
         return np.minimum(baseline * of_hazard, ENDED)
+
+    def time_of(self, covariates: Covariates, cumulative: Floats) -> Floats:
+        """When each subject's cumulative hazard first reaches these values, or infinity."""
+        of_time, of_hazard = self.scales(covariates)
+        level, last = cumulative / of_hazard, self.times[-1]
+        rank = np.searchsorted(self.cumulative, level)
+        beyond: Values = np.inf
+        if self.tail == "exponential":
+            beyond = last * level / self.cumulative[-1]
+        elif self.tail == "zero":
+            beyond = np.where(np.isinf(cumulative), np.inf, np.nextafter(last, np.inf))
+        clock = np.where(rank < len(self.times), self.times.take(rank, mode="clip"), beyond)
+        times = np.where(cumulative > 0, clock * of_time, 0.0)
+        # Rounding must not leave a time just short of its step.
+        return np.where((times > 0) & (times / of_time < clock), np.nextafter(times, np.inf), times)
 
     def steps_between(self, start: Floats, end: Floats) -> tuple[Floats, list[Floats]]:
         """The edges of the steps between two columns of times, and values of H to average over.

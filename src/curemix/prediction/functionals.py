@@ -48,6 +48,10 @@ def quantiles(
     shape = (len(subjects.covariates), log_survival.shape[1])
     # So that rounding cannot carry a quantile past a step that meets its level exactly.
     levels = log_survival * (1 - 1e-13)
+    if background is None and isinstance(latency := subjects.curves.latency, StepLatency):
+        # This searches the event times once, and not at every halving.
+        needed = first_time(lambda hazard: subjects.log_survival_under(hazard) <= levels, shape)
+        return latency.time_of(subjects.covariates, needed)
     return first_time(lambda times: log_overall(subjects, times, background) <= levels, shape)
 
 
