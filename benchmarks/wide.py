@@ -1,6 +1,6 @@
 """Measure penalties on wide data, and the explanations of a learner.
 
-    python benchmarks/wide.py selection | size | explanations | leukaemia FOLDER
+    python benchmarks/wide.py [size | selection | explanations | leukaemia FOLDER]
 
 FOLDER holds aml_train.csv and aml_test.csv: `amltrain` and `amltest` of R's hdcuremodels, with
 names in lower case. Times are CPU seconds on one thread.
@@ -118,4 +118,5 @@ def leukaemia(folder):
 if __name__ == "__main__":
     jobs = {job.__name__: job for job in (selection, size, explanations, leukaemia)}
     with threadpool_limits(1):
-        jobs[sys.argv[1]](*sys.argv[2:])
+        name, *arguments = sys.argv[1:] or ["size"]
+        jobs[name](*arguments)
