@@ -14,8 +14,7 @@ from curemix.fitting.problem import Problem
 from curemix.fitting.shrinkage import Estimate, Shrinkage, Strengths
 from curemix.fitting.slopes import slopes_of
 from curemix.prediction.curves import Curves
-from curemix.prediction.log_score import score_cells
-from curemix.prediction.log_score import score_rows as score_rows
+from curemix.prediction.log_score import score_cells, score_rows
 
 _ENOUGH_ROWS, _ENOUGH_EVENTS, _ROWS_A_COLUMN = 4000, 500, 20
 # Against the summed log-likelihood: the weakest penalty tried, and the least gain worth a step.
