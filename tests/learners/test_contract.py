@@ -140,7 +140,7 @@ def test_takes_more_covariates_than_rows(name, data):
 
 
 def test_a_grid_is_searched_and_a_value_is_kept(data):
-    chosen = fit(cm.learners.Tree(leaf=[10, 150], shrinkage=7.0), data).settings_
+    chosen = fit(cm.learners.Tree(leaf=np.array([10, 150]), shrinkage=7.0), data).settings_
     assert (chosen["leaf"], chosen["shrinkage"]) == (10, 7.0)
 
 

@@ -79,7 +79,7 @@ def test_a_subset_in_another_order_gives_the_same_numbers(serial):
         numbers(serial).query("scenario == 'weak' and replicate < 2").reset_index(drop=True),
         check_exact=True,
     )
-    assert set(run(seed=1, replicates=1).results.mse_pi).isdisjoint(serial.results.mse_pi)
+    assert set(run(random_state=1, replicates=1).results.mse_pi).isdisjoint(serial.results.mse_pi)
 
 
 def test_models_see_the_same_data():
@@ -124,7 +124,7 @@ def test_a_checkpoint_can_be_extended_but_not_contradicted(serial, tmp_path):
     run(checkpoint=path, scenarios={"mine": SCENARIOS["weak"]}, replicates=1)
     before = path.read_bytes()
     for name, change in [
-        ("seed", {"seed": 1}),
+        ("seed", {"random_state": 1}),
         ("tail", {"tail": "zero"}),
         ("model 'logit'", {"models": {"logit": "cloglog"}}),
         ("scenario 'mine'", {"scenarios": {"mine": replace(SCENARIOS["weak"], shape=1.21)}}),

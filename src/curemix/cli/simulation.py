@@ -48,9 +48,9 @@ def simulate(
 ) -> None:
     """Draw data from a built-in scenario or your own trial, with the truth attached, as CSV."""
     from curemix.cli.files import check_outputs
-    from curemix.cli.trial import own_trial
     from curemix.data.files.writing import write_csv
     from curemix.simulation import scenarios
+    from curemix.simulation.trial import own_trial
 
     check_outputs({".csv": output})
     own, changes = _stated(trial), _stated(plan)

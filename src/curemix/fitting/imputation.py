@@ -42,7 +42,7 @@ def impute(rows: Rows, learner: Learner, tail: Tail, rng: np.random.Generator) -
 
     if len(list(learner.grid())) > 1 or learner.stopped_early:
         learner = learner.search(task(Labels(uncured), rows.seed)).learner
-    counts = np.ones(len(weights), int) if problem.outcome.sampled else weights.round().astype(int)
+    counts = problem.outcome.counts.round().astype(int)
     even, last = np.full(_DRAWS, 1 / _DRAWS), np.array(np.inf)
     latency = _weighted_latency(problem, uncured, None)
     for _ in range(_MOST_ROUNDS):

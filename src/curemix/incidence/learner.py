@@ -56,15 +56,22 @@ class Learner(ABC):
     stopped_early: ClassVar[str | None] = None
 
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            kind = str(setting.type)
-            values = choices(getattr(self, setting.name)) if "Sequence" in kind else None
-            if values is not None and not (values and all(_suits(v, kind) for v in values)):
+        for name, kind in self._tunable().items():
+            given = getattr(self, name)
+            values = [v.item() if isinstance(v, np.generic) else v for v in choices(given)]
+            if not (values and all(_suits(value, kind) for value in values)):
                 raise InputError(
-                    f"{type(self).__name__}({setting.name}=...) takes "
+                    f"{type(self).__name__}({name}=...) takes "
                     f"{'True, False' if 'bool' in kind else 'a positive number'}, or a list of "
-                    f"them to choose from; not {getattr(self, setting.name)!r}."
+                    f"them to choose from; not {given!r}."
                 )
+            # Plain values, so that a NumPy grid can be compared and saved like any other.
+            object.__setattr__(self, name, tuple(values) if len(values) > 1 else values[0])
+
+    def _tunable(self) -> dict[str, str]:
+        """The annotation of each field that is a `Setting`."""
+        kinds = {field.name: str(field.type) for field in fields(self)}
+        return {name: kind for name, kind in kinds.items() if "Sequence" in kind}
 
     @abstractmethod
     def train(self, task: Task) -> Score:
@@ -99,7 +106,7 @@ class Learner(ABC):
 
     def grid(self, *, but: Sequence[str] = ()) -> Iterator[Self]:
         """The learner at each combination of its settings, ``but`` those named."""
-        names = [f.name for f in fields(self) if "Sequence" in str(f.type) and f.name not in but]
+        names = [name for name in self._tunable() if name not in but]
         for values in product(*(choices(getattr(self, name)) for name in names)):
             yield replace(self, **dict(zip(names, values, strict=True)))
 
@@ -123,7 +130,7 @@ def _suits(value: Any, kind: str) -> bool:
     if value is None:
         return "None" in kind
     if "bool" in kind:
-        return isinstance(value, bool | np.bool_)
+        return isinstance(value, bool)
     number = isinstance(value, Integral if "int" in kind else Real)
     return number and isfinite(value) and bool(value > 0)
 

@@ -28,7 +28,7 @@ def study(
     models: Iterable[str] | Mapping[str, Any] = ("logit", "auto"),
     replicates: int = 30,
     *,
-    seed: int = 0,
+    random_state: int = 0,
     training: str = "likelihood",
     tail: str = "auto",
     checkpoint: str | Path | None = None,
@@ -50,7 +50,7 @@ def study(
         Names of learners, or a dict by name of anything that `CureModel` takes as a learner.
     replicates : int
         Data sets for each scenario and size.
-    seed : int
+    random_state : int
     training, tail : str
         As in `CureModel`.
     checkpoint : str or Path, optional
@@ -68,7 +68,7 @@ def study(
     design = Design(
         _named_scenarios(scenarios),
         _named_learners(models),
-        whole_number("seed", seed, 0),
+        whole_number("random_state", random_state, 0),
         training,
         tail,
     )

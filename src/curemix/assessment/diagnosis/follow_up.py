@@ -43,7 +43,7 @@ class MallerZhou:
 
 
 def describe_end(outcome: Outcome, level: float) -> tuple[Plateau, MallerZhou]:
-    counts = np.ones(len(outcome)) if outcome.sampled else outcome.weights
+    counts = outcome.counts
     last, end = float(outcome.end[outcome.event].max()), float(outcome.end.max())
     late = float(counts @ (outcome.event & (outcome.end > 2 * last - end)))
     p = np.nan if outcome.special else (1 - late / counts.sum()) ** counts.sum()

@@ -163,7 +163,7 @@ def diagnose(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> Diag
     families = (rivals, "free") if start else (sensitivity, "delta_aic")
     checks += [
         verdict.families_agree(cure, *families),
-        verdict.sharp_profile(*interval),
+        verdict.sharp_profile(cure, *interval),
         verdict.one_optimum(model.converged_, starts),
     ]
     failed = [check for check in checks if not check.passed]

@@ -9,6 +9,7 @@ from curemix.data.outcome import Outcome
 from curemix.errors import InputError
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Problem
+from curemix.fitting.regression import solve
 from curemix.fitting.search import Solution, build_surface, first_point, point_of
 from curemix.latency import BASELINES
 from curemix.model import CureModel
@@ -80,8 +81,7 @@ def side_fit(problem: Problem, start: Curves | None = None) -> Solution | None:
     except InputError:
         return None
     if start is None and problem.tail == "exponential":
-        zero = side_fit(replace(problem, tail="zero"))
-        start = zero.curves if zero else None
+        return solve(problem)
     if start is not None:
         optimum = maximise(surface, point_of(surface, start), TOLERANCE)
         if optimum.converged:

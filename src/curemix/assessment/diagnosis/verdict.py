@@ -61,7 +61,8 @@ def died_down(start: float, count: int, share: float, end: float) -> Check:
     passed = share <= MOST_LATE or count < 2
     reason = (
         f"Events {'have died down' if passed else 'are still coming'}: the last stretch of "
-        f"follow-up, times {start:.4g} to {end:.4g}, has {count:,} of them"
+        f"follow-up, times {start:.4g} to {end:.4g}, has {count:,} "
+        f"event{'s' * (count != 1)}"
     )
     size = f", and {percent(share)} of the fall in Kaplan–Meier" * (count > 1)
     limit = f", where at most {MOST_LATE:.0%} should be" * (not passed)
@@ -84,14 +85,20 @@ def families_agree(cure: float, families: pd.DataFrame, shortfall: str) -> Check
     return Check(name, passed, reason)
 
 
-def sharp_profile(lower: float, upper: float) -> Check:
+def sharp_profile(cure: float, lower: float, upper: float) -> Check:
     name = "sharp profile"
     if np.isnan(lower):
         return Check(name, False, "The profile likelihood could not be computed.")
-    passed = lower > 0 and upper - lower <= WIDEST_INTERVAL
+    faults = {
+        "which includes no cure at all": lower == 0,
+        "which is too wide to rely on": upper - lower > WIDEST_INTERVAL,
+        "far from this fit, so the likelihood has another peak": (
+            max(lower - cure, cure - upper) > MOST_DISAGREEMENT
+        ),
+    }
+    found = [fault for fault, is_found in faults.items() if is_found][:1]
     reason = f"The profile likelihood allows {percent(lower)} to {percent(upper)} cured"
-    fault = "which includes no cure at all" if lower == 0 else "which is too wide to rely on"
-    return Check(name, passed, f"{reason}." if passed else f"{reason}, {fault}.")
+    return Check(name, not found, ", ".join([reason, *found]) + ".")
 
 
 def one_optimum(converged: bool, starts: pd.DataFrame) -> Check:

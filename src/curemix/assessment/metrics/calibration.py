@@ -91,7 +91,7 @@ def _line(risk: Floats, outcome: Outcome, time: float) -> dict[str, float]:
             variance *= weights @ weights / weights.sum()
         reach = Z95 * np.sqrt(variance) / np.log(survival)
         limits = 1 - survival ** np.exp([reach, -reach])
-    counts = np.ones(len(outcome)) if outcome.sampled else weights
+    counts = outcome.counts
     return {
         "subjects": int(counts.sum()),
         "events": int(counts @ (outcome.event & (outcome.time <= time))),

@@ -34,6 +34,12 @@ class Classifier(Learner):
     label = "scikit-learn classifier"
     needs_platt = True
 
+    def __post_init__(self) -> None:
+        from sklearn.base import clone
+
+        # An earlier fit may hold rows, which must not travel with a saved model.
+        object.__setattr__(self, "estimator", clone(self.estimator))
+
     def settings(self) -> dict[str, Any]:
         return {"values": self.values} if self.values else {}
 

@@ -1,4 +1,4 @@
-"""A user's own trial, from the few numbers that options can give."""
+"""A user's own trial, from a few numbers: the cure in each arm, and a Weibull latency."""
 
 import numpy as np
 import pandas as pd
