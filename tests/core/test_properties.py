@@ -140,6 +140,13 @@ def test_a_far_outlier_among_the_cured_changes_nothing(baseline):
     assert_allclose(fit(odd, baseline=baseline).coefficients_["estimate"], expected, atol=2e-3)
 
 
+def test_aft_refuses_an_outlier_that_would_overflow_every_row():
+    data = trial(500)
+    data.loc[data["time"].idxmax(), "x"] = 1e8
+    with pytest.raises(cm.InputError, match="too far from its others"):
+        fit(data, baseline="aft")
+
+
 @pytest.mark.parametrize("baseline", ["weibull", "gengamma"])
 def test_late_entry_leaves_the_incidence_unbiased(baseline):
     data, times, rng = event_times(12_000, 2)

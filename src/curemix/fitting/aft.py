@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.errors import InputError
 from curemix.fitting.gehan import GehanObjective
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Problem
@@ -14,6 +15,7 @@ from curemix.latency.step import StepBaseline, StepLatency
 from curemix.prediction.curves import Curves
 
 _MOST_ROUNDS = 100
+_FARTHEST = 200.0  # in log time
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,9 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
     unranked = _unranked(columns, events)
     damping, last_change, settled = 1.0, np.zeros_like(slopes), False
     for _ in range(_MOST_ROUNDS):
-        pace = np.exp(np.clip(columns @ slopes, -200, 200))  # an outlier must not overflow
         residual = replace(
             problem,
-            outcome=replace(outcome, time=outcome.time / pace),
+            outcome=replace(outcome, time=outcome.time / _paces(columns, slopes)),
             covariates=replace(problem.covariates, latency=columns[:, :0]),
             baseline=StepBaseline("hazard"),
         )
@@ -85,6 +86,18 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
         slopes, last_change = slopes + damping * change, change
     optimum = replace(inner.optimum, converged=inner.optimum.converged and settled)
     return RankSolution(inner.surface, optimum, slopes, unranked)
+
+
+def _paces(columns: Floats, slopes: Floats) -> Floats:
+    """Each row's multiple of the baseline's time. An outlier keeps its rank, and stays finite."""
+    effects = columns @ slopes
+    # The columns are centred, so an outlier that drags a mean this far puts all rows out of range.
+    if abs(np.median(effects)) > _FARTHEST / 2:
+        raise InputError(
+            "A latency covariate has a value too far from its others for baseline='aft'. Check "
+            "for a code that stands for a missing value, such as 999999, or take logarithms."
+        )
+    return np.exp(np.clip(effects, -_FARTHEST, _FARTHEST))
 
 
 def _typical_gap(log_time: Floats, events: Floats) -> float:
