@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import isfinite
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 
 from curemix.arrays import Bools
 from curemix.data.encoding import Encoder
-from curemix.errors import InputError, look_up, unknown
+from curemix.errors import InputError, look_up, unknown, whole_number
 
 PARTS = ("incidence", "latency")
 _MIXES = {"ridge": 0.0, "lasso": 1.0, "elasticnet": 0.5}
@@ -52,8 +52,7 @@ class Penalty:
                     f"The penalty's {part} strength must be a number of 0 or more, or None to "
                     f"tune it; not {strength!r}."
                 )
-        if not (isinstance(self.folds, Integral) and 2 <= self.folds <= 100):
-            raise InputError(f"folds must be a whole number from 2 to 100, not {self.folds!r}.")
+        whole_number("folds", self.folds, 2, 100)
         names = self.unpenalised
         if isinstance(names, str) or not isinstance(names, Iterable):
             names = [names]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.errors import InputError
+from curemix.errors import InputError, whole_number
 from curemix.latency.protocols import Natural, Ratio
 from curemix.numerics import jet
 from curemix.numerics.jet import Jet
@@ -42,8 +42,7 @@ class RoystonParmar:
     ratio: ClassVar[Ratio] = "hazard"
 
     def __post_init__(self) -> None:
-        if self.knots not in range(11):
-            raise InputError(f"knots must be a whole number from 0 to 10, not {self.knots!r}.")
+        whole_number("knots", self.knots, 0, 10)
         if len(self.log_times) == 1 or (np.diff(self.log_times) <= 0).any():
             raise InputError(f"log_times must be two or more rising values, not {self.log_times}.")
 
