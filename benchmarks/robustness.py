@@ -76,7 +76,7 @@ def best_of_random_starts(problem, rng):
 
 
 def verdict(model, best):
-    flagged = bool(model.boundary_) or not model.converged_
+    flagged = bool(model.boundary_ or model.fit_.notes) or not model.converged_
     if model.log_likelihood_ < best - SAME_OPTIMUM:
         return VERDICTS[3 - flagged]
     return VERDICTS[flagged]

@@ -134,3 +134,16 @@ def test_what_does_not_work_is_refused_by_name(options, outcome, message):
     data = data.assign(start=data["time"] / 2, end=(data["time"] + 1).where(data["event"]))
     with pytest.raises(cm.InputError, match=message):
         cm.CureModel("g", "x", **options).fit(data, time="time", event="event", **outcome)
+
+
+def test_a_spline_does_not_stand_in_for_the_cured_by_chance():
+    rng = np.random.default_rng(9)
+    x = rng.normal(size=600)
+    uncured = rng.random(600) < 1 / (1 + np.exp(-0.1 - 0.7 * x))
+    times = np.where(uncured, rng.weibull(1.3, 600) * np.exp(0.3 * x), np.inf)
+    visit = rng.uniform(0, 8, 600)
+    seen = times < visit
+    data = pd.DataFrame({"x": x, "lower": visit * ~seen, "upper": np.where(seen, visit, np.nan)})
+    model = cm.CureModel("x", "x", baseline="spline").fit(data, time="lower", upper="upper")
+    assert model.cure_fraction_ == pytest.approx(1 - uncured.mean(), abs=0.05)
+    assert "passed over" in str(model.summary())

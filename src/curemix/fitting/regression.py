@@ -73,9 +73,12 @@ def fit_regression(problem: Problem, start: Curves | None = None, *, quick: bool
     curves, optimum = solution.curves, solution.optimum
     uncertainty = measure_uncertainty(solution, covariance=not (quick or problem.is_rank_based))
     error = _cure_fraction_error(problem, curves, uncertainty)
-    return Fit(
-        curves, optimum.value, optimum.converged, uncertainty, solution.cure_fraction, error, tails
-    )
+    notes = (
+        f"A peak on the boundary is {solution.passed_over:.1f} higher in log-likelihood. It was "
+        "passed over, because there the spline levels off and stands in for the cured.",
+    ) * (solution.passed_over > 1e-3)
+    cure = solution.cure_fraction
+    return Fit(curves, optimum.value, optimum.converged, uncertainty, cure, error, tails, (), notes)
 
 
 def measure_uncertainty(solution: Solution, *, covariance: bool) -> Uncertainty:

@@ -1,7 +1,7 @@
 """Finding the best optimum of one surface: good starts, and more of them when the data are weak."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -17,6 +17,7 @@ from curemix.fitting.step_surface import StepSurface
 from curemix.fitting.surface import Surface
 from curemix.incidence.fitted import LinearIncidence
 from curemix.incidence.links import LINKS
+from curemix.latency.royston_parmar import RoystonParmar
 from curemix.latency.step import StepBaseline
 from curemix.numerics.jet import Jet
 from curemix.prediction.curves import Curves
@@ -35,6 +36,9 @@ _RIVAL = 6.0
 _ROUGH = 2e-3
 _SAME = 0.02
 _UNFINISHED = 0.2
+# A spline can level off in place of the cured, which frees the incidence to separate a few rows and
+# gain by chance. A peak with so steep a standardised slope must be this much higher to be taken.
+_SEPARATING, _HIDDEN_CURE = 6.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Solution:
 
     surface: Surface
     optimum: Optimum
+    # How much higher a peak was that is not to be believed.
+    passed_over: float = field(default=0.0, kw_only=True)
 
     @cached_property
     def curves(self) -> Curves:
@@ -108,7 +114,8 @@ def search(problem: Problem, start: Curves | None = None) -> Solution:
     surface = build_surface(problem)
     if start is not None and (optimum := _climb(surface, point_of(surface, start))).converged:
         return Solution(surface, optimum)
-    return Solution(surface, _modes(surface)[0])
+    modes = _modes(surface)
+    return Solution(surface, modes[0], passed_over=max(one.value for one in modes) - modes[0].value)
 
 
 def _climb(surface: Surface, point: Floats) -> Optimum:
@@ -122,7 +129,9 @@ def _modes(surface: Surface) -> list[Optimum]:
     """The optima that were found, best first."""
 
     def rank(optimum: Optimum) -> float:
-        return -optimum.value
+        steepest = np.abs(optimum.point[surface.slopes(0)]).max(initial=0.0)
+        hides_cure = isinstance(surface.problem.baseline, RoystonParmar) and steepest > _SEPARATING
+        return _HIDDEN_CURE * bool(hides_cure) - optimum.value
 
     modes = [_climb(surface, point_of(surface, curves)) for curves in _pilots(surface)]
     rough = [] if any(mode.converged for mode in modes) else _distinct(_explore(surface))
