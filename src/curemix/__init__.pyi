@@ -32,8 +32,8 @@ from .inference.standardising import standardise as standardise
 from .latency.royston_parmar import RoystonParmar as RoystonParmar
 from .parallel import cluster as cluster
 from .report import plot as plot
+from .report.page import write_report as write_report
 from .simulation.population import Censoring as Censoring
 from .simulation.results import Study as Study
 from .simulation.study import study as study
 from .storage import load as load
-from .report.page import write_report as write_report

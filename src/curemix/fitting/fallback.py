@@ -17,6 +17,8 @@ FALLBACK = Auto((PLAIN_LOGIT,), (1.0,))
 # A blend chose its members and weights on the held-out rows that now judge it, which flatters it
 # by about this much log-likelihood.
 _FLATTERY = 1.5
+# In a small trial with weak effects, any shrinking beats the logit by 2 or 3, give or take 2.
+_LEAST_TO_LEAVE_LOGIT = 4.0
 
 
 def as_round(rows: Rows, logit: Solution) -> Round:
@@ -38,7 +40,8 @@ def judge(rows: Rows, champion: Round, challenger: Round) -> Round:
     task = rows.task(champion.solution)
     values = task.likelihood.values(champion.held_out)
     explained = float(values @ task.weights) - calibrate(task, np.zeros(len(values))).value
-    needed = _FLATTERY + np.sqrt(max(explained, 0.0))
+    is_logit = champion.learner == FALLBACK
+    needed = max(_FLATTERY + max(explained, 0.0) ** 0.5, _LEAST_TO_LEAVE_LOGIT * is_logit)
     rival = rows.task(challenger.solution).likelihood.values(challenger.held_out)
     gain, error = paired_gain(rival, values, task.weights)
     lead = (
@@ -46,7 +49,7 @@ def judge(rows: Rows, champion: Round, challenger: Round) -> Round:
         f"(standard error {error:.1f}), where {needed:.1f} is needed."
     )
     if gain > needed:
-        beaten = "the plain logit" if champion.learner == FALLBACK else "the simpler learners"
+        beaten = "the plain logit" if is_logit else "the simpler learners"
         return replace(challenger, notes=(*challenger.notes, f"Against {beaten} that has {lead}"))
-    earlier = champion.notes[:1] if champion.learner == FALLBACK else champion.notes
+    earlier = champion.notes[:1] if is_logit else champion.notes
     return replace(champion, notes=(*earlier, f"The most flexible blend tried has {lead}"))
