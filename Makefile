@@ -1,7 +1,7 @@
 # Every target sets up its own environment. Choose the interpreter with `make PYTHON=python3.13`.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test lint docs benchmarks clean
 

@@ -44,7 +44,8 @@ def on_trial(path, learners, repeats):
     return {
         "logit": scores["logit"],
         f"{learners[-1]} − logit": scores[learners[-1]] - scores["logit"],
-        "se": table.loc[list(pair), "se"].max(),
+        # Errors are of the difference from the first row, which may be Kaplan–Meier's.
+        "se": table.loc[list(pair), "se"].max() if table.index[0] in pair else np.nan,
         "exponential tail": ", ".join(name for name in tails if tails[name] != "zero") or "none",
     }
 

@@ -1,19 +1,16 @@
 """Run independent tasks on one core, on many, or on a Dask cluster, with the same results."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from numbers import Integral
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
-import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS now, so that the first task limits it.
 from joblib import Parallel, delayed, parallel_config
-from threadpoolctl import ThreadpoolController
 
 from curemix.errors import InputError, whole_number
+from curemix.numerics.threads import one_thread
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -51,7 +48,7 @@ def run_tasks(
     if progress:
         progress(0, len(calls))
     # Tasks on threads of this process share one BLAS, whose limit must outlast them all.
-    with _one_thread():
+    with one_thread():
         for done, result in enumerate(Parallel(n_jobs, return_as="generator")(calls), start=1):
             yield result
             if progress:
@@ -121,15 +118,5 @@ class _Call(Generic[Task, Result]):
 
     def __call__(self) -> Result:
         # Otherwise a forest within a task would send its trees back to the cluster.
-        with _one_thread(), parallel_config(backend="sequential"):
+        with one_thread(), parallel_config(backend="sequential"):
             return self.function(self.task)
-
-
-@lru_cache(maxsize=1)
-def _thread_pools(modules_loaded: int) -> Any:
-    """Finding the pools takes milliseconds, and only an import can add one."""
-    return ThreadpoolController()
-
-
-def _one_thread() -> Any:
-    return _thread_pools(len(sys.modules)).limit(limits=1)

@@ -24,6 +24,7 @@ from curemix.fitting.slopes import slopes_of
 from curemix.inference.resampling import MOST_REPLICATES
 from curemix.inference.training_rows import training_rows
 from curemix.model import CureModel
+from curemix.numerics.threads import one_thread
 from curemix.parallel import Progress, run_tasks, seed_sequence
 
 _PATH_POINTS, _TALL_PATH_POINTS = 24, 10
@@ -103,6 +104,7 @@ class Stability(Printable):
             yield stable.to_frame()
 
 
+@one_thread()
 def penalty_path(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> PenaltyPath:
     """Coefficients and the cross-validated log score, as each part's penalty weakens.
 

@@ -8,6 +8,7 @@ from curemix.errors import InputError, look_up
 from curemix.fitting.problem import Problem
 from curemix.fitting.regression import fit_regression
 from curemix.fitting.result import Fit
+from curemix.numerics.threads import one_thread
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Plan:
     seed: int | None
     encoder: Encoder
 
+    @one_thread()
     def fit(self, problem: Problem, earlier: Fit | None = None, *, quick: bool = False) -> Fit:
         """Fit, keeping the settings that an ``earlier`` fit tuned, if there is one.
 

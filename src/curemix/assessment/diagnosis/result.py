@@ -24,6 +24,7 @@ from curemix.errors import InputError
 from curemix.inference.training_rows import require_fitted, training_rows
 from curemix.model import CureModel
 from curemix.model.sentences import warning_sentences
+from curemix.numerics.threads import one_thread
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,6 +129,7 @@ def _briefly(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns="converged") if table["converged"].all() else table
 
 
+@one_thread()
 def diagnose(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> Diagnosis:
     """Judge whether the data identify a model's cure fraction, or its assumed tail supplies it.
 

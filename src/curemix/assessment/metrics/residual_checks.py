@@ -15,6 +15,7 @@ from curemix.fitting.search import Solution
 from curemix.latency import baseline_name, resolve_baseline
 from curemix.latency.parametric import ParametricLatency
 from curemix.latency.royston_parmar import RoystonParmar
+from curemix.numerics.threads import one_thread
 
 PROPORTIONAL = ("cox", "exponential", "weibull", "gompertz", "spline")
 
@@ -48,6 +49,7 @@ def residuals(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFr
     return pd.DataFrame(columns, index=sample.frame.index)
 
 
+@one_thread()
 def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFrame:
     """Test whether each latency term's hazard ratio among the uncured is constant in time.
 
