@@ -25,6 +25,7 @@ import pandas as pd
 from scipy.special import expit
 
 import curemix as cm
+from curemix.incidence.learners import LEARNERS
 
 # Numeric covariates, levels of a category, and whether times are rounded up to months.
 DATA = {
@@ -93,6 +94,7 @@ CALLS = {
         for name in ("cox", "weibull", "gengamma", "spline", "aft")
     },
     "fit lasso": fit(penalty="lasso"),
+    **{f"fit learner {name}": fit(learner=name) for name in LEARNERS},
     "cure": cm.CureModel.predict_cure,
     "survival": lambda model, data: model.predict_survival(data, TIMES),
     "survival, given": lambda model, data: model.predict_survival(data, TIMES, given="time"),
@@ -121,12 +123,13 @@ CALLS = {
 COMMANDS = {
     "curemix --help": "--help",
     "curemix fit": "fit data.csv --time time --event event --incidence {0} --latency {0}",
+    "curemix analyze": "analyze data.csv --time time --event event --covariates all --jobs 1",
     "curemix predict": "predict cox.curemix data.csv --times 1,2,5 -o out.csv",
 }
 
 
 def baseline_for(case):
-    if case.startswith(("fit", "compare", "curemix --help", "curemix fit")):
+    if case.startswith(("fit", "compare", "curemix --help", "curemix fit", "curemix analyze")):
         return None
     return "weibull" if "weibull" in case else "cox"
 
