@@ -21,7 +21,7 @@ docs: .venv/.dev
 	$(BIN)/mkdocs build --strict
 
 benchmarks: .venv-peers/.peers
-	set -e; for script in benchmarks/*.py; do .venv-peers/bin/python $$script; done
+	.venv-peers/bin/python benchmarks/peers.py
 
 clean:
 	rm -rf .venv .venv-peers site
