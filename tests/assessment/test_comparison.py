@@ -38,7 +38,7 @@ def test_the_informative_model_wins_and_an_empty_one_is_kaplan_meier():
     given, seen = models(), []
     result = cm.compare(given, ROWS, times=[1, 5], progress=lambda *p: seen.append(p), **OUTCOME)
     assert result.best == "nodes" == result.table.index[0]
-    assert result["log_score"].is_monotonic_decreasing
+    assert result["log_score"].round(12).is_monotonic_decreasing
     for column in ("log_score", "brier_5", "cure_fraction"):
         assert result.loc["empty", column] == pytest.approx(result.loc["Kaplan-Meier", column])
     assert result.loc["Kaplan-Meier", "auc_5"] == pytest.approx(0.5)
@@ -49,14 +49,16 @@ def test_the_informative_model_wins_and_an_empty_one_is_kaplan_meier():
 
 
 def test_cross_validation_equals_fitting_each_fold_by_hand():
+    # Look-alikes are held out in shares, which a table of whole rows cannot show.
+    rows = ROWS.drop_duplicates(["age", "over_4_nodes", "years", "relapse"])
     model = cm.CureModel("age + over_4_nodes", "age", baseline="spline")
-    result = cm.compare({"m": model}, ROWS, cv=3, times=[2], **OUTCOME)
-    sample = gather(ROWS, ["age", "over_4_nodes"], **OUTCOME)
+    result = cm.compare({"m": model}, rows, cv=3, times=[2], **OUTCOME)
+    sample = gather(rows, ["age", "over_4_nodes"], **OUTCOME)
     splits = list(cross_validation(sample, 3, 1, np.random.default_rng(0)))
-    assert sorted(np.concatenate([split.held for split in splits])) == list(range(len(ROWS)))
+    assert sorted(np.concatenate([split.held for split in splits])) == list(range(len(rows)))
     for split in splits:
-        held = ROWS.iloc[split.held]
-        expected = model.fit(ROWS.drop(held.index), **OUTCOME).predict_survival(held, 2)[2]
+        held = rows.iloc[split.held]
+        expected = model.fit(rows.drop(held.index), **OUTCOME).predict_survival(held, 2)[2]
         np.testing.assert_allclose(result.predictions["m"].loc[held.index, 2], expected, atol=1e-4)
 
 

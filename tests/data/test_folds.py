@@ -40,3 +40,18 @@ def test_weights_are_repeated_rows_and_only_a_heavy_row_is_shared():
 def test_a_sampling_weight_is_one_subject_however_large():
     table = dealt(weights=np.where(ALL == 7, 50, 0.5), sampled=True)
     assert ((table > 0).sum(axis=1) == 1).all()
+
+
+def test_look_alikes_are_shared_among_folds_but_a_bootstraps_copies_are_not():
+    """Ten subjects in each of 20 categories, all but two censored at the same time."""
+    category, event = np.arange(200) % 20, np.arange(200) < 40
+    time, ones = np.where(event, 1.0 + np.arange(200), 500.0), np.ones(200)
+    folds = deal(Outcome(time, event, ones), category[:, None] + 0.0, 5, np.random.default_rng(0))
+    survivors = np.zeros((20, 5))
+    np.add.at(survivors, (category[folds.rows], folds.fold), folds.weights * ~event[folds.rows])
+    assert set(survivors.ravel()) == {1, 2}
+
+    copies = Outcome(time, event, 3 * ones, resampled=True)
+    folds = deal(copies, category[:, None] + 0.0, 5, np.random.default_rng(0))
+    np.testing.assert_array_equal(np.sort(folds.rows), np.arange(200))
+    assert len(set(folds.fold[(category[folds.rows] == 0) & ~event[folds.rows]])) > 2

@@ -148,3 +148,24 @@ def test_imputation_learns_the_interaction(learner, baseline, crossed):
 def test_imputation_is_refused_where_labels_make_no_sense(crossed):
     with pytest.raises(cm.InputError, match="training='likelihood'"):
         fit(crossed, "tree", training="imputation", structure="promotion")
+
+
+def test_a_common_end_of_follow_up_does_not_hide_the_effect_of_categories():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.integers(2, size=(600, 5)), columns=list("abcde"))
+    data["true_pi"] = 1 / (1 + np.exp(1 - 1.5 * data["a"] + data["b"]))
+    times = np.where(rng.random(600) < data["true_pi"], rng.weibull(1.5, 600), np.inf)
+    data = data.assign(time=np.minimum(times, 4), event=times < 4)
+    model = cm.CureModel(list("abcde"), "1", learner="forest").fit(data, time="time", event="event")
+    assert error(model, data) < 0.25 * data["true_pi"].var()
+
+
+def test_auto_takes_members_of_the_users_choice(crossed):
+    auto = cm.learners.Auto([cm.learners.Spline(), cm.learners.Tree(leaf=10)])
+    assert "decision tree" in str(fit(crossed, auto).summary())
+
+
+def test_a_classifiers_settings_are_checked():
+    assert cm.learners.Classifier(SVC(), {"C": 2}).values == {"C": [2]}
+    with pytest.raises(cm.InputError, match="Did you mean 'gamma'"):
+        cm.learners.Classifier(SVC(), {"gama": [1]})

@@ -10,6 +10,7 @@ from curemix.data.outcome import Outcome
 # More identical rows than this are different subjects who look alike, not copies of one subject.
 _MOST_COPIES = 12
 _LARGEST_SHARE = 0.01
+_MOSTLY_UNIQUE = 0.9
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,10 @@ class Folds:
 def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Generator) -> Folds:
     """Deal the rows into folds that are balanced in events and in time.
 
-    Identical rows become one piece, so a bootstrap's copies never fall on both sides of a fold,
-    and the order of the rows does not matter. A piece too heavy for that (one row that stands
-    for thousands of units) is shared among all folds. ``covariates`` need only tell rows apart.
+    Identical rows are gathered, so their order does not matter. If they are copies of one subject
+    they stay in one fold, or they would vouch for each other. If they are different subjects who
+    look alike they are shared among the folds, or all of a category's survivors would be held out
+    at once. ``covariates`` need only tell rows apart.
     """
     special = [getattr(outcome, role) for role in outcome.special]
     # Rounded, so that a change in a covariate's unit or origin does not reorder the rows.
@@ -36,11 +38,13 @@ def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Genera
     keys += [*special, outcome.time, outcome.event]
     order = np.lexsort(keys)
     differs = np.logical_or.reduce([key[order][1:] != key[order][:-1] for key in keys])
-    starts = np.flatnonzero(np.append(True, differs))
+    starts = np.flatnonzero(np.append(True, differs | outcome.resampled))
     rows, weights = order[starts], np.add.reduceat(outcome.weights[order], starts)
 
     sizes = np.diff(starts, append=len(order)) if outcome.sampled else weights
-    heavy = sizes > max(_MOST_COPIES, _LARGEST_SHARE * sizes.sum())
+    # Where covariates recur with different outcomes, whole rows recur by chance too.
+    recur = len(np.unique(keys[0][rows])) < _MOSTLY_UNIQUE * len(rows) and not outcome.resampled
+    heavy = sizes > (1 if recur else max(_MOST_COPIES, _LARGEST_SHARE * sizes.sum()))
     light = int((~heavy).sum())
     turns = rng.permuted(np.tile(np.arange(count), (-(-light // count), 1)), axis=1)
     shares = (sizes[heavy, None] + np.arange(count)) // count

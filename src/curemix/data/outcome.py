@@ -33,6 +33,8 @@ class Outcome:
         Whether they are sampling weights.
     upper
         The interval's upper end; equal to ``time`` in every other row. None without intervals.
+    resampled
+        Whether each row is one subject, whose weight counts a bootstrap's copies of it.
     """
 
     time: Floats
@@ -42,6 +44,7 @@ class Outcome:
     upper: Floats | None = None
     entry: Floats | None = None
     expected_hazard: Floats | None = None
+    resampled: bool = False
 
     def __len__(self) -> int:
         return len(self.time)

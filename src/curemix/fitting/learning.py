@@ -99,7 +99,10 @@ class _Training:
                 challenger = winner, (champion if kept else challenger)[1]
             champion = challenger
         assert champion is not None
-        return champion
+        if self.has_logit:
+            return champion
+        note = "There are too few events for a plain logit in these columns, so none was tried."
+        return replace(champion[0], notes=(*champion[0].notes, note)), champion[1]
 
     def _train(self, learner: Learner) -> tuple[Round, ByTail]:
         many = len(self.rows.fold) > 2 * _TUNING_ROWS

@@ -13,6 +13,8 @@ from curemix.incidence.bases import Basis, Products
 from curemix.incidence.fitted import Score
 
 _SLICE_CELLS = 2**17
+# A pure leaf is not certainty.
+_FLOOR = 1e-3
 
 
 def by_slices(function: Callable[[Floats], Floats], features: Floats, width: int) -> Floats:
@@ -23,8 +25,8 @@ def by_slices(function: Callable[[Floats], Floats], features: Floats, width: int
     )
 
 
-def to_logit(probability: Floats, floor: float = 1e-3) -> Floats:
-    return np.asarray(special.logit(np.clip(probability, floor, 1 - floor)))
+def to_logit(probability: Floats) -> Floats:
+    return np.asarray(special.logit(np.clip(probability, _FLOOR, 1 - _FLOOR)))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from numbers import Integral
@@ -166,6 +166,7 @@ def _replicate(
     outcome = problem.outcome
     weights = resample(outcome.weights, outcome.sampled, np.random.default_rng(seed))
     rows = np.flatnonzero(weights)
+    problem = replace(problem, outcome=replace(outcome, resampled=True))
     try:
         fit = model.refit(problem.take(rows, weights[rows]), retune=retune)
     except (InputError, np.linalg.LinAlgError):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from curemix.errors import InputError, unknown
+from curemix.errors import unknown
 from curemix.incidence.learner import Learner
 from curemix.incidence.learners.auto import Auto
 from curemix.incidence.learners.boosting import XGBoost
@@ -44,21 +44,8 @@ LEARNERS: dict[str, Learner] = {
 
 
 def resolve_learner(choice: Any) -> Learner:
-    from sklearn.base import is_classifier
-
     if isinstance(choice, str):
         if choice not in LEARNERS:
             raise unknown("learner", choice, [*LINKS, *LEARNERS])
         return LEARNERS[choice]
-    if isinstance(choice, Learner):
-        return choice
-    if (
-        not isinstance(choice, type)
-        and hasattr(choice, "__sklearn_tags__")
-        and is_classifier(choice)
-    ):
-        return Classifier(choice)
-    raise InputError(
-        "learner must be a name, an object from cm.learners, or a scikit-learn classifier "
-        f"(an instance, not a class or a regressor); not {choice!r:.80}."
-    )
+    return choice if isinstance(choice, Learner) else Classifier(choice)

@@ -59,8 +59,12 @@ class Auto(Learner):
     def __post_init__(self) -> None:
         if not (self.members and all(isinstance(member, Learner) for member in self.members)):
             raise InputError(f"Auto's members must be from cm.learners, not {self.members!r:.80}.")
-        if self.weights and (len(self.weights) != len(self.members) or min(self.weights) < 0):
-            raise InputError("Auto takes one weight, of 0 or more, for each of its members.")
+        object.__setattr__(self, "members", tuple(self.members))
+        if self.weights is not None:
+            weights = tuple(map(float, self.weights))
+            if len(weights) != len(self.members) or min(weights) < 0 or not sum(weights) > 0:
+                raise InputError("Auto takes a weight of 0 or more for each member, not all 0.")
+            object.__setattr__(self, "weights", weights)
 
     def train(self, task: Task) -> Score:
         return self.tune(task).trained(task)
@@ -83,7 +87,9 @@ class Auto(Learner):
     def rungs(self) -> list[Self]:
         """The blends to try in turn: of the members that are like a formula, then of them all."""
         simple = tuple(member for member in self.members if isinstance(member, Linear | Terms))
-        return [replace(self, members=simple)] * (0 < len(simple) < len(self.members)) + [self]
+        if 0 < len(simple) < len(self.members):
+            return [replace(self, members=simple), self]
+        return [self]
 
     def for_more_rows(self, untuned: Self) -> Self:
         """Keep the members that earned a place, and boosting, which gains most from more rows."""

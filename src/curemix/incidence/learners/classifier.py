@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from curemix.errors import InputError, unknown
 from curemix.incidence.fitted import Score
 from curemix.incidence.learner import Learner
 from curemix.incidence.scores import BasisScore, EstimatorScore
@@ -25,7 +26,7 @@ class Classifier(Learner):
     ----------
     estimator : classifier
     values : dict, optional
-        Lists of values by parameter name, as for ``GridSearchCV``.
+        By parameter name, one value or a list to choose from.
     """
 
     estimator: Any
@@ -35,10 +36,25 @@ class Classifier(Learner):
     needs_platt = True
 
     def __post_init__(self) -> None:
-        from sklearn.base import clone
+        from sklearn.base import clone, is_classifier
 
+        given = self.estimator
+        is_estimator = hasattr(given, "__sklearn_tags__") and not isinstance(given, type)
+        if not (is_estimator and is_classifier(given)):
+            raise InputError(
+                "learner must be a name, an object from cm.learners, or a scikit-learn classifier "
+                f"(an instance, not a class or a regressor); not {given!r:.80}."
+            )
+        for name in (self.values or {}).keys() - given.get_params().keys():
+            raise unknown("parameter", name, given.get_params())
         # An earlier fit may hold rows, which must not travel with a saved model.
-        object.__setattr__(self, "estimator", clone(self.estimator))
+        object.__setattr__(self, "estimator", clone(given))
+        if self.values:
+            grid = {
+                name: list(value) if isinstance(value, list | range | np.ndarray) else [value]
+                for name, value in self.values.items()
+            }
+            object.__setattr__(self, "values", grid)
 
     def settings(self) -> dict[str, Any]:
         return {"values": self.values} if self.values else {}
