@@ -15,7 +15,7 @@ from curemix.assessment.standings import mean_and_error
 from curemix.data.folds import deal
 from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, whole_number
-from curemix.fitting.path import CrossValidation, row_keys
+from curemix.fitting.path import CrossValidation
 from curemix.fitting.penalised import pose, strengths_of
 from curemix.fitting.penalty import PARTS, Penalty, resolve_penalty
 from curemix.fitting.ridge import narrow_ridge
@@ -197,7 +197,10 @@ def stability_selection(
     penalty, whole = _pose(model, data, y, outcome)
     if not penalty.mix:
         raise InputError("A ridge selects nothing. Fit with penalty='lasso' or 'elasticnet'.")
-    rng, keys = np.random.default_rng(seed_sequence(random_state)), row_keys(whole.problem)
+    rng, keys = (
+        np.random.default_rng(seed_sequence(random_state)),
+        whole.problem.covariates.row_keys,
+    )
     # Both halves of a split are used, which lowers the variance of the frequencies.
     seeds = np.repeat(rng.integers(2**32, size=(n + 1) // 2), 2)
     halves = [(int(seed), k % 2) for k, seed in enumerate(seeds[:n])]

@@ -138,9 +138,7 @@ class _Training:
 
 
 def _dealt(problem: Problem, names: tuple[str, ...], count: int, rng: np.random.Generator) -> Rows:
-    matrices = vars(problem.covariates).values()
-    marks = np.column_stack([matrix @ np.cos(np.arange(matrix.shape[1])) for matrix in matrices])
-    folds = deal(problem.outcome, marks, count, rng)
+    folds = deal(problem.outcome, problem.covariates.row_keys, count, rng)
     fold = np.unique(folds.fold, return_inverse=True)[1]
     if len(fold) < 2 * count or problem.outcome.event[folds.rows].sum() < 2:
         raise InputError(

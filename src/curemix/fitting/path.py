@@ -24,12 +24,6 @@ _CLEARLY_WORSE = 8.0
 _MOST_ROUNDS = 3
 
 
-def row_keys(problem: Problem) -> Floats:
-    """A few columns that tell rows apart, for `deal`."""
-    matrices = vars(problem.covariates).values()
-    return np.column_stack([one @ np.cos(np.arange(one.shape[1])) for one in matrices])
-
-
 def pilot_of(whole: Shrinkage, seed: int | None) -> Shrinkage:
     """Of many rows, a share that is enough to tune on. It has its share of the events."""
     outcome, columns = whole.bare.outcome, sum(map(len, whole.shrunk))
@@ -39,7 +33,7 @@ def pilot_of(whole: Shrinkage, seed: int | None) -> Shrinkage:
     )
     if count < 2:
         return whole
-    pieces = deal(outcome, row_keys(whole.problem), count, np.random.default_rng(seed))
+    pieces = deal(outcome, whole.problem.covariates.row_keys, count, np.random.default_rng(seed))
     rows, weights = pieces.rows[pieces.fold == 0], pieces.weights[pieces.fold == 0]
     problem = whole.problem.take(rows, weights)
     return replace(whole, problem=problem, rows=np.arange(len(rows)), weights=weights)
@@ -53,7 +47,9 @@ class CrossValidation:
         # Noise in a mean gradient falls as the root of the rows; a ridge is a prior, and fades.
         self._inflation = float((whole.total / pilot.total) ** (0.5 if whole.mix else 1.0))
         outcome = pilot.bare.outcome
-        pieces = deal(outcome, row_keys(pilot.problem), folds, np.random.default_rng(seed))
+        pieces = deal(
+            outcome, pilot.problem.covariates.row_keys, folds, np.random.default_rng(seed)
+        )
         if len(np.unique(pieces.fold[(outcome.event & (outcome.end > 0))[pieces.rows]])) < 2:
             raise InputError(
                 "There are too few events to cross-validate a penalty. Fix its strengths and the "

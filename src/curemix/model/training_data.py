@@ -51,7 +51,7 @@ class TrainingData:
 
 def describe(sample: Sample, covariates: Covariates, curves: Curves) -> TrainingData:
     outcome = sample.outcome
-    counts = np.ones(len(outcome)) if outcome.sampled else outcome.weights
+    counts = outcome.counts
     comparable = not set(outcome.special) - {"entry"}
     table = life_table(outcome)
     end = outcome.end.max(keepdims=True)
