@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LogisticRegression
 
 import curemix as cm
 from curemix.fitting.penalty import Penalty
@@ -32,6 +33,8 @@ KINDS = {
     "relative": ({"baseline": "weibull"}, {"expected_hazard": "rate", "sampling_weights": "dose"}),
     "promotion": ({"structure": "promotion", "learner": "cloglog"}, {}),
     "transformation": ({"structure": cm.Transformation(0.5), "baseline": "weibull"}, {}),
+    "surveyed": ({}, {"sampling_weights": "dose", "event_value": np.True_}),
+    "no-cure-gompertz": ({"structure": "none", "baseline": "gompertz"}, {}),
     "no-cure": ({"structure": "none"}, {}),
     "lasso": ({"penalty": Penalty("lasso", 0.01, 0.02, unpenalised=["arm"])}, {}),
     "ridge": ({"penalty": "ridge", "baseline": "weibull"}, {}),
@@ -47,6 +50,8 @@ KINDS = {
             "gp": learners.GaussianProcess(centres=20),
             "terms": learners.Terms(),
             "auto": "auto",
+            "members": learners.Auto((learners.Linear(), learners.Spline(), learners.Tree())),
+            "classifier": learners.Classifier(LogisticRegression(), {"C": [0.1, 1.0]}),
         }.items()
     },
 }
@@ -81,11 +86,23 @@ def fit(kind, data):
 
 
 def predictions(model):
-    return {
+    found = {
         "cure": model.predict_cure(NEW).tolist(),
         "survival": model.predict_survival(NEW, TIMES).to_numpy().tolist(),
         "estimates": model.coefficients_["estimate"].tolist(),
+        "cure fraction": model.cure_fraction_,
     }
+    if model.coefficients_["se"].isna().all():  # its limits need a bootstrap, and so the rows
+        return found
+
+    def limits(quantity, times=None):
+        return cm.intervals(model, NEW, quantity, times)[["lower", "upper"]].to_numpy().tolist()
+
+    found |= {"errors": model.coefficients_["se"].tolist(), "aic": np.nan_to_num(model.aic_)}
+    found["survival limits"] = limits("survival", TIMES)
+    if model.cure_fraction_:
+        found |= {"cure limits": limits("cure"), "cure interval": list(model.cure_interval_)}
+    return found
 
 
 if __name__ == "__main__":
@@ -93,8 +110,8 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     expected = {}
     for kind in KINDS:
-        model = fit(kind, trial())
-        model.save(folder / f"{kind}.curemix")
-        expected[kind] = predictions(model)
+        if not (saved := folder / f"{kind}.curemix").exists():
+            fit(kind, trial()).save(saved)
+        expected[kind] = predictions(cm.load(saved))
     lines = ",\n".join(f"{json.dumps(kind)}: {json.dumps(one)}" for kind, one in expected.items())
     (folder / "expected.json").write_text(f"{{\n{lines}\n}}\n")

@@ -58,7 +58,7 @@ def test_a_loaded_model_is_the_same_model(kind, path):
     assert predictions(loaded) == predictions(model)
     assert loaded.score(DATA) == model.score(DATA)
     assert repr(loaded.summary()) == repr(model.summary())
-    assert loaded.get_params() == model.get_params()
+    assert repr(loaded.get_params()) == repr(model.get_params())
     pd.testing.assert_frame_equal(loaded.coefficients_, model.coefficients_, check_exact=True)
     first = path.read_bytes()
     loaded.save(path)
@@ -91,6 +91,11 @@ def test_every_kind_has_a_saved_model_and_every_part_a_tag():
         found = (kind for _, kind in inspect.getmembers(module, inspect.isclass))
         parts |= {kind for kind in found if is_dataclass(kind) and not inspect.isabstract(kind)}
     assert parts <= set(CLASSES.values())
+
+
+def test_every_tag_is_in_a_saved_model():
+    documents = "".join(zipfile.Path(saved, "model.json").read_text() for saved in FIXTURES)
+    assert [tag for tag in CLASSES if f'{{"{tag}":' not in documents] == []
 
 
 @pytest.mark.parametrize("kind", ["cox", "weibull", "learner-xgboost", "learner-spline"])
