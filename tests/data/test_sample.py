@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.data.sample import Omitted, as_frame, gather
+from curemix.data.frames import as_frame
+from curemix.data.sample import Omitted, gather
 
 FRAME = pd.DataFrame(
     {"x": np.arange(20.0), "t": np.arange(1.0, 21), "e": [1, 0] * 10, "n": 1},

@@ -17,7 +17,8 @@ from curemix.assessment.metrics.rows import (
 )
 from curemix.assessment.standings import KAPLAN_MEIER, Tally, full_table, subgroup_table
 from curemix.data.formulas.design import columns_used
-from curemix.data.sample import Sample, as_frame, gather
+from curemix.data.frames import as_frame
+from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning, InputError, listing
 from curemix.model import CureModel
 from curemix.parallel import Progress, run_tasks

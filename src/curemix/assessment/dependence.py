@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from curemix.arrays import Floats
 from curemix.data.cells import as_numbers
 from curemix.data.formulas.design import columns_used
-from curemix.data.sample import as_frame
+from curemix.data.frames import as_frame
 from curemix.errors import CuremixWarning, InputError, listing, unknown
 from curemix.inference.representatives import representatives
 from curemix.inference.training_rows import require_fitted

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.cells import as_numbers
+from curemix.data.frames import require_same_index
 from curemix.errors import CuremixWarning, InputError, listing
 
 ROLES = ("event", "time", "upper", "entry", "expected_hazard", "weights", "sampling_weights")
@@ -145,14 +146,6 @@ def as_column(values: Any, role: str) -> "pd.Series[Any]":
         raise InputError(f"{role} must have one value a row, but is {values!r:.60}.")
     column = values if isinstance(values, pd.Series) else pd.Series(values)
     return column.rename(role) if column.name is None else column
-
-
-def require_same_index(rows: "pd.Index[Any]", other: "pd.Index[Any]", what: str) -> None:
-    if not rows.equals(other):
-        raise InputError(
-            f"The index of {what} differs from that of the other data, so their rows may not "
-            "match. Align them, or pass plain arrays to match by position."
-        )
 
 
 def read_roles(columns: Mapping[str, "pd.Series[Any]"], event_value: object) -> dict[str, Floats]:

@@ -1,7 +1,7 @@
 """The rows that a fit, a score or a comparison uses, and an account of those it leaves out."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.data.frames import array_width, require_same_rows
 from curemix.data.outcome import (
     ROLES,
     Outcome,
@@ -16,13 +17,10 @@ from curemix.data.outcome import (
     build_outcome,
     check_hazard_unit,
     read_roles,
-    require_same_index,
 )
 from curemix.errors import CuremixWarning, InputError, listing, unknown
 
 MOST_MISSING = 0.10
-# Marks a table made from an array, whose rows and columns are known by position alone.
-_FROM_ARRAY = "curemix: from an array"
 
 
 @dataclass(frozen=True)
@@ -77,48 +75,6 @@ class Sample:
         if weights is not None:
             outcome = replace(outcome, weights=weights)
         return type(self)(self.frame.iloc[rows], outcome, self.roles)
-
-
-def as_frame(data: Any) -> pd.DataFrame:
-    """A table with text for column names. An array's columns become x0, x1, ..."""
-    if isinstance(data, pd.Series):
-        data = data.to_frame().T.infer_objects()
-    elif isinstance(data, Mapping):
-        data = _from_mapping(data)
-    elif not isinstance(data, pd.DataFrame):
-        # Arrow and Polars tables have names for their columns.
-        data = data.to_pandas() if hasattr(type(data), "to_pandas") else _from_array(data)
-    frame: pd.DataFrame = data
-    return frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
-
-
-def array_width(frame: pd.DataFrame) -> int:
-    """The width of the array that `as_frame` made this table from, or 0 if it came as a table."""
-    return int(frame.attrs.get(_FROM_ARRAY, 0))
-
-
-def require_same_rows(frame: pd.DataFrame, labels: "pd.Index[Any]", what: str) -> None:
-    """Refuse other labels than the table's. An array has none, and goes by position."""
-    if _FROM_ARRAY not in frame.attrs:
-        require_same_index(frame.index, labels, what)
-
-
-def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
-    try:
-        return pd.DataFrame(dict(data), index=None if any(map(np.ndim, data.values())) else [0])
-    except ValueError as error:
-        raise InputError(f"These columns do not make a table: {error}.") from None
-
-
-def _from_array(data: Any) -> pd.DataFrame:
-    if hasattr(data, "toarray"):  # sparse, as from a one-hot encoder
-        data = data.toarray()
-    if np.ndim(data) != 2:
-        raise InputError(f"Expected a table with a row for each subject, not {data!r:.60}.")
-    frame = pd.DataFrame(data, copy=False).infer_objects()
-    frame.columns = pd.Index([f"x{k}" for k in range(frame.shape[1])])
-    frame.attrs[_FROM_ARRAY] = frame.shape[1]
-    return frame
 
 
 def gather(

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
-from curemix.data.sample import as_frame
+from curemix.data.frames import as_frame
 from curemix.errors import InputError, look_up
 from curemix.inference.limits import LOG, LOG_LOG, LOGIT, Delta, bounded, choose_method
 from curemix.inference.resampling import Bootstrap

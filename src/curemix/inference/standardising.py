@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
 from curemix.data.formulas.design import columns_used
-from curemix.data.sample import Sample, as_frame, gather
+from curemix.data.frames import as_frame
+from curemix.data.sample import Sample, gather
 from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, unknown
 from curemix.inference.limits import Delta, Percentiles, Scale, choose_method

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
-from curemix.data.sample import require_same_rows
+from curemix.data.frames import require_same_rows
 from curemix.errors import InputError, unknown
 from curemix.prediction.functionals import Background
 

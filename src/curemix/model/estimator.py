@@ -10,7 +10,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from curemix.data.encoding import Formula, learn_encoder, refuse_collinear
-from curemix.data.sample import Sample, as_frame, gather
+from curemix.data.frames import as_frame
+from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning
 from curemix.latency.protocols import Family
 from curemix.model.estimates import Estimates

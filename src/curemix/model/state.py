@@ -6,7 +6,7 @@ import pandas as pd
 from sklearn.exceptions import NotFittedError
 
 from curemix.data.encoding import Encoder
-from curemix.data.sample import array_width, as_frame
+from curemix.data.frames import array_width, as_frame
 from curemix.errors import InputError
 from curemix.fitting.result import Fit
 from curemix.model.options import Options

@@ -14,9 +14,9 @@ from curemix.assessment.comparison_result import Comparison
 from curemix.assessment.metrics import rows as judging
 from curemix.assessment.metrics.calibration import calibrate
 from curemix.assessment.metrics.horizon import Status
+from curemix.data.frames import as_frame
 from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome
-from curemix.data.sample import as_frame
 from curemix.errors import InputError, look_up, unknown
 from curemix.model.coefficients import Z95
 from curemix.report.plot import style

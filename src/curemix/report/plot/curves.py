@@ -11,8 +11,9 @@ from matplotlib.ticker import MaxNLocator
 
 from curemix.arrays import Floats
 from curemix.assessment.metrics.rows import kept_rows, read_groups, subgroups
+from curemix.data.frames import as_frame
 from curemix.data.outcome import Outcome
-from curemix.data.sample import Roles, Sample, as_frame, gather
+from curemix.data.sample import Roles, Sample, gather
 from curemix.display import percent
 from curemix.errors import InputError
 from curemix.inference import quantities

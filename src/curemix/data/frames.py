@@ -1,0 +1,62 @@
+"""Whatever kind of table a user passes, as a pandas DataFrame."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.errors import InputError
+
+# Marks a table made from an array, whose rows and columns are known by position alone.
+_FROM_ARRAY = "curemix: from an array"
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A table with text for column names. An array's columns become x0, x1, ..."""
+    if isinstance(data, pd.Series):
+        data = data.to_frame().T.infer_objects()
+    elif isinstance(data, Mapping):
+        data = _from_mapping(data)
+    elif not isinstance(data, pd.DataFrame):
+        # Arrow and Polars tables have names for their columns.
+        data = data.to_pandas() if hasattr(type(data), "to_pandas") else _from_array(data)
+    frame: pd.DataFrame = data
+    return frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
+
+
+def array_width(frame: pd.DataFrame) -> int:
+    """The width of the array that `as_frame` made this table from, or 0 if it came as a table."""
+    return int(frame.attrs.get(_FROM_ARRAY, 0))
+
+
+def require_same_rows(frame: pd.DataFrame, labels: "pd.Index[Any]", what: str) -> None:
+    """Refuse other labels than the table's. An array has none, and goes by position."""
+    if _FROM_ARRAY not in frame.attrs:
+        require_same_index(frame.index, labels, what)
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(dict(data), index=None if any(map(np.ndim, data.values())) else [0])
+    except ValueError as error:
+        raise InputError(f"These columns do not make a table: {error}.") from None
+
+
+def _from_array(data: Any) -> pd.DataFrame:
+    if hasattr(data, "toarray"):  # sparse, as from a one-hot encoder
+        data = data.toarray()
+    if np.ndim(data) != 2:
+        raise InputError(f"Expected a table with a row for each subject, not {data!r:.60}.")
+    frame = pd.DataFrame(data, copy=False).infer_objects()
+    frame.columns = pd.Index([f"x{k}" for k in range(frame.shape[1])])
+    frame.attrs[_FROM_ARRAY] = frame.shape[1]
+    return frame
+
+
+def require_same_index(rows: "pd.Index[Any]", other: "pd.Index[Any]", what: str) -> None:
+    if not rows.equals(other):
+        raise InputError(
+            f"The index of {what} differs from that of the other data, so their rows may not "
+            "match. Align them, or pass plain arrays to match by position."
+        )
