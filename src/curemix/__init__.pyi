@@ -1,6 +1,6 @@
 from . import datasets as datasets
 from .data.files.reading import read_table as read_table
-from .data.outcome import outcome as outcome
+from .data.roles import outcome as outcome
 from .errors import CuremixWarning as CuremixWarning
 from .errors import InputError as InputError
 from .model import CureModel as CureModel

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.data.outcome import build_outcome, read_roles
+from curemix.data.outcome import build_outcome
+from curemix.data.roles import read_roles
 
 
 def build(**columns):

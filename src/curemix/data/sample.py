@@ -10,14 +10,8 @@ import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.frames import array_width, require_same_rows
-from curemix.data.outcome import (
-    ROLES,
-    Outcome,
-    as_column,
-    build_outcome,
-    check_hazard_unit,
-    read_roles,
-)
+from curemix.data.outcome import ROLES, Outcome, build_outcome
+from curemix.data.roles import as_column, check_hazard_unit, read_roles
 from curemix.errors import CuremixWarning, InputError, listing, unknown
 
 MOST_MISSING = 0.10

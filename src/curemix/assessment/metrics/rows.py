@@ -11,9 +11,10 @@ from sklearn.pipeline import Pipeline
 
 from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
-from curemix.data.frames import as_frame
+from curemix.data.frames import as_frame, require_same_index
 from curemix.data.kaplan_meier import kaplan_meier
-from curemix.data.outcome import Outcome, as_column, require_same_index
+from curemix.data.outcome import Outcome
+from curemix.data.roles import as_column
 from curemix.data.sample import Sample, gather
 from curemix.errors import InputError, unknown
 from curemix.inference.training_rows import require_fitted
