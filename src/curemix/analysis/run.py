@@ -24,7 +24,7 @@ from curemix.assessment.metrics.rows import kept_rows
 from curemix.data.encoding import Formula
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
-from curemix.data.outcome import outcome as bundle
+from curemix.data.roles import outcome as bundle
 from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning, InputError, whole_number
 from curemix.inference import resampling
