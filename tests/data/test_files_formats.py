@@ -83,6 +83,7 @@ def test_value_labels(tmp_path):
         read = read_table(tmp_path / "t.sav")
     assert read.to_dict("list") == {"event": [0, 1], "site": ["Colon", "Rectum"], "age": [50, 99]}
     assert list(read.site.cat.categories) == ["Rectum", "Colon"]
+    assert read[:1].attrs["value_labels"] == labels
 
 
 @pytest.mark.parametrize("name", ["e1690", "gbsg", "recid"])

@@ -12,6 +12,7 @@ from curemix.cli.options import FileOptions, OutcomeOptions
 from curemix.data.files.dates import follow_up
 from curemix.data.files.headers import fold, match_column
 from curemix.data.files.reading import read_table
+from curemix.data.files.typed_files import ValueLabels
 from curemix.data.files.words import read_words
 from curemix.data.files.writing import refuse_overwriting, require_writable
 from curemix.data.formulas.parsing import parse
@@ -66,7 +67,12 @@ def respell(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
             raise InputError(
                 f"Column {column!r} is spelled both {spellings[column]!r} and {name!r}. Choose one."
             )
-    return frame.rename(columns=spellings)
+    renamed = frame.rename(columns=spellings)
+    if labels := frame.attrs.get("value_labels"):
+        renamed.attrs["value_labels"] = ValueLabels(
+            {spellings.get(name, name): codes for name, codes in labels.items()}
+        )
+    return renamed
 
 
 def with_outcome(

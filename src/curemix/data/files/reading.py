@@ -76,9 +76,12 @@ def read_table(
     for name in kept:
         columns[name] = _as_typed(columns[name])
     untyped = {name: cells for name, cells in columns.items() if not isinstance(cells, pd.Series)}
-    return pd.DataFrame(
+    attrs = hints.pop("attrs", {})
+    frame = pd.DataFrame(
         columns | type_columns(untyped, decimal=decimal, dayfirst=dayfirst, **hints)
     )
+    frame.attrs = attrs
+    return frame
 
 
 def _read_columns(
@@ -95,7 +98,8 @@ def _read_columns(
     if suffix in _PARQUET or suffix in STATISTICAL_READERS:
         frame = read_parquet(file) if suffix in _PARQUET else read_statistical(file, encoding)
         names = column_names([str(name) for name in frame.columns])
-        return dict(zip(names, (_text_apart(cells) for _, cells in frame.items()), strict=True)), {}
+        cells = (_text_apart(column) for _, column in frame.items())
+        return dict(zip(names, cells, strict=True)), {"attrs": frame.attrs}
     hints: dict[str, Any]
     if suffix in _WORKBOOKS:
         from curemix.data.files.workbooks import read_workbook

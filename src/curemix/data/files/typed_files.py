@@ -17,6 +17,14 @@ STATISTICAL_READERS = {
 }
 
 
+class ValueLabels(dict[str, dict[object, str]]):
+    """Each labelled column's codes and their labels, kept in a frame's `attrs`."""
+
+    def __deepcopy__(self, memo: object) -> "ValueLabels":
+        # pandas deep-copies attrs whenever a column is taken, which is slow in a wide table.
+        return self
+
+
 def read_parquet(path: Path) -> pd.DataFrame:
     """Read a Parquet file, with a named index as a column."""
     import pyarrow.parquet
@@ -38,13 +46,14 @@ def read_statistical(path: Path, encoding: str | None) -> pd.DataFrame:
     frame: pd.DataFrame = read(str(path), encoding=encoding, dates_as_pandas_datetime=True)[0]
     for name, labels in about.variable_value_labels.items():
         frame[name] = _labelled(frame[name], labels)
+    frame.attrs["value_labels"] = ValueLabels(about.variable_value_labels)
     return frame
 
 
 def _labelled(column: pd.Series, labels: dict[object, str]) -> pd.Series:
     codes = sorted(column.dropna().unique().tolist())
-    # A 0/1 column means the same without its labels, and can then serve as the event.
-    if set(labels) <= {0, 1}:
+    # A 0/1 column can serve as the event, whatever label a missing code such as 9 has.
+    if set(codes) <= {0, 1} and 2 not in labels:
         return column
     used = [code for code in codes if code in labels]
     if len(used) == len(codes):
