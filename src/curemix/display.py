@@ -19,8 +19,8 @@ _SMALLEST, _LARGEST = 1e-4, 1e9
 # A Python argument that the command has as an option, with its value if a sentence gives one.
 _ARGUMENT = re.compile(
     r"(?<!\S)(baseline|covariates|dayfirst|decimal|drop_missing|encoding|entry|event_value"
-    r"|expected_hazard|learner|penalty|sampling_weights|shape|sheet|structure|tail|text|ties|times"
-    r"|training|upper|weights)=(?:'([\w.,]+)'|(True|False))?(?=[.,:;]?(?:\s|$))"
+    r"|expected_hazard|incidence|learner|penalty|sampling_weights|shape|sheet|structure|tail|text"
+    r"|ties|times|training|upper|weights)=(?:'([\w.,]+)'|(True|False))?(?=[.,:;]?(?:\s|$))"
 )
 
 

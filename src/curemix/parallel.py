@@ -55,11 +55,16 @@ def run_tasks(
                 progress(done, len(calls))
 
 
-def seed_sequence(random_state: int | None) -> np.random.SeedSequence:
-    """A user's seed, checked. Spawn from it to give each task its own."""
+def seed_sequence(random_state: int | None, marks: Iterable[float] = ()) -> np.random.SeedSequence:
+    """A user's seed, checked. Spawn from it to give each task its own.
+
+    Under one seed, different ``marks`` give independent streams. They count to three decimals, so
+    that a machine's rounding does not change the stream.
+    """
     if random_state is not None:
         whole_number("random_state", random_state, 0)
-    return np.random.SeedSequence(random_state)
+    rounded = (np.round(list(marks), 3) + 0.0).astype("<f8")  # adding 0 turns −0 into 0
+    return np.random.SeedSequence(random_state, spawn_key=rounded.view("<u4").tolist())
 
 
 @contextmanager

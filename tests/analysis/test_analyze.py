@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -154,3 +155,28 @@ def test_codes_taken_as_amounts_are_named_in_the_spelling_of_the_caller(trial, u
     assert "for each step: stage. If" in found
     assert "with text=." in found
     assert "with --text." in replace(found, command="curemix analyze")
+
+
+def test_one_split_of_look_alike_subjects_has_importance(undiagnosed):
+    data = cm.simulate("weak", 3100, 0)
+    data = data.assign(time=np.ceil(4 * data["time"]), z1=data["z1"] > 0, z2=np.arange(3100) % 2)
+    found = cm.analyze(data, **OUTCOME, covariates=["z1", "z2"], learners=[])
+    assert not found.failures
+    assert len(found.importance.table) == 4
+
+
+@pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
+def test_relative_survival_is_never_called_plain_survival(trial):
+    end = trial["time"][trial["event"] == 1].median()
+    data = trial.assign(
+        time=trial["time"].clip(upper=end), event=(trial["event"] == 1) & (trial["time"] < end)
+    )
+    data = data.assign(rate=0.05, arm=data["z1"] > 0)
+    found = cm.analyze(data, **QUICK, expected_hazard="rate", treatment="arm", baseline="weibull")
+    text = " ".join(repr(found).split()).lower()
+    assert "report relative survival" in text and "restricted mean relative survival" in text
+    assert not re.search(r"(?<!relative )survival (at|during|as a whole)|spent event-free", text)
+    plain = found.to_dict()
+    assert "survival_at_end" not in plain["cure"] and plain["cure"]["relative_survival_at_end"] > 0
+    quantities = {row["quantity"] for row in plain["contrast"]["estimates"]}
+    assert quantities == {"cure", "relative_survival", "relative_restricted_mean"}

@@ -36,7 +36,7 @@ def test_the_form_of_the_table_does_not_matter(data):
     model = fit(data)
     pd.testing.assert_frame_equal(model.coefficients_, fitted().coefficients_, rtol=1e-6)
     assert model.score(data) == pytest.approx(fitted().score(DATA))
-    assert model.predict(data).mean() == pytest.approx(model.cure_fraction_)
+    assert model.predict_cure(data).mean() == pytest.approx(model.cure_fraction_)
 
 
 @pytest.mark.parametrize(

@@ -56,10 +56,10 @@ def test_given_may_be_one_a_row(predict):
 def test_one_subject_or_another_kind_of_table():
     model = fitted()
     expected = model.predict_cure(DATA).to_numpy()
-    assert model.predict(DATA.iloc[3]).to_dict() == {"p3": pytest.approx(expected[3])}
-    assert model.predict(DATA.iloc[3].to_dict()).tolist() == [pytest.approx(expected[3])]
+    assert model.predict_cure(DATA.iloc[3]).to_dict() == {"p3": pytest.approx(expected[3])}
+    assert model.predict_cure(DATA.iloc[3].to_dict()).tolist() == [pytest.approx(expected[3])]
     for table in (DATA.to_dict("list"), pa.Table.from_pandas(DATA), DATA.iloc[:, ::-1]):
-        np.testing.assert_allclose(model.predict(table), expected)
+        np.testing.assert_allclose(model.predict_cure(table), expected)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_predicting_leaves_the_table_alone():
 def test_a_model_without_covariates_needs_no_columns():
     model = fit(DATA, incidence="1", latency="1")
     np.testing.assert_allclose(
-        model.predict(pd.DataFrame(index=range(3))), [model.cure_fraction_] * 3
+        model.predict_cure(pd.DataFrame(index=range(3))), [model.cure_fraction_] * 3
     )
 
 

@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
+from sksurv import metrics
 from sksurv.util import Surv
 
 import curemix as cm
@@ -77,6 +78,17 @@ def test_a_pipeline(output, sparse):
     pipeline = make_pipeline(columns.set_output(transform=output), cm.CureModel()).fit(X, Y)
     np.testing.assert_allclose(pipeline.predict(X), fitted().predict(X), rtol=1e-6)
     assert pipeline.score(X, Y) == pytest.approx(fitted().score(DATA))
+
+
+@pytest.mark.parametrize("name", ["concordance_index_ipcw", "cumulative_dynamic_auc"])
+def test_scikit_survival_takes_a_prediction_for_a_risk(name):
+    y, options = Surv.from_arrays(DATA["event"], DATA["time"]), {"times": [1.0, 2.0]}
+    options = options if "auc" in name else {"tau": 3.0}
+    scorer = getattr(metrics, f"as_{name}_scorer")(cm.CureModel(), **options).fit(X, y)
+    risk = 1 - fitted().predict_cure(X)
+    expected = getattr(metrics, name)(y, y, risk, **options)["auc" in name]
+    assert scorer.score(X, y) == pytest.approx(expected)
+    assert expected > 0.55
 
 
 def test_an_array_of_another_width_is_refused():

@@ -138,3 +138,11 @@ def test_a_column_keeps_its_decimals():
 def test_only_nothing_and_all_are_shown_as_such():
     shown = ["0.0%", "<0.01%", "0.40%", "48.0%", "99.96%", ">99.99%", "100.0%"]
     assert [percent(share) for share in (0, 1e-9, 0.004, 0.48, 0.9996, 1 - 1e-9, 1)] == shown
+
+
+def test_each_part_names_its_reference_levels():
+    model = fit(DATA, incidence="C(arm, ref='old') + C(age > 60)", latency="arm")
+    said = [block for block in model.summary().blocks() if "Reference" in str(block)]
+    assert said[0].startswith("Reference levels: old for arm; 0 for C(age")
+    assert said[1:] == ["Reference level: new for arm."]
+    assert "Reference" not in fit(DATA, incidence="age", latency="age:arm").summary()

@@ -61,7 +61,7 @@ def test_the_tail_follows_the_evidence(seed):
     data = cm.simulate(1, 600, seed)
     model = cm.CureModel("z1 + z2", "z1 + z2", penalty="lasso")
     assert model.fit(data, time="time", event="event").tail_ == "exponential"
-    assert np.mean((1 - model.predict(data) - data["true_pi"]) ** 2) < 0.01
+    assert np.mean((model.predict(data) - data["true_pi"]) ** 2) < 0.01
     overfitted = cm.CureModel(penalty=cm.Penalty("ridge", 0.01, 0.01))
     assert overfitted.fit(*draw(80, 60, seed)).tail_ == "zero"
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
     model, data = found.model, found.model.data_
     values = {
         "identified": found.identified,
-        "cure": found.cure,
+        "cure": _cure(found),
         "data": {
             "subjects": round(data.subjects),
             "events": round(data.events),
@@ -50,6 +50,13 @@ def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
         "text": {one.key: [b for b in one.blocks if isinstance(b, str)] for one in sections},
     }
     return {name: _plain(value) for name, value in values.items()}
+
+
+def _cure(found: Findings) -> dict[str, Any]:
+    cure = asdict(found.cure)
+    if found.model.data_.is_relative:
+        cure["relative_survival_at_end"] = cure.pop("survival_at_end")
+    return cure
 
 
 def _pick(source: object, *names: str) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from curemix.model import CureModel
 class Cure:
     """The mean cure fraction with its 95% limits, and survival when follow-up ends.
 
-    ``kaplan_meier`` is where that curve ends. A figure that does not exist is NaN.
+    ``kaplan_meier`` is where that curve ends. A figure that does not exist is NaN. With a
+    background hazard, ``survival_at_end`` is relative survival.
     """
 
     fraction: float

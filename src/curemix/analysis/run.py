@@ -18,7 +18,7 @@ from curemix.assessment.comparison_result import CLEAR, Comparison
 from curemix.assessment.criteria import why_no_likelihood
 from curemix.assessment.dependence import partial_dependence
 from curemix.assessment.diagnosis import diagnose
-from curemix.assessment.importance import Importance, permutation_importance
+from curemix.assessment.importance import Importance, importance_in_sample
 from curemix.assessment.metrics.residual_checks import PROPORTIONAL, proportional_hazards_test
 from curemix.assessment.metrics.rows import kept_rows
 from curemix.data.encoding import Formula
@@ -157,7 +157,7 @@ def analyze(
         contrast = attempt(
             "contrast",
             lambda: standardise(
-                model, rows, treatment, at or None, bootstrap=replicates, **weighting
+                model, rows, treatment, at or None, fixed=False, bootstrap=replicates, **weighting
             ),
         )
     if names and comparison:
@@ -254,7 +254,7 @@ def _choose(comparison: Comparison | None, regression: str) -> str:
 
 def _importance(model: CureModel, held: HeldOut, common: dict[str, Any]) -> Importance:
     rows, cv = (held.training, held.cv) if held.test is None else (held.test, None)
-    return permutation_importance(model, _table(rows), _outcome(rows), cv=cv, **common)
+    return importance_in_sample(model, rows, cv, **common)
 
 
 def _table(sample: Sample) -> pd.DataFrame:

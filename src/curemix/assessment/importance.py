@@ -25,7 +25,7 @@ from curemix.model.training_data import fingerprint
 from curemix.parallel import Progress, run_tasks, seed_sequence
 
 _MOST_SCORED = 10_000
-_MOST_REPEATS = 100
+_REPEATS, _MOST_REPEATS = 10, 100
 _MOST_SHOWN = 15
 _TITLES = {"incidence": "Incidence: who is cured", "latency": "Latency: when the event comes"}
 
@@ -67,7 +67,7 @@ def permutation_importance(
     y: Any = None,
     *,
     cv: int | None = 5,
-    repeats: int = 10,
+    repeats: int = _REPEATS,
     n_jobs: int | None = None,
     random_state: int | None = 0,
     progress: Progress | None = None,
@@ -103,6 +103,19 @@ def permutation_importance(
     if not model.encoder_.columns:
         raise InputError("This model has no covariates, so none can be important.")
     sample = model.sample(data, y, **outcome)
+    return importance_in_sample(model, sample, cv, repeats, n_jobs, random_state, progress)
+
+
+def importance_in_sample(
+    model: CureModel,
+    sample: Sample,
+    cv: int | None,
+    repeats: int = _REPEATS,
+    n_jobs: int | None = None,
+    random_state: int | None = 0,
+    progress: Progress | None = None,
+) -> Importance:
+    """Of rows that are already checked, such as a split's, which may hold a fraction of a row."""
     rng = np.random.default_rng(seed_sequence(random_state))
     problem = None if cv is None else model.problem(sample)
     splits = list(cross_validation(sample, cv, 1, rng)) if cv else [_test_split(model, sample)]

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 from curemix.data.covariates import Covariates
 from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, whole_number
-from curemix.inference.limits import covariance_root, moved, replicate_models
+from curemix.inference.limits import covariance_root, replicate_models
 from curemix.inference.resampling import MOST_REPLICATES, Bootstrap
 from curemix.inference.training_rows import require_fitted
 from curemix.latency.parametric import ParametricLatency, predictor_columns
 from curemix.model import CureModel
 from curemix.model.coefficients import to_user_scale
+from curemix.model.mean_cure import cure_under
 from curemix.numerics.jet import Jet
 from curemix.parallel import seed_sequence
 
@@ -31,7 +32,8 @@ class Draws(Printable):
         A row a draw. The columns are the rows of ``coefficients_``, then under ``"family"``
         those of ``family_parameters_``.
     models
-        The model under each draw, for any of its ``predict_`` methods.
+        The model under each draw, for any of its ``predict_`` methods. Each has its own
+        ``cure_fraction_``.
     """
 
     parameters: pd.DataFrame
@@ -70,6 +72,7 @@ def draws(
     model : CureModel
     n : int
     random_state : int or None
+        One seed repeats a fit's draws, and gives different fits independent ones.
     bootstrap : Bootstrap, optional
         Draws its replicates instead, each once before any comes again. Learners, penalties,
         ``"aft"`` and fits on a boundary need it.
@@ -80,19 +83,24 @@ def draws(
     """
     require_fitted(model)
     whole_number("n", n, 1, MOST_REPLICATES)
-    rng = np.random.default_rng(seed_sequence(random_state))
+    fit, data = model.fit_, model.data_
+    marks = [*data.fingerprint, fit.log_likelihood, len(fit.curves.parameters)]
+    rng = np.random.default_rng(seed_sequence(random_state, marks))
     if bootstrap is not None:
         replicates = replicate_models(model, bootstrap)
         models = [replicates[k] for k in np.resize(rng.permutation(len(replicates)), n)]
     else:
         root = covariance_root(model)
-        if model.fit_.uncertainty.flat.size:
+        if fit.uncertainty.flat.size:
             raise InputError(
                 f"The fit lies on a boundary ({listing(model.boundary_)}), where its estimates "
                 "have no normal distribution. Simplify the model, or pass "
                 "bootstrap=cm.bootstrap(model, data)."
             )
-        models = [moved(model, root @ errors) for errors in rng.normal(size=(n, len(root)))]
+        with np.errstate(all="ignore"):
+            drawn = [fit.curves.moved(root @ errors) for errors in rng.normal(size=(n, len(root)))]
+            cures = [cure_under(one.incidence, fit, data.cure_derivatives) for one in drawn]
+        models = list(map(model.with_curves, drawn, cures))
     fits = [one.fit_.curves for one in models]
     values = [to_user_scale(one, model.encoder_, one.parameters) for one in fits]
     table = pd.DataFrame(np.array(values), columns=model.coefficients_.index).rename_axis("draw")

@@ -89,7 +89,7 @@ class Bootstrap(Printable):
             and np.array_equal(ours.log_likelihood, theirs.log_likelihood, equal_nan=True)
         ):
             raise InputError("This bootstrap is of another model. Run cm.bootstrap on this one.")
-        return [model.with_curves(curves) for curves in self.curves]
+        return list(map(model.with_curves, self.curves, self.cure_fractions))
 
 
 def bootstrap(
@@ -119,6 +119,7 @@ def bootstrap(
     retune : bool
         Whether each replicate chooses its own tail, and a learner's or a penalty's settings.
     random_state : int or None
+        Under one seed, different data are resampled independently.
     progress : callable, optional
         Called with the number of replicates done, and their total.
 
@@ -128,7 +129,8 @@ def bootstrap(
     """
     whole_number("n", n, 2, MOST_REPLICATES)
     problem = training_rows(model, data, y, **outcome)[1]
-    seeds = seed_sequence(random_state).spawn(n)
+    # Keyed by the outcome alone, so that two models of the same rows see the same resamples.
+    seeds = seed_sequence(random_state, model.data_.fingerprint[:1]).spawn(n)
     fits = []
     for done, fit in enumerate(_run(partial(_replicate, model, problem, retune), seeds, n_jobs), 1):
         fits += [] if fit is None else [fit]
@@ -254,7 +256,7 @@ def _kept_fixed(model: CureModel, retune: bool) -> str:
         repeated.append("the tail")
     elif model.tail_:
         kept.append(f"the {model.tail_} tail")
-    if model.is_out_of_fold_ or model.options_.penalty is not None:
+    if model.is_out_of_fold_ or model.options_.acting(model.encoder_).penalty is not None:
         tuned = "the learner's settings" if model.is_out_of_fold_ else "the penalty's strength"
         (repeated if retune else kept).append(tuned)
     again = f", and chose {' and '.join(repeated)} again" * bool(repeated)

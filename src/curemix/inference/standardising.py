@@ -18,7 +18,7 @@ from curemix.inference.limits import Delta, Percentiles, Scale, choose_method
 from curemix.inference.quantities import Prediction
 from curemix.inference.representatives import representatives
 from curemix.inference.resampling import Bootstrap, central, resample
-from curemix.inference.training_rows import require_fitted
+from curemix.inference.training_rows import require_fitted, same_sums
 from curemix.model import CureModel
 from curemix.model.sentences import warning_sentences
 
@@ -26,6 +26,7 @@ _MOST_VALUES = 20
 # How an average moves with the parameters is itself an average, for which this many rows do.
 _MOST_ROWS = 1000
 _TINY = 1e-300
+_RELATIVE = {"survival": "relative_survival", "restricted_mean": "relative_restricted_mean"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +34,8 @@ class Standardised(Printable):
     """What `curemix.standardise` returns.
 
     Each table has the columns ``quantity``, ``time`` (infinite for the cure fraction), ``value``
-    (the treatment's, if there is one), ``estimate``, ``lower`` and ``upper``.
+    (the treatment's, if there is one), ``estimate``, ``lower`` and ``upper``. For a model with
+    ``expected_hazard``, the quantities are ``relative_survival`` and ``relative_restricted_mean``.
 
     Attributes
     ----------
@@ -73,13 +75,12 @@ def standardise(
     *,
     values: Sequence[Any] | None = None,
     reference: Any = None,
+    fixed: bool | None = None,
     level: float = 0.95,
     bootstrap: Bootstrap | None = None,
     **weights: Any,
 ) -> Standardised:
     """Average the cure fraction, survival and restricted mean over a table's subjects.
-
-    The intervals allow for the model's estimates, and for the subjects being a sample.
 
     Parameters
     ----------
@@ -94,6 +95,9 @@ def standardise(
         The treatment's values to compare; by default all that the data hold.
     reference : optional
         The value that the others are compared with; by default the first.
+    fixed : bool, optional
+        Whether the table is the population itself, such as a standard one. If not, the intervals
+        also allow for its rows being a sample. By default only the fit's own rows are a sample.
     level : float
     bootstrap : Bootstrap, optional
         Takes the limits from its replicates. Learners, penalties and ``"aft"`` need it.
@@ -105,16 +109,21 @@ def standardise(
     Standardised
     """
     require_fitted(model)
-    sample = _population(model, as_frame(data), weights)
+    frame = as_frame(data)
+    sample = _population(model, frame, weights)
     arms = _arms(model, sample.frame, treatment, values, reference)
     predictions = [Prediction("cure")] * model.options_.has_cure
     if times is not None:
         predictions += [Prediction("survival", times), Prediction("restricted_mean", times)]
     if not predictions:
         raise InputError("This model has no cure fraction, so give times= for its survival.")
+    if fixed not in (None, True, False):
+        raise InputError(f"fixed must be True or False, not {fixed!r}.")
+    if fixed is None:
+        fixed = not _are_training_rows(model, frame, sample)
     parts = []
     for prediction in predictions:
-        averages = _Averages(model, sample, prediction, treatment, arms)
+        averages = _Averages(model, sample, prediction, treatment, arms, fixed)
         at = averages.times[: 0 if prediction.at is None else None]
         pointwise = prediction.quantity != "restricted_mean"
         parts.append(
@@ -123,7 +132,10 @@ def standardise(
     table = pd.concat(parts).drop(columns=["value"] * (treatment is None))
     kinds = table.pop("kind")
     estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in range(3))
-    notes = _notes(model, table["time"].to_numpy(), bootstrap)
+    notes = _notes(model, table["time"].to_numpy(), bootstrap, fixed)
+    if model.data_.is_relative:
+        for one in (estimates, differences, ratios):
+            one["quantity"] = one["quantity"].replace(_RELATIVE)
     return Standardised(estimates, differences, ratios, treatment, arms[0], level, notes)
 
 
@@ -137,9 +149,10 @@ class _Averages:
         prediction: Prediction,
         treatment: str | None,
         arms: list[Any],
+        fixed: bool,
     ) -> None:
         self.model, self.outcome, self.prediction = model, sample.outcome, prediction
-        self.treatment, self.arms = treatment, arms
+        self.treatment, self.arms, self.fixed = treatment, arms, fixed
         self.shares = sample.outcome.weights / sample.outcome.weights.sum()
         frame = sample.frame.assign(**{treatment: arms[0]} if treatment else {})
         kinds = pd.factorize(pd.util.hash_pandas_object(frame.assign(_=0), index=False))[0]
@@ -172,7 +185,7 @@ class _Averages:
                     lambda model: self._contrasts(self._means_under(model)),
                     scale,
                     observed=self.times <= self.model.data_.end,
-                    variance=self._sampling_variance(scale),
+                    variance=0.0 if self.fixed else self._sampling_variance(scale),
                 )
             else:
                 lower, upper = central(np.array(list(self._replicates(method))), method.level)
@@ -226,7 +239,9 @@ class _Averages:
     def _replicates(self, method: Percentiles) -> Iterator[Floats]:
         rng = np.random.default_rng(0)
         for model in method.replicates:
-            weights = resample(self.outcome.weights, self.outcome.sampled, rng)
+            weights = self.outcome.weights
+            if not self.fixed:
+                weights = resample(weights, self.outcome.sampled, rng)
             shift = np.tensordot(weights / weights.sum(), self.rows, 1) - self.means
             yield self._contrasts(np.clip(self._means_under(model) + shift, 0, self.range))
 
@@ -251,6 +266,19 @@ def _population(model: CureModel, frame: pd.DataFrame, weights: dict[str, Any]) 
         event = frame[known].isin([1 if (code := model.data_.roles.event_value) is None else code])
     drop_missing = model.data_.roles.drop_missing
     return gather(frame, columns, time=blank, event=event, drop_missing=drop_missing, **weights)
+
+
+def _are_training_rows(model: CureModel, frame: pd.DataFrame, sample: Sample) -> bool:
+    """Whether they are as many, with the same mean in every column. No outcome is needed."""
+    known = model.data_
+    outcome = [name for role, name in known.roles.columns if role != "upper" and name in frame]
+    if known.omitted.rows:  # among them, those that have no outcome
+        sample = sample.take(sample.frame.index.isin(frame[outcome].dropna().index))
+    if sample.outcome.subjects != round(known.subjects):
+        return False
+    columns = vars(model.encoder_.encode(sample.frame)).values()
+    centred = np.concatenate([sample.outcome.weights @ matrix for matrix in columns])
+    return same_sums(centred, np.zeros(len(centred)), known.subjects)
 
 
 def _arms(
@@ -283,10 +311,21 @@ def _arms(
     return sorted(arms, key=lambda arm: reference is not None and arm != reference)
 
 
-def _notes(model: CureModel, times: Floats, bootstrap: Bootstrap | None) -> tuple[str, ...]:
+def _notes(
+    model: CureModel, times: Floats, bootstrap: Bootstrap | None, fixed: bool
+) -> tuple[str, ...]:
     notes = list(bootstrap.warnings) if bootstrap else warning_sentences(model)
-    if "expected_hazard" in model.data_.special:
-        notes.append("Survival is relative to the general population's.")
+    if fixed and model.encoder_.columns:
+        notes.append(
+            "These subjects are taken as a fixed population. If they are a sample of the one that "
+            "you mean, give fixed=False."
+        )
+    if model.data_.is_relative:
+        notes.append(
+            "Relative survival is survival over the general population's. It leaves out deaths "
+            "from other causes, so it is not the share alive, and its restricted mean is not the "
+            "time lived."
+        )
     if (np.isfinite(times) & (times > model.data_.end)).any():
         notes.append(f"Times after {model.data_.end:.4g}, when follow-up ends, rest on the tail.")
     if model.tail_:

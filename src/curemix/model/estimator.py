@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from typing import Any, Self
@@ -15,6 +16,7 @@ from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning
 from curemix.latency.protocols import Family
 from curemix.model.estimates import Estimates
+from curemix.model.idle import idle_sentences
 from curemix.model.options import Options
 from curemix.model.prediction import Predictions
 from curemix.model.rows import OtherRows
@@ -26,6 +28,8 @@ from curemix.structure import Transformation
 
 class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: ignore[misc]
     """A survival model in which some subjects never have the event.
+
+    An option that does not apply to the model has no effect, and `summary` says so.
 
     Parameters
     ----------
@@ -175,7 +179,8 @@ class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: igno
     @property
     def description_(self) -> str:
         """The kind of model, in one line: the one that was fitted, if any was."""
-        return (self.options_ if "options_" in vars(self) else Options.of(self)).description
+        fitted = "options_" in vars(self)
+        return (self.options_.acting(self.encoder_) if fitted else Options.of(self)).description
 
     def columns_needed(self, frame: pd.DataFrame, *, whole: bool) -> list[str]:
         """The covariate columns that a fit would read. ``whole`` lets a formula mean all of X."""
@@ -189,12 +194,13 @@ class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: igno
         options, outcome = Options.of(self), sample.outcome
         encoder, covariates = learn_encoder(options.formulas(sample), sample.frame, outcome.weights)
         problem = options.problem(outcome, covariates)
-        if options.penalty is None:
+        if options.acting(encoder).penalty is None:
             if options.is_regression:
                 refuse_collinear(encoder.incidence.design, covariates.incidence)
             refuse_collinear(encoder.latency.design, covariates.latency)
         refuse_collinear(encoder.shape.design, covariates.shape)
         fit = options.plan(encoder).fit(problem)
-        data = describe(sample, covariates, fit.curves)
+        fit = replace(fit, notes=(*fit.notes, *idle_sentences(options, problem, encoder)))
+        data = describe(sample, covariates, fit)
         self.options_, self.encoder_, self.fit_, self.data_ = options, encoder, fit, data
         return self

@@ -13,6 +13,7 @@ from curemix.data.formulas.design import columns_used
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample, other_columns
 from curemix.errors import InputError, look_up
+from curemix.fitting.penalty import resolve_penalty
 from curemix.fitting.plan import Plan
 from curemix.fitting.problem import Problem
 from curemix.incidence.links import LINKS
@@ -60,6 +61,15 @@ class Options:
     @property
     def is_regression(self) -> bool:
         return not self.has_cure or (isinstance(self.learner, str) and self.learner in LINKS)
+
+    def acting(self, encoder: Encoder) -> Self:
+        """These options, less a learner or a penalty that has no column to work on."""
+        if self.penalty is None:
+            idle = not (self.is_regression or encoder.incidence.design.names)
+            return replace(self, learner="logit") if idle else self
+        masks = resolve_penalty(self.penalty).shrinks(encoder)
+        idle = self.is_regression and not any(mask.any() for mask in masks)
+        return replace(self, penalty=None) if idle else self
 
     @property
     def description(self) -> str:
@@ -109,5 +119,10 @@ class Options:
         return replace(problem, tail=tail) if problem.has_tail else problem
 
     def plan(self, encoder: Encoder) -> Plan:
-        learner = None if self.is_regression else self.learner
-        return Plan(learner, self.training, self.penalty, self.random_state, encoder)
+        acting = self.acting(encoder)
+        if acting.is_regression and not self.is_regression:
+            from curemix.incidence.learners import resolve_learner
+
+            resolve_learner(self.learner)  # a misspelt one is still refused
+        learner = None if acting.is_regression else self.learner
+        return Plan(learner, self.training, acting.penalty, self.random_state, encoder)

@@ -30,8 +30,11 @@ class Predictions(State):
     """
 
     def predict(self, X: Any) -> "pd.Series[float]":
-        """The probability of cure: `predict_cure`, under scikit-learn's name."""
-        return self.predict_cure(X)
+        """The risk of ever having the event: 1 minus `predict_cure`.
+
+        Higher is worse, as scikit-survival's scorers expect.
+        """
+        return (1 - self.predict_cure(X)).rename("risk")
 
     def predict_cure(self, X: Any, given: ArrayLike | None = None) -> "pd.Series[float]":
         """The probability that each subject is cured.

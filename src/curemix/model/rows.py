@@ -91,8 +91,14 @@ class OtherRows(State):
         plan = self.options_.plan(self.encoder_)
         return plan.fit(problem, None if retune else self.fit_, quick=True)
 
-    def with_curves(self, curves: Curves) -> Self:
-        """A copy that predicts from other estimates: a draw, a replicate, or a small shift."""
+    def with_curves(self, curves: Curves, cure_fraction: float = np.nan) -> Self:
+        """A copy that predicts from other estimates: a draw, a replicate, or a small shift.
+
+        It keeps none of the averages that were taken at the fit's own estimates.
+        """
         other = copy.copy(self)
-        other.fit_ = replace(self.fit_, curves=curves)
+        other.fit_ = replace(
+            self.fit_, curves=curves, cure_fraction=cure_fraction, cure_fraction_se=np.nan, tails=()
+        )
+        other.data_ = replace(self.data_, survival_at_end=np.nan, cure_derivatives=None)
         return other

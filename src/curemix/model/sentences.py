@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from curemix.data.formulas.design import Design
 from curemix.display import figure, percent
 from curemix.errors import listing
 from curemix.fitting.regression import TAIL_YARDSTICK
@@ -154,6 +155,20 @@ def latency_meaning(model: Estimates) -> str:
         f"when events come. {ratios} of the latency distribution F, which in this structure is "
         f"not that of the uncured; {sign}"
     )
+
+
+def reference_sentences(design: Design) -> list[str]:
+    """The level that each category's coefficients are measured from."""
+    contrasted = {
+        k for term in design.terms for block in term.blocks for k, every in block if not every
+    }
+    phrases = [
+        f"{factor.levels[factor.reference]} for {factor.column or factor.label}"
+        for k, factor in enumerate(design.factors)
+        if factor.levels and k in contrasted
+    ]
+    lead = "Reference levels" if len(phrases) > 1 else "Reference level"
+    return [f"{lead}: {'; '.join(phrases)}."] if phrases else []
 
 
 def family_heading(model: Estimates) -> str:

@@ -18,6 +18,7 @@ from curemix.model.sentences import (
     incidence_meaning,
     latency_meaning,
     latency_ratio,
+    reference_sentences,
     warning_sentences,
 )
 
@@ -32,7 +33,7 @@ class Summary(Printable):
 
     def blocks(self) -> Iterator[Block]:
         model = self.model
-        yield "\n".join([model.options_.description, *data_sentences(model)])
+        yield "\n".join([model.options_.acting(model.encoder_).description, *data_sentences(model)])
         if cautions := warning_sentences(model):
             yield "\n".join(f"Warning: {sentence}" for sentence in cautions)
         yield "\n".join(cure_sentences(model))
@@ -51,6 +52,7 @@ class Summary(Printable):
             yield from _coefficients(
                 table, ratios, terms_with_ratios(model.encoder_.incidence.design)
             )
+            yield from reference_sentences(model.encoder_.incidence.design)
 
     def _latency(self, table: pd.DataFrame) -> Iterator[Block]:
         model, encoder = self.model, self.model.encoder_
@@ -65,12 +67,14 @@ class Summary(Printable):
             yield from _coefficients(
                 table, ratios, terms_with_ratios(encoder.latency.design, shaped)
             )
+            yield from reference_sentences(encoder.latency.design)
         if shaped:
             yield (
                 "Shape: each estimate adds to the parameter that it names. A covariate that acts "
                 "on the shape has no single ratio: compare its predicted curves."
             )
             yield from _coefficients(shapes, {}, ())
+            yield from reference_sentences(encoder.shape.design)
         if (family := model.family_parameters_) is not None:
             yield family_heading(model)
             yield _tidy(family)

@@ -10,7 +10,8 @@ from curemix.data.covariates import Covariates
 from curemix.data.kaplan_meier import life_table
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Omitted, Roles, Sample
-from curemix.prediction.curves import Curves
+from curemix.fitting.result import Fit
+from curemix.model.mean_cure import cure_derivatives
 from curemix.prediction.log_score import score_cells
 
 
@@ -33,6 +34,8 @@ class TrainingData:
     fingerprint
         Sums that are equal for equal data in any order: one for the outcome, then one for each
         column of the incidence, latency and shape matrices.
+    cure_derivatives
+        Of the rows' mean probability of cure, from which each draw gets its own.
     """
 
     roles: Roles
@@ -47,16 +50,21 @@ class TrainingData:
     plateau: float
     cells: Floats
     fingerprint: Floats
+    cure_derivatives: tuple[Floats, Floats] | None = None
+
+    @property
+    def is_relative(self) -> bool:
+        return "expected_hazard" in self.special
 
 
-def describe(sample: Sample, covariates: Covariates, curves: Curves) -> TrainingData:
+def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
     outcome = sample.outcome
     counts = outcome.counts
     comparable = not set(outcome.special) - {"entry"}
     table = life_table(outcome)
     end = outcome.end.max(keepdims=True)
     with np.errstate(all="ignore"):
-        survival = np.exp(curves.of(covariates).log_survival(end[None]))[:, 0]
+        survival = np.exp(fit.curves.of(covariates).log_survival(end[None]))[:, 0]
     return TrainingData(
         roles=sample.roles,
         omitted=sample.omitted,
@@ -70,6 +78,7 @@ def describe(sample: Sample, covariates: Covariates, curves: Curves) -> Training
         plateau=table.survival().plateau if comparable else np.nan,
         cells=score_cells(table),
         fingerprint=fingerprint(outcome, covariates),
+        cure_derivatives=cure_derivatives(fit, covariates.incidence, outcome.weights),
     )
 
 

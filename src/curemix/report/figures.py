@@ -38,10 +38,11 @@ def _answer(found: Analysis) -> Iterator[Exhibit]:
         seen = "a life table of the events beyond those expected"
     else:
         seen = "the Kaplan–Meier curve" if outcome.upper is None else "Turnbull's estimate"
+    kind = "relative survival" if found.model.data_.is_relative else "survival"
     both = outcome.expected_hazard is not None and outcome.upper is not None
     yield Exhibit(
         partial(draw_sample, found.model, found.sample, None),
-        "The model's mean survival curve" + f", beside {seen}" * (not both) + ".",
+        f"The model's mean {kind} curve{'' if both else f', beside {seen}'}.",
         "Cure shows as a curve that levels off while many are still at risk.",
     )
 
@@ -49,10 +50,11 @@ def _answer(found: Analysis) -> Iterator[Exhibit]:
 def _treatment(found: Analysis) -> Iterator[Exhibit]:
     if found.contrast is not None:
         arms = found.sample.frame[found.covariates[0]]
+        kind = "relative survival" if found.model.data_.is_relative else "curves"
         if arms.nunique() <= len(COLOURS):
             yield Exhibit(
                 partial(draw_sample, found.model, found.sample, arms),
-                f"Observed and fitted curves by {arms.name}.",
+                f"Observed and fitted {kind} by {arms.name}.",
                 "Each group has its own mix of subjects here: the curves are not standardised.",
                 height=3.7 + 0.17 * arms.nunique(),
             )

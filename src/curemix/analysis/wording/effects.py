@@ -24,6 +24,12 @@ _MOST_ROWS, _MOST_SENTENCES, _MOST_IMPORTANT = 30, 8, 8
 # A smaller loss of score is of no consequence, however sure many rows make it.
 _LEAST_IMPORTANCE = 0.002
 _LIMITS = ["estimate", "lower", "upper"]
+_QUANTITIES = {
+    "survival": "survival at",
+    "restricted_mean": "restricted mean to",
+    "relative_survival": "relative survival at",
+    "relative_restricted_mean": "restricted mean relative survival to",
+}
 _PARTS = {"incidence": "who is cured", "latency": "when the event comes"}
 
 
@@ -32,8 +38,9 @@ def treatment_sentences(found: Findings) -> list[str]:
         return []
     first = contrast.differences.iloc[0]
     rows = contrast.differences[contrast.differences["quantity"] == first["quantity"]]
-    if found.identified is False and (contrast.differences["quantity"] == "survival").any():
-        rows = contrast.differences[contrast.differences["quantity"] == "survival"]
+    survival = contrast.differences["quantity"].str.endswith("survival")
+    if found.identified is False and survival.any():
+        rows = contrast.differences[survival]
     rows = rows[rows["time"] == rows["time"].max()]
     what = _quantity(*rows.iloc[0][["quantity", "time"]])
     changes = [
@@ -49,18 +56,21 @@ def treatment_sentences(found: Findings) -> list[str]:
 def treatment(found: Findings) -> Iterator[Block]:
     if (contrast := found.contrast) is None:
         return
+    mean = "the time spent event-free"
+    if found.model.data_.is_relative:
+        mean = "the area under the relative survival curve"
     yield (
         f"These are averages over all the subjects, had each been given one value of "
         f"{contrast.treatment}, with 95% intervals. A difference is the treatment's effect only if "
         "it was randomised, or if the covariates hold all that decided it. The restricted mean is "
-        "the time spent event-free."
+        f"{mean}."
     )
     differences = {
         (row["quantity"], row["time"], row["value"]): row[_LIMITS]
         for _, row in contrast.differences.iterrows()
     }
     for (quantity, time), rows in contrast.estimates.groupby(["quantity", "time"], sort=False):
-        is_time = quantity == "restricted_mean"
+        is_time = str(quantity).endswith("restricted_mean")
         # Times share the decimals that give the longest of them three figures.
         decimals = max(0, 2 - int(np.floor(np.log10(rows["estimate"].max())))) if is_time else 0
         span = partial(_time, decimals)
@@ -217,11 +227,7 @@ def _three_figures(value: float) -> str:
 
 
 def _quantity(quantity: Any, time: Any) -> str:
-    if quantity == "cure":
-        return "cure fraction"
-    return (
-        f"{'survival at' if quantity == 'survival' else 'restricted mean to'} time {figure(time)}"
-    )
+    return "cure fraction" if quantity == "cure" else f"{_QUANTITIES[quantity]} time {figure(time)}"
 
 
 def _time(decimals: int, sign: str, time: float) -> str:

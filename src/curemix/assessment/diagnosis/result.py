@@ -171,7 +171,9 @@ def diagnose(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> Diag
     failed = [check for check in checks if not check.passed]
     return Diagnosis(
         identified=not failed,
-        verdict=verdict.conclude(checks, cure, known.survival_at_end, known.end, sensitivity),
+        verdict=verdict.conclude(
+            checks, cure, known.survival_at_end, known.end, sensitivity, relative=known.is_relative
+        ),
         reasons=tuple(check.reason for check in failed or checks),
         checks=pd.DataFrame(checks).set_index("check"),
         cure_fraction=cure,

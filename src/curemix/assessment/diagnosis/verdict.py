@@ -117,8 +117,15 @@ def one_optimum(converged: bool, starts: pd.DataFrame) -> Check:
 
 
 def conclude(
-    checks: list[Check], cure: float, survival: float, end: float, sensitivity: pd.DataFrame
+    checks: list[Check],
+    cure: float,
+    survival: float,
+    end: float,
+    sensitivity: pd.DataFrame,
+    *,
+    relative: bool = False,
 ) -> str:
+    curve = "relative survival" if relative else "survival"
     failed = {check.check for check in checks if not check.passed}
     if not failed:
         return (
@@ -128,11 +135,11 @@ def conclude(
     if failed & set(OF_FOLLOW_UP):
         return (
             f"The cure fraction of {percent(cure)} is not identified: these data cannot tell cure "
-            "from events that are still to come, so it rests on the assumed tail. Report survival "
+            f"from events that are still to come, so it rests on the assumed tail. Report {curve} "
             f"during follow-up instead ({percent(survival)} at its end, time {end:.4g})."
         )
     return (
-        f"The cure fraction of {percent(cure)} is not identified by this model, although survival "
+        f"The cure fraction of {percent(cure)} is not identified by this model, although {curve} "
         "as a whole levels off. Try another latency or fewer covariates, and report the range."
     )
 

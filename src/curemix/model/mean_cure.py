@@ -1,0 +1,44 @@
+"""The training rows' cure fraction at other coefficients, from sums over those rows.
+
+A model keeps no rows, so it keeps the first two derivatives of their mean probability of cure.
+"""
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.fitting.result import Fit
+from curemix.incidence.fitted import Incidence, LinearIncidence
+from curemix.incidence.links import LINKS
+from curemix.numerics.jet import Jet, exp
+
+
+def cure_derivatives(fit: Fit, features: Floats, weights: Floats) -> tuple[Floats, Floats] | None:
+    """The gradient and the Hessian in the incidence's coefficients, for a fit that has draws."""
+    incidence = fit.curves.incidence
+    if fit.uncertainty.covariance is None or not isinstance(incidence, LinearIncidence):
+        return None
+    with np.errstate(all="ignore"):
+        score = Jet.variable(incidence.score(features), 0)
+        cure = exp(LINKS[incidence.link].share(score).log_cured)
+    shares = weights / weights.sum()
+    slopes, bends = shares * cure.first[0], shares * cure.second[0, 0]
+    edge = np.append(bends.sum(), bends @ features)
+    hessian = np.vstack([edge, np.column_stack([edge[1:], features.T * bends @ features])])
+    return np.append(slopes.sum(), slopes @ features), hessian
+
+
+def cure_under(drawn: Incidence, fit: Fit, derivatives: tuple[Floats, Floats] | None) -> float:
+    """Exact with no covariates, and otherwise to second order in the log odds.
+
+    NaN for a model that was saved without the derivatives.
+    """
+    if len(drawn.parameters) <= 1:
+        return float(np.exp(drawn.share(np.empty((1, 0))).log_cured.value[0, 0]))
+    if derivatives is None:
+        return np.nan
+    (gradient, hessian), cure = derivatives, fit.cure_fraction
+    shift, spread = drawn.parameters - fit.curves.incidence.parameters, cure * (1 - cure)
+    first = gradient @ shift / spread
+    second = shift @ hessian @ shift / spread - (1 - 2 * cure) * first**2
+    return float(special.expit(special.logit(cure) + first + second / 2))
