@@ -20,7 +20,7 @@ _SMALLEST, _LARGEST = 1e-4, 1e9
 _ARGUMENT = re.compile(
     r"(?<!\S)(baseline|covariates|dayfirst|decimal|drop_missing|encoding|entry|event_value"
     r"|expected_hazard|incidence|learner|penalty|sampling_weights|shape|sheet|structure|tail|text"
-    r"|ties|times|training|upper|weights)=(?:'([\w.,]+)'|(True|False))?(?=[.,:;]?(?:\s|$))"
+    r"|ties|times|training|trust|upper|weights)=(?:'([\w.,]+)'|(True|False))?(?=[.,:;]?(?:\s|$))"
 )
 
 

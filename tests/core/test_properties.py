@@ -143,7 +143,7 @@ def test_a_far_outlier_among_the_cured_changes_nothing(baseline):
 def test_aft_refuses_an_outlier_that_would_overflow_every_row():
     data = trial(500)
     data.loc[data["time"].idxmax(), "x"] = 1e8
-    with pytest.raises(cm.InputError, match="too far from its others"):
+    with pytest.raises(cm.InputError, match="100000000 is far from the other values"):
         fit(data, baseline="aft")
 
 

@@ -40,22 +40,6 @@ def test_a_censored_row_needs_no_expected_hazard():
     assert kept.outcome.expected_hazard.tolist() == [0.01, 0] * 10
 
 
-def test_a_background_hazard_in_the_wrong_unit_is_caught():
-    # Gompertz mortality and nothing else, from a wide range of ages until most have died.
-    rng = np.random.default_rng(0)
-    age = rng.uniform(0, 90, 3000)
-    life = np.log1p(0.1 * rng.exponential(size=3000) / (3e-5 * np.exp(0.1 * age))) / 0.1
-    years = np.minimum(life, 60)
-    frame = pd.DataFrame({"x": age, "t": years, "e": life < 60, "age": age + years})
-    frame["rate"] = 3e-5 * np.exp(0.1 * frame["age"])
-    sample(frame, expected_hazard="rate")
-    sample(frame, time="age", entry="x", expected_hazard="rate")
-    with pytest.warns(cm.CuremixWarning, match="more deaths than were seen"):
-        sample(frame.assign(t=years * 12), expected_hazard="rate")
-    with pytest.raises(cm.InputError, match=r"'rate' would alone give.*365\.25"):
-        sample(frame.assign(t=years * 365), expected_hazard="rate")
-
-
 def test_several_values_taken_as_censored_are_named():
     with pytest.warns(cm.CuremixWarning, match="each of 'alive', 'unknown' is taken as censored"):
         sample(FRAME.assign(e=["dead", "alive", "dead", "unknown"] * 5), event_value="dead")

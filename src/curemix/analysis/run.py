@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,6 +31,7 @@ from curemix.errors import CuremixWarning, InputError, whole_number
 from curemix.inference import resampling
 from curemix.inference.standardising import standardise
 from curemix.model import CureModel
+from curemix.model.influence import refuse_deciding_values
 from curemix.model.sentences import warning_sentences
 from curemix.parallel import Progress
 
@@ -52,6 +54,7 @@ def analyze(
     sampling_weights: Any = None,
     event_value: object = None,
     drop_missing: bool = False,
+    trust: str | Sequence[str] = (),
     baseline: Any = None,
     structure: Any = "mixture",
     shape: Formula = "1",
@@ -70,6 +73,8 @@ def analyze(
     ----------
     data : DataFrame
     time, event, entry, upper, expected_hazard, weights, sampling_weights, event_value, drop_missing
+        As in `CureModel.fit`.
+    trust : str or list of str, optional
         As in `CureModel.fit`.
     covariates : list of str or "all", optional
         Names of columns, for both parts. ``"all"`` leaves out, and names, identifiers, copies of
@@ -114,7 +119,7 @@ def analyze(
         "sampling_weights": sampling_weights,
     }
     read: Callable[..., Sample] = partial(
-        gather, event_value=event_value, drop_missing=drop_missing, **roles
+        gather, event_value=event_value, drop_missing=drop_missing, trust=trust, **roles
     )
     names, left_out, candidates = _covariates(frame, covariates, treatment, read)
     sample = read(frame, [*names, *columns_used(shape, frame)])
@@ -129,6 +134,10 @@ def analyze(
             "contrasted. Group them, or give it as a covariate."
         )
     asked = CureModel(names, names, shape=shape, structure=structure, random_state=random_state)
+    refuse_deciding_values(asked, sample)
+    # The rows have passed as a whole, so no later step is to doubt a part of them.
+    trusted = (*sample.roles.trusted, "expected_hazard")
+    sample = replace(sample, roles=replace(sample.roles, trusted=trusted))
     lineup = line_up(sample, asked, baseline, learners, treatment)
     at = horizons(sample, times)
     model, failures = lineup.model, dict[str, str]()

@@ -10,8 +10,8 @@ from curemix.analysis.leaks import find_leaks
 from curemix.data.cells import refuse_stray_words
 from curemix.data.encoding import learn_encoder
 from curemix.data.files.dates import read_dates
+from curemix.data.missing import MOST_MISSING, uneven_loss
 from curemix.data.outcome import Outcome
-from curemix.data.sample import MOST_MISSING
 from curemix.errors import InputError
 
 _MOST_LEVELS = 50
@@ -23,6 +23,7 @@ def screen(frame: pd.DataFrame, outcome: Outcome, drop_missing: bool) -> dict[st
     reasons = {name: why for name in frame.columns if (why := _why_unfit(frame[name]))}
     reasons |= find_leaks(frame.drop(columns=list(reasons)), outcome)
     if not drop_missing:
+        reasons |= _unevenly_missing(frame.drop(columns=list(reasons)), outcome)
         reasons |= _too_often_missing(frame.drop(columns=list(reasons)), outcome)
     reasons |= _redundant(frame.drop(columns=list(reasons)).dropna())
     return {name: reasons[name] for name in frame.columns if name in reasons}
@@ -49,6 +50,15 @@ def _why_unfit(column: "pd.Series[Any]") -> str | None:
 def _holds_dates(values: "pd.Series[Any]") -> bool:
     first = values.head(50).astype(str)
     return any(read_dates(first, dayfirst)[1].mean() < 0.2 for dayfirst in (True, False))
+
+
+def _unevenly_missing(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
+    absent = frame.isna().to_numpy(dtype=bool)
+    return {
+        name: f"it is missing for {how}. To keep it, give drop_missing=True"
+        for name, gap in zip(frame.columns, absent.T, strict=True)
+        if gap.any() and (how := uneven_loss(gap, outcome.event, outcome.counts, MOST_MISSING))
+    }
 
 
 def _too_often_missing(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:

@@ -20,7 +20,9 @@ from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning, InputError, listing
+from curemix.fitting.problem import NO_EVENTS
 from curemix.model import CureModel
+from curemix.model.influence import refuse_deciding_values
 from curemix.parallel import Progress, run_tasks
 
 
@@ -81,12 +83,16 @@ def compare(
     needed = (model.columns_needed(frame, whole=y is not None) for model in models.values())
     columns = list(dict.fromkeys(name for names in needed for name in names))
     scored = sample = gather(frame, columns, y, **outcome)
+    for model in models.values():
+        refuse_deciding_values(model, sample)
     if test is not None:
         rows, test_y = test if isinstance(test, tuple) else (test, None)
         if test_y is None and len(sample.roles.names) < len(sample.roles.columns):
             raise InputError("The outcome is not given by column names, so use test=(X, y).")
         frame = as_frame(rows)
-        kept = {k: v for k, v in outcome.items() if test_y is None or k == "drop_missing"}
+        kept = {
+            k: v for k, v in outcome.items() if test_y is None or k in ("drop_missing", "trust")
+        }
         scored = held = gather(frame, columns_used(columns, frame), test_y, **kept)
     groups = None if by is None else read_groups(by, frame).iloc[kept_rows(frame, scored)]
     result = compare_sample(
@@ -125,7 +131,7 @@ def compare_sample(
     if cv is None and test is None and not (times is None and by is None):
         raise InputError("times= and by= need held-out rows: give cv= or test=.")
     if not sample.outcome.event.any():
-        raise InputError("There are no events: every row is censored. Check the event column.")
+        raise InputError(NO_EVENTS)
     scored = sample if test is None else test
     groups = None if by is None else read_groups(by, scored.frame)
     examination = set_examination(scored, times, groups)

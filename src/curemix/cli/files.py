@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 
 from curemix.cli.options import FileOptions, OutcomeOptions
+from curemix.data.events import is_label
 from curemix.data.files.dates import follow_up
-from curemix.data.files.headers import fold, match_column
+from curemix.data.files.headers import match_column
 from curemix.data.files.reading import read_table
 from curemix.data.files.typed_files import ValueLabels
 from curemix.data.files.words import read_words
@@ -106,15 +107,15 @@ def with_outcome(
         if "event" not in roles:
             raise InputError("--event-value needs --event.")
         value = _event_value(options.event_value, frame[roles["event"]])
-    return frame, {**roles, "event_value": value, "drop_missing": options.drop_missing}
+    trust = [n if n == "all" else match_column(n, frame.columns) for n in options.trust or ()]
+    settings = {"event_value": value, "drop_missing": options.drop_missing, "trust": trust}
+    return frame, roles | settings
 
 
 def _event_value(typed: str, column: "pd.Series[Any]") -> object:
-    """What was typed, as the column holds it once read: a number, a truth or a spelling."""
-    if column.dtype.kind == "O":
-        found = column.dropna().unique()
-        alike = [value for value in found if fold(str(value)) == fold(typed)]
-        return alike[0] if len(alike) == 1 else typed
+    """What was typed, as the column holds it once read: text, a number or a truth."""
+    if column.dtype.kind == "O" or is_label(typed, column):
+        return typed
     try:
         number = float(typed)
     except ValueError:

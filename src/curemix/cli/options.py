@@ -44,7 +44,7 @@ class OutcomeOptions:
     time: Annotated[str | None, column("Time of the event or of censoring.")] = None
     event: Annotated[str | None, column("1 or yes for an event, 0 or no if censored.")] = None
     event_value: Annotated[
-        str | None, option("VALUE", "The value that marks an event, if not 1.")
+        str | None, option("VALUE", "The value or label that marks an event, if not plainly 1.")
     ] = None
     start: Annotated[str | None, column("With --end, dates in place of --time.")] = None
     end: Annotated[str | None, column("Date of the event or of censoring.")] = None
@@ -63,6 +63,9 @@ class OutcomeOptions:
     drop_missing: Annotated[
         bool, Option("--drop-missing", help="Allow over 10% of rows to be lost to missing values.")
     ] = False
+    trust: Annotated[
+        list[str] | None, column("Its odd values are right; or all. May be repeated.")
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The columns of an outcome as a user gives them: checked, and turned into numbers."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,11 +9,13 @@ from numpy.typing import ArrayLike
 
 from curemix.arrays import Bools, Floats
 from curemix.data.cells import as_numbers
+from curemix.data.events import read_events
 from curemix.data.frames import require_same_index
-from curemix.data.outcome import ROLES, Outcome
-from curemix.errors import CuremixWarning, InputError, listing
+from curemix.data.outcome import ROLES
+from curemix.errors import InputError
 
-_FEWEST_DEATHS, _PLAINLY_TOO_FEW = 10, 10
+# An upper end this many times every other time is taken for a code, not an inspection.
+_ENDLESS = 10
 
 
 class OutcomeArray(np.ndarray[Any, Any]):
@@ -41,7 +42,7 @@ def outcome(
     time, event, entry, upper, expected_hazard, weights, sampling_weights : array-like
         One value a row, with the meanings given in `CureModel.fit`.
     event_value : optional
-        The value of ``event`` that marks an event, if it is not coded 0/1.
+        The value of ``event`` that marks an event, or its label, if that is not plainly 1.
 
     Returns
     -------
@@ -93,11 +94,15 @@ def read_roles(columns: Mapping[str, "pd.Series[Any]"], event_value: object) -> 
     numbers = {role: _amounts(column, role) for role, column in columns.items() if role != "event"}
     time = numbers["time"]
     if "event" in columns:
-        event = _events(columns["event"], event_value)
+        event = read_events(columns["event"], event_value)
     else:
         event = np.isfinite(numbers["upper"]).astype(float)
+        _refuse_endless(columns["upper"], time, numbers["upper"])
     if "upper" in numbers:
         upper, closed = numbers["upper"], np.isfinite(numbers["upper"])
+        # As in R's interval2 coding, an event with no lower end came at any time before the upper.
+        unopened = np.isnan(time) & closed & (event == 1)
+        numbers["time"] = time = np.where(unopened, numbers.get("entry", 0.0), time)
         _refuse(columns["upper"], upper < time, "is below the row's time, the interval's lower end")
         _refuse(columns["upper"], (event == 1) & ~closed, "leaves an event with no upper end")
         _refuse(columns["upper"], (event == 0) & (upper > time) & closed, "is in a censored row")
@@ -112,28 +117,16 @@ def read_roles(columns: Mapping[str, "pd.Series[Any]"], event_value: object) -> 
     return {"event": event, **numbers}
 
 
-def check_hazard_unit(outcome: Outcome, name: object) -> None:
-    """Catch a background hazard for a longer unit than the time's: a year's, with times in days.
-
-    Whatever its course, the sum of 1 / hazard over its own deaths is, on average, the time at
-    risk. Deaths in excess of it can only add to that sum.
-    """
-    if outcome.expected_hazard is None or outcome.event.sum() < _FEWEST_DEATHS:
-        return
-    weights = outcome.weights[outcome.event]
-    at_risk = outcome.weights @ (outcome.time - (0 if outcome.entry is None else outcome.entry))
-    with np.errstate(all="ignore"):
-        spans = 1 / outcome.expected_hazard[outcome.event]
-        most = weights @ spans + 3 * np.sqrt(weights @ spans**2)
-    message = (
-        f"The background hazard in column {name!r} would alone give more deaths than were seen. "
-        "It must be a rate per unit of the time column: for times in days, divide a yearly rate "
-        "by 365.25, and for months by 12."
-    )
-    if most < at_risk / _PLAINLY_TOO_FEW:
-        raise InputError(message)
-    if most < at_risk:
-        warnings.warn(message, CuremixWarning, stacklevel=4)
+def _refuse_endless(column: "pd.Series[Any]", time: Floats, upper: Floats) -> None:
+    """Catch a large number, such as 10000, that stands for no upper end."""
+    last = upper.max(where=np.isfinite(upper), initial=0)
+    others = np.append(time, upper[upper < last])
+    if 0 < _ENDLESS * others.max(where=~np.isnan(others), initial=0) < last:
+        problem = (
+            "is far beyond every other time. Leave the cell empty if the row is censored, or give "
+            "event= too if the event did come"
+        )
+        _refuse(column, upper == last, problem)
 
 
 def _amounts(column: "pd.Series[Any]", role: str) -> Floats:
@@ -145,32 +138,6 @@ def _amounts(column: "pd.Series[Any]", role: str) -> Floats:
     if role != "upper":
         _refuse(column, np.isinf(values), f"is infinite, which {role} cannot be")
     return values
-
-
-def _events(column: "pd.Series[Any]", event_value: object) -> Floats:
-    if event_value is None and column.dtype.kind in "biuf":
-        values = column.to_numpy(dtype=float, na_value=np.nan)
-        if ((values == 0) | (values == 1) | np.isnan(values)).all():
-            return values
-    found = sorted(column.dropna().unique().tolist(), key=str)
-    if pd.api.types.is_list_like(event_value):
-        raise InputError(f"event_value must be a single value, not {event_value!r:.60}.")
-    if event_value is None:
-        if not all(value in (0, 1) for value in found):
-            raise InputError(
-                f"Column {column.name!r} must code events as 0/1 or true/false, but holds "
-                f"{listing(found)}. Say which value is the event with event_value=."
-            )
-        event_value = 1
-    elif found and event_value not in found:
-        raise InputError(
-            f"The event value {event_value!r} is not in column {column.name!r}, "
-            f"which holds {listing(found)}."
-        )
-    elif len(others := [value for value in found if value != event_value]) > 1:
-        message = f"In column {column.name!r}, each of {listing(others)} is taken as censored."
-        warnings.warn(f"{message} Empty a cell that is unknown.", CuremixWarning, stacklevel=2)
-    return np.where(column.isna(), np.nan, column.astype(object).isin([event_value]))
 
 
 def _refuse(column: "pd.Series[Any]", wrong: Bools, problem: str) -> None:

@@ -1,7 +1,7 @@
 """The rows that a fit, a score or a comparison uses, and an account of those it leaves out."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.data.background import check_hazard_unit
 from curemix.data.frames import array_width, require_same_rows
+from curemix.data.missing import MOST_MISSING, refuse_covariate_gaps, refuse_outcome_gaps
 from curemix.data.outcome import ROLES, Outcome, build_outcome
-from curemix.data.roles import as_column, check_hazard_unit, read_roles
+from curemix.data.roles import as_column, read_roles
 from curemix.errors import CuremixWarning, InputError, listing, unknown
-
-MOST_MISSING = 0.10
 
 
 @dataclass(frozen=True)
@@ -39,16 +39,21 @@ class Roles:
 
     ``columns`` pairs each role with its column's name, or with None if it came as an array.
     ``array_width`` counts the columns of X if that was an array, and is 0 for a table.
+    ``trusted`` names the columns, or roles, whose values are right however odd they look.
     """
 
     columns: tuple[tuple[str, str | None], ...]
     event_value: Any = None
     drop_missing: bool = False
     array_width: int = 0
+    trusted: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
         return [name for _, name in self.columns if name is not None]
+
+    def trusts(self, name: str) -> bool:
+        return name in self.trusted or "all" in self.trusted
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,7 @@ def gather(
     *,
     event_value: object = None,
     drop_missing: bool = False,
+    trust: str | Sequence[str] = (),
     **given: Any,
 ) -> Sample:
     """Check the outcome, and keep the rows that have it and all these covariates.
@@ -94,7 +100,6 @@ def gather(
             raise InputError(f"{role} is given twice: in y, and as {role}=.")
         given |= fields
     named = {role: source if isinstance(source, str) else None for role, source in given.items()}
-    roles = Roles(tuple(named.items()), event_value, drop_missing, array_width(frame))
     covariates = list(dict.fromkeys(covariates))
     for role in ("time", "event", "upper"):
         if named.get(role) in covariates:
@@ -105,13 +110,16 @@ def gather(
         raise InputError("The data have no rows.")
     columns = {role: _column(frame, source, role) for role, source in given.items()}
     numbers = read_roles(columns, event_value)
-    if "expected_hazard" in numbers:  # only an event's rate enters the likelihood
-        numbers["expected_hazard"] = np.where(numbers["event"] == 0, 0, numbers["expected_hazard"])
+    trusted = _trusted(trust, columns.get("expected_hazard"))
+    roles = Roles(tuple(named.items()), event_value, drop_missing, array_width(frame), trusted)
+    rates = numbers.get("expected_hazard")
+    if rates is not None:  # only an event's rate enters the likelihood
+        numbers["expected_hazard"] = np.where(numbers["event"] == 0, 0, rates)
 
     used = frame[covariates]
-    gaps = {str(columns[r].name): np.isnan(numbers[r]) for r in columns if r != "upper"}
     absent = used.isna().to_numpy(dtype=bool)
-    gaps |= {covariates[k]: absent[:, k] for k in np.flatnonzero(absent.any(axis=0))}
+    lacking = {covariates[k]: absent[:, k] for k in np.flatnonzero(absent.any(axis=0))}
+    gaps = {str(columns[r].name): np.isnan(numbers[r]) for r in columns if r != "upper"} | lacking
     # A row of weight zero stands for nobody, and must not add an event time or a category.
     somebody = numbers.get("weights", numbers.get("sampling_weights", 1.0)) != 0
     incomplete = np.logical_or.reduce(list(gaps.values())) & somebody
@@ -121,6 +129,10 @@ def gather(
         counts = np.nan_to_num(numbers.get("weights", np.ones(len(frame))), nan=1.0) * somebody
         lost, events = counts[incomplete], numbers["event"][incomplete] == 1
         omitted = Omitted(int(lost.sum()), int(lost[events].sum()), at_fault)
+        if omitted.rows < counts.sum():
+            refuse_outcome_gaps(columns, numbers, counts * ~absent.any(axis=1))
+            if not drop_missing:
+                refuse_covariate_gaps(lacking, numbers["event"], counts)
         _announce(omitted, float(counts.sum()), drop_missing)
     keep = ~incomplete & somebody
     if not keep.any():
@@ -128,8 +140,8 @@ def gather(
     if not keep.all():
         used, numbers = used[keep], {role: values[keep] for role, values in numbers.items()}
     outcome = build_outcome(numbers)
-    if "expected_hazard" in columns:
-        check_hazard_unit(outcome, columns["expected_hazard"].name)
+    if rates is not None and not roles.trusts("expected_hazard"):
+        check_hazard_unit(outcome, rates[keep], columns["expected_hazard"].name)
     return Sample(used, outcome, roles, omitted)
 
 
@@ -146,6 +158,15 @@ def other_columns(sample: Sample) -> list[str]:
                     "covariate. Take it out of X, or give a formula for each part."
                 )
     return [name for name in frame.columns.tolist() if name not in sample.roles.names]
+
+
+def _trusted(trust: str | Sequence[str], hazard: "pd.Series[Any] | None") -> tuple[str, ...]:
+    """A background hazard is remembered by its role, since other rows may bring it in ``y``."""
+    if not isinstance(trust, Iterable):
+        raise InputError(f"trust must be a column's name, a list of them or 'all', not {trust!r}.")
+    names = [trust] if isinstance(trust, str) else [str(name) for name in trust]
+    own = None if hazard is None else str(hazard.name)
+    return tuple("expected_hazard" if name == own else name for name in names)
 
 
 def _announce(omitted: Omitted, total: float, drop_missing: bool) -> None:
@@ -190,4 +211,8 @@ def _column(frame: pd.DataFrame, source: Any, role: str) -> "pd.Series[Any]":
         raise InputError(f"{role} has {len(column):,} values, but there are {len(frame):,} rows.")
     if isinstance(source, pd.Series):
         require_same_rows(frame, column.index, role)
-    return column.set_axis(frame.index)
+    column = column.set_axis(frame.index)
+    if role == "event" and column.name in frame.columns and not column.equals(frame[column.name]):
+        # Recoded, as in 1 - frame["censored"]: the old name and labels no longer describe it.
+        return pd.Series(column.array, frame.index, name=role)
+    return column

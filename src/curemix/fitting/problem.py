@@ -11,6 +11,11 @@ from curemix.latency.protocols import Family
 from curemix.latency.step import StepBaseline, Tail
 from curemix.structure import Mixture, NoCure, Structure
 
+NO_EVENTS = (
+    "There are no events: every row is censored. Check the column that marks them: the event, or "
+    "the intervals' upper end."
+)
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -71,11 +76,17 @@ class Problem:
         """Refuse, by name, data that cannot be fitted and combinations that do not work."""
         outcome = self.outcome
         if not outcome.event.any():
-            raise InputError("There are no events: every row is censored. Check the event column.")
+            raise InputError(NO_EVENTS)
         if outcome.event.all() and self.has_cure and outcome.expected_hazard is None:
+            advice = "Check the event column"
+            if outcome.upper is not None:
+                advice = (
+                    "Every row has an upper end, and so is an event. Leave it empty for a censored "
+                    f"row, in place of a number such as {outcome.upper.max():.10g}"
+                )
             raise InputError(
-                "There are no censored rows, so nobody can be cured. Check the event column, "
-                "or fit structure='none'."
+                f"There are no censored rows, so nobody can be cured. {advice}, or fit "
+                "structure='none'."
             )
         if not outcome.end[outcome.event].any():
             raise InputError("Every event is at time 0, so there is no timing to model.")

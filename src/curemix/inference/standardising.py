@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
+from curemix.data.events import is_event
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
@@ -263,7 +264,7 @@ def _population(model: CureModel, frame: pd.DataFrame, weights: dict[str, Any]) 
     event: Any = blank
     known = dict(model.data_.roles.columns).get("event")
     if known in frame.columns:  # only so that the account of rows left out counts their events
-        event = frame[known].isin([1 if (code := model.data_.roles.event_value) is None else code])
+        event = is_event(frame[known], model.data_.roles.event_value)
     drop_missing = model.data_.roles.drop_missing
     return gather(frame, columns, time=blank, event=event, drop_missing=drop_missing, **weights)
 

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 from os import PathLike
@@ -17,6 +18,7 @@ from curemix.errors import CuremixWarning
 from curemix.latency.protocols import Family
 from curemix.model.estimates import Estimates
 from curemix.model.idle import idle_sentences
+from curemix.model.influence import refuse_deciding_values
 from curemix.model.options import Options
 from curemix.model.prediction import Predictions
 from curemix.model.rows import OtherRows
@@ -110,6 +112,7 @@ class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: igno
         sampling_weights: Any = None,
         event_value: object = None,
         drop_missing: bool = False,
+        trust: str | Sequence[str] = (),
     ) -> Self:
         """Fit to a table and the names of its outcome columns, or to ``X`` and ``y``.
 
@@ -136,9 +139,12 @@ class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: igno
         sampling_weights
             Survey or propensity weights; their scale is ignored.
         event_value : optional
-            The value of ``event`` that marks an event, if it is not coded 0/1.
+            The value of ``event`` that marks an event, or its label, if that is not plainly 1.
         drop_missing : bool
             Allows more than 10% of the rows to be left out for missing values.
+        trust : str or list of str, optional
+            Columns that are right as they stand, or ``"all"``: a covariate with a far-out value,
+            or a background hazard that looks to be in another unit.
 
         Returns
         -------
@@ -159,7 +165,9 @@ class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: igno
             sampling_weights=sampling_weights,
             event_value=event_value,
             drop_missing=drop_missing,
+            trust=trust,
         )
+        refuse_deciding_values(self, sample)
         self.fit_sample(sample)
         for sentence in warning_sentences(self):
             warnings.warn(sentence, CuremixWarning, stacklevel=2)

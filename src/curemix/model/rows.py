@@ -50,6 +50,7 @@ class OtherRows(State):
         if isinstance(event := outcome.get("event"), str) and ("event", event) in roles.columns:
             outcome.setdefault("event_value", roles.event_value)
         outcome.setdefault("drop_missing", roles.drop_missing)
+        outcome.setdefault("trust", roles.trusted)
         columns = columns_used(self.encoder_.columns, frame)
         if not options.has_cure and options.incidence is not None:
             columns += columns_used(options.incidence, frame)

@@ -1,0 +1,103 @@
+"""Which rows of an event column are events."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Bools, Floats
+from curemix.data.files.headers import fold
+from curemix.errors import CuremixWarning, InputError, listing
+
+# Words for having had no event. "cens" counts only alone: in failcens or censrec, 1 is an event.
+_CENSORED = r"cnsr|(?<!un)censor|(?<![a-z])cens(?![a-z])|alive|living|surviv(ed|or)"
+_NEGATIVE = r"\b(no|not|none|never|false|without|free)\b"
+
+
+def read_events(column: "pd.Series[Any]", event_value: object) -> Floats:
+    """1 for an event, 0 for a censored row, and NaN for an empty cell."""
+    labels = _value_labels(column)
+    if event_value is None and column.dtype.kind in "biuf":
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+        if ((values == 0) | (values == 1) | np.isnan(values)).all():
+            _refuse_censoring_flag(column.name, labels)
+            return values
+    found = sorted(column.dropna().unique().tolist(), key=str)
+    if pd.api.types.is_list_like(event_value):
+        raise InputError(f"event_value must be a single value, not {event_value!r:.60}.")
+    if event_value is None:
+        if not all(value in (0, 1) for value in found):
+            raise InputError(
+                f"Column {column.name!r} must code events as 0/1 or true/false, but holds "
+                f"{listing(found)}. Say which value is the event with event_value=."
+            )
+        _refuse_censoring_flag(column.name, labels)
+        events = [1]
+    else:
+        events = _matching(found, event_value, labels)
+        if found and not events:
+            raise InputError(
+                f"The event value {event_value!r} is not in column {column.name!r}, "
+                f"which holds {listing(found)}{f' ({_legend(labels)})' if labels else ''}."
+            )
+    if len(others := [value for value in found if value not in events]) > 1:
+        message = f"In column {column.name!r}, each of {listing(others)} is taken as censored."
+        warnings.warn(f"{message} Empty a cell that is unknown.", CuremixWarning, stacklevel=2)
+    return np.where(column.isna(), np.nan, column.astype(object).isin(events))
+
+
+def is_event(column: "pd.Series[Any]", event_value: object) -> Bools:
+    """The rows that hold a value already settled as the event, with no check of the others."""
+    value = 1 if event_value is None else event_value
+    events = _matching(column.dropna().unique().tolist(), value, _value_labels(column))
+    return column.astype(object).isin(events).to_numpy(dtype=bool)
+
+
+def is_label(text: str, column: "pd.Series[Any]") -> bool:
+    return _key(text) in map(_key, _value_labels(column).values())
+
+
+def _value_labels(column: "pd.Series[Any]") -> Mapping[Any, str]:
+    """The labels of a column's codes, if it came from Stata, SPSS or SAS."""
+    labels: Mapping[Any, str] = column.attrs.get("value_labels", {}).get(column.name, {})
+    return labels
+
+
+def _refuse_censoring_flag(name: object, labels: Mapping[Any, str]) -> None:
+    """Take 1 for the event only if the name does not deny it, and any labels bear it out."""
+    labels = {code: labels[code] for code in (0, 1) if code in labels}
+    denials = [code for code in labels if _says(f"{_CENSORED}|{_NEGATIVE}", labels[code])]
+    if labels and denials != [0]:
+        doubt = f"is labelled {_legend(labels)}, so 1 may not be the event"
+    elif _says(_CENSORED, name):
+        doubt = "is named like a censoring flag, in which 1 or true means no event"
+    else:
+        return
+    raise InputError(
+        f"Column {name!r} {doubt}. Say which value is the event with event_value=: "
+        + ("its code or its label." if labels else "0 if 1 means censored, and otherwise 1.")
+    )
+
+
+def _says(pattern: str, text: object) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", str(text))
+    return re.search(pattern, words.casefold()) is not None
+
+
+def _matching(found: list[Any], event_value: object, labels: Mapping[Any, str]) -> list[Any]:
+    """The values meant, in any letter case. A column may hold either codes or their labels."""
+    key = _key(event_value)
+    pairs = ({_key(code), _key(label)} for code, label in labels.items())
+    meant = {key}.union(*(pair for pair in pairs if key in pair))
+    return [value for value in found if value == event_value or _key(value) in meant]
+
+
+def _key(value: object) -> str:
+    return fold(str(value)).removesuffix(".0")
+
+
+def _legend(labels: Mapping[Any, str]) -> str:
+    return ", ".join(f"{_key(code)} = {label}" for code, label in labels.items())

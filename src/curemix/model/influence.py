@@ -1,0 +1,97 @@
+"""Stop a fit in which a few far-out values, such as a code for missing, decide a coefficient."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from curemix.arrays import Bools, Floats
+from curemix.data.far_values import far_values
+from curemix.data.formulas.design import learn_design
+from curemix.data.sample import Sample
+from curemix.display import number
+from curemix.errors import InputError
+from curemix.model.options import Options
+
+# With more coefficients than this in a part, a column is judged on its own.
+_WIDEST = 30
+_MOST_SHIFT = 1.0  # in standard errors: the usual cut-off for DFBETAS
+_MOST_ERROR_RATIO = 2.0
+
+
+def refuse_deciding_values(model: Any, sample: Sample) -> None:
+    """Name a cell of high leverage if leaving its row out changes its column's coefficient.
+
+    The model is really fitted twice. A far value pulls the fit to itself, and so hides from any
+    one-step measure of influence taken there.
+    """
+    names = [name for name in sample.frame.columns.tolist() if not sample.roles.trusts(name)]
+    suspects = far_values(sample.frame, names, sample.outcome.counts)
+    for name, far in suspects.items():
+        # Another column's far values could mask this one's.
+        rows = far | ~np.logical_or.reduce(list(suspects.values()))
+        try:
+            change = _change(model, sample.take(rows), name, far[rows])
+        except InputError:
+            continue  # a fault in the model itself is for its own fit to report
+        if change:
+            column, count = sample.frame[name], int(far.sum())
+            first, rest = int(far.argmax()), column[~far]
+            others = f", as {'is' if count == 2 else 'are'} {count - 1:,} more" if count > 1 else ""
+            raise InputError(
+                f"Column {name!r}, row {column.index[first]}: {column.iloc[first]:.10g} is far "
+                f"from the other values ({rest.min():.4g} to {rest.max():.4g}){others}. {change} "
+                "Correct the value, or empty the cell if it is a code for missing. If it is real, "
+                f"transform the column, or give trust={name!r}."
+            )
+
+
+def _change(model: Any, sample: Sample, name: str, far: Bools) -> str | None:
+    """Say which of a column's coefficients its far rows decide, if any."""
+    options = Options.of(model)
+    columns, parts, own = dict[str, Floats](), {}, set()
+    for part, formula in options.formulas(sample).items():
+        design = learn_design(formula, sample.frame, part, sample.outcome.weights)
+        matrix = design.matrix(sample.frame)
+        places = [k for term in design.terms if name in term.columns for k in term.positions]
+        own |= {design.names[k] for k in places}
+        if options.penalty is None and len(design.names) <= _WIDEST:
+            places = list(range(len(design.names)))
+        parts[part] = [design.names[k] for k in places]
+        columns |= {design.names[k]: matrix[:, k] for k in places}
+    if not own:
+        return None
+    coded = replace(sample, frame=pd.DataFrame(columns))
+    every, rest = (_regression(model, rows, parts) for rows in (coded, coded.take(~far)))
+    # A shape's terms are shown after its name and a colon.
+    rest = rest[[bool({term, term.partition(": ")[2]} & own) for _, term in rest.index]]
+    every = every.loc[rest.index]
+    shift = (every["estimate"] - rest["estimate"]).abs() / rest["se"]
+    steady = (every["se"] / rest["se"]).between(1 / _MOST_ERROR_RATIO, _MOST_ERROR_RATIO)
+    decided = shift[np.isfinite(rest["se"]) & ((shift > _MOST_SHIFT) | ~steady)]
+    if decided.empty:
+        return None
+    at: Any = decided.idxmax()
+    with_, without = (
+        f"{number(table['estimate'][at])} (se {number(table['se'][at])})" for table in (every, rest)
+    )
+    those = "that row" if far.sum() == 1 else "those rows"
+    return f"The {at[0]} coefficient of {at[1]!r} is {with_} with {those}, and {without} without."
+
+
+def _regression(model: Any, sample: Sample, parts: dict[str, list[str]]) -> pd.DataFrame:
+    """The coefficients of the nearest model that has standard errors."""
+    options, varies = Options.of(model), sample.frame.nunique() > 1
+    baseline = options.baseline
+    if baseline in ("cox", "aft"):
+        baseline = "weibull" if sample.outcome.special or parts["shape"] else "cox"
+    plain = clone(model).set_params(
+        **{part: [name for name in names if varies[name]] for part, names in parts.items()},
+        learner=options.learner if options.is_regression else "logit",
+        baseline=baseline,
+        penalty=None,
+    )
+    table: pd.DataFrame = plain.fit_sample(sample).coefficients_
+    return table
