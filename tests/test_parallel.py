@@ -2,6 +2,7 @@ import os
 import socket
 import sys
 import time
+from concurrent.futures import BrokenExecutor
 from functools import partial
 
 import numpy as np
@@ -67,11 +68,26 @@ def test_a_cluster_gives_the_serial_numbers_when_a_worker_dies():
     assert results == [make_task()(seed) for seed in range(40)]
 
 
+def test_one_worker_does_the_work_and_those_that_join_share_it():
+    def place(_):
+        time.sleep(0.05)
+        return os.getpid()
+
+    places = []
+    with local_cluster(1) as dask, cluster(dask.scheduler_address):
+        for pid in run_tasks(place, range(30), n_jobs=1):
+            places.append(pid)
+            if len(places) == 2:
+                dask.scale(2)
+                dask.wait_for_workers(2)
+    assert len(set(places)) == 2 and os.getpid() not in places
+
+
 def test_a_task_that_kills_every_worker_is_an_error():
     with (
         local_cluster(2, allowed_failures=0) as dask,
         cluster(dask.scheduler_address),
-        pytest.raises(Exception, match="died while running it"),
+        pytest.raises(BrokenExecutor, match="died while running it"),
     ):
         list(run_tasks(os._exit, [1], n_jobs=-1))
 

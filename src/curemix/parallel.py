@@ -1,7 +1,10 @@
 """Run independent tasks on one core, on many, or on a Dask cluster, with the same results."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -18,6 +21,7 @@ Progress: TypeAlias = Callable[[int, int], None]
 
 SCHEDULER_TIMEOUT = 10
 WORKER_TIMEOUT = 120
+_CLIENT: ContextVar[Any] = ContextVar("client", default=None)
 
 
 def run_tasks(
@@ -44,12 +48,16 @@ def run_tasks(
     """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be a number of processes, or -1 for all; not {n_jobs!r}.")
-    calls = [delayed(_Call(function, task))() for task in tasks]
+    calls = [_Call(function, task) for task in tasks]
     if progress:
         progress(0, len(calls))
     # Tasks on threads of this process share one BLAS, whose limit must outlast them all.
     with one_thread():
-        for done, result in enumerate(Parallel(n_jobs, return_as="generator")(calls), start=1):
+        if (client := _CLIENT.get()) is not None:
+            results = _on_cluster(client, calls)
+        else:
+            results = Parallel(n_jobs, return_as="generator")([delayed(call)() for call in calls])
+        for done, result in enumerate(results, start=1):
             yield result
             if progress:
                 progress(done, len(calls))
@@ -92,36 +100,47 @@ def cluster(address: str | None) -> Iterator[None]:
             client.wait_for_workers(1, timeout=WORKER_TIMEOUT)
         except TimeoutError:
             raise InputError(f"The Dask scheduler at {address!r} has no workers.") from None
-        with parallel_config(backend=_dask_backend(client)):
+        token = _CLIENT.set(client)
+        try:
             yield
+        finally:
+            _CLIENT.reset(token)
 
 
-def _dask_backend(client: Any) -> Any:
-    from joblib._dask import DaskDistributedBackend
+def _on_cluster(client: Any, calls: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+    """Keep two tasks out for each thread that the cluster has now, so that late workers serve too.
 
-    class Backend(DaskDistributedBackend):  # type: ignore[misc]
-        """joblib's own waits forever when Dask gives up on a task that keeps killing workers."""
+    joblib's backend counts the workers once, and with one it keeps the whole job in the client.
+    """
+    from distributed import KilledWorker
 
-        def submit(self, func: Any, callback: Any) -> Any:
-            future = super().submit(func, callback)
-            future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
-            return future
-
-    return Backend(client=client)
+    executor, waiting = client.get_executor(pure=False), deque(calls)
+    sent: deque[Future[Result]] = deque()
+    try:
+        while waiting or sent:
+            running = [future for future in sent if not future.done()]
+            room = 2 * max(sum(client.nthreads().values()), 1) - len(running)
+            new = [executor.submit(waiting.popleft()) for _ in range(min(room, len(waiting)))]
+            sent += new
+            wait(running + new, timeout=1, return_when=FIRST_COMPLETED)
+            while sent and sent[0].done():
+                yield sent.popleft().result()
+    except KilledWorker as error:
+        raise BrokenExecutor(str(error)) from error
+    except CancelledError as error:
+        raise ConnectionError("the Dask scheduler was lost, or cancelled the job") from error
+    finally:
+        executor.shutdown(wait=False)
 
 
 @dataclass(frozen=True, repr=False)
 class _Call(Generic[Task, Result]):
-    """A task bound to its function.
-
-    It takes no arguments because joblib would leave a large one on a single Dask worker, and
-    lose it if that worker died.
-    """
+    """A task bound to its function, so that its data are not lost with a worker that dies."""
 
     function: Callable[[Task], Result]
     task: Task
 
     def __call__(self) -> Result:
-        # Otherwise a forest within a task would send its trees back to the cluster.
+        # Otherwise a forest within a task would start workers of its own.
         with one_thread(), parallel_config(backend="sequential"):
             return self.function(self.task)
