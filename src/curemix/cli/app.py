@@ -2,6 +2,7 @@
 
 import inspect
 import shlex
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import is_dataclass
@@ -76,6 +77,7 @@ def _register(command: Callable[..., None]) -> None:
                 for name, group in groups.items():
                     given[name] = group(**{option: given.pop(option) for option in members[name]})  # type: ignore[operator]
                 command(**given)
+                sys.stdout.flush()  # here, where a failure can still be reported
             except InputError as error:
                 say(f"Error: {error}")
                 raise typer.Exit(2) from None

@@ -43,8 +43,7 @@ def show(blocks: "Iterable[Block]") -> None:
 
 
 def _write(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "replace").decode(encoding), end="\n\n", flush=True)
+    print(text, end="\n\n", flush=True)
 
 
 def _wrapped(text: str, width: int) -> str:

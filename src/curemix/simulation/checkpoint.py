@@ -21,7 +21,7 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | Path, settings: Mapping[str, Any]) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.settings = settings
 
     def resume(self) -> list[dict[str, Any]]:
