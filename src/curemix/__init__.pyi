@@ -22,7 +22,7 @@ from .assessment.importance import permutation_importance as permutation_importa
 from .assessment.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
 from .assessment.selection import penalty_path as penalty_path
 from .assessment.selection import stability_selection as stability_selection
-from .data.files.dates import follow_up as follow_up
+from .data.follow_up import follow_up as follow_up
 from .fitting.penalty import Penalty as Penalty
 from .inference.drawing import draws as draws
 from .inference.quantities import intervals as intervals

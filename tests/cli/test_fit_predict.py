@@ -71,8 +71,10 @@ def test_the_event_value_matches_as_the_file_spells_it(run, trial, codes, typed)
 
 
 def test_dates_give_the_same_fit_as_times(run, trial):
-    clean, start = run(FIT).stdout, pd.Timestamp("2001-02-03")
-    end = start + pd.to_timedelta((trial["years"] * 365.25).round(), "D")
+    months = np.ceil(trial["years"] * 12).astype(int)
+    trial.assign(years=months / 12).to_csv("trial.csv", index=False)
+    clean, start = run(FIT).stdout, pd.Timestamp("2001-02-23")
+    end = months.map(lambda count: start + pd.DateOffset(months=count))
     dated = trial.assign(a=f"{start:%d/%m/%Y}", b=end.dt.strftime("%d/%m/%Y"))
     dated.to_csv("trial.csv", index=False)
     assert run("fit trial.csv --start a --end b --event relapse").stdout == clean

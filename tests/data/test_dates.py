@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from curemix.data.files.dates import follow_up
 from curemix.data.files.reading import read_table
+from curemix.data.follow_up import follow_up
 from curemix.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -78,3 +79,55 @@ def test_one_column_settles_the_other(tmp_path):
 def test_refusals(start, end, message):
     with pytest.raises(InputError, match=message):
         days([start], [end])
+
+
+def months(start, end, **options):
+    frame = pd.DataFrame({"start": start, "end": end})
+    return follow_up(frame, "start", "end", unit="months", **options).tolist()
+
+
+def test_whole_calendar_months_and_years_are_whole_numbers():
+    starts = pd.date_range("2019-01-01", "2020-12-31")
+    for count in (0, 1, 2, 13):
+        assert set(months(starts, starts + pd.DateOffset(months=count))) == {count}
+    ends = pd.date_range("2019-01-31", periods=25, freq="ME")
+    assert set(months(ends[:-1], ends[1:])) == {1}
+    frame = pd.DataFrame({"start": starts, "end": starts + pd.DateOffset(years=3)})
+    assert set(follow_up(frame, "start", "end")) == {3}
+    assert months(["2021-01-10"], ["2021-02-17"]) == [1.25]
+
+
+@pytest.mark.parametrize("start", ["2021-01-10", "2021-01-30", "2021-01-31", "2021-02-28"])
+def test_months_never_fall_as_the_end_moves_on(start):
+    elapsed = np.diff(months(start, pd.date_range(start, periods=1600, freq="12h")))
+    assert elapsed.min() >= 0
+    assert elapsed.max() < 1 / 50
+
+
+@pytest.mark.parametrize("start", ["2006-08", "08/2006", "Aug-2006", pd.Period("2006-08"), 38930])
+def test_months_alone_and_serial_dates(start):
+    assert months([start], ["2007-01-01"]) == [5]
+
+
+def test_serial_dates_beside_text_but_no_day_counts_of_sas():
+    assert days(["43831.5", "2020-01-01"], [43833, 43833]) == [1.5, 2]
+    with pytest.raises(InputError, match="should hold dates"):
+        days([21_000], ["2020-01-01"])
+
+
+def test_a_cutoff_ends_open_follow_up():
+    ends = ["2020-03-01", None]
+    assert months("2020-01-01", ends, cutoff="2020-07-01") == [2, 6]
+    assert months("2020-01-01", ends, cutoff=pd.Timestamp("2020-07-01").date()) == [2, 6]
+    for cutoff, message in {"2020-02-01": "after the cut-off", "03/04/2020": "ambiguous"}.items():
+        with pytest.raises(InputError, match=message):
+            months("2020-01-01", ends, cutoff=cutoff)
+
+
+def test_durations_and_arrow_tables():
+    table = pa.table({"a": pd.to_timedelta([7, None], "D"), "b": pd.to_timedelta([21, 7], "D")})
+    assert follow_up(table, "b", unit="weeks").tolist() == [3, 1]
+    assert follow_up(table, "a", "b", unit="weeks").fillna(-1).tolist() == [2, -1]
+    assert follow_up({"a": ["14 days", ""]}, "a", unit="weeks").fillna(-1).tolist() == [2, -1]
+    with pytest.raises(InputError, match="should hold durations"):
+        follow_up({"a": [14]}, "a")

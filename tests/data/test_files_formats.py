@@ -1,5 +1,8 @@
 """Workbooks, Parquet, and the files of statistical packages."""
 
+import zipfile
+
+import openpyxl
 import pandas as pd
 import pyreadstat
 import pytest
@@ -90,3 +93,84 @@ def test_value_labels(tmp_path):
 def test_public_data_agree_with_pandas(shared, name):
     path = shared / f"{name}.csv"
     pd.testing.assert_frame_equal(read_table(path), pd.read_csv(path))
+
+
+def test_stata_dates_in_any_display_format(tmp_path):
+    shown = {"day": "%tdDD/NN/CCYY", "clock": "%tcDDmonCCYY_HH:MM", "month": "%tm", "week": "%tw"}
+    counts = {"day": 21_000, "clock": 21_000.5 * 864e5, "month": 700, "week": 53}
+    frame = pd.DataFrame([counts, {}], dtype=float)
+    pyreadstat.write_dta(frame, tmp_path / "t.dta", variable_format=shown)
+    read = read_table(tmp_path / "t.dta")
+    dates = ["2017-06-30", "2017-06-30 12:00", "2018-05-01", "1961-01-08"]
+    assert read.iloc[0].tolist() == list(map(pd.Timestamp, dates))
+    assert read.iloc[1].isna().all()
+
+
+def test_an_event_with_a_labelled_missing_code_stays_numbers(tmp_path):
+    labels = {0: "Alive", 1: "Dead"}
+    pyreadstat.write_sav(
+        pd.DataFrame({"event": [0, 1, 9]}),
+        tmp_path / "t.sav",
+        variable_value_labels={"event": labels | {9: "Unknown"}},
+        missing_ranges={"event": [9]},
+    )
+    pyreadstat.write_dta(
+        pd.DataFrame({"event": [0, 1, "a"]}),
+        tmp_path / "t.dta",
+        variable_value_labels={"event": labels | {"a": "Unknown"}},
+        missing_user_values={"event": ["a"]},
+    )
+    for name in ("t.sav", "t.dta"):
+        assert read_table(tmp_path / name).event.fillna(-1).tolist() == [0, 1, -1]
+
+
+def sheet_with(*rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    return book
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
+    book = sheet_with(
+        [], [None, "site", "time"], [None, "Oslo", 1], [None, None, 2], [None, "Rome", 3]
+    )
+    book.active.merge_cells("B3:B4")
+    book.save(tmp_path / "t.xlsx")
+    with pytest.warns(CuremixWarning, match="merged.*'site'"):
+        assert read_table(tmp_path / "t.xlsx").site.tolist() == ["Oslo", "Oslo", "Rome"]
+
+
+def test_a_formula_without_a_value_is_refused_among_the_data_only(tmp_path):
+    book = sheet_with(["id", "days"], [1, 30], [2, 60], [3, 90], ["Total", "=SUM(B2:B4)"])
+    book.create_sheet("Other")["B2"] = "=1+1"
+    book.save(path := tmp_path / "t.xlsx")
+    with pytest.warns(CuremixWarning, match="Total"):
+        assert read_table(path, sheet=1).days.tolist() == [30, 60, 90]
+    book.active["B3"] = "=2*B2"
+    book.save(path)
+    with pytest.warns(CuremixWarning), pytest.raises(InputError, match="B3 has a formula but no"):
+        read_table(path, sheet=1)
+
+
+def open_document(path, rows, manifest=""):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        entry = f"<manifest:file-entry>{manifest}</manifest:file-entry>"
+        archive.writestr("META-INF/manifest.xml", entry)
+        archive.writestr("content.xml", f'<table:table table:name="Data">{rows}</table:table>')
+    return path
+
+
+def test_a_password_is_not_called_damage(tmp_path):
+    path = open_document(tmp_path / "t.ods", "", "<manifest:encryption-data/>")
+    with pytest.raises(InputError, match="without the password"):
+        read_table(path)
+
+
+def test_merged_cells_in_open_document_are_reported(tmp_path):
+    cell = '<table:table-cell office:value-type="string" {}><text:p>{}</text:p></table:table-cell>'
+    cells = cell.format("", "site"), cell.format('table:number-rows-spanned="2"', "Oslo")
+    rows = "".join(f"<table:table-row>{one}</table:table-row>" for one in cells)
+    with pytest.warns(CuremixWarning, match="Merged cells"):
+        assert read_table(open_document(tmp_path / "t.ods", rows)).site.tolist() == ["Oslo"]

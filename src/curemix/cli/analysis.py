@@ -9,7 +9,6 @@ from typer import Context
 from curemix.cli import options
 from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
 from curemix.cli.terminal import heading, progress_bar, say, show
-from curemix.errors import InputError
 
 _Page = Annotated[Path | None, option("PAGE", "Write an HTML report.", "-o", "--output")]
 _Json = Annotated[
@@ -77,7 +76,7 @@ def analyze(
 ) -> None:
     """Say what share is cured, whether the data can tell, and which model predicts best."""
     from curemix.cli import files
-    from curemix.data.files.headers import fold, match_column
+    from curemix.data.files.headers import match_column
 
     files.check_outputs(
         {".html": output, ".json": None if json == _STANDARD_OUTPUT else json}, file
@@ -87,12 +86,7 @@ def analyze(
     if covariates is not None and covariates.strip().lower() == "all":
         job["covariates"] = "all"
     elif covariates is not None:
-        names = [covariates] if covariates in frame.columns else options.names_in(covariates)
-        if any("+" in name and fold(name) not in map(fold, frame.columns) for name in names):
-            raise InputError(
-                "--covariates takes names with commas between. For a formula, use fit."
-            )
-        job["covariates"] = [match_column(name, frame.columns) for name in names]
+        job["covariates"] = files.listed_columns(covariates, frame)
     job |= {
         "data": frame,
         "treatment": None if treatment is None else match_column(treatment, frame.columns),

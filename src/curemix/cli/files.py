@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from curemix.cli.options import FileOptions, OutcomeOptions
+from curemix.cli.options import FileOptions, OutcomeOptions, names_in
 from curemix.data.events import is_label
-from curemix.data.files.dates import follow_up
-from curemix.data.files.headers import match_column
+from curemix.data.files.headers import fold, match_column
 from curemix.data.files.reading import read_table
 from curemix.data.files.typed_files import ValueLabels
 from curemix.data.files.words import read_words
 from curemix.data.files.writing import refuse_overwriting, require_writable
+from curemix.data.follow_up import follow_up
 from curemix.data.formulas.parsing import parse
 from curemix.data.outcome import ROLES
 from curemix.errors import CuremixWarning, InputError, listing
@@ -59,6 +59,22 @@ def formula_columns(*formulas: str) -> list[str]:
     return [name for term in terms for variable in term for name in variable.columns]
 
 
+def listed_columns(text: str, frame: pd.DataFrame) -> list[str]:
+    """The columns in a list with commas, where a column's own name may hold commas too."""
+    whole = {tuple(map(fold, names_in(name))): name for name in frame.columns if "," in name}
+    pieces, columns = names_in(text), []
+    while pieces:
+        starts = (key for key in whole if tuple(map(fold, pieces[: len(key)])) == key)
+        key = max(starts, key=len, default=())
+        if not key and "+" in pieces[0] and fold(pieces[0]) not in map(fold, frame.columns):
+            raise InputError(
+                "--covariates takes names with commas between. For a formula, use fit."
+            )
+        columns.append(whole[key] if key else match_column(pieces[0], frame.columns))
+        del pieces[: len(key) or 1]
+    return columns
+
+
 def respell(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     """Rename columns to these names, from which they may differ in case and spaces."""
     spellings: dict[str, str] = {}
@@ -82,16 +98,23 @@ def with_outcome(
     """The table, with any dates turned into a time, and the outcome's arguments for a fit."""
     typed = {role: getattr(options, role) for role in ROLES}
     roles = {role: match_column(n, frame.columns) for role, n in typed.items() if n is not None}
+    unit = options.unit or "years"
     if options.start is not None and options.end is not None and options.time is None:
         dates = [match_column(name, frame.columns) for name in (options.start, options.end)]
-        unit = options.unit or "years"
-        time = follow_up(frame, *dates, unit=unit, dayfirst=dayfirst)
+        time = follow_up(frame, *dates, unit=unit, dayfirst=dayfirst, cutoff=options.cutoff)
         roles["time"] = f"{unit} from {dates[0]} to {dates[1]}"
         frame = frame.drop(columns=dates).assign(**{roles["time"]: time})
     elif options.start is not None or options.end is not None:
         raise InputError("Give both --start and --end, in place of --time.")
-    elif options.unit is not None:
-        raise InputError("--unit is for --start and --end. --time stays in its column's own unit.")
+    elif options.cutoff is not None:
+        raise InputError("--cutoff is for --start and --end.")
+    elif "time" in roles and (options.unit is not None or frame[roles["time"]].dtype.kind == "m"):
+        if frame[roles["time"]].dtype.kind in "iuf":
+            raise InputError(
+                "--unit is for --start and --end, or durations. Numbers keep their own unit."
+            )
+        times = [roles[role] for role in ("time", "entry", "upper") if role in roles]
+        frame = frame.assign(**{name: follow_up(frame, name, unit=unit) for name in times})
     if "time" not in roles or not roles.keys() & {"event", "upper"}:
         raise InputError(
             "Say which columns hold the outcome: --time (or --start and --end), and --event (or "

@@ -10,6 +10,7 @@ from curemix.analysis.identifiers import labels_each_row, named_as_identifier
 from curemix.cli import files
 from curemix.cli.options import FileOptions
 from curemix.cli.terminal import warn
+from curemix.data.cells import MISSING
 from curemix.data.files.headers import fold, match_column
 from curemix.display import figure
 from curemix.errors import CuremixWarning, InputError, listing
@@ -22,7 +23,9 @@ def read(
     path: Path, options: FileOptions, model: CureModel, ids: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows as the model spells them, and their identifiers exactly as the file does."""
-    frame = files.read(path, options)
+    levels = {name: known for one in model.encoder_.parts for name, known in one.design.categories}
+    # A category such as NA would be taken for a missing value.
+    frame = files.read(path, options, [n for n in levels if not set(levels[n]).isdisjoint(MISSING)])
     try:
         rows = files.respell(frame, model.encoder_.columns)
     except InputError as error:
@@ -32,7 +35,6 @@ def read(
     own = dict(zip(rows.columns, frame.columns, strict=True))
     ids = [match_column(name, frame.columns) for name in ids]
     ids = list(dict.fromkeys(ids or [own[name] for name in _identifiers(rows, model)]))
-    levels = {name: known for one in model.encoder_.parts for name, known in one.design.categories}
     # Alone in a small file, categories such as 01 or yes were taken for numbers or truths.
     retyped = [
         name
@@ -95,4 +97,5 @@ def _as_known(cells: "pd.Series[Any]", levels: tuple[object, ...]) -> "pd.Series
         by_key.setdefault(fold(str(level)), []).append(level)
     alike = {cell: by_key.get(fold(str(cell)), []) for cell in cells.dropna().unique()}
     spellings = {cell: known[0] if len(known) == 1 else cell for cell, known in alike.items()}
-    return cells.astype(object).map(spellings)
+    absent = [cell for cell in alike if str(cell).strip() in MISSING and not alike[cell]]
+    return cells.astype(object).mask(cells.isin(absent)).map(spellings)

@@ -48,8 +48,9 @@ class OutcomeOptions:
     ] = None
     start: Annotated[str | None, column("With --end, dates in place of --time.")] = None
     end: Annotated[str | None, column("Date of the event or of censoring.")] = None
+    cutoff: Annotated[str | None, option("DATE", "Ends follow-up where --end is empty.")] = None
     unit: Annotated[
-        str | None, option("NAME", "For dates: years (default), months, weeks, days.")
+        str | None, option("NAME", "For dates or durations: years (default), months, weeks, days.")
     ] = None
     entry: Annotated[str | None, column("Time of late entry.")] = None
     upper: Annotated[

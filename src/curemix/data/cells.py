@@ -18,6 +18,11 @@ def as_numbers(column: pd.Series) -> Floats:
     """Return a column as floats, NaN where missing, or name a cell that is no number."""
     if pd.api.types.is_numeric_dtype(column.dtype):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    if column.dtype.kind == "m":
+        raise InputError(
+            f"Column {column.name!r} holds durations. Turn them into numbers of one unit, with "
+            f"curemix.follow_up(data, {column.name!r}, unit='days')."
+        )
     codes, text = distinct_text(column)
     numbers, unread = _read(text)
     if unread.any():

@@ -21,8 +21,27 @@ def as_frame(data: Any) -> pd.DataFrame:
     elif not isinstance(data, pd.DataFrame):
         # Arrow and Polars tables have names for their columns.
         data = data.to_pandas() if hasattr(type(data), "to_pandas") else _from_array(data)
-    frame: pd.DataFrame = data
+    frame = _with_plain_types(data)
     return frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
+
+
+def _with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
+    """Arrow's and nullable floats hold NaN as a value, and a dictionary's order is unseen."""
+    given = frame
+    for place, dtype in enumerate(given.dtypes):
+        if isinstance(dtype, np.dtype):
+            continue
+        if dtype.kind == "f":
+            plain = given.iloc[:, place].to_numpy(dtype=np.float64, na_value=np.nan)
+        elif isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
+            import pyarrow
+
+            plain = pyarrow.array(given.iloc[:, place]).to_pandas().array
+        else:
+            continue
+        frame = given.copy(deep=False) if frame is given else frame
+        frame.isetitem(place, plain)
+    return frame
 
 
 def array_width(frame: pd.DataFrame) -> int:

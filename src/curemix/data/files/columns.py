@@ -9,18 +9,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curemix.data.cells import MISSING, name_cell
+from curemix.data.cells import name_cell
 from curemix.data.files.dates import read_dates
 from curemix.data.files.notices import notify
-from curemix.data.files.numerals import number_readings
+from curemix.data.files.numerals import number_readings, present
 from curemix.data.files.words import KEEP_AS_TYPED, read_words
 from curemix.errors import InputError, listing
 
 Convention = TypeVar("Convention")
 Column = np.ndarray | pd.Series
 
-_MISSING = pa.array(MISSING, pa.large_string())
-_NULL = pa.scalar(None, pa.large_string())
 _DATE_LIKE = re.compile(r"\w+[-/., ]+\w+[-/., ]+[0-9]{2}|[0-9]{1,2}[A-Za-z]{3}[0-9]{2}")
 
 
@@ -29,26 +27,25 @@ def type_columns(
     *,
     decimal: str | None,
     dayfirst: bool | None,
-    semicolons: bool = False,
+    separator: str = ",",
     stored: Collection[str] = (),
 ) -> dict[str, Column]:
     """Turn columns of text into numbers, dates, booleans or categories.
 
-    `semicolons` says that the file's separator casts doubt on a decimal point, and `stored`
-    names columns that the file held as numbers, which leave no such doubt.
+    Where a comma is the decimal mark, spreadsheets save with another `separator`, so 3.576 is in
+    doubt there. `stored` names columns that the file held as numbers, which leave no doubt.
     """
     numbers, dates, words = {}, {}, {}
     na_is_missing = False
     for name, raw in columns.items():
-        trimmed = pc.utf8_trim_whitespace(raw)
-        missing = pc.is_in(trimmed, _MISSING)
-        cells = pc.if_else(missing, _NULL, trimmed) if missing.true_count else trimmed
+        cells = present(raw)
         if readings := _only(number_readings(cells), "." if name in stored else decimal):
             numbers[name] = readings
-            if missing.true_count and not na_is_missing:
-                na_is_missing = bool(pc.equal(trimmed, "NA").true_count)
+            na_is_missing |= bool(
+                cells.null_count and pc.match_substring_regex(raw, "^ *NA *$").true_count
+            )
         else:
-            words[name] = trimmed.to_pandas().rename(name)
+            words[name] = pc.utf8_trim_whitespace(raw).to_pandas().rename(name)
             dates[name] = _date_readings(words[name], cells, dayfirst)
 
     typed: dict[str, Column] = {}
@@ -57,7 +54,7 @@ def type_columns(
         commas = [name for name, readings in numbers.items() if "." not in readings]
         notify(f"Read a decimal comma in {listing(commas)}, a point elsewhere. {KEEP_AS_TYPED}")
     for name, readings in numbers.items():
-        usual = marks or ({"."} if not semicolons and _no_comma(columns[name]) else set())
+        usual = marks or ({"."} if separator in ", " and _no_comma(columns[name]) else set())
         settled = _settle(readings, usual)
         if settled is None:
             raise _ambiguous_number(columns[name].to_pandas().rename(name), readings)

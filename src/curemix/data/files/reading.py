@@ -1,16 +1,22 @@
 """Reading a table from the user's own file."""
 
+import gzip
 import os
-from collections.abc import Iterable
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import IO, Any
 
 import pandas as pd
 
 from curemix.data.files.headers import column_names, match_column
 from curemix.data.files.typed_files import STATISTICAL_READERS, read_parquet, read_statistical
 from curemix.data.limits import refuse_large_file
-from curemix.errors import CuremixWarning, InputError
+from curemix.errors import CuremixWarning, InputError, listing
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PARQUET = {".parquet", ".pq"}
@@ -34,7 +40,8 @@ def read_table(
     Parameters
     ----------
     path
-        The file. Its extension gives the format, and an unknown one is read as text.
+        The file. Its extension gives the format, and an unknown one is read as text. It may be
+        packed in a ``.gz`` or ``.zip`` file.
     sheet
         A workbook's sheet, by name or by number from 1. Needed if several hold tables.
     decimal
@@ -59,39 +66,66 @@ def read_table(
         raise InputError(f"There is no file {str(file)!r}.")
     refuse_large_file(file.stat().st_size)
     try:
-        columns, hints = _read_columns(file, sheet, encoding)
+        with _unpacked(file) as unpacked:
+            columns, hints = _read_columns(unpacked, sheet, encoding)
     except (InputError, CuremixWarning, MemoryError):
         raise
     except Exception as error:  # Each library has errors of its own for a damaged file.
-        raise InputError(
-            f"Cannot read {str(file)!r}: {str(error).rstrip('.')}. It may be damaged, or in "
-            "another format than its extension says."
-        ) from error
+        cause = "It may be damaged, or in another format than its extension says."
+        if "password" in str(error).lower():
+            cause = "Save a copy without the password."
+        raise InputError(f"Cannot read {str(file)!r}: {str(error).rstrip('.')}. {cause}") from error
     if not len(next(iter(columns.values()), ())):
         raise InputError(f"{str(file)!r} has no rows of data.")
 
     from curemix.data.files.columns import type_columns
 
-    kept = {match_column(name, columns) for name in ([text] if isinstance(text, str) else text)}
-    for name in kept:
+    for name in {match_column(one, columns) for one in ([text] if isinstance(text, str) else text)}:
         columns[name] = _as_typed(columns[name])
     untyped = {name: cells for name, cells in columns.items() if not isinstance(cells, pd.Series)}
     attrs = hints.pop("attrs", {})
-    frame = pd.DataFrame(
-        columns | type_columns(untyped, decimal=decimal, dayfirst=dayfirst, **hints)
-    )
+    columns |= type_columns(untyped, decimal=decimal, dayfirst=dayfirst, **hints)
+    del untyped
+    frame = pd.DataFrame(columns)
     frame.attrs = attrs
     return frame
+
+
+@contextmanager
+def _unpacked(file: Path) -> Iterator[Path]:
+    """Yield the file itself or, if it is compressed, a temporary copy of what it holds."""
+    with ExitStack() as stack:
+        packed: BufferedIOBase | IO[bytes]
+        if file.suffix.lower() == ".gz":
+            name, packed = file.stem, stack.enter_context(gzip.open(file))
+        elif file.suffix.lower() == ".zip":
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            # Folders are listed too, and macOS adds hidden files.
+            names = [name for name in archive.namelist() if re.search(r"(^|/)[^./][^/]*$", name)]
+            if len(names) != 1:
+                raise InputError(f"{file.name!r} holds {listing(names) or 'no file'}. Unpack it.")
+            name, packed = Path(names[0]).name, stack.enter_context(archive.open(names[0]))
+        else:
+            yield file
+            return
+        copy = Path(stack.enter_context(TemporaryDirectory()), name)
+        with copy.open("wb") as target:
+            while target.write(packed.read(1 << 24)):
+                refuse_large_file(target.tell())
+        yield copy
 
 
 def _read_columns(
     file: Path, sheet: str | int | None, encoding: str | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the columns, as Series if typed and Arrow text if not, and hints for typing them."""
-    from curemix.data.files.layout import trim
-
     suffix = file.suffix.lower()
-    if sheet is not None and suffix not in _WORKBOOKS:
+    if suffix in _WORKBOOKS:
+        from curemix.data.files.workbooks import read_workbook
+
+        columns, stored = read_workbook(file, sheet)
+        return columns, {"stored": stored}
+    if sheet is not None:
         raise InputError(f"sheet= is for workbooks, and {file.name!r} is not one.")
     if suffix in _UNREAD:
         raise InputError(f"Save {file.name!r} as CSV, Excel, Parquet, SAS, Stata or SPSS first.")
@@ -100,19 +134,10 @@ def _read_columns(
         names = column_names([str(name) for name in frame.columns])
         cells = (_text_apart(column) for _, column in frame.items())
         return dict(zip(names, cells, strict=True)), {"attrs": frame.attrs}
-    hints: dict[str, Any]
-    if suffix in _WORKBOOKS:
-        from curemix.data.files.workbooks import read_workbook
+    from curemix.data.files.delimited import read_delimited
 
-        grid, stored = read_workbook(file, sheet)
-        hints = {"stored": stored}
-    else:
-        from curemix.data.files.delimited import read_delimited
-
-        grid, separator = read_delimited(file, encoding)
-        hints = {"semicolons": separator == ";"}
-    grid = trim(grid)
-    return dict(zip(column_names(grid.header), grid.columns, strict=True)), hints
+    columns, separator = read_delimited(file, encoding)
+    return columns, {"separator": separator}
 
 
 def _text_apart(column: pd.Series) -> Any:

@@ -1,10 +1,13 @@
 """Files whose columns have types of their own: Parquet, SAS, Stata and SPSS."""
 
+import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from curemix.data.files.notices import notify
+from curemix.data.frames import as_frame
 from curemix.data.limits import refuse_large_table
 from curemix.errors import listing
 
@@ -15,6 +18,10 @@ STATISTICAL_READERS = {
     ".sav": "read_sav",
     ".zsav": "read_sav",
 }
+# pyreadstat knows a date's format only by its full spelling, and not by how it starts.
+_DAYS = re.compile(r"%-?t?d.*|(DATE|DDMMYY|MMDDYY|YYMMDD|MONYY|WORDDATE|WEEKDATE)[A-Z]?[0-9]*")
+_MOMENTS = re.compile(r"%-?t[cC].*|DATETIME[0-9.]*")
+_STATA_PERIODS_A_YEAR = {"%tw": 52, "%tm": 12, "%tq": 4, "%th": 2}
 
 
 class ValueLabels(dict[str, dict[object, str]]):
@@ -31,7 +38,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
     with pyarrow.parquet.ParquetFile(path) as file:
         refuse_large_table(file.metadata.num_rows, file.metadata.num_columns)
-        frame: pd.DataFrame = file.read().to_pandas(date_as_object=False)
+        frame = as_frame(file.read().to_pandas(date_as_object=False))
     named = [name for name in frame.index.names if name is not None and name not in frame]
     return (frame.reset_index(named) if named else frame).reset_index(drop=True)
 
@@ -43,11 +50,31 @@ def read_statistical(path: Path, encoding: str | None) -> pd.DataFrame:
     read = getattr(pyreadstat, STATISTICAL_READERS[path.suffix.lower()])
     _, about = read(str(path), encoding=encoding, metadataonly=True)
     refuse_large_table(about.number_rows or 0, about.number_columns)
-    frame: pd.DataFrame = read(str(path), encoding=encoding, dates_as_pandas_datetime=True)[0]
+    formats = {name: shown for name, shown in about.original_variable_types.items() if shown}
+    frame: pd.DataFrame = read(
+        str(path),
+        encoding=encoding,
+        dates_as_pandas_datetime=True,
+        extra_date_formats=list(filter(_DAYS.fullmatch, formats.values())),
+        extra_datetime_formats=list(filter(_MOMENTS.fullmatch, formats.values())),
+    )[0]
+    for name, shown in formats.items():
+        if periods := _STATA_PERIODS_A_YEAR.get(shown.replace("-", "")[:3]):
+            frame[name] = _first_days(frame[name].to_numpy(float, na_value=np.nan), periods)
     for name, labels in about.variable_value_labels.items():
         frame[name] = _labelled(frame[name], labels)
     frame.attrs["value_labels"] = ValueLabels(about.variable_value_labels)
     return frame
+
+
+def _first_days(counts: np.ndarray, periods: int) -> np.ndarray:
+    """Date Stata's periods since 1960. Its weeks start again with each year."""
+    years, within = np.divmod(counts, periods)
+    months, days = (
+        (0 * within, 7 * within) if periods == 52 else (within * 12 / periods, 0 * within)
+    )
+    first = np.datetime64("1960-01") + (12 * years + months).astype("timedelta64[M]")
+    return np.asarray(first + days.astype("timedelta64[D]"), dtype="datetime64[us]")
 
 
 def _labelled(column: pd.Series, labels: dict[object, str]) -> pd.Series:
