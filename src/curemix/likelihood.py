@@ -3,13 +3,14 @@
 ==================  ================================================
 event at t          S(t) (h(t) + h*), h* being the background hazard
 censored at t       S(t)
-event in (a, b]     S(a) − S(b)
+event in (a, b]     S(a) − S(b) exp(−h* (b − a))
+event at 0          1 − S(0)
 entered late, at e  any of those, divided by S(e)
 ==================  ================================================
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -26,8 +27,11 @@ Kind: TypeAlias = Literal["exact", "interval", "censored"]
 
 
 def split_by_kind(outcome: Outcome) -> dict[Kind, Ints]:
-    """The positions of the rows of each kind that occurs."""
-    wide = outcome.end > outcome.time
+    """The positions of the rows of each kind that occurs.
+
+    An event at 0 has a probability and no density, so it counts as an interval.
+    """
+    wide = (outcome.end > outcome.time) | (outcome.event & (outcome.end == 0))
     masks = {"exact": outcome.event & ~wide, "interval": wide, "censored": ~outcome.event}
     kinds: tuple[Kind, ...] = ("exact", "interval", "censored")
     return {kind: np.flatnonzero(masks[kind]) for kind in kinds if masks[kind].any()}
@@ -48,7 +52,8 @@ class Hazards:
     at_entry
         For late entry: H then.
     background
-        The expected hazard of the general population at an exact event.
+        The expected hazard of the general population at an exact event, or its rise across an
+        interval. From `background_of`.
     """
 
     cumulative: Jet
@@ -57,10 +62,30 @@ class Hazards:
     at_entry: Jet | None = None
     background: Floats | None = None
 
+    def after_jump(self, jump: Jet, rows: Outcome) -> "Hazards":
+        """With H higher by a jump at time 0. An interval or an entry at 0 starts before it."""
+        at_entry = self.at_entry
+        if at_entry is not None and rows.entry is not None:
+            at_entry = at_entry + jump * np.sign(rows.entry)
+        if self.rise is None:
+            return replace(self, cumulative=self.cumulative + jump, at_entry=at_entry)
+        passed = jump * np.sign(rows.time)
+        rise = self.rise + (jump - passed)
+        return replace(self, cumulative=self.cumulative + passed, rise=rise, at_entry=at_entry)
+
+
+def background_of(kind: Kind, rows: Outcome) -> Floats | None:
+    if rows.expected_hazard is None or kind == "exact":
+        return rows.expected_hazard
+    return rows.expected_hazard * (rows.end - rows.time)
+
 
 def row_log_likelihood(structure: Structure, share: Share, hazards: Hazards) -> Jet:
     if hazards.rise is not None:
         result = structure.log_drop(share, hazards.cumulative, hazards.rise)
+        if hazards.background is not None:
+            spared = structure.log_survival(share, hazards.cumulative + hazards.rise)
+            result = jet.logaddexp(result, spared + np.log(-np.expm1(-hazards.background)))
     elif hazards.log_hazard is None:
         result = structure.log_survival(share, hazards.cumulative)
     else:

@@ -107,7 +107,7 @@ TINY = {
 def test_tiny_data_give_a_fit_or_a_plain_refusal(baseline, name):
     time, event = TINY[name]
     data = pd.DataFrame({"time": time, "event": event, "x": [0.3, -1, 2, 0.5][: len(time)]})
-    if baseline == "spline" and name.startswith("one event"):
+    if baseline == "spline" and name.startswith(("one event", "zero")):
         with pytest.raises(cm.InputError, match="two distinct event times"):
             fit(data, "x", "x", baseline=baseline)
         return

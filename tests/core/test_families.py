@@ -68,7 +68,8 @@ def test_contract(data, baseline, structure, uncured):
     assert (survival[:, 0] == 1).all()
     assert (np.diff(survival) <= 1e-12).all()
     # A proper latency leaves nobody but the cured.
-    assert_allclose(survival[:, -1], 0 if uncured else model.predict_cure(rows), atol=1e-12)
+    if (baseline, structure) != ("gompertz", "none"):  # whose shape may be negative
+        assert_allclose(survival[:, -1], 0 if uncured else model.predict_cure(rows), atol=1e-12)
     assert (predict("hazard", extremes[1:]) >= 0).all()
 
 

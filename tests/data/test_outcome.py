@@ -40,11 +40,6 @@ def test_sampling_weights_lose_their_scale():
     assert rows.sampled and rows.weights.tolist() == [0.5, 1.5]
 
 
-def test_a_zero_time_goes_to_half_the_smallest():
-    rows = build(time=[0, 0, 4], upper=[0, 3, np.nan]).without_zero_times()
-    assert (rows.time.tolist(), rows.end.tolist()) == ([1.5, 0, 4], [1.5, 3, 4])
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

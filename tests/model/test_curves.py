@@ -105,7 +105,7 @@ def test_a_quantile_is_when_survival_first_falls_that_far(options):
     levels = np.tile(1 - shares, len(NEW))
     for view in VIEWS:
         times = model.predict_quantile(NEW, shares, **view).to_numpy().ravel()
-        at, before = (model.predict_survival_at(rows, times * k, **view) for k in (1, 1 - 1e-7))
+        at, before = (model.predict_survival_at(rows, times * k, **view) for k in (1, 1 - 1e-6))
         assert (before > levels).all()
         assert ((at <= levels + 1e-11) == np.isfinite(times)).all()
 

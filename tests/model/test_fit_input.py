@@ -142,10 +142,11 @@ def test_zero_times_are_kept_as_the_earliest():
     row = int(DATA["event"].argmax())
     zero = with_cell("time", 0.0, row)
     half = with_cell("time", zero["time"][zero["time"] > 0].min() / 2, row)
-    for baseline in ("cox", "weibull"):
-        model = fit(zero, baseline=baseline)
-        assert model.log_likelihood_ == pytest.approx(fit(half, baseline=baseline).log_likelihood_)
-        assert "1 subject has time 0" in model.summary()
+    assert fit(zero).log_likelihood_ == pytest.approx(fit(half).log_likelihood_)
+    assert "1 subject has time 0." in fit(zero).summary()
+    assert "have the event at once" in " ".join(
+        str(fit(zero, baseline="weibull").summary()).split()
+    )
 
 
 @pytest.mark.parametrize("baseline", ["cox", "weibull"])

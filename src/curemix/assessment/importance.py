@@ -21,7 +21,6 @@ from curemix.fitting.problem import Problem
 from curemix.inference.training_rows import require_fitted, same_sums
 from curemix.model import CureModel
 from curemix.model.coefficients import Z95
-from curemix.model.training_data import fingerprint
 from curemix.parallel import Progress, run_tasks, seed_sequence
 
 _MOST_SCORED = 10_000
@@ -139,7 +138,7 @@ def importance_in_sample(
 
 
 def _test_split(model: CureModel, sample: Sample) -> Split:
-    found = fingerprint(sample.outcome, model.encoder_.encode(sample.frame))
+    found = model.data_.fingerprint_of(sample.outcome, model.encoder_.encode(sample.frame))
     if same_sums(found, model.data_.fingerprint, model.data_.subjects):
         raise InputError(
             "cv=None is for a test set, and these are the rows that the model was fitted to. "

@@ -120,8 +120,7 @@ def _mark_curves(
     curves: Curves, covariates: Covariates, split: Split, examination: Examination
 ) -> Marks:
     def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
-        subjects = curves.of(covariates.take(rows))
-        return lambda times: np.exp(subjects.log_survival(times))
+        return curves.of(covariates.take(rows)).recorded_survival
 
     outcome, log_likelihoods = examination.sample.outcome, None
     if outcome.special:

@@ -12,6 +12,7 @@ from curemix.data.formulas.bases import CovariateSpline
 from curemix.errors import InputError, listing
 from curemix.inference.training_rows import same_sums
 from curemix.latency import baseline_name
+from curemix.latency.gompertz import Gompertz
 from curemix.latency.parametric import ParametricLatency
 from curemix.latency.royston_parmar import RoystonParmar
 from curemix.latency.step import StepLatency
@@ -104,10 +105,17 @@ def _baselines(small: CureModel, large: CureModel) -> Nesting:
         return Nesting()
     if not (isinstance(few, ParametricLatency) and isinstance(many, ParametricLatency)):
         raise NotNested("A step baseline's likelihood cannot be set against a density's.")
+    if few.rounding != many.rounding:
+        raise NotNested("They read the rounded times differently. Fit both with one rounding=.")
     if few.family == many.family:
         return Nesting()
     inner, outer = baseline_name(few.family), baseline_name(many.family)
+    if inner == outer == "gompertz" and large.options_.has_cure:
+        _require_rising_gompertz(small, few)
+        return Nesting()
     if (inner, outer) == ("exponential", "gompertz"):
+        if many.family.predictors != Gompertz().predictors:  # signed, so that 0 is no edge
+            return Nesting()
         lost = "the shape's covariates mean nothing when it is 0" * bool(
             large.encoder_.shape.scale.size
         )
@@ -121,6 +129,18 @@ def _baselines(small: CureModel, large: CureModel) -> Nesting:
     if small.encoder_.shape.scale.size and (inner == "gamma" or "spline" in outer):
         raise NotNested(f"Covariates on the shape act differently in the {inner} and the {outer}.")
     return Nesting()
+
+
+def _require_rising_gompertz(small: CureModel, latency: ParametricLatency) -> None:
+    """Without cure the shape has a sign, and a cure model holds only the positive ones."""
+    if small.encoder_.shape.scale.size:
+        raise NotNested("Covariates act on the Gompertz shape without cure, and on its log with.")
+    if latency.coefficients[1][0] < 0:
+        raise NotNested(
+            "Its Gompertz shape is negative, so its survival levels off although it has no cure "
+            "fraction. The best Gompertz in which everyone has the event is then "
+            "baseline='exponential': use that as the smaller model."
+        )
 
 
 def _structures(small: CureModel, large: CureModel) -> Nesting:

@@ -10,6 +10,7 @@ from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
+from curemix.latency.gompertz import Gompertz
 from curemix.latency.step import StepLatency
 from curemix.model import CureModel
 from curemix.parallel import Progress, run_tasks
@@ -38,7 +39,11 @@ def null_statistics(
     """One statistic for each seed, or NaN where a replicate could not be fitted."""
     rows = np.repeat(np.arange(len(sample)), sample.outcome.weights.astype(int))
     subjects = sample.take(rows, np.ones(len(rows)))
-    replicate = partial(_replicate, small, large, small.problem(subjects), large.problem(subjects))
+    null, free = small.problem(subjects), large.problem(subjects)
+    if type(null.baseline) is type(free.baseline) is Gompertz:
+        # Under the null everyone has the event, so the shape stays positive as in the cure model.
+        null = replace(null, baseline=free.baseline)
+    replicate = partial(_replicate, small, large, null, free)
     return np.array(list(run_tasks(replicate, seeds, n_jobs=n_jobs, progress=progress)))
 
 
@@ -51,12 +56,15 @@ def _replicate(
         subjects = small.fit_.curves.of(null.covariates)
         times = quantiles(subjects, -rng.exponential(size=(count, 1)))[:, 0]
     ends = _censoring_times(null, rng.random(count))
-    outcome = replace(null.outcome, time=np.minimum(times, ends), event=times <= ends)
+    rounding = null.outcome.rounding
+    event = times <= (rounding.censoring(ends) if rounding.step else ends)
+    recorded = rounding.recorded(np.minimum(times, ends + rounding.step))
+    outcome = replace(null.outcome, time=np.where(event, recorded, ends), event=event)
     # A mixture needs a censored row. Without one its best fit is that of no cure.
     if outcome.event.all():
         free = replace(free.with_incidence(null.covariates.incidence), structure=null.structure)
     try:
-        first = small.refit(replace(null, outcome=outcome))
+        first = small.refit(replace(null, outcome=outcome), retune=null.baseline == Gompertz())
         second = large.refit(replace(free, outcome=outcome), retune=True)
     except InputError:
         return np.nan

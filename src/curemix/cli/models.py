@@ -27,6 +27,9 @@ def fit(
     structure: options.Structure = "mixture",
     tail: options.Tail = "auto",
     ties: Annotated[str, option("NAME", "grouped, or breslow as in R's smcure.")] = "grouped",
+    rounding: Annotated[
+        str, option("NAME", "How times were rounded: auto, down, nearest, up or none.")
+    ] = "auto",
     training: options.Training = "likelihood",
     penalty: Annotated[str | None, option("NAME", "ridge, lasso or elasticnet.")] = None,
     bootstrap: Annotated[int | None, option("N", "Replicates for intervals.", min=2)] = None,
@@ -53,6 +56,7 @@ def fit(
         structure=options.structure_of(structure),
         tail=tail,
         ties=ties,
+        rounding=rounding,
         training=training,
         penalty=penalty,
         random_state=seed,

@@ -1,12 +1,15 @@
 """Outcomes: checked once, then plain arrays."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.data.round_off import merge_round_off
+from curemix.data.rounding import Rounding, find_rounding
+from curemix.errors import InputError
 
 ROLES = ("event", "time", "upper", "entry", "expected_hazard", "weights", "sampling_weights")
 
@@ -29,6 +32,10 @@ class Outcome:
         The interval's upper end; equal to ``time`` in every other row. None without intervals.
     resampled
         Whether each row is one subject, whose weight counts a bootstrap's copies of it.
+    rounding
+        How the times were recorded. It is read from all the rows, and any part of them keeps it.
+    unmerged
+        The same rows before near-equal times were merged, if any were.
     """
 
     time: Floats
@@ -39,6 +46,8 @@ class Outcome:
     entry: Floats | None = None
     expected_hazard: Floats | None = None
     resampled: bool = False
+    rounding: Rounding = field(default_factory=Rounding)
+    unmerged: "Outcome | None" = None
 
     def __len__(self) -> int:
         return len(self.time)
@@ -67,21 +76,64 @@ class Outcome:
             name: value[rows] if isinstance(value, np.ndarray) else value
             for name, value in vars(self).items()
         }
+        taken["unmerged"] = None
         return type(self)(**taken)
 
-    def without_zero_times(self) -> Self:
-        """Place a zero time at half the smallest positive one, for a baseline in log time."""
-        zero = self.end == 0
-        if not zero.any():
+    def rounded(self, choice: str) -> Self:
+        """The same rows, with their rounding as the user states it."""
+        if choice == "auto":
             return self
-        both = np.concatenate([self.time, self.end])
-        soon = 0.5 * both[both > 0].min()
-        upper = None if self.upper is None else np.where(zero, soon, self.upper)
-        return replace(self, time=np.where(zero, soon, self.time), upper=upper)
+        if self.upper is not None and choice != "none":
+            raise InputError("upper= gives each event's interval, so leave rounding= out.")
+        return replace(self, rounding=_rounding_of(self, choice))
+
+    def read_as(self, rounding: Rounding) -> Self:
+        """The same rows, with the rounding that a fit found in its own."""
+        if self.upper is not None:
+            return self
+        at_zero = not rounding.lag and bool((self.event & (self.time == 0)).any())
+        return replace(self, rounding=replace(rounding, instant=rounding.instant or at_zero))
+
+    def unrounded(self) -> Self:
+        """The rows on the true clock: a rounded event is an interval, and nothing is rounded."""
+        rounding, event = self.rounding, self.event
+        if not rounding.step:
+            return self
+        lower, upper = rounding.ends(self.time)
+        # Where nothing is rounded to 0, an event recorded then happened then.
+        upper = np.where(self.time + rounding.lag > 0, upper, 0.0)
+        time, entry = np.where(event, lower, rounding.censoring(self.time)), self.entry
+        if entry is not None:
+            # A row is only in the data if its recorded time is after its entry.
+            entry = np.where(entry > 0, np.maximum(rounding.passed(entry), entry), 0.0)
+            entry = np.where(event & (entry >= upper), lower, entry)
+            time = np.maximum(time, entry)
+        return replace(
+            self,
+            time=time,
+            upper=np.where(event, upper, time),
+            entry=entry,
+            rounding=Rounding(instant=rounding.instant),
+        )
 
 
 def build_outcome(numbers: Mapping[str, Floats]) -> Outcome:
     """From `read_roles`, once the rows with a missing value are gone."""
+    merged = merge_round_off(numbers)
+    outcome = _assemble({**numbers, **merged})
+    changed = any(not np.array_equal(times, numbers[role]) for role, times in merged.items())
+    return replace(
+        outcome,
+        rounding=_rounding_of(outcome, "auto" if outcome.upper is None else "none"),
+        unmerged=_assemble(numbers) if changed else None,
+    )
+
+
+def _rounding_of(outcome: Outcome, choice: str) -> Rounding:
+    return find_rounding(outcome.end, outcome.event, outcome.counts, choice)
+
+
+def _assemble(numbers: Mapping[str, Floats]) -> Outcome:
     time, sampled = numbers["time"], "sampling_weights" in numbers
     weights = numbers.get("weights", numbers.get("sampling_weights", np.ones(len(time))))
     upper, entry = numbers.get("upper"), numbers.get("entry")

@@ -12,6 +12,7 @@ from curemix.data.cells import as_numbers
 from curemix.data.events import read_events
 from curemix.data.frames import require_same_index
 from curemix.data.outcome import ROLES
+from curemix.data.round_off import CLOCK, merge_round_off
 from curemix.errors import InputError
 
 # An upper end this many times every other time is taken for a code, not an inspection.
@@ -103,12 +104,15 @@ def read_roles(columns: Mapping[str, "pd.Series[Any]"], event_value: object) -> 
         # As in R's interval2 coding, an event with no lower end came at any time before the upper.
         unopened = np.isnan(time) & closed & (event == 1)
         numbers["time"] = time = np.where(unopened, numbers.get("entry", 0.0), time)
-        _refuse(columns["upper"], upper < time, "is below the row's time, the interval's lower end")
+        clock = merge_round_off(numbers)
+        width = clock["upper"] - clock["time"]
+        _refuse(columns["upper"], width < 0, "is below the row's time, the interval's lower end")
         _refuse(columns["upper"], (event == 1) & ~closed, "leaves an event with no upper end")
-        _refuse(columns["upper"], (event == 0) & (upper > time) & closed, "is in a censored row")
-        numbers["upper"] = np.where(closed & (event != 0), upper, time)
+        _refuse(columns["upper"], (event == 0) & (width > 0) & closed, "is in a censored row")
+        numbers["upper"] = np.where(closed & (event != 0), np.fmax(upper, time), time)
     if "entry" in numbers:
-        entry, end = numbers["entry"], numbers.get("upper", time)
+        clock = merge_round_off(numbers)
+        entry, time, end = clock["entry"], clock["time"], clock.get("upper", clock["time"])
         late = (entry > time) | ((entry == end) & (event == 1) & (entry > 0))
         _refuse(columns["entry"], late, "is not before the row's time")
     if "weights" in numbers:
@@ -134,6 +138,8 @@ def _amounts(column: "pd.Series[Any]", role: str) -> Floats:
         kind = "true/false values" if column.dtype.kind == "b" else "dates or durations"
         raise InputError(f"Column {column.name!r} ({role}) holds {kind}; it must hold numbers.")
     values = as_numbers(column)
+    if role in CLOCK and (values < 0).any():  # a difference of equal times may fall short of 0
+        values = np.where(values < 0, merge_round_off({role: values})[role], values)
     _refuse(column, values < 0, f"is negative, which {role} cannot be")
     if role != "upper":
         _refuse(column, np.isinf(values), f"is infinite, which {role} cannot be")

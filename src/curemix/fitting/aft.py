@@ -6,11 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.data.kaplan_meier import KaplanMeier, kaplan_meier
+from curemix.data.outcome import Outcome
+from curemix.data.rounding import Rounding
 from curemix.errors import InputError
 from curemix.fitting.gehan import GehanObjective
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Problem
+from curemix.fitting.ranked_times import ranked_times
 from curemix.fitting.search import Solution, search
+from curemix.latency.protocols import ENDED
 from curemix.latency.step import StepBaseline, StepLatency
 from curemix.prediction.curves import Curves
 
@@ -20,10 +25,16 @@ _FARTHEST = 200.0  # in log time
 
 @dataclass(frozen=True)
 class RankSolution(Solution):
-    """The surface is that of the residual times, at these ``slopes``."""
+    """The surface is that of the residual times, at these ``slopes``.
+
+    It has a rounded event at the middle of its interval, which makes its baseline lumpy. So for
+    rounded times the baseline is the ``spread`` one, with each event all across its interval.
+    """
 
     slopes: Floats
     unranked: Floats
+    rounding: Rounding
+    spread: KaplanMeier | None
 
     @property
     def undetermined(self) -> Floats:
@@ -34,33 +45,41 @@ class RankSolution(Solution):
     def curves(self) -> Curves:
         plain = self.surface.curves(self.optimum.point)
         assert isinstance(plain.latency, StepLatency)
-        # A hair earlier, so that rounding cannot put a subject's own event after their time.
-        times = plain.latency.times * (1 - 1e-12)
-        latency = replace(plain.latency, ratio="time", coefficients=self.slopes, times=times)
+        latency = replace(
+            plain.latency, ratio="time", coefficients=self.slopes, rounding=self.rounding
+        )
+        if self.spread is not None:
+            with np.errstate(divide="ignore"):
+                cumulative = np.minimum(-np.log(self.spread.survival), ENDED)
+            latency = replace(latency, times=self.spread.times, cumulative=cumulative)
         return replace(plain, latency=latency)
 
 
 def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
     """Alternate between the slopes and everything else, until the slopes settle."""
-    outcome, columns = problem.outcome.without_zero_times(), problem.covariates.latency
-    # A row censored at time 0 says nothing, and ranks first wherever it is put.
-    log_time, events = np.log(outcome.time), outcome.weights * outcome.event
-    slopes, spread = _least_squares(log_time, columns, events)
-    precision = spread / np.sqrt(events.sum())
+    outcome, columns = problem.outcome, problem.covariates.latency
+    rounding = outcome.rounding
+    if rounding.step:
+        spans = outcome.unrounded()
+        outcome = replace(outcome, time=0.5 * (spans.time + spans.end), rounding=Rounding())
+    sources, log_time, shares = ranked_times(problem)
+    compared, events = columns[sources], (outcome.weights * outcome.event)[sources] * shares
+    slopes, deviation = _least_squares(log_time, compared, events)
+    precision = deviation / np.sqrt(events.sum())
     # Coarse times put a kink at slopes of 0, which holds the estimate there unless it is rounded.
     width = max(0.5 * precision, _typical_gap(log_time, events))
-    uncured = events if problem.has_cure else outcome.weights
+    uncured = events if problem.has_cure else outcome.weights[sources] * shares
 
     def ranked(slopes: Floats, uncured: Floats) -> Floats:
         # Rows that are nearly in order are quick to sort again, and to gather.
-        rows = np.argsort(log_time - columns @ slopes)
+        rows = np.argsort(log_time - compared @ slopes)
         rows = rows[uncured[rows] > 0]
-        arrays = (one.take(rows, axis=0) for one in (log_time, columns, events, uncured))
+        arrays = (one.take(rows, axis=0) for one in (log_time, compared, events, uncured))
         # A smaller gain is lost in the rounding of long sums.
         return maximise(GehanObjective(width, *arrays), slopes, 1e-6).point
 
     slopes = ranked(slopes, uncured) if start is None else start.latency.parameters[: len(slopes)]
-    unranked = _unranked(columns, events)
+    unranked = _unranked(compared, events)
     damping, last_change, settled = 1.0, np.zeros_like(slopes), False
     for _ in range(_MOST_ROUNDS):
         residual = replace(
@@ -76,7 +95,7 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
         start = inner.curves
         if problem.has_cure:
             likelihood = inner.surface.incidence_likelihood(inner.optimum.point)
-            uncured = outcome.weights * likelihood.uncured(inner.logits)
+            uncured = (outcome.weights * likelihood.uncured(inner.logits))[sources] * shares
         change = ranked(slopes, uncured) - slopes
         change -= unranked @ (change @ unranked)
         # The equations jump where two residuals swap, so the rounds may circle a solution.
@@ -85,7 +104,15 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
             break
         slopes, last_change = slopes + damping * change, change
     optimum = replace(inner.optimum, converged=inner.optimum.converged and settled)
-    return RankSolution(inner.surface, optimum, slopes, unranked)
+    spread = None
+    if rounding.step and len(slopes):
+        # The events that no point stands for came at time 0.
+        at_zero = outcome.weights @ outcome.event - events.sum() if rounding.instant else 0.0
+        times = np.append(np.exp(log_time) / _paces(columns, slopes)[sources], 0.0)
+        spread = kaplan_meier(
+            Outcome(times, np.append(events > 0, True), np.append(uncured, at_zero))
+        )
+    return RankSolution(inner.surface, optimum, slopes, unranked, rounding, spread)
 
 
 def _paces(columns: Floats, slopes: Floats) -> Floats:

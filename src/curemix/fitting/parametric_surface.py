@@ -11,7 +11,8 @@ from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Surface, symmetric
 from curemix.latency.parametric import ParametricLatency, predictor_columns
 from curemix.latency.protocols import Family, Latency
-from curemix.likelihood import Hazards, split_by_kind
+from curemix.likelihood import Hazards, background_of, split_by_kind
+from curemix.numerics import jet
 from curemix.numerics.jet import Jet
 
 
@@ -24,17 +25,20 @@ class _Clock(NamedTuple):
 
 class ParametricSurface(Surface):
     def __init__(self, problem: Problem, family: Family) -> None:
-        outcome = problem.outcome.without_zero_times()
-        self._log_events = np.log(0.5 * (outcome.time + outcome.end)[outcome.event])
-        self._event_weights = outcome.weights[outcome.event]
+        outcome = problem.outcome.unrounded()
+        timed = outcome.event & (outcome.end > 0)
+        self._log_events = np.log(0.5 * (outcome.time + outcome.end)[timed])
+        self._event_weights = outcome.weights[timed]
+        self._instant = outcome.rounding.instant
         self.family = family.placed(self._log_events, self._event_weights)
         columns = predictor_columns(self.family, problem.covariates)
+        columns += [columns[0][:, :0]] if self._instant else []
         super().__init__(problem, split_by_kind(outcome), columns, constant=True)
         self._outcomes = [outcome.take(block.rows) for block in self.blocks]
         self._clocks = [
             {
                 name: self._clock(times)
-                for name in ("time", "upper", "entry")
+                for name in ("time", "end", "entry")
                 if (times := getattr(part, name)) is not None
             }
             for part in self._outcomes
@@ -44,16 +48,18 @@ class ParametricSurface(Surface):
         for block, part, clocks in zip(self.blocks, self._outcomes, self._clocks, strict=True):
             numbers = range(1, len(self.slices))
             predictors = [self.predictor(block, point, k, derivatives) for k in numbers]
+            jump = jet.exp(predictors.pop()) if self._instant else None
             lower = self._cumulative(clocks["time"], predictors)
             log_hazard = rise = at_entry = None
             if block.kind == "exact":
                 log_time = clocks["time"].log_time
                 log_hazard = self.family.log_slope(log_time, predictors, lower) - log_time
             if block.kind == "interval":
-                rise = self._cumulative(clocks["upper"], predictors) - lower
+                rise = self._cumulative(clocks["end"], predictors) - lower
             if "entry" in clocks:
                 at_entry = self._cumulative(clocks["entry"], predictors)
-            yield Hazards(lower, log_hazard, rise, at_entry, part.expected_hazard)
+            hazards = Hazards(lower, log_hazard, rise, at_entry, background_of(block.kind, part))
+            yield hazards if jump is None else hazards.after_jump(jump, part)
 
     def expand(self, point: Floats) -> Quadratic:
         gradient, upper = np.zeros(self.size), np.zeros((self.size, self.size))
@@ -61,10 +67,13 @@ class ParametricSurface(Surface):
         return Quadratic(value, gradient, symmetric(upper))
 
     def latency(self, point: Floats) -> Latency:
-        return ParametricLatency(self.family, tuple(point[part] for part in self.slices[1:]))
+        coefficients = tuple(point[part] for part in self.slices[1:])
+        return ParametricLatency(self.family, coefficients, self.problem.outcome.rounding)
 
     def latency_point(self, latency: Latency) -> Floats:
-        return latency.parameters
+        # The other fit may have had events at time 0 where these rows have none, or the reverse.
+        guess = self.guess(1.0)
+        return np.append(latency.parameters, guess[len(latency.parameters) :])[: len(guess)]
 
     def guess(self, cured: float) -> Floats:
         centre = float(np.average(self._log_events, weights=self._event_weights))
@@ -74,6 +83,10 @@ class ParametricSurface(Surface):
         constants = self.family.start(
             centre + 1.5 * (1 - cured) * spread, spread * (1.3 - 0.3 * cured)
         )
+        if self._instant:
+            outcome = self.problem.outcome
+            at_zero = outcome.weights @ (outcome.event & (outcome.end == 0)) + 0.5
+            constants = (*constants, np.log(np.log1p(at_zero / self._event_weights.sum())))
         point = np.zeros(self.size)
         point[[part.start for part in self.slices[1:]]] = constants
         return point[self.slices[1].start :]

@@ -9,7 +9,6 @@ from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.model import CureModel
-from curemix.model.training_data import fingerprint
 
 
 def require_fitted(model: object) -> None:
@@ -28,7 +27,7 @@ def training_rows(model: CureModel, data: Any, y: Any, **outcome: Any) -> tuple[
     require_fitted(model)
     sample = model.sample(data, y, **outcome)
     problem, known = model.problem(sample), model.data_
-    found = fingerprint(problem.outcome, problem.covariates)
+    found = known.fingerprint_of(problem.outcome, problem.covariates)
     if not same_sums(found, known.fingerprint, known.subjects):
         count = len(sample) if sample.outcome.sampled else sample.outcome.weights.sum()
         if count != known.subjects:

@@ -1,12 +1,13 @@
 """A family with its estimates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates
+from curemix.data.rounding import Rounding
 from curemix.latency.protocols import Family
 from curemix.numerics.jet import Jet
 
@@ -22,10 +23,19 @@ def predictor_columns(family: Family, covariates: Covariates) -> list[Floats]:
 
 @dataclass(frozen=True)
 class ParametricLatency:
-    """``coefficients`` has one array for each linear predictor, with the constant first."""
+    """``coefficients`` has one array for each linear predictor, with the constant first.
+
+    If events come at time 0 itself, one more holds the log of the jump that H takes then.
+    """
 
     family: Family
     coefficients: tuple[Floats, ...]
+    rounding: Rounding = field(default_factory=Rounding)
+
+    @property
+    def jump(self) -> float:
+        """H at time 0."""
+        return float(np.exp(self.coefficients[-1][0])) if self.rounding.instant else 0.0
 
     @property
     def parameters(self) -> Floats:
@@ -38,14 +48,25 @@ class ParametricLatency:
     def cumulative_hazard(self, covariates: Covariates, times: Floats) -> Floats:
         log_time = np.log(np.clip(times, TINY_TIME, 1 / TINY_TIME))
         hazard = self.family.cumulative(log_time, self._predictors(covariates)).value
-        return np.where(times > 0, hazard, 0.0)
+        return np.where(times > 0, hazard, 0.0) + self.jump
 
     def log_hazard(self, covariates: Covariates, times: Floats) -> Floats:
-        log_time = np.log(np.clip(times, TINY_TIME, 1 / TINY_TIME))
         predictors = self._predictors(covariates)
-        cumulative = self.family.cumulative(log_time, predictors)
-        return np.asarray(self.family.log_slope(log_time, predictors, cumulative).value - log_time)
+
+        def at(times: Floats) -> Floats:
+            log_time = np.log(np.clip(times, TINY_TIME, 1 / TINY_TIME))
+            cumulative = self.family.cumulative(log_time, predictors)
+            log_slope = self.family.log_slope(log_time, predictors, cumulative)
+            return np.asarray(log_slope.value - log_time)
+
+        result = at(times)
+        if times.all():
+            return result
+        # A hazard that still changes so close to 0 is on its way to 0 or to infinity.
+        trend = at(np.array([[TINY_TIME]])) - at(np.array([[TINY_TIME**0.5]]))
+        limit = np.where(np.abs(trend) > 1e-6, np.copysign(np.inf, trend), result)
+        return np.where(times == 0, np.inf if self.rounding.instant else limit, result)
 
     def _predictors(self, covariates: Covariates) -> list[Jet]:
-        pairs = zip(predictor_columns(self.family, covariates), self.coefficients, strict=True)
+        pairs = zip(predictor_columns(self.family, covariates), self.coefficients, strict=False)
         return [Jet((part[0] + columns @ part[1:])[:, None]) for columns, part in pairs]

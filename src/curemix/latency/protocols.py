@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
 
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates
+from curemix.data.rounding import Rounding
 from curemix.numerics.jet import Jet
 
 Ratio: TypeAlias = Literal["hazard", "time"]
@@ -52,6 +53,10 @@ class Family(Protocol):
 
 class Latency(Protocol):
     """A fitted latency. ``times`` broadcast against a column of subjects."""
+
+    @property
+    def rounding(self) -> Rounding:
+        """How the fit read the recorded times. Its own are the true ones."""
 
     @property
     def parameters(self) -> Floats:

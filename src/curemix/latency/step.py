@@ -1,6 +1,6 @@
 """A baseline that steps at each event time: Cox, or the semiparametric AFT on its residuals."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
@@ -9,6 +9,8 @@ from scipy import special
 
 from curemix.arrays import Floats, Ints, Values
 from curemix.data.covariates import Covariates
+from curemix.data.round_off import SAME_TIME
+from curemix.data.rounding import Rounding
 from curemix.errors import InputError
 from curemix.latency.protocols import ENDED, Ratio
 from curemix.numerics import jet
@@ -57,6 +59,7 @@ class StepLatency:
     times: Floats
     cumulative: Floats
     tail: Tail
+    rounding: Rounding = field(default_factory=Rounding)
 
     @property
     def knots(self) -> Ints:
@@ -83,8 +86,10 @@ class StepLatency:
     def cumulative_hazard(self, covariates: Covariates, times: Floats) -> Floats:
         of_time, of_hazard = self.scales(covariates)
         clock = times / of_time
-        passed = np.searchsorted(self.times, clock, side="right")
+        passed = np.searchsorted(self.times, clock * (1 + SAME_TIME), side="right")
         level = np.where(passed > 0, self.cumulative[passed - 1], 0.0)
+        # Round-off must not leave a time short of its step, nor carry it into the tail.
+        clock = np.where(clock <= self.times[-1] * (1 + SAME_TIME), 0.0, clock)
         baseline = level * tail_stretch(clock, self.times[-1], self.tail)
         return np.minimum(baseline * of_hazard, ENDED)
 
@@ -97,11 +102,9 @@ class StepLatency:
         if self.tail == "exponential":
             beyond = last * level / self.cumulative[-1]
         elif self.tail == "zero":
-            beyond = np.where(np.isinf(cumulative), np.inf, np.nextafter(last, np.inf))
+            beyond = np.where(np.isinf(cumulative), np.inf, last * (1 + 2 * SAME_TIME))
         clock = np.where(rank < len(self.times), self.times.take(rank, mode="clip"), beyond)
-        times = np.where(cumulative > 0, clock * of_time, 0.0)
-        # Rounding must not leave a time just short of its step.
-        return np.where((times > 0) & (times / of_time < clock), np.nextafter(times, np.inf), times)
+        return np.where(cumulative > 0, clock * of_time, 0.0)
 
     def steps_between(self, start: Floats, end: Floats) -> tuple[Floats, list[Floats]]:
         """The edges of the steps between two columns of times, and values of H to average over.

@@ -15,6 +15,7 @@ from curemix.data.encoding import Formula, learn_encoder, refuse_collinear
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning
+from curemix.fitting.rounding import settle_rounding
 from curemix.latency.protocols import Family
 from curemix.model.estimates import Estimates
 from curemix.model.idle import idle_sentences
@@ -55,6 +56,9 @@ class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: igno
         What a step baseline does after the last event time.
     ties : {"grouped", "breslow"}
         How a step baseline takes tied times. ``"breslow"`` reproduces R's smcure.
+    rounding : {"auto", "down", "nearest", "up", "none"}
+        How times on a grid, such as whole years, were rounded; ``"none"`` takes them as exact.
+        Every baseline but ``"cox"`` reads a rounded event as an interval.
     training : {"likelihood", "imputation"}
         How a learner is trained: on the observed likelihood, or on imputed cure labels.
     penalty : {"ridge", "lasso", "elasticnet"} or Penalty, optional
@@ -82,6 +86,7 @@ class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: igno
         structure: str | Transformation = "mixture",
         tail: str = "auto",
         ties: str = "grouped",
+        rounding: str = "auto",
         training: str = "likelihood",
         penalty: Any = None,
         random_state: int | None = 0,
@@ -94,6 +99,7 @@ class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: igno
         self.structure = structure
         self.tail = tail
         self.ties = ties
+        self.rounding = rounding
         self.training = training
         self.penalty = penalty
         self.random_state = random_state
@@ -201,12 +207,14 @@ class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: igno
         """
         options, outcome = Options.of(self), sample.outcome
         encoder, covariates = learn_encoder(options.formulas(sample), sample.frame, outcome.weights)
-        problem = options.problem(outcome, covariates)
+        problem = options.problem(outcome.rounded(options.rounding), covariates)
         if options.acting(encoder).penalty is None:
             if options.is_regression:
                 refuse_collinear(encoder.incidence.design, covariates.incidence)
             refuse_collinear(encoder.latency.design, covariates.latency)
         refuse_collinear(encoder.shape.design, covariates.shape)
+        if options.rounding == "auto" and options.baseline != "cox":
+            problem = settle_rounding(problem)
         fit = options.plan(encoder).fit(problem)
         fit = replace(fit, notes=(*fit.notes, *idle_sentences(options, problem, encoder)))
         data = describe(sample, covariates, fit)

@@ -42,3 +42,5 @@ def _idle(options: Options, problem: Problem, encoder: Encoder) -> Iterator[tupl
         yield "tail", "this baseline has a tail of its own" if options.has_cure else no_cure
     if options.ties != "grouped" and not isinstance(problem.baseline, StepBaseline):
         yield "ties", "it is for a step baseline"
+    if options.rounding != "auto" and options.baseline == "cox":
+        yield "rounding", "a Cox latency needs only the order of the times"

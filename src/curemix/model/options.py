@@ -18,6 +18,7 @@ from curemix.fitting.plan import Plan
 from curemix.fitting.problem import Problem
 from curemix.incidence.links import LINKS
 from curemix.latency import baseline_name, resolve_baseline
+from curemix.latency.gompertz import Gompertz
 from curemix.latency.protocols import Family
 from curemix.latency.step import Tail
 from curemix.structure import Transformation, resolve_structure
@@ -41,6 +42,7 @@ class Options:
     training: str
     penalty: Any
     random_state: int | None
+    rounding: str = "auto"
 
     @classmethod
     def of(cls, model: object) -> Self:
@@ -106,10 +108,11 @@ class Options:
         }
 
     def problem(self, outcome: Outcome, covariates: Covariates) -> Problem:
+        baseline = resolve_baseline(self.baseline)
         problem = Problem(
             outcome,
             covariates,
-            resolve_baseline(self.baseline),
+            Gompertz(signed=True) if baseline == Gompertz() and not self.has_cure else baseline,
             resolve_structure(self.structure),
             link=self.learner if self.is_regression and self.has_cure else "logit",
             grouped=look_up("ties", self.ties, {"grouped": True, "breslow": False}),

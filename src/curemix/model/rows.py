@@ -74,9 +74,12 @@ class OtherRows(State):
         return score_rows(curves, covariates, outcome, cells, censoring)
 
     def problem(self, sample: Sample) -> Problem:
-        """These rows as arrays, in this fitted model's own coding, tail and spline knots."""
-        problem = self.options_.problem(sample.outcome, self.encoder_.encode(sample.frame))
-        if isinstance(latency := self.fit_.curves.latency, ParametricLatency):
+        """These rows as arrays, in this fitted model's own coding, tail, knots and rounding."""
+        outcome, latency = sample.outcome, self.fit_.curves.latency
+        if self.options_.baseline != "cox":
+            outcome = outcome.read_as(latency.rounding)
+        problem = self.options_.problem(outcome, self.encoder_.encode(sample.frame))
+        if isinstance(latency, ParametricLatency):
             return replace(problem, baseline=latency.family)
         assert isinstance(latency, StepLatency)
         return replace(problem, tail=latency.tail)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from curemix.data.covariates import Covariates
 from curemix.data.formulas.design import Design
+from curemix.data.rounding import LAGS
 from curemix.display import figure, percent
 from curemix.errors import listing
 from curemix.fitting.regression import TAIL_YARDSTICK
@@ -33,11 +35,27 @@ def data_sentences(model: Estimates) -> list[str]:
     if data.sampled:
         sandwich = ", so standard errors are of the sandwich kind" * _has_errors(model)
         sentences.append(f"Rows have sampling weights{sandwich}.")
-    if data.zero_times:
-        who = "1 subject has" if data.zero_times == 1 else f"{data.zero_times:,} subjects have"
-        is_cox = model.options_.baseline == "cox"
-        placed = "the earliest time" if is_cox else "half the smallest positive time"
-        sentences.append(f"{who} time 0, which is kept as {placed}.")
+    return sentences + _recording_sentences(model)
+
+
+def _recording_sentences(model: Estimates) -> list[str]:
+    rounding, zeros = model.fit_.curves.latency.rounding, model.data_.zero_times
+    sentences = []
+    if rounding.step:
+        way = next(way for way, lag in LAGS.items() if lag * rounding.step == rounding.lag)
+        example = rounding.recorded(np.array([2.25 * rounding.step]))
+        time, lower, upper = (f"{one[0]:.4g}" for one in (example, *rounding.ends(example)))
+        sentences.append(
+            f"Times are read as rounded {'to the nearest' if way == 'nearest' else way}, in steps "
+            f"of {rounding.step:.4g}: an event at {time} came between {lower} and {upper}."
+        )
+        if model.options_.rounding == "auto":
+            others = [repr(other) for other in LAGS if other != way]
+            sentences.append(f"If that is wrong, set rounding= to {', '.join(others)} or 'none'.")
+    if zeros:
+        who = "1 subject has" if zeros == 1 else f"{zeros:,} subjects have"
+        jump = ": a share of the uncured have the event at once" if rounding.instant else ""
+        sentences.append(f"{who} time 0{jump}.")
     return sentences
 
 
@@ -85,11 +103,28 @@ def cure_sentences(model: Estimates) -> list[str]:
     elif isinstance(model.fit_.curves.latency, StepLatency):
         first = "No cure fraction. The baseline says nothing past the last event, and stays level."
     else:
-        first = "No cure fraction: everyone has the event in the end."
+        first = _without_cure(model)
     kind = "relative survival" if "expected_hazard" in data.special else "survival"
     plateau = f" (Kaplan–Meier: {percent(data.plateau)})" * bool(data.plateau >= 0)
     end = f"Fitted {kind} at the end of follow-up, time {figure(data.end)}"
     return [first, f"{end}: {percent(data.survival_at_end)}{plateau}.", *tail_sentences(model)]
+
+
+def _without_cure(model: Estimates) -> str:
+    """Only a Gompertz with a negative shape levels off. Covariates on the shape may make it so."""
+    encoder, first = model.encoder_, "No cure fraction is fitted, but"
+    if model.options_.baseline == "gompertz":
+        if len(encoder.shape.scale):
+            return f"{first} survival levels off wherever the Gompertz shape is negative."
+        average = Covariates(*(np.zeros((1, len(part.scale))) for part in encoder.parts))
+        level = np.exp(model.fit_.curves.of(average).log_survival(np.array([[np.inf]])))[0, 0]
+        if level > 0:
+            where = " at the covariates' means" if len(encoder.latency.scale) else ""
+            return (
+                f"{first} the Gompertz shape is negative, so survival levels off at "
+                f"{percent(level)}{where}."
+            )
+    return "No cure fraction: everyone has the event in the end."
 
 
 def tail_sentences(model: Estimates) -> list[str]:

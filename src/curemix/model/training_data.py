@@ -56,6 +56,11 @@ class TrainingData:
     def is_relative(self) -> bool:
         return "expected_hazard" in self.special
 
+    def fingerprint_of(self, outcome: Outcome, covariates: Covariates) -> Floats:
+        """Of some rows, to compare with its own, which format 1 took before merging round-off."""
+        found = [fingerprint(one, covariates) for one in (outcome, outcome.unmerged) if one]
+        return min(found, key=lambda sums: abs(sums[0] - self.fingerprint[0]))
+
 
 def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
     outcome = sample.outcome

@@ -10,7 +10,7 @@ from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.incidence.fitted import Incidence
 from curemix.latency.protocols import ENDED, Latency
-from curemix.likelihood import Hazards, row_log_likelihood, split_by_kind
+from curemix.likelihood import Hazards, background_of, row_log_likelihood, split_by_kind
 from curemix.numerics.jet import Jet
 from curemix.structure import Share, Structure
 
@@ -46,7 +46,7 @@ class Curves:
     def log_likelihoods(self, covariates: Covariates, outcome: Outcome) -> Floats:
         """Each row's unweighted log-likelihood, for a latency with a density."""
         result = np.empty(len(outcome))
-        outcome = outcome.without_zero_times()
+        outcome = outcome.read_as(self.latency.rounding).unrounded()
         for kind, rows in split_by_kind(outcome).items():
             some, part = covariates.take(rows), outcome.take(rows)
 
@@ -54,14 +54,18 @@ class Curves:
                 return Jet(self.latency.cumulative_hazard(some, times[:, None]))
 
             with np.errstate(all="ignore"):
-                lower, exact, rate = cumulative(part.time), kind == "exact", part.expected_hazard
+                # Less the jump at time 0, which some rows have not passed.
+                jump = cumulative(np.zeros(1))
+                lower, rate = cumulative(part.time), background_of(kind, part)
+                exact = kind == "exact"
                 hazards = Hazards(
-                    lower,
+                    lower - jump,
                     Jet(self.latency.log_hazard(some, part.time[:, None])) if exact else None,
                     cumulative(part.end) - lower if kind == "interval" else None,
-                    None if part.entry is None else cumulative(part.entry),
+                    None if part.entry is None else cumulative(part.entry) - jump,
                     None if rate is None else rate[:, None],
                 )
+                hazards = hazards.after_jump(jump, part.take(np.arange(len(part))[:, None]))
                 share = self.incidence.share(some.incidence)
                 result[rows] = row_log_likelihood(self.structure, share, hazards).value[:, 0]
         return result
@@ -79,6 +83,10 @@ class Subjects:
     def log_survival(self, times: Floats) -> Floats:
         with np.errstate(all="ignore"):
             return self.log_survival_under(self._cumulative(times))
+
+    def recorded_survival(self, times: Floats) -> Floats:
+        """The probability that no event is recorded by these times: what rows can be judged on."""
+        return np.exp(self.log_survival(self.curves.latency.rounding.passed(times)))
 
     def log_survival_under(self, cumulative: Floats) -> Floats:
         """Log survival at the time when the latency's cumulative hazard has this value."""

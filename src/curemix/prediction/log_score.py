@@ -45,10 +45,7 @@ def score_rows(
     if cells is None or outcome.special:
         scores = curves.log_likelihoods(covariates, outcome)
         return np.nan_to_num(scores, nan=np.log(FLOOR), neginf=np.log(FLOOR))
-    subjects = curves.of(covariates)
-    return cell_scores(
-        lambda times: np.exp(subjects.log_survival(times)), cells, outcome, censoring
-    )
+    return cell_scores(curves.of(covariates).recorded_survival, cells, outcome, censoring)
 
 
 def cell_scores(

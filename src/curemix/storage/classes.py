@@ -7,7 +7,7 @@ renamed, and may gain a field that has a default. Any other change needs a new f
 from typing import Any
 
 from curemix import structure
-from curemix.data import encoding, sample
+from curemix.data import encoding, rounding, sample
 from curemix.data.formulas import bases as covariate_bases
 from curemix.data.formulas import design, factors
 from curemix.fitting import penalty, result
@@ -22,6 +22,7 @@ CLASSES: dict[str, type[Any]] = {
     "data": training_data.TrainingData,
     "data.roles": sample.Roles,
     "data.omitted": sample.Omitted,
+    "data.rounding": rounding.Rounding,
     "encoder": encoding.Encoder,
     "encoder.part": encoding.Encoding,
     "formula": design.Design,

@@ -42,7 +42,9 @@ def residuals(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFr
     sample = model.sample(frame, y, **outcome)
     rows = sample.outcome
     require_right_censored(rows, "Residuals", allowed=("entry",))
-    survival = model.predict_survival_at(sample.frame, rows.time, given=rows.entry)
+    spans = rows.read_as(model.fit_.curves.latency.rounding).unrounded()
+    exits = 0.5 * (spans.time + spans.end)
+    survival = model.predict_survival_at(sample.frame, exits, given=spans.entry)
     with np.errstate(divide="ignore"):
         hazard = 0.0 - np.log(survival.to_numpy())
     columns = {"cox_snell": hazard, "event": rows.event, "martingale": rows.event - hazard}

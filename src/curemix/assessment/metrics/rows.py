@@ -64,7 +64,7 @@ def unwrap(model: Any, data: Any) -> tuple[CureModel, pd.DataFrame]:
 def survival_of(curves: Curves, covariates: Covariates) -> Callable[[float], Floats]:
     with np.errstate(all="ignore"):
         subjects = curves.of(covariates)
-    return lambda time: np.exp(subjects.log_survival(np.full((1, 1), time)))[:, 0]
+    return lambda time: subjects.recorded_survival(np.full((1, 1), time))[:, 0]
 
 
 def read_times(times: ArrayLike | None) -> Floats:

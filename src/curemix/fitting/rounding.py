@@ -1,0 +1,43 @@
+"""Telling times that were rounded to the nearest step from times that were rounded down."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from curemix.data.covariates import Covariates
+from curemix.fitting.problem import Problem
+from curemix.fitting.search import search
+from curemix.latency.gamma import GeneralizedGamma
+
+# Twice the log-likelihood by which the nearest step must lead.
+_LEAD = 3.84
+# Enough to tell by, and few enough to cost little.
+_MOST_ROWS, _MOST_COLUMNS = 20_000, 10
+
+
+def settle_rounding(problem: Problem) -> Problem:
+    """Both ways leave zeros, but rounding to the nearest makes the first step half as wide.
+
+    They give probabilities to the same records, so a flexible fit under each can compare them.
+    """
+    rounding = problem.outcome.rounding
+    if not (rounding.step and rounding.lag == rounding.step) or rounding.instant:
+        return problem
+    nearest = replace(problem, outcome=problem.outcome.rounded("nearest"))
+    if nearest.outcome.rounding.instant:
+        return problem
+    return nearest if 2 * (_best_fit(nearest) - _best_fit(problem)) > _LEAD else problem
+
+
+def _best_fit(problem: Problem) -> float:
+    outcome = problem.outcome
+    if len(outcome) > _MOST_ROWS:
+        order = np.lexsort((outcome.time, outcome.event))
+        problem = problem.take(order[:: -(-len(order) // _MOST_ROWS)])
+    incidence, latency = (
+        columns if columns.shape[1] <= _MOST_COLUMNS else columns[:, :0]
+        for columns in (problem.covariates.incidence, problem.covariates.latency)
+    )
+    covariates = Covariates(incidence, latency, latency[:, :0])
+    flexible = replace(problem, covariates=covariates, baseline=GeneralizedGamma(), tail=None)
+    return search(flexible).optimum.value
