@@ -122,7 +122,11 @@ def test_tiny_data_give_a_fit_or_a_plain_refusal(baseline, name):
     [
         ({}, {"entry": "start"}, "'cox' does not take entry=.*spline"),
         ({}, {"upper": "end"}, "'cox' does not take upper=.*spline"),
-        ({"baseline": "aft"}, {"expected_hazard": "start"}, "'aft' does not take expected_hazard="),
+        (
+            {"baseline": "aft"},
+            {"expected_hazard": "start", "trust": "start"},
+            "'aft' does not take expected_hazard=",
+        ),
         ({"baseline": "aft", "structure": "promotion"}, {}, "promotion.*Use 'cox'"),
         ({"shape": "x"}, {}, "no shape"),
         ({"shape": "x", "baseline": "exponential"}, {}, "no shape"),
