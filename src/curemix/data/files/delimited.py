@@ -25,7 +25,8 @@ def read_delimited(path: Path, encoding: str | None) -> tuple[dict[str, pa.Array
     """Return a text file's columns, and the separator between its cells."""
     text = _decode(path.read_bytes(), encoding).replace("\r\n", "\n").replace("\r", "\n")
     # Excel's hint of the separator is not part of the table.
-    text = re.sub(r"\A\ufeff?(sep=.(?=\n))?", "", text.replace("\0", ""), count=1) + "\n"
+    text = re.sub(r"\A\ufeff?(sep=.(?=\n))?", "", text.replace("\0", ""), count=1)
+    text = text if text.endswith("\n") else text + "\n"
     top = text.split("\n", TOP_ROWS)[:TOP_ROWS]
     separator, width = _separator(top)
     refuse_large_table(text.count("\n"), width)

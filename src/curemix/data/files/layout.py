@@ -118,7 +118,8 @@ def _footer_start(columns: list[pa.Array], rows: Ints) -> int:
         # Among names or notes, the least or the median could well be a subject.
         stands_out = coded or place > end or len(set(above)) < len(above) / 2
         statistics = _TOTALS + _ORDER_STATISTICS if stands_out else _TOTALS
-        return end > 2 and len(written) > (0 if "" in row else 1) and _sums_up(found, statistics)
+        telling = sum(cell != "0" for cell in written.values())
+        return end > 2 and telling > (0 if "" in row else 1) and _sums_up(found, statistics)
 
     end = len(rows)
     while label(end - 1) is not None:

@@ -15,14 +15,15 @@ _WRITTEN_WITH = {
     )
     for mark, grouping in _GROUPING.items()
 }
+_MISSING, _NULL = pa.array(MISSING), pa.scalar(None, pa.string())
 _LARGEST_EXACT = 2**53
 
 
 def present(cells: pa.Array) -> pa.Array:
     """Return cells without the spaces around them, and null where missing."""
     trimmed = pc.utf8_trim_whitespace(cells)
-    missing = pc.is_in(trimmed, pa.array(MISSING))
-    return pc.if_else(missing, None, trimmed) if missing.true_count else trimmed
+    missing = pc.is_in(trimmed, _MISSING)
+    return pc.if_else(missing, _NULL, trimmed) if missing.true_count else trimmed
 
 
 def number_readings(cells: pa.Array) -> dict[str, np.ndarray]:
@@ -33,7 +34,8 @@ def number_readings(cells: pa.Array) -> dict[str, np.ndarray]:
     readings = {}
     for mark in _GROUPING:
         # A failure is slow, so a long column is first tried on its start.
-        if _read(cells[:100], mark) is None or (numbers := _read(cells, mark)) is None:
+        promising = len(cells) <= 1000 or _read(cells[:100], mark) is not None
+        if not promising or (numbers := _read(cells, mark)) is None:
             continue
         whole = not (np.floor(numbers) < numbers).any()
         exact = whole and (np.abs(numbers) < _LARGEST_EXACT).all()
