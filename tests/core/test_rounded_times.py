@@ -197,3 +197,10 @@ def test_rounding_none_takes_the_times_as_exact():
 def test_a_rounding_that_cannot_be_is_refused(rounding, message):
     with pytest.raises(cm.InputError, match=message):
         fit(cohort("gamma", rows=100), rounding=rounding)
+
+
+@pytest.mark.parametrize("rows", [600, 3000])
+@pytest.mark.parametrize(("record", "instant"), [("down", 0), ("up", 0), ("exact", 0.4)])
+def test_the_diagnosis_takes_rounded_and_zero_times(record, instant, rows):
+    data = cohort("spline", record, instant, rows)
+    assert "is identified" in " ".join(str(cm.diagnose(fit(data), data)).split())

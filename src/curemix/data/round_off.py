@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
 from curemix.arrays import Floats
 
@@ -25,7 +26,8 @@ def merge_round_off(numbers: Mapping[str, Floats]) -> dict[str, Floats]:
     values, counts = np.unique(pooled[np.isfinite(pooled)], return_counts=True)
     if len(values) < 2:
         return given
-    scale = float(np.quantile(values, 0.5, weights=counts * (values != 0), method="inverted_cdf"))
+    passed = np.cumsum(counts * (values != 0))
+    scale = values[np.searchsorted(passed, passed[-1] / 2)]
     lost = _LOST_IN_SINGLE if any(map(_is_single, given.values())) else _LOST_IN_DOUBLE
     tolerance = SAME_TIME * values + lost * scale
     # An event at 0 is of another kind than a very early one.
@@ -39,13 +41,11 @@ def merge_round_off(numbers: Mapping[str, Floats]) -> dict[str, Floats]:
     sets, firsts = np.cumsum(is_first) - 1, np.flatnonzero(is_first)
     narrow = np.maximum.reduceat(values, firsts) - values[firsts] <= tolerance[firsts]
     commonest = values[np.lexsort((-counts, values != 0, sets))[firsts]]
-    targets = np.where(narrow[sets], commonest[sets], values)
-
-    def merged(column: Floats) -> Floats:
-        at = np.minimum(np.searchsorted(values, column), len(values) - 1)
-        return np.where(values[at] == column, targets[at], column)
-
-    result = {role: merged(column) for role, column in given.items()}
+    sources, targets = pd.Index(values[narrow[sets]]), commonest[sets][narrow[sets]]
+    result = {role: column.copy() for role, column in given.items()}
+    for column in result.values():
+        at = sources.get_indexer(pd.Index(column))
+        column[at >= 0] = targets[at[at >= 0]]
     if "entry" in given:
         # An instant is often added to a time so that an event on the day of entry counts.
         closed = (result["entry"] == result["time"]) & (given["entry"] < given["time"])

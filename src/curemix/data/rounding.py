@@ -109,11 +109,8 @@ def find_rounding(time: Floats, event: Bools, counts: Floats, choice: str = "aut
 
 def _grid(times: Floats, counts: Floats) -> _Grid | None:
     """The even grid that holds nine in ten of these positive times, if there is one."""
-    ordered = np.sort(times)
-    if counts.max(initial=0) <= 1 and (ordered[1:] > ordered[:-1]).all():
-        return None
-    values = np.unique(ordered)
-    totals = np.bincount(np.searchsorted(values, times), counts)
+    values, ranks = np.unique(times, return_inverse=True)
+    totals = np.bincount(ranks, counts)
     tied = totals > 1
     if tied.sum() < 2:
         return None

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from curemix.data.covariates import Covariates
+from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Problem
-from curemix.fitting.search import search
+from curemix.fitting.search import build_surface, first_point
 from curemix.latency.gamma import GeneralizedGamma
 
 # Twice the log-likelihood by which the nearest step must lead.
@@ -40,4 +41,5 @@ def _best_fit(problem: Problem) -> float:
     )
     covariates = Covariates(incidence, latency, latency[:, :0])
     flexible = replace(problem, covariates=covariates, baseline=GeneralizedGamma(), tail=None)
-    return search(flexible).optimum.value
+    surface = build_surface(flexible)
+    return maximise(surface, first_point(surface, 0.9), 0.02, 30).value

@@ -18,6 +18,7 @@ from curemix.assessment.likelihood_ratio import (
     tail_probability,
 )
 from curemix.data.outcome import Outcome
+from curemix.data.rounding import Rounding
 from curemix.fitting.problem import Problem
 from curemix.fitting.search import Solution
 from curemix.latency import FAMILIES
@@ -57,7 +58,8 @@ def rival_accounts(problem: Problem, start: float, end: float) -> pd.DataFrame:
     plain = replace(without_covariates(problem), structure=Mixture(), link="logit", tail=None)
     reached = 1.0
     if start:
-        reached, plain = _survival(plain, start), _from(plain, start)
+        reached = _survival(plain, start + plain.outcome.rounding.lag)
+        plain = _from(plain, start)
     rows = {name: _accounts(plain, FAMILIES[name], end - start) for name in RIVAL_FAMILIES}
     table = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("family")
     table[_COLUMNS[2:]] -= table["free"].min()
@@ -96,9 +98,12 @@ def _survival(problem: Problem, time: float) -> float:
 def _from(problem: Problem, start: float) -> Problem:
     """Those still event-free at a time, on a clock that starts then."""
     problem = problem.take(problem.outcome.time > start)
-    outcome = problem.outcome
+    start += problem.outcome.rounding.lag
+    outcome = replace(problem.outcome.unrounded(), rounding=Rounding())
     entry = None if outcome.entry is None else np.maximum(outcome.entry - start, 0)
-    return replace(problem, outcome=replace(outcome, time=outcome.time - start, entry=entry))
+    time = np.maximum(outcome.time - start, 0)
+    upper = None if outcome.upper is None else np.maximum(outcome.upper - start, 0)
+    return replace(problem, outcome=replace(outcome, time=time, upper=upper, entry=entry))
 
 
 def _accounts(problem: Problem, family: Family, end: float) -> list[float]:
@@ -110,8 +115,8 @@ def _accounts(problem: Problem, family: Family, end: float) -> list[float]:
     def gap(point: Floats) -> tuple[float, Floats]:
         """The latency's log H at the end of follow-up, less its value if follow-up is short."""
         predictors = [Jet.variable(value, k) for k, value in enumerate(point[1:])]
-        log_hazard = jet.log(family.cumulative(np.log([end]), predictors))
-        slope = [np.sum(log_hazard.first[k]) for k in range(len(predictors))]
+        log_hazard = jet.log(family.cumulative(np.log([end]), predictors[: len(family.predictors)]))
+        slope = [np.sum(log_hazard.first.get(k, 0.0)) for k in range(len(predictors))]
         return np.sum(log_hazard.value) - np.log(-np.log(SHORT)), np.append(0.0, slope)
 
     with np.errstate(all="ignore"):
@@ -127,7 +132,9 @@ def _best_held(free: Solution, family: Family, gap: Gap, end: float) -> float:
     """The log-likelihood with the gap closed, from the free fit or else from a broad latency."""
     outcome = free.surface.problem.outcome
     spread = max(1.0, float(np.log(end / (np.median(outcome.end[outcome.event]) or end))))
-    for point in (free.optimum.point, np.append(0.0, family.start(np.log(end), spread))):
+    broad = free.optimum.point.copy()
+    broad[: 1 + len(family.predictors)] = 0.0, *family.start(np.log(end), spread)
+    for point in (free.optimum.point, broad):
         held = replace(free, optimum=replace(free.optimum, point=point))
         for stiffness in (0.3, 30):
             held = hold(held, gap, stiffness * events(outcome))

@@ -76,6 +76,8 @@ def correlations(own: Solution | None, encoder: Encoder) -> pd.DataFrame:
     constants = [["incidence Intercept"], []]
     if isinstance(latency, ParametricLatency):
         constants[1:] = [[f"latency {name}"] for name in latency.family.predictors]
+        if own.surface.problem.outcome.rounding.instant:
+            constants.append(["latency log(H at 0)"])
     names = []
     for k, (constant, part) in enumerate(zip(constants, own.surface.slices, strict=True)):
         names += constant
