@@ -9,7 +9,6 @@ from os import PathLike
 from typing import Any, Self
 
 import pandas as pd
-from sklearn.base import BaseEstimator
 
 from curemix.data.encoding import Formula, learn_encoder, refuse_collinear
 from curemix.data.frames import as_frame
@@ -21,6 +20,7 @@ from curemix.model.estimates import Estimates
 from curemix.model.idle import idle_sentences
 from curemix.model.influence import refuse_deciding_values
 from curemix.model.options import Options
+from curemix.model.parameters import Parameters
 from curemix.model.prediction import Predictions
 from curemix.model.rows import OtherRows
 from curemix.model.sentences import warning_sentences
@@ -29,7 +29,7 @@ from curemix.model.training_data import describe
 from curemix.structure import Transformation
 
 
-class CureModel(Estimates, Predictions, OtherRows, BaseEstimator):  # type: ignore[misc]
+class CureModel(Estimates, Predictions, OtherRows, Parameters):
     """A survival model in which some subjects never have the event.
 
     An option that does not apply to the model has no effect, and `summary` says so.
