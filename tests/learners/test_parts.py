@@ -75,7 +75,7 @@ def test_labels_have_the_likelihoods_gradient(task):
 def test_exported_trees_predict_as_scikit_learn_does(task):
     table, products = trees.tree_features(task.features, products=True)
     bags = [np.arange(200), np.arange(100, 300)]
-    grove = trees.grow(table, *task.labels(), bags, min_samples_leaf=20, random_state=0)
+    grove = trees.grow(table, task, bags, min_samples_leaf=20, random_state=0)
     new = np.random.default_rng(1).normal(size=(500, 3)).round(2)
     expected = np.mean([tree.predict(with_products(new, products)) for tree in grove.trees], axis=0)
     found = expit(grove.score(0.0, products).logit(new))

@@ -18,9 +18,9 @@ from curemix.errors import InputError, whole_number
 from curemix.fitting.path import CrossValidation
 from curemix.fitting.penalised import pose, strengths_of
 from curemix.fitting.penalty import PARTS, Penalty, resolve_penalty
+from curemix.fitting.recoded import RecodedProblem
 from curemix.fitting.ridge import narrow_ridge
 from curemix.fitting.shrinkage import Shrinkage, Strengths
-from curemix.fitting.slopes import slopes_of
 from curemix.inference.resampling import MOST_REPLICATES
 from curemix.inference.training_rows import training_rows
 from curemix.model import CureModel
@@ -119,7 +119,7 @@ def penalty_path(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> 
     -------
     PenaltyPath
     """
-    penalty, given = _pose(model, data, y, outcome)
+    penalty, given, recoded = _pose(model, data, y, outcome)
     whole, restore = narrow_ridge(given)
     validation = CrossValidation(whole, penalty.folds, model.options_.random_state)
     chosen, converged = strengths_of(model.fit_), model.converged_
@@ -136,7 +136,7 @@ def penalty_path(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> 
             strengths = (*chosen[:k], float(strength), *chosen[k + 1 :])
             estimate = whole.follow(strengths, estimate, tolerance=1e-5)
             converged &= bool(estimate.converged)
-            slopes.append(slopes_of(restore(estimate).curves)[k] / encoding.scale)
+            slopes.append(recoded.slopes(restore(estimate).curves)[k] / encoding.scale)
             scores.append(validation.row_scores(strengths))
         index, own = pd.Index(grid, name="strength"), validation.row_scores(chosen)
         mean = partial(mean_and_error, outcome=validation.bare.outcome)
@@ -194,7 +194,7 @@ def stability_selection(
     whole_number("n", n, 2, MOST_REPLICATES)
     if not (isinstance(threshold, int | float) and 0 < threshold <= 1):
         raise InputError(f"threshold must be a share above 0 and up to 1, not {threshold!r}.")
-    penalty, whole = _pose(model, data, y, outcome)
+    penalty, whole, recoded = _pose(model, data, y, outcome)
     if not penalty.mix:
         raise InputError("A ridge selects nothing. Fit with penalty='lasso' or 'elasticnet'.")
     rng, keys = (
@@ -204,7 +204,7 @@ def stability_selection(
     # Both halves of a split are used, which lowers the variance of the frequencies.
     seeds = np.repeat(rng.integers(2**32, size=(n + 1) // 2), 2)
     halves = [(int(seed), k % 2) for k, seed in enumerate(seeds[:n])]
-    task = partial(_select_in_half, whole, keys, penalty)
+    task = partial(_select_in_half, whole, recoded, keys, penalty)
     kept, converged = zip(*run_tasks(task, halves, n_jobs=n_jobs, progress=progress), strict=True)
     names = [
         (part, name)
@@ -212,23 +212,28 @@ def stability_selection(
         for name in encoding.design.names
     ]
     index = pd.MultiIndex.from_tuples(names, names=["part", "term"])
-    table = pd.DataFrame({"frequency": np.mean(kept, axis=0)}, index)[np.concatenate(whole.shrunk)]
+    shrunk = np.concatenate(penalty.shrinks(model.encoder_))
+    table = pd.DataFrame({"frequency": np.mean(kept, axis=0)}, index)[shrunk]
     table = table.sort_values(["part", "frequency"], ascending=[True, False])
     return Stability(table["frequency"], float(threshold), n, warn_unless(all(converged)))
 
 
 def _pose(
     model: CureModel, data: Any, y: Any, outcome: dict[str, Any]
-) -> tuple[Penalty, Shrinkage]:
+) -> tuple[Penalty, Shrinkage, RecodedProblem]:
     problem = training_rows(model, data, y, **outcome)[1]
     if model.options_.penalty is None:
         raise InputError("This model has no penalty. Fit it with penalty='lasso', say.")
     penalty = resolve_penalty(model.options_.penalty)
-    return penalty, pose(problem, penalty, model.encoder_)
+    return penalty, *pose(problem, penalty, model.encoder_)
 
 
 def _select_in_half(
-    whole: Shrinkage, keys: Floats, penalty: Penalty, which: tuple[int, int]
+    whole: Shrinkage,
+    recoded: RecodedProblem,
+    keys: Floats,
+    penalty: Penalty,
+    which: tuple[int, int],
 ) -> tuple[Bools, bool]:
     """Which terms one half keeps, and whether its fit converged."""
     pieces = deal(whole.problem.outcome, keys, 2, np.random.default_rng(which[0]))
@@ -245,4 +250,4 @@ def _select_in_half(
         pairs = zip(penalty.strengths, bars * noise / penalty.mix, strict=True)
         strengths: Strengths = tuple(float(own if fixed is None else fixed) for fixed, own in pairs)
         estimate = half.follow(strengths, estimate)
-    return np.concatenate(slopes_of(estimate.curves)).astype(bool), estimate.converged
+    return np.concatenate(recoded.slopes(estimate.curves)).astype(bool), estimate.converged

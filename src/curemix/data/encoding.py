@@ -73,9 +73,16 @@ def _learn_encoding(
     centre = shares @ matrix
     matrix -= centre
     scale = np.sqrt(np.einsum("i,ij,ij->j", shares, matrix, matrix))
+    # Which combination of levels has a column depends on their names, so an empty one is let by.
+    vacant = np.zeros(len(scale), dtype=bool)
+    for term in design.terms:
+        if len(term.columns) > 1:
+            positions = list(term.positions)
+            vacant[positions] = (scale[positions] == 0) & (centre[positions] == 0)
+    scale[vacant] = 1.0
     faults = {
         "is constant: it has one value in every row used. Take it out of the formula": (
-            np.ptp(matrix, axis=0) <= 1e-14 * np.abs(centre)
+            (np.ptp(matrix, axis=0) <= 1e-14 * np.abs(centre)) & ~vacant
         ),
         "is too large or too small to square. Change its unit": np.isinf(scale) | (scale == 0),
     }
@@ -97,9 +104,14 @@ def refuse_collinear(design: Design, matrix: Floats) -> None:
             f"The {design.part} part has {count:,} coefficients but only {rows:,} rows. "
             "Use fewer covariates, or penalty='lasso'."
         )
+    gram = matrix.T @ matrix
+    if vacant := list(compress(design.names, gram.diagonal() == 0)):
+        raise InputError(
+            f"In the {design.part} part, {listing(vacant)} is constant: it is 0 in every row used. "
+            "Merge levels, take the interaction out of the formula, or use a penalty."
+        )
     if count < 2:
         return
-    gram = matrix.T @ matrix
     factor, failed_at = lapack.dpotrf(gram)
     tiny = np.flatnonzero(np.diag(factor)[: (failed_at or count + 1) - 1] ** 2 < 1e-11 * rows)
     if failed_at or len(tiny):

@@ -28,8 +28,8 @@ from curemix.prediction.curves import Curves
 MOST_FEATURES = 5000
 _FOLDS = 5
 _TUNING_ROWS = 3000
-# With this many rows, half of them are plenty to validate on.
-_TWO_FOLD_ROWS = 40_000
+# With this many rows and events, half of them are plenty to validate on.
+_TWO_FOLD_ROWS, _TWO_FOLD_EVENTS = 40_000, 1000
 
 
 def fit_learner(
@@ -52,7 +52,9 @@ def fit_learner(
     if earlier is not None and names:
         learner = replace(learner, **dict(earlier.settings))
     rng = np.random.default_rng(seed)
-    folds = imputation.FOLDS if imputing else 2 if len(problem.outcome) > _TWO_FOLD_ROWS else _FOLDS
+    event = problem.outcome.event
+    plenty = len(event) > _TWO_FOLD_ROWS and min(event.sum(), (~event).sum()) > _TWO_FOLD_EVENTS
+    folds = imputation.FOLDS if imputing else 2 if plenty else _FOLDS
     both_tails = problem.has_tail and earlier is None
     with np.errstate(all="ignore"):
         rows = _dealt(problem, names, folds, rng)

@@ -1,37 +1,42 @@
 """Fitting a regression with a penalty on both parts: its strengths, its tail, and the estimate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from curemix.arrays import Bools, Floats
 from curemix.data.encoding import Encoder
 from curemix.errors import InputError
 from curemix.fitting.parametric_surface import ParametricSurface
 from curemix.fitting.path import CrossValidation, pilot_of
 from curemix.fitting.penalty import PARTS, Penalty, resolve_penalty
 from curemix.fitting.problem import Problem
+from curemix.fitting.recoded import RecodedProblem
 from curemix.fitting.regression import settle_tail
 from curemix.fitting.result import Fit, TailOption, Uncertainty
 from curemix.fitting.ridge import narrow_ridge
 from curemix.fitting.search import build_surface
 from curemix.fitting.shrinkage import EXACT, ROUGH, Estimate, Shrinkage, Strengths
-from curemix.fitting.slopes import slopes_of
 from curemix.latency.step import StepLatency
 
 
-def pose(problem: Problem, penalty: Penalty, encoder: Encoder) -> Shrinkage:
-    """The penalised problem on all the rows."""
+def pose(problem: Problem, penalty: Penalty, encoder: Encoder) -> tuple[Shrinkage, RecodedProblem]:
+    """The penalised problem on all the rows, and the coding that it is in."""
     if problem.is_rank_based:
         raise InputError(
             "baseline='aft' does not take a penalty. Use 'cox', or a parametric baseline such as "
             "'weibull' or 'lognormal' for time ratios."
         )
     rows, weights = np.arange(len(problem.outcome)), problem.outcome.weights
-    whole = Shrinkage(problem, penalty.shrinks(encoder), penalty.mix, rows, weights)
+    recoded = RecodedProblem.of(problem, encoder, penalty.shrinks(encoder))
+    shrunk = recoded.incidence.shrunk, recoded.latency.shrunk
+    whole = Shrinkage(recoded.problem, shrunk, penalty.mix, rows, weights)
     surface = build_surface(whole.bare)
     # Every fold must have the same spline knots.
-    return whole.under(baseline=surface.family) if isinstance(surface, ParametricSurface) else whole
+    if isinstance(surface, ParametricSurface):
+        whole = whole.under(baseline=surface.family)
+    return whole, recoded
 
 
 def strengths_of(fit: Fit) -> Strengths:
@@ -51,7 +56,7 @@ def fit_penalised(
     penalty = resolve_penalty(choice)
     if earlier and isinstance(earlier.curves.latency, StepLatency):
         problem = replace(problem, tail=problem.tail or earlier.curves.latency.tail)
-    given = pose(problem, penalty, encoder)
+    given, recoded = pose(problem, penalty, encoder)
     whole, restore = narrow_ridge(given)
     tails: tuple[TailOption, ...] = ()
     if earlier:
@@ -73,8 +78,9 @@ def fit_penalised(
         )
 
     estimate = restore(estimate)
-    used = zip(PARTS, strengths, given.shrunk, strict=True)
-    return Fit(
+    shrunk, slopes = penalty.shrinks(encoder), recoded.slopes(estimate.curves)
+    used = zip(PARTS, strengths, shrunk, strict=True)
+    fit = Fit(
         estimate.curves,
         estimate.log_likelihood,
         estimate.converged,
@@ -82,8 +88,9 @@ def fit_penalised(
         cure,
         tails=tuple(map(with_cure, tails)),
         settings=tuple((f"{part} strength", one) for part, one, mask in used if mask.any()),
-        notes=tuple(_notes(penalty, given, estimate, judged=bool(tails))),
+        notes=tuple(_notes(penalty, shrunk, slopes, strengths, judged=bool(tails))),
     )
+    return recoded.restore(fit)
 
 
 def _tune(
@@ -124,14 +131,19 @@ def _mean_cure(whole: Shrinkage, estimate: Estimate) -> float:
 
 
 def _notes(
-    penalty: Penalty, given: Shrinkage, estimate: Estimate, *, judged: bool
+    penalty: Penalty,
+    shrunk: Sequence[Bools],
+    slopes: Sequence[Floats],
+    strengths: Strengths,
+    *,
+    judged: bool,
 ) -> Iterator[str]:
     phrases = []
-    for k, (mask, slopes) in enumerate(zip(given.shrunk, slopes_of(estimate.curves), strict=True)):
+    for k, mask in enumerate(shrunk):
         if mask.any():
             source = "cross-validated" if penalty.strengths[k] is None else "as given"
-            kept = f", which keeps {np.count_nonzero(slopes[mask]):,} of {mask.sum():,}"
-            strength = f"{estimate.strengths[k]:.3g} ({source})"
+            kept = f", which keeps {np.count_nonzero(slopes[k][mask]):,} of {mask.sum():,}"
+            strength = f"{strengths[k]:.3g} ({source})"
             phrases.append(f"{PARTS[k]} strength {strength}{kept * bool(penalty.mix)}")
     spared = f" Not penalised: {', '.join(penalty.unpenalised)}." * bool(penalty.unpenalised)
     yield f"Penalty: {penalty.name}; {'; '.join(phrases) or 'nothing to shrink'}.{spared}"

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from curemix.data.encoding import Encoder
 from curemix.errors import InputError, look_up
 from curemix.fitting.problem import Problem
@@ -35,9 +37,13 @@ class Plan:
                     "Use learner='logit', or leave the penalty out."
                 )
             from curemix.fitting.learning import fit_learner
+            from curemix.fitting.recoded import RecodedProblem
 
-            names = self.encoder.incidence.design.names
-            return fit_learner(problem, self.learner, imputing, names, self.seed, earlier)
+            learned = np.ones(problem.covariates.incidence.shape[1], dtype=bool)
+            recoded = RecodedProblem.of(problem, self.encoder, [learned])
+            problem, names = recoded.problem, recoded.incidence.names
+            fit = fit_learner(problem, self.learner, imputing, names, self.seed, earlier)
+            return recoded.restore(fit)
         if self.penalty is not None:
             from curemix.fitting.penalised import fit_penalised
 

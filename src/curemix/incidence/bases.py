@@ -100,7 +100,8 @@ def kernel_centres(features: Floats, inverse_lengths: Floats, count: int, seed: 
     from sklearn.metrics import pairwise_distances_argmin
 
     rng = np.random.default_rng(seed)
-    rows = features[rng.permutation(len(features))[: 20 * count]] * inverse_lengths
+    # Rounded, so that noise in the last digit does not choose between equally near centres.
+    rows = np.round(features[rng.permutation(len(features))[: 20 * count]] * inverse_lengths, 7)
     centres = rows[: max(1, min(count, len(rows) // 2))]
     for _ in range(2):
         nearest = pairwise_distances_argmin(rows, centres)

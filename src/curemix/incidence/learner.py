@@ -1,12 +1,15 @@
 """What a learner must do, and how its settings are searched."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from itertools import product
 from math import isfinite
 from numbers import Integral, Real
-from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, get_type_hints
 
 import numpy as np
 
@@ -68,10 +71,18 @@ class Learner(ABC):
             # Plain values, so that a NumPy grid can be compared and saved like any other.
             object.__setattr__(self, name, tuple(values) if len(values) > 1 else values[0])
 
-    def _tunable(self) -> dict[str, str]:
+    @classmethod
+    @cache
+    def _tunable(cls) -> dict[str, str]:
         """The annotation of each field that is a `Setting`."""
-        kinds = {field.name: str(field.type) for field in fields(self)}
-        return {name: kind for name, kind in kinds.items() if "Sequence" in kind}
+        hints = {}
+        # A postponed annotation is text, which stays so if it names what only a type checker sees.
+        with suppress(NameError):
+            hints = get_type_hints(cls)
+        kinds = {field.name: str(hints.get(field.name, field.type)) for field in fields(cls)}
+        return {
+            name: kind for name, kind in kinds.items() if re.search(r"(Sequence|Setting)\[", kind)
+        }
 
     @abstractmethod
     def train(self, task: Task) -> Score:

@@ -6,6 +6,7 @@ The spline, the Gaussian process and the support vector machine are all of this 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.linalg import lapack
@@ -52,15 +53,21 @@ class Ridge:
     curvatures: Floats
     variances: Floats
     evidence: float
+    task: Task
 
     @cached_property
     def held_out(self) -> Floats:
-        """Each row's logit with that row left out, by one Newton step back from the mode."""
+        """Each row's logit with its cell left out, by one Newton step back from the mode."""
         spread = np.concatenate(
             [(part @ self.covariance * part).sum(axis=1) for _, part in _slices(self.design)]
         )
-        left = np.maximum(1 - self.curvatures * spread, 0.02)
-        return np.asarray(self.logits - self.slopes * spread / left)
+        cell = self.task.cells
+        slopes, curvatures = (np.bincount(cell, of)[cell] for of in (self.slopes, self.curvatures))
+        return np.asarray(self.logits - slopes * spread / np.maximum(1 - curvatures * spread, 0.02))
+
+    def shifted(self, offset: float) -> Self:
+        coefficients = self.coefficients + offset * (self.member == 0)
+        return replace(self, coefficients=coefficients, logits=self.logits + offset)
 
     @property
     def score(self) -> BasisScore:
@@ -116,7 +123,7 @@ def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:
     occam = 0.5 * (log_determinant + np.log(variances[member]).sum())
     evidence = value - penalty(coefficients) - occam
     posterior = coefficients, covariance, logits, slopes, curvatures
-    return Ridge(groups, member, design, *posterior, variances[1:], evidence)
+    return Ridge(groups, member, design, *posterior, variances[1:], evidence, task)
 
 
 def _design(features: Floats, groups: Sequence[Group]) -> tuple[Ints, Floats]:

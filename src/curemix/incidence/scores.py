@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from scipy import special
 
 from curemix.arrays import Floats
+from curemix.data.recoding import Recoding
 from curemix.incidence.bases import Basis, Products
 from curemix.incidence.fitted import Score
+from curemix.incidence.task import HIGHEST_FLOOR
 
 _SLICE_CELLS = 2**17
-# A pure leaf is not certainty.
-_FLOOR = 1e-3
 
 
 def by_slices(function: Callable[[Floats], Floats], features: Floats, width: int) -> Floats:
@@ -25,8 +25,8 @@ def by_slices(function: Callable[[Floats], Floats], features: Floats, width: int
     )
 
 
-def to_logit(probability: Floats) -> Floats:
-    return np.asarray(special.logit(np.clip(probability, _FLOOR, 1 - _FLOOR)))
+def to_logit(probability: Floats, floor: float) -> Floats:
+    return np.asarray(special.logit(np.clip(probability, floor, 1 - floor)))
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ class TreeScore:
         Summed over the trees: to a logit if ``on_logit``, and else to a probability.
     products
         Further features, numbered after the plain ones.
+    floor
+        How near a probability may come to 0 or 1.
     """
 
     roots: NDArray[np.int32]
@@ -66,10 +68,11 @@ class TreeScore:
     values: NDArray[np.float32]
     products: Products
     on_logit: bool
+    floor: float = HIGHEST_FLOOR
 
     def logit(self, features: Floats) -> Floats:
         total = by_slices(self._total, features, len(self.roots))
-        return total if self.on_logit else to_logit(total)
+        return total if self.on_logit else to_logit(total, self.floor)
 
     def _total(self, features: Floats) -> Floats:
         table = with_products(features, self.products)
@@ -124,13 +127,14 @@ class EstimatorScore:
     """The mean of fitted scikit-learn classifiers: their logits, or else their decision values."""
 
     estimators: tuple[Any, ...]
+    floor: float = HIGHEST_FLOOR
 
     def logit(self, features: Floats) -> Floats:
         if not len(features):
             return np.empty(0)
         if hasattr(self.estimators[0], "predict_proba"):
             shares = [one.predict_proba(features)[:, 1] for one in self.estimators]
-            return to_logit(np.mean(shares, axis=0, dtype=float))
+            return to_logit(np.mean(shares, axis=0, dtype=float), self.floor)
         method = (
             "decision_function" if hasattr(self.estimators[0], "decision_function") else "predict"
         )
@@ -146,6 +150,17 @@ class Calibrated:
 
     def logit(self, features: Floats) -> Floats:
         return self.constant + self.slope * self.score.logit(features)
+
+
+@dataclass(frozen=True)
+class RecodedScore:
+    """A score that was learned with a column for each level of a category."""
+
+    score: Score
+    recoding: Recoding
+
+    def logit(self, features: Floats) -> Floats:
+        return self.score.logit(self.recoding.columns(features))
 
 
 @dataclass(frozen=True)

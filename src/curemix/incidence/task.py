@@ -9,6 +9,10 @@ from scipy import special
 
 from curemix.arrays import Floats, Ints
 
+HIGHEST_FLOOR = 1e-3
+# Beyond this logit, a probability near 1 has too few digits left to divide by its complement.
+FARTHEST_LOGIT = 18.0
+
 
 class RowLikelihood(Protocol):
     """Each row's log-likelihood as a function of its logit; rows are the last axis."""
@@ -58,6 +62,33 @@ class Task:
         """A row of weights for each fold, with that fold's own rows at zero."""
         return np.where(self.fold == np.arange(self.fold.max() + 1)[:, None], 0.0, self.weights)
 
+    @property
+    def cells(self) -> Ints:
+        """A number that rows share if they are in one fold and have the same features.
+
+        They are held out together. In a table of counts, a cell's survivors would otherwise leave
+        without its events, and tilt the fit against themselves. The number is the first such row.
+        """
+        keys = np.round(self.features @ np.sin(np.arange(1, self.features.shape[1] + 1)), 9)
+        _, first, cell = np.unique(keys + 1j * self.fold, return_index=True, return_inverse=True)
+        return np.asarray(first[cell])
+
+    @property
+    def lightest(self) -> float:
+        """The weight of one subject: 1, unless weights have been scaled down."""
+        return float(self.weights.min(where=self.weights > 0, initial=1.0))
+
+    @property
+    def floor(self) -> float:
+        """A pure leaf is not certainty: it is taken to lack half a subject out of them all."""
+        half = 0.5 * self.lightest / self.weights.sum()
+        return float(np.clip(half, special.expit(-FARTHEST_LOGIT), HIGHEST_FLOOR))
+
+    def rounded(self, weights: Floats) -> Floats:
+        """Weights with exact sums, so that noise cannot choose between equally good splits."""
+        grain = 2.0 ** (np.round(np.log2(self.lightest)) - 12)
+        return np.asarray((np.round(weights / grain) + 2**-8) * grain)
+
     def total(self, logits: Floats) -> float:
         return float(self.likelihood.values(logits) @ self.weights)
 
@@ -72,7 +103,7 @@ class Task:
         would have had the event by then if uncured, given that it has not. Unlike a soft label,
         a row that says nothing then has no weight, and cannot echo the previous guess.
         """
-        logits = np.clip(self.logits if logits is None else logits, -8, 8)
+        logits = np.clip(self.logits if logits is None else logits, -FARTHEST_LOGIT, FARTHEST_LOGIT)
         slope = self.likelihood.derivatives(logits)[1]
         labels = (slope > 0).astype(float)
         return labels, self.weights * slope / (labels - special.expit(logits))

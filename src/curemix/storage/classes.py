@@ -7,7 +7,7 @@ renamed, and may gain a field that has a default. Any other change needs a new f
 from typing import Any
 
 from curemix import structure
-from curemix.data import encoding, rounding, sample
+from curemix.data import encoding, recoding, rounding, sample
 from curemix.data.formulas import bases as covariate_bases
 from curemix.data.formulas import design, factors
 from curemix.fitting import penalty, result
@@ -25,6 +25,7 @@ CLASSES: dict[str, type[Any]] = {
     "data.rounding": rounding.Rounding,
     "encoder": encoding.Encoder,
     "encoder.part": encoding.Encoding,
+    "encoder.recoding": recoding.Recoding,
     "formula": design.Design,
     "formula.term": design.Term,
     "formula.factor": factors.Factor,
@@ -56,6 +57,7 @@ CLASSES: dict[str, type[Any]] = {
     "score.network": scores.NetworkScore,
     "score.estimators": scores.EstimatorScore,
     "score.calibrated": scores.Calibrated,
+    "score.recoded": scores.RecodedScore,
     "score.blend": scores.Blend,
     "basis.columns": bases.Columns,
     "basis.products": bases.Products,

@@ -37,6 +37,9 @@ class Factor:
     levels: tuple[Level, ...] = ()
     reference: int = 0
     curve: bases.CovariateSpline | bases.Polynomial | None = None
+    pair: tuple[
+        float, ...
+    ] = ()  # the values of a number that took only two, such as True and False
 
     @property
     def column(self) -> str | None:
@@ -89,7 +92,9 @@ def learn_factor(
     label, _, call = variable
     if not call:
         column = columns[label]
-        return Factor(label, levels=_several(column) if isinstance(column, Coded) else ())
+        if isinstance(column, Coded):
+            return Factor(label, levels=_several(column))
+        return Factor(label, pair=_pair(column))
     with _naming(label):
         tree = syntax_tree(call)
         function, argument, options = _function(tree), _argument(tree), _options(tree)
@@ -99,9 +104,11 @@ def learn_factor(
         moments = tuple(calculator.moments)
         if not isinstance(values, Coded):
             refuse_undefined(values, rows, np.zeros(len(rows), dtype=bool), "The result")
-            if function != "C":
-                curve = _learn_curve(function, values, weights, options) if is_curve else None
+            if is_curve:
+                curve = _learn_curve(function, values, weights, options)
                 return Factor(label, call, moments, curve=curve)
+            if function != "C":
+                return Factor(label, call, moments, pair=_pair(values))
             name = ast.unparse(argument)
             values = encode(name, values, find_levels(name, values))
         reference = values.position(options["ref"]) if options else 0
@@ -144,6 +151,13 @@ def _several(category: Coded) -> tuple[Level, ...]:
             "effect. Leave it out."
         )
     return category.levels
+
+
+def _pair(values: Floats) -> tuple[float, ...]:
+    if len(set(values[:8].tolist())) > 2:  # the usual case, settled without a pass over the rows
+        return ()
+    low, high = float(values.min()), float(values.max())
+    return (low, high) if low < high and ((values == low) | (values == high)).all() else ()
 
 
 def _function(tree: ast.expr) -> str:

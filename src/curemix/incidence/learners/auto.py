@@ -19,7 +19,7 @@ from curemix.incidence.learners.svm import SVM
 from curemix.incidence.learners.terms import Terms
 from curemix.incidence.learners.trees import Forest
 from curemix.incidence.scores import Blend, Calibrated, blend
-from curemix.incidence.task import Task, paired_gain
+from curemix.incidence.task import FARTHEST_LOGIT, Task, paired_gain
 
 FOREST = Forest(products=True)
 # Held-out rows rank close rivals poorly, and of those the forest is the least often far wrong. So
@@ -114,7 +114,8 @@ class Auto(Learner):
 
 def _stack(task: Task, logits: Floats) -> Floats:
     """The weights of the members' probabilities that maximise the out-of-fold likelihood, by EM."""
-    shares, weights = special.expit(np.clip(logits, -12, 12)), np.full(len(logits), 1 / len(logits))
+    shares = special.expit(np.clip(logits, -FARTHEST_LOGIT, FARTHEST_LOGIT))
+    weights = np.full(len(logits), 1 / len(logits))
     for _ in range(100):
         mixed = weights @ shares
         labels, pulls = task.labels(special.logit(mixed))

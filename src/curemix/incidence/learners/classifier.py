@@ -10,9 +10,10 @@ from curemix.errors import InputError, unknown
 from curemix.incidence.fitted import Score
 from curemix.incidence.learner import Learner
 from curemix.incidence.scores import BasisScore, EstimatorScore
-from curemix.incidence.task import Task
+from curemix.incidence.task import HIGHEST_FLOOR, Task
 
 _DRAWS = 5
+_PROBED_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Classifier(Learner):
             yield replace(self, values={name: [value] for name, value in values.items()})
 
     def train(self, task: Task) -> Score:
+        from sklearn import config_context
+
         labels, weights = task.labels()
         rng, argument = np.random.default_rng(task.seed), _weight_argument(self.estimator)
         if argument:
@@ -78,16 +81,20 @@ class Classifier(Learner):
             samples = [
                 np.repeat(np.arange(len(often)), c) for c in np.atleast_2d(counts).astype(int)
             ]
-        fitted = tuple(
-            self._copy(task.seed).fit(
-                task.features[rows],
-                labels[rows].astype(int),
-                **({argument: weights[rows]} if argument else {}),
+        # These weights are ours, so they go to the last step whatever the user's routing requests.
+        with config_context(enable_metadata_routing=False):
+            fitted = tuple(
+                self._copy(task.seed).fit(
+                    task.features[rows],
+                    labels[rows].astype(int),
+                    **({argument: task.rounded(weights[rows])} if argument else {}),
+                )
+                for rows in samples
+                if len(np.unique(labels[rows])) == 2
             )
-            for rows in samples
-            if len(np.unique(labels[rows])) == 2
-        )
-        return EstimatorScore(fitted) if fitted else BasisScore(0.0, (), ())
+        if not fitted:
+            return BasisScore(0.0, (), ())
+        return EstimatorScore(fitted, _floor(fitted[0], task))
 
     def _copy(self, seed: int) -> Any:
         from sklearn.base import clone
@@ -98,6 +105,15 @@ class Classifier(Learner):
             k for k, v in copy.get_params().items() if k.endswith("random_state") and v is None
         )
         return copy.set_params(**dict.fromkeys(unseeded, seed))
+
+
+def _floor(estimator: Any, task: Task) -> float:
+    """Just under the least probability that it states. A 0, as from a few neighbours, is none."""
+    if not hasattr(estimator, "predict_proba"):
+        return task.floor
+    shares = estimator.predict_proba(task.features[:: len(task.features) // _PROBED_ROWS + 1])
+    least = shares.min(where=shares > 0, initial=1.0)
+    return float(np.clip(least / 10, task.floor, HIGHEST_FLOOR))
 
 
 def _weight_argument(estimator: Any) -> str | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from curemix.arrays import Floats
 from curemix.incidence.bases import Kernel, kernel_centres
@@ -53,5 +54,11 @@ class SVM(RidgeLearner):
         centres = kernel_centres(task.features, inverse_lengths, only(self.centres), task.seed)
         kernel = Kernel(centres, inverse_lengths)
         labels, weights = task.labels()
-        hinged = replace(task, weights=weights, likelihood=_SquaredHinge(2 * labels - 1))
-        return fit_ridge(hinged, [Group(kernel, 4 * only(self.cost), kernel.whitening())])
+        # A hinge's score is linear in the probability, so small risks would all look alike. With
+        # the classes balanced it follows the odds relative to the average.
+        share = np.clip(np.average(labels, weights=weights), task.floor, 1 - task.floor)
+        offset, balanced = float(special.logit(share)), 2 * weights * np.abs(labels - share)
+        hinge = _SquaredHinge(2 * labels - 1)
+        hinged = replace(task, weights=balanced, likelihood=hinge, logits=task.logits - offset)
+        group = Group(kernel, 4 * only(self.cost), kernel.whitening())
+        return fit_ridge(hinged, [group]).shifted(offset)

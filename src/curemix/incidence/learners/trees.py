@@ -17,6 +17,7 @@ from curemix.incidence.task import Task
 MOST_PAIRED = 15
 _MOST_LEAVES = 500
 _IN_BAG = 0.7
+_ROWS_A_RARE_LABEL = 20
 _MOST_IN_BAG = 30_000
 _SHRINKAGES = (1.0, 4.0, 12.0, 30.0, 80.0, 250.0)
 
@@ -28,9 +29,14 @@ def tree_features(features: Floats, products: bool) -> tuple[NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Grove:
-    """scikit-learn's trees, with their nodes numbered on from one tree to the next."""
+    """scikit-learn's trees, with their nodes numbered on from one tree to the next.
+
+    ``unit`` is the weight that counts as one row when a node is shrunk.
+    """
 
     trees: Sequence[Any]
+    floor: float
+    unit: float
 
     @property
     def roots(self) -> Ints:
@@ -53,7 +59,7 @@ class Grove:
             self.roots,
         )
         while len(parents := parents[children[parents, 0] != parents]):
-            trust = sizes[parents] / (sizes[parents] + np.array(shrinkages)[:, None])
+            trust = sizes[parents] / (sizes[parents] + self.unit * np.array(shrinkages)[:, None])
             for child in children[parents].T:
                 values[:, child] = values[:, parents] + trust * (means[child] - means[parents])
             parents = children[parents].ravel()
@@ -67,7 +73,7 @@ class Grove:
             unseen[bag] = 0
             sums += values.take(root + tree.apply(table), axis=1) * unseen
             counts += unseen
-        return to_logit(np.where(counts, sums / np.maximum(counts, 1), values[:, :1]))
+        return to_logit(np.where(counts, sums / np.maximum(counts, 1), values[:, :1]), self.floor)
 
     def score(self, shrinkage: float, products: Products) -> TreeScore:
         thresholds = self._joined("threshold")
@@ -81,21 +87,16 @@ class Grove:
             (self.shrunk([shrinkage])[0] / len(self.trees)).astype(np.float32),
             products,
             on_logit=False,
+            floor=self.floor,
         )
 
 
-def grow(
-    table: NDArray[np.float32],
-    labels: Floats,
-    weights: Floats,
-    bags: Sequence[Ints],
-    **options: Any,
-) -> Grove:
+def grow(table: NDArray[np.float32], task: Task, bags: Sequence[Ints], **options: Any) -> Grove:
     from sklearn import config_context
     from sklearn.tree import DecisionTreeRegressor
 
-    # Sums of these are exact, so rounding noise cannot choose between equally good splits.
-    weights = (np.round(weights * 2**12) + 2**-8) / 2**12
+    labels, weights = task.labels()
+    weights = task.rounded(weights)
     trees = []
     with config_context(skip_parameter_validation=True):
         for rows in bags:
@@ -103,7 +104,20 @@ def grow(
             tree = DecisionTreeRegressor(**options | {"min_samples_leaf": leaf})
             tree.fit(table[rows], labels[rows], weights[rows], check_input=False)
             trees.append(tree.tree_)
-    return Grove(trees)
+    # Where one label is rare, it is the few who have it that say how far a split can be trusted.
+    rarer = max(float(np.dot([labels, 1 - labels], weights).min()) / task.lightest, 1.0)
+    return Grove(trees, task.floor, max(1.0, weights.sum() / (_ROWS_A_RARE_LABEL * rarer)))
+
+
+def _bags(task: Task, count: int) -> list[Ints]:
+    """Random shares of the cells; of very many rows, a smaller share of the rows themselves."""
+    rng, usable = np.random.default_rng(task.seed), np.flatnonzero(task.weights)
+    if _IN_BAG * len(usable) > _MOST_IN_BAG:
+        return [rng.choice(usable, _MOST_IN_BAG, replace=False) for _ in range(count)]
+    firsts, cell = np.unique(task.cells[usable], return_inverse=True)
+    size = max(1, round(_IN_BAG * len(firsts)))
+    drawn = (rng.choice(len(firsts), size, replace=False) for _ in range(count))
+    return [usable[np.isin(cell, some)] for some in drawn]
 
 
 @dataclass(frozen=True)
@@ -115,7 +129,8 @@ class Tree(Learner):
     leaf : int or list
         The fewest rows in a leaf.
     shrinkage : float or list
-        A split in a node of this many rows keeps half its effect.
+        A split in a node of this many rows keeps half its effect. Where events or cures are
+        rarer than 1 in 20, rows count for less in proportion.
     products : bool or list
         Whether it may also split on products of two covariates (if there are 15 or fewer).
     """
@@ -146,9 +161,7 @@ class Tree(Learner):
         return best(task, candidates())
 
     def _grow(self, task: Task, table: NDArray[np.float32], bags: Sequence[Ints]) -> Grove:
-        return grow(
-            table, *task.labels(), bags, min_samples_leaf=only(self.leaf), random_state=task.seed
-        )
+        return grow(table, task, bags, min_samples_leaf=only(self.leaf), random_state=task.seed)
 
 
 @dataclass(frozen=True)
@@ -187,12 +200,10 @@ class Forest(Learner):
 
     def _fit(self, task: Task) -> Tuned[Self]:
         table, products = tree_features(task.features, only(self.products))
-        rng, usable = np.random.default_rng(task.seed), np.flatnonzero(task.weights)
-        size = min(max(1, round(_IN_BAG * len(usable))), _MOST_IN_BAG)
-        bags = [rng.choice(usable, size, replace=False) for _ in range(only(self.trees))]
+        bags = _bags(task, only(self.trees))
         grove = grow(
             table,
-            *task.labels(),
+            task,
             bags,
             splitter="random",
             max_features=min(float(only(self.features)), 1.0),
