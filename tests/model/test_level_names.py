@@ -83,6 +83,13 @@ def test_a_combination_with_no_rows_is_taken_under_any_names(name):
         fit(DATA[some])
 
 
+def test_auto_falls_back_to_the_very_logit():
+    auto = fit(DATA, "site + sex", learner=learners.Auto((learners.Linear(),)))
+    assert "chose the plain logit" in auto.fit_.notes[0]
+    expected = predictions(fit(DATA, "site + sex"), DATA)
+    np.testing.assert_allclose(predictions(auto, DATA), expected, atol=1e-6)
+
+
 def test_the_order_of_the_rows_still_changes_nothing():
     first, second = (fit(one, **OPTIONS["forest"]) for one in (DATA, DATA[::-1]))
     np.testing.assert_allclose(predictions(second, DATA), predictions(first, DATA), atol=1e-6)

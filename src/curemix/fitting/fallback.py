@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
 
+from curemix.arrays import Floats, Ints
 from curemix.fitting.alternation import Round, Rows
 from curemix.fitting.search import Solution
 from curemix.incidence.bases import Columns
@@ -21,12 +23,24 @@ _FLATTERY = 1.5
 _LEAST_TO_LEAVE_LOGIT = 4.0
 
 
+def logit_columns(features: Floats) -> Ints | slice:
+    """Features that span them all. A redundant one would send the logit looking for other peaks."""
+    count = features.shape[1]
+    # The earlier ones are favoured, so that rounding does not choose among equals.
+    favour = np.linspace(1, 0.5, count)
+    gram = features.T @ features * np.outer(favour, favour) / len(features)
+    _, pivots, rank, _ = lapack.dpstrf(gram, tol=1e-11)
+    return np.sort(pivots[:rank] - 1) if rank < count else slice(None)
+
+
 def as_round(rows: Rows, logit: Solution) -> Round:
     """The logit fit in a learner's form, with its leave-one-out likelihood."""
     task = rows.task(logit)
     held_out = PLAIN_LOGIT.tune(task).held_out
     constant, *slopes = logit.curves.incidence.parameters
-    score = BasisScore(float(constant), (Columns(),), (np.array(slopes),))
+    of_features = np.zeros(task.features.shape[1])
+    of_features[logit_columns(task.features)] = slopes
+    score = BasisScore(float(constant), (Columns(),), (of_features,))
     notes = ("auto chose the plain logit, which nothing beat clearly.",) * bool(slopes)
     return Round(FALLBACK, held_out, logit, task.total(held_out), lambda: score, notes)
 

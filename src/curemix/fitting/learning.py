@@ -73,8 +73,8 @@ class _Training:
         problem = self.rows.problem
         features = problem.covariates.incidence
         self.has_logit = features.shape[1] <= min(problem.outcome.event.sum() / 2, 300)
-        if not self.has_logit:
-            problem = problem.with_incidence(features[:, :0])
+        columns = fallback.logit_columns(features) if self.has_logit else slice(0)
+        problem = problem.with_incidence(features[:, columns])
         self.logits = (
             solve_both_tails(problem) if self.both_tails else {problem.tail: solve(problem)}
         )
