@@ -204,3 +204,11 @@ def test_a_rounding_that_cannot_be_is_refused(rounding, message):
 def test_the_diagnosis_takes_rounded_and_zero_times(record, instant, rows):
     data = cohort("spline", record, instant, rows)
     assert "is identified" in " ".join(str(cm.diagnose(fit(data), data)).split())
+
+
+def test_whole_months_without_zeros_are_exact_for_a_density_as_in_r():
+    data = cohort("weibull", rows=1000).assign(time=lambda rows: np.ceil(4 * rows["time"]))
+    plain = fit(data, rounding="none")
+    assert fit(data).log_likelihood_ == plain.log_likelihood_
+    assert fit(data, rounding="up").log_likelihood_ != plain.log_likelihood_
+    assert np.array_equal(answers(fit(data, "aft")), answers(fit(data, "aft", rounding="up")))

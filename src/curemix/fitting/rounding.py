@@ -1,4 +1,4 @@
-"""Telling times that were rounded to the nearest step from times that were rounded down."""
+"""What the times alone leave open about their rounding."""
 
 from dataclasses import replace
 
@@ -14,14 +14,20 @@ from curemix.latency.gamma import GeneralizedGamma
 _LEAD = 3.84
 # Enough to tell by, and few enough to cost little.
 _MOST_ROWS, _MOST_COLUMNS = 20_000, 10
+# Follow-up with more steps than this is in days or months rather than years.
+_MOST_STEPS = 20
 
 
 def settle_rounding(problem: Problem) -> Problem:
-    """Both ways leave zeros, but rounding to the nearest makes the first step half as wide.
+    """Choose the reading of a grid that suits this model.
 
-    They give probabilities to the same records, so a flexible fit under each can compare them.
+    Without zeros, rounding up is only a guess, and over many steps a density does without it, as
+    in R. Rounding down and to the nearest both leave zeros, but the nearest makes the first step
+    half as wide. They give probabilities to the same records, so a flexible fit can compare them.
     """
     rounding = problem.outcome.rounding
+    if rounding.last > _MOST_STEPS * rounding.step and not (rounding.lag or problem.is_rank_based):
+        return replace(problem, outcome=problem.outcome.rounded("none"))
     if not (rounding.step and rounding.lag == rounding.step) or rounding.instant:
         return problem
     nearest = replace(problem, outcome=problem.outcome.rounded("nearest"))
