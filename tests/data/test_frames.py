@@ -32,3 +32,11 @@ def test_an_arrow_dictionary_keeps_its_order():
     found, right = (cm.CureModel("dose", "1").fit(f, **OUTCOME) for f in (arrow, plain))
     assert str(found.summary()) == str(right.summary())
     assert isinstance(arrow.dose.dtype, pd.ArrowDtype)
+
+
+def test_a_column_of_another_library_keeps_its_name():
+    class Named(list):
+        name = "CNSR"
+
+    with pytest.raises(cm.InputError, match="'CNSR' is named like a censoring flag"):
+        cm.outcome(TRIAL["years"].to_numpy(), Named(1 - TRIAL["relapse"]))

@@ -26,7 +26,20 @@ def labelled(codes, labels):
 
 
 @pytest.mark.parametrize(
-    "name", ["CNSR", "PFSCNSR", "censored", "Censor", "cens", "os_cens", "isCensored", "alive"]
+    "name",
+    [
+        "CNSR",
+        "PFSCNSR",
+        "censored",
+        "Censor",
+        "cens",
+        "os_cens",
+        "isCensored",
+        "alive",
+        "event_free",
+        "no_event",
+        "cured",
+    ],
 )
 def test_a_censoring_flag_needs_its_event_value(name):
     data = DATA.assign(**{name: 1 - DATA["e"]})
@@ -148,6 +161,17 @@ def test_a_right_background_hazard_passes_however_low(cohort):
     assert len(gather(data, [], time="exit", entry="age", event="e", expected_hazard="rate"))
 
 
+@pytest.mark.parametrize("cohort", [(20, 40, 6), (30, 50, 4)])
+def test_unfinished_follow_up_of_the_young_is_not_refused(cohort):
+    data = registry(*cohort)
+    for rate in (data["rate"], np.full(3000, 0.001)):
+        with pytest.warns(cm.CuremixWarning, match="excess deaths have not ended"):
+            model = fit(data, baseline="weibull", expected_hazard=rate)
+        assert model.cure_fraction_ == pytest.approx(0.5, abs=0.04)
+    with pytest.raises(cm.InputError, match="too small"):
+        fit(data, baseline="weibull", expected_hazard=data["rate"] / 365)
+
+
 @pytest.mark.parametrize("factor", [1e-5, 1 / 365, 1 / 52, 1 / 12, 12, 365, 1e5])
 def test_a_background_hazard_in_another_unit_is_refused(factor):
     data = registry(50, 80, 15)
@@ -177,5 +201,6 @@ def test_daily_rates_with_years_in_a_real_registry(shared):
     roles = {"time": "fuyear", "event": "status", "baseline": "weibull"}
     right = fit(data, expected_hazard="bhazard", **roles)
     assert right.cure_fraction_ == pytest.approx(0.442, abs=1e-3)
-    with pytest.raises(cm.InputError, match="too small"):
-        fit(data, expected_hazard=data["bhazard"] / 365.24, **roles)
+    for periods in (12, 365.24):
+        with pytest.raises(cm.InputError, match="too small"):
+            fit(data, expected_hazard=data["bhazard"] / periods, **roles)

@@ -13,7 +13,10 @@ from curemix.data.files.headers import fold
 from curemix.errors import CuremixWarning, InputError, listing
 
 # Words for having had no event. "cens" counts only alone: in failcens or censrec, 1 is an event.
-_CENSORED = r"cnsr|(?<!un)censor|(?<![a-z])cens(?![a-z])|alive|living|surviv(ed|or)"
+_CENSORED = (
+    r"cnsr|(?<!un)censor|(?<![a-z])cens(?![a-z])|alive|living|surviv(ed|or)"
+    r"|^cured$|^no event|\bfree$"
+)
 _NEGATIVE = r"\b(no|not|none|never|false|without|free)\b"
 
 

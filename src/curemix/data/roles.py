@@ -76,7 +76,8 @@ def outcome(
 def as_column(values: Any, role: str) -> "pd.Series[Any]":
     if np.ndim(values) != 1:
         raise InputError(f"{role} must have one value a row, but is {values!r:.60}.")
-    column = values if isinstance(values, pd.Series) else pd.Series(values)
+    name = getattr(values, "name", None) or None  # a Polars column has one too, or ""
+    column = values if isinstance(values, pd.Series) else pd.Series(values, name=name)
     return column.rename(role) if column.name is None else column
 
 
