@@ -32,3 +32,11 @@ def test_the_trained_category_na_in_a_file_of_one_row(run, trial, tmp_path):
     assert "missing" not in result.stderr
     (tmp_path / "gaps.csv").write_text("id,region\n1, na \n2,\n3,N/A\n")
     assert run("predict m.curemix gaps.csv").stdout.split()[1:] == [f"1,{cure}", "2,", "3,"]
+
+
+def test_a_cutoff_does_not_date_an_event(run):
+    ends = ["2019-03-01", None, None, "2019-09-01"]
+    frame = pd.DataFrame({"a": "2019-01-01", "b": ends, "status": [2, 1, 2, 2]})
+    frame.to_csv("open.csv", index=False)
+    line = "fit open.csv --start a --end b --cutoff 2020-06-30 --event status --event-value 2"
+    assert "1 of the events (first in row 3)" in " ".join(run(line, 2).output.split())

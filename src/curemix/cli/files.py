@@ -98,10 +98,20 @@ def with_outcome(
     """The table, with any dates turned into a time, and the outcome's arguments for a fit."""
     typed = {role: getattr(options, role) for role in ROLES}
     roles = {role: match_column(n, frame.columns) for role, n in typed.items() if n is not None}
+    value = None
+    if options.event_value is not None:
+        if "event" not in roles:
+            raise InputError("--event-value needs --event.")
+        value = _event_value(options.event_value, frame[roles["event"]])
     unit = options.unit or "years"
     if options.start is not None and options.end is not None and options.time is None:
         dates = [match_column(name, frame.columns) for name in (options.start, options.end)]
-        time = follow_up(frame, *dates, unit=unit, dayfirst=dayfirst, cutoff=options.cutoff)
+        closing: dict[str, Any] = {
+            "cutoff": options.cutoff,
+            "event": roles.get("event"),
+            "event_value": value,
+        }
+        time = follow_up(frame, *dates, unit=unit, dayfirst=dayfirst, **closing)
         roles["time"] = f"{unit} from {dates[0]} to {dates[1]}"
         frame = frame.drop(columns=dates).assign(**{roles["time"]: time})
     elif options.start is not None or options.end is not None:
@@ -125,11 +135,6 @@ def with_outcome(
             f"Column {roles['time']!r} holds dates. Give two such columns as --start and --end, "
             "in place of --time."
         )
-    value = None
-    if options.event_value is not None:
-        if "event" not in roles:
-            raise InputError("--event-value needs --event.")
-        value = _event_value(options.event_value, frame[roles["event"]])
     trust = [n if n == "all" else match_column(n, frame.columns) for n in options.trust or ()]
     settings = {"event_value": value, "drop_missing": options.drop_missing, "trust": trust}
     return frame, roles | settings

@@ -8,6 +8,7 @@ import pandas as pd
 
 from curemix.arrays import Bools, Floats
 from curemix.data.cells import distinct_text, name_cell
+from curemix.data.events import read_events
 from curemix.data.files.dates import read_dates
 from curemix.data.files.headers import match_column
 from curemix.data.frames import as_frame
@@ -34,6 +35,8 @@ def follow_up(
     unit: str = "years",
     dayfirst: bool | None = None,
     cutoff: str | datetime.date | None = None,
+    event: str | None = None,
+    event_value: object = None,
 ) -> pd.Series:
     """Compute the time from one column of dates to another, or convert a column of durations.
 
@@ -51,6 +54,9 @@ def follow_up(
         Whether 03/04/2020 is 3 April. Needed only if no date in either column settles it.
     cutoff
         The date on which follow-up closed, for the rows whose end is empty.
+    event, event_value
+        The event's column, as in `CureModel.fit`. Give it with `cutoff`, so that an event with no
+        date is an error, and is not dated at the cut-off.
 
     Returns
     -------
@@ -73,6 +79,14 @@ def follow_up(
                 f"Column {end!r} has dates after the cut-off, {cutoff}: "
                 f"{name_cell(columns[1], late)}. Give the date on which follow-up closed."
             )
+        if event is not None:
+            events = read_events(table[match_column(event, table.columns)], event_value)
+            if (undated := np.isnat(ended) & (events == 1)).any():
+                raise InputError(
+                    f"Column {end!r} is empty for {undated.sum():,} of the events (first in row "
+                    f"{table.index[int(undated.argmax())]}). The cut-off ends only a censored "
+                    "row's follow-up: fill in the date of each event."
+                )
         ended = np.where(np.isnat(ended), closed[0], ended)
     shown = [
         pd.Series(dates, index=table.index, name=name)
