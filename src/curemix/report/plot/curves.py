@@ -69,6 +69,8 @@ def draw_sample(
         raise InputError("Relative survival from intervals can be drawn only with a model.")
     ax = style.prepare(ax, 4.2 + 0.17 * len(groups), converged=not model or model.converged_)
     covariates = model.encoder_.encode(sample.frame) if model else None
+    if model:
+        whole = yardsticks.on_true_clock(whole, model.fit_.curves.latency.rounding)
     entries: list[tuple[Artist, str]] = []
     for k, (name, rows) in enumerate(groups):
         some, colour = whole.take(rows), INK if alone else COLOURS[k]
@@ -89,7 +91,7 @@ def draw_sample(
     title = None if labels is None else plain(labels.name)
     style.legend(ax, entries, title=title)
     _label(ax, sample.roles, whole.expected_hazard is not None, whole.end.max())
-    _risk_table(ax, [(name, whole.take(rows)) for name, rows in groups])
+    _risk_table(ax, [(name, sample.outcome.take(rows)) for name, rows in groups])
     return ax
 
 

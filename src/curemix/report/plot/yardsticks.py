@@ -1,6 +1,6 @@
 """Survival as the data show it with no model, and the model's curve that can be set against it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
@@ -9,6 +9,7 @@ from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
 from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome
+from curemix.data.rounding import Rounding
 from curemix.inference.representatives import representatives
 from curemix.model.coefficients import Z95
 from curemix.prediction.curves import Curves
@@ -28,6 +29,21 @@ class Observed:
     lower: Floats
     upper: Floats
     stepped: bool = True
+
+
+def on_true_clock(outcome: Outcome, rounding: Rounding) -> Outcome:
+    """Rounded times, moved to where a fitted curve can be set against them.
+
+    Kaplan–Meier falls at the end of each step, and a life table counts time to its middle.
+    """
+    if not rounding.step or outcome.upper is not None:
+        return outcome
+    move, entry = (
+        rounding.passed if outcome.expected_hazard is None else rounding.middle,
+        outcome.entry,
+    )
+    entry = None if entry is None else np.where(entry > 0, rounding.passed(entry), 0.0)
+    return replace(outcome, time=move(outcome.time), entry=entry)
 
 
 def observe(outcome: Outcome) -> Observed | None:
