@@ -35,3 +35,10 @@ def test_a_far_value_is_named_and_can_be_trusted(run, trial):
     message = " ".join(run(line, 2).output.split())
     assert "row 2: 9999 is far" in message and "--trust age" in message
     assert cure(run(f"{line} --trust AGE"))
+
+
+def test_analyze_takes_the_rounding(run, trial):
+    trial.assign(years=trial["years"].round()).to_csv("whole.csv", index=False)
+    line = "analyze whole.csv --time years --event relapse --baseline weibull --jobs 1"
+    shown = " ".join(run(f"{line} --rounding nearest").output.split())
+    assert "between 1.5 and 2.5" in shown

@@ -58,6 +58,7 @@ def analyze(
     baseline: Any = None,
     structure: Any = "mixture",
     shape: Formula = "1",
+    rounding: str = "auto",
     learners: Sequence[str] | None = None,
     times: ArrayLike | None = None,
     treatment: str | None = None,
@@ -79,7 +80,7 @@ def analyze(
     covariates : list of str or "all", optional
         Names of columns, for both parts. ``"all"`` leaves out, and names, identifiers, copies of
         the outcome and other columns that cannot serve. By default there are none.
-    baseline, structure, shape
+    baseline, structure, shape, rounding
         As in `CureModel`. The baseline is ``"cox"`` unless the outcome needs a parametric one.
     learners : list of str, optional
         Those to compare with the logit. By default the paper's six, and ``"auto"``.
@@ -133,7 +134,9 @@ def analyze(
             f"The treatment {treatment!r} has {arms:,} values, and at most {_MOST_ARMS} can be "
             "contrasted. Group them, or give it as a covariate."
         )
-    asked = CureModel(names, names, shape=shape, structure=structure, random_state=random_state)
+    asked = CureModel(
+        names, names, shape=shape, structure=structure, rounding=rounding, random_state=random_state
+    )
     refuse_deciding_values(asked, sample)
     # The rows have passed as a whole, so no later step is to doubt a part of them.
     trusted = (*sample.roles.trusted, "expected_hazard")

@@ -63,6 +63,7 @@ def analyze(
     baseline: Annotated[str | None, option("NAME", options.BASELINES)] = None,
     structure: options.Structure = "mixture",
     shape: options.Shape = "1",
+    rounding: options.Rounding = "auto",
     learners: _Learners = None,
     cv: Annotated[
         int | None, option("N", "Folds. Default: 5, or one split for over 3,000 rows.", min=2)
@@ -94,6 +95,7 @@ def analyze(
         "baseline": baseline,
         "structure": options.structure_of(structure),
         "shape": shape,
+        "rounding": rounding,
         "cv": cv,
         "bootstrap": bootstrap,
         "random_state": seed,

@@ -27,9 +27,7 @@ def fit(
     structure: options.Structure = "mixture",
     tail: options.Tail = "auto",
     ties: Annotated[str, option("NAME", "grouped, or breslow as in R's smcure.")] = "grouped",
-    rounding: Annotated[
-        str, option("NAME", "How times were rounded: auto, down, nearest, up or none.")
-    ] = "auto",
+    rounding: options.Rounding = "auto",
     training: options.Training = "likelihood",
     penalty: Annotated[str | None, option("NAME", "ridge, lasso or elasticnet.")] = None,
     bootstrap: Annotated[int | None, option("N", "Replicates for intervals.", min=2)] = None,

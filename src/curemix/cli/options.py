@@ -30,6 +30,9 @@ Structure = Annotated[
 ]
 Shape = Annotated[str, option("FORMULA", "Covariates for a parametric baseline's shape.")]
 Tail = Annotated[str, option("NAME", "After the last event: auto, zero or exponential.")]
+Rounding = Annotated[
+    str, option("NAME", "How times were rounded: auto, down, nearest, up or none.")
+]
 Training = Annotated[str, option("NAME", "How a learner is trained: likelihood or imputation.")]
 CsvOutput = Annotated[
     Path | None, option("FILE", "Write the CSV here, not to standard output.", "-o", "--output")
