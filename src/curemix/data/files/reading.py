@@ -20,7 +20,20 @@ from curemix.errors import CuremixWarning, InputError, listing
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PARQUET = {".parquet", ".pq"}
-_UNREAD = {".gz", ".zip", ".rds", ".rda", ".rdata", ".json", ".pdf", ".docx", ".numbers"}
+_UNREAD = {
+    ".gz",
+    ".zip",
+    ".bz2",
+    ".xz",
+    ".7z",
+    ".rds",
+    ".rda",
+    ".rdata",
+    ".json",
+    ".pdf",
+    ".docx",
+    ".numbers",
+}
 
 
 def read_table(
