@@ -38,6 +38,7 @@ def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
         and _pick(
             found.diagnosis,
             *("verdict", "checks", "plateau", "maller_zhou", "profile_interval"),
+            *("follow_up_range", "arms"),
             *("sensitivity", "shortened", "notes"),
         ),
         "comparison": found.comparison

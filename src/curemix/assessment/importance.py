@@ -20,7 +20,7 @@ from curemix.errors import InputError, whole_number
 from curemix.fitting.problem import Problem
 from curemix.inference.training_rows import require_fitted, same_sums
 from curemix.model import CureModel
-from curemix.model.coefficients import Z95
+from curemix.numerics.normal import Z95
 from curemix.parallel import Progress, run_tasks, seed_sequence
 
 _MOST_SCORED = 10_000

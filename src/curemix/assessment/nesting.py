@@ -88,6 +88,12 @@ def nesting(small: CureModel, large: CureModel, frame: pd.DataFrame | None) -> N
 
 def _baselines(small: CureModel, large: CureModel) -> Nesting:
     few, many = small.fit_.curves.latency, large.fit_.curves.latency
+    if (small.fit_.hold is None) != (large.fit_.hold is None):
+        free = "zero" if isinstance(many, StepLatency) else "exponential"
+        raise NotNested(
+            "One model's cure fraction is held at what follow-up shows, so it is not a free "
+            f"maximum of the likelihood. Fit with tail={free!r}."
+        )
     if isinstance(few, StepLatency) and isinstance(many, StepLatency):
         if small.options_.ties != large.options_.ties:
             raise NotNested("The models treat tied times differently, so their likelihoods differ.")
@@ -95,7 +101,7 @@ def _baselines(small: CureModel, large: CureModel) -> Nesting:
             raise InputError(
                 "No cure against cure cannot be tested with a step baseline: under the zero tail, "
                 "whoever outlasts the last event is cured by definition, and the exponential tail "
-                "is not nested. Fit both with a parametric baseline, such as 'weibull' or 'spline'."
+                "is not nested. Fit both with a named family, such as 'weibull' or 'gengamma'."
             )
         if few.tail != many.tail:
             raise NotNested(

@@ -13,9 +13,9 @@ from curemix.fitting.search import Solution
 from curemix.incidence.calibration import calibrate
 from curemix.incidence.fitted import LinearIncidence, Score
 from curemix.incidence.learner import Learner
+from curemix.incidence.mean_cure import level_to
 from curemix.incidence.scores import Calibrated
 from curemix.incidence.task import Task
-from curemix.latency.step import Tail
 
 _MOST_ROUNDS = 12
 _TUNED_ROUNDS = 2
@@ -59,17 +59,11 @@ class Round:
     notes: tuple[str, ...] = ()
     settled: bool = True
 
-    @property
-    def tail(self) -> Tail:
-        return self.solution.surface.problem.tail
-
 
 def refit_latency(rows: Rows, logits: Floats, last: Solution) -> Solution:
     """Maximise over the latency, and over a constant added to these logits."""
     features = rows.problem.covariates.incidence
-    problem = replace(rows.problem, tail=last.surface.problem.tail).with_incidence(
-        features[:, :0], logits
-    )
+    problem = rows.problem.with_incidence(features[:, :0], logits)
     return solve(problem, replace(last.curves, incidence=LinearIncidence("logit", np.zeros(1))))
 
 
@@ -104,9 +98,6 @@ def _levelled(score: Calibrated, task: Task, solution: Solution) -> Calibrated:
     """Shift the fit to all rows until its mean is the held-out one, which the likelihood set."""
     some = slice(None, None, len(task.weights) // 50_000 + 1)
     logits, weights = score.logit(task.features[some]), task.weights[some]
-    target, shift = special.expit(solution.logits[some]) @ weights, 0.0
-    for _ in range(20):
-        shares = special.expit(logits + shift)
-        slope = max(float(shares * (1 - shares) @ weights), 1e-12)
-        shift += float(np.clip((target - shares @ weights) / slope, -1, 1))
+    target = np.average(special.expit(-solution.logits[some]), weights=weights)
+    shift = level_to(float(np.clip(target, 1e-12, 1 - 1e-12)), "logit", logits, weights)
     return replace(score, constant=score.constant + shift)

@@ -14,9 +14,9 @@ from curemix.fitting.search import Solution
 from curemix.incidence.calibration import calibrate
 from curemix.incidence.fitted import Score
 from curemix.incidence.learner import Learner
+from curemix.incidence.mean_cure import level_to
 from curemix.incidence.scores import Blend, Calibrated, blend
 from curemix.incidence.task import Labels, RowLikelihood, Task
-from curemix.latency.step import Tail
 from curemix.likelihood import IncidenceLikelihood
 from curemix.structure import NoCure
 
@@ -26,9 +26,9 @@ _MOST_ROUNDS = 30
 _TOLERANCE = 1e-3
 
 
-def impute(rows: Rows, learner: Learner, tail: Tail, rng: np.random.Generator) -> Round:
+def impute(rows: Rows, learner: Learner, rng: np.random.Generator) -> Round:
     """From w = δ: draw labels, average the classifiers, refit the latency, update w, and repeat."""
-    problem = replace(rows.problem, tail=tail)
+    problem = rows.problem
     if not problem.is_plain:
         raise InputError(
             "training='imputation' needs the mixture structure, without entry= or "
@@ -50,8 +50,11 @@ def impute(rows: Rows, learner: Learner, tail: Tail, rng: np.random.Generator) -
             task(Labels(rng.binomial(counts, uncured) / counts), int(rng.integers(2**31)))
             for _ in range(_DRAWS)
         ]
-        score = Blend(tuple(_classifier(learner, draw) for draw in draws), even)
-        logits = score.logit(features)
+        score: Score = Blend(tuple(_classifier(learner, draw) for draw in draws), even)
+        logits, shift = score.logit(features), 0.0
+        if problem.hold is not None:
+            shift = level_to(problem.hold.cure, "logit", logits, weights)
+            score, logits = Calibrated(score, shift, 1.0), logits + shift
         latency = _weighted_latency(problem, uncured, latency)
         likelihood = _likelihood(problem, latency)
         uncured = likelihood.uncured(logits)
@@ -62,7 +65,7 @@ def impute(rows: Rows, learner: Learner, tail: Tail, rng: np.random.Generator) -
         if settled := bool(((now - last) ** 2).sum() < _TOLERANCE):
             break
         last = now
-    held_out = blend(np.array([_held_out(learner, draw) for draw in draws]), even)
+    held_out = blend(np.array([_held_out(learner, draw) for draw in draws]), even) + shift
     value = float(likelihood.values(held_out) @ weights)
     return Round(learner, held_out, latency, value, lambda: score, settled=settled)
 
@@ -84,7 +87,8 @@ def _weighted_latency(problem: Problem, uncured: Floats, last: Solution | None) 
     """The M-step: a fit with no cure and weights w, which is Cox's with log w as an offset."""
     outcome = replace(problem.outcome, weights=problem.outcome.weights * uncured, sampled=False)
     return solve(
-        replace(problem, outcome=outcome, structure=NoCure()), last.curves if last else None
+        replace(problem, outcome=outcome, structure=NoCure(), hold=None),
+        last.curves if last else None,
     )
 
 

@@ -80,7 +80,8 @@ def maximise(
 ) -> Optimum:
     """Climb from ``start`` until a full step would gain less than ``tolerance``."""
     with np.errstate(all="ignore"):  # a step into overflow is refused like any other bad step
-        point, here, radius = start, objective.expand(start), 2.0
+        point = objective.move(start, np.zeros(len(start)))  # onto any constraint
+        here, radius = objective.expand(point), 2.0
         values = [here.value]
         while here.finite and evaluations > 0:
             curvatures, axes = np.linalg.eigh(here.information)

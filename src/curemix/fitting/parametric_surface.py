@@ -61,7 +61,7 @@ class ParametricSurface(Surface):
             hazards = Hazards(lower, log_hazard, rise, at_entry, background_of(block.kind, part))
             yield hazards if jump is None else hazards.after_jump(jump, part)
 
-    def expand(self, point: Floats) -> Quadratic:
+    def expand_freely(self, point: Floats) -> Quadratic:
         gradient, upper = np.zeros(self.size), np.zeros((self.size, self.size))
         value = sum(self.add_regression(*block, gradient, upper) for block in self.terms(point))
         return Quadratic(value, gradient, symmetric(upper))

@@ -1,7 +1,6 @@
-"""Fitting a regression with a penalty on both parts: its strengths, its tail, and the estimate."""
+"""Fitting a regression with a penalty on both parts: its strengths, and the estimate."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,14 +10,13 @@ from curemix.errors import InputError
 from curemix.fitting.parametric_surface import ParametricSurface
 from curemix.fitting.path import CrossValidation, pilot_of
 from curemix.fitting.penalty import PARTS, Penalty, resolve_penalty
-from curemix.fitting.problem import Problem
+from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.recoded import RecodedProblem
-from curemix.fitting.regression import settle_tail
-from curemix.fitting.result import Fit, TailOption, Uncertainty
+from curemix.fitting.result import Fit, Uncertainty
 from curemix.fitting.ridge import narrow_ridge
 from curemix.fitting.search import build_surface
-from curemix.fitting.shrinkage import EXACT, ROUGH, Estimate, Shrinkage, Strengths
-from curemix.latency.step import StepLatency
+from curemix.fitting.shrinkage import EXACT, Estimate, Shrinkage, Strengths
+from curemix.latency.step import Tail
 
 
 def pose(problem: Problem, penalty: Penalty, encoder: Encoder) -> tuple[Shrinkage, RecodedProblem]:
@@ -45,83 +43,67 @@ def strengths_of(fit: Fit) -> Strengths:
     return tuple(float(settings.get(f"{part} strength", 0.0)) for part in PARTS)  # type: ignore[arg-type]
 
 
-def fit_penalised(
-    problem: Problem,
-    choice: str | Penalty,
-    encoder: Encoder,
-    seed: int | None,
-    earlier: Fit | None = None,
-) -> Fit:
-    """Tune and fit, or fit with the strengths and the tail of an ``earlier`` fit."""
-    penalty = resolve_penalty(choice)
-    if earlier and isinstance(earlier.curves.latency, StepLatency):
-        problem = replace(problem, tail=problem.tail or earlier.curves.latency.tail)
-    given, recoded = pose(problem, penalty, encoder)
-    whole, restore = narrow_ridge(given)
-    tails: tuple[TailOption, ...] = ()
-    if earlier:
-        strengths = strengths_of(earlier)
-    elif None in penalty.strengths or (problem.has_tail and not problem.tail):
-        whole, strengths, tails = _tune(whole, penalty, seed)
-    else:
-        strengths = tuple(float(one or 0) for one in penalty.strengths)
-    estimate = _solve(whole, strengths, seed, EXACT)
-    cure = _mean_cure(whole, estimate)
+class PenalisedFitter:
+    """Tunes and fits, or fits with the strengths of an ``earlier`` fit."""
 
-    def with_cure(option: TailOption) -> TailOption:
-        if option.tail == whole.problem.tail:
-            return replace(option, cure_fraction=cure)
-        other = whole.under(tail=option.tail)
-        found = _solve(other, strengths, seed, ROUGH)
-        return replace(
-            option, cure_fraction=_mean_cure(other, found) if found.converged else np.nan
+    def __init__(
+        self,
+        problem: Problem,
+        choice: str | Penalty,
+        encoder: Encoder,
+        seed: int | None,
+        earlier: Fit | None = None,
+    ) -> None:
+        self._penalty, self._seed, self._earlier = resolve_penalty(choice), seed, earlier
+        given, self._recoded = pose(problem, self._penalty, encoder)
+        self._whole, self._restore = narrow_ridge(given)
+        self._shrunk = self._penalty.shrinks(encoder)
+        self._validations: dict[tuple[Tail, Hold | None], CrossValidation] = {}
+
+    def regression(self) -> Problem:
+        """Many columns can overfit a tail, so it is judged on the out-of-fold predictors."""
+        return self._validation("zero", None).out_of_fold(self._strengths("zero", None))
+
+    def fit(self, problem: Problem) -> Fit:
+        """Under the tail of this problem, which is otherwise the fitter's own."""
+        whole = self._whole.under(tail=problem.tail, hold=problem.hold)
+        strengths = self._strengths(problem.tail, problem.hold)
+        estimate = _solve(whole, strengths, self._seed)
+        cure, estimate = _mean_cure(whole, estimate), self._restore(estimate)
+        used = zip(PARTS, strengths, self._shrunk, strict=True)
+        slopes = self._recoded.slopes(estimate.curves)
+        fit = Fit(
+            estimate.curves,
+            estimate.log_likelihood,
+            estimate.converged,
+            Uncertainty(None, estimate.flat),
+            cure,
+            settings=tuple((f"{part} strength", one) for part, one, mask in used if mask.any()),
+            notes=tuple(_notes(self._penalty, self._shrunk, slopes, strengths)),
         )
+        return self._recoded.restore(fit)
 
-    estimate = restore(estimate)
-    shrunk, slopes = penalty.shrinks(encoder), recoded.slopes(estimate.curves)
-    used = zip(PARTS, strengths, shrunk, strict=True)
-    fit = Fit(
-        estimate.curves,
-        estimate.log_likelihood,
-        estimate.converged,
-        Uncertainty(None, estimate.flat),
-        cure,
-        tails=tuple(map(with_cure, tails)),
-        settings=tuple((f"{part} strength", one) for part, one, mask in used if mask.any()),
-        notes=tuple(_notes(penalty, shrunk, slopes, strengths, judged=bool(tails))),
-    )
-    return recoded.restore(fit)
+    def _strengths(self, tail: Tail, hold: Hold | None) -> Strengths:
+        if self._earlier is not None:
+            return strengths_of(self._earlier)
+        if None in (fixed := self._penalty.strengths):
+            return self._validation(tail, hold).tune(fixed)
+        return tuple(float(one or 0) for one in fixed)
 
-
-def _tune(
-    whole: Shrinkage, penalty: Penalty, seed: int | None
-) -> tuple[Shrinkage, Strengths, tuple[TailOption, ...]]:
-    """Choose the strengths and the tail.
-
-    Many columns can overfit either tail, so the usual yardstick is applied to a small regression
-    on the out-of-fold predictors instead.
-    """
-    problem = whole.problem
-    if problem.has_tail:
-        whole = whole.under(tail=problem.tail or "zero")
-    validation = CrossValidation(whole, penalty.folds, seed)
-    strengths = validation.tune(penalty.strengths)
-    if not problem.has_tail:
-        return whole, strengths, ()
-    judge, tails = settle_tail(replace(validation.out_of_fold(strengths), tail=problem.tail))
-    if (tail := judge.surface.problem.tail) != whole.problem.tail:
-        whole = whole.under(tail=tail)
-        strengths = CrossValidation(whole, penalty.folds, seed).tune(penalty.strengths)
-    return whole, strengths, tails
+    def _validation(self, tail: Tail, hold: Hold | None) -> CrossValidation:
+        if (tail, hold) not in self._validations:
+            whole = self._whole.under(tail=tail, hold=hold)
+            self._validations[tail, hold] = CrossValidation(whole, self._penalty.folds, self._seed)
+        return self._validations[tail, hold]
 
 
-def _solve(whole: Shrinkage, strengths: Strengths, seed: int | None, tolerance: float) -> Estimate:
+def _solve(whole: Shrinkage, strengths: Strengths, seed: int | None) -> Estimate:
     """The path is followed on the pilot, so that many rows need only the last few steps."""
     pilot = pilot_of(whole, seed)
-    estimate = whole.solve(strengths, pilot.best_route(strengths), tolerance)
+    estimate = whole.solve(strengths, pilot.best_route(strengths), EXACT)
     if estimate.converged or pilot is whole:
         return estimate
-    return whole.solve(strengths, whole.best_route(strengths), tolerance)
+    return whole.solve(strengths, whole.best_route(strengths), EXACT)
 
 
 def _mean_cure(whole: Shrinkage, estimate: Estimate) -> float:
@@ -135,8 +117,6 @@ def _notes(
     shrunk: Sequence[Bools],
     slopes: Sequence[Floats],
     strengths: Strengths,
-    *,
-    judged: bool,
 ) -> Iterator[str]:
     phrases = []
     for k, mask in enumerate(shrunk):
@@ -147,7 +127,4 @@ def _notes(
             phrases.append(f"{PARTS[k]} strength {strength}{kept * bool(penalty.mix)}")
     spared = f" Not penalised: {', '.join(penalty.unpenalised)}." * bool(penalty.unpenalised)
     yield f"Penalty: {penalty.name}; {'; '.join(phrases) or 'nothing to shrink'}.{spared}"
-    yield (
-        "The estimates are shrunk towards 0, so they have no standard errors or p-values."
-        + " The tails are compared on out-of-fold predictions." * judged
-    )
+    yield ("The estimates are shrunk towards 0, so they have no standard errors or p-values.")

@@ -1,6 +1,7 @@
 """Which way of fitting a model's options call for."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ import numpy as np
 from curemix.data.encoding import Encoder
 from curemix.errors import InputError, look_up
 from curemix.fitting.problem import Problem
-from curemix.fitting.regression import fit_regression
+from curemix.fitting.regression import fit_regression, solve
 from curemix.fitting.result import Fit
+from curemix.fitting.search import Solution
+from curemix.fitting.tail import Fitter, fit_with_tail, follow_up_of
+from curemix.latency import BASELINES
 from curemix.numerics.threads import one_thread
 
 
@@ -27,25 +31,57 @@ class Plan:
     def fit(self, problem: Problem, earlier: Fit | None = None, *, quick: bool = False) -> Fit:
         """Fit, keeping the settings that an ``earlier`` fit tuned, if there is one.
 
-        ``quick`` leaves out what only a summary needs: the covariance, and the other tail.
+        ``quick`` leaves out what only a summary needs: the covariance, and the follow-up range.
         """
+        fitter, regression = self._fitter(problem, earlier, quick)
+
+        def labelled(problem: Problem, plain: Solution | None) -> Fit:
+            return replace(fitter(problem, plain), tail=problem.tail, hold=problem.hold)
+
+        if not problem.tail_is_settled:
+            return fit_with_tail(problem, labelled, regression)
+        fit = labelled(problem, None)
+        if quick or not problem.has_cure:
+            return fit
+        return replace(fit, follow_up=follow_up_of(problem, fit.curves))
+
+    def _fitter(
+        self, problem: Problem, earlier: Fit | None, quick: bool
+    ) -> tuple[Fitter, Callable[[], Problem | None]]:
+        """The way to fit, and the plain regression that judges the tail for it."""
         imputing = look_up("training", self.training, {"likelihood": False, "imputation": True})
+        if self.learner is not None and self.penalty is not None:
+            raise InputError(
+                "penalty= is for a regression, and a learner does its own shrinking. "
+                "Use learner='logit', or leave the penalty out."
+            )
+        if self.penalty is not None:
+            from curemix.fitting.penalised import PenalisedFitter
+
+            penalised = PenalisedFitter(problem, self.penalty, self.encoder, self.seed, earlier)
+            return lambda one, _: penalised.fit(one), penalised.regression
         if self.learner is not None:
-            if self.penalty is not None:
-                raise InputError(
-                    "penalty= is for a regression, and a learner does its own shrinking. "
-                    "Use learner='logit', or leave the penalty out."
-                )
-            from curemix.fitting.learning import fit_learner
+            from curemix.fitting.learning import fit_learner, logit_problem
             from curemix.fitting.recoded import RecodedProblem
 
             learned = np.ones(problem.covariates.incidence.shape[1], dtype=bool)
             recoded = RecodedProblem.of(problem, self.encoder, [learned])
-            problem, names = recoded.problem, recoded.incidence.names
-            fit = fit_learner(problem, self.learner, imputing, names, self.seed, earlier)
-            return recoded.restore(fit)
-        if self.penalty is not None:
-            from curemix.fitting.penalised import fit_penalised
 
-            return fit_penalised(problem, self.penalty, self.encoder, self.seed, earlier)
-        return fit_regression(problem, earlier.curves if earlier else None, quick=quick)
+            def learn(one: Problem, _: Solution | None) -> Fit:
+                one, names = (
+                    replace(one, covariates=recoded.problem.covariates),
+                    recoded.incidence.names,
+                )
+                return recoded.restore(
+                    fit_learner(one, self.learner, imputing, names, self.seed, earlier)
+                )
+
+            return learn, lambda: logit_problem(recoded.problem)
+
+        def regress(one: Problem, plain: Solution | None) -> Fit:
+            if plain is None or one.baseline != BASELINES["cox"] or not one.grouped:
+                same_tail = earlier is not None and earlier.tail == one.tail
+                plain = solve(one, earlier.curves if earlier and same_tail else None)
+            return fit_regression(one, plain, quick=quick)
+
+        return regress, lambda: problem

@@ -8,6 +8,7 @@ from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError
 from curemix.latency.protocols import Family
+from curemix.latency.royston_parmar import RoystonParmar
 from curemix.latency.step import StepBaseline, Tail
 from curemix.structure import Mixture, NoCure, Structure
 
@@ -15,6 +16,14 @@ NO_EVENTS = (
     "There are no events: every row is censored. Check the column that marks them: the event, or "
     "the intervals' upper end."
 )
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A mean cure fraction that is taken from follow-up, and its standard error."""
+
+    cure: float
+    error: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,9 @@ class Problem:
         Whether a step baseline takes an event as the interval since the event time before. If
         not, it takes Breslow's form.
     tail
-        Of a step baseline. Where the model has a cure fraction, None leaves it to the data.
+        Where the model `has_tail`, None leaves it to the data.
+    hold
+        Fixes the mean cure fraction over the rows.
     offset
         Added to each row's incidence score.
     """
@@ -40,6 +51,7 @@ class Problem:
     grouped: bool = True
     tail: Tail = None
     offset: Floats | None = None
+    hold: Hold | None = None
 
     @property
     def has_cure(self) -> bool:
@@ -47,7 +59,16 @@ class Problem:
 
     @property
     def has_tail(self) -> bool:
-        return self.has_cure and isinstance(self.baseline, StepBaseline)
+        """Whether the tail is ours to choose. A spline without a bend is the Weibull family."""
+        baseline = self.baseline
+        bends = isinstance(baseline, RoystonParmar) and len(baseline.predictors) > 2
+        return self.has_cure and (bends or isinstance(baseline, StepBaseline))
+
+    @property
+    def tail_is_settled(self) -> bool:
+        """Whether it can be fitted as it stands, with no look at follow-up."""
+        is_step = isinstance(self.baseline, StepBaseline)
+        return not self.has_tail or self.tail == "exponential" or (is_step and self.tail == "zero")
 
     @property
     def is_rank_based(self) -> bool:

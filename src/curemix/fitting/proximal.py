@@ -21,7 +21,8 @@ def maximise_sparse(
         return float(thresholds @ np.abs(point[:size]))
 
     with np.errstate(all="ignore"):  # a step into overflow is refused like any other bad step
-        point, here = start, objective.expand(start)
+        point = objective.move(start, np.zeros(len(start)))  # onto any constraint
+        here = objective.expand(point)
         for _ in range(_MOST_STEPS if here.finite else 0):
             move, damping = _damped_move(here, point[:size], thresholds, damping)
             gain = here.inner_gain + move @ (here.gradient - 0.5 * here.information @ move)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from curemix.arrays import Bools, Floats
+from curemix.fitting.problem import Hold
+from curemix.latency.step import Tail
 from curemix.prediction.curves import Curves
+from curemix.tail.follow_up import FollowUp
 
 
 @dataclass(frozen=True)
@@ -38,15 +41,6 @@ class Uncertainty:
 
 
 @dataclass(frozen=True)
-class TailOption:
-    """What one tail rule makes of the data."""
-
-    tail: str
-    log_likelihood: float
-    cure_fraction: float
-
-
-@dataclass(frozen=True)
 class Fit:
     """
     Attributes
@@ -54,8 +48,10 @@ class Fit:
     cure_fraction, cure_fraction_se
         The mean probability of cure over the training rows. Its error allows for the parameters,
         and for those rows being a sample.
-    tails
-        For a step baseline, the fit under each tail rule.
+    tail, hold
+        As in the `Problem` that was solved.
+    follow_up
+        What follow-up alone says. None for a quick fit, or one that was saved without it.
     settings
         What a learner or a penalty chose, by name.
     notes
@@ -68,6 +64,8 @@ class Fit:
     uncertainty: Uncertainty
     cure_fraction: float
     cure_fraction_se: float = np.nan
-    tails: tuple[TailOption, ...] = ()
     settings: tuple[tuple[str, object], ...] = ()
     notes: tuple[str, ...] = ()
+    tail: Tail = None
+    hold: Hold | None = None
+    follow_up: FollowUp | None = None

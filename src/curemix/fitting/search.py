@@ -1,7 +1,7 @@
 """Finding the best optimum of one surface: good starts, and more of them when the data are weak."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
@@ -17,7 +17,6 @@ from curemix.fitting.step_surface import StepSurface
 from curemix.fitting.surface import Surface
 from curemix.incidence.fitted import LinearIncidence
 from curemix.incidence.links import LINKS
-from curemix.latency.royston_parmar import RoystonParmar
 from curemix.latency.step import StepBaseline
 from curemix.numerics.jet import Jet
 from curemix.prediction.curves import Curves
@@ -36,9 +35,6 @@ _RIVAL = 6.0
 _ROUGH = 2e-3
 _SAME = 0.02
 _UNFINISHED = 0.2
-# A spline can level off in place of the cured, which frees the incidence to separate a few rows and
-# gain by chance. A peak with so steep a standardised slope must be this much higher to be taken.
-_SEPARATING, _HIDDEN_CURE = 6.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -47,8 +43,6 @@ class Solution:
 
     surface: Surface
     optimum: Optimum
-    # How much higher a peak was that is not to be believed.
-    passed_over: float = field(default=0.0, kw_only=True)
 
     @cached_property
     def curves(self) -> Curves:
@@ -114,8 +108,7 @@ def search(problem: Problem, start: Curves | None = None) -> Solution:
     surface = build_surface(problem)
     if start is not None and (optimum := _climb(surface, point_of(surface, start))).converged:
         return Solution(surface, optimum)
-    modes = _modes(surface)
-    return Solution(surface, modes[0], passed_over=max(one.value for one in modes) - modes[0].value)
+    return Solution(surface, _modes(surface)[0])
 
 
 def _climb(surface: Surface, point: Floats) -> Optimum:
@@ -128,18 +121,12 @@ def _climb(surface: Surface, point: Floats) -> Optimum:
 def _modes(surface: Surface) -> list[Optimum]:
     """The optima that were found, best first."""
 
-    def rank(optimum: Optimum) -> float:
-        steepest = np.abs(optimum.point[surface.slopes(0)]).max(initial=0.0)
-        hides_cure = isinstance(surface.problem.baseline, RoystonParmar) and steepest > _SEPARATING
-        return _HIDDEN_CURE * bool(hides_cure) - optimum.value
-
     modes = [_climb(surface, point_of(surface, curves)) for curves in _pilots(surface)]
     rough = [] if any(mode.converged for mode in modes) else _distinct(_explore(surface))
-    rough.sort(key=rank)
     # Finishing a climb raises its value, so the next may then be worth finishing too.
-    while rough and (not modes or rank(rough[0]) < min(map(rank, modes)) + _UNFINISHED):
+    while rough and (not modes or rough[0].value > max(one.value for one in modes) - _UNFINISHED):
         modes.append(_climb(surface, rough.pop(0).point))
-    return sorted(modes, key=rank) + rough
+    return sorted(modes, key=lambda one: -one.value) + rough
 
 
 def _explore(surface: Surface) -> list[Optimum]:
@@ -158,7 +145,10 @@ def _explore(surface: Surface) -> list[Optimum]:
 
     is_step, has_slopes = isinstance(surface, StepSurface), incidence.start < incidence.stop
     # There the cured are as good as seen, or the fit is Kaplan–Meier.
-    is_easy = not problem.has_cure or problem.tail == "zero" or (is_step and surface.size == 1)
+    is_seen = problem.hold is not None or (
+        is_step and (problem.tail == "zero" or surface.size == 1)
+    )
+    is_easy = not problem.has_cure or is_seen
     found = [rough(first_point(surface, 0.9), slice(0, 0) if is_easy else latency)]
     if is_easy and _is_well_determined(surface, found[0]):
         return found
@@ -177,13 +167,13 @@ def _explore(surface: Surface) -> list[Optimum]:
         if not rivalled and (tries >= fewest or _is_well_determined(surface, best)):
             break
         found.append(rough(point))
-    if has_slopes and problem.offset is None and problem.tail != "exponential":
+    if has_slopes and problem.offset is None and not (is_step and problem.tail == "exponential"):
         best = _distinct(found)[0]
         if not _is_well_determined(surface, best):
             steeper = best.point.copy()
             steeper[surface.slices[0]] *= 5
             found.append(rough(steeper))
-        if not is_step:
+        if not (is_step or problem.hold):
             point = first_point(surface, 0.0)
             point[0] = LINKS[problem.link].score(NEARLY_ALL)
             plain = maximise(_holding(surface, point, surface.slices[0]), point, 0.1, 10)
@@ -219,10 +209,10 @@ def _events_a_parameter(surface: Surface) -> float:
 
 def _is_well_determined(surface: Surface, optimum: Optimum) -> bool:
     ample = _events_a_parameter(surface) > _AMPLE_EVENTS
-    return _is_sharp(optimum, 4 * _SHARP_ERROR if ample else _SHARP_ERROR)
+    return is_sharp(optimum, 4 * _SHARP_ERROR if ample else _SHARP_ERROR)
 
 
-def _is_sharp(optimum: Optimum, error: float) -> bool:
+def is_sharp(optimum: Optimum, error: float) -> bool:
     if not optimum.converged:
         return False
     return bool(np.linalg.eigvalsh(optimum.quadratic.information).min(initial=np.inf) > error**-2)
@@ -246,7 +236,7 @@ def _pilots(surface: Surface) -> list[Curves]:
     pilot, scale = build_surface(some), len(outcome) / size
     modes = _modes(pilot)
     # A category too rare for the pilot would start out on a plateau, and stay there.
-    if not _is_sharp(modes[0], 3 / np.sqrt(scale)):
+    if not is_sharp(modes[0], 3 / np.sqrt(scale)):
         return []
     rivals = [one for one in _distinct(modes)[:3] if one.value > modes[0].value - _RIVAL * scale]
     return [pilot.curves(one.point) for one in rivals if one.converged]

@@ -230,6 +230,8 @@ class Shrinkage:
                 value += float(block.weigh(terms.value).sum())
                 for k in (0, 1):
                     scores[k, block.rows] = block.weigh(terms.first.get(k, 0.0)) / self.total
+            if surface.held is not None:
+                scores[0] = surface.held.constrain_rows(scores[0], point)
             scores[1] /= InPrecisionUnits(surface, 0).precision(point)
             curves = self._widened(surface.curves(point), columns)
         scores = np.nan_to_num(scores, posinf=0.0, neginf=0.0)

@@ -114,7 +114,7 @@ class StepSurface(Surface):
             else:
                 yield Hazards((level + jump) * risk, log_hazard=jet.log(jump) + log_risk)
 
-    def expand(self, point: Floats) -> Quadratic:
+    def expand_freely(self, point: Floats) -> Quadratic:
         value, gradient, information, baseline = self._sum_rows(point)
         solved = baseline.solve(baseline.sides)
         reduced = baseline.sides.T @ solved
@@ -135,7 +135,7 @@ class StepSurface(Surface):
         changes = step[self.size :]
         shared = min(max(changes[len(changes) // 2], -2.0), 2.0) if len(changes) else 0.0
         tamed: Floats = np.concatenate([step[: self.size], shared + np.arcsinh(changes - shared)])
-        return point + tamed
+        return super().move(point, tamed)
 
     def spread(self, point: Floats, root: Floats) -> Floats:
         baseline, knots = self._sum_rows(point)[3], spread_ranks(self._free)

@@ -9,6 +9,7 @@ import numpy as np
 
 from curemix.arrays import Floats, Ints, Values
 from curemix.data.kaplan_meier import KaplanMeier, kaplan_meier
+from curemix.fitting.held_cure import HeldCure
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
 from curemix.incidence.fitted import Incidence, LinearIncidence, NobodyCured
@@ -55,6 +56,7 @@ class Surface(ABC):
         constant: bool,
     ) -> None:
         self.problem = problem
+        self.held = None if problem.hold is None else HeldCure(problem, problem.hold)
         features = problem.covariates.incidence
         parts = [(features, True) if problem.has_cure else (features[:, :0], False)]
         parts += [(columns, constant) for columns in latency_columns]
@@ -89,10 +91,15 @@ class Surface(ABC):
         """The latency's part of a first point, if this share of the last survivors is cured."""
 
     @abstractmethod
-    def expand(self, point: Floats) -> Quadratic: ...
+    def expand_freely(self, point: Floats) -> Quadratic:
+        """As if the cure fraction were not held."""
+
+    def expand(self, point: Floats) -> Quadratic:
+        free = self.expand_freely(point)
+        return free if self.held is None else self.held.constrain(free, point)
 
     def move(self, point: Floats, step: Floats) -> Floats:
-        return point + step
+        return point + step if self.held is None else self.held.level(point + step)
 
     def slopes(self, predictor: int) -> slice:
         """Where a linear predictor's covariates are in a point, without its constant."""

@@ -15,6 +15,7 @@ from curemix.errors import InputError, look_up
 from curemix.inference.limits import LOG, LOG_LOG, LOGIT, Delta, bounded, choose_method
 from curemix.inference.resampling import Bootstrap
 from curemix.inference.training_rows import require_fitted
+from curemix.inference.unseen_tail import widening
 from curemix.latency.step import StepLatency, spread_ranks
 from curemix.model import CureModel
 from curemix.model.arguments import one_a_row
@@ -64,6 +65,9 @@ def intervals(
     bootstrap: Bootstrap | None = None,
 ) -> pd.DataFrame:
     """Predictions with pointwise confidence intervals.
+
+    Those of ``"cure"`` allow for the tail that follow-up did not see. The others take the model
+    and its tail as true.
 
     Parameters
     ----------
@@ -117,6 +121,8 @@ def intervals(
             scales.get(part.quantity, LOG),
             observed=observed,
         )
+    if prediction.quantity == "cure":
+        limits[:, :, 0] = widening(model, frame, level, bootstrap, given)(*limits[:, :, 0])
     return _tidy(estimates, limits, several=prediction.at is not None)
 
 

@@ -23,6 +23,7 @@ from curemix.latency.parametric import ParametricLatency
 from curemix.latency.royston_parmar import RoystonParmar
 from curemix.model import CureModel
 from curemix.model.coefficients import coefficient_table, to_user_scale, wald_table
+from curemix.model.estimates import with_follow_up
 from curemix.model.sentences import warning_sentences
 from curemix.parallel import Progress, run_tasks, seed_sequence
 from curemix.prediction.curves import Curves
@@ -45,7 +46,8 @@ class Bootstrap(Printable):
         Laid out like ``coefficients_``: the fit's estimate, the replicates' standard deviation
         as ``se``, and the 95% limits and p that follow from those. A penalised term has no p.
     cure_fraction, cure_interval
-        The fit's mean probability of cure, and the replicates' central 95%.
+        The fit's mean probability of cure, and an interval that takes in the replicates' central
+        95% and the follow-up range.
     replicates, cure_fractions
         The coefficients and the cure fraction of each replicate that succeeded.
     n, failed, boundary
@@ -222,7 +224,9 @@ def _summarise(model: CureModel, fits: list[Fit], n: int, retune: bool) -> Boots
     return Bootstrap(
         coefficients=table,
         cure_fraction=cure,
-        cure_interval=(min(float(lower), cure), max(float(upper), cure)),
+        cure_interval=with_follow_up(
+            model.fit_, (min(float(lower), cure), max(float(upper), cure))
+        ),
         replicates=replicates,
         cure_fractions=cures,
         n=n,
@@ -252,7 +256,7 @@ def _kept_fixed(model: CureModel, retune: bool) -> str:
     kept, repeated = ["the coding of the covariates"], []
     if isinstance(latency, ParametricLatency) and isinstance(latency.family, RoystonParmar):
         kept.append("the baseline's knots")
-    if model.tail_ and retune and model.options_.tail == "auto":
+    if model.fit_.hold is not None or (model.tail_ and retune and model.options_.tail == "auto"):
         repeated.append("the tail")
     elif model.tail_:
         kept.append(f"the {model.tail_} tail")

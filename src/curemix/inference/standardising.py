@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from curemix.arrays import Floats
+from curemix.arrays import Floats, Ints
 from curemix.data.events import is_event
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
@@ -20,6 +20,7 @@ from curemix.inference.quantities import Prediction
 from curemix.inference.representatives import representatives
 from curemix.inference.resampling import Bootstrap, central, resample
 from curemix.inference.training_rows import require_fitted, same_sums
+from curemix.inference.unseen_tail import widening
 from curemix.model import CureModel
 from curemix.model.sentences import warning_sentences
 
@@ -127,9 +128,10 @@ def standardise(
         averages = _Averages(model, sample, prediction, treatment, arms, fixed)
         at = averages.times[: 0 if prediction.at is None else None]
         pointwise = prediction.quantity != "restricted_mean"
-        parts.append(
-            averages.table(choose_method(model, level, bootstrap, at if pointwise else None))
-        )
+        limits = averages.limits(choose_method(model, level, bootstrap, at if pointwise else None))
+        if prediction.quantity == "cure":
+            limits = averages.with_unseen_tail(*limits, level, bootstrap)
+        parts.append(averages.table(*limits))
     table = pd.concat(parts).drop(columns=["value"] * (treatment is None))
     kinds = table.pop("kind")
     estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in range(3))
@@ -175,21 +177,54 @@ class _Averages:
         self._few, self._few_shares = self._under_each_arm(distinct.iloc[some]), shares[some]
         self._offset = self.means - np.tensordot(shares[some], own[some], 1)
 
-    def table(self, method: Delta | Percentiles) -> pd.DataFrame:
-        count = len(self.arms)
-        kinds = np.repeat([0, 1, 2], [count, count - 1, count - 1])
+    @property
+    def _kinds(self) -> Ints:
+        """Of the contrasts: 0 for an arm, 1 for a difference and 2 for a ratio."""
+        return np.repeat([0, 1, 2], [len(self.arms), len(self.arms) - 1, len(self.arms) - 1])
+
+    def limits(self, method: Delta | Percentiles) -> tuple[Floats, Floats]:
         with np.errstate(all="ignore"):
-            estimate = self._contrasts(self.means)
-            if isinstance(method, Delta):
-                scale = self._scale(kinds[:, None])
-                lower, upper = method.limits(
-                    lambda model: self._contrasts(self._means_under(model)),
-                    scale,
-                    observed=self.times <= self.model.data_.end,
-                    variance=0.0 if self.fixed else self._sampling_variance(scale),
-                )
-            else:
-                lower, upper = central(np.array(list(self._replicates(method))), method.level)
+            if isinstance(method, Percentiles):
+                return central(np.array(list(self._replicates(method))), method.level)
+            scale = self._scale(self._kinds[:, None])
+            return method.limits(
+                lambda model: self._contrasts(self._means_under(model)),
+                scale,
+                observed=self.times <= self.model.data_.end,
+                variance=0.0 if self.fixed else self._sampling_variance(scale),
+            )
+
+    def with_unseen_tail(
+        self, lower: Floats, upper: Floats, level: float, bootstrap: Bootstrap | None
+    ) -> tuple[Floats, Floats]:
+        """Widen the limits of cure. Each arm may have a tail of its own, as a delay gives it."""
+        cure = self.prediction.values(self._few, self.model)[:, 0]
+        ends = widening(self.model, self._few, level, bootstrap)(cure, cure)
+        low, own, high = (
+            one.reshape(len(self.arms), -1) @ self._few_shares[:, None] + _TINY
+            for one in (ends[0], cure, ends[1])
+        )
+        fall, rise, shrink, growth = own - low, high - own, low / own, high / own
+        arms, differences, ratios = (self._kinds == kind for kind in range(3))
+        with np.errstate(all="ignore"):
+            lower = np.concatenate([
+                lower[arms] * np.where(low > _TINY, shrink, 0.0),
+                lower[differences] - fall[1:] - rise[0],
+                lower[ratios] * shrink[1:] / growth[0],
+            ])  # fmt: skip
+            upper = np.concatenate([
+                np.minimum(upper[arms] + rise, 1.0),
+                upper[differences] + rise[1:] + fall[0],
+                upper[ratios] * growth[1:] / np.where(low[0] > _TINY, shrink[0], 0.0),
+            ])  # fmt: skip
+        # No difference is larger than the arms' own limits allow.
+        lower[differences] = np.maximum(lower[differences], lower[arms][1:] - upper[0])
+        upper[differences] = np.minimum(upper[differences], upper[arms][1:] - lower[0])
+        return lower, upper
+
+    def table(self, lower: Floats, upper: Floats) -> pd.DataFrame:
+        with np.errstate(all="ignore"):
+            kinds, estimate = self._kinds, self._contrasts(self.means)
         columns = {
             "kind": np.tile(kinds, len(self.times)),
             "quantity": self.prediction.quantity,
@@ -219,7 +254,7 @@ class _Averages:
         first, others = means[..., :1, :], means[..., 1:, :]
         return np.concatenate([means, others - first, others / first], axis=-2)
 
-    def _scale(self, kinds: Floats) -> Scale:
+    def _scale(self, kinds: Ints) -> Scale:
         """Each is a log odds: a difference lies within ± the range, and a ratio has no top."""
         low = np.where(kinds == 1, -self.range, 0.0)
         return Scale(
@@ -329,6 +364,8 @@ def _notes(
         )
     if (np.isfinite(times) & (times > model.data_.end)).any():
         notes.append(f"Times after {model.data_.end:.4g}, when follow-up ends, rest on the tail.")
-    if model.tail_:
+    if model.fit_.follow_up is not None:
+        notes.append("The intervals of cure allow for events after follow-up, in each arm apart.")
+    elif model.tail_:
         notes.append(f"The intervals assume the {model.tail_} tail.")
     return tuple(notes)

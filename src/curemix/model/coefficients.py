@@ -16,9 +16,8 @@ from curemix.incidence.fitted import LinearIncidence
 from curemix.latency.location_scale import Weibull
 from curemix.latency.parametric import ParametricLatency
 from curemix.numerics.jet import Jet
+from curemix.numerics.normal import Z95
 from curemix.prediction.curves import Curves
-
-Z95 = float(special.ndtri(0.975))
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from scipy import special
 from curemix.fitting.result import Fit
 from curemix.incidence.fitted import LearnedIncidence
 from curemix.latency.step import StepLatency
-from curemix.model.coefficients import Z95, boundary_terms, coefficient_table, family_table
+from curemix.model.coefficients import boundary_terms, coefficient_table, family_table
 from curemix.model.state import State
+from curemix.numerics.normal import Z95
+from curemix.tail.verdict import Verdict
 
 
 class Estimates(State):
@@ -70,9 +72,8 @@ class Estimates(State):
 
     @property
     def tail_(self) -> str | None:
-        """The tail rule in use; None for a parametric baseline, or with no cure fraction."""
-        latency = self._fitted.curves.latency
-        return latency.tail if isinstance(latency, StepLatency) else None
+        """The tail in use; None for a named family, or with no cure fraction."""
+        return self._fitted.tail
 
     @property
     def cure_fraction_(self) -> float:
@@ -81,18 +82,40 @@ class Estimates(State):
 
     @property
     def cure_interval_(self) -> tuple[float, float]:
-        """A 95% interval for `cure_fraction_`, on the logit scale; NaN where there is none."""
-        cure, error = self.cure_fraction_, self.fit_.cure_fraction_se
-        if not (np.isfinite(error) and 0 < cure < 1):
-            return np.nan, np.nan
-        reach = Z95 * error / (cure * (1 - cure))
-        lower, upper = special.expit(special.logit(cure) + np.array([-reach, reach]))
-        return float(lower), float(upper)
+        """A 95% interval for `cure_fraction_`, which allows for the tail that was not seen.
+
+        It takes in the follow-up range, and the model's own interval if there is one.
+        """
+        return with_follow_up(self._fitted, wald_cure_interval(self.fit_))
+
+    @property
+    def _verdict(self) -> Verdict | None:
+        if (follow_up := self._fitted.follow_up) is None:
+            return None
+        return Verdict(self.cure_fraction_, self.cure_interval_, follow_up, self.converged_)
 
     @property
     def settings_(self) -> dict[str, object]:
         """What a learner or a penalty chose when it tuned itself."""
         return dict(self._fitted.settings)
+
+
+def wald_cure_interval(fit: Fit, z: float = Z95) -> tuple[float, float]:
+    """On the logit scale, taking the model and its tail as true; NaN where there is none."""
+    cure, error = fit.cure_fraction, fit.cure_fraction_se
+    if not (np.isfinite(error) and 0 < cure < 1):
+        return np.nan, np.nan
+    reach = z * error / (cure * (1 - cure))
+    lower, upper = special.expit(special.logit(cure) + np.array([-reach, reach]))
+    return float(lower), float(upper)
+
+
+def with_follow_up(fit: Fit, own: tuple[float, float], z: float = Z95) -> tuple[float, float]:
+    """The least interval that holds the estimate, its ``own`` limits and the follow-up range."""
+    if fit.follow_up is None or np.isnan(fit.cure_fraction):
+        return own
+    ends = (*own, *fit.follow_up.limits(z), fit.cure_fraction)
+    return float(np.nanmin(ends)), float(np.nanmax(ends))
 
 
 def aic(log_likelihood: float, k: float) -> float:

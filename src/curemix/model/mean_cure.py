@@ -9,23 +9,15 @@ from scipy import special
 from curemix.arrays import Floats
 from curemix.fitting.result import Fit
 from curemix.incidence.fitted import Incidence, LinearIncidence
-from curemix.incidence.links import LINKS
-from curemix.numerics.jet import Jet, exp
+from curemix.incidence.mean_cure import cure_derivatives
 
 
-def cure_derivatives(fit: Fit, features: Floats, weights: Floats) -> tuple[Floats, Floats] | None:
+def derivatives_of(fit: Fit, features: Floats, weights: Floats) -> tuple[Floats, Floats] | None:
     """The gradient and the Hessian in the incidence's coefficients, for a fit that has draws."""
     incidence = fit.curves.incidence
     if fit.uncertainty.covariance is None or not isinstance(incidence, LinearIncidence):
         return None
-    with np.errstate(all="ignore"):
-        score = Jet.variable(incidence.score(features), 0)
-        cure = exp(LINKS[incidence.link].share(score).log_cured)
-    shares = weights / weights.sum()
-    slopes, bends = shares * cure.first[0], shares * cure.second[0, 0]
-    edge = np.append(bends.sum(), bends @ features)
-    hessian = np.vstack([edge, np.column_stack([edge[1:], features.T * bends @ features])])
-    return np.append(slopes.sum(), slopes @ features), hessian
+    return cure_derivatives(incidence.link, incidence.score(features), features, weights)
 
 
 def cure_under(drawn: Incidence, fit: Fit, derivatives: tuple[Floats, Floats] | None) -> float:

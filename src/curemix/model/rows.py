@@ -80,18 +80,19 @@ class OtherRows(State):
             outcome = outcome.read_as(latency.rounding)
         problem = self.options_.problem(outcome, self.encoder_.encode(sample.frame))
         if isinstance(latency, ParametricLatency):
-            return replace(problem, baseline=latency.family)
-        assert isinstance(latency, StepLatency)
-        return replace(problem, tail=latency.tail)
+            problem = replace(problem, baseline=latency.family)
+        return replace(problem, tail=self.fit_.tail, hold=self.fit_.hold)
 
     def refit(self, problem: Problem, *, retune: bool = False) -> Fit:
         """Fit again, quickly, to a `problem` whose rows or weights were changed.
 
-        The tail and any tuned settings are kept, unless ``retune``.
+        The tail and any tuned settings are kept, unless ``retune``. A cure fraction that was
+        held at what follow-up showed is held at what it shows in these rows.
         """
         problem.check()
-        if retune:
-            problem = replace(problem, tail=TAILS[self.options_.tail] if problem.has_tail else None)
+        if retune or problem.hold is not None:
+            tail = TAILS[self.options_.tail] if problem.has_tail else None
+            problem = replace(problem, tail=tail, hold=None)
         plan = self.options_.plan(self.encoder_)
         return plan.fit(problem, None if retune else self.fit_, quick=True)
 
@@ -102,7 +103,11 @@ class OtherRows(State):
         """
         other = copy.copy(self)
         other.fit_ = replace(
-            self.fit_, curves=curves, cure_fraction=cure_fraction, cure_fraction_se=np.nan, tails=()
+            self.fit_,
+            curves=curves,
+            cure_fraction=cure_fraction,
+            cure_fraction_se=np.nan,
+            follow_up=None,
         )
         other.data_ = replace(self.data_, survival_at_end=np.nan, cure_derivatives=None)
         return other

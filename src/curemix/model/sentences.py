@@ -5,13 +5,11 @@ import numpy as np
 from curemix.data.covariates import Covariates
 from curemix.data.formulas.design import Design
 from curemix.data.rounding import LAGS
-from curemix.display import figure, percent
+from curemix.display import figure, percent, with_interval
 from curemix.errors import listing
-from curemix.fitting.regression import TAIL_YARDSTICK
 from curemix.incidence.fitted import LinearIncidence
 from curemix.incidence.links import LINKS
 from curemix.latency.parametric import ParametricLatency
-from curemix.latency.royston_parmar import RoystonParmar
 from curemix.latency.step import StepLatency
 from curemix.model.estimates import Estimates
 from curemix.structure import Mixture, NoCure
@@ -87,27 +85,32 @@ def _boundary_advice(model: Estimates, terms: tuple[str, ...]) -> str:
         "the cured from the uncured), or the data do not determine it. Merge sparse categories, "
         "simplify the model, or fit it with penalty='ridge'."
     )
-    if isinstance(latency, ParametricLatency) and isinstance(latency.family, RoystonParmar):
-        advice += " A spline can also level off and mimic cure: compare baseline='weibull'."
     if "expected_hazard" in model.data_.special:
         advice += " Also check that the background hazard leaves some deaths in excess."
     return advice
 
 
 def cure_sentences(model: Estimates) -> list[str]:
-    data, (lower, upper) = model.data_, model.cure_interval_
+    """The answer, and how far to trust it."""
+    if (verdict := model._verdict) is not None:
+        return list(verdict.sentences)
     if model.options_.has_cure:
-        averaged = ", averaged over the subjects" * bool(model.encoder_.incidence.design.names)
-        interval = f" (95% interval {percent(lower)} to {percent(upper)})" * bool(lower < upper)
-        first = f"Cure fraction: {percent(model.cure_fraction_)}{interval}{averaged}."
-    elif isinstance(model.fit_.curves.latency, StepLatency):
-        first = "No cure fraction. The baseline says nothing past the last event, and stays level."
-    else:
-        first = _without_cure(model)
-    kind = "relative survival" if "expected_hazard" in data.special else "survival"
-    plateau = f" (Kaplan–Meier: {percent(data.plateau)})" * bool(data.plateau >= 0)
+        cure = with_interval((model.cure_fraction_, *model.cure_interval_), percent)
+        return [
+            f"Cure fraction: {cure}.",
+            "This takes the model and its tail as true. Fit it again to allow for short follow-up.",
+        ]
+    if isinstance(model.fit_.curves.latency, StepLatency):
+        return ["No cure fraction. The baseline says nothing past the last event, and stays level."]
+    return [_without_cure(model)]
+
+
+def end_sentence(model: Estimates) -> str:
+    data = model.data_
+    kind = "relative survival" if data.is_relative else "survival"
+    plateau = f" (Kaplan–Meier: {percent(data.plateau)})" if data.plateau >= 0 else ""
     end = f"Fitted {kind} at the end of follow-up, time {figure(data.end)}"
-    return [first, f"{end}: {percent(data.survival_at_end)}{plateau}.", *tail_sentences(model)]
+    return f"{end}: {percent(data.survival_at_end)}{plateau}."
 
 
 def _without_cure(model: Estimates) -> str:
@@ -128,26 +131,26 @@ def _without_cure(model: Estimates) -> str:
 
 
 def tail_sentences(model: Estimates) -> list[str]:
-    if model.tail_ is None:
+    fit, sentences = model.fit_, []
+    if fit.tail == "exponential":
+        shown = "" if model.options_.tail == "exponential" else ", as the covariates show"
+        sentences.append(f"Tail: exponential. Events go on after the last one seen{shown}.")
+    elif fit.tail == "zero":
+        sentences.append("Tail: zero. Those still event-free when events stop count as cured.")
+    if fit.hold is not None:
+        source = "the plateau of survival" if fit.tail == "zero" else "what the data allow"
+        sentences.append(f"The mean cure fraction is held at {source}.")
+    return sentences + isolated_event_sentences(model)
+
+
+def isolated_event_sentences(model: Estimates) -> list[str]:
+    follow_up, row = model.fit_.follow_up, model.data_.last_event_row
+    if follow_up is None or not follow_up.last_event_is_isolated:
         return []
-    if model.tail_ == "zero":
-        scaled = ", scaled by their covariates," * (latency_ratio(model) == "time")
-        meaning = f"everyone event-free past the last event time{scaled} counts as cured"
-    else:
-        meaning = "the uncured go on having events after the last one seen, at their mean rate"
-    sentences = [
-        f"Tail: {model.tail_}, so {meaning}." + " Intervals assume this." * _has_errors(model)
+    return [
+        f"The last event{'' if row is None else f', in row {row},'} is isolated: so few were "
+        "followed that long that it alone makes Kaplan–Meier drop. Check that record."
     ]
-    if model.fit_.tails:
-        zero, exponential = model.fit_.tails
-        gain = 2 * (exponential.log_likelihood - zero.log_likelihood)
-        sentences.append(
-            f"The cure fraction is {percent(zero.cure_fraction)} under the zero tail and "
-            f"{percent(exponential.cure_fraction)} under the exponential, which "
-            f"{'loses' if gain < -0.05 else 'gains'} {abs(gain):,.1f} in twice the log-likelihood "
-            f"(it is chosen at a gain above {TAIL_YARDSTICK})."
-        )
-    return sentences
 
 
 def incidence_meaning(model: Estimates) -> str:
@@ -225,6 +228,11 @@ def fit_sentences(model: Estimates) -> list[str]:
     if np.isfinite(model.aic_):
         sentence += f", AIC {model.aic_:,.1f}, BIC {model.bic_:,.1f}"
         sentence += " (to compare among Cox baselines only)" * (model.options_.baseline == "cox")
+    if _has_errors(model) and model.options_.has_cure:
+        return [
+            f"{sentence}.",
+            "The coefficients' standard errors take the model's form and its tail as true.",
+        ]
     if _has_errors(model) or model.options_.penalty is not None or not model.converged_:
         return [f"{sentence}."]
     return [f"{sentence}.", "For standard errors and intervals use cm.bootstrap."]

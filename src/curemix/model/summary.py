@@ -13,12 +13,14 @@ from curemix.model.estimates import Estimates
 from curemix.model.sentences import (
     cure_sentences,
     data_sentences,
+    end_sentence,
     family_heading,
     fit_sentences,
     incidence_meaning,
     latency_meaning,
     latency_ratio,
     reference_sentences,
+    tail_sentences,
     warning_sentences,
 )
 
@@ -33,10 +35,10 @@ class Summary(Printable):
 
     def blocks(self) -> Iterator[Block]:
         model = self.model
-        yield "\n".join([model.options_.acting(model.encoder_).description, *data_sentences(model)])
+        yield "\n".join([model.options_.acting(model.encoder_).description, *cure_sentences(model)])
         if cautions := warning_sentences(model):
             yield "\n".join(f"Warning: {sentence}" for sentence in cautions)
-        yield "\n".join(cure_sentences(model))
+        yield "\n".join([*data_sentences(model), end_sentence(model), *tail_sentences(model)])
         table = model.coefficients_
         parts, table = table.index.get_level_values("part"), table.droplevel("part")
         if model.options_.has_cure:

@@ -1,6 +1,6 @@
 """What a fitted model remembers of its training rows: counts and sums, but no row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,9 @@ from curemix.data.kaplan_meier import life_table
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Omitted, Roles, Sample
 from curemix.fitting.result import Fit
-from curemix.model.mean_cure import cure_derivatives
+from curemix.fitting.tail import survival_at
+from curemix.model.late_events import LateEvents, late_events
+from curemix.model.mean_cure import derivatives_of
 from curemix.prediction.log_score import score_cells
 
 
@@ -36,6 +38,10 @@ class TrainingData:
         column of the incidence, latency and shape matrices.
     cure_derivatives
         Of the rows' mean probability of cure, from which each draw gets its own.
+    late_events
+        By which the doubt about the tail is shared among subjects.
+    last_event_row
+        Its label. That may identify a subject, so it is not saved.
     """
 
     roles: Roles
@@ -51,6 +57,8 @@ class TrainingData:
     cells: Floats
     fingerprint: Floats
     cure_derivatives: tuple[Floats, Floats] | None = None
+    late_events: LateEvents | None = None
+    last_event_row: str | None = field(default=None, metadata={"saved": False})
 
     @property
     def is_relative(self) -> bool:
@@ -69,7 +77,11 @@ def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
     table = life_table(outcome)
     end = outcome.end.max(keepdims=True)
     with np.errstate(all="ignore"):
-        survival = np.exp(fit.curves.of(covariates).log_survival(end[None]))[:, 0]
+        subjects, late = fit.curves.of(covariates), None
+        survival = np.exp(subjects.log_survival(end[None]))[:, 0]
+        if fit.follow_up is not None:
+            cure = np.exp(subjects.share.log_cured.value[:, 0])
+            late = late_events(survival_at(subjects, fit.follow_up.landmark), cure, outcome.weights)
     return TrainingData(
         roles=sample.roles,
         omitted=sample.omitted,
@@ -83,7 +95,9 @@ def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
         plateau=table.survival().plateau if comparable else np.nan,
         cells=score_cells(table),
         fingerprint=fingerprint(outcome, covariates),
-        cure_derivatives=cure_derivatives(fit, covariates.incidence, outcome.weights),
+        cure_derivatives=derivatives_of(fit, covariates.incidence, outcome.weights),
+        late_events=late,
+        last_event_row=str(sample.frame.index[np.where(outcome.event, outcome.end, -1).argmax()]),
     )
 
 

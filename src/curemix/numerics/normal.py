@@ -6,6 +6,7 @@ from scipy import special
 from curemix.arrays import Floats, Values
 from curemix.numerics.jet import Jet
 
+Z95 = float(special.ndtri(0.975))
 LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
 
 

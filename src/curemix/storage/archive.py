@@ -7,8 +7,9 @@ from typing import IO, Any
 
 from curemix import __version__
 from curemix.errors import InputError
+from curemix.storage.migrations import migrate
 
-FORMAT, VERSION = "curemix model", 1
+FORMAT, VERSION = "curemix model", 2
 DOCUMENT = "model.json"
 # Unpacked. A Cox baseline with ten million distinct event times takes 160 MB.
 MOST_BYTES = 10**9
@@ -47,7 +48,8 @@ def read(file: IO[bytes]) -> tuple[Any, dict[str, bytes]]:
                 f"({__version__}) reads format {VERSION}. Upgrade curemix"
             )
         names = set(archive.namelist()) - {DOCUMENT}
-        return document["content"], {name: _member(archive, name) for name in names}
+        content = migrate(document["content"], document["version"])
+        return content, {name: _member(archive, name) for name in names}
 
 
 def _refuse_large(archive: zipfile.ZipFile) -> None:

@@ -10,16 +10,18 @@ from curemix import structure
 from curemix.data import encoding, recoding, rounding, sample
 from curemix.data.formulas import bases as covariate_bases
 from curemix.data.formulas import design, factors
-from curemix.fitting import penalty, result
+from curemix.fitting import penalty, problem, result
 from curemix.incidence import bases, fitted, learners, scores
 from curemix.latency import gamma, gompertz, location_scale, parametric, royston_parmar, step
-from curemix.model import options, training_data
+from curemix.model import late_events, options, training_data
 from curemix.prediction import curves
+from curemix.tail import follow_up, grouping
 
 CLASSES: dict[str, type[Any]] = {
     "options": options.Options,
     "penalty": penalty.Penalty,
     "data": training_data.TrainingData,
+    "data.late": late_events.LateEvents,
     "data.roles": sample.Roles,
     "data.omitted": sample.Omitted,
     "data.rounding": rounding.Rounding,
@@ -34,7 +36,9 @@ CLASSES: dict[str, type[Any]] = {
     "fit": result.Fit,
     "fit.curves": curves.Curves,
     "fit.uncertainty": result.Uncertainty,
-    "fit.tail": result.TailOption,
+    "fit.hold": problem.Hold,
+    "follow_up": follow_up.FollowUp,
+    "follow_up.table": grouping.Grouped,
     "structure.mixture": structure.Mixture,
     "structure.promotion": structure.Promotion,
     "structure.transformation": structure.Transformation,

@@ -41,7 +41,8 @@ def encode(value: Any, members: dict[str, bytes]) -> Any:
     if isinstance(value, dict):
         return {"dict": encode(tuple(value.items()), members)}
     if type(value) in _TAGS:
-        own = {f.name: encode(getattr(value, f.name), members) for f in fields(value) if f.init}
+        names = [one.name for one in fields(value) if one.init and one.metadata.get("saved", True)]
+        own = {name: encode(getattr(value, name), members) for name in names}
         return {_TAGS[type(value)]: own}
     if isinstance(value, BaseEstimator):
         return {"estimator": _add(members, "skops", estimators.to_bytes(value))}

@@ -18,7 +18,8 @@ def checks(found: Findings) -> Iterator[Block]:
         yield " ".join(tails)
     if diagnosis is not None:
         yield from _other_tails(diagnosis)
-        yield from (note for note in diagnosis.notes if note not in warning_sentences(found.model))
+        said = [*warning_sentences(found.model), *tails]
+        yield from (note for note in diagnosis.notes if note not in said)
     if found.calibration is not None:
         for time, table in found.calibration.groupby("time"):
             yield from _calibration(found.chosen_name, float(str(time)), table.droplevel("time"))
@@ -51,10 +52,7 @@ def _other_tails(diagnosis: Diagnosis) -> Iterator[Block]:
     table = diagnosis.sensitivity.dropna(subset="cure_fraction")
     if table.empty:
         return
-    yield (
-        "The cure fraction under other assumptions about the tail. A smaller ΔAIC is a better fit. "
-        "A spline's tail can mimic cure, so it has no say in the verdict."
-    )
+    yield "The cure fraction under other assumptions about the tail. A smaller ΔAIC fits better."
     shown = {
         "cured": table["cure_fraction"].map(percent),
         "ΔAIC": table["delta_aic"].map("{:.1f}".format, na_action="ignore").fillna("–"),

@@ -7,20 +7,9 @@ from curemix.analysis.wording.effects import treatment_sentences
 from curemix.analysis.wording.models import ranking_sentences
 from curemix.analysis.wording.phrases import bullets, series
 from curemix.display import Block, figure, percent
-from curemix.model.sentences import data_sentences, warning_sentences
+from curemix.model.sentences import cure_sentences, data_sentences, warning_sentences
 
 _MOST_REASONS, _FEW_CODES = 30, 6
-_OTHER_TAIL = {
-    "exponential": (
-        "Everyone event-free past the last event counts as cured. If the uncured went on having "
-        "events at their mean rate, the fraction would be {}; the evidence for that is too weak "
-        "to adopt it."
-    ),
-    "zero": (
-        "The uncured are taken to go on having events after the last one seen. If everyone "
-        "event-free by then counted as cured, the fraction would be {}; that fits clearly worse."
-    ),
-}
 
 
 def suspect_sentences(suspects: dict[str, str]) -> list[str]:
@@ -36,7 +25,7 @@ def answer(found: Findings) -> Iterator[Block]:
         reasons = () if diagnosis.identified else diagnosis.reasons
         yield bullets(diagnosis.verdict, reasons)
     elif found.model.options_.has_cure:
-        yield "Warning: The cure fraction could not be checked, so it may rest on the assumed tail."
+        yield " ".join(cure_sentences(found.model))
     cautions = found.bootstrap.warnings if found.bootstrap else warning_sentences(found.model)
     yield from (f"Warning: {one}" for one in [*cautions, *suspect_sentences(found.suspects)])
     yield " ".join(_cure_sentences(found))
@@ -50,22 +39,13 @@ def _cure_sentences(found: Findings) -> Iterator[str]:
     relative = "expected_hazard" in model.data_.special
     if not model.options_.has_cure:
         yield "This model has no cure fraction."
-    elif found.diagnosis is None:  # otherwise the verdict has given the figure
-        yield f"The cure fraction is {percent(cure.fraction)}."
-    if model.options_.has_cure:
-        facts = ["is an average over the subjects"] * bool(found.covariates)
-        if bounded := cure.lower < cure.upper:
-            facts.append(f"has a 95% interval of {percent(cure.lower)} to {percent(cure.upper)}")
-        else:
-            facts.append("has no interval that this fit can give")
-        yield f"The fraction {series(facts)}."
-        if bounded and found.identified is False:
-            yield "That interval takes the model and its tail as true, so it understates the doubt."
-        if relative:
-            yield "Here cured means dying no faster than the general population."
-        for other in model.fit_.tails:
-            if other.tail != model.tail_ and abs(other.cure_fraction - cure.fraction) > 0.05:
-                yield _OTHER_TAIL[other.tail].format(percent(other.cure_fraction))
+    elif found.covariates:
+        yield "The cure fraction is an average over the subjects."
+    if model.options_.has_cure and found.bootstrap:
+        limits = f"{percent(cure.lower)} to {percent(cure.upper)}"
+        yield f"With the bootstrap, its 95% interval is {limits}."
+    if model.options_.has_cure and relative:
+        yield "Here cured means dying no faster than the general population."
     ends = [f"Kaplan–Meier survival is {percent(cure.kaplan_meier)}"] * bool(cure.kaplan_meier >= 0)
     if not ends or percent(cure.survival_at_end) != percent(cure.fraction):
         ends.append(f"fitted {'relative ' * relative}survival is {percent(cure.survival_at_end)}")

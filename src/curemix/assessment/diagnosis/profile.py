@@ -1,49 +1,21 @@
-"""Likelihoods with one quantity held at a chosen value, and the profile of the cure fraction."""
+"""The profile likelihood of the mean cure fraction, under the model's own tail."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from curemix.arrays import Floats
-from curemix.assessment.diagnosis.stand_in import TOLERANCE, events
-from curemix.fitting.newton import Penalised, Quadratic, maximise
-from curemix.fitting.regression import mean_cure
-from curemix.fitting.search import Solution
-from curemix.incidence.fitted import LinearIncidence
-from curemix.model.coefficients import Z95
+from curemix.assessment.diagnosis.stand_in import TOLERANCE
+from curemix.fitting.newton import maximise
+from curemix.fitting.problem import Hold
+from curemix.fitting.search import Solution, build_surface
+from curemix.numerics.normal import Z95
 
 # Distances from the peak are in standard errors: the root of twice the fall in log-likelihood.
 _STRIDE, _REACH = 0.5, 3.0
 _LONGEST_STEP, _MOST_STEPS = 0.06, 24
 _EDGE = 1e-3
-
-# How far a point is from a target, and the gradient of that.
-Gap: TypeAlias = Callable[[Floats], tuple[float, Floats]]
-
-
-def hold(solution: Solution, gap: Gap, stiffness: float) -> Solution:
-    """Maximise while a spring pulls ``gap`` towards 0.
-
-    Wherever the spring comes to rest, the fit is the best of all that have that gap.
-    """
-
-    def spring(point: Floats) -> Quadratic:
-        value, slope = gap(point)
-        return Quadratic(
-            -0.5 * stiffness * value**2,
-            -stiffness * value * slope,
-            stiffness * np.outer(slope, slope),
-        )
-
-    surface = solution.surface
-    optimum = maximise(Penalised(surface, spring), solution.optimum.point, TOLERANCE)
-    with np.errstate(all="ignore"):
-        value = optimum.value - spring(optimum.point[: surface.size]).value
-    return Solution(surface, replace(optimum, quadratic=replace(optimum.quadratic, value=value)))
 
 
 def profile_cure(best: Solution | None) -> tuple[pd.DataFrame, tuple[float, float]]:
@@ -74,29 +46,15 @@ def _walk(best: Solution, direction: int) -> Iterator[Solution]:
     total = outcome.weights.sum()
     step = _STRIDE * np.sqrt((best.cure_fraction * (1 - best.cure_fraction) + 1 / total) / total)
     for _ in range(_MOST_STEPS):
-        cure = here.cure_fraction
+        cure = float(np.clip(here.cure_fraction, 1e-9, 1 - 1e-9))
         room = cure if direction < 0 else 1 - cure
         if distance > _REACH or (direction < 0 and cure < min(_EDGE, 1 / total)):
             return
         target = cure + direction * min(step, 0.8 * room)
-        here = hold(here, _cure_gap(best, target), 10 * events(outcome))
+        surface = build_surface(replace(best.surface.problem, hold=Hold(target)))
+        here = Solution(surface, maximise(surface, here.optimum.point, TOLERANCE))
         if not np.isfinite(here.optimum.value):
             return
         yield here
         before, distance = distance, np.sqrt(2 * max(best.optimum.value - here.optimum.value, 0))
         step = min(step * _STRIDE / max(distance - before, _STRIDE / 3), _LONGEST_STEP)
-
-
-def _cure_gap(solution: Solution, target: float) -> Gap:
-    """How far the mean cure fraction is from a target, in log odds."""
-    problem, part = solution.surface.problem, solution.surface.slices[0]
-    weights = problem.outcome.weights
-
-    def gap(point: Floats) -> tuple[float, Floats]:
-        incidence = LinearIncidence(problem.link, point[part])
-        cures, gradient = mean_cure(incidence, problem.covariates.incidence, weights)
-        cure, slope = cures @ weights / weights.sum(), np.zeros(len(point))
-        slope[part] = gradient / (cure * (1 - cure))
-        return special.logit(cure) - special.logit(target), slope
-
-    return gap

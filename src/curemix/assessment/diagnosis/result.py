@@ -1,30 +1,31 @@
 """`diagnose`, and what it returns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from curemix.assessment.diagnosis import stability, verdict
-from curemix.assessment.diagnosis.follow_up import (
-    MallerZhou,
-    Plateau,
-    describe_end,
-    effective_end,
-    late_events,
-)
+from curemix.assessment.diagnosis import stability
+from curemix.assessment.diagnosis.arms import arm_of_each_row, arm_verdicts
+from curemix.assessment.diagnosis.plateau import MallerZhou, Plateau, describe_end
 from curemix.assessment.diagnosis.profile import profile_cure
-from curemix.assessment.diagnosis.rivals import landmark, no_cure_test, rival_accounts
-from curemix.assessment.diagnosis.stand_in import side_fit, stand_in
+from curemix.assessment.diagnosis.rivals import no_cure_test, rival_accounts
+from curemix.assessment.diagnosis.stand_in import side_solution, stand_in
 from curemix.assessment.likelihood_ratio import LikelihoodRatioTest
+from curemix.data.frames import as_frame
 from curemix.display import Block, Printable, p_value, percent
-from curemix.errors import InputError
+from curemix.errors import InputError, listing
+from curemix.fitting.plan import Plan
+from curemix.fitting.tail import follow_up_of
 from curemix.inference.training_rows import require_fitted, training_rows
 from curemix.model import CureModel
-from curemix.model.sentences import warning_sentences
+from curemix.model.estimates import with_follow_up
+from curemix.model.options import TAILS
+from curemix.model.sentences import isolated_event_sentences, warning_sentences
 from curemix.numerics.threads import one_thread
+from curemix.tail.verdict import Check, Verdict
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,20 +35,25 @@ class Diagnosis(Printable):
     Attributes
     ----------
     identified : bool
-        Whether every check was passed.
+        Whether every check was passed, in every arm too if there are ``arms``.
     verdict : str
     reasons : tuple of str
         Those of the checks that failed, or of all if none did.
     checks : DataFrame
         ``passed`` and ``reason``, for each check.
-    cure_fraction : float
-        The model's own.
+    cure_fraction, cure_interval
+        The model's own. The interval takes in the follow-up range.
+    follow_up_range : tuple of float
+        Every cure fraction that the later events allow, with no covariates.
+    arms : DataFrame or None
+        With ``by``: each arm's ``cure_fraction``, ``lower`` and ``upper`` limit, whether it is
+        ``identified``, and its ``verdict``.
     plateau : Plateau
     maller_zhou : MallerZhou
-    no_cure : LikelihoodRatioTest or None
-        In the best-fitting of the ``rivals``. The verdict asks the same across families.
+    no_cure : LikelihoodRatioTest
+        In the best-fitting of the ``rivals``.
     rivals : DataFrame
-        For each family, without covariates: its ``cure_fraction``, the share of the uncured
+        For each family behind the range: its ``cure_fraction``, the share of the uncured
         ``still_to_come`` at the end of follow-up, and how far three accounts fall short of the
         best, in twice the log-likelihood: ``free``, ``no_cure`` and ``short`` follow-up.
     profile : DataFrame
@@ -72,9 +78,12 @@ class Diagnosis(Printable):
     reasons: tuple[str, ...]
     checks: pd.DataFrame
     cure_fraction: float
+    cure_interval: tuple[float, float]
+    follow_up_range: tuple[float, float]
+    arms: pd.DataFrame | None
     plateau: Plateau
     maller_zhou: MallerZhou
-    no_cure: LikelihoodRatioTest | None
+    no_cure: LikelihoodRatioTest
     rivals: pd.DataFrame
     profile: pd.DataFrame
     profile_interval: tuple[float, float]
@@ -90,8 +99,10 @@ class Diagnosis(Printable):
             reasons = self.checks["reason"][self.checks["passed"] == passed]
             if len(reasons):
                 yield "\n".join([title, *(f"- {reason}" for reason in reasons)])
+        if self.arms is not None:
+            yield self.arms.drop(columns="verdict")
         yield "\n".join(self._descriptions())
-        yield "Under other tails and families (a spline's tail can mimic cure, so it has no say):"
+        yield "Under other tails and families:"
         yield _briefly(self.sensitivity.drop(columns="log_likelihood").rename_axis(None))
         yield "Had follow-up ended earlier:"
         ends = self.shortened["follow_up"].map("{:.4g}".format)
@@ -105,11 +116,10 @@ class Diagnosis(Printable):
             f"The last event is at time {plateau.last_event:.4g}. Followed beyond it: "
             f"{plateau.followed_beyond:,}, up to time {plateau.end:.4g}.{level}"
         )
-        if self.no_cure is not None:
-            yield (
-                f"Test of no cure, with a {self.no_cure.latency} latency: statistic "
-                f"{self.no_cure.statistic:.1f}, p {p_value(self.no_cure.p)}."
-            )
+        yield (
+            f"Test of no cure, with a {self.no_cure.latency} latency: statistic "
+            f"{self.no_cure.statistic:.1f}, p {p_value(self.no_cure.p)}."
+        )
         if not np.isnan(test.p):
             yield (
                 f"Maller–Zhou test: p {p_value(test.p)}. A small p suggests enough follow-up, but "
@@ -130,7 +140,9 @@ def _briefly(table: pd.DataFrame) -> pd.DataFrame:
 
 
 @one_thread()
-def diagnose(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> Diagnosis:
+def diagnose(
+    model: CureModel, data: Any, y: Any = None, *, by: str | None = None, **outcome: Any
+) -> Diagnosis:
     """Judge whether the data identify a model's cure fraction, or its assumed tail supplies it.
 
     Parameters
@@ -139,6 +151,8 @@ def diagnose(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> Diag
         Fitted, with a cure fraction.
     data, y
         What it was fitted to. An outcome that was given as arrays is given again in the same way.
+    by : str, optional
+        A column, such as the treatment, within each level of which the verdict is given too.
 
     Returns
     -------
@@ -150,42 +164,65 @@ def diagnose(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> Diag
             "This model has no cure fraction to diagnose. Fit it with structure='mixture': the "
             "diagnosis then says whether the data show any cure."
         )
-    whole = training_rows(model, data, y, **outcome)[1]
-    known, cure = model.data_, model.cure_fraction_
-    plateau, maller_zhou = describe_end(whole.outcome, known.plateau)
-    side = stand_in(model, whole)
-    problem, end = side.problem, effective_end(side.problem.outcome)
-    own, start = side_fit(problem, side.start), landmark(problem.outcome)
-    rivals, sensitivity = rival_accounts(problem, start, end), stability.sensitivity(problem, own)
-    (profile, interval), starts = profile_cure(own), stability.starts(own)
-
-    checks = [verdict.some_are_cured(rivals), verdict.few_to_come(rivals, start, end)]
-    if not np.isnan(plateau.level):
-        checks.append(verdict.died_down(*late_events(problem.outcome, end), end))
-    families = (rivals, "free") if start else (sensitivity, "delta_aic")
-    checks += [
-        verdict.families_agree(cure, *families),
-        verdict.sharp_profile(cure, *interval),
-        verdict.one_optimum(model.converged_, starts),
-    ]
+    sample, whole = training_rows(model, data, y, **outcome)
+    fit, known = model.fit_, model.data_
+    follow_up = fit.follow_up or follow_up_of(whole, fit.curves)
+    interval = with_follow_up(replace(fit, follow_up=follow_up), model.cure_interval_)
+    verdict = Verdict(model.cure_fraction_, interval, follow_up, model.converged_)
+    checks, arms = list(verdict.checks), None
+    if by is not None:
+        arms = arm_verdicts(model, whole, arm_of_each_row(as_frame(data), sample, by))
+        checks += [
+            Check(f"{by} {level}", passed, f"Where {by} is {level}: {reason}")
+            for level, passed, reason in arms[["identified", "verdict"]].itertuples()
+        ]
     failed = [check for check in checks if not check.passed]
+
+    side, plan = stand_in(model, whole), Plan(None, "likelihood", None, None, model.encoder_)
+    own = side_solution(side.problem, side.start)
+    asked = TAILS[model.options_.tail] if side.problem.has_tail else None
+    (profile, profile_interval), rivals = profile_cure(own), rival_accounts(follow_up)
+    plateau, maller_zhou = describe_end(whole.outcome, known.plateau)
     return Diagnosis(
         identified=not failed,
-        verdict=verdict.conclude(
-            checks, cure, known.survival_at_end, known.end, sensitivity, relative=known.is_relative
-        ),
+        verdict=_conclude(model, verdict, arms),
         reasons=tuple(check.reason for check in failed or checks),
         checks=pd.DataFrame(checks).set_index("check"),
-        cure_fraction=cure,
+        cure_fraction=model.cure_fraction_,
+        cure_interval=interval,
+        follow_up_range=follow_up.limits(),
+        arms=arms,
         plateau=plateau,
         maller_zhou=maller_zhou,
-        no_cure=no_cure_test(rivals, start),
+        no_cure=no_cure_test(rivals, follow_up),
         rivals=rivals,
         profile=profile,
-        profile_interval=interval,
-        sensitivity=sensitivity,
-        shortened=stability.shortened(problem, own, end),
-        starts=starts,
+        profile_interval=profile_interval,
+        sensitivity=stability.sensitivity(side.problem, plan),
+        shortened=stability.shortened(replace(side.problem, tail=asked, hold=None), plan),
+        starts=stability.starts(own),
         correlations=stability.correlations(own, model.encoder_),
-        notes=(*warning_sentences(model), *side.notes),
+        notes=(*warning_sentences(model), *isolated_event_sentences(model), *side.notes),
+    )
+
+
+def _conclude(model: CureModel, verdict: Verdict, arms: pd.DataFrame | None) -> str:
+    (lower, upper), known = map(percent, verdict.interval), model.data_
+    if not verdict.identified:
+        sentences = [*verdict.sentences, "It is not identified."]
+        if not verdict.follow_up.is_long_enough:
+            kind = "relative survival" if known.is_relative else "survival"
+            sentences.append(
+                f"Report {kind} during follow-up instead ({percent(known.survival_at_end)} at its "
+                f"end, time {known.end:.4g})."
+            )
+        return " ".join(sentences)
+    cure = f"The cure fraction of {percent(verdict.cure)} (95% interval {lower} to {upper})"
+    if arms is None or arms["identified"].all():
+        everywhere = "" if arms is None else f", also for each value of {arms.index.name}"
+        return f"{cure} is identified{everywhere}. {verdict.sentences[1]}"
+    doubtful = listing(arms.index[~arms["identified"]])
+    return (
+        f"{cure} holds for the subjects as a whole, but is not identified where "
+        f"{arms.index.name} is {doubtful}."
     )

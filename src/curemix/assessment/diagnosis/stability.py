@@ -6,43 +6,55 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from curemix.assessment.diagnosis.follow_up import cut_short
+from curemix.assessment.diagnosis.plateau import cut_short, effective_end
 from curemix.assessment.diagnosis.stand_in import TOLERANCE, events, side_fit
 from curemix.data.encoding import Encoder
 from curemix.fitting.newton import maximise
+from curemix.fitting.plan import Plan
 from curemix.fitting.problem import Problem
-from curemix.fitting.regression import TAILS, measure_uncertainty
+from curemix.fitting.regression import fit_regression, measure_uncertainty
+from curemix.fitting.result import Fit
+from curemix.fitting.rounding import settle_rounding
 from curemix.fitting.search import Solution, random_points
 from curemix.latency import BASELINES, FAMILIES
 from curemix.latency.parametric import ParametricLatency
+from curemix.latency.step import Tail
 
 _SHARES_OF_FOLLOW_UP = (1.0, 0.8, 0.6, 0.4)
 _STARTS = 5
+_TAILS: tuple[Tail, ...] = ("zero", "exponential")
 
 
-def sensitivity(problem: Problem, own: Solution | None) -> pd.DataFrame:
-    """The model under each tail and family. Only the families' AICs can be compared."""
-    plain = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
-    forms = {name: (family, None) for name, family in FAMILIES.items()}
+def sensitivity(problem: Problem, plan: Plan) -> pd.DataFrame:
+    """The model under each tail and family. Only the families' AICs can be compared.
+
+    Covariates on the shape stay, in every baseline that has one.
+    """
+    free = replace(problem, tail=None, hold=None)
+    forms = {}
     if not problem.outcome.special:
-        forms = {f"cox, {tail} tail": (BASELINES["cox"], tail) for tail in TAILS} | forms  # type: ignore[assignment]
+        cox = replace(free, baseline=BASELINES["cox"])
+        forms = {f"cox, {tail} tail": replace(cox, tail=tail) for tail in _TAILS}
+    if problem.baseline == BASELINES["cox"]:
+        free = settle_rounding(free)
+    forms |= {name: replace(free, baseline=family) for name, family in FAMILIES.items()}
+    shapeless = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
     rows = {}
-    for name, (baseline, tail) in forms.items():
-        is_own = (baseline, tail) == (problem.baseline, problem.tail) and not (
-            problem.covariates.shape.size
-        )
-        other = replace(problem, baseline=baseline, tail=tail, covariates=plain)
-        fit = own if is_own else side_fit(other)
-        aic = np.nan if fit is None or tail else 2 * (fit.surface.size - fit.optimum.value)
+    for name, form in forms.items():
+        has_shape = name in FAMILIES and len(FAMILIES[name].predictors) > 1
+        fit = side_fit(form if has_shape else replace(form, covariates=shapeless), plan)
+        aic = np.nan
+        if fit is not None and name in FAMILIES:
+            aic = 2 * (len(fit.curves.parameters) - fit.log_likelihood)
         rows[name] = {**_outline(fit), "aic": aic}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("latency")
     table.insert(2, "delta_aic", table["aic"] - table.pop("aic").min())
     return table
 
 
-def shortened(problem: Problem, own: Solution | None, end: float) -> pd.DataFrame:
+def shortened(problem: Problem, plan: Plan) -> pd.DataFrame:
     """The same model, had follow-up ended earlier."""
-    rows, fit = [], own
+    rows, end = [], effective_end(problem.outcome)
     for share in _SHARES_OF_FOLLOW_UP:
         cut, some = float(problem.outcome.end.max()), problem
         if share < 1:
@@ -50,8 +62,7 @@ def shortened(problem: Problem, own: Solution | None, end: float) -> pd.DataFram
             some = replace(problem, outcome=cut_short(problem.outcome, cut))
             if some.outcome.entry is not None:
                 some = some.take(some.outcome.entry < cut)
-            fit = side_fit(some)
-        outline = _outline(fit)
+        outline = _outline(side_fit(some, plan))
         del outline["log_likelihood"]
         rows.append({"follow_up": cut, "events": round(events(some.outcome)), **outline})
     return pd.DataFrame(rows)
@@ -64,7 +75,8 @@ def starts(own: Solution | None) -> pd.DataFrame:
         surface = own.surface
         points = islice(random_points(surface, np.random.default_rng(0)), _STARTS)
         fits += [Solution(surface, maximise(surface, point, TOLERANCE)) for point in points]
-    return pd.DataFrame(map(_outline, fits)).rename_axis("start")
+    found = (one and fit_regression(one.surface.problem, one, quick=True) for one in fits)
+    return pd.DataFrame(map(_outline, found)).rename_axis("start")
 
 
 def correlations(own: Solution | None, encoder: Encoder) -> pd.DataFrame:
@@ -90,11 +102,11 @@ def correlations(own: Solution | None, encoder: Encoder) -> pd.DataFrame:
     return pd.DataFrame(values, index=names, columns=names)
 
 
-def _outline(fit: Solution | None) -> dict[str, float]:
-    if fit is None or not np.isfinite(fit.optimum.value):
+def _outline(fit: Fit | None) -> dict[str, float]:
+    if fit is None or not np.isfinite(fit.log_likelihood):
         return {"cure_fraction": np.nan, "log_likelihood": np.nan, "converged": False}
     return {
         "cure_fraction": fit.cure_fraction,
-        "log_likelihood": fit.optimum.value,
-        "converged": bool(fit.optimum.converged),
+        "log_likelihood": fit.log_likelihood,
+        "converged": bool(fit.converged),
     }

@@ -7,17 +7,18 @@ import numpy as np
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError
-from curemix.fitting.newton import maximise
+from curemix.fitting.plan import Plan
 from curemix.fitting.problem import Problem
 from curemix.fitting.regression import solve
-from curemix.fitting.search import Solution, build_surface, first_point, point_of
+from curemix.fitting.result import Fit
+from curemix.fitting.search import Solution
 from curemix.latency import BASELINES
 from curemix.model import CureModel
 from curemix.prediction.curves import Curves
 
 # Of log-likelihood. A side fit is read to two decimals, and flat ridges make the rest costly.
 TOLERANCE = 1e-4
-_MOST_OF_A_KIND = 4000
+_MOST_OF_A_KIND = 10_000
 _EVENTS_PER_COEFFICIENT = 10
 
 
@@ -73,23 +74,23 @@ def without_covariates(problem: Problem) -> Problem:
     return replace(problem, covariates=Covariates(none, none, none))
 
 
-def side_fit(problem: Problem, start: Curves | None = None) -> Solution | None:
-    """The maximum from ``start``, or else the better of two from afar. None if there is no fit."""
+def side_solution(problem: Problem, start: Curves | None) -> Solution | None:
+    """The maximum under the problem's own tail, or None if there is none."""
     try:
         problem.check()
-        surface = build_surface(problem)
+        solution = solve(problem, start)
     except InputError:
         return None
-    if start is None and problem.tail == "exponential":
-        return solve(problem)
-    if start is not None:
-        optimum = maximise(surface, point_of(surface, start), TOLERANCE)
-        if optimum.converged:
-            return Solution(surface, optimum)
-    shares = (0.9, 0.3) if problem.has_cure and problem.tail != "zero" else (0.9,)
-    optima = [maximise(surface, first_point(surface, cured), TOLERANCE) for cured in shares]
-    best = max(optima, key=lambda one: one.value)
-    return Solution(surface, best) if np.isfinite(best.value) else None
+    return solution if np.isfinite(solution.optimum.value) else None
+
+
+def side_fit(problem: Problem, plan: Plan) -> Fit | None:
+    """What `CureModel.fit` would make of this problem, or None if it would refuse it."""
+    try:
+        problem.check()
+        return plan.fit(problem, quick=True)
+    except InputError:
+        return None
 
 
 def _subsample(problem: Problem) -> Problem:

@@ -17,7 +17,7 @@ from curemix.assessment.metrics.rows import (
 from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.errors import whole_number
-from curemix.model.coefficients import Z95
+from curemix.numerics.normal import Z95
 
 MAX_BINS = 100
 

@@ -10,6 +10,7 @@ from scipy import special
 from curemix.assessment.criteria import why_no_likelihood
 from curemix.assessment.metrics.rows import require_right_censored, unwrap
 from curemix.errors import InputError
+from curemix.fitting.problem import Hold
 from curemix.fitting.regression import solve
 from curemix.fitting.search import Solution
 from curemix.latency import baseline_name, resolve_baseline
@@ -86,8 +87,10 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
         raise InputError(f"Proportional hazards cannot be tested here: {reason}.")
     if not design.terms:
         raise InputError("The latency has no covariates, so there is no hazard ratio to check.")
-    if name != "spline":
-        problem = replace(problem, baseline=RoystonParmar(), tail=None)
+    baseline = problem.baseline if name == "spline" else RoystonParmar()
+    # A spline's free tail would stand in for cure, so it keeps the model's cure fraction.
+    cure = float(np.clip(model.cure_fraction_, 1e-6, 1 - 1e-6))
+    problem = replace(problem, baseline=baseline, hold=Hold(cure) if problem.has_cure else None)
     null = solve(problem)
     terms = {term.label: list(term.positions) for term in design.terms}
     if len(terms) > 1:

@@ -18,7 +18,7 @@ from curemix.data.frames import as_frame
 from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError, look_up, unknown
-from curemix.model.coefficients import Z95
+from curemix.numerics.normal import Z95
 from curemix.report.plot import style
 from curemix.report.plot.rows import Row, draw_rows
 from curemix.report.plot.style import BLUE, GUIDE, plain

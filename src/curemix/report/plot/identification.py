@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from curemix.assessment.diagnosis import Diagnosis
 from curemix.display import percent
 from curemix.errors import InputError
-from curemix.model.coefficients import Z95
+from curemix.numerics.normal import Z95
 from curemix.report.plot import style
 from curemix.report.plot.rows import Row, draw_rows
 from curemix.report.plot.style import BLUE, GUIDE

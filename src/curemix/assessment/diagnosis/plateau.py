@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome
 
 _FEWEST_FOLLOWED = 5
@@ -64,19 +63,3 @@ def cut_short(outcome: Outcome, end: float) -> Outcome:
     event, time = outcome.event & (outcome.end <= end), np.minimum(outcome.time, end)
     upper = None if outcome.upper is None else np.where(event, outcome.upper, time)
     return replace(outcome, time=time, event=event, upper=upper)
-
-
-def late_events(outcome: Outcome, end: float) -> tuple[float, int, float]:
-    """When the last stretch of follow-up begins, its events, and their share of the curve's fall.
-
-    In log time the stretch is a quarter as long as the middle half of the events takes, so the
-    share means the same whether events come in a burst or trickle in over decades.
-    """
-    curve = kaplan_meier(outcome)
-    fall = 1 - float(curve.at(end))
-    if not fall:
-        return end, round(curve.events.sum()), 1.0
-    first, third = curve.times[np.searchsorted(1 - curve.survival, [fall / 4, 3 * fall / 4])]
-    start = end * float(np.clip((first / (third or end)) ** 0.25, 0.5, 0.9))
-    count = round(curve.events[(curve.times > start) & (curve.times <= end)].sum())
-    return start, count, float(curve.at(start) - curve.at(end)) / fall

@@ -1,0 +1,68 @@
+"""How much wider the limits of a subject's cure probability are for the tail that was not seen.
+
+The follow-up range widens the limits of the mean cure fraction. That widening is shared among the
+subjects by their late events, since those who still have events at the end are the ones to have
+more afterwards.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.inference.resampling import Bootstrap, central
+from curemix.model import CureModel
+from curemix.model.estimates import wald_cure_interval, with_follow_up
+from curemix.model.late_events import LateEvents, late_hazard
+
+
+@dataclass(frozen=True)
+class Widening:
+    """A multiple of each lower limit, and what is added to each upper one."""
+
+    shrink: Floats
+    rise: Floats
+
+    def __call__(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        return lower * self.shrink, np.minimum(upper + self.rise, 1.0)
+
+
+def widening(
+    model: CureModel,
+    frame: pd.DataFrame,
+    level: float,
+    bootstrap: Bootstrap | None,
+    given: ArrayLike | None = None,
+) -> Widening:
+    fit, late = model.fit_, model.data_.late_events
+    if fit.follow_up is None or late is None:
+        return Widening(np.ones(len(frame)), np.zeros(len(frame)))
+    z = float(special.ndtri(0.5 + level / 2))
+    own = central(bootstrap.cure_fractions, level) if bootstrap else wald_cure_interval(fit, z)
+    own_lower, own_upper = np.fmin(own[0], fit.cure_fraction), np.fmax(own[1], fit.cure_fraction)
+    lower, upper = with_follow_up(fit, (own_lower, own_upper), z)
+
+    cure, reached = model.predict_cure(frame).to_numpy(), np.ones(len(frame))
+    if (landmark := fit.follow_up.landmark) >= 0:
+        true_time = fit.curves.latency.rounding.passed(np.array([landmark]))
+        reached = model.predict_survival(frame, true_time).to_numpy()[:, 0]
+    with np.errstate(all="ignore"):
+        multiple = _multiple(late, lower / own_lower if own_lower > 0 else 1.0)
+        shrink = np.exp(-multiple * np.maximum(late_hazard(reached, cure), 1e-300))
+        rise = (upper - own_upper) * (reached - cure) / max(late.share, 1e-300)
+        if given is not None:
+            since = model.predict_survival_at(frame, given).to_numpy()
+            rise = np.where(rise > 0, rise / since, 0.0)
+    return Widening(shrink, np.maximum(rise, 0.0))
+
+
+def _multiple(late: LateEvents, shrink: float) -> float:
+    """How many times over the late hazards must recur, for the mean cure to shrink by this much.
+
+    They are taken to vary as a gamma frailty does, for which the mean has a closed form.
+    """
+    scale = max(late.hazard_variance / max(late.hazard, 1e-300), 1e-12)
+    return float(np.expm1(-np.log(shrink) * scale / max(late.hazard, 1e-300)) / scale)

@@ -1,0 +1,1 @@
+"""What follow-up alone says of the cure fraction, whatever the model."""

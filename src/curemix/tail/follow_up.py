@@ -1,0 +1,169 @@
+"""The follow-up range: every cure fraction that the later events allow, whatever the tail."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.data.outcome import Outcome
+from curemix.numerics.normal import Z95
+from curemix.tail.grouping import Grouped
+from curemix.tail.profile import Profile, profile
+
+# A difference in the cure fraction that is too small to change a conclusion.
+TOLERANCE = 0.05
+# The first tenth of the events are early, and the last tenth late.
+_TENTH = 0.1
+# With more, a curve would be chosen for the middle of the events, and not for their tail.
+_MOST_EVENTS = 2000
+# Three shapes of tail are not all shapes, so the profile may fall by 2.7 where 1.92 is usual.
+_OVERDISPERSION = 1.4
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """What follow-up alone says of the cure fraction.
+
+    Attributes
+    ----------
+    adjustment
+        A multiple of the table's survival, for censoring that depends on the covariates.
+    """
+
+    table: Grouped
+    adjustment: float = 1.0
+
+    @property
+    def landmark(self) -> float:
+        """The time after which events count as late; below 0 if all of them do."""
+        edge = self._landmark_edge
+        return float(self.table.edges[edge] * self.table.end) if edge else -1.0
+
+    @property
+    def plateau(self) -> float:
+        """Survival at the end of follow-up, without the last steps if they rest on a few rows."""
+        return min(float(self.table.actuarial.survival[self._plateau_edge]) * self.adjustment, 1.0)
+
+    @property
+    def error(self) -> float:
+        """The plateau's standard error, by Greenwood's formula."""
+        return self.plateau * float(np.sqrt(self.table.actuarial.variance[self._plateau_edge]))
+
+    @property
+    def tolerance(self) -> float:
+        """Five points, or sampling error where that is larger."""
+        return max(TOLERANCE, Z95 * self.error)
+
+    @property
+    def unseen(self) -> float:
+        """How much lower the range reaches than sampling error alone would take it."""
+        return max(self.plateau - Z95 * self.error - self.limits()[0], 0.0)
+
+    @property
+    def is_long_enough(self) -> bool:
+        return self.limits()[0] > 0 and self.unseen <= TOLERANCE
+
+    @property
+    def last_event_is_isolated(self) -> bool:
+        """Whether so few were at risk of it that it alone moves survival past the tolerance."""
+        life, last = self.table.actuarial, self.table.by.max()
+        step = life.survival[last - 1] - life.survival[last]
+        return bool(life.events[last] < 1.5 and step > self.tolerance)
+
+    @cached_property
+    def curves(self) -> Profile:
+        """Fitted after the early events, or from later on for as long as the best fits badly."""
+        table = self.table
+        start = table.edge_leaving(min((1 - _TENTH) * table.events_left[0], _MOST_EVENTS))
+        while not _fits(table, fitted := profile(table, start)):
+            if (start := table.edge_leaving(2 / 3 * table.events_left[start])) <= fitted.start:
+                break
+        return fitted
+
+    def limits(self, z: float = Z95) -> tuple[float, float]:
+        """The range itself. It takes in the plateau's own interval: events may stop at any time."""
+        life, start = self.table.actuarial, self.curves.start
+        shares, deviances = self.curves.deviances
+        room = z**2 - deviances / _OVERDISPERSION
+        # What a share leaves of the allowed deviance goes to the error in survival at the start.
+        reach = np.exp(np.sqrt(life.variance[start] * room[room >= 0]))
+        cures = self.adjustment * life.survival[start] * shares[room >= 0]
+        lower = min(float((cures / reach).min()), self.plateau - z * self.error)
+        upper = max(float((cures * reach).max()), self.plateau + z * self.error)
+        return max(lower, 0.0), min(upper, 1.0)
+
+    def allows(self, cure: float) -> bool:
+        lower, upper = self.limits()
+        return lower - 1e-6 <= cure <= upper + 1e-6
+
+    def adjusted(self, outcome: Outcome, survival: Floats) -> Self:
+        """Allow for censoring that depends on a model's ``survival`` of each row at the landmark.
+
+        Then the life table is not the sample's survival. It is scaled to the model's mean at the
+        landmark, and judges only what comes after.
+        """
+        if not (np.ptp(survival) > 0 and self._censoring_depends_on(outcome, survival)):
+            return self
+        ratio = np.average(survival, weights=outcome.weights) / self._survival_at_landmark
+        return replace(self, adjustment=float(ratio))
+
+    @property
+    def _survival_at_landmark(self) -> float:
+        return float(self.table.actuarial.survival[self._landmark_edge])
+
+    @cached_property
+    def _landmark_edge(self) -> int:
+        return self.table.edge_leaving(_TENTH * self.table.events_left[0])
+
+    @cached_property
+    def _plateau_edge(self) -> int:
+        """The last at which the standard error is within twice that just after the landmark."""
+        life, late = self.table.actuarial, self._landmark_edge + 1
+        errors = life.survival[late - 1 : -1] * np.sqrt(life.variance[late:])
+        return late - 1 + int(np.append(errors > 2 * errors[0], True).argmax())
+
+    def _censoring_depends_on(self, outcome: Outcome, score: Floats) -> bool:
+        """The log-rank test for a trend in leaving, less entering, before the landmark."""
+        edges = self.table.edges[1 : self._landmark_edge + 1] * self.table.end
+        score, weights = score - score.mean(), outcome.weights
+
+        def totals(times: Floats, counts: Floats) -> Floats:
+            """Of 1, the score and its square, in each cell and then after the landmark."""
+            cells, moments = (
+                np.searchsorted(edges, times),
+                (counts, counts * score, counts * score**2),
+            )
+            return np.array([np.bincount(cells, one, len(edges) + 1) for one in moments])
+
+        # A death in the general population censors the excess ones.
+        leaving = weights * ~outcome.event
+        if outcome.expected_hazard is not None:
+            excess = self.table.events_left[0] / self.table.events.sum()
+            rates = weights * outcome.event * outcome.expected_hazard
+            leaving = leaving + rates * (1 - excess) * (weights @ outcome.event) / (
+                rates.sum() or 1
+            )
+        exits, left = totals(outcome.end, weights), totals(outcome.end, leaving)
+        entered = 0 * left
+        if outcome.entry is not None:
+            entered = totals(outcome.entry, weights * (outcome.entry > 0))
+        at_risk = np.cumsum((exits - entered)[:, ::-1], axis=1)[:, ::-1] - (exits - entered) / 2
+        mean, square = at_risk[1:, :-1] / np.maximum(at_risk[0, :-1], 1e-9)
+        net, moved = (left - entered)[:, :-1], (left + entered)[0, :-1]
+        return bool((net[1] - net[0] * mean).sum() ** 2 > Z95**2 * moved @ np.abs(square - mean**2))
+
+
+def _fits(table: Grouped, curves: Profile) -> bool:
+    """Pearson's test of the best curve at the 5% level, on the cells that expect five events."""
+    life, cells, survival = table.actuarial, slice(curves.start + 1, None), curves.best_curve
+    with np.errstate(all="ignore"):
+        hazards = 1 - survival[1:] / survival[:-1]
+    expected = life.at_risk[cells] * hazards
+    others = np.maximum(np.bincount(table.by, table.events, len(table.edges)) - life.events, 0)
+    ample = expected >= 5
+    variances = (expected * (1 - hazards) + others[cells])[ample]
+    squares = (life.events[cells] - expected)[ample] ** 2 / np.maximum(variances, 1e-9)
+    return bool(ample.sum() <= 3 or special.chdtrc(ample.sum() - 2, squares.sum()) > 0.05)

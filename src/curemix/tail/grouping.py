@@ -1,0 +1,149 @@
+"""An outcome grouped into a few dozen cells of time, and its life-table estimate of survival."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from curemix.arrays import Floats, Ints
+from curemix.data.outcome import Outcome
+
+# Cells end at even shares of the events, at ever fewer events left, and at even times.
+_BY_SHARE, _BY_EVENTS_LEFT, _BY_TIME = 20, 14, 10
+_MOST_ROUNDS = 200
+
+
+class Actuarial(NamedTuple):
+    """At each edge: survival, the variance of its log, and the cell that ends there."""
+
+    survival: Floats
+    variance: Floats
+    events: Floats
+    at_risk: Floats
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Counts alone, which a model can keep. Edge 0 comes just before time 0.
+
+    Attributes
+    ----------
+    end
+        The end of follow-up.
+    edges
+        As shares of ``end``.
+    event_free
+        At each edge, those last seen event-free then, less those who entered then. A row between
+        two edges is shared between them, as in an actuarial table.
+    after, by, events, background
+        For each group of events: the edges that it lies between, its count, and the general
+        population's cumulative hazard from one to the other.
+    """
+
+    end: float
+    edges: Floats
+    event_free: Floats
+    after: Ints
+    by: Ints
+    events: Floats
+    background: Floats
+
+    @cached_property
+    def actuarial(self) -> Actuarial:
+        """By self-consistency, which takes one round unless there are intervals or other deaths.
+
+        With a background hazard it is of relative survival, and counts the deaths in excess.
+        """
+        cells = np.arange(len(self.edges))
+        inside = (self.after[:, None] < cells) & (cells <= self.by[:, None])
+        spared, survival = np.exp(-self.background), 1 - 0.5 * cells / len(cells)
+        is_plain = not self.background.any() and (self.by - self.after == 1).all()
+        for _ in range(1 if is_plain else _MOST_ROUNDS):
+            chances = survival[self.after] - survival[self.by] * spared
+            shares = self.events / np.maximum(chances, 1e-300)
+            events = (shares @ inside) * -np.diff(survival, prepend=1.0)
+            others = np.bincount(self.by, shares * survival[self.by] * (1 - spared), len(cells))
+            at_risk = np.cumsum((events + others + self.event_free)[::-1])[::-1]
+            # A cell in which all have the event would end the curve, however few they are.
+            at_risk = np.maximum(at_risk, events + 0.5)
+            last, survival = survival, np.cumprod(1 - events / at_risk)
+            if np.abs(survival - last).max() < 1e-5:
+                break
+        variance = np.cumsum((events + others) / (at_risk * (at_risk - events)))
+        return Actuarial(survival, variance, events, at_risk)
+
+    @cached_property
+    def events_left(self) -> Floats:
+        events = self.actuarial.events
+        return events.sum() - np.cumsum(events)
+
+    def edge_leaving(self, events: float) -> int:
+        """The last edge that has so many events after it, to the nearest one."""
+        return int(np.flatnonzero(self.events_left >= max(events - 1, 0.5 * events)).max(initial=0))
+
+
+def group(outcome: Outcome) -> Grouped:
+    """Sampling weights count for their effective size."""
+    weights, event = outcome.weights, outcome.event
+    if outcome.sampled:
+        weights = weights * weights.sum() / (weights @ weights)
+    counts, ends = weights[event], outcome.end[event]
+    edges = _edges(ends, counts, np.sort(outcome.end))
+    event_free = _shared(edges, outcome.time[~event], weights[~event])
+    if outcome.entry is not None:
+        late = outcome.entry > 0
+        event_free -= _shared(edges, outcome.entry[late], weights[late])
+
+    by = np.searchsorted(edges[1:], ends) + 1
+    after = by - 1
+    if outcome.upper is not None:
+        nearest = np.rint([_place(edges, outcome.time[event]), _place(edges, ends)]).astype(np.intp)
+        after, by = np.where(nearest[0] < nearest[1], nearest, [after, by])
+    keys = after * len(edges) + by
+    if outcome.expected_hazard is None:
+        totals = np.bincount(keys, counts)
+        background = np.zeros(len(totals))
+    else:
+        # Deaths are grouped by their expected hazard too, at its harmonic mean. That is exact
+        # where it matters most: when none of them is in excess.
+        hazards = np.maximum(outcome.expected_hazard[event] * (edges[by] - edges[after]), 1e-200)
+        keys += (
+            np.rint(2 * np.log2(np.clip(hazards * 2**12, 1, 2**16))).astype(np.intp)
+            * len(edges) ** 2
+        )
+        totals = np.bincount(keys, counts)
+        background = totals / np.maximum(np.bincount(keys, counts / hazards), 1e-200)
+    kept = np.flatnonzero(totals)
+    after, by = np.divmod(kept % len(edges) ** 2, len(edges))
+    end = float(edges[-1])
+    return Grouped(end, edges / end, event_free, after, by, totals[kept], background[kept])
+
+
+def _edges(event_times: Floats, counts: Floats, recorded: Floats) -> Floats:
+    """Each is a recorded time, so that tied times are cut as they were rounded."""
+    order = np.argsort(event_times)
+    event_times, passed = event_times[order], np.cumsum(counts[order])
+    left = np.append(
+        np.linspace(0, passed[-1], _BY_SHARE, endpoint=False),
+        np.geomspace(1, max(passed[-1] / _BY_SHARE, 1), _BY_EVENTS_LEFT),
+    )
+    by_events = event_times[np.searchsorted(passed, (passed[-1] - np.rint(left)) * (1 - 1e-9))]
+    even = recorded[-1] * np.arange(1, _BY_TIME + 1) / _BY_TIME * (1 - 1e-9)
+    # The last event gets a cell of its own, to show how few were at risk of it.
+    before_last = max(np.searchsorted(recorded, event_times[-1]) - 1, 0)
+    by_time = recorded[np.append(np.searchsorted(recorded, even), before_last)]
+    at_once = event_times[:1][event_times[:1] == 0]
+    return np.append(0.0, np.unique(np.concatenate([by_events, by_time, at_once])))
+
+
+def _place(edges: Floats, times: Floats) -> Floats:
+    return np.interp(times, edges, np.arange(len(edges)))
+
+
+def _shared(edges: Floats, times: Floats, weights: Floats) -> Floats:
+    """Split each weight between the edges on either side of its time."""
+    place = _place(edges, times)
+    before = place.astype(np.intp)
+    onward = np.bincount(before, weights * (place - before), len(edges))
+    return np.bincount(before, weights, len(edges)) - onward + np.append(0.0, onward[:-1])
