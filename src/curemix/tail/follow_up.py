@@ -63,8 +63,18 @@ class FollowUp:
         return max(self.plateau - Z95 * self.error - self.limits()[0], 0.0)
 
     @property
+    def most_unseen(self) -> float:
+        """The tolerance, cut in proportion if survival fell by more in follow-up's second half.
+
+        While events keep coming, a curve's shape decides more of where they will end.
+        """
+        edges, survival = self.table.edges, self.table.actuarial.survival
+        halfway = self.adjustment * np.interp(edges[self._plateau_edge] / 2, edges, survival)
+        return TOLERANCE**2 / max(float(halfway) - self.plateau, TOLERANCE)
+
+    @property
     def is_long_enough(self) -> bool:
-        return self.limits()[0] > 0 and self.unseen <= TOLERANCE
+        return self.limits()[0] > 0 and self.unseen <= self.most_unseen
 
     @property
     def last_event_is_isolated(self) -> bool:

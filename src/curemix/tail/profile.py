@@ -146,7 +146,7 @@ def _jet(stacked: Floats) -> Jet:
 def _maximise_each(
     expand: Callable[[Floats], tuple[Floats, Floats]], points: Floats
 ) -> tuple[Floats, Floats]:
-    """Levenberg–Marquardt on many problems of two unknowns. Only those near the best must finish."""
+    """Levenberg–Marquardt on many problems of two unknowns. Only the nearly best must finish."""
     here, curves = expand(points)
     here[0] = np.nan_to_num(here[0], nan=-np.inf)
     damping = np.zeros(points.shape[1])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from curemix.display import percent
-from curemix.tail.follow_up import TOLERANCE, FollowUp
+from curemix.tail.follow_up import FollowUp
 
 
 class Check(NamedTuple):
@@ -30,13 +30,14 @@ class Verdict:
     def checks(self) -> tuple[Check, Check, Check]:
         lower, upper = self.follow_up.limits()
         span, unseen = f"{percent(lower)} to {percent(upper)}", self.follow_up.unseen
+        allowed = self.follow_up.most_unseen
         if lower > 0:
             cured = "No curve with nobody cured fits the later events."
         else:
             cured = "The later events fit a curve with nobody cured."
         length = (
             f"Events after follow-up could lower the cure fraction by {100 * unseen:.1f} points "
-            f"beyond sampling error, and {100 * TOLERANCE:.0f} are allowed."
+            f"beyond sampling error, and {100 * allowed:.1f} are allowed."
         )
         inside = self.follow_up.allows(self.cure)
         agreement = (
@@ -45,7 +46,7 @@ class Verdict:
         )
         return (
             Check("some are cured", lower > 0, cured),
-            Check("follow-up is long enough", unseen <= TOLERANCE, length),
+            Check("follow-up is long enough", unseen <= allowed, length),
             Check(
                 "the model agrees",
                 inside and self.converged,
