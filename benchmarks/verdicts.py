@@ -27,7 +27,9 @@ SHAPES = {
     "beta": lambda rng, n: rng.beta(rng.uniform(1, 2), rng.uniform(3, 6), n),
     "delayed start": lambda rng, n: rng.uniform(0.2, 1) + rng.exponential(1, n),
     "bathtub": lambda rng, n: np.minimum(3 * rng.weibull(0.6, n), 2 * rng.weibull(3, n)),
-    "falling by steps": lambda rng, n: np.interp(rng.exponential(1, n), [0, 1, 2, 50], [0, 1, 3, 150]),
+    "falling by steps": lambda rng, n: np.interp(
+        rng.exponential(1, n), [0, 1, 2, 50], [0, 1, 3, 150]
+    ),
     "two rates": lambda rng, n: rng.exponential(1, n) * two_groups(rng, n, rng.uniform(2, 6)),
     "two humps": lambda rng, n: rng.lognormal(0, 0.5, n) * two_groups(rng, n, rng.uniform(3, 5)),
 }
@@ -48,7 +50,9 @@ def trial(follow_up, seed, *, delay=False):
     acts, treated = formula != "no covariates", arm - 0.5
     logit = acts * (0.7 * x + 0.6 * treated * (not delay))
     if formula == "wrong incidence":
-        logit += rng.uniform(-0.8, 0.8) * (x**2 - 1) + rng.uniform(-2, 2) * x * treated * (not delay)
+        logit += rng.uniform(-0.8, 0.8) * (x**2 - 1) + rng.uniform(-2, 2) * x * treated * (
+            not delay
+        )
     latency = SHAPES[shape](rng, POPULATION)
     if formula == "wrong latency":  # hazards that cross, and a curved effect
         latency = (latency / np.median(latency)) ** np.where(x > 0, 1.3, 0.7) * np.exp(0.1 * x**2)

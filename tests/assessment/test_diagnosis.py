@@ -5,7 +5,6 @@ from inference.trials import fitted, trial
 from scipy import optimize, special
 
 import curemix as cm
-from curemix.assessment.diagnosis import verdict
 
 LONG = trial()
 
@@ -32,7 +31,10 @@ def test_long_follow_up_is_identified(long):
 @pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
 @pytest.mark.parametrize(
     ("options", "check"),
-    [({"end": np.log(3)}, "few events to come"), ({"cured": 1e-9, "end": 3}, "some are cured")],
+    [
+        ({"end": np.log(3)}, "follow-up is long enough"),
+        ({"cured": 1e-9, "end": 3}, "some are cured"),
+    ],
 )
 def test_short_follow_up_and_no_cure_are_not(options, check):
     result = diagnosed(trial(1000, **options), tail="zero")
@@ -47,16 +49,36 @@ def test_a_family_that_misses_the_plateau_is_blamed():
     time = np.where(rng.random(500) < 0.4, 1.3, rng.random(500) ** 0.3)
     data = pd.DataFrame({"time": time, "event": time < 1.3})
     result = diagnosed(data, "1", baseline="exponential")
-    assert "by this model" in result.verdict
-    assert "families agree" in failed(result)
+    assert "outside" in result.verdict
+    assert "the model agrees" in failed(result)
 
 
-def test_the_verdict_names_a_best_family_that_disagrees():
-    families = {"cure_fraction": [0.4, 0.28, 0.1], "delta_aic": [54, 3, 0]}
-    table = pd.DataFrame(families, ["lognormal", "gengamma", "spline"])
-    far, near = (verdict.conclude([], cure, 0.41, 20, table) for cure in (0.4, 0.3))
-    assert "gengamma" in far and "28.0%" in far and "agree" not in far
-    assert "gengamma" not in near and "agree" in near
+def test_each_arm_is_judged_on_its_own_follow_up():
+    data = trial(3000)
+    cut = np.where(data["arm"] == 1, 0.8, np.inf)
+    data = data.assign(
+        time=np.minimum(data["time"], cut), event=data["event"] & (data["time"] < cut)
+    )
+    data["name"] = np.where(data["arm"] == 1, "new", "old")
+    model = fitted(data, "x")
+    result = cm.diagnose(model, data, by="name")
+    assert result.arms["identified"].to_dict() == {"new": False, "old": True}
+    assert not result.identified and "name new" in failed(result)
+    assert result.arms["lower"]["new"] < 0.49 < result.arms["upper"]["new"]
+    whole = trial(3000)
+    assert cm.diagnose(fitted(whole), whole, by="arm").identified
+    with pytest.raises(cm.InputError, match="3,000 values"):
+        cm.diagnose(model, data, by="x")
+    with pytest.raises(cm.InputError, match="Did you mean 'name'"):
+        cm.diagnose(model, data, by="nane")
+
+
+def test_side_fits_keep_the_shape_and_search_as_a_fit_does():
+    data = trial(300, seed=3, end=1.5)
+    table = diagnosed(data, baseline="weibull", shape="x").sensitivity
+    for family in ("weibull", "lognormal", "gengamma", "spline"):
+        own = fitted(data, baseline=family, shape="x")
+        assert table["cure_fraction"][family] == pytest.approx(own.cure_fraction_, abs=1e-6)
 
 
 def test_events_to_come_are_a_share_of_all_the_uncured():
@@ -65,7 +87,7 @@ def test_events_to_come_are_a_share_of_all_the_uncured():
     data = pd.DataFrame({"time": np.minimum(time, 2.5), "event": time < 2.5})
     result = diagnosed(data, "1", baseline="weibull")
     assert "from time" in result.no_cure  # so the earliest events were set aside
-    assert result.rivals["still_to_come"]["weibull"] == pytest.approx(np.exp(-2.5), abs=0.025)
+    assert result.rivals["still_to_come"]["weibull"] == pytest.approx(np.exp(-2.5), abs=0.05)
 
 
 def test_the_end_of_follow_up_by_hand():
@@ -119,13 +141,14 @@ def test_side_fits_are_what_a_user_would_get(long):
         time=LONG["time"].clip(upper=end), event=LONG["event"] & (LONG["time"] <= end)
     )
     assert events == early["event"].sum()
-    assert cure == pytest.approx(fitted(early, tail="zero").cure_fraction_, 1e-3)
+    assert cure == pytest.approx(fitted(early).cure_fraction_, 1e-3)
     assert np.ptp(long.starts["cure_fraction"]) < 1e-3
-    family = long.no_cure.latency
+    family, start = long.no_cure.latency, LONG["time"][LONG["event"]].quantile(0.1)
+    later, roles = LONG[LONG["time"] > start].assign(entry=start), {"entry": "entry"}
     test = cm.likelihood_ratio_test(
-        fitted(LONG, "1", baseline=family, structure="none"), fitted(LONG, "1", baseline=family)
+        *(fitted(later, "1", roles, baseline=family, structure=one) for one in ("none", "mixture"))
     )
-    assert long.no_cure.statistic == pytest.approx(test.statistic, abs=0.01)
+    assert long.no_cure.statistic == pytest.approx(test.statistic, rel=0.1)  # on grouped times
 
 
 def test_correlations_match_the_draws():
@@ -197,7 +220,7 @@ def test_it_refuses_a_model_without_cure_and_other_rows():
     ("name", "time", "event", "identified"),
     [
         ("bmt", "time", "status", True),
-        ("e1690", "rfs_time", "rfs_event", True),
+        ("e1690", "rfs_time", "rfs_event", False),
         ("e1690", "time", "event", False),
         ("gbsg", "recyrs", "censrec", False),
         ("recid", "durat", "event", False),

@@ -35,7 +35,6 @@ def test_two_more_incidence_coefficients_worked_by_hand():
         (("sex",), ("C(sex, ref='male') + log(age)",), 1),
         (("age", "1", "cox"), ("age", "sex", "cox"), 1),
         (("1", "sex", "exponential"), ("1", "sex", "gamma"), 1),
-        (("1", "sex", "exponential"), ("1", "sex", "spline"), 3),
         (("1", "sex", "lognormal"), ("1", "sex", "gengamma"), 1),
         (("1", "1", cm.RoystonParmar(1)), ("1", "1", cm.RoystonParmar(3)), 2),
     ],
@@ -154,3 +153,13 @@ def test_a_fit_that_is_no_maximum_is_refused():
     }.items():
         with pytest.raises(cm.InputError, match=message):
             cm.likelihood_ratio_test(fit(), large)
+
+
+def test_a_spline_is_tested_against_a_family_with_its_tail_free():
+    small = fit("1", "sex", "exponential")
+    with pytest.raises(cm.InputError, match=r"held at what follow-up shows.*tail='exponential'"):
+        cm.likelihood_ratio_test(small, fit("1", "sex", "spline"))
+    free = cm.CureModel("1", "sex", baseline="spline", tail="exponential")
+    result = cm.likelihood_ratio_test(small, free.fit(COLON, time="years", event="relapse"))
+    assert result.df == 3
+    assert result.statistic == pytest.approx(2 * (free.log_likelihood_ - small.log_likelihood_))

@@ -40,7 +40,7 @@ def test_a_group_with_everybody_or_nobody_cured(uncured, baseline, link):
         model = fit(data, "g + x", "x", baseline=baseline, learner=link)
     assert_on_boundary(model, "incidence", "g")
     assert model.boundary_ == ("incidence g",)
-    assert np.isnan(model.cure_interval_).all()
+    assert model.cure_interval_[0] < (1.5 - uncured) / 2 < model.cure_interval_[1]
     assert model.predict_cure(data[data["g"] == 1]).mean() == pytest.approx(1 - uncured, abs=1e-6)
     assert model.cure_fraction_ == pytest.approx(1 - data["event"].mean(), abs=2e-3)
 
@@ -150,4 +150,4 @@ def test_a_spline_does_not_stand_in_for_the_cured_by_chance():
     data = pd.DataFrame({"x": x, "lower": visit * ~seen, "upper": np.where(seen, visit, np.nan)})
     model = cm.CureModel("x", "x", baseline="spline").fit(data, time="lower", upper="upper")
     assert model.cure_fraction_ == pytest.approx(1 - uncured.mean(), abs=0.05)
-    assert "passed over" in str(model.summary())
+    assert not any(term.startswith("incidence") for term in model.boundary_)

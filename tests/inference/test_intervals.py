@@ -46,7 +46,11 @@ def test_an_exponential_has_textbook_limits():
 def test_the_reference_subjects_cure_is_the_intercept(both):
     intercept = both[0].coefficients_.loc["incidence", "Intercept"]
     expected = special.expit(-intercept[["estimate", "upper", "lower"]].to_numpy())
-    np.testing.assert_allclose(cm.intervals(both[0], {"arm": 0, "x": 0}).iloc[0], expected, 1e-6)
+    found = cm.intervals(both[0], {"arm": 0, "x": 0}).iloc[0].to_numpy()
+    assert found[0] == pytest.approx(expected[0])
+    # Follow-up is long, so the unseen tail adds little.
+    assert expected[1] - 0.02 < found[1] <= expected[1]
+    assert expected[2] <= found[2] < expected[2] + 0.02
 
 
 @pytest.mark.parametrize(

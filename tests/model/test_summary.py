@@ -45,7 +45,7 @@ def test_no_ratio_is_shown_where_it_means_nothing():
     ("options", "phrases"),
     [
         ({}, ["positive one means more likely uncured", "hazard ratios among them", "Tail: zero"]),
-        ({"tail": "exponential"}, ["Tail: exponential", "under the zero tail"]),
+        ({"tail": "exponential"}, ["Tail: exponential", "go on after the last one"]),
         ({"baseline": "aft"}, ["time ratios", "later events", "cm.bootstrap"]),
         ({"structure": "promotion"}, ["not that of the uncured"]),
         ({"structure": "none"}, ["No cure fraction", "stays level"]),
@@ -89,8 +89,8 @@ def test_a_cure_fraction_of_nothing_is_explained():
     data = DATA.assign(event=(DATA["time"] > DATA["time"].quantile(0.1)).astype(int))
     with pytest.warns(cm.CuremixWarning, match="best with nobody cured"):
         model = fit(data, incidence="1", baseline="weibull")
-    assert np.isnan(model.cure_interval_).all()
-    assert "Cure fraction: <0.01%." in model.summary()
+    assert model.cure_interval_[0] == 0
+    assert "The cure fraction is between 0.0% and" in model.summary()
 
 
 def test_a_fit_that_did_not_converge_says_so():

@@ -102,8 +102,8 @@ def test_a_flipped_bit_is_refused_or_harmless(saved, tmp_path):
 
 
 def test_a_newer_file_says_to_upgrade(altered):
-    with pytest.raises(cm.InputError, match=r"format 2, from a newer curemix.*Upgrade"):
-        cm.load(altered('"version":1', '"version":2'))
+    with pytest.raises(cm.InputError, match=r"format 3, from a newer curemix.*Upgrade"):
+        cm.load(altered('"version":2', '"version":3'))
     with pytest.raises(cm.InputError, match=r"'family\.novel'.*upgrade"):
         cm.load(altered("family.weibull", "family.novel"))
 

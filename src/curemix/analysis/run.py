@@ -158,7 +158,7 @@ def analyze(
     diagnosis = replicates = importance = calibration = hazards = contrast = None
     dependence: dict[str, Any] = {}
     if model.options_.has_cure:
-        diagnosis = attempt("diagnosis", lambda: diagnose(model, rows, y))
+        diagnosis = attempt("diagnosis", lambda: diagnose(model, rows, y, by=treatment))
     if bootstrap is None:
         bootstrap = _REPLICATES * (model.fit_.uncertainty.covariance is None)
     if bootstrap:

@@ -53,7 +53,7 @@ def life_table(outcome: Outcome) -> LifeTable:
     to report.
     """
     exits = outcome.time if outcome.upper is None else 0.5 * (outcome.time + outcome.upper)
-    order = np.argsort(exits)
+    order = outcome.order if outcome.upper is None else np.argsort(exits)
     times, weights = exits[order], outcome.weights[order]
     events = weights * outcome.event[order]
     censored = weights - events

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -66,6 +67,11 @@ class Outcome:
         """The last time that each row speaks of."""
         return self.time if self.upper is None else self.upper
 
+    @cached_property
+    def order(self) -> Ints:
+        """The rows by their `end`. Many steps need it, and it costs more than most of them."""
+        return np.argsort(self.end)
+
     @property
     def special(self) -> list[str]:
         """The arguments that make this more than right-censored, all-cause data."""
@@ -75,6 +81,7 @@ class Outcome:
         taken: dict[str, Any] = {
             name: value[rows] if isinstance(value, np.ndarray) else value
             for name, value in vars(self).items()
+            if name != "order"
         }
         taken["unmerged"] = None
         return type(self)(**taken)

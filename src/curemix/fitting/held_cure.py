@@ -49,7 +49,7 @@ class HeldCure:
         """
         slope = self._derivatives(point)[0]
         across = slope @ root[: len(slope)]
-        return np.asarray(self.hold.error * (root @ across) / max(across @ across, 1e-300))
+        return np.asarray(self.hold.error * (root @ across) / max(float(across @ across), 1e-300))
 
     def _scores(self, point: Floats) -> Floats:
         features, offset = self.problem.covariates.incidence, self.problem.offset

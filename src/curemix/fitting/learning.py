@@ -74,7 +74,11 @@ class _Training:
         problem = self.rows.problem
         plain = logit_problem(problem)
         self.has_logit = plain is not None
-        self.logit = solve(plain or problem.with_incidence(problem.covariates.incidence[:, :0]))
+        plain = plain or problem.with_incidence(problem.covariates.incidence[:, :0])
+        self.logit = self.start = solve(plain)
+        if problem.tail == "exponential" and problem.hold is None:
+            # A logit of the wrong form finds few cured under this tail, and would mislead.
+            self.start = solve(replace(plain, tail="zero"))
 
     def run(self, learner: Learner, imputing: bool) -> Round:
         rows = self.rows
@@ -97,9 +101,9 @@ class _Training:
         """Of many rows, tune and alternate on a few thousand, then do one round on them all."""
         rows = self.rows
         if len(rows.fold) <= 2 * _TUNING_ROWS:
-            return alternate(rows, learner, self.logit)
+            return alternate(rows, learner, self.start)
         some = _Training(_some(rows, self.rng), self.rng)
-        pilot = alternate(some.rows, learner, some.logit)
+        pilot = alternate(some.rows, learner, some.start)
         guess = pilot.train().logit(rows.problem.covariates.incidence)
         return one_round(
             rows, pilot.learner.for_more_rows(learner), self._from(guess, pilot.solution)
@@ -110,7 +114,7 @@ class _Training:
         centre, spread = logits.mean(), max(logits.std(), 1e-3)
         start = replace(near.curves, incidence=LinearIncidence("logit", np.array([centre, spread])))
         line = solve(self.rows.problem.with_incidence((logits[:, None] - centre) / spread), start)
-        return max(line, self.logit, key=lambda one: one.optimum.value - one.surface.size)
+        return max(line, self.start, key=lambda one: one.optimum.value - one.surface.size)
 
 
 def _dealt(problem: Problem, names: tuple[str, ...], count: int, rng: np.random.Generator) -> Rows:

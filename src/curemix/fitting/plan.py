@@ -11,8 +11,7 @@ from curemix.errors import InputError, look_up
 from curemix.fitting.problem import Problem
 from curemix.fitting.regression import fit_regression, solve
 from curemix.fitting.result import Fit
-from curemix.fitting.search import Solution
-from curemix.fitting.tail import Fitter, fit_with_tail, follow_up_of
+from curemix.fitting.tail import Fitter, LongerTail, fit_with_tail, follow_up_of
 from curemix.latency import BASELINES
 from curemix.numerics.threads import one_thread
 
@@ -35,8 +34,8 @@ class Plan:
         """
         fitter, regression = self._fitter(problem, earlier, quick)
 
-        def labelled(problem: Problem, plain: Solution | None) -> Fit:
-            return replace(fitter(problem, plain), tail=problem.tail, hold=problem.hold)
+        def labelled(problem: Problem, longer: LongerTail | None) -> Fit:
+            return replace(fitter(problem, longer), tail=problem.tail, hold=problem.hold)
 
         if not problem.tail_is_settled:
             return fit_with_tail(problem, labelled, regression)
@@ -67,21 +66,18 @@ class Plan:
             learned = np.ones(problem.covariates.incidence.shape[1], dtype=bool)
             recoded = RecodedProblem.of(problem, self.encoder, [learned])
 
-            def learn(one: Problem, _: Solution | None) -> Fit:
-                one, names = (
-                    replace(one, covariates=recoded.problem.covariates),
-                    recoded.incidence.names,
-                )
-                return recoded.restore(
-                    fit_learner(one, self.learner, imputing, names, self.seed, earlier)
-                )
+            def learn(one: Problem, _: LongerTail | None) -> Fit:
+                one = replace(one, covariates=recoded.problem.covariates)
+                names = recoded.incidence.names
+                fit = fit_learner(one, self.learner, imputing, names, self.seed, earlier)
+                return recoded.restore(fit)
 
             return learn, lambda: logit_problem(recoded.problem)
 
-        def regress(one: Problem, plain: Solution | None) -> Fit:
-            if plain is None or one.baseline != BASELINES["cox"] or not one.grouped:
-                same_tail = earlier is not None and earlier.tail == one.tail
-                plain = solve(one, earlier.curves if earlier and same_tail else None)
-            return fit_regression(one, plain, quick=quick)
+        def regress(one: Problem, longer: LongerTail | None) -> Fit:
+            start = earlier.curves if earlier is not None and earlier.tail == one.tail else None
+            if longer is not None and one.baseline == BASELINES["cox"]:
+                start = longer.curves
+            return fit_regression(one, solve(one, start), quick=quick)
 
         return regress, lambda: problem

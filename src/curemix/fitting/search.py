@@ -218,19 +218,24 @@ def is_sharp(optimum: Optimum, error: float) -> bool:
     return bool(np.linalg.eigvalsh(optimum.quadratic.information).min(initial=np.inf) > error**-2)
 
 
+def thinned(problem: Problem, size: int) -> Problem:
+    """About so many rows, half of them events, spread evenly over time and weighted up."""
+    outcome, rows, weights = problem.outcome, [], []
+    for kind in (outcome.event, ~outcome.event):
+        members = outcome.order[kind[outcome.order]]
+        stride = max(1, 2 * len(members) // size)
+        rows.append(members[::-stride])
+        weights.append(outcome.weights[rows[-1]] * stride)
+    return problem.take(np.concatenate(rows), np.concatenate(weights))
+
+
 def _pilots(surface: Surface) -> list[Curves]:
-    """Starts for many rows: the best fits to some of them, spread evenly over time."""
+    """Starts for many rows: the best fits to some of them."""
     problem, outcome = surface.problem, surface.problem.outcome
     size = max(_PILOT_ROWS, 150 * surface.size, len(outcome) // 30)
     if len(outcome) < 5 * size:
         return []
-    rows, weights = [], []
-    for kind in (outcome.event, ~outcome.event):
-        members = np.flatnonzero(kind)
-        stride = max(1, 2 * len(members) // size)
-        rows.append(members[np.argsort(outcome.time[members])[::-stride]])
-        weights.append(outcome.weights[rows[-1]] * stride)
-    some = problem.take(np.concatenate(rows), np.concatenate(weights))
+    some = thinned(problem, size)
     if isinstance(surface, ParametricSurface):
         some = replace(some, baseline=surface.family)
     pilot, scale = build_surface(some), len(outcome) / size

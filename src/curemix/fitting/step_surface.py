@@ -76,7 +76,7 @@ class StepSurface(Surface):
 
     def __init__(self, problem: Problem) -> None:
         outcome = problem.outcome
-        order = np.argsort(outcome.time)
+        order = outcome.order
         events = outcome.event[order]
         kinds: dict[Kind, Ints] = {"exact": order[events], "censored": order[~events]}
         kinds = {kind: rows for kind, rows in kinds.items() if len(rows)}

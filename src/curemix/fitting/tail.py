@@ -1,29 +1,41 @@
 """The tail, where it is ours to choose: covariates say who is cured, and follow-up how many."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
-from scipy import special
 
-from curemix.arrays import Floats
+from curemix.arrays import Floats, Ints
 from curemix.fitting.newton import FLAT, maximise
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.regression import solve
 from curemix.fitting.result import Fit
-from curemix.fitting.search import Solution, build_surface, is_sharp, point_of
+from curemix.fitting.search import Solution, build_surface, is_sharp, point_of, thinned
 from curemix.fitting.slopes import slopes_of
 from curemix.incidence.fitted import LinearIncidence
 from curemix.latency import BASELINES
 from curemix.latency.step import StepBaseline
 from curemix.numerics.normal import Z95
 from curemix.prediction.curves import Curves, Subjects
+from curemix.tail import censoring
 from curemix.tail.follow_up import FollowUp
 from curemix.tail.grouping import group
 
-# Fits a problem. It may be given the plain Cox regression's solution under the same tail.
-Fitter: TypeAlias = Callable[[Problem, Solution | None], Fit]
+# The covariates are asked about the tail on about this many rows. A fault in the formula gains
+# with every row, so more would only find smaller faults.
+_MOST_ROWS, _ROWS_A_COLUMN = 1500, 100
+
+
+@dataclass(frozen=True)
+class LongerTail:
+    """What shows a tail beyond the last event: a plain Cox regression, and the cure to expect."""
+
+    curves: Curves
+    cure: float
+
+
+Fitter: TypeAlias = Callable[[Problem, LongerTail | None], Fit]
 
 
 def fit_with_tail(
@@ -34,10 +46,10 @@ def fit_with_tail(
     ``regression`` gives the rows with covariates that a plain regression can bear, if there are
     any such. It is called only where follow-up leaves the tail in doubt.
     """
-    follow_up, plain, longer = FollowUp(group(problem.outcome)), None, None
+    follow_up, longer = FollowUp(group(problem.outcome)), None
     in_doubt = problem.tail is None and not problem.outcome.special and not follow_up.is_long_enough
     if in_doubt and (rows := regression()) is not None:
-        plain, longer = _ask_covariates(rows)
+        longer = _ask_covariates(rows, follow_up)
     problem = replace(problem, tail="zero" if longer is None else "exponential")
 
     def held_at(cure: float) -> Fit:
@@ -48,16 +60,17 @@ def fit_with_tail(
     # 0. So their zero tail is the plateau itself.
     is_step = isinstance(problem.baseline, StepBaseline)
     must_hold = longer is None and (follow_up.last_event_is_isolated or not is_step)
-    fit = held_at(follow_up.plateau) if must_hold else fitter(problem, plain)
+    fit = held_at(follow_up.plateau) if must_hold else fitter(problem, longer)
     adjusted = follow_up_of(problem, fit.curves, follow_up)
     if must_hold and adjusted is not follow_up:
         fit = fitter(problem, None)
         adjusted = follow_up_of(problem, fit.curves, follow_up)
     follow_up = adjusted
 
-    cure = follow_up.plateau if longer is None else float(np.clip(longer, *follow_up.limits()))
-    agrees = abs(fit.cure_fraction - cure) <= follow_up.tolerance
-    if fit.hold is None and (must_hold or not (agrees and follow_up.allows(fit.cure_fraction))):
+    cure = follow_up.plateau if longer is None else float(np.clip(longer.cure, *follow_up.limits()))
+    least = cure if longer else min(cure, follow_up.last_survival)
+    too_few = fit.cure_fraction < least - follow_up.tolerance
+    if fit.hold is None and (must_hold or too_few or not follow_up.allows(fit.cure_fraction)):
         fit = held_at(cure)
     return replace(fit, follow_up=follow_up)
 
@@ -65,9 +78,15 @@ def fit_with_tail(
 def follow_up_of(problem: Problem, curves: Curves, plain: FollowUp | None = None) -> FollowUp:
     """What follow-up says, allowing for censoring that depends on a fit's covariates."""
     plain = plain or FollowUp(group(problem.outcome))
+
+    def survival(rows: Ints, times: Floats) -> Floats:
+        return curves.of(problem.covariates.take(rows)).recorded_survival(times)
+
     with np.errstate(all="ignore"):
-        subjects = curves.of(problem.covariates)
-    return plain.adjusted(problem.outcome, survival_at(subjects, plain.landmark))
+        score = survival_at(curves.of(problem.covariates), plain.landmark)
+        if not censoring.depends_on(plain, problem.outcome, score):
+            return plain
+        return censoring.standardised(plain, problem.outcome, survival)
 
 
 def survival_at(subjects: Subjects, time: float) -> Floats:
@@ -78,62 +97,59 @@ def survival_at(subjects: Subjects, time: float) -> Floats:
         return subjects.recorded_survival(np.array([[time]]))[:, 0]
 
 
-def _ask_covariates(problem: Problem) -> tuple[Solution | None, float | None]:
-    """The plain Cox regression under its tail, and the cure fraction if that tail is the longer.
+def _ask_covariates(problem: Problem, follow_up: FollowUp) -> LongerTail | None:
+    """Test the plateau against an exponential tail in a plain Cox regression, at the 5% level.
 
     Those whose events come fast reach their plateau early, so covariates can show a tail that
     follow-up as a whole does not. But a fault in the incidence's formula is also relieved by a
-    longer tail. So if a richer incidence fits better, that one decides.
+    longer tail. So if a richer incidence is better by BIC, that one says how many are cured.
     """
     covariates = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
-    if not covariates.incidence.size + covariates.latency.size:
-        return None, None
+    if not (columns := covariates.incidence.shape[1] + covariates.latency.shape[1]):
+        return None
     # Breslow's form loses probability on tied times, which a long tail would make up for.
     cox = replace(problem, baseline=BASELINES["cox"], covariates=covariates, grouped=True)
+    if follow_up.last_event_is_isolated:
+        outcome = cox.outcome
+        earlier = outcome.event & (outcome.end < outcome.end[outcome.event].max())
+        cox = replace(
+            cox, outcome=replace(outcome, event=earlier if earlier.any() else outcome.event)
+        )
+    if len(cox.outcome) > 2 * (size := max(_MOST_ROWS, _ROWS_A_COLUMN * columns)):
+        cox = thinned(cox, size)
+        weights = cox.outcome.weights
+        cox = cox.take(weights > 0, weights / weights[cox.outcome.event].mean())
     zero = solve(replace(cox, tail="zero"))
-    longer = judge = solve(replace(cox, tail="exponential"), zero.curves)
-    # A maximum at infinity is a fault of the formula too.
-    if not (_is_better(longer, zero) and is_sharp(longer.optimum, FLAT**-0.5)):
-        return zero, None
-    if (richer := _richer(longer)) is not None:
-        judge, same = richer, richer.surface.problem
-        if not _is_better(richer, solve(replace(same, tail="zero"), richer.curves)):
-            return zero, None
-    return longer, judge.cure_fraction
+    if zero.cure_fraction < follow_up.plateau - follow_up.tolerance:
+        zero = solve(replace(cox, tail="zero", hold=Hold(follow_up.plateau)), zero.curves)
+    longer = solve(replace(cox, tail="exponential"), zero.curves)
+    if 2 * (longer.optimum.value - zero.optimum.value) <= Z95**2:
+        return None
+    best, richer = longer, _richer(longer, zero)
+    cost = (richer.surface.size - longer.surface.size) * np.log(cox.outcome.weights.sum())
+    if 2 * (richer.optimum.value - longer.optimum.value) > cost:
+        best = richer
+    elif not is_sharp(longer.optimum, FLAT**-0.5):  # a maximum at infinity is no estimate
+        return None
+    return LongerTail(longer.curves, min(best.cure_fraction, follow_up.plateau))
 
 
-def _is_better(larger: Solution, smaller: Solution, df: int = 1) -> bool:
-    """By the likelihood-ratio test at the 5% level."""
-    return bool(larger.optimum.value - smaller.optimum.value > _needed(df))
-
-
-def _needed(df: int) -> float:
-    return float(special.chdtri(df, 2 * special.ndtr(-Z95))) / 2
-
-
-def _richer(plain: Solution) -> Solution | None:
-    """Pregibon's link test: the fit in both linear predictors, their squares and their product.
-
-    None unless it is better. It starts at the plain fit, which it holds as a special case.
-    """
-    problem, curves = plain.surface.problem, plain.curves
+def _richer(plain: Solution, start: Solution) -> Solution:
+    """As in Pregibon's link test: both linear predictors, their squares and their product added."""
+    problem = plain.surface.problem
     features, columns = problem.covariates.incidence, problem.covariates.latency
-    scores = features @ slopes_of(curves)[0], columns @ slopes_of(curves)[1]
+    scores = features @ slopes_of(plain.curves)[0], columns @ slopes_of(plain.curves)[1]
     first, second = (one / (one.std() or 1.0) for one in scores)
     terms = np.column_stack([second, first**2, first * second, second**2])
     # Only what is new in them, on the scale of the other columns.
     known = np.column_stack([np.ones(len(features)), features])
     terms -= known @ np.linalg.lstsq(known.T @ known, known.T @ terms)[0]
     variances, axes = np.linalg.eigh(terms.T @ terms / len(terms))
-    terms = terms @ (axes[:, (new := variances > 1e-8)] / np.sqrt(variances[new]))
-    if not (df := terms.shape[1]):
-        return None
+    new = variances > 1e-8
+    terms = terms @ (axes[:, new] / np.sqrt(variances[new]))
     surface = build_surface(problem.with_incidence(np.hstack([features, terms])))
-    incidence = LinearIncidence(problem.link, np.pad(curves.incidence.parameters, (0, df)))
-    start = point_of(surface, replace(curves, incidence=incidence))
-    # If the score test is far from significant, that first look is all that it takes.
-    rough = Solution(surface, maximise(surface, start, _needed(df) / 2))
-    if not rough.optimum.value > plain.optimum.value + 1e-3:
-        return None
-    richer = Solution(surface, maximise(surface, rough.optimum.point, 1e-2))
-    return richer if _is_better(richer, plain, df) else None
+    padded = np.pad(start.curves.incidence.parameters, (0, terms.shape[1]))
+    point = point_of(
+        surface, replace(start.curves, incidence=LinearIncidence(problem.link, padded))
+    )
+    return Solution(surface, maximise(surface, point, 0.05))

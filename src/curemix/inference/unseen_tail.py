@@ -41,11 +41,15 @@ def widening(
     if fit.follow_up is None or late is None:
         return Widening(np.ones(len(frame)), np.zeros(len(frame)))
     z = float(special.ndtri(0.5 + level / 2))
-    own = central(bootstrap.cure_fractions, level) if bootstrap else wald_cure_interval(fit, z)
-    own_lower, own_upper = np.fmin(own[0], fit.cure_fraction), np.fmax(own[1], fit.cure_fraction)
+    own_lower, own_upper = wald_cure_interval(fit, z)
+    if bootstrap is not None:
+        own_lower, own_upper = map(float, central(bootstrap.cure_fractions, level))
+    elif np.isnan(own_lower):  # on a boundary, the subjects' limits still hold sampling error
+        own_lower = max(fit.cure_fraction - z * fit.follow_up.error, 0.0)
+        own_upper = fit.cure_fraction + z * fit.follow_up.error
     lower, upper = with_follow_up(fit, (own_lower, own_upper), z)
 
-    cure, reached = model.predict_cure(frame).to_numpy(), np.ones(len(frame))
+    cure, reached = np.asarray(model.predict_cure(frame), dtype=np.float64), np.ones(len(frame))
     if (landmark := fit.follow_up.landmark) >= 0:
         true_time = fit.curves.latency.rounding.passed(np.array([landmark]))
         reached = model.predict_survival(frame, true_time).to_numpy()[:, 0]

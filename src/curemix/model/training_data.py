@@ -97,7 +97,9 @@ def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
         fingerprint=fingerprint(outcome, covariates),
         cure_derivatives=derivatives_of(fit, covariates.incidence, outcome.weights),
         late_events=late,
-        last_event_row=str(sample.frame.index[np.where(outcome.event, outcome.end, -1).argmax()]),
+        last_event_row=str(
+            sample.frame.index[int(np.where(outcome.event, outcome.end, -1).argmax())]
+        ),
     )
 
 

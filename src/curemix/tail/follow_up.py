@@ -1,14 +1,11 @@
 """The follow-up range: every cure fraction that the later events allow, whatever the tail."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy import special
 
-from curemix.arrays import Floats
-from curemix.data.outcome import Outcome
 from curemix.numerics.normal import Z95
 from curemix.tail.grouping import Grouped
 from curemix.tail.profile import Profile, profile
@@ -29,12 +26,14 @@ class FollowUp:
 
     Attributes
     ----------
-    adjustment
-        A multiple of the table's survival, for censoring that depends on the covariates.
+    adjustment, late_ratio
+        For censoring that depends on the covariates: multiples of the table's survival at the
+        plateau, and of its hazard from then on.
     """
 
     table: Grouped
     adjustment: float = 1.0
+    late_ratio: float = 1.0
 
     @property
     def landmark(self) -> float:
@@ -45,12 +44,17 @@ class FollowUp:
     @property
     def plateau(self) -> float:
         """Survival at the end of follow-up, without the last steps if they rest on a few rows."""
-        return min(float(self.table.actuarial.survival[self._plateau_edge]) * self.adjustment, 1.0)
+        return min(float(self.table.actuarial.survival[self.plateau_edge]) * self.adjustment, 1.0)
+
+    @property
+    def last_survival(self) -> float:
+        """With those steps too."""
+        return float(self.table.actuarial.survival[-1]) * self.adjustment
 
     @property
     def error(self) -> float:
         """The plateau's standard error, by Greenwood's formula."""
-        return self.plateau * float(np.sqrt(self.table.actuarial.variance[self._plateau_edge]))
+        return self.plateau * float(np.sqrt(self.table.actuarial.variance[self.plateau_edge]))
 
     @property
     def tolerance(self) -> float:
@@ -69,7 +73,7 @@ class FollowUp:
         While events keep coming, a curve's shape decides more of where they will end.
         """
         edges, survival = self.table.edges, self.table.actuarial.survival
-        halfway = self.adjustment * np.interp(edges[self._plateau_edge] / 2, edges, survival)
+        halfway = self.adjustment * np.interp(edges[self.plateau_edge] / 2, edges, survival)
         return TOLERANCE**2 / max(float(halfway) - self.plateau, TOLERANCE)
 
     @property
@@ -100,70 +104,29 @@ class FollowUp:
         room = z**2 - deviances / _OVERDISPERSION
         # What a share leaves of the allowed deviance goes to the error in survival at the start.
         reach = np.exp(np.sqrt(life.variance[start] * room[room >= 0]))
-        cures = self.adjustment * life.survival[start] * shares[room >= 0]
-        lower = min(float((cures / reach).min()), self.plateau - z * self.error)
-        upper = max(float((cures * reach).max()), self.plateau + z * self.error)
+        ratios = life.survival[start] * shares[room >= 0] / life.survival[self.plateau_edge]
+        lower = self.plateau * float((ratios / reach).min()) ** self.late_ratio
+        upper = self.plateau * float((ratios * reach).max())
+        lower, upper = (
+            min(lower, self.plateau - z * self.error),
+            max(upper, self.plateau + z * self.error),
+        )
         return max(lower, 0.0), min(upper, 1.0)
 
     def allows(self, cure: float) -> bool:
         lower, upper = self.limits()
         return lower - 1e-6 <= cure <= upper + 1e-6
 
-    def adjusted(self, outcome: Outcome, survival: Floats) -> Self:
-        """Allow for censoring that depends on a model's ``survival`` of each row at the landmark.
-
-        Then the life table is not the sample's survival. It is scaled to the model's mean at the
-        landmark, and judges only what comes after.
-        """
-        if not (np.ptp(survival) > 0 and self._censoring_depends_on(outcome, survival)):
-            return self
-        ratio = np.average(survival, weights=outcome.weights) / self._survival_at_landmark
-        return replace(self, adjustment=float(ratio))
-
-    @property
-    def _survival_at_landmark(self) -> float:
-        return float(self.table.actuarial.survival[self._landmark_edge])
-
     @cached_property
     def _landmark_edge(self) -> int:
         return self.table.edge_leaving(_TENTH * self.table.events_left[0])
 
     @cached_property
-    def _plateau_edge(self) -> int:
+    def plateau_edge(self) -> int:
         """The last at which the standard error is within twice that just after the landmark."""
         life, late = self.table.actuarial, self._landmark_edge + 1
         errors = life.survival[late - 1 : -1] * np.sqrt(life.variance[late:])
         return late - 1 + int(np.append(errors > 2 * errors[0], True).argmax())
-
-    def _censoring_depends_on(self, outcome: Outcome, score: Floats) -> bool:
-        """The log-rank test for a trend in leaving, less entering, before the landmark."""
-        edges = self.table.edges[1 : self._landmark_edge + 1] * self.table.end
-        score, weights = score - score.mean(), outcome.weights
-
-        def totals(times: Floats, counts: Floats) -> Floats:
-            """Of 1, the score and its square, in each cell and then after the landmark."""
-            cells, moments = (
-                np.searchsorted(edges, times),
-                (counts, counts * score, counts * score**2),
-            )
-            return np.array([np.bincount(cells, one, len(edges) + 1) for one in moments])
-
-        # A death in the general population censors the excess ones.
-        leaving = weights * ~outcome.event
-        if outcome.expected_hazard is not None:
-            excess = self.table.events_left[0] / self.table.events.sum()
-            rates = weights * outcome.event * outcome.expected_hazard
-            leaving = leaving + rates * (1 - excess) * (weights @ outcome.event) / (
-                rates.sum() or 1
-            )
-        exits, left = totals(outcome.end, weights), totals(outcome.end, leaving)
-        entered = 0 * left
-        if outcome.entry is not None:
-            entered = totals(outcome.entry, weights * (outcome.entry > 0))
-        at_risk = np.cumsum((exits - entered)[:, ::-1], axis=1)[:, ::-1] - (exits - entered) / 2
-        mean, square = at_risk[1:, :-1] / np.maximum(at_risk[0, :-1], 1e-9)
-        net, moved = (left - entered)[:, :-1], (left + entered)[0, :-1]
-        return bool((net[1] - net[0] * mean).sum() ** 2 > Z95**2 * moved @ np.abs(square - mean**2))
 
 
 def _fits(table: Grouped, curves: Profile) -> bool:

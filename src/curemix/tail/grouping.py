@@ -67,16 +67,30 @@ class Grouped:
             at_risk = np.cumsum((events + others + self.event_free)[::-1])[::-1]
             # A cell in which all have the event would end the curve, however few they are.
             at_risk = np.maximum(at_risk, events + 0.5)
+            if (drowned := np.flatnonzero(others > events)).size:
+                events = self._falling(events, at_risk, int(drowned[0]))
             last, survival = survival, np.cumprod(1 - events / at_risk)
             if np.abs(survival - last).max() < 1e-5:
                 break
         variance = np.cumsum((events + others) / (at_risk * (at_risk - events)))
         return Actuarial(survival, variance, events, at_risk)
 
+    def _falling(self, events: Floats, at_risk: Floats, first: int) -> Floats:
+        """The excess deaths from a cell on, pooled so that their hazard never rises.
+
+        Among many other deaths, chance excesses would otherwise add up while chance deficits stop
+        at zero, and a plateau would slope.
+        """
+        from scipy.optimize import isotonic_regression
+
+        exposure = at_risk[first:] * np.maximum(np.diff(self.edges, prepend=0.0)[first:], 1e-12)
+        rates = isotonic_regression(events[first:] / exposure, weights=exposure, increasing=False).x
+        return np.append(events[:first], np.minimum(rates * exposure, 0.99 * at_risk[first:]))
+
     @cached_property
     def events_left(self) -> Floats:
         events = self.actuarial.events
-        return events.sum() - np.cumsum(events)
+        return np.asarray(events.sum() - np.cumsum(events))
 
     def edge_leaving(self, events: float) -> int:
         """The last edge that has so many events after it, to the nearest one."""
@@ -85,11 +99,12 @@ class Grouped:
 
 def group(outcome: Outcome) -> Grouped:
     """Sampling weights count for their effective size."""
+    outcome = outcome.take(outcome.order)
     weights, event = outcome.weights, outcome.event
     if outcome.sampled:
         weights = weights * weights.sum() / (weights @ weights)
     counts, ends = weights[event], outcome.end[event]
-    edges = _edges(ends, counts, np.sort(outcome.end))
+    edges = _edges(ends, counts, outcome.end)
     event_free = _shared(edges, outcome.time[~event], weights[~event])
     if outcome.entry is not None:
         late = outcome.entry > 0
@@ -101,10 +116,8 @@ def group(outcome: Outcome) -> Grouped:
         nearest = np.rint([_place(edges, outcome.time[event]), _place(edges, ends)]).astype(np.intp)
         after, by = np.where(nearest[0] < nearest[1], nearest, [after, by])
     keys = after * len(edges) + by
-    if outcome.expected_hazard is None:
-        totals = np.bincount(keys, counts)
-        background = np.zeros(len(totals))
-    else:
+    background = None
+    if outcome.expected_hazard is not None:
         # Deaths are grouped by their expected hazard too, at its harmonic mean. That is exact
         # where it matters most: when none of them is in excess.
         hazards = np.maximum(outcome.expected_hazard[event] * (edges[by] - edges[after]), 1e-200)
@@ -112,18 +125,20 @@ def group(outcome: Outcome) -> Grouped:
             np.rint(2 * np.log2(np.clip(hazards * 2**12, 1, 2**16))).astype(np.intp)
             * len(edges) ** 2
         )
-        totals = np.bincount(keys, counts)
-        background = totals / np.maximum(np.bincount(keys, counts / hazards), 1e-200)
+        background = np.bincount(keys, counts) / np.maximum(
+            np.bincount(keys, counts / hazards), 1e-200
+        )
+    totals = np.bincount(keys, counts).astype(float)
     kept = np.flatnonzero(totals)
     after, by = np.divmod(kept % len(edges) ** 2, len(edges))
     end = float(edges[-1])
-    return Grouped(end, edges / end, event_free, after, by, totals[kept], background[kept])
+    rates = np.zeros(len(kept)) if background is None else background[kept]
+    return Grouped(end, edges / end, event_free, after, by, totals[kept], rates)
 
 
 def _edges(event_times: Floats, counts: Floats, recorded: Floats) -> Floats:
     """Each is a recorded time, so that tied times are cut as they were rounded."""
-    order = np.argsort(event_times)
-    event_times, passed = event_times[order], np.cumsum(counts[order])
+    passed = np.cumsum(counts)
     left = np.append(
         np.linspace(0, passed[-1], _BY_SHARE, endpoint=False),
         np.geomspace(1, max(passed[-1] / _BY_SHARE, 1), _BY_EVENTS_LEFT),
@@ -146,4 +161,5 @@ def _shared(edges: Floats, times: Floats, weights: Floats) -> Floats:
     place = _place(edges, times)
     before = place.astype(np.intp)
     onward = np.bincount(before, weights * (place - before), len(edges))
-    return np.bincount(before, weights, len(edges)) - onward + np.append(0.0, onward[:-1])
+    staying = np.bincount(before, weights, len(edges)) - onward
+    return np.asarray(staying + np.append(0.0, onward[:-1]))

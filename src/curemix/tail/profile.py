@@ -78,8 +78,9 @@ class _LaterEvents:
         after, by = table.after[rows], table.by[rows]
         self._after, self._by = np.maximum(after - start, 0), by - start
         # An interval that holds the start counts for the part of it that comes later.
-        falls = life.survival[[np.maximum(after, start), after]] - life.survival[by]
-        shares = np.divide(*falls, out=np.ones(len(by)), where=falls[1] > falls[0])
+        left = life.survival[by]
+        later, whole = life.survival[np.maximum(after, start)] - left, life.survival[after] - left
+        shares = np.divide(later, whole, out=np.ones(len(by)), where=whole > later)
         self._events, self._background = table.events[rows] * shares, table.background[rows]
         self._event_free = table.event_free[start:]
 
@@ -121,9 +122,8 @@ class _LaterEvents:
             family.standard_cumulative(Jet.variable(some, 0), ())
             for (family, _), some in zip(TAILS.values(), np.split(w.value, len(TAILS)), strict=True)
         ]
-        value, slope, bend = np.hstack(
-            [(one.value, one.first[0], one.second[0, 0]) for one in parts]
-        )
+        stacks = [np.array([one.value, one.first[0], one.second[0, 0]]) for one in parts]
+        value, slope, bend = np.hstack(stacks)
         hazard = _stacked(w.chain(value, lambda: (slope, bend)))
         log_survival = _stacked(Mixture().log_survival(self._share, _jet(hazard - hazard[..., :1])))
         reached = log_survival[..., self._after]

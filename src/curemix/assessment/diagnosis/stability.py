@@ -75,7 +75,7 @@ def starts(own: Solution | None) -> pd.DataFrame:
         surface = own.surface
         points = islice(random_points(surface, np.random.default_rng(0)), _STARTS)
         fits += [Solution(surface, maximise(surface, point, TOLERANCE)) for point in points]
-    found = (one and fit_regression(one.surface.problem, one, quick=True) for one in fits)
+    found = (fit_regression(one.surface.problem, one, quick=True) if one else None for one in fits)
     return pd.DataFrame(map(_outline, found)).rename_axis("start")
 
 

@@ -11,7 +11,7 @@ from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.rounding import Rounding
 from curemix.inference.representatives import representatives
-from curemix.model.coefficients import Z95
+from curemix.numerics.normal import Z95
 from curemix.prediction.curves import Curves
 from curemix.report.plot.style import thinned
 

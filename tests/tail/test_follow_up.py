@@ -1,0 +1,107 @@
+"""The follow-up range, against the row likelihood and known truths."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from inference.trials import fitted, trial
+from scipy import optimize, stats
+
+from curemix.data.kaplan_meier import kaplan_meier
+from curemix.data.sample import gather
+from curemix.tail.follow_up import FollowUp
+from curemix.tail.grouping import group
+from curemix.tail.profile import TAILS, profile
+
+
+def outcome_of(data, **roles):
+    return gather(data, [], **{"time": "time", "event": "event", **roles}, trust="all").outcome
+
+
+def follow_up(data, **roles):
+    return FollowUp(group(outcome_of(data, **roles)))
+
+
+def test_the_table_on_tied_times_is_kaplan_meier():
+    data = trial(500).assign(time=lambda rows: np.ceil(rows["time"]))
+    table, curve = group(outcome_of(data)), kaplan_meier(outcome_of(data))
+    np.testing.assert_allclose(table.actuarial.survival[1:], curve.at(table.edges[1:] * table.end))
+    greenwood = (curve.events / curve.at_risk / (curve.at_risk - curve.events)).sum()
+    assert table.actuarial.variance[-1] == pytest.approx(greenwood)
+
+
+@pytest.mark.parametrize(
+    ("tail", "family"),
+    [("weibull", stats.weibull_min), ("lognormal", stats.lognorm), ("loglogistic", stats.fisk)],
+)
+def test_the_profile_matches_a_general_optimiser(tail, family):
+    data = trial(500, end=3).assign(time=lambda rows: np.ceil(rows["time"] * 2) / 2)
+    time, event = data["time"].to_numpy(), data["event"].to_numpy()
+    found = profile(group(outcome_of(data)), 0)
+
+    def loss(point, cure):
+        left = family(np.exp(point[0]), scale=np.exp(point[1])).sf
+        falls = (1 - cure) * (left(time - 0.5) - left(time))
+        return -np.log(np.where(event, falls, cure + (1 - cure) * left(time))).sum()
+
+    values = found.log_likelihood[list(TAILS).index(tail)]
+    for k in np.flatnonzero(values > found.log_likelihood.max() - 3)[::4]:
+        best = optimize.minimize(loss, [0, 0], (found.cured[k],), method="Nelder-Mead")
+        assert values[k] == pytest.approx(-best.fun, abs=0.05)
+
+
+def test_the_range_holds_the_truth_where_kaplan_meier_does_not():
+    limits = [follow_up(trial(1500, seed, end=2.2)) for seed in range(40)]
+    truth = 1 - trial(200_000, end=100)["event"].mean()
+    assert sum(one.allows(truth) for one in limits) >= 37
+    assert sum(one.plateau - 1.96 * one.error < truth for one in limits) <= 4
+    assert not any(one.is_long_enough for one in limits)
+
+
+def test_with_nobody_cured_it_reaches_zero():
+    lowers = [follow_up(trial(800, seed, end=2, cured=1e-9)).limits()[0] for seed in range(20)]
+    assert lowers.count(0) >= 18
+
+
+def test_it_does_not_depend_on_the_unit_the_order_or_how_rows_are_counted():
+    data = trial(300, end=3).assign(count=np.arange(300) % 3 + 1)
+    expected = follow_up(data, weights="count").limits()
+    repeated = data.loc[data.index.repeat(data["count"])]
+    for same in (repeated, repeated[::-1], repeated.assign(time=repeated["time"] * 365.25)):
+        np.testing.assert_allclose(follow_up(same).limits(), expected, atol=1e-6)
+    tiny = follow_up(repeated.assign(rate=1e-9), expected_hazard="rate")
+    np.testing.assert_allclose(tiny.limits(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("role", ["entry", "upper", "expected_hazard"])
+def test_every_kind_of_outcome_shows_the_same_plateau(role):
+    rng, data = np.random.default_rng(0), trial(6000, end=12)
+    time, truth = data["time"], 1 - data["event"].mean()
+    rate, visit = rng.uniform(0.01, 0.15, len(data)), rng.uniform(0.2, 0.6, len(data))
+    death, lower = rng.exponential(1 / rate), time // visit * visit
+    rows = {
+        "entry": data.assign(extra=np.maximum(rng.uniform(-1, 2, len(data)), 0)).query(
+            "extra < time"
+        ),
+        "upper": data.assign(time=lower, extra=(lower + visit)[data["event"]]),
+        "expected_hazard": data.assign(
+            time=np.minimum(time, death), event=data["event"] | (death < time), extra=rate
+        ),
+    }[role]
+    found = follow_up(rows, **{role: "extra"})
+    assert found.plateau == pytest.approx(truth, abs=0.025)
+    assert found.allows(truth) and found.is_long_enough
+
+
+def test_censoring_that_depends_on_risk_is_allowed_for():
+    rng = np.random.default_rng(0)
+    new = rng.integers(2, size=20_000)
+    time = np.where(rng.random(20_000) < np.where(new, 0.7, 0.2), rng.exponential(size=20_000), 99)
+    leaves = np.where(new, rng.uniform(0, 1.5, 20_000), rng.uniform(6, 10, 20_000))
+    data = pd.DataFrame({"time": np.minimum(time, leaves), "event": time < leaves, "new": new})
+    assert not follow_up(data).allows(0.55)
+    for baseline in ("cox", "weibull", "spline"):
+        model = fitted(data, "new", baseline=baseline).set_params(latency="1")
+        model.fit(data, time="time", event="event")
+        assert model.cure_fraction_ == pytest.approx(0.55, abs=0.02)
+        assert model.fit_.follow_up.allows(0.55)
+        assert "the model agrees" in model.summary()
