@@ -73,6 +73,18 @@ def test_each_arm_is_judged_on_its_own_follow_up():
         cm.diagnose(model, data, by="nane")
 
 
+def test_an_arm_borrows_the_tail_unless_its_events_come_later():
+    colon = cm.datasets.load_colon()
+    model = cm.CureModel("treatment", "treatment").fit(colon, time="years", event="relapse")
+    assert cm.diagnose(model, colon, by="treatment").identified
+    data = trial(6000, end=100).assign(slow=np.arange(6000) % 20 == 0)
+    time = data["time"] * np.where(data["slow"], 5, 1)
+    data = data.assign(time=np.minimum(time, 8), event=data["event"] & (time < 8))
+    model = fitted(data, "slow", tail="zero")
+    assert cm.diagnose(model, data).identified
+    assert cm.diagnose(model, data, by="slow").arms["identified"].tolist() == [True, False]
+
+
 def test_side_fits_keep_the_shape_and_search_as_a_fit_does():
     data = trial(300, seed=3, end=1.5)
     table = diagnosed(data, baseline="weibull", shape="x").sensitivity

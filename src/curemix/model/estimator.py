@@ -53,7 +53,7 @@ class CureModel(Estimates, Predictions, OtherRows, Parameters):
     structure : {"mixture", "promotion", "none"} or Transformation
         ``"none"`` has no cure fraction, and ignores ``incidence`` and ``learner``.
     tail : {"auto", "zero", "exponential"}
-        What a step baseline does after the last event time.
+        What ``"cox"``, ``"aft"`` and ``"spline"`` do after the last event time.
     ties : {"grouped", "breslow"}
         How a step baseline takes tied times. ``"breslow"`` reproduces R's smcure.
     rounding : {"auto", "down", "nearest", "up", "none"}

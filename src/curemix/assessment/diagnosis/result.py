@@ -171,7 +171,7 @@ def diagnose(
     verdict = Verdict(model.cure_fraction_, interval, follow_up, model.converged_)
     checks, arms = list(verdict.checks), None
     if by is not None:
-        arms = arm_verdicts(model, whole, arm_of_each_row(as_frame(data), sample, by))
+        arms = arm_verdicts(model, whole, follow_up, arm_of_each_row(as_frame(data), sample, by))
         checks += [
             Check(f"{by} {level}", passed, f"Where {by} is {level}: {reason}")
             for level, passed, reason in arms[["identified", "verdict"]].itertuples()
