@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import curemix as cm
 from curemix.fitting.newton import maximise
-from curemix.fitting.search import build_surface, first_point
+from curemix.fitting.starts import build_surface, first_point
 from curemix.latency import FAMILIES
 
 RANDOM_STARTS = 25

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import special
 
 import curemix as cm
-from curemix.assessment.null_bootstrap import null_statistics
+from curemix.inference.null_bootstrap import null_statistics
 from curemix.parallel import run_tasks
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from joblib import Parallel, delayed, parallel_config
 
 from curemix.errors import InputError, whole_number
-from curemix.numerics.threads import one_thread
+from curemix.threads import one_thread
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

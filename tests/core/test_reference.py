@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import curemix as cm
 from curemix.fitting.newton import Penalised, Quadratic, maximise
-from curemix.fitting.search import build_surface, first_point
+from curemix.fitting.starts import build_surface, first_point
 from curemix.model.coefficients import weibull_hazard_ratios
 
 FAMILIES = {"exp": "exponential", "lnorm": "lognormal", "llogis": "loglogistic"}

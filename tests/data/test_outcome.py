@@ -4,7 +4,7 @@ import pytest
 
 import curemix as cm
 from curemix.data.outcome import build_outcome
-from curemix.data.roles import read_roles
+from curemix.data.outcome_columns import read_roles
 
 
 def build(**columns):

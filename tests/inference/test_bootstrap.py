@@ -4,7 +4,7 @@ import pytest
 from inference.trials import fitted, trial
 
 import curemix as cm
-from curemix.inference import resampling
+from curemix.inference import bootstrap as resampling
 
 DATA = trial()
 

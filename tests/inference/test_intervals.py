@@ -5,7 +5,7 @@ from inference.trials import fitted, trial
 from scipy import special
 
 import curemix as cm
-from curemix.data.kaplan_meier import kaplan_meier
+from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 DATA = trial()
 NEW = pd.DataFrame({"arm": [0, 1], "x": [-0.5, 0.0]}, index=["a", "b"])

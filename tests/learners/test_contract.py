@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.incidence.learners import LEARNERS
+from curemix.learners import LEARNERS
 
 OUTCOME = {"time": "time", "event": "event"}
 # Small settings, so that the many combinations stay quick.

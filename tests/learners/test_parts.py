@@ -8,15 +8,15 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from curemix.incidence.bases import Columns, Products, kernel_centres
-from curemix.incidence.calibration import calibrate
-from curemix.incidence.learners import XGBoost, boosting, neural, trees
-from curemix.incidence.ridge import Group, fit_ridge
-from curemix.incidence.scores import NetworkScore, with_products
-from curemix.incidence.task import Labels, Task
-from curemix.likelihood import Hazards, IncidenceLikelihood
-from curemix.numerics.jet import Jet
-from curemix.structure import Mixture
+from curemix.core.jet import Jet
+from curemix.core.likelihood import Hazards, IncidenceLikelihood
+from curemix.core.structure import Mixture
+from curemix.learners import XGBoost, boosting, neural, trees
+from curemix.learners.bases import Columns, Products, kernel_centres
+from curemix.learners.bayesian_logit import Group, fit_ridge
+from curemix.learners.fitted_scores import NetworkScore, with_products
+from curemix.learners.platt import calibrate
+from curemix.learners.task import Labels, Task
 
 
 @pytest.fixture

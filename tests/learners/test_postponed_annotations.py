@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 import curemix as cm
-from curemix.incidence.learner import Setting, only
+from curemix.learners.learner import Setting, only
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import curemix as cm
-from curemix.incidence.learners import LEARNERS
+from curemix.learners import LEARNERS
 
 RISKS = np.array([1e-4, 4e-4])
 

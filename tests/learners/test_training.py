@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import curemix as cm
-from curemix.incidence.learners import LEARNERS
+from curemix.learners import LEARNERS
 
 
 def fit(data, learner, **options):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.data.far_values import far_values
+from curemix.data.outliers import far_values
 
 OUTCOME = {"time": "t", "event": "e"}
 

@@ -8,8 +8,8 @@ from sklearn.ensemble import ExtraTreesClassifier
 
 import curemix as cm
 from curemix.data.encoding import learn_encoder
+from curemix.data.level_coding import recode
 from curemix.data.outcome import Outcome
-from curemix.data.recoding import recode
 
 OUTCOME = {"time": "time", "event": "event"}
 INCIDENCE, LATENCY = "site * sex + smoker * age", "site + smoker * sex"

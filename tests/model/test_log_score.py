@@ -3,9 +3,9 @@ import pytest
 from model.cohort import OUTCOME, cohort, fit, fitted
 
 import curemix as cm
-from curemix.data.kaplan_meier import kaplan_meier
+from curemix.core.log_score import FLOOR, cell_scores, score_cells
 from curemix.data.outcome import Outcome
-from curemix.prediction.log_score import FLOOR, cell_scores, score_cells
+from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 
 def outcome(time, event):

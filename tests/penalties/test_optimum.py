@@ -8,10 +8,10 @@ import pytest
 from sklearn.linear_model import Lasso
 
 import curemix as cm
-from curemix.fitting.precision import InPrecisionUnits
-from curemix.fitting.proximal import sparse_peak
-from curemix.fitting.search import build_surface, first_point
+from curemix.fitting.penalised.proximal import sparse_peak
+from curemix.fitting.penalised.scaled_time_ratios import InPrecisionUnits
 from curemix.fitting.slopes import slopes_of, with_slopes
+from curemix.fitting.starts import build_surface, first_point
 
 OUTCOME = {"time": "time", "event": "event"}
 

@@ -12,10 +12,10 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 import curemix as cm
-from curemix.fitting.penalty import Penalty
-from curemix.incidence import learners
+from curemix import learners
+from curemix.fitting.penalised.penalty import Penalty
+from curemix.io.saved.archive import VERSION
 from curemix.latency import FAMILIES
-from curemix.storage.archive import VERSION
 
 FOLDER = Path(__file__).with_name("fixtures")
 TIMES = [0.3, 1.0, 3.0, 20.0]

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from storage.make_fixtures import fit, predictions, trial
 
 import curemix as cm
-from curemix.storage import archive, codec, estimators
+from curemix.io.saved import archive, codec, estimators
 
 
 @pytest.fixture(scope="module")

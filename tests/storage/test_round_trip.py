@@ -18,11 +18,13 @@ from sklearn.preprocessing import StandardScaler
 from storage.make_fixtures import FOLDER, KINDS, NEW, TIMES, fit, predictions, trial
 
 import curemix as cm
-from curemix.incidence import bases, learners, scores
+from curemix import learners
+from curemix.families.location_scale import Weibull
+from curemix.io.saved import codec
+from curemix.io.saved.classes import CLASSES
 from curemix.latency import FAMILIES
-from curemix.latency.location_scale import Weibull
-from curemix.storage import codec
-from curemix.storage.classes import CLASSES
+from curemix.learners import bases
+from curemix.learners import fitted_scores as scores
 
 DATA = trial()
 OUTCOME = {"time": "time", "event": "event"}

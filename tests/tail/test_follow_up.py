@@ -6,10 +6,10 @@ import pytest
 from inference.trials import fitted, trial
 from scipy import optimize, stats
 
-from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.sample import gather
-from curemix.tail.follow_up import FollowUp
-from curemix.tail.grouping import group
+from curemix.nonparametric.actuarial import group
+from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.tail.follow_up_range import FollowUp
 from curemix.tail.profile import TAILS, profile
 
 

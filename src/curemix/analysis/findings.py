@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from curemix.assessment.comparison_result import Comparison
-from curemix.assessment.diagnosis import Diagnosis
-from curemix.assessment.importance import Importance
+from curemix.comparison.result import Comparison
 from curemix.data.sample import Sample
-from curemix.inference.resampling import Bootstrap
-from curemix.inference.standardising import Standardised
+from curemix.diagnosis import Diagnosis
+from curemix.explanation.importance import Importance
+from curemix.inference.bootstrap import Bootstrap
+from curemix.inference.standardisation import Standardised
 from curemix.model import CureModel
 
 

@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from curemix.analysis.wording.phrases import series
-from curemix.assessment.held_out import MAX_HORIZONS, cross_validation
-from curemix.assessment.metrics.rows import read_times, require_follow_up
+from curemix.comparison.splits import MAX_HORIZONS, cross_validation
+from curemix.core.links import LINKS
 from curemix.data.encoding import learn_encoder
-from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.sample import Sample
 from curemix.errors import InputError, listing, whole_number
-from curemix.fitting.penalty import Penalty
-from curemix.incidence.learners import resolve_learner
-from curemix.incidence.links import LINKS
+from curemix.fitting.penalised.penalty import Penalty
 from curemix.latency import baseline_name, resolve_baseline
+from curemix.learners import resolve_learner
+from curemix.metrics.judged_sample import read_times, require_follow_up
 from curemix.model import CureModel
+from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto")
 FAMILIES = ("exponential", "weibull", "lognormal", "loglogistic", "gamma", "gengamma", "gompertz")

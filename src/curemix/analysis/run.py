@@ -14,22 +14,23 @@ from curemix.analysis.planning import HeldOut, hold_out, horizons, line_up
 from curemix.analysis.result import Analysis
 from curemix.analysis.screening import screen
 from curemix.analysis.wording.opening import suspect_sentences
-from curemix.assessment.comparison import compare_sample
-from curemix.assessment.comparison_result import CLEAR, Comparison
-from curemix.assessment.criteria import why_no_likelihood
-from curemix.assessment.dependence import partial_dependence
-from curemix.assessment.diagnosis import diagnose
-from curemix.assessment.importance import Importance, importance_in_sample
-from curemix.assessment.metrics.residual_checks import PROPORTIONAL, proportional_hazards_test
-from curemix.assessment.metrics.rows import kept_rows
+from curemix.comparison.result import CLEAR, Comparison
+from curemix.comparison.run import compare_sample
 from curemix.data.encoding import Formula
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
-from curemix.data.roles import outcome as bundle
+from curemix.data.outcome_columns import outcome as bundle
 from curemix.data.sample import Sample, gather
+from curemix.diagnosis import diagnose
 from curemix.errors import CuremixWarning, InputError, whole_number
-from curemix.inference import resampling
-from curemix.inference.standardising import standardise
+from curemix.explanation.importance import Importance, importance_in_sample
+from curemix.explanation.partial_dependence import partial_dependence
+from curemix.inference import bootstrap as resampling
+from curemix.inference.criteria import why_no_likelihood
+from curemix.inference.standardisation import standardise
+from curemix.latency import PROPORTIONAL
+from curemix.metrics.judged_sample import kept_rows
+from curemix.metrics.residual_checks import proportional_hazards_test
 from curemix.model import CureModel
 from curemix.model.influence import refuse_deciding_values
 from curemix.model.sentences import warning_sentences

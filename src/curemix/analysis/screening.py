@@ -9,10 +9,10 @@ from curemix.analysis.identifiers import is_identifier
 from curemix.analysis.leaks import find_leaks
 from curemix.data.cells import refuse_stray_words
 from curemix.data.encoding import learn_encoder
-from curemix.data.files.dates import read_dates
 from curemix.data.missing import MOST_MISSING, uneven_loss
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError
+from curemix.io.tables.dates import read_dates
 
 _MOST_LEVELS = 50
 _CONSTANT = "it has one value in every row used"

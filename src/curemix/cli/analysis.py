@@ -77,7 +77,7 @@ def analyze(
 ) -> None:
     """Say what share is cured, whether the data can tell, and which model predicts best."""
     from curemix.cli import files
-    from curemix.data.files.headers import match_column
+    from curemix.data.column_names import match_column
 
     files.check_outputs(
         {".html": output, ".json": None if json == _STANDARD_OUTPUT else json}, file
@@ -115,7 +115,7 @@ def _run(
     from json import dumps
 
     from curemix import analysis
-    from curemix.data.files.writing import atomic_path
+    from curemix.io.writing import atomic_path
     from curemix.parallel import cluster
 
     names = None if learners is None else options.names_in(learners)

@@ -9,16 +9,16 @@ from typing import Any
 import pandas as pd
 
 from curemix.cli.options import FileOptions, OutcomeOptions, names_in
+from curemix.data.column_names import fold, match_column
 from curemix.data.events import is_label
-from curemix.data.files.headers import fold, match_column
-from curemix.data.files.reading import read_table
-from curemix.data.files.typed_files import ValueLabels
-from curemix.data.files.words import read_words
-from curemix.data.files.writing import refuse_overwriting, require_writable
-from curemix.data.follow_up import follow_up
 from curemix.data.formulas.parsing import parse
 from curemix.data.outcome import ROLES
 from curemix.errors import CuremixWarning, InputError, listing
+from curemix.io.tables.follow_up_time import follow_up
+from curemix.io.tables.reading import read_table
+from curemix.io.tables.typed_files import ValueLabels
+from curemix.io.tables.words import read_words
+from curemix.io.writing import refuse_overwriting, require_writable
 
 # A file under one of these names would not open, and could be the user's data.
 _FORMATS = {

@@ -67,7 +67,7 @@ def fit(
         flags = " or ".join(f"--{part}" for part in unstated)
         blocks.append(f"No {flags} was given, so the formula is 1: no covariates there.")
     if bootstrap is not None:
-        from curemix.inference import resampling
+        from curemix.inference import bootstrap as resampling
         from curemix.parallel import cluster
 
         with cluster(workers.scheduler), progress_bar("Bootstrap") as progress:
@@ -103,28 +103,28 @@ def predict(
     reading: FileOptions,
 ) -> None:
     """Write each row's probability of cure, and its survival, as CSV."""
-    from curemix.cli import files, new_rows
-    from curemix.data.files.writing import write_csv
+    from curemix.cli import files, prediction_rows
     from curemix.display import figure
+    from curemix.io.saved import load
+    from curemix.io.writing import write_csv
     from curemix.model.sentences import warning_sentences
-    from curemix.storage import load
 
     files.check_outputs({".csv": output}, model, file)
     if uncured and times is None:
         raise InputError("--uncured is about survival, so it needs --times.")
     at = [] if times is None else options.numbers_in(times, "--times", float)
     fitted = load(model)
-    rows, labels = new_rows.read(file, reading, fitted, id or [])
-    since = None if given is None else new_rows.time_or_column(given, rows)
+    rows, labels = prediction_rows.read(file, reading, fitted, id or [])
+    since = None if given is None else prediction_rows.time_or_column(given, rows)
     results = fitted.predict_cure(rows, given=since).to_frame("cure")
     if at:
         kind = "uncured_" * uncured + "relative_" * ("expected_hazard" in fitted.data_.special)
         survival = fitted.predict_survival(rows, at, given=since, uncured=uncured)
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
-    for sentence in (*warning_sentences(fitted), *new_rows.far_values(rows, fitted)):
+    for sentence in (*warning_sentences(fitted), *prediction_rows.far_values(rows, fitted)):
         warn(sentence)
     if max(at, default=0) > (end := fitted.data_.end):
         warn(f"Follow-up ended at time {figure(end)}, so survival after that is extrapolated.")
-    write_csv(new_rows.labelled(results, labels), output)
+    write_csv(prediction_rows.labelled(results, labels), output)
     if output is not None:
         say(f"Wrote {output}")

@@ -110,7 +110,7 @@ def numbers_in(text: str, flag: str, kind: Callable[[str], T]) -> list[T]:
 
 
 def structure_of(text: str) -> Any:
-    from curemix.structure import Transformation
+    from curemix.core.structure import Transformation
 
     try:
         phi = float(text)

@@ -48,7 +48,7 @@ def simulate(
 ) -> None:
     """Draw data from a built-in scenario or your own trial, with the truth attached, as CSV."""
     from curemix.cli.files import check_outputs
-    from curemix.data.files.writing import write_csv
+    from curemix.io.writing import write_csv
     from curemix.simulation import scenarios
     from curemix.simulation.trial import own_trial
 
@@ -89,7 +89,7 @@ def study(
 ) -> None:
     """Measure learners against the truth in simulations, beside the paper's tables."""
     from curemix.cli.files import check_outputs
-    from curemix.data.files.writing import write_csv
+    from curemix.io.writing import write_csv
     from curemix.parallel import cluster
     from curemix.simulation.study import study as run
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
-from curemix.data.files.headers import fold
+from curemix.data.column_names import fold
 from curemix.errors import CuremixWarning, InputError, listing
 
 # Words for having had no event. "cens" counts only alone: in failcens or censrec, 1 is an event.

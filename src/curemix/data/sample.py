@@ -13,7 +13,7 @@ from curemix.data.background import check_hazard_unit
 from curemix.data.frames import array_width, require_same_rows
 from curemix.data.missing import MOST_MISSING, refuse_covariate_gaps, refuse_outcome_gaps
 from curemix.data.outcome import ROLES, Outcome, build_outcome
-from curemix.data.roles import as_column, read_roles
+from curemix.data.outcome_columns import as_column, read_roles
 from curemix.errors import CuremixWarning, InputError, listing, unknown
 
 

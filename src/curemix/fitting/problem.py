@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.core.protocols import Family
+from curemix.core.structure import Mixture, NoCure, Structure
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError
-from curemix.latency.protocols import Family
-from curemix.latency.royston_parmar import RoystonParmar
+from curemix.families.royston_parmar import RoystonParmar
 from curemix.latency.step import StepBaseline, Tail
-from curemix.structure import Mixture, NoCure, Structure
 
 NO_EVENTS = (
     "There are no events: every row is censored. Check the column that marks them: the event, or "

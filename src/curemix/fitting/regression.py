@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from curemix.fitting.aft import solve_aft
+from curemix.core.curves import Curves
 from curemix.fitting.newton import FLAT
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit, Uncertainty
-from curemix.fitting.search import Solution, search
+from curemix.fitting.starts import Solution, search
 from curemix.incidence.fitted import LinearIncidence
 from curemix.incidence.mean_cure import cure_of
+from curemix.latency.aft.solver import solve_aft
 from curemix.latency.step import StepBaseline
-from curemix.prediction.curves import Curves
 
 
 def solve(problem: Problem, start: Curves | None = None) -> Solution:

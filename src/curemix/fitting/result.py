@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from curemix.arrays import Bools, Floats
+from curemix.core.curves import Curves
 from curemix.fitting.problem import Hold
 from curemix.latency.step import Tail
-from curemix.prediction.curves import Curves
-from curemix.tail.follow_up import FollowUp
+from curemix.tail.follow_up_range import FollowUp
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.core.curves import Curves
 from curemix.incidence.fitted import LinearIncidence
 from curemix.latency.parametric import ParametricLatency
 from curemix.latency.step import StepLatency
-from curemix.prediction.curves import Curves
 
 
 def slopes_of(curves: Curves) -> tuple[Floats, Floats]:

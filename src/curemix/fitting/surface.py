@@ -8,16 +8,16 @@ from functools import cached_property
 import numpy as np
 
 from curemix.arrays import Floats, Ints, Values
-from curemix.data.kaplan_meier import KaplanMeier, kaplan_meier
+from curemix.core.curves import Curves
+from curemix.core.jet import Jet
+from curemix.core.likelihood import Hazards, IncidenceLikelihood, Kind, row_log_likelihood
+from curemix.core.links import LINKS
+from curemix.core.protocols import Latency
 from curemix.fitting.held_cure import HeldCure
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
 from curemix.incidence.fitted import Incidence, LinearIncidence, NobodyCured
-from curemix.incidence.links import LINKS
-from curemix.latency.protocols import Latency
-from curemix.likelihood import Hazards, IncidenceLikelihood, Kind, row_log_likelihood
-from curemix.numerics.jet import Jet
-from curemix.prediction.curves import Curves
+from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
 
 # Few enough rows that a block's intermediate arrays stay in the processor's cache.
 BLOCK_ROWS = 8192

@@ -6,9 +6,9 @@ from typing import Protocol, Self
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.incidence.links import LINKS
-from curemix.numerics.jet import Jet
-from curemix.structure import Share
+from curemix.core.jet import Jet
+from curemix.core.links import LINKS
+from curemix.core.structure import Share
 
 
 class Incidence(Protocol):

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.incidence.links import LINKS
-from curemix.numerics.jet import Jet, exp
+from curemix.core.jet import Jet, exp
+from curemix.core.links import LINKS
 
 
 def cure_of(link: str, scores: Floats) -> Jet:

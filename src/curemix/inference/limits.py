@@ -10,7 +10,7 @@ from scipy import special
 
 from curemix.arrays import Bools, Floats
 from curemix.errors import InputError
-from curemix.inference.resampling import Bootstrap, central
+from curemix.inference.bootstrap import Bootstrap, central
 from curemix.inference.training_rows import require_fitted
 from curemix.latency.step import StepLatency
 from curemix.model import CureModel

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.inference.resampling import Bootstrap, central
+from curemix.inference.bootstrap import Bootstrap, central
 from curemix.model import CureModel
 from curemix.model.estimates import wald_cure_interval, with_follow_up
 from curemix.model.late_events import LateEvents, late_hazard

@@ -1,11 +1,11 @@
 """When the uncured have the event."""
 
+from curemix.core.protocols import Family
 from curemix.errors import look_up
-from curemix.latency.gamma import Gamma, GeneralizedGamma
-from curemix.latency.gompertz import Gompertz
-from curemix.latency.location_scale import Exponential, LogLogistic, LogNormal, Weibull
-from curemix.latency.protocols import Family
-from curemix.latency.royston_parmar import RoystonParmar
+from curemix.families.gamma import Gamma, GeneralizedGamma
+from curemix.families.gompertz import Gompertz
+from curemix.families.location_scale import Exponential, LogLogistic, LogNormal, Weibull
+from curemix.families.royston_parmar import RoystonParmar
 from curemix.latency.step import StepBaseline
 
 FAMILIES: dict[str, Family] = {
@@ -23,6 +23,9 @@ BASELINES: dict[str, Family | StepBaseline] = {
     "aft": StepBaseline("time"),
     **FAMILIES,
 }
+
+
+PROPORTIONAL = ("cox", "exponential", "weibull", "gompertz", "spline")
 
 
 def resolve_baseline(choice: str | Family) -> Family | StepBaseline:

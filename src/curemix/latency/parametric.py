@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.core.jet import Jet
+from curemix.core.protocols import Family
 from curemix.data.covariates import Covariates
 from curemix.data.rounding import Rounding
-from curemix.latency.protocols import Family
-from curemix.numerics.jet import Jet
 
 TINY_TIME = 1e-300
 

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats, Ints, Values
+from curemix.core import jet
+from curemix.core.jet import Jet
+from curemix.core.protocols import ENDED, Ratio
 from curemix.data.covariates import Covariates
 from curemix.data.round_off import SAME_TIME
 from curemix.data.rounding import Rounding
 from curemix.errors import InputError
-from curemix.latency.protocols import ENDED, Ratio
-from curemix.numerics import jet
-from curemix.numerics.jet import Jet
 
 # None is for a model with no cure fraction, whose baseline stays level, as in Cox regression.
 Tail: TypeAlias = Literal["zero", "exponential"] | None

@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
+from curemix.core.quantiles_and_areas import Background
 from curemix.data.frames import require_same_rows
 from curemix.errors import InputError, unknown
-from curemix.prediction.functionals import Background
 
 
 def as_times(values: ArrayLike, name: str, *, gaps: bool = False) -> Floats:

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
+from curemix.core.conditional_curves import Outlook
+from curemix.core.curves import Curves
+from curemix.core.quantiles_and_areas import Background
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder
-from curemix.prediction.curves import Curves
-from curemix.prediction.functionals import Background
-from curemix.prediction.outlook import Outlook
 
 _ENCODED_ROWS = 2**14
 _CELLS = 2**15

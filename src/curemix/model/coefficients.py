@@ -8,16 +8,16 @@ import pandas as pd
 from scipy import special
 
 from curemix.arrays import Bools, Floats
+from curemix.core.curves import Curves
+from curemix.core.jet import Jet
+from curemix.core.normal import Z95
 from curemix.data.encoding import Encoder, Encoding
 from curemix.data.formulas.design import Design
 from curemix.display import ratio, with_interval
+from curemix.families.location_scale import Weibull
 from curemix.fitting.result import Fit, Uncertainty
 from curemix.incidence.fitted import LinearIncidence
-from curemix.latency.location_scale import Weibull
 from curemix.latency.parametric import ParametricLatency
-from curemix.numerics.jet import Jet
-from curemix.numerics.normal import Z95
-from curemix.prediction.curves import Curves
 
 
 @dataclass(frozen=True)

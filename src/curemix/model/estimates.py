@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from curemix.core.normal import Z95
 from curemix.fitting.result import Fit
 from curemix.incidence.fitted import LearnedIncidence
 from curemix.latency.step import StepLatency
 from curemix.model.coefficients import boundary_terms, coefficient_table, family_table
 from curemix.model.state import State
-from curemix.numerics.normal import Z95
 from curemix.tail.verdict import Verdict
 
 

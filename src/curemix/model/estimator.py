@@ -10,23 +10,23 @@ from typing import Any, Self
 
 import pandas as pd
 
+from curemix.core.protocols import Family
+from curemix.core.structure import Transformation
 from curemix.data.encoding import Formula, learn_encoder, refuse_collinear
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning
-from curemix.fitting.rounding import settle_rounding
-from curemix.latency.protocols import Family
 from curemix.model.estimates import Estimates
-from curemix.model.idle import idle_sentences
 from curemix.model.influence import refuse_deciding_values
+from curemix.model.nested_parameters import Parameters
 from curemix.model.options import Options
-from curemix.model.parameters import Parameters
 from curemix.model.prediction import Predictions
-from curemix.model.rows import OtherRows
+from curemix.model.refitting import OtherRows
+from curemix.model.rounding import settle_rounding
 from curemix.model.sentences import warning_sentences
 from curemix.model.summary import Summary
 from curemix.model.training_data import describe
-from curemix.structure import Transformation
+from curemix.model.unused_options import idle_sentences
 
 
 class CureModel(Estimates, Predictions, OtherRows, Parameters):
@@ -188,7 +188,7 @@ class CureModel(Estimates, Predictions, OtherRows, Parameters):
         """Write the fitted model to a file that `curemix.load` opens. It holds no rows."""
         self._require_fitted()
         # Storage is built on this class, so it is looked up only when it is called for.
-        import_module("curemix.storage").save(self, path)
+        import_module("curemix.io.saved").save(self, path)
 
     @property
     def description_(self) -> str:

@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from curemix.arrays import Bools, Floats
-from curemix.data.far_values import far_values
 from curemix.data.formulas.design import learn_design
+from curemix.data.outliers import far_values
 from curemix.data.sample import Sample
 from curemix.display import number
 from curemix.errors import InputError

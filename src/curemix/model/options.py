@@ -7,21 +7,21 @@ from typing import Any, Self
 import pandas as pd
 from sklearn.base import clone
 
+from curemix.core.links import LINKS
+from curemix.core.protocols import Family
+from curemix.core.structure import Transformation, resolve_structure
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder, Formula
 from curemix.data.formulas.design import columns_used
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample, other_columns
 from curemix.errors import InputError, look_up
-from curemix.fitting.penalty import resolve_penalty
-from curemix.fitting.plan import Plan
+from curemix.families.gompertz import Gompertz
+from curemix.fitting.penalised.penalty import resolve_penalty
 from curemix.fitting.problem import Problem
-from curemix.incidence.links import LINKS
 from curemix.latency import baseline_name, resolve_baseline
-from curemix.latency.gompertz import Gompertz
-from curemix.latency.protocols import Family
 from curemix.latency.step import Tail
-from curemix.structure import Transformation, resolve_structure
+from curemix.model.fitter import Plan
 
 TAILS: dict[str, Tail] = {"auto": None, "zero": "zero", "exponential": "exponential"}
 _FORMULAS = ("incidence", "latency", "shape")
@@ -124,7 +124,7 @@ class Options:
     def plan(self, encoder: Encoder) -> Plan:
         acting = self.acting(encoder)
         if acting.is_regression and not self.is_regression:
-            from curemix.incidence.learners import resolve_learner
+            from curemix.learners import resolve_learner
 
             resolve_learner(self.learner)  # a misspelt one is still refused
         learner = None if acting.is_regression else self.learner

@@ -8,13 +8,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
+from curemix.core.conditional_curves import Outlook
+from curemix.core.quantiles_and_areas import Background
 from curemix.errors import InputError
 from curemix.latency.step import MOST_STEPS
 from curemix.model.arguments import as_times, expected_function, expected_values, one_a_row
 from curemix.model.batches import Request, evaluate
 from curemix.model.state import State
-from curemix.prediction.functionals import Background
-from curemix.prediction.outlook import Outlook
 
 Expected: TypeAlias = ArrayLike | Background | None
 _Quantity: TypeAlias = Callable[[Outlook, Floats], Floats]

@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from curemix.core.links import LINKS
+from curemix.core.structure import Mixture, NoCure
 from curemix.data.covariates import Covariates
 from curemix.data.formulas.design import Design
 from curemix.data.rounding import LAGS
 from curemix.display import figure, percent, with_interval
 from curemix.errors import listing
 from curemix.incidence.fitted import LinearIncidence
-from curemix.incidence.links import LINKS
 from curemix.latency.parametric import ParametricLatency
 from curemix.latency.step import StepLatency
 from curemix.model.estimates import Estimates
-from curemix.structure import Mixture, NoCure
 
 _OUTCOMES = {
     "upper": "Some events are known only to lie in an interval.",

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
+from curemix.core.log_score import score_cells
 from curemix.data.covariates import Covariates
-from curemix.data.kaplan_meier import life_table
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Omitted, Roles, Sample
 from curemix.fitting.result import Fit
-from curemix.fitting.tail import survival_at
 from curemix.model.late_events import LateEvents, late_events
 from curemix.model.mean_cure import derivatives_of
-from curemix.prediction.log_score import score_cells
+from curemix.nonparametric.kaplan_meier import life_table
+from curemix.tail.choice import survival_at
 
 
 @dataclass(frozen=True)

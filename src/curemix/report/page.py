@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from curemix.analysis import Analysis, Section
-from curemix.data.files.writing import atomic_path
 from curemix.display import Block, as_text, percent, printable
 from curemix.errors import InputError
+from curemix.io.writing import atomic_path
 from curemix.report.figures import EXHIBITS, Exhibit
 from curemix.report.plot.effects import readable_term
 from curemix.report.plot.style import require

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from curemix.report.plot.rows import fit_height
+from curemix.report.plot.interval_plot import fit_height
 
 _LOOK = {
     "svg.fonttype": "none",

@@ -12,11 +12,11 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.latency.location_scale import LocationScale, LogLogistic, LogNormal, Weibull
-from curemix.numerics import jet
-from curemix.numerics.jet import Jet
-from curemix.structure import Mixture, Share
-from curemix.tail.grouping import Grouped
+from curemix.core import jet
+from curemix.core.jet import Jet
+from curemix.core.structure import Mixture, Share
+from curemix.families.location_scale import LocationScale, LogLogistic, LogNormal, Weibull
+from curemix.nonparametric.actuarial import Grouped
 
 # From a light tail to a power law, each with the inverse of its standard survival function.
 TAILS: dict[str, tuple[LocationScale, Callable[[Floats], Floats]]] = {

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from curemix.display import percent
-from curemix.tail.follow_up import FollowUp
+from curemix.tail.follow_up_range import FollowUp
 
 
 class Check(NamedTuple):

@@ -6,7 +6,7 @@ import pandas as pd
 
 from curemix.analysis.findings import Findings
 from curemix.analysis.wording.phrases import bullets, series
-from curemix.assessment.diagnosis import Diagnosis
+from curemix.diagnosis import Diagnosis
 from curemix.display import Block, figure, p_value, percent, with_interval
 from curemix.model.sentences import tail_sentences, warning_sentences
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from curemix.analysis.findings import Findings
 from curemix.analysis.wording.phrases import series
-from curemix.assessment.comparison_result import CLEAR, Comparison
-from curemix.assessment.held_out import metric_name
-from curemix.assessment.standings import KAPLAN_MEIER
+from curemix.comparison.ranking import KAPLAN_MEIER
+from curemix.comparison.result import CLEAR, Comparison
+from curemix.comparison.splits import metric_name
 from curemix.display import Block, figure, percent
 
 # Notes of the comparison that `ranking_sentences` and the table have already covered.

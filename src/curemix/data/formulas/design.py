@@ -16,7 +16,7 @@ from curemix.data.formulas.expressions import Values
 from curemix.data.formulas.factors import Factor, declared_category, learn_factor, refuse_undefined
 from curemix.data.formulas.levels import Coded, Level, encode, find_levels
 from curemix.data.formulas.parsing import Product, Variable, parse, quote
-from curemix.data.limits import MAX_COLUMNS, MAX_MATRIX_CELLS
+from curemix.data.size_limits import MAX_COLUMNS, MAX_MATRIX_CELLS
 from curemix.errors import InputError, listing, unknown
 
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
-from curemix.data.formulas import bases
+from curemix.data.formulas import splines as bases
 from curemix.data.formulas.expressions import WHOLE_TERMS, Calculator, Values, literal
 from curemix.data.formulas.levels import Coded, Level, encode, find_levels
 from curemix.data.formulas.parsing import Variable, syntax_tree

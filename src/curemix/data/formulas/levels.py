@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
-from curemix.data.limits import MAX_LEVELS
+from curemix.data.size_limits import MAX_LEVELS
 from curemix.errors import InputError, listing
 
 Level: TypeAlias = str | bool | int | float

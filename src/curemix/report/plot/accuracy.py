@@ -8,19 +8,19 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from curemix import metrics
 from curemix.arrays import Floats
-from curemix.assessment import metrics
-from curemix.assessment.comparison_result import Comparison
-from curemix.assessment.metrics import rows as judging
-from curemix.assessment.metrics.calibration import calibrate
-from curemix.assessment.metrics.horizon import Status
+from curemix.comparison.result import Comparison
+from curemix.core.normal import Z95
 from curemix.data.frames import as_frame
-from curemix.data.kaplan_meier import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError, look_up, unknown
-from curemix.numerics.normal import Z95
+from curemix.metrics import judged_sample
+from curemix.metrics.calibration_table import calibrate
+from curemix.metrics.horizon_scores import Status
+from curemix.nonparametric.kaplan_meier import kaplan_meier
 from curemix.report.plot import style
-from curemix.report.plot.rows import Row, draw_rows
+from curemix.report.plot.interval_plot import Row, draw_rows
 from curemix.report.plot.style import BLUE, GUIDE, plain
 
 _BINS = 10
@@ -50,8 +50,8 @@ def roc(
     ax : Axes, optional
     """
     rows, horizons, converged = _predictions(model, data, y, times, outcome)
-    judging.require_right_censored(rows.outcome, "An ROC curve")
-    judging.require_follow_up(rows.outcome, horizons)
+    judged_sample.require_right_censored(rows.outcome, "An ROC curve")
+    judged_sample.require_follow_up(rows.outcome, horizons)
     censoring, curves = kaplan_meier(rows.outcome, censoring=True), {}
     for time in horizons:
         status = Status.at(time, rows.outcome, censoring)
@@ -72,7 +72,7 @@ def imputed_roc(
     table = metrics.imputed_roc(model, data, y, **outcome)
     rates = [table[f"{kind}_positive_rate"].to_numpy() for kind in ("false", "true")]
     name = "Cure status imputed by the\nmodel itself: imputed AUC"
-    return _draw_roc(ax, {name: rates}, judging.unwrap(model, data)[0].converged_)
+    return _draw_roc(ax, {name: rates}, judged_sample.unwrap(model, data)[0].converged_)
 
 
 def _draw_roc(ax: Axes | None, curves: dict[str, list[Floats]], converged: bool) -> Axes:
@@ -126,22 +126,25 @@ def draw_calibration(table: pd.DataFrame, converged: bool, ax: Axes | None) -> A
 
 def _predictions(
     model: Any, data: Any, y: Any, times: ArrayLike | None, outcome: dict[str, Any]
-) -> tuple[judging.Judged, Floats, bool]:
+) -> tuple[judged_sample.Judged, Floats, bool]:
     """The rows with their predictions, the horizons, and whether the fit converged."""
     if isinstance(model, Comparison):
         if not model.times:
             raise InputError("This plot needs horizons: call compare with times=.")
-        horizons = judging.read_times(model.times if times is None else times)
+        horizons = judged_sample.read_times(model.times if times is None else times)
         for time in set(horizons.tolist()) - set(model.times):
             raise unknown("horizon in the comparison at", time, model.times)
         predicted = look_up("model", model.best, model.predictions)
-        rows = judging.Judged(model.outcome, lambda time: predicted[time].to_numpy(), None)
+        rows = judged_sample.Judged(model.outcome, lambda time: predicted[time].to_numpy(), None)
         converged = "not converged" not in model.loc[model.best, "flags"]
     else:
         if data is None or times is None:
             raise InputError("With a model, give the rows to judge it on, and times=.")
-        horizons, converged = judging.read_times(times), judging.unwrap(model, data)[0].converged_
-        rows = judging.judged(model, data, y, horizons, None, outcome)
+        horizons, converged = (
+            judged_sample.read_times(times),
+            judged_sample.unwrap(model, data)[0].converged_,
+        )
+        rows = judged_sample.judged(model, data, y, horizons, None, outcome)
     style.require_few(len(horizons), "horizons")
     return rows, horizons, converged
 
@@ -168,12 +171,12 @@ def residuals(
     ax : Axes, optional
     """
     table = metrics.residuals(model, data, y, **outcome)
-    model, frame = judging.unwrap(model, data)
+    model, frame = judged_sample.unwrap(model, data)
     sample = model.sample(frame, y, **outcome)
     if against is not None:
         if against not in (given := as_frame(data)).columns:
             raise unknown("column", against, given.columns)
-        values = given[against].iloc[judging.kept_rows(frame, sample)]
+        values = given[against].iloc[judged_sample.kept_rows(frame, sample)]
         return _martingale(ax, table, values, sample.outcome, model.converged_)
     times, weights = table["cox_snell"].to_numpy(), sample.outcome.weights
     curve = kaplan_meier(Outcome(times, sample.outcome.event, weights))
@@ -198,7 +201,7 @@ def _martingale(
     if values.dtype.kind in "fiu" and values.nunique() > _BINS:
         values = pd.qcut(values, _BINS, duplicates="drop")
     lines = []
-    for name, rows in judging.subgroups(judging.read_groups(values, values.to_frame())):
+    for name, rows in judged_sample.subgroups(judged_sample.read_groups(values, values.to_frame())):
         weights, some = outcome.weights[rows], table.iloc[rows]
         mean = weights @ some["martingale"] / weights.sum()
         # A martingale's variance is the expected number of events.

@@ -10,17 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from curemix.arrays import Floats
-from curemix.assessment.metrics.rows import kept_rows, read_groups, subgroups
 from curemix.data.frames import as_frame
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Roles, Sample, gather
 from curemix.display import percent
 from curemix.errors import InputError
-from curemix.inference import quantities
-from curemix.inference.resampling import Bootstrap
+from curemix.inference import intervals as quantities
+from curemix.inference.bootstrap import Bootstrap
 from curemix.inference.training_rows import require_fitted
+from curemix.metrics.judged_sample import kept_rows, read_groups, subgroups
 from curemix.model import CureModel
-from curemix.report.plot import style, yardsticks
+from curemix.report.plot import observed_survival, style
 from curemix.report.plot.style import BLUE, COLOURS, GUIDE, INK, key, plain
 
 _POINTS = 200
@@ -70,7 +70,7 @@ def draw_sample(
     ax = style.prepare(ax, 4.2 + 0.17 * len(groups), converged=not model or model.converged_)
     covariates = model.encoder_.encode(sample.frame) if model else None
     if model:
-        whole = yardsticks.on_true_clock(whole, model.fit_.curves.latency.rounding)
+        whole = observed_survival.on_true_clock(whole, model.fit_.curves.latency.rounding)
     entries: list[tuple[Artist, str]] = []
     for k, (name, rows) in enumerate(groups):
         some, colour = whole.take(rows), INK if alone else COLOURS[k]
@@ -78,12 +78,12 @@ def draw_sample(
         _draw_observed(ax, some, {"color": colour} if model or alone else look, band=alone)
         if model and covariates:
             times = _grid(some.end.max())
-            mean = yardsticks.fitted(model.fit_.curves, covariates.take(rows), some, times)
+            mean = observed_survival.fitted(model.fit_.curves, covariates.take(rows), some, times)
             ax.plot(times, mean, **look, **_DASHED)
         entries += [(key(**style.series(k)), plain(name))] * (not alone)
     entries += _observed_key(whole, band=alone)
     if model:
-        averaged = ", mean of those at risk" * yardsticks.follows_risk_set(whole)
+        averaged = ", mean of those at risk" * observed_survival.follows_risk_set(whole)
         entries.append((key(color=BLUE if alone else INK, **_DASHED), f"Fitted{averaged}"))
         if alone and model.options_.has_cure:
             cure = np.average(model.predict_cure(sample.frame), weights=whole.weights)
@@ -96,7 +96,7 @@ def draw_sample(
 
 
 def _draw_observed(ax: Axes, outcome: Outcome, look: dict[str, Any], *, band: bool) -> None:
-    if (seen := yardsticks.observe(outcome)) is None:
+    if (seen := observed_survival.observe(outcome)) is None:
         return
     steps = "steps-post" if seen.stepped else "default"
     ax.plot(seen.times, seen.survival, drawstyle=steps, linewidth=1, **look)
@@ -126,7 +126,7 @@ def _risk_table(ax: Axes, groups: Sequence[tuple[object, Outcome]]) -> None:
             textcoords="offset points", va="top", fontsize="small", annotation_clip=False, **look,
         )  # fmt: skip
 
-    counts = [[f"{n:,.0f}" for n in yardsticks.at_risk(some, ticks)] for _, some in groups]
+    counts = [[f"{n:,.0f}" for n in observed_survival.at_risk(some, ticks)] for _, some in groups]
     margin = -line * (0.5 + 0.22 * max(len(row[0]) for row in counts))
     named = bool(groups[0][0] != "" or len(groups) > 1)
     write("At risk", 0, 0, margin, ha="right", weight="bold")

@@ -9,18 +9,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from curemix.assessment import dependence
-from curemix.assessment.importance import Importance
 from curemix.display import percent
 from curemix.errors import InputError
+from curemix.explanation import partial_dependence as dependence
+from curemix.explanation.importance import Importance
 from curemix.incidence.fitted import LinearIncidence
-from curemix.inference.resampling import Bootstrap
+from curemix.inference.bootstrap import Bootstrap
 from curemix.inference.training_rows import require_fitted
 from curemix.model import CureModel
 from curemix.model.coefficients import terms_with_ratios
 from curemix.model.sentences import latency_ratio
 from curemix.report.plot import style
-from curemix.report.plot.rows import Row, draw_rows, leading
+from curemix.report.plot.interval_plot import Row, draw_rows, leading
 from curemix.report.plot.style import BLUE, plain
 
 # Limits and estimates beyond these ratios are off the plot, lest one wild term flatten the others.

@@ -3,12 +3,12 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from curemix.assessment.diagnosis import Diagnosis
+from curemix.core.normal import Z95
+from curemix.diagnosis import Diagnosis
 from curemix.display import percent
 from curemix.errors import InputError
-from curemix.numerics.normal import Z95
 from curemix.report.plot import style
-from curemix.report.plot.rows import Row, draw_rows
+from curemix.report.plot.interval_plot import Row, draw_rows
 from curemix.report.plot.style import BLUE, GUIDE
 
 _DEEPEST, _HEADROOM = 5.0, 0.9

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from curemix.assessment.comparison_result import CLEAR, Comparison
-from curemix.assessment.selection import PenaltyPath, Stability
+from curemix.comparison.result import CLEAR, Comparison
 from curemix.errors import InputError, look_up
+from curemix.explanation.selection import PenaltyPath, Stability
 from curemix.report.plot import style
-from curemix.report.plot.rows import Row, draw_rows, leading
+from curemix.report.plot.interval_plot import Row, draw_rows, leading
 from curemix.report.plot.style import GUIDE, plain
 
 _NAMED_PATHS, _MOST_PATHS = 6, 100

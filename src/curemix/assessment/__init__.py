@@ -1,5 +1,0 @@
-"""Criteria, tests, scores and diagnostics."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submodules=["metrics"])

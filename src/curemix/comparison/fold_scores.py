@@ -1,0 +1,178 @@
+"""Refitting a model without some rows, and scoring each of those."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.base import clone
+
+from curemix.arrays import Floats, Ints
+from curemix.comparison.splits import Examination, Split, cells_reached
+from curemix.core.curves import Curves
+from curemix.core.log_score import cell_scores
+from curemix.data.covariates import Covariates
+from curemix.data.outcome import Outcome
+from curemix.data.sample import Sample
+from curemix.errors import InputError
+from curemix.latency import resolve_baseline
+from curemix.metrics.concordant_pairs import concordance_values
+from curemix.metrics.horizon_scores import (
+    AT_HORIZON,
+    Status,
+    integrated_brier_values,
+    integration_times,
+)
+from curemix.model import CureModel
+from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
+
+
+@dataclass(frozen=True)
+class Marks:
+    """One model's results on one split's held-out rows.
+
+    ``values`` is layer × metric × row; ``predictions`` holds cure, then survival at each time.
+    """
+
+    values: Floats
+    predictions: Floats
+    converged: bool = True
+    unseen: bool = False
+
+
+def try_fit(sample: Sample, task: tuple[str, CureModel]) -> CureModel | str:
+    """The fit to all rows, or why it failed. A mistake in the data or the options is raised."""
+    name, model = task
+    try:
+        own = replace(sample, frame=sample.frame[model.columns_needed(sample.frame, whole=True)])
+        fitted: CureModel = clone(model).fit_sample(own)
+    except InputError as error:
+        raise InputError(f"Model {name!r}: {error}") from None
+    except Exception as error:  # a user's own learner may raise anything
+        return f"{type(error).__name__}: {error}"
+    return fitted
+
+
+def try_marks(examination: Examination, refit: bool, task: tuple[CureModel, Split]) -> Marks | str:
+    """A model's marks on one split, or why it has none."""
+    try:
+        marks = _mark_model(*task, examination, refit=refit)
+    except Exception as error:
+        if not refit:
+            raise
+        return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    # Leaving out the rows that one model cannot predict would flatter it.
+    lost = np.isnan(marks.values[0, 0])
+    if np.isnan(marks.predictions).any() or (lost.any() and not lost.all()):
+        return "Some of its predictions are not numbers."
+    return marks
+
+
+def _mark_model(model: CureModel, split: Split, examination: Examination, *, refit: bool) -> Marks:
+    """Score a model that was fitted to all rows, after refitting it to the training rows alone.
+
+    Only the coding of the covariates is kept from that fit, and it never sees an outcome. The
+    tail, the baseline's knots and a learner's settings are chosen afresh.
+    """
+    if not refit:
+        covariates = model.encoder_.encode(examination.sample.frame.iloc[split.held])
+        return _mark_curves(model.fit_.curves, covariates, split, examination)
+    problem = replace(
+        model.problem(examination.sample), baseline=resolve_baseline(model.options_.baseline)
+    )
+    training = problem.take(split.training, split.training_weights)
+    fit = model.refit(training, retune=True)
+    covariates = problem.covariates.take(split.held)
+    unseen = False
+    if model.options_.penalty is None:
+        unseen = _confine(covariates.latency, training.covariates.latency)
+        unseen |= _confine(covariates.shape, training.covariates.shape)
+        if not model.is_out_of_fold_:
+            unseen |= _confine(covariates.incidence, training.covariates.incidence)
+    marks = _mark_curves(fit.curves, covariates, split, examination)
+    return replace(marks, converged=bool(fit.converged), unseen=unseen)
+
+
+def _confine(held: Floats, training: Floats) -> bool:
+    """Take out of held-out rows, in place, any direction in which the training rows do not vary.
+
+    Its coefficient is arbitrary. So a category that the training rows lack is predicted as the
+    reference category, or as an average of the others if it is the reference.
+    """
+    centre = training.mean(axis=0)
+    spreads, axes = np.linalg.eigh(training.T @ training / len(training) - np.outer(centre, centre))
+    level = axes[:, spreads < 1e-12]
+    held -= (held - centre) @ level @ level.T
+    return bool(level.size)
+
+
+def mark_kaplan_meier(sample: Sample, split: Split, examination: Examination) -> Marks:
+    curve = kaplan_meier(
+        replace(sample.outcome.take(split.training), weights=split.training_weights)
+    )
+
+    def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
+        return lambda times: np.broadcast_to(curve.at(times), (len(rows), times.shape[1]))
+
+    return _mark(survival_in, np.full(len(split.held), curve.plateau), split, examination)
+
+
+def _mark_curves(
+    curves: Curves, covariates: Covariates, split: Split, examination: Examination
+) -> Marks:
+    def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
+        return curves.of(covariates.take(rows)).recorded_survival
+
+    outcome, log_likelihoods = examination.sample.outcome, None
+    if outcome.special:
+        log_likelihoods = curves.log_likelihoods(covariates, outcome.take(split.held))
+    with np.errstate(all="ignore"):
+        return _mark(survival_in, curves.cure(covariates), split, examination, log_likelihoods)
+
+
+def _mark(
+    survival_in: Callable[[Ints], Callable[[Floats], Floats]],
+    cure: Floats,
+    split: Split,
+    examination: Examination,
+    log_likelihoods: Floats | None = None,
+) -> Marks:
+    outcome = replace(examination.sample.outcome.take(split.held), weights=split.held_weights)
+    times, count = examination.times, len(split.held)
+    values = np.empty((len(examination.layers), len(examination.metrics), count))
+    for layer, groups in zip(values, examination.layers, strict=True):
+        for group in groups:
+            rows = np.flatnonzero(np.isin(split.held, group.rows, kind="table"))
+            if log_likelihoods is not None:
+                layer[0, rows] = log_likelihoods[rows]
+            elif len(rows):
+                layer[:, rows] = _row_values(
+                    survival_in(rows), outcome.take(rows), group.censoring, split.cells, times
+                )
+    survival = survival_in(np.arange(count))(times[None]).T if len(times) else np.empty((0, count))
+    return Marks(values, np.vstack([cure, survival]))
+
+
+def _row_values(
+    survival_at: Callable[[Floats], Floats],
+    outcome: Outcome,
+    censoring: KaplanMeier,
+    cells: Floats,
+    times: Floats,
+) -> list[Floats]:
+    """In the order of `Examination.metrics`. Pairs of rows are never taken across two folds."""
+    cells = cells_reached(cells, censoring)
+    nothing = np.full(len(outcome), np.nan)
+    values = [cell_scores(survival_at, cells, outcome, censoring) if len(cells) else nothing]
+
+    def column(time: float) -> Floats:
+        return survival_at(np.full((1, 1), time))[:, 0]
+
+    for time in times:
+        survival, status = column(time), Status.at(time, outcome, censoring)
+        values += [function(survival, status) for function in AT_HORIZON.values()]
+    if len(times):
+        last = times.max()
+        grid = integration_times(last)
+        values.append(integrated_brier_values(lambda k: column(grid[k]), grid, outcome, censoring))
+        values.append(concordance_values(column(last), outcome, last, censoring))
+    return values

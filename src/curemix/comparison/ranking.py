@@ -1,0 +1,124 @@
+"""Held-out values gathered over folds and repeats, and the differences between models."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats, Ints
+from curemix.comparison.fold_scores import Marks
+from curemix.comparison.splits import Examination, Split
+from curemix.data.outcome import Outcome
+from curemix.inference.criteria import criteria_table, is_nearly_singular
+from curemix.model import CureModel
+
+KAPLAN_MEIER = "Kaplan-Meier"
+
+
+class Tally:
+    """One model's mean for each row over the times that it was held out.
+
+    Standard errors come from these means, so repeats add no rows.
+    """
+
+    def __init__(self, examination: Examination) -> None:
+        rows = len(examination.sample)
+        self.values = np.zeros((len(examination.layers), len(examination.metrics), rows))
+        self.predictions = np.zeros((1 + len(examination.times), rows))
+        self.unconverged = 0
+        self.unseen = False
+        self._weights = np.zeros(rows)
+
+    def add(self, split: Split, marks: Marks) -> None:
+        self._weights[split.held] += split.held_weights
+        share = split.held_weights / self._weights[split.held]
+        for means, new in ((self.values, marks.values), (self.predictions, marks.predictions)):
+            old = means[..., split.held]
+            # A fold without a pair to rank has no AUC, and leaves the mean to the other folds.
+            old = np.where(np.isnan(old) | (share == 1), new, old)
+            with np.errstate(invalid="ignore"):
+                means[..., split.held] = np.where(
+                    np.isnan(new) | (new == old), old, old * (1 - share) + new * share
+                )
+        self.unconverged += not marks.converged
+        self.unseen |= marks.unseen
+
+
+def full_table(
+    names: list[str],
+    fitted: dict[str, CureModel],
+    tallies: dict[str, Tally],
+    examination: Examination,
+) -> pd.DataFrame:
+    cure = {name: model.cure_fraction_ for name, model in fitted.items()}
+    cure[KAPLAN_MEIER] = next(iter(fitted.values())).data_.plateau
+    table = criteria_table(fitted).reindex(names)
+    table.insert(0, "cure_fraction", pd.Series(cure))
+    table["why_no_criteria"] = table["why_no_criteria"].fillna("the fit failed")
+    if KAPLAN_MEIER in names:
+        table.loc[KAPLAN_MEIER, "why_no_criteria"] = "it is the yardstick, not a candidate"
+    table["flags"] = [_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
+    if not tallies:
+        return table.sort_values("aic", kind="stable").rename_axis("model")
+    scores = _standings(tallies, examination, 0, np.arange(len(examination.sample)))
+    order = [*scores.index, *(name for name in names if name not in tallies)]
+    return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
+
+
+def _flags(model: CureModel, tally: Tally | None) -> str:
+    flags = {
+        "not converged": not model.converged_ or (tally is not None and tally.unconverged),
+        "boundary": model.boundary_,
+        "nearly singular": is_nearly_singular(model),
+    }
+    return ", ".join(flag for flag, raised in flags.items() if raised)
+
+
+def subgroup_table(
+    tallies: dict[str, Tally], examination: Examination, groups: "pd.Series[Any] | None"
+) -> pd.DataFrame | None:
+    if groups is None or not tallies:
+        return None
+    tables = {g.label: _standings(tallies, examination, 1, g.rows) for g in examination.layers[1]}
+    return pd.concat(tables, names=[groups.name])
+
+
+def _standings(
+    tallies: Mapping[str, Tally], examination: Examination, layer: int, rows: Ints
+) -> pd.DataFrame:
+    """Each model's scores on these rows, best log score first, with differences from that model."""
+    outcome = examination.sample.outcome.take(rows)
+
+    def column(metric: int, against: str | None = None) -> pd.DataFrame:
+        base = 0.0 if against is None else tallies[against].values[layer, metric, rows]
+        with np.errstate(invalid="ignore"):
+            lines = {
+                name: mean_and_error(tally.values[layer, metric, rows] - base, outcome)
+                for name, tally in tallies.items()
+            }
+        return pd.DataFrame(lines, index=["mean", "se"]).T
+
+    # Rounded, so that a model that equals Kaplan–Meier keeps its place ahead of it.
+    order = column(0)["mean"].round(8).sort_values(ascending=False, kind="stable").index
+    columns = {}
+    for k, metric in enumerate(examination.metrics):
+        prefix, paired = f"{metric}_" * (k > 0), column(k, order[0])
+        columns[metric] = column(k)["mean"]
+        columns[f"{prefix}difference"], columns[f"{prefix}se"] = paired["mean"], paired["se"]
+        if k == 0 and KAPLAN_MEIER in tallies:
+            paired = column(0, KAPLAN_MEIER)
+            columns["gain"], columns["gain_se"] = paired["mean"], paired["se"]
+    return pd.DataFrame(columns).loc[order].rename_axis("model")
+
+
+def mean_and_error(values: Floats, outcome: Outcome) -> tuple[float, float]:
+    """The weighted mean of the values that exist, and its standard error."""
+    present = ~np.isnan(values)
+    values, weights = values[present], outcome.weights[present]
+    count = len(values) if outcome.sampled else weights.sum()
+    if count < 2:
+        return np.nan, np.nan
+    mean = np.average(values, weights=weights)
+    squares = (weights**2 if outcome.sampled else weights) @ (values - mean) ** 2
+    return float(mean), float(np.sqrt(squares * count / (count - 1)) / weights.sum())

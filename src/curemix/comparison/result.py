@@ -1,0 +1,184 @@
+"""What a comparison found, in tables and words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.comparison.ranking import KAPLAN_MEIER
+from curemix.comparison.splits import metric_name
+from curemix.data.outcome import Outcome
+from curemix.display import Block, Printable, percent
+from curemix.errors import InputError, listing, look_up
+from curemix.inference.criteria import criteria_notes
+from curemix.metrics.calibration_table import calibrate
+from curemix.metrics.judged_sample import Judged
+from curemix.model import CureModel
+
+CLEAR = 2  # standard errors
+_LONGEST_NAME = 34
+_TITLES = {"brier": "Brier score", "log_score": "log score", "auc": "AUC"}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Printable):
+    """What `compare` returns. ``comparison["log_score"]`` and ``comparison.loc`` reach the table.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each model and one for Kaplan–Meier, best first.
+
+        - ``log_score``, the mean over held-out rows; its ``difference`` from the first row, with
+          the paired ``se``; its ``gain`` over Kaplan–Meier, with ``gain_se``.
+        - With ``times``: ``brier_5``, ``log_score_5`` and ``auc_5`` for time 5, and
+          ``integrated_brier`` and Uno's ``concordance`` up to the last time. Each has a
+          ``_difference`` from the first row, and that difference's ``_se``.
+        - ``cure_fraction``; for Kaplan–Meier, where its curve ends.
+        - ``k``, ``log_likelihood``, ``aic``, ``bic``, ``aic_difference``, ``bic_difference``, and
+          ``why_no_criteria`` where they are not valid.
+        - ``flags``: "not converged", "boundary", "nearly singular" or "failed".
+    models : dict
+        Each model fitted to all the rows, unless that fit failed.
+    notes : tuple of str
+        Ties, disagreements, and the reason for every flag and blank.
+    subgroups : DataFrame or None
+        With ``by``, the scores within each subgroup, indexed by (subgroup, model).
+    predictions : dict of DataFrame
+        Each model's held-out probability of ``cure``, and survival at each of ``times``.
+    outcome : Outcome
+        Of the rows in ``predictions``.
+    description : str
+        The rows, and how they were held out.
+    """
+
+    table: pd.DataFrame
+    models: dict[str, CureModel]
+    notes: tuple[str, ...]
+    subgroups: pd.DataFrame | None
+    predictions: dict[str, pd.DataFrame]
+    outcome: Outcome
+    times: tuple[float, ...]
+    description: str
+
+    @property
+    def best(self) -> str | None:
+        """The name of the first of `models` in the table; None if nothing could be ranked."""
+        ranked = self.table["log_score" if "log_score" in self.table else "aic"].dropna()
+        return next((name for name in ranked.index if name in self.models), None)
+
+    @property
+    def loc(self) -> Any:
+        return self.table.loc
+
+    def __getitem__(self, columns: Any) -> Any:
+        return self.table[columns]
+
+    def calibration(self, model: str | None = None, bins: int = 5) -> pd.DataFrame:
+        """A model's `metrics.calibration_table` on held-out predictions; by default the best's."""
+        if not self.times:
+            raise InputError("Calibration needs horizons: call compare with times=.")
+        predicted = look_up("model", model or self.best, self.predictions)
+        rows = Judged(self.outcome, lambda time: predicted[time].to_numpy(), None)
+        return calibrate(rows, np.array(self.times), bins)
+
+    def blocks(self) -> Iterator[Block]:
+        long = [name for name in self.table.index if len(name) > _LONGEST_NAME]
+        labels = {
+            name: f"[{k}] {name}"[: _LONGEST_NAME - 1] + "…" for k, name in enumerate(long, start=1)
+        }
+        yield self.description
+        for block in self._tables():
+            yield block if isinstance(block, str) else block.rename(index=labels).rename_axis(None)
+        if long:
+            yield "\n".join(f"[{k}] {name}" for k, name in enumerate(long, start=1))
+        if self.notes:
+            yield "\n".join(self.notes)
+
+    def _tables(self) -> Iterator[Block]:
+        table = self.table
+        closing = {"cured": table["cure_fraction"].map(percent)}
+        if (flags := table["flags"]).any():
+            closing["flags"] = flags.str.replace(r", .*", ", …", regex=True)
+        if "log_score" in table:
+            kind = "log-likelihood" if self.outcome.special else "log score"
+            yield (
+                f"Held-out {kind} a row: larger is better. Each se is that of the paired "
+                "difference from the first row."
+            )
+            yield _scores(table, {"log_score": "log score"}).assign(**closing)
+        heading = "Information criteria, of the fits to all rows: smaller is better."
+        if "log_score" not in table:
+            yield heading + " A ! points to the notes." * bool(flags.any())
+            marks = np.where(flags == "", "", "!")
+            yield _criteria(table).assign(cured=closing["cured"], **{"": marks})
+        elif len(valid := table.dropna(subset="aic")) > 1:
+            yield heading
+            yield _criteria(valid)
+        for time in self.times:
+            yield f"At time {time:g}: a smaller Brier score and a larger AUC are better."
+            yield _scores(table, {metric_name(m, time): _TITLES[m] for m in ("brier", "auc")})
+        if self.times:
+            yield f"Up to time {max(self.times):g}: integrated Brier score and Uno's concordance."
+            yield _scores(table, {"integrated_brier": "Brier score", "concordance": "C"})
+        if self.subgroups is not None:
+            for label, part in self.subgroups.groupby(level=0, sort=False):
+                yield f"Where {self.subgroups.index.names[0]} is {label}:"
+                yield _scores(part.droplevel(0), {"log_score": "log score"})
+
+
+def _scores(table: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
+    columns, headings = [], []
+    for metric, title in titles.items():
+        prefix = f"{metric}_" * (metric != "log_score")
+        columns += [metric, f"{prefix}difference", f"{prefix}se"]
+        headings += [title, "difference", "se"]
+    return table[columns].map(_fixed, digits=4).set_axis(headings, axis="columns")
+
+
+def _criteria(table: pd.DataFrame) -> pd.DataFrame:
+    headings = {
+        "log_likelihood": "log-lik.",
+        "aic": "AIC",
+        "aic_difference": "ΔAIC",
+        "bic": "BIC",
+        "bic_difference": "ΔBIC",
+    }
+    shown = table[list(headings)].map(_fixed, digits=1).rename(columns=headings)
+    shown.insert(0, "k", table["k"].map(lambda k: _fixed(k, 0)))
+    return shown
+
+
+def _fixed(value: float, digits: int) -> str:
+    return "–" if np.isnan(value) else f"{value:z.{digits}f}"
+
+
+def table_notes(table: pd.DataFrame) -> list[str]:
+    """Ties, and the reasons for flags and for missing criteria."""
+    notes = _score_notes(table) if "log_score" in table else []
+    notes += criteria_notes(table)
+    meanings = {
+        "not converged": "a fit did not converge, so its numbers cannot be relied on",
+        "boundary": "the fit lies on a boundary, where a term has no finite estimate",
+        "nearly singular": "the fit is nearly singular, so the data barely determine it",
+    }
+    for flag, meaning in meanings.items():
+        if names := table.index[table["flags"].str.contains(flag)].tolist():
+            notes.append(f"For {listing(names)}, {meaning}.")
+    reasons = table["why_no_criteria"].drop(KAPLAN_MEIER, errors="ignore")
+    for reason in reasons[reasons != ""].unique():
+        notes.append(f"No AIC or BIC for {listing(reasons.index[reasons == reason])}: {reason}.")
+    return notes
+
+
+def _score_notes(table: pd.DataFrame) -> list[str]:
+    notes, first, rest = [], table.index[0], table.iloc[1:]
+    if tied := rest.index[-rest["difference"] <= CLEAR * rest["se"] + 1e-8].tolist():
+        notes.append(
+            f"By log score, {first!r} ties with {listing(tied)}: within {CLEAR} standard errors."
+        )
+    if "gain" in table and not (table["gain"] > CLEAR * table["gain_se"] + 1e-8).any():
+        notes.append("No model predicts clearly better than Kaplan–Meier, which uses no covariate.")
+    return notes

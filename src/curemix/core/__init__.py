@@ -1,0 +1,1 @@
+"""The one likelihood, and the curves that follow from a fit, on plain arrays."""

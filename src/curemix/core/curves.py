@@ -1,0 +1,114 @@
+"""A fitted model on plain arrays. Every prediction derives from its one survival function."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.core.jet import Jet
+from curemix.core.likelihood import Hazards, background_of, row_log_likelihood, split_by_kind
+from curemix.core.protocols import ENDED, Latency
+from curemix.core.structure import Share, Structure
+from curemix.data.covariates import Covariates
+from curemix.data.outcome import Outcome
+from curemix.incidence.fitted import Incidence
+
+# Beyond this H, survival of the uncured is far below anything that a float can hold.
+_SETTLED = 1e3
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The three parts together. Times broadcast against a column of subjects."""
+
+    incidence: Incidence
+    latency: Latency
+    structure: Structure
+
+    @property
+    def parameters(self) -> Floats:
+        return np.concatenate([self.incidence.parameters, self.latency.parameters])
+
+    def moved(self, shift: Floats) -> Self:
+        """The same model at ``parameters + shift``."""
+        first, rest = np.split(shift, [len(self.incidence.parameters)])
+        return replace(
+            self, incidence=self.incidence.moved(first), latency=self.latency.moved(rest)
+        )
+
+    def of(self, covariates: Covariates, *, uncured: bool = False) -> "Subjects":
+        return Subjects(self, covariates, self.incidence.share(covariates.incidence), uncured)
+
+    def cure(self, covariates: Covariates) -> Floats:
+        return np.exp(self.incidence.share(covariates.incidence).log_cured.value[:, 0])
+
+    def log_likelihoods(self, covariates: Covariates, outcome: Outcome) -> Floats:
+        """Each row's unweighted log-likelihood, for a latency with a density."""
+        result = np.empty(len(outcome))
+        outcome = outcome.read_as(self.latency.rounding).unrounded()
+        for kind, rows in split_by_kind(outcome).items():
+            some, part = covariates.take(rows), outcome.take(rows)
+
+            def cumulative(times: Floats, some: Covariates = some) -> Jet:
+                return Jet(self.latency.cumulative_hazard(some, times[:, None]))
+
+            with np.errstate(all="ignore"):
+                # Less the jump at time 0, which some rows have not passed.
+                jump = cumulative(np.zeros(1))
+                lower, rate = cumulative(part.time), background_of(kind, part)
+                exact = kind == "exact"
+                hazards = Hazards(
+                    lower - jump,
+                    Jet(self.latency.log_hazard(some, part.time[:, None])) if exact else None,
+                    cumulative(part.end) - lower if kind == "interval" else None,
+                    None if part.entry is None else cumulative(part.entry) - jump,
+                    None if rate is None else rate[:, None],
+                )
+                hazards = hazards.after_jump(jump, part.take(np.arange(len(part))[:, None]))
+                share = self.incidence.share(some.incidence)
+                result[rows] = row_log_likelihood(self.structure, share, hazards).value[:, 0]
+        return result
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """The curves of some subjects: of everyone like them, or of the ``uncured`` among those."""
+
+    curves: Curves
+    covariates: Covariates
+    share: Share
+    uncured: bool
+
+    def log_survival(self, times: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.log_survival_under(self._cumulative(times))
+
+    def recorded_survival(self, times: Floats) -> Floats:
+        """The probability that no event is recorded by these times: what rows can be judged on."""
+        return np.exp(self.log_survival(self.curves.latency.rounding.passed(times)))
+
+    def log_survival_under(self, cumulative: Floats) -> Floats:
+        """Log survival at the time when the latency's cumulative hazard has this value."""
+        structure, hazard = self.curves.structure, Jet(cumulative)
+        with np.errstate(all="ignore"):
+            if self.uncured:
+                result = structure.log_drop(self.share, hazard, Jet(ENDED)) - self.share.log_uncured
+            else:
+                result = structure.log_survival(self.share, hazard)
+        exact = np.where(cumulative == 0, 0.0, np.minimum(result.value, 0.0))
+        return np.where(exact < -(ENDED**0.5), -np.inf, exact)
+
+    def hazard(self, times: Floats) -> Floats:
+        structure = self.curves.structure
+        with np.errstate(all="ignore"):
+            cumulative = np.minimum(self._cumulative(times), _SETTLED)
+            log_hazard = self.curves.latency.log_hazard(self.covariates, times)
+            density = structure.log_density(self.share, Jet(cumulative))
+            if self.uncured:
+                density = density - self.share.log_uncured
+            share = np.exp(density.value - self.log_survival_under(cumulative))
+            return np.where(share == 0, 0.0, share * np.exp(log_hazard))
+
+    def _cumulative(self, times: Floats) -> Floats:
+        return self.curves.latency.cumulative_hazard(self.covariates, times)

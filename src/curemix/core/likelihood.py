@@ -1,0 +1,140 @@
+"""The one row likelihood: every kind of row is a statement about population survival S.
+
+==================  ================================================
+event at t          S(t) (h(t) + h*), h* being the background hazard
+censored at t       S(t)
+event in (a, b]     S(a) − S(b) exp(−h* (b − a))
+event at 0          1 − S(0)
+entered late, at e  any of those, divided by S(e)
+==================  ================================================
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats, Ints
+from curemix.core import jet
+from curemix.core.jet import Jet
+from curemix.core.links import LINKS
+from curemix.core.structure import Share, Structure
+from curemix.data.outcome import Outcome
+
+Kind: TypeAlias = Literal["exact", "interval", "censored"]
+
+
+def split_by_kind(outcome: Outcome) -> dict[Kind, Ints]:
+    """The positions of the rows of each kind that occurs.
+
+    An event at 0 has a probability and no density, so it counts as an interval.
+    """
+    wide = (outcome.end > outcome.time) | (outcome.event & (outcome.end == 0))
+    masks = {"exact": outcome.event & ~wide, "interval": wide, "censored": ~outcome.event}
+    kinds: tuple[Kind, ...] = ("exact", "interval", "censored")
+    return {kind: np.flatnonzero(masks[kind]) for kind in kinds if masks[kind].any()}
+
+
+@dataclass(frozen=True)
+class Hazards:
+    """What the latency says of some rows that are all of one kind.
+
+    Attributes
+    ----------
+    cumulative
+        H at the row's time, or at the lower end of its interval.
+    log_hazard
+        For an event at an exact time.
+    rise
+        For an event in an interval: how much H grows across it.
+    at_entry
+        For late entry: H then.
+    background
+        The expected hazard of the general population at an exact event, or its rise across an
+        interval. From `background_of`.
+    """
+
+    cumulative: Jet
+    log_hazard: Jet | None = None
+    rise: Jet | None = None
+    at_entry: Jet | None = None
+    background: Floats | None = None
+
+    def after_jump(self, jump: Jet, rows: Outcome) -> "Hazards":
+        """With H higher by a jump at time 0. An interval or an entry at 0 starts before it."""
+        at_entry = self.at_entry
+        if at_entry is not None and rows.entry is not None:
+            at_entry = at_entry + jump * np.sign(rows.entry)
+        if self.rise is None:
+            return replace(self, cumulative=self.cumulative + jump, at_entry=at_entry)
+        passed = jump * np.sign(rows.time)
+        rise = self.rise + (jump - passed)
+        return replace(self, cumulative=self.cumulative + passed, rise=rise, at_entry=at_entry)
+
+
+def background_of(kind: Kind, rows: Outcome) -> Floats | None:
+    if rows.expected_hazard is None or kind == "exact":
+        return rows.expected_hazard
+    return rows.expected_hazard * (rows.end - rows.time)
+
+
+def row_log_likelihood(structure: Structure, share: Share, hazards: Hazards) -> Jet:
+    if hazards.rise is not None:
+        result = structure.log_drop(share, hazards.cumulative, hazards.rise)
+        if hazards.background is not None:
+            spared = structure.log_survival(share, hazards.cumulative + hazards.rise)
+            result = jet.logaddexp(result, spared + np.log(-np.expm1(-hazards.background)))
+    elif hazards.log_hazard is None:
+        result = structure.log_survival(share, hazards.cumulative)
+    else:
+        result = structure.log_density(share, hazards.cumulative) + hazards.log_hazard
+        if hazards.background is not None:
+            log_survival = structure.log_survival(share, hazards.cumulative)
+            result = jet.logaddexp(result, log_survival + np.log(hazards.background))
+    if hazards.at_entry is not None:
+        result = result - structure.log_survival(share, hazards.at_entry)
+    return result
+
+
+@dataclass(frozen=True)
+class IncidenceLikelihood:
+    """The likelihood as a function of each row's logit, with the latency held fixed.
+
+    This is all that a learner sees of the outcome. Logits may have leading axes (one for each
+    fold, say); the last axis is the rows. No weights are applied.
+    """
+
+    structure: Structure
+    groups: Sequence[tuple[Ints, Hazards]]
+
+    def values(self, logits: Floats) -> Floats:
+        """Each row's log-likelihood."""
+        result = np.empty(logits.shape)
+        for rows, hazards in self.groups:
+            result[..., rows] = self._terms(Jet(logits[..., rows]), hazards).value
+        return result
+
+    def derivatives(self, logits: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's log-likelihood, its slope, and its curvature (minus the second derivative).
+
+        In the right-censored mixture the slope is w − π, with w the probability that the row is
+        uncured given its outcome.
+        """
+        value, slope, curvature = np.empty((3, *logits.shape))
+        for rows, hazards in self.groups:
+            terms = self._terms(Jet.variable(logits[..., rows], 0), hazards)
+            value[..., rows], slope[..., rows] = terms.value, terms.first[0]
+            curvature[..., rows] = -terms.second[0, 0]
+        return value, slope, curvature
+
+    def uncured(self, logits: Floats) -> Floats:
+        """w: each row's probability of being uncured given its outcome, in the plain mixture."""
+        chance = special.expit(logits) + self.derivatives(logits)[1]
+        # Where the zero tail rules a row out, rounding must not leave it a trace of weight.
+        return np.where(chance < 1e-12, 0.0, np.minimum(chance, 1.0))
+
+    def _terms(self, logits: Jet, hazards: Hazards) -> Jet:
+        with np.errstate(all="ignore"):
+            return row_log_likelihood(self.structure, LINKS["logit"].share(logits), hazards)

@@ -1,0 +1,109 @@
+"""Inverting and integrating a survival function."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from curemix.arrays import Bools, Floats
+from curemix.core.curves import Subjects
+from curemix.latency.step import StepLatency
+
+Background: TypeAlias = Callable[[Floats], Floats]
+
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(10)
+# The integral is split where the latency's H has risen by these, so that each piece is gentle.
+_LEVELS = np.array([1e-6, 1e-4, 0.003, 0.03, 0.15, 0.5, 1.2, 2.5, 5.0, 10.0, 20.0])
+# The general population's survival may bend anywhere, so it also gets evenly spaced pieces.
+_EVEN_CUTS = np.arange(1, 32) / 32
+
+
+def log_overall(subjects: Subjects, times: Floats, background: Background | None) -> Floats:
+    """Log survival, times the general population's if that is given."""
+    result = subjects.log_survival(times)
+    return result if background is None else result + np.log(background(times))
+
+
+def first_time(
+    reached: Callable[[Floats], Bools], shape: tuple[int, ...], bits: int = 63
+) -> Floats:
+    """The earliest time at which something that never reverses has happened, or infinity.
+
+    Floats are ordered like their bit patterns, so bisecting those finds a step exactly.
+    """
+    never = np.array(np.inf).view(np.int64)
+    low, high = np.full(shape, -1), np.full(shape, never)
+    for _ in range(bits):
+        middle = low + (high - low + 1) // 2
+        happened = reached(np.minimum(middle, never - 1).view(np.float64))
+        low, high = np.where(happened, low, middle), np.where(happened, middle, high)
+    return high.view(np.float64)
+
+
+def quantiles(
+    subjects: Subjects, log_survival: Floats, background: Background | None = None
+) -> Floats:
+    """When survival first falls to each level. Below the plateau it never does."""
+    shape = (len(subjects.covariates), log_survival.shape[1])
+    # So that rounding cannot carry a quantile past a step that meets its level exactly.
+    levels = log_survival * (1 - 1e-13)
+    if background is None and isinstance(latency := subjects.curves.latency, StepLatency):
+        # This searches the event times once, and not at every halving.
+        needed = first_time(lambda hazard: subjects.log_survival_under(hazard) <= levels, shape)
+        return latency.time_of(subjects.covariates, needed)
+    return first_time(lambda times: log_overall(subjects, times, background) <= levels, shape)
+
+
+def area(
+    subjects: Subjects,
+    start: Floats,
+    end: Floats,
+    log_scale: Floats,
+    background: Background | None = None,
+) -> Floats:
+    """Integrate survival / exp(log_scale), times any background survival; all are columns."""
+    latency = subjects.curves.latency
+    total = np.zeros((len(subjects.covariates), 1))
+    if isinstance(latency, StepLatency):
+        pace, risk = latency.scales(subjects.covariates)
+        edges, levels = latency.steps_between(start / pace, end / pace)
+        widths = np.diff(edges * pace)
+        if background is not None:
+            nodes = (edges[:, :-1] * pace)[..., None] + widths[..., None] * (_NODES + 1) / 2
+            widths = widths * (background(nodes) @ _NODE_WEIGHTS) / 2
+        for level in levels:
+            # A step of no width may lie before ``start``, where the ratio could overflow.
+            heights = np.exp(subjects.log_survival_under(level * risk) - log_scale)
+            areas = np.where(widths > 0, widths * heights, 0.0)
+            total += areas.sum(axis=1, keepdims=True) / len(levels)
+        start = np.clip(latency.times[-1] * pace, start, end)
+    for left, right in _pieces(subjects, start, end, even=background is not None):
+        # A piece may span decades, so the nodes crowd to its left, evenly in the fourth root of t.
+        low, half = left**0.25, (right**0.25 - left**0.25) / 2
+        roots = low + half * (_NODES + 1)
+        times = (roots * roots) ** 2
+        heights = np.exp(log_overall(subjects, times, background) - log_scale)
+        total += np.where(half > 0, half * (4 * times**0.75 * heights) @ _NODE_WEIGHTS[:, None], 0)
+    return total
+
+
+def _pieces(
+    subjects: Subjects, start: Floats, end: Floats, *, even: bool
+) -> Iterator[tuple[Floats, Floats]]:
+    """Split each subject's span into pieces on which the curve is smooth."""
+    if not (start < end).any():
+        return
+    latency, covariates = subjects.curves.latency, subjects.covariates
+    passed = latency.cumulative_hazard(covariates, start) + _LEVELS
+    waits = first_time(
+        lambda wait: latency.cumulative_hazard(covariates, start + wait) >= passed,
+        (len(covariates), len(_LEVELS)),
+        bits=15,
+    )
+    shares = np.concatenate([[0.0, 1.0], _EVEN_CUTS if even else []])
+    span = np.broadcast_to(end - start, (len(covariates), 1))
+    cuts = start + np.sort(np.hstack([np.minimum(waits, span), span * shares]))
+    for left, right in pairwise(cuts.T[:, :, None]):
+        if (left < right).any():
+            yield left, right

@@ -1,0 +1,90 @@
+"""The verdict within each level of a column, such as the arms of a trial."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from curemix.arrays import Bools
+from curemix.core.normal import Z95
+from curemix.data.formulas.design import columns_used
+from curemix.data.outcome import Outcome
+from curemix.data.sample import Sample
+from curemix.errors import InputError
+from curemix.fitting.problem import Problem
+from curemix.model import CureModel
+from curemix.model.estimates import with_follow_up
+from curemix.tail.choice import follow_up_of
+from curemix.tail.dependent_censoring import depends_on
+from curemix.tail.follow_up_range import FollowUp
+from curemix.tail.verdict import Verdict
+
+MOST_ARMS = 20
+
+
+def arm_of_each_row(frame: pd.DataFrame, sample: Sample, by: str) -> "pd.Series[Any]":
+    """The column's values in the fitted rows. It need not be a covariate."""
+    if not isinstance(by, str):
+        raise InputError(f"by= takes the name of one column, not {by!r:.60}.")
+    arms = frame[columns_used([by], frame)[0]]
+    if len(arms) > len(sample):
+        if not frame.index.is_unique:
+            raise InputError("The fit left rows out, so by= needs row labels that are unique.")
+        arms = arms.loc[sample.frame.index]
+    if arms.isna().any():
+        raise InputError(f"Column {by!r} is empty in {arms.isna().sum():,} of the fitted rows.")
+    if (count := arms.nunique()) > MOST_ARMS:
+        raise InputError(f"Column {by!r} has {count:,} values, and by= takes at most {MOST_ARMS}.")
+    return arms
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SharedTail(FollowUp):
+    """An arm's own plateau, with the doubt about the tail that the whole sample leaves."""
+
+    whole: FollowUp
+
+    @property
+    def most_unseen(self) -> float:
+        return self.whole.most_unseen
+
+    def limits(self, z: float = Z95) -> tuple[float, float]:
+        lower = self.plateau - z * self.error - self.whole.unseen
+        return max(lower, 0.0), min(self.plateau + z * self.error, 1.0)
+
+
+def _shares_tail(own: FollowUp, whole: FollowUp, outcome: Outcome, members: Bools) -> bool:
+    """Whether an arm is followed as the others are, and has no excess of late events (5% level)."""
+    arm, pooled = (
+        np.interp(
+            [-1, whole.landmark], np.append(-1, table.edges[1:] * table.end), table.events_left
+        )
+        for table in (own.table, whole.table)
+    )
+    excess = special.betainc(arm[1], arm[0] - arm[1] + 1, pooled[1] / pooled[0]) < 0.05
+    return not (excess or depends_on(whole, outcome, members.astype(float)))
+
+
+def arm_verdicts(
+    model: CureModel, problem: Problem, whole: FollowUp, arms: "pd.Series[Any]"
+) -> pd.DataFrame:
+    """The model's mean cure in each arm's own rows, against that arm's follow-up."""
+    codes, levels = pd.factorize(arms, sort=True)
+    cures, rows = model.fit_.curves.cure(problem.covariates), []
+    for code in range(len(levels)):
+        arm = problem.take(codes == code)
+        cure = float(np.average(cures[codes == code], weights=arm.outcome.weights))
+        if not arm.outcome.end[arm.outcome.event].any():
+            rows.append([cure, 0.0, 1.0, False, "There are no events, so follow-up says nothing."])
+            continue
+        follow_up = follow_up_of(arm, model.fit_.curves)
+        in_doubt = whole.is_long_enough and not follow_up.is_long_enough
+        if in_doubt and _shares_tail(follow_up, whole, problem.outcome, codes == code):
+            follow_up = _SharedTail(follow_up.table, follow_up.adjustment, whole=whole)
+        fit = replace(model.fit_, cure_fraction=cure, follow_up=follow_up)
+        verdict = Verdict(cure, with_follow_up(fit, (cure, cure)), follow_up, model.converged_)
+        rows.append([cure, *verdict.interval, verdict.identified, " ".join(verdict.sentences)])
+    columns = ["cure_fraction", "lower", "upper", "identified", "verdict"]
+    return pd.DataFrame(rows, pd.Index(list(levels), name=arms.name), columns)

@@ -1,0 +1,228 @@
+"""`diagnose`, and what it returns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.data.frames import as_frame
+from curemix.diagnosis import sensitivity
+from curemix.diagnosis.arms import arm_of_each_row, arm_verdicts
+from curemix.diagnosis.plateau import MallerZhou, Plateau, describe_end
+from curemix.diagnosis.profile import profile_cure
+from curemix.diagnosis.side_fits import side_solution, stand_in
+from curemix.diagnosis.tail_curves import no_cure_test, rival_accounts
+from curemix.display import Block, Printable, p_value, percent
+from curemix.errors import InputError, listing
+from curemix.inference.likelihood_ratio import LikelihoodRatioTest
+from curemix.inference.training_rows import require_fitted, training_rows
+from curemix.model import CureModel
+from curemix.model.estimates import with_follow_up
+from curemix.model.fitter import Plan
+from curemix.model.options import TAILS
+from curemix.model.sentences import isolated_event_sentences, warning_sentences
+from curemix.tail.choice import follow_up_of
+from curemix.tail.verdict import Check, Verdict
+from curemix.threads import one_thread
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis(Printable):
+    """What `curemix.diagnose` returns. A side fit that failed is NaN in its table.
+
+    Attributes
+    ----------
+    identified : bool
+        Whether every check was passed, in every arm too if there are ``arms``.
+    verdict : str
+    reasons : tuple of str
+        Those of the checks that failed, or of all if none did.
+    checks : DataFrame
+        ``passed`` and ``reason``, for each check.
+    cure_fraction, cure_interval
+        The model's own. The interval takes in the follow-up range.
+    follow_up_range : tuple of float
+        Every cure fraction that the later events allow, with no covariates.
+    arms : DataFrame or None
+        With ``by``: each arm's ``cure_fraction``, ``lower`` and ``upper`` limit, whether it is
+        ``identified``, and its ``verdict``.
+    plateau : Plateau
+    maller_zhou : MallerZhou
+    no_cure : LikelihoodRatioTest
+        In the best-fitting of the ``rivals``.
+    rivals : DataFrame
+        For each family behind the range: its ``cure_fraction``, the share of the uncured
+        ``still_to_come`` at the end of follow-up, and how far three accounts fall short of the
+        best, in twice the log-likelihood: ``free``, ``no_cure`` and ``short`` follow-up.
+    profile : DataFrame
+        ``cure_fraction`` and ``log_likelihood``.
+    profile_interval : tuple of float
+        95%, under the model's own tail or family.
+    sensitivity : DataFrame
+        ``cure_fraction``, ``log_likelihood``, ``delta_aic`` and ``converged``, for each tail and
+        family. A step baseline's likelihood cannot be compared with a family's.
+    shortened : DataFrame
+        ``follow_up``, ``events``, ``cure_fraction`` and ``converged``, had follow-up ended earlier.
+    starts : DataFrame
+        ``cure_fraction``, ``log_likelihood`` and ``converged``: of the fit, then of other starts.
+    correlations : DataFrame
+        Between the estimates, with covariates centred.
+    notes : tuple of str
+        Warnings about the fit, and any stand-in or subsample that the side fits used.
+    """
+
+    identified: bool
+    verdict: str
+    reasons: tuple[str, ...]
+    checks: pd.DataFrame
+    cure_fraction: float
+    cure_interval: tuple[float, float]
+    follow_up_range: tuple[float, float]
+    arms: pd.DataFrame | None
+    plateau: Plateau
+    maller_zhou: MallerZhou
+    no_cure: LikelihoodRatioTest
+    rivals: pd.DataFrame
+    profile: pd.DataFrame
+    profile_interval: tuple[float, float]
+    sensitivity: pd.DataFrame
+    shortened: pd.DataFrame
+    starts: pd.DataFrame
+    correlations: pd.DataFrame
+    notes: tuple[str, ...]
+
+    def blocks(self) -> Iterator[Block]:
+        yield self.verdict
+        for passed, title in ((False, "Against:"), (True, "For:")):
+            reasons = self.checks["reason"][self.checks["passed"] == passed]
+            if len(reasons):
+                yield "\n".join([title, *(f"- {reason}" for reason in reasons)])
+        if self.arms is not None:
+            yield self.arms.drop(columns="verdict")
+        yield "\n".join(self._descriptions())
+        yield "Under other tails and families:"
+        yield _briefly(self.sensitivity.drop(columns="log_likelihood").rename_axis(None))
+        yield "Had follow-up ended earlier:"
+        ends = self.shortened["follow_up"].map("{:.4g}".format)
+        yield _briefly(self.shortened.assign(follow_up=ends).set_index("follow_up"))
+        yield from self.notes
+
+    def _descriptions(self) -> Iterator[str]:
+        plateau, test = self.plateau, self.maller_zhou
+        level = f" Kaplan–Meier ends at {percent(plateau.level)}." * bool(plateau.level >= 0)
+        yield (
+            f"The last event is at time {plateau.last_event:.4g}. Followed beyond it: "
+            f"{plateau.followed_beyond:,}, up to time {plateau.end:.4g}.{level}"
+        )
+        yield (
+            f"Test of no cure, with a {self.no_cure.latency} latency: statistic "
+            f"{self.no_cure.statistic:.1f}, p {p_value(self.no_cure.p)}."
+        )
+        if not np.isnan(test.p):
+            yield (
+                f"Maller–Zhou test: p {p_value(test.p)}. A small p suggests enough follow-up, but "
+                "data with no cure often give one, so the verdict does not use it."
+            )
+        pairs = self.correlations.where(np.tri(len(self.correlations), k=-1, dtype=bool))
+        sizes = np.nan_to_num(pairs.abs().to_numpy())
+        if sizes.any():
+            i, j = np.unravel_index(sizes.argmax(), sizes.shape)
+            yield (
+                f"The strongest correlation between estimates is {pairs.to_numpy()[i, j]:.2f}, of "
+                f"{pairs.columns[j]} with {pairs.index[i]}."
+            )
+
+
+def _briefly(table: pd.DataFrame) -> pd.DataFrame:
+    return table.drop(columns="converged") if table["converged"].all() else table
+
+
+@one_thread()
+def diagnose(
+    model: CureModel, data: Any, y: Any = None, *, by: str | None = None, **outcome: Any
+) -> Diagnosis:
+    """Judge whether the data identify a model's cure fraction, or its assumed tail supplies it.
+
+    Parameters
+    ----------
+    model : CureModel
+        Fitted, with a cure fraction.
+    data, y
+        What it was fitted to. An outcome that was given as arrays is given again in the same way.
+    by : str, optional
+        A column, such as the treatment, within each level of which the verdict is given too.
+
+    Returns
+    -------
+    Diagnosis
+    """
+    require_fitted(model)
+    if not model.options_.has_cure:
+        raise InputError(
+            "This model has no cure fraction to diagnose. Fit it with structure='mixture': the "
+            "diagnosis then says whether the data show any cure."
+        )
+    sample, whole = training_rows(model, data, y, **outcome)
+    fit, known = model.fit_, model.data_
+    follow_up = fit.follow_up or follow_up_of(whole, fit.curves)
+    interval = with_follow_up(replace(fit, follow_up=follow_up), model.cure_interval_)
+    verdict = Verdict(model.cure_fraction_, interval, follow_up, model.converged_)
+    checks, arms = list(verdict.checks), None
+    if by is not None:
+        arms = arm_verdicts(model, whole, follow_up, arm_of_each_row(as_frame(data), sample, by))
+        checks += [
+            Check(f"{by} {level}", passed, f"Where {by} is {level}: {reason}")
+            for level, passed, reason in arms[["identified", "verdict"]].itertuples()
+        ]
+    failed = [check for check in checks if not check.passed]
+
+    side, plan = stand_in(model, whole), Plan(None, "likelihood", None, None, model.encoder_)
+    own = side_solution(side.problem, side.start)
+    asked = TAILS[model.options_.tail] if side.problem.has_tail else None
+    (profile, profile_interval), rivals = profile_cure(own), rival_accounts(follow_up)
+    plateau, maller_zhou = describe_end(whole.outcome, known.plateau)
+    return Diagnosis(
+        identified=not failed,
+        verdict=_conclude(model, verdict, arms),
+        reasons=tuple(check.reason for check in failed or checks),
+        checks=pd.DataFrame(checks).set_index("check"),
+        cure_fraction=model.cure_fraction_,
+        cure_interval=interval,
+        follow_up_range=follow_up.limits(),
+        arms=arms,
+        plateau=plateau,
+        maller_zhou=maller_zhou,
+        no_cure=no_cure_test(rivals, follow_up),
+        rivals=rivals,
+        profile=profile,
+        profile_interval=profile_interval,
+        sensitivity=sensitivity.sensitivity(side.problem, plan),
+        shortened=sensitivity.shortened(replace(side.problem, tail=asked, hold=None), plan),
+        starts=sensitivity.starts(own),
+        correlations=sensitivity.correlations(own, model.encoder_),
+        notes=(*warning_sentences(model), *isolated_event_sentences(model), *side.notes),
+    )
+
+
+def _conclude(model: CureModel, verdict: Verdict, arms: pd.DataFrame | None) -> str:
+    (lower, upper), known = map(percent, verdict.interval), model.data_
+    if not verdict.identified:
+        sentences = [*verdict.sentences, "It is not identified."]
+        if not verdict.follow_up.is_long_enough:
+            kind = "relative survival" if known.is_relative else "survival"
+            sentences.append(
+                f"Report {kind} during follow-up instead ({percent(known.survival_at_end)} at its "
+                f"end, time {known.end:.4g})."
+            )
+        return " ".join(sentences)
+    cure = f"The cure fraction of {percent(verdict.cure)} (95% interval {lower} to {upper})"
+    if arms is None or arms["identified"].all():
+        everywhere = "" if arms is None else f", also for each value of {arms.index.name}"
+        return f"{cure} is identified{everywhere}. {verdict.sentences[1]}"
+    doubtful = listing(arms.index[~arms["identified"]])
+    return (
+        f"{cure} holds for the subjects as a whole, but is not identified where "
+        f"{arms.index.name} is {doubtful}."
+    )

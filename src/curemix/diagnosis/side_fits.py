@@ -1,0 +1,104 @@
+"""The regression, and the rows, on which a model's side fits are made."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curemix.core.curves import Curves
+from curemix.data.covariates import Covariates
+from curemix.data.outcome import Outcome
+from curemix.errors import InputError
+from curemix.fitting.problem import Problem
+from curemix.fitting.regression import solve
+from curemix.fitting.result import Fit
+from curemix.fitting.starts import Solution
+from curemix.latency import BASELINES
+from curemix.model import CureModel
+from curemix.model.fitter import Plan
+
+# Of log-likelihood. A side fit is read to two decimals, and flat ridges make the rest costly.
+TOLERANCE = 1e-4
+_MOST_OF_A_KIND = 10_000
+_EVENTS_PER_COEFFICIENT = 10
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """``start`` is the model's own fit, if of the same form; ``notes`` say what differs."""
+
+    problem: Problem
+    start: Curves | None
+    notes: tuple[str, ...]
+
+
+def stand_in(model: CureModel, problem: Problem) -> StandIn:
+    notes, start = [], None
+    if problem.outcome.sampled:
+        weights = problem.outcome.weights
+        effective = weights * weights.sum() / (weights @ weights)
+        problem = replace(
+            problem, outcome=replace(problem.outcome, weights=effective, sampled=False)
+        )
+        notes.append(
+            f"Sampling weights are scaled to their effective size of {effective.sum():,.0f} "
+            "subjects, so the tests and the profile are approximate."
+        )
+    if (rows := len(problem.outcome)) > 2 * _MOST_OF_A_KIND:
+        problem = _subsample(problem)
+        notes.append(
+            f"Side fits use a seeded, weighted subsample of {len(problem.outcome):,} of the "
+            f"{rows:,} rows, so their intervals are wider than all the rows would give."
+        )
+    if model.is_out_of_fold_ or model.options_.penalty is not None or problem.is_rank_based:
+        if problem.is_rank_based:
+            problem = replace(problem, baseline=BASELINES["cox"])
+        columns = sum(matrix.shape[1] for matrix in vars(problem.covariates).values())
+        crowded = _EVENTS_PER_COEFFICIENT * columns > events(problem.outcome)
+        problem = without_covariates(problem) if crowded else problem
+        notes.append(
+            f"Side fits need a plain likelihood, so an unpenalised {problem.link} regression with "
+            f"{'a cox' if problem.has_tail else 'the same'} latency and "
+            f"{'no' if crowded else 'the same'} covariates stands in for this model."
+        )
+    else:
+        start = model.fit_.curves
+    return StandIn(problem, start, tuple(notes))
+
+
+def events(outcome: Outcome) -> float:
+    return float(outcome.weights @ outcome.event)
+
+
+def without_covariates(problem: Problem) -> Problem:
+    none = np.empty((len(problem.outcome), 0))
+    return replace(problem, covariates=Covariates(none, none, none))
+
+
+def side_solution(problem: Problem, start: Curves | None) -> Solution | None:
+    """The maximum under the problem's own tail, or None if there is none."""
+    try:
+        problem.check()
+        solution = solve(problem, start)
+    except InputError:
+        return None
+    return solution if np.isfinite(solution.optimum.value) else None
+
+
+def side_fit(problem: Problem, plan: Plan) -> Fit | None:
+    """What `CureModel.fit` would make of this problem, or None if it would refuse it."""
+    try:
+        problem.check()
+        return plan.fit(problem, quick=True)
+    except InputError:
+        return None
+
+
+def _subsample(problem: Problem) -> Problem:
+    """Thin events and censored rows apart, so that rare events all stay."""
+    outcome = problem.outcome
+    totals = np.bincount(outcome.event, outcome.weights, 2)
+    rates = _MOST_OF_A_KIND / np.maximum(totals, 1)
+    chances = np.minimum(outcome.weights * rates[outcome.event.astype(int)], 1)
+    kept = np.random.default_rng(0).random(len(outcome)) < chances
+    # The weights are to add up to no more information than the rarer kind of row still holds.
+    return problem.take(kept, (outcome.weights / chances)[kept] * min(rates.max(), 1))

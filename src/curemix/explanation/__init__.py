@@ -1,0 +1,1 @@
+"""What the covariates do, and which of them matter."""

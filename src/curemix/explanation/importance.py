@@ -1,0 +1,182 @@
+"""Permutation importance: what the held-out log score loses when one part cannot see a column."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats, Ints
+from curemix.comparison.ranking import mean_and_error
+from curemix.comparison.splits import MAX_SPLITS, Split, cross_validation
+from curemix.core.normal import Z95
+from curemix.data.sample import Sample
+from curemix.display import Block, Printable
+from curemix.errors import InputError, whole_number
+from curemix.explanation.permutation import Shuffler
+from curemix.fitting.problem import Problem
+from curemix.inference.criteria import UNCONVERGED, warn_unless
+from curemix.inference.training_rows import require_fitted, same_sums
+from curemix.model import CureModel
+from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.parallel import Progress, run_tasks, seed_sequence
+
+_MOST_SCORED = 10_000
+_REPEATS, _MOST_REPEATS = 10, 100
+_MOST_SHOWN = 15
+_TITLES = {"incidence": "Incidence: who is cured", "latency": "Latency: when the event comes"}
+
+
+@dataclass(frozen=True, repr=False)
+class Importance(Printable):
+    """How much each part of a model relies on each column.
+
+    Attributes
+    ----------
+    table : DataFrame
+        Indexed by (part, covariate), with the most important first in each part. ``importance`` is
+        the fall in the mean log score; ``se``, ``lower`` and ``upper`` (95%) allow for the scored
+        rows being a sample, but not for the training rows being one.
+    cv : int or None
+        The number of refits, or None for a test set.
+    converged : bool
+        Whether every fit that was scored did.
+    """
+
+    table: pd.DataFrame
+    cv: int | None
+    converged: bool
+
+    def blocks(self) -> Iterator[Block]:
+        rows = f"held-out rows ({self.cv} folds)" if self.cv else "the test rows"
+        yield f"Importance is the fall in the log score of {rows} when a column is shuffled."
+        if not self.converged:
+            yield f"Warning: {UNCONVERGED}"
+        for part, table in self.table.groupby("part"):
+            shown = f" (the first {_MOST_SHOWN} of {len(table):,})" * (len(table) > _MOST_SHOWN)
+            yield f"{_TITLES[str(part)]}{shown}."
+            yield table.droplevel("part").rename_axis(None).head(_MOST_SHOWN)
+
+
+def permutation_importance(
+    model: CureModel,
+    data: Any,
+    y: Any = None,
+    *,
+    cv: int | None = 5,
+    repeats: int = _REPEATS,
+    n_jobs: int | None = None,
+    random_state: int | None = 0,
+    progress: Progress | None = None,
+    **outcome: Any,
+) -> Importance:
+    """Shuffle each column for one part at a time, and measure the loss on held-out rows.
+
+    Parameters
+    ----------
+    model : CureModel
+        Fitted, of any kind.
+    data, y, **outcome
+        As in `CureModel.score`. Of more than 10,000 rows, a sample is scored.
+    cv : int or None
+        The number of folds. The model is refitted without each, with the tail and the settings
+        that it has. None scores the model as it is, for when ``data`` is a test set.
+    repeats : int
+        The number of shuffles of each column.
+    n_jobs : int, optional
+        The number of processes, or -1 for one a core.
+    random_state : int or None
+    progress : callable, optional
+        Called with the number of folds done, and their total.
+
+    Returns
+    -------
+    Importance
+    """
+    require_fitted(model)
+    whole_number("repeats", repeats, 1, _MOST_REPEATS)
+    if cv is not None:
+        whole_number("cv", cv, 2, MAX_SPLITS)
+    if not model.encoder_.columns:
+        raise InputError("This model has no covariates, so none can be important.")
+    sample = model.sample(data, y, **outcome)
+    return importance_in_sample(model, sample, cv, repeats, n_jobs, random_state, progress)
+
+
+def importance_in_sample(
+    model: CureModel,
+    sample: Sample,
+    cv: int | None,
+    repeats: int = _REPEATS,
+    n_jobs: int | None = None,
+    random_state: int | None = 0,
+    progress: Progress | None = None,
+) -> Importance:
+    """Of rows that are already checked, such as a split's, which may hold a fraction of a row."""
+    rng = np.random.default_rng(seed_sequence(random_state))
+    problem = None if cv is None else model.problem(sample)
+    splits = list(cross_validation(sample, cv, 1, rng)) if cv else [_test_split(model, sample)]
+    splits = [_thinned(split, _MOST_SCORED // len(splits), rng) for split in splits]
+    task = partial(_losses, model, sample, problem, repeats)
+    tasks = zip(splits, rng.spawn(len(splits)), strict=True)
+    results = list(run_tasks(task, tasks, n_jobs=n_jobs, progress=progress))
+
+    scored = sample.outcome.take(np.concatenate([split.held for split in splits]))
+    scored = replace(scored, weights=np.concatenate([split.held_weights for split in splits]))
+    keys = list(results[0][0])
+    means = [
+        mean_and_error(np.concatenate([one[key] for one, _ in results]), scored) for key in keys
+    ]
+    index = pd.MultiIndex.from_tuples(keys, names=["part", "covariate"])
+    table = pd.DataFrame(means, index, ["importance", "se"])
+    table["lower"] = table["importance"] - Z95 * table["se"]
+    table["upper"] = table["importance"] + Z95 * table["se"]
+    table = table.sort_values(["part", "importance"], ascending=[True, False])
+    return Importance(table, cv, warn_unless(all(converged for _, converged in results)))
+
+
+def _test_split(model: CureModel, sample: Sample) -> Split:
+    found = model.data_.fingerprint_of(sample.outcome, model.encoder_.encode(sample.frame))
+    if same_sums(found, model.data_.fingerprint, model.data_.subjects):
+        raise InputError(
+            "cv=None is for a test set, and these are the rows that the model was fitted to. "
+            "On them it would be credited for noise that it has learned. Leave cv= out."
+        )
+    rows, weights = np.arange(len(sample)), sample.outcome.weights
+    return Split(rows[:0], weights[:0], rows, weights, model.data_.cells)
+
+
+def _thinned(split: Split, most: int, rng: np.random.Generator) -> Split:
+    if len(split.held) <= most:
+        return split
+    kept = rng.choice(len(split.held), most, replace=False)
+    return replace(split, held=split.held[kept], held_weights=split.held_weights[kept])
+
+
+def _losses(
+    model: CureModel,
+    sample: Sample,
+    problem: Problem | None,
+    repeats: int,
+    task: tuple[Split, np.random.Generator],
+) -> tuple[dict[tuple[str, str], Floats], bool]:
+    """Each held-out row's loss, by part and column; and whether the fit converged."""
+    split, rng = task
+    fit = model.fit_
+    if problem is not None:
+        fit = model.refit(problem.take(split.training, split.training_weights))
+    held = sample.take(split.held, split.held_weights)
+    censoring = kaplan_meier(sample.outcome, censoring=True)
+    cells = None if model.data_.special else split.cells
+    donors = _donors(held.outcome.weights, repeats, rng)
+    shuffler = Shuffler(fit.curves, model.encoder_, held, donors, cells, censoring)
+    return shuffler.losses(), fit.converged
+
+
+def _donors(weights: Floats, repeats: int, rng: np.random.Generator) -> Ints:
+    """For each shuffle and row, the row whose value it takes; a heavier row gives more often."""
+    marks = (np.arange(len(weights)) + rng.random((repeats, 1))) * weights.mean()
+    drawn = np.searchsorted(np.cumsum(weights)[:-1], marks, side="right")
+    return rng.permuted(drawn, axis=1)

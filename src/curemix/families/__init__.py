@@ -1,0 +1,1 @@
+"""Parametric distributions of the event times."""

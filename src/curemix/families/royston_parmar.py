@@ -1,0 +1,124 @@
+"""A natural cubic spline in log time for the log cumulative hazard (Royston and Parmar 2002)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import log
+from statistics import median
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.core import jet
+from curemix.core.jet import Jet
+from curemix.core.protocols import Natural, Ratio
+from curemix.errors import InputError, whole_number
+
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
+
+# A tail that may go flat would be a second cure fraction.
+_LEAST_SLOPE = 0.05
+
+
+@dataclass(frozen=True)
+class RoystonParmar:
+    """A flexible proportional hazards latency: ``baseline="spline"`` with another number of knots.
+
+    The spline's slope is a sum of positive bumps, so the cumulative hazard never turns down.
+
+    Parameters
+    ----------
+    knots : int
+        Interior knots, at equally spaced quantiles of the log event times. 0 is the Weibull.
+    log_times : tuple of float, optional
+        Every knot in log time, the two boundary knots included, in place of the quantiles.
+    """
+
+    knots: int = 2
+    log_times: tuple[float, ...] = ()
+
+    ratio: ClassVar[Ratio] = "hazard"
+
+    def __post_init__(self) -> None:
+        whole_number("knots", self.knots, 0, 10)
+        if len(self.log_times) == 1 or (np.diff(self.log_times) <= 0).any():
+            raise InputError(f"log_times must be two or more rising values, not {self.log_times}.")
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        interior = len(self.log_times) - 2 if self.log_times else self.knots
+        return ("log(H)", "log(slope)", *(f"log(bend {k + 1})" for k in range(interior)))
+
+    def placed(self, log_times: Floats, weights: Floats) -> Self:
+        if self.log_times:
+            return self
+        shares = np.linspace(0, 1, self.knots + 2)
+        knots = np.unique(np.quantile(log_times, shares, weights=weights, method="inverted_cdf"))
+        if len(knots) < 2:
+            raise InputError("baseline='spline' needs at least two distinct event times.")
+        return replace(self, log_times=tuple(knots.tolist()))
+
+    def start(self, centre: float, spread: float) -> tuple[float, ...]:
+        slope = 1.28 / spread
+        level = slope * (self._anchor - centre) - np.euler_gamma
+        return level, log(slope), *[0.0] * (len(self.predictors) - 2)
+
+    def cumulative(self, log_time: Floats, predictors: Sequence[Jet]) -> Jet:
+        return jet.exp(self._log_cumulative(log_time, predictors))
+
+    def log_slope(self, log_time: Floats, predictors: Sequence[Jet], cumulative: Jet) -> Jet:
+        slope = _combine(self._bumps(log_time, integrated=False), predictors)
+        return self._log_cumulative(log_time, predictors) + jet.log(slope)
+
+    def natural(self, predictors: Sequence[Jet]) -> list[Natural]:
+        """The same curve in flexsurv's truncated-power basis, which the knots determine."""
+        at = np.array(self.log_times)
+        first, last = at[0], at[-1]
+        cubes = [
+            np.maximum(at - knot, 0) ** 3 - (last - knot) / (last - first) * (at - first) ** 3
+            for knot in at[1:-1]
+        ]
+        inverse = np.linalg.inv(np.column_stack([np.ones_like(at), at, *cubes]))
+        values = [self._log_cumulative(np.asarray(knot), predictors) for knot in at]
+        return [
+            Natural(f"gamma{k}", sum(map(Jet.__mul__, values, row), Jet(0.0)), logged=False)
+            for k, row in enumerate(inverse)
+        ]
+
+    @property
+    def _anchor(self) -> float:
+        return median(self.log_times)
+
+    def _log_cumulative(self, log_time: Floats, predictors: Sequence[Jet]) -> Jet:
+        return predictors[0] + _combine(self._bumps(log_time, integrated=True), predictors)
+
+    def _bumps(self, log_time: Floats, *, integrated: bool) -> Floats:
+        """Quadratic B-splines that sum to 1 and are level past the ends, or their integrals."""
+        spline, integral = _basis(self.log_times)
+        inside = np.clip(log_time, self.log_times[0], self.log_times[-1])
+        values = spline(inside)
+        if integrated:
+            beyond = values * np.asarray(log_time - inside)[..., None]
+            values = integral(inside) - integral(self._anchor) + beyond
+        return np.asarray(np.moveaxis(values, -1, 0))
+
+
+@lru_cache(maxsize=32)
+def _basis(log_times: tuple[float, ...]) -> "tuple[BSpline, BSpline]":
+    from scipy.interpolate import BSpline
+
+    first, last, bumps = log_times[0], log_times[-1], np.eye(len(log_times) - 1)
+    knots = [first, first, *log_times, last, last]
+    spline = BSpline(knots, np.vstack([bumps[:1], bumps, bumps[-1:]]), 2)
+    return spline, spline.antiderivative()
+
+
+def _combine(bumps: Floats, predictors: Sequence[Jet]) -> Jet:
+    """Weigh each bump by its slope; the later slopes are relative to the first."""
+    relative = Jet(bumps[0])
+    for bump, bend in zip(bumps[1:], predictors[2:], strict=True):
+        relative = relative + jet.exp(bend) * bump
+    floor: Floats = _LEAST_SLOPE * bumps.sum(axis=0)
+    return jet.exp(predictors[1]) * relative + floor

@@ -1,0 +1,103 @@
+"""Training a learner on the observed likelihood, with the latency refitted between rounds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats, Ints
+from curemix.fitting.problem import Problem
+from curemix.fitting.regression import solve
+from curemix.fitting.starts import Solution
+from curemix.incidence.fitted import LinearIncidence, Score
+from curemix.incidence.mean_cure import level_to
+from curemix.learners.fitted_scores import Calibrated
+from curemix.learners.learner import Learner
+from curemix.learners.platt import calibrate
+from curemix.learners.task import Task
+
+_MOST_ROUNDS = 12
+_TUNED_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A problem whose rows have been dealt into folds."""
+
+    problem: Problem
+    fold: Ints
+    seed: int
+    names: tuple[str, ...]
+
+    def task(self, solution: Solution) -> Task:
+        """What a learner sees, at this solution's latency and logits."""
+        likelihood = solution.surface.incidence_likelihood(solution.optimum.point)
+        features, weights = self.problem.covariates.incidence, self.problem.outcome.weights
+        return Task(
+            features, weights, self.fold, likelihood, solution.logits, self.seed, self.names
+        )
+
+
+@dataclass(frozen=True)
+class Round:
+    """Where training stands: a tuned learner, and the latency that suits its held-out logits.
+
+    Attributes
+    ----------
+    value
+        The out-of-fold log-likelihood.
+    train
+        Fits the learner to all rows. Only the last round needs that.
+    """
+
+    learner: Learner
+    held_out: Floats
+    solution: Solution
+    value: float
+    train: Callable[[], Score]
+    notes: tuple[str, ...] = ()
+    settled: bool = True
+
+
+def refit_latency(rows: Rows, logits: Floats, last: Solution) -> Solution:
+    """Maximise over the latency, and over a constant added to these logits."""
+    features = rows.problem.covariates.incidence
+    problem = rows.problem.with_incidence(features[:, :0], logits)
+    return solve(problem, replace(last.curves, incidence=LinearIncidence("logit", np.zeros(1))))
+
+
+def alternate(rows: Rows, learner: Learner, start: Solution) -> Round:
+    """Take turns until the out-of-fold likelihood stops rising, and return the best round."""
+    top = one_round(rows, learner, start)
+    for number in range(1, _MOST_ROUNDS):
+        again = one_round(rows, learner if number < _TUNED_ROUNDS else top.learner, top.solution)
+        gain = again.value - top.value
+        if gain > 0:
+            top = again
+        if gain < 0.5 + 1e-3 * len(rows.fold):
+            return top
+    return replace(top, settled=False)
+
+
+def one_round(rows: Rows, learner: Learner, last: Solution) -> Round:
+    task = rows.task(last)
+    tuned = learner.tune(task)
+    line = calibrate(task, tuned.held_out)
+    solution = refit_latency(rows, line(tuned.held_out), last)
+
+    def train() -> Score:
+        return _levelled(Calibrated(tuned.trained(task), line.constant, line.slope), task, solution)
+
+    return Round(
+        tuned.learner, solution.logits, solution, solution.optimum.value, train, tuned.notes
+    )
+
+
+def _levelled(score: Calibrated, task: Task, solution: Solution) -> Calibrated:
+    """Shift the fit to all rows until its mean is the held-out one, which the likelihood set."""
+    some = slice(None, None, len(task.weights) // 50_000 + 1)
+    logits, weights = score.logit(task.features[some]), task.weights[some]
+    target = np.average(special.expit(-solution.logits[some]), weights=weights)
+    shift = level_to(float(np.clip(target, 1e-12, 1 - 1e-12)), "logit", logits, weights)
+    return replace(score, constant=score.constant + shift)

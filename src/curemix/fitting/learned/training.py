@@ -1,0 +1,159 @@
+"""Fitting a model whose incidence is learned, from the first fold to the result."""
+
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.core.curves import Curves
+from curemix.data.folds import deal
+from curemix.errors import InputError
+from curemix.fitting.learned import imputation, logit_comparison
+from curemix.fitting.learned.alternation import Round, Rows, alternate, one_round
+from curemix.fitting.problem import Problem
+from curemix.fitting.regression import measure_uncertainty, solve
+from curemix.fitting.result import Fit
+from curemix.fitting.starts import Solution
+from curemix.incidence.fitted import LearnedIncidence, LinearIncidence
+from curemix.learners import Auto, resolve_learner
+from curemix.learners.learner import Learner
+
+MOST_FEATURES = 5000
+_FOLDS = 5
+_TUNING_ROWS = 3000
+# With this many rows and events, half of them are plenty to validate on.
+_TWO_FOLD_ROWS, _TWO_FOLD_EVENTS = 40_000, 1000
+
+
+def fit_learner(
+    problem: Problem,
+    choice: Any,
+    imputing: bool,
+    names: tuple[str, ...],
+    seed: int | None,
+    earlier: Fit | None = None,
+) -> Fit:
+    """Fit with a learner; with ``earlier``, at the settings which that fit chose."""
+    learner = resolve_learner(choice)
+    if len(names) > MOST_FEATURES:
+        raise InputError(
+            f"A learner takes at most {MOST_FEATURES:,} incidence columns, not {len(names):,}. "
+            "Use learner='logit' with penalty='lasso'."
+        )
+    if imputing and isinstance(learner, Auto):
+        raise InputError("learner='auto' chooses by the likelihood: use training='likelihood'.")
+    if earlier is not None and names:
+        learner = replace(learner, **dict(earlier.settings))
+    rng = np.random.default_rng(seed)
+    event = problem.outcome.event
+    plenty = len(event) > _TWO_FOLD_ROWS and min(event.sum(), (~event).sum()) > _TWO_FOLD_EVENTS
+    folds = imputation.FOLDS if imputing else 2 if plenty else _FOLDS
+    with np.errstate(all="ignore"):
+        rows = _dealt(problem, names, folds, rng)
+        return _finish(rows, _Training(rows, rng).run(learner, imputing))
+
+
+def logit_problem(problem: Problem) -> Problem | None:
+    """The plain logit in these columns, if there are events enough for one."""
+    features = problem.covariates.incidence
+    if features.shape[1] > min(problem.outcome.event.sum() / 2, 300):
+        return None
+    return problem.with_incidence(features[:, logit_comparison.logit_columns(features)])
+
+
+@dataclass
+class _Training:
+    """Some rows, and the logit fit that training starts from."""
+
+    rows: Rows
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        problem = self.rows.problem
+        plain = logit_problem(problem)
+        self.has_logit = plain is not None
+        plain = plain or problem.with_incidence(problem.covariates.incidence[:, :0])
+        self.logit = self.start = solve(plain)
+        if problem.tail == "exponential" and problem.hold is None:
+            # A logit of the wrong form finds few cured under this tail, and would mislead.
+            self.start = solve(replace(plain, tail="zero"))
+
+    def run(self, learner: Learner, imputing: bool) -> Round:
+        rows = self.rows
+        if self.has_logit and (learner == logit_comparison.FALLBACK or not rows.names):
+            return logit_comparison.as_round(rows, self.logit)
+        if imputing:
+            return imputation.impute(rows, learner, self.rng)
+        if not isinstance(learner, Auto) or learner.weights:
+            return self._train(learner)
+        rounds = [self._train(rung) for rung in learner.rungs()]
+        if self.has_logit:
+            return reduce(
+                partial(logit_comparison.judge, rows),
+                rounds,
+                logit_comparison.as_round(rows, self.logit),
+            )
+        champion = reduce(partial(logit_comparison.judge, rows), rounds)
+        note = "There are too few events for a plain logit in these columns, so none was tried."
+        return replace(champion, notes=(*champion.notes, note))
+
+    def _train(self, learner: Learner) -> Round:
+        """Of many rows, tune and alternate on a few thousand, then do one round on them all."""
+        rows = self.rows
+        if len(rows.fold) <= 2 * _TUNING_ROWS:
+            return alternate(rows, learner, self.start)
+        some = _Training(_some(rows, self.rng), self.rng)
+        pilot = alternate(some.rows, learner, some.start)
+        guess = pilot.train().logit(rows.problem.covariates.incidence)
+        return one_round(
+            rows, pilot.learner.for_more_rows(learner), self._from(guess, pilot.solution)
+        )
+
+    def _from(self, logits: Floats, near: Solution) -> Solution:
+        """A fit of a line in these logits, or the logit if that is better by AIC."""
+        centre, spread = logits.mean(), max(logits.std(), 1e-3)
+        start = replace(near.curves, incidence=LinearIncidence("logit", np.array([centre, spread])))
+        line = solve(self.rows.problem.with_incidence((logits[:, None] - centre) / spread), start)
+        return max(line, self.start, key=lambda one: one.optimum.value - one.surface.size)
+
+
+def _dealt(problem: Problem, names: tuple[str, ...], count: int, rng: np.random.Generator) -> Rows:
+    folds = deal(problem.outcome, problem.covariates.row_keys, count, rng)
+    fold = np.unique(folds.fold, return_inverse=True)[1]
+    if len(fold) < 2 * count or problem.outcome.event[folds.rows].sum() < 2:
+        raise InputError(
+            "There are too few distinct rows or events to validate a learner on. "
+            "Use learner='logit'."
+        )
+    return Rows(problem.take(folds.rows, folds.weights), fold, int(rng.integers(2**31)), names)
+
+
+def _some(rows: Rows, rng: np.random.Generator) -> Rows:
+    """A weighted subsample that is half events, if there are that many."""
+    outcome = rows.problem.outcome
+    size = max(_TUNING_ROWS, len(outcome) // 80)
+    kin = np.where(outcome.event, outcome.event.sum(), (~outcome.event).sum())
+    chance = np.minimum(0.5 * size / kin, 1.0)
+    some = np.flatnonzero(rng.random(len(outcome)) < chance)
+    weights = outcome.weights[some] / chance[some]
+    problem = rows.problem.take(some, weights / weights.mean())
+    return replace(rows, problem=problem, fold=rng.permutation(len(some)) % _FOLDS)
+
+
+def _finish(rows: Rows, last: Round) -> Fit:
+    problem, solution = rows.problem, last.solution
+    curves = Curves(LearnedIncidence(last.train()), solution.curves.latency, problem.structure)
+    cure = float(np.average(curves.cure(problem.covariates), weights=problem.outcome.weights))
+    uncertainty = measure_uncertainty(solution, covariance=False)
+    flat = uncertainty.flat[len(solution.curves.incidence.parameters) :]
+    return Fit(
+        curves,
+        last.value,
+        solution.optimum.converged and last.settled,
+        replace(uncertainty, flat=flat[:, np.linalg.norm(flat, axis=0) > 1e-3]),
+        cure,
+        settings=tuple(last.learner.settings().items()) if rows.names else (),
+        notes=last.notes or ((last.learner.describe(),) if rows.names else ()),
+    )

@@ -1,0 +1,71 @@
+"""A problem in columns that favour no level of a category, and the way back to the design's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from curemix.arrays import Bools, Floats
+from curemix.core.curves import Curves
+from curemix.data.covariates import Covariates
+from curemix.data.encoding import Encoder
+from curemix.data.level_coding import Recoded, recode
+from curemix.fitting.problem import Problem
+from curemix.fitting.result import Fit
+from curemix.fitting.slopes import slopes_of, with_slopes
+from curemix.incidence.fitted import LearnedIncidence
+from curemix.latency.parametric import ParametricLatency
+from curemix.learners.fitted_scores import RecodedScore
+
+
+@dataclass(frozen=True)
+class RecodedProblem:
+    """What a penalty or a learner is fitted to."""
+
+    problem: Problem
+    incidence: Recoded
+    latency: Recoded
+    shape: Recoded
+
+    @classmethod
+    def of(cls, problem: Problem, encoder: Encoder, shrunk: Sequence[Bools]) -> Self:
+        """``shrunk`` marks the restrained columns of the first parts; the others have none."""
+        given = problem.covariates
+        matrices = given.incidence, given.latency, given.shape
+        masks = [*shrunk, *(np.zeros(one.shape[1], dtype=bool) for one in matrices[len(shrunk) :])]
+        parts = [
+            recode(encoding, matrix, mask, problem.outcome)
+            for encoding, matrix, mask in zip(encoder.parts, matrices, masks, strict=True)
+        ]
+        covariates = Covariates(*(part.matrix for part in parts))
+        return cls(replace(problem, covariates=covariates), *parts)
+
+    def slopes(self, curves: Curves) -> tuple[Floats, Floats]:
+        """A regression's slopes, for the design's columns."""
+        incidence, latency = slopes_of(curves)
+        return self.incidence.slopes(incidence), self.latency.slopes(latency)
+
+    def restore(self, fit: Fit) -> Fit:
+        """The same fit, for the design's columns. It must have no covariance."""
+        curves = self._curves(fit.curves)
+        shifts = fit.uncertainty.flat.T
+        moved = [self._curves(fit.curves.moved(shift)).parameters for shift in shifts]
+        flat = (np.reshape(moved, (len(shifts), len(curves.parameters))) - curves.parameters).T
+        uncertainty = replace(fit.uncertainty, flat=flat / np.linalg.norm(flat, axis=0))
+        return replace(fit, curves=curves, uncertainty=uncertainty)
+
+    def _curves(self, curves: Curves) -> Curves:
+        incidence, latency = curves.incidence, curves.latency
+        if isinstance(latency, ParametricLatency) and self.shape.recoding:
+            first, shape, *rest = latency.coefficients
+            shape = np.append(shape[0], self.shape.slopes(shape[1:]))
+            curves = replace(curves, latency=replace(latency, coefficients=(first, shape, *rest)))
+        if not isinstance(incidence, LearnedIncidence):
+            return with_slopes(curves, self.slopes(curves))
+        if recoding := self.incidence.recoding:
+            incidence = LearnedIncidence(RecodedScore(incidence.score, recoding))
+        none, slopes = slopes_of(curves)
+        return with_slopes(
+            replace(curves, incidence=incidence), [none, self.latency.slopes(slopes)]
+        )

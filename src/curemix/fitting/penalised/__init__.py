@@ -1,0 +1,1 @@
+"""Fitting with a ridge, lasso or elastic net penalty."""

@@ -1,0 +1,139 @@
+"""Choosing each part's strength by the cross-validated log score, along warm-started paths."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from curemix.arrays import Floats, Ints
+from curemix.core.curves import Curves
+from curemix.core.log_score import score_cells, score_rows
+from curemix.data.covariates import Covariates
+from curemix.data.folds import deal
+from curemix.errors import InputError
+from curemix.fitting.penalised.working_set import Estimate, Shrinkage, Strengths
+from curemix.fitting.problem import Problem
+from curemix.fitting.slopes import slopes_of
+from curemix.nonparametric.kaplan_meier import kaplan_meier
+
+_ENOUGH_ROWS, _ENOUGH_EVENTS, _ROWS_A_COLUMN = 4000, 500, 20
+# Against the summed log-likelihood: the weakest penalty tried, and the least gain worth a step.
+_WEAKEST, _WORTHWHILE = 0.1, 0.02
+# A path that has lost this much is overfitting, and its further steps would be the costliest.
+_CLEARLY_WORSE = 8.0
+_MOST_ROUNDS = 3
+
+
+def pilot_of(whole: Shrinkage, seed: int | None) -> Shrinkage:
+    """Of many rows, a share that is enough to tune on. It has its share of the events."""
+    outcome, columns = whole.bare.outcome, sum(map(len, whole.shrunk))
+    count = min(
+        len(outcome) // max(_ENOUGH_ROWS, _ROWS_A_COLUMN * columns),
+        min(outcome.event.sum(), (~outcome.event).sum()) // _ENOUGH_EVENTS,
+    )
+    if count < 2:
+        return whole
+    pieces = deal(outcome, whole.problem.covariates.row_keys, count, np.random.default_rng(seed))
+    rows, weights = pieces.rows[pieces.fold == 0], pieces.weights[pieces.fold == 0]
+    problem = whole.problem.take(rows, weights)
+    return replace(whole, problem=problem, rows=np.arange(len(rows)), weights=weights)
+
+
+class CrossValidation:
+    """Scores of held-out rows at any strengths, which are always stated for the whole data."""
+
+    def __init__(self, whole: Shrinkage, folds: int, seed: int | None) -> None:
+        self.pilot = pilot = pilot_of(whole, seed)
+        # Noise in a mean gradient falls as the root of the rows; a ridge is a prior, and fades.
+        self._inflation = float((whole.total / pilot.total) ** (0.5 if whole.mix else 1.0))
+        outcome = pilot.bare.outcome
+        pieces = deal(
+            outcome, pilot.problem.covariates.row_keys, folds, np.random.default_rng(seed)
+        )
+        if len(np.unique(pieces.fold[(outcome.event & (outcome.end > 0))[pieces.rows]])) < 2:
+            raise InputError(
+                "There are too few events to cross-validate a penalty. Fix its strengths and the "
+                "tail, as in CureModel(penalty=Penalty(incidence=0.1, latency=0.1), tail='zero')."
+            )
+        masks = [pieces.fold == fold for fold in np.unique(pieces.fold)]
+        self._training = [pilot.take(pieces.rows[~m], pieces.weights[~m]) for m in masks]
+        self._held_out = [pilot.problem.take(pieces.rows[m], pieces.weights[m]) for m in masks]
+        rows = np.concatenate([pieces.rows[m] for m in masks])
+        self.bare = pilot.bare.take(rows, np.concatenate([pieces.weights[m] for m in masks]))
+        self._cells, self._censoring = score_cells(outcome), kaplan_meier(outcome, censoring=True)
+        self._estimates: dict[Strengths, list[Estimate]] = {}
+        self._scores: dict[Strengths, Floats] = {}
+
+    def row_scores(self, strengths: Strengths) -> Floats:
+        """Each fold starts from the nearest strengths that it has been solved at."""
+        if strengths not in self._scores:
+            starts: Sequence[Estimate | None] = [None] * len(self._training)
+            if solved := list(self._estimates):
+                gaps = np.log(np.add(solved, 1e-300) / np.add(strengths, 1e-300))
+                starts = self._estimates[solved[np.square(gaps).sum(axis=1).argmin()]]
+            own = tuple(one * self._inflation for one in strengths)
+            found = [one.follow(own, s) for one, s in zip(self._training, starts, strict=True)]
+            scores = map(self._score_rows, (one.curves for one in found), self._held_out)
+            self._estimates[strengths] = found
+            self._scores[strengths] = np.concatenate(list(scores))
+        return self._scores[strengths]
+
+    def tune(self, fixed: Sequence[float | None]) -> Strengths:
+        """Weaken both parts together, then move each alone for as long as that gains."""
+        grids = [self._grid(k) if one is None else [float(one)] for k, one in enumerate(fixed)]
+        ends, patience = np.array([len(grid) - 1 for grid in grids]), 4 if self.pilot.mix else 2
+
+        def strengths(at: Ints) -> Strengths:
+            return tuple(grid[step] for grid, step in zip(grids, at, strict=True))
+
+        def total(at: Ints) -> float:
+            return float(self.bare.outcome.weights @ self.row_scores(strengths(at)))
+
+        def walk(best: Ints, direction: tuple[int, int]) -> Ints:
+            at, misses = best, 0
+            while misses < patience and (at != (ahead := np.clip(at + direction, 0, ends))).any():
+                at, misses = ahead, misses + 1
+                if total(best) + _WORTHWHILE < total(at):
+                    best, misses = at, 0
+                elif total(at) < total(best) - _CLEARLY_WORSE:
+                    break
+            return best
+
+        best = walk(np.zeros(2, dtype=np.intp), (1, 1))
+        for _ in range(_MOST_ROUNDS):
+            before = best
+            for direction in ((0, -1), (-1, 0), (0, 1), (1, 0)):
+                best = walk(best, direction)
+            if (best == before).all():
+                break
+        return strengths(best)
+
+    def out_of_fold(self, strengths: Strengths) -> Problem:
+        """The rows with two covariates: each part's predictor, from a fit that did not see them."""
+        self.row_scores(strengths)
+        columns: list[list[Floats]] = [[], []]
+        for estimate, rows in zip(self._estimates[strengths], self._held_out, strict=True):
+            incidence, latency = slopes_of(estimate.curves)
+            columns[0].append(rows.covariates.incidence @ incidence)
+            columns[1].append(rows.covariates.latency @ latency)
+        both = np.hstack([_standardised(np.concatenate(column)) for column in columns])
+        return replace(self.bare, covariates=Covariates(both, both, self.bare.covariates.shape))
+
+    def _grid(self, part: int) -> list[float]:
+        pilot = self.pilot
+        if not pilot.shrunk[part].any():
+            return [0.0]
+        weakest = _WEAKEST / pilot.total
+        top = max(pilot.null.strengths[part], weakest)
+        steps = np.arange(0, np.log10(top / weakest) + 1e-9, 0.1 if pilot.mix else 0.4)
+        return [float(top / self._inflation * 10**-step) for step in steps]
+
+    def _score_rows(self, curves: Curves, rows: Problem) -> Floats:
+        return score_rows(curves, rows.covariates, rows.outcome, self._cells, self._censoring)
+
+
+def _standardised(values: Floats) -> Floats:
+    """As a matrix of one column, or of none if they are constant."""
+    if not np.ptp(values):
+        return np.empty((len(values), 0))
+    return np.asarray((values - values.mean()) / values.std())[:, None]

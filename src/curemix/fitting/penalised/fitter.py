@@ -1,0 +1,130 @@
+"""Fitting a regression with a penalty on both parts: its strengths, and the estimate."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from curemix.arrays import Bools, Floats
+from curemix.data.encoding import Encoder
+from curemix.errors import InputError
+from curemix.fitting.level_coding import RecodedProblem
+from curemix.fitting.penalised.cross_validation import CrossValidation, pilot_of
+from curemix.fitting.penalised.penalty import PARTS, Penalty, resolve_penalty
+from curemix.fitting.penalised.wide_ridge import narrow_ridge
+from curemix.fitting.penalised.working_set import EXACT, Estimate, Shrinkage, Strengths
+from curemix.fitting.problem import Hold, Problem
+from curemix.fitting.result import Fit, Uncertainty
+from curemix.fitting.starts import build_surface
+from curemix.latency.parametric_surface import ParametricSurface
+from curemix.latency.step import Tail
+
+
+def pose(problem: Problem, penalty: Penalty, encoder: Encoder) -> tuple[Shrinkage, RecodedProblem]:
+    """The penalised problem on all the rows, and the coding that it is in."""
+    if problem.is_rank_based:
+        raise InputError(
+            "baseline='aft' does not take a penalty. Use 'cox', or a parametric baseline such as "
+            "'weibull' or 'lognormal' for time ratios."
+        )
+    rows, weights = np.arange(len(problem.outcome)), problem.outcome.weights
+    recoded = RecodedProblem.of(problem, encoder, penalty.shrinks(encoder))
+    shrunk = recoded.incidence.shrunk, recoded.latency.shrunk
+    whole = Shrinkage(recoded.problem, shrunk, penalty.mix, rows, weights)
+    surface = build_surface(whole.bare)
+    # Every fold must have the same spline knots.
+    if isinstance(surface, ParametricSurface):
+        whole = whole.under(baseline=surface.family)
+    return whole, recoded
+
+
+def strengths_of(fit: Fit) -> Strengths:
+    """What a penalised fit used for each part; 0 for one with nothing to shrink."""
+    settings = dict(fit.settings)
+    return tuple(float(settings.get(f"{part} strength", 0.0)) for part in PARTS)  # type: ignore[arg-type]
+
+
+class PenalisedFitter:
+    """Tunes and fits, or fits with the strengths of an ``earlier`` fit."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        choice: str | Penalty,
+        encoder: Encoder,
+        seed: int | None,
+        earlier: Fit | None = None,
+    ) -> None:
+        self._penalty, self._seed, self._earlier = resolve_penalty(choice), seed, earlier
+        given, self._recoded = pose(problem, self._penalty, encoder)
+        self._whole, self._restore = narrow_ridge(given)
+        self._shrunk = self._penalty.shrinks(encoder)
+        self._validations: dict[tuple[Tail, Hold | None], CrossValidation] = {}
+
+    def regression(self) -> Problem:
+        """Many columns can overfit a tail, so it is judged on the out-of-fold predictors."""
+        return self._validation("zero", None).out_of_fold(self._strengths("zero", None))
+
+    def fit(self, problem: Problem) -> Fit:
+        """Under the tail of this problem, which is otherwise the fitter's own."""
+        whole = self._whole.under(tail=problem.tail, hold=problem.hold)
+        strengths = self._strengths(problem.tail, problem.hold)
+        estimate = _solve(whole, strengths, self._seed)
+        cure, estimate = _mean_cure(whole, estimate), self._restore(estimate)
+        used = zip(PARTS, strengths, self._shrunk, strict=True)
+        slopes = self._recoded.slopes(estimate.curves)
+        fit = Fit(
+            estimate.curves,
+            estimate.log_likelihood,
+            estimate.converged,
+            Uncertainty(None, estimate.flat),
+            cure,
+            settings=tuple((f"{part} strength", one) for part, one, mask in used if mask.any()),
+            notes=tuple(_notes(self._penalty, self._shrunk, slopes, strengths)),
+        )
+        return self._recoded.restore(fit)
+
+    def _strengths(self, tail: Tail, hold: Hold | None) -> Strengths:
+        if self._earlier is not None:
+            return strengths_of(self._earlier)
+        if None in (fixed := self._penalty.strengths):
+            return self._validation(tail, hold).tune(fixed)
+        return tuple(float(one or 0) for one in fixed)
+
+    def _validation(self, tail: Tail, hold: Hold | None) -> CrossValidation:
+        if (tail, hold) not in self._validations:
+            whole = self._whole.under(tail=tail, hold=hold)
+            self._validations[tail, hold] = CrossValidation(whole, self._penalty.folds, self._seed)
+        return self._validations[tail, hold]
+
+
+def _solve(whole: Shrinkage, strengths: Strengths, seed: int | None) -> Estimate:
+    """The path is followed on the pilot, so that many rows need only the last few steps."""
+    pilot = pilot_of(whole, seed)
+    estimate = whole.solve(strengths, pilot.best_route(strengths), EXACT)
+    if estimate.converged or pilot is whole:
+        return estimate
+    return whole.solve(strengths, whole.best_route(strengths), EXACT)
+
+
+def _mean_cure(whole: Shrinkage, estimate: Estimate) -> float:
+    with np.errstate(all="ignore"):
+        cure = estimate.curves.cure(whole.problem.covariates)
+    return float(np.average(cure, weights=whole.weights))
+
+
+def _notes(
+    penalty: Penalty,
+    shrunk: Sequence[Bools],
+    slopes: Sequence[Floats],
+    strengths: Strengths,
+) -> Iterator[str]:
+    phrases = []
+    for k, mask in enumerate(shrunk):
+        if mask.any():
+            source = "cross-validated" if penalty.strengths[k] is None else "as given"
+            kept = f", which keeps {np.count_nonzero(slopes[k][mask]):,} of {mask.sum():,}"
+            strength = f"{strengths[k]:.3g} ({source})"
+            phrases.append(f"{PARTS[k]} strength {strength}{kept * bool(penalty.mix)}")
+    spared = f" Not penalised: {', '.join(penalty.unpenalised)}." * bool(penalty.unpenalised)
+    yield f"Penalty: {penalty.name}; {'; '.join(phrases) or 'nothing to shrink'}.{spared}"
+    yield ("The estimates are shrunk towards 0, so they have no standard errors or p-values.")

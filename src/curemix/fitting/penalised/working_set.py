@@ -1,0 +1,261 @@
+"""A penalised problem, and its solution at given strengths.
+
+Newton's method sees only a working set of columns. One pass over the rest then shows whether any
+of them should have been in it, so no matrix is ever as large as the number of columns squared.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from curemix.arrays import Bools, Floats, Ints
+from curemix.core.curves import Curves
+from curemix.core.links import LINKS
+from curemix.core.protocols import ENDED
+from curemix.data.covariates import Covariates
+from curemix.fitting.newton import FLAT, Penalised, Quadratic
+from curemix.fitting.penalised.proximal import maximise_sparse
+from curemix.fitting.penalised.scaled_time_ratios import InPrecisionUnits
+from curemix.fitting.problem import Problem
+from curemix.fitting.slopes import slopes_of, with_slopes
+from curemix.fitting.starts import build_surface, point_of, search
+from curemix.fitting.surface import Surface
+from curemix.incidence.fitted import LinearIncidence
+from curemix.latency.step import StepLatency
+
+Strengths: TypeAlias = tuple[float, ...]
+
+# Gains in log-likelihood too small to pursue: on the way along a path, and for a final estimate.
+ROUGH, EXACT = 1e-2, 1e-9
+_FEWEST_NEWCOMERS = 30
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A solution, with a slope for every column.
+
+    Attributes
+    ----------
+    scores, pulls
+        For each part, the gradient of the mean log-likelihood: in each row's predictor, and in
+        each slope.
+    flat
+        As in `Uncertainty`, for an exact solution.
+    cost
+        What the penalty takes from the log-likelihood.
+    """
+
+    strengths: Strengths
+    curves: Curves
+    log_likelihood: float
+    scores: Floats
+    pulls: tuple[Floats, ...]
+    flat: Floats
+    converged: bool = True
+    cost: float = 0.0
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """Some ``rows`` of a problem, with their ``weights``; no wide matrix is copied for them."""
+
+    problem: Problem
+    shrunk: tuple[Bools, ...]
+    mix: float
+    rows: Ints
+    weights: Floats
+
+    def take(self, positions: Ints | Bools, weights: Floats) -> Self:
+        return replace(self, rows=self.rows[positions], weights=weights)
+
+    def under(self, **changes: object) -> Self:
+        """The same, for a problem with another tail, say."""
+        return replace(self, problem=replace(self.problem, **changes))  # type: ignore[arg-type]
+
+    @property
+    def matrices(self) -> tuple[Floats, Floats]:
+        return self.problem.covariates.incidence, self.problem.covariates.latency
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    @cached_property
+    def bare(self) -> Problem:
+        """These rows, without the columns of either part."""
+        none = self.matrices[0][:, :0]
+        empty = Covariates(none, none, self.problem.covariates.shape)
+        return replace(self.problem, covariates=empty).take(self.rows, self.weights)
+
+    @cached_property
+    def null(self) -> Estimate:
+        """The fit with every penalised slope at 0, and the strengths at which a path begins."""
+        spared = [np.flatnonzero(~mask) for mask in self.shrunk]
+        curves = _inland(search(self._narrowed(spared)).curves)
+        curves = self._widened(curves, spared)
+        columns = self._in_use(curves)
+        surface = build_surface(self._narrowed(columns))
+        null = self._estimate(surface, _point(surface, curves, columns), columns, ())
+        tops = []
+        for matrix, pull, mask in zip(self.matrices, null.pulls, self.shrunk, strict=True):
+            # A ridge never reaches 0. It begins where it lets the predictor vary by about 0.03.
+            top = 30 * float(np.std(matrix @ (pull * mask)))
+            if self.mix:
+                top = min(1.1 * float(np.abs(pull * mask).max(initial=0.0)) / self.mix, 100 * top)
+            tops.append(max(top, 1e-12))
+        return replace(null, strengths=tuple(tops))
+
+    def follow(
+        self, strengths: Strengths, start: Estimate | None = None, tolerance: float = ROUGH
+    ) -> Estimate:
+        """Solve by way of the strengths in between, since the likelihood is not concave."""
+        here = start or self.null
+        stride = 0.5 if self.mix else 0.1
+        while True:
+            lowered = np.minimum(here.strengths, self.null.strengths) * stride
+            ahead = tuple(
+                float(next_) if next_ > max(goal, 1 / self.total) else goal
+                for next_, goal in zip(lowered, strengths, strict=True)
+            )
+            if ahead == strengths:
+                return self.solve(strengths, here, tolerance)
+            here = self.solve(ahead, here)
+
+    def best_route(self, strengths: Strengths) -> Estimate:
+        """Weaken both parts together, and the incidence first; keep the higher of the two peaks.
+
+        A column that acts on the parts in opposite ways has a false peak with its signs swapped.
+        """
+        cure_first = self.follow((strengths[0], max(strengths[1], self.null.strengths[1])))
+        peaks = self.follow(strengths), self.follow(strengths, cure_first)
+        return max(peaks, key=lambda peak: (peak.converged, peak.log_likelihood - peak.cost))
+
+    def solve(self, strengths: Strengths, start: Estimate, tolerance: float = ROUGH) -> Estimate:
+        """Solve from a nearby estimate, which may be of other rows or under another tail."""
+        here = replace(start, curves=_inland(start.curves))
+        columns = self._in_use(here.curves)
+        newcomers = self._newcomers(here, strengths, columns, 0.9)
+        while True:
+            columns = [np.union1d(*both) for both in zip(columns, newcomers, strict=True)]
+            here = self._solve_within(columns, strengths, here.curves, tolerance)
+            newcomers = self._newcomers(here, strengths, columns, 1.0)
+            if not any(map(len, newcomers)):
+                return here
+
+    def pulls_of(self, scores: Floats) -> tuple[Floats, ...]:
+        pairs = zip(scores, self.matrices, strict=True)
+        return tuple(np.bincount(self.rows, score, len(matrix)) @ matrix for score, matrix in pairs)
+
+    def _in_use(self, curves: Curves) -> list[Ints]:
+        """The first column is always among them: a surface gives no pull on an empty predictor."""
+        pairs = zip(slopes_of(curves), self.shrunk, strict=True)
+        return [
+            np.flatnonzero((slopes != 0) | ~mask | (np.arange(len(mask)) == 0))
+            for slopes, mask in pairs
+        ]
+
+    def _widened(self, curves: Curves, columns: Sequence[Ints]) -> Curves:
+        slopes = [np.zeros(len(mask)) for mask in self.shrunk]
+        for whole, some, values in zip(slopes, columns, slopes_of(curves), strict=True):
+            whole[some] = values
+        return with_slopes(curves, slopes)
+
+    def _newcomers(
+        self, here: Estimate, strengths: Strengths, columns: Sequence[Ints], margin: float
+    ) -> list[Ints]:
+        """The columns outside the working set that pull hardest, of those near their threshold."""
+        found = []
+        for pull, strength, inside in zip(here.pulls, strengths, columns, strict=True):
+            threshold, sizes = margin * self.mix * strength, np.abs(pull)
+            sizes[inside] = -1
+            over = np.flatnonzero(sizes >= threshold)
+            most = max(_FEWEST_NEWCOMERS, len(inside)) if threshold else None
+            found.append(over[np.argsort(-sizes[over])[:most]])
+        return found
+
+    def _narrowed(self, columns: Sequence[Ints]) -> Problem:
+        incidence, latency = (
+            matrix.T[some][:, self.rows].T
+            for matrix, some in zip(self.matrices, columns, strict=True)
+        )
+        return replace(
+            self.bare, covariates=Covariates(incidence, latency, self.bare.covariates.shape)
+        )
+
+    def _solve_within(
+        self, columns: Sequence[Ints], strengths: Strengths, start: Curves, tolerance: float
+    ) -> Estimate:
+        surface = build_surface(self._narrowed(columns))
+        force = np.zeros(surface.size)
+        for k, some in enumerate(columns):
+            own = slice(surface.slices[k].stop - len(some), surface.slices[k].stop)
+            force[own] = self.total * strengths[k] * self.shrunk[k][some]
+        stiffness = np.diag((1 - self.mix) * force)
+
+        def ridge(coefficients: Floats) -> Quadratic:
+            pull = -stiffness.diagonal() * coefficients
+            return Quadratic(0.5 * float(pull @ coefficients), pull, stiffness)
+
+        units = InPrecisionUnits(surface, len(columns[1]))
+        first = units.scaled(_point(surface, start, columns))
+        optimum = maximise_sparse(Penalised(units, ridge), first, self.mix * force, tolerance)
+        found = self._estimate(surface, units.scaled(optimum.point, -1), columns, strengths)
+        sizes = np.abs(optimum.point[: surface.size])
+        cost = float(force @ (self.mix * sizes + 0.5 * (1 - self.mix) * sizes**2))
+        found = replace(found, converged=optimum.converged, cost=cost)
+        if tolerance > EXACT or not optimum.converged:
+            return found
+        free = force == 0
+        curvatures, axes = np.linalg.eigh(optimum.quadratic.information[free][:, free])
+        level = axes[:, curvatures < FLAT]
+        # Each parameter's place in the whole model's, where every column has a slope.
+        places = np.arange(surface.size)
+        for k, some in reversed(list(enumerate(columns))):
+            stop = surface.slices[k].stop
+            places[stop:] += len(self.shrunk[k]) - len(some)
+            places[stop - len(some) : stop] += some - np.arange(len(some))
+        flat = np.zeros((len(found.curves.parameters), level.shape[1]))
+        flat[places[free]] = level
+        return replace(found, flat=flat)
+
+    def _estimate(
+        self, surface: Surface, point: Floats, columns: Sequence[Ints], strengths: Strengths
+    ) -> Estimate:
+        value, scores = 0.0, np.zeros((2, len(self.rows)))
+        with np.errstate(all="ignore"):
+            for block, terms in surface.terms(point):
+                value += float(block.weigh(terms.value).sum())
+                for k in (0, 1):
+                    scores[k, block.rows] = block.weigh(terms.first.get(k, 0.0)) / self.total
+            if surface.held is not None:
+                scores[0] = surface.held.constrain_rows(scores[0], point)
+            scores[1] /= InPrecisionUnits(surface, 0).precision(point)
+            curves = self._widened(surface.curves(point), columns)
+        scores = np.nan_to_num(scores, posinf=0.0, neginf=0.0)
+        flat = np.empty((len(curves.parameters), 0))
+        return Estimate(strengths, curves, value, scores, self.pulls_of(scores), flat)
+
+
+def _point(surface: Surface, curves: Curves, columns: Sequence[Ints]) -> Floats:
+    slopes = [whole[some] for whole, some in zip(slopes_of(curves), columns, strict=True)]
+    return point_of(surface, with_slopes(curves, slopes))
+
+
+def _inland(curves: Curves) -> Curves:
+    """Step back from infinity, where nothing pulls and a path would stay for good.
+
+    An estimate gets there when nobody seems cured, or by the last jump of a step baseline.
+    """
+    incidence, latency = curves.incidence, curves.latency
+    if isinstance(incidence, LinearIncidence):
+        parameters, score = incidence.parameters, LINKS[incidence.link].score
+        if parameters[0] - np.abs(parameters[1:]).sum() > score(0.99):
+            incidence = replace(incidence, parameters=np.append(score(0.9), parameters[1:]))
+    if isinstance(latency, StepLatency) and latency.cumulative[-1] < ENDED:
+        before = latency.cumulative[:-1]
+        last = min(latency.cumulative[-1], 2 * before.max(initial=0.0) + 1)
+        latency = replace(latency, cumulative=np.append(before, last))
+    return Curves(incidence, latency, curves.structure)

@@ -1,0 +1,267 @@
+"""The bootstrap, for any model."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import compress
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats
+from curemix.core.curves import Curves
+from curemix.display import Block, Printable, percent
+from curemix.errors import CuremixWarning, InputError, whole_number
+from curemix.families.royston_parmar import RoystonParmar
+from curemix.fitting.penalised.penalty import resolve_penalty
+from curemix.fitting.problem import Problem
+from curemix.fitting.result import Fit
+from curemix.inference.training_rows import training_rows
+from curemix.latency.parametric import ParametricLatency
+from curemix.model import CureModel
+from curemix.model.coefficients import coefficient_table, to_user_scale, wald_table
+from curemix.model.estimates import with_follow_up
+from curemix.model.sentences import warning_sentences
+from curemix.parallel import Progress, run_tasks, seed_sequence
+
+MOST_REPLICATES = 1_000_000
+# Starting workers takes seconds, so a job shorter than this is quicker without them.
+_WORTH_WORKERS = 4.0
+_TIMED_REPLICATES, _TIMED_SECONDS = 5, 0.5
+# A 95% interval leaves this share of the replicates out on each side.
+_OUTSIDE = 0.025
+
+
+@dataclass(frozen=True, repr=False)
+class Bootstrap(Printable):
+    """What `curemix.bootstrap` returns. Pass it as ``bootstrap=`` for intervals of predictions.
+
+    Attributes
+    ----------
+    coefficients
+        Laid out like ``coefficients_``: the fit's estimate, the replicates' standard deviation
+        as ``se``, and the 95% limits and p that follow from those. A penalised term has no p.
+    cure_fraction, cure_interval
+        The fit's mean probability of cure, and an interval that takes in the replicates' central
+        95% and the follow-up range.
+    replicates, cure_fractions
+        The coefficients and the cure fraction of each replicate that succeeded.
+    n, failed, boundary
+        How many replicates were tried, could not be fitted, and had an estimate at infinity.
+    kept_fixed
+        A sentence on which choices the replicates took over from the fit.
+    warnings
+        What must be said wherever the result is shown.
+    """
+
+    coefficients: pd.DataFrame
+    cure_fraction: float
+    cure_interval: tuple[float, float]
+    replicates: pd.DataFrame
+    cure_fractions: Floats
+    n: int
+    failed: int
+    boundary: int
+    kept_fixed: str
+    warnings: tuple[str, ...]
+    curves: tuple[Curves, ...] = field(compare=False)
+    fit: Fit = field(compare=False)
+
+    def blocks(self) -> Iterator[Block]:
+        yield (
+            f"Bootstrap: {self.n:,} replicates, of which {self.failed:,} failed and "
+            f"{self.boundary:,} lay on a boundary. {self.kept_fixed}"
+        )
+        yield from (f"Warning: {sentence}" for sentence in self.warnings)
+        lower, upper = map(percent, self.cure_interval)
+        if self.cure_fraction:
+            yield f"Cure fraction: {percent(self.cure_fraction)} (95% interval {lower} to {upper})."
+        if len(self.coefficients):
+            yield self.coefficients
+
+    def models(self, model: CureModel) -> list[CureModel]:
+        """A copy of the model for each replicate, once it is known to be this bootstrap's."""
+        ours, theirs = self.fit, model.fit_
+        if not (
+            np.array_equal(ours.curves.parameters, theirs.curves.parameters)
+            and np.array_equal(ours.log_likelihood, theirs.log_likelihood, equal_nan=True)
+        ):
+            raise InputError("This bootstrap is of another model. Run cm.bootstrap on this one.")
+        return list(map(model.with_curves, self.curves, self.cure_fractions))
+
+
+def bootstrap(
+    model: CureModel,
+    data: Any,
+    y: Any = None,
+    n: int = 200,
+    *,
+    n_jobs: int | None = None,
+    retune: bool = False,
+    random_state: int | None = 0,
+    progress: Progress | None = None,
+    **outcome: Any,
+) -> Bootstrap:
+    """Refit a model to resamples of its subjects.
+
+    Parameters
+    ----------
+    model : CureModel
+        Fitted.
+    data, y
+        What it was fitted to. An outcome that was given as arrays is given again in the same way.
+    n : int
+        The number of replicates.
+    n_jobs : int, optional
+        The most processes to use, or -1 for one a core. The numbers do not depend on it.
+    retune : bool
+        Whether each replicate chooses its own tail, and a learner's or a penalty's settings.
+    random_state : int or None
+        Under one seed, different data are resampled independently.
+    progress : callable, optional
+        Called with the number of replicates done, and their total.
+
+    Returns
+    -------
+    Bootstrap
+    """
+    whole_number("n", n, 2, MOST_REPLICATES)
+    problem = training_rows(model, data, y, **outcome)[1]
+    # Keyed by the outcome alone, so that two models of the same rows see the same resamples.
+    seeds = seed_sequence(random_state, model.data_.fingerprint[:1]).spawn(n)
+    fits = []
+    for done, fit in enumerate(_run(partial(_replicate, model, problem, retune), seeds, n_jobs), 1):
+        fits += [] if fit is None else [fit]
+        if progress:
+            progress(done, n)
+    if len(fits) < 2:
+        raise InputError(
+            f"Only {len(fits)} of {n:,} resamples could be fitted. The data are too few for this "
+            "model: simplify it."
+        )
+    result = _summarise(model, fits, n, retune)
+    for sentence in result.warnings:
+        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    return result
+
+
+def resample(weights: Floats, sampled: bool, rng: np.random.Generator) -> Floats:
+    """New weights, from drawing subjects with replacement. A sampling weight is one subject's."""
+    if not sampled:
+        return rng.multinomial(round(weights.sum()), weights / weights.sum()).astype(float)
+    drawn = weights * resample(np.ones(len(weights)), False, rng)
+    return np.asarray(drawn / drawn.mean())
+
+
+def central(values: Floats, level: float) -> tuple[Floats, Floats]:
+    """Percentile limits along the first axis. They are order statistics, so may be infinite."""
+    outside = max(int((len(values) + 1) * (1 - level) / 2 + 1e-9), 1)
+    ordered = np.sort(values, axis=0)
+    return ordered[outside - 1], ordered[-outside]
+
+
+def _replicate(
+    model: CureModel, problem: Problem, retune: bool, seed: np.random.SeedSequence
+) -> Fit | None:
+    outcome = problem.outcome
+    weights = resample(outcome.weights, outcome.sampled, np.random.default_rng(seed))
+    rows = np.flatnonzero(weights)
+    problem = replace(problem, outcome=replace(outcome, resampled=True))
+    try:
+        fit = model.refit(problem.take(rows, weights[rows]), retune=retune)
+    except (InputError, np.linalg.LinAlgError):
+        return None
+    return fit if fit.converged else None
+
+
+def _run(
+    replicate: "partial[Fit | None]", seeds: list[np.random.SeedSequence], n_jobs: int | None
+) -> Iterator[Fit | None]:
+    """Run the first few here, and from their time decide whether workers would pay."""
+    seconds: list[float] = []
+    while len(seconds) < min(_TIMED_REPLICATES, len(seeds)) and sum(seconds) < _TIMED_SECONDS:
+        start = time.process_time()
+        yield from run_tasks(replicate, [seeds[len(seconds)]], n_jobs=1)
+        seconds.append(time.process_time() - start)
+    rest = seeds[len(seconds) :]
+    if isinstance(n_jobs, Integral) and n_jobs and min(seconds) * len(rest) < _WORTH_WORKERS:
+        n_jobs = 1
+    yield from run_tasks(replicate, rest, n_jobs=n_jobs)
+
+
+def _summarise(model: CureModel, fits: list[Fit], n: int, retune: bool) -> Bootstrap:
+    own, encoder = model.coefficients_, model.encoder_
+    values = np.array([to_user_scale(one.curves, encoder, one.curves.parameters) for one in fits])
+    unbounded = np.zeros(values.shape, dtype=bool)
+    on_boundary = [k for k, one in enumerate(fits) if one.uncertainty.flat.size]
+    for k in on_boundary:
+        unbounded[k] = np.isinf(coefficient_table(fits[k], encoder)["se"])
+    replicates = pd.DataFrame(values, columns=own.index).rename_axis("replicate")
+    # Where the search stopped on its way to infinity says nothing, so it stays out of the spread.
+    errors = replicates.mask(unbounded).std().to_numpy()
+    endless = (unbounded.mean(axis=0) > _OUTSIDE) | np.isinf(own["se"].to_numpy())
+    table = wald_table(own["estimate"].to_numpy(), np.where(endless, np.inf, errors), own.index)
+    table.loc[table.index.isin(_shrunk_terms(model)), "p"] = np.nan
+    cure, cures = model.cure_fraction_, np.array([one.cure_fraction for one in fits])
+    lower, upper = central(cures, 0.95)
+
+    sentences, failed = warning_sentences(model), n - len(fits)
+    if failed > _OUTSIDE * n:
+        sentences.append(
+            f"{failed:,} of {n:,} replicates could not be fitted and are left out, so the "
+            "intervals may be too narrow. Simplify the model."
+        )
+    if endless.any() and not model.boundary_:
+        sentences.append(
+            f"{len(on_boundary):,} of {n:,} replicates had an estimate at infinity, so "
+            f"{endless.sum():,} of the coefficients have no finite interval. Merge sparse "
+            "categories, simplify the model, or use penalty='ridge'."
+        )
+    return Bootstrap(
+        coefficients=table,
+        cure_fraction=cure,
+        cure_interval=with_follow_up(
+            model.fit_, (min(float(lower), cure), max(float(upper), cure))
+        ),
+        replicates=replicates,
+        cure_fractions=cures,
+        n=n,
+        failed=failed,
+        boundary=len(on_boundary),
+        kept_fixed=_kept_fixed(model, retune),
+        warnings=tuple(sentences),
+        curves=tuple(one.curves for one in fits),
+        fit=model.fit_,
+    )
+
+
+def _shrunk_terms(model: CureModel) -> list[tuple[str, str]]:
+    """A penalty pulls these towards 0, so their spread gives no valid test."""
+    if model.options_.penalty is None:
+        return []
+    masks = resolve_penalty(model.options_.penalty).shrinks(model.encoder_)
+    return [
+        (part.design.part, name)
+        for part, mask in zip(model.encoder_.parts, masks, strict=False)
+        for name in compress(part.design.names, mask)
+    ]
+
+
+def _kept_fixed(model: CureModel, retune: bool) -> str:
+    latency = model.fit_.curves.latency
+    kept, repeated = ["the coding of the covariates"], []
+    if isinstance(latency, ParametricLatency) and isinstance(latency.family, RoystonParmar):
+        kept.append("the baseline's knots")
+    if model.fit_.hold is not None or (model.tail_ and retune and model.options_.tail == "auto"):
+        repeated.append("the tail")
+    elif model.tail_:
+        kept.append(f"the {model.tail_} tail")
+    if model.is_out_of_fold_ or model.options_.acting(model.encoder_).penalty is not None:
+        tuned = "the learner's settings" if model.is_out_of_fold_ else "the penalty's strength"
+        (repeated if retune else kept).append(tuned)
+    again = f", and chose {' and '.join(repeated)} again" * bool(repeated)
+    return f"Each refitted the model, kept {' and '.join(kept)} fixed{again}."

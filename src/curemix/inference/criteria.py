@@ -1,0 +1,120 @@
+"""AIC and BIC where they are valid, the reason where they are not, and doubts about a fit."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from curemix.core.structure import NoCure
+from curemix.errors import CuremixWarning, listing
+from curemix.latency.step import StepLatency
+from curemix.model import CureModel
+from curemix.model.estimates import aic, bic
+
+TIE = 2.0
+DENSITY = "a density"
+UNCONVERGED = "A fit did not converge, so these figures cannot be relied on."
+# Covariates and time are standardised, so a standard error of 10 says next to nothing.
+_LARGEST_VARIANCE = 100.0
+# Two estimates that correlate at 0.999 give this eigenvalue.
+_LEAST_EIGENVALUE = 1e-3
+
+
+def why_no_likelihood(model: CureModel) -> str:
+    """Why this fit is not the maximum of a likelihood with counted parameters; empty if it is."""
+    latency = model.fit_.curves.latency
+    if model.is_out_of_fold_:
+        return "a learner has no count of parameters"
+    if model.options_.penalty is not None:
+        return "a penalised fit does not maximise the likelihood"
+    if isinstance(latency, StepLatency) and latency.ratio == "time":
+        return "baseline='aft' is fitted by ranks, not by likelihood"
+    if model.data_.sampled:
+        return "sampling weights give no true likelihood"
+    if not (model.converged_ and np.isfinite(model.n_parameters_)):
+        return "the fit did not converge"
+    return ""
+
+
+def likelihood_kind(model: CureModel) -> str:
+    """Likelihoods of the same rows can be set against each other only if these are equal."""
+    curves = model.fit_.curves
+    if not isinstance(curves.latency, StepLatency):
+        return DENSITY
+    # Without a cure fraction a step baseline levels off by itself, at no cost in parameters.
+    cure = " and no cure fraction" * isinstance(curves.structure, NoCure)
+    return f"a step baseline with {model.options_.ties} ties{cure}"
+
+
+def is_nearly_singular(model: CureModel) -> bool:
+    """Whether the data barely determine some combination of the parameters."""
+    covariance = model.fit_.uncertainty.covariance
+    if covariance is None or model.boundary_:
+        return False
+    latency = model.fit_.curves.latency
+    count = len(covariance) - (len(latency.knots) if isinstance(latency, StepLatency) else 0)
+    covariance = covariance[:count, :count]
+    variances = np.diag(covariance)
+    if not ((variances > 0) & (variances < _LARGEST_VARIANCE)).all():
+        return True
+    correlation = covariance / np.sqrt(np.outer(variances, variances))
+    return bool(np.linalg.eigvalsh(correlation).min(initial=1) < _LEAST_EIGENVALUE)
+
+
+def warn_unless(converged: bool) -> bool:
+    """Tell the caller of a public function if one of its fits did not converge."""
+    if not converged:
+        warnings.warn(UNCONVERGED, CuremixWarning, stacklevel=3)
+    return converged
+
+
+def information_criteria(
+    k: "pd.Series[float]", log_likelihood: "pd.Series[float]", n: float
+) -> pd.DataFrame:
+    """AIC and BIC of fits to the same ``n`` subjects, and how far each is above the least."""
+    table = pd.DataFrame({"k": k, "log_likelihood": log_likelihood}, dtype=float)
+    pairs = list(zip(log_likelihood, k, strict=True))
+    table["aic"] = np.array([aic(*pair) for pair in pairs], dtype=float)
+    table["bic"] = np.array([bic(*pair, n) for pair in pairs], dtype=float)
+    for name in ("aic", "bic"):
+        table[f"{name}_difference"] = table[name] - table[name].min()
+    return table
+
+
+def criteria_table(models: Mapping[str, CureModel]) -> pd.DataFrame:
+    """For fits to the same rows. One column holds one kind of likelihood: the commonest."""
+    reasons = {name: why_no_likelihood(model) for name, model in models.items()}
+    kinds = {name: likelihood_kind(models[name]) for name in models if not reasons[name]}
+    counts = Counter(kinds.values())
+    ranked = sorted(counts, key=lambda kind: (-counts[kind], kind != DENSITY))
+    for name, kind in kinds.items():
+        if len(ranked) > 1 and (kind != ranked[0] or counts[kind] == 1):
+            other = ranked[kind == ranked[0]]
+            reasons[name] = f"the likelihood of {kind} cannot be set against that of {other}"
+    table = information_criteria(
+        pd.Series({name: model.n_parameters_ for name, model in models.items()}),
+        pd.Series({n: np.nan if reasons[n] else one.log_likelihood_ for n, one in models.items()}),
+        next(iter(models.values())).data_.subjects,
+    )
+    return table.assign(why_no_criteria=pd.Series(reasons))
+
+
+def criteria_notes(table: pd.DataFrame) -> list[str]:
+    """What a reader of these criteria must be told: disagreement, and ties."""
+    valid = table.dropna(subset="aic")
+    if len(valid) < 2:
+        return []
+    notes, first = [], {name: valid[name].idxmin() for name in ("aic", "bic")}
+    if valid["bic_difference"].to_numpy()[valid["aic"].argmin()] > 1e-6:
+        notes.append(
+            f"AIC and BIC disagree: AIC prefers {first['aic']!r} and BIC prefers "
+            f"{first['bic']!r}. BIC charges more for each parameter; neither is right by default."
+        )
+    for name, best in first.items():
+        if near := [one for one in valid.index[valid[f"{name}_difference"] < TIE] if one != best]:
+            notes.append(
+                f"By {name.upper()}, {best!r} ties with {listing(near)}: less than {TIE:g} apart."
+            )
+    return notes

@@ -1,0 +1,194 @@
+"""Intervals for a model's predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from curemix.arrays import Floats
+from curemix.data.frames import as_frame
+from curemix.errors import InputError, look_up
+from curemix.inference.bootstrap import Bootstrap
+from curemix.inference.limits import LOG, LOG_LOG, LOGIT, Delta, bounded, choose_method
+from curemix.inference.training_rows import require_fitted
+from curemix.inference.unseen_tail import widening
+from curemix.latency.step import StepLatency, spread_ranks
+from curemix.model import CureModel
+from curemix.model.arguments import one_a_row
+
+_PREDICTIONS: dict[str, Callable[..., Any]] = {
+    "cure": CureModel.predict_cure,
+    "survival": CureModel.predict_survival,
+    "hazard": CureModel.predict_hazard,
+    "cumulative_hazard": CureModel.predict_cumulative_hazard,
+    "quantile": CureModel.predict_quantile,
+    "restricted_mean": CureModel.predict_restricted_mean,
+}
+# Rows are taken a slice at a time, so that memory goes to the result and little else.
+_SLICE_CELLS = 2**22
+_GRID = 400
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One of a model's predictions, with its arguments. ``at`` is its times, or its shares."""
+
+    quantity: str
+    at: ArrayLike | None = None
+    given: ArrayLike | None = None
+    uncured: bool = False
+
+    def table(self, model: CureModel, frame: pd.DataFrame) -> pd.DataFrame:
+        if self.quantity == "cure":
+            return model.predict_cure(frame, self.given).to_frame()
+        predict = _PREDICTIONS[self.quantity]
+        return predict(model, frame, self.at, given=self.given, uncured=self.uncured)  # type: ignore[no-any-return]
+
+    def values(self, frame: pd.DataFrame, model: CureModel) -> Floats:
+        return self.table(model, frame).to_numpy()
+
+
+def intervals(
+    model: CureModel,
+    new: Any,
+    quantity: str = "cure",
+    times: ArrayLike | None = None,
+    *,
+    q: ArrayLike | None = None,
+    given: ArrayLike | None = None,
+    uncured: bool = False,
+    level: float = 0.95,
+    bootstrap: Bootstrap | None = None,
+) -> pd.DataFrame:
+    """Predictions with pointwise confidence intervals.
+
+    Those of ``"cure"`` allow for the tail that follow-up did not see. The others take the model
+    and its tail as true.
+
+    Parameters
+    ----------
+    model : CureModel
+    new : DataFrame or array
+        A row for each subject.
+    quantity : {"cure", "survival", "hazard", "cumulative_hazard", "quantile", "restricted_mean"}
+    times : float or array-like
+        For all but ``"cure"`` and ``"quantile"``.
+    q : float or array-like
+        For ``"quantile"``; the median if left out.
+    given, uncured
+        As in the model's ``predict_`` methods.
+    level : float
+    bootstrap : Bootstrap, optional
+        Takes the limits from its replicates. Learners, penalties and ``"aft"`` need it.
+
+    Returns
+    -------
+    DataFrame
+        ``estimate``, ``lower`` and ``upper``, indexed by the row's label and by any time or ``q``.
+    """
+    require_fitted(model)
+    frame = as_frame(new)
+    prediction = _prediction(quantity, times, q, given, uncured)
+    estimates = prediction.table(model, frame)
+    since = np.empty((0, 1)) if given is None else one_a_row(frame, given, "given")
+    at = np.empty(0) if prediction.at is None else estimates.columns.to_numpy(dtype=float)
+    pointwise = prediction.quantity in ("cure", "survival", "cumulative_hazard")
+    method = choose_method(model, level, bootstrap, np.append(at, since) if pointwise else None)
+
+    width = _GRID if prediction.quantity == "quantile" and bootstrap is None else max(len(at), 1)
+    size = max(1, _SLICE_CELLS // (width * (bootstrap.n if bootstrap else 8)))
+    limits = np.empty((2, *estimates.shape))
+    for first in range(0, len(frame), size):
+        rows = slice(first, first + size)
+        start = np.broadcast_to(since if since.size else 0.0, (len(frame), 1))[rows]
+        own = start[:, 0] if len(since) > 1 else given
+        part = Prediction(prediction.quantity, prediction.at, own, uncured)
+        if part.quantity == "quantile" and isinstance(method, Delta):
+            limits[:, rows] = np.maximum(_invert_band(method, frame.iloc[rows], part), start)
+            continue
+        scales = {
+            "cure": LOGIT,
+            "survival": LOG_LOG,
+            "restricted_mean": bounded(np.minimum(start, at), at) if at.size else LOG,
+        }
+        observed = at <= model.data_.end if at.size and not uncured else False
+        limits[:, rows] = method.limits(
+            partial(part.values, frame.iloc[rows]),
+            scales.get(part.quantity, LOG),
+            observed=observed,
+        )
+    if prediction.quantity == "cure":
+        limits[:, :, 0] = widening(model, frame, level, bootstrap, given)(*limits[:, :, 0])
+    return _tidy(estimates, limits, several=prediction.at is not None)
+
+
+def _prediction(
+    quantity: str,
+    times: ArrayLike | None,
+    q: ArrayLike | None,
+    given: ArrayLike | None,
+    uncured: bool,
+) -> Prediction:
+    name = quantity.replace(" ", "_") if isinstance(quantity, str) else quantity
+    look_up("quantity", name, _PREDICTIONS)
+    if (times is None) != (name in ("cure", "quantile")):
+        raise InputError(f"{quantity!r} {'needs' if times is None else 'takes no'} times=.")
+    if q is not None and name != "quantile":
+        raise InputError(f"q= is for 'quantile', not {quantity!r}.")
+    if uncured and name == "cure":
+        raise InputError("uncured=True does not go with 'cure': none of the uncured is cured.")
+    at = times if name != "quantile" else 0.5 if q is None else q
+    return Prediction(name, at, given, uncured)
+
+
+def _invert_band(method: Delta, frame: pd.DataFrame, quantile: Prediction) -> Floats:
+    """A quantile's limits are where the limits of survival reach its level, if ever they do."""
+    end = method.model.data_.end
+    edges, grid = _grid(method.model)
+    survival = Prediction("survival", grid, quantile.given, quantile.uncured)
+    observed = (grid <= end) & (not quantile.uncured)
+    bands = np.array(method.limits(partial(survival.values, frame), LOG_LOG, observed=observed))
+    limits = []
+    for share in np.atleast_1d(np.asarray(quantile.at, dtype=float)):
+        reached = bands <= 1 - share + 1e-13
+        first = reached.argmax(axis=-1)
+        before, after = (
+            np.take_along_axis(bands, np.maximum(first - back, 0)[..., None], -1)[..., 0]
+            for back in (1, 0)
+        )
+        part = (before - 1 + share) / np.where(before > after, before - after, np.inf)
+        times = edges[first] + part * (grid - edges)[first]
+        limits.append(np.where(reached.any(axis=-1), times, np.inf))
+    return np.stack(limits, axis=-1)
+
+
+def _grid(model: CureModel) -> tuple[Floats, Floats]:
+    """The ends of stretches of time within which a band is straight. A single step has no width."""
+    end, latency = model.data_.end, model.fit_.curves.latency
+    if not isinstance(latency, StepLatency):
+        spans = [(1e-9, 1e-3, 40), (1e-3, 10, _GRID - 80), (10, 1e6, 40)]
+        grid = end * np.concatenate([np.geomspace(*span, endpoint=False) for span in spans])
+        return np.append(0.0, grid[:-1]), grid
+    kept = spread_ranks(len(latency.times), _GRID)
+    last = latency.times[-1]
+    tail = last * np.geomspace(1 + 1e-9, 1e3, 100)
+    edges = [latency.times[np.append(0, kept[:-1] + 1)], [last], tail[:-1]]
+    return np.concatenate(edges), np.append(latency.times[kept], tail)
+
+
+def _tidy(estimates: pd.DataFrame, limits: Floats, *, several: bool) -> pd.DataFrame:
+    values, index = estimates.to_numpy(), estimates.index
+    lower, upper = np.minimum(limits[0], values), np.maximum(limits[1], values)
+    if several:
+        count = estimates.shape[1]
+        levels = [index.get_level_values(k).repeat(count) for k in range(index.nlevels)]
+        times = estimates.columns[np.tile(np.arange(count), len(index))]
+        index = pd.MultiIndex.from_arrays([*levels, times])
+    columns = {"estimate": values.ravel(), "lower": lower.ravel(), "upper": upper.ravel()}
+    table = pd.DataFrame(columns, index=index)
+    table.attrs = estimates.attrs
+    return table

@@ -1,0 +1,171 @@
+"""The likelihood-ratio test, with the reference distribution that its null calls for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from curemix.display import Block, Printable, p_value
+from curemix.errors import InputError, listing, whole_number
+from curemix.inference.bootstrap import MOST_REPLICATES
+from curemix.inference.criteria import why_no_likelihood
+from curemix.inference.nesting import NotNested, nesting, require_same_outcome
+from curemix.inference.null_bootstrap import null_statistics, why_no_bootstrap
+from curemix.inference.training_rows import training_rows
+from curemix.latency import baseline_name, resolve_baseline
+from curemix.model import CureModel
+from curemix.parallel import Progress, seed_sequence
+
+# A fit whose optimum is on a boundary only approaches it, so a statistic of 0 comes out near 0.
+_ZERO = 1e-4
+_STOPPED_SHORT = -0.01
+_PASS_DATA = (
+    "For a parametric bootstrap, pass the data too: likelihood_ratio_test(small, large, data)."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class LikelihoodRatioTest(Printable):
+    """What `likelihood_ratio_test` returns.
+
+    Attributes
+    ----------
+    statistic
+        Twice the gain in log-likelihood.
+    df
+        How many more parameters the larger model has.
+    reference
+        The distribution that ``p`` is from.
+    latency
+        The larger model's baseline. The test assumes that it is right.
+    """
+
+    statistic: float
+    df: int
+    p: float
+    reference: str
+    latency: str
+    notes: tuple[str, ...] = ()
+
+    def blocks(self) -> Iterator[Block]:
+        p = p_value(self.p)
+        p = f"p < {p[1:]}" if p[0] == "<" else f"p = {p}"
+        lines = [
+            f"Likelihood-ratio test: statistic {self.statistic:.2f}, df {self.df}, {p}.",
+            f"Reference: {self.reference}. Latency: {self.latency}.",
+        ]
+        yield "\n".join([*lines, *self.notes])
+
+
+def likelihood_ratio_test(
+    small: CureModel,
+    large: CureModel,
+    data: Any = None,
+    y: Any = None,
+    *,
+    n: int = 199,
+    n_jobs: int | None = None,
+    random_state: int | None = 0,
+    progress: Progress | None = None,
+    **outcome: Any,
+) -> LikelihoodRatioTest:
+    """Test a model against a larger one that holds it as a special case.
+
+    The same data and true nesting are verified; anything else is refused with the reason. The
+    reference for an interior null is the chi-square. For one on a boundary (no cure fraction) it is
+    a parametric bootstrap if the data are given, and else a half-and-half mixture of two
+    chi-squares where that applies. The mixture is quicker, but rough even at thousands of rows.
+
+    Parameters
+    ----------
+    small, large : CureModel
+        Fitted to the same rows.
+    data, y, **outcome : optional
+        Those rows. Only a bootstrap needs them.
+    n : int
+        The number of bootstrap replicates, if there is a bootstrap.
+    n_jobs, random_state, progress
+        Of the bootstrap, as in `compare`.
+
+    Returns
+    -------
+    LikelihoodRatioTest
+    """
+    for which, model in (("smaller", small), ("larger", large)):
+        if not (isinstance(model, CureModel) and hasattr(model, "fit_")):
+            raise InputError(f"The {which} model must be a fitted CureModel, not {model!r:.60}.")
+        if reason := why_no_likelihood(model):
+            raise InputError(
+                f"There is no likelihood-ratio test for the {which} model: {reason}. "
+                "cm.compare judges any models on held-out rows."
+            )
+    require_same_outcome(small, large)
+    sample = None if data is None else training_rows(large, data, y, **outcome)[0]
+    frame = None if sample is None else sample.frame
+    df = int(large.n_parameters_ - small.n_parameters_)
+    try:
+        null = nesting(small, large, frame)
+    except NotNested as error:
+        swapped = " The first has more parameters: are the arguments swapped?" * (df < 0)
+        raise InputError(
+            f"The first model is not nested in the second.{swapped} {error} "
+            "cm.compare judges any models on held-out rows."
+        ) from None
+    if df <= 0:
+        raise InputError("These are two ways to write the same model, so there is nothing to test.")
+    statistic = 2 * (large.log_likelihood_ - small.log_likelihood_)
+    if statistic < _STOPPED_SHORT:
+        raise InputError(
+            "The larger model fits worse than its own special case, so its fit stopped short of "
+            "the maximum. The data barely determine it: simplify it."
+        )
+    statistic = statistic if statistic > _ZERO else 0.0
+    notes = [f"The null is on a boundary: {' and '.join(null.boundaries)}."] * bool(null.boundaries)
+    obstacle = why_no_bootstrap(small)
+    if null.irregular and (obstacle or sample is None):
+        raise InputError(
+            f"No chi-square distribution applies, since {null.irregular}. {obstacle or _PASS_DATA} "
+            "You can also test for a cure fraction in a mixture with incidence='1' and a "
+            "parametric baseline."
+        )
+    if sample is not None and not obstacle and (null.irregular or null.boundaries):
+        seeds = seed_sequence(random_state).spawn(whole_number("n", n, 19, MOST_REPLICATES))
+        draws = null_statistics(small, large, sample, seeds, n_jobs, progress)
+        # A failed replicate counts against the larger model, so failures never lower p.
+        p = (1 + int(np.sum(~(draws < statistic)))) / (n + 1)
+        reference = f"parametric bootstrap of {n:,} replicates"
+        reference += f", since {null.irregular}" * bool(null.irregular)
+        if failed := int(np.isnan(draws).sum()):
+            notes.append(f"{failed:,} replicates could not be fitted, and count as extreme.")
+        if (draws < statistic).all():
+            notes.append("No replicate reached the statistic, so a larger n may give a smaller p.")
+    else:
+        p = tail_probability(statistic, df, boundary=bool(null.boundaries))
+        reference = chi_square_name(df, boundary=bool(null.boundaries))
+        if null.boundaries:
+            notes.append(
+                "There the chi-squares are a rough guide." + f" {_PASS_DATA}" * (not obstacle)
+            )
+        if terms := small.boundary_ or large.boundary_ * (not null.boundaries):
+            notes.append(f"There is no finite estimate of {listing(terms)}, so p is approximate.")
+    latency = baseline_name(resolve_baseline(large.options_.baseline))
+    return LikelihoodRatioTest(statistic, df, p, reference, latency, tuple(notes))
+
+
+def tail_probability(statistic: float, df: int, *, boundary: bool = False) -> float:
+    """The chance of a statistic at least this large; with ``boundary``, one parameter is on one."""
+    if statistic <= 0:
+        return 1.0
+    p = float(special.chdtrc(df, statistic))
+    if not boundary:
+        return p
+    return (p + (float(special.chdtrc(df - 1, statistic)) if df > 1 else 0.0)) / 2
+
+
+def chi_square_name(df: int, *, boundary: bool) -> str:
+    """The distribution that `tail_probability` uses."""
+    if boundary:
+        return f"half-and-half mixture of chi-squares with {df - 1} and {df} df"
+    return f"chi-square with {df} df"

@@ -1,0 +1,217 @@
+"""Whether one fitted model is a special case of another, fitted to the same data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats
+from curemix.core.structure import Mixture, NoCure
+from curemix.data.encoding import Encoding
+from curemix.data.formulas.splines import CovariateSpline
+from curemix.errors import InputError, listing
+from curemix.families.gompertz import Gompertz
+from curemix.families.royston_parmar import RoystonParmar
+from curemix.inference.training_rows import same_sums
+from curemix.latency import PROPORTIONAL, baseline_name
+from curemix.latency.parametric import ParametricLatency
+from curemix.latency.step import StepLatency
+from curemix.model import CureModel
+
+# The families that hold each family away from any boundary.
+_WIDER = {
+    "exponential": ("weibull", "gamma", "gengamma", "spline"),
+    "weibull": ("gengamma", "spline"),
+    "lognormal": ("gengamma",),
+    "gamma": ("gengamma",),
+}
+_NEXT_TO_NO_CURE = 1e-3
+_PROBES_A_COLUMN = 40
+
+
+class NotNested(InputError):
+    """The first model is not a special case of the second."""
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """
+    Attributes
+    ----------
+    boundaries
+        The restrictions that hold one parameter at the edge of its range.
+    irregular
+        Why no mixture of chi-squares is the reference distribution; empty if one is.
+    """
+
+    boundaries: tuple[str, ...] = ()
+    irregular: str = ""
+
+
+def require_same_outcome(small: CureModel, large: CureModel) -> None:
+    first, second = small.data_, large.data_
+    if (first.subjects, first.events) != (second.subjects, second.events):
+        hint = " Drop the rows with missing values before fitting both." * bool(
+            first.omitted.rows or second.omitted.rows
+        )
+        raise InputError(
+            f"The models were not fitted to the same data: one has {first.subjects:,.0f} subjects "
+            f"and {first.events:,.0f} events, the other {second.subjects:,.0f} and "
+            f"{second.events:,.0f}.{hint}"
+        )
+    if first.special != second.special or not same_sums(
+        first.fingerprint[:1], second.fingerprint[:1], first.subjects
+    ):
+        raise InputError("The models were not fitted to the same data: their outcomes differ.")
+
+
+def nesting(small: CureModel, large: CureModel, frame: pd.DataFrame | None) -> Nesting:
+    """Raise `NotNested` with the reason, or say where in ``large`` the small model lies."""
+    baseline = _baselines(small, large)
+    structure = _structures(small, large)
+    sums = zip(_column_sums(small), _column_sums(large), strict=True)
+    for few, many, (few_sums, many_sums) in zip(
+        small.encoder_.parts, large.encoder_.parts, sums, strict=True
+    ):
+        # A relation that holds on made-up rows must also hold for the sums over the real ones.
+        expected = many_sums @ _in_terms_of(few, many, frame)
+        if not same_sums(few_sums, expected, small.data_.subjects):
+            raise NotNested(
+                f"In the {few.design.part}, the smaller model's columns are not the larger's "
+                "on the data fitted: a covariate's values differ, or its terms are not nested."
+            )
+    boundaries = baseline.boundaries + structure.boundaries
+    several = "two parameters are on a boundary" * (len(boundaries) > 1)
+    return Nesting(boundaries, baseline.irregular or structure.irregular or several)
+
+
+def _baselines(small: CureModel, large: CureModel) -> Nesting:
+    few, many = small.fit_.curves.latency, large.fit_.curves.latency
+    if (small.fit_.hold is None) != (large.fit_.hold is None):
+        free = "zero" if isinstance(many, StepLatency) else "exponential"
+        raise NotNested(
+            "One model's cure fraction is held at what follow-up shows, so it is not a free "
+            f"maximum of the likelihood. Fit with tail={free!r}."
+        )
+    if isinstance(few, StepLatency) and isinstance(many, StepLatency):
+        if small.options_.ties != large.options_.ties:
+            raise NotNested("The models treat tied times differently, so their likelihoods differ.")
+        if (few.tail is None) != (many.tail is None):
+            raise InputError(
+                "No cure against cure cannot be tested with a step baseline: under the zero tail, "
+                "whoever outlasts the last event is cured by definition, and the exponential tail "
+                "is not nested. Fit both with a named family, such as 'weibull' or 'gengamma'."
+            )
+        if few.tail != many.tail:
+            raise NotNested(
+                f"One model has the {few.tail} tail and the other the {many.tail} tail. "
+                "Fit both with the same tail=."
+            )
+        return Nesting()
+    if not (isinstance(few, ParametricLatency) and isinstance(many, ParametricLatency)):
+        raise NotNested("A step baseline's likelihood cannot be set against a density's.")
+    if few.rounding != many.rounding:
+        raise NotNested("They read the rounded times differently. Fit both with one rounding=.")
+    if few.family == many.family:
+        return Nesting()
+    inner, outer = baseline_name(few.family), baseline_name(many.family)
+    if inner == outer == "gompertz" and large.options_.has_cure:
+        _require_rising_gompertz(small, few)
+        return Nesting()
+    if (inner, outer) == ("exponential", "gompertz"):
+        if many.family.predictors != Gompertz().predictors:  # signed, so that 0 is no edge
+            return Nesting()
+        lost = "the shape's covariates mean nothing when it is 0" * bool(
+            large.encoder_.shape.scale.size
+        )
+        return Nesting(("a Gompertz shape of 0",), lost)
+    within = outer in _WIDER.get(inner, ())
+    if isinstance(few.family, RoystonParmar) and isinstance(many.family, RoystonParmar):
+        within = set(few.family.log_times) <= set(many.family.log_times)
+        inner, outer = "spline", "spline with other knots"
+    if not within:
+        raise NotNested(f"The {inner} baseline is not a special case of the {outer}.")
+    if small.encoder_.shape.scale.size and (inner == "gamma" or "spline" in outer):
+        raise NotNested(f"Covariates on the shape act differently in the {inner} and the {outer}.")
+    return Nesting()
+
+
+def _require_rising_gompertz(small: CureModel, latency: ParametricLatency) -> None:
+    """Without cure the shape has a sign, and a cure model holds only the positive ones."""
+    if small.encoder_.shape.scale.size:
+        raise NotNested("Covariates act on the Gompertz shape without cure, and on its log with.")
+    if latency.coefficients[1][0] < 0:
+        raise NotNested(
+            "Its Gompertz shape is negative, so its survival levels off although it has no cure "
+            "fraction. The best Gompertz in which everyone has the event is then "
+            "baseline='exponential': use that as the smaller model."
+        )
+
+
+def _structures(small: CureModel, large: CureModel) -> Nesting:
+    few, many = small.fit_.curves.structure, large.fit_.curves.structure
+    extra = large.encoder_.incidence.scale.size > small.encoder_.incidence.scale.size
+    lost = "incidence coefficients mean nothing when nobody is cured" * extra
+    if few == many:
+        inner, outer = small.options_.learner, large.options_.learner
+        if small.encoder_.incidence.scale.size and inner != outer:
+            raise NotNested(f"The links differ: {inner} and {outer}.")
+        return Nesting(irregular=lost * (small.cure_fraction_ < _NEXT_TO_NO_CURE))
+    if not isinstance(few, NoCure):
+        raise NotNested(f"The structure {few.name!r} is not a special case of {many.name!r}.")
+    if isinstance(many, Mixture):
+        return Nesting(("no cure fraction",), lost)
+    # With nobody cured these structures multiply the latency's hazard by a constant.
+    latency = small.fit_.curves.latency
+    if isinstance(latency, ParametricLatency) and baseline_name(latency.family) in PROPORTIONAL:
+        return Nesting(
+            ("no cure fraction",), f"no cure is only a limit of the {many.name} structure"
+        )
+    raise NotNested(f"With this baseline, no cure is not a special case of {many.name!r}.")
+
+
+def _column_sums(model: CureModel) -> list[Floats]:
+    ends = np.cumsum([part.scale.size for part in model.encoder_.parts])
+    return np.split(model.data_.fingerprint[1:], ends[:-1])
+
+
+def _in_terms_of(few: Encoding, many: Encoding, frame: pd.DataFrame | None) -> Floats:
+    """The weights that make each standardised column of one design from those of the other."""
+    names, part = few.design.names, few.design.part
+    if set(names) <= set(many.design.names):
+        return np.eye(len(many.scale))[:, [many.design.names.index(name) for name in names]]
+    if lacking := [name for name in few.design.columns if name not in many.design.columns]:
+        raise NotNested(f"The larger model's {part} lacks {listing(lacking)}.")
+    rows = _probe_rows(few, many) if frame is None else frame
+    advice = " If they are on your data, pass the data too." * (frame is None)
+    try:
+        wanted, offered = (one.standardise(one.design.matrix(rows)) for one in (few, many))
+    except InputError:
+        raise NotNested(f"The {part} terms could not be shown to be nested.{advice}") from None
+    offered = np.column_stack([offered, np.ones(len(rows))])
+    weights = np.linalg.lstsq(offered, wanted)[0]
+    if (apart := np.abs(wanted - offered @ weights).max(axis=0) > 1e-7).any():
+        raise NotNested(
+            f"In the {part}, {listing(np.array(names)[apart].tolist())} cannot be made from the "
+            f"larger model's terms, so they are not nested.{advice}"
+        )
+    return np.asarray(weights[:-1])
+
+
+def _probe_rows(few: Encoding, many: Encoding) -> pd.DataFrame:
+    """Made-up rows, with every level and as near the training range as the designs reveal."""
+    rng, count = np.random.default_rng(0), _PROBES_A_COLUMN * (len(many.scale) + 5)
+    values: dict[str, object] = {name: rng.lognormal(1, 1.5, count) for name in many.design.columns}
+    for one in (few, many):
+        for name, centre, scale in zip(one.design.names, one.centre, one.scale, strict=True):
+            if name in values:
+                values[name] = np.abs(centre + scale * rng.uniform(-2, 2, count)) * np.sign(
+                    centre or 1
+                )
+    for factor in (*few.design.factors, *many.design.factors):
+        if isinstance(factor.curve, CovariateSpline) and factor.column:
+            ranks = np.linspace(0, 1, len(factor.curve.knots))
+            values[factor.column] = np.interp(rng.random(count), ranks, factor.curve.knots)
+    for name, levels in (few.design.levels | many.design.levels).items():
+        values[name] = [levels[k] for k in rng.integers(len(levels), size=count)]
+    return pd.DataFrame(values)

@@ -1,0 +1,371 @@
+"""Averages over a population, under each value of a treatment, and their contrasts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from curemix.arrays import Floats, Ints
+from curemix.data.events import is_event
+from curemix.data.formulas.design import columns_used
+from curemix.data.frames import as_frame
+from curemix.data.sample import Sample, gather
+from curemix.display import Block, Printable
+from curemix.errors import InputError, listing, unknown
+from curemix.inference.bootstrap import Bootstrap, central, resample
+from curemix.inference.intervals import Prediction
+from curemix.inference.limits import Delta, Percentiles, Scale, choose_method
+from curemix.inference.representatives import representatives
+from curemix.inference.training_rows import require_fitted, same_sums
+from curemix.inference.unseen_tail import widening
+from curemix.model import CureModel
+from curemix.model.sentences import warning_sentences
+
+_MOST_VALUES = 20
+# How an average moves with the parameters is itself an average, for which this many rows do.
+_MOST_ROWS = 1000
+_TINY = 1e-300
+_RELATIVE = {"survival": "relative_survival", "restricted_mean": "relative_restricted_mean"}
+
+
+@dataclass(frozen=True, repr=False)
+class Standardised(Printable):
+    """What `curemix.standardise` returns.
+
+    Each table has the columns ``quantity``, ``time`` (infinite for the cure fraction), ``value``
+    (the treatment's, if there is one), ``estimate``, ``lower`` and ``upper``. For a model with
+    ``expected_hazard``, the quantities are ``relative_survival`` and ``relative_restricted_mean``.
+
+    Attributes
+    ----------
+    estimates
+        The average of each quantity, had everyone been given that value.
+    differences, ratios
+        Of each other value against the ``reference``.
+    """
+
+    estimates: pd.DataFrame
+    differences: pd.DataFrame
+    ratios: pd.DataFrame
+    treatment: str | None
+    reference: Any
+    level: float
+    notes: tuple[str, ...]
+
+    def blocks(self) -> Iterator[Block]:
+        given = f", had all been given each value of {self.treatment}" * bool(self.treatment)
+        yield f"Averages over the subjects{given}, with {100 * self.level:g}% intervals."
+        titles = ("", f"Differences from {self.reference}:", f"Ratios to {self.reference}:")
+        for title, table in zip(
+            titles, (self.estimates, self.differences, self.ratios), strict=True
+        ):
+            if len(table):
+                yield from [title] * bool(title)
+                shown = table.assign(time=[f"{t:g}" * (t < np.inf) for t in table["time"]])
+                yield shown.set_index(list(table.columns[:-3]))
+        yield from self.notes
+
+
+def standardise(
+    model: CureModel,
+    data: Any,
+    treatment: str | None = None,
+    times: ArrayLike | None = None,
+    *,
+    values: Sequence[Any] | None = None,
+    reference: Any = None,
+    fixed: bool | None = None,
+    level: float = 0.95,
+    bootstrap: Bootstrap | None = None,
+    **weights: Any,
+) -> Standardised:
+    """Average the cure fraction, survival and restricted mean over a table's subjects.
+
+    Parameters
+    ----------
+    model : CureModel
+    data : DataFrame or array
+        The population: the training rows, or any others. It needs no outcome.
+    treatment : str, optional
+        A covariate, to set to each of its values for everyone in turn.
+    times : float or array-like, optional
+        For survival and the restricted mean.
+    values : list, optional
+        The treatment's values to compare; by default all that the data hold.
+    reference : optional
+        The value that the others are compared with; by default the first.
+    fixed : bool, optional
+        Whether the table is the population itself, such as a standard one. If not, the intervals
+        also allow for its rows being a sample. By default only the fit's own rows are a sample.
+    level : float
+    bootstrap : Bootstrap, optional
+        Takes the limits from its replicates. Learners, penalties and ``"aft"`` need it.
+    **weights
+        ``weights=`` or ``sampling_weights=``, as in ``fit``. By default the fit's own column.
+
+    Returns
+    -------
+    Standardised
+    """
+    require_fitted(model)
+    frame = as_frame(data)
+    sample = _population(model, frame, weights)
+    arms = _arms(model, sample.frame, treatment, values, reference)
+    predictions = [Prediction("cure")] * model.options_.has_cure
+    if times is not None:
+        predictions += [Prediction("survival", times), Prediction("restricted_mean", times)]
+    if not predictions:
+        raise InputError("This model has no cure fraction, so give times= for its survival.")
+    if fixed not in (None, True, False):
+        raise InputError(f"fixed must be True or False, not {fixed!r}.")
+    if fixed is None:
+        fixed = not _are_training_rows(model, frame, sample)
+    parts = []
+    for prediction in predictions:
+        averages = _Averages(model, sample, prediction, treatment, arms, fixed)
+        at = averages.times[: 0 if prediction.at is None else None]
+        pointwise = prediction.quantity != "restricted_mean"
+        limits = averages.limits(choose_method(model, level, bootstrap, at if pointwise else None))
+        if prediction.quantity == "cure":
+            limits = averages.with_unseen_tail(*limits, level, bootstrap)
+        parts.append(averages.table(*limits))
+    table = pd.concat(parts).drop(columns=["value"] * (treatment is None))
+    kinds = table.pop("kind")
+    estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in range(3))
+    notes = _notes(model, table["time"].to_numpy(), bootstrap, fixed)
+    if model.data_.is_relative:
+        for one in (estimates, differences, ratios):
+            one["quantity"] = one["quantity"].replace(_RELATIVE)
+    return Standardised(estimates, differences, ratios, treatment, arms[0], level, notes)
+
+
+class _Averages:
+    """One prediction, averaged under each arm. Arrays run over (subject,) arm and time."""
+
+    def __init__(
+        self,
+        model: CureModel,
+        sample: Sample,
+        prediction: Prediction,
+        treatment: str | None,
+        arms: list[Any],
+        fixed: bool,
+    ) -> None:
+        self.model, self.outcome, self.prediction = model, sample.outcome, prediction
+        self.treatment, self.arms, self.fixed = treatment, arms, fixed
+        self.shares = sample.outcome.weights / sample.outcome.weights.sum()
+        frame = sample.frame.assign(**{treatment: arms[0]} if treatment else {})
+        kinds = pd.factorize(pd.util.hash_pandas_object(frame.assign(_=0), index=False))[0]
+        distinct = frame.iloc[np.unique(kinds, return_index=True)[1]]
+        own = self._predict(model, self._under_each_arm(distinct))
+        self.rows = own[kinds]
+        self.means = np.tensordot(self.shares, self.rows, 1)
+        at = np.inf if prediction.at is None else prediction.at
+        self.times = np.atleast_1d(np.asarray(at, dtype=float))
+        self.range = np.ones(len(self.times))
+        if prediction.quantity == "restricted_mean":
+            self.range = np.maximum(self.times, _TINY)
+
+        shares = np.bincount(kinds, self.shares).astype(float)
+        if len(shares) > _MOST_ROWS:
+            picks = representatives(own.mean(axis=(1, 2)), shares, _MOST_ROWS)
+            shares = np.bincount(picks, minlength=len(shares)) / _MOST_ROWS
+        some = np.flatnonzero(shares)
+        self._few, self._few_shares = self._under_each_arm(distinct.iloc[some]), shares[some]
+        self._offset = self.means - np.tensordot(shares[some], own[some], 1)
+
+    @property
+    def _kinds(self) -> Ints:
+        """Of the contrasts: 0 for an arm, 1 for a difference and 2 for a ratio."""
+        return np.repeat([0, 1, 2], [len(self.arms), len(self.arms) - 1, len(self.arms) - 1])
+
+    def limits(self, method: Delta | Percentiles) -> tuple[Floats, Floats]:
+        with np.errstate(all="ignore"):
+            if isinstance(method, Percentiles):
+                return central(np.array(list(self._replicates(method))), method.level)
+            scale = self._scale(self._kinds[:, None])
+            return method.limits(
+                lambda model: self._contrasts(self._means_under(model)),
+                scale,
+                observed=self.times <= self.model.data_.end,
+                variance=0.0 if self.fixed else self._sampling_variance(scale),
+            )
+
+    def with_unseen_tail(
+        self, lower: Floats, upper: Floats, level: float, bootstrap: Bootstrap | None
+    ) -> tuple[Floats, Floats]:
+        """Widen the limits of cure. Each arm may have a tail of its own, as a delay gives it."""
+        cure = self.prediction.values(self._few, self.model)[:, 0]
+        ends = widening(self.model, self._few, level, bootstrap)(cure, cure)
+        low, own, high = (
+            one.reshape(len(self.arms), -1) @ self._few_shares[:, None] + _TINY
+            for one in (ends[0], cure, ends[1])
+        )
+        fall, rise, shrink, growth = own - low, high - own, low / own, high / own
+        arms, differences, ratios = (self._kinds == kind for kind in range(3))
+        with np.errstate(all="ignore"):
+            lower = np.concatenate([
+                lower[arms] * np.where(low > _TINY, shrink, 0.0),
+                lower[differences] - fall[1:] - rise[0],
+                lower[ratios] * shrink[1:] / growth[0],
+            ])  # fmt: skip
+            upper = np.concatenate([
+                np.minimum(upper[arms] + rise, 1.0),
+                upper[differences] + rise[1:] + fall[0],
+                upper[ratios] * growth[1:] / np.where(low[0] > _TINY, shrink[0], 0.0),
+            ])  # fmt: skip
+        # No difference is larger than the arms' own limits allow.
+        lower[differences] = np.maximum(lower[differences], lower[arms][1:] - upper[0])
+        upper[differences] = np.minimum(upper[differences], upper[arms][1:] - lower[0])
+        return lower, upper
+
+    def table(self, lower: Floats, upper: Floats) -> pd.DataFrame:
+        with np.errstate(all="ignore"):
+            kinds, estimate = self._kinds, self._contrasts(self.means)
+        columns = {
+            "kind": np.tile(kinds, len(self.times)),
+            "quantity": self.prediction.quantity,
+            "time": self.times.repeat(len(kinds)),
+            "value": (self.arms + 2 * self.arms[1:]) * len(self.times),
+            "estimate": estimate.T.ravel(),
+            "lower": np.minimum(lower, estimate).T.ravel(),
+            "upper": np.maximum(upper, estimate).T.ravel(),
+        }
+        return pd.DataFrame(columns)
+
+    def _under_each_arm(self, frame: pd.DataFrame) -> pd.DataFrame:
+        if self.treatment is None:
+            return frame
+        return pd.concat([frame.assign(**{self.treatment: arm}) for arm in self.arms])
+
+    def _predict(self, model: CureModel, frame: pd.DataFrame) -> Floats:
+        return np.stack(np.split(self.prediction.values(frame, model), len(self.arms)), axis=1)
+
+    def _means_under(self, model: CureModel) -> Floats:
+        means = np.tensordot(self._few_shares, self._predict(model, self._few), 1)
+        return np.asarray(np.clip(means + self._offset, 0, self.range))
+
+    @staticmethod
+    def _contrasts(means: Floats) -> Floats:
+        """The arms, their differences from the first, and their ratios to it."""
+        first, others = means[..., :1, :], means[..., 1:, :]
+        return np.concatenate([means, others - first, others / first], axis=-2)
+
+    def _scale(self, kinds: Ints) -> Scale:
+        """Each is a log odds: a difference lies within ± the range, and a ratio has no top."""
+        low = np.where(kinds == 1, -self.range, 0.0)
+        return Scale(
+            lambda x: np.log(x - low) - np.where(kinds == 2, 0, np.log(self.range - x)),
+            lambda y: np.where(kinds == 2, np.exp(y), low + (self.range - low) / (1 + np.exp(-y))),
+        )
+
+    def _sampling_variance(self, scale: Scale) -> Floats:
+        """What comes of the subjects being a sample, from each one's pull on the averages."""
+        step = 1e-6
+        pulled = self._contrasts(self.means + step * (self.rows - self.means))
+        pulls = (scale.to(pulled) - scale.to(self._contrasts(self.means))) / step
+        squares = self.shares * (
+            self.shares if self.outcome.sampled else 1 / self.outcome.weights.sum()
+        )
+        return np.tensordot(squares, np.where(np.isfinite(pulls), pulls, 0) ** 2, 1)
+
+    def _replicates(self, method: Percentiles) -> Iterator[Floats]:
+        rng = np.random.default_rng(0)
+        for model in method.replicates:
+            weights = self.outcome.weights
+            if not self.fixed:
+                weights = resample(weights, self.outcome.sampled, rng)
+            shift = np.tensordot(weights / weights.sum(), self.rows, 1) - self.means
+            yield self._contrasts(np.clip(self._means_under(model) + shift, 0, self.range))
+
+
+def _population(model: CureModel, frame: pd.DataFrame, weights: dict[str, Any]) -> Sample:
+    """The complete rows and their weights, checked as for a fit but with no need of an outcome."""
+    roles = ("weights", "sampling_weights")
+    for name in weights.keys() - set(roles):
+        raise unknown("argument", name, roles)
+    for role, column in model.data_.roles.columns:
+        if role in roles and not weights:
+            if column not in frame.columns:
+                raise InputError(
+                    f"The model was fitted with {role}, which these data lack. Give {role}=, "
+                    f"or {role}=None to count each row once."
+                )
+            weights = {role: column}
+    columns, blank = columns_used(model.encoder_.columns, frame), np.zeros(len(frame))
+    event: Any = blank
+    known = dict(model.data_.roles.columns).get("event")
+    if known in frame.columns:  # only so that the account of rows left out counts their events
+        event = is_event(frame[known], model.data_.roles.event_value)
+    drop_missing = model.data_.roles.drop_missing
+    return gather(frame, columns, time=blank, event=event, drop_missing=drop_missing, **weights)
+
+
+def _are_training_rows(model: CureModel, frame: pd.DataFrame, sample: Sample) -> bool:
+    """Whether they are as many, with the same mean in every column. No outcome is needed."""
+    known = model.data_
+    outcome = [name for role, name in known.roles.columns if role != "upper" and name in frame]
+    if known.omitted.rows:  # among them, those that have no outcome
+        sample = sample.take(sample.frame.index.isin(frame[outcome].dropna().index))
+    if sample.outcome.subjects != round(known.subjects):
+        return False
+    columns = vars(model.encoder_.encode(sample.frame)).values()
+    centred = np.concatenate([sample.outcome.weights @ matrix for matrix in columns])
+    return same_sums(centred, np.zeros(len(centred)), known.subjects)
+
+
+def _arms(
+    model: CureModel,
+    frame: pd.DataFrame,
+    treatment: str | None,
+    values: Sequence[Any] | None,
+    reference: Any,
+) -> list[Any]:
+    """The treatment's values, with the reference first."""
+    if treatment is None:
+        if values is not None or reference is not None:
+            raise InputError("values= and reference= need a treatment to apply to.")
+        return [None]
+    if treatment not in model.encoder_.columns:
+        raise InputError(
+            f"{treatment!r} is not a covariate of this model, so changing it changes nothing. "
+            f"The covariates are: {listing(model.encoder_.columns) or 'none'}."
+        )
+    if values is None:
+        values = frame[treatment].drop_duplicates().sort_values().tolist()
+    arms = list(dict.fromkeys(values))
+    if not 0 < len(arms) <= _MOST_VALUES or pd.isna(arms).any():
+        raise InputError(
+            f"There are {len(arms):,} values of {treatment!r}: {listing(arms)}. Choose from 1 to "
+            f"{_MOST_VALUES} of them with values=[...]."
+        )
+    if reference is not None and reference not in arms:
+        raise unknown(f"value of {treatment}", reference, arms)
+    return sorted(arms, key=lambda arm: reference is not None and arm != reference)
+
+
+def _notes(
+    model: CureModel, times: Floats, bootstrap: Bootstrap | None, fixed: bool
+) -> tuple[str, ...]:
+    notes = list(bootstrap.warnings) if bootstrap else warning_sentences(model)
+    if fixed and model.encoder_.columns:
+        notes.append(
+            "These subjects are taken as a fixed population. If they are a sample of the one that "
+            "you mean, give fixed=False."
+        )
+    if model.data_.is_relative:
+        notes.append(
+            "Relative survival is survival over the general population's. It leaves out deaths "
+            "from other causes, so it is not the share alive, and its restricted mean is not the "
+            "time lived."
+        )
+    if (np.isfinite(times) & (times > model.data_.end)).any():
+        notes.append(f"Times after {model.data_.end:.4g}, when follow-up ends, rest on the tail.")
+    if model.fit_.follow_up is not None:
+        notes.append("The intervals of cure allow for events after follow-up, in each arm apart.")
+    elif model.tail_:
+        notes.append(f"The intervals assume the {model.tail_} tail.")
+    return tuple(notes)

@@ -1,0 +1,1 @@
+"""The semiparametric accelerated failure time model."""

@@ -1,0 +1,151 @@
+"""The semiparametric AFT latency: ranks give the slopes, and the residuals a step baseline."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.core.curves import Curves
+from curemix.core.protocols import ENDED
+from curemix.data.outcome import Outcome
+from curemix.data.rounding import Rounding
+from curemix.errors import InputError
+from curemix.fitting.newton import maximise
+from curemix.fitting.problem import Problem
+from curemix.fitting.starts import Solution, search
+from curemix.latency.aft.gehan import GehanObjective
+from curemix.latency.aft.ranked_times import ranked_times
+from curemix.latency.step import StepBaseline, StepLatency
+from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
+
+_MOST_ROUNDS = 100
+_FARTHEST = 200.0  # in log time
+
+
+@dataclass(frozen=True)
+class RankSolution(Solution):
+    """The surface is that of the residual times, at these ``slopes``.
+
+    It has a rounded event at the middle of its interval, which makes its baseline lumpy. So for
+    rounded times the baseline is the ``spread`` one, with each event all across its interval.
+    """
+
+    slopes: Floats
+    unranked: Floats
+    rounding: Rounding
+    spread: KaplanMeier | None
+
+    @property
+    def undetermined(self) -> Floats:
+        before, after = len(self.curves.incidence.parameters), len(self.curves.latency.parameters)
+        return np.pad(self.unranked, ((before, after - len(self.slopes)), (0, 0)))
+
+    @cached_property
+    def curves(self) -> Curves:
+        plain = self.surface.curves(self.optimum.point)
+        assert isinstance(plain.latency, StepLatency)
+        latency = replace(
+            plain.latency, ratio="time", coefficients=self.slopes, rounding=self.rounding
+        )
+        if self.spread is not None:
+            with np.errstate(divide="ignore"):
+                cumulative = np.minimum(-np.log(self.spread.survival), ENDED)
+            latency = replace(latency, times=self.spread.times, cumulative=cumulative)
+        return replace(plain, latency=latency)
+
+
+def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
+    """Alternate between the slopes and everything else, until the slopes settle."""
+    outcome, columns = problem.outcome, problem.covariates.latency
+    rounding = outcome.rounding
+    if rounding.step:
+        spans = outcome.unrounded()
+        outcome = replace(outcome, time=0.5 * (spans.time + spans.end), rounding=Rounding())
+    sources, log_time, shares = ranked_times(problem)
+    compared, events = columns[sources], (outcome.weights * outcome.event)[sources] * shares
+    slopes, deviation = _least_squares(log_time, compared, events)
+    precision = deviation / np.sqrt(events.sum())
+    # Coarse times put a kink at slopes of 0, which holds the estimate there unless it is rounded.
+    width = max(0.5 * precision, _typical_gap(log_time, events))
+    uncured = events if problem.has_cure else outcome.weights[sources] * shares
+
+    def ranked(slopes: Floats, uncured: Floats) -> Floats:
+        # Rows that are nearly in order are quick to sort again, and to gather.
+        rows = np.argsort(log_time - compared @ slopes)
+        rows = rows[uncured[rows] > 0]
+        arrays = (one.take(rows, axis=0) for one in (log_time, compared, events, uncured))
+        # A smaller gain is lost in the rounding of long sums.
+        return maximise(GehanObjective(width, *arrays), slopes, 1e-6).point
+
+    slopes = ranked(slopes, uncured) if start is None else start.latency.parameters[: len(slopes)]
+    unranked = _unranked(compared, events)
+    damping, last_change, settled = 1.0, np.zeros_like(slopes), False
+    for _ in range(_MOST_ROUNDS):
+        residual = replace(
+            problem,
+            outcome=replace(outcome, time=outcome.time / _paces(columns, slopes)),
+            covariates=replace(problem.covariates, latency=columns[:, :0]),
+            baseline=StepBaseline("hazard"),
+        )
+        if start is not None:
+            assert isinstance(start.latency, StepLatency)
+            start = replace(start, latency=replace(start.latency, coefficients=np.empty(0)))
+        inner = search(residual, start)
+        start = inner.curves
+        if problem.has_cure:
+            likelihood = inner.surface.incidence_likelihood(inner.optimum.point)
+            uncured = (outcome.weights * likelihood.uncured(inner.logits))[sources] * shares
+        change = ranked(slopes, uncured) - slopes
+        change -= unranked @ (change @ unranked)
+        # The equations jump where two residuals swap, so the rounds may circle a solution.
+        damping = damping / 2 if change @ last_change < 0 else min(1.2 * damping, 1.0)
+        if settled := bool(damping * np.abs(change).max(initial=0.0) < 2e-3 * precision):
+            break
+        slopes, last_change = slopes + damping * change, change
+    optimum = replace(inner.optimum, converged=inner.optimum.converged and settled)
+    spread = None
+    if rounding.step and len(slopes):
+        # The events that no point stands for came at time 0.
+        at_zero = outcome.weights @ outcome.event - events.sum() if rounding.instant else 0.0
+        times = np.append(np.exp(log_time) / _paces(columns, slopes)[sources], 0.0)
+        spread = kaplan_meier(
+            Outcome(times, np.append(events > 0, True), np.append(uncured, at_zero))
+        )
+    return RankSolution(inner.surface, optimum, slopes, unranked, rounding, spread)
+
+
+def _paces(columns: Floats, slopes: Floats) -> Floats:
+    """Each row's multiple of the baseline's time. An outlier keeps its rank, and stays finite."""
+    effects = columns @ slopes
+    # The columns are centred, so an outlier that drags a mean this far puts all rows out of range.
+    if abs(np.median(effects)) > _FARTHEST / 2:
+        raise InputError(
+            "A latency covariate has a value too far from its others for baseline='aft'. Check "
+            "for a code that stands for a missing value, such as 999999, or take logarithms."
+        )
+    return np.exp(np.clip(effects, -_FARTHEST, _FARTHEST))
+
+
+def _typical_gap(log_time: Floats, events: Floats) -> float:
+    """The median distance from an event to the nearest other time that any row has."""
+    distinct, ranks = np.unique(log_time, return_inverse=True)
+    if len(distinct) < 2:
+        return 0.0
+    gaps = np.diff(distinct)
+    nearest = np.minimum(np.append(np.inf, gaps), np.append(gaps, np.inf))
+    return float(np.quantile(nearest[ranks], 0.5, weights=events, method="inverted_cdf"))
+
+
+def _unranked(columns: Floats, events: Floats) -> Floats:
+    """Directions in which all events are alike, as when a group has none."""
+    centred = columns - events @ columns / events.sum()
+    spreads, axes = np.linalg.eigh(centred.T * events @ centred)
+    return np.asarray(axes[:, spreads < 1e-10 * events.sum()])
+
+
+def _least_squares(log_time: Floats, columns: Floats, weights: Floats) -> tuple[Floats, float]:
+    design, root = np.column_stack([np.ones(len(columns)), columns]), np.sqrt(weights)
+    fitted = np.linalg.lstsq(design * root[:, None], log_time * root)[0]
+    variance = np.average((log_time - design @ fitted) ** 2, weights=weights)
+    return fitted[1:], max(float(np.sqrt(variance)), 0.01)

@@ -1,0 +1,232 @@
+"""The likelihood surface of a Cox latency.
+
+The unknowns are the regression coefficients and the baseline H at the K event times. A row
+touches one H or two neighbours, so the information is tridiagonal in them, with a dense border.
+A tridiagonal solve and a Schur complement then give a full Newton step in linear time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.linalg import lapack
+
+from curemix.arrays import Floats, Ints
+from curemix.core import jet
+from curemix.core.jet import Jet
+from curemix.core.likelihood import Hazards, Kind
+from curemix.core.protocols import ENDED, Latency
+from curemix.fitting.newton import Quadratic
+from curemix.fitting.problem import Problem
+from curemix.fitting.surface import Block, Surface, symmetric
+from curemix.latency.step import StepLatency, spread_ranks, tail_stretch
+
+# A row's variables, after the two predictors: the baseline H that it has passed, and for an event
+# the jump that comes next. Differences of H's would lose the precision of a small jump.
+_LEVEL, _JUMP = 2, 3
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    """Sums over the rows, with a column for each H.
+
+    The rows of ``sums`` are the information's diagonal, its entry beside that, how far the
+    likelihood is from concave, the gradient, and then the information shared with each coefficient.
+    """
+
+    sums: Floats
+
+    @property
+    def sides(self) -> Floats:
+        """The gradient and the border, as columns."""
+        return self.sums[3:].T
+
+    def solve(self, right: Floats) -> Floats:
+        """Apply the band's inverse, made positive definite if the point is far from the peak."""
+        diagonal, beside, convex = self.sums[:3]
+        if len(diagonal) < 2:
+            return np.asarray(right / np.abs(diagonal[:, None]))
+        for multiple in (0, 1, 4, None):
+            if multiple is None:
+                extra = 2 * np.abs(diagonal) + 2 * np.abs(beside) + convex
+            else:
+                extra = multiple * convex
+            pivots, factors, failed = lapack.dpttrf(diagonal + extra, beside[:-1])
+            if not failed:
+                return np.asarray(lapack.dpttrs(pivots, factors, right)[0])
+        return right * np.nan
+
+
+def _add_at(totals: Floats, values: Floats, ranks: Ints, *, dense: bool) -> None:
+    """Add each column of values to its rank's. Ranks are sorted; ``dense`` ones skip none."""
+    window = totals[:, ranks[0] : ranks[-1] + 1]
+    if dense and window.shape == values.shape:
+        window += values
+    elif dense:
+        window += np.add.reduceat(values, np.flatnonzero(np.diff(ranks, prepend=-1)), axis=1)
+    else:
+        ranks = ranks - ranks[0]
+        for total, row in zip(window, values, strict=True):
+            total += np.bincount(ranks, row)
+
+
+class StepSurface(Surface):
+    """A point ends with the log of each free jump, so that no step breaks the order of H."""
+
+    def __init__(self, problem: Problem) -> None:
+        outcome = problem.outcome
+        order = outcome.order
+        events = outcome.event[order]
+        kinds: dict[Kind, Ints] = {"exact": order[events], "censored": order[~events]}
+        kinds = {kind: rows for kind, rows in kinds.items() if len(rows)}
+        super().__init__(problem, kinds, [problem.covariates.latency], constant=False)
+        self.times = self.estimate.times
+        # Under the zero tail "cured" means event-free at the last event time, where H is infinite.
+        self._free = len(self.times) - (problem.grouped and problem.tail == "zero")
+        self._passed: list[Ints] = []
+        self._stretch: list[Floats | None] = []
+        for block in self.blocks:
+            times = outcome.time[block.rows]
+            side: Literal["left", "right"] = "right" if block.kind == "censored" else "left"
+            self._passed.append(np.searchsorted(self.times, times, side))
+            in_tail = times[-1] > self.times[-1]
+            self._stretch.append(
+                tail_stretch(times, self.times[-1], problem.tail) if in_tail else None
+            )
+
+    def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
+        jumps = self._jumps(point)
+        levels = np.append(0.0, np.cumsum(jumps))
+
+        def variable(values: Floats, number: int) -> Jet:
+            return Jet.variable(values, number) if derivatives else Jet(values)
+
+        for block, passed, stretch in zip(self.blocks, self._passed, self._stretch, strict=True):
+            log_risk = self.predictor(block, point, 1, derivatives)
+            risk, level = jet.exp(log_risk), variable(levels[passed], _LEVEL)
+            if block.kind == "censored":
+                yield Hazards((level if stretch is None else level * stretch) * risk)
+                continue
+            jump = variable(jumps[passed], _JUMP)
+            if self.problem.grouped:
+                yield Hazards(level * risk, rise=jump * risk)
+            else:
+                yield Hazards((level + jump) * risk, log_hazard=jet.log(jump) + log_risk)
+
+    def expand_freely(self, point: Floats) -> Quadratic:
+        value, gradient, information, baseline = self._sum_rows(point)
+        solved = baseline.solve(baseline.sides)
+        reduced = baseline.sides.T @ solved
+        alone, coupling = solved[:, 0], solved[:, 1:]
+        jumps = np.exp(point[self.size :])
+
+        def complete(step: Floats) -> Floats:
+            change = alone - coupling @ step
+            change[1:] -= change[:-1].copy()
+            return np.concatenate([step, change / jumps])
+
+        gradient, information = gradient - reduced[1:, 0], information - reduced[1:, 1:]
+        return Quadratic(value, gradient, information, complete, 0.5 * float(reduced[0, 0]))
+
+    def move(self, point: Floats, step: Floats) -> Floats:
+        # arcsinh leaves a small relative change as it is, and tames a large one. What all jumps
+        # share is kept whole, since it makes up for a move of the coefficients.
+        changes = step[self.size :]
+        shared = min(max(changes[len(changes) // 2], -2.0), 2.0) if len(changes) else 0.0
+        tamed: Floats = np.concatenate([step[: self.size], shared + np.arcsinh(changes - shared)])
+        return super().move(point, tamed)
+
+    def spread(self, point: Floats, root: Floats) -> Floats:
+        baseline, knots = self._sum_rows(point)[3], spread_ranks(self._free)
+        levels = np.cumsum(self._jumps(point))[knots]
+        coupling = baseline.solve(baseline.sides[:, 1:])
+        # How each kept parameter (a coefficient, or log H at a knot) follows the coefficients.
+        follows = np.vstack([np.eye(self.size), -coupling[knots] / levels[:, None]]) @ root
+        picks = np.zeros((self._free, len(knots)), order="F")
+        picks[knots, np.arange(len(knots))] = 1 / levels
+        reach = baseline.solve(picks)
+        if not self.problem.outcome.sampled:
+            covariance: Floats = follows @ follows.T
+            covariance[self.size :, self.size :] += reach[knots] / levels[:, None]
+            return covariance
+        covariance = np.zeros((len(follows), len(follows)))
+        both = np.pad(np.hstack([coupling, reach]), ((1, 2), (0, 0)))
+        for block, terms in self.terms(point):
+            passed = self._passed[block.number]
+            in_level, in_jump = (block.weigh(terms.first.get(k, 0.0)) for k in (_LEVEL, _JUMP))
+            pull = (in_level - in_jump)[:, None] * both[passed]
+            pull += in_jump[:, None] * both[passed + 1]
+            influence = (self.scores(block, terms) - pull[:, : self.size]) @ root @ follows.T
+            influence[:, self.size :] += pull[:, self.size :]
+            covariance += influence.T @ influence
+        return covariance
+
+    def latency(self, point: Floats) -> StepLatency:
+        cumulative = np.minimum(np.cumsum(self._jumps(point)), ENDED)
+        return StepLatency(
+            "hazard", point[self.slices[1]], self.times, cumulative, self.problem.tail
+        )
+
+    def latency_point(self, latency: Latency) -> Floats:
+        assert isinstance(latency, StepLatency)
+        finite = latency.cumulative < ENDED
+        times, cumulative = latency.times[finite], latency.cumulative[finite]
+        if np.array_equal(times, self.times[: self._free]):
+            jumps = np.diff(cumulative, prepend=0.0)
+        else:
+            # Take the broad shape from the other fit, and the size of each jump from these rows.
+            crude = np.cumsum(self.estimate.events / self.estimate.at_risk)
+            knots = spread_ranks(len(times), 24)
+            at = np.append(0.0, np.interp(times[knots], self.times, crude))
+            rises, runs = np.diff(cumulative[knots], prepend=0.0), np.diff(at)
+            ratios = np.append(1.0, rises[runs > 0] / runs[runs > 0])
+            piece = np.searchsorted(at[1:][runs > 0], crude) + 1
+            jumps = np.diff(crude, prepend=0.0) * ratios[np.minimum(piece, len(ratios) - 1)]
+        log_jumps = np.log(np.maximum(jumps[: self._free], 1e-12))
+        return np.concatenate([latency.coefficients, log_jumps])
+
+    def guess(self, cured: float) -> Floats:
+        survival = np.exp(-np.cumsum(self.estimate.events / self.estimate.at_risk))
+        left = np.log(np.append(1.0, survival) - min(cured, 0.999) * survival[-1])
+        jumps = np.maximum(-np.diff(left), 1e-12)[: self._free]
+        return np.concatenate([np.zeros(self.size - self.slices[1].start), np.log(jumps)])
+
+    def _jumps(self, point: Floats) -> Floats:
+        jumps = np.full(len(self.times), ENDED)
+        jumps[: self._free] = np.exp(point[self.size :])
+        return jumps
+
+    def _sum_rows(self, point: Floats) -> tuple[float, Floats, Floats, _Baseline]:
+        """The value, the coefficients' gradient and information, and all that involves H."""
+        value, gradient, upper = 0.0, np.zeros(self.size), np.zeros((self.size, self.size))
+        # A column for H(0) = 0, then one for each event time.
+        sums = np.zeros((4 + self.size, len(self.times) + 1))
+        for block, terms in self.terms(point):
+            value += self.add_regression(block, terms, gradient, upper)
+            passed, is_event = self._passed[block.number], block.kind != "censored"
+            on_level = self._parts(block, terms, _LEVEL)
+            on_level[2] = np.maximum(-on_level[0], 0)
+            if is_event:
+                # A jump is H[k + 1] − H[k], so what falls on it falls on both, with opposite signs.
+                on_jump = self._parts(block, terms, _JUMP)
+                across = -block.weigh(terms.second.get((_LEVEL, _JUMP), 0.0))
+                on_level[0] += on_jump[0] - 2 * across
+                on_level[1] = across - on_jump[0]
+                on_level[3:] -= on_jump[3:]
+                _add_at(sums[:, 1:], on_jump, passed, dense=True)
+            _add_at(sums, on_level, passed, dense=is_event)
+        if self._free:  # the last H may run to infinity, where its information underflows
+            sums[0, self._free] += 1e-12 / np.exp(point[self.size :]).sum() ** 2
+        return value, gradient, symmetric(upper), _Baseline(sums[:, 1 : self._free + 1])
+
+    def _parts(self, block: Block, terms: Jet, variable: int) -> Floats:
+        """Each row's part in the sums of a `_Baseline`, for one of its two baseline variables."""
+        parts = np.empty((4 + self.size, len(block.rows)))
+        parts[0] = -block.weigh(terms.second.get((variable, variable), 0.0))
+        parts[1:3] = 0.0
+        parts[3] = block.weigh(terms.first[variable])
+        for k, design in enumerate(block.designs):
+            shared = -block.weigh(terms.second.get((k, variable), 0.0))
+            np.multiply(design, shared, out=parts[4:][self.slices[k]])
+        return parts

@@ -1,0 +1,102 @@
+"""The likelihood surface of a parametric family."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.core import jet
+from curemix.core.jet import Jet
+from curemix.core.likelihood import Hazards, background_of, split_by_kind
+from curemix.core.protocols import Family, Latency
+from curemix.fitting.newton import Quadratic
+from curemix.fitting.problem import Problem
+from curemix.fitting.surface import Surface, symmetric
+from curemix.latency.parametric import ParametricLatency, predictor_columns
+
+
+class _Clock(NamedTuple):
+    """Log times, with a stand-in for zero, where ``started`` is 0 and so is the hazard."""
+
+    log_time: Floats
+    started: Floats | None
+
+
+class ParametricSurface(Surface):
+    def __init__(self, problem: Problem, family: Family) -> None:
+        outcome = problem.outcome.unrounded()
+        timed = outcome.event & (outcome.end > 0)
+        self._log_events = np.log(0.5 * (outcome.time + outcome.end)[timed])
+        self._event_weights = outcome.weights[timed]
+        self._instant = outcome.rounding.instant
+        self.family = family.placed(self._log_events, self._event_weights)
+        columns = predictor_columns(self.family, problem.covariates)
+        columns += [columns[0][:, :0]] if self._instant else []
+        super().__init__(problem, split_by_kind(outcome), columns, constant=True)
+        self._outcomes = [outcome.take(block.rows) for block in self.blocks]
+        self._clocks = [
+            {
+                name: self._clock(times)
+                for name in ("time", "end", "entry")
+                if (times := getattr(part, name)) is not None
+            }
+            for part in self._outcomes
+        ]
+
+    def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
+        for block, part, clocks in zip(self.blocks, self._outcomes, self._clocks, strict=True):
+            numbers = range(1, len(self.slices))
+            predictors = [self.predictor(block, point, k, derivatives) for k in numbers]
+            jump = jet.exp(predictors.pop()) if self._instant else None
+            lower = self._cumulative(clocks["time"], predictors)
+            log_hazard = rise = at_entry = None
+            if block.kind == "exact":
+                log_time = clocks["time"].log_time
+                log_hazard = self.family.log_slope(log_time, predictors, lower) - log_time
+            if block.kind == "interval":
+                rise = self._cumulative(clocks["end"], predictors) - lower
+            if "entry" in clocks:
+                at_entry = self._cumulative(clocks["entry"], predictors)
+            hazards = Hazards(lower, log_hazard, rise, at_entry, background_of(block.kind, part))
+            yield hazards if jump is None else hazards.after_jump(jump, part)
+
+    def expand_freely(self, point: Floats) -> Quadratic:
+        gradient, upper = np.zeros(self.size), np.zeros((self.size, self.size))
+        value = sum(self.add_regression(*block, gradient, upper) for block in self.terms(point))
+        return Quadratic(value, gradient, symmetric(upper))
+
+    def latency(self, point: Floats) -> Latency:
+        coefficients = tuple(point[part] for part in self.slices[1:])
+        return ParametricLatency(self.family, coefficients, self.problem.outcome.rounding)
+
+    def latency_point(self, latency: Latency) -> Floats:
+        # The other fit may have had events at time 0 where these rows have none, or the reverse.
+        guess = self.guess(1.0)
+        return np.append(latency.parameters, guess[len(latency.parameters) :])[: len(guess)]
+
+    def guess(self, cured: float) -> Floats:
+        centre = float(np.average(self._log_events, weights=self._event_weights))
+        variance = np.average((self._log_events - centre) ** 2, weights=self._event_weights)
+        spread = max(float(np.sqrt(variance)), 0.1)
+        # The fewer are cured, the more events are still to come, and the later they are.
+        constants = self.family.start(
+            centre + 1.5 * (1 - cured) * spread, spread * (1.3 - 0.3 * cured)
+        )
+        if self._instant:
+            outcome = self.problem.outcome
+            at_zero = outcome.weights @ (outcome.event & (outcome.end == 0)) + 0.5
+            constants = (*constants, np.log(np.log1p(at_zero / self._event_weights.sum())))
+        point = np.zeros(self.size)
+        point[[part.start for part in self.slices[1:]]] = constants
+        return point[self.slices[1].start :]
+
+    def _clock(self, times: Floats) -> _Clock:
+        if times.all():
+            return _Clock(np.log(times), None)
+        stand_in = np.exp(self._log_events[0])
+        return _Clock(np.log(np.where(times > 0, times, stand_in)), np.sign(times))
+
+    def _cumulative(self, clock: _Clock, predictors: Sequence[Jet]) -> Jet:
+        hazard = self.family.cumulative(clock.log_time, predictors)
+        return hazard if clock.started is None else hazard * clock.started

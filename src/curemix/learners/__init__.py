@@ -1,0 +1,51 @@
+"""The built-in learners: one file or class each, and an entry in the table."""
+
+from typing import Any
+
+from curemix.core.links import LINKS
+from curemix.errors import unknown
+from curemix.learners.auto import Auto
+from curemix.learners.boosting import XGBoost
+from curemix.learners.classifier import Classifier
+from curemix.learners.gaussian_process import GaussianProcess
+from curemix.learners.learner import Learner
+from curemix.learners.linear import Linear
+from curemix.learners.neural import Neural
+from curemix.learners.spline import Spline
+from curemix.learners.svm import SVM
+from curemix.learners.terms import Terms
+from curemix.learners.trees import Forest, Tree
+
+__all__ = [
+    "SVM",
+    "Auto",
+    "Classifier",
+    "Forest",
+    "GaussianProcess",
+    "Learner",
+    "Linear",
+    "Neural",
+    "Spline",
+    "Terms",
+    "Tree",
+    "XGBoost",
+]
+
+LEARNERS: dict[str, Learner] = {
+    "spline": Spline(),
+    "tree": Tree(),
+    "svm": SVM(),
+    "neural": Neural(),
+    "xgboost": XGBoost(),
+    "forest": Forest(),
+    "gp": GaussianProcess(),
+    "auto": Auto(),
+}
+
+
+def resolve_learner(choice: Any) -> Learner:
+    if isinstance(choice, str):
+        if choice not in LEARNERS:
+            raise unknown("learner", choice, [*LINKS, *LEARNERS])
+        return LEARNERS[choice]
+    return choice if isinstance(choice, Learner) else Classifier(choice)

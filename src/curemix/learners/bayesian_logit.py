@@ -1,0 +1,168 @@
+"""A logit that is linear in some bases, under a normal prior on each group of coefficients.
+
+The spline, the Gaussian process and the support vector machine are all of this form.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.linalg import lapack
+
+from curemix.arrays import Floats, Ints
+from curemix.learners.bases import Basis
+from curemix.learners.fitted_scores import BasisScore
+from curemix.learners.task import Task
+
+_SLICE = 4096
+_MOST_TURNS = 60
+_WIDEST_GROUP = 300
+_CONSTANT_VARIANCE = 100.0
+_VARIANCES = (1e-5, 1e3)
+
+
+@dataclass(frozen=True)
+class Group:
+    """A basis, a map that makes its prior spherical, and that prior's variance.
+
+    A variance of None is chosen by the evidence.
+    """
+
+    basis: Basis
+    variance: float | None = None
+    whitening: Floats | None = None
+
+    def columns(self, features: Floats) -> Floats:
+        expanded = self.basis.expand(features)
+        return expanded if self.whitening is None else expanded @ self.whitening
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """The posterior mode, with Laplace's approximation around it."""
+
+    groups: Sequence[Group]
+    member: Ints
+    design: Floats
+    coefficients: Floats
+    covariance: Floats
+    logits: Floats
+    slopes: Floats
+    curvatures: Floats
+    variances: Floats
+    evidence: float
+    task: Task
+
+    @cached_property
+    def held_out(self) -> Floats:
+        """Each row's logit with its cell left out, by one Newton step back from the mode."""
+        spread = np.concatenate(
+            [(part @ self.covariance * part).sum(axis=1) for _, part in _slices(self.design)]
+        )
+        cell = self.task.cells
+        slopes, curvatures = (np.bincount(cell, of)[cell] for of in (self.slopes, self.curvatures))
+        return np.asarray(self.logits - slopes * spread / np.maximum(1 - curvatures * spread, 0.02))
+
+    def shifted(self, offset: float) -> Self:
+        coefficients = self.coefficients + offset * (self.member == 0)
+        return replace(self, coefficients=coefficients, logits=self.logits + offset)
+
+    @property
+    def score(self) -> BasisScore:
+        parts = []
+        for number, group in enumerate(self.groups, start=1):
+            part = self.coefficients[self.member == number]
+            parts.append(part if group.whitening is None else group.whitening @ part)
+        bases = tuple(group.basis for group in self.groups)
+        return BasisScore(float(self.coefficients[0]), bases, tuple(parts))
+
+
+def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:
+    """Alternate Newton steps with MacKay's update of the variances that were left open."""
+    groups = [_narrowed(group, task.features, task.seed) for group in groups]
+    member, design = _design(task.features, groups)
+
+    def by_group(values: Floats) -> Floats:
+        return np.asarray(np.bincount(member, values, len(groups) + 1), dtype=float)
+
+    def penalty(coefficients: Floats) -> float:
+        return 0.5 * float(coefficients**2 @ (1 / variances[member]))
+
+    is_open = np.array([False, *(group.variance is None for group in groups)])
+    given = np.array([_CONSTANT_VARIANCE, *(group.variance or 0.0 for group in groups)])
+    power = by_group((design[:: len(design) // _SLICE + 1] ** 2).mean(axis=0))
+    variances = np.where(is_open, 1 / np.maximum(power, 1e-6), given)
+    # The first step is taken from the best logits so far, which no coefficients need give.
+    coefficients, logits = np.zeros(len(member)), np.clip(task.logits, -3, 3)
+    value = task.total(np.zeros(len(logits)))
+    for turn in range(_MOST_TURNS):
+        _, slopes, curvatures = task.likelihood.derivatives(logits)
+        # A censored row's curvature can be negative; without it each step is sure to go uphill.
+        slopes, curvatures = task.weights * slopes, task.weights * np.maximum(curvatures, 0)
+        gram, pull = _normal_equations(design, curvatures, slopes + curvatures * logits)
+        gram += np.diag(1 / variances[member])
+        covariance, log_determinant = _invert(gram)
+        step = covariance @ pull - coefficients
+        used = np.maximum(by_group(1 - np.diag(covariance) / variances[member]), 1e-9)
+        wanted = np.clip(by_group((coefficients + step) ** 2) / used, *_VARIANCES)
+        drift = np.abs(np.log(wanted / variances)) * np.sqrt(used) * is_open
+        unsettled = turn < _MOST_TURNS // 2 and drift.max() > 0.06
+        if turn == _MOST_TURNS - 1 or (turn and not unsettled and step @ gram @ step < 4e-3):
+            break
+        before = value - penalty(coefficients)
+        for length in 0.5 ** np.arange(12):
+            trial = coefficients + length * step
+            logits = np.concatenate([part @ trial for _, part in _slices(design)])
+            if (value := task.total(logits)) - penalty(trial) >= before:
+                break
+        coefficients = trial
+        if unsettled:
+            variances = np.where(is_open, wanted, variances)
+    occam = 0.5 * (log_determinant + np.log(variances[member]).sum())
+    evidence = value - penalty(coefficients) - occam
+    posterior = coefficients, covariance, logits, slopes, curvatures
+    return Ridge(groups, member, design, *posterior, variances[1:], evidence, task)
+
+
+def _design(features: Floats, groups: Sequence[Group]) -> tuple[Ints, Floats]:
+    """The group of each column, the constant being group 0, and the columns themselves."""
+    sizes = [1, *(group.columns(features[:1]).shape[1] for group in groups)]
+    # Single precision halves the memory of a long design; sums are taken in double.
+    design = np.ones((len(features), sum(sizes)), np.float32 if len(features) > 5e4 else float)
+    for rows, part in _slices(features):
+        design[rows, 1:] = np.hstack([group.columns(part) for group in groups])
+    return np.repeat(np.arange(len(sizes)), sizes), design
+
+
+def _normal_equations(design: Floats, weights: Floats, pulls: Floats) -> tuple[Floats, Floats]:
+    gram, right = np.zeros((design.shape[1],) * 2), np.zeros(design.shape[1])
+    for rows, part in _slices(design):
+        rooted = part * np.sqrt(weights[rows])[:, None]
+        gram += rooted.T @ rooted
+        right += pulls[rows] @ part
+    return gram, right
+
+
+def _slices(matrix: Floats) -> Iterator[tuple[slice, Floats]]:
+    for first in range(0, len(matrix), _SLICE):
+        rows = slice(first, first + _SLICE)
+        yield rows, matrix[rows].astype(float, copy=False)
+
+
+def _invert(gram: Floats) -> tuple[Floats, float]:
+    factor = lapack.dpotrf(gram, lower=True)[0]
+    inverse = lapack.dtrtri(factor, lower=True)[0]
+    return inverse.T @ inverse, 2 * float(np.log(np.diag(factor)).sum())
+
+
+def _narrowed(group: Group, features: Floats, seed: int) -> Group:
+    """Keep the leading principal components of a very wide group, whose cost would be cubic."""
+    if group.columns(features[:1]).shape[1] <= _WIDEST_GROUP:
+        return group
+    from sklearn.utils.extmath import randomized_svd
+
+    columns = group.columns(features[:: len(features) // _SLICE + 1])
+    axes = randomized_svd(columns, _WIDEST_GROUP, random_state=seed)[2].T
+    return replace(group, whitening=axes if group.whitening is None else group.whitening @ axes)

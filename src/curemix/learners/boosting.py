@@ -1,0 +1,126 @@
+"""Gradient-boosted trees (XGBoost), on the observed likelihood itself."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.incidence.fitted import Score
+from curemix.learners.fitted_scores import Calibrated, TreeScore
+from curemix.learners.learner import Learner, Setting, Tuned, best, choices, early_stop, only
+from curemix.learners.platt import calibrate
+from curemix.learners.task import Task
+from curemix.learners.trees import tree_features
+
+_MOST_TREES = 400
+
+
+@dataclass(frozen=True)
+class XGBoost(Learner):
+    """Gradient-boosted trees.
+
+    Parameters
+    ----------
+    trees : int or list, optional
+        By default boosting stops when the out-of-fold likelihood stops rising.
+    depth : int or list, optional
+        By default 3, rising to 6 at a million rows.
+    rate : float or list, optional
+        The learning rate. By default 0.12, rising to 0.3 at a million rows.
+    products : bool or list
+        Whether it may also split on products of two covariates (if there are 15 or fewer).
+    """
+
+    trees: Setting[int | None] = None
+    depth: Setting[int | None] = None
+    rate: Setting[float | None] = None
+    products: Setting[bool] = (False, True)
+
+    label = "boosted trees"
+    stopped_early = "trees"
+
+    def train(self, task: Task) -> Score:
+        count = only(self.trees) or only(self.search(task).learner.trees)
+        booster = Booster(self, task, task.weights[None])
+        for _ in islice(booster.rounds(), count):
+            pass
+        return Calibrated(booster.score(), booster.constant, 1.0)
+
+    def search(self, task: Task) -> Tuned[Self]:
+        def candidates() -> Iterator[Tuned[Self]]:
+            for one in self.grid(but=["trees"]):
+                rounds = map(task.own_fold, Booster(one, task, task.training_weights).rounds())
+                count, held_out = early_stop(task, rounds, choices(self.trees), _MOST_TREES, 12)
+                yield Tuned(replace(one, trees=count), held_out)
+
+        return best(task, candidates())
+
+
+class Booster:
+    """One booster with an output for each row of ``weights``, so that all folds grow together."""
+
+    def __init__(self, learner: XGBoost, task: Task, weights: Floats) -> None:
+        import xgboost
+
+        table, self.products = tree_features(task.features, only(learner.products))
+        self.task, self.weights = task, weights
+        self.constant = calibrate(task, np.zeros(len(table))).constant
+        rows = len(table)
+        options = {
+            "max_depth": only(learner.depth) or int(np.clip(round(np.log10(rows)), 3, 6)),
+            "eta": only(learner.rate) or float(np.clip(0.12 * (rows / 3000) ** (1 / 6), 0.12, 0.3)),
+            "subsample": 0.7,
+            "colsample_bynode": min(1.0, max(0.3, 4 / table.shape[1])),
+            "min_child_weight": max(0.5, np.sqrt(rows) / 60),
+            "lambda": 2.0,
+            "base_score": 0.0,
+            "max_bin": (bins := 32 if rows < 5000 else 128),
+            "seed": task.seed,
+            # More threads would make the sums, and so the trees, depend on the machine.
+            "nthread": 1,
+        }
+        outputs = np.zeros(weights.T.shape)
+        self.matrix = xgboost.QuantileDMatrix(table, outputs, max_bin=bins, nthread=1)
+        self.booster = xgboost.Booster(options, [self.matrix])
+
+    def rounds(self) -> Iterator[Floats]:
+        """Add a tree to each output and yield their logits, without end."""
+        logits, number = np.full(self.weights.shape, self.constant), 0
+        while True:
+            _, slopes, curvatures = self.task.likelihood.derivatives(logits)
+            # A censored row's curvature can be negative, which XGBoost cannot take.
+            floor = np.abs(slopes) * special.expit(-np.abs(logits))
+            bends = np.maximum(curvatures, floor) * self.weights
+            self.booster.boost(self.matrix, number, grad=(-slopes * self.weights).T, hess=bends.T)
+            margins = self.booster.predict(self.matrix, output_margin=True, validate_features=False)
+            logits = self.constant + margins.reshape(len(margins), -1).T.astype(float)
+            number += 1
+            yield logits
+
+    def score(self) -> TreeScore:
+        model = json.loads(self.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
+        trees: list[dict[str, Any]] = model["trees"]
+
+        def joined(name: str, kind: type) -> Any:
+            return np.concatenate([tree[name] for tree in trees]).astype(kind)
+
+        sizes = [len(tree["left_children"]) for tree in trees]
+        roots = np.cumsum([0, *sizes[:-1]])
+        pairs = np.column_stack([joined("left_children", int), joined("right_children", int)])
+        shifted = pairs + np.repeat(roots, sizes)[:, None]
+        # A leaf's value is kept in its split condition, and XGBoost goes left strictly below.
+        conditions = joined("split_conditions", np.float32)
+        return TreeScore(
+            roots.astype(np.int32),
+            joined("split_indices", np.int32),
+            np.nextafter(conditions, -np.inf),
+            np.where(pairs < 0, np.arange(len(pairs))[:, None], shifted).astype(np.int32),
+            conditions,
+            self.products,
+            on_logit=True,
+        )

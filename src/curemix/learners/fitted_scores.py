@@ -1,0 +1,181 @@
+"""What learners have learned, as plain arrays, so that no library's version can break a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.data.level_coding import Recoding
+from curemix.incidence.fitted import Score
+from curemix.learners.bases import Basis, Products
+from curemix.learners.task import HIGHEST_FLOOR
+
+_SLICE_CELLS = 2**17
+
+
+def by_slices(function: Callable[[Floats], Floats], features: Floats, width: int) -> Floats:
+    """Apply a function that needs ``width`` numbers a row to a few rows at a time."""
+    size = max(16, _SLICE_CELLS // max(width, 1))
+    return np.concatenate(
+        [function(features[first : first + size]) for first in range(0, len(features) or 1, size)]
+    )
+
+
+def to_logit(probability: Floats, floor: float) -> Floats:
+    return np.asarray(special.logit(np.clip(probability, floor, 1 - floor)))
+
+
+@dataclass(frozen=True)
+class BasisScore:
+    """A constant, plus a weighted sum over each basis."""
+
+    constant: float
+    bases: tuple[Basis, ...]
+    coefficients: tuple[Floats, ...]
+
+    def logit(self, features: Floats) -> Floats:
+        def some(rows: Floats) -> Floats:
+            pairs = zip(self.bases, self.coefficients, strict=True)
+            return sum((b.expand(rows) @ c for b, c in pairs), np.full(len(rows), self.constant))
+
+        return by_slices(some, features, max(map(len, self.coefficients), default=1))
+
+
+@dataclass(frozen=True)
+class TreeScore:
+    """Trees, with all their nodes in one set of arrays.
+
+    Attributes
+    ----------
+    children
+        For each node, where to go at or below its threshold, and above. A leaf points to itself.
+    values
+        Summed over the trees: to a logit if ``on_logit``, and else to a probability.
+    products
+        Further features, numbered after the plain ones.
+    floor
+        How near a probability may come to 0 or 1.
+    """
+
+    roots: NDArray[np.int32]
+    columns: NDArray[np.int32]
+    thresholds: NDArray[np.float32]
+    children: NDArray[np.int32]
+    values: NDArray[np.float32]
+    products: Products
+    on_logit: bool
+    floor: float = HIGHEST_FLOOR
+
+    def logit(self, features: Floats) -> Floats:
+        total = by_slices(self._total, features, len(self.roots))
+        return total if self.on_logit else to_logit(total, self.floor)
+
+    def _total(self, features: Floats) -> Floats:
+        table = with_products(features, self.products)
+        nodes = np.tile(self.roots.astype(np.intp), len(table))
+        starts = np.repeat(np.arange(len(table)) * table.shape[1], len(self.roots))
+        cells, children = table.ravel(), self.children.ravel()
+        moving, here = np.arange(len(nodes)), nodes
+        while len(moving):
+            for _ in range(3):
+                last = here
+                above = cells.take(starts + self.columns.take(here)) > self.thresholds.take(here)
+                here = children.take(2 * here + above)
+            nodes[moving] = here
+            going = np.flatnonzero(here != last)
+            moving, here, starts = moving.take(going), here.take(going), starts.take(going)
+        leaves = self.values.take(nodes).reshape(len(table), len(self.roots))
+        return np.asarray(leaves.sum(axis=1, dtype=float))
+
+
+def with_products(features: Floats, products: Products) -> NDArray[np.float32]:
+    """What a tree splits on, in the single precision that the tree libraries use."""
+    count = features.shape[1]
+    table = np.empty((len(features), count + len(products.left)), dtype=np.float32)
+    table[:, :count] = np.clip(features, -1e30, 1e30)
+    for first in range(0, len(features), 2**14):
+        table[first : first + 2**14, count:] = products.expand(features[first : first + 2**14])
+    return table
+
+
+@dataclass(frozen=True)
+class NetworkScore:
+    """The mean logit of a few networks. Each array has one leading entry a network."""
+
+    weights: tuple[NDArray[np.float32], ...]
+    biases: tuple[NDArray[np.float32], ...]
+
+    def layers(self, features: NDArray[Any]) -> list[NDArray[Any]]:
+        """The features, then each layer's output."""
+        outputs = [features]
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            total = outputs[-1] @ weight + bias
+            outputs.append(total if len(outputs) == len(self.weights) else np.maximum(total, 0))
+        return outputs
+
+    def logit(self, features: Floats) -> Floats:
+        width = self.biases[0].size
+        return by_slices(lambda rows: self.layers(rows)[-1][..., 0].mean(axis=0), features, width)
+
+
+@dataclass(frozen=True)
+class EstimatorScore:
+    """The mean of fitted scikit-learn classifiers: their logits, or else their decision values."""
+
+    estimators: tuple[Any, ...]
+    floor: float = HIGHEST_FLOOR
+
+    def logit(self, features: Floats) -> Floats:
+        if not len(features):
+            return np.empty(0)
+        if hasattr(self.estimators[0], "predict_proba"):
+            shares = [one.predict_proba(features)[:, 1] for one in self.estimators]
+            return to_logit(np.mean(shares, axis=0, dtype=float), self.floor)
+        method = (
+            "decision_function" if hasattr(self.estimators[0], "decision_function") else "predict"
+        )
+        values = [getattr(one, method)(features) for one in self.estimators]
+        return np.asarray(np.mean(values, axis=0, dtype=float))
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    score: Score
+    constant: float
+    slope: float
+
+    def logit(self, features: Floats) -> Floats:
+        return self.constant + self.slope * self.score.logit(features)
+
+
+@dataclass(frozen=True)
+class RecodedScore:
+    """A score that was learned with a column for each level of a category."""
+
+    score: Score
+    recoding: Recoding
+
+    def logit(self, features: Floats) -> Floats:
+        return self.score.logit(self.recoding.columns(features))
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A weighted mean of probabilities."""
+
+    scores: tuple[Score, ...]
+    weights: Floats
+
+    def logit(self, features: Floats) -> Floats:
+        return blend(np.array([score.logit(features) for score in self.scores]), self.weights)
+
+
+def blend(logits: Floats, weights: Floats) -> Floats:
+    """The logit of the weighted mean probability, from a row of logits for each member."""
+    bounded = np.clip(logits, -300, 300)
+    uncured, cured = weights @ special.expit(bounded), weights @ special.expit(-bounded)
+    return np.asarray(np.log(uncured) - np.log(cured))

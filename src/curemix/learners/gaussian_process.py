@@ -1,0 +1,83 @@
+"""A Gaussian process, in a low-rank form whose cost is linear in the rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.incidence.fitted import Score
+from curemix.learners.bases import Columns, Kernel, Products, kernel_centres
+from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge
+from curemix.learners.learner import Setting, Tuned, only
+from curemix.learners.linear import RidgeLearner
+from curemix.learners.task import Task
+
+_MOST_PAIRED = 15
+_MOST_FOCUSED = 50
+_FOCUS_ROUNDS = 4
+# The evidence that each feature's own length scale must earn.
+_PRICE_A_LENGTH = 0.7
+
+
+@dataclass(frozen=True)
+class GaussianProcess(RidgeLearner):
+    """A sum of linear, quadratic and radial (RBF) kernels, each weighted by the evidence.
+
+    Each covariate gets a length scale of its own where the evidence clearly asks for that.
+
+    Parameters
+    ----------
+    length : float or list
+        The radial kernel's length scale, as a share of the typical distance from the mean.
+    centres : int or list
+        The rank of the radial kernel.
+    """
+
+    length: Setting[float] = (0.35, 0.6, 1.0)
+    centres: Setting[int] = 150
+
+    label = "Gaussian process"
+
+    def ridge(self, task: Task) -> Ridge:
+        return self._focused(task, self._fit(task, np.ones(task.features.shape[1])))
+
+    def tune(self, task: Task) -> Tuned[Self]:
+        fits = ((one, one._fit(task, np.ones(task.features.shape[1]))) for one in self.grid())
+        chosen, fit = max(fits, key=lambda pair: pair[1].evidence)
+        fit = chosen._focused(task, fit)
+        return Tuned(chosen, fit.held_out, fit.score)
+
+    def _fit(self, task: Task, relevance: Floats) -> Ridge:
+        features, inverse_lengths = (
+            task.features,
+            np.sqrt(relevance / relevance.sum()) / only(self.length),
+        )
+        centres = kernel_centres(features, inverse_lengths, only(self.centres), task.seed)
+        kernel = Kernel(centres, inverse_lengths)
+        groups = [
+            Group(Columns()),
+            Group(Products.of(features, _MOST_PAIRED)),
+            Group(kernel, whitening=kernel.whitening()),
+        ]
+        return fit_ridge(task, groups)
+
+    def _focused(self, task: Task, even: Ridge) -> Ridge:
+        """Shorten the kernel along the features in which the fit bends, if that pays."""
+        count, best = task.features.shape[1], even
+        if not 1 < count <= _MOST_FOCUSED:
+            return even
+        for _ in range(_FOCUS_ROUNDS):
+            relevance = _bending(best.score, task.features[:: len(task.features) // 300 + 1])
+            trial = self._fit(task, relevance + 1e-3 * relevance.max() + 1e-12)
+            if trial.evidence < best.evidence + 0.3:
+                break
+            best = trial
+        return best if best.evidence > even.evidence + _PRICE_A_LENGTH * count else even
+
+
+def _bending(score: Score, features: Floats) -> Floats:
+    """How much the logit's slope along each feature varies from row to row."""
+    here = score.logit(features)
+    steps = 0.1 * np.eye(features.shape[1])
+    return np.array([np.var(score.logit(features + step) - here) for step in steps])

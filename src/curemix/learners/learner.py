@@ -1,0 +1,165 @@
+"""What a learner must do, and how its settings are searched."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from itertools import product
+from math import isfinite
+from numbers import Integral, Real
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, get_type_hints
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.errors import InputError
+from curemix.incidence.fitted import Score
+from curemix.learners.platt import calibrate
+from curemix.learners.task import Task
+
+T = TypeVar("T")
+# One value, or a grid to choose from.
+Setting: TypeAlias = T | Sequence[T]
+L = TypeVar("L", bound="Learner")
+
+
+@dataclass(frozen=True)
+class Tuned(Generic[L]):
+    """A learner with one value for each setting, and its out-of-fold logits.
+
+    Attributes
+    ----------
+    score
+        The fit to all rows, if tuning made it anyway.
+    """
+
+    learner: L
+    held_out: Floats
+    score: Score | None = None
+    notes: tuple[str, ...] = ()
+
+    def trained(self, task: Task) -> Score:
+        return self.score or self.learner.train(task)
+
+
+@dataclass(frozen=True)
+class Learner(ABC):
+    """A way to learn who is uncured. Its fields are settings: one value each, or a grid.
+
+    A new learner needs only `train`. It overrides `search` or `tune` if it has a quicker way to
+    its out-of-fold logits.
+    """
+
+    label: ClassVar[str] = "custom learner"
+    # The paper's algorithm puts the scores of these learners through Platt scaling.
+    needs_platt: ClassVar[bool] = False
+    # The setting, if any, that early stopping chooses. More rows call for more of it.
+    stopped_early: ClassVar[str | None] = None
+
+    def __post_init__(self) -> None:
+        for name, kind in self._tunable().items():
+            given = getattr(self, name)
+            values = [v.item() if isinstance(v, np.generic) else v for v in choices(given)]
+            if not (values and all(_suits(value, kind) for value in values)):
+                raise InputError(
+                    f"{type(self).__name__}({name}=...) takes "
+                    f"{'True, False' if 'bool' in kind else 'a positive number'}, or a list of "
+                    f"them to choose from; not {given!r}."
+                )
+            # Plain values, so that a NumPy grid can be compared and saved like any other.
+            object.__setattr__(self, name, tuple(values) if len(values) > 1 else values[0])
+
+    @classmethod
+    @cache
+    def _tunable(cls) -> dict[str, str]:
+        """The annotation of each field that is a `Setting`."""
+        hints = {}
+        # A postponed annotation is text, which stays so if it names what only a type checker sees.
+        with suppress(NameError):
+            hints = get_type_hints(cls)
+        kinds = {field.name: str(hints.get(field.name, field.type)) for field in fields(cls)}
+        return {
+            name: kind for name, kind in kinds.items() if re.search(r"(Sequence|Setting)\[", kind)
+        }
+
+    @abstractmethod
+    def train(self, task: Task) -> Score:
+        """Fit to all rows of positive weight. Every setting has one value."""
+
+    def tune(self, task: Task) -> Tuned[Self]:
+        """Choose the settings by the likelihood of rows that a fit did not see."""
+        return self.search(task)
+
+    def search(self, task: Task) -> Tuned[Self]:
+        """Search the grid by cross-validation on the task's folds."""
+        return best(task, (Tuned(one, one.cross_predict(task)) for one in self.grid()))
+
+    def cross_predict(self, task: Task) -> Floats:
+        held_out = np.empty(len(task.weights))
+        for fold, weights in enumerate(task.training_weights):
+            score = self.train(replace(task, weights=weights))
+            held_out[task.fold == fold] = score.logit(task.features[task.fold == fold])
+        return held_out
+
+    def settings(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def describe(self) -> str:
+        shown = [f"{name}={value}" for name, value in self.settings().items() if value is not None]
+        return f"Incidence learned by {self.label}" + (f": {', '.join(shown)}." if shown else ".")
+
+    def for_more_rows(self, untuned: Self) -> Self:
+        """This learner, tuned on a subsample, made ready for all the rows."""
+        name = self.stopped_early
+        return replace(self, **{name: getattr(untuned, name)}) if name else self
+
+    def grid(self, *, but: Sequence[str] = ()) -> Iterator[Self]:
+        """The learner at each combination of its settings, ``but`` those named."""
+        names = [name for name in self._tunable() if name not in but]
+        for values in product(*(choices(getattr(self, name)) for name in names)):
+            yield replace(self, **dict(zip(names, values, strict=True)))
+
+
+def choices(setting: Setting[T]) -> list[T]:
+    return list(setting) if isinstance(setting, Sequence | np.ndarray) else [setting]
+
+
+def only(setting: Setting[T]) -> T:
+    """The value of a setting that has been tuned."""
+    (value,) = choices(setting)
+    return value
+
+
+def best(task: Task, candidates: Iterator[Tuned[L]]) -> Tuned[L]:
+    """The candidate whose out-of-fold logits, once calibrated, are the most likely."""
+    return max(candidates, key=lambda one: calibrate(task, one.held_out).value)
+
+
+def _suits(value: Any, kind: str) -> bool:
+    if value is None:
+        return "None" in kind
+    if "bool" in kind:
+        return isinstance(value, bool)
+    number = isinstance(value, Integral if "int" in kind else Real)
+    return number and isfinite(value) and bool(value > 0)
+
+
+def early_stop(
+    task: Task, path: Iterator[Floats], counts: Sequence[int | None], most: int, patience: int
+) -> tuple[int, Floats]:
+    """The best number of steps along a path of out-of-fold logits, and the logits then.
+
+    ``counts`` are the numbers allowed. None allows any, until ``patience`` steps gain little.
+    """
+    free, worthwhile = None in counts, 2e-4 * task.weights.sum()
+    top, value, last_gain = (0, task.logits), -np.inf, (0, -np.inf)
+    for count, logits in enumerate(path, start=1):
+        if (free or count in counts) and (total := task.total(logits)) > value:
+            top, value = (count, logits), total
+        if value > last_gain[1] + worthwhile:
+            last_gain = count, value
+        if count >= max(n or most for n in counts) or (free and count - last_gain[0] >= patience):
+            break
+    return top

@@ -1,0 +1,119 @@
+"""A network with two hidden layers, trained on the observed likelihood."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.incidence.fitted import Score
+from curemix.learners.fitted_scores import NetworkScore, by_slices
+from curemix.learners.learner import Learner, Setting, Tuned, best, choices, early_stop, only
+from curemix.learners.platt import calibrate
+from curemix.learners.task import Task
+
+_MOST_EPOCHS = 60
+_STEPS_AN_EPOCH = 8
+_BATCH = 256
+_RATE = 0.015
+_ENSEMBLE = 8
+
+
+@dataclass(frozen=True)
+class Neural(Learner):
+    """The mean of a few small networks with two hidden layers of rectified units.
+
+    Parameters
+    ----------
+    first, second : int or list
+        Units in each hidden layer.
+    decay : float or list
+        The precision of a normal prior on each weight.
+    epochs : int or list, optional
+        By default training stops when the out-of-fold likelihood stops rising.
+    """
+
+    first: Setting[int] = 32
+    second: Setting[int] = 16
+    decay: Setting[float] = (0.4, 2.0)
+    epochs: Setting[int | None] = None
+
+    label = "neural network"
+    stopped_early = "epochs"
+
+    def train(self, task: Task) -> Score:
+        count = only(self.epochs) or only(self.search(task).learner.epochs)
+        weights = np.broadcast_to(
+            task.weights, (_ENSEMBLE if len(task.weights) < 5e4 else 2, len(task.weights))
+        )
+        *_, (networks, _) = islice(self._epochs(task, weights), count)
+        return networks
+
+    def search(self, task: Task) -> Tuned[Self]:
+        def candidates() -> Iterator[Tuned[Self]]:
+            for one in self.grid(but=["epochs"]):
+                epochs = (task.own_fold(z) for _, z in one._epochs(task, task.training_weights))
+                count, held_out = early_stop(task, epochs, choices(self.epochs), _MOST_EPOCHS, 6)
+                yield Tuned(replace(one, epochs=count), held_out)
+
+        return best(task, candidates())
+
+    def _epochs(self, task: Task, weights: Floats) -> Iterator[tuple[NetworkScore, Floats]]:
+        """Train a network for each row of ``weights``, by Adam; yield them and their logits."""
+        rng, features = np.random.default_rng(task.seed), task.features.astype(np.float32)
+        (count, rows), sizes = (
+            weights.shape,
+            (features.shape[1], only(self.first), only(self.second), 1),
+        )
+        arrays = [rng.normal(0, m**-0.5, (count, m, n)) for m, n in pairwise(sizes)]
+        arrays[-1] *= 0.1
+        arrays += [np.zeros((count, 1, n)) for n in sizes[1:]]
+        arrays[-1] += calibrate(task, np.zeros(rows)).constant
+        live: list[NDArray[Any]] = [array.astype(np.float32) for array in arrays]
+        networks = NetworkScore(tuple(live[:3]), tuple(live[3:]))
+        means, squares = [0 * a for a in live], [0 * a for a in live]
+        batch = min(rows, max(_BATCH, rows // 200))
+        logits, steps = np.zeros((count, rows)) + live[-1][:, 0], 0
+        while True:
+            # Labels that match the likelihood's gradient let a batch be used without the rest.
+            labels, pulls = replace(task, weights=weights).labels(logits)
+            for _ in range(max(_STEPS_AN_EPOCH, min(rows // batch, 50))):
+                some = rng.choice(rows, batch, replace=False)
+                layers = networks.layers(features[some])
+                error = pulls[:, some] * (special.expit(layers[-1][..., 0]) - labels[:, some])
+                gradients = backpropagate(
+                    networks, layers, (error * rows / batch).astype(np.float32)
+                )
+                steps += 1
+                rate = np.float32(
+                    _RATE * np.sqrt(1 - 0.99**steps) / (1 - 0.9**steps) / np.sqrt(1 + steps / 100)
+                )
+                for k, (array, gradient) in enumerate(zip(live, gradients, strict=True)):
+                    gradient = gradient + only(self.decay) * (k < 3) * array
+                    means[k] += 0.1 * (gradient - means[k])
+                    squares[k] += 0.01 * (gradient * gradient - squares[k])
+                    array -= rate * means[k] / (np.sqrt(squares[k]) + 1e-6)
+                    # Weights that have decayed to nothing would turn subnormal, and slow.
+                    array[np.abs(array) < 1e-8] = 0
+            logits = by_slices(
+                lambda x: networks.layers(x)[-1][..., 0].T, task.features, 32 * count
+            )
+            logits = logits.T.astype(float)
+            yield networks, logits
+
+
+def backpropagate(
+    networks: NetworkScore, layers: list[NDArray[Any]], error: NDArray[Any]
+) -> list[NDArray[Any]]:
+    """The gradient of each weight, then of each bias."""
+    of_weights, of_biases, flow = [], [], error[..., None]
+    for k in (2, 1, 0):
+        of_weights.append(layers[k].swapaxes(-1, -2) @ flow)
+        of_biases.append(flow.sum(axis=1, keepdims=True))
+        if k:
+            flow = flow @ networks.weights[k].swapaxes(-1, -2) * (layers[k] > 0)
+    return of_weights[::-1] + of_biases[::-1]

@@ -1,0 +1,145 @@
+"""The logit, plus the few interactions, squares and thresholds that the data clearly ask for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.incidence.fitted import Score
+from curemix.learners.bases import Columns, Products, Steps, is_graded
+from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge
+from curemix.learners.learner import Setting, Tuned, best, only
+from curemix.learners.linear import RidgeLearner
+from curemix.learners.task import Labels, Task
+
+_MOST_PAIRED = 40
+_CUTS = 19
+_OWN_VARIANCE = 4.0
+_SLICE = 2048
+
+
+@dataclass(frozen=True)
+class _Dictionary:
+    """The terms to choose from, numbered: products first, then steps."""
+
+    products: Products
+    steps: Steps
+    count: int
+
+    def expand(self, features: Floats) -> Floats:
+        return np.hstack([self.products.expand(features), self.steps.expand(features)])
+
+    @property
+    def prices(self) -> Floats:
+        """Minus the log prior of each term: the more of its kind, the likelier a fluke."""
+        pairs, steps = len(self.products.left), len(self.steps.columns)
+        return np.asarray(np.log(2.0 * np.repeat([pairs, steps], [pairs, steps]) + 2))
+
+    def name(self, term: int, names: Sequence[str]) -> str:
+        pairs = len(self.products.left)
+        if term >= pairs:
+            return f"a threshold in {names[self.steps.columns[term - pairs]]}"
+        return f"{names[self.products.left[term]]} × {names[self.products.right[term]]}"
+
+    def groups(self, terms: Sequence[int]) -> list[Group]:
+        pairs, chosen = len(self.products.left), np.array(terms, dtype=np.intp)
+        paired, cut = chosen[chosen < pairs], chosen[chosen >= pairs] - pairs
+        products = Products(self.products.left[paired], self.products.right[paired])
+        steps = Steps(self.steps.columns[cut], self.steps.cuts[cut])
+        # A product's own features place its centre, so they are not shrunk with the rest.
+        involved = np.isin(np.arange(self.count), [products.left, products.right])
+        picks = np.eye(self.count)
+        return [
+            Group(Columns(), _OWN_VARIANCE, picks[:, involved]),
+            Group(Columns(), whitening=picks[:, ~involved]),
+            Group(products),
+            Group(steps),
+        ]
+
+
+@dataclass(frozen=True)
+class Terms(RidgeLearner):
+    """Forward selection of products and thresholds, by the evidence.
+
+    Parameters
+    ----------
+    most : int or list
+        The most terms to add to the linear ones.
+    """
+
+    most: Setting[int] = 6
+
+    label = "logit with selected terms"
+
+    def ridge(self, task: Task) -> Ridge:
+        dictionary = _dictionary(task.features)
+        return fit_ridge(task, dictionary.groups(self._select(task, dictionary)))
+
+    def tune(self, task: Task) -> Tuned[Self]:
+        return best(task, (one._held_out(task) for one in self.grid()))
+
+    def _held_out(self, task: Task) -> Tuned[Self]:
+        """Select without each fold, so that the choice of terms is validated too."""
+        dictionary, held_out = _dictionary(task.features), np.empty(len(task.weights))
+
+        @cache
+        def fitted(chosen: tuple[int, ...]) -> tuple[Floats, Score]:
+            fit = fit_ridge(task, dictionary.groups(chosen))
+            return fit.held_out, fit.score
+
+        for fold, weights in enumerate(task.training_weights):
+            chosen = self._select(replace(task, weights=weights), dictionary)
+            held_out[task.fold == fold] = fitted(chosen)[0][task.fold == fold]
+        chosen = self._select(task, dictionary)
+        terms = ", ".join(dictionary.name(term, task.names) for term in chosen)
+        return Tuned(
+            self, held_out, fitted(chosen)[1], (f"Selected terms: {terms}.",) * bool(terms)
+        )
+
+    def _select(self, task: Task, dictionary: _Dictionary) -> tuple[int, ...]:
+        # On the likelihood itself, a model that lacks its term can find that nobody is cured,
+        # and then no term shows any promise. The labels' log loss has no such trap.
+        labels, weights = task.labels()
+        task = replace(task, weights=weights, likelihood=Labels(labels))
+        chosen: list[int] = []
+        fit = fit_ridge(task, dictionary.groups(chosen))
+        while len(chosen) < min(only(self.most), len(dictionary.prices)):
+            promise = _promise(task.features, dictionary, fit) - dictionary.prices
+            promise[chosen] = -np.inf
+            term = int(promise.argmax())
+            if promise[term] < 0:
+                break
+            trial = fit_ridge(task, dictionary.groups([*chosen, term]))
+            if trial.evidence - dictionary.prices[term] < fit.evidence:
+                break
+            chosen, fit = [*chosen, term], trial
+        return tuple(sorted(chosen))
+
+
+def _dictionary(features: Floats) -> _Dictionary:
+    some = features[:: len(features) // 20_000 + 1]
+    columns, cuts = [], []
+    for column in np.flatnonzero(is_graded(some))[:_MOST_PAIRED]:
+        values = np.unique(some[:, column])
+        below = np.quantile(some[:, column], np.arange(1, _CUTS + 1) / (_CUTS + 1), method="lower")
+        ranks = np.unique(np.searchsorted(values, below).clip(max=len(values) - 2))
+        cuts += ((values[ranks] + values[ranks + 1]) / 2).tolist()
+        columns += [column] * len(ranks)
+    steps = Steps(np.array(columns, dtype=np.intp), np.array(cuts))
+    return _Dictionary(Products.of(some, _MOST_PAIRED), steps, features.shape[1])
+
+
+def _promise(features: Floats, dictionary: _Dictionary, fit: Ridge) -> Floats:
+    """What each term would add to the log-likelihood, by its score test."""
+    count = len(dictionary.prices)
+    slope, own, shared = np.zeros(count), np.zeros(count), np.zeros((len(fit.member), count))
+    for first in range(0, len(features), _SLICE):
+        rows = slice(first, first + _SLICE)
+        terms = dictionary.expand(features[rows])
+        slope += fit.slopes[rows] @ terms
+        own += fit.curvatures[rows] @ terms**2
+        shared += (fit.design[rows].T * fit.curvatures[rows]) @ terms
+    return np.asarray(0.5 * slope**2 / (own - (fit.covariance @ shared * shared).sum(axis=0) + 0.5))

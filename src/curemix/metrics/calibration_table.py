@@ -1,0 +1,102 @@
+"""Predicted against observed risk."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from curemix.arrays import Floats
+from curemix.core.normal import Z95
+from curemix.data.outcome import Outcome
+from curemix.errors import whole_number
+from curemix.metrics.judged_sample import (
+    Judged,
+    judged,
+    read_times,
+    require_right_censored,
+    subgroups,
+)
+from curemix.nonparametric.kaplan_meier import kaplan_meier
+
+MAX_BINS = 100
+
+
+def calibration_table(
+    model: Any,
+    data: Any,
+    y: Any = None,
+    *,
+    times: ArrayLike,
+    bins: int = 5,
+    by: Any = None,
+    **outcome: Any,
+) -> pd.DataFrame:
+    """The predicted probability of the event by each time, beside Kaplan–Meier's.
+
+    Parameters
+    ----------
+    model, data, y, times, by, **outcome
+        As in `brier_score`.
+    bins : int
+        Rows are sorted by predicted risk into this many bins of about equal size; into fewer if
+        many predictions are equal.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by (time, bin), after any subgroup. ``predicted`` and ``observed`` are
+        probabilities of the event, and ``lower`` and ``upper`` are 95% limits for the observed
+        one, which is NaN if the bin's follow-up ends before the time.
+    """
+    horizons = read_times(times)
+    return calibrate(judged(model, data, y, horizons, by, outcome), horizons, bins)
+
+
+def calibrate(rows: Judged, times: Floats, bins: int) -> pd.DataFrame:
+    whole_number("bins", bins, 1, MAX_BINS)
+    require_right_censored(rows.outcome, "Calibration against Kaplan–Meier", allowed=("entry",))
+    risks = {time: 1 - rows.survival(time) for time in times.tolist()}
+
+    def table(some: Any) -> pd.DataFrame:
+        outcome = rows.outcome.take(some)
+        parts = {time: _binned(risk[some], outcome, time, bins) for time, risk in risks.items()}
+        return pd.DataFrame(pd.concat(parts, names=["time"]))
+
+    if rows.groups is None:
+        return table(slice(None))
+    tables = {label: table(some) for label, some in subgroups(rows.groups)}
+    return pd.concat(tables, names=[rows.groups.name])
+
+
+def _binned(risk: Floats, outcome: Outcome, time: float, bins: int) -> pd.DataFrame:
+    rank = np.unique(risk, return_inverse=True)[1]
+    shares = np.bincount(rank, outcome.weights) / outcome.weights.sum()
+    places = ((np.cumsum(shares) - shares / 2) * bins).astype(int)[rank]
+    members = [places == place for place in np.unique(places)]
+    lines = [_line(risk[some], outcome.take(some), time) for some in members]
+    return pd.DataFrame(lines, index=pd.RangeIndex(1, len(lines) + 1, name="bin"))
+
+
+def _line(risk: Floats, outcome: Outcome, time: float) -> dict[str, float]:
+    weights, curve = outcome.weights, kaplan_meier(outcome)
+    survival = float(curve.at(time))
+    if survival > 0 and outcome.time.max() < time:
+        survival = np.nan
+    limits = np.full(2, np.nan)
+    if 0 < survival < 1:
+        at_risk, events = curve.at_risk[curve.times <= time], curve.events[curve.times <= time]
+        variance = (events / (at_risk * (at_risk - events))).sum()  # Greenwood's
+        if outcome.sampled:
+            variance *= weights @ weights / weights.sum()
+        reach = Z95 * np.sqrt(variance) / np.log(survival)
+        limits = 1 - survival ** np.exp([reach, -reach])
+    counts = outcome.counts
+    return {
+        "subjects": int(counts.sum()),
+        "events": int(counts @ (outcome.event & (outcome.time <= time))),
+        "predicted": float(np.average(risk, weights=weights)),
+        "observed": 1 - survival,
+        "lower": limits[0],
+        "upper": limits[1],
+    }

@@ -1,0 +1,117 @@
+"""Residuals, and a check that hazards are proportional among the uncured."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from curemix.errors import InputError
+from curemix.families.royston_parmar import RoystonParmar
+from curemix.fitting.problem import Hold
+from curemix.fitting.regression import solve
+from curemix.fitting.starts import Solution
+from curemix.inference.criteria import why_no_likelihood
+from curemix.latency import PROPORTIONAL, baseline_name, resolve_baseline
+from curemix.latency.parametric import ParametricLatency
+from curemix.metrics.judged_sample import require_right_censored, unwrap
+from curemix.threads import one_thread
+
+
+def residuals(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFrame:
+    """Cox–Snell and martingale residuals, from each row's population survival.
+
+    Under the true model the Cox–Snell residuals are a censored sample from the unit exponential,
+    and the martingale residuals have mean 0 at every value of a covariate.
+
+    Parameters
+    ----------
+    model : CureModel
+    data, y, **outcome
+        As in `brier_score`.
+
+    Returns
+    -------
+    DataFrame
+        ``cox_snell``, the cumulative hazard over the row's follow-up; ``event``; and
+        ``martingale``, the second less the first.
+    """
+    model, frame = unwrap(model, data)
+    sample = model.sample(frame, y, **outcome)
+    rows = sample.outcome
+    require_right_censored(rows, "Residuals", allowed=("entry",))
+    spans = rows.read_as(model.fit_.curves.latency.rounding).unrounded()
+    exits = 0.5 * (spans.time + spans.end)
+    survival = model.predict_survival_at(sample.frame, exits, given=spans.entry)
+    with np.errstate(divide="ignore"):
+        hazard = 0.0 - np.log(survival.to_numpy())
+    columns = {"cox_snell": hazard, "event": rows.event, "martingale": rows.event - hazard}
+    return pd.DataFrame(columns, index=sample.frame.index)
+
+
+@one_thread()
+def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFrame:
+    """Test whether each latency term's hazard ratio among the uncured is constant in time.
+
+    The model is refitted with a spline baseline, and again with the term also changing the
+    spline's slope in log time. Their likelihood ratio allows for not knowing who is cured, which
+    the usual test on Schoenfeld residuals does not.
+
+    Parameters
+    ----------
+    model : CureModel
+        A fitted regression with a proportional hazards baseline.
+    data, y, **outcome
+        The rows that it was fitted to.
+
+    Returns
+    -------
+    DataFrame
+        ``statistic``, ``df`` and ``p`` for each term, and for "(all)" if there are several. A
+        small p speaks against proportional hazards. NaN means that a refit did not converge.
+    """
+    model, frame = unwrap(model, data)
+    problem = model.problem(model.sample(frame, y, **outcome))
+    name, design = (
+        baseline_name(resolve_baseline(model.options_.baseline)),
+        model.encoder_.latency.design,
+    )
+    if name not in PROPORTIONAL or problem.covariates.shape.shape[1]:
+        raise InputError(
+            "This model does not assume proportional hazards: see baseline= and shape=."
+        )
+    if reason := why_no_likelihood(model):
+        raise InputError(f"Proportional hazards cannot be tested here: {reason}.")
+    if not design.terms:
+        raise InputError("The latency has no covariates, so there is no hazard ratio to check.")
+    baseline = problem.baseline if name == "spline" else RoystonParmar()
+    # A spline's free tail would stand in for cure, so it keeps the model's cure fraction.
+    cure = float(np.clip(model.cure_fraction_, 1e-6, 1 - 1e-6))
+    problem = replace(problem, baseline=baseline, hold=Hold(cure) if problem.has_cure else None)
+    null = solve(problem)
+    terms = {term.label: list(term.positions) for term in design.terms}
+    if len(terms) > 1:
+        terms["(all)"] = list(range(len(design.names)))
+    lines = {}
+    for label, positions in terms.items():
+        statistic = _statistic(null, positions)
+        p = special.chdtrc(len(positions), statistic)
+        lines[label] = {"statistic": statistic, "df": len(positions), "p": p}
+    return pd.DataFrame.from_dict(lines, orient="index").rename_axis("term")
+
+
+def _statistic(null: Solution, positions: list[int]) -> float:
+    """Twice the gain when these latency columns also tilt the spline; NaN without two maxima.
+
+    The climb starts from the null, since a far-off peak would say nothing of these columns.
+    """
+    problem, latency = null.surface.problem, null.curves.latency
+    assert isinstance(latency, ParametricLatency)
+    level, slope, *rest = latency.coefficients
+    tilted = replace(latency, coefficients=(level, np.pad(slope, (0, len(positions))), *rest))
+    covariates = replace(problem.covariates, shape=problem.covariates.latency[:, positions])
+    free = solve(replace(problem, covariates=covariates), replace(null.curves, latency=tilted))
+    gain = 2 * (free.optimum.value - null.optimum.value)
+    sound = null.optimum.converged and free.optimum.converged and gain > -0.01
+    return max(gain, 0.0) if sound else np.nan

@@ -1,0 +1,1 @@
+"""Survival as the data show it, with no model."""

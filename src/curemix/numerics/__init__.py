@@ -1,1 +1,0 @@
-"""Exact derivatives, and the special functions that several parts need."""

@@ -1,1 +1,0 @@
-"""A fitted model on plain arrays: its curves, and all that derives from them."""

@@ -1,5 +1,0 @@
-"""Saved models: a zip of one JSON document and plain arrays, which can be opened safely."""
-
-from curemix.storage.models import load, save
-
-__all__ = ["load", "save"]

@@ -1,0 +1,155 @@
+"""The tail, where it is ours to choose: covariates say who is cured, and follow-up how many."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from curemix.arrays import Floats, Ints
+from curemix.core.curves import Curves, Subjects
+from curemix.core.normal import Z95
+from curemix.fitting.newton import FLAT, maximise
+from curemix.fitting.problem import Hold, Problem
+from curemix.fitting.regression import solve
+from curemix.fitting.result import Fit
+from curemix.fitting.slopes import slopes_of
+from curemix.fitting.starts import Solution, build_surface, is_sharp, point_of, thinned
+from curemix.incidence.fitted import LinearIncidence
+from curemix.latency import BASELINES
+from curemix.latency.step import StepBaseline
+from curemix.nonparametric.actuarial import group
+from curemix.tail import dependent_censoring
+from curemix.tail.follow_up_range import FollowUp
+
+# The covariates are asked about the tail on about this many rows. A fault in the formula gains
+# with every row, so more would only find smaller faults.
+_MOST_ROWS, _ROWS_A_COLUMN = 1500, 100
+
+
+@dataclass(frozen=True)
+class LongerTail:
+    """What shows a tail beyond the last event: a plain Cox regression, and the cure to expect."""
+
+    curves: Curves
+    cure: float
+
+
+Fitter: TypeAlias = Callable[[Problem, LongerTail | None], Fit]
+
+
+def fit_with_tail(
+    problem: Problem, fitter: Fitter, regression: Callable[[], Problem | None]
+) -> Fit:
+    """Fit under the zero tail, or a longer one if the covariates show it, within the range.
+
+    ``regression`` gives the rows with covariates that a plain regression can bear, if there are
+    any such. It is called only where follow-up leaves the tail in doubt.
+    """
+    follow_up, longer = FollowUp(group(problem.outcome)), None
+    in_doubt = problem.tail is None and not problem.outcome.special and not follow_up.is_long_enough
+    if in_doubt and (rows := regression()) is not None:
+        longer = _ask_covariates(rows, follow_up)
+    problem = replace(problem, tail="zero" if longer is None else "exponential")
+
+    def held_at(cure: float) -> Fit:
+        hold = Hold(float(np.clip(cure, 1e-3 * follow_up.plateau, 1 - 1e-12)), follow_up.error)
+        return fitter(replace(problem, hold=hold), None)
+
+    # A spline's last slope can stand in for cure, and an isolated event takes a step baseline to
+    # 0. So their zero tail is the plateau itself.
+    is_step = isinstance(problem.baseline, StepBaseline)
+    must_hold = longer is None and (follow_up.last_event_is_isolated or not is_step)
+    fit = held_at(follow_up.plateau) if must_hold else fitter(problem, longer)
+    adjusted = follow_up_of(problem, fit.curves, follow_up)
+    if must_hold and adjusted is not follow_up:
+        fit = fitter(problem, None)
+        adjusted = follow_up_of(problem, fit.curves, follow_up)
+    follow_up = adjusted
+
+    cure = follow_up.plateau if longer is None else float(np.clip(longer.cure, *follow_up.limits()))
+    least = cure if longer else min(cure, follow_up.last_survival)
+    too_few = fit.cure_fraction < least - follow_up.tolerance
+    if fit.hold is None and (must_hold or too_few or not follow_up.allows(fit.cure_fraction)):
+        fit = held_at(cure)
+    return replace(fit, follow_up=follow_up)
+
+
+def follow_up_of(problem: Problem, curves: Curves, plain: FollowUp | None = None) -> FollowUp:
+    """What follow-up says, allowing for censoring that depends on a fit's covariates."""
+    plain = plain or FollowUp(group(problem.outcome))
+
+    def survival(rows: Ints, times: Floats) -> Floats:
+        return curves.of(problem.covariates.take(rows)).recorded_survival(times)
+
+    with np.errstate(all="ignore"):
+        score = survival_at(curves.of(problem.covariates), plain.landmark)
+        if not dependent_censoring.depends_on(plain, problem.outcome, score):
+            return plain
+        return dependent_censoring.standardised(plain, problem.outcome, survival)
+
+
+def survival_at(subjects: Subjects, time: float) -> Floats:
+    """Each row's, on the clock of the records. Before time 0 it is 1."""
+    if time < 0:
+        return np.ones(len(subjects.covariates))
+    with np.errstate(all="ignore"):
+        return subjects.recorded_survival(np.array([[time]]))[:, 0]
+
+
+def _ask_covariates(problem: Problem, follow_up: FollowUp) -> LongerTail | None:
+    """Test the plateau against an exponential tail in a plain Cox regression, at the 5% level.
+
+    Those whose events come fast reach their plateau early, so covariates can show a tail that
+    follow-up as a whole does not. But a fault in the incidence's formula is also relieved by a
+    longer tail. So if a richer incidence is better by BIC, that one says how many are cured.
+    """
+    covariates = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
+    if not (columns := covariates.incidence.shape[1] + covariates.latency.shape[1]):
+        return None
+    # Breslow's form loses probability on tied times, which a long tail would make up for.
+    cox = replace(problem, baseline=BASELINES["cox"], covariates=covariates, grouped=True)
+    if follow_up.last_event_is_isolated:
+        outcome = cox.outcome
+        earlier = outcome.event & (outcome.end < outcome.end[outcome.event].max())
+        cox = replace(
+            cox, outcome=replace(outcome, event=earlier if earlier.any() else outcome.event)
+        )
+    if len(cox.outcome) > 2 * (size := max(_MOST_ROWS, _ROWS_A_COLUMN * columns)):
+        cox = thinned(cox, size)
+        weights = cox.outcome.weights
+        cox = cox.take(weights > 0, weights / weights[cox.outcome.event].mean())
+    zero = solve(replace(cox, tail="zero"))
+    if zero.cure_fraction < follow_up.plateau - follow_up.tolerance:
+        zero = solve(replace(cox, tail="zero", hold=Hold(follow_up.plateau)), zero.curves)
+    longer = solve(replace(cox, tail="exponential"), zero.curves)
+    if 2 * (longer.optimum.value - zero.optimum.value) <= Z95**2:
+        return None
+    best, richer = longer, _richer(longer, zero)
+    cost = (richer.surface.size - longer.surface.size) * np.log(cox.outcome.weights.sum())
+    if 2 * (richer.optimum.value - longer.optimum.value) > cost:
+        best = richer
+    elif not is_sharp(longer.optimum, FLAT**-0.5):  # a maximum at infinity is no estimate
+        return None
+    return LongerTail(longer.curves, min(best.cure_fraction, follow_up.plateau))
+
+
+def _richer(plain: Solution, start: Solution) -> Solution:
+    """As in Pregibon's link test: both linear predictors, their squares and their product added."""
+    problem = plain.surface.problem
+    features, columns = problem.covariates.incidence, problem.covariates.latency
+    scores = features @ slopes_of(plain.curves)[0], columns @ slopes_of(plain.curves)[1]
+    first, second = (one / (one.std() or 1.0) for one in scores)
+    terms = np.column_stack([second, first**2, first * second, second**2])
+    # Only what is new in them, on the scale of the other columns.
+    known = np.column_stack([np.ones(len(features)), features])
+    terms -= known @ np.linalg.lstsq(known.T @ known, known.T @ terms)[0]
+    variances, axes = np.linalg.eigh(terms.T @ terms / len(terms))
+    new = variances > 1e-8
+    terms = terms @ (axes[:, new] / np.sqrt(variances[new]))
+    surface = build_surface(problem.with_incidence(np.hstack([features, terms])))
+    padded = np.pad(start.curves.incidence.parameters, (0, terms.shape[1]))
+    point = point_of(
+        surface, replace(start.curves, incidence=LinearIncidence(problem.link, padded))
+    )
+    return Solution(surface, maximise(surface, point, 0.05))

@@ -1,0 +1,87 @@
+"""Censoring that depends on the covariates, as when newer loans are riskier and followed less.
+
+Those at risk are then no fair sample, and their life table is not the sample's survival.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from curemix.arrays import Floats, Ints
+from curemix.core.normal import Z95
+from curemix.data.outcome import Outcome
+from curemix.tail.follow_up_range import FollowUp
+
+_MOST_ROWS = 30_000
+
+
+def depends_on(follow_up: FollowUp, outcome: Outcome, score: Floats) -> bool:
+    """The log-rank test for a trend in this score, in leaving less entering, at the 5% level."""
+    if not np.ptp(score) > 0:
+        return False
+    table, score, weights = follow_up.table, score - score.mean(), outcome.weights
+    edges = table.edges[1 : follow_up.plateau_edge] * table.end
+
+    def totals(times: Floats, order: Ints, counts: Floats) -> Floats:
+        """Of 1, the score and its square, in each cell and then after the last."""
+        own, starts = score[order], np.searchsorted(times[order], edges, side="right")
+        moments = np.zeros((3, len(own) + 1))
+        moments[0, :-1] = counts[order]
+        moments[1, :-1] = moments[0, :-1] * own
+        moments[2, :-1] = moments[1, :-1] * own
+        sums = np.add.reduceat(moments, np.append(0, starts), axis=1)
+        return np.where(np.diff(starts, prepend=0, append=len(own)) > 0, sums, 0.0)
+
+    leaving = weights * ~outcome.event
+    if outcome.expected_hazard is not None:
+        # Deaths from other causes censor the excess ones, and go by the background hazard.
+        others = (weights @ outcome.event) * (1 - table.events_left[0] / table.events.sum())
+        rates = weights * outcome.event * outcome.expected_hazard
+        leaving = leaving + others * rates / (rates.sum() or 1)
+    exits, left = (totals(outcome.end, outcome.order, one) for one in (weights, leaving))
+    entered = np.zeros_like(left)
+    if outcome.entry is not None:
+        entered = totals(outcome.entry, np.argsort(outcome.entry), weights * (outcome.entry > 0))
+    at_risk = np.cumsum((exits - entered)[:, ::-1], axis=1)[:, ::-1] - (exits - entered) / 2
+    mean, square = at_risk[1:, :-1] / np.maximum(at_risk[0, :-1], 1e-9)
+    net, moved = (left - entered)[:, :-1], (left + entered)[0, :-1]
+    return bool((net[1] - net[0] * mean).sum() ** 2 > Z95**2 * moved @ np.abs(square - mean**2))
+
+
+def standardised(
+    follow_up: FollowUp, outcome: Outcome, survival: Callable[[Ints, Floats], Floats]
+) -> FollowUp:
+    """Scale each cell's hazard by a model's: among all the event-free, over among those at risk.
+
+    This is indirect standardisation, so the model's baseline cancels. ``survival`` gives it for
+    some rows, by their positions, at a row of times.
+    """
+    table, cells = follow_up.table, slice(1, follow_up.plateau_edge + 1)
+    rows = outcome.order[:: len(outcome) // _MOST_ROWS + 1]
+    some, edges = outcome.take(rows), table.edges[: cells.stop] * table.end
+    after = survival(rows, edges[None, 1:])
+    before = np.column_stack([np.ones(len(rows)), after[:, :-1]])
+    risks = 1 - after / np.maximum(before, 1e-300)
+
+    def passed(times: Floats) -> Floats:
+        """The share of each cell that lies before each time."""
+        return np.clip((times[:, None] - edges[:-1]) / np.maximum(np.diff(edges), 1e-300), 0, 1)
+
+    followed = passed(some.end)
+    followed = np.where(some.event[:, None], np.ceil(followed), followed)
+    if some.entry is not None:
+        followed = followed - passed(some.entry)
+    with np.errstate(all="ignore"):
+        everyone, at_risk = (
+            some.weights @ (counts * risks) / (some.weights @ counts)
+            for counts in (before, followed)
+        )
+        ratios = np.where(at_risk > 1e-12, everyone / at_risk, 1.0)
+    hazards = -np.diff(np.log(table.actuarial.survival[: cells.stop]))
+    late = hazards * (edges[1:] > follow_up.landmark)
+    return replace(
+        follow_up,
+        adjustment=float(np.exp(hazards @ (1 - ratios))),
+        late_ratio=max(float(late @ ratios / (late.sum() or 1)), 1.0),
+    )
