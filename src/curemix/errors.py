@@ -23,6 +23,11 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown[:most]) + rest
 
 
+def counted(count: float, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     """Build the error for a name that is not among the known ones, with the nearest of them."""
     by_folded = {str(option).casefold(): str(option) for option in known}

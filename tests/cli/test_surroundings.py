@@ -64,8 +64,8 @@ def test_a_killed_worker_gets_one_line(command, trial):
     dying = (
         "import os\n"
         "from curemix import parallel\n"
-        "from curemix.inference import resampling\n"
-        "resampling._run = lambda *_: parallel.run_tasks(os._exit, [1, 1], n_jobs=2)"
+        "from curemix.inference import bootstrap\n"
+        "bootstrap._run = lambda *_: parallel.run_tasks(os._exit, [1, 1], n_jobs=2)"
     )
     done = command(f"{FIT} --bootstrap 10 --jobs 2", dying)
     assert done.returncode == 1

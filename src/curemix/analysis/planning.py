@@ -68,9 +68,12 @@ def line_up(
         resolve_learner(learner)
     decisions, covariates = [], list(model.latency or ())
     penalty, crowding = _penalty(sample, model, treatment)
-    decisions += [crowding] * bool(crowding)
+    decisions += [crowding] if crowding else []
     model = _variant(model, penalty=penalty, baseline=baseline or "cox")
-    needs = [_NEEDS[role] for role in [*sample.outcome.special, *["shape"] * (model.shape != "1")]]
+    needs = [
+        _NEEDS[role]
+        for role in [*sample.outcome.special, *(["shape"] if model.shape != "1" else [])]
+    ]
     if baseline is None and needs:
         model = _variant(model, baseline=_best_family(sample, model))
         decisions.append(
@@ -110,7 +113,7 @@ def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[P
     free = [treatment] if treatment else []
     if events >= EVENTS_PER_COEFFICIENT * count or covariates in ([], free):
         return None, ""
-    kept = f", and leaves {treatment!r} unpenalised" * bool(free)
+    kept = f", and leaves {treatment!r} unpenalised" if free else ""
     return Penalty("ridge", unpenalised=tuple(free)), (
         f"There are {events:,.0f} events for {count:,} coefficients, fewer than "
         f"{EVENTS_PER_COEFFICIENT} each. So the regression has a ridge penalty, whose strength is "
@@ -150,8 +153,7 @@ def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None)
     sentence = (
         f"Of the {sample.outcome.subjects:,} subjects, a random {training.outcome.subjects:,} "
         f"were used to fit each model, and {test.outcome.subjects:,} others to score it."
-        + " The rest were set aside, to save time."
-        * (rows is not sample)
+        + (" The rest were set aside, to save time." if rows is not sample else "")
     )
     return HeldOut(training, test, 0, sentence)
 

@@ -118,7 +118,9 @@ def predict(
     since = None if given is None else prediction_rows.time_or_column(given, rows)
     results = fitted.predict_cure(rows, given=since).to_frame("cure")
     if at:
-        kind = "uncured_" * uncured + "relative_" * ("expected_hazard" in fitted.data_.special)
+        kind = ("uncured_" if uncured else "") + (
+            "relative_" if "expected_hazard" in fitted.data_.special else ""
+        )
         survival = fitted.predict_survival(rows, at, given=since, uncured=uncured)
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
     for sentence in (*warning_sentences(fitted), *prediction_rows.far_values(rows, fitted)):

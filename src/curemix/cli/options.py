@@ -103,7 +103,7 @@ def numbers_in(text: str, flag: str, kind: Callable[[str], T]) -> list[T]:
     try:
         return list(dict.fromkeys(kind(cell) for cell in text.split(",")))
     except ValueError:
-        whole = "whole " * (kind is int)
+        whole = "whole " if kind is int else ""
         raise InputError(
             f"{flag} takes {whole}numbers with commas between, not {text!r}."
         ) from None

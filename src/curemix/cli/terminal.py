@@ -49,7 +49,10 @@ def _write(text: str) -> None:
 def _wrapped(text: str, width: int) -> str:
     return "\n".join(
         textwrap.fill(
-            line, width, subsequent_indent="  " * line.startswith("- "), break_on_hyphens=False
+            line,
+            width,
+            subsequent_indent="  " if line.startswith("- ") else "",
+            break_on_hyphens=False,
         )
         for line in text.split("\n")
     )

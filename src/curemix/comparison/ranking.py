@@ -103,7 +103,7 @@ def _standings(
     order = column(0)["mean"].round(8).sort_values(ascending=False, kind="stable").index
     columns = {}
     for k, metric in enumerate(examination.metrics):
-        prefix, paired = f"{metric}_" * (k > 0), column(k, order[0])
+        prefix, paired = (f"{metric}_" if k > 0 else ""), column(k, order[0])
         columns[metric] = column(k)["mean"]
         columns[f"{prefix}difference"], columns[f"{prefix}se"] = paired["mean"], paired["se"]
         if k == 0 and KAPLAN_MEIER in tallies:

@@ -111,7 +111,7 @@ class Comparison(Printable):
             yield _scores(table, {"log_score": "log score"}).assign(**closing)
         heading = "Information criteria, of the fits to all rows: smaller is better."
         if "log_score" not in table:
-            yield heading + " A ! points to the notes." * bool(flags.any())
+            yield heading + (" A ! points to the notes." if flags.any() else "")
             marks = np.where(flags == "", "", "!")
             yield _criteria(table).assign(cured=closing["cured"], **{"": marks})
         elif len(valid := table.dropna(subset="aic")) > 1:
@@ -132,7 +132,7 @@ class Comparison(Printable):
 def _scores(table: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
     columns, headings = [], []
     for metric, title in titles.items():
-        prefix = f"{metric}_" * (metric != "log_score")
+        prefix = f"{metric}_" if metric != "log_score" else ""
         columns += [metric, f"{prefix}difference", f"{prefix}se"]
         headings += [title, "difference", "se"]
     return table[columns].map(_fixed, digits=4).set_axis(headings, axis="columns")

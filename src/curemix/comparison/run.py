@@ -164,7 +164,9 @@ def compare_sample(
         for split in splits:
             tallies[KAPLAN_MEIER].add(split, mark_kaplan_meier(sample, split, examination))
 
-    table = full_table([*models, *[KAPLAN_MEIER] * (not special)], fitted, tallies, examination)
+    table = full_table(
+        [*models, *([KAPLAN_MEIER] if not special else [])], fitted, tallies, examination
+    )
     table.loc[list(failures), "flags"] = "failed"
     notes = table_notes(table) + [f"{name!r} failed. {why}" for name, why in failures.items()]
     if any(tally.unseen for tally in tallies.values()):
@@ -221,11 +223,11 @@ def _description(model: CureModel, test: Sample | None, cv: int | None, repeats:
     sentences = [
         f"Every model is fitted to {data.subjects:,.0f} subjects, {data.events:,.0f} events."
     ]
-    sentences += [str(data.omitted)] * bool(data.omitted.rows)
+    sentences += [str(data.omitted)] if data.omitted.rows else []
     if test is not None:
         sentences.append(f"Scores are from {len(test):,} test rows.")
-        sentences += [str(test.omitted)] * bool(test.omitted.rows)
+        sentences += [str(test.omitted)] if test.omitted.rows else []
     elif cv is not None:
-        again = f", repeated {repeats} times" * (repeats > 1)
+        again = f", repeated {repeats} times" if repeats > 1 else ""
         sentences.append(f"Scores are from {cv}-fold cross-validation{again}.")
     return " ".join(sentences)

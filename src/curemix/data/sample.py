@@ -14,7 +14,7 @@ from curemix.data.frames import array_width, require_same_rows
 from curemix.data.missing import MOST_MISSING, refuse_covariate_gaps, refuse_outcome_gaps
 from curemix.data.outcome import ROLES, Outcome, build_outcome
 from curemix.data.outcome_columns import as_column, read_roles
-from curemix.errors import CuremixWarning, InputError, listing, unknown
+from curemix.errors import CuremixWarning, InputError, counted, listing, unknown
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,8 @@ class Omitted:
 
     def __str__(self) -> str:
         return (
-            f"{self.rows:,} row{'s' * (self.rows != 1)} ({self.events:,} "
-            f"event{'s' * (self.events != 1)}) left out for missing values in "
-            f"{listing(self.columns)}."
+            f"{counted(self.rows, 'row')} ({counted(self.events, 'event')}) left out for missing "
+            f"values in {listing(self.columns)}."
         )
 
 

@@ -111,7 +111,7 @@ class Diagnosis(Printable):
 
     def _descriptions(self) -> Iterator[str]:
         plateau, test = self.plateau, self.maller_zhou
-        level = f" Kaplan–Meier ends at {percent(plateau.level)}." * bool(plateau.level >= 0)
+        level = f" Kaplan–Meier ends at {percent(plateau.level)}." if plateau.level >= 0 else ""
         yield (
             f"The last event is at time {plateau.last_event:.4g}. Followed beyond it: "
             f"{plateau.followed_beyond:,}, up to time {plateau.end:.4g}.{level}"

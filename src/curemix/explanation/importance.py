@@ -55,7 +55,9 @@ class Importance(Printable):
         if not self.converged:
             yield f"Warning: {UNCONVERGED}"
         for part, table in self.table.groupby("part"):
-            shown = f" (the first {_MOST_SHOWN} of {len(table):,})" * (len(table) > _MOST_SHOWN)
+            shown = (
+                f" (the first {_MOST_SHOWN} of {len(table):,})" if len(table) > _MOST_SHOWN else ""
+            )
             yield f"{_TITLES[str(part)]}{shown}."
             yield table.droplevel("part").rename_axis(None).head(_MOST_SHOWN)
 

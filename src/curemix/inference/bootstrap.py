@@ -263,5 +263,5 @@ def _kept_fixed(model: CureModel, retune: bool) -> str:
     if model.is_out_of_fold_ or model.options_.acting(model.encoder_).penalty is not None:
         tuned = "the learner's settings" if model.is_out_of_fold_ else "the penalty's strength"
         (repeated if retune else kept).append(tuned)
-    again = f", and chose {' and '.join(repeated)} again" * bool(repeated)
+    again = f", and chose {' and '.join(repeated)} again" if repeated else ""
     return f"Each refitted the model, kept {' and '.join(kept)} fixed{again}."

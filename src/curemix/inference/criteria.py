@@ -44,7 +44,7 @@ def likelihood_kind(model: CureModel) -> str:
     if not isinstance(curves.latency, StepLatency):
         return DENSITY
     # Without a cure fraction a step baseline levels off by itself, at no cost in parameters.
-    cure = " and no cure fraction" * isinstance(curves.structure, NoCure)
+    cure = " and no cure fraction" if isinstance(curves.structure, NoCure) else ""
     return f"a step baseline with {model.options_.ties} ties{cure}"
 
 

@@ -108,7 +108,7 @@ def likelihood_ratio_test(
     try:
         null = nesting(small, large, frame)
     except NotNested as error:
-        swapped = " The first has more parameters: are the arguments swapped?" * (df < 0)
+        swapped = " The first has more parameters: are the arguments swapped?" if df < 0 else ""
         raise InputError(
             f"The first model is not nested in the second.{swapped} {error} "
             "cm.compare judges any models on held-out rows."
@@ -122,7 +122,9 @@ def likelihood_ratio_test(
             "the maximum. The data barely determine it: simplify it."
         )
     statistic = statistic if statistic > _ZERO else 0.0
-    notes = [f"The null is on a boundary: {' and '.join(null.boundaries)}."] * bool(null.boundaries)
+    notes = (
+        [f"The null is on a boundary: {' and '.join(null.boundaries)}."] if null.boundaries else []
+    )
     obstacle = why_no_bootstrap(small)
     if null.irregular and (obstacle or sample is None):
         raise InputError(
@@ -136,7 +138,7 @@ def likelihood_ratio_test(
         # A failed replicate counts against the larger model, so failures never lower p.
         p = (1 + int(np.sum(~(draws < statistic)))) / (n + 1)
         reference = f"parametric bootstrap of {n:,} replicates"
-        reference += f", since {null.irregular}" * bool(null.irregular)
+        reference += f", since {null.irregular}" if null.irregular else ""
         if failed := int(np.isnan(draws).sum()):
             notes.append(f"{failed:,} replicates could not be fitted, and count as extreme.")
         if (draws < statistic).all():
@@ -146,9 +148,10 @@ def likelihood_ratio_test(
         reference = chi_square_name(df, boundary=bool(null.boundaries))
         if null.boundaries:
             notes.append(
-                "There the chi-squares are a rough guide." + f" {_PASS_DATA}" * (not obstacle)
+                "There the chi-squares are a rough guide."
+                + (f" {_PASS_DATA}" if not obstacle else "")
             )
-        if terms := small.boundary_ or large.boundary_ * (not null.boundaries):
+        if terms := small.boundary_ or (() if null.boundaries else large.boundary_):
             notes.append(f"There is no finite estimate of {listing(terms)}, so p is approximate.")
     latency = baseline_name(resolve_baseline(large.options_.baseline))
     return LikelihoodRatioTest(statistic, df, p, reference, latency, tuple(notes))

@@ -51,8 +51,10 @@ class Nesting:
 def require_same_outcome(small: CureModel, large: CureModel) -> None:
     first, second = small.data_, large.data_
     if (first.subjects, first.events) != (second.subjects, second.events):
-        hint = " Drop the rows with missing values before fitting both." * bool(
-            first.omitted.rows or second.omitted.rows
+        hint = (
+            " Drop the rows with missing values before fitting both."
+            if first.omitted.rows or second.omitted.rows
+            else ""
         )
         raise InputError(
             f"The models were not fitted to the same data: one has {first.subjects:,.0f} subjects "
@@ -81,7 +83,7 @@ def nesting(small: CureModel, large: CureModel, frame: pd.DataFrame | None) -> N
                 "on the data fitted: a covariate's values differ, or its terms are not nested."
             )
     boundaries = baseline.boundaries + structure.boundaries
-    several = "two parameters are on a boundary" * (len(boundaries) > 1)
+    several = "two parameters are on a boundary" if len(boundaries) > 1 else ""
     return Nesting(boundaries, baseline.irregular or structure.irregular or several)
 
 
@@ -121,8 +123,10 @@ def _baselines(small: CureModel, large: CureModel) -> Nesting:
     if (inner, outer) == ("exponential", "gompertz"):
         if many.family.predictors != Gompertz().predictors:  # signed, so that 0 is no edge
             return Nesting()
-        lost = "the shape's covariates mean nothing when it is 0" * bool(
-            large.encoder_.shape.scale.size
+        lost = (
+            "the shape's covariates mean nothing when it is 0"
+            if large.encoder_.shape.scale.size
+            else ""
         )
         return Nesting(("a Gompertz shape of 0",), lost)
     within = outer in _WIDER.get(inner, ())
@@ -151,12 +155,12 @@ def _require_rising_gompertz(small: CureModel, latency: ParametricLatency) -> No
 def _structures(small: CureModel, large: CureModel) -> Nesting:
     few, many = small.fit_.curves.structure, large.fit_.curves.structure
     extra = large.encoder_.incidence.scale.size > small.encoder_.incidence.scale.size
-    lost = "incidence coefficients mean nothing when nobody is cured" * extra
+    lost = "incidence coefficients mean nothing when nobody is cured" if extra else ""
     if few == many:
         inner, outer = small.options_.learner, large.options_.learner
         if small.encoder_.incidence.scale.size and inner != outer:
             raise NotNested(f"The links differ: {inner} and {outer}.")
-        return Nesting(irregular=lost * (small.cure_fraction_ < _NEXT_TO_NO_CURE))
+        return Nesting(irregular=lost if small.cure_fraction_ < _NEXT_TO_NO_CURE else "")
     if not isinstance(few, NoCure):
         raise NotNested(f"The structure {few.name!r} is not a special case of {many.name!r}.")
     if isinstance(many, Mixture):
@@ -183,7 +187,7 @@ def _in_terms_of(few: Encoding, many: Encoding, frame: pd.DataFrame | None) -> F
     if lacking := [name for name in few.design.columns if name not in many.design.columns]:
         raise NotNested(f"The larger model's {part} lacks {listing(lacking)}.")
     rows = _probe_rows(few, many) if frame is None else frame
-    advice = " If they are on your data, pass the data too." * (frame is None)
+    advice = " If they are on your data, pass the data too." if frame is None else ""
     try:
         wanted, offered = (one.standardise(one.design.matrix(rows)) for one in (few, many))
     except InputError:

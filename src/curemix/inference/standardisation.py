@@ -56,15 +56,15 @@ class Standardised(Printable):
     notes: tuple[str, ...]
 
     def blocks(self) -> Iterator[Block]:
-        given = f", had all been given each value of {self.treatment}" * bool(self.treatment)
+        given = f", had all been given each value of {self.treatment}" if self.treatment else ""
         yield f"Averages over the subjects{given}, with {100 * self.level:g}% intervals."
         titles = ("", f"Differences from {self.reference}:", f"Ratios to {self.reference}:")
         for title, table in zip(
             titles, (self.estimates, self.differences, self.ratios), strict=True
         ):
             if len(table):
-                yield from [title] * bool(title)
-                shown = table.assign(time=[f"{t:g}" * (t < np.inf) for t in table["time"]])
+                yield from ([title] if title else [])
+                shown = table.assign(time=[(f"{t:g}" if t < np.inf else "") for t in table["time"]])
                 yield shown.set_index(list(table.columns[:-3]))
         yield from self.notes
 
@@ -132,7 +132,7 @@ def standardise(
         if prediction.quantity == "cure":
             limits = averages.with_unseen_tail(*limits, level, bootstrap)
         parts.append(averages.table(*limits))
-    table = pd.concat(parts).drop(columns=["value"] * (treatment is None))
+    table = pd.concat(parts).drop(columns=(["value"] if treatment is None else []))
     kinds = table.pop("kind")
     estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in range(3))
     notes = _notes(model, table["time"].to_numpy(), bootstrap, fixed)

@@ -96,7 +96,7 @@ class Terms(RidgeLearner):
         chosen = self._select(task, dictionary)
         terms = ", ".join(dictionary.name(term, task.names) for term in chosen)
         return Tuned(
-            self, held_out, fitted(chosen)[1], (f"Selected terms: {terms}.",) * bool(terms)
+            self, held_out, fitted(chosen)[1], ((f"Selected terms: {terms}.",) if terms else ())
         )
 
     def _select(self, task: Task, dictionary: _Dictionary) -> tuple[int, ...]:

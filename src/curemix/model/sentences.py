@@ -8,7 +8,7 @@ from curemix.data.covariates import Covariates
 from curemix.data.formulas.design import Design
 from curemix.data.rounding import LAGS
 from curemix.display import figure, percent, with_interval
-from curemix.errors import listing
+from curemix.errors import counted, listing
 from curemix.incidence.fitted import LinearIncidence
 from curemix.latency.parametric import ParametricLatency
 from curemix.latency.step import StepLatency
@@ -25,13 +25,11 @@ _NO_CURE = 1e-3
 
 def data_sentences(model: Estimates) -> list[str]:
     data = model.data_
-    sentences = [
-        f"{data.subjects:,.0f} subjects, {data.events:,.0f} event{'s' * (data.events != 1)}."
-    ]
-    sentences += [str(data.omitted)] * bool(data.omitted.rows)
+    sentences = [f"{data.subjects:,.0f} subjects, {counted(data.events, 'event')}."]
+    sentences += [str(data.omitted)] if data.omitted.rows else []
     sentences += [_OUTCOMES[role] for role in data.special]
     if data.sampled:
-        sandwich = ", so standard errors are of the sandwich kind" * _has_errors(model)
+        sandwich = ", so standard errors are of the sandwich kind" if _has_errors(model) else ""
         sentences.append(f"Rows have sampling weights{sandwich}.")
     return sentences + _recording_sentences(model)
 
@@ -157,13 +155,13 @@ def incidence_meaning(model: Estimates) -> str:
     """For a model with a cure fraction."""
     incidence, columns = model.fit_.curves.incidence, model.encoder_.incidence.design.columns
     if not isinstance(incidence, LinearIncidence):
-        source = f" from {listing(columns)}" * bool(columns)
+        source = f" from {listing(columns)}" if columns else ""
         chosen = ", ".join(
             f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value!s}"
             for name, value in model.settings_.items()
             if np.isscalar(value)
         )
-        settings = f" Settings: {chosen}." * bool(chosen)
+        settings = f" Settings: {chosen}." if chosen else ""
         return f"who is uncured. It is learned{source}, and has no coefficients.{settings}"
     if not columns:
         return f"who is uncured. The intercept is their share, on the {incidence.link} scale."
@@ -184,7 +182,9 @@ def latency_meaning(model: Estimates) -> str:
     ratio, structure = latency_ratio(model), model.fit_.curves.structure
     sign = f"a positive one means {'later' if ratio == 'time' else 'earlier'} events."
     relative = "expected_hazard" in model.data_.special
-    ratios = f"Estimates are log {'excess ' * (relative and ratio == 'hazard')}{ratio} ratios"
+    ratios = (
+        f"Estimates are log {'excess ' if relative and ratio == 'hazard' else ''}{ratio} ratios"
+    )
     if isinstance(structure, Mixture):
         return f"when the uncured have the event. {ratios} among them; {sign}"
     if isinstance(structure, NoCure):
@@ -211,7 +211,7 @@ def reference_sentences(design: Design) -> list[str]:
 
 def family_heading(model: Estimates) -> str:
     varies = model.encoder_.latency.design.columns or model.encoder_.shape.design.columns
-    at_zero = ", with every covariate at 0" * bool(varies)
+    at_zero = ", with every covariate at 0" if varies else ""
     return f"The latency's parameters, as flexsurv names them{at_zero}:"
 
 
@@ -227,7 +227,9 @@ def fit_sentences(model: Estimates) -> list[str]:
     sentence = f"{kind} {model.log_likelihood_:,.2f}"
     if np.isfinite(model.aic_):
         sentence += f", AIC {model.aic_:,.1f}, BIC {model.bic_:,.1f}"
-        sentence += " (to compare among Cox baselines only)" * (model.options_.baseline == "cox")
+        sentence += (
+            " (to compare among Cox baselines only)" if model.options_.baseline == "cox" else ""
+        )
     if _has_errors(model) and model.options_.has_cure:
         return [
             f"{sentence}.",

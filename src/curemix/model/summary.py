@@ -94,7 +94,7 @@ def _coefficients(
         table = table.drop(columns=["lower", "upper"])
         for name, logs in log_ratios.items():
             logs = logs[logs.index.isin(terms) & ~np.isinf(logs["se"])].reindex(table.index)
-            table[name + " (95% CI)" * bool(logs["se"].notna().any())] = written_ratios(logs)
+            table[name + (" (95% CI)" if logs["se"].notna().any() else "")] = written_ratios(logs)
     if len(table):
         yield _tidy(table)
     if len(table) < count:

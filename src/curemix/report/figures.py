@@ -74,7 +74,7 @@ def _coefficients(found: Analysis) -> Iterator[Exhibit]:
     penalised = found.model.options_.penalty is not None
     bootstrap = None if penalised else found.bootstrap
     if len(table := effects(found.model, bootstrap, _MOST_TERMS)):
-        meanings = ["An odds ratio above 1 means less cure."] * ("incidence" in table.index)
+        meanings = ["An odds ratio above 1 means less cure."] if "incidence" in table.index else []
         if "latency" in table.index:
             sign = "later" if latency_ratio(found.model) == "time" else "earlier"
             meanings.append(f"A {latency_ratio(found.model)} ratio above 1 means {sign} events.")

@@ -40,7 +40,7 @@ def _follow_up(diagnosis: Diagnosis) -> Iterator[Block]:
     tally = f"passes all {len(table)} checks:"
     if not diagnosis.identified:
         tally = f"fails {len(table) - len(passed)} of {len(table)} checks, as the answer says."
-        tally += " It passes the rest:" * bool(len(passed))
+        tally += " It passes the rest:" if len(passed) else ""
     yield bullets(
         f"The last event is at time {figure(plateau.last_event)}, and {beyond} followed beyond it. "
         f"The cure fraction {tally}",
@@ -64,7 +64,7 @@ def _other_tails(diagnosis: Diagnosis) -> Iterator[Block]:
     if len(earlier):
         points = (
             f"{percent(row['cure_fraction'])} at time {figure(row['follow_up'])}"
-            + " (not converged)" * (not row["converged"])
+            + (" (not converged)" if not row["converged"] else "")
             for _, row in earlier.iterrows()
         )
         yield f"Had follow-up ended earlier, the cure fraction would have been {series(points)}."
@@ -81,7 +81,7 @@ def _calibration(name: str, time: float, table: pd.DataFrame) -> Iterator[Block]
     yield (
         f"Calibration: the {name} model's held-out risk of the event by time {figure(time)}, in "
         f"groups from low risk to high. It lies within the observed 95% interval in "
-        f"{inside} {judged} groups{', ' * bool(verdict)}{verdict}."
+        f"{inside} {judged} groups{', ' if verdict else ''}{verdict}."
     )
     observed = [
         with_interval(row, percent) for row in table[["observed", "lower", "upper"]].to_numpy()
@@ -103,7 +103,7 @@ def _hazards(table: pd.DataFrame) -> str:
     if overall >= 0.05:
         return f"There is no clear sign that the latency's hazard ratios change with time {p}."
     worst = terms.index[terms < 0.05]
-    where = f", most clearly for {series(worst)}" * bool(len(worst))
+    where = f", most clearly for {series(worst)}" if len(worst) else ""
     return (
         f"The latency's hazard ratios change with time {p}{where}. Read them as averages, or try "
         "baseline='lognormal', or a parametric baseline with covariates in shape=."

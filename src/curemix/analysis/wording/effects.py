@@ -83,7 +83,7 @@ def treatment(found: Findings) -> Iterator[Block]:
             ]
             for _, row in rows.iterrows()
         }
-        titles = [_quantity(quantity, time), "difference" + ", points" * (not is_time)]
+        titles = [_quantity(quantity, time), "difference" + (", points" if not is_time else "")]
         yield pd.DataFrame.from_dict(lines, "index", columns=titles).rename_axis(contrast.treatment)
     if contrast.notes:
         yield " ".join(contrast.notes)
@@ -116,8 +116,8 @@ def coefficients(found: Findings) -> Iterator[Block]:
         yield from _part(found, rows, model.encoder_.incidence, "odds", "the odds of being uncured")
     if model.encoder_.columns:
         ratio, rows = latency_ratio(model), table[parts == "latency"].droplevel("part")
-        among = " among the uncured" * (model.options_.structure == "mixture")
-        excess = "excess " * ("expected_hazard" in model.data_.special)
+        among = " among the uncured" if model.options_.structure == "mixture" else ""
+        excess = "excess " if "expected_hazard" in model.data_.special else ""
         what = f"the {excess}hazard" if ratio == "hazard" else "the time to the event"
         yield f"Latency: {latency_meaning(model)}"
         yield from _part(found, rows, model.encoder_.latency, ratio, what + among)
@@ -150,7 +150,7 @@ def _part(
     plain &= not found.model.encoder_.shape.design.columns or ratio == "odds"
     ratios = np.where(plain, written_ratios(rows), "–")
     shown = rows[["estimate", "se", "p"]].dropna(axis="columns", how="all").rename_axis(None)
-    yield shown.assign(**{f"{ratio} ratio" + " (95% CI)" * ("se" in shown): ratios})
+    yield shown.assign(**{f"{ratio} ratio" + (" (95% CI)" if "se" in shown else ""): ratios})
     if "se" in shown and plain.any():
         clear = rows[plain & (rows["p"] < 0.05)].nsmallest(_MOST_SENTENCES, "p")
         lines = [_meaning(found, encoding, str(term), row) for term, row in clear.iterrows()]

@@ -46,23 +46,28 @@ def _cure_sentences(found: Findings) -> Iterator[str]:
         yield f"With the bootstrap, its 95% interval is {limits}."
     if model.options_.has_cure and relative:
         yield "Here cured means dying no faster than the general population."
-    ends = [f"Kaplan–Meier survival is {percent(cure.kaplan_meier)}"] * bool(cure.kaplan_meier >= 0)
+    ends = (
+        [f"Kaplan–Meier survival is {percent(cure.kaplan_meier)}"] if cure.kaplan_meier >= 0 else []
+    )
     if not ends or percent(cure.survival_at_end) != percent(cure.fraction):
-        ends.append(f"fitted {'relative ' * relative}survival is {percent(cure.survival_at_end)}")
+        ends.append(
+            f"fitted {'relative ' if relative else ''}survival is {percent(cure.survival_at_end)}"
+        )
     yield f"When follow-up ends, at time {figure(cure.end)}, {series(ends)}."
 
 
 def data(found: Findings) -> Iterator[Block]:
     roles = found.sample.roles.columns
     named = series(f"the {role.replace('_', ' ')} from {name!r}" for role, name in roles if name)
-    sources = [f"The analysis reads {named}."] * bool(named)
+    sources = [f"The analysis reads {named}."] if named else []
     yield " ".join([*data_sentences(found.model), *sources])
     if found.covariates:
         yield f"Covariates: {series(found.covariates, 20)}."
         yield from _codes(found)
     if found.candidates:
         yield (
-            f"No {'other ' * bool(found.covariates)}covariates were asked for. These could serve: "
+            f"No {'other ' if found.covariates else ''}covariates were asked for. "
+            "These could serve: "
             f"{series(found.candidates, 30)}. Name those that were known at time 0 with "
             "covariates=, or give covariates='all'."
         )

@@ -41,7 +41,7 @@ def as_round(rows: Rows, logit: Solution) -> Round:
     of_features = np.zeros(task.features.shape[1])
     of_features[logit_columns(task.features)] = slopes
     score = BasisScore(float(constant), (Columns(),), (of_features,))
-    notes = ("auto chose the plain logit, which nothing beat clearly.",) * bool(slopes)
+    notes = ("auto chose the plain logit, which nothing beat clearly.",) if slopes else ()
     return Round(FALLBACK, held_out, logit, task.total(held_out), lambda: score, notes)
 
 

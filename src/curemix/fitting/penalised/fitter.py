@@ -124,7 +124,7 @@ def _notes(
             source = "cross-validated" if penalty.strengths[k] is None else "as given"
             kept = f", which keeps {np.count_nonzero(slopes[k][mask]):,} of {mask.sum():,}"
             strength = f"{strengths[k]:.3g} ({source})"
-            phrases.append(f"{PARTS[k]} strength {strength}{kept * bool(penalty.mix)}")
-    spared = f" Not penalised: {', '.join(penalty.unpenalised)}." * bool(penalty.unpenalised)
+            phrases.append(f"{PARTS[k]} strength {strength}{kept if penalty.mix else ''}")
+    spared = f" Not penalised: {', '.join(penalty.unpenalised)}." if penalty.unpenalised else ""
     yield f"Penalty: {penalty.name}; {'; '.join(phrases) or 'nothing to shrink'}.{spared}"
     yield ("The estimates are shrunk towards 0, so they have no standard errors or p-values.")

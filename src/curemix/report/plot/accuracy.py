@@ -116,7 +116,7 @@ def draw_calibration(table: pd.DataFrame, converged: bool, ax: Axes | None) -> A
         ax.vlines(some["predicted"], some["lower"], some["upper"], style.COLOURS[k], linewidth=1)
         line = ax.plot(some["predicted"], some["observed"], linewidth=0, **style.series(k))[0]
         unseen = int(some["observed"].isna().sum())
-        lost = f" ({unseen} of {len(some)} bins\nnot followed so long)" * bool(unseen)
+        lost = f" ({unseen} of {len(some)} bins\nnot followed so long)" if unseen else ""
         entries.append((line, f"By time {time:g}{lost}"))
     style.legend(ax, entries, loc="upper left")
     style.as_percent(ax, "xy")

@@ -80,10 +80,10 @@ def draw_sample(
             times = _grid(some.end.max())
             mean = observed_survival.fitted(model.fit_.curves, covariates.take(rows), some, times)
             ax.plot(times, mean, **look, **_DASHED)
-        entries += [(key(**style.series(k)), plain(name))] * (not alone)
+        entries += [(key(**style.series(k)), plain(name))] if not alone else []
     entries += _observed_key(whole, band=alone)
     if model:
-        averaged = ", mean of those at risk" * observed_survival.follows_risk_set(whole)
+        averaged = ", mean of those at risk" if observed_survival.follows_risk_set(whole) else ""
         entries.append((key(color=BLUE if alone else INK, **_DASHED), f"Fitted{averaged}"))
         if alone and model.options_.has_cure:
             cure = np.average(model.predict_cure(sample.frame), weights=whole.weights)
@@ -107,10 +107,10 @@ def _draw_observed(ax: Axes, outcome: Outcome, look: dict[str, Any], *, band: bo
 
 def _observed_key(outcome: Outcome, *, band: bool) -> list[tuple[Artist, str]]:
     if outcome.expected_hazard is not None:
-        return [(key(linewidth=1), "Life table of excess events")] * (outcome.upper is None)
+        return [(key(linewidth=1), "Life table of excess events")] if outcome.upper is None else []
     if outcome.upper is not None:
         return [(key(linewidth=1), "Turnbull's estimate")]
-    return [(key(linewidth=1), "Kaplan–Meier" + ", with 95% limits" * band)]
+    return [(key(linewidth=1), "Kaplan–Meier" + (", with 95% limits" if band else ""))]
 
 
 def _risk_table(ax: Axes, groups: Sequence[tuple[object, Outcome]]) -> None:
@@ -188,7 +188,7 @@ def survival(
         for band in bands:
             lower, upper = band[["lower", "upper"]].to_numpy().reshape(len(frame), -1, 2)[k].T
             ax.fill_between(times, lower, upper, color=look["color"], alpha=0.14, linewidth=0)
-        entries += [(key(**style.series(k)), plain(name, 36))] * bool(name)
+        entries += [(key(**style.series(k)), plain(name, 36))] if name else []
     if len(kinds) > 1:
         entries += [(key(linewidth=1.7), "Everyone"), (key(**_DASHED), "The uncured")]
     if times[-1] > end:

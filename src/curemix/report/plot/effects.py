@@ -56,11 +56,11 @@ def forest(
         raise InputError("This model has no coefficient with a single effect to draw.")
     link = getattr(model.fit_.curves.incidence, "link", "logit")
     logged = link == "logit" or "incidence" not in table.index.unique("part")
-    excess = "excess " * ("expected_hazard" in model.data_.special)
+    excess = "excess " if "expected_hazard" in model.data_.special else ""
     ratio = "time ratio" if latency_ratio(model) == "time" else f"{excess}hazard ratio"
     titles = {
         "incidence": f"Being uncured: {'odds ratio' if logged else f'{link} coefficient'}",
-        "latency": f"When events come: {'log ' * (not logged)}{ratio}",
+        "latency": f"When events come: {'' if logged else 'log '}{ratio}",
     }
 
     def row(line: Any) -> Row:
@@ -109,7 +109,7 @@ def effects(model: CureModel, bootstrap: Bootstrap | None, top: int) -> pd.DataF
         if part == "incidence" and not isinstance(model.fit_.curves.incidence, LinearIncidence):
             continue
         terms = terms_with_ratios(
-            encoding.design, encoder.shape.design.columns * (part == "latency")
+            encoding.design, encoder.shape.design.columns if part == "latency" else ()
         )
         some = table.loc[[(part, term) for term in terms]]
         sizes = (

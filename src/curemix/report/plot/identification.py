@@ -49,7 +49,7 @@ def tail_sensitivity(diagnosis: Diagnosis, *, ax: Axes | None = None) -> Axes:
     converged, table = _converged(diagnosis), diagnosis.sensitivity
 
     def row(name: object, cure: float, is_sound: bool, behind: float = np.nan) -> Row:
-        text = percent(cure) + f"  (ΔAIC {behind:,.1f})" * bool(behind >= 0)
+        text = percent(cure) + (f"  (ΔAIC {behind:,.1f})" if behind >= 0 else "")
         remark = "" if is_sound else "failed" if np.isnan(cure) else "did not converge"
         return Row(name, cure, text=text, remark=remark, filled=is_sound and not behind > _POOR_FIT)
 

@@ -38,7 +38,7 @@ def leading(
     top = whole_number("top", top, 1)
     groups = {}
     for part, some in table.groupby("part"):
-        shown = f" ({top} of {len(some):,})" * (len(some) > top)
+        shown = f" ({top} of {len(some):,})" if len(some) > top else ""
         lines = some.droplevel("part").head(top).itertuples()
         groups[titles[str(part)] + shown] = [row(line) for line in lines]
     return groups
