@@ -2,6 +2,7 @@ import numpy as np
 
 from curemix.data.folds import deal
 from curemix.data.outcome import Outcome
+from curemix.data.subjects import Subjects
 
 RNG = np.random.default_rng(0)
 TIME, EVENT, X = RNG.exponential(size=103), RNG.random(103) < 0.3, RNG.normal(size=(103, 2))
@@ -11,7 +12,7 @@ ALL = np.arange(103)
 def dealt(rows=ALL, weights=None, seed=0, sampled=False):
     """How much of each original row is in each of five folds."""
     weights = np.ones(len(rows)) if weights is None else weights.astype(float)
-    outcome = Outcome(TIME[rows], EVENT[rows], weights, sampled)
+    outcome = Outcome(TIME[rows], EVENT[rows], Subjects(weights, sampled))
     folds = deal(outcome, X[rows], 5, np.random.default_rng(seed))
     table = np.zeros((103, 5))
     np.add.at(table, (rows[folds.rows], folds.fold), folds.weights)
@@ -46,12 +47,14 @@ def test_look_alikes_are_shared_among_folds_but_a_bootstraps_copies_are_not():
     """Ten subjects in each of 20 categories, all but two censored at the same time."""
     category, event = np.arange(200) % 20, np.arange(200) < 40
     time, ones = np.where(event, 1.0 + np.arange(200), 500.0), np.ones(200)
-    folds = deal(Outcome(time, event, ones), category[:, None] + 0.0, 5, np.random.default_rng(0))
+    folds = deal(
+        Outcome(time, event, Subjects(ones)), category[:, None] + 0.0, 5, np.random.default_rng(0)
+    )
     survivors = np.zeros((20, 5))
     np.add.at(survivors, (category[folds.rows], folds.fold), folds.weights * ~event[folds.rows])
     assert set(survivors.ravel()) == {1, 2}
 
-    copies = Outcome(time, event, 3 * ones, resampled=True)
+    copies = Outcome(time, event, Subjects(3 * ones, distinct=True))
     folds = deal(copies, category[:, None] + 0.0, 5, np.random.default_rng(0))
     np.testing.assert_array_equal(np.sort(folds.rows), np.arange(200))
     assert len(set(folds.fold[(category[folds.rows] == 0) & ~event[folds.rows]])) > 2

@@ -3,11 +3,14 @@ import pytest
 from sksurv.nonparametric import kaplan_meier_estimator
 
 from curemix.data.outcome import Outcome
+from curemix.data.subjects import Subjects
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 
 def test_by_hand():
-    rows = Outcome(np.array([2.0, 1, 2, 3, 4]), np.array([1, 1, 0, 1, 0], dtype=bool), np.ones(5))
+    rows = Outcome(
+        np.array([2.0, 1, 2, 3, 4]), np.array([1, 1, 0, 1, 0], dtype=bool), Subjects(np.ones(5))
+    )
     curve = kaplan_meier(rows)
     assert curve.at_risk.tolist() == [5, 4, 2]
     np.testing.assert_allclose(curve.at(np.array([0.5, 1, 2, 9])), [1, 0.8, 0.6, 0.3])
@@ -17,7 +20,7 @@ def test_by_hand():
 
 
 def test_no_steps():
-    curve = kaplan_meier(Outcome(np.ones(3), np.zeros(3, dtype=bool), np.ones(3)))
+    curve = kaplan_meier(Outcome(np.ones(3), np.zeros(3, dtype=bool), Subjects(np.ones(3))))
     assert curve.plateau == curve.at(5.0) == 1
 
 
@@ -28,7 +31,7 @@ def test_weighted_rows_against_scikit_survival_on_repeated_ones(kind, decimals):
     time, event = 0.2 + rng.exponential(size=200).round(decimals), rng.random(200) < 0.6
     counts, late, reverse = rng.integers(1, 4, 200), kind == "entry", kind == "censoring"
     entry = (time * rng.uniform(0, 0.6, 200)).round(decimals)
-    rows = Outcome(time, event, counts.astype(float), entry=entry if late else None)
+    rows = Outcome(time, event, Subjects(counts.astype(float)), entry=entry if late else None)
     times, expected = kaplan_meier_estimator(
         event.repeat(counts),
         time.repeat(counts),

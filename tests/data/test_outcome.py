@@ -37,7 +37,7 @@ def test_an_entry_or_an_interval_that_changes_nothing_is_not_special():
 
 def test_sampling_weights_lose_their_scale():
     rows = build(time=[1, 2], event=[1, 0], sampling_weights=[100, 300])
-    assert rows.sampled and rows.weights.tolist() == [0.5, 1.5]
+    assert rows.subjects.sampled and rows.weights.tolist() == [0.5, 1.5]
 
 
 @pytest.mark.parametrize(

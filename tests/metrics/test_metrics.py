@@ -14,8 +14,8 @@ from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
 import curemix as cm
-from curemix.comparison.ranking import mean_and_error
 from curemix.data.outcome import Outcome
+from curemix.data.subjects import Subjects
 from curemix.metrics.concordant_pairs import concordance_values
 from curemix.metrics.horizon_scores import Status, auc_values
 from curemix.nonparametric.kaplan_meier import kaplan_meier
@@ -112,11 +112,11 @@ def test_errors_of_auc_and_concordance_match_their_spread_over_samples():
     found = []
     for seed in range(300):
         rows = trial(200, seed)
-        outcome = Outcome(rows.time.to_numpy(), rows.event.to_numpy(), np.ones(200))
+        outcome = Outcome(rows.time.to_numpy(), rows.event.to_numpy(), Subjects(np.ones(200)))
         censoring, outlook = kaplan_meier(outcome, censoring=True), -rows.x.to_numpy()
         auc = auc_values(outlook, Status.at(1.0, outcome, censoring))
         uno = concordance_values(outlook, outcome, 2.0, censoring)
-        found.append([mean_and_error(auc, outcome), mean_and_error(uno, outcome)])
+        found.append([outcome.subjects.mean_and_error(score) for score in (auc, uno)])
     estimates, errors = np.transpose(found)
     np.testing.assert_allclose(errors.mean(axis=1), estimates.std(axis=1), rtol=0.12)
 

@@ -10,6 +10,7 @@ import curemix as cm
 from curemix.data.encoding import learn_encoder
 from curemix.data.level_coding import recode
 from curemix.data.outcome import Outcome
+from curemix.data.subjects import Subjects
 
 OUTCOME = {"time": "time", "event": "event"}
 INCIDENCE, LATENCY = "site * sex + smoker * age", "site + smoker * sex"
@@ -100,7 +101,7 @@ def test_a_restrained_interaction_has_each_combinations_indicator(formula):
     ones = np.ones(len(DATA))
     formulas = {"incidence": formula, "latency": "1", "shape": "1"}
     encoder, covariates = learn_encoder(formulas, DATA, ones)
-    outcome = Outcome(DATA["time"].to_numpy(), DATA["event"].to_numpy(), ones)
+    outcome = Outcome(DATA["time"].to_numpy(), DATA["event"].to_numpy(), Subjects(ones))
     recoded = recode(encoder.incidence, covariates.incidence, np.ones(7, dtype=bool), outcome)
     for (site, sex), rows in DATA.groupby(["site", "sex"]):
         names = {f"site[{site}]", f"sex[{sex}]"}

@@ -5,11 +5,14 @@ from model.cohort import OUTCOME, cohort, fit, fitted
 import curemix as cm
 from curemix.core.log_score import FLOOR, cell_scores, score_cells
 from curemix.data.outcome import Outcome
+from curemix.data.subjects import Subjects
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 
 def outcome(time, event):
-    return Outcome(np.array(time, dtype=float), np.array(event, dtype=bool), np.ones(len(time)))
+    return Outcome(
+        np.array(time, dtype=float), np.array(event, dtype=bool), Subjects(np.ones(len(time)))
+    )
 
 
 def test_by_hand():

@@ -109,7 +109,7 @@ def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[P
     formulas = {"incidence": "1", "latency": covariates, "shape": "1"}
     encoder = learn_encoder(formulas, sample.frame, outcome.weights)[0]
     count = len(encoder.latency.design.names) * (1 if model.structure == "none" else 2)
-    events = outcome.take(outcome.event).subjects
+    events = outcome.subjects.take(outcome.event).count
     free = [treatment] if treatment else []
     if events >= EVENTS_PER_COEFFICIENT * count or covariates in ([], free):
         return None, ""
@@ -140,7 +140,7 @@ def _thinned(sample: Sample, rng: np.random.Generator) -> Sample:
 def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None) -> HeldOut:
     """Folds, or for many rows and no ``cv`` a single split of at most `_MOST_COMPARED` of them."""
     if cv is not None or len(sample) <= _MOST_FOR_FOLDS:
-        folds = 5 if cv is None else whole_number("cv", cv, 2, sample.outcome.subjects)
+        folds = 5 if cv is None else whole_number("cv", cv, 2, sample.outcome.subjects.count)
         sentence = f"Each row was predicted by fits that had not seen it ({folds} folds)."
         return HeldOut(sample, None, folds, sentence)
     rng = np.random.default_rng(seed)
@@ -151,8 +151,9 @@ def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None)
     for column in {name for part in model.encoder_.parts for name in part.design.levels}:
         test = test.take(test.frame[column].isin(training.frame[column].unique()).to_numpy())
     sentence = (
-        f"Of the {sample.outcome.subjects:,} subjects, a random {training.outcome.subjects:,} "
-        f"were used to fit each model, and {test.outcome.subjects:,} others to score it."
+        f"Of the {sample.outcome.subjects.count:,} subjects, a random "
+        f"{training.outcome.subjects.count:,} were used to fit each model, and "
+        f"{test.outcome.subjects.count:,} others to score it."
         + (" The rest were set aside, to save time." if rows is not sample else "")
     )
     return HeldOut(training, test, 0, sentence)

@@ -282,5 +282,5 @@ def _table(sample: Sample) -> pd.DataFrame:
 def _outcome(sample: Sample) -> Any:
     outcome = sample.outcome
     parts = {role: getattr(outcome, role) for role in outcome.special}
-    parts["sampling_weights" if outcome.sampled else "weights"] = outcome.weights
+    parts[outcome.subjects.role] = outcome.weights
     return bundle(outcome.time, outcome.event, **parts)

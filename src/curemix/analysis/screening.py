@@ -57,7 +57,8 @@ def _unevenly_missing(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
     return {
         name: f"it is missing for {how}. To keep it, give drop_missing=True"
         for name, gap in zip(frame.columns, absent.T, strict=True)
-        if gap.any() and (how := uneven_loss(gap, outcome.event, outcome.counts, MOST_MISSING))
+        if gap.any()
+        and (how := uneven_loss(gap, outcome.event, outcome.subjects.counts, MOST_MISSING))
     }
 
 

@@ -106,9 +106,7 @@ def _confine(held: Floats, training: Floats) -> bool:
 
 
 def mark_kaplan_meier(sample: Sample, split: Split, examination: Examination) -> Marks:
-    curve = kaplan_meier(
-        replace(sample.outcome.take(split.training), weights=split.training_weights)
-    )
+    curve = kaplan_meier(sample.outcome.take(split.training, split.training_weights))
 
     def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
         return lambda times: np.broadcast_to(curve.at(times), (len(rows), times.shape[1]))
@@ -136,7 +134,7 @@ def _mark(
     examination: Examination,
     log_likelihoods: Floats | None = None,
 ) -> Marks:
-    outcome = replace(examination.sample.outcome.take(split.held), weights=split.held_weights)
+    outcome = examination.sample.outcome.take(split.held, split.held_weights)
     times, count = examination.times, len(split.held)
     values = np.empty((len(examination.layers), len(examination.metrics), count))
     for layer, groups in zip(values, examination.layers, strict=True):

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Ints
 from curemix.comparison.fold_scores import Marks
 from curemix.comparison.splits import Examination, Split
-from curemix.data.outcome import Outcome
 from curemix.inference.criteria import criteria_table, is_nearly_singular
 from curemix.model import CureModel
 
@@ -88,13 +87,13 @@ def _standings(
     tallies: Mapping[str, Tally], examination: Examination, layer: int, rows: Ints
 ) -> pd.DataFrame:
     """Each model's scores on these rows, best log score first, with differences from that model."""
-    outcome = examination.sample.outcome.take(rows)
+    subjects = examination.sample.outcome.subjects.take(rows)
 
     def column(metric: int, against: str | None = None) -> pd.DataFrame:
         base = 0.0 if against is None else tallies[against].values[layer, metric, rows]
         with np.errstate(invalid="ignore"):
             lines = {
-                name: mean_and_error(tally.values[layer, metric, rows] - base, outcome)
+                name: subjects.mean_and_error(tally.values[layer, metric, rows] - base)
                 for name, tally in tallies.items()
             }
         return pd.DataFrame(lines, index=["mean", "se"]).T
@@ -110,15 +109,3 @@ def _standings(
             paired = column(0, KAPLAN_MEIER)
             columns["gain"], columns["gain_se"] = paired["mean"], paired["se"]
     return pd.DataFrame(columns).loc[order].rename_axis("model")
-
-
-def mean_and_error(values: Floats, outcome: Outcome) -> tuple[float, float]:
-    """The weighted mean of the values that exist, and its standard error."""
-    present = ~np.isnan(values)
-    values, weights = values[present], outcome.weights[present]
-    count = len(values) if outcome.sampled else weights.sum()
-    if count < 2:
-        return np.nan, np.nan
-    mean = np.average(values, weights=weights)
-    squares = (weights**2 if outcome.sampled else weights) @ (values - mean) ** 2
-    return float(mean), float(np.sqrt(squares * count / (count - 1)) / weights.sum())

@@ -1,7 +1,7 @@
 """Which rows are held out of a fit, and what is measured on them."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -137,7 +137,7 @@ def cross_validation(
                 pieces.rows[~out],
                 pieces.weights[~out],
             )
-            training = replace(outcome.take(rows), weights=weights)
+            training = outcome.take(rows, weights)
             if not (len(held) and training.event.any()):
                 raise InputError(
                     f"There are too few distinct rows or events for cv={folds}. Use fewer folds, "

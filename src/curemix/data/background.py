@@ -88,8 +88,8 @@ def _start(outcome: Outcome, share: float) -> float:
 
 def _exposure(outcome: Outcome, start: float) -> Floats:
     entry = 0.0 if outcome.entry is None else outcome.entry
-    return outcome.counts * np.maximum(outcome.time - np.maximum(entry, start), 0)
+    return outcome.subjects.counts * np.maximum(outcome.time - np.maximum(entry, start), 0)
 
 
 def _deaths(outcome: Outcome, start: float) -> float:
-    return float(outcome.counts @ (outcome.event & (outcome.time > start)))
+    return float(outcome.subjects.counts @ (outcome.event & (outcome.time > start)))

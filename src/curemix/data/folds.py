@@ -30,6 +30,7 @@ def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Genera
     look alike they are shared among the folds, or all of a category's survivors would be held out
     at once. ``covariates`` need only tell rows apart.
     """
+    subjects = outcome.subjects
     special = [getattr(outcome, role) for role in outcome.special]
     # Rounded, so that a change in a covariate's unit or origin does not reorder the rows.
     keys: list[np.ndarray] = [
@@ -38,12 +39,12 @@ def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Genera
     keys += [*special, outcome.time, outcome.event]
     order = np.lexsort(keys)
     differs = np.logical_or.reduce([key[order][1:] != key[order][:-1] for key in keys])
-    starts = np.flatnonzero(np.append(True, differs | outcome.resampled))
+    starts = np.flatnonzero(np.append(True, differs | subjects.distinct))
     rows, weights = order[starts], np.add.reduceat(outcome.weights[order], starts)
 
-    sizes = np.diff(starts, append=len(order)) if outcome.sampled else weights
+    sizes = np.add.reduceat(subjects.counts[order], starts)
     # Where covariates recur with different outcomes, whole rows recur by chance too.
-    recur = len(np.unique(keys[0][rows])) < _MOSTLY_UNIQUE * len(rows) and not outcome.resampled
+    recur = len(np.unique(keys[0][rows])) < _MOSTLY_UNIQUE * len(rows) and not subjects.distinct
     heavy = sizes > (1 if recur else max(_MOST_COPIES, _LARGEST_SHARE * sizes.sum()))
     light = int((~heavy).sum())
     turns = rng.permuted(np.tile(np.arange(count), (-(-light // count), 1)), axis=1)

@@ -10,6 +10,7 @@ import numpy as np
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.round_off import merge_round_off
 from curemix.data.rounding import Rounding, find_rounding
+from curemix.data.subjects import Subjects
 from curemix.errors import InputError
 
 ROLES = ("event", "time", "upper", "entry", "expected_hazard", "weights", "sampling_weights")
@@ -25,14 +26,10 @@ class Outcome:
         Of the event or of censoring, or the lower end of an interval.
     event
         Whether the event was seen, at a time or in an interval.
-    weights
-        Frequencies, or sampling weights scaled to a mean of 1.
-    sampled
-        Whether they are sampling weights.
+    subjects
+        Whom the rows stand for.
     upper
         The interval's upper end; equal to ``time`` in every other row. None without intervals.
-    resampled
-        Whether each row is one subject, whose weight counts a bootstrap's copies of it.
     rounding
         How the times were recorded. It is read from all the rows, and any part of them keeps it.
     unmerged
@@ -41,12 +38,10 @@ class Outcome:
 
     time: Floats
     event: Bools
-    weights: Floats
-    sampled: bool = False
+    subjects: Subjects
     upper: Floats | None = None
     entry: Floats | None = None
     expected_hazard: Floats | None = None
-    resampled: bool = False
     rounding: Rounding = field(default_factory=Rounding)
     unmerged: "Outcome | None" = None
 
@@ -54,13 +49,8 @@ class Outcome:
         return len(self.time)
 
     @property
-    def counts(self) -> Floats:
-        """The subjects observed in each row: several for a frequency, one for a sampling weight."""
-        return np.ones(len(self)) if self.sampled else self.weights
-
-    @property
-    def subjects(self) -> int:
-        return round(float(self.counts.sum()))
+    def weights(self) -> Floats:
+        return self.subjects.weights
 
     @property
     def end(self) -> Floats:
@@ -77,13 +67,14 @@ class Outcome:
         """The arguments that make this more than right-censored, all-cause data."""
         return [role for role in ROLES[2:5] if getattr(self, role) is not None]
 
-    def take(self, rows: Ints | Bools | slice) -> Self:
+    def take(self, rows: Ints | Bools | slice, weights: Floats | None = None) -> Self:
+        """Some of the rows, with new weights if given."""
         taken: dict[str, Any] = {
             name: value[rows] if isinstance(value, np.ndarray) else value
             for name, value in vars(self).items()
             if name != "order"
         }
-        taken["unmerged"] = None
+        taken |= {"subjects": self.subjects.take(rows, weights), "unmerged": None}
         return type(self)(**taken)
 
     def rounded(self, choice: str) -> Self:
@@ -137,7 +128,7 @@ def build_outcome(numbers: Mapping[str, Floats]) -> Outcome:
 
 
 def _rounding_of(outcome: Outcome, choice: str) -> Rounding:
-    return find_rounding(outcome.end, outcome.event, outcome.counts, choice)
+    return find_rounding(outcome.end, outcome.event, outcome.subjects.counts, choice)
 
 
 def _assemble(numbers: Mapping[str, Floats]) -> Outcome:
@@ -147,8 +138,7 @@ def _assemble(numbers: Mapping[str, Floats]) -> Outcome:
     return Outcome(
         time=time,
         event=numbers["event"] == 1,
-        weights=weights / weights.mean() if sampled else weights,
-        sampled=sampled,
+        subjects=Subjects(weights / weights.mean() if sampled else weights, sampled),
         upper=upper if upper is not None and (upper > time).any() else None,
         entry=entry if entry is not None and entry.any() else None,
         expected_hazard=numbers.get("expected_hazard"),

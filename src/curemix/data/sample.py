@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -69,10 +69,7 @@ class Sample:
 
     def take(self, rows: Ints | Bools, weights: Floats | None = None) -> Self:
         """Some of the rows, with new weights if given."""
-        outcome = self.outcome.take(rows)
-        if weights is not None:
-            outcome = replace(outcome, weights=weights)
-        return type(self)(self.frame.iloc[rows], outcome, self.roles)
+        return type(self)(self.frame.iloc[rows], self.outcome.take(rows, weights), self.roles)
 
 
 def gather(

@@ -42,7 +42,7 @@ class MallerZhou:
 
 
 def describe_end(outcome: Outcome, level: float) -> tuple[Plateau, MallerZhou]:
-    counts = outcome.counts
+    counts = outcome.subjects.counts
     last, end = float(outcome.end[outcome.event].max()), float(outcome.end.max())
     late = float(counts @ (outcome.event & (outcome.end > 2 * last - end)))
     p = np.nan if outcome.special else (1 - late / counts.sum()) ** counts.sum()

@@ -33,14 +33,11 @@ class StandIn:
 
 def stand_in(model: CureModel, problem: Problem) -> StandIn:
     notes, start = [], None
-    if problem.outcome.sampled:
-        weights = problem.outcome.weights
-        effective = weights * weights.sum() / (weights @ weights)
-        problem = replace(
-            problem, outcome=replace(problem.outcome, weights=effective, sampled=False)
-        )
+    if problem.outcome.subjects.sampled:
+        effective = problem.outcome.subjects.as_frequencies()
+        problem = replace(problem, outcome=replace(problem.outcome, subjects=effective))
         notes.append(
-            f"Sampling weights are scaled to their effective size of {effective.sum():,.0f} "
+            f"Sampling weights are scaled to their effective size of {effective.count:,} "
             "subjects, so the tests and the profile are approximate."
         )
     if (rows := len(problem.outcome)) > 2 * _MOST_OF_A_KIND:

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
-from curemix.comparison.ranking import mean_and_error
 from curemix.comparison.splits import MAX_SPLITS, Split, cross_validation
 from curemix.core.normal import Z95
 from curemix.data.sample import Sample
@@ -125,11 +124,13 @@ def importance_in_sample(
     tasks = zip(splits, rng.spawn(len(splits)), strict=True)
     results = list(run_tasks(task, tasks, n_jobs=n_jobs, progress=progress))
 
-    scored = sample.outcome.take(np.concatenate([split.held for split in splits]))
-    scored = replace(scored, weights=np.concatenate([split.held_weights for split in splits]))
+    scored = sample.outcome.subjects.take(
+        np.concatenate([split.held for split in splits]),
+        np.concatenate([split.held_weights for split in splits]),
+    )
     keys = list(results[0][0])
     means = [
-        mean_and_error(np.concatenate([one[key] for one, _ in results]), scored) for key in keys
+        scored.mean_and_error(np.concatenate([one[key] for one, _ in results])) for key in keys
     ]
     index = pd.MultiIndex.from_tuples(keys, names=["part", "covariate"])
     table = pd.DataFrame(means, index, ["importance", "se"])

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy import special
 
 from curemix.arrays import Bools, Floats
-from curemix.comparison.ranking import mean_and_error
 from curemix.data.folds import deal
 from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, whole_number
@@ -139,7 +138,7 @@ def penalty_path(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> 
             slopes.append(recoded.slopes(restore(estimate).curves)[k] / encoding.scale)
             scores.append(validation.row_scores(strengths))
         index, own = pd.Index(grid, name="strength"), validation.row_scores(chosen)
-        mean = partial(mean_and_error, outcome=validation.bare.outcome)
+        mean = validation.bare.outcome.subjects.mean_and_error
         terms = pd.Index(encoding.design.names, name="term")
         coefficients[part] = pd.DataFrame(np.array(slopes), index, terms)
         tables[part] = pd.DataFrame(
@@ -244,7 +243,7 @@ def _select_in_half(
     # A covariate is kept in most halves if its z-score on all the rows passes √2 times the bar.
     counts = np.array([max(mask.sum(), 1) for mask in whole.shrunk])
     bars = -special.ndtri(np.minimum(_STABLE_BY_CHANCE / counts, 0.05) / 2) / np.sqrt(2)
-    estimate, copies = half.null, 1.0 if half.problem.outcome.sampled else half.weights
+    estimate, copies = half.null, half.bare.outcome.subjects.counts
     for _ in range(_NOISE_UPDATES):  # the noise falls as the real effects are fitted
         noise = np.sqrt((estimate.scores**2 / copies).sum(axis=1))
         pairs = zip(penalty.strengths, bars * noise / penalty.mix, strict=True)

@@ -82,10 +82,9 @@ class Problem:
 
     def take(self, rows: Ints | Bools, weights: Floats | None = None) -> Self:
         """Some of the rows, with new weights if given."""
-        outcome = self.outcome.take(rows)
         return replace(
             self,
-            outcome=outcome if weights is None else replace(outcome, weights=weights),
+            outcome=self.outcome.take(rows, weights),
             covariates=self.covariates.take(rows),
             offset=None if self.offset is None else self.offset[rows],
         )

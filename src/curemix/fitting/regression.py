@@ -72,6 +72,6 @@ def _cure_fraction_error(problem: Problem, curves: Curves, uncertainty: Uncertai
     cures = cure_of(curves.incidence.link, curves.incidence.score(features))
     cure, slopes = cures.value, cures.first[0] * weights / weights.sum()
     gradient = np.concatenate([[slopes.sum()], slopes @ features, 0 * curves.latency.parameters])
-    deviations = (cure - np.average(cure, weights=weights)) / weights.sum()
-    sampling = (weights**2 if problem.outcome.sampled else weights) @ deviations**2
+    subjects = problem.outcome.subjects
+    sampling = subjects.variance_of_mean((cure - subjects.mean(cure)) ** 2)
     return float(np.hypot(uncertainty.standard_errors(gradient), np.sqrt(sampling)))

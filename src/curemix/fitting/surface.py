@@ -112,7 +112,7 @@ class Surface(ABC):
 
     def spread(self, point: Floats, root: Floats) -> Floats:
         """The covariance of `Curves.parameters`, given a root of the inverse information."""
-        if not self.problem.outcome.sampled:
+        if not self.problem.outcome.subjects.sampled:
             return root @ root.T
         inverse = root @ root.T
         influences = (self.scores(block, terms) @ inverse for block, terms in self.terms(point))

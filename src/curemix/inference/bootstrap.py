@@ -149,14 +149,6 @@ def bootstrap(
     return result
 
 
-def resample(weights: Floats, sampled: bool, rng: np.random.Generator) -> Floats:
-    """New weights, from drawing subjects with replacement. A sampling weight is one subject's."""
-    if not sampled:
-        return rng.multinomial(round(weights.sum()), weights / weights.sum()).astype(float)
-    drawn = weights * resample(np.ones(len(weights)), False, rng)
-    return np.asarray(drawn / drawn.mean())
-
-
 def central(values: Floats, level: float) -> tuple[Floats, Floats]:
     """Percentile limits along the first axis. They are order statistics, so may be infinite."""
     outside = max(int((len(values) + 1) * (1 - level) / 2 + 1e-9), 1)
@@ -167,12 +159,10 @@ def central(values: Floats, level: float) -> tuple[Floats, Floats]:
 def _replicate(
     model: CureModel, problem: Problem, retune: bool, seed: np.random.SeedSequence
 ) -> Fit | None:
-    outcome = problem.outcome
-    weights = resample(outcome.weights, outcome.sampled, np.random.default_rng(seed))
-    rows = np.flatnonzero(weights)
-    problem = replace(problem, outcome=replace(outcome, resampled=True))
+    drawn = problem.outcome.subjects.resample(np.random.default_rng(seed))
+    problem = replace(problem, outcome=replace(problem.outcome, subjects=drawn))
     try:
-        fit = model.refit(problem.take(rows, weights[rows]), retune=retune)
+        fit = model.refit(problem.take(np.flatnonzero(drawn.weights)), retune=retune)
     except (InputError, np.linalg.LinAlgError):
         return None
     return fit if fit.converged else None

@@ -15,7 +15,7 @@ from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
 from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, unknown
-from curemix.inference.bootstrap import Bootstrap, central, resample
+from curemix.inference.bootstrap import Bootstrap, central
 from curemix.inference.intervals import Prediction
 from curemix.inference.limits import Delta, Percentiles, Scale, choose_method
 from curemix.inference.representatives import representatives
@@ -267,18 +267,13 @@ class _Averages:
         step = 1e-6
         pulled = self._contrasts(self.means + step * (self.rows - self.means))
         pulls = (scale.to(pulled) - scale.to(self._contrasts(self.means))) / step
-        squares = self.shares * (
-            self.shares if self.outcome.sampled else 1 / self.outcome.weights.sum()
-        )
-        return np.tensordot(squares, np.where(np.isfinite(pulls), pulls, 0) ** 2, 1)
+        return self.outcome.subjects.variance_of_mean(np.where(np.isfinite(pulls), pulls, 0) ** 2)
 
     def _replicates(self, method: Percentiles) -> Iterator[Floats]:
         rng = np.random.default_rng(0)
         for model in method.replicates:
-            weights = self.outcome.weights
-            if not self.fixed:
-                weights = resample(weights, self.outcome.sampled, rng)
-            shift = np.tensordot(weights / weights.sum(), self.rows, 1) - self.means
+            subjects = self.outcome.subjects if self.fixed else self.outcome.subjects.resample(rng)
+            shift = subjects.mean(self.rows) - self.means
             yield self._contrasts(np.clip(self._means_under(model) + shift, 0, self.range))
 
 
@@ -310,7 +305,7 @@ def _are_training_rows(model: CureModel, frame: pd.DataFrame, sample: Sample) ->
     outcome = [name for role, name in known.roles.columns if role != "upper" and name in frame]
     if known.omitted.rows:  # among them, those that have no outcome
         sample = sample.take(sample.frame.index.isin(frame[outcome].dropna().index))
-    if sample.outcome.subjects != round(known.subjects):
+    if sample.outcome.subjects.count != round(known.subjects):
         return False
     columns = vars(model.encoder_.encode(sample.frame)).values()
     centred = np.concatenate([sample.outcome.weights @ matrix for matrix in columns])

@@ -29,7 +29,7 @@ def training_rows(model: CureModel, data: Any, y: Any, **outcome: Any) -> tuple[
     problem, known = model.problem(sample), model.data_
     found = known.fingerprint_of(problem.outcome, problem.covariates)
     if not same_sums(found, known.fingerprint, known.subjects):
-        count = len(sample) if sample.outcome.sampled else sample.outcome.weights.sum()
+        count = sample.outcome.subjects.counts.sum()
         if count != known.subjects:
             fault = f"they hold {count:,.0f} subjects, and the fit had {known.subjects:,.0f}"
         elif same_sums(found[:1], known.fingerprint[:1], known.subjects):

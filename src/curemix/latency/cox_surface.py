@@ -146,7 +146,7 @@ class StepSurface(Surface):
         picks = np.zeros((self._free, len(knots)), order="F")
         picks[knots, np.arange(len(knots))] = 1 / levels
         reach = baseline.solve(picks)
-        if not self.problem.outcome.sampled:
+        if not self.problem.outcome.subjects.sampled:
             covariance: Floats = follows @ follows.T
             covariance[self.size :, self.size :] += reach[knots] / levels[:, None]
             return covariance

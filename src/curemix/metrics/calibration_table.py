@@ -7,7 +7,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
-from curemix.core.normal import Z95
 from curemix.data.outcome import Outcome
 from curemix.errors import whole_number
 from curemix.metrics.judged_sample import (
@@ -85,13 +84,9 @@ def _line(risk: Floats, outcome: Outcome, time: float) -> dict[str, float]:
         survival = np.nan
     limits = np.full(2, np.nan)
     if 0 < survival < 1:
-        at_risk, events = curve.at_risk[curve.times <= time], curve.events[curve.times <= time]
-        variance = (events / (at_risk * (at_risk - events))).sum()  # Greenwood's
-        if outcome.sampled:
-            variance *= weights @ weights / weights.sum()
-        reach = Z95 * np.sqrt(variance) / np.log(survival)
-        limits = 1 - survival ** np.exp([reach, -reach])
-    counts = outcome.counts
+        step = np.searchsorted(curve.times, time, side="right") - 1
+        limits = 1 - np.array([limit[step] for limit in curve.limits(outcome.subjects)[::-1]])
+    counts = outcome.subjects.counts
     return {
         "subjects": int(counts.sum()),
         "events": int(counts @ (outcome.event & (outcome.time <= time))),

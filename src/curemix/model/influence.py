@@ -28,7 +28,7 @@ def refuse_deciding_values(model: Any, sample: Sample) -> None:
     one-step measure of influence taken there.
     """
     names = [name for name in sample.frame.columns.tolist() if not sample.roles.trusts(name)]
-    suspects = far_values(sample.frame, names, sample.outcome.counts)
+    suspects = far_values(sample.frame, names, sample.outcome.subjects.counts)
     for name, far in suspects.items():
         # Another column's far values could mask this one's.
         rows = far | ~np.logical_or.reduce(list(suspects.values()))

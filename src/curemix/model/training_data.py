@@ -72,7 +72,7 @@ class TrainingData:
 
 def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
     outcome = sample.outcome
-    counts = outcome.counts
+    counts = outcome.subjects.counts
     comparable = not set(outcome.special) - {"entry"}
     table = life_table(outcome)
     end = outcome.end.max(keepdims=True)
@@ -88,10 +88,10 @@ def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
         subjects=float(counts.sum()),
         events=float(counts @ outcome.event),
         zero_times=int(counts @ (outcome.end == 0)),
-        sampled=outcome.sampled,
+        sampled=outcome.subjects.sampled,
         special=tuple(outcome.special),
         end=float(end[0]),
-        survival_at_end=float(outcome.weights @ survival / outcome.weights.sum()),
+        survival_at_end=float(outcome.subjects.mean(survival)),
         plateau=table.survival().plateau if comparable else np.nan,
         cells=score_cells(table),
         fingerprint=fingerprint(outcome, covariates),

@@ -100,9 +100,7 @@ class Grouped:
 def group(outcome: Outcome) -> Grouped:
     """Sampling weights count for their effective size."""
     outcome = outcome.take(outcome.order)
-    weights, event = outcome.weights, outcome.event
-    if outcome.sampled:
-        weights = weights * weights.sum() / (weights @ weights)
+    weights, event = outcome.subjects.as_frequencies().weights, outcome.event
     counts, ends = weights[event], outcome.end[event]
     edges = _edges(ends, counts, outcome.end)
     event_free = _shared(edges, outcome.time[~event], weights[~event])

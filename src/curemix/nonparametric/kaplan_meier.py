@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from curemix.arrays import Floats, Values
 from curemix.data.outcome import Outcome
+from curemix.data.subjects import Subjects
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,14 @@ class KaplanMeier:
 
     def before(self, times: Values) -> Floats:
         return np.append(1.0, self.survival)[np.searchsorted(self.times, times, side="left")]
+
+    def limits(self, subjects: Subjects) -> tuple[Floats, Floats]:
+        """95% limits at each step, from Greenwood's variance on the log–log scale."""
+        with np.errstate(all="ignore"):
+            variance = np.cumsum(self.events / (self.at_risk * (self.at_risk - self.events)))
+            reach = ndtri(0.975) * np.sqrt(variance * subjects.design_effect)
+            power = np.exp(reach / np.log(self.survival))
+            return self.survival ** (1 / power), self.survival**power
 
     @property
     def plateau(self) -> float:

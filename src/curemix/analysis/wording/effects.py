@@ -132,7 +132,9 @@ def _references(found: Findings) -> list[str]:
     for column, (first, *_) in found.model.encoder_.latency.design.levels.items():
         if column in found.covariates:
             rows = (sample.frame[column].astype(object) == first).to_numpy()
-            phrases.append(f"{first} for {column} (n = {sample.outcome.take(rows).subjects:,})")
+            phrases.append(
+                f"{first} for {column} (n = {sample.outcome.subjects.take(rows).count:,})"
+            )
     return phrases
 
 

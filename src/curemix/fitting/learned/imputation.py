@@ -8,6 +8,7 @@ from scipy import special
 from curemix.arrays import Floats
 from curemix.core.likelihood import IncidenceLikelihood
 from curemix.core.structure import NoCure
+from curemix.data.subjects import Subjects
 from curemix.errors import InputError
 from curemix.fitting.learned.alternation import Round, Rows
 from curemix.fitting.problem import Problem
@@ -42,7 +43,7 @@ def impute(rows: Rows, learner: Learner, rng: np.random.Generator) -> Round:
 
     if len(list(learner.grid())) > 1 or learner.stopped_early:
         learner = learner.search(task(Labels(uncured), rows.seed)).learner
-    counts = problem.outcome.counts.round().astype(int)
+    counts = problem.outcome.subjects.counts.round().astype(int)
     even, last = np.full(_DRAWS, 1 / _DRAWS), np.array(np.inf)
     latency = _weighted_latency(problem, uncured, None)
     for _ in range(_MOST_ROUNDS):
@@ -85,7 +86,7 @@ def _held_out(learner: Learner, task: Task) -> Floats:
 
 def _weighted_latency(problem: Problem, uncured: Floats, last: Solution | None) -> Solution:
     """The M-step: a fit with no cure and weights w, which is Cox's with log w as an offset."""
-    outcome = replace(problem.outcome, weights=problem.outcome.weights * uncured, sampled=False)
+    outcome = replace(problem.outcome, subjects=Subjects(problem.outcome.weights * uncured))
     return solve(
         replace(problem, outcome=outcome, structure=NoCure(), hold=None),
         last.curves if last else None,

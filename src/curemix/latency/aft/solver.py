@@ -10,6 +10,7 @@ from curemix.core.curves import Curves
 from curemix.core.protocols import ENDED
 from curemix.data.outcome import Outcome
 from curemix.data.rounding import Rounding
+from curemix.data.subjects import Subjects
 from curemix.errors import InputError
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Problem
@@ -110,7 +111,7 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
         at_zero = outcome.weights @ outcome.event - events.sum() if rounding.instant else 0.0
         times = np.append(np.exp(log_time) / _paces(columns, slopes)[sources], 0.0)
         spread = kaplan_meier(
-            Outcome(times, np.append(events > 0, True), np.append(uncured, at_zero))
+            Outcome(times, np.append(events > 0, True), Subjects(np.append(uncured, at_zero)))
         )
     return RankSolution(inner.surface, optimum, slopes, unranked, rounding, spread)
 

@@ -179,7 +179,7 @@ def residuals(
         values = given[against].iloc[judged_sample.kept_rows(frame, sample)]
         return _martingale(ax, table, values, sample.outcome, model.converged_)
     times, weights = table["cox_snell"].to_numpy(), sample.outcome.weights
-    curve = kaplan_meier(Outcome(times, sample.outcome.event, weights))
+    curve = kaplan_meier(Outcome(times, sample.outcome.event, sample.outcome.subjects))
     enough = curve.at_risk >= min(_FEWEST_AT_RISK, weights.sum() / 2)
     enough &= np.isfinite(curve.times)
     x = np.append(0.0, curve.times[enough])
@@ -202,11 +202,10 @@ def _martingale(
         values = pd.qcut(values, _BINS, duplicates="drop")
     lines = []
     for name, rows in judged_sample.subgroups(judged_sample.read_groups(values, values.to_frame())):
-        weights, some = outcome.weights[rows], table.iloc[rows]
-        mean = weights @ some["martingale"] / weights.sum()
+        subjects, some = outcome.subjects.take(rows), table.iloc[rows]
+        mean = float(subjects.mean(some["martingale"].to_numpy()))
         # A martingale's variance is the expected number of events.
-        variance = weights ** (1 + outcome.sampled) @ some["cox_snell"]
-        reach = Z95 * np.sqrt(variance) / weights.sum()
+        reach = Z95 * float(subjects.variance_of_mean(some["cox_snell"].to_numpy())) ** 0.5
         label = f"{name.left:.3g} to {name.right:.3g}" if isinstance(name, pd.Interval) else name
         lines.append(Row(label, mean, mean - reach, mean + reach))
     title = "Mean martingale residual (95% limits)"

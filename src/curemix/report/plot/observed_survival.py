@@ -7,7 +7,6 @@ from scipy import optimize
 
 from curemix.arrays import Floats, Ints
 from curemix.core.curves import Curves
-from curemix.core.normal import Z95
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.data.rounding import Rounding
@@ -53,12 +52,8 @@ def observe(outcome: Outcome) -> Observed | None:
 
 
 def _product_limit(outcome: Outcome) -> Observed:
-    curve, weights = kaplan_meier(outcome), outcome.weights
-    with np.errstate(all="ignore"):
-        variance = np.cumsum(curve.events / (curve.at_risk * (curve.at_risk - curve.events)))
-        variance *= weights @ weights / weights.sum() if outcome.sampled else 1
-        reach = Z95 * np.sqrt(variance) / np.log(curve.survival)
-        levels = [curve.survival ** np.exp(sign * reach) for sign in (-1, 1)]
+    curve = kaplan_meier(outcome)
+    levels = curve.limits(outcome.subjects)
     times = np.concatenate([[0], curve.times, [outcome.time.max()]])
     padded = [np.append(1.0, values) for values in (curve.survival, *levels)]
     padded = [np.append(values, values[-1]) for values in padded]
@@ -164,4 +159,6 @@ def _representatives(rows: Ints, weights: Floats) -> tuple[Ints, Floats]:
 def at_risk(outcome: Outcome, times: Floats) -> list[float]:
     """How many are under observation and not yet known to have had the event."""
     entry = 0.0 if outcome.entry is None else outcome.entry
-    return [float(outcome.counts @ ((entry <= time) & (outcome.end >= time))) for time in times]
+    return [
+        float(outcome.subjects.counts @ ((entry <= time) & (outcome.end >= time))) for time in times
+    ]

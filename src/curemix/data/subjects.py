@@ -1,0 +1,88 @@
+"""Whom the rows stand for. Counts, averages and resamples are all asked of the subjects."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from curemix.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """The subjects behind some rows.
+
+    Attributes
+    ----------
+    weights
+        Each row's: a frequency, or a sampling weight on a scale whose mean is 1.
+    sampled
+        Whether they are sampling weights. The likelihood is then a pseudo-likelihood, whose
+        errors are a sandwich and which gives no AIC or likelihood ratio.
+    distinct
+        Whether each row is known to be a different subject, as in a resample, where its weight
+        counts the copies that were drawn.
+    """
+
+    weights: Floats
+    sampled: bool = False
+    distinct: bool = False
+
+    @property
+    def role(self) -> str:
+        """The argument that gives such weights."""
+        return "sampling_weights" if self.sampled else "weights"
+
+    @property
+    def counts(self) -> Floats:
+        """The subjects observed in each row: several for a frequency, one for a sampling weight."""
+        return np.ones(len(self.weights)) if self.sampled else self.weights
+
+    @property
+    def count(self) -> int:
+        return round(float(self.counts.sum()))
+
+    @property
+    def squares(self) -> Floats:
+        """The sum of each row's squared weights, by which its variance enters that of a total."""
+        return self.weights**2 if self.sampled else self.weights
+
+    @property
+    def design_effect(self) -> float:
+        """Kish's: how many times a variance exceeds what the weights would give as frequencies."""
+        return float(self.squares.sum() / self.weights.sum())
+
+    def as_frequencies(self) -> Self:
+        """The same shares, with weights that add up to the effective number of subjects."""
+        return replace(self, weights=self.weights / self.design_effect, sampled=False)
+
+    def take(self, rows: Ints | Bools | slice, weights: Floats | None = None) -> Self:
+        """Those of some rows, with new weights if given."""
+        return replace(self, weights=self.weights[rows] if weights is None else weights)
+
+    def mean(self, values: Floats) -> Floats:
+        """Along the first axis, which has an entry a row."""
+        return np.asarray(np.tensordot(self.weights, values, 1) / self.weights.sum())
+
+    def variance_of_mean(self, variances: Floats) -> Floats:
+        """Given each row's variance, or its squared deviation, along the first axis."""
+        return np.asarray(np.tensordot(self.squares, variances, 1) / self.weights.sum() ** 2)
+
+    def mean_and_error(self, values: Floats) -> tuple[float, float]:
+        """The mean of the values that exist, and its standard error."""
+        present = ~np.isnan(values)
+        some, values = self.take(present), values[present]
+        if (count := some.counts.sum()) < 2:
+            return np.nan, np.nan
+        mean = some.mean(values)
+        variance = some.variance_of_mean((values - mean) ** 2) * count / (count - 1)
+        return float(mean), float(np.sqrt(variance))
+
+    def resample(self, rng: np.random.Generator) -> Self:
+        """As many again, drawn with replacement. A row that is not drawn has weight 0."""
+        counts = self.counts
+        drawn = rng.multinomial(self.count, counts / counts.sum()).astype(float)
+        if self.sampled:
+            drawn *= self.weights
+            drawn /= drawn.mean()
+        return replace(self, weights=drawn, distinct=True)
