@@ -84,5 +84,5 @@ def test_rows_are_known_by_their_times_before_merging_too():
     before = fingerprint(unmerged, problem.covariates)
     assert before[0] != model.data_.fingerprint[0]
     for known in (before, model.data_.fingerprint):
-        model.data_ = replace(model.data_, fingerprint=known)
+        model._state = replace(model._state, data=replace(model.data_, fingerprint=known))
         assert len(training_rows(model, data, None)[0]) == 100

@@ -69,7 +69,7 @@ def test_a_draws_cure_fraction_is_its_mean_over_the_training_rows(options):
 
 def test_a_model_saved_without_the_sums_gives_its_draws_no_cure_fraction():
     model = fitted(DATA)
-    model.data_ = replace(model.data_, cure_derivatives=None)
+    model._state = replace(model._state, data=replace(model.data_, cure_derivatives=None))
     assert np.isnan(cures(cm.draws(model, 3))).all()
 
 

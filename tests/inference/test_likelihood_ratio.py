@@ -144,7 +144,7 @@ def test_the_bootstrap_censors_an_event_at_a_later_censoring_time():
 
 def test_a_fit_that_is_no_maximum_is_refused():
     stopped = copy.copy(fit("age"))
-    stopped.fit_ = replace(stopped.fit_, converged=False)
+    stopped._state = replace(stopped._state, fit=replace(stopped.fit_, converged=False))
     for message, large in {
         "did not converge": stopped,
         "fitted CureModel": cm.CureModel("age", "1"),

@@ -95,7 +95,7 @@ def test_a_cure_fraction_of_nothing_is_explained():
 
 def test_a_fit_that_did_not_converge_says_so():
     model = fit(DATA)
-    model.fit_ = replace(model.fit_, converged=False)
+    model._state = replace(model._state, fit=replace(model.fit_, converged=False))
     assert "Warning: The fit did not converge" in model.summary()
 
 

@@ -84,7 +84,7 @@ def test_no_subject_is_listed(rows, text):
 
 def test_a_failed_fit_is_not_called_supported(plain):
     model = plain.model.with_curves(plain.model.fit_.curves)
-    model.fit_ = replace(model.fit_, converged=False)
+    model._state = replace(model._state, fit=replace(model.fit_, converged=False))
     shown = page.render(replace(plain, model=model))
     assert "Supported by the data" not in shown
     assert re.search(r"<text[^>]*>The fit did not converge", shown)

@@ -1,6 +1,6 @@
 """Predicting a few rows at a time, so that memory goes to the result and little else."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,16 +22,16 @@ class Request:
     """Whom a prediction is for. ``given`` has one row for all subjects, or one each."""
 
     frame: pd.DataFrame
-    given: Floats | None
-    uncured: bool
-    background: Background | None
+    given: Floats | None = None
+    uncured: bool = False
+    background: Background | None = None
 
 
 def evaluate(
     curves: Curves,
     encoder: Encoder,
     request: Request,
-    quantity: Callable[[Outlook, Floats], Floats],
+    quantity: str,
     times: Floats,
     cost: int = 1,
 ) -> Floats:
@@ -50,7 +50,8 @@ def evaluate(
             unknown = unknown | np.isnan(given)
         with np.errstate(all="ignore"):
             subjects = curves.of(covariates, uncured=request.uncured)
-            values = quantity(Outlook(subjects, given, request.background), own)
+            outlook = Outlook(subjects, given, request.background)
+            values = outlook.cure() if quantity == "cure" else getattr(outlook, quantity)(own)
         result[rows] = np.where(unknown, np.nan, values)
     return result
 

@@ -3,33 +3,35 @@
 import copy
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+from sklearn.exceptions import NotFittedError
 
+from curemix.arrays import Floats
+from curemix.core.curves import Curves
 from curemix.core.protocols import Family
 from curemix.core.structure import Transformation
-from curemix.data.encoding import Formula, learn_encoder, refuse_collinear
+from curemix.data.encoding import Formula
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning
+from curemix.fitting.problem import Problem
+from curemix.fitting.result import Fit
 from curemix.model.estimates import Estimates
+from curemix.model.fitted import FittedModel
 from curemix.model.influence import refuse_deciding_values
 from curemix.model.nested_parameters import Parameters
 from curemix.model.options import Options
 from curemix.model.prediction import Predictions
-from curemix.model.refitting import OtherRows
-from curemix.model.rounding import settle_rounding
 from curemix.model.sentences import warning_sentences
 from curemix.model.summary import Summary
-from curemix.model.training_data import describe
-from curemix.model.unused_options import idle_sentences
 
 
-class CureModel(Estimates, Predictions, OtherRows, Parameters):
+class CureModel(Estimates, Predictions, Parameters):
     """A survival model in which some subjects never have the event.
 
     An option that does not apply to the model has no effect, and `summary` says so.
@@ -74,6 +76,8 @@ class CureModel(Estimates, Predictions, OtherRows, Parameters):
     >>> round(model.cure_fraction_, 2)
     0.48
     """
+
+    _state: FittedModel
 
     def __init__(
         self,
@@ -179,10 +183,20 @@ class CureModel(Estimates, Predictions, OtherRows, Parameters):
             warnings.warn(sentence, CuremixWarning, stacklevel=2)
         return self
 
+    def score(self, X: Any, y: Any = None, **outcome: Any) -> float:
+        """The mean log score of these rows; larger is better.
+
+        The outcome is ``y``, or is named as in `fit`, or is in the columns that `fit` was given.
+        Right-censored rows are scored on cells of time that depend on the training outcome alone,
+        so any two models can be compared. Late entry, intervals and background hazards are scored
+        by their log-likelihood.
+        """
+        sample = self._model.sample(X, y, **outcome)
+        return float(np.average(self._model.row_scores(sample), weights=sample.outcome.weights))
+
     def summary(self) -> Summary:
         """The fit in words and tables; print it, or show it in a notebook."""
-        self._require_fitted()
-        return Summary(copy.copy(self))
+        return Summary(self._model)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to a file that `curemix.load` opens. It holds no rows."""
@@ -193,8 +207,17 @@ class CureModel(Estimates, Predictions, OtherRows, Parameters):
     @property
     def description_(self) -> str:
         """The kind of model, in one line: the one that was fitted, if any was."""
-        fitted = "options_" in vars(self)
+        fitted = self.__sklearn_is_fitted__()
         return (self.options_.acting(self.encoder_) if fitted else Options.of(self)).description
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in vars(self)
+
+    @property
+    def _model(self) -> FittedModel:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("This CureModel is not fitted yet. Call fit first.")
+        return self._state
 
     def columns_needed(self, frame: pd.DataFrame, *, whole: bool) -> list[str]:
         """The covariate columns that a fit would read. ``whole`` lets a formula mean all of X."""
@@ -205,18 +228,30 @@ class CureModel(Estimates, Predictions, OtherRows, Parameters):
 
         If it fails, the model stays as it was.
         """
-        options, outcome = Options.of(self), sample.outcome
-        encoder, covariates = learn_encoder(options.formulas(sample), sample.frame, outcome.weights)
-        problem = options.problem(outcome.rounded(options.rounding), covariates)
-        if options.acting(encoder).penalty is None:
-            if options.is_regression:
-                refuse_collinear(encoder.incidence.design, covariates.incidence)
-            refuse_collinear(encoder.latency.design, covariates.latency)
-        refuse_collinear(encoder.shape.design, covariates.shape)
-        if options.rounding == "auto" and options.baseline != "cox":
-            problem = settle_rounding(problem)
-        fit = options.plan(encoder).fit(problem)
-        fit = replace(fit, notes=(*fit.notes, *idle_sentences(options, problem, encoder)))
-        data = describe(sample, covariates, fit)
-        self.options_, self.encoder_, self.fit_, self.data_ = options, encoder, fit, data
+        self._state = FittedModel.of(Options.of(self), sample)
         return self
+
+    def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
+        return self._model.sample(X, y, **outcome)
+
+    def row_scores(self, sample: Sample) -> Floats:
+        return self._model.row_scores(sample)
+
+    def problem(self, sample: Sample) -> Problem:
+        return self._model.problem(sample)
+
+    def refit(self, problem: Problem, *, retune: bool = False) -> Fit:
+        return self._model.refit(problem, retune=retune)
+
+    def with_curves(self, curves: Curves, cure_fraction: float = np.nan) -> Self:
+        other = copy.copy(self)
+        other._state = self._model.with_curves(curves, cure_fraction)
+        return other
+
+
+def as_estimator(fitted: FittedModel) -> CureModel:
+    """The face that a user is given."""
+    # The parameters are copies, so that `set_params` cannot reach into the fit's own.
+    model = CureModel(**vars(Options.of(fitted.options)))
+    model._state = fitted
+    return model

@@ -1,33 +1,36 @@
 """A fitted model's predictions, labelled like the rows that they are for."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
-from curemix.core.conditional_curves import Outlook
 from curemix.core.quantiles_and_areas import Background
+from curemix.data.frames import array_width, as_frame
 from curemix.errors import InputError
-from curemix.latency.step import MOST_STEPS
 from curemix.model.arguments import as_times, expected_function, expected_values, one_a_row
-from curemix.model.batches import Request, evaluate
-from curemix.model.state import State
+from curemix.model.batches import Request
+
+if TYPE_CHECKING:
+    from curemix.model.fitted_curves import FittedCurves
 
 Expected: TypeAlias = ArrayLike | Background | None
-_Quantity: TypeAlias = Callable[[Outlook, Floats], Floats]
 
 
-class Predictions(State):
-    """The prediction methods of `CureModel`.
+class Predictions:
+    """The prediction methods of `CureModel`, and of every other kind of curves.
 
     Each keeps the order and the labels of its rows, and gives NaN for a row that lacks a covariate.
     ``given`` says that a subject has been event-free until then: one time for all, one a row, or
     the name of a column. Times still count from the origin. ``uncured=True`` gives the curve among
     the uncured in place of the whole population's.
     """
+
+    @property
+    def _model(self) -> "FittedCurves":
+        raise NotImplementedError
 
     def predict(self, X: Any) -> "pd.Series[float]":
         """The risk of ever having the event: 1 minus `predict_cure`.
@@ -51,7 +54,7 @@ class Predictions(State):
         Series
         """
         request = self._request(X, given)
-        return self._series(request, lambda outlook, _: outlook.cure(), np.zeros((1, 1)), "cure")
+        return self._series(request, "cure", np.zeros((1, 1)), "cure")
 
     def predict_survival(
         self,
@@ -84,11 +87,11 @@ class Predictions(State):
         """
         if expected_survival is None or callable(expected_survival):
             request = self._request(X, given, uncured, expected_survival)
-            return self._table(request, Outlook.survival, times, "survival")
+            return self._table(request, "survival", times)
         request, at = self._request(X, given, uncured), as_times(times, "times")[None]
         self._require_relative()
         expected = expected_values(expected_survival, request.frame, at.shape[1])
-        values = evaluate(self.fit_.curves, self.encoder_, request, Outlook.survival, at)
+        values = self._model.evaluate(request, "survival", at)
         later = True if request.given is None else at > request.given
         np.multiply(values, expected, out=values, where=later)
         return _labelled(values, request, times, "time", "survival", relative=False)
@@ -106,7 +109,7 @@ class Predictions(State):
         request = self._request(X, given, uncured, expected_survival)
         name = "relative survival" if self._is_relative(request) else "survival"
         own = one_a_row(request.frame, times, "times")
-        return self._series(request, Outlook.survival, own, name)
+        return self._series(request, "survival", own, name)
 
     def predict_cumulative_hazard(
         self,
@@ -119,7 +122,7 @@ class Predictions(State):
     ) -> pd.DataFrame:
         """Minus the log of `predict_survival`, laid out in the same way."""
         request = self._request(X, given, uncured, expected_survival)
-        return self._table(request, Outlook.cumulative_hazard, times, "cumulative hazard")
+        return self._table(request, "cumulative_hazard", times)
 
     def predict_hazard(
         self, X: Any, times: ArrayLike, *, given: ArrayLike | None = None, uncured: bool = False
@@ -129,7 +132,7 @@ class Predictions(State):
         It needs a parametric baseline. With ``expected_hazard`` it is the excess hazard: add the
         general population's for all causes.
         """
-        return self._table(self._request(X, given, uncured), Outlook.hazard, times, "hazard")
+        return self._table(self._request(X, given, uncured), "hazard", times)
 
     def predict_quantile(
         self,
@@ -152,7 +155,7 @@ class Predictions(State):
         request, shares = self._request(X, given, uncured, expected_survival), as_times(q, "q")
         if ((shares <= 0) | (shares >= 1)).any():
             raise InputError(f"q must lie between 0 and 1, not {q!r:.60}.")
-        return self._table(request, Outlook.quantile, q, "quantile", axis="q")
+        return self._table(request, "quantile", q, axis="q")
 
     def predict_restricted_mean(
         self,
@@ -172,8 +175,14 @@ class Predictions(State):
             raise InputError(
                 "A restricted mean needs a finite horizon: the cured never have the event."
             )
-        cost = MOST_STEPS if self.options_.baseline in ("cox", "aft") else 16
-        return self._table(request, Outlook.restricted_mean, times, "restricted mean", cost=cost)
+        return self._table(request, "restricted_mean", times)
+
+    def _new_rows(self, X: Any) -> pd.DataFrame:
+        """X as a table for this fitted model. Arrays go by position, so their widths must agree."""
+        expected, frame = self._model.training.roles.array_width, as_frame(X)
+        if (width := array_width(frame)) and expected and width != expected:
+            raise InputError(f"X has {width:,} columns, but the model was fitted to {expected:,}.")
+        return frame
 
     def _request(
         self,
@@ -190,34 +199,28 @@ class Predictions(State):
         return Request(frame, since, uncured, expected)
 
     def _require_relative(self) -> None:
-        if "expected_hazard" not in self.data_.special:
+        if not self._model.training.is_relative:
             raise InputError(
                 "expected_survival is for a model fitted with expected_hazard=. "
                 "This model's curves are all-cause already."
             )
 
     def _is_relative(self, request: Request) -> bool:
-        return "expected_hazard" in self.data_.special and request.background is None
+        return self._model.training.is_relative and request.background is None
 
     def _series(
-        self, request: Request, quantity: _Quantity, times: Floats, name: str
+        self, request: Request, quantity: str, times: Floats, name: str
     ) -> "pd.Series[float]":
-        values = evaluate(self.fit_.curves, self.encoder_, request, quantity, times)
+        values = self._model.evaluate(request, quantity, times)
         return pd.Series(values[:, 0], index=request.frame.index, name=name, copy=False)
 
     def _table(
-        self,
-        request: Request,
-        quantity: _Quantity,
-        times: ArrayLike,
-        name: str,
-        *,
-        axis: str = "time",
-        cost: int = 1,
+        self, request: Request, quantity: str, times: ArrayLike, axis: str = "time"
     ) -> pd.DataFrame:
         if not len(at := as_times(times, "times")):
             raise InputError(f"Give at least one {axis} to predict at.")
-        values = evaluate(self.fit_.curves, self.encoder_, request, quantity, at[None], cost)
+        values = self._model.evaluate(request, quantity, at[None])
+        name = quantity.replace("_", " ")
         return _labelled(values, request, times, axis, name, relative=self._is_relative(request))
 
 

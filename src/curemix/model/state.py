@@ -1,35 +1,36 @@
-"""What a fitted model holds."""
+"""The parts of a fitted model, under the estimator's names for them."""
 
-from typing import Any
-
-import pandas as pd
-from sklearn.exceptions import NotFittedError
+from typing import TYPE_CHECKING
 
 from curemix.data.encoding import Encoder
-from curemix.data.frames import array_width, as_frame
-from curemix.errors import InputError
 from curemix.fitting.result import Fit
 from curemix.model.options import Options
 from curemix.model.training_data import TrainingData
 
+if TYPE_CHECKING:
+    from curemix.model.fitted import FittedModel
+
 
 class State:
-    """The four attributes that a fit sets, all at once. All else derives from them."""
+    @property
+    def _model(self) -> "FittedModel":
+        raise NotImplementedError
 
-    options_: Options
-    encoder_: Encoder
-    fit_: Fit
-    data_: TrainingData
+    @property
+    def options_(self) -> Options:
+        return self._model.options
+
+    @property
+    def encoder_(self) -> Encoder:
+        return self._model.encoder
+
+    @property
+    def fit_(self) -> Fit:
+        return self._model.fit
+
+    @property
+    def data_(self) -> TrainingData:
+        return self._model.data
 
     def _require_fitted(self) -> None:
-        if "fit_" not in vars(self):
-            raise NotFittedError("This CureModel is not fitted yet. Call fit first.")
-
-    def _new_rows(self, X: Any) -> pd.DataFrame:
-        """X as a table for this fitted model. Arrays go by position, so their widths must agree."""
-        self._require_fitted()
-        frame = as_frame(X)
-        width, expected = array_width(frame), self.data_.roles.array_width
-        if width and expected and width != expected:
-            raise InputError(f"X has {width:,} columns, but the model was fitted to {expected:,}.")
-        return frame
+        _ = self._model

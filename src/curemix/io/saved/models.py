@@ -13,7 +13,8 @@ from curemix.errors import InputError
 from curemix.io.saved import archive, codec
 from curemix.io.writing import atomic_path
 from curemix.model import CureModel
-from curemix.model.options import Options
+from curemix.model.estimator import as_estimator
+from curemix.model.fitted import FittedModel, fitted_of
 
 _PARTS = ("options", "encoder", "fit", "data")
 
@@ -23,7 +24,7 @@ def save(model: CureModel, path: str | PathLike[str]) -> None:
     members: dict[str, bytes] = {}
     packed = io.BytesIO()
     try:
-        content = {part: codec.encode(getattr(model, f"{part}_"), members) for part in _PARTS}
+        content = {part: codec.encode(getattr(fitted_of(model), part), members) for part in _PARTS}
         archive.write(packed, content, members)
         _read(packed)
     except InputError as error:
@@ -63,10 +64,8 @@ def load(path: str | PathLike[str]) -> CureModel:
 def _read(file: IO[bytes]) -> CureModel:
     try:
         content, members = archive.read(file)
-        options, *rest = (codec.decode(content[part], members) for part in _PARTS)
-        # The parameters are copies, so that `set_params` cannot reach into the fit's own.
-        model = CureModel(**vars(Options.of(options)))
-        model.options_, model.encoder_, model.fit_, model.data_ = options, *rest
+        fitted = FittedModel(*(codec.decode(content[part], members) for part in _PARTS))
+        model = as_estimator(fitted)
         _try_out(model)
     except InputError:
         raise

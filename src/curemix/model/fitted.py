@@ -1,0 +1,129 @@
+"""A fitted model, apart from the scikit-learn estimator that is its face."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.core.curves import Curves
+from curemix.core.log_score import score_rows
+from curemix.data.encoding import Encoder, learn_encoder, refuse_collinear
+from curemix.data.sample import Sample
+from curemix.errors import InputError
+from curemix.fitting.problem import Problem
+from curemix.fitting.result import Fit
+from curemix.latency.parametric import ParametricLatency
+from curemix.latency.step import MOST_STEPS, StepLatency
+from curemix.model.batches import Request, evaluate
+from curemix.model.estimates import Estimates
+from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.options import TAILS, Options
+from curemix.model.rounding import settle_rounding
+from curemix.model.training_data import TrainingData, describe
+from curemix.model.unused_options import idle_sentences
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedModel(Estimates, FittedCurves):
+    """All that a fit leaves, and all that is saved. It holds no rows."""
+
+    options: Options
+    encoder: Encoder
+    fit: Fit
+    data: TrainingData
+
+    @classmethod
+    def of(cls, options: Options, sample: Sample) -> Self:
+        """Fit to rows that are already checked. This gives no warning."""
+        outcome = sample.outcome
+        encoder, covariates = learn_encoder(options.formulas(sample), sample.frame, outcome.weights)
+        problem = options.problem(outcome.rounded(options.rounding), covariates)
+        if options.acting(encoder).penalty is None:
+            if options.is_regression:
+                refuse_collinear(encoder.incidence.design, covariates.incidence)
+            refuse_collinear(encoder.latency.design, covariates.latency)
+        refuse_collinear(encoder.shape.design, covariates.shape)
+        if options.rounding == "auto" and options.baseline != "cox":
+            problem = settle_rounding(problem)
+        fit = options.plan(encoder).fit(problem)
+        fit = replace(fit, notes=(*fit.notes, *idle_sentences(options, problem, encoder)))
+        return cls(options, encoder, fit, describe(sample, covariates, fit))
+
+    @property
+    def _model(self) -> Self:
+        return self
+
+    @property
+    def members(self) -> tuple[Self]:
+        return (self,)
+
+    def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
+        cost = 1
+        if quantity == "restricted_mean":
+            cost = MOST_STEPS if self.options.baseline in ("cox", "aft") else 16
+        return evaluate(self.fit.curves, self.encoder, request, quantity, times, cost)
+
+    def survival_of(self, sample: Sample) -> Callable[[Floats], Floats]:
+        # Encoded once, since a score may ask for a thousand times in turn.
+        with np.errstate(all="ignore"):
+            subjects = self.fit.curves.of(self.encoder.encode(sample.frame))
+        return lambda times: np.exp(subjects.log_survival(times))
+
+    def row_scores(self, sample: Sample) -> Floats:
+        """Each row's log score."""
+        curves, outcome = self.fit.curves, sample.outcome
+        covariates = self.encoder.encode(sample.frame)
+        if outcome.special and isinstance(curves.latency, StepLatency):
+            raise InputError(
+                f"A step baseline cannot score rows with {outcome.special[0]}=. "
+                "Fit baseline='spline', or another parametric baseline."
+            )
+        cells = None if self.data.special else self.data.cells
+        return score_rows(curves, covariates, outcome, cells, None)
+
+    def problem(self, sample: Sample) -> Problem:
+        """These rows as arrays, in this model's own coding, tail, knots and rounding."""
+        outcome, latency = sample.outcome, self.fit.curves.latency
+        if self.options.baseline != "cox":
+            outcome = outcome.read_as(latency.rounding)
+        problem = self.options.problem(outcome, self.encoder.encode(sample.frame))
+        if isinstance(latency, ParametricLatency):
+            problem = replace(problem, baseline=latency.family)
+        return replace(problem, tail=self.fit.tail, hold=self.fit.hold)
+
+    def refit(self, problem: Problem, *, retune: bool = False) -> Fit:
+        """Fit again, quickly, to a `problem` whose rows or weights were changed.
+
+        The tail and any tuned settings are kept, unless ``retune``. A cure fraction that was
+        held at what follow-up showed is held at what it shows in these rows.
+        """
+        problem.check()
+        if retune or problem.hold is not None:
+            tail = TAILS[self.options.tail] if problem.has_tail else None
+            problem = replace(problem, tail=tail, hold=None)
+        plan = self.options.plan(self.encoder)
+        return plan.fit(problem, None if retune else self.fit, quick=True)
+
+    def with_curves(self, curves: Curves, cure_fraction: float = np.nan) -> Self:
+        """A copy that predicts from other estimates: a draw, a replicate, or a small shift.
+
+        It keeps none of the averages that were taken at the fit's own estimates.
+        """
+        fit = replace(
+            self.fit,
+            curves=curves,
+            cure_fraction=cure_fraction,
+            cure_fraction_se=np.nan,
+            follow_up=None,
+        )
+        data = replace(self.data, survival_at_end=np.nan, cure_derivatives=None)
+        return replace(self, fit=fit, data=data)
+
+
+def fitted_of(model: object) -> FittedModel:
+    """The one fit behind a user's model, for what refits it or reads its coefficients."""
+    if not isinstance(curves := curves_of(model), FittedModel):
+        raise InputError(f"Expected a fitted CureModel, not a {type(model).__name__}.")
+    return curves
