@@ -12,7 +12,7 @@ from curemix.core.jet import Jet
 from curemix.core.likelihood import Hazards, IncidenceLikelihood
 from curemix.core.structure import Mixture
 from curemix.learners import XGBoost, boosting, neural, trees
-from curemix.learners.bases import Columns, Products, kernel_centres
+from curemix.learners.bases import Columns, Kernel, Products
 from curemix.learners.bayesian_logit import Group, fit_ridge
 from curemix.learners.fitted_scores import NetworkScore, with_products
 from curemix.learners.platt import calibrate
@@ -105,5 +105,5 @@ def test_backpropagation_matches_finite_differences():
 
 def test_no_kernel_centre_is_a_subjects_row():
     features = np.random.default_rng(0).normal(size=(80, 4))
-    centres = kernel_centres(features, np.ones(4), 150, seed=0)
+    centres = Kernel.of(features, np.ones(4), 150, seed=0).centres
     assert np.linalg.norm(features[:, None] - centres, axis=2).min() > 0.05

@@ -22,21 +22,24 @@ class Folds:
     fold: Ints
 
 
+def row_keys(covariates: Floats) -> Floats:
+    """A number that equal rows share. It is rounded, so that no change of unit reorders them."""
+    return np.round(covariates @ np.sin(np.arange(1, covariates.shape[1] + 1)), 9)
+
+
 def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Generator) -> Folds:
     """Deal the rows into folds that are balanced in events and in time.
 
     Identical rows are gathered, so their order does not matter. If they are copies of one subject
     they stay in one fold, or they would vouch for each other. If they are different subjects who
     look alike they are shared among the folds, or all of a category's survivors would be held out
-    at once. ``covariates`` need only tell rows apart.
+    at once. Subjects known to be `distinct`, as in a resample, are never gathered. Otherwise only
+    the number of copies can tell, since a frequency weight and repeated rows must give one result.
+    ``covariates`` need only tell rows apart.
     """
     subjects = outcome.subjects
     special = [getattr(outcome, role) for role in outcome.special]
-    # Rounded, so that a change in a covariate's unit or origin does not reorder the rows.
-    keys: list[np.ndarray] = [
-        np.round(covariates @ np.sin(np.arange(1, covariates.shape[1] + 1)), 9)
-    ]
-    keys += [*special, outcome.time, outcome.event]
+    keys: list[np.ndarray] = [row_keys(covariates), *special, outcome.time, outcome.event]
     order = np.lexsort(keys)
     differs = np.logical_or.reduce([key[order][1:] != key[order][:-1] for key in keys])
     starts = np.flatnonzero(np.append(True, differs | subjects.distinct))

@@ -1,18 +1,20 @@
-"""The built-in learners: one file or class each, and an entry in the table."""
+"""The built-in learners, and all that it takes to write another."""
 
 from typing import Any
 
 from curemix.core.links import LINKS
 from curemix.errors import unknown
+from curemix.incidence.fitted import Score
 from curemix.learners.auto import Auto
 from curemix.learners.boosting import XGBoost
 from curemix.learners.classifier import Classifier
 from curemix.learners.gaussian_process import GaussianProcess
-from curemix.learners.learner import Learner
+from curemix.learners.learner import Learner, Setting, Tuned, only
 from curemix.learners.linear import Linear
 from curemix.learners.neural import Neural
 from curemix.learners.spline import Spline
 from curemix.learners.svm import SVM
+from curemix.learners.task import Task
 from curemix.learners.terms import Terms
 from curemix.learners.trees import Forest, Tree
 
@@ -25,10 +27,15 @@ __all__ = [
     "Learner",
     "Linear",
     "Neural",
+    "Score",
+    "Setting",
     "Spline",
+    "Task",
     "Terms",
     "Tree",
+    "Tuned",
     "XGBoost",
+    "only",
 ]
 
 LEARNERS: dict[str, Learner] = {

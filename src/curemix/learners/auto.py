@@ -10,7 +10,7 @@ from curemix.arrays import Floats
 from curemix.errors import InputError
 from curemix.incidence.fitted import Score
 from curemix.learners.boosting import XGBoost
-from curemix.learners.fitted_scores import Blend, Calibrated, blend
+from curemix.learners.fitted_scores import Blend, blend
 from curemix.learners.gaussian_process import GaussianProcess
 from curemix.learners.learner import Learner, Tuned
 from curemix.learners.linear import Linear
@@ -76,9 +76,7 @@ class Auto(Learner):
         weights = np.array(self.weights) if self.weights else self._weigh(task, logits)
         kept = [k for k in np.argsort(-weights, kind="stable") if weights[k]]
         members, shares = tuple(tuned[k].learner for k in kept), weights[kept] / weights.sum()
-        scores = tuple(
-            Calibrated(tuned[k].trained(task), lines[k].constant, lines[k].slope) for k in kept
-        )
+        scores = tuple(lines[k].of(tuned[k].trained(task)) for k in kept)
         parts = ", ".join(f"{s:.0%} {m.label}" for s, m in zip(shares, members, strict=True))
         notes = (f"auto chose {parts}.", *(note for k in kept for note in tuned[k].notes))
         chosen = replace(self, members=members, weights=tuple(shares.tolist()))
@@ -102,10 +100,9 @@ class Auto(Learner):
     def _weigh(self, task: Task, logits: Floats) -> Floats:
         weights = _stack(task, logits)
         values = task.likelihood.values(logits)
+        leader = values[np.argmax(values @ task.weights)]
         for k, member in enumerate(self.members):
-            lag, error = paired_gain(
-                values[np.argmax(values @ task.weights)], values[k], task.weights
-            )
+            lag, error = paired_gain(leader, values[k], task.weights)
             if isinstance(member, Forest) and lag <= _FOREST_LAG * error:
                 weights *= 1 - _FOREST_SHARE
                 weights[k] += _FOREST_SHARE

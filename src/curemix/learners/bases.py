@@ -9,6 +9,8 @@ from curemix.arrays import Floats, Ints
 
 # Features are standardised. Beyond this a product or a curve stops growing with an outlier.
 _REACH = 4.0
+# With more features than this, trees and kernels do without their products.
+MOST_PAIRED = 15
 
 
 class Basis(Protocol):
@@ -73,6 +75,22 @@ class Kernel:
     centres: Floats
     inverse_lengths: Floats
 
+    @classmethod
+    def of(cls, features: Floats, inverse_lengths: Floats, count: int, seed: int) -> Self:
+        """Centred on small groups of neighbouring rows, so that it holds no one's own row."""
+        from sklearn.metrics import pairwise_distances_argmin
+
+        some = np.random.default_rng(seed).permutation(len(features))[: 20 * count]
+        # Rounded, so that noise in the last digit does not choose between equally near centres.
+        rows = np.round(features[some] * inverse_lengths, 7)
+        centres = rows[: max(1, min(count, len(rows) // 2))]
+        for _ in range(2):
+            nearest = pairwise_distances_argmin(rows, centres)
+            sums, sizes = np.zeros_like(centres), np.bincount(nearest, minlength=len(centres))
+            np.add.at(sums, nearest, rows)
+            centres = sums[sizes > 1] / sizes[sizes > 1, None]
+        return cls(centres, inverse_lengths)
+
     def expand(self, features: Floats) -> Floats:
         return self.between(features * self.inverse_lengths)
 
@@ -93,19 +111,3 @@ def is_graded(features: Floats) -> np.ndarray:
     """Whether each feature takes more than two values."""
     inner = (features > features.min(axis=0)) & (features < features.max(axis=0))
     return np.asarray(inner.any(axis=0))
-
-
-def kernel_centres(features: Floats, inverse_lengths: Floats, count: int, seed: int) -> Floats:
-    """Means of small groups of neighbouring rows, so that a saved kernel holds no one's row."""
-    from sklearn.metrics import pairwise_distances_argmin
-
-    rng = np.random.default_rng(seed)
-    # Rounded, so that noise in the last digit does not choose between equally near centres.
-    rows = np.round(features[rng.permutation(len(features))[: 20 * count]] * inverse_lengths, 7)
-    centres = rows[: max(1, min(count, len(rows) // 2))]
-    for _ in range(2):
-        nearest = pairwise_distances_argmin(rows, centres)
-        sums, sizes = np.zeros_like(centres), np.bincount(nearest, minlength=len(centres))
-        np.add.at(sums, nearest, rows)
-        centres = sums[sizes > 1] / sizes[sizes > 1, None]
-    return centres

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from curemix.arrays import Floats, Ints
+from curemix.data.thinning import evenly, slices
 from curemix.learners.bases import Basis
 from curemix.learners.fitted_scores import BasisScore
 from curemix.learners.task import Task
@@ -92,7 +93,7 @@ def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:
 
     is_open = np.array([False, *(group.variance is None for group in groups)])
     given = np.array([_CONSTANT_VARIANCE, *(group.variance or 0.0 for group in groups)])
-    power = by_group((design[:: len(design) // _SLICE + 1] ** 2).mean(axis=0))
+    power = by_group((evenly(design, _SLICE) ** 2).mean(axis=0))
     variances = np.where(is_open, 1 / np.maximum(power, 1e-6), given)
     # The first step is taken from the best logits so far, which no coefficients need give.
     coefficients, logits = np.zeros(len(member)), np.clip(task.logits, -3, 3)
@@ -146,8 +147,7 @@ def _normal_equations(design: Floats, weights: Floats, pulls: Floats) -> tuple[F
 
 
 def _slices(matrix: Floats) -> Iterator[tuple[slice, Floats]]:
-    for first in range(0, len(matrix), _SLICE):
-        rows = slice(first, first + _SLICE)
+    for rows in slices(len(matrix), _SLICE):
         yield rows, matrix[rows].astype(float, copy=False)
 
 
@@ -163,6 +163,6 @@ def _narrowed(group: Group, features: Floats, seed: int) -> Group:
         return group
     from sklearn.utils.extmath import randomized_svd
 
-    columns = group.columns(features[:: len(features) // _SLICE + 1])
+    columns = group.columns(evenly(features, _SLICE))
     axes = randomized_svd(columns, _WIDEST_GROUP, random_state=seed)[2].T
     return replace(group, whitening=axes if group.whitening is None else group.whitening @ axes)

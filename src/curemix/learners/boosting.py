@@ -2,26 +2,27 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats
 from curemix.incidence.fitted import Score
+from curemix.learners.early_stopping import StepwiseLearner
 from curemix.learners.fitted_scores import Calibrated, TreeScore
-from curemix.learners.learner import Learner, Setting, Tuned, best, choices, early_stop, only
+from curemix.learners.learner import Setting, only
 from curemix.learners.platt import calibrate
 from curemix.learners.task import Task
-from curemix.learners.trees import tree_features
+from curemix.learners.trees import link_nodes, tree_features
 
-_MOST_TREES = 400
+_SIDES = "left_children", "right_children"
 
 
 @dataclass(frozen=True)
-class XGBoost(Learner):
+class XGBoost(StepwiseLearner):
     """Gradient-boosted trees.
 
     Parameters
@@ -43,22 +44,16 @@ class XGBoost(Learner):
 
     label = "boosted trees"
     stopped_early = "trees"
+    most_steps, patience = 400, 12
 
     def train(self, task: Task) -> Score:
-        count = only(self.trees) or only(self.search(task).learner.trees)
         booster = Booster(self, task, task.weights[None])
-        for _ in islice(booster.rounds(), count):
+        for _ in islice(booster.rounds(), self.steps(task)):
             pass
         return Calibrated(booster.score(), booster.constant, 1.0)
 
-    def search(self, task: Task) -> Tuned[Self]:
-        def candidates() -> Iterator[Tuned[Self]]:
-            for one in self.grid(but=["trees"]):
-                rounds = map(task.own_fold, Booster(one, task, task.training_weights).rounds())
-                count, held_out = early_stop(task, rounds, choices(self.trees), _MOST_TREES, 12)
-                yield Tuned(replace(one, trees=count), held_out)
-
-        return best(task, candidates())
+    def path(self, task: Task, weights: Floats) -> Iterator[Floats]:
+        return Booster(self, task, weights).rounds()
 
 
 class Booster:
@@ -109,17 +104,14 @@ class Booster:
         def joined(name: str, kind: type) -> Any:
             return np.concatenate([tree[name] for tree in trees]).astype(kind)
 
-        sizes = [len(tree["left_children"]) for tree in trees]
-        roots = np.cumsum([0, *sizes[:-1]])
-        pairs = np.column_stack([joined("left_children", int), joined("right_children", int)])
-        shifted = pairs + np.repeat(roots, sizes)[:, None]
+        roots, children = link_nodes(*([tree[side] for tree in trees] for side in _SIDES))
         # A leaf's value is kept in its split condition, and XGBoost goes left strictly below.
         conditions = joined("split_conditions", np.float32)
         return TreeScore(
             roots.astype(np.int32),
             joined("split_indices", np.int32),
             np.nextafter(conditions, -np.inf),
-            np.where(pairs < 0, np.arange(len(pairs))[:, None], shifted).astype(np.int32),
+            children.astype(np.int32),
             conditions,
             self.products,
             on_logit=True,

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from curemix.data.thinning import evenly
 from curemix.errors import InputError, unknown
 from curemix.incidence.fitted import Score
 from curemix.learners.fitted_scores import BasisScore, EstimatorScore
@@ -111,7 +112,7 @@ def _floor(estimator: Any, task: Task) -> float:
     """Just under the least probability that it states. A 0, as from a few neighbours, is none."""
     if not hasattr(estimator, "predict_proba"):
         return task.floor
-    shares = estimator.predict_proba(task.features[:: len(task.features) // _PROBED_ROWS + 1])
+    shares = estimator.predict_proba(evenly(task.features, _PROBED_ROWS))
     least = shares.min(where=shares > 0, initial=1.0)
     return float(np.clip(least / 10, task.floor, HIGHEST_FLOOR))
 

@@ -10,6 +10,7 @@ from scipy import special
 
 from curemix.arrays import Floats
 from curemix.data.level_coding import Recoding
+from curemix.data.thinning import slices
 from curemix.incidence.fitted import Score
 from curemix.learners.bases import Basis, Products
 from curemix.learners.task import HIGHEST_FLOOR
@@ -20,9 +21,7 @@ _SLICE_CELLS = 2**17
 def by_slices(function: Callable[[Floats], Floats], features: Floats, width: int) -> Floats:
     """Apply a function that needs ``width`` numbers a row to a few rows at a time."""
     size = max(16, _SLICE_CELLS // max(width, 1))
-    return np.concatenate(
-        [function(features[first : first + size]) for first in range(0, len(features) or 1, size)]
-    )
+    return np.concatenate([function(features[rows]) for rows in slices(len(features), size)])
 
 
 def to_logit(probability: Floats, floor: float) -> Floats:
@@ -97,8 +96,8 @@ def with_products(features: Floats, products: Products) -> NDArray[np.float32]:
     count = features.shape[1]
     table = np.empty((len(features), count + len(products.left)), dtype=np.float32)
     table[:, :count] = np.clip(features, -1e30, 1e30)
-    for first in range(0, len(features), 2**14):
-        table[first : first + 2**14, count:] = products.expand(features[first : first + 2**14])
+    for rows in slices(len(features), 2**14):
+        table[rows, count:] = products.expand(features[rows])
     return table
 
 

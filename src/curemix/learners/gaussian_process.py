@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.data.thinning import evenly
 from curemix.incidence.fitted import Score
-from curemix.learners.bases import Columns, Kernel, Products, kernel_centres
+from curemix.learners.bases import MOST_PAIRED, Columns, Kernel, Products
 from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge
 from curemix.learners.learner import Setting, Tuned, only
 from curemix.learners.linear import RidgeLearner
 from curemix.learners.task import Task
 
-_MOST_PAIRED = 15
 _MOST_FOCUSED = 50
 _FOCUS_ROUNDS = 4
 # The evidence that each feature's own length scale must earn.
@@ -49,15 +49,11 @@ class GaussianProcess(RidgeLearner):
         return Tuned(chosen, fit.held_out, fit.score)
 
     def _fit(self, task: Task, relevance: Floats) -> Ridge:
-        features, inverse_lengths = (
-            task.features,
-            np.sqrt(relevance / relevance.sum()) / only(self.length),
-        )
-        centres = kernel_centres(features, inverse_lengths, only(self.centres), task.seed)
-        kernel = Kernel(centres, inverse_lengths)
+        inverse_lengths = np.sqrt(relevance / relevance.sum()) / only(self.length)
+        kernel = Kernel.of(task.features, inverse_lengths, only(self.centres), task.seed)
         groups = [
             Group(Columns()),
-            Group(Products.of(features, _MOST_PAIRED)),
+            Group(Products.of(task.features, MOST_PAIRED)),
             Group(kernel, whitening=kernel.whitening()),
         ]
         return fit_ridge(task, groups)
@@ -68,7 +64,7 @@ class GaussianProcess(RidgeLearner):
         if not 1 < count <= _MOST_FOCUSED:
             return even
         for _ in range(_FOCUS_ROUNDS):
-            relevance = _bending(best.score, task.features[:: len(task.features) // 300 + 1])
+            relevance = _bending(best.score, evenly(task.features, 300))
             trial = self._fit(task, relevance + 1e-3 * relevance.max() + 1e-12)
             if trial.evidence < best.evidence + 0.3:
                 break

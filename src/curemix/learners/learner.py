@@ -86,7 +86,7 @@ class Learner(ABC):
 
     @abstractmethod
     def train(self, task: Task) -> Score:
-        """Fit to all rows of positive weight. Every setting has one value."""
+        """Fit to all rows of positive weight. Every setting has one value: read it with `only`."""
 
     def tune(self, task: Task) -> Tuned[Self]:
         """Choose the settings by the likelihood of rows that a fit did not see."""
@@ -144,22 +144,3 @@ def _suits(value: Any, kind: str) -> bool:
         return isinstance(value, bool)
     number = isinstance(value, Integral if "int" in kind else Real)
     return number and isfinite(value) and bool(value > 0)
-
-
-def early_stop(
-    task: Task, path: Iterator[Floats], counts: Sequence[int | None], most: int, patience: int
-) -> tuple[int, Floats]:
-    """The best number of steps along a path of out-of-fold logits, and the logits then.
-
-    ``counts`` are the numbers allowed. None allows any, until ``patience`` steps gain little.
-    """
-    free, worthwhile = None in counts, 2e-4 * task.weights.sum()
-    top, value, last_gain = (0, task.logits), -np.inf, (0, -np.inf)
-    for count, logits in enumerate(path, start=1):
-        if (free or count in counts) and (total := task.total(logits)) > value:
-            top, value = (count, logits), total
-        if value > last_gain[1] + worthwhile:
-            last_gain = count, value
-        if count >= max(n or most for n in counts) or (free and count - last_gain[0] >= patience):
-            break
-    return top

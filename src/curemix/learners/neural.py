@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,12 @@ from scipy import special
 
 from curemix.arrays import Floats
 from curemix.incidence.fitted import Score
+from curemix.learners.early_stopping import StepwiseLearner
 from curemix.learners.fitted_scores import NetworkScore, by_slices
-from curemix.learners.learner import Learner, Setting, Tuned, best, choices, early_stop, only
+from curemix.learners.learner import Setting, only
 from curemix.learners.platt import calibrate
 from curemix.learners.task import Task
 
-_MOST_EPOCHS = 60
 _STEPS_AN_EPOCH = 8
 _BATCH = 256
 _RATE = 0.015
@@ -24,7 +24,7 @@ _ENSEMBLE = 8
 
 
 @dataclass(frozen=True)
-class Neural(Learner):
+class Neural(StepwiseLearner):
     """The mean of a few small networks with two hidden layers of rectified units.
 
     Parameters
@@ -44,31 +44,21 @@ class Neural(Learner):
 
     label = "neural network"
     stopped_early = "epochs"
+    most_steps, patience = 60, 6
 
     def train(self, task: Task) -> Score:
-        count = only(self.epochs) or only(self.search(task).learner.epochs)
-        weights = np.broadcast_to(
-            task.weights, (_ENSEMBLE if len(task.weights) < 5e4 else 2, len(task.weights))
-        )
-        *_, (networks, _) = islice(self._epochs(task, weights), count)
+        weights = np.tile(task.weights, (_ENSEMBLE if len(task.weights) < 5e4 else 2, 1))
+        *_, (networks, _) = islice(self._epochs(task, weights), self.steps(task))
         return networks
 
-    def search(self, task: Task) -> Tuned[Self]:
-        def candidates() -> Iterator[Tuned[Self]]:
-            for one in self.grid(but=["epochs"]):
-                epochs = (task.own_fold(z) for _, z in one._epochs(task, task.training_weights))
-                count, held_out = early_stop(task, epochs, choices(self.epochs), _MOST_EPOCHS, 6)
-                yield Tuned(replace(one, epochs=count), held_out)
-
-        return best(task, candidates())
+    def path(self, task: Task, weights: Floats) -> Iterator[Floats]:
+        return (logits for _, logits in self._epochs(task, weights))
 
     def _epochs(self, task: Task, weights: Floats) -> Iterator[tuple[NetworkScore, Floats]]:
         """Train a network for each row of ``weights``, by Adam; yield them and their logits."""
         rng, features = np.random.default_rng(task.seed), task.features.astype(np.float32)
-        (count, rows), sizes = (
-            weights.shape,
-            (features.shape[1], only(self.first), only(self.second), 1),
-        )
+        count, rows = weights.shape
+        sizes = features.shape[1], only(self.first), only(self.second), 1
         arrays = [rng.normal(0, m**-0.5, (count, m, n)) for m, n in pairwise(sizes)]
         arrays[-1] *= 0.1
         arrays += [np.zeros((count, 1, n)) for n in sizes[1:]]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.incidence.fitted import Score
+from curemix.learners.fitted_scores import Calibrated
 from curemix.learners.task import Task
 
 
@@ -18,6 +20,9 @@ class Calibration:
 
     def __call__(self, logits: Floats) -> Floats:
         return self.constant + self.slope * logits
+
+    def of(self, score: Score) -> Calibrated:
+        return Calibrated(score, self.constant, self.slope)
 
 
 def calibrate(task: Task, logits: Floats, doubt: float = 0.5) -> Calibration:

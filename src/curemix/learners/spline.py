@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.data.thinning import evenly
 from curemix.learners.bases import Columns, Curve, is_graded
 from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge
 from curemix.learners.learner import Setting, only
@@ -32,7 +33,7 @@ class Spline(RidgeLearner):
     label = "additive splines"
 
     def ridge(self, task: Task) -> Ridge:
-        features = task.features[:: len(task.features) // 20_000 + 1]
+        features = evenly(task.features, 20_000)
         graded = np.flatnonzero(is_graded(features))
         count = min(only(self.knots), 2 + _MOST_COEFFICIENTS // max(len(graded), 1))
         groups = [Group(Columns())]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.learners.bases import Kernel, kernel_centres
+from curemix.learners.bases import Kernel
 from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge
 from curemix.learners.learner import Setting, only
 from curemix.learners.linear import RidgeLearner
@@ -51,8 +51,7 @@ class SVM(RidgeLearner):
     def ridge(self, task: Task) -> Ridge:
         count = task.features.shape[1]
         inverse_lengths = np.full(count, 1 / (only(self.length) * np.sqrt(count)))
-        centres = kernel_centres(task.features, inverse_lengths, only(self.centres), task.seed)
-        kernel = Kernel(centres, inverse_lengths)
+        kernel = Kernel.of(task.features, inverse_lengths, only(self.centres), task.seed)
         labels, weights = task.labels()
         # A hinge's score is linear in the probability, so small risks would all look alike. With
         # the classes balanced it follows the odds relative to the average.

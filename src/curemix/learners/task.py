@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats, Ints
+from curemix.data.folds import row_keys
 
 HIGHEST_FLOOR = 1e-3
 # Beyond this logit, a probability near 1 has too few digits left to divide by its complement.
@@ -43,6 +44,14 @@ class Task:
 
     Attributes
     ----------
+    features, names
+        A row a subject, and the name of each column.
+    weights
+        Of each row. One that is held out has 0.
+    likelihood
+        Its ``derivatives(logits)`` are each row's log-likelihood, slope and curvature.
+    seed
+        For anything random.
     fold
         Each row's fold. Copies of a row are one row with a larger weight.
     logits
@@ -69,7 +78,7 @@ class Task:
         They are held out together. In a table of counts, a cell's survivors would otherwise leave
         without its events, and tilt the fit against themselves. The number is the first such row.
         """
-        keys = np.round(self.features @ np.sin(np.arange(1, self.features.shape[1] + 1)), 9)
+        keys = row_keys(self.features)
         _, first, cell = np.unique(keys + 1j * self.fold, return_index=True, return_inverse=True)
         return np.asarray(first[cell])
 

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.data.thinning import evenly, slices
 from curemix.incidence.fitted import Score
 from curemix.learners.bases import Columns, Products, Steps, is_graded
 from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge
@@ -120,7 +121,7 @@ class Terms(RidgeLearner):
 
 
 def _dictionary(features: Floats) -> _Dictionary:
-    some = features[:: len(features) // 20_000 + 1]
+    some = evenly(features, 20_000)
     columns, cuts = [], []
     for column in np.flatnonzero(is_graded(some))[:_MOST_PAIRED]:
         values = np.unique(some[:, column])
@@ -136,8 +137,7 @@ def _promise(features: Floats, dictionary: _Dictionary, fit: Ridge) -> Floats:
     """What each term would add to the log-likelihood, by its score test."""
     count = len(dictionary.prices)
     slope, own, shared = np.zeros(count), np.zeros(count), np.zeros((len(fit.member), count))
-    for first in range(0, len(features), _SLICE):
-        rows = slice(first, first + _SLICE)
+    for rows in slices(len(features), _SLICE):
         terms = dictionary.expand(features[rows])
         slope += fit.slopes[rows] @ terms
         own += fit.curvatures[rows] @ terms**2

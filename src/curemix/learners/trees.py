@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from curemix.arrays import Floats, Ints
 from curemix.incidence.fitted import Score
-from curemix.learners.bases import Products
+from curemix.learners.bases import MOST_PAIRED, Products
 from curemix.learners.fitted_scores import TreeScore, to_logit, with_products
 from curemix.learners.learner import Learner, Setting, Tuned, best, choices, only
 from curemix.learners.task import Task
 
-MOST_PAIRED = 15
 _MOST_LEAVES = 500
 _IN_BAG = 0.7
 _ROWS_A_RARE_LABEL = 20
@@ -27,6 +26,15 @@ def tree_features(features: Floats, products: bool) -> tuple[NDArray[np.float32]
     return with_products(features, pairs), pairs
 
 
+def link_nodes(lefts: Sequence[Any], rights: Sequence[Any]) -> tuple[Ints, Ints]:
+    """The roots and children of a `TreeScore`, from each tree's own, in which a leaf has −1."""
+    sizes = [len(left) for left in lefts]
+    roots = np.cumsum([0, *sizes[:-1]])
+    pairs = np.column_stack([np.concatenate(lefts), np.concatenate(rights)])
+    linked = pairs + np.repeat(roots, sizes)[:, None]
+    return roots, np.where(pairs < 0, np.arange(len(pairs))[:, None], linked)
+
+
 @dataclass(frozen=True)
 class Grove:
     """scikit-learn's trees, with their nodes numbered on from one tree to the next.
@@ -35,29 +43,18 @@ class Grove:
     """
 
     trees: Sequence[Any]
+    roots: Ints
+    children: Ints
     floor: float
     unit: float
-
-    @property
-    def roots(self) -> Ints:
-        return np.cumsum([0, *(tree.node_count for tree in self.trees[:-1])])
 
     def _joined(self, name: str) -> Any:
         return np.concatenate([getattr(tree, name) for tree in self.trees])
 
-    def children(self) -> Ints:
-        pairs = np.column_stack([self._joined("children_left"), self._joined("children_right")])
-        shifts = np.repeat(self.roots, [tree.node_count for tree in self.trees])
-        return np.where(pairs < 0, np.arange(len(pairs))[:, None], pairs + shifts[:, None])
-
     def shrunk(self, shrinkages: Sequence[float]) -> Floats:
         """Each node's value, for each shrinkage: a split counts for less the smaller its parent."""
         means, sizes = self._joined("value").ravel(), self._joined("weighted_n_node_samples")
-        values, children, parents = (
-            np.tile(means, (len(shrinkages), 1)),
-            self.children(),
-            self.roots,
-        )
+        values, children, parents = np.tile(means, (len(shrinkages), 1)), self.children, self.roots
         while len(parents := parents[children[parents, 0] != parents]):
             trust = sizes[parents] / (sizes[parents] + self.unit * np.array(shrinkages)[:, None])
             for child in children[parents].T:
@@ -83,7 +80,7 @@ class Grove:
             self.roots.astype(np.int32),
             np.maximum(self._joined("feature"), 0).astype(np.int32),
             rounded,
-            self.children().astype(np.int32),
+            self.children.astype(np.int32),
             (self.shrunk([shrinkage])[0] / len(self.trees)).astype(np.float32),
             products,
             on_logit=False,
@@ -106,7 +103,8 @@ def grow(table: NDArray[np.float32], task: Task, bags: Sequence[Ints], **options
             trees.append(tree.tree_)
     # Where one label is rare, it is the few who have it that say how far a split can be trusted.
     rarer = max(float(np.dot([labels, 1 - labels], weights).min()) / task.lightest, 1.0)
-    return Grove(trees, task.floor, max(1.0, weights.sum() / (_ROWS_A_RARE_LABEL * rarer)))
+    nodes = link_nodes([one.children_left for one in trees], [one.children_right for one in trees])
+    return Grove(trees, *nodes, task.floor, max(1.0, weights.sum() / (_ROWS_A_RARE_LABEL * rarer)))
 
 
 def _bags(task: Task, count: int) -> list[Ints]:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats, Ints
+from curemix.data.thinning import evenly
 from curemix.fitting.problem import Problem
 from curemix.fitting.regression import solve
 from curemix.fitting.starts import Solution
@@ -87,7 +88,7 @@ def one_round(rows: Rows, learner: Learner, last: Solution) -> Round:
     solution = refit_latency(rows, line(tuned.held_out), last)
 
     def train() -> Score:
-        return _levelled(Calibrated(tuned.trained(task), line.constant, line.slope), task, solution)
+        return _levelled(line.of(tuned.trained(task)), task, solution)
 
     return Round(
         tuned.learner, solution.logits, solution, solution.optimum.value, train, tuned.notes
@@ -96,7 +97,7 @@ def one_round(rows: Rows, learner: Learner, last: Solution) -> Round:
 
 def _levelled(score: Calibrated, task: Task, solution: Solution) -> Calibrated:
     """Shift the fit to all rows until its mean is the held-out one, which the likelihood set."""
-    some = slice(None, None, len(task.weights) // 50_000 + 1)
+    some = evenly(np.arange(len(task.weights)), 50_000)
     logits, weights = score.logit(task.features[some]), task.weights[some]
     target = np.average(special.expit(-solution.logits[some]), weights=weights)
     shift = level_to(float(np.clip(target, 1e-12, 1 - 1e-12)), "logit", logits, weights)

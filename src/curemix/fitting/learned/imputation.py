@@ -75,8 +75,7 @@ def _classifier(learner: Learner, task: Task) -> Score:
     if not learner.needs_platt:
         return learner.train(task)
     tuned = learner.tune(task)
-    line = calibrate(task, tuned.held_out, doubt=10.0)
-    return Calibrated(tuned.trained(task), line.constant, line.slope)
+    return calibrate(task, tuned.held_out, doubt=10.0).of(tuned.trained(task))
 
 
 def _held_out(learner: Learner, task: Task) -> Floats:
