@@ -7,6 +7,8 @@ MAX_COLUMNS = 100_000
 MAX_CELLS = 500_000_000
 MAX_MATRIX_CELLS = 10**9
 MAX_LEVELS = 1000
+MAX_EXPANSION = 100_000  # products formed by : * / and ** in one formula
+MAX_ORDER = 8  # variables in one interaction
 
 
 def refuse_large_file(size: int) -> None:

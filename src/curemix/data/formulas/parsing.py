@@ -3,14 +3,13 @@
 import ast
 import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+from curemix.data.size_limits import MAX_ORDER
 from curemix.errors import InputError
 
-MAX_EXPANSION = 100_000  # products formed by : * / and ** in one formula
-MAX_ORDER = 8  # variables in one interaction
 MAX_DEPTH = 30  # brackets within brackets
 MAX_CALL_TOKENS = 200  # names, numbers and signs in one function call
 
@@ -37,7 +36,6 @@ class Variable(NamedTuple):
 
 
 Product: TypeAlias = tuple[Variable, ...]
-_Terms: TypeAlias = dict[frozenset[Variable], Product]  # an ordered set, in which a:b is b:a
 
 
 def quote(name: str) -> str:
@@ -50,7 +48,19 @@ def quote(name: str) -> str:
 @lru_cache(maxsize=32)
 def parse(formula: str) -> tuple[Product, ...]:
     """Expand a formula to its terms, in the order written and without the intercept."""
-    return _Parser(formula).read()
+    try:
+        pieces = list(_pieces(formula))
+        variables = list(dict.fromkeys(p for p in pieces if isinstance(p, Variable)))
+        if set(pieces) <= {*variables, "+", "1"}:  # a plain sum need not wait for formulaic to load
+            return tuple((variable,) for variable in variables)
+        from curemix.data.formulas.expansion import expand
+
+        numbers = {variable: number for number, variable in enumerate(variables)}
+        terms = expand([numbers[p] if isinstance(p, Variable) else p for p in pieces])
+    except InputError as error:
+        shown = formula if len(formula) <= 100 else formula[:100] + "..."
+        raise InputError(f"Cannot use the formula {shown!r}: {str(error).rstrip('.')}.") from None
+    return tuple(tuple(variables[number] for number in term) for term in terms)
 
 
 @lru_cache(maxsize=256)
@@ -98,128 +108,66 @@ def _called(tokens: list[str]) -> Variable:
     return Variable(ast.unparse(tree), tuple(dict.fromkeys(names)), call)
 
 
-class _Parser:
-    """Recursive descent. From the loosest: + and -, then * and /, then :, then **."""
+def _pieces(formula: str) -> Iterator[Variable | str]:
+    """Yield the variables, signs and brackets, and name the first that is out of place."""
+    tokens = ["", *reversed(_TOKEN.findall(formula.lstrip().removeprefix("~")))]  # "" ends it
+    if tokens == [""]:
+        raise InputError("it is empty; write '1' for no covariates")
+    depth, sign = 0, "+"
+    while sign:
+        while tokens[-1] == "(":
+            if (depth := depth + 1) > MAX_DEPTH:
+                raise InputError(f"its brackets are over {MAX_DEPTH} deep")
+            yield tokens.pop()
+        yield _operand(tokens)
+        yield from _power(tokens)
+        while depth and tokens[-1] == ")":
+            depth -= 1
+            yield tokens.pop()
+            yield from _power(tokens)
+        if (sign := tokens.pop()) in ("+", "-", "*", "/", ":"):
+            yield sign
+        elif sign or depth:
+            raise _unexpected(sign)
 
-    def __init__(self, formula: str) -> None:
-        self.shown = repr(formula if len(formula) <= 100 else formula[:100] + "...")
-        self.tokens = ["", *reversed(_TOKEN.findall(formula))]  # a stack; "" marks the end
-        self.depth = 0
-        self.products = 0
 
-    def read(self) -> tuple[Product, ...]:
-        self.accept("~")
-        if self.tokens == [""]:
-            raise self.error("it is empty; write '1' for no covariates")
-        terms = self.sum()
-        if self.tokens[-1]:
-            raise self.unexpected(self.tokens[-1])
-        return tuple(term for term in terms.values() if term)
+def _operand(tokens: list[str]) -> Variable | str:
+    """Take a column, a whole function call or the intercept from the stack."""
+    token = tokens.pop()
+    if token == "1":
+        return token
+    if not _is_name(token):
+        raise _unexpected("0" if token == "-" and tokens[-1] == "1" else token)
+    if tokens[-1] != "(":
+        return Variable(_unquote(token), (_unquote(token),))
+    call, depth = [token, tokens.pop()], 1
+    while depth:
+        if not (token := tokens.pop()):
+            raise _unexpected(token)
+        depth += (token == "(") - (token == ")")
+        call.append(token)
+    return _called(call)
 
-    def accept(self, *signs: str) -> str:
-        return self.tokens.pop() if self.tokens[-1] in signs else ""
 
-    def sum(self) -> _Terms:
-        terms = {} if self.tokens[-1] == "-" else self.product()
-        while sign := self.accept("+", "-"):
-            others = self.product()
-            if sign == "+":
-                self.add(terms, others.values())
-                continue
-            if frozenset() in others:
-                raise self.unexpected("0")
-            if not any(key in terms for key in others):
-                raise self.error("'-' removes a term that is not there; to subtract, use I(a - b)")
-            for key in others:
-                terms.pop(key, None)
-        return terms
+def _power(tokens: list[str]) -> Iterator[str]:
+    if tokens[-1] in ("**", "^"):
+        tokens.pop()
+        if tokens[-1] not in map(str, range(1, MAX_ORDER + 1)):
+            raise InputError(
+                f"'**' crosses terms, and takes a whole number from 1 to {MAX_ORDER}; for a power "
+                "of a column, use I(x**2)"
+            )
+        yield f"**{tokens.pop()}"
 
-    def product(self) -> _Terms:
-        terms = self.interaction()
-        while sign := self.accept("*", "/"):
-            others = self.interaction()
-            if frozenset() in terms or frozenset() in others:
-                raise self.error("arithmetic goes inside I(), as in I(1 / x)")
-            if sign == "*":
-                self.add(terms, [*others.values(), *self.cross(terms, others).values()])
-            else:
-                outer = tuple(dict.fromkeys(v for term in terms.values() for v in term))
-                self.add(terms, self.cross({frozenset(outer): outer}, others).values())
-        return terms
 
-    def interaction(self) -> _Terms:
-        terms = self.power()
-        while self.accept(":"):
-            terms = self.cross(terms, self.power())
-        return terms
-
-    def power(self) -> _Terms:
-        base = terms = self.operand()
-        if self.accept("**", "^"):
-            if len(base) == 1:
-                raise self.error("'**' crosses terms; for a power of a column, use I(x**2)")
-            order = self.accept(*map(str, range(1, MAX_ORDER + 1)))
-            if not order:
-                raise self.error(f"'**' takes a whole number from 1 to {MAX_ORDER}")
-            for _ in range(int(order) - 1):
-                terms = self.add(dict(terms), self.cross(terms, base).values())
-        return terms
-
-    def operand(self) -> _Terms:
-        token = self.tokens.pop()
-        if token == "1":
-            return {frozenset(): ()}
-        if token == "(":
-            self.depth += 1
-            if self.depth > MAX_DEPTH:
-                raise self.error(f"its brackets are over {MAX_DEPTH} deep")
-            terms = self.sum()
-            if not self.accept(")"):
-                raise self.unexpected(self.tokens[-1])
-            self.depth -= 1
-            return terms
-        if not _is_name(token):
-            raise self.unexpected(token)
-        name = _unquote(token)
-        variable = self.call(token) if self.accept("(") else Variable(name, (name,))
-        return {frozenset([variable]): (variable,)}
-
-    def call(self, function: str) -> Variable:
-        tokens, depth = [function, "("], 1
-        while depth:
-            token = self.tokens.pop()
-            if not token:
-                raise self.unexpected(token)
-            depth += (token == "(") - (token == ")")
-            tokens.append(token)
-        return _called(tokens)
-
-    def cross(self, left: _Terms, right: _Terms) -> _Terms:
-        self.products += len(left) * len(right)
-        if self.products > MAX_EXPANSION:
-            raise self.error(f"its expansion takes over {MAX_EXPANSION:,} products")
-        pairs = [tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values()]
-        if any(len(term) > MAX_ORDER for term in pairs):
-            raise self.error(f"it has an interaction of over {MAX_ORDER} variables")
-        return self.add({}, pairs)
-
-    @staticmethod
-    def add(terms: _Terms, others: Iterable[Product]) -> _Terms:
-        for term in others:
-            terms.setdefault(frozenset(term), term)
-        return terms
-
-    def unexpected(self, token: str) -> InputError:
-        if not token:
-            return self.error("it ends early; a term or a closing bracket is missing")
-        if token == "~":
-            return self.error("give only what follows '~'; the outcome has its own arguments")
-        if token == "0":
-            return self.error("the intercept is part of every model, so leave out '0 +' and '- 1'")
-        return self.error(
-            f"{token!r} is out of place. Join terms with '+', put arithmetic inside I(), and put "
-            "a name with spaces or signs in back-ticks, as in `tumour size`"
-        )
-
-    def error(self, reason: str) -> InputError:
-        return InputError(f"Cannot use the formula {self.shown}: {reason}.")
+def _unexpected(token: str) -> InputError:
+    reasons = {
+        "": "it ends early; a term or a closing bracket is missing",
+        "~": "give only what follows '~'; the outcome has its own arguments",
+        "0": "the intercept is part of every model, so leave out '0 +' and '- 1'",
+    }
+    return InputError(
+        reasons.get(token)
+        or f"{token!r} is out of place. Join terms with '+', put arithmetic inside I(), and put "
+        "a name with spaces or signs in back-ticks, as in `tumour size`"
+    )
