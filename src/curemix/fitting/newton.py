@@ -102,13 +102,9 @@ def maximise(
             # Only the long moves are cut, so a flat direction does not hold the others back.
             longest = float(np.abs(moves).max(initial=0.0))
             step = here.complete(axes @ np.clip(moves, -radius, radius))
-            for halvings in range(30):
-                trial = objective.move(point, step * 0.5**halvings)
-                there = objective.expand(trial)
-                if there.finite and there.value >= here.value - 1e-14 * abs(here.value):
-                    break
-            else:
+            if (found := backtrack(objective, point, here, step)) is None:
                 return Optimum(point, here, is_peak and gain < 1e-5)
+            trial, there, halvings = found
             if there.value <= here.value and gain < 1e-5:
                 return Optimum(trial, there, is_peak)
             if halvings:
@@ -118,3 +114,20 @@ def maximise(
             point, here, evaluations = trial, there, evaluations - 1 - halvings
             values.append(here.value)
     return Optimum(point, here, converged=False)
+
+
+def backtrack(
+    objective: Objective,
+    point: Floats,
+    here: Quadratic,
+    step: Floats,
+    cost: Callable[[Floats], float] = lambda _: 0.0,
+) -> tuple[Floats, Quadratic, int] | None:
+    """Halve a step until the value less the ``cost`` does not fall: where, and after how many."""
+    least = here.value - cost(point) - 1e-14 * abs(here.value)
+    for halvings in range(30):
+        trial = objective.move(point, step * 0.5**halvings)
+        there = objective.expand(trial)
+        if there.finite and there.value - cost(trial) >= least:
+            return trial, there, halvings
+    return None

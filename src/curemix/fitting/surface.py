@@ -1,9 +1,11 @@
 """The log-likelihood as a function of the parameters: rows' derivatives, summed up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
+from typing import TypeAlias
 
 import numpy as np
 
@@ -38,6 +40,9 @@ class Block:
         if not (isinstance(values, np.ndarray) and values.ndim):
             values = np.full(len(self.rows), values)
         return values if self.weights is None else values * self.weights
+
+
+Influence: TypeAlias = Callable[[Block, Jet], Floats]
 
 
 class Surface(ABC):
@@ -112,11 +117,16 @@ class Surface(ABC):
 
     def spread(self, point: Floats, root: Floats) -> Floats:
         """The covariance of `Curves.parameters`, given a root of the inverse information."""
+        inverse, influence = self.linearise(point, root)
         if not self.problem.outcome.subjects.sampled:
-            return root @ root.T
+            return inverse
+        influences = starmap(influence, self.terms(point))
+        return np.asarray(sum(rows.T @ rows for rows in influences))  # the sandwich
+
+    def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:
+        """The inverse information of `Curves.parameters`, and how each row moves them."""
         inverse = root @ root.T
-        influences = (self.scores(block, terms) @ inverse for block, terms in self.terms(point))
-        return np.asarray(sum(influence.T @ influence for influence in influences))
+        return inverse, lambda block, terms: self.scores(block, terms) @ inverse
 
     def curves(self, point: Floats) -> Curves:
         problem = self.problem

@@ -7,6 +7,7 @@ A tridiagonal solve and a Schur complement then give a full Newton step in linea
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -19,7 +20,7 @@ from curemix.core.likelihood import Hazards, Kind
 from curemix.core.protocols import ENDED, Latency
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
-from curemix.fitting.surface import Block, Surface, symmetric
+from curemix.fitting.surface import Block, Influence, Surface, symmetric
 from curemix.latency.step import StepLatency, spread_ranks, tail_stretch
 
 # A row's variables, after the two predictors: the baseline H that it has passed, and for an event
@@ -137,7 +138,7 @@ class StepSurface(Surface):
         tamed: Floats = np.concatenate([step[: self.size], shared + np.arcsinh(changes - shared)])
         return super().move(point, tamed)
 
-    def spread(self, point: Floats, root: Floats) -> Floats:
+    def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:
         baseline, knots = self._sum_rows(point)[3], spread_ranks(self._free)
         levels = np.cumsum(self._jumps(point))[knots]
         coupling = baseline.solve(baseline.sides[:, 1:])
@@ -146,21 +147,20 @@ class StepSurface(Surface):
         picks = np.zeros((self._free, len(knots)), order="F")
         picks[knots, np.arange(len(knots))] = 1 / levels
         reach = baseline.solve(picks)
-        if not self.problem.outcome.subjects.sampled:
-            covariance: Floats = follows @ follows.T
-            covariance[self.size :, self.size :] += reach[knots] / levels[:, None]
-            return covariance
-        covariance = np.zeros((len(follows), len(follows)))
-        both = np.pad(np.hstack([coupling, reach]), ((1, 2), (0, 0)))
-        for block, terms in self.terms(point):
+        inverse: Floats = follows @ follows.T
+        inverse[self.size :, self.size :] += reach[knots] / levels[:, None]
+        both = cache(lambda: np.pad(np.hstack([coupling, reach]), ((1, 2), (0, 0))))
+
+        def influence(block: Block, terms: Jet) -> Floats:
             passed = self._passed[block.number]
             in_level, in_jump = (block.weigh(terms.first.get(k, 0.0)) for k in (_LEVEL, _JUMP))
-            pull = (in_level - in_jump)[:, None] * both[passed]
-            pull += in_jump[:, None] * both[passed + 1]
-            influence = (self.scores(block, terms) - pull[:, : self.size]) @ root @ follows.T
-            influence[:, self.size :] += pull[:, self.size :]
-            covariance += influence.T @ influence
-        return covariance
+            pull = (in_level - in_jump)[:, None] * both()[passed]
+            pull += in_jump[:, None] * both()[passed + 1]
+            moves: Floats = (self.scores(block, terms) - pull[:, : self.size]) @ root @ follows.T
+            moves[:, self.size :] += pull[:, self.size :]
+            return moves
+
+        return inverse, influence
 
     def latency(self, point: Floats) -> StepLatency:
         cumulative = np.minimum(np.cumsum(self._jumps(point)), ENDED)

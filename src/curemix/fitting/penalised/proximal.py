@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import LinAlgError, lapack
 
 from curemix.arrays import Floats
-from curemix.fitting.newton import Objective, Optimum, Quadratic
+from curemix.fitting.newton import Objective, Optimum, Quadratic, backtrack
 
 _MOST_STEPS = 200
 _LONGEST_STEP = 2.0
@@ -32,15 +32,9 @@ def maximise_sparse(
                 # A long move that gains nothing is along a flat direction, and is not made.
                 last = np.where(np.abs(step) < 0.1, step, 0.0)
                 return Optimum(objective.move(point, last), here, converged=True)
-            least = here.value - cost(point) - 1e-14 * abs(here.value)
-            for halvings in range(30):
-                trial = objective.move(point, step * 0.5**halvings)
-                there = objective.expand(trial)
-                if there.finite and there.value - cost(trial) >= least:
-                    break
-            else:
+            if (found := backtrack(objective, point, here, step, cost)) is None:
                 return Optimum(point, here, converged=bool(gain < 1e-5))
-            point, here = trial, there
+            point, here, halvings = found
             damping = damping * 2**halvings if halvings else max(damping / 8, _LEAST_DAMPING)
     return Optimum(point, here, converged=False)
 
