@@ -9,6 +9,7 @@ from .simulation.scenarios import Scenario as Scenario
 from .simulation.scenarios import simulate as simulate
 
 __version__: str
+from . import families as families
 from . import learners as learners
 from . import metrics as metrics
 from .analysis import Analysis as Analysis

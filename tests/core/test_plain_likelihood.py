@@ -14,7 +14,7 @@ from curemix.data.covariates import Covariates
 from curemix.data.sample import gather
 from curemix.fitting.problem import Problem
 from curemix.fitting.starts import build_surface, first_point, point_of
-from curemix.latency import FAMILIES
+from curemix.latency import BASELINES, FAMILIES
 
 LINKS = {
     "logit": special.expit,
@@ -214,7 +214,7 @@ def test_derivatives_of_every_family_and_structure(tied, baseline, structure):
     columns = Covariates(*(data[[name]].to_numpy() for name in "zxz"))
     for link, outcome in zip([*LINKS, "logit"], outcomes(data).values(), strict=True):
         sample = gather(data, [], None, weights="w", **outcome)
-        form = FAMILIES[baseline], resolve_structure(structure), link
+        form = BASELINES[baseline], resolve_structure(structure), link
         problem = Problem(sample.outcome, columns, *form)
         surface = build_surface(problem)
         point = first_point(surface, 0.7) + 0.1

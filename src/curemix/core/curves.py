@@ -1,5 +1,6 @@
 """A fitted model on plain arrays. Every prediction derives from its one survival function."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,11 +9,10 @@ import numpy as np
 from curemix.arrays import Floats
 from curemix.core.jet import Jet
 from curemix.core.likelihood import Hazards, background_of, row_log_likelihood, split_by_kind
-from curemix.core.protocols import ENDED, Latency
+from curemix.core.protocols import ENDED, Incidence, Latency
 from curemix.core.structure import Share, Structure
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
-from curemix.incidence.fitted import Incidence
 
 # Beyond this H, survival of the uncured is far below anything that a float can hold.
 _SETTLED = 1e3
@@ -36,6 +36,16 @@ class Curves:
         return replace(
             self, incidence=self.incidence.moved(first), latency=self.latency.moved(rest)
         )
+
+    @property
+    def slopes(self) -> tuple[Floats, Floats]:
+        """The covariates' own coefficients, in the incidence (if linear) and in the latency."""
+        return self.incidence.slopes, self.latency.slopes
+
+    def with_slopes(self, slopes: Sequence[Floats]) -> Self:
+        """The same constants and baseline with other slopes, which may be for other columns."""
+        incidence = self.incidence.with_slopes(slopes[0])
+        return replace(self, incidence=incidence, latency=self.latency.with_slopes(slopes[1]))
 
     def of(self, covariates: Covariates, *, uncured: bool = False) -> "Subjects":
         return Subjects(self, covariates, self.incidence.share(covariates.incidence), uncured)

@@ -8,7 +8,6 @@ import numpy as np
 
 from curemix.arrays import Bools, Floats
 from curemix.core.curves import Subjects
-from curemix.latency.step import StepLatency
 
 Background: TypeAlias = Callable[[Floats], Floats]
 
@@ -48,10 +47,10 @@ def quantiles(
     shape = (len(subjects.covariates), log_survival.shape[1])
     # So that rounding cannot carry a quantile past a step that meets its level exactly.
     levels = log_survival * (1 - 1e-13)
-    if background is None and isinstance(latency := subjects.curves.latency, StepLatency):
+    if background is None and (inverse := subjects.curves.latency.inverse):
         # This searches the event times once, and not at every halving.
         needed = first_time(lambda hazard: subjects.log_survival_under(hazard) <= levels, shape)
-        return latency.time_of(subjects.covariates, needed)
+        return inverse(subjects.covariates, needed)
     return first_time(lambda times: log_overall(subjects, times, background) <= levels, shape)
 
 
@@ -63,21 +62,18 @@ def area(
     background: Background | None = None,
 ) -> Floats:
     """Integrate survival / exp(log_scale), times any background survival; all are columns."""
-    latency = subjects.curves.latency
     total = np.zeros((len(subjects.covariates), 1))
-    if isinstance(latency, StepLatency):
-        pace, risk = latency.scales(subjects.covariates)
-        edges, levels = latency.steps_between(start / pace, end / pace)
-        widths = np.diff(edges * pace)
+    if steps := subjects.curves.latency.steps(subjects.covariates, start, end):
+        edges, levels, start = steps
+        widths = np.diff(edges)
         if background is not None:
-            nodes = (edges[:, :-1] * pace)[..., None] + widths[..., None] * (_NODES + 1) / 2
+            nodes = edges[:, :-1, None] + widths[..., None] * (_NODES + 1) / 2
             widths = widths * (background(nodes) @ _NODE_WEIGHTS) / 2
         for level in levels:
             # A step of no width may lie before ``start``, where the ratio could overflow.
-            heights = np.exp(subjects.log_survival_under(level * risk) - log_scale)
+            heights = np.exp(subjects.log_survival_under(level) - log_scale)
             areas = np.where(widths > 0, widths * heights, 0.0)
             total += areas.sum(axis=1, keepdims=True) / len(levels)
-        start = np.clip(latency.times[-1] * pace, start, end)
     for left, right in _pieces(subjects, start, end, even=background is not None):
         # A piece may span decades, so the nodes crowd to its left, evenly in the fourth root of t.
         low, half = left**0.25, (right**0.25 - left**0.25) / 2

@@ -25,6 +25,13 @@ class Structure(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def has_cure(self) -> bool: ...
+
+    @property
+    def is_mixture(self) -> bool:
+        """Whether the latency is the distribution of the uncured, who may be everyone."""
+
     def log_survival(self, share: Share, hazard: Jet) -> Jet:
         """log S(H)."""
 
@@ -40,6 +47,8 @@ class Mixture:
     """S = 1 − π + π exp(−H)."""
 
     name = "mixture"
+    has_cure = True
+    is_mixture = True
 
     def log_survival(self, share: Share, hazard: Jet) -> Jet:
         return jet.logaddexp(share.log_cured, self.log_density(share, hazard))
@@ -56,6 +65,8 @@ class NoCure:
     """S = exp(−H): the latency alone, as the model to compare a cure model against."""
 
     name = "none"
+    has_cure = False
+    is_mixture = True
 
     def log_survival(self, share: Share, hazard: Jet) -> Jet:
         return -hazard
@@ -72,6 +83,8 @@ class Promotion:
     """S = exp(−θ F), with θ = −log(1 − π) and F = 1 − exp(−H)."""
 
     name = "promotion"
+    has_cure = True
+    is_mixture = False
 
     def log_survival(self, share: Share, hazard: Jet) -> Jet:
         return -(share.log_cured * jet.expm1(-hazard))
@@ -97,6 +110,9 @@ class Transformation:
     """
 
     phi: float
+
+    has_cure = True
+    is_mixture = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.phi, Real) and isfinite(self.phi) and self.phi >= 0):

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
+from curemix.core.protocols import Tail
 from curemix.data.encoding import Encoder
 from curemix.diagnosis.plateau import cut_short, effective_end
 from curemix.diagnosis.side_fits import TOLERANCE, events, side_fit
@@ -16,7 +17,6 @@ from curemix.fitting.result import Fit
 from curemix.fitting.starts import Solution, random_points
 from curemix.latency import BASELINES, FAMILIES
 from curemix.latency.parametric import ParametricLatency
-from curemix.latency.step import Tail
 from curemix.model.fitter import Plan
 from curemix.model.rounding import settle_rounding
 
@@ -30,14 +30,14 @@ def sensitivity(problem: Problem, plan: Plan) -> pd.DataFrame:
 
     Covariates on the shape stay, in every baseline that has one.
     """
-    free = replace(problem, tail=None, hold=None)
+    free = replace(problem, tail="auto", hold=None)
     forms = {}
     if not problem.outcome.special:
         cox = replace(free, baseline=BASELINES["cox"])
         forms = {f"cox, {tail} tail": replace(cox, tail=tail) for tail in _TAILS}
     if problem.baseline == BASELINES["cox"]:
         free = settle_rounding(free)
-    forms |= {name: replace(free, baseline=family) for name, family in FAMILIES.items()}
+    forms |= {name: replace(free, baseline=BASELINES[name]).with_tail("auto") for name in FAMILIES}
     shapeless = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
     rows = {}
     for name, form in forms.items():

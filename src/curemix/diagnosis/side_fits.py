@@ -46,8 +46,12 @@ def stand_in(model: CureModel, problem: Problem) -> StandIn:
             f"Side fits use a seeded, weighted subsample of {len(problem.outcome):,} of the "
             f"{rows:,} rows, so their intervals are wider than all the rows would give."
         )
-    if model.is_out_of_fold_ or model.options_.penalty is not None or problem.is_rank_based:
-        if problem.is_rank_based:
+    if (
+        model.is_out_of_fold_
+        or model.options_.penalty is not None
+        or not problem.baseline.maximises_likelihood
+    ):
+        if not problem.baseline.maximises_likelihood:
             problem = replace(problem, baseline=BASELINES["cox"])
         columns = sum(matrix.shape[1] for matrix in vars(problem.covariates).values())
         crowded = _EVENTS_PER_COEFFICIENT * columns > events(problem.outcome)

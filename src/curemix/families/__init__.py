@@ -1,1 +1,42 @@
-"""Parametric distributions of the event times."""
+"""Parametric distributions of the event times, and what it takes to write one."""
+
+from curemix.core import jet
+from curemix.core.jet import Jet
+from curemix.core.protocols import Family, Natural
+from curemix.families.gamma import Gamma, GeneralizedGamma
+from curemix.families.gompertz import Gompertz
+from curemix.families.location_scale import (
+    Exponential,
+    LocationScale,
+    LogLogistic,
+    LogNormal,
+    Weibull,
+)
+from curemix.families.royston_parmar import RoystonParmar
+
+__all__ = [
+    "Exponential",
+    "Family",
+    "Gamma",
+    "GeneralizedGamma",
+    "Gompertz",
+    "Jet",
+    "LocationScale",
+    "LogLogistic",
+    "LogNormal",
+    "Natural",
+    "RoystonParmar",
+    "Weibull",
+    "jet",
+]
+
+FAMILIES: dict[str, Family] = {
+    "exponential": Exponential(),
+    "weibull": Weibull(),
+    "lognormal": LogNormal(),
+    "loglogistic": LogLogistic(),
+    "gamma": Gamma(),
+    "gengamma": GeneralizedGamma(),
+    "gompertz": Gompertz(),
+    "spline": RoystonParmar(),
+}

@@ -32,6 +32,9 @@ class Gompertz:
         signed = "shape" if self.unit in (None, 1) else f"{self.unit:g} × shape"
         return "log(rate)", signed if self.signed else "log(shape)"
 
+    def without_cure(self) -> Self:
+        return replace(self, signed=True)
+
     def placed(self, log_times: Floats, weights: Floats) -> Self:
         if not self.signed or self.unit is not None:
             return self

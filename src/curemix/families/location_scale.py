@@ -59,6 +59,7 @@ class LocationScale(ABC):
 class Weibull(LocationScale):
     """S = exp(−(t/scale)^shape)."""
 
+    is_proportional = True
     mean = -np.euler_gamma
     deviation = pi / sqrt(6)
 

@@ -40,6 +40,7 @@ class RoystonParmar:
     log_times: tuple[float, ...] = ()
 
     ratio: ClassVar[Ratio] = "hazard"
+    has_knots: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         whole_number("knots", self.knots, 0, 10)
@@ -50,6 +51,11 @@ class RoystonParmar:
     def predictors(self) -> tuple[str, ...]:
         interior = len(self.log_times) - 2 if self.log_times else self.knots
         return ("log(H)", "log(slope)", *(f"log(bend {k + 1})" for k in range(interior)))
+
+    @property
+    def has_open_tail(self) -> bool:
+        """Without a bend it is the Weibull family."""
+        return len(self.predictors) > 2
 
     def placed(self, log_times: Floats, weights: Floats) -> Self:
         if self.log_times:

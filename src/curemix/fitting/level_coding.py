@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -13,9 +13,7 @@ from curemix.data.encoding import Encoder
 from curemix.data.level_coding import Recoded, recode
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
-from curemix.fitting.slopes import slopes_of, with_slopes
 from curemix.incidence.fitted import LearnedIncidence
-from curemix.latency.parametric import ParametricLatency
 from curemix.learners.fitted_scores import RecodedScore
 
 
@@ -43,7 +41,7 @@ class RecodedProblem:
 
     def slopes(self, curves: Curves) -> tuple[Floats, Floats]:
         """A regression's slopes, for the design's columns."""
-        incidence, latency = slopes_of(curves)
+        incidence, latency = curves.slopes
         return self.incidence.slopes(incidence), self.latency.slopes(latency)
 
     def restore(self, fit: Fit) -> Fit:
@@ -57,15 +55,13 @@ class RecodedProblem:
 
     def _curves(self, curves: Curves) -> Curves:
         incidence, latency = curves.incidence, curves.latency
-        if isinstance(latency, ParametricLatency) and self.shape.recoding:
-            first, shape, *rest = latency.coefficients
-            shape = np.append(shape[0], self.shape.slopes(shape[1:]))
-            curves = replace(curves, latency=replace(latency, coefficients=(first, shape, *rest)))
-        if not isinstance(incidence, LearnedIncidence):
-            return with_slopes(curves, self.slopes(curves))
-        if recoding := self.incidence.recoding:
-            incidence = LearnedIncidence(RecodedScore(incidence.score, recoding))
-        none, slopes = slopes_of(curves)
-        return with_slopes(
-            replace(curves, incidence=incidence), [none, self.latency.slopes(slopes)]
-        )
+        if self.shape.recoding:
+            latency = latency.with_shape_slopes(self.shape.slopes(latency.shape_slopes))
+        latency = latency.with_slopes(self.latency.slopes(latency.slopes))
+        if not incidence.is_learned:
+            incidence = incidence.with_slopes(self.incidence.slopes(incidence.slopes))
+        elif recoding := self.incidence.recoding:
+            incidence = LearnedIncidence(
+                RecodedScore(cast(LearnedIncidence, incidence).score, recoding)
+            )
+        return Curves(incidence, latency, curves.structure)

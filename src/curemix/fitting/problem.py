@@ -1,16 +1,16 @@
 """What is to be fitted."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.core.protocols import Family
-from curemix.core.structure import Mixture, NoCure, Structure
+from curemix.core.protocols import Baseline, Tail
+from curemix.core.structure import Structure
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError
-from curemix.families.royston_parmar import RoystonParmar
-from curemix.latency.step import StepBaseline, Tail
+
+TailChoice: TypeAlias = Tail | Literal["auto"]
 
 NO_EVENTS = (
     "There are no events: every row is censored. Check the column that marks them: the event, or "
@@ -36,7 +36,7 @@ class Problem:
         Whether a step baseline takes an event as the interval since the event time before. If
         not, it takes Breslow's form.
     tail
-        Where the model `has_tail`, None leaves it to the data.
+        Where the model `has_tail`, "auto" leaves it to the data. Otherwise it is None.
     hold
         Fixes the mean cure fraction over the rows.
     offset
@@ -45,40 +45,39 @@ class Problem:
 
     outcome: Outcome
     covariates: Covariates
-    baseline: Family | StepBaseline
+    baseline: Baseline
     structure: Structure
     link: str = "logit"
     grouped: bool = True
-    tail: Tail = None
+    tail: TailChoice = None
     offset: Floats | None = None
     hold: Hold | None = None
 
     @property
     def has_cure(self) -> bool:
-        return not isinstance(self.structure, NoCure)
+        return self.structure.has_cure
 
     @property
     def has_tail(self) -> bool:
-        """Whether the tail is ours to choose. A spline without a bend is the Weibull family."""
-        baseline = self.baseline
-        bends = isinstance(baseline, RoystonParmar) and len(baseline.predictors) > 2
-        return self.has_cure and (bends or isinstance(baseline, StepBaseline))
+        """Whether the tail is ours to choose."""
+        return self.has_cure and self.baseline.has_open_tail
+
+    @property
+    def imposed_tail(self) -> Tail:
+        """None is imposed until the data have been asked."""
+        return None if self.tail == "auto" else self.tail
 
     @property
     def tail_is_settled(self) -> bool:
         """Whether it can be fitted as it stands, with no look at follow-up."""
-        is_step = isinstance(self.baseline, StepBaseline)
-        return not self.has_tail or self.tail == "exponential" or (is_step and self.tail == "zero")
-
-    @property
-    def is_rank_based(self) -> bool:
-        return self.baseline == StepBaseline("time")
+        is_exact = self.tail == "zero" and not self.baseline.has_density
+        return not self.has_tail or self.tail == "exponential" or is_exact
 
     @property
     def is_plain(self) -> bool:
         """Whether a censored row's only unknown is its cure status, so that labels make sense."""
         unusual = set(self.outcome.special) - {"upper"}
-        return isinstance(self.structure, Mixture) and not unusual
+        return self.has_cure and self.structure.is_mixture and not unusual
 
     def take(self, rows: Ints | Bools, weights: Floats | None = None) -> Self:
         """Some of the rows, with new weights if given."""
@@ -88,6 +87,10 @@ class Problem:
             covariates=self.covariates.take(rows),
             offset=None if self.offset is None else self.offset[rows],
         )
+
+    def with_tail(self, tail: TailChoice) -> Self:
+        """Under this tail, if it is ours to choose."""
+        return replace(self, tail=tail if self.has_tail else None)
 
     def with_incidence(self, features: Floats, offset: Floats | None = None) -> Self:
         return replace(self, covariates=replace(self.covariates, incidence=features), offset=offset)
@@ -110,21 +113,4 @@ class Problem:
             )
         if not outcome.end[outcome.event].any():
             raise InputError("Every event is at time 0, so there is no timing to model.")
-        if isinstance(self.baseline, StepBaseline):
-            name = "aft" if self.is_rank_based else "cox"
-            if outcome.special:
-                raise InputError(
-                    f"baseline={name!r} does not take {outcome.special[0]}=. Use "
-                    "baseline='spline', which is as flexible, or another parametric baseline."
-                )
-            if self.is_rank_based and not isinstance(self.structure, Mixture | NoCure):
-                raise InputError(
-                    f"baseline='aft' does not take the {self.structure.name} structure. Use "
-                    "'cox', or a parametric baseline such as 'gengamma' for time ratios."
-                )
-        if self.covariates.shape.shape[1] and (
-            isinstance(self.baseline, StepBaseline) or len(self.baseline.predictors) < 2
-        ):
-            raise InputError(
-                "This baseline has no shape for shape= to act on. Use 'weibull' or 'spline'."
-            )
+        self.baseline.check(outcome, self.covariates, self.structure)

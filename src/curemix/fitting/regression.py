@@ -9,10 +9,7 @@ from curemix.fitting.newton import FLAT
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit, Uncertainty
 from curemix.fitting.starts import Solution, search
-from curemix.incidence.fitted import LinearIncidence
 from curemix.incidence.mean_cure import cure_of
-from curemix.latency.aft.solver import solve_aft
-from curemix.latency.step import StepBaseline
 
 
 def solve(problem: Problem, start: Curves | None = None) -> Solution:
@@ -22,19 +19,17 @@ def solve(problem: Problem, start: Curves | None = None) -> Solution:
     maxima where the two parts swap roles and next to nobody is cured, whose gain grows with the
     number of covariates and says nothing of the tail.
     """
-    if (
-        start is None
-        and problem.tail == "exponential"
-        and isinstance(problem.baseline, StepBaseline)
-    ):
+    if start is None and problem.tail == "exponential" and not problem.baseline.has_density:
         start = solve(replace(problem, tail="zero")).curves
-    return solve_aft(problem, start) if problem.is_rank_based else search(problem, start)
+    return (problem.baseline.solver or search)(problem, start)
 
 
 def fit_regression(problem: Problem, solution: Solution, *, quick: bool = False) -> Fit:
     """A solution with its uncertainty. ``quick`` leaves out the covariance."""
     curves, optimum = solution.curves, solution.optimum
-    uncertainty = measure_uncertainty(solution, covariance=not (quick or problem.is_rank_based))
+    uncertainty = measure_uncertainty(
+        solution, covariance=problem.baseline.maximises_likelihood and not quick
+    )
     error = _cure_fraction_error(problem, curves, uncertainty)
     return Fit(curves, optimum.value, optimum.converged, uncertainty, solution.cure_fraction, error)
 
@@ -59,7 +54,7 @@ def measure_uncertainty(solution: Solution, *, covariance: bool) -> Uncertainty:
 
 
 def _cure_fraction_error(problem: Problem, curves: Curves, uncertainty: Uncertainty) -> float:
-    if uncertainty.covariance is None or not isinstance(curves.incidence, LinearIncidence):
+    if uncertainty.covariance is None or not curves.incidence.is_linear:
         return np.nan
     # At a boundary the gradient vanishes, so the delta method would take those rows' cure as known.
     if uncertainty.unbounded(
@@ -69,7 +64,7 @@ def _cure_fraction_error(problem: Problem, curves: Curves, uncertainty: Uncertai
     if problem.hold is not None:
         return problem.hold.error
     weights, features = problem.outcome.weights, problem.covariates.incidence
-    cures = cure_of(curves.incidence.link, curves.incidence.score(features))
+    cures = cure_of(curves.incidence.link, curves.incidence.predictor(features))
     cure, slopes = cures.value, cures.first[0] * weights / weights.sum()
     gradient = np.concatenate([[slopes.sum()], slopes @ features, 0 * curves.latency.parameters])
     subjects = problem.outcome.subjects

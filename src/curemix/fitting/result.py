@@ -6,8 +6,8 @@ import numpy as np
 
 from curemix.arrays import Bools, Floats
 from curemix.core.curves import Curves
+from curemix.core.protocols import Tail
 from curemix.fitting.problem import Hold
-from curemix.latency.step import Tail
 from curemix.tail.follow_up_range import FollowUp
 
 
@@ -69,3 +69,14 @@ class Fit:
     tail: Tail = None
     hold: Hold | None = None
     follow_up: FollowUp | None = None
+
+    @property
+    def n_parameters(self) -> float:
+        """The k of AIC and BIC. NaN with no covariance, since this is then no plain maximum."""
+        if self.uncertainty.covariance is None:
+            return np.nan
+        return len(self.curves.incidence.parameters) + self.curves.latency.n_parameters
+
+    def likelihood_kind(self, ties: str) -> str:
+        """Likelihoods of the same rows can be set against each other only if these are equal."""
+        return self.curves.latency.baseline.likelihood_kind(self.curves.structure, ties)

@@ -17,9 +17,6 @@ from curemix.fitting.newton import TOLERANCE, Optimum, Penalised, Quadratic, max
 from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Surface
 from curemix.incidence.fitted import LinearIncidence
-from curemix.latency.cox_surface import StepSurface
-from curemix.latency.parametric_surface import ParametricSurface
-from curemix.latency.step import StepBaseline
 
 _PILOT_ROWS = 1200
 _MANY_ROWS = 20_000
@@ -52,7 +49,7 @@ class Solution:
     def logits(self) -> Floats:
         """Each row's log odds of being uncured, whatever the link, with the offset."""
         problem, coefficients = self.surface.problem, self.optimum.point[self.surface.slices[0]]
-        score = LinearIncidence(problem.link, coefficients).score(problem.covariates.incidence)
+        score = LinearIncidence(problem.link, coefficients).predictor(problem.covariates.incidence)
         with np.errstate(all="ignore"):
             share = LINKS[problem.link].share(
                 Jet(score if problem.offset is None else score + problem.offset)
@@ -74,9 +71,7 @@ class Solution:
 
 
 def build_surface(problem: Problem) -> Surface:
-    if isinstance(problem.baseline, StepBaseline):
-        return StepSurface(problem)
-    return ParametricSurface(problem, problem.baseline)
+    return problem.baseline.surface(problem)
 
 
 def point_of(surface: Surface, curves: Curves) -> Floats:
@@ -143,7 +138,7 @@ def _explore(surface: Surface) -> list[Optimum]:
             point = maximise(_holding(surface, point, held), point, 1.0, 4).point
         return maximise(surface, point, _ROUGH, 50)
 
-    is_step, has_slopes = isinstance(surface, StepSurface), incidence.start < incidence.stop
+    is_step, has_slopes = not problem.baseline.has_density, incidence.start < incidence.stop
     # There the cured are as good as seen, or the fit is Kaplan–Meier.
     is_seen = problem.hold is not None or (
         is_step and (problem.tail == "zero" or surface.size == 1)
@@ -235,9 +230,7 @@ def _pilots(surface: Surface) -> list[Curves]:
     size = max(_PILOT_ROWS, 150 * surface.size, len(outcome) // 30)
     if len(outcome) < 5 * size:
         return []
-    some = thinned(problem, size)
-    if isinstance(surface, ParametricSurface):
-        some = replace(some, baseline=surface.family)
+    some = replace(thinned(problem, size), baseline=surface.baseline)
     pilot, scale = build_surface(some), len(outcome) / size
     modes = _modes(pilot)
     # A category too rare for the pilot would start out on a plateau, and stay there.

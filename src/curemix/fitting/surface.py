@@ -14,11 +14,11 @@ from curemix.core.curves import Curves
 from curemix.core.jet import Jet
 from curemix.core.likelihood import Hazards, IncidenceLikelihood, Kind, row_log_likelihood
 from curemix.core.links import LINKS
-from curemix.core.protocols import Latency
+from curemix.core.protocols import Baseline, Incidence, Latency
 from curemix.fitting.held_cure import HeldCure
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
-from curemix.incidence.fitted import Incidence, LinearIncidence, NobodyCured
+from curemix.incidence.fitted import LinearIncidence, NobodyCured
 from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
 
 # Few enough rows that a block's intermediate arrays stay in the processor's cache.
@@ -98,6 +98,11 @@ class Surface(ABC):
     @abstractmethod
     def expand_freely(self, point: Floats) -> Quadratic:
         """As if the cure fraction were not held."""
+
+    @property
+    def baseline(self) -> Baseline:
+        """The problem's, with any knots that these rows placed."""
+        return self.problem.baseline
 
     def expand(self, point: Floats) -> Quadratic:
         free = self.expand_freely(point)

@@ -1,5 +1,6 @@
 """A fitted incidence: each subject's probability of being uncured."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
@@ -11,47 +12,58 @@ from curemix.core.links import LINKS
 from curemix.core.structure import Share
 
 
-class Incidence(Protocol):
-    @property
-    def parameters(self) -> Floats:
-        """The estimates, in the order of the fit's covariance matrix."""
-
-    def moved(self, shift: Floats) -> Self:
-        """The same incidence at ``parameters + shift``."""
-
-    def share(self, features: Floats) -> Share:
-        """π for each row, as a column."""
-
-
 class Score(Protocol):
     """What a learner has learned. The built-in ones are frozen dataclasses of plain arrays."""
 
     def logit(self, features: Floats) -> Floats: ...
 
 
+class _Scored(ABC):
+    link: str
+    parameters: Floats
+
+    @abstractmethod
+    def predictor(self, features: Floats) -> Floats: ...
+
+    @property
+    def slopes(self) -> Floats:
+        return self.parameters[1:]
+
+    def share(self, features: Floats) -> Share:
+        return LINKS[self.link].share(Jet(self.predictor(features)[:, None]))
+
+
 @dataclass(frozen=True)
-class LinearIncidence:
+class LinearIncidence(_Scored):
     """A regression; the constant is the first coefficient."""
 
     link: str
     parameters: Floats
 
+    is_linear = True
+    is_learned = False
+
     def moved(self, shift: Floats) -> Self:
         return replace(self, parameters=self.parameters + shift)
 
-    def score(self, features: Floats) -> Floats:
-        return np.asarray(self.parameters[0] + features @ self.parameters[1:])
+    def with_slopes(self, slopes: Floats) -> Self:
+        return replace(self, parameters=np.append(self.parameters[0], slopes))
 
-    def share(self, features: Floats) -> Share:
-        return LINKS[self.link].share(Jet(self.score(features)[:, None]))
+    def predictor(self, features: Floats) -> Floats:
+        return np.asarray(self.parameters[0] + features @ self.slopes)
+
+    score = predictor
 
 
-class _NoParameters:
-    @property
-    def parameters(self) -> Floats:
-        return np.empty(0)
+class _NoParameters(_Scored):
+    link = "logit"
+    parameters = np.empty(0)
+    is_linear = False
 
     def moved(self, shift: Floats) -> Self:
+        return self
+
+    def with_slopes(self, slopes: Floats) -> Self:
         return self
 
 
@@ -59,12 +71,19 @@ class _NoParameters:
 class LearnedIncidence(_NoParameters):
     score: Score
 
-    def share(self, features: Floats) -> Share:
-        return LINKS["logit"].share(Jet(self.score.logit(features)[:, None]))
+    is_learned = True
+
+    def predictor(self, features: Floats) -> Floats:
+        return self.score.logit(features)
 
 
 @dataclass(frozen=True)
 class NobodyCured(_NoParameters):
+    is_learned = False
+
+    def predictor(self, features: Floats) -> Floats:
+        return np.full(len(features), np.inf)
+
     def share(self, features: Floats) -> Share:
         zeros = np.zeros((len(features), 1))
         return Share(Jet(zeros), Jet(zeros - np.inf))

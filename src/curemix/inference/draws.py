@@ -15,7 +15,8 @@ from curemix.errors import InputError, listing, whole_number
 from curemix.inference.bootstrap import MOST_REPLICATES, Bootstrap
 from curemix.inference.limits import covariance_root, replicate_models
 from curemix.inference.training_rows import require_fitted
-from curemix.latency.parametric import ParametricLatency, predictor_columns
+from curemix.latency.parametric import ParametricLatency
+from curemix.latency.parametric_surface import predictor_columns
 from curemix.model import CureModel
 from curemix.model.coefficients import to_user_scale
 from curemix.model.mean_cure import cure_under

@@ -11,6 +11,7 @@ from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.families.gompertz import Gompertz
 from curemix.fitting.problem import Problem
+from curemix.latency.parametric import Parametric
 from curemix.latency.step import StepLatency
 from curemix.model import CureModel
 from curemix.nonparametric.kaplan_meier import kaplan_meier
@@ -40,7 +41,7 @@ def null_statistics(
     rows = np.repeat(np.arange(len(sample)), sample.outcome.weights.astype(int))
     subjects = sample.take(rows, np.ones(len(rows)))
     null, free = small.problem(subjects), large.problem(subjects)
-    if type(null.baseline) is type(free.baseline) is Gompertz:
+    if null.baseline.may_level_off and null.baseline.name == free.baseline.name:
         # Under the null everyone has the event, so the shape stays positive as in the cure model.
         null = replace(null, baseline=free.baseline)
     replicate = partial(_replicate, small, large, null, free)
@@ -64,7 +65,9 @@ def _replicate(
     if outcome.event.all():
         free = replace(free.with_incidence(null.covariates.incidence), structure=null.structure)
     try:
-        first = small.refit(replace(null, outcome=outcome), retune=null.baseline == Gompertz())
+        first = small.refit(
+            replace(null, outcome=outcome), retune=null.baseline == Parametric(Gompertz())
+        )
         second = large.refit(replace(free, outcome=outcome), retune=True)
     except InputError:
         return np.nan

@@ -75,7 +75,8 @@ def _add_at(totals: Floats, values: Floats, ranks: Ints, *, dense: bool) -> None
 class StepSurface(Surface):
     """A point ends with the log of each free jump, so that no step breaks the order of H."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, fitted: type[StepLatency]) -> None:
+        self._fitted = fitted
         outcome = problem.outcome
         order = outcome.order
         events = outcome.event[order]
@@ -93,7 +94,7 @@ class StepSurface(Surface):
             self._passed.append(np.searchsorted(self.times, times, side))
             in_tail = times[-1] > self.times[-1]
             self._stretch.append(
-                tail_stretch(times, self.times[-1], problem.tail) if in_tail else None
+                tail_stretch(times, self.times[-1], problem.imposed_tail) if in_tail else None
             )
 
     def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
@@ -164,8 +165,8 @@ class StepSurface(Surface):
 
     def latency(self, point: Floats) -> StepLatency:
         cumulative = np.minimum(np.cumsum(self._jumps(point)), ENDED)
-        return StepLatency(
-            "hazard", point[self.slices[1]], self.times, cumulative, self.problem.tail
+        return self._fitted(
+            point[self.slices[1]], self.times, cumulative, self.problem.imposed_tail
         )
 
     def latency_point(self, latency: Latency) -> Floats:

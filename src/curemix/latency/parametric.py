@@ -1,5 +1,6 @@
-"""A family with its estimates."""
+"""A parametric family as a baseline, and with its estimates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -7,22 +8,67 @@ import numpy as np
 
 from curemix.arrays import Floats
 from curemix.core.jet import Jet
-from curemix.core.protocols import Family
+from curemix.core.protocols import Baseline, Family, Latency, Natural, Ratio
+from curemix.core.structure import Structure
 from curemix.data.covariates import Covariates
 from curemix.data.rounding import Rounding
+from curemix.families import FAMILIES
+from curemix.fitting.problem import Problem
+from curemix.latency.parametric_surface import ParametricSurface, predictor_columns
 
 TINY_TIME = 1e-300
 
 
-def predictor_columns(family: Family, covariates: Covariates) -> list[Floats]:
-    """The covariates of each linear predictor, every one of which also has a constant."""
-    none = covariates.shape[:, :0]
-    columns = [covariates.latency, covariates.shape, *[none] * len(family.predictors)]
-    return columns[: len(family.predictors)]
+@dataclass(frozen=True)
+class Parametric(Baseline):
+    """A family need only have what `Family` lists, so whatever else it may say has a default."""
+
+    family: Family
+
+    @property
+    def name(self) -> str:
+        names = {type(known): name for name, known in FAMILIES.items()}
+        return names.get(type(self.family), type(self.family).__name__)
+
+    @property
+    def ratio(self) -> Ratio:
+        return self.family.ratio
+
+    @property
+    def is_proportional(self) -> bool:
+        return getattr(self.family, "is_proportional", super().is_proportional)
+
+    @property
+    def has_shape(self) -> bool:
+        return len(self.family.predictors) > 1
+
+    @property
+    def has_open_tail(self) -> bool:
+        return getattr(self.family, "has_open_tail", False)
+
+    @property
+    def has_knots(self) -> bool:
+        return getattr(self.family, "has_knots", False)
+
+    @property
+    def may_level_off(self) -> bool:
+        return getattr(self.family, "signed", False)
+
+    def surface(self, problem: Problem) -> ParametricSurface:
+        return ParametricSurface(problem, self.family, ParametricLatency)
+
+    def under(self, structure: Structure) -> Baseline:
+        if structure.has_cure or not hasattr(self.family, "without_cure"):
+            return self
+        return Parametric(self.family.without_cure())
+
+    def log_precision(self, predictors: Sequence[Jet]) -> Jet:
+        precision: Jet = getattr(self.family, "log_precision", super().log_precision)(predictors)
+        return precision
 
 
 @dataclass(frozen=True)
-class ParametricLatency:
+class ParametricLatency(Latency):
     """``coefficients`` has one array for each linear predictor, with the constant first.
 
     If events come at time 0 itself, one more holds the log of the jump that H takes then.
@@ -31,6 +77,31 @@ class ParametricLatency:
     family: Family
     coefficients: tuple[Floats, ...]
     rounding: Rounding = field(default_factory=Rounding)
+
+    @property
+    def baseline(self) -> Parametric:
+        return Parametric(self.family)
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return self.family.predictors
+
+    def natural(self, predictors: Sequence[Jet]) -> list[Natural]:
+        return self.family.natural(predictors)
+
+    @property
+    def slopes(self) -> Floats:
+        return self.coefficients[0][1:]
+
+    def with_slopes(self, slopes: Floats) -> Self:
+        return self._with_slopes(0, slopes)
+
+    @property
+    def shape_slopes(self) -> Floats:
+        return self.coefficients[1][1:] if self.baseline.has_shape else np.empty(0)
+
+    def with_shape_slopes(self, slopes: Floats) -> Self:
+        return self._with_slopes(1, slopes)
 
     @property
     def jump(self) -> float:
@@ -66,6 +137,11 @@ class ParametricLatency:
         trend = at(np.array([[TINY_TIME]])) - at(np.array([[TINY_TIME**0.5]]))
         limit = np.where(np.abs(trend) > 1e-6, np.copysign(np.inf, trend), result)
         return np.where(times == 0, np.inf if self.rounding.instant else limit, result)
+
+    def _with_slopes(self, predictor: int, slopes: Floats) -> Self:
+        parts = list(self.coefficients)
+        parts[predictor] = np.append(parts[predictor][0], slopes)
+        return replace(self, coefficients=tuple(parts))
 
     def _predictors(self, covariates: Covariates) -> list[Jet]:
         pairs = zip(predictor_columns(self.family, covariates), self.coefficients, strict=False)

@@ -1,6 +1,6 @@
 """The likelihood surface of a parametric family."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,19 @@ from curemix.arrays import Floats
 from curemix.core import jet
 from curemix.core.jet import Jet
 from curemix.core.likelihood import Hazards, background_of, split_by_kind
-from curemix.core.protocols import Family, Latency
+from curemix.core.protocols import Baseline, Family, Latency
+from curemix.data.covariates import Covariates
+from curemix.data.rounding import Rounding
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Surface, symmetric
-from curemix.latency.parametric import ParametricLatency, predictor_columns
+
+
+def predictor_columns(family: Family, covariates: Covariates) -> list[Floats]:
+    """The covariates of each linear predictor, every one of which also has a constant."""
+    none = covariates.shape[:, :0]
+    columns = [covariates.latency, covariates.shape, *[none] * len(family.predictors)]
+    return columns[: len(family.predictors)]
 
 
 class _Clock(NamedTuple):
@@ -24,7 +32,15 @@ class _Clock(NamedTuple):
 
 
 class ParametricSurface(Surface):
-    def __init__(self, problem: Problem, family: Family) -> None:
+    """``fitted`` makes a latency of the placed family, its coefficients and the rounding."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        family: Family,
+        fitted: Callable[[Family, tuple[Floats, ...], Rounding], Latency],
+    ) -> None:
+        self._fitted = fitted
         outcome = problem.outcome.unrounded()
         timed = outcome.event & (outcome.end > 0)
         self._log_events = np.log(0.5 * (outcome.time + outcome.end)[timed])
@@ -43,6 +59,10 @@ class ParametricSurface(Surface):
             }
             for part in self._outcomes
         ]
+
+    @property
+    def baseline(self) -> Baseline:
+        return self.latency(np.zeros(self.size)).baseline
 
     def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
         for block, part, clocks in zip(self.blocks, self._outcomes, self._clocks, strict=True):
@@ -68,7 +88,7 @@ class ParametricSurface(Surface):
 
     def latency(self, point: Floats) -> Latency:
         coefficients = tuple(point[part] for part in self.slices[1:])
-        return ParametricLatency(self.family, coefficients, self.problem.outcome.rounding)
+        return self._fitted(self.family, coefficients, self.problem.outcome.rounding)
 
     def latency_point(self, latency: Latency) -> Floats:
         # The other fit may have had events at time 0 where these rows have none, or the reverse.

@@ -1,8 +1,10 @@
 """A baseline that steps at each event time: Cox, or the semiparametric AFT on its residuals."""
 
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -10,24 +12,27 @@ from scipy import special
 from curemix.arrays import Floats, Ints, Values
 from curemix.core import jet
 from curemix.core.jet import Jet
-from curemix.core.protocols import ENDED, Ratio
+from curemix.core.protocols import ENDED, Baseline, Latency, Steps, Tail
+from curemix.core.structure import Structure
 from curemix.data.covariates import Covariates
 from curemix.data.round_off import SAME_TIME
 from curemix.data.rounding import Rounding
 from curemix.errors import InputError
 
-# None is for a model with no cure fraction, whose baseline stays level, as in Cox regression.
-Tail: TypeAlias = Literal["zero", "exponential"] | None
-
 _KNOTS = 48
 MOST_STEPS = 256
 
 
-@dataclass(frozen=True)
-class StepBaseline:
-    """The choice of a step baseline, before fitting."""
+class StepBaseline(Baseline):
+    """What the two have in common before fitting."""
 
-    ratio: Ratio
+    has_density = False
+    has_open_tail = True
+
+    def likelihood_kind(self, structure: Structure, ties: str) -> str:
+        # Without a cure fraction a step baseline levels off by itself, at no cost in parameters.
+        cure = "" if structure.has_cure else " and no cure fraction"
+        return f"a step baseline with {ties} ties{cure}"
 
 
 def spread_ranks(count: int, most: int = _KNOTS) -> Ints:
@@ -47,19 +52,42 @@ def tail_stretch(times: Floats, last_event: float, tail: Tail) -> Floats:
 
 
 @dataclass(frozen=True)
-class StepLatency:
+class StepLatency(Latency):
     """``cumulative`` is the baseline H at each event time, at the mean of the covariates.
 
     Its uncertainty is kept as that of log H at a few dozen ``knots`` among the event times. That
     keeps the covariance small and dense, and holds nothing of a single subject's covariates.
     """
 
-    ratio: Ratio
     coefficients: Floats
     times: Floats
     cumulative: Floats
     tail: Tail
     rounding: Rounding = field(default_factory=Rounding)
+
+    area_cost = MOST_STEPS
+
+    @abstractmethod
+    def scales(self, covariates: Covariates) -> tuple[Floats, Floats]:
+        """Each subject's multiple of the baseline's time, and of its hazard."""
+
+    def effect(self, covariates: Covariates) -> Floats:
+        return jet.exp(Jet(covariates.latency @ self.coefficients)).value[:, None]
+
+    @property
+    def slopes(self) -> Floats:
+        return self.coefficients
+
+    def with_slopes(self, slopes: Floats) -> Self:
+        return replace(self, coefficients=slopes)
+
+    @property
+    def n_parameters(self) -> int:
+        return len(self.coefficients)
+
+    @property
+    def breakpoints(self) -> Floats:
+        return self.times
 
     @property
     def knots(self) -> Ints:
@@ -78,10 +106,12 @@ class StepLatency:
             np.maximum.accumulate(np.minimum(free, 0.5 * ENDED), out=free)
         return replace(self, coefficients=self.coefficients + shift[:count], cumulative=cumulative)
 
-    def scales(self, covariates: Covariates) -> tuple[Floats, Floats]:
-        """Each subject's multiple of the baseline's time, and of its hazard."""
-        effect = jet.exp(Jet(covariates.latency @ self.coefficients)).value[:, None]
-        return (effect, np.ones((1, 1))) if self.ratio == "time" else (np.ones((1, 1)), effect)
+    def restarted(self) -> Self:
+        if self.cumulative[-1] >= ENDED:
+            return self
+        before = self.cumulative[:-1]
+        last = min(self.cumulative[-1], 2 * before.max(initial=0.0) + 1)
+        return replace(self, cumulative=np.append(before, last))
 
     def cumulative_hazard(self, covariates: Covariates, times: Floats) -> Floats:
         of_time, of_hazard = self.scales(covariates)
@@ -93,7 +123,11 @@ class StepLatency:
         baseline = level * tail_stretch(clock, self.times[-1], self.tail)
         return np.minimum(baseline * of_hazard, ENDED)
 
-    def time_of(self, covariates: Covariates, cumulative: Floats) -> Floats:
+    @property
+    def inverse(self) -> Callable[[Covariates, Floats], Floats]:
+        return self._time_of
+
+    def _time_of(self, covariates: Covariates, cumulative: Floats) -> Floats:
         """When each subject's cumulative hazard first reaches these values, or infinity."""
         of_time, of_hazard = self.scales(covariates)
         level, last = cumulative / of_hazard, self.times[-1]
@@ -106,7 +140,13 @@ class StepLatency:
         clock = np.where(rank < len(self.times), self.times.take(rank, mode="clip"), beyond)
         return np.where(cumulative > 0, clock * of_time, 0.0)
 
-    def steps_between(self, start: Floats, end: Floats) -> tuple[Floats, list[Floats]]:
+    def steps(self, covariates: Covariates, start: Floats, end: Floats) -> Steps:
+        pace, risk = self.scales(covariates)
+        edges, levels = self._steps_between(start / pace, end / pace)
+        until = np.clip(self.times[-1] * pace, start, end)
+        return Steps(edges * pace, [level * risk for level in levels], until)
+
+    def _steps_between(self, start: Floats, end: Floats) -> tuple[Floats, list[Floats]]:
         """The edges of the steps between two columns of times, and values of H to average over.
 
         So that the cost is not rows times events, many steps are pooled. A pool is stood for by two

@@ -8,7 +8,6 @@ import pandas as pd
 from scipy import special
 
 from curemix.errors import InputError
-from curemix.families.royston_parmar import RoystonParmar
 from curemix.fitting.problem import Hold
 from curemix.fitting.regression import solve
 from curemix.fitting.starts import Solution
@@ -85,7 +84,7 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
         raise InputError(f"Proportional hazards cannot be tested here: {reason}.")
     if not design.terms:
         raise InputError("The latency has no covariates, so there is no hazard ratio to check.")
-    baseline = problem.baseline if name == "spline" else RoystonParmar()
+    baseline = problem.baseline if name == "spline" else resolve_baseline("spline")
     # A spline's free tail would stand in for cure, so it keeps the model's cure fraction.
     cure = float(np.clip(model.cure_fraction_, 1e-6, 1 - 1e-6))
     problem = replace(problem, baseline=baseline, hold=Hold(cure) if problem.has_cure else None)

@@ -14,10 +14,7 @@ from curemix.core.normal import Z95
 from curemix.data.encoding import Encoder, Encoding
 from curemix.data.formulas.design import Design
 from curemix.display import ratio, with_interval
-from curemix.families.location_scale import Weibull
 from curemix.fitting.result import Fit, Uncertainty
-from curemix.incidence.fitted import LinearIncidence
-from curemix.latency.parametric import ParametricLatency
 
 
 @dataclass(frozen=True)
@@ -46,12 +43,12 @@ class _Predictor:
 
 def _predictors(curves: Curves, encoder: Encoder) -> list[_Predictor]:
     found = []
-    if isinstance(curves.incidence, LinearIncidence):
+    if curves.incidence.is_linear:
         found.append(_Predictor("incidence", 0, encoder.incidence))
     start = len(curves.incidence.parameters)
-    if not isinstance(curves.latency, ParametricLatency):
+    if not curves.latency.predictors:
         return [*found, _Predictor("latency", start, encoder.latency, constant=False)]
-    for k, name in enumerate(curves.latency.family.predictors):
+    for k, name in enumerate(curves.latency.predictors):
         encoding = (encoder.latency, encoder.shape)[k] if k < 2 else None
         found.append(_Predictor("latency", start, encoding, label=f"{name}: {{}}" if k else "{}"))
         start = found[-1].slopes.stop
@@ -148,11 +145,11 @@ def _derived(fit: Fit, jets: dict[str, Jet], gradients: Floats) -> pd.DataFrame:
 
 def family_table(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
     """A parametric family's parameters as flexsurv names them, with every covariate at 0."""
-    if not isinstance(latency := fit.curves.latency, ParametricLatency):
+    if not (latency := fit.curves.latency).predictors:
         return None
     predictors, gradients = _family_jets(fit, encoder)
     with np.errstate(all="ignore"):
-        natural = latency.family.natural(predictors)
+        natural = latency.natural(predictors)
         table = _derived(fit, {one.name: one.estimate for one in natural}, gradients)
         logged, limits = [one.name for one in natural if one.logged], ["estimate", "lower", "upper"]
         table.loc[logged, limits] = np.exp(table.loc[logged, limits])
@@ -162,15 +159,15 @@ def family_table(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
 
 def weibull_hazard_ratios(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
     """Log hazard ratios, for a family whose time ratios are also those. None for any other."""
-    latency = fit.curves.latency
-    if not (isinstance(latency, ParametricLatency) and isinstance(latency.family, Weibull)):
+    baseline = fit.curves.latency.baseline
+    if not (baseline.ratio == "time" and baseline.is_proportional):
         return None
     if len(encoder.shape.scale):  # then hazards are not proportional
         return None
     predictors, gradients = _family_jets(fit, encoder)
     location = next(one for one in _predictors(fit.curves, encoder) if one.part == "latency")
     parameters, scale = fit.curves.parameters, encoder.latency.scale
-    log_shape = latency.family.log_precision(predictors)
+    log_shape = baseline.log_precision(predictors)
     errors = np.full(len(scale), np.nan)
     with np.errstate(all="ignore"):  # on a boundary the shape is infinite
         shape = np.exp(log_shape.value)
@@ -188,8 +185,8 @@ def boundary_terms(fit: Fit, encoder: Encoder) -> tuple[str, ...]:
         return ()
     table = coefficient_table(fit, encoder)
     names = [f"{part} {term}" for part, term in table.index[np.isinf(table["se"])]]
-    if isinstance(latency := fit.curves.latency, ParametricLatency):
+    if predictors := fit.curves.latency.predictors:
         unbounded = fit.uncertainty.unbounded(_family_jets(fit, encoder)[1])
-        shapes = list(zip(latency.family.predictors, unbounded, strict=True))[1:]
+        shapes = list(zip(predictors, unbounded, strict=True))[1:]
         names += [f"latency {name}" for name, is_unbounded in shapes if is_unbounded]
     return tuple(names)

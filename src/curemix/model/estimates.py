@@ -6,8 +6,6 @@ from scipy import special
 
 from curemix.core.normal import Z95
 from curemix.fitting.result import Fit
-from curemix.incidence.fitted import LearnedIncidence
-from curemix.latency.step import StepLatency
 from curemix.model.coefficients import boundary_terms, coefficient_table, family_table
 from curemix.model.state import State
 from curemix.tail.verdict import Verdict
@@ -47,7 +45,7 @@ class Estimates(State):
 
     @property
     def is_out_of_fold_(self) -> bool:
-        return isinstance(self._fitted.curves.incidence, LearnedIncidence)
+        return self._fitted.curves.incidence.is_learned
 
     @property
     def n_parameters_(self) -> float:
@@ -56,11 +54,8 @@ class Estimates(State):
         NaN where the fit is no maximum of a likelihood: a learner, a penalty, the rank-based AFT,
         or sampling weights.
         """
-        curves = self._fitted.curves
-        if self.fit_.uncertainty.covariance is None or self.data_.sampled:
-            return np.nan
-        knots = len(curves.latency.knots) if isinstance(curves.latency, StepLatency) else 0
-        return len(curves.parameters) - knots
+        count = self._fitted.n_parameters
+        return np.nan if self.data_.sampled else count
 
     @property
     def aic_(self) -> float:

@@ -14,7 +14,6 @@ from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
-from curemix.latency.parametric import ParametricLatency
 from curemix.latency.step import MOST_STEPS, StepLatency
 from curemix.model.batches import Request, evaluate
 from curemix.model.estimates import Estimates
@@ -89,8 +88,7 @@ class FittedModel(Estimates, FittedCurves):
         if self.options.baseline != "cox":
             outcome = outcome.read_as(latency.rounding)
         problem = self.options.problem(outcome, self.encoder.encode(sample.frame))
-        if isinstance(latency, ParametricLatency):
-            problem = replace(problem, baseline=latency.family)
+        problem = replace(problem, baseline=latency.baseline)
         return replace(problem, tail=self.fit.tail, hold=self.fit.hold)
 
     def refit(self, problem: Problem, *, retune: bool = False) -> Fit:

@@ -11,7 +11,6 @@ from curemix.errors import InputError, look_up
 from curemix.fitting.problem import Problem
 from curemix.fitting.regression import fit_regression, solve
 from curemix.fitting.result import Fit
-from curemix.latency import BASELINES
 from curemix.tail.choice import Fitter, LongerTail, fit_with_tail, follow_up_of
 from curemix.threads import one_thread
 
@@ -35,7 +34,7 @@ class Plan:
         fitter, regression = self._fitter(problem, earlier, quick)
 
         def labelled(problem: Problem, longer: LongerTail | None) -> Fit:
-            return replace(fitter(problem, longer), tail=problem.tail, hold=problem.hold)
+            return replace(fitter(problem, longer), tail=problem.imposed_tail, hold=problem.hold)
 
         if not problem.tail_is_settled:
             return fit_with_tail(problem, labelled, regression)
@@ -76,7 +75,7 @@ class Plan:
 
         def regress(one: Problem, longer: LongerTail | None) -> Fit:
             start = earlier.curves if earlier is not None and earlier.tail == one.tail else None
-            if longer is not None and one.baseline == BASELINES["cox"]:
+            if longer is not None and one.baseline == longer.curves.latency.baseline:
                 start = longer.curves
             return fit_regression(one, solve(one, start), quick=quick)
 

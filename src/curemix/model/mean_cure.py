@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats
+from curemix.core.protocols import Incidence
 from curemix.fitting.result import Fit
-from curemix.incidence.fitted import Incidence, LinearIncidence
+from curemix.incidence.fitted import LinearIncidence
 from curemix.incidence.mean_cure import cure_derivatives
 
 

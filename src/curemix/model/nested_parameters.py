@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, clone
 
 from curemix.core.links import LINKS
 from curemix.errors import InputError, unknown
+from curemix.families import FAMILIES
 from curemix.fitting.penalised.penalty import Penalty
 from curemix.latency import resolve_baseline
 
@@ -93,4 +94,6 @@ def _named(parameter: str, name: str) -> Any:
         return resolve_learner(name)
     if parameter == "penalty":
         return Penalty(name)
-    return resolve_baseline(name) if parameter == "baseline" else None
+    if parameter == "baseline":
+        return FAMILIES.get(name) or resolve_baseline(name)
+    return None

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from curemix.core.links import LINKS
-from curemix.core.protocols import Family
+from curemix.core.protocols import Baseline, Family
 from curemix.core.structure import Transformation, resolve_structure
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder, Formula
@@ -16,14 +16,12 @@ from curemix.data.formulas.design import columns_used
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample, other_columns
 from curemix.errors import InputError, look_up
-from curemix.families.gompertz import Gompertz
 from curemix.fitting.penalised.penalty import resolve_penalty
-from curemix.fitting.problem import Problem
-from curemix.latency import baseline_name, resolve_baseline
-from curemix.latency.step import Tail
+from curemix.fitting.problem import Problem, TailChoice
+from curemix.latency import resolve_baseline
 from curemix.model.fitter import Plan
 
-TAILS: dict[str, Tail] = {"auto": None, "zero": "zero", "exponential": "exponential"}
+TAILS: dict[str, TailChoice] = {"auto": "auto", "zero": "zero", "exponential": "exponential"}
 _FORMULAS = ("incidence", "latency", "shape")
 
 
@@ -34,7 +32,7 @@ class Options:
     incidence: Formula | None
     latency: Formula | None
     learner: Any
-    baseline: str | Family
+    baseline: str | Family | Baseline
     shape: Formula
     structure: str | Transformation
     tail: str
@@ -75,7 +73,7 @@ class Options:
 
     @property
     def description(self) -> str:
-        latency = f"{baseline_name(resolve_baseline(self.baseline))} latency"
+        latency = f"{resolve_baseline(self.baseline).name} latency"
         if self.penalty is not None:
             latency += (
                 f", {self.penalty} penalty" if isinstance(self.penalty, str) else ", penalised"
@@ -108,18 +106,18 @@ class Options:
         }
 
     def problem(self, outcome: Outcome, covariates: Covariates) -> Problem:
-        baseline = resolve_baseline(self.baseline)
+        baseline, structure = resolve_baseline(self.baseline), resolve_structure(self.structure)
         problem = Problem(
             outcome,
             covariates,
-            Gompertz(signed=True) if baseline == Gompertz() and not self.has_cure else baseline,
-            resolve_structure(self.structure),
+            baseline.under(structure),
+            structure,
             link=self.learner if self.is_regression and self.has_cure else "logit",
             grouped=look_up("ties", self.ties, {"grouped": True, "breslow": False}),
         )
         tail = look_up("tail", self.tail, TAILS)
         problem.check()
-        return replace(problem, tail=tail) if problem.has_tail else problem
+        return problem.with_tail(tail)
 
     def plan(self, encoder: Encoder) -> Plan:
         acting = self.acting(encoder)

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from curemix.data.covariates import Covariates
-from curemix.families.gamma import GeneralizedGamma
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Problem
 from curemix.fitting.starts import build_surface, first_point
+from curemix.latency import BASELINES
 
 # Twice the log-likelihood by which the nearest step must lead.
 _LEAD = 3.84
@@ -26,7 +26,8 @@ def settle_rounding(problem: Problem) -> Problem:
     half as wide. They give probabilities to the same records, so a flexible fit can compare them.
     """
     rounding = problem.outcome.rounding
-    if rounding.last > _MOST_STEPS * rounding.step and not (rounding.lag or problem.is_rank_based):
+    by_likelihood = problem.baseline.maximises_likelihood
+    if rounding.last > _MOST_STEPS * rounding.step and not rounding.lag and by_likelihood:
         return replace(problem, outcome=problem.outcome.rounded("none"))
     if not (rounding.step and rounding.lag == rounding.step) or rounding.instant:
         return problem
@@ -46,6 +47,6 @@ def _best_fit(problem: Problem) -> float:
         for columns in (problem.covariates.incidence, problem.covariates.latency)
     )
     covariates = Covariates(incidence, latency, latency[:, :0])
-    flexible = replace(problem, covariates=covariates, baseline=GeneralizedGamma(), tail=None)
+    flexible = replace(problem, covariates=covariates, baseline=BASELINES["gengamma"], tail=None)
     surface = build_surface(flexible)
     return maximise(surface, first_point(surface, 0.9), 0.02, 30).value

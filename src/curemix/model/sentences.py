@@ -3,15 +3,11 @@
 import numpy as np
 
 from curemix.core.links import LINKS
-from curemix.core.structure import Mixture, NoCure
 from curemix.data.covariates import Covariates
 from curemix.data.formulas.design import Design
 from curemix.data.rounding import LAGS
 from curemix.display import figure, percent, with_interval
 from curemix.errors import counted, listing
-from curemix.incidence.fitted import LinearIncidence
-from curemix.latency.parametric import ParametricLatency
-from curemix.latency.step import StepLatency
 from curemix.model.estimates import Estimates
 
 _OUTCOMES = {
@@ -74,9 +70,7 @@ def _boundary_advice(model: Estimates, terms: tuple[str, ...]) -> str:
             "It is best with nobody cured: this latency explains the data without a cure "
             "fraction. Compare structure='none', and other baselines."
         )
-    if isinstance(latency := model.fit_.curves.latency, ParametricLatency) and set(terms) <= {
-        f"latency {name}" for name in latency.family.predictors
-    }:
+    if set(terms) <= {f"latency {name}" for name in model.fit_.curves.latency.predictors}:
         return "The baseline's shape is at a limit of its family. Try another baseline."
     advice = (
         "The best value is at infinity (as when nobody in a group is cured, or a column separates "
@@ -98,7 +92,7 @@ def cure_sentences(model: Estimates) -> list[str]:
             f"Cure fraction: {cure}.",
             "This takes the model and its tail as true. Fit it again to allow for short follow-up.",
         ]
-    if isinstance(model.fit_.curves.latency, StepLatency):
+    if not model.fit_.curves.latency.baseline.has_density:
         return ["No cure fraction. The baseline says nothing past the last event, and stays level."]
     return [_without_cure(model)]
 
@@ -114,7 +108,7 @@ def end_sentence(model: Estimates) -> str:
 def _without_cure(model: Estimates) -> str:
     """Only a Gompertz with a negative shape levels off. Covariates on the shape may make it so."""
     encoder, first = model.encoder_, "No cure fraction is fitted, but"
-    if model.options_.baseline == "gompertz":
+    if model.fit_.curves.latency.baseline.may_level_off:
         if len(encoder.shape.scale):
             return f"{first} survival levels off wherever the Gompertz shape is negative."
         average = Covariates(*(np.zeros((1, len(part.scale))) for part in encoder.parts))
@@ -154,7 +148,7 @@ def isolated_event_sentences(model: Estimates) -> list[str]:
 def incidence_meaning(model: Estimates) -> str:
     """For a model with a cure fraction."""
     incidence, columns = model.fit_.curves.incidence, model.encoder_.incidence.design.columns
-    if not isinstance(incidence, LinearIncidence):
+    if incidence.is_learned:
         source = f" from {listing(columns)}" if columns else ""
         chosen = ", ".join(
             f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value!s}"
@@ -173,9 +167,7 @@ def incidence_meaning(model: Estimates) -> str:
 
 def latency_ratio(model: Estimates) -> str:
     """'hazard' or 'time': what the exponential of a latency coefficient is a ratio of."""
-    latency = model.fit_.curves.latency
-    assert isinstance(latency, ParametricLatency | StepLatency)
-    return latency.family.ratio if isinstance(latency, ParametricLatency) else latency.ratio
+    return model.fit_.curves.latency.ratio
 
 
 def latency_meaning(model: Estimates) -> str:
@@ -185,10 +177,10 @@ def latency_meaning(model: Estimates) -> str:
     ratios = (
         f"Estimates are log {'excess ' if relative and ratio == 'hazard' else ''}{ratio} ratios"
     )
-    if isinstance(structure, Mixture):
-        return f"when the uncured have the event. {ratios} among them; {sign}"
-    if isinstance(structure, NoCure):
+    if not structure.has_cure:
         return f"when subjects have the event. {ratios}; {sign}"
+    if structure.is_mixture:
+        return f"when the uncured have the event. {ratios} among them; {sign}"
     return (
         f"when events come. {ratios} of the latency distribution F, which in this structure is "
         f"not that of the uncured; {sign}"
@@ -217,19 +209,17 @@ def family_heading(model: Estimates) -> str:
 
 def fit_sentences(model: Estimates) -> list[str]:
     """The likelihood, what it can be compared with, and where intervals come from."""
-    kind = "Log-likelihood"
+    kind, baseline = "Log-likelihood", model.fit_.curves.latency.baseline
     if model.is_out_of_fold_:
         kind = "Out-of-fold log-likelihood"
-    elif model.options_.baseline == "aft":
+    elif not baseline.maximises_likelihood:
         kind = "Log-likelihood of the residual times"
     elif model.data_.sampled:
         kind = "Weighted log-likelihood"
     sentence = f"{kind} {model.log_likelihood_:,.2f}"
     if np.isfinite(model.aic_):
         sentence += f", AIC {model.aic_:,.1f}, BIC {model.bic_:,.1f}"
-        sentence += (
-            " (to compare among Cox baselines only)" if model.options_.baseline == "cox" else ""
-        )
+        sentence += "" if baseline.has_density else " (to compare among Cox baselines only)"
     if _has_errors(model) and model.options_.has_cure:
         return [
             f"{sentence}.",

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from curemix.display import Block, Printable
-from curemix.incidence.fitted import LinearIncidence
 from curemix.model.coefficients import terms_with_ratios, weibull_hazard_ratios, written_ratios
 from curemix.model.estimates import Estimates
 from curemix.model.sentences import (
@@ -18,7 +17,6 @@ from curemix.model.sentences import (
     fit_sentences,
     incidence_meaning,
     latency_meaning,
-    latency_ratio,
     reference_sentences,
     tail_sentences,
     warning_sentences,
@@ -49,7 +47,7 @@ class Summary(Printable):
     def _incidence(self, table: pd.DataFrame) -> Iterator[Block]:
         model, incidence = self.model, self.model.fit_.curves.incidence
         yield f"Incidence: {incidence_meaning(model)}"
-        if isinstance(incidence, LinearIncidence):
+        if incidence.is_linear:
             ratios = {"odds ratio": table} if incidence.link == "logit" else {}
             yield from _coefficients(
                 table, ratios, terms_with_ratios(model.encoder_.incidence.design)
@@ -63,7 +61,7 @@ class Summary(Printable):
         table, shapes = table.iloc[:first_shape], table.iloc[first_shape:]
         if encoder.latency.design.names:
             yield f"Latency: {latency_meaning(model)}"
-            ratios = {f"{latency_ratio(model)} ratio": table}
+            ratios = {f"{model.fit_.curves.latency.ratio} ratio": table}
             if (hazards := weibull_hazard_ratios(model.fit_, encoder)) is not None:
                 ratios["hazard ratio"] = hazards
             yield from _coefficients(

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from curemix.data.encoding import Encoder
 from curemix.fitting.penalised.penalty import PARTS, resolve_penalty
 from curemix.fitting.problem import Problem
-from curemix.latency.step import StepBaseline
 from curemix.model.options import Options
 
 
@@ -40,7 +39,7 @@ def _idle(options: Options, problem: Problem, encoder: Encoder) -> Iterator[tupl
         yield "penalty", "there is no coefficient for it to shrink"
     if options.tail != "auto" and not problem.has_tail:
         yield "tail", "this baseline has a tail of its own" if options.has_cure else no_cure
-    if options.ties != "grouped" and not isinstance(problem.baseline, StepBaseline):
+    if options.ties != "grouped" and problem.baseline.has_density:
         yield "ties", "it is for a step baseline"
-    if options.rounding != "auto" and options.baseline == "cox":
+    if options.rounding != "auto" and problem.baseline.needs_only_order:
         yield "rounding", "a Cox latency needs only the order of the times"

@@ -13,11 +13,9 @@ from curemix.fitting.newton import FLAT, maximise
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.regression import solve
 from curemix.fitting.result import Fit
-from curemix.fitting.slopes import slopes_of
 from curemix.fitting.starts import Solution, build_surface, is_sharp, point_of, thinned
 from curemix.incidence.fitted import LinearIncidence
-from curemix.latency import BASELINES
-from curemix.latency.step import StepBaseline
+from curemix.latency.cox import Cox
 from curemix.nonparametric.actuarial import group
 from curemix.tail import dependent_censoring
 from curemix.tail.follow_up_range import FollowUp
@@ -47,7 +45,9 @@ def fit_with_tail(
     any such. It is called only where follow-up leaves the tail in doubt.
     """
     follow_up, longer = FollowUp(group(problem.outcome)), None
-    in_doubt = problem.tail is None and not problem.outcome.special and not follow_up.is_long_enough
+    in_doubt = (
+        problem.tail == "auto" and not problem.outcome.special and not follow_up.is_long_enough
+    )
     if in_doubt and (rows := regression()) is not None:
         longer = _ask_covariates(rows, follow_up)
     problem = replace(problem, tail="zero" if longer is None else "exponential")
@@ -58,8 +58,9 @@ def fit_with_tail(
 
     # A spline's last slope can stand in for cure, and an isolated event takes a step baseline to
     # 0. So their zero tail is the plateau itself.
-    is_step = isinstance(problem.baseline, StepBaseline)
-    must_hold = longer is None and (follow_up.last_event_is_isolated or not is_step)
+    must_hold = longer is None and (
+        follow_up.last_event_is_isolated or problem.baseline.has_density
+    )
     fit = held_at(follow_up.plateau) if must_hold else fitter(problem, longer)
     adjusted = follow_up_of(problem, fit.curves, follow_up)
     if must_hold and adjusted is not follow_up:
@@ -108,7 +109,7 @@ def _ask_covariates(problem: Problem, follow_up: FollowUp) -> LongerTail | None:
     if not (columns := covariates.incidence.shape[1] + covariates.latency.shape[1]):
         return None
     # Breslow's form loses probability on tied times, which a long tail would make up for.
-    cox = replace(problem, baseline=BASELINES["cox"], covariates=covariates, grouped=True)
+    cox = replace(problem, baseline=Cox(), covariates=covariates, grouped=True)
     if follow_up.last_event_is_isolated:
         outcome = cox.outcome
         earlier = outcome.event & (outcome.end < outcome.end[outcome.event].max())
@@ -138,7 +139,7 @@ def _richer(plain: Solution, start: Solution) -> Solution:
     """As in Pregibon's link test: both linear predictors, their squares and their product added."""
     problem = plain.surface.problem
     features, columns = problem.covariates.incidence, problem.covariates.latency
-    scores = features @ slopes_of(plain.curves)[0], columns @ slopes_of(plain.curves)[1]
+    scores = features @ plain.curves.slopes[0], columns @ plain.curves.slopes[1]
     first, second = (one / (one.std() or 1.0) for one in scores)
     terms = np.column_stack([second, first**2, first * second, second**2])
     # Only what is new in them, on the scale of the other columns.

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from curemix.arrays import Bools, Floats
+from curemix.core.protocols import Tail
 from curemix.data.encoding import Encoder
-from curemix.errors import InputError
 from curemix.fitting.level_coding import RecodedProblem
 from curemix.fitting.penalised.cross_validation import CrossValidation, pilot_of
 from curemix.fitting.penalised.penalty import PARTS, Penalty, resolve_penalty
@@ -15,26 +15,17 @@ from curemix.fitting.penalised.working_set import EXACT, Estimate, Shrinkage, St
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit, Uncertainty
 from curemix.fitting.starts import build_surface
-from curemix.latency.parametric_surface import ParametricSurface
-from curemix.latency.step import Tail
 
 
 def pose(problem: Problem, penalty: Penalty, encoder: Encoder) -> tuple[Shrinkage, RecodedProblem]:
     """The penalised problem on all the rows, and the coding that it is in."""
-    if problem.is_rank_based:
-        raise InputError(
-            "baseline='aft' does not take a penalty. Use 'cox', or a parametric baseline such as "
-            "'weibull' or 'lognormal' for time ratios."
-        )
+    problem.baseline.check_penalty()
     rows, weights = np.arange(len(problem.outcome)), problem.outcome.weights
     recoded = RecodedProblem.of(problem, encoder, penalty.shrinks(encoder))
     shrunk = recoded.incidence.shrunk, recoded.latency.shrunk
     whole = Shrinkage(recoded.problem, shrunk, penalty.mix, rows, weights)
-    surface = build_surface(whole.bare)
     # Every fold must have the same spline knots.
-    if isinstance(surface, ParametricSurface):
-        whole = whole.under(baseline=surface.family)
-    return whole, recoded
+    return whole.under(baseline=build_surface(whole.bare).baseline), recoded
 
 
 def strengths_of(fit: Fit) -> Strengths:
@@ -67,7 +58,7 @@ class PenalisedFitter:
     def fit(self, problem: Problem) -> Fit:
         """Under the tail of this problem, which is otherwise the fitter's own."""
         whole = self._whole.under(tail=problem.tail, hold=problem.hold)
-        strengths = self._strengths(problem.tail, problem.hold)
+        strengths = self._strengths(problem.imposed_tail, problem.hold)
         estimate = _solve(whole, strengths, self._seed)
         cure, estimate = _mean_cure(whole, estimate), self._restore(estimate)
         used = zip(PARTS, strengths, self._shrunk, strict=True)

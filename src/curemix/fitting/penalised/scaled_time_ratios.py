@@ -12,7 +12,6 @@ import numpy as np
 
 from curemix.arrays import Floats
 from curemix.core.jet import Jet
-from curemix.families.location_scale import LocationScale
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.surface import Surface
 
@@ -21,12 +20,11 @@ class InPrecisionUnits:
     """A surface whose last ``count`` latency slopes are times the precision, if it has one."""
 
     def __init__(self, surface: Surface, count: int) -> None:
-        self.surface, family = surface, surface.problem.baseline
+        self.surface = surface
         # The shape's constant comes straight after the slopes; log precision is a multiple of it.
         self._shape = surface.slices[1].stop
-        self._slopes, self._power = slice(self._shape - count, self._shape), 0.0
-        if isinstance(family, LocationScale):
-            self._power = float(family.log_precision([Jet(0.0), Jet(1.0)]).value)
+        self._slopes = slice(self._shape - count, self._shape)
+        self._power = float(surface.problem.baseline.log_precision([Jet(0.0), Jet(1.0)]).value)
 
     def precision(self, point: Floats) -> float:
         return float(np.exp(self._power * point[self._shape])) if self._power else 1.0

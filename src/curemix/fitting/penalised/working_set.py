@@ -14,7 +14,6 @@ import numpy as np
 from curemix.arrays import Bools, Floats, Ints
 from curemix.core.curves import Curves
 from curemix.core.links import LINKS
-from curemix.core.protocols import ENDED
 from curemix.data.covariates import Covariates
 from curemix.fitting.newton import FLAT, Penalised, Quadratic
 from curemix.fitting.penalised.proximal import maximise_sparse
@@ -24,7 +23,6 @@ from curemix.fitting.slopes import slopes_of, with_slopes
 from curemix.fitting.starts import build_surface, point_of, search
 from curemix.fitting.surface import Surface
 from curemix.incidence.fitted import LinearIncidence
-from curemix.latency.step import StepLatency
 
 Strengths: TypeAlias = tuple[float, ...]
 
@@ -249,13 +247,9 @@ def _inland(curves: Curves) -> Curves:
 
     An estimate gets there when nobody seems cured, or by the last jump of a step baseline.
     """
-    incidence, latency = curves.incidence, curves.latency
-    if isinstance(incidence, LinearIncidence):
+    incidence = curves.incidence
+    if incidence.is_linear:
         parameters, score = incidence.parameters, LINKS[incidence.link].score
         if parameters[0] - np.abs(parameters[1:]).sum() > score(0.99):
-            incidence = replace(incidence, parameters=np.append(score(0.9), parameters[1:]))
-    if isinstance(latency, StepLatency) and latency.cumulative[-1] < ENDED:
-        before = latency.cumulative[:-1]
-        last = min(latency.cumulative[-1], 2 * before.max(initial=0.0) + 1)
-        latency = replace(latency, cumulative=np.append(before, last))
-    return Curves(incidence, latency, curves.structure)
+            incidence = LinearIncidence(incidence.link, np.append(score(0.9), incidence.slopes))
+    return Curves(incidence, curves.latency.restarted(), curves.structure)

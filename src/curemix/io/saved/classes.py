@@ -16,7 +16,8 @@ from curemix.families import gamma, gompertz, location_scale, royston_parmar
 from curemix.fitting import problem, result
 from curemix.fitting.penalised import penalty
 from curemix.incidence import fitted
-from curemix.latency import parametric, step
+from curemix.latency import cox, parametric
+from curemix.latency.aft import baseline as aft
 from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
 from curemix.model import late_events, options, training_data
@@ -49,7 +50,8 @@ CLASSES: dict[str, type[Any]] = {
     "structure.promotion": structure.Promotion,
     "structure.transformation": structure.Transformation,
     "structure.none": structure.NoCure,
-    "latency.step": step.StepLatency,
+    "latency.cox": cox.CoxLatency,
+    "latency.aft": aft.AftLatency,
     "latency.parametric": parametric.ParametricLatency,
     "family.exponential": location_scale.Exponential,
     "family.weibull": location_scale.Weibull,

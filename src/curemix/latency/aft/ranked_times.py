@@ -9,7 +9,7 @@ from curemix.arrays import Floats, Ints
 from curemix.families.location_scale import Weibull
 from curemix.fitting.problem import Problem
 from curemix.fitting.starts import search
-from curemix.latency.parametric import ParametricLatency
+from curemix.latency.parametric import Parametric, ParametricLatency
 
 # Where a rounded event's points lie in its interval, as shares of the interval's probability.
 _SHARES = (np.arange(6) + 0.5) / 6
@@ -36,7 +36,7 @@ def ranked_times(problem: Problem) -> RankedTimes:
     if spans.upper is None:
         return points
     wide = np.flatnonzero(spans.upper > spans.time)
-    latency = search(replace(problem, baseline=Weibull(), tail=None)).curves.latency
+    latency = search(replace(problem, baseline=Parametric(Weibull()), tail=None)).curves.latency
     assert isinstance(latency, ParametricLatency)
     ends = np.column_stack([spans.time[wide], spans.upper[wide]])
     with np.errstate(all="ignore"):

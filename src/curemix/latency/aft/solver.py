@@ -17,7 +17,8 @@ from curemix.fitting.problem import Problem
 from curemix.fitting.starts import Solution, search
 from curemix.latency.aft.gehan import GehanObjective
 from curemix.latency.aft.ranked_times import ranked_times
-from curemix.latency.step import StepBaseline, StepLatency
+from curemix.latency.cox import Cox
+from curemix.latency.step import StepLatency
 from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
 
 _MOST_ROUNDS = 100
@@ -36,6 +37,7 @@ class RankSolution(Solution):
     unranked: Floats
     rounding: Rounding
     spread: KaplanMeier | None
+    fitted: type[StepLatency]
 
     @property
     def undetermined(self) -> Floats:
@@ -45,10 +47,9 @@ class RankSolution(Solution):
     @cached_property
     def curves(self) -> Curves:
         plain = self.surface.curves(self.optimum.point)
-        assert isinstance(plain.latency, StepLatency)
-        latency = replace(
-            plain.latency, ratio="time", coefficients=self.slopes, rounding=self.rounding
-        )
+        steps = plain.latency
+        assert isinstance(steps, StepLatency)
+        latency = self.fitted(self.slopes, steps.times, steps.cumulative, steps.tail, self.rounding)
         if self.spread is not None:
             with np.errstate(divide="ignore"):
                 cumulative = np.minimum(-np.log(self.spread.survival), ENDED)
@@ -56,7 +57,7 @@ class RankSolution(Solution):
         return replace(plain, latency=latency)
 
 
-def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
+def solve_aft(problem: Problem, start: Curves | None, fitted: type[StepLatency]) -> Solution:
     """Alternate between the slopes and everything else, until the slopes settle."""
     outcome, columns = problem.outcome, problem.covariates.latency
     rounding = outcome.rounding
@@ -79,7 +80,7 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
         # A smaller gain is lost in the rounding of long sums.
         return maximise(GehanObjective(width, *arrays), slopes, 1e-6).point
 
-    slopes = ranked(slopes, uncured) if start is None else start.latency.parameters[: len(slopes)]
+    slopes = ranked(slopes, uncured) if start is None else start.latency.slopes
     unranked = _unranked(compared, events)
     damping, last_change, settled = 1.0, np.zeros_like(slopes), False
     for _ in range(_MOST_ROUNDS):
@@ -87,11 +88,10 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
             problem,
             outcome=replace(outcome, time=outcome.time / _paces(columns, slopes)),
             covariates=replace(problem.covariates, latency=columns[:, :0]),
-            baseline=StepBaseline("hazard"),
+            baseline=Cox(),
         )
         if start is not None:
-            assert isinstance(start.latency, StepLatency)
-            start = replace(start, latency=replace(start.latency, coefficients=np.empty(0)))
+            start = replace(start, latency=start.latency.with_slopes(np.empty(0)))
         inner = search(residual, start)
         start = inner.curves
         if problem.has_cure:
@@ -113,7 +113,7 @@ def solve_aft(problem: Problem, start: Curves | None = None) -> Solution:
         spread = kaplan_meier(
             Outcome(times, np.append(events > 0, True), Subjects(np.append(uncured, at_zero)))
         )
-    return RankSolution(inner.surface, optimum, slopes, unranked, rounding, spread)
+    return RankSolution(inner.surface, optimum, slopes, unranked, rounding, spread, fitted)
 
 
 def _paces(columns: Floats, slopes: Floats) -> Floats:
