@@ -1,6 +1,8 @@
 """What curemix raises, and warns of."""
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral
 from typing import TypeVar
@@ -14,6 +16,20 @@ class InputError(ValueError):
 
 class CuremixWarning(UserWarning):
     """Something the user must know of a result, such as rows left out or a failed fit."""
+
+
+def notify(message: str) -> None:
+    """Warn of something left out, merged or assumed."""
+    warnings.warn(message, CuremixWarning, stacklevel=2)
+
+
+@contextmanager
+def prefixed(opening: str) -> Iterator[None]:
+    """Start the message of any mistake found within by saying where it lies."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{opening} {error}") from None
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

@@ -11,20 +11,17 @@ import pandas as pd
 from curemix.cli.options import FileOptions, OutcomeOptions, names_in
 from curemix.data.column_names import fold, match_column
 from curemix.data.events import is_label
-from curemix.data.formulas.parsing import parse
+from curemix.data.formulas.parsing import columns_of, parse
 from curemix.data.outcome import ROLES
 from curemix.errors import CuremixWarning, InputError, listing
 from curemix.io.tables.follow_up_time import follow_up
-from curemix.io.tables.reading import read_table
+from curemix.io.tables.reading import EXTENSIONS, read_table
 from curemix.io.tables.typed_files import ValueLabels
 from curemix.io.tables.words import read_words
 from curemix.io.writing import refuse_overwriting, require_writable
 
 # A file under one of these names would not open, and could be the user's data.
-_FORMATS = {
-    *(".csv", ".tsv", ".html", ".json", ".curemix", ".pdf", ".png", ".doc", ".docx", ".gz", ".zip"),
-    *(".xls", ".xlsx", ".ods", ".parquet", ".sas7bdat", ".xpt", ".dta", ".sav"),
-}
+_FORMATS = {*EXTENSIONS, ".html", ".curemix", ".png", ".doc"}
 
 
 def check_outputs(outputs: Mapping[str, Path | None], *inputs: Path) -> None:
@@ -55,8 +52,7 @@ def read(path: Path, options: FileOptions, as_typed: Iterable[str] = ()) -> pd.D
 
 
 def formula_columns(*formulas: str) -> list[str]:
-    terms = (term for formula in formulas for term in parse(formula))
-    return [name for term in terms for variable in term for name in variable.columns]
+    return list(columns_of(term for formula in formulas for term in parse(formula)))
 
 
 def listed_columns(text: str, frame: pd.DataFrame) -> list[str]:

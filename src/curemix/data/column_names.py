@@ -4,8 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-from curemix.errors import listing, unknown
-from curemix.io.tables.notices import notify
+from curemix.errors import listing, notify, unknown
 
 
 def match_column(name: str, columns: Iterable[str]) -> str:

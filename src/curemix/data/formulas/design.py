@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import combinations, compress, product
 from math import prod
@@ -15,9 +14,9 @@ from curemix.data.cells import as_numbers, refuse_stray_words
 from curemix.data.formulas.expressions import Values
 from curemix.data.formulas.factors import Factor, declared_category, learn_factor, refuse_undefined
 from curemix.data.formulas.levels import Coded, Level, encode, find_levels
-from curemix.data.formulas.parsing import Product, Variable, parse, quote
+from curemix.data.formulas.parsing import Product, Variable, columns_of, parse, quote
 from curemix.data.size_limits import MAX_COLUMNS, MAX_MATRIX_CELLS
-from curemix.errors import InputError, listing, unknown
+from curemix.errors import InputError, listing, prefixed, unknown
 
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
 _DATES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
@@ -72,7 +71,8 @@ class Design:
 
     def matrix(self, frame: pd.DataFrame) -> Floats:
         """Build the matrix, in Fortran order. A row with a missing value is all NaN."""
-        with _in_formula(self.part):
+        # Results are checked, and the row is named.
+        with prefixed(f"In the {self.part} formula:"), np.errstate(all="ignore"):
             rows, categories = frame.index, dict(self.categories)
             missing = np.zeros(len(rows), dtype=bool)
             columns: dict[str, Values] = {}
@@ -105,7 +105,7 @@ class Design:
 
 def columns_used(formula: str | Sequence[str], frame: pd.DataFrame) -> list[str]:
     """List the table's columns that a formula reads, in the order written."""
-    names = _columns(_terms(formula))
+    names = columns_of(_terms(formula))
     _labels(names, frame)
     return list(names)
 
@@ -127,9 +127,9 @@ def learn_design(
         How many subjects each row stands for.
     """
     weights = np.ones(len(frame)) if weights is None else weights
-    with _in_formula(part):
+    with prefixed(f"In the {part} formula:"), np.errstate(all="ignore"):
         products = _terms(formula)
-        used = _columns(products)
+        used = columns_of(products)
         if used and not len(frame):
             raise InputError("The table has no rows.")
         index = {v: i for i, v in enumerate(dict.fromkeys(v for term in products for v in term))}
@@ -146,7 +146,7 @@ def learn_design(
                 _refuse_large(label, len(frame), len(names) + prod(map(len, parts)))
                 names += [":".join(chosen[::-1]) for chosen in product(*parts)]
             terms.append(
-                Term(label, _columns([variables]), tuple(range(start, len(names))), blocks)
+                Term(label, columns_of([variables]), tuple(range(start, len(names))), blocks)
             )
         if clashes := _repeated([*names, "Intercept"]):
             raise InputError(
@@ -157,25 +157,12 @@ def learn_design(
     return Design(text, part, used, tuple(names), tuple(terms), factors, categories)
 
 
-@contextmanager
-def _in_formula(part: str) -> Iterator[None]:
-    try:
-        with np.errstate(all="ignore"):  # results are checked, and the row is named
-            yield
-    except InputError as error:
-        raise InputError(f"In the {part} formula: {error}") from None
-
-
 def _terms(formula: str | Sequence[str]) -> tuple[Product, ...]:
     if isinstance(formula, str):
         return parse(formula)
     if not isinstance(formula, Iterable):
         raise InputError(f"A formula is text such as 'age + sex' or '1', not {formula!r}.")
     return tuple((Variable(name, (name,)),) for name in dict.fromkeys(map(str, formula)))
-
-
-def _columns(terms: Iterable[Product]) -> tuple[str, ...]:
-    return tuple({name: None for term in terms for variable in term for name in variable.columns})
 
 
 def _repeated(names: Iterable[str]) -> list[str]:

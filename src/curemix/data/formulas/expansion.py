@@ -27,7 +27,7 @@ def expand(pieces: Sequence[int | str]) -> list[list[int]]:
     return [[int(factor.expr) for factor in term.factors] for term in terms if term.factors]
 
 
-class _CheckedOperators(OperatorResolver):
+class _CheckedOperators(OperatorResolver):  # type: ignore[misc]
     """formulaic's operators, made to refuse what is too large or was meant as arithmetic."""
 
     products = 0
@@ -44,7 +44,9 @@ class _CheckedOperators(OperatorResolver):
         ]
 
     def cross(self, sign: str, left: OrderedSet, right: OrderedSet) -> OrderedSet:
-        if sign != ":" and (not left or _INTERCEPT in left or _INTERCEPT in right):
+        if not left:  # every term was taken out, as in a - a
+            return left if sign == ":" else right
+        if sign != ":" and (_INTERCEPT in left or _INTERCEPT in right):
             raise InputError("arithmetic goes inside I(), as in I(1 / x)")
         self.products += len(right) * (1 if sign == "/" else len(left))
         if self.products > MAX_EXPANSION:

@@ -1,8 +1,7 @@
 """One variable of a formula as columns of numbers, with what training taught it."""
 
 import ast
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ from curemix.data.formulas import splines as bases
 from curemix.data.formulas.expressions import WHOLE_TERMS, Calculator, Values, literal
 from curemix.data.formulas.levels import Coded, Level, encode, find_levels
 from curemix.data.formulas.parsing import Variable, syntax_tree
-from curemix.errors import InputError
+from curemix.errors import InputError, prefixed
 
 MAX_CURVE_COLUMNS = 50
 
@@ -37,9 +36,7 @@ class Factor:
     levels: tuple[Level, ...] = ()
     reference: int = 0
     curve: bases.CovariateSpline | bases.Polynomial | None = None
-    pair: tuple[
-        float, ...
-    ] = ()  # the values of a number that took only two, such as True and False
+    pair: tuple[float, ...] = ()  # a number's values if it took only two, such as True and False
 
     @property
     def column(self) -> str | None:
@@ -62,7 +59,7 @@ class Factor:
         """Work out the factor on checked columns. Missing rows get arbitrary values."""
         if not self.call:
             return columns[self.label]
-        with _naming(self.label):
+        with prefixed(f"Term {self.label}:"):
             argument = _argument(syntax_tree(self.call))
             values = Calculator(columns, self.moments).values(argument)
             if isinstance(values, Coded):
@@ -95,7 +92,7 @@ def learn_factor(
         if isinstance(column, Coded):
             return Factor(label, levels=_several(column))
         return Factor(label, pair=_pair(column))
-    with _naming(label):
+    with prefixed(f"Term {label}:"):
         tree = syntax_tree(call)
         function, argument, options = _function(tree), _argument(tree), _options(tree)
         calculator = Calculator(columns, weights=weights)
@@ -134,14 +131,6 @@ def refuse_undefined(values: Floats, rows: pd.Index, missing: Bools, what: str) 
         raise InputError(
             f"{what} is infinite or undefined in the row labelled {rows[bad[0]]}{others}."
         )
-
-
-@contextmanager
-def _naming(label: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Term {label}: {error}") from None
 
 
 def _several(category: Coded) -> tuple[Level, ...]:

@@ -3,7 +3,7 @@
 import ast
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -61,6 +61,11 @@ def parse(formula: str) -> tuple[Product, ...]:
         shown = formula if len(formula) <= 100 else formula[:100] + "..."
         raise InputError(f"Cannot use the formula {shown!r}: {str(error).rstrip('.')}.") from None
     return tuple(tuple(variables[number] for number in term) for term in terms)
+
+
+def columns_of(terms: Iterable[Product]) -> tuple[str, ...]:
+    """The table's columns that terms read, in the order written."""
+    return tuple({name: None for term in terms for variable in term for name in variable.columns})
 
 
 @lru_cache(maxsize=256)

@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curemix.data.cells import name_cell
-from curemix.errors import InputError, listing
+from curemix.errors import InputError, listing, notify
 from curemix.io.tables.dates import read_dates
-from curemix.io.tables.notices import notify
 from curemix.io.tables.numerals import number_readings, present
 from curemix.io.tables.words import KEEP_AS_TYPED, read_words
 
@@ -39,7 +38,7 @@ def type_columns(
     na_is_missing = False
     for name, raw in columns.items():
         cells = present(raw)
-        if readings := _only(number_readings(cells), "." if name in stored else decimal):
+        if readings := number_readings(cells, "." if name in stored else decimal):
             numbers[name] = readings
             na_is_missing |= bool(
                 cells.null_count and pc.match_substring_regex(raw, "^ *NA *$").true_count
@@ -54,8 +53,9 @@ def type_columns(
         commas = [name for name, readings in numbers.items() if "." not in readings]
         notify(f"Read a decimal comma in {listing(commas)}, a point elsewhere. {KEEP_AS_TYPED}")
     for name, readings in numbers.items():
-        usual = marks or ({"."} if separator in ", " and _no_comma(columns[name]) else set())
-        settled = _settle(readings, usual)
+        settled = _settle(readings, marks)
+        if settled is None and not marks and separator in ", ":
+            settled = None if pc.match_substring(columns[name], ",").true_count else readings["."]
         if settled is None:
             raise _ambiguous_number(columns[name].to_pandas().rename(name), readings)
         typed[name] = settled
@@ -76,10 +76,6 @@ def _date_readings(
     return {order: dates for order, (dates, unread) in readings.items() if not unread.any()}
 
 
-def _only(readings: dict[str, np.ndarray], mark: str | None) -> dict[str, np.ndarray]:
-    return {key: numbers for key, numbers in readings.items() if mark in (None, key)}
-
-
 def _shown(columns: Iterable[Mapping[Convention, np.ndarray]]) -> set[Convention]:
     """Return the conventions of the columns that can be read in one way only."""
     return {key for readings in columns if len(readings) == 1 for key in readings}
@@ -93,10 +89,6 @@ def _settle(readings: Mapping[Convention, np.ndarray], usual: set[Convention]) -
     if all(other is first or np.array_equal(first, other, equal_nan=True) for other in others):
         return first
     return readings[next(iter(usual))] if len(usual) == 1 else None
-
-
-def _no_comma(cells: pa.Array) -> bool:
-    return not pc.match_substring(cells, ",").true_count
 
 
 def _ambiguous_number(column: pd.Series, readings: Mapping[str, np.ndarray]) -> InputError:

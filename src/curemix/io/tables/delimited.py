@@ -12,9 +12,8 @@ import pyarrow.csv
 
 from curemix.arrays import Ints
 from curemix.data.size_limits import refuse_large_table
-from curemix.errors import InputError, listing
+from curemix.errors import InputError, listing, notify
 from curemix.io.tables.layout import TOP_ROWS, blank, data_rows, find_header, named_columns
-from curemix.io.tables.notices import notify
 
 # A table of numbers has too few letters to tell one code page from another.
 _NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]

@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.cells import MISSING, NUMBER_LIKE
 from curemix.data.column_names import column_names
-from curemix.errors import InputError, listing
-from curemix.io.tables.notices import notify
+from curemix.errors import InputError, listing, notify
 from curemix.io.tables.numerals import number_readings, present
 
 TOP_ROWS = 100

@@ -26,13 +26,15 @@ def present(cells: pa.Array) -> pa.Array:
     return pc.if_else(missing, _NULL, trimmed) if missing.true_count else trimmed
 
 
-def number_readings(cells: pa.Array) -> dict[str, np.ndarray]:
+def number_readings(cells: pa.Array, decimal: str | None = None) -> dict[str, np.ndarray]:
     """Return a column's numbers by each decimal mark under which all its cells are numbers.
 
-    Missing cells are null. Codes, such as 007 or one of 20 digits, have no reading.
+    If `decimal` is given, no other mark is tried. Missing cells are null. Codes, such as 007 or one
+    of 20 digits, have no reading.
     """
     readings = {}
-    for mark in _GROUPING:
+    marks = decimal or ".,"
+    for mark in marks:
         # A failure is slow, so a long column is first tried on its start.
         promising = len(cells) <= 1000 or _read(cells[:100], mark) is not None
         if not promising or (numbers := _read(cells, mark)) is None:
@@ -43,7 +45,7 @@ def number_readings(cells: pa.Array) -> dict[str, np.ndarray]:
         if whole and not pc.match_substring_regex(cells, "[^-0-9]").true_count:
             codes = pc.match_substring_regex(cells, "^0[0-9]").true_count
             too_long = (np.abs(numbers) >= _LARGEST_EXACT).any()
-            return {} if codes or too_long else dict.fromkeys(_GROUPING, readings[mark])
+            return {} if codes or too_long else dict.fromkeys(marks, readings[mark])
     return readings
 
 

@@ -20,20 +20,9 @@ from curemix.io.tables.typed_files import STATISTICAL_READERS, read_parquet, rea
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PARQUET = {".parquet", ".pq"}
-_UNREAD = {
-    ".gz",
-    ".zip",
-    ".bz2",
-    ".xz",
-    ".7z",
-    ".rds",
-    ".rda",
-    ".rdata",
-    ".json",
-    ".pdf",
-    ".docx",
-    ".numbers",
-}
+_PACKED = {".gz", ".zip", ".bz2", ".xz", ".7z"}
+_UNREAD = _PACKED | {".rds", ".rda", ".rdata", ".json", ".pdf", ".docx", ".numbers"}
+EXTENSIONS = {".csv", ".tsv", *_WORKBOOKS, *_PARQUET, *STATISTICAL_READERS, *_UNREAD}
 
 
 def read_table(

@@ -8,8 +8,7 @@ import pandas as pd
 
 from curemix.data.frames import as_frame
 from curemix.data.size_limits import refuse_large_table
-from curemix.errors import listing
-from curemix.io.tables.notices import notify
+from curemix.errors import listing, notify
 
 STATISTICAL_READERS = {
     ".sas7bdat": "read_sas7bdat",

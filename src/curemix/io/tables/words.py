@@ -9,11 +9,8 @@ import pandas as pd
 from curemix.data.cells import MISSING, NO, YES
 from curemix.data.column_names import fold
 from curemix.data.size_limits import MAX_LEVELS
-from curemix.errors import listing
-from curemix.io.tables.notices import notify
+from curemix.errors import listing, notify
 
-# Alone, F may be a sex and N a node status.
-_INITIALS = ({"y", "n"}, {"t", "f"})
 _ABBREVIATION = re.compile(r"(?![IVX]+[ABC]?$)[A-Z]{2,3}")
 KEEP_AS_TYPED = "To keep a column as typed, name it in text=."
 
@@ -29,7 +26,9 @@ def read_words(column: pd.Series, na_is_missing: bool) -> pd.Series:
         return present
     keys = {spelling: fold(spelling).removesuffix(".") for spelling in map(str, counts.index)}
     levels = set(keys.values())
-    if levels <= YES | NO or levels in _INITIALS or _mixes_initials(levels):
+    # Alone, F may be a sex and N a node status.
+    initials = len(levels) > 1 and (levels <= {"t", "f"} or levels <= {"yes", "no", "y", "n"})
+    if levels <= YES | NO or initials:
         truth = present.isin([word for word, key in keys.items() if key in YES | {"y", "t"}])
         return truth.astype("boolean").mask(present.isna()) if present.hasnans else truth
     if not na_is_missing and (column == "NA").any():
@@ -45,10 +44,6 @@ def read_words(column: pd.Series, na_is_missing: bool) -> pd.Series:
     if not 1 < len(levels) <= np.sum(counts) / 2:
         keys = {spelling: _composed(spelling) for spelling in keys}
     return _merge_spellings(present, keys)
-
-
-def _mixes_initials(levels: set[str]) -> bool:
-    return levels <= {"yes", "no", "y", "n"} and len(levels) > 1
 
 
 def _composed(text: str) -> str:

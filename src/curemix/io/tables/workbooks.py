@@ -12,9 +12,8 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from curemix.data.column_names import tidy
 from curemix.data.size_limits import refuse_large_file, refuse_large_table
-from curemix.errors import InputError, listing, unknown
+from curemix.errors import InputError, listing, notify, unknown
 from curemix.io.tables.layout import data_rows, find_header, named_columns
-from curemix.io.tables.notices import notify
 
 # A formula with no value after it. One whose value is empty text has the type "str".
 _UNCOMPUTED = re.compile(
