@@ -88,7 +88,7 @@ def main(sets=500, seed=0):
     rows = []
     for data, model, rng in islice(cases(seed), sets):
         model.fit(data, time="time", event="event")
-        best = best_of_random_starts(model.problem(model.sample(data)), rng)
+        best = best_of_random_starts(model._model.problem(model._model.sample(data)), rng)
         name = f"{model.baseline} {model.tail_ or ''}".strip()
         rows.append((name, verdict(model, best), not model.converged_))
     results = pd.DataFrame(rows, columns=["baseline", "verdict", "unconverged"])

@@ -37,7 +37,11 @@ def ratio_test(small, large, rng, rows, *, boundary=False, **design):
     test = cm.likelihood_ratio_test(*fits)
     if not boundary:
         return {"p": test.p}
-    [drawn] = null_statistics(*fits, large.sample(data), rng.bit_generator.seed_seq.spawn(1))
+    [drawn] = null_statistics(
+        *(one._model for one in fits),
+        large._model.sample(data),
+        rng.bit_generator.seed_seq.spawn(1),
+    )
     return {"p": test.p, "statistic": test.statistic, "drawn": np.nan_to_num(drawn, nan=np.inf)}
 
 

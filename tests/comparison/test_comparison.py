@@ -9,6 +9,7 @@ import curemix as cm
 from curemix.comparison.splits import cross_validation
 from curemix.data.sample import gather
 from curemix.inference.criteria import criteria_notes, information_criteria, is_nearly_singular
+from curemix.model.fitted import FittedModel
 
 COLON = cm.datasets.load_colon()
 ROWS = COLON.dropna().head(400)
@@ -66,7 +67,9 @@ def test_a_test_set_gives_the_models_own_scores_and_paired_errors():
     train, test = ROWS[:250], ROWS[250:]
     result = cm.compare(models(), train, test=test, times=[3], by="sex", **OUTCOME)
     best, other = result.models[result.best], result.models["age"]
-    gaps = other.row_scores(other.sample(test)) - best.row_scores(best.sample(test))
+    gaps = other._model.row_scores(other._model.sample(test)) - best._model.row_scores(
+        best._model.sample(test)
+    )
     line, metrics = result.loc["age"], cm.metrics
     assert line.log_score == pytest.approx(other.score(test))
     assert line.difference == pytest.approx(gaps.mean())
@@ -154,8 +157,8 @@ def test_criteria_are_given_only_within_one_kind_of_likelihood():
 
 def test_estimates_that_move_as_one_are_nearly_singular():
     rows = ROWS.assign(twin=ROWS.age + np.random.default_rng(0).normal(0, 0.2, len(ROWS)))
-    assert is_nearly_singular(cm.CureModel("age + twin", "1").fit(rows, **OUTCOME))
-    assert not is_nearly_singular(cm.CureModel("age + sex", "age").fit(rows, **OUTCOME))
+    assert is_nearly_singular(cm.CureModel("age + twin", "1").fit(rows, **OUTCOME)._model)
+    assert not is_nearly_singular(cm.CureModel("age + sex", "age").fit(rows, **OUTCOME)._model)
 
 
 def test_late_entry_is_judged_by_held_out_likelihood():
@@ -174,18 +177,18 @@ class Broken(LogisticRegression):
         raise RuntimeError("out of order")
 
 
-class Fragile(cm.CureModel):
-    def refit(self, problem, *, retune=False):
-        if self.ties == "breslow":
+def test_one_failure_does_not_sink_the_rest(monkeypatch):
+    def fragile(model, problem, *, retune=False, refit=FittedModel.refit):
+        if model.options.ties == "breslow":
             raise FloatingPointError("overflow")
-        return replace(super().refit(problem, retune=retune), converged=False)
+        fit = refit(model, problem, retune=retune)
+        return replace(fit, converged=False) if model.options.random_state == 1 else fit
 
-
-def test_one_failure_does_not_sink_the_rest():
+    monkeypatch.setattr(FittedModel, "refit", fragile)
     given = models() | {
         "broken": cm.CureModel("age", "1", learner=Broken()),
-        "in a fold": Fragile("age", "1", ties="breslow"),
-        "stops": Fragile("age", "1"),
+        "in a fold": cm.CureModel("age", "1", ties="breslow"),
+        "stops": cm.CureModel("age", "1", random_state=1),
     }
     with pytest.warns(cm.CuremixWarning, match="failed or did not converge"):
         result = cm.compare(given, ROWS, cv=2, **OUTCOME)

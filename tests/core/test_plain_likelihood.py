@@ -139,7 +139,7 @@ def test_a_cox_step_is_newtons_away_from_the_optimum(tied, form):
     link, structure, ties, tail = form
     model = cm.CureModel("z", "x", learner=link, structure=structure, ties=ties, tail=tail)
     model.fit(tied, time="time", event="event", weights="w")
-    surface = build_surface(model.problem(model.sample(tied)))
+    surface = build_surface(model._model.problem(model._model.sample(tied)))
     point = point_of(surface, model.fit_.curves) - 0.03
     here = surface.expand(point)
     step = here.complete(np.linalg.solve(here.information, here.gradient))

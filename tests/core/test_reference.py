@@ -157,8 +157,8 @@ def test_weighted_cox_regression_with_an_offset(shared, reference):
     offset = 0.25 * data["treatment"] - 0.1 * data["performance"]
     weights = 0.5 + data["case"] % 4 / 2
     model = fit(data, case, sampling_weights=weights, structure="none", ties="breslow")
-    problem = model.problem(
-        model.sample(data, time="time", event="event", sampling_weights=weights)
+    problem = model._model.problem(
+        model._model.sample(data, time="time", event="event", sampling_weights=weights)
     )
     latency = np.column_stack([problem.covariates.latency, offset])
     surface = build_surface(

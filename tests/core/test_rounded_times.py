@@ -92,7 +92,7 @@ def survival_of(model, data):
 
 def scored(model, data):
     """Each row's log-likelihood, as if the rows were new and said nothing of their rounding."""
-    rows = model.sample(data)
+    rows = model._model.sample(data)
     outcome = replace(rows.outcome, rounding=type(rows.outcome.rounding)())
     return model.fit_.curves.log_likelihoods(model.encoder_.encode(rows.frame), outcome)
 

@@ -79,10 +79,10 @@ def test_the_checks_allow_for_round_off():
 
 def test_rows_are_known_by_their_times_before_merging_too():
     model, data = fit(np.where(np.arange(100) == 30, 33.2 - 30.2, TIED))
-    problem = model.problem(model.sample(data))
+    problem = model._model.problem(model._model.sample(data))
     unmerged = replace(problem.outcome, time=data["time"].to_numpy())
     before = fingerprint(unmerged, problem.covariates)
     assert before[0] != model.data_.fingerprint[0]
     for known in (before, model.data_.fingerprint):
         model._state = replace(model._state, data=replace(model.data_, fingerprint=known))
-        assert len(training_rows(model, data, None)[0]) == 100
+        assert len(training_rows(model._model, data, None)[0]) == 100

@@ -136,7 +136,7 @@ def test_anything_else_is_refused_with_the_reason(small, large, message):
 def test_the_bootstrap_censors_an_event_at_a_later_censoring_time():
     rows = pd.DataFrame({"years": [1, 2, 3, 4, 5], "relapse": [0, 1, 0, 0, 1]})
     model = fit(baseline="exponential", data=rows, structure="none")
-    problem = model.problem(model.sample(rows))
+    problem = model._model.problem(model._model.sample(rows))
     # Of the three rows followed past time 2, one is censored at 3, one at 4, and one never.
     drawn = [_censoring_times(problem, np.full(5, u)).tolist() for u in (0.7, 0.6, 0.3)]
     assert drawn == [[1, end, 3, 4, 5] for end in (3, 4, 5)]

@@ -152,7 +152,7 @@ def test_the_seed_changes_the_forest(data):
 @every_learner
 def test_a_refit_keeps_the_settings_and_the_tail(name, data):
     model = fit(QUICK[name], data)
-    again = model.refit(model.problem(model.sample(data)).take(np.arange(300)))
+    again = model._model.refit(model._model.problem(model._model.sample(data)).take(np.arange(300)))
     assert again.settings == model.fit_.settings
     assert again.curves.latency.tail == model.tail_
 

@@ -1,3 +1,4 @@
+import copy
 import html
 import os
 import re
@@ -83,7 +84,7 @@ def test_no_subject_is_listed(rows, text):
 
 
 def test_a_failed_fit_is_not_called_supported(plain):
-    model = plain.model.with_curves(plain.model.fit_.curves)
+    model = copy.copy(plain.model)
     model._state = replace(model._state, fit=replace(model.fit_, converged=False))
     shown = page.render(replace(plain, model=model))
     assert "Supported by the data" not in shown

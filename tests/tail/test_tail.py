@@ -76,7 +76,9 @@ def test_a_held_fit_keeps_the_error_of_the_value_that_is_held(tmp_path):
 @pytest.mark.parametrize("baseline", ["cox", "weibull"])
 def test_holding_at_the_maximum_changes_nothing(baseline):
     model = fitted(data := trial(), baseline=baseline, learner="probit")
-    held = solve(replace(model.problem(model.sample(data)), hold=Hold(model.cure_fraction_)))
+    held = solve(
+        replace(model._model.problem(model._model.sample(data)), hold=Hold(model.cure_fraction_))
+    )
     assert held.optimum.value == pytest.approx(model.log_likelihood_, abs=1e-6)
     np.testing.assert_allclose(held.curves.parameters, model.fit_.curves.parameters, atol=1e-3)
 

@@ -14,7 +14,7 @@ from curemix.model.sentences import warning_sentences
 
 
 def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
-    model, data = found.model, found.model.data_
+    model, data = found.model, found.fitted.training
     values = {
         "identified": found.identified,
         "cure": _cure(found),
@@ -55,7 +55,7 @@ def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
 
 def _cure(found: Findings) -> dict[str, Any]:
     cure = asdict(found.cure)
-    if found.model.data_.is_relative:
+    if found.fitted.training.is_relative:
         cure["relative_survival_at_end"] = cure.pop("survival_at_end")
     return cure
 

@@ -12,6 +12,7 @@ from curemix.explanation.importance import Importance
 from curemix.inference.bootstrap import Bootstrap
 from curemix.inference.standardisation import Standardised
 from curemix.model import CureModel
+from curemix.model.fitted import FittedModel, fitted_of
 
 
 @dataclass(frozen=True)
@@ -57,19 +58,23 @@ class Findings:
     failures: dict[str, str]
 
     @property
+    def fitted(self) -> FittedModel:
+        return fitted_of(self.model)
+
+    @property
     def identified(self) -> bool | None:
         """Whether the data support the cure fraction; None if there is no diagnosis."""
         return None if self.diagnosis is None else self.diagnosis.identified
 
     @property
     def cure(self) -> Cure:
-        model, data = self.model, self.model.data_
+        model, data = self.model, self.fitted.training
         limits = self.bootstrap.cure_interval if self.bootstrap else model.cure_interval_
         return Cure(model.cure_fraction_, *limits, data.end, data.survival_at_end, data.plateau)
 
     @property
     def coefficients(self) -> pd.DataFrame:
         """The regression's, with the bootstrap's errors if there is one and no penalty."""
-        if self.bootstrap is None or self.model.options_.penalty is not None:
+        if self.bootstrap is None or self.fitted.is_penalised:
             return self.model.coefficients_
         return self.bootstrap.coefficients

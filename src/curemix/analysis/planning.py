@@ -20,6 +20,8 @@ from curemix.latency import baseline_name, resolve_baseline
 from curemix.learners import resolve_learner
 from curemix.metrics.judged_sample import read_times, require_follow_up
 from curemix.model import CureModel
+from curemix.model.estimator import fit_sample
+from curemix.model.fitted import FittedModel
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto")
@@ -96,7 +98,7 @@ def line_up(
             f"Not run: {listing(skipped)}. A learner needs a cure fraction, covariates, and enough "
             "events for them."
         )
-    return Lineup(name, clone(model).fit_sample(sample), rivals, tuple(decisions))
+    return Lineup(name, fit_sample(model, sample), rivals, tuple(decisions))
 
 
 def _variant(model: CureModel, **changes: Any) -> CureModel:
@@ -126,7 +128,7 @@ def _best_family(sample: Sample, model: CureModel) -> str:
     if model.penalty is not None:
         model = _variant(model, incidence="1", latency="1", penalty=None)
     rows = _thinned(sample, np.random.default_rng(0))
-    fits = {one: _variant(model, baseline=one).fit_sample(rows) for one in _USUAL_FAMILIES}
+    fits = {one: fit_sample(_variant(model, baseline=one), rows) for one in _USUAL_FAMILIES}
     # They have equally many parameters, so the likelihood ranks them as AIC does.
     return max(fits, key=lambda one: (fits[one].converged_, fits[one].log_likelihood_))
 
@@ -137,7 +139,7 @@ def _thinned(sample: Sample, rng: np.random.Generator) -> Sample:
     return sample.take(np.sort(rng.choice(len(sample), _MOST_COMPARED, replace=False)))
 
 
-def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None) -> HeldOut:
+def hold_out(sample: Sample, model: FittedModel, cv: int | None, seed: int | None) -> HeldOut:
     """Folds, or for many rows and no ``cv`` a single split of at most `_MOST_COMPARED` of them."""
     if cv is not None or len(sample) <= _MOST_FOR_FOLDS:
         folds = 5 if cv is None else whole_number("cv", cv, 2, sample.outcome.subjects.count)
@@ -148,7 +150,7 @@ def hold_out(sample: Sample, model: CureModel, cv: int | None, seed: int | None)
     split = next(cross_validation(rows, 3, 1, rng))
     training = rows.take(split.training, split.training_weights)
     test = rows.take(split.held, split.held_weights)
-    for column in {name for part in model.encoder_.parts for name in part.design.levels}:
+    for column in {name for part in model.encoder.parts for name in part.design.levels}:
         test = test.take(test.frame[column].isin(training.frame[column].unique()).to_numpy())
     sentence = (
         f"Of the {sample.outcome.subjects.count:,} subjects, a random "

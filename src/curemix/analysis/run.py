@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.analysis.leaks import find_leaks
-from curemix.analysis.planning import HeldOut, hold_out, horizons, line_up
+from curemix.analysis.planning import hold_out, horizons, line_up
 from curemix.analysis.result import Analysis
 from curemix.analysis.screening import screen
 from curemix.analysis.wording.opening import suspect_sentences
@@ -19,11 +18,10 @@ from curemix.comparison.run import compare_sample
 from curemix.data.encoding import Formula
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
-from curemix.data.outcome_columns import outcome as bundle
 from curemix.data.sample import Sample, gather
 from curemix.diagnosis import diagnose
 from curemix.errors import CuremixWarning, InputError, whole_number
-from curemix.explanation.importance import Importance, importance_in_sample
+from curemix.explanation.importance import permutation_importance
 from curemix.explanation.partial_dependence import partial_dependence
 from curemix.inference import bootstrap as resampling
 from curemix.inference.criteria import why_no_likelihood
@@ -32,7 +30,9 @@ from curemix.latency import PROPORTIONAL
 from curemix.metrics.judged_sample import kept_rows
 from curemix.metrics.residual_checks import proportional_hazards_test
 from curemix.model import CureModel
+from curemix.model.fitted import fitted_of
 from curemix.model.influence import refuse_deciding_values
+from curemix.model.options import Options
 from curemix.model.sentences import warning_sentences
 from curemix.parallel import Progress
 
@@ -138,17 +138,14 @@ def analyze(
     asked = CureModel(
         names, names, shape=shape, structure=structure, rounding=rounding, random_state=random_state
     )
-    refuse_deciding_values(asked, sample)
-    # The rows have passed as a whole, so no later step is to doubt a part of them.
-    trusted = (*sample.roles.trusted, "expected_hazard")
-    sample = replace(sample, roles=replace(sample.roles, trusted=trusted))
+    refuse_deciding_values(Options.of(asked), sample)
     lineup = line_up(sample, asked, baseline, learners, treatment)
     at = horizons(sample, times)
     model, failures = lineup.model, dict[str, str]()
-    attempt, rows, y = partial(_attempt, failures), _table(sample), _outcome(sample)
+    attempt, rows, fitted = partial(_attempt, failures), _table(sample), fitted_of(model)
     common: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state}
 
-    held = hold_out(sample, model, cv, random_state)
+    held = hold_out(sample, fitted, cv, random_state)
     compare = partial(compare_sample, lineup.rivals, held.training, cv=held.cv, test=held.test)
     comparison = attempt(
         "comparison", lambda: compare(times=at or None, progress=progress, **common)
@@ -158,15 +155,15 @@ def analyze(
 
     diagnosis = replicates = importance = calibration = hazards = contrast = None
     dependence: dict[str, Any] = {}
-    if model.options_.has_cure:
-        diagnosis = attempt("diagnosis", lambda: diagnose(model, rows, y, by=treatment))
+    if fitted.has_cure:
+        diagnosis = attempt("diagnosis", lambda: diagnose(model, sample, by=treatment))
     if bootstrap is None:
-        bootstrap = _REPLICATES * (model.fit_.uncertainty.covariance is None)
+        bootstrap = _REPLICATES * (fitted.fit.uncertainty.covariance is None)
     if bootstrap:
-        resample = partial(resampling.bootstrap, model, rows, y, bootstrap, **common)
+        resample = partial(resampling.bootstrap, model, sample, n=bootstrap, **common)
         replicates = attempt("bootstrap", resample)
     if treatment is not None:
-        weighting = {role: y[role] for role in y.dtype.names or () if "weights" in role}
+        weighting: dict[str, Any] = {sample.outcome.subjects.role: sample.outcome.weights}
         contrast = attempt(
             "contrast",
             lambda: standardise(
@@ -174,8 +171,10 @@ def analyze(
             ),
         )
     if names and comparison:
-        importance = attempt("importance", lambda: _importance(chosen, held, common))
-    if importance and model.options_.has_cure:
+        scored, folds = (held.training, held.cv) if held.test is None else (held.test, None)
+        shuffle = partial(permutation_importance, chosen, scored, cv=folds, **common)
+        importance = attempt("importance", shuffle)
+    if importance and fitted.has_cure:
         # After one split, the comparison's own regression has seen only some of the rows.
         explained = model if chosen_name == lineup.name else chosen
         seen = rows if explained is model else _table(held.training)
@@ -187,12 +186,9 @@ def analyze(
         dependence = curves or {}
     if names and comparison and comparison.times and chosen_name in comparison.predictions:
         calibration = attempt("calibration", partial(comparison.calibration, chosen_name))
-    if names and model.baseline in PROPORTIONAL and shape == "1" and not why_no_likelihood(model):
-        some = held.training
-        hazards = attempt(
-            "check of proportional hazards",
-            lambda: proportional_hazards_test(model, _table(some), _outcome(some)),
-        )
+    if names and model.baseline in PROPORTIONAL and shape == "1" and not why_no_likelihood(fitted):
+        check = partial(proportional_hazards_test, model, held.training)
+        hazards = attempt("check of proportional hazards", check)
     for sentence in warning_sentences(model):
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     return Analysis(
@@ -265,11 +261,6 @@ def _choose(comparison: Comparison | None, regression: str) -> str:
     return comparison.best if beaten and "not converged" not in best["flags"] else regression
 
 
-def _importance(model: CureModel, held: HeldOut, common: dict[str, Any]) -> Importance:
-    rows, cv = (held.training, held.cv) if held.test is None else (held.test, None)
-    return importance_in_sample(model, rows, cv, **common)
-
-
 def _table(sample: Sample) -> pd.DataFrame:
     """The covariates, with the weights under their own name, where averages look for them."""
     named = dict(sample.roles.columns)
@@ -277,10 +268,3 @@ def _table(sample: Sample) -> pd.DataFrame:
     if column is None or column in sample.frame:
         return sample.frame
     return sample.frame.assign(**{column: sample.outcome.weights})
-
-
-def _outcome(sample: Sample) -> Any:
-    outcome = sample.outcome
-    parts = {role: getattr(outcome, role) for role in outcome.special}
-    parts[outcome.subjects.role] = outcome.weights
-    return bundle(outcome.time, outcome.event, **parts)

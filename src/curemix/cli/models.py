@@ -107,25 +107,26 @@ def predict(
     from curemix.display import figure
     from curemix.io.saved import load
     from curemix.io.writing import write_csv
+    from curemix.model.fitted import fitted_of
     from curemix.model.sentences import warning_sentences
 
     files.check_outputs({".csv": output}, model, file)
     if uncured and times is None:
         raise InputError("--uncured is about survival, so it needs --times.")
     at = [] if times is None else options.numbers_in(times, "--times", float)
-    fitted = load(model)
+    fitted = fitted_of(load(model))
     rows, labels = prediction_rows.read(file, reading, fitted, id or [])
     since = None if given is None else prediction_rows.time_or_column(given, rows)
     results = fitted.predict_cure(rows, given=since).to_frame("cure")
     if at:
         kind = ("uncured_" if uncured else "") + (
-            "relative_" if "expected_hazard" in fitted.data_.special else ""
+            "relative_" if fitted.training.is_relative else ""
         )
         survival = fitted.predict_survival(rows, at, given=since, uncured=uncured)
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
     for sentence in (*warning_sentences(fitted), *prediction_rows.far_values(rows, fitted)):
         warn(sentence)
-    if max(at, default=0) > (end := fitted.data_.end):
+    if max(at, default=0) > (end := fitted.training.end):
         warn(f"Follow-up ended at time {figure(end)}, so survival after that is extrapolated.")
     write_csv(prediction_rows.labelled(results, labels), output)
     if output is not None:

@@ -14,24 +14,22 @@ from curemix.data.cells import MISSING
 from curemix.data.column_names import fold, match_column
 from curemix.display import figure
 from curemix.errors import CuremixWarning, InputError, listing
-from curemix.model import CureModel
+from curemix.model.fitted import FittedModel
 
 _FAR = 10
 
 
 def read(
-    path: Path, options: FileOptions, model: CureModel, ids: list[str]
+    path: Path, options: FileOptions, model: FittedModel, ids: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows as the model spells them, and their identifiers exactly as the file does."""
-    levels = {name: known for one in model.encoder_.parts for name, known in one.design.categories}
+    levels = {name: known for one in model.encoder.parts for name, known in one.design.categories}
     # A category such as NA would be taken for a missing value.
     frame = files.read(path, options, [n for n in levels if not set(levels[n]).isdisjoint(MISSING)])
     try:
-        rows = files.respell(frame, model.encoder_.columns)
+        rows = files.respell(frame, model.columns)
     except InputError as error:
-        raise InputError(
-            f"The model needs {listing(model.encoder_.columns, 20)}. {error}"
-        ) from None
+        raise InputError(f"The model needs {listing(model.columns, 20)}. {error}") from None
     own = dict(zip(rows.columns, frame.columns, strict=True))
     ids = [match_column(name, frame.columns) for name in ids]
     ids = list(dict.fromkeys(ids or [own[name] for name in _identifiers(rows, model)]))
@@ -50,10 +48,10 @@ def read(
     return rows, frame[ids] if ids else frame.index.to_frame(name="row")
 
 
-def far_values(rows: pd.DataFrame, model: CureModel) -> list[str]:
+def far_values(rows: pd.DataFrame, model: FittedModel) -> list[str]:
     """A sentence for each column with a value so far out that it suggests a slip or a new unit."""
     sentences = {}
-    for part in model.encoder_.parts:
+    for part in model.encoder.parts:
         for name, centre, scale in zip(part.design.names, part.centre, part.scale, strict=True):
             if name in part.design.columns and rows[name].dtype.kind in "iuf":
                 values = rows[name][~rows[name].isin([0, 1])]  # a rare 1 is far out, and no slip
@@ -83,9 +81,9 @@ def labelled(results: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
     return labels.join(results, rsuffix="_predicted")
 
 
-def _identifiers(rows: pd.DataFrame, model: CureModel) -> list[str]:
+def _identifiers(rows: pd.DataFrame, model: FittedModel) -> list[str]:
     """Unused columns that are named as identifiers, or whose values tell the rows apart."""
-    used = {*model.encoder_.columns, *model.data_.roles.names}
+    used = {*model.columns, *model.training.roles.names}
     unused = [name for name in rows.columns if name not in used]
     return [name for name in unused if named_as_identifier(name) or labels_each_row(rows[name])]
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.base import clone
 
 from curemix.arrays import Floats, Ints
 from curemix.comparison.splits import Examination, Split, cells_reached
@@ -23,6 +22,9 @@ from curemix.metrics.horizon_scores import (
     integration_times,
 )
 from curemix.model import CureModel
+from curemix.model.estimator import fit_sample
+from curemix.model.fitted import FittedModel
+from curemix.model.options import Options
 from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
 
 
@@ -43,16 +45,17 @@ def try_fit(sample: Sample, task: tuple[str, CureModel]) -> CureModel | str:
     """The fit to all rows, or why it failed. A mistake in the data or the options is raised."""
     name, model = task
     try:
-        own = replace(sample, frame=sample.frame[model.columns_needed(sample.frame, whole=True)])
-        fitted: CureModel = clone(model).fit_sample(own)
+        columns = Options.of(model).columns_needed(sample.frame, whole=True)
+        return fit_sample(model, replace(sample, frame=sample.frame[columns]))
     except InputError as error:
         raise InputError(f"Model {name!r}: {error}") from None
     except Exception as error:  # a user's own learner may raise anything
         return f"{type(error).__name__}: {error}"
-    return fitted
 
 
-def try_marks(examination: Examination, refit: bool, task: tuple[CureModel, Split]) -> Marks | str:
+def try_marks(
+    examination: Examination, refit: bool, task: tuple[FittedModel, Split]
+) -> Marks | str:
     """A model's marks on one split, or why it has none."""
     try:
         marks = _mark_model(*task, examination, refit=refit)
@@ -67,23 +70,25 @@ def try_marks(examination: Examination, refit: bool, task: tuple[CureModel, Spli
     return marks
 
 
-def _mark_model(model: CureModel, split: Split, examination: Examination, *, refit: bool) -> Marks:
+def _mark_model(
+    model: FittedModel, split: Split, examination: Examination, *, refit: bool
+) -> Marks:
     """Score a model that was fitted to all rows, after refitting it to the training rows alone.
 
     Only the coding of the covariates is kept from that fit, and it never sees an outcome. The
     tail, the baseline's knots and a learner's settings are chosen afresh.
     """
     if not refit:
-        covariates = model.encoder_.encode(examination.sample.frame.iloc[split.held])
-        return _mark_curves(model.fit_.curves, covariates, split, examination)
+        covariates = model.encoder.encode(examination.sample.frame.iloc[split.held])
+        return _mark_curves(model.curves, covariates, split, examination)
     problem = replace(
-        model.problem(examination.sample), baseline=resolve_baseline(model.options_.baseline)
+        model.problem(examination.sample), baseline=resolve_baseline(model.options.baseline)
     )
     training = problem.take(split.training, split.training_weights)
     fit = model.refit(training, retune=True)
     covariates = problem.covariates.take(split.held)
     unseen = False
-    if model.options_.penalty is None:
+    if not model.is_penalised:
         unseen = _confine(covariates.latency, training.covariates.latency)
         unseen |= _confine(covariates.shape, training.covariates.shape)
         if not model.is_out_of_fold_:

@@ -10,7 +10,7 @@ from curemix.arrays import Ints
 from curemix.comparison.fold_scores import Marks
 from curemix.comparison.splits import Examination, Split
 from curemix.inference.criteria import criteria_table, is_nearly_singular
-from curemix.model import CureModel
+from curemix.model.fitted import FittedModel
 
 KAPLAN_MEIER = "Kaplan-Meier"
 
@@ -46,12 +46,12 @@ class Tally:
 
 def full_table(
     names: list[str],
-    fitted: dict[str, CureModel],
+    fitted: dict[str, FittedModel],
     tallies: dict[str, Tally],
     examination: Examination,
 ) -> pd.DataFrame:
     cure = {name: model.cure_fraction_ for name, model in fitted.items()}
-    cure[KAPLAN_MEIER] = next(iter(fitted.values())).data_.plateau
+    cure[KAPLAN_MEIER] = next(iter(fitted.values())).training.plateau
     table = criteria_table(fitted).reindex(names)
     table.insert(0, "cure_fraction", pd.Series(cure))
     table["why_no_criteria"] = table["why_no_criteria"].fillna("the fit failed")
@@ -65,7 +65,7 @@ def full_table(
     return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
 
 
-def _flags(model: CureModel, tally: Tally | None) -> str:
+def _flags(model: FittedModel, tally: Tally | None) -> str:
     flags = {
         "not converged": not model.converged_ or (tally is not None and tally.unconverged),
         "boundary": model.boundary_,

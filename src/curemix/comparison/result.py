@@ -80,9 +80,7 @@ class Comparison(Printable):
         """A model's `metrics.calibration_table` on held-out predictions; by default the best's."""
         if not self.times:
             raise InputError("Calibration needs horizons: call compare with times=.")
-        predicted = look_up("model", model or self.best, self.predictions)
-        rows = Judged(self.outcome, lambda time: predicted[time].to_numpy(), None)
-        return calibrate(rows, np.array(self.times), bins)
+        return calibrate(held_out(self, model), np.array(self.times), bins)
 
     def blocks(self) -> Iterator[Block]:
         long = [name for name in self.table.index if len(name) > _LONGEST_NAME]
@@ -129,13 +127,21 @@ class Comparison(Printable):
                 yield _scores(part.droplevel(0), {"log_score": "log score"})
 
 
+def held_out(result: Comparison, model: str | None = None) -> Judged:
+    """The scored rows with one model's held-out predictions; by default the best's."""
+    name = model or result.best
+    predicted = look_up("model", name, result.predictions)
+    converged = "not converged" not in result.loc[name, "flags"]
+    return Judged(result.outcome, lambda time: predicted[time].to_numpy(), None, converged)
+
+
 def _scores(table: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
     columns, headings = [], []
     for metric, title in titles.items():
         prefix = f"{metric}_" if metric != "log_score" else ""
         columns += [metric, f"{prefix}difference", f"{prefix}se"]
         headings += [title, "difference", "se"]
-    return table[columns].map(_fixed, digits=4).set_axis(headings, axis="columns")
+    return table[columns].map(fixed, digits=4).set_axis(headings, axis="columns")
 
 
 def _criteria(table: pd.DataFrame) -> pd.DataFrame:
@@ -146,12 +152,12 @@ def _criteria(table: pd.DataFrame) -> pd.DataFrame:
         "bic": "BIC",
         "bic_difference": "ΔBIC",
     }
-    shown = table[list(headings)].map(_fixed, digits=1).rename(columns=headings)
-    shown.insert(0, "k", table["k"].map(lambda k: _fixed(k, 0)))
+    shown = table[list(headings)].map(fixed, digits=1).rename(columns=headings)
+    shown.insert(0, "k", table["k"].map(lambda k: fixed(k, 0)))
     return shown
 
 
-def _fixed(value: float, digits: int) -> str:
+def fixed(value: float, digits: int) -> str:
     return "–" if np.isnan(value) else f"{value:z.{digits}f}"
 
 

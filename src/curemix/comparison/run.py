@@ -17,12 +17,11 @@ from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning, InputError, listing
 from curemix.fitting.problem import NO_EVENTS
-from curemix.metrics.judged_sample import (
-    kept_rows,
-    read_groups,
-)
+from curemix.metrics.judged_sample import groups_in
 from curemix.model import CureModel
+from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.influence import refuse_deciding_values
+from curemix.model.options import Options
 from curemix.parallel import Progress, run_tasks
 
 
@@ -80,11 +79,12 @@ def compare(
     """
     _check_models(models)
     frame, held = as_frame(data), None
-    needed = (model.columns_needed(frame, whole=y is not None) for model in models.values())
+    options = [Options.of(model) for model in models.values()]
+    needed = (one.columns_needed(frame, whole=y is not None) for one in options)
     columns = list(dict.fromkeys(name for names in needed for name in names))
     scored = sample = gather(frame, columns, y, **outcome)
-    for model in models.values():
-        refuse_deciding_values(model, sample)
+    for one in options:
+        refuse_deciding_values(one, sample)
     if test is not None:
         rows, test_y = test if isinstance(test, tuple) else (test, None)
         if test_y is None and len(sample.roles.names) < len(sample.roles.columns):
@@ -94,7 +94,7 @@ def compare(
             k: v for k, v in outcome.items() if test_y is None or k in ("drop_missing", "trust")
         }
         scored = held = gather(frame, columns_used(columns, frame), test_y, **kept)
-    groups = None if by is None else read_groups(by, frame).iloc[kept_rows(frame, scored)]
+    groups = groups_in(scored, by, frame)
     result = compare_sample(
         models,
         sample,
@@ -102,7 +102,7 @@ def compare(
         repeats=repeats,
         test=held,
         times=times,
-        by=groups if groups is None else groups.set_axis(scored.frame.index),
+        groups=groups,
         n_jobs=n_jobs,
         random_state=random_state,
         progress=progress,
@@ -121,19 +121,17 @@ def compare_sample(
     repeats: int = 1,
     test: Sample | None = None,
     times: ArrayLike | None = None,
-    by: Any = None,
+    groups: "pd.Series[Any] | None" = None,
     n_jobs: int | None = None,
     random_state: int | None = 0,
     progress: Progress | None = None,
 ) -> Comparison:
     """`compare`, on rows that are already checked. This gives no warning."""
-    _check_models(models)
-    if cv is None and test is None and not (times is None and by is None):
+    if cv is None and test is None and not (times is None and groups is None):
         raise InputError("times= and by= need held-out rows: give cv= or test=.")
     if not sample.outcome.event.any():
         raise InputError(NO_EVENTS)
     scored = sample if test is None else test
-    groups = None if by is None else read_groups(by, scored.frame)
     examination = set_examination(scored, times, groups)
     splits = split_rows(sample, test, cv, repeats, random_state)
     run = partial(_run, n_jobs, progress, len(models) * (1 + len(splits)))
@@ -141,7 +139,8 @@ def compare_sample(
     fits = run(0, partial(try_fit, sample), list(models.items()))
     results = dict(zip(models, fits, strict=True))
     failures = {name: one for name, one in results.items() if isinstance(one, str)}
-    fitted = {name: one for name, one in results.items() if isinstance(one, CureModel)}
+    estimators = {name: one for name, one in results.items() if isinstance(one, CureModel)}
+    fitted = {name: fitted_of(one) for name, one in estimators.items()}
     if not fitted:
         raise InputError(f"No model could be fitted. {next(iter(failures.values()))}")
 
@@ -182,7 +181,7 @@ def compare_sample(
     horizons = tuple(examination.times.tolist()) if tallies else ()
     return Comparison(
         table=table,
-        models=fitted,
+        models=estimators,
         notes=tuple(notes),
         subgroups=subgroup_table(tallies, examination, groups),
         predictions={
@@ -218,8 +217,8 @@ def _run(
     return run_tasks(function, tasks, n_jobs=n_jobs, progress=report)
 
 
-def _description(model: CureModel, test: Sample | None, cv: int | None, repeats: int) -> str:
-    data = model.data_
+def _description(model: FittedModel, test: Sample | None, cv: int | None, repeats: int) -> str:
+    data = model.training
     sentences = [
         f"Every model is fitted to {data.subjects:,.0f} subjects, {data.events:,.0f} events."
     ]

@@ -1,6 +1,6 @@
 """The verdict within each level of a column, such as the arms of a trial."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ from scipy import special
 from curemix.arrays import Bools
 from curemix.core.normal import Z95
 from curemix.data.formulas.design import columns_used
+from curemix.data.frames import as_frame
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
-from curemix.model import CureModel
 from curemix.model.estimates import with_follow_up
+from curemix.model.fitted import FittedModel
 from curemix.tail.choice import follow_up_of
 from curemix.tail.dependent_censoring import depends_on
 from curemix.tail.follow_up_range import FollowUp
@@ -24,10 +25,11 @@ from curemix.tail.verdict import Verdict
 MOST_ARMS = 20
 
 
-def arm_of_each_row(frame: pd.DataFrame, sample: Sample, by: str) -> "pd.Series[Any]":
+def arm_of_each_row(data: Any, sample: Sample, by: str) -> "pd.Series[Any]":
     """The column's values in the fitted rows. It need not be a covariate."""
     if not isinstance(by, str):
         raise InputError(f"by= takes the name of one column, not {by!r:.60}.")
+    frame = sample.frame if data is sample else as_frame(data)
     arms = frame[columns_used([by], frame)[0]]
     if len(arms) > len(sample):
         if not frame.index.is_unique:
@@ -68,23 +70,24 @@ def _shares_tail(own: FollowUp, whole: FollowUp, outcome: Outcome, members: Bool
 
 
 def arm_verdicts(
-    model: CureModel, problem: Problem, whole: FollowUp, arms: "pd.Series[Any]"
+    model: FittedModel, problem: Problem, whole: FollowUp, arms: "pd.Series[Any]"
 ) -> pd.DataFrame:
     """The model's mean cure in each arm's own rows, against that arm's follow-up."""
     codes, levels = pd.factorize(arms, sort=True)
-    cures, rows = model.fit_.curves.cure(problem.covariates), []
+    cures, rows = model.curves.cure(problem.covariates), []
     for code in range(len(levels)):
         arm = problem.take(codes == code)
         cure = float(np.average(cures[codes == code], weights=arm.outcome.weights))
         if not arm.outcome.end[arm.outcome.event].any():
             rows.append([cure, 0.0, 1.0, False, "There are no events, so follow-up says nothing."])
             continue
-        follow_up = follow_up_of(arm, model.fit_.curves)
+        follow_up = follow_up_of(arm, model.curves)
         in_doubt = whole.is_long_enough and not follow_up.is_long_enough
         if in_doubt and _shares_tail(follow_up, whole, problem.outcome, codes == code):
             follow_up = _SharedTail(follow_up.table, follow_up.adjustment, whole=whole)
-        fit = replace(model.fit_, cure_fraction=cure, follow_up=follow_up)
-        verdict = Verdict(cure, with_follow_up(fit, (cure, cure)), follow_up, model.converged_)
+        verdict = Verdict(
+            cure, with_follow_up(cure, follow_up, (cure, cure)), follow_up, model.converged_
+        )
         rows.append([cure, *verdict.interval, verdict.identified, " ".join(verdict.sentences)])
     columns = ["cure_fraction", "lower", "upper", "identified", "verdict"]
     return pd.DataFrame(rows, pd.Index(list(levels), name=arms.name), columns)

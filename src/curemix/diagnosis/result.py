@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curemix.data.frames import as_frame
 from curemix.diagnosis import sensitivity
 from curemix.diagnosis.arms import arm_of_each_row, arm_verdicts
 from curemix.diagnosis.plateau import MallerZhou, Plateau, describe_end
@@ -17,9 +16,10 @@ from curemix.diagnosis.tail_curves import no_cure_test, rival_accounts
 from curemix.display import Block, Printable, p_value, percent
 from curemix.errors import InputError, listing
 from curemix.inference.likelihood_ratio import LikelihoodRatioTest
-from curemix.inference.training_rows import require_fitted, training_rows
+from curemix.inference.training_rows import training_rows
 from curemix.model import CureModel
 from curemix.model.estimates import with_follow_up
+from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.fitter import Plan
 from curemix.model.options import TAILS
 from curemix.model.sentences import isolated_event_sentences, warning_sentences
@@ -158,37 +158,36 @@ def diagnose(
     -------
     Diagnosis
     """
-    require_fitted(model)
-    if not model.options_.has_cure:
+    fitted = fitted_of(model)
+    if not fitted.has_cure:
         raise InputError(
             "This model has no cure fraction to diagnose. Fit it with structure='mixture': the "
             "diagnosis then says whether the data show any cure."
         )
-    sample, whole = training_rows(model, data, y, **outcome)
-    fit, known = model.fit_, model.data_
-    follow_up = fit.follow_up or follow_up_of(whole, fit.curves)
-    interval = with_follow_up(replace(fit, follow_up=follow_up), model.cure_interval_)
-    verdict = Verdict(model.cure_fraction_, interval, follow_up, model.converged_)
+    sample, whole = training_rows(fitted, data, y, **outcome)
+    follow_up = fitted.follow_up or follow_up_of(whole, fitted.curves)
+    interval = with_follow_up(fitted.cure_fraction_, follow_up, fitted.cure_interval_)
+    verdict = Verdict(fitted.cure_fraction_, interval, follow_up, fitted.converged_)
     checks, arms = list(verdict.checks), None
     if by is not None:
-        arms = arm_verdicts(model, whole, follow_up, arm_of_each_row(as_frame(data), sample, by))
+        arms = arm_verdicts(fitted, whole, follow_up, arm_of_each_row(data, sample, by))
         checks += [
             Check(f"{by} {level}", passed, f"Where {by} is {level}: {reason}")
             for level, passed, reason in arms[["identified", "verdict"]].itertuples()
         ]
     failed = [check for check in checks if not check.passed]
 
-    side, plan = stand_in(model, whole), Plan(None, "likelihood", None, None, model.encoder_)
+    side, plan = stand_in(fitted, whole), Plan(None, "likelihood", None, None, fitted.encoder)
     own = side_solution(side.problem, side.start)
-    asked = TAILS[model.options_.tail] if side.problem.has_tail else None
+    asked = TAILS[fitted.options.tail] if side.problem.has_tail else None
     (profile, profile_interval), rivals = profile_cure(own), rival_accounts(follow_up)
-    plateau, maller_zhou = describe_end(whole.outcome, known.plateau)
+    plateau, maller_zhou = describe_end(whole.outcome, fitted.training.plateau)
     return Diagnosis(
         identified=not failed,
-        verdict=_conclude(model, verdict, arms),
+        verdict=_conclude(fitted, verdict, arms),
         reasons=tuple(check.reason for check in failed or checks),
         checks=pd.DataFrame(checks).set_index("check"),
-        cure_fraction=model.cure_fraction_,
+        cure_fraction=fitted.cure_fraction_,
         cure_interval=interval,
         follow_up_range=follow_up.limits(),
         arms=arms,
@@ -201,13 +200,13 @@ def diagnose(
         sensitivity=sensitivity.sensitivity(side.problem, plan),
         shortened=sensitivity.shortened(replace(side.problem, tail=asked, hold=None), plan),
         starts=sensitivity.starts(own),
-        correlations=sensitivity.correlations(own, model.encoder_),
-        notes=(*warning_sentences(model), *isolated_event_sentences(model), *side.notes),
+        correlations=sensitivity.correlations(own, fitted.encoder),
+        notes=(*warning_sentences(fitted), *isolated_event_sentences(fitted), *side.notes),
     )
 
 
-def _conclude(model: CureModel, verdict: Verdict, arms: pd.DataFrame | None) -> str:
-    (lower, upper), known = map(percent, verdict.interval), model.data_
+def _conclude(model: FittedModel, verdict: Verdict, arms: pd.DataFrame | None) -> str:
+    (lower, upper), known = map(percent, verdict.interval), model.training
     if not verdict.identified:
         sentences = [*verdict.sentences, "It is not identified."]
         if not verdict.follow_up.is_long_enough:

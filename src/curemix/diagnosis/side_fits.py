@@ -13,7 +13,7 @@ from curemix.fitting.regression import solve
 from curemix.fitting.result import Fit
 from curemix.fitting.starts import Solution
 from curemix.latency import BASELINES
-from curemix.model import CureModel
+from curemix.model.fitted import FittedModel
 from curemix.model.fitter import Plan
 
 # Of log-likelihood. A side fit is read to two decimals, and flat ridges make the rest costly.
@@ -31,7 +31,7 @@ class StandIn:
     notes: tuple[str, ...]
 
 
-def stand_in(model: CureModel, problem: Problem) -> StandIn:
+def stand_in(model: FittedModel, problem: Problem) -> StandIn:
     notes, start = [], None
     if problem.outcome.subjects.sampled:
         effective = problem.outcome.subjects.as_frequencies()
@@ -46,11 +46,7 @@ def stand_in(model: CureModel, problem: Problem) -> StandIn:
             f"Side fits use a seeded, weighted subsample of {len(problem.outcome):,} of the "
             f"{rows:,} rows, so their intervals are wider than all the rows would give."
         )
-    if (
-        model.is_out_of_fold_
-        or model.options_.penalty is not None
-        or not problem.baseline.maximises_likelihood
-    ):
+    if model.is_out_of_fold_ or model.is_penalised or not problem.baseline.maximises_likelihood:
         if not problem.baseline.maximises_likelihood:
             problem = replace(problem, baseline=BASELINES["cox"])
         columns = sum(matrix.shape[1] for matrix in vars(problem.covariates).values())
@@ -62,7 +58,7 @@ def stand_in(model: CureModel, problem: Problem) -> StandIn:
             f"{'no' if crowded else 'the same'} covariates stands in for this model."
         )
     else:
-        start = model.fit_.curves
+        start = model.curves
     return StandIn(problem, start, tuple(notes))
 
 

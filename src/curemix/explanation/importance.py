@@ -17,13 +17,14 @@ from curemix.errors import InputError, whole_number
 from curemix.explanation.permutation import Shuffler
 from curemix.fitting.problem import Problem
 from curemix.inference.criteria import UNCONVERGED, warn_unless
-from curemix.inference.training_rows import require_fitted, same_sums
+from curemix.inference.training_rows import same_sums
 from curemix.model import CureModel
+from curemix.model.fitted import FittedModel, fitted_of
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 from curemix.parallel import Progress, run_tasks, seed_sequence
 
 _MOST_SCORED = 10_000
-_REPEATS, _MOST_REPEATS = 10, 100
+_MOST_REPEATS = 100
 _MOST_SHOWN = 15
 _TITLES = {"incidence": "Incidence: who is cured", "latency": "Latency: when the event comes"}
 
@@ -67,7 +68,7 @@ def permutation_importance(
     y: Any = None,
     *,
     cv: int | None = 5,
-    repeats: int = _REPEATS,
+    repeats: int = 10,
     n_jobs: int | None = None,
     random_state: int | None = 0,
     progress: Progress | None = None,
@@ -96,31 +97,18 @@ def permutation_importance(
     -------
     Importance
     """
-    require_fitted(model)
+    fitted = fitted_of(model)
     whole_number("repeats", repeats, 1, _MOST_REPEATS)
     if cv is not None:
         whole_number("cv", cv, 2, MAX_SPLITS)
-    if not model.encoder_.columns:
+    if not fitted.columns:
         raise InputError("This model has no covariates, so none can be important.")
-    sample = model.sample(data, y, **outcome)
-    return importance_in_sample(model, sample, cv, repeats, n_jobs, random_state, progress)
-
-
-def importance_in_sample(
-    model: CureModel,
-    sample: Sample,
-    cv: int | None,
-    repeats: int = _REPEATS,
-    n_jobs: int | None = None,
-    random_state: int | None = 0,
-    progress: Progress | None = None,
-) -> Importance:
-    """Of rows that are already checked, such as a split's, which may hold a fraction of a row."""
+    sample = fitted.sample(data, y, **outcome)
     rng = np.random.default_rng(seed_sequence(random_state))
-    problem = None if cv is None else model.problem(sample)
-    splits = list(cross_validation(sample, cv, 1, rng)) if cv else [_test_split(model, sample)]
+    problem = None if cv is None else fitted.problem(sample)
+    splits = list(cross_validation(sample, cv, 1, rng)) if cv else [_test_split(fitted, sample)]
     splits = [_thinned(split, _MOST_SCORED // len(splits), rng) for split in splits]
-    task = partial(_losses, model, sample, problem, repeats)
+    task = partial(_losses, fitted, sample, problem, repeats)
     tasks = zip(splits, rng.spawn(len(splits)), strict=True)
     results = list(run_tasks(task, tasks, n_jobs=n_jobs, progress=progress))
 
@@ -140,15 +128,15 @@ def importance_in_sample(
     return Importance(table, cv, warn_unless(all(converged for _, converged in results)))
 
 
-def _test_split(model: CureModel, sample: Sample) -> Split:
-    found = model.data_.fingerprint_of(sample.outcome, model.encoder_.encode(sample.frame))
-    if same_sums(found, model.data_.fingerprint, model.data_.subjects):
+def _test_split(model: FittedModel, sample: Sample) -> Split:
+    found = model.training.fingerprint_of(sample.outcome, model.encoder.encode(sample.frame))
+    if same_sums(found, model.training.fingerprint, model.training.subjects):
         raise InputError(
             "cv=None is for a test set, and these are the rows that the model was fitted to. "
             "On them it would be credited for noise that it has learned. Leave cv= out."
         )
     rows, weights = np.arange(len(sample)), sample.outcome.weights
-    return Split(rows[:0], weights[:0], rows, weights, model.data_.cells)
+    return Split(rows[:0], weights[:0], rows, weights, model.training.cells)
 
 
 def _thinned(split: Split, most: int, rng: np.random.Generator) -> Split:
@@ -159,7 +147,7 @@ def _thinned(split: Split, most: int, rng: np.random.Generator) -> Split:
 
 
 def _losses(
-    model: CureModel,
+    model: FittedModel,
     sample: Sample,
     problem: Problem | None,
     repeats: int,
@@ -167,14 +155,14 @@ def _losses(
 ) -> tuple[dict[tuple[str, str], Floats], bool]:
     """Each held-out row's loss, by part and column; and whether the fit converged."""
     split, rng = task
-    fit = model.fit_
+    fit = model.fit
     if problem is not None:
         fit = model.refit(problem.take(split.training, split.training_weights))
     held = sample.take(split.held, split.held_weights)
     censoring = kaplan_meier(sample.outcome, censoring=True)
-    cells = None if model.data_.special else split.cells
+    cells = None if model.training.special else split.cells
     donors = _donors(held.outcome.weights, repeats, rng)
-    shuffler = Shuffler(fit.curves, model.encoder_, held, donors, cells, censoring)
+    shuffler = Shuffler(fit.curves, model.encoder, held, donors, cells, censoring)
     return shuffler.losses(), fit.converged
 
 

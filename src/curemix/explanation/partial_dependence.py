@@ -14,8 +14,8 @@ from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
 from curemix.errors import CuremixWarning, InputError, listing, unknown
 from curemix.inference.representatives import representatives
-from curemix.inference.training_rows import require_fitted
 from curemix.model import CureModel
+from curemix.model.fitted import FittedModel, fitted_of
 
 # Rows times points of the grid. Past this, some rows stand for the rest.
 _CHEAP_PREDICTIONS, _FEWEST_ROWS = 100_000, 400
@@ -53,8 +53,8 @@ def partial_dependence(
     Series or DataFrame
         Indexed by the first covariate's values. A second one's are the columns.
     """
-    require_fitted(model)
-    if not model.options_.has_cure:
+    fitted = fitted_of(model)
+    if not fitted.has_cure:
         raise InputError("This model has no cure fraction, so none depends on a covariate.")
     names = [covariate] if isinstance(covariate, str) else list(covariate)
     names += [] if second is None else [second]
@@ -62,20 +62,20 @@ def partial_dependence(
         raise InputError(f"Give one covariate or two different ones, not {listing(names)}.")
     values = values or {}
     for name in names:
-        if name not in model.encoder_.columns:
-            raise unknown("covariate in the model called", name, model.encoder_.columns)
+        if name not in fitted.columns:
+            raise unknown("covariate in the model called", name, fitted.columns)
     for name in values.keys() - set(names):
         raise InputError(f"values= has {name!r}, which is not among {listing(names)}.")
-    frame, weights = _complete_rows(model, as_frame(data), names)
+    frame, weights = _complete_rows(fitted, as_frame(data), names)
     axes = [
-        pd.Index(np.ravel(values[name]) if name in values else _grid(model, frame[name], weights))
+        pd.Index(np.ravel(values[name]) if name in values else _grid(fitted, frame[name], weights))
         for name in names
     ]
     if not 0 < np.prod([len(axis) for axis in axes]) <= _MOST_POINTS:
         raise InputError(f"The grid must have from 1 to {_MOST_POINTS:,} points. Give values=.")
     grid = pd.MultiIndex.from_product(axes, names=names).to_frame(index=False)
     if len(frame) > (most := max(_FEWEST_ROWS, _CHEAP_PREDICTIONS // len(grid))):
-        frame = frame.iloc[representatives(_cure(model, frame), weights, most)]
+        frame = frame.iloc[representatives(_cure(fitted, frame), weights, most)]
         weights = np.ones(most)
     means, size = [], max(1, _BATCH_CELLS // frame.size)
     for start in range(0, len(grid), size):
@@ -83,7 +83,7 @@ def partial_dependence(
         rows = frame.iloc[np.tile(np.arange(len(frame)), len(points))].reset_index(drop=True)
         for name in names:
             rows[name] = points[name].to_numpy().repeat(len(frame))
-        means.append(_cure(model, rows).reshape(len(points), -1) @ weights / weights.sum())
+        means.append(_cure(fitted, rows).reshape(len(points), -1) @ weights / weights.sum())
     cure, index = np.concatenate(means), axes[0].rename(names[0])
     if len(names) == 1:
         return pd.Series(cure, index, name="cure")
@@ -91,11 +91,11 @@ def partial_dependence(
 
 
 def _complete_rows(
-    model: CureModel, frame: pd.DataFrame, names: list[str]
+    model: FittedModel, frame: pd.DataFrame, names: list[str]
 ) -> tuple[pd.DataFrame, Floats]:
     """The rows that have every covariate, with their weights."""
-    columns = columns_used([*model.encoder_.incidence.design.columns, *names], frame)
-    roles = dict(model.data_.roles.columns)
+    columns = columns_used([*model.encoder.incidence.design.columns, *names], frame)
+    roles = dict(model.training.roles.columns)
     weighting = roles.get("weights") or roles.get("sampling_weights")
     weights = as_numbers(frame[weighting]) if weighting in frame.columns else np.ones(len(frame))
     missing = frame[columns].isna()
@@ -112,8 +112,8 @@ def _complete_rows(
     return frame.loc[complete, columns], weights[complete]
 
 
-def _grid(model: CureModel, column: "pd.Series[Any]", weights: Floats) -> Any:
-    for part in model.encoder_.parts:
+def _grid(model: FittedModel, column: "pd.Series[Any]", weights: Floats) -> Any:
+    for part in model.encoder.parts:
         if levels := part.design.levels.get(str(column.name)):
             return list(levels)
     numbers = as_numbers(column)
@@ -125,8 +125,8 @@ def _grid(model: CureModel, column: "pd.Series[Any]", weights: Floats) -> Any:
     return np.linspace(low, high, _POINTS)
 
 
-def _cure(model: CureModel, frame: pd.DataFrame) -> Floats:
-    encoding = model.encoder_.incidence
+def _cure(model: FittedModel, frame: pd.DataFrame) -> Floats:
+    encoding = model.encoder.incidence
     features = encoding.standardise(encoding.design.matrix(frame))
     with np.errstate(all="ignore"):
-        return np.exp(model.fit_.curves.incidence.share(features).log_cured.value[:, 0])
+        return np.exp(model.curves.incidence.share(features).log_cured.value[:, 0])

@@ -23,6 +23,7 @@ from curemix.inference.bootstrap import MOST_REPLICATES
 from curemix.inference.criteria import UNCONVERGED, warn_unless
 from curemix.inference.training_rows import training_rows
 from curemix.model import CureModel
+from curemix.model.fitted import FittedModel, fitted_of
 from curemix.parallel import Progress, run_tasks, seed_sequence
 from curemix.threads import one_thread
 
@@ -118,13 +119,14 @@ def penalty_path(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> 
     -------
     PenaltyPath
     """
-    penalty, given, recoded = _pose(model, data, y, outcome)
+    fitted = fitted_of(model)
+    penalty, given, recoded = _pose(fitted, data, y, outcome)
     whole, restore = narrow_ridge(given)
-    validation = CrossValidation(whole, penalty.folds, model.options_.random_state)
-    chosen, converged = strengths_of(model.fit_), model.converged_
+    validation = CrossValidation(whole, penalty.folds, fitted.options.random_state)
+    chosen, converged = strengths_of(fitted.fit), fitted.converged_
     coefficients, tables = {}, {}
     count = _PATH_POINTS if validation.pilot is whole else _TALL_PATH_POINTS
-    for k, (part, encoding) in enumerate(zip(PARTS, model.encoder_.parts, strict=False)):
+    for k, (part, encoding) in enumerate(zip(PARTS, fitted.encoder.parts, strict=False)):
         if not given.shrunk[k].any():
             continue
         top = max(whole.null.strengths[k], chosen[k])
@@ -193,7 +195,8 @@ def stability_selection(
     whole_number("n", n, 2, MOST_REPLICATES)
     if not (isinstance(threshold, int | float) and 0 < threshold <= 1):
         raise InputError(f"threshold must be a share above 0 and up to 1, not {threshold!r}.")
-    penalty, whole, recoded = _pose(model, data, y, outcome)
+    fitted = fitted_of(model)
+    penalty, whole, recoded = _pose(fitted, data, y, outcome)
     if not penalty.mix:
         raise InputError("A ridge selects nothing. Fit with penalty='lasso' or 'elasticnet'.")
     rng, keys = (
@@ -207,24 +210,24 @@ def stability_selection(
     kept, converged = zip(*run_tasks(task, halves, n_jobs=n_jobs, progress=progress), strict=True)
     names = [
         (part, name)
-        for part, encoding in zip(PARTS, model.encoder_.parts, strict=False)
+        for part, encoding in zip(PARTS, fitted.encoder.parts, strict=False)
         for name in encoding.design.names
     ]
     index = pd.MultiIndex.from_tuples(names, names=["part", "term"])
-    shrunk = np.concatenate(penalty.shrinks(model.encoder_))
+    shrunk = np.concatenate(penalty.shrinks(fitted.encoder))
     table = pd.DataFrame({"frequency": np.mean(kept, axis=0)}, index)[shrunk]
     table = table.sort_values(["part", "frequency"], ascending=[True, False])
     return Stability(table["frequency"], float(threshold), n, warn_unless(all(converged)))
 
 
 def _pose(
-    model: CureModel, data: Any, y: Any, outcome: dict[str, Any]
+    model: FittedModel, data: Any, y: Any, outcome: dict[str, Any]
 ) -> tuple[Penalty, Shrinkage, RecodedProblem]:
     problem = training_rows(model, data, y, **outcome)[1]
-    if model.options_.penalty is None:
+    if not model.is_penalised:
         raise InputError("This model has no penalty. Fit it with penalty='lasso', say.")
-    penalty = resolve_penalty(model.options_.penalty)
-    return penalty, *pose(problem, penalty, model.encoder_)
+    penalty = resolve_penalty(model.options.penalty)
+    return penalty, *pose(problem, penalty, model.encoder)
 
 
 def _select_in_half(

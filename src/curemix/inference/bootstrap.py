@@ -20,12 +20,16 @@ from curemix.families.royston_parmar import RoystonParmar
 from curemix.fitting.penalised.penalty import resolve_penalty
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
+from curemix.inference.replicates import Replicates, central
 from curemix.inference.training_rows import training_rows
 from curemix.latency.parametric import ParametricLatency
 from curemix.model import CureModel
 from curemix.model.coefficients import coefficient_table, to_user_scale, wald_table
 from curemix.model.estimates import with_follow_up
+from curemix.model.fitted import FittedModel, fitted_of
+from curemix.model.fitted_curves import FittedCurves
 from curemix.model.sentences import warning_sentences
+from curemix.model.uncertainty import Uncertainty
 from curemix.parallel import Progress, run_tasks, seed_sequence
 
 MOST_REPLICATES = 1_000_000
@@ -83,16 +87,6 @@ class Bootstrap(Printable):
         if len(self.coefficients):
             yield self.coefficients
 
-    def models(self, model: CureModel) -> list[CureModel]:
-        """A copy of the model for each replicate, once it is known to be this bootstrap's."""
-        ours, theirs = self.fit, model.fit_
-        if not (
-            np.array_equal(ours.curves.parameters, theirs.curves.parameters)
-            and np.array_equal(ours.log_likelihood, theirs.log_likelihood, equal_nan=True)
-        ):
-            raise InputError("This bootstrap is of another model. Run cm.bootstrap on this one.")
-        return list(map(model.with_curves, self.curves, self.cure_fractions))
-
 
 def bootstrap(
     model: CureModel,
@@ -130,11 +124,14 @@ def bootstrap(
     Bootstrap
     """
     whole_number("n", n, 2, MOST_REPLICATES)
-    problem = training_rows(model, data, y, **outcome)[1]
+    fitted = fitted_of(model)
+    problem = training_rows(fitted, data, y, **outcome)[1]
     # Keyed by the outcome alone, so that two models of the same rows see the same resamples.
-    seeds = seed_sequence(random_state, model.data_.fingerprint[:1]).spawn(n)
+    seeds = seed_sequence(random_state, fitted.training.fingerprint[:1]).spawn(n)
     fits = []
-    for done, fit in enumerate(_run(partial(_replicate, model, problem, retune), seeds, n_jobs), 1):
+    for done, fit in enumerate(
+        _run(partial(_replicate, fitted, problem, retune), seeds, n_jobs), 1
+    ):
         fits += [] if fit is None else [fit]
         if progress:
             progress(done, n)
@@ -143,21 +140,31 @@ def bootstrap(
             f"Only {len(fits)} of {n:,} resamples could be fitted. The data are too few for this "
             "model: simplify it."
         )
-    result = _summarise(model, fits, n, retune)
+    result = _summarise(fitted, fits, n, retune)
     for sentence in result.warnings:
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     return result
 
 
-def central(values: Floats, level: float) -> tuple[Floats, Floats]:
-    """Percentile limits along the first axis. They are order statistics, so may be infinite."""
-    outside = max(int((len(values) + 1) * (1 - level) / 2 + 1e-9), 1)
-    ordered = np.sort(values, axis=0)
-    return ordered[outside - 1], ordered[-outside]
+def uncertainty_of(curves: FittedCurves, bootstrap: Bootstrap | None) -> Uncertainty:
+    """That of the user's bootstrap if there is one, and otherwise the curves' own."""
+    if bootstrap is None:
+        return curves.uncertainty()
+    if not isinstance(bootstrap, Bootstrap):
+        raise InputError(
+            f"bootstrap= takes the result of cm.bootstrap(model, data), not {bootstrap!r:.60}."
+        )
+    model, own = fitted_of(curves), bootstrap.fit
+    if not (
+        np.array_equal(own.curves.parameters, model.curves.parameters)
+        and np.array_equal(own.log_likelihood, model.log_likelihood_, equal_nan=True)
+    ):
+        raise InputError("This bootstrap is of another model. Run cm.bootstrap on this one.")
+    return Replicates(list(map(model.with_curves, bootstrap.curves, bootstrap.cure_fractions)))
 
 
 def _replicate(
-    model: CureModel, problem: Problem, retune: bool, seed: np.random.SeedSequence
+    model: FittedModel, problem: Problem, retune: bool, seed: np.random.SeedSequence
 ) -> Fit | None:
     drawn = problem.outcome.subjects.resample(np.random.default_rng(seed))
     problem = replace(problem, outcome=replace(problem.outcome, subjects=drawn))
@@ -183,8 +190,8 @@ def _run(
     yield from run_tasks(replicate, rest, n_jobs=n_jobs)
 
 
-def _summarise(model: CureModel, fits: list[Fit], n: int, retune: bool) -> Bootstrap:
-    own, encoder = model.coefficients_, model.encoder_
+def _summarise(model: FittedModel, fits: list[Fit], n: int, retune: bool) -> Bootstrap:
+    own, encoder = model.coefficients_, model.encoder
     values = np.array([to_user_scale(one.curves, encoder, one.curves.parameters) for one in fits])
     unbounded = np.zeros(values.shape, dtype=bool)
     on_boundary = [k for k, one in enumerate(fits) if one.uncertainty.flat.size]
@@ -215,7 +222,7 @@ def _summarise(model: CureModel, fits: list[Fit], n: int, retune: bool) -> Boots
         coefficients=table,
         cure_fraction=cure,
         cure_interval=with_follow_up(
-            model.fit_, (min(float(lower), cure), max(float(upper), cure))
+            cure, model.follow_up, (min(float(lower), cure), max(float(upper), cure))
         ),
         replicates=replicates,
         cure_fractions=cures,
@@ -225,32 +232,32 @@ def _summarise(model: CureModel, fits: list[Fit], n: int, retune: bool) -> Boots
         kept_fixed=_kept_fixed(model, retune),
         warnings=tuple(sentences),
         curves=tuple(one.curves for one in fits),
-        fit=model.fit_,
+        fit=model.fit,
     )
 
 
-def _shrunk_terms(model: CureModel) -> list[tuple[str, str]]:
+def _shrunk_terms(model: FittedModel) -> list[tuple[str, str]]:
     """A penalty pulls these towards 0, so their spread gives no valid test."""
-    if model.options_.penalty is None:
+    if not model.is_penalised:
         return []
-    masks = resolve_penalty(model.options_.penalty).shrinks(model.encoder_)
+    masks = resolve_penalty(model.options.penalty).shrinks(model.encoder)
     return [
         (part.design.part, name)
-        for part, mask in zip(model.encoder_.parts, masks, strict=False)
+        for part, mask in zip(model.encoder.parts, masks, strict=False)
         for name in compress(part.design.names, mask)
     ]
 
 
-def _kept_fixed(model: CureModel, retune: bool) -> str:
-    latency = model.fit_.curves.latency
+def _kept_fixed(model: FittedModel, retune: bool) -> str:
+    latency = model.curves.latency
     kept, repeated = ["the coding of the covariates"], []
     if isinstance(latency, ParametricLatency) and isinstance(latency.family, RoystonParmar):
         kept.append("the baseline's knots")
-    if model.fit_.hold is not None or (model.tail_ and retune and model.options_.tail == "auto"):
+    if model.fit.hold is not None or (model.tail_ and retune and model.options.tail == "auto"):
         repeated.append("the tail")
     elif model.tail_:
         kept.append(f"the {model.tail_} tail")
-    if model.is_out_of_fold_ or model.options_.acting(model.encoder_).penalty is not None:
+    if model.is_out_of_fold_ or model.options.acting(model.encoder).penalty is not None:
         tuned = "the learner's settings" if model.is_out_of_fold_ else "the penalty's strength"
         (repeated if retune else kept).append(tuned)
     again = f", and chose {' and '.join(repeated)} again" if repeated else ""

@@ -10,8 +10,8 @@ import pandas as pd
 from curemix.core.structure import NoCure
 from curemix.errors import CuremixWarning, listing
 from curemix.latency.step import StepLatency
-from curemix.model import CureModel
 from curemix.model.estimates import aic, bic
+from curemix.model.fitted import FittedModel
 
 TIE = 2.0
 DENSITY = "a density"
@@ -22,38 +22,38 @@ _LARGEST_VARIANCE = 100.0
 _LEAST_EIGENVALUE = 1e-3
 
 
-def why_no_likelihood(model: CureModel) -> str:
+def why_no_likelihood(model: FittedModel) -> str:
     """Why this fit is not the maximum of a likelihood with counted parameters; empty if it is."""
-    latency = model.fit_.curves.latency
+    latency = model.curves.latency
     if model.is_out_of_fold_:
         return "a learner has no count of parameters"
-    if model.options_.penalty is not None:
+    if model.is_penalised:
         return "a penalised fit does not maximise the likelihood"
     if isinstance(latency, StepLatency) and latency.ratio == "time":
         return "baseline='aft' is fitted by ranks, not by likelihood"
-    if model.data_.sampled:
+    if model.training.sampled:
         return "sampling weights give no true likelihood"
     if not (model.converged_ and np.isfinite(model.n_parameters_)):
         return "the fit did not converge"
     return ""
 
 
-def likelihood_kind(model: CureModel) -> str:
+def likelihood_kind(model: FittedModel) -> str:
     """Likelihoods of the same rows can be set against each other only if these are equal."""
-    curves = model.fit_.curves
+    curves = model.curves
     if not isinstance(curves.latency, StepLatency):
         return DENSITY
     # Without a cure fraction a step baseline levels off by itself, at no cost in parameters.
     cure = " and no cure fraction" if isinstance(curves.structure, NoCure) else ""
-    return f"a step baseline with {model.options_.ties} ties{cure}"
+    return f"a step baseline with {model.options.ties} ties{cure}"
 
 
-def is_nearly_singular(model: CureModel) -> bool:
+def is_nearly_singular(model: FittedModel) -> bool:
     """Whether the data barely determine some combination of the parameters."""
-    covariance = model.fit_.uncertainty.covariance
+    covariance = model.fit.uncertainty.covariance
     if covariance is None or model.boundary_:
         return False
-    latency = model.fit_.curves.latency
+    latency = model.curves.latency
     count = len(covariance) - (len(latency.knots) if isinstance(latency, StepLatency) else 0)
     covariance = covariance[:count, :count]
     variances = np.diag(covariance)
@@ -83,7 +83,7 @@ def information_criteria(
     return table
 
 
-def criteria_table(models: Mapping[str, CureModel]) -> pd.DataFrame:
+def criteria_table(models: Mapping[str, FittedModel]) -> pd.DataFrame:
     """For fits to the same rows. One column holds one kind of likelihood: the commonest."""
     reasons = {name: why_no_likelihood(model) for name, model in models.items()}
     kinds = {name: likelihood_kind(models[name]) for name in models if not reasons[name]}
@@ -96,7 +96,7 @@ def criteria_table(models: Mapping[str, CureModel]) -> pd.DataFrame:
     table = information_criteria(
         pd.Series({name: model.n_parameters_ for name, model in models.items()}),
         pd.Series({n: np.nan if reasons[n] else one.log_likelihood_ for n, one in models.items()}),
-        next(iter(models.values())).data_.subjects,
+        next(iter(models.values())).training.subjects,
     )
     return table.assign(why_no_criteria=pd.Series(reasons))
 

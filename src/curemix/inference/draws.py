@@ -8,18 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from curemix.core.jet import Jet
-from curemix.data.covariates import Covariates
 from curemix.display import Block, Printable
-from curemix.errors import InputError, listing, whole_number
-from curemix.inference.bootstrap import MOST_REPLICATES, Bootstrap
-from curemix.inference.limits import covariance_root, replicate_models
-from curemix.inference.training_rows import require_fitted
-from curemix.latency.parametric import ParametricLatency
-from curemix.latency.parametric_surface import predictor_columns
-from curemix.model import CureModel
-from curemix.model.coefficients import to_user_scale
-from curemix.model.mean_cure import cure_under
+from curemix.errors import whole_number
+from curemix.inference.bootstrap import MOST_REPLICATES, Bootstrap, uncertainty_of
+from curemix.model.fitted_curves import curves_of
+from curemix.model.prediction import Predictions
 from curemix.parallel import seed_sequence
 
 
@@ -38,7 +31,7 @@ class Draws(Printable):
     """
 
     parameters: pd.DataFrame
-    models: tuple[CureModel, ...]
+    models: tuple[Predictions, ...]
 
     def __len__(self) -> int:
         return len(self.models)
@@ -60,7 +53,7 @@ class Draws(Printable):
 
 
 def draws(
-    model: CureModel,
+    model: Predictions,
     n: int = 1000,
     random_state: int | None = 0,
     *,
@@ -82,38 +75,11 @@ def draws(
     -------
     Draws
     """
-    require_fitted(model)
+    curves = curves_of(model)
     whole_number("n", n, 1, MOST_REPLICATES)
-    fit, data = model.fit_, model.data_
-    marks = [*data.fingerprint, fit.log_likelihood, len(fit.curves.parameters)]
+    marks = [*curves.training.fingerprint]
+    for one in curves.members:
+        marks += [one.log_likelihood_, len(one.curves.parameters)]
     rng = np.random.default_rng(seed_sequence(random_state, marks))
-    if bootstrap is not None:
-        replicates = replicate_models(model, bootstrap)
-        models = [replicates[k] for k in np.resize(rng.permutation(len(replicates)), n)]
-    else:
-        root = covariance_root(model)
-        if fit.uncertainty.flat.size:
-            raise InputError(
-                f"The fit lies on a boundary ({listing(model.boundary_)}), where its estimates "
-                "have no normal distribution. Simplify the model, or pass "
-                "bootstrap=cm.bootstrap(model, data)."
-            )
-        with np.errstate(all="ignore"):
-            drawn = [fit.curves.moved(root @ errors) for errors in rng.normal(size=(n, len(root)))]
-            cures = [cure_under(one.incidence, fit, data.cure_derivatives) for one in drawn]
-        models = list(map(model.with_curves, drawn, cures))
-    fits = [one.fit_.curves for one in models]
-    values = [to_user_scale(one, model.encoder_, one.parameters) for one in fits]
-    table = pd.DataFrame(np.array(values), columns=model.coefficients_.index).rename_axis("draw")
-    latencies = [one.latency for one in fits if isinstance(one.latency, ParametricLatency)]
-    if latencies:
-        at_zero = Covariates(*((-part.centre / part.scale)[None] for part in model.encoder_.parts))
-        family = latencies[0].family
-        predictors = [
-            Jet(np.array([one.coefficients[k] for one in latencies]) @ np.append(1.0, columns))
-            for k, columns in enumerate(predictor_columns(family, at_zero))
-        ]
-        with np.errstate(all="ignore"):
-            for name, jet, logged in family.natural(predictors):
-                table["family", name] = np.exp(jet.value) if logged else jet.value
-    return Draws(table, tuple(models))
+    drawn = uncertainty_of(curves, bootstrap).draws(n, rng)
+    return Draws(curves.parameters_of(drawn).rename_axis("draw"), tuple(map(model._showing, drawn)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,22 +13,15 @@ from numpy.typing import ArrayLike
 from curemix.arrays import Floats
 from curemix.data.frames import as_frame
 from curemix.errors import InputError, look_up
-from curemix.inference.bootstrap import Bootstrap
-from curemix.inference.limits import LOG, LOG_LOG, LOGIT, Delta, bounded, choose_method
-from curemix.inference.training_rows import require_fitted
+from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.unseen_tail import widening
-from curemix.latency.step import StepLatency, spread_ranks
-from curemix.model import CureModel
+from curemix.latency.step import spread_ranks
 from curemix.model.arguments import one_a_row
+from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.prediction import Predictions
+from curemix.model.uncertainty import LOG, LOG_LOG, LOGIT, Estimand, Uncertainty, bounded
 
-_PREDICTIONS: dict[str, Callable[..., Any]] = {
-    "cure": CureModel.predict_cure,
-    "survival": CureModel.predict_survival,
-    "hazard": CureModel.predict_hazard,
-    "cumulative_hazard": CureModel.predict_cumulative_hazard,
-    "quantile": CureModel.predict_quantile,
-    "restricted_mean": CureModel.predict_restricted_mean,
-}
+_QUANTITIES = ("cure", "survival", "hazard", "cumulative_hazard", "quantile", "restricted_mean")
 # Rows are taken a slice at a time, so that memory goes to the result and little else.
 _SLICE_CELLS = 2**22
 _GRID = 400
@@ -42,18 +36,23 @@ class Prediction:
     given: ArrayLike | None = None
     uncured: bool = False
 
-    def table(self, model: CureModel, frame: pd.DataFrame) -> pd.DataFrame:
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it rests on survival at its own times alone."""
+        return self.quantity in ("cure", "survival", "cumulative_hazard")
+
+    def table(self, model: FittedCurves, frame: pd.DataFrame) -> pd.DataFrame:
         if self.quantity == "cure":
             return model.predict_cure(frame, self.given).to_frame()
-        predict = _PREDICTIONS[self.quantity]
-        return predict(model, frame, self.at, given=self.given, uncured=self.uncured)  # type: ignore[no-any-return]
+        predict: Callable[..., pd.DataFrame] = getattr(model, f"predict_{self.quantity}")
+        return predict(frame, self.at, given=self.given, uncured=self.uncured)
 
-    def values(self, frame: pd.DataFrame, model: CureModel) -> Floats:
+    def values(self, frame: pd.DataFrame, model: FittedCurves) -> Floats:
         return self.table(model, frame).to_numpy()
 
 
 def intervals(
-    model: CureModel,
+    model: Predictions,
     new: Any,
     quantity: str = "cure",
     times: ArrayLike | None = None,
@@ -90,40 +89,48 @@ def intervals(
     DataFrame
         ``estimate``, ``lower`` and ``upper``, indexed by the row's label and by any time or ``q``.
     """
-    require_fitted(model)
-    frame = as_frame(new)
+    curves, frame = curves_of(model), as_frame(new)
     prediction = _prediction(quantity, times, q, given, uncured)
-    estimates = prediction.table(model, frame)
+    estimates = prediction.table(curves, frame)
     since = np.empty((0, 1)) if given is None else one_a_row(frame, given, "given")
     at = np.empty(0) if prediction.at is None else estimates.columns.to_numpy(dtype=float)
-    pointwise = prediction.quantity in ("cure", "survival", "cumulative_hazard")
-    method = choose_method(model, level, bootstrap, np.append(at, since) if pointwise else None)
+    require_level(level)
+    uncertainty = uncertainty_of(curves, bootstrap)
+    inverting = prediction.quantity == "quantile" and uncertainty.needs_slopes
 
-    width = _GRID if prediction.quantity == "quantile" and bootstrap is None else max(len(at), 1)
-    size = max(1, _SLICE_CELLS // (width * (bootstrap.n if bootstrap else 8)))
+    size = max(1, _SLICE_CELLS // ((_GRID if inverting else max(len(at), 1)) * uncertainty.copies))
     limits = np.empty((2, *estimates.shape))
     for first in range(0, len(frame), size):
         rows = slice(first, first + size)
         start = np.broadcast_to(since if since.size else 0.0, (len(frame), 1))[rows]
         own = start[:, 0] if len(since) > 1 else given
         part = Prediction(prediction.quantity, prediction.at, own, uncured)
-        if part.quantity == "quantile" and isinstance(method, Delta):
-            limits[:, rows] = np.maximum(_invert_band(method, frame.iloc[rows], part), start)
+        if inverting:
+            band = _invert_band(curves, uncertainty, frame.iloc[rows], part, level)
+            limits[:, rows] = np.maximum(band, start)
             continue
         scales = {
             "cure": LOGIT,
             "survival": LOG_LOG,
             "restricted_mean": bounded(np.minimum(start, at), at) if at.size else LOG,
         }
-        observed = at <= model.data_.end if at.size and not uncured else False
-        limits[:, rows] = method.limits(
+        estimand = Estimand(
             partial(part.values, frame.iloc[rows]),
             scales.get(part.quantity, LOG),
-            observed=observed,
+            np.append(at, since) if part.is_pointwise else None,
+            at <= curves.training.end if at.size and not uncured else False,
         )
+        limits[:, rows] = uncertainty.limits(estimand, level)
+    # A learner's replicates can all lie to one side of its estimate.
+    limits = np.array([np.minimum(limits[0], estimates), np.maximum(limits[1], estimates)])
     if prediction.quantity == "cure":
-        limits[:, :, 0] = widening(model, frame, level, bootstrap, given)(*limits[:, :, 0])
+        limits[:, :, 0] = widening(curves, uncertainty, frame, level, given)(*limits[:, :, 0])
     return _tidy(estimates, limits, several=prediction.at is not None)
+
+
+def require_level(level: float) -> None:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise InputError(f"level must lie between 0 and 1, such as 0.95; not {level!r}.")
 
 
 def _prediction(
@@ -134,7 +141,7 @@ def _prediction(
     uncured: bool,
 ) -> Prediction:
     name = quantity.replace(" ", "_") if isinstance(quantity, str) else quantity
-    look_up("quantity", name, _PREDICTIONS)
+    look_up("quantity", name, dict.fromkeys(_QUANTITIES))
     if (times is None) != (name in ("cure", "quantile")):
         raise InputError(f"{quantity!r} {'needs' if times is None else 'takes no'} times=.")
     if q is not None and name != "quantile":
@@ -145,13 +152,19 @@ def _prediction(
     return Prediction(name, at, given, uncured)
 
 
-def _invert_band(method: Delta, frame: pd.DataFrame, quantile: Prediction) -> Floats:
+def _invert_band(
+    model: FittedCurves,
+    uncertainty: Uncertainty,
+    frame: pd.DataFrame,
+    quantile: Prediction,
+    level: float,
+) -> Floats:
     """A quantile's limits are where the limits of survival reach its level, if ever they do."""
-    end = method.model.data_.end
-    edges, grid = _grid(method.model)
+    edges, grid = _grid(model.steps, model.training.end)
     survival = Prediction("survival", grid, quantile.given, quantile.uncured)
-    observed = (grid <= end) & (not quantile.uncured)
-    bands = np.array(method.limits(partial(survival.values, frame), LOG_LOG, observed=observed))
+    observed = (grid <= model.training.end) & (not quantile.uncured)
+    estimand = Estimand(partial(survival.values, frame), LOG_LOG, observed=observed)
+    bands = np.array(uncertainty.limits(estimand, level))
     limits = []
     for share in np.atleast_1d(np.asarray(quantile.at, dtype=float)):
         reached = bands <= 1 - share + 1e-13
@@ -166,23 +179,21 @@ def _invert_band(method: Delta, frame: pd.DataFrame, quantile: Prediction) -> Fl
     return np.stack(limits, axis=-1)
 
 
-def _grid(model: CureModel) -> tuple[Floats, Floats]:
+def _grid(steps: Floats, end: float) -> tuple[Floats, Floats]:
     """The ends of stretches of time within which a band is straight. A single step has no width."""
-    end, latency = model.data_.end, model.fit_.curves.latency
-    if not isinstance(latency, StepLatency):
+    if not len(steps):
         spans = [(1e-9, 1e-3, 40), (1e-3, 10, _GRID - 80), (10, 1e6, 40)]
         grid = end * np.concatenate([np.geomspace(*span, endpoint=False) for span in spans])
         return np.append(0.0, grid[:-1]), grid
-    kept = spread_ranks(len(latency.times), _GRID)
-    last = latency.times[-1]
+    kept = spread_ranks(len(steps), _GRID)
+    last = steps[-1]
     tail = last * np.geomspace(1 + 1e-9, 1e3, 100)
-    edges = [latency.times[np.append(0, kept[:-1] + 1)], [last], tail[:-1]]
-    return np.concatenate(edges), np.append(latency.times[kept], tail)
+    edges = [steps[np.append(0, kept[:-1] + 1)], [last], tail[:-1]]
+    return np.concatenate(edges), np.append(steps[kept], tail)
 
 
 def _tidy(estimates: pd.DataFrame, limits: Floats, *, several: bool) -> pd.DataFrame:
-    values, index = estimates.to_numpy(), estimates.index
-    lower, upper = np.minimum(limits[0], values), np.maximum(limits[1], values)
+    values, index, (lower, upper) = estimates.to_numpy(), estimates.index, limits
     if several:
         count = estimates.shape[1]
         levels = [index.get_level_values(k).repeat(count) for k in range(index.nlevels)]

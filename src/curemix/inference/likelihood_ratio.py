@@ -16,6 +16,7 @@ from curemix.inference.null_bootstrap import null_statistics, why_no_bootstrap
 from curemix.inference.training_rows import training_rows
 from curemix.latency import baseline_name, resolve_baseline
 from curemix.model import CureModel
+from curemix.model.fitted import fitted_of
 from curemix.parallel import Progress, seed_sequence
 
 # A fit whose optimum is on a boundary only approaches it, so a statistic of 0 comes out near 0.
@@ -94,19 +95,20 @@ def likelihood_ratio_test(
     LikelihoodRatioTest
     """
     for which, model in (("smaller", small), ("larger", large)):
-        if not (isinstance(model, CureModel) and hasattr(model, "fit_")):
+        if not (isinstance(model, CureModel) and hasattr(model, "converged_")):
             raise InputError(f"The {which} model must be a fitted CureModel, not {model!r:.60}.")
-        if reason := why_no_likelihood(model):
+        if reason := why_no_likelihood(fitted_of(model)):
             raise InputError(
                 f"There is no likelihood-ratio test for the {which} model: {reason}. "
                 "cm.compare judges any models on held-out rows."
             )
-    require_same_outcome(small, large)
-    sample = None if data is None else training_rows(large, data, y, **outcome)[0]
+    few, many = fitted_of(small), fitted_of(large)
+    require_same_outcome(few, many)
+    sample = None if data is None else training_rows(many, data, y, **outcome)[0]
     frame = None if sample is None else sample.frame
-    df = int(large.n_parameters_ - small.n_parameters_)
+    df = int(many.n_parameters_ - few.n_parameters_)
     try:
-        null = nesting(small, large, frame)
+        null = nesting(few, many, frame)
     except NotNested as error:
         swapped = " The first has more parameters: are the arguments swapped?" if df < 0 else ""
         raise InputError(
@@ -115,7 +117,7 @@ def likelihood_ratio_test(
         ) from None
     if df <= 0:
         raise InputError("These are two ways to write the same model, so there is nothing to test.")
-    statistic = 2 * (large.log_likelihood_ - small.log_likelihood_)
+    statistic = 2 * (many.log_likelihood_ - few.log_likelihood_)
     if statistic < _STOPPED_SHORT:
         raise InputError(
             "The larger model fits worse than its own special case, so its fit stopped short of "
@@ -125,7 +127,7 @@ def likelihood_ratio_test(
     notes = (
         [f"The null is on a boundary: {' and '.join(null.boundaries)}."] if null.boundaries else []
     )
-    obstacle = why_no_bootstrap(small)
+    obstacle = why_no_bootstrap(few)
     if null.irregular and (obstacle or sample is None):
         raise InputError(
             f"No chi-square distribution applies, since {null.irregular}. {obstacle or _PASS_DATA} "
@@ -134,7 +136,7 @@ def likelihood_ratio_test(
         )
     if sample is not None and not obstacle and (null.irregular or null.boundaries):
         seeds = seed_sequence(random_state).spawn(whole_number("n", n, 19, MOST_REPLICATES))
-        draws = null_statistics(small, large, sample, seeds, n_jobs, progress)
+        draws = null_statistics(few, many, sample, seeds, n_jobs, progress)
         # A failed replicate counts against the larger model, so failures never lower p.
         p = (1 + int(np.sum(~(draws < statistic)))) / (n + 1)
         reference = f"parametric bootstrap of {n:,} replicates"
@@ -151,9 +153,9 @@ def likelihood_ratio_test(
                 "There the chi-squares are a rough guide."
                 + (f" {_PASS_DATA}" if not obstacle else "")
             )
-        if terms := small.boundary_ or (() if null.boundaries else large.boundary_):
+        if terms := few.boundary_ or (() if null.boundaries else many.boundary_):
             notes.append(f"There is no finite estimate of {listing(terms)}, so p is approximate.")
-    latency = baseline_name(resolve_baseline(large.options_.baseline))
+    latency = baseline_name(resolve_baseline(many.options.baseline))
     return LikelihoodRatioTest(statistic, df, p, reference, latency, tuple(notes))
 
 

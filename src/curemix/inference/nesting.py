@@ -16,7 +16,7 @@ from curemix.inference.training_rows import same_sums
 from curemix.latency import PROPORTIONAL, baseline_name
 from curemix.latency.parametric import ParametricLatency
 from curemix.latency.step import StepLatency
-from curemix.model import CureModel
+from curemix.model.fitted import FittedModel
 
 # The families that hold each family away from any boundary.
 _WIDER = {
@@ -48,8 +48,8 @@ class Nesting:
     irregular: str = ""
 
 
-def require_same_outcome(small: CureModel, large: CureModel) -> None:
-    first, second = small.data_, large.data_
+def require_same_outcome(small: FittedModel, large: FittedModel) -> None:
+    first, second = small.training, large.training
     if (first.subjects, first.events) != (second.subjects, second.events):
         hint = (
             " Drop the rows with missing values before fitting both."
@@ -67,17 +67,17 @@ def require_same_outcome(small: CureModel, large: CureModel) -> None:
         raise InputError("The models were not fitted to the same data: their outcomes differ.")
 
 
-def nesting(small: CureModel, large: CureModel, frame: pd.DataFrame | None) -> Nesting:
+def nesting(small: FittedModel, large: FittedModel, frame: pd.DataFrame | None) -> Nesting:
     """Raise `NotNested` with the reason, or say where in ``large`` the small model lies."""
     baseline = _baselines(small, large)
     structure = _structures(small, large)
     sums = zip(_column_sums(small), _column_sums(large), strict=True)
     for few, many, (few_sums, many_sums) in zip(
-        small.encoder_.parts, large.encoder_.parts, sums, strict=True
+        small.encoder.parts, large.encoder.parts, sums, strict=True
     ):
         # A relation that holds on made-up rows must also hold for the sums over the real ones.
         expected = many_sums @ _in_terms_of(few, many, frame)
-        if not same_sums(few_sums, expected, small.data_.subjects):
+        if not same_sums(few_sums, expected, small.training.subjects):
             raise NotNested(
                 f"In the {few.design.part}, the smaller model's columns are not the larger's "
                 "on the data fitted: a covariate's values differ, or its terms are not nested."
@@ -87,16 +87,16 @@ def nesting(small: CureModel, large: CureModel, frame: pd.DataFrame | None) -> N
     return Nesting(boundaries, baseline.irregular or structure.irregular or several)
 
 
-def _baselines(small: CureModel, large: CureModel) -> Nesting:
-    few, many = small.fit_.curves.latency, large.fit_.curves.latency
-    if (small.fit_.hold is None) != (large.fit_.hold is None):
+def _baselines(small: FittedModel, large: FittedModel) -> Nesting:
+    few, many = small.curves.latency, large.curves.latency
+    if (small.fit.hold is None) != (large.fit.hold is None):
         free = "zero" if isinstance(many, StepLatency) else "exponential"
         raise NotNested(
             "One model's cure fraction is held at what follow-up shows, so it is not a free "
             f"maximum of the likelihood. Fit with tail={free!r}."
         )
     if isinstance(few, StepLatency) and isinstance(many, StepLatency):
-        if small.options_.ties != large.options_.ties:
+        if small.options.ties != large.options.ties:
             raise NotNested("The models treat tied times differently, so their likelihoods differ.")
         if (few.tail is None) != (many.tail is None):
             raise InputError(
@@ -117,7 +117,7 @@ def _baselines(small: CureModel, large: CureModel) -> Nesting:
     if few.family == many.family:
         return Nesting()
     inner, outer = baseline_name(few.family), baseline_name(many.family)
-    if inner == outer == "gompertz" and large.options_.has_cure:
+    if inner == outer == "gompertz" and large.has_cure:
         _require_rising_gompertz(small, few)
         return Nesting()
     if (inner, outer) == ("exponential", "gompertz"):
@@ -125,7 +125,7 @@ def _baselines(small: CureModel, large: CureModel) -> Nesting:
             return Nesting()
         lost = (
             "the shape's covariates mean nothing when it is 0"
-            if large.encoder_.shape.scale.size
+            if large.encoder.shape.scale.size
             else ""
         )
         return Nesting(("a Gompertz shape of 0",), lost)
@@ -135,14 +135,14 @@ def _baselines(small: CureModel, large: CureModel) -> Nesting:
         inner, outer = "spline", "spline with other knots"
     if not within:
         raise NotNested(f"The {inner} baseline is not a special case of the {outer}.")
-    if small.encoder_.shape.scale.size and (inner == "gamma" or "spline" in outer):
+    if small.encoder.shape.scale.size and (inner == "gamma" or "spline" in outer):
         raise NotNested(f"Covariates on the shape act differently in the {inner} and the {outer}.")
     return Nesting()
 
 
-def _require_rising_gompertz(small: CureModel, latency: ParametricLatency) -> None:
+def _require_rising_gompertz(small: FittedModel, latency: ParametricLatency) -> None:
     """Without cure the shape has a sign, and a cure model holds only the positive ones."""
-    if small.encoder_.shape.scale.size:
+    if small.encoder.shape.scale.size:
         raise NotNested("Covariates act on the Gompertz shape without cure, and on its log with.")
     if latency.coefficients[1][0] < 0:
         raise NotNested(
@@ -152,13 +152,13 @@ def _require_rising_gompertz(small: CureModel, latency: ParametricLatency) -> No
         )
 
 
-def _structures(small: CureModel, large: CureModel) -> Nesting:
-    few, many = small.fit_.curves.structure, large.fit_.curves.structure
-    extra = large.encoder_.incidence.scale.size > small.encoder_.incidence.scale.size
+def _structures(small: FittedModel, large: FittedModel) -> Nesting:
+    few, many = small.curves.structure, large.curves.structure
+    extra = large.encoder.incidence.scale.size > small.encoder.incidence.scale.size
     lost = "incidence coefficients mean nothing when nobody is cured" if extra else ""
     if few == many:
-        inner, outer = small.options_.learner, large.options_.learner
-        if small.encoder_.incidence.scale.size and inner != outer:
+        inner, outer = small.options.learner, large.options.learner
+        if small.encoder.incidence.scale.size and inner != outer:
             raise NotNested(f"The links differ: {inner} and {outer}.")
         return Nesting(irregular=lost if small.cure_fraction_ < _NEXT_TO_NO_CURE else "")
     if not isinstance(few, NoCure):
@@ -166,7 +166,7 @@ def _structures(small: CureModel, large: CureModel) -> Nesting:
     if isinstance(many, Mixture):
         return Nesting(("no cure fraction",), lost)
     # With nobody cured these structures multiply the latency's hazard by a constant.
-    latency = small.fit_.curves.latency
+    latency = small.curves.latency
     if isinstance(latency, ParametricLatency) and baseline_name(latency.family) in PROPORTIONAL:
         return Nesting(
             ("no cure fraction",), f"no cure is only a limit of the {many.name} structure"
@@ -174,9 +174,9 @@ def _structures(small: CureModel, large: CureModel) -> Nesting:
     raise NotNested(f"With this baseline, no cure is not a special case of {many.name!r}.")
 
 
-def _column_sums(model: CureModel) -> list[Floats]:
-    ends = np.cumsum([part.scale.size for part in model.encoder_.parts])
-    return np.split(model.data_.fingerprint[1:], ends[:-1])
+def _column_sums(model: FittedModel) -> list[Floats]:
+    ends = np.cumsum([part.scale.size for part in model.encoder.parts])
+    return np.split(model.training.fingerprint[1:], ends[:-1])
 
 
 def _in_terms_of(few: Encoding, many: Encoding, frame: pd.DataFrame | None) -> Floats:

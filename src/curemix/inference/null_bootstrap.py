@@ -13,25 +13,25 @@ from curemix.families.gompertz import Gompertz
 from curemix.fitting.problem import Problem
 from curemix.latency.parametric import Parametric
 from curemix.latency.step import StepLatency
-from curemix.model import CureModel
+from curemix.model.fitted import FittedModel
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 from curemix.parallel import Progress, run_tasks
 
 MAX_SIMULATED_SUBJECTS = 10**7
 
 
-def why_no_bootstrap(small: CureModel) -> str:
+def why_no_bootstrap(small: FittedModel) -> str:
     """Why outcomes cannot be simulated from this model; empty if they can."""
-    if isinstance(small.fit_.curves.latency, StepLatency) or small.data_.special:
+    if isinstance(small.curves.latency, StepLatency) or small.training.special:
         return "A bootstrap needs a parametric baseline and plain right-censored rows."
-    if small.data_.subjects > MAX_SIMULATED_SUBJECTS:
+    if small.training.subjects > MAX_SIMULATED_SUBJECTS:
         return f"A bootstrap takes at most {MAX_SIMULATED_SUBJECTS:,} subjects."
     return ""
 
 
 def null_statistics(
-    small: CureModel,
-    large: CureModel,
+    small: FittedModel,
+    large: FittedModel,
     sample: Sample,
     seeds: list[np.random.SeedSequence],
     n_jobs: int | None = None,
@@ -49,12 +49,16 @@ def null_statistics(
 
 
 def _replicate(
-    small: CureModel, large: CureModel, null: Problem, free: Problem, seed: np.random.SeedSequence
+    small: FittedModel,
+    large: FittedModel,
+    null: Problem,
+    free: Problem,
+    seed: np.random.SeedSequence,
 ) -> float:
     """The statistic on outcomes drawn from the small model, censored as the real ones were."""
     rng, count = np.random.default_rng(seed), len(null.outcome)
     with np.errstate(all="ignore"):
-        subjects = small.fit_.curves.of(null.covariates)
+        subjects = small.curves.of(null.covariates)
         times = quantiles(subjects, -rng.exponential(size=(count, 1)))[:, 0]
     ends = _censoring_times(null, rng.random(count))
     rounding = null.outcome.rounding

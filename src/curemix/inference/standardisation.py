@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,15 @@ from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
 from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, unknown
-from curemix.inference.bootstrap import Bootstrap, central
-from curemix.inference.intervals import Prediction
-from curemix.inference.limits import Delta, Percentiles, Scale, choose_method
+from curemix.inference.bootstrap import Bootstrap, uncertainty_of
+from curemix.inference.intervals import Prediction, require_level
 from curemix.inference.representatives import representatives
-from curemix.inference.training_rows import require_fitted, same_sums
-from curemix.inference.unseen_tail import widening
-from curemix.model import CureModel
+from curemix.inference.training_rows import same_sums
+from curemix.inference.unseen_tail import Widening, widening
+from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.prediction import Predictions
 from curemix.model.sentences import warning_sentences
+from curemix.model.uncertainty import Estimand, Scale, Uncertainty
 
 _MOST_VALUES = 20
 # How an average moves with the parameters is itself an average, for which this many rows do.
@@ -70,7 +72,7 @@ class Standardised(Printable):
 
 
 def standardise(
-    model: CureModel,
+    model: Predictions,
     data: Any,
     treatment: str | None = None,
     times: ArrayLike | None = None,
@@ -110,11 +112,10 @@ def standardise(
     -------
     Standardised
     """
-    require_fitted(model)
-    frame = as_frame(data)
-    sample = _population(model, frame, weights)
-    arms = _arms(model, sample.frame, treatment, values, reference)
-    predictions = [Prediction("cure")] * model.options_.has_cure
+    curves, frame = curves_of(model), as_frame(data)
+    sample = _population(curves, frame, weights)
+    arms = _arms(curves, sample.frame, treatment, values, reference)
+    predictions = [Prediction("cure")] * curves.has_cure
     if times is not None:
         predictions += [Prediction("survival", times), Prediction("restricted_mean", times)]
     if not predictions:
@@ -122,21 +123,16 @@ def standardise(
     if fixed not in (None, True, False):
         raise InputError(f"fixed must be True or False, not {fixed!r}.")
     if fixed is None:
-        fixed = not _are_training_rows(model, frame, sample)
-    parts = []
-    for prediction in predictions:
-        averages = _Averages(model, sample, prediction, treatment, arms, fixed)
-        at = averages.times[: 0 if prediction.at is None else None]
-        pointwise = prediction.quantity != "restricted_mean"
-        limits = averages.limits(choose_method(model, level, bootstrap, at if pointwise else None))
-        if prediction.quantity == "cure":
-            limits = averages.with_unseen_tail(*limits, level, bootstrap)
-        parts.append(averages.table(*limits))
+        fixed = not _are_training_rows(curves, frame, sample)
+    require_level(level)
+    uncertainty = uncertainty_of(curves, bootstrap)
+    averages = (_Averages(curves, sample, one, treatment, arms, fixed) for one in predictions)
+    parts = [one.table(uncertainty, level) for one in averages]
     table = pd.concat(parts).drop(columns=(["value"] if treatment is None else []))
     kinds = table.pop("kind")
     estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in range(3))
-    notes = _notes(model, table["time"].to_numpy(), bootstrap, fixed)
-    if model.data_.is_relative:
+    notes = _notes(curves, table["time"].to_numpy(), bootstrap, fixed)
+    if curves.training.is_relative:
         for one in (estimates, differences, ratios):
             one["quantity"] = one["quantity"].replace(_RELATIVE)
     return Standardised(estimates, differences, ratios, treatment, arms[0], level, notes)
@@ -147,7 +143,7 @@ class _Averages:
 
     def __init__(
         self,
-        model: CureModel,
+        model: FittedCurves,
         sample: Sample,
         prediction: Prediction,
         treatment: str | None,
@@ -182,49 +178,51 @@ class _Averages:
         """Of the contrasts: 0 for an arm, 1 for a difference and 2 for a ratio."""
         return np.repeat([0, 1, 2], [len(self.arms), len(self.arms) - 1, len(self.arms) - 1])
 
-    def limits(self, method: Delta | Percentiles) -> tuple[Floats, Floats]:
-        with np.errstate(all="ignore"):
-            if isinstance(method, Percentiles):
-                return central(np.array(list(self._replicates(method))), method.level)
-            scale = self._scale(self._kinds[:, None])
-            return method.limits(
-                lambda model: self._contrasts(self._means_under(model)),
-                scale,
-                observed=self.times <= self.model.data_.end,
-                variance=0.0 if self.fixed else self._sampling_variance(scale),
-            )
+    def _limits(self, uncertainty: Uncertainty, level: float) -> tuple[Floats, Floats]:
+        scale, rng = self._scale(self._kinds[:, None]), np.random.default_rng(0)
+        at = self.times[: 0 if self.prediction.at is None else None]
+        estimand = Estimand(
+            lambda model: self._contrasts(self._means_under(model)),
+            scale,
+            at if self.prediction.is_pointwise else None,
+            self.times <= self.model.training.end,
+            0.0 if self.fixed else self._sampling_variance(scale),
+            None if self.fixed else partial(self._resampled, rng),
+        )
+        lower, upper = uncertainty.limits(estimand, level)
+        if self.prediction.quantity != "cure":
+            return lower, upper
+        return self._widened(lower, upper, widening(self.model, uncertainty, self._few, level))
 
-    def with_unseen_tail(
-        self, lower: Floats, upper: Floats, level: float, bootstrap: Bootstrap | None
-    ) -> tuple[Floats, Floats]:
-        """Widen the limits of cure. Each arm may have a tail of its own, as a delay gives it."""
+    def _widened(self, lower: Floats, upper: Floats, widen: Widening) -> tuple[Floats, Floats]:
+        """The limits of cure. Each arm may have a tail of its own, as a delay gives it."""
         cure = self.prediction.values(self._few, self.model)[:, 0]
-        ends = widening(self.model, self._few, level, bootstrap)(cure, cure)
+        ends = widen(cure, cure)
         low, own, high = (
             one.reshape(len(self.arms), -1) @ self._few_shares[:, None] + _TINY
             for one in (ends[0], cure, ends[1])
         )
         fall, rise, shrink, growth = own - low, high - own, low / own, high / own
         arms, differences, ratios = (self._kinds == kind for kind in range(3))
-        with np.errstate(all="ignore"):
-            lower = np.concatenate([
-                lower[arms] * np.where(low > _TINY, shrink, 0.0),
-                lower[differences] - fall[1:] - rise[0],
-                lower[ratios] * shrink[1:] / growth[0],
-            ])  # fmt: skip
-            upper = np.concatenate([
-                np.minimum(upper[arms] + rise, 1.0),
-                upper[differences] + rise[1:] + fall[0],
-                upper[ratios] * growth[1:] / np.where(low[0] > _TINY, shrink[0], 0.0),
-            ])  # fmt: skip
+        lower = np.concatenate([
+            lower[arms] * np.where(low > _TINY, shrink, 0.0),
+            lower[differences] - fall[1:] - rise[0],
+            lower[ratios] * shrink[1:] / growth[0],
+        ])  # fmt: skip
+        upper = np.concatenate([
+            np.minimum(upper[arms] + rise, 1.0),
+            upper[differences] + rise[1:] + fall[0],
+            upper[ratios] * growth[1:] / np.where(low[0] > _TINY, shrink[0], 0.0),
+        ])  # fmt: skip
         # No difference is larger than the arms' own limits allow.
         lower[differences] = np.maximum(lower[differences], lower[arms][1:] - upper[0])
         upper[differences] = np.minimum(upper[differences], upper[arms][1:] - lower[0])
         return lower, upper
 
-    def table(self, lower: Floats, upper: Floats) -> pd.DataFrame:
+    def table(self, uncertainty: Uncertainty, level: float) -> pd.DataFrame:
         with np.errstate(all="ignore"):
             kinds, estimate = self._kinds, self._contrasts(self.means)
+            lower, upper = self._limits(uncertainty, level)
         columns = {
             "kind": np.tile(kinds, len(self.times)),
             "quantity": self.prediction.quantity,
@@ -241,10 +239,10 @@ class _Averages:
             return frame
         return pd.concat([frame.assign(**{self.treatment: arm}) for arm in self.arms])
 
-    def _predict(self, model: CureModel, frame: pd.DataFrame) -> Floats:
+    def _predict(self, model: FittedCurves, frame: pd.DataFrame) -> Floats:
         return np.stack(np.split(self.prediction.values(frame, model), len(self.arms)), axis=1)
 
-    def _means_under(self, model: CureModel) -> Floats:
+    def _means_under(self, model: FittedCurves) -> Floats:
         means = np.tensordot(self._few_shares, self._predict(model, self._few), 1)
         return np.asarray(np.clip(means + self._offset, 0, self.range))
 
@@ -269,20 +267,17 @@ class _Averages:
         pulls = (scale.to(pulled) - scale.to(self._contrasts(self.means))) / step
         return self.outcome.subjects.variance_of_mean(np.where(np.isfinite(pulls), pulls, 0) ** 2)
 
-    def _replicates(self, method: Percentiles) -> Iterator[Floats]:
-        rng = np.random.default_rng(0)
-        for model in method.replicates:
-            subjects = self.outcome.subjects if self.fixed else self.outcome.subjects.resample(rng)
-            shift = subjects.mean(self.rows) - self.means
-            yield self._contrasts(np.clip(self._means_under(model) + shift, 0, self.range))
+    def _resampled(self, rng: np.random.Generator, model: FittedCurves) -> Floats:
+        shift = self.outcome.subjects.resample(rng).mean(self.rows) - self.means
+        return self._contrasts(np.clip(self._means_under(model) + shift, 0, self.range))
 
 
-def _population(model: CureModel, frame: pd.DataFrame, weights: dict[str, Any]) -> Sample:
+def _population(model: FittedCurves, frame: pd.DataFrame, weights: dict[str, Any]) -> Sample:
     """The complete rows and their weights, checked as for a fit but with no need of an outcome."""
     roles = ("weights", "sampling_weights")
     for name in weights.keys() - set(roles):
         raise unknown("argument", name, roles)
-    for role, column in model.data_.roles.columns:
+    for role, column in model.training.roles.columns:
         if role in roles and not weights:
             if column not in frame.columns:
                 raise InputError(
@@ -290,30 +285,30 @@ def _population(model: CureModel, frame: pd.DataFrame, weights: dict[str, Any]) 
                     f"or {role}=None to count each row once."
                 )
             weights = {role: column}
-    columns, blank = columns_used(model.encoder_.columns, frame), np.zeros(len(frame))
+    columns, blank = columns_used(model.columns, frame), np.zeros(len(frame))
     event: Any = blank
-    known = dict(model.data_.roles.columns).get("event")
+    known = dict(model.training.roles.columns).get("event")
     if known in frame.columns:  # only so that the account of rows left out counts their events
-        event = is_event(frame[known], model.data_.roles.event_value)
-    drop_missing = model.data_.roles.drop_missing
+        event = is_event(frame[known], model.training.roles.event_value)
+    drop_missing = model.training.roles.drop_missing
     return gather(frame, columns, time=blank, event=event, drop_missing=drop_missing, **weights)
 
 
-def _are_training_rows(model: CureModel, frame: pd.DataFrame, sample: Sample) -> bool:
+def _are_training_rows(model: FittedCurves, frame: pd.DataFrame, sample: Sample) -> bool:
     """Whether they are as many, with the same mean in every column. No outcome is needed."""
-    known = model.data_
+    known = model.training
     outcome = [name for role, name in known.roles.columns if role != "upper" and name in frame]
     if known.omitted.rows:  # among them, those that have no outcome
         sample = sample.take(sample.frame.index.isin(frame[outcome].dropna().index))
     if sample.outcome.subjects.count != round(known.subjects):
         return False
-    columns = vars(model.encoder_.encode(sample.frame)).values()
+    columns = [x for one in model.members for x in vars(one.encoder.encode(sample.frame)).values()]
     centred = np.concatenate([sample.outcome.weights @ matrix for matrix in columns])
     return same_sums(centred, np.zeros(len(centred)), known.subjects)
 
 
 def _arms(
-    model: CureModel,
+    model: FittedCurves,
     frame: pd.DataFrame,
     treatment: str | None,
     values: Sequence[Any] | None,
@@ -324,10 +319,10 @@ def _arms(
         if values is not None or reference is not None:
             raise InputError("values= and reference= need a treatment to apply to.")
         return [None]
-    if treatment not in model.encoder_.columns:
+    if treatment not in model.columns:
         raise InputError(
             f"{treatment!r} is not a covariate of this model, so changing it changes nothing. "
-            f"The covariates are: {listing(model.encoder_.columns) or 'none'}."
+            f"The covariates are: {listing(model.columns) or 'none'}."
         )
     if values is None:
         values = frame[treatment].drop_duplicates().sort_values().tolist()
@@ -343,24 +338,27 @@ def _arms(
 
 
 def _notes(
-    model: CureModel, times: Floats, bootstrap: Bootstrap | None, fixed: bool
+    model: FittedCurves, times: Floats, bootstrap: Bootstrap | None, fixed: bool
 ) -> tuple[str, ...]:
-    notes = list(bootstrap.warnings) if bootstrap else warning_sentences(model)
-    if fixed and model.encoder_.columns:
+    own = (sentence for one in model.members for sentence in warning_sentences(one))
+    notes = list(bootstrap.warnings if bootstrap else own)
+    if fixed and model.columns:
         notes.append(
             "These subjects are taken as a fixed population. If they are a sample of the one that "
             "you mean, give fixed=False."
         )
-    if model.data_.is_relative:
+    if model.training.is_relative:
         notes.append(
             "Relative survival is survival over the general population's. It leaves out deaths "
             "from other causes, so it is not the share alive, and its restricted mean is not the "
             "time lived."
         )
-    if (np.isfinite(times) & (times > model.data_.end)).any():
-        notes.append(f"Times after {model.data_.end:.4g}, when follow-up ends, rest on the tail.")
-    if model.fit_.follow_up is not None:
+    if (np.isfinite(times) & (times > model.training.end)).any():
+        notes.append(
+            f"Times after {model.training.end:.4g}, when follow-up ends, rest on the tail."
+        )
+    if model.follow_up is not None:
         notes.append("The intervals of cure allow for events after follow-up, in each arm apart.")
-    elif model.tail_:
-        notes.append(f"The intervals assume the {model.tail_} tail.")
+    elif tails := sorted({one.tail_ for one in model.members if one.tail_}):
+        notes.append(f"The intervals assume the {' or '.join(tails)} tail.")
     return tuple(notes)

@@ -8,13 +8,7 @@ from curemix.arrays import Floats
 from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
-from curemix.model import CureModel
-
-
-def require_fitted(model: object) -> None:
-    if not isinstance(model, CureModel):
-        raise InputError(f"Expected a fitted CureModel, not a {type(model).__name__}.")
-    model._require_fitted()
+from curemix.model.fitted import FittedModel
 
 
 def same_sums(first: Floats, second: Floats, subjects: float) -> bool:
@@ -22,11 +16,10 @@ def same_sums(first: Floats, second: Floats, subjects: float) -> bool:
     return bool(np.allclose(first, second, rtol=0, atol=1e-7 + 1e-10 * subjects))
 
 
-def training_rows(model: CureModel, data: Any, y: Any, **outcome: Any) -> tuple[Sample, Problem]:
+def training_rows(model: FittedModel, data: Any, y: Any, **outcome: Any) -> tuple[Sample, Problem]:
     """The rows as a table and as arrays, once they are known to be those of the fit."""
-    require_fitted(model)
     sample = model.sample(data, y, **outcome)
-    problem, known = model.problem(sample), model.data_
+    problem, known = model.problem(sample), model.training
     found = known.fingerprint_of(problem.outcome, problem.covariates)
     if not same_sums(found, known.fingerprint, known.subjects):
         count = sample.outcome.subjects.counts.sum()

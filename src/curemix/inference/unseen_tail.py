@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.inference.bootstrap import Bootstrap, central
-from curemix.model import CureModel
-from curemix.model.estimates import wald_cure_interval, with_follow_up
+from curemix.model.estimates import with_follow_up
+from curemix.model.fitted_curves import FittedCurves
 from curemix.model.late_events import LateEvents, late_hazard
+from curemix.model.uncertainty import Uncertainty
 
 
 @dataclass(frozen=True)
@@ -31,27 +31,24 @@ class Widening:
 
 
 def widening(
-    model: CureModel,
+    model: FittedCurves,
+    uncertainty: Uncertainty,
     frame: pd.DataFrame,
     level: float,
-    bootstrap: Bootstrap | None,
     given: ArrayLike | None = None,
 ) -> Widening:
-    fit, late = model.fit_, model.data_.late_events
-    if fit.follow_up is None or late is None:
+    mean, follow_up, late = model.cure_fraction_, model.follow_up, model.training.late_events
+    if follow_up is None or late is None:
         return Widening(np.ones(len(frame)), np.zeros(len(frame)))
     z = float(special.ndtri(0.5 + level / 2))
-    own_lower, own_upper = wald_cure_interval(fit, z)
-    if bootstrap is not None:
-        own_lower, own_upper = map(float, central(bootstrap.cure_fractions, level))
-    elif np.isnan(own_lower):  # on a boundary, the subjects' limits still hold sampling error
-        own_lower = max(fit.cure_fraction - z * fit.follow_up.error, 0.0)
-        own_upper = fit.cure_fraction + z * fit.follow_up.error
-    lower, upper = with_follow_up(fit, (own_lower, own_upper), z)
+    own_lower, own_upper = uncertainty.cure_limits(level)
+    if np.isnan(own_lower):  # on a boundary, the subjects' limits still hold sampling error
+        own_lower, own_upper = max(mean - z * follow_up.error, 0.0), mean + z * follow_up.error
+    lower, upper = with_follow_up(mean, follow_up, (own_lower, own_upper), z)
 
     cure, reached = np.asarray(model.predict_cure(frame), dtype=np.float64), np.ones(len(frame))
-    if (landmark := fit.follow_up.landmark) >= 0:
-        true_time = fit.curves.latency.rounding.passed(np.array([landmark]))
+    if (landmark := follow_up.landmark) >= 0:
+        true_time = model.rounding.passed(np.array([landmark]))
         reached = model.predict_survival(frame, true_time).to_numpy()[:, 0]
     with np.errstate(all="ignore"):
         multiple = _multiple(late, lower / own_lower if own_lower > 0 else 1.0)

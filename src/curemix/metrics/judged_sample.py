@@ -10,16 +10,14 @@ from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 
 from curemix.arrays import Floats, Ints
-from curemix.core.curves import Curves
-from curemix.data.covariates import Covariates
 from curemix.data.frames import as_frame, require_same_index
 from curemix.data.outcome import Outcome
 from curemix.data.outcome_columns import as_column
 from curemix.data.sample import Sample, gather
 from curemix.errors import InputError, unknown
-from curemix.inference.training_rows import require_fitted
-from curemix.model import CureModel
 from curemix.model.arguments import as_times
+from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.prediction import Predictions
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 MAX_SUBGROUPS = 100
@@ -32,39 +30,41 @@ class Judged:
 
     outcome: Outcome
     survival: Callable[[float], Floats]
-    groups: "pd.Series[Any] | None"
+    groups: "pd.Series[Any] | None" = None
+    converged: bool = True
 
 
 def judged(
     model: Any, data: Any, y: Any, times: Floats | None, by: Any, outcome: dict[str, Any]
 ) -> Judged:
     """Read the arguments that the metrics share. ``model`` may be predicted survival itself."""
-    frame = seen = as_frame(data)
-    if hasattr(model, "fit"):
-        model, seen = unwrap(model, data)
-        sample = model.sample(seen, y, **outcome)
-        survival = survival_of(model.fit_.curves, model.encoder_.encode(sample.frame))
-    else:
+    frame = as_frame(data)
+    if not is_model(model):
         sample = gather(frame, [], y, **outcome)
-        survival = _from_numbers(model, frame, sample, times)
-    groups = None if by is None else read_groups(by, frame).iloc[kept_rows(seen, sample)]
-    return Judged(sample.outcome, survival, groups)
+        numbers = _from_numbers(model, frame, sample, times)
+        return Judged(sample.outcome, numbers, groups_in(sample, by, frame))
+    curves, seen = unwrap(model, data)
+    sample = curves.sample(seen, y, **outcome)
+    survival = curves.survival_of(sample.frame)
+
+    def recorded(time: float) -> Floats:
+        return survival(curves.rounding.passed(np.full((1, 1), time)), None)[:, 0]
+
+    return Judged(sample.outcome, recorded, groups_in(sample, by, frame, seen), curves.converged_)
 
 
-def unwrap(model: Any, data: Any) -> tuple[CureModel, pd.DataFrame]:
-    """The cure model at the end of any searches and pipelines, and the table as it sees it."""
+def is_model(model: Any) -> bool:
+    """Whether it predicts, where predictions themselves could have been given."""
+    return isinstance(model, Predictions) or hasattr(model, "fit")
+
+
+def unwrap(model: Any, data: Any) -> tuple[FittedCurves, Any]:
+    """The curves at the end of any searches and pipelines, and the table as they see it."""
     if hasattr(model, "best_estimator_"):
         return unwrap(model.best_estimator_, data)
     if isinstance(model, Pipeline):
         return unwrap(model[-1], model[:-1].transform(data) if len(model) > 1 else data)
-    require_fitted(model)
-    return model, as_frame(data)
-
-
-def survival_of(curves: Curves, covariates: Covariates) -> Callable[[float], Floats]:
-    with np.errstate(all="ignore"):
-        subjects = curves.of(covariates)
-    return lambda time: subjects.recorded_survival(np.full((1, 1), time))[:, 0]
+    return curves_of(model), data
 
 
 def read_times(times: ArrayLike | None) -> Floats:
@@ -111,6 +111,14 @@ def read_groups(by: Any, frame: pd.DataFrame) -> "pd.Series[Any]":
             "Band it first, as with pandas.qcut."
         )
     return groups
+
+
+def groups_in(sample: Sample, by: Any, data: Any, seen: Any = None) -> "pd.Series[Any] | None":
+    """The subgroups of a sample's rows. ``seen`` is what a pipeline made of the table, if any."""
+    if by is None:
+        return None
+    kept = kept_rows(as_frame(data if seen is None else seen), sample)
+    return read_groups(by, as_frame(data)).iloc[kept]
 
 
 def subgroups(groups: "pd.Series[Any]") -> Iterator[tuple[Hashable, Ints]]:

@@ -15,6 +15,7 @@ from curemix.inference.criteria import why_no_likelihood
 from curemix.latency import PROPORTIONAL, baseline_name, resolve_baseline
 from curemix.latency.parametric import ParametricLatency
 from curemix.metrics.judged_sample import require_right_censored, unwrap
+from curemix.model.fitted import fitted_of
 from curemix.threads import one_thread
 
 
@@ -40,7 +41,7 @@ def residuals(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFr
     sample = model.sample(frame, y, **outcome)
     rows = sample.outcome
     require_right_censored(rows, "Residuals", allowed=("entry",))
-    spans = rows.read_as(model.fit_.curves.latency.rounding).unrounded()
+    spans = rows.read_as(model.rounding).unrounded()
     exits = 0.5 * (spans.time + spans.end)
     survival = model.predict_survival_at(sample.frame, exits, given=spans.entry)
     with np.errstate(divide="ignore"):
@@ -71,10 +72,11 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
         small p speaks against proportional hazards. NaN means that a refit did not converge.
     """
     model, frame = unwrap(model, data)
+    model = fitted_of(model)
     problem = model.problem(model.sample(frame, y, **outcome))
     name, design = (
-        baseline_name(resolve_baseline(model.options_.baseline)),
-        model.encoder_.latency.design,
+        baseline_name(resolve_baseline(model.options.baseline)),
+        model.encoder.latency.design,
     )
     if name not in PROPORTIONAL or problem.covariates.shape.shape[1]:
         raise InputError(

@@ -19,6 +19,7 @@ from curemix.metrics.horizon_scores import (
 )
 from curemix.metrics.judged_sample import (
     Judged,
+    is_model,
     judged,
     read_times,
     require_follow_up,
@@ -91,7 +92,7 @@ def integrated_brier_score(
     """
     horizons = read_times(times)
     if len(horizons) == 1:
-        if not (hasattr(model, "fit") and horizons[0] > 0):
+        if not (is_model(model) and horizons[0] > 0):
             raise InputError("Give two or more times to integrate between.")
         horizons = integration_times(horizons[0])
     rows, grid = _judged(model, data, y, horizons, by, outcome), np.sort(horizons)

@@ -8,6 +8,7 @@ from curemix.core.normal import Z95
 from curemix.fitting.result import Fit
 from curemix.model.coefficients import boundary_terms, coefficient_table, family_table
 from curemix.model.state import State
+from curemix.tail.follow_up_range import FollowUp
 from curemix.tail.verdict import Verdict
 
 
@@ -81,7 +82,9 @@ class Estimates(State):
 
         It takes in the follow-up range, and the model's own interval if there is one.
         """
-        return with_follow_up(self._fitted, wald_cure_interval(self.fit_))
+        return with_follow_up(
+            self.cure_fraction_, self.fit_.follow_up, wald_cure_interval(self.fit_)
+        )
 
     @property
     def _verdict(self) -> Verdict | None:
@@ -105,11 +108,13 @@ def wald_cure_interval(fit: Fit, z: float = Z95) -> tuple[float, float]:
     return float(lower), float(upper)
 
 
-def with_follow_up(fit: Fit, own: tuple[float, float], z: float = Z95) -> tuple[float, float]:
+def with_follow_up(
+    cure: float, follow_up: FollowUp | None, own: tuple[float, float], z: float = Z95
+) -> tuple[float, float]:
     """The least interval that holds the estimate, its ``own`` limits and the follow-up range."""
-    if fit.follow_up is None or np.isnan(fit.cure_fraction):
+    if follow_up is None or np.isnan(cure):
         return own
-    ends = (*own, *fit.follow_up.limits(z), fit.cure_fraction)
+    ends = (*own, *follow_up.limits(z), cure)
     return float(np.nanmin(ends)), float(np.nanmax(ends))
 
 

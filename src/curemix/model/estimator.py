@@ -8,21 +8,18 @@ from os import PathLike
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from curemix.arrays import Floats
-from curemix.core.curves import Curves
 from curemix.core.protocols import Family
 from curemix.core.structure import Transformation
 from curemix.data.encoding import Formula
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning
-from curemix.fitting.problem import Problem
-from curemix.fitting.result import Fit
 from curemix.model.estimates import Estimates
-from curemix.model.fitted import FittedModel
+from curemix.model.fitted import FittedModel, fitted_of
+from curemix.model.fitted_curves import FittedCurves
 from curemix.model.influence import refuse_deciding_values
 from curemix.model.nested_parameters import Parameters
 from curemix.model.options import Options
@@ -161,10 +158,10 @@ class CureModel(Estimates, Predictions, Parameters):
         CureModel
             This model, fitted.
         """
-        frame = as_frame(X)
+        frame, options = as_frame(X), Options.of(self)
         sample = gather(
             frame,
-            self.columns_needed(frame, whole=y is not None),
+            options.columns_needed(frame, whole=y is not None),
             y,
             time=time,
             event=event,
@@ -177,8 +174,8 @@ class CureModel(Estimates, Predictions, Parameters):
             drop_missing=drop_missing,
             trust=trust,
         )
-        refuse_deciding_values(self, sample)
-        self.fit_sample(sample)
+        refuse_deciding_values(options, sample)
+        self._state = FittedModel.of(options, sample)
         for sentence in warning_sentences(self):
             warnings.warn(sentence, CuremixWarning, stacklevel=2)
         return self
@@ -219,34 +216,16 @@ class CureModel(Estimates, Predictions, Parameters):
             raise NotFittedError("This CureModel is not fitted yet. Call fit first.")
         return self._state
 
-    def columns_needed(self, frame: pd.DataFrame, *, whole: bool) -> list[str]:
-        """The covariate columns that a fit would read. ``whole`` lets a formula mean all of X."""
-        return Options.of(self).columns_needed(frame, whole=whole)
-
-    def fit_sample(self, sample: Sample) -> Self:
-        """Fit to rows that are already checked. This gives no warning.
-
-        If it fails, the model stays as it was.
-        """
-        self._state = FittedModel.of(Options.of(self), sample)
-        return self
-
-    def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
-        return self._model.sample(X, y, **outcome)
-
-    def row_scores(self, sample: Sample) -> Floats:
-        return self._model.row_scores(sample)
-
-    def problem(self, sample: Sample) -> Problem:
-        return self._model.problem(sample)
-
-    def refit(self, problem: Problem, *, retune: bool = False) -> Fit:
-        return self._model.refit(problem, retune=retune)
-
-    def with_curves(self, curves: Curves, cure_fraction: float = np.nan) -> Self:
+    def _showing(self, curves: FittedCurves) -> Self:
         other = copy.copy(self)
-        other._state = self._model.with_curves(curves, cure_fraction)
+        other._state = fitted_of(curves)
         return other
+
+
+def fit_sample(model: CureModel, sample: Sample) -> CureModel:
+    """A copy, fitted to rows that are already checked. This gives no warning."""
+    unfitted: CureModel = clone(model)
+    return unfitted._showing(FittedModel.of(Options.of(model), sample))
 
 
 def as_estimator(fitted: FittedModel) -> CureModel:

@@ -1,21 +1,28 @@
 """A fitted model, apart from the scikit-learn estimator that is its face."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
-from curemix.arrays import Floats
+from curemix.arrays import Floats, Ints
 from curemix.core.curves import Curves
+from curemix.core.jet import Jet
 from curemix.core.log_score import score_rows
+from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder, learn_encoder, refuse_collinear
 from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
+from curemix.latency.parametric import ParametricLatency
+from curemix.latency.parametric_surface import predictor_columns
 from curemix.latency.step import MOST_STEPS, StepLatency
 from curemix.model.batches import Request, evaluate
+from curemix.model.coefficients import to_user_scale
+from curemix.model.delta_method import Normal
 from curemix.model.estimates import Estimates
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.options import TAILS, Options
@@ -58,17 +65,58 @@ class FittedModel(Estimates, FittedCurves):
     def members(self) -> tuple[Self]:
         return (self,)
 
+    @property
+    def curves(self) -> Curves:
+        """On plain arrays."""
+        return self.fit.curves
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.options.penalty is not None
+
+    def uncertainty(self) -> Normal:
+        if not self.converged_:
+            raise InputError(
+                "The fit did not converge, so it has no intervals. Simplify the model."
+            )
+        if (covariance := self.fit.uncertainty.covariance) is None:
+            kind = "A penalised fit" if self.is_penalised else "baseline='aft'"
+            raise InputError(
+                f"{'A learner' if self.is_out_of_fold_ else kind} has no formula for its "
+                "uncertainty. Run b = cm.bootstrap(model, data), and pass bootstrap=b."
+            )
+        return Normal(self, covariance)
+
+    def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
+        fits = [fitted_of(one).curves for one in draws]
+        values = [to_user_scale(one, self.encoder, one.parameters) for one in fits]
+        table = pd.DataFrame(np.array(values), columns=self.coefficients_.index)
+        latencies = [one.latency for one in fits if isinstance(one.latency, ParametricLatency)]
+        if latencies:
+            at_zero = Covariates(*((-one.centre / one.scale)[None] for one in self.encoder.parts))
+            family = latencies[0].family
+            predictors = [
+                Jet(np.array([one.coefficients[k] for one in latencies]) @ np.append(1.0, columns))
+                for k, columns in enumerate(predictor_columns(family, at_zero))
+            ]
+            with np.errstate(all="ignore"):
+                for name, jet, logged in family.natural(predictors):
+                    table["family", name] = np.exp(jet.value) if logged else jet.value
+        return table
+
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
         cost = 1
         if quantity == "restricted_mean":
             cost = MOST_STEPS if self.options.baseline in ("cox", "aft") else 16
         return evaluate(self.fit.curves, self.encoder, request, quantity, times, cost)
 
-    def survival_of(self, sample: Sample) -> Callable[[Floats], Floats]:
+    def survival_of(self, frame: pd.DataFrame) -> Callable[[Floats, Ints | None], Floats]:
         # Encoded once, since a score may ask for a thousand times in turn.
-        with np.errstate(all="ignore"):
-            subjects = self.fit.curves.of(self.encoder.encode(sample.frame))
-        return lambda times: np.exp(subjects.log_survival(times))
+        covariates, subjects = self.encoder.encode(frame), np.errstate(all="ignore")(self.curves.of)
+        everyone = subjects(covariates)
+        return lambda times, rows: np.exp(
+            (everyone if rows is None else subjects(covariates.take(rows))).log_survival(times)
+        )
 
     def row_scores(self, sample: Sample) -> Floats:
         """Each row's log score."""

@@ -1,17 +1,23 @@
 """What scores, plots, intervals and contrasts ask of anything that predicts cure and survival."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from curemix.arrays import Floats
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats, Ints
 from curemix.data.formulas.design import columns_used
 from curemix.data.rounding import Rounding
 from curemix.data.sample import Sample, gather
 from curemix.errors import InputError
+from curemix.latency.step import StepLatency
 from curemix.model.batches import Request
 from curemix.model.prediction import Predictions
 from curemix.model.training_data import TrainingData
+from curemix.model.uncertainty import Uncertainty
+from curemix.tail.follow_up_range import FollowUp
 
 if TYPE_CHECKING:
     from curemix.model.fitted import FittedModel
@@ -35,6 +41,15 @@ class FittedCurves(Predictions, ABC):
         ``quantity`` is "cure", "survival", "hazard", "cumulative_hazard", "restricted_mean" or
         "quantile", whose ``times`` are shares. They have one row for all subjects, or one each.
         """
+
+    @abstractmethod
+    def uncertainty(self) -> Uncertainty:
+        """Their own, with no bootstrap. If they have none, an `InputError` says what to do."""
+
+    @property
+    @abstractmethod
+    def cure_fraction_(self) -> float:
+        """The mean probability of cure over the training rows."""
 
     @property
     def _model(self) -> "FittedCurves":
@@ -62,12 +77,32 @@ class FittedCurves(Predictions, ABC):
         """How the recorded times were read. The curves' own are the true ones."""
         return self.members[0].fit.curves.latency.rounding
 
-    def survival_of(self, sample: Sample) -> Callable[[Floats], Floats]:
-        """These rows' survival, as a function of a row of times."""
-        return lambda times: self.evaluate(Request(sample.frame), "survival", times)
+    @property
+    def follow_up(self) -> FollowUp | None:
+        """What follow-up alone says of the cure fraction."""
+        return self.members[0].fit.follow_up
+
+    @property
+    def steps(self) -> Floats:
+        """The times at which the curves jump; none if they are smooth."""
+        latencies = (one.curves.latency for one in self.members)
+        times = (one.times for one in latencies if isinstance(one, StepLatency))
+        return np.unique(np.concatenate([np.empty(0), *times]))
+
+    def parameters_of(self, draws: Sequence["FittedCurves"]) -> pd.DataFrame:
+        """A row for each draw, and a column for each parameter that they all have."""
+        return pd.DataFrame(index=range(len(draws)))
+
+    def survival_of(self, frame: pd.DataFrame) -> Callable[[Floats, Ints | None], Floats]:
+        """Survival as a function of a row of times, and of which of these rows; None is all."""
+        return lambda times, rows: self.evaluate(
+            Request(frame if rows is None else frame.iloc[rows]), "survival", times
+        )
 
     def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
         """The rows of a table that these curves can use, with their outcome."""
+        if isinstance(X, Sample):
+            return X
         frame, roles = self._new_rows(X), self.training.roles
         outcome = {role: source for role, source in outcome.items() if source is not None}
         if y is None and "time" not in outcome:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from curemix.arrays import Bools, Floats
 from curemix.data.formulas.design import learn_design
@@ -13,6 +12,7 @@ from curemix.data.outliers import far_values
 from curemix.data.sample import Sample
 from curemix.display import number
 from curemix.errors import InputError
+from curemix.model.fitted import FittedModel
 from curemix.model.options import Options
 
 # With more coefficients than this in a part, a column is judged on its own.
@@ -21,7 +21,7 @@ _MOST_SHIFT = 1.0  # in standard errors: the usual cut-off for DFBETAS
 _MOST_ERROR_RATIO = 2.0
 
 
-def refuse_deciding_values(model: Any, sample: Sample) -> None:
+def refuse_deciding_values(options: Options, sample: Sample) -> None:
     """Name a cell of high leverage if leaving its row out changes its column's coefficient.
 
     The model is really fitted twice. A far value pulls the fit to itself, and so hides from any
@@ -33,7 +33,7 @@ def refuse_deciding_values(model: Any, sample: Sample) -> None:
         # Another column's far values could mask this one's.
         rows = far | ~np.logical_or.reduce(list(suspects.values()))
         try:
-            change = _change(model, sample.take(rows), name, far[rows])
+            change = _change(options, sample.take(rows), name, far[rows])
         except InputError:
             continue  # a fault in the model itself is for its own fit to report
         if change:
@@ -48,9 +48,8 @@ def refuse_deciding_values(model: Any, sample: Sample) -> None:
             )
 
 
-def _change(model: Any, sample: Sample, name: str, far: Bools) -> str | None:
+def _change(options: Options, sample: Sample, name: str, far: Bools) -> str | None:
     """Say which of a column's coefficients its far rows decide, if any."""
-    options = Options.of(model)
     columns, parts, own = dict[str, Floats](), {}, set()
     for part, formula in options.formulas(sample).items():
         design = learn_design(formula, sample.frame, part, sample.outcome.weights)
@@ -64,7 +63,7 @@ def _change(model: Any, sample: Sample, name: str, far: Bools) -> str | None:
     if not own:
         return None
     coded = replace(sample, frame=pd.DataFrame(columns))
-    every, rest = (_regression(model, rows, parts) for rows in (coded, coded.take(~far)))
+    every, rest = (_regression(options, rows, parts) for rows in (coded, coded.take(~far)))
     # A shape's terms are shown after its name and a colon.
     rest = rest[[bool({term, term.partition(": ")[2]} & own) for _, term in rest.index]]
     every = every.loc[rest.index]
@@ -81,17 +80,18 @@ def _change(model: Any, sample: Sample, name: str, far: Bools) -> str | None:
     return f"The {at[0]} coefficient of {at[1]!r} is {with_} with {those}, and {without} without."
 
 
-def _regression(model: Any, sample: Sample, parts: dict[str, list[str]]) -> pd.DataFrame:
+def _regression(options: Options, sample: Sample, parts: dict[str, list[str]]) -> pd.DataFrame:
     """The coefficients of the nearest model that has standard errors."""
-    options, varies = Options.of(model), sample.frame.nunique() > 1
+    varies = sample.frame.nunique() > 1
     baseline = options.baseline
     if baseline in ("cox", "aft"):
         baseline = "weibull" if sample.outcome.special or parts["shape"] else "cox"
-    plain = clone(model).set_params(
-        **{part: [name for name in names if varies[name]] for part, names in parts.items()},
+    formulas: Any = {part: [one for one in names if varies[one]] for part, names in parts.items()}
+    plain = replace(
+        options,
+        **formulas,
         learner=options.learner if options.is_regression else "logit",
         baseline=baseline,
         penalty=None,
     )
-    table: pd.DataFrame = plain.fit_sample(sample).coefficients_
-    return table
+    return FittedModel.of(plain, sample).coefficients_

@@ -32,6 +32,10 @@ class Predictions:
     def _model(self) -> "FittedCurves":
         raise NotImplementedError
 
+    def _showing(self, curves: "FittedCurves") -> "Predictions":
+        """Other curves of this kind, such as a draw, as a user is to be given them."""
+        return curves
+
     def predict(self, X: Any) -> "pd.Series[float]":
         """The risk of ever having the event: 1 minus `predict_cure`.
 

@@ -38,10 +38,10 @@ def _answer(found: Analysis) -> Iterator[Exhibit]:
         seen = "a life table of the events beyond those expected"
     else:
         seen = "the Kaplan–Meier curve" if outcome.upper is None else "Turnbull's estimate"
-    kind = "relative survival" if found.model.data_.is_relative else "survival"
+    kind = "relative survival" if found.fitted.training.is_relative else "survival"
     both = outcome.expected_hazard is not None and outcome.upper is not None
     yield Exhibit(
-        partial(draw_sample, found.model, found.sample, None),
+        partial(draw_sample, found.fitted, found.sample, None),
         f"The model's mean {kind} curve{'' if both else f', beside {seen}'}.",
         "Cure shows as a curve that levels off while many are still at risk.",
     )
@@ -50,10 +50,10 @@ def _answer(found: Analysis) -> Iterator[Exhibit]:
 def _treatment(found: Analysis) -> Iterator[Exhibit]:
     if found.contrast is not None:
         arms = found.sample.frame[found.covariates[0]]
-        kind = "relative survival" if found.model.data_.is_relative else "curves"
+        kind = "relative survival" if found.fitted.training.is_relative else "curves"
         if arms.nunique() <= len(COLOURS):
             yield Exhibit(
-                partial(draw_sample, found.model, found.sample, arms),
+                partial(draw_sample, found.fitted, found.sample, arms),
                 f"Observed and fitted {kind} by {arms.name}.",
                 "Each group has its own mix of subjects here: the curves are not standardised.",
                 height=3.7 + 0.17 * arms.nunique(),
@@ -71,9 +71,9 @@ def _comparison(found: Analysis) -> Iterator[Exhibit]:
 
 def _coefficients(found: Analysis) -> Iterator[Exhibit]:
     # Replicates of a shrunken estimate give no interval for the effect itself.
-    penalised = found.model.options_.penalty is not None
+    penalised = found.fitted.is_penalised
     bootstrap = None if penalised else found.bootstrap
-    if len(table := effects(found.model, bootstrap, _MOST_TERMS)):
+    if len(table := effects(found.fitted, bootstrap, _MOST_TERMS)):
         meanings = ["An odds ratio above 1 means less cure."] if "incidence" in table.index else []
         if "latency" in table.index:
             sign = "later" if latency_ratio(found.model) == "time" else "earlier"

@@ -12,6 +12,7 @@ from curemix.analysis.findings import Findings
 from curemix.analysis.wording.phrases import bullets, series
 from curemix.data.encoding import Encoding
 from curemix.display import Block, figure, percent, with_interval
+from curemix.inference.criteria import UNCONVERGED
 from curemix.model.coefficients import written_ratios
 from curemix.model.sentences import (
     family_heading,
@@ -57,7 +58,7 @@ def treatment(found: Findings) -> Iterator[Block]:
     if (contrast := found.contrast) is None:
         return
     mean = "the time spent event-free"
-    if found.model.data_.is_relative:
+    if found.fitted.training.is_relative:
         mean = "the area under the relative survival curve"
     yield (
         f"These are averages over all the subjects, had each been given one value of "
@@ -90,14 +91,14 @@ def treatment(found: Findings) -> Iterator[Block]:
 
 
 def coefficients(found: Findings) -> Iterator[Block]:
-    model, table = found.model, found.coefficients
+    model, table = found.fitted, found.coefficients
     family = model.family_parameters_
-    if not model.encoder_.columns and family is None:
+    if not model.columns and family is None:
         return
-    yield f"{model.description_}."
-    if found.bootstrap is not None and model.options_.penalty is None:
+    yield f"{found.model.description_}."
+    if found.bootstrap is not None and not model.is_penalised:
         yield f"Standard errors are from {found.bootstrap.n:,} bootstrap replicates."
-    if model.options_.penalty is not None:
+    if model.is_penalised:
         yield (
             "The penalty shrinks the estimates toward 0, so they have no standard errors. "
             "Columns that move together share an effect, so read no single estimate as a cause."
@@ -110,17 +111,17 @@ def coefficients(found: Findings) -> Iterator[Block]:
     if references := _references(found):
         yield f"Each category is compared with its reference: {series(references, 20)}."
     parts = table.index.get_level_values("part")
-    if found.covariates and model.options_.has_cure:
+    if found.covariates and model.has_cure:
         yield f"Incidence: {incidence_meaning(model)}"
         rows = table[parts == "incidence"].droplevel("part")
-        yield from _part(found, rows, model.encoder_.incidence, "odds", "the odds of being uncured")
-    if model.encoder_.columns:
+        yield from _part(found, rows, model.encoder.incidence, "odds", "the odds of being uncured")
+    if model.columns:
         ratio, rows = latency_ratio(model), table[parts == "latency"].droplevel("part")
-        among = " among the uncured" if model.options_.structure == "mixture" else ""
-        excess = "excess " if "expected_hazard" in model.data_.special else ""
+        among = " among the uncured" if model.options.structure == "mixture" else ""
+        excess = "excess " if model.training.is_relative else ""
         what = f"the {excess}hazard" if ratio == "hazard" else "the time to the event"
         yield f"Latency: {latency_meaning(model)}"
-        yield from _part(found, rows, model.encoder_.latency, ratio, what + among)
+        yield from _part(found, rows, model.encoder.latency, ratio, what + among)
     if family is not None:
         yield family_heading(model)
         yield family.dropna(axis="columns", how="all").rename_axis(None)
@@ -129,7 +130,7 @@ def coefficients(found: Findings) -> Iterator[Block]:
 def _references(found: Findings) -> list[str]:
     """With their sizes, since a small reference leaves every comparison with it vague."""
     sample, phrases = found.sample, []
-    for column, (first, *_) in found.model.encoder_.latency.design.levels.items():
+    for column, (first, *_) in found.fitted.encoder.latency.design.levels.items():
         if column in found.covariates:
             rows = (sample.frame[column].astype(object) == first).to_numpy()
             phrases.append(
@@ -149,7 +150,7 @@ def _part(
     if rows.empty:
         return
     plain = rows.index.isin(names) & ~np.isinf(rows["se"])
-    plain &= not found.model.encoder_.shape.design.columns or ratio == "odds"
+    plain &= not found.fitted.encoder.shape.design.columns or ratio == "odds"
     ratios = np.where(plain, written_ratios(rows), "–")
     shown = rows[["estimate", "se", "p"]].dropna(axis="columns", how="all").rename_axis(None)
     yield shown.assign(**{f"{ratio} ratio" + (" (95% CI)" if "se" in shown else ""): ratios})
@@ -187,7 +188,7 @@ def drivers(found: Findings) -> Iterator[Block]:
         "sterner test than a coefficient's."
     )
     if not importance.converged:
-        yield "Warning: A fit did not converge, so these figures cannot be relied on."
+        yield f"Warning: {UNCONVERGED}"
     for part, table in importance.table.groupby("part"):
         table = table.droplevel("part").rename_axis(None)
         # Among many columns, some would pass a fixed mark by chance.

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from curemix.analysis.findings import Findings
 from curemix.analysis.wording.phrases import series
 from curemix.comparison.ranking import KAPLAN_MEIER
-from curemix.comparison.result import CLEAR, Comparison
+from curemix.comparison.result import CLEAR, Comparison, fixed
 from curemix.comparison.splits import metric_name
 from curemix.display import Block, figure, percent
+from curemix.model.fitted import fitted_of
 
 # Notes of the comparison that `ranking_sentences` and the table have already covered.
 _COVERED = ("By log score", "No model predicts clearly", "No AIC or BIC")
@@ -56,7 +56,7 @@ def ranking_sentences(found: Findings) -> list[str]:
         sentences.append(
             f"The figures above are from the {found.model_name} model, which predicts worse."
         )
-        if found.model.options_.has_cure:
+        if found.fitted.has_cure:
             sentences.append(f"By {best}, {percent(found.chosen.cure_fraction_)} are cured.")
     return sentences
 
@@ -71,26 +71,26 @@ def comparison(found: Findings) -> Iterator[Block]:
     )
     table = result.table
     columns = {
-        score: table["log_score"].map(partial(_fixed, 4)),
-        "difference": table["difference"].map(partial(_fixed, 4)),
-        "se": table["se"].map(partial(_fixed, 4)),
+        score: table["log_score"].map(partial(fixed, digits=4)),
+        "difference": table["difference"].map(partial(fixed, digits=4)),
+        "se": table["se"].map(partial(fixed, digits=4)),
         "cured": table["cure_fraction"].map(percent),
     }
-    if not found.model.options_.has_cure:
+    if not found.fitted.has_cure:
         del columns["cured"]
     tails = {name: model.tail_ for name, model in result.models.items() if model.tail_}
     if len(set(tails.values())) > 1:
         columns["tail"] = pd.Series(tails).reindex(table.index, fill_value="–")
     if table["aic"].count() > 2:
-        columns["ΔAIC"] = table["aic_difference"].map(partial(_fixed, 1))
+        columns["ΔAIC"] = table["aic_difference"].map(partial(fixed, digits=1))
     if table["flags"].any():
         columns["flags"] = table["flags"]
     yield pd.DataFrame(columns).rename_axis(None)
     if found.covariates:
         yield from _at_horizons(result)
     yield from (note for note in result.notes if not note.startswith(_COVERED))
-    if (auto := result.models.get("auto")) is not None and auto.fit_.notes:
-        yield " ".join(auto.fit_.notes).replace("auto chose", "The auto learner chose")
+    if (auto := result.models.get("auto")) is not None and (notes := fitted_of(auto).fit.notes):
+        yield " ".join(notes).replace("auto chose", "The auto learner chose")
 
 
 def _at_horizons(result: Comparison) -> Iterator[Block]:
@@ -101,8 +101,4 @@ def _at_horizons(result: Comparison) -> Iterator[Block]:
         )
         titles = {metric_name("brier", time): "Brier score", metric_name("auc", time): "AUC"}
         shown = result.table[list(titles)].rename(columns=titles).rename_axis(None)
-        yield shown.map(partial(_fixed, 3))
-
-
-def _fixed(digits: int, value: float) -> str:
-    return "–" if np.isnan(value) else f"{value:z.{digits}f}"
+        yield shown.map(partial(fixed, digits=3))

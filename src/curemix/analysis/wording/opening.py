@@ -24,7 +24,7 @@ def answer(found: Findings) -> Iterator[Block]:
     if (diagnosis := found.diagnosis) is not None:
         reasons = () if diagnosis.identified else diagnosis.reasons
         yield bullets(diagnosis.verdict, reasons)
-    elif found.model.options_.has_cure:
+    elif found.fitted.has_cure:
         yield " ".join(cure_sentences(found.model))
     cautions = found.bootstrap.warnings if found.bootstrap else warning_sentences(found.model)
     yield from (f"Warning: {one}" for one in [*cautions, *suspect_sentences(found.suspects)])
@@ -35,16 +35,16 @@ def answer(found: Findings) -> Iterator[Block]:
 
 
 def _cure_sentences(found: Findings) -> Iterator[str]:
-    cure, model = found.cure, found.model
-    relative = "expected_hazard" in model.data_.special
-    if not model.options_.has_cure:
+    cure, model = found.cure, found.fitted
+    relative = model.training.is_relative
+    if not model.has_cure:
         yield "This model has no cure fraction."
     elif found.covariates:
         yield "The cure fraction is an average over the subjects."
-    if model.options_.has_cure and found.bootstrap:
+    if model.has_cure and found.bootstrap:
         limits = f"{percent(cure.lower)} to {percent(cure.upper)}"
         yield f"With the bootstrap, its 95% interval is {limits}."
-    if model.options_.has_cure and relative:
+    if model.has_cure and relative:
         yield "Here cured means dying no faster than the general population."
     ends = (
         [f"Kaplan–Meier survival is {percent(cure.kaplan_meier)}"] if cure.kaplan_meier >= 0 else []

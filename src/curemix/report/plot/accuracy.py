@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from curemix import metrics
 from curemix.arrays import Floats
-from curemix.comparison.result import Comparison
+from curemix.comparison.result import Comparison, held_out
 from curemix.core.normal import Z95
 from curemix.data.frames import as_frame
 from curemix.data.outcome import Outcome
-from curemix.errors import InputError, look_up, unknown
+from curemix.errors import InputError, unknown
 from curemix.metrics import judged_sample
 from curemix.metrics.calibration_table import calibrate
 from curemix.metrics.horizon_scores import Status
@@ -49,7 +49,7 @@ def roc(
         Up to 8 horizons; by default a comparison's own.
     ax : Axes, optional
     """
-    rows, horizons, converged = _predictions(model, data, y, times, outcome)
+    rows, horizons = _predictions(model, data, y, times, outcome)
     judged_sample.require_right_censored(rows.outcome, "An ROC curve")
     judged_sample.require_follow_up(rows.outcome, horizons)
     censoring, curves = kaplan_meier(rows.outcome, censoring=True), {}
@@ -62,7 +62,7 @@ def roc(
                 raise InputError(f"Time {time:g} needs both an earlier event and a survivor.")
             rates.append(np.append(0.0, total / total[-1]))
         curves[f"By time {time:g}: AUC"] = rates
-    return _draw_roc(ax, curves, converged)
+    return _draw_roc(ax, curves, rows.converged)
 
 
 def imputed_roc(
@@ -102,8 +102,8 @@ def calibration(
 
     The arguments are those of `roc`, and ``bins`` is as in `metrics.calibration_table`.
     """
-    rows, horizons, converged = _predictions(model, data, y, times, outcome)
-    return draw_calibration(calibrate(rows, horizons, bins), converged, ax)
+    rows, horizons = _predictions(model, data, y, times, outcome)
+    return draw_calibration(calibrate(rows, horizons, bins), rows.converged, ax)
 
 
 def draw_calibration(table: pd.DataFrame, converged: bool, ax: Axes | None) -> Axes:
@@ -126,27 +126,22 @@ def draw_calibration(table: pd.DataFrame, converged: bool, ax: Axes | None) -> A
 
 def _predictions(
     model: Any, data: Any, y: Any, times: ArrayLike | None, outcome: dict[str, Any]
-) -> tuple[judged_sample.Judged, Floats, bool]:
-    """The rows with their predictions, the horizons, and whether the fit converged."""
+) -> tuple[judged_sample.Judged, Floats]:
+    """The rows with their predictions, and the horizons."""
     if isinstance(model, Comparison):
         if not model.times:
             raise InputError("This plot needs horizons: call compare with times=.")
         horizons = judged_sample.read_times(model.times if times is None else times)
         for time in set(horizons.tolist()) - set(model.times):
             raise unknown("horizon in the comparison at", time, model.times)
-        predicted = look_up("model", model.best, model.predictions)
-        rows = judged_sample.Judged(model.outcome, lambda time: predicted[time].to_numpy(), None)
-        converged = "not converged" not in model.loc[model.best, "flags"]
+        rows = held_out(model)
     else:
         if data is None or times is None:
             raise InputError("With a model, give the rows to judge it on, and times=.")
-        horizons, converged = (
-            judged_sample.read_times(times),
-            judged_sample.unwrap(model, data)[0].converged_,
-        )
+        horizons = judged_sample.read_times(times)
         rows = judged_sample.judged(model, data, y, horizons, None, outcome)
     style.require_few(len(horizons), "horizons")
-    return rows, horizons, converged
+    return rows, horizons
 
 
 def residuals(
@@ -176,7 +171,7 @@ def residuals(
     if against is not None:
         if against not in (given := as_frame(data)).columns:
             raise unknown("column", against, given.columns)
-        values = given[against].iloc[judged_sample.kept_rows(frame, sample)]
+        values = given[against].iloc[judged_sample.kept_rows(as_frame(frame), sample)]
         return _martingale(ax, table, values, sample.outcome, model.converged_)
     times, weights = table["cox_snell"].to_numpy(), sample.outcome.weights
     curve = kaplan_meier(Outcome(times, sample.outcome.event, sample.outcome.subjects))

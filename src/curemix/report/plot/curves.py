@@ -17,9 +17,9 @@ from curemix.display import percent
 from curemix.errors import InputError
 from curemix.inference import intervals as quantities
 from curemix.inference.bootstrap import Bootstrap
-from curemix.inference.training_rows import require_fitted
-from curemix.metrics.judged_sample import kept_rows, read_groups, subgroups
-from curemix.model import CureModel
+from curemix.metrics.judged_sample import groups_in, subgroups
+from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.prediction import Predictions
 from curemix.report.plot import observed_survival, style
 from curemix.report.plot.style import BLUE, COLOURS, GUIDE, INK, key, plain
 
@@ -28,7 +28,7 @@ _DASHED: dict[str, Any] = {"linestyle": (0, (4, 1.5)), "linewidth": 1.7}
 
 
 def kaplan_meier(
-    model: CureModel | None,
+    model: Predictions | None,
     data: Any,
     y: Any = None,
     *,
@@ -51,16 +51,13 @@ def kaplan_meier(
         A column, or a label for each row, that makes up to 8 groups.
     ax : Axes, optional
     """
-    frame = as_frame(data)
-    if model is not None:
-        require_fitted(model)
-    sample = model.sample(frame, y, **outcome) if model else gather(frame, [], y, **outcome)
-    labels = None if by is None else read_groups(by, frame).iloc[kept_rows(frame, sample)]
-    return draw_sample(model, sample, labels, ax)
+    curves, frame = None if model is None else curves_of(model), as_frame(data)
+    sample = curves.sample(frame, y, **outcome) if curves else gather(frame, [], y, **outcome)
+    return draw_sample(curves, sample, groups_in(sample, by, frame), ax)
 
 
 def draw_sample(
-    model: CureModel | None, sample: Sample, labels: "pd.Series[Any] | None", ax: Axes | None
+    model: FittedCurves | None, sample: Sample, labels: "pd.Series[Any] | None", ax: Axes | None
 ) -> Axes:
     groups = [("", np.arange(len(sample)))] if labels is None else list(subgroups(labels))
     style.require_few(len(groups), "groups")
@@ -68,24 +65,23 @@ def draw_sample(
     if model is None and whole.upper is not None and whole.expected_hazard is not None:
         raise InputError("Relative survival from intervals can be drawn only with a model.")
     ax = style.prepare(ax, 4.2 + 0.17 * len(groups), converged=not model or model.converged_)
-    covariates = model.encoder_.encode(sample.frame) if model else None
     if model:
-        whole = observed_survival.on_true_clock(whole, model.fit_.curves.latency.rounding)
+        whole = observed_survival.on_true_clock(whole, model.rounding)
     entries: list[tuple[Artist, str]] = []
     for k, (name, rows) in enumerate(groups):
         some, colour = whole.take(rows), INK if alone else COLOURS[k]
         look = {"color": BLUE} if alone else style.series(k, style.spaced(k, len(groups)))
         _draw_observed(ax, some, {"color": colour} if model or alone else look, band=alone)
-        if model and covariates:
+        if model:
             times = _grid(some.end.max())
-            mean = observed_survival.fitted(model.fit_.curves, covariates.take(rows), some, times)
+            mean = observed_survival.fitted(model, sample.frame.iloc[rows], some, times)
             ax.plot(times, mean, **look, **_DASHED)
         entries += [(key(**style.series(k)), plain(name))] if not alone else []
     entries += _observed_key(whole, band=alone)
     if model:
         averaged = ", mean of those at risk" if observed_survival.follows_risk_set(whole) else ""
         entries.append((key(color=BLUE if alone else INK, **_DASHED), f"Fitted{averaged}"))
-        if alone and model.options_.has_cure:
+        if alone and model.has_cure:
             cure = np.average(model.predict_cure(sample.frame), weights=whole.weights)
             entries.append((ax.axhline(cure, **GUIDE), f"Cure fraction, {percent(cure)}"))
     title = None if labels is None else plain(labels.name)
@@ -138,7 +134,7 @@ def _risk_table(ax: Axes, groups: Sequence[tuple[object, Outcome]]) -> None:
 
 
 def survival(
-    model: CureModel,
+    model: Predictions,
     profiles: Any = None,
     *,
     until: float | None = None,
@@ -165,23 +161,23 @@ def survival(
         Adds limits from its replicates, as learners and penalties need.
     ax : Axes, optional
     """
-    require_fitted(model)
+    fitted = curves_of(model)
     frame = pd.DataFrame(index=[0]) if profiles is None else as_frame(profiles)
     style.require_few(len(frame), "profiles")
-    end = model.data_.end
+    end = fitted.training.end
     if not (until is None or (isinstance(until, int | float) and 0 < until < np.inf)):
         raise InputError(f"until must be a time above 0, not {until!r}.")
-    times, kinds = _grid(until or end), [False, True][: 1 + (uncured and model.options_.has_cure)]
-    curves = [model.predict_survival(frame, times, uncured=kind).to_numpy() for kind in kinds]
+    times, kinds = _grid(until or end), [False, True][: 1 + (uncured and fitted.has_cure)]
+    curves = [fitted.predict_survival(frame, times, uncured=kind).to_numpy() for kind in kinds]
     if (lacking := np.isnan(curves[0]).any(axis=1)).any():
         raise InputError(f"Profile {frame.index[lacking][0]!r} lacks a value of a covariate.")
     bands = [
-        quantities.intervals(model, frame, "survival", times, uncured=kind, bootstrap=bootstrap)
+        quantities.intervals(fitted, frame, "survival", times, uncured=kind, bootstrap=bootstrap)
         for kind in kinds * (intervals or bootstrap is not None)
     ]
-    ax = style.prepare(ax, converged=model.converged_)
+    ax = style.prepare(ax, converged=fitted.converged_)
     entries: list[tuple[Artist, str]] = []
-    for k, name in enumerate(_profile_names(model, frame)):
+    for k, name in enumerate(_profile_names(fitted, frame)):
         look = style.series(k, style.spaced(k, len(frame))) if name else {"color": BLUE}
         for values, line in zip(curves, ({"linewidth": 1.7}, _DASHED), strict=False):
             ax.plot(times, values[k], **look, **line)
@@ -195,14 +191,14 @@ def survival(
         entries.append((ax.axvline(end, **GUIDE), "End of follow-up"))
     if entries:
         style.legend(ax, entries)
-    _label(ax, model.data_.roles, "expected_hazard" in model.data_.special, times[-1])
+    _label(ax, fitted.training.roles, fitted.training.is_relative, times[-1])
     return ax
 
 
-def _profile_names(model: CureModel, frame: pd.DataFrame) -> list[str]:
+def _profile_names(model: FittedCurves, frame: pd.DataFrame) -> list[str]:
     if frame.index.inferred_type == "string":
         return list(frame.index)
-    differing = [c for c in frame if c in model.encoder_.columns and frame[c].nunique() > 1]
+    differing = [c for c in frame if c in model.columns and frame[c].nunique() > 1]
     if not differing:
         return [""] * len(frame)
     cells = frame[differing].astype(object).map(lambda v: f"{v:g}" if isinstance(v, float) else v)

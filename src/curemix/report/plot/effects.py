@@ -14,10 +14,10 @@ from curemix.errors import InputError
 from curemix.explanation import partial_dependence as dependence
 from curemix.explanation.importance import Importance
 from curemix.incidence.fitted import LinearIncidence
-from curemix.inference.bootstrap import Bootstrap
-from curemix.inference.training_rows import require_fitted
+from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.model import CureModel
 from curemix.model.coefficients import terms_with_ratios
+from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.sentences import latency_ratio
 from curemix.report.plot import style
 from curemix.report.plot.interval_plot import Row, draw_rows, leading
@@ -47,32 +47,26 @@ def forest(
         of their column are shown. A term that a penalty set to 0 is never shown.
     ax : Axes, optional
     """
-    require_fitted(model)
+    fitted = fitted_of(model)
     if bootstrap is not None:
         style.require(bootstrap, Bootstrap, "the result of cm.bootstrap(model, data)")
-        bootstrap.models(model)
-    table = effects(model, bootstrap, top)
+        uncertainty_of(fitted, bootstrap)  # refuses another model's
+    table = effects(fitted, bootstrap, top)
     if table.empty:
         raise InputError("This model has no coefficient with a single effect to draw.")
-    link = getattr(model.fit_.curves.incidence, "link", "logit")
+    link = getattr(fitted.curves.incidence, "link", "logit")
     logged = link == "logit" or "incidence" not in table.index.unique("part")
-    excess = "excess " if "expected_hazard" in model.data_.special else ""
-    ratio = "time ratio" if latency_ratio(model) == "time" else f"{excess}hazard ratio"
+    excess = "excess " if fitted.training.is_relative else ""
+    ratio = "time ratio" if latency_ratio(fitted) == "time" else f"{excess}hazard ratio"
     titles = {
         "incidence": f"Being uncured: {'odds ratio' if logged else f'{link} coefficient'}",
         "latency": f"When events come: {'' if logged else 'log '}{ratio}",
     }
 
     def row(line: Any) -> Row:
+        name = readable_term(line.Index)
         if np.isinf(line.se):
-            return Row(
-                readable_term(line.Index),
-                np.nan,
-                -np.inf,
-                np.inf,
-                "no finite interval",
-                "unbounded",
-            )
+            return Row(name, np.nan, -np.inf, np.inf, "no finite interval", "unbounded")
         values = np.array([line.estimate, line.lower, line.upper])
         digits = int(np.clip(-np.floor(np.log10(np.nanmax(np.abs(values))) + 0.3) + 1, 2, 6))
         with np.errstate(over="ignore"):
@@ -82,9 +76,7 @@ def forest(
             ]
         known = not np.isnan(line.lower)
         text = f"{shown[0]} ({shown[1]} to {shown[2]})" if known else shown[0]
-        return Row(
-            readable_term(line.Index), line.estimate, line.lower, line.upper, text, filled=known
-        )
+        return Row(name, line.estimate, line.lower, line.upper, text, filled=known)
 
     bounded = table.loc[~np.isinf(table["se"]), ["estimate", "lower", "upper"]].to_numpy()
     widest = np.array([_WIDEST_ESTIMATE, _WIDEST_LIMIT, _WIDEST_LIMIT])
@@ -94,19 +86,19 @@ def forest(
     interval = "95% interval" if table["lower"].notna().any() else "no intervals"
     ax = draw_rows(
         ax, leading(table, top, row, titles), f"{'Ratio' if logged else 'Estimate'} ({interval})",
-        reference=0, converged=model.converged_, limits=limits,
+        reference=0, converged=fitted.converged_, limits=limits,
     )  # fmt: skip
     if logged:
         _ratio_ticks(ax)
     return ax
 
 
-def effects(model: CureModel, bootstrap: Bootstrap | None, top: int) -> pd.DataFrame:
+def effects(model: FittedModel, bootstrap: Bootstrap | None, top: int) -> pd.DataFrame:
     """The coefficients that `forest` can draw; in a part with too many, the largest first."""
     table = model.coefficients_ if bootstrap is None else bootstrap.coefficients
-    encoder, parts = model.encoder_, []
+    encoder, parts = model.encoder, []
     for part, encoding in (("incidence", encoder.incidence), ("latency", encoder.latency)):
-        if part == "incidence" and not isinstance(model.fit_.curves.incidence, LinearIncidence):
+        if part == "incidence" and not isinstance(model.curves.incidence, LinearIncidence):
             continue
         terms = terms_with_ratios(
             encoding.design, encoder.shape.design.columns if part == "latency" else ()

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy import optimize
 
 from curemix.arrays import Floats, Ints
-from curemix.core.curves import Curves
-from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.data.rounding import Rounding
 from curemix.inference.representatives import representatives
+from curemix.model.fitted_curves import FittedCurves
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 from curemix.report.plot.style import thinned
 
@@ -124,27 +124,23 @@ def follows_risk_set(outcome: Outcome) -> bool:
     return outcome.upper is None and bool(outcome.special)
 
 
-def fitted(curves: Curves, covariates: Covariates, outcome: Outcome, times: Floats) -> Floats:
+def fitted(curves: FittedCurves, frame: pd.DataFrame, outcome: Outcome, times: Floats) -> Floats:
     """Mean survival: over all the rows, or step by step over those at risk."""
-
-    def log_survival(rows: Ints, at: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            return curves.of(covariates.take(rows)).log_survival(at[None])
-
+    survival = curves.survival_of(frame)
     middle = np.median(outcome.end, keepdims=True)
-    order = np.argsort(log_survival(np.arange(len(outcome)), middle)[:, 0])
+    order = np.argsort(survival(middle[None], None)[:, 0])
     outcome = outcome.take(order)
     if not follows_risk_set(outcome):
         rows, shares = _representatives(order, outcome.weights)
-        return np.asarray(shares @ np.exp(log_survival(rows, times)))
+        return np.asarray(shares @ survival(times[None], rows))
     entry, steps = 0.0 if outcome.entry is None else outcome.entry, np.ones(len(times))
     for k in range(1, len(times)):
         present = (entry < (times[k - 1] + times[k]) / 2) & (outcome.time > times[k - 1])
         if present.any():
             rows, shares = _representatives(order[present], outcome.weights[present])
+            before, after = survival(times[None, k - 1 : k + 1], rows).T
             with np.errstate(invalid="ignore"):
-                falls = np.diff(log_survival(rows, times[k - 1 : k + 1]))[:, 0]
-            steps[k] = shares @ np.nan_to_num(np.exp(falls))
+                steps[k] = shares @ np.nan_to_num(after / before)
     return np.cumprod(steps, dtype=np.float64)
 
 

@@ -1,0 +1,104 @@
+"""The uncertainty of estimates that are normal: limits by the delta method, and joint draws."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Bools, Floats
+from curemix.core.curves import Curves
+from curemix.errors import InputError, listing
+from curemix.latency.step import StepLatency
+from curemix.model.estimates import wald_cure_interval
+from curemix.model.mean_cure import cure_under
+from curemix.model.uncertainty import Estimand
+
+if TYPE_CHECKING:
+    from curemix.model.fitted import FittedModel
+
+_STEP = 1e-4
+# Along a flat direction, in standardised parameters. The far ones lead back from infinity.
+_NEAR, _FAR = 0.01, (-40.0, -10.0, 10.0, 40.0)
+_LEAST_SLOPE = 1e-3
+
+
+@dataclass(frozen=True)
+class Normal:
+    """The model's parameters, with this covariance about their estimates."""
+
+    model: "FittedModel"
+    covariance: Floats
+
+    needs_slopes = True
+    copies = 8
+
+    def draws(self, n: int, rng: np.random.Generator) -> "list[FittedModel]":
+        model, fit = self.model, self.model.fit
+        if fit.uncertainty.flat.size:
+            raise InputError(
+                f"The fit lies on a boundary ({listing(model.boundary_)}), where its estimates "
+                "have no normal distribution. Simplify the model, or pass "
+                "bootstrap=cm.bootstrap(model, data)."
+            )
+        root = self._root(None)
+        with np.errstate(all="ignore"):
+            drawn = [fit.curves.moved(root @ errors) for errors in rng.normal(size=(n, len(root)))]
+            cures = [cure_under(one.incidence, fit, model.data.cure_derivatives) for one in drawn]
+        return list(map(model.with_curves, drawn, cures))
+
+    def limits(self, estimand: Estimand, level: float) -> tuple[Floats, Floats]:
+        """By the delta method, and along any flat direction.
+
+        That has no standard error, so the limits take in whatever the value can become along it.
+        This is waived for a value that the data have observed, unless it moves with the first step.
+        """
+        model, scale, variance = self.model, estimand.scale, estimand.variance
+
+        def moved(shift: Floats) -> Floats:
+            return estimand.function(model.with_curves(model.fit.curves.moved(shift)))
+
+        def slope(direction: Floats, step: float) -> Floats:
+            there = moved(step * direction)
+            change = scale.to(there) - centre
+            # Next to the edge of its range, the scale would magnify mere rounding.
+            real = np.isfinite(change) & (np.abs(there - estimate) > 1e-14 * np.abs(estimate))
+            return np.where(real, change / step, 0.0)
+
+        with np.errstate(all="ignore"):
+            low = high = estimate = estimand.function(model)
+            centre = scale.to(estimate)
+            for direction in self._root(estimand.times).T:
+                variance = variance + slope(direction, _STEP) ** 2
+            for direction in model.fit.uncertainty.flat.T:
+                pinned = estimand.observed & (np.abs(slope(direction, _NEAR)) < _LEAST_SLOPE)
+                for step in _FAR:
+                    far = np.where(pinned, estimate, moved(step * direction))
+                    low, high = np.fmin(low, far), np.fmax(high, far)
+            reach = special.ndtri(0.5 + level / 2) * np.sqrt(variance)
+            lower, upper = scale.back(scale.to(low) - reach), scale.back(scale.to(high) + reach)
+        return np.fmin(lower, low), np.fmax(upper, high)
+
+    def cure_limits(self, level: float) -> tuple[float, float]:
+        return wald_cure_interval(self.model.fit, special.ndtri(0.5 + level / 2))
+
+    def _root(self, times: Floats | None) -> Floats:
+        """A column for each independent error of the parameters that act at these times."""
+        used = _parameters_used(self.model.fit.curves, times)
+        variances, axes = np.linalg.eigh(self.covariance[np.ix_(used, used)])
+        # The symmetric root is unique, so that seeded draws are the same on every machine.
+        root = np.zeros((len(used), int(used.sum())))
+        root[used] = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
+        return root
+
+
+def _parameters_used(curves: Curves, times: Floats | None) -> Bools:
+    """Each costs one evaluation, and a step baseline needs only its knots around these times."""
+    used, latency = np.ones(len(curves.parameters), dtype=bool), curves.latency
+    if times is not None and not times.size:
+        used[len(curves.incidence.parameters) :] = False
+    elif times is not None and isinstance(latency, StepLatency) and latency.ratio == "hazard":
+        knots = latency.times[latency.knots]
+        after = np.unique(np.searchsorted(knots, times, side="right"))
+        used[len(used) - len(knots) :] = np.isin(np.arange(len(knots)), [after - 1, after])
+    return used
