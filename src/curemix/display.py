@@ -1,6 +1,5 @@
 """Results that print well: sentences and tables, as text in a terminal and HTML in a notebook."""
 
-import re
 import textwrap
 from collections.abc import Callable, Iterable
 from html import escape
@@ -16,12 +15,6 @@ _WIDTH = 96
 _ON_ONE_SCALE = ("estimate", "se", "lower", "upper")
 # Outside these sizes, fixed decimals would hide a number or make its column too wide.
 _SMALLEST, _LARGEST = 1e-4, 1e9
-# A Python argument that the command has as an option, with its value if a sentence gives one.
-_ARGUMENT = re.compile(
-    r"(?<!\S)(baseline|covariates|dayfirst|decimal|drop_missing|encoding|entry|event_value"
-    r"|expected_hazard|incidence|learner|penalty|sampling_weights|shape|sheet|structure|tail|text"
-    r"|ties|times|training|trust|upper|weights)=(?:'([\w.,]+)'|(True|False))?(?=[.,:;]?(?:\s|$))"
-)
 
 
 def number(value: float) -> str:
@@ -109,19 +102,6 @@ def _aligned(values: Floats, sizes: Floats) -> list[str]:
 def printable(text: str) -> str:
     """Spell out control characters, so that a name in a user's file cannot steer a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-
-
-def for_command(text: str) -> str:
-    """Spell the Python arguments that a message names as the command's options."""
-
-    def option(match: re.Match[str]) -> str:
-        name, value, truth = match.groups()
-        if (name, truth) == ("dayfirst", "False"):
-            return "--monthfirst"
-        shown = "" if value is None else f" {value if value.isalnum() else repr(value)}"
-        return f"--{name.replace('_', '-')}{shown}"
-
-    return _ARGUMENT.sub(option, text).replace(" use cm.bootstrap.", " use --bootstrap 200.")
 
 
 class Printable:

@@ -8,6 +8,7 @@ import pytest
 
 import curemix as cm
 from curemix.analysis import run
+from curemix.cli.spelling import for_command
 
 OUTCOME = {"time": "time", "event": "event"}
 QUICK = {**OUTCOME, "learners": [], "cv": 2}
@@ -154,7 +155,7 @@ def test_codes_taken_as_amounts_are_named_in_the_spelling_of_the_caller(trial, u
     found = cm.analyze(trial.assign(stage=np.arange(300) % 4), **QUICK, covariates=["stage", "z3"])
     assert "for each step: stage. If" in found
     assert "with text=." in found
-    assert "with --text." in replace(found, command="curemix analyze")
+    assert "with --text." in replace(found, _spell=for_command)
 
 
 def test_one_split_of_look_alike_subjects_has_importance(undiagnosed):

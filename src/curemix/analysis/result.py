@@ -1,7 +1,7 @@
 """What `analyze` returns."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -68,10 +68,11 @@ class Analysis(Findings, Printable):
     command: str = ""
     source: str = ""
     versions: dict[str, str] = field(default_factory=_versions)
+    _spell: Callable[[str], str] = str  # how the caller writes the options that a sentence names
 
     @cached_property
     def sections(self) -> tuple[Section, ...]:
-        return write_sections(self, from_command=bool(self.command))
+        return write_sections(self, self._spell)
 
     def blocks(self) -> Iterator[Block]:
         for section in self.sections:

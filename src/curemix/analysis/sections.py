@@ -1,10 +1,11 @@
 """The findings in reading order. The terminal, the page and JSON all show these same words."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from curemix.analysis.findings import Findings
 from curemix.analysis.wording import checks, effects, models, opening
-from curemix.display import Block, for_command
+from curemix.display import Block
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,9 @@ _WRITERS = {
 }
 
 
-def write_sections(found: Findings, from_command: bool) -> tuple[Section, ...]:
+def write_sections(found: Findings, spell: Callable[[str], str]) -> tuple[Section, ...]:
     def spelled(block: Block) -> Block:
-        return for_command(block) if from_command and isinstance(block, str) else block
+        return spell(block) if isinstance(block, str) else block
 
     written = (
         Section(key, title, tuple(map(spelled, write(found))))

@@ -1,14 +1,17 @@
 """``curemix analyze`` and ``curemix demo``."""
 
 from dataclasses import replace
+from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Context
 
+import curemix as cm
 from curemix.cli import options
 from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
-from curemix.cli.terminal import heading, progress_bar, say, show
+from curemix.cli.spelling import for_command
+from curemix.cli.terminal import heading, show, wrote
 
 _Page = Annotated[Path | None, option("PAGE", "Write an HTML report.", "-o", "--output")]
 _Json = Annotated[
@@ -41,11 +44,9 @@ def demo(
     workers: Workers,
 ) -> None:
     """Analyse the built-in colon cancer trial, and write its report."""
-    from curemix.cli.files import check_outputs
-    from curemix.datasets import load_colon
-
-    check_outputs({".html": output, ".json": None if json == _STANDARD_OUTPUT else json})
-    _run(context, _DEMO_SOURCE, output, json, learners, workers, {"data": load_colon(), **_DEMO})
+    _check_outputs(output, json)
+    job = {"data": cm.datasets.load_colon(), **_DEMO}
+    _run(context, _DEMO_SOURCE, output, json, learners, workers, job)
 
 
 def analyze(
@@ -79,9 +80,7 @@ def analyze(
     from curemix.cli import files
     from curemix.data.column_names import match_column
 
-    files.check_outputs(
-        {".html": output, ".json": None if json == _STANDARD_OUTPUT else json}, file
-    )
+    _check_outputs(output, json, file)
     frame = files.respell(files.read(file, reading), files.formula_columns(shape))
     frame, job = files.with_outcome(frame, outcome, reading.dayfirst)
     if covariates is not None and covariates.strip().lower() == "all":
@@ -103,6 +102,12 @@ def analyze(
     _run(context, file.name, output, json, learners, workers, job)
 
 
+def _check_outputs(page: Path | None, json: Path | None, *inputs: Path) -> None:
+    from curemix.cli.files import check_outputs
+
+    check_outputs({".html": page, ".json": None if json == _STANDARD_OUTPUT else json}, *inputs)
+
+
 def _run(
     context: Context,
     source: str,
@@ -112,21 +117,15 @@ def _run(
     workers: Workers,
     job: dict[str, Any],
 ) -> None:
-    from json import dumps
-
-    from curemix import analysis
     from curemix.io.writing import atomic_path
-    from curemix.parallel import cluster
 
     names = None if learners is None else options.names_in(learners)
-    with cluster(workers.scheduler), progress_bar("Analysing") as progress:
-        found = analysis.analyze(**job, learners=names, n_jobs=workers.jobs, progress=progress)
-    found = replace(found, command=context.meta["line"], source=source)
+    with workers.running("Analysing") as parallel:
+        found = cm.analyze(**job, learners=names, **parallel)
+    found = replace(found, command=context.meta["line"], source=source, _spell=for_command)
     # The files come first, so that a reader who closes the pipe early still gets them.
     if page is not None:
-        from curemix.report.page import write_report
-
-        write_report(found, page)
+        cm.write_report(found, page)
     plain = json and dumps(found.to_dict(), indent=2, allow_nan=False)
     if json == _STANDARD_OUTPUT:
         print(plain, flush=True)
@@ -138,6 +137,4 @@ def _run(
         for section in found.sections:
             heading(section.title)
             show(section.blocks)
-    for path in (page, json):
-        if path not in (None, _STANDARD_OUTPUT):
-            say(f"Wrote {path}")
+    wrote(page, None if json == _STANDARD_OUTPUT else json)

@@ -1,13 +1,16 @@
 """The options that several commands share, each declared once, and their values as typed."""
 
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
+import curemix as cm
+from curemix.cli.terminal import progress_bar
 from curemix.errors import InputError
 
 T = TypeVar("T")
@@ -92,6 +95,12 @@ class Workers:
         if self.jobs == 0:
             raise InputError("--jobs is a number of processes, or -1 for one a core; not 0.")
 
+    @contextmanager
+    def running(self, title: str) -> Iterator[dict[str, Any]]:
+        """Join any cluster and show progress. Yields the arguments that a long job takes."""
+        with cm.cluster(self.scheduler), progress_bar(title) as progress:
+            yield {"n_jobs": self.jobs, "progress": progress}
+
 
 def names_in(text: str) -> list[str]:
     """A list with commas. A name that holds a comma goes in double quotes."""
@@ -110,10 +119,8 @@ def numbers_in(text: str, flag: str, kind: Callable[[str], T]) -> list[T]:
 
 
 def structure_of(text: str) -> Any:
-    from curemix.core.structure import Transformation
-
     try:
         phi = float(text)
     except ValueError:
         return text
-    return Transformation(phi)
+    return cm.Transformation(phi)

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import curemix as cm
 from curemix.cli import options
 from curemix.cli.options import Workers, option
-from curemix.cli.terminal import progress_bar, say, show
+from curemix.cli.terminal import show, wrote
 from curemix.errors import InputError, look_up
 
 _SCENARIOS = "1, 2, 3, 4, 2-aft, 3-aft, 4-aft, none, weak, threshold, categories or noise"
@@ -65,8 +66,7 @@ def simulate(
         assert isinstance(population.censoring, scenarios.Censoring)
         population = replace(population, censoring=replace(population.censoring, **changes))
     write_csv(scenarios.simulate(population, n, seed), output)
-    if output is not None:
-        say(f"Wrote {output}")
+    wrote(output)
 
 
 def study(
@@ -90,12 +90,10 @@ def study(
     """Measure learners against the truth in simulations, beside the paper's tables."""
     from curemix.cli.files import check_outputs
     from curemix.io.writing import write_csv
-    from curemix.parallel import cluster
-    from curemix.simulation.study import study as run
 
     check_outputs({".csv": output, ".json": checkpoint})
-    with cluster(workers.scheduler), progress_bar("Fitting") as progress:
-        finished = run(
+    with workers.running("Fitting") as parallel:
+        finished = cm.study(
             options.names_in(scenarios),
             options.numbers_in(sizes, "--sizes", int),
             options.names_in(models),
@@ -104,8 +102,7 @@ def study(
             training=training,
             tail=tail,
             checkpoint=checkpoint,
-            n_jobs=workers.jobs,
-            progress=progress,
+            **parallel,
         )
     if output is not None:
         write_csv(finished.results, output)
@@ -113,8 +110,7 @@ def study(
         print(finished.to_markdown(), flush=True)
     else:
         show(finished.tables().blocks())
-    if output is not None:
-        say(f"Wrote {output}")
+    wrote(output)
 
 
 def _stated(group: Any) -> dict[str, float]:

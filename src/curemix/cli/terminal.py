@@ -5,7 +5,10 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from curemix.cli.spelling import for_command
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,7 +20,7 @@ _WIDEST = 100
 
 def say(message: str) -> None:
     """One line on standard error, which is never part of a result."""
-    from curemix.display import for_command, printable
+    from curemix.display import printable
 
     print(printable(for_command(message)), file=sys.stderr)
 
@@ -26,13 +29,18 @@ def warn(message: str) -> None:
     say(f"Warning: {message}")
 
 
+def wrote(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        say(f"Wrote {path}")
+
+
 def heading(title: str) -> None:
     _write(f"{title}\n{'=' * len(title)}")
 
 
 def show(blocks: "Iterable[Block]") -> None:
     """Print paragraphs and tables, no wider than the terminal."""
-    from curemix.display import for_command, printable
+    from curemix.display import printable
 
     width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else _WIDEST
     for block in blocks:
