@@ -157,6 +157,11 @@ def test_rows_that_look_like_footers_are_kept(read):
     assert len(read("id,b\nP1,1\nP2,\n")) == 2
 
 
+def test_units_may_stand_under_a_few_columns_only(read):
+    with pytest.warns(CuremixWarning, match="below the column names"):
+        assert read("a,b,c,d,e\n,kg,,-,\n1,2,3,4,5\n6,7,8,9,0\n").b.tolist() == [2, 7]
+
+
 def test_a_table_of_words_keeps_its_first_row_as_header(read):
     assert read("sex,stage\nmale,II\n\nfemale,I\n").sex.tolist() == ["male", "female"]
 

@@ -81,10 +81,9 @@ def blank(column: pa.Array) -> Bools:
 
 
 def _are_units(first: Row, second: Row) -> bool:
-    """Tell whether a row has no number, and words over most of the next row's numbers."""
+    """Tell whether a row has no number over the next row's numbers, and several words."""
     over_values = [cell for cell, below in zip(first, second, strict=True) if _has_value([below])]
-    worded = sum(cell not in MISSING for cell in over_values)
-    return worded >= max(2, len(over_values) / 2) and not _has_value(over_values)
+    return sum(cell not in MISSING for cell in over_values) > 1 and not _has_value(over_values)
 
 
 def _footer_start(columns: list[pa.Array], rows: Ints) -> int:
