@@ -1,6 +1,7 @@
 """What a fit leaves behind: estimates and their uncertainty, but no rows."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from curemix.arrays import Bools, Floats
 from curemix.core.curves import Curves
 from curemix.core.protocols import Tail
 from curemix.fitting.problem import Hold
-from curemix.tail.follow_up_range import FollowUp
+
+if TYPE_CHECKING:
+    from curemix.tail.follow_up_range import FollowUp
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Fit:
     notes: tuple[str, ...] = ()
     tail: Tail = None
     hold: Hold | None = None
-    follow_up: FollowUp | None = None
+    follow_up: "FollowUp | None" = None
 
     @property
     def n_parameters(self) -> float:

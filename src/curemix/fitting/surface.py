@@ -88,16 +88,18 @@ class Surface(ABC):
     def latency(self, point: Floats) -> Latency: ...
 
     @abstractmethod
-    def latency_point(self, latency: Latency) -> Floats:
-        """The latency's part of a point, from a fit of the same form to these or similar rows."""
-
-    @abstractmethod
     def guess(self, cured: float) -> Floats:
         """The latency's part of a first point, if this share of the last survivors is cured."""
 
-    @abstractmethod
+    def latency_point(self, latency: Latency) -> Floats:
+        """The latency's part of a point, from a fit of the same form to these or similar rows."""
+        return latency.parameters
+
     def expand_freely(self, point: Floats) -> Quadratic:
         """As if the cure fraction were not held."""
+        gradient, upper = np.zeros(self.size), np.zeros((self.size, self.size))
+        value = sum(self.add_regression(*block, gradient, upper) for block in self.terms(point))
+        return Quadratic(value, gradient, symmetric(upper))
 
     @property
     def baseline(self) -> Baseline:

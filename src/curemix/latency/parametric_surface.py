@@ -12,9 +12,8 @@ from curemix.core.likelihood import Hazards, background_of, split_by_kind
 from curemix.core.protocols import Baseline, Family, Latency
 from curemix.data.covariates import Covariates
 from curemix.data.rounding import Rounding
-from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
-from curemix.fitting.surface import Surface, symmetric
+from curemix.fitting.surface import Surface
 
 
 def predictor_columns(family: Family, covariates: Covariates) -> list[Floats]:
@@ -80,11 +79,6 @@ class ParametricSurface(Surface):
                 at_entry = self._cumulative(clocks["entry"], predictors)
             hazards = Hazards(lower, log_hazard, rise, at_entry, background_of(block.kind, part))
             yield hazards if jump is None else hazards.after_jump(jump, part)
-
-    def expand_freely(self, point: Floats) -> Quadratic:
-        gradient, upper = np.zeros(self.size), np.zeros((self.size, self.size))
-        value = sum(self.add_regression(*block, gradient, upper) for block in self.terms(point))
-        return Quadratic(value, gradient, symmetric(upper))
 
     def latency(self, point: Floats) -> Latency:
         coefficients = tuple(point[part] for part in self.slices[1:])

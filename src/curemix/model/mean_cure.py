@@ -9,16 +9,15 @@ from scipy import special
 from curemix.arrays import Floats
 from curemix.core.protocols import Incidence
 from curemix.fitting.result import Fit
-from curemix.incidence.fitted import LinearIncidence
 from curemix.incidence.mean_cure import cure_derivatives
 
 
 def derivatives_of(fit: Fit, features: Floats, weights: Floats) -> tuple[Floats, Floats] | None:
     """The gradient and the Hessian in the incidence's coefficients, for a fit that has draws."""
     incidence = fit.curves.incidence
-    if fit.uncertainty.covariance is None or not isinstance(incidence, LinearIncidence):
+    if fit.uncertainty.covariance is None or not incidence.is_linear:
         return None
-    return cure_derivatives(incidence.link, incidence.score(features), features, weights)
+    return cure_derivatives(incidence.link, incidence.predictor(features), features, weights)
 
 
 def cure_under(drawn: Incidence, fit: Fit, derivatives: tuple[Floats, Floats] | None) -> float:

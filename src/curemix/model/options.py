@@ -56,7 +56,7 @@ class Options:
 
     @property
     def has_cure(self) -> bool:
-        return self.structure != "none"
+        return resolve_structure(self.structure).has_cure
 
     @property
     def is_regression(self) -> bool:

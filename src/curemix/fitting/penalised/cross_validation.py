@@ -13,7 +13,6 @@ from curemix.data.folds import deal
 from curemix.errors import InputError
 from curemix.fitting.penalised.working_set import Estimate, Shrinkage, Strengths
 from curemix.fitting.problem import Problem
-from curemix.fitting.slopes import slopes_of
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 _ENOUGH_ROWS, _ENOUGH_EVENTS, _ROWS_A_COLUMN = 4000, 500, 20
@@ -113,7 +112,7 @@ class CrossValidation:
         self.row_scores(strengths)
         columns: list[list[Floats]] = [[], []]
         for estimate, rows in zip(self._estimates[strengths], self._held_out, strict=True):
-            incidence, latency = slopes_of(estimate.curves)
+            incidence, latency = estimate.curves.slopes
             columns[0].append(rows.covariates.incidence @ incidence)
             columns[1].append(rows.covariates.latency @ latency)
         both = np.hstack([_standardised(np.concatenate(column)) for column in columns])

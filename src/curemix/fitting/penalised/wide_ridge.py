@@ -14,7 +14,6 @@ import numpy as np
 from curemix.arrays import Bools, Floats
 from curemix.core.curves import Curves
 from curemix.fitting.penalised.working_set import ROUGH, Estimate, Shrinkage, Strengths
-from curemix.fitting.slopes import slopes_of, with_slopes
 
 _FEW_COLUMNS = 100
 _MOST_ROUNDS = 2000
@@ -50,9 +49,9 @@ class _SubspaceRidge(Shrinkage):
     def solve(self, strengths: Strengths, start: Estimate, tolerance: float = ROUGH) -> Estimate:
         pairs = zip(strengths, self._variances, strict=True)
         eases = [1 / (strength + _TYPICAL_CURVATURE * variance) for strength, variance in pairs]
-        here, earlier = start, [slopes_of(start.curves)] * 2
+        here, earlier = start, [start.curves.slopes] * 2
         for _ in range(_MOST_ROUNDS):
-            slopes, axes = slopes_of(here.curves), []
+            slopes, axes = here.curves.slopes, []
             for k, (mask, pull) in enumerate(zip(self.shrunk, here.pulls, strict=True)):
                 moves = [slopes[k] - before[k] for before in earlier]
                 along = np.array([slopes[k], *moves, eases[k] * pull, eases[k] * slopes[k]])
@@ -61,7 +60,7 @@ class _SubspaceRidge(Shrinkage):
             small, restore = _turn(self, parts, Shrinkage)
             first = [own @ some for own, some in zip(slopes, axes, strict=True)]
             pulls = tuple(np.zeros(len(some)) for some in first)
-            begin = replace(here, curves=with_slopes(here.curves, first), pulls=pulls)
+            begin = replace(here, curves=here.curves.with_slopes(first), pulls=pulls)
             here, earlier = restore(small.solve(strengths, begin, tolerance)), [slopes, earlier[0]]
             here = replace(here, pulls=self.pulls_of(here.scores))
             left = [
@@ -77,8 +76,8 @@ def _turn(
     wide: Shrinkage, parts: Sequence[_Turned], kind: type[Shrinkage]
 ) -> tuple[Shrinkage, Restore]:
     def back(curves: Curves) -> Curves:
-        pairs = zip(parts, slopes_of(curves), strict=True)
-        return with_slopes(curves, [part.back(slopes) for part, slopes in pairs])
+        pairs = zip(parts, curves.slopes, strict=True)
+        return curves.with_slopes([part.back(slopes) for part, slopes in pairs])
 
     def restore(estimate: Estimate) -> Estimate:
         curves = back(estimate.curves)

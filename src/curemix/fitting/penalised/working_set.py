@@ -19,7 +19,6 @@ from curemix.fitting.newton import FLAT, Penalised, Quadratic
 from curemix.fitting.penalised.proximal import maximise_sparse
 from curemix.fitting.penalised.scaled_time_ratios import InPrecisionUnits
 from curemix.fitting.problem import Problem
-from curemix.fitting.slopes import slopes_of, with_slopes
 from curemix.fitting.starts import build_surface, point_of, search
 from curemix.fitting.surface import Surface
 from curemix.incidence.fitted import LinearIncidence
@@ -149,7 +148,7 @@ class Shrinkage:
 
     def _in_use(self, curves: Curves) -> list[Ints]:
         """The first column is always among them: a surface gives no pull on an empty predictor."""
-        pairs = zip(slopes_of(curves), self.shrunk, strict=True)
+        pairs = zip(curves.slopes, self.shrunk, strict=True)
         return [
             np.flatnonzero((slopes != 0) | ~mask | (np.arange(len(mask)) == 0))
             for slopes, mask in pairs
@@ -157,9 +156,9 @@ class Shrinkage:
 
     def _widened(self, curves: Curves, columns: Sequence[Ints]) -> Curves:
         slopes = [np.zeros(len(mask)) for mask in self.shrunk]
-        for whole, some, values in zip(slopes, columns, slopes_of(curves), strict=True):
+        for whole, some, values in zip(slopes, columns, curves.slopes, strict=True):
             whole[some] = values
-        return with_slopes(curves, slopes)
+        return curves.with_slopes(slopes)
 
     def _newcomers(
         self, here: Estimate, strengths: Strengths, columns: Sequence[Ints], margin: float
@@ -238,8 +237,8 @@ class Shrinkage:
 
 
 def _point(surface: Surface, curves: Curves, columns: Sequence[Ints]) -> Floats:
-    slopes = [whole[some] for whole, some in zip(slopes_of(curves), columns, strict=True)]
-    return point_of(surface, with_slopes(curves, slopes))
+    slopes = [whole[some] for whole, some in zip(curves.slopes, columns, strict=True)]
+    return point_of(surface, curves.with_slopes(slopes))
 
 
 def _inland(curves: Curves) -> Curves:
