@@ -16,7 +16,7 @@ from curemix.data.encoding import learn_encoder
 from curemix.data.sample import Sample
 from curemix.errors import InputError, listing, whole_number
 from curemix.fitting.penalised.penalty import Penalty
-from curemix.latency import baseline_name, resolve_baseline
+from curemix.latency import BASELINES, resolve_baseline
 from curemix.learners import resolve_learner
 from curemix.metrics.judged_sample import read_times, require_follow_up
 from curemix.model import CureModel
@@ -25,7 +25,7 @@ from curemix.model.fitted import FittedModel
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto")
-FAMILIES = ("exponential", "weibull", "lognormal", "loglogistic", "gamma", "gengamma", "gompertz")
+FAMILIES = [name for name, one in BASELINES.items() if not one.has_open_tail]
 _USUAL_FAMILIES = ("weibull", "lognormal", "loglogistic")
 _NEEDS = {
     "upper": "events in intervals",
@@ -83,8 +83,8 @@ def line_up(
             f"the best of {series(_USUAL_FAMILIES)}. Choose another with baseline=."
         )
     if not covariates or model.structure == "none":
-        name = baseline_name(resolve_baseline(model.baseline))
-        shaped = [one for one in FAMILIES if one != "exponential" or model.shape == "1"]
+        name = resolve_baseline(model.baseline).name
+        shaped = [one for one in FAMILIES if BASELINES[one].has_shape or model.shape == "1"]
         rivals = {name: model} | {f: _variant(model, baseline=f) for f in shaped if f != name}
     elif penalty is not None:
         name = "ridge"

@@ -26,7 +26,6 @@ from curemix.explanation.partial_dependence import partial_dependence
 from curemix.inference import bootstrap as resampling
 from curemix.inference.criteria import why_no_likelihood
 from curemix.inference.standardisation import standardise
-from curemix.latency import PROPORTIONAL
 from curemix.metrics.judged_sample import kept_rows
 from curemix.metrics.residual_checks import proportional_hazards_test
 from curemix.model import CureModel
@@ -186,7 +185,7 @@ def analyze(
         dependence = curves or {}
     if names and comparison and comparison.times and chosen_name in comparison.predictions:
         calibration = attempt("calibration", partial(comparison.calibration, chosen_name))
-    if names and model.baseline in PROPORTIONAL and shape == "1" and not why_no_likelihood(fitted):
+    if names and fitted.baseline.is_proportional and shape == "1" and not why_no_likelihood(fitted):
         check = partial(proportional_hazards_test, model, held.training)
         hazards = attempt("check of proportional hazards", check)
     for sentence in warning_sentences(model):

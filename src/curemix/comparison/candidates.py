@@ -64,18 +64,19 @@ def candidates(
         )
     models = {}
     for baseline, structure in forms:
-        look_up("baseline", baseline, BASELINES)
-        kind = resolve_structure(structure).name
-        if baseline == "aft" and kind not in ("mixture", "none"):
+        latency_form, form = look_up("baseline", baseline, BASELINES), resolve_structure(structure)
+        if latency_form.needs_mixture and not form.is_mixture:
             continue
         for placing in product(places, repeat=len(terms)):
             chosen = [[place[part] for place in placing] for part in (0, 1)]
-            name = f"{baseline} {'no cure' if kind == 'none' else kind}"
-            if kind == "none":
+            name = f"{baseline} {form.name if form.has_cure else 'no cure'}"
+            if not form.has_cure:
                 # There is only one part to put a covariate in.
                 chosen = [[], [any(place) for place in placing]]
             if len(places) > 1 and terms:
-                shown = [_sum(compress(labels, part)) for part in chosen[kind == "none" :]]
+                shown = [
+                    _sum(compress(labels, part)) for part in chosen[0 if form.has_cure else 1 :]
+                ]
                 name += f": {' | '.join(shown)}"
             incidence, latency = (_sum(compress(terms, part)) for part in chosen)
             models[name] = CureModel(

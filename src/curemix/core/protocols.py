@@ -112,6 +112,16 @@ class Baseline(ABC):
         return False
 
     @property
+    def knots(self) -> tuple[float, ...]:
+        """Where they are, in log time, once a fit has placed them."""
+        return ()
+
+    @property
+    def needs_mixture(self) -> bool:
+        """Whether it can only be the distribution of the uncured."""
+        return False
+
+    @property
     def may_level_off(self) -> bool:
         """Whether a negative shape leaves survival above 0, as in a Gompertz without cure."""
         return False
@@ -157,6 +167,11 @@ class Baseline(ABC):
         if covariates.shape.shape[1] and not self.has_shape:
             raise InputError(
                 "This baseline has no shape for shape= to act on. Use 'weibull' or 'spline'."
+            )
+        if self.needs_mixture and not structure.is_mixture:
+            raise InputError(
+                f"baseline={self.name!r} does not take the {structure.name} structure. Use "
+                "'cox', or a parametric baseline such as 'gengamma' for time ratios."
             )
 
     def check_penalty(self) -> None:

@@ -16,7 +16,6 @@ from curemix.fitting.regression import fit_regression, measure_uncertainty
 from curemix.fitting.result import Fit
 from curemix.fitting.starts import Solution, random_points
 from curemix.latency import BASELINES, FAMILIES
-from curemix.latency.parametric import ParametricLatency
 from curemix.model.fitter import Plan
 from curemix.model.rounding import settle_rounding
 
@@ -35,16 +34,17 @@ def sensitivity(problem: Problem, plan: Plan) -> pd.DataFrame:
     if not problem.outcome.special:
         cox = replace(free, baseline=BASELINES["cox"])
         forms = {f"cox, {tail} tail": replace(cox, tail=tail) for tail in _TAILS}
-    if problem.baseline == BASELINES["cox"]:
+    if problem.baseline.needs_only_order:
         free = settle_rounding(free)
     forms |= {name: replace(free, baseline=BASELINES[name]).with_tail("auto") for name in FAMILIES}
     shapeless = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
     rows = {}
     for name, form in forms.items():
-        has_shape = name in FAMILIES and len(FAMILIES[name].predictors) > 1
-        fit = side_fit(form if has_shape else replace(form, covariates=shapeless), plan)
+        fit = side_fit(
+            form if form.baseline.has_shape else replace(form, covariates=shapeless), plan
+        )
         aic = np.nan
-        if fit is not None and name in FAMILIES:
+        if fit is not None and form.baseline.has_density:
             aic = 2 * (len(fit.curves.parameters) - fit.log_likelihood)
         rows[name] = {**_outline(fit), "aic": aic}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("latency")
@@ -86,8 +86,8 @@ def correlations(own: Solution | None, encoder: Encoder) -> pd.DataFrame:
         return pd.DataFrame()
     latency, size = own.curves.latency, own.surface.size
     constants = [["incidence Intercept"], []]
-    if isinstance(latency, ParametricLatency):
-        constants[1:] = [[f"latency {name}"] for name in latency.family.predictors]
+    if latency.predictors:
+        constants[1:] = [[f"latency {name}"] for name in latency.predictors]
         if own.surface.problem.outcome.rounding.instant:
             constants.append(["latency log(H at 0)"])
     names = []

@@ -12,8 +12,7 @@ from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder
 from curemix.data.formulas.design import Design, Term
 from curemix.data.sample import Sample
-from curemix.fitting.slopes import slopes_of, with_slopes
-from curemix.incidence.fitted import LearnedIncidence, LinearIncidence
+from curemix.incidence.fitted import LinearIncidence
 from curemix.nonparametric.kaplan_meier import KaplanMeier
 
 _INCIDENCE, _LATENCY, _SHAPE = range(3)
@@ -40,15 +39,15 @@ class Shuffler:
         covariates = encoder.encode(rows.frame)
         self._matrices = covariates.incidence, covariates.latency, covariates.shape
         self._terms = [_terms_by_column(part.design) for part in encoder.parts]
-        self._slopes, self._learned = slopes_of(curves), None
-        if isinstance(curves.incidence, LearnedIncidence):
-            self._learned = curves.incidence.score
-            incidence = self._learned.logit(covariates.incidence)
+        self._slopes, self._learned = curves.slopes, None
+        if curves.incidence.is_learned:
+            self._learned = curves.incidence.predictor
+            incidence = self._learned(covariates.incidence)
             curves = replace(curves, incidence=LinearIncidence("logit", np.zeros(1)))
         else:
             incidence = covariates.incidence @ self._slopes[_INCIDENCE]
         latency = covariates.latency @ self._slopes[_LATENCY]
-        self._curves = with_slopes(curves, [np.ones(1), np.ones(1)])
+        self._curves = curves.with_slopes([np.ones(1), np.ones(1)])
         self._plain = Covariates(incidence[:, None], latency[:, None], covariates.shape).take(
             self._own
         )
@@ -78,7 +77,7 @@ class Shuffler:
     def _predictor(self, part: int, column: str) -> Floats | None:
         """With the column shuffled; None if that changes nothing."""
         if part == _INCIDENCE and self._learned is not None:
-            return self._learned.logit(self._matrix(part, column))[:, None]
+            return self._learned(self._matrix(part, column))[:, None]
         positions = self._positions(part, column)
         if not (slopes := self._slopes[part][positions]).any():
             return None

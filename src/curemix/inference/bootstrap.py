@@ -16,13 +16,11 @@ from curemix.arrays import Floats
 from curemix.core.curves import Curves
 from curemix.display import Block, Printable, percent
 from curemix.errors import CuremixWarning, InputError, whole_number
-from curemix.families.royston_parmar import RoystonParmar
 from curemix.fitting.penalised.penalty import resolve_penalty
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
 from curemix.inference.replicates import Replicates, central
 from curemix.inference.training_rows import training_rows
-from curemix.latency.parametric import ParametricLatency
 from curemix.model import CureModel
 from curemix.model.coefficients import coefficient_table, to_user_scale, wald_table
 from curemix.model.estimates import with_follow_up
@@ -249,9 +247,8 @@ def _shrunk_terms(model: FittedModel) -> list[tuple[str, str]]:
 
 
 def _kept_fixed(model: FittedModel, retune: bool) -> str:
-    latency = model.curves.latency
     kept, repeated = ["the coding of the covariates"], []
-    if isinstance(latency, ParametricLatency) and isinstance(latency.family, RoystonParmar):
+    if model.baseline.has_knots:
         kept.append("the baseline's knots")
     if model.fit.hold is not None or (model.tail_ and retune and model.options.tail == "auto"):
         repeated.append("the tail")

@@ -7,14 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from curemix.core.structure import NoCure
+from curemix.core.protocols import DENSITY
 from curemix.errors import CuremixWarning, listing
-from curemix.latency.step import StepLatency
 from curemix.model.estimates import aic, bic
 from curemix.model.fitted import FittedModel
 
 TIE = 2.0
-DENSITY = "a density"
 UNCONVERGED = "A fit did not converge, so these figures cannot be relied on."
 # Covariates and time are standardised, so a standard error of 10 says next to nothing.
 _LARGEST_VARIANCE = 100.0
@@ -24,13 +22,12 @@ _LEAST_EIGENVALUE = 1e-3
 
 def why_no_likelihood(model: FittedModel) -> str:
     """Why this fit is not the maximum of a likelihood with counted parameters; empty if it is."""
-    latency = model.curves.latency
     if model.is_out_of_fold_:
         return "a learner has no count of parameters"
     if model.is_penalised:
         return "a penalised fit does not maximise the likelihood"
-    if isinstance(latency, StepLatency) and latency.ratio == "time":
-        return "baseline='aft' is fitted by ranks, not by likelihood"
+    if not model.baseline.maximises_likelihood:
+        return f"baseline={model.baseline.name!r} is fitted by ranks, not by likelihood"
     if model.training.sampled:
         return "sampling weights give no true likelihood"
     if not (model.converged_ and np.isfinite(model.n_parameters_)):
@@ -38,23 +35,12 @@ def why_no_likelihood(model: FittedModel) -> str:
     return ""
 
 
-def likelihood_kind(model: FittedModel) -> str:
-    """Likelihoods of the same rows can be set against each other only if these are equal."""
-    curves = model.curves
-    if not isinstance(curves.latency, StepLatency):
-        return DENSITY
-    # Without a cure fraction a step baseline levels off by itself, at no cost in parameters.
-    cure = " and no cure fraction" if isinstance(curves.structure, NoCure) else ""
-    return f"a step baseline with {model.options.ties} ties{cure}"
-
-
 def is_nearly_singular(model: FittedModel) -> bool:
     """Whether the data barely determine some combination of the parameters."""
     covariance = model.fit.uncertainty.covariance
     if covariance is None or model.boundary_:
         return False
-    latency = model.curves.latency
-    count = len(covariance) - (len(latency.knots) if isinstance(latency, StepLatency) else 0)
+    count = int(model.fit.n_parameters)
     covariance = covariance[:count, :count]
     variances = np.diag(covariance)
     if not ((variances > 0) & (variances < _LARGEST_VARIANCE)).all():
@@ -86,7 +72,9 @@ def information_criteria(
 def criteria_table(models: Mapping[str, FittedModel]) -> pd.DataFrame:
     """For fits to the same rows. One column holds one kind of likelihood: the commonest."""
     reasons = {name: why_no_likelihood(model) for name, model in models.items()}
-    kinds = {name: likelihood_kind(models[name]) for name in models if not reasons[name]}
+    kinds = {
+        n: one.fit.likelihood_kind(one.options.ties) for n, one in models.items() if not reasons[n]
+    }
     counts = Counter(kinds.values())
     ranked = sorted(counts, key=lambda kind: (-counts[kind], kind != DENSITY))
     for name, kind in kinds.items():

@@ -14,7 +14,6 @@ from curemix.inference.criteria import why_no_likelihood
 from curemix.inference.nesting import NotNested, nesting, require_same_outcome
 from curemix.inference.null_bootstrap import null_statistics, why_no_bootstrap
 from curemix.inference.training_rows import training_rows
-from curemix.latency import baseline_name, resolve_baseline
 from curemix.model import CureModel
 from curemix.model.fitted import fitted_of
 from curemix.parallel import Progress, seed_sequence
@@ -155,8 +154,7 @@ def likelihood_ratio_test(
             )
         if terms := few.boundary_ or (() if null.boundaries else many.boundary_):
             notes.append(f"There is no finite estimate of {listing(terms)}, so p is approximate.")
-    latency = baseline_name(resolve_baseline(many.options.baseline))
-    return LikelihoodRatioTest(statistic, df, p, reference, latency, tuple(notes))
+    return LikelihoodRatioTest(statistic, df, p, reference, many.baseline.name, tuple(notes))
 
 
 def tail_probability(statistic: float, df: int, *, boundary: bool = False) -> float:

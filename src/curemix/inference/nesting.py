@@ -6,16 +6,10 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
-from curemix.core.structure import Mixture, NoCure
 from curemix.data.encoding import Encoding
 from curemix.data.formulas.splines import CovariateSpline
 from curemix.errors import InputError, listing
-from curemix.families.gompertz import Gompertz
-from curemix.families.royston_parmar import RoystonParmar
 from curemix.inference.training_rows import same_sums
-from curemix.latency import PROPORTIONAL, baseline_name
-from curemix.latency.parametric import ParametricLatency
-from curemix.latency.step import StepLatency
 from curemix.model.fitted import FittedModel
 
 # The families that hold each family away from any boundary.
@@ -25,6 +19,10 @@ _WIDER = {
     "lognormal": ("gengamma",),
     "gamma": ("gengamma",),
 }
+# The family that holds another where its shape is 0.
+_WIDER_BY_A_SHAPE = {"exponential": "gompertz"}
+# The families whose shape means something else in those that hold them.
+_OWN_SHAPE = ("gamma",)
 _NEXT_TO_NO_CURE = 1e-3
 _PROBES_A_COLUMN = 40
 
@@ -88,40 +86,40 @@ def nesting(small: FittedModel, large: FittedModel, frame: pd.DataFrame | None) 
 
 
 def _baselines(small: FittedModel, large: FittedModel) -> Nesting:
-    few, many = small.curves.latency, large.curves.latency
+    few, many = small.baseline, large.baseline
     if (small.fit.hold is None) != (large.fit.hold is None):
-        free = "zero" if isinstance(many, StepLatency) else "exponential"
+        free = "exponential" if many.has_density else "zero"
         raise NotNested(
             "One model's cure fraction is held at what follow-up shows, so it is not a free "
             f"maximum of the likelihood. Fit with tail={free!r}."
         )
-    if isinstance(few, StepLatency) and isinstance(many, StepLatency):
+    if not (few.has_density or many.has_density):
         if small.options.ties != large.options.ties:
             raise NotNested("The models treat tied times differently, so their likelihoods differ.")
-        if (few.tail is None) != (many.tail is None):
+        if (small.tail_ is None) != (large.tail_ is None):
             raise InputError(
                 "No cure against cure cannot be tested with a step baseline: under the zero tail, "
                 "whoever outlasts the last event is cured by definition, and the exponential tail "
                 "is not nested. Fit both with a named family, such as 'weibull' or 'gengamma'."
             )
-        if few.tail != many.tail:
+        if small.tail_ != large.tail_:
             raise NotNested(
-                f"One model has the {few.tail} tail and the other the {many.tail} tail. "
+                f"One model has the {small.tail_} tail and the other the {large.tail_} tail. "
                 "Fit both with the same tail=."
             )
         return Nesting()
-    if not (isinstance(few, ParametricLatency) and isinstance(many, ParametricLatency)):
+    if few.has_density != many.has_density:
         raise NotNested("A step baseline's likelihood cannot be set against a density's.")
-    if few.rounding != many.rounding:
+    if small.rounding != large.rounding:
         raise NotNested("They read the rounded times differently. Fit both with one rounding=.")
-    if few.family == many.family:
+    if few == many:
         return Nesting()
-    inner, outer = baseline_name(few.family), baseline_name(many.family)
-    if inner == outer == "gompertz" and large.has_cure:
-        _require_rising_gompertz(small, few)
+    inner, outer = few.name, many.name
+    if inner == outer and few.may_level_off and large.has_cure:
+        _require_rising_gompertz(small)
         return Nesting()
-    if (inner, outer) == ("exponential", "gompertz"):
-        if many.family.predictors != Gompertz().predictors:  # signed, so that 0 is no edge
+    if _WIDER_BY_A_SHAPE.get(inner) == outer:
+        if many.may_level_off:  # its shape has a sign, so 0 is no edge
             return Nesting()
         lost = (
             "the shape's covariates mean nothing when it is 0"
@@ -130,21 +128,22 @@ def _baselines(small: FittedModel, large: FittedModel) -> Nesting:
         )
         return Nesting(("a Gompertz shape of 0",), lost)
     within = outer in _WIDER.get(inner, ())
-    if isinstance(few.family, RoystonParmar) and isinstance(many.family, RoystonParmar):
-        within = set(few.family.log_times) <= set(many.family.log_times)
-        inner, outer = "spline", "spline with other knots"
+    if few.has_knots and many.has_knots:
+        within = set(few.knots) <= set(many.knots)
+        outer += " with other knots"
     if not within:
         raise NotNested(f"The {inner} baseline is not a special case of the {outer}.")
-    if small.encoder.shape.scale.size and (inner == "gamma" or "spline" in outer):
+    if small.encoder.shape.scale.size and (inner in _OWN_SHAPE or many.has_knots):
         raise NotNested(f"Covariates on the shape act differently in the {inner} and the {outer}.")
     return Nesting()
 
 
-def _require_rising_gompertz(small: FittedModel, latency: ParametricLatency) -> None:
+def _require_rising_gompertz(small: FittedModel) -> None:
     """Without cure the shape has a sign, and a cure model holds only the positive ones."""
     if small.encoder.shape.scale.size:
         raise NotNested("Covariates act on the Gompertz shape without cure, and on its log with.")
-    if latency.coefficients[1][0] < 0:
+    latency = small.curves.latency
+    if latency.parameters[1 + len(latency.slopes)] < 0:  # the shape, after the rate's terms
         raise NotNested(
             "Its Gompertz shape is negative, so its survival levels off although it has no cure "
             "fraction. The best Gompertz in which everyone has the event is then "
@@ -161,13 +160,12 @@ def _structures(small: FittedModel, large: FittedModel) -> Nesting:
         if small.encoder.incidence.scale.size and inner != outer:
             raise NotNested(f"The links differ: {inner} and {outer}.")
         return Nesting(irregular=lost if small.cure_fraction_ < _NEXT_TO_NO_CURE else "")
-    if not isinstance(few, NoCure):
+    if few.has_cure:
         raise NotNested(f"The structure {few.name!r} is not a special case of {many.name!r}.")
-    if isinstance(many, Mixture):
+    if many.is_mixture:
         return Nesting(("no cure fraction",), lost)
     # With nobody cured these structures multiply the latency's hazard by a constant.
-    latency = small.curves.latency
-    if isinstance(latency, ParametricLatency) and baseline_name(latency.family) in PROPORTIONAL:
+    if small.baseline.has_density and small.baseline.is_proportional:
         return Nesting(
             ("no cure fraction",), f"no cure is only a limit of the {many.name} structure"
         )

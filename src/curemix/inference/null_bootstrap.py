@@ -7,12 +7,10 @@ import numpy as np
 
 from curemix.arrays import Floats
 from curemix.core.quantiles_and_areas import quantiles
+from curemix.core.structure import NoCure
 from curemix.data.sample import Sample
 from curemix.errors import InputError
-from curemix.families.gompertz import Gompertz
 from curemix.fitting.problem import Problem
-from curemix.latency.parametric import Parametric
-from curemix.latency.step import StepLatency
 from curemix.model.fitted import FittedModel
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 from curemix.parallel import Progress, run_tasks
@@ -22,7 +20,7 @@ MAX_SIMULATED_SUBJECTS = 10**7
 
 def why_no_bootstrap(small: FittedModel) -> str:
     """Why outcomes cannot be simulated from this model; empty if they can."""
-    if isinstance(small.curves.latency, StepLatency) or small.training.special:
+    if small.training.special or not small.baseline.has_density:
         return "A bootstrap needs a parametric baseline and plain right-censored rows."
     if small.training.subjects > MAX_SIMULATED_SUBJECTS:
         return f"A bootstrap takes at most {MAX_SIMULATED_SUBJECTS:,} subjects."
@@ -68,10 +66,10 @@ def _replicate(
     # A mixture needs a censored row. Without one its best fit is that of no cure.
     if outcome.event.all():
         free = replace(free.with_incidence(null.covariates.incidence), structure=null.structure)
+    # Estimates with a signed shape are no start for a shape that is kept positive.
+    afresh = null.baseline != null.baseline.under(NoCure())
     try:
-        first = small.refit(
-            replace(null, outcome=outcome), retune=null.baseline == Parametric(Gompertz())
-        )
+        first = small.refit(replace(null, outcome=outcome), retune=afresh)
         second = large.refit(replace(free, outcome=outcome), retune=True)
     except InputError:
         return np.nan

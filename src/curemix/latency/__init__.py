@@ -10,7 +10,6 @@ from curemix.latency.parametric import Parametric
 BASELINES: dict[str, Baseline] = {
     baseline.name: baseline for baseline in (Cox(), RankAft(), *map(Parametric, FAMILIES.values()))
 }
-PROPORTIONAL = tuple(name for name, one in BASELINES.items() if one.is_proportional)
 
 
 def resolve_baseline(choice: str | Family | Baseline) -> Baseline:
@@ -19,7 +18,3 @@ def resolve_baseline(choice: str | Family | Baseline) -> Baseline:
     if isinstance(choice, str) or not hasattr(choice, "cumulative"):
         return look_up("baseline", choice, BASELINES)
     return Parametric(choice)
-
-
-def baseline_name(choice: str | Family | Baseline) -> str:
-    return resolve_baseline(choice).name

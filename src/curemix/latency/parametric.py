@@ -51,6 +51,10 @@ class Parametric(Baseline):
         return getattr(self.family, "has_knots", False)
 
     @property
+    def knots(self) -> tuple[float, ...]:
+        return getattr(self.family, "log_times", ())
+
+    @property
     def may_level_off(self) -> bool:
         return getattr(self.family, "signed", False)
 

@@ -12,8 +12,7 @@ from curemix.fitting.problem import Hold
 from curemix.fitting.regression import solve
 from curemix.fitting.starts import Solution
 from curemix.inference.criteria import why_no_likelihood
-from curemix.latency import PROPORTIONAL, baseline_name, resolve_baseline
-from curemix.latency.parametric import ParametricLatency
+from curemix.latency import resolve_baseline
 from curemix.metrics.judged_sample import require_right_censored, unwrap
 from curemix.model.fitted import fitted_of
 from curemix.threads import one_thread
@@ -74,11 +73,8 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
     model, frame = unwrap(model, data)
     model = fitted_of(model)
     problem = model.problem(model.sample(frame, y, **outcome))
-    name, design = (
-        baseline_name(resolve_baseline(model.options.baseline)),
-        model.encoder.latency.design,
-    )
-    if name not in PROPORTIONAL or problem.covariates.shape.shape[1]:
+    design = model.encoder.latency.design
+    if not problem.baseline.is_proportional or problem.covariates.shape.shape[1]:
         raise InputError(
             "This model does not assume proportional hazards: see baseline= and shape=."
         )
@@ -86,7 +82,7 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
         raise InputError(f"Proportional hazards cannot be tested here: {reason}.")
     if not design.terms:
         raise InputError("The latency has no covariates, so there is no hazard ratio to check.")
-    baseline = problem.baseline if name == "spline" else resolve_baseline("spline")
+    baseline = problem.baseline if problem.baseline.has_knots else resolve_baseline("spline")
     # A spline's free tail would stand in for cure, so it keeps the model's cure fraction.
     cure = float(np.clip(model.cure_fraction_, 1e-6, 1 - 1e-6))
     problem = replace(problem, baseline=baseline, hold=Hold(cure) if problem.has_cure else None)
@@ -108,9 +104,7 @@ def _statistic(null: Solution, positions: list[int]) -> float:
     The climb starts from the null, since a far-off peak would say nothing of these columns.
     """
     problem, latency = null.surface.problem, null.curves.latency
-    assert isinstance(latency, ParametricLatency)
-    level, slope, *rest = latency.coefficients
-    tilted = replace(latency, coefficients=(level, np.pad(slope, (0, len(positions))), *rest))
+    tilted = latency.with_shape_slopes(np.zeros(len(positions)))
     covariates = replace(problem.covariates, shape=problem.covariates.latency[:, positions])
     free = solve(replace(problem, covariates=covariates), replace(null.curves, latency=tilted))
     gain = 2 * (free.optimum.value - null.optimum.value)

@@ -12,6 +12,7 @@ from curemix.core.curves import Curves
 from curemix.core.quantiles_and_areas import Background
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder
+from curemix.data.thinning import slices
 
 _ENCODED_ROWS = 2**14
 _CELLS = 2**15
@@ -65,8 +66,8 @@ def _batches(
 ) -> Iterator[tuple[slice, Covariates, Bools]]:
     """Positions, covariates, and a column that says which of these rows lack one."""
     # An empty table is encoded too, so that a column that it lacks is named.
-    for first in range(0, len(frame) or 1, _ENCODED_ROWS):
-        covariates = encoder.encode(frame.iloc[first : first + _ENCODED_ROWS])
+    for rows in slices(len(frame), _ENCODED_ROWS):
+        covariates, first = encoder.encode(frame.iloc[rows]), rows.start
         matrices = covariates.incidence, covariates.latency, covariates.shape
         leading = np.hstack([matrix[:, :1] for matrix in matrices])
         missing = np.asarray(np.isnan(leading).any(axis=1))

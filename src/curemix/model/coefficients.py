@@ -1,6 +1,6 @@
 """Estimates on the user's scale, with their intervals."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -155,6 +155,18 @@ def family_table(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
         table.loc[logged, limits] = np.exp(table.loc[logged, limits])
     table.loc[logged, "se"] *= table.loc[logged, "estimate"]
     return table.drop(columns="p").rename_axis("parameter")
+
+
+def draws_table(fit: Fit, encoder: Encoder, draws: Sequence[Curves]) -> pd.DataFrame:
+    """A row for each draw: its coefficients, and then any family's parameters."""
+    values = [to_user_scale(one, encoder, one.parameters) for one in draws]
+    table = pd.DataFrame(np.array(values), columns=coefficient_index(fit.curves, encoder))
+    if (latency := draws[0].latency).predictors:
+        at_zero = _family_jets(fit, encoder)[1] @ np.array([one.parameters for one in draws]).T
+        with np.errstate(all="ignore"):
+            for name, jet, logged in latency.natural(list(map(Jet, at_zero))):
+                table["family", name] = np.exp(jet.value) if logged else jet.value
+    return table
 
 
 def weibull_hazard_ratios(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:

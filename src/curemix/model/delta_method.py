@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from curemix.arrays import Bools, Floats
-from curemix.core.curves import Curves
+from curemix.arrays import Floats
 from curemix.errors import InputError, listing
-from curemix.latency.step import StepLatency
 from curemix.model.estimates import wald_cure_interval
 from curemix.model.mean_cure import cure_under
 from curemix.model.uncertainty import Estimand
@@ -84,21 +82,13 @@ class Normal:
 
     def _root(self, times: Floats | None) -> Floats:
         """A column for each independent error of the parameters that act at these times."""
-        used = _parameters_used(self.model.fit.curves, times)
+        # Each costs one evaluation, and a step baseline needs only its knots around the times.
+        curves, used = self.model.curves, np.ones(len(self.covariance), dtype=bool)
+        if times is not None:
+            first = len(curves.incidence.parameters)
+            used[first:] = curves.latency.parameters_used(times) if times.size else False
         variances, axes = np.linalg.eigh(self.covariance[np.ix_(used, used)])
         # The symmetric root is unique, so that seeded draws are the same on every machine.
         root = np.zeros((len(used), int(used.sum())))
         root[used] = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
         return root
-
-
-def _parameters_used(curves: Curves, times: Floats | None) -> Bools:
-    """Each costs one evaluation, and a step baseline needs only its knots around these times."""
-    used, latency = np.ones(len(curves.parameters), dtype=bool), curves.latency
-    if times is not None and not times.size:
-        used[len(curves.incidence.parameters) :] = False
-    elif times is not None and isinstance(latency, StepLatency) and latency.ratio == "hazard":
-        knots = latency.times[latency.knots]
-        after = np.unique(np.searchsorted(knots, times, side="right"))
-        used[len(used) - len(knots) :] = np.isin(np.arange(len(knots)), [after - 1, after])
-    return used

@@ -9,19 +9,15 @@ import pandas as pd
 
 from curemix.arrays import Floats, Ints
 from curemix.core.curves import Curves
-from curemix.core.jet import Jet
 from curemix.core.log_score import score_rows
-from curemix.data.covariates import Covariates
+from curemix.core.protocols import Baseline
 from curemix.data.encoding import Encoder, learn_encoder, refuse_collinear
 from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
-from curemix.latency.parametric import ParametricLatency
-from curemix.latency.parametric_surface import predictor_columns
-from curemix.latency.step import MOST_STEPS, StepLatency
 from curemix.model.batches import Request, evaluate
-from curemix.model.coefficients import to_user_scale
+from curemix.model.coefficients import draws_table
 from curemix.model.delta_method import Normal
 from curemix.model.estimates import Estimates
 from curemix.model.fitted_curves import FittedCurves, curves_of
@@ -51,7 +47,7 @@ class FittedModel(Estimates, FittedCurves):
                 refuse_collinear(encoder.incidence.design, covariates.incidence)
             refuse_collinear(encoder.latency.design, covariates.latency)
         refuse_collinear(encoder.shape.design, covariates.shape)
-        if options.rounding == "auto" and options.baseline != "cox":
+        if options.rounding == "auto" and not problem.baseline.needs_only_order:
             problem = settle_rounding(problem)
         fit = options.plan(encoder).fit(problem)
         fit = replace(fit, notes=(*fit.notes, *idle_sentences(options, problem, encoder)))
@@ -71,6 +67,10 @@ class FittedModel(Estimates, FittedCurves):
         return self.fit.curves
 
     @property
+    def baseline(self) -> Baseline:
+        return self.curves.latency.baseline
+
+    @property
     def is_penalised(self) -> bool:
         return self.options.penalty is not None
 
@@ -80,7 +80,7 @@ class FittedModel(Estimates, FittedCurves):
                 "The fit did not converge, so it has no intervals. Simplify the model."
             )
         if (covariance := self.fit.uncertainty.covariance) is None:
-            kind = "A penalised fit" if self.is_penalised else "baseline='aft'"
+            kind = "A penalised fit" if self.is_penalised else f"baseline={self.baseline.name!r}"
             raise InputError(
                 f"{'A learner' if self.is_out_of_fold_ else kind} has no formula for its "
                 "uncertainty. Run b = cm.bootstrap(model, data), and pass bootstrap=b."
@@ -88,26 +88,10 @@ class FittedModel(Estimates, FittedCurves):
         return Normal(self, covariance)
 
     def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
-        fits = [fitted_of(one).curves for one in draws]
-        values = [to_user_scale(one, self.encoder, one.parameters) for one in fits]
-        table = pd.DataFrame(np.array(values), columns=self.coefficients_.index)
-        latencies = [one.latency for one in fits if isinstance(one.latency, ParametricLatency)]
-        if latencies:
-            at_zero = Covariates(*((-one.centre / one.scale)[None] for one in self.encoder.parts))
-            family = latencies[0].family
-            predictors = [
-                Jet(np.array([one.coefficients[k] for one in latencies]) @ np.append(1.0, columns))
-                for k, columns in enumerate(predictor_columns(family, at_zero))
-            ]
-            with np.errstate(all="ignore"):
-                for name, jet, logged in family.natural(predictors):
-                    table["family", name] = np.exp(jet.value) if logged else jet.value
-        return table
+        return draws_table(self.fit, self.encoder, [fitted_of(one).curves for one in draws])
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
-        cost = 1
-        if quantity == "restricted_mean":
-            cost = MOST_STEPS if self.options.baseline in ("cox", "aft") else 16
+        cost = self.curves.latency.area_cost if quantity == "restricted_mean" else 1
         return evaluate(self.fit.curves, self.encoder, request, quantity, times, cost)
 
     def survival_of(self, frame: pd.DataFrame) -> Callable[[Floats, Ints | None], Floats]:
@@ -122,7 +106,7 @@ class FittedModel(Estimates, FittedCurves):
         """Each row's log score."""
         curves, outcome = self.fit.curves, sample.outcome
         covariates = self.encoder.encode(sample.frame)
-        if outcome.special and isinstance(curves.latency, StepLatency):
+        if outcome.special and not self.baseline.has_density:
             raise InputError(
                 f"A step baseline cannot score rows with {outcome.special[0]}=. "
                 "Fit baseline='spline', or another parametric baseline."
@@ -132,12 +116,11 @@ class FittedModel(Estimates, FittedCurves):
 
     def problem(self, sample: Sample) -> Problem:
         """These rows as arrays, in this model's own coding, tail, knots and rounding."""
-        outcome, latency = sample.outcome, self.fit.curves.latency
-        if self.options.baseline != "cox":
-            outcome = outcome.read_as(latency.rounding)
+        outcome = sample.outcome
+        if not self.baseline.needs_only_order:
+            outcome = outcome.read_as(self.rounding)
         problem = self.options.problem(outcome, self.encoder.encode(sample.frame))
-        problem = replace(problem, baseline=latency.baseline)
-        return replace(problem, tail=self.fit.tail, hold=self.fit.hold)
+        return replace(problem, baseline=self.baseline, tail=self.fit.tail, hold=self.fit.hold)
 
     def refit(self, problem: Problem, *, retune: bool = False) -> Fit:
         """Fit again, quickly, to a `problem` whose rows or weights were changed.

@@ -12,7 +12,6 @@ from curemix.data.formulas.design import columns_used
 from curemix.data.rounding import Rounding
 from curemix.data.sample import Sample, gather
 from curemix.errors import InputError
-from curemix.latency.step import StepLatency
 from curemix.model.batches import Request
 from curemix.model.prediction import Predictions
 from curemix.model.training_data import TrainingData
@@ -85,9 +84,7 @@ class FittedCurves(Predictions, ABC):
     @property
     def steps(self) -> Floats:
         """The times at which the curves jump; none if they are smooth."""
-        latencies = (one.curves.latency for one in self.members)
-        times = (one.times for one in latencies if isinstance(one, StepLatency))
-        return np.unique(np.concatenate([np.empty(0), *times]))
+        return np.unique(np.concatenate([one.curves.latency.breakpoints for one in self.members]))
 
     def parameters_of(self, draws: Sequence["FittedCurves"]) -> pd.DataFrame:
         """A row for each draw, and a column for each parameter that they all have."""

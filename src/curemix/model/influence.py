@@ -12,6 +12,7 @@ from curemix.data.outliers import far_values
 from curemix.data.sample import Sample
 from curemix.display import number
 from curemix.errors import InputError
+from curemix.latency import resolve_baseline
 from curemix.model.fitted import FittedModel
 from curemix.model.options import Options
 
@@ -84,7 +85,7 @@ def _regression(options: Options, sample: Sample, parts: dict[str, list[str]]) -
     """The coefficients of the nearest model that has standard errors."""
     varies = sample.frame.nunique() > 1
     baseline = options.baseline
-    if baseline in ("cox", "aft"):
+    if not resolve_baseline(baseline).has_density:
         baseline = "weibull" if sample.outcome.special or parts["shape"] else "cox"
     formulas: Any = {part: [one for one in names if varies[one]] for part, names in parts.items()}
     plain = replace(

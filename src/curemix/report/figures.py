@@ -7,7 +7,6 @@ from functools import partial
 from matplotlib.axes import Axes
 
 from curemix.analysis import Analysis
-from curemix.model.sentences import latency_ratio
 from curemix.report import plot
 from curemix.report.plot.accuracy import draw_calibration
 from curemix.report.plot.curves import draw_sample
@@ -76,8 +75,9 @@ def _coefficients(found: Analysis) -> Iterator[Exhibit]:
     if len(table := effects(found.fitted, bootstrap, _MOST_TERMS)):
         meanings = ["An odds ratio above 1 means less cure."] if "incidence" in table.index else []
         if "latency" in table.index:
-            sign = "later" if latency_ratio(found.model) == "time" else "earlier"
-            meanings.append(f"A {latency_ratio(found.model)} ratio above 1 means {sign} events.")
+            ratio = found.fitted.baseline.ratio
+            sign = "later" if ratio == "time" else "earlier"
+            meanings.append(f"A {ratio} ratio above 1 means {sign} events.")
         yield Exhibit(
             lambda ax: plot.forest(found.model, bootstrap=bootstrap, top=_MOST_TERMS, ax=ax),
             "The effect of each term, with the others held fixed.",

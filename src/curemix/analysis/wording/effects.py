@@ -18,7 +18,6 @@ from curemix.model.sentences import (
     family_heading,
     incidence_meaning,
     latency_meaning,
-    latency_ratio,
 )
 
 _MOST_ROWS, _MOST_SENTENCES, _MOST_IMPORTANT = 30, 8, 8
@@ -116,7 +115,7 @@ def coefficients(found: Findings) -> Iterator[Block]:
         rows = table[parts == "incidence"].droplevel("part")
         yield from _part(found, rows, model.encoder.incidence, "odds", "the odds of being uncured")
     if model.columns:
-        ratio, rows = latency_ratio(model), table[parts == "latency"].droplevel("part")
+        ratio, rows = model.baseline.ratio, table[parts == "latency"].droplevel("part")
         among = " among the uncured" if model.options.structure == "mixture" else ""
         excess = "excess " if model.training.is_relative else ""
         what = f"the {excess}hazard" if ratio == "hazard" else "the time to the event"

@@ -7,10 +7,7 @@ import numpy as np
 
 from curemix.arrays import Floats
 from curemix.core.protocols import Ratio, Solver
-from curemix.core.structure import Structure
 from curemix.data.covariates import Covariates
-from curemix.data.outcome import Outcome
-from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Surface
 from curemix.latency.aft.solver import solve_aft
@@ -21,6 +18,7 @@ from curemix.latency.step import StepBaseline, StepLatency
 @dataclass(frozen=True)
 class RankAft(StepBaseline):
     name = "aft"
+    needs_mixture = True
 
     @property
     def ratio(self) -> Ratio:
@@ -33,14 +31,6 @@ class RankAft(StepBaseline):
     def surface(self, problem: Problem) -> Surface:
         """Its slopes come from ranks, so the nearest likelihood is Cox's."""
         return Cox().surface(problem)
-
-    def check(self, outcome: Outcome, covariates: Covariates, structure: Structure) -> None:
-        super().check(outcome, covariates, structure)
-        if not structure.is_mixture:
-            raise InputError(
-                f"baseline='aft' does not take the {structure.name} structure. Use "
-                "'cox', or a parametric baseline such as 'gengamma' for time ratios."
-            )
 
 
 class AftLatency(StepLatency):

@@ -13,12 +13,10 @@ from curemix.display import percent
 from curemix.errors import InputError
 from curemix.explanation import partial_dependence as dependence
 from curemix.explanation.importance import Importance
-from curemix.incidence.fitted import LinearIncidence
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.model import CureModel
 from curemix.model.coefficients import terms_with_ratios
 from curemix.model.fitted import FittedModel, fitted_of
-from curemix.model.sentences import latency_ratio
 from curemix.report.plot import style
 from curemix.report.plot.interval_plot import Row, draw_rows, leading
 from curemix.report.plot.style import BLUE, plain
@@ -54,10 +52,10 @@ def forest(
     table = effects(fitted, bootstrap, top)
     if table.empty:
         raise InputError("This model has no coefficient with a single effect to draw.")
-    link = getattr(fitted.curves.incidence, "link", "logit")
+    link = fitted.curves.incidence.link
     logged = link == "logit" or "incidence" not in table.index.unique("part")
     excess = "excess " if fitted.training.is_relative else ""
-    ratio = "time ratio" if latency_ratio(fitted) == "time" else f"{excess}hazard ratio"
+    ratio = "time ratio" if fitted.baseline.ratio == "time" else f"{excess}hazard ratio"
     titles = {
         "incidence": f"Being uncured: {'odds ratio' if logged else f'{link} coefficient'}",
         "latency": f"When events come: {'' if logged else 'log '}{ratio}",
@@ -98,7 +96,7 @@ def effects(model: FittedModel, bootstrap: Bootstrap | None, top: int) -> pd.Dat
     table = model.coefficients_ if bootstrap is None else bootstrap.coefficients
     encoder, parts = model.encoder, []
     for part, encoding in (("incidence", encoder.incidence), ("latency", encoder.latency)):
-        if part == "incidence" and not isinstance(model.curves.incidence, LinearIncidence):
+        if part == "incidence" and not model.curves.incidence.is_linear:
             continue
         terms = terms_with_ratios(
             encoding.design, encoder.shape.design.columns if part == "latency" else ()
