@@ -30,8 +30,8 @@ from .inference.draws import draws as draws
 from .inference.intervals import intervals as intervals
 from .inference.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
 from .inference.standardisation import standardise as standardise
-from .io.saved import load as load
 from .io.tables.follow_up_time import follow_up as follow_up
+from .model.estimator import load as load
 from .parallel import cluster as cluster
 from .report import plot as plot
 from .report.page import write_report as write_report

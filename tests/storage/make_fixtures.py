@@ -95,13 +95,15 @@ def predictions(model):
     if model.coefficients_["se"].isna().all():  # its limits need a bootstrap, and so the rows
         return found
 
-    def limits(quantity, times=None):
-        return cm.intervals(model, NEW, quantity, times)[["lower", "upper"]].to_numpy().tolist()
+    def limits(quantity, times=None, level=0.95):
+        table = cm.intervals(model, NEW, quantity, times, level=level)
+        return table[["lower", "upper"]].to_numpy().tolist()
 
     found |= {"errors": model.coefficients_["se"].tolist(), "aic": np.nan_to_num(model.aic_)}
     found["survival limits"] = limits("survival", TIMES)
     if model.cure_fraction_:
         found |= {"cure limits": limits("cure"), "cure interval": list(model.cure_interval_)}
+        found["cure limits at 80%"] = limits("cure", level=0.8)
     return found
 
 

@@ -12,7 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from storage.make_fixtures import fit, predictions, trial
 
 import curemix as cm
-from curemix.io.saved import archive, codec, estimators
+from curemix.io.saved import archive, estimators
+from curemix.io.writing import pack
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def altered(saved, tmp_path):
         content["model.json"] = content["model.json"].replace(old.encode(), new.encode())
         path = tmp_path / "altered.curemix"
         with path.open("wb") as file:
-            archive.pack(file, content | dict(members), method)
+            pack(file, content | dict(members), method)
         return path
 
     return alter
@@ -104,8 +105,8 @@ def test_a_flipped_bit_is_refused_or_harmless(saved, tmp_path):
 def test_a_newer_file_says_to_upgrade(altered):
     with pytest.raises(cm.InputError, match=r"format 3, from a newer curemix.*Upgrade"):
         cm.load(altered('"version":2', '"version":3'))
-    with pytest.raises(cm.InputError, match=r"'family\.novel'.*upgrade"):
-        cm.load(altered("family.weibull", "family.novel"))
+    with pytest.raises(cm.InputError, match=r"'novel'.*upgrade"):
+        cm.load(altered('"kind":"weibull"', '"kind":"novel"'))
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_a_newer_file_says_to_upgrade(altered):
     [
         {"old": '"link":"logit"', "new": '"link":5'},
         {"old": '"converged"', "new": '"other"'},
-        {"old": "family.weibull", "new": "structure.mixture"},
+        {"old": '"kind":"weibull"', "new": '"kind":"exponential"'},
         {"old": '"1.npy"', "new": '"0.npy"'},
         {"old": '"0.npy"', "new": '"../elsewhere.npy"'},
         {"members": {"0.npy": npy(np.zeros(7))}},
@@ -132,14 +133,13 @@ def test_parts_that_do_not_fit_are_damage(altered, change):
         cm.load(altered(**change))
 
 
-def test_a_tree_with_a_loop_is_damage():
-    score = fit("learner-xgboost", trial()).fit_.curves.incidence
-    members = {}
-    node = codec.encode(score, members)
-    name = json.dumps(node).split('"children": {"array": "')[1].split('"')[0]
-    members[name] = npy(np.load(io.BytesIO(members[name])) * 0)
-    with pytest.raises(ValueError, match="leads back"):
-        codec.decode(node, members)
+def test_a_tree_with_a_loop_is_damage(altered, tmp_path):
+    fit("learner-xgboost", trial()).save(source := tmp_path / "trees.curemix")
+    name = zipfile.Path(source, "model.json").read_text().split('"children":{"array":"')[1]
+    name = name.split('"')[0]
+    children = np.load(io.BytesIO(zipfile.Path(source, name).read_bytes()))
+    with pytest.raises(cm.InputError, match=r"damaged: models\[0\]\.parts\[0\].*children"):
+        cm.load(altered(members={name: npy(children * 0)}, source=source))
 
 
 def test_oversized_members_are_refused_before_they_are_unpacked(altered, saved, monkeypatch):
@@ -162,12 +162,12 @@ def test_a_pickled_array_is_not_unpickled(altered, tmp_path):
 
 def test_nothing_that_the_file_names_is_imported(altered):
     with pytest.raises(cm.InputError, match="does not know"):
-        cm.load(altered("family.weibull", "this.s"))
+        cm.load(altered('"kind":"weibull"', '"kind":"this.s"'))
     written = estimators.to_bytes(LogisticRegression())
     with zipfile.ZipFile(io.BytesIO(written)) as inner:
         schema = inner.read("schema.json").replace(b"sklearn.linear_model._logistic", b"this")
     packed = io.BytesIO()
-    archive.pack(packed, {"schema.json": schema}, zipfile.ZIP_STORED)
+    pack(packed, {"schema.json": schema}, zipfile.ZIP_STORED)
     path = altered('"learner":"logit"', '"learner":{"estimator":"x"}', {"x": packed.getvalue()})
     with pytest.raises(cm.InputError, match="does not trust"):
         cm.load(path)

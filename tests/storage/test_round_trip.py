@@ -1,6 +1,8 @@
 import functools
 import inspect
+import io
 import json
+import re
 import struct
 import zipfile
 from dataclasses import dataclass, is_dataclass
@@ -20,14 +22,16 @@ from storage.make_fixtures import FOLDER, KINDS, NEW, TIMES, fit, predictions, t
 import curemix as cm
 from curemix import learners
 from curemix.families.location_scale import Weibull
-from curemix.io.saved import codec
-from curemix.io.saved.classes import CLASSES
+from curemix.io.saved import archive, schema
+from curemix.io.saved.notation import Kinds, Place
 from curemix.latency import FAMILIES
 from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
+from curemix.tail import follow_up_range
 
 DATA = trial()
 OUTCOME = {"time": "time", "event": "event"}
+ALL_KINDS = [form for form in vars(schema).values() if isinstance(form, Kinds)]
 FIXTURES = sorted(FOLDER.glob("*/*.curemix"))
 pytestmark = pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
 
@@ -85,26 +89,109 @@ def test_models_saved_earlier_still_open(saved):
     assert saved.stat().st_size < 60_000
 
 
-def test_every_kind_has_a_saved_model_and_every_part_a_tag():
+def test_every_kind_has_a_saved_model_and_every_part_a_kind():
     assert {saved.stem for saved in FIXTURES} >= set(KINDS)
     assert {f"learner-{name}" for name in learners.LEARNERS} <= set(KINDS)
     parts = {type(family) for family in FAMILIES.values()}
     for module in (bases, scores, learners):
         found = (kind for _, kind in inspect.getmembers(module, inspect.isclass))
         parts |= {kind for kind in found if is_dataclass(kind) and not inspect.isabstract(kind)}
-    assert parts <= set(CLASSES.values())
+    parts -= {learners.Task, learners.Tuned, scores.Recoding}
+    assert parts <= {record.of for kinds in ALL_KINDS for record in kinds.records.values()}
 
 
-def test_every_tag_is_in_a_saved_model():
+def test_every_kind_of_part_is_in_a_saved_model():
     documents = "".join(zipfile.Path(saved, "model.json").read_text() for saved in FIXTURES)
-    assert [tag for tag in CLASSES if f'{{"{tag}":' not in documents] == []
+    kinds = [kind for form in ALL_KINDS for kind in form.records]
+    assert [kind for kind in kinds if f'"kind":"{kind}"' not in documents] == []
+
+
+def content_of(path):
+    with path.open("rb") as file:
+        return archive.read(file)
+
+
+@pytest.mark.parametrize("saved", sorted(FOLDER.glob("format-1/*.curemix")), ids=lambda p: p.stem)
+def test_format_1_keeps_its_notes_and_can_be_saved_again(saved, path):
+    old = cm.load(saved)
+    again = reopened(old, path)
+    assert predictions(again) == predictions(old)
+    document = json.loads(zipfile.Path(saved, "model.json").read_text())
+    for note in document["content"]["fit"]["fit"]["notes"]:
+        assert note in " ".join(str(again.summary()).split())
+
+
+@pytest.mark.parametrize("kind", ["cox", "relative", "surveyed"])
+def test_format_1_knows_its_training_rows(kind):
+    old = cm.load(FOLDER / "format-1" / f"{kind}.curemix")
+    assert len(cm.bootstrap(old, DATA, n=2).cure_fractions) == 2
+    with pytest.raises(cm.InputError, match="times, events or weights differ"):
+        cm.diagnose(old, DATA.assign(time=DATA["time"] * 1.001))
+
+
+def test_the_fingerprint_is_as_the_manual_says():
+    def mix(x):
+        x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+        return x ^ x >> 31
+
+    assert mix(0x9E3779B97F4A7C15) == 0xE220A8397B1DCDAF  # SplitMix64's first number from seed 0
+    bits = struct.unpack(f"<{len(DATA)}Q", DATA["time"].to_numpy().tobytes())
+    marks = np.array([mix(x + int(e)) / 2**64 for x, e in zip(bits, DATA["event"], strict=True)])
+    age = (DATA["age"] - DATA["age"].mean()) / DATA["age"].std(ddof=0)
+    np.testing.assert_allclose(fitted("cox").data_.fingerprint[:2], [marks.sum(), marks @ age])
+
+
+@pytest.mark.parametrize("kind", ["cox", "weibull"])
+def test_a_change_of_method_does_not_move_a_saved_model(kind, path, monkeypatch):
+    def results():
+        model = cm.load(path)
+        limits = [
+            cm.intervals(model, NEW, quantity, times, level=level).to_numpy().tolist()
+            for quantity, times in (("cure", None), ("survival", TIMES))
+            for level in (0.5, 0.95, 0.999)
+        ]
+        return limits, model.cure_interval_, str(model.summary())
+
+    fitted(kind).save(path)
+    before = results()
+    for name in ("profile", "_OVERDISPERSION", "_TENTH", "TOLERANCE"):
+        monkeypatch.delattr(follow_up_range, name)
+    monkeypatch.delattr("curemix.nonparametric.actuarial.Grouped.actuarial")
+    monkeypatch.delattr("curemix.latency.step.spread_ranks")
+    assert results() == before
+
+
+def test_parameters_are_labelled_and_an_infinite_hazard_is_infinite(path):
+    fitted("cox").save(path)
+    (model,) = content_of(path)["models"]
+    latency, labels = model["parts"][1]["predictor"], model["parameters"]
+    assert labels[:2] == [["incidence", "logit", "Intercept"], ["incidence", "logit", "age"]]
+    assert labels[5:7] == [["latency", "log(hazard)", "age"], ["latency", "log(H)", "0"]]
+    assert len(labels) == len(model["covariance"]) == 6 + len(latency["knots"])
+    assert latency["cumulative_hazard"][-1] == np.inf
+    fitted("knots").save(path)
+    assert content_of(path)["models"][0]["parameters"][5:] == [
+        ["latency", "log(H)", "Intercept"],
+        ["latency", "log(H)", "age"],
+        ["latency", "log(slope)", "Intercept"],
+        ["latency", "log(slope)", "dose"],
+        ["latency", "log(bend 1)", "Intercept"],
+    ]
+
+
+@pytest.mark.parametrize("kind", ["lasso", "learner-members", "learner-terms", "no-cure"])
+def test_the_file_holds_no_sentences(kind, path):
+    fitted(kind).save(path)
+    assert fitted(kind).fit_.notes
+    assert not re.search(r"[a-z]+ [a-z]+ [a-z]", zipfile.Path(path, "model.json").read_text())
 
 
 @pytest.mark.parametrize("kind", ["cox", "weibull", "learner-xgboost", "learner-spline"])
 def test_the_file_holds_no_records(kind, path):
     fitted(kind).save(path)
-    with zipfile.ZipFile(path) as archive:
-        content = b"".join(map(archive.read, archive.namelist()))
+    with zipfile.ZipFile(path) as packed:
+        content = b"".join(map(packed.read, packed.namelist()))
     encoding = fitted(kind).encoder_.incidence
     at = encoding.design.names.index("age")
     standardised = (DATA["age"] - encoding.centre[at]) / encoding.scale[at]
@@ -142,21 +229,12 @@ def test_values_keep_their_types():
         np.asfortranarray(np.arange(6, dtype=np.float32).reshape(2, 3)),
         np.empty((3, 0), "i4"),
     ]
-    plain = (
-        None,
-        True,
-        2**70,
-        -0.0,
-        np.inf,
-        "x",
-        [1, (2.5,)],
-        {"a": [1]},
-        np.float32(0.1),
-        np.True_,
+    plain = (None, True, 2**70, -0.0, np.inf, "x", [1, (2.5,)], {"array": [1], 0: "x"})
+    content = schema.VALUE.convert((plain, arrays), Place(False, "", {}))
+    archive.write(file := io.BytesIO(), {"value": content})
+    plain_again, arrays_again = schema.VALUE.convert(
+        archive.read(file)["value"], Place(True, "", {})
     )
-    members = {}
-    node = json.loads(json.dumps(codec.encode((plain, arrays), members), allow_nan=False))
-    plain_again, arrays_again = codec.decode(node, members)
     assert repr(plain_again) == repr(plain)
     for again, array in zip(arrays_again, arrays, strict=True):
         np.testing.assert_array_equal(again, array, strict=True)

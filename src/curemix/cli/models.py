@@ -105,8 +105,8 @@ def predict(
     """Write each row's probability of cure, and its survival, as CSV."""
     from curemix.cli import files, prediction_rows
     from curemix.display import figure
-    from curemix.io.saved import load
     from curemix.io.writing import write_csv
+    from curemix.model.estimator import load
     from curemix.model.fitted import fitted_of
     from curemix.model.sentences import warning_sentences
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from curemix.arrays import Bools, Floats
 from curemix.core.curves import Curves
+from curemix.core.notes import Note
 from curemix.core.protocols import Tail
 from curemix.fitting.problem import Hold
 
@@ -58,7 +59,7 @@ class Fit:
     settings
         What a learner or a penalty chose, by name.
     notes
-        Sentences for the summary, such as why a learner chose as it did.
+        For the summary, such as why a learner chose as it did.
     """
 
     curves: Curves
@@ -68,7 +69,7 @@ class Fit:
     cure_fraction: float
     cure_fraction_se: float = np.nan
     settings: tuple[tuple[str, object], ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     tail: Tail = None
     hold: Hold | None = None
     follow_up: "FollowUp | None" = None

@@ -5,9 +5,11 @@ import re
 import secrets
 import shutil
 import sys
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import pandas as pd
 
@@ -15,6 +17,15 @@ from curemix.errors import InputError
 
 # A spreadsheet runs a cell that starts with one of these signs, unless it is a number or alone.
 _FORMULA = re.compile(r"(?![-+](\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\Z)\s*[-+=@].", re.DOTALL)
+
+
+def pack(file: IO[bytes], members: Mapping[str, bytes], method: int) -> None:
+    """Write a zip in which nothing depends on the clock, the user or the system."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            entry = zipfile.ZipInfo(name)
+            entry.create_system, entry.external_attr = 3, 0o644 << 16
+            archive.writestr(entry, data, method)
 
 
 def require_writable(path: str | os.PathLike[str]) -> Path:

@@ -57,6 +57,7 @@ class StepLatency(Latency):
 
     Its uncertainty is kept as that of log H at a few dozen ``knots`` among the event times. That
     keeps the covariance small and dense, and holds nothing of a single subject's covariates.
+    ``fixed_knots`` are those that a saved covariance refers to.
     """
 
     coefficients: Floats
@@ -64,6 +65,7 @@ class StepLatency(Latency):
     cumulative: Floats
     tail: Tail
     rounding: Rounding = field(default_factory=Rounding)
+    fixed_knots: Ints | None = None
 
     area_cost = MOST_STEPS
 
@@ -91,6 +93,8 @@ class StepLatency(Latency):
 
     @property
     def knots(self) -> Ints:
+        if self.fixed_knots is not None:
+            return self.fixed_knots
         return spread_ranks(int((self.cumulative < ENDED).sum()))
 
     @property

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats
+from curemix.core.notes import Note
 from curemix.errors import InputError
 from curemix.incidence.fitted import Score
 from curemix.learners.boosting import XGBoost
@@ -77,8 +78,8 @@ class Auto(Learner):
         kept = [k for k in np.argsort(-weights, kind="stable") if weights[k]]
         members, shares = tuple(tuned[k].learner for k in kept), weights[kept] / weights.sum()
         scores = tuple(lines[k].of(tuned[k].trained(task)) for k in kept)
-        parts = ", ".join(f"{s:.0%} {m.label}" for s, m in zip(shares, members, strict=True))
-        notes = (f"auto chose {parts}.", *(note for k in kept for note in tuned[k].notes))
+        blended = Note("blend", {"members": members, "shares": tuple(shares.tolist())})
+        notes = (blended, *(note for k in kept for note in tuned[k].notes))
         chosen = replace(self, members=members, weights=tuple(shares.tolist()))
         return Tuned(chosen, blend(logits[kept], shares), Blend(scores, shares), notes)
 

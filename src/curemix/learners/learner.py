@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, get_type_hi
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.core.notes import Note
 from curemix.errors import InputError
 from curemix.incidence.fitted import Score
 from curemix.learners.platt import calibrate
@@ -38,7 +39,7 @@ class Tuned(Generic[L]):
     learner: L
     held_out: Floats
     score: Score | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def trained(self, task: Task) -> Score:
         return self.score or self.learner.train(task)

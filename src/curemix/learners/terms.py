@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.core.notes import Note
 from curemix.data.thinning import evenly, slices
 from curemix.incidence.fitted import Score
 from curemix.learners.bases import Columns, Products, Steps, is_graded
@@ -39,11 +40,12 @@ class _Dictionary:
         pairs, steps = len(self.products.left), len(self.steps.columns)
         return np.asarray(np.log(2.0 * np.repeat([pairs, steps], [pairs, steps]) + 2))
 
-    def name(self, term: int, names: Sequence[str]) -> str:
+    def names(self, term: int, names: Sequence[str]) -> tuple[str, ...]:
+        """Of the two features in a product, or of the one with a threshold."""
         pairs = len(self.products.left)
         if term >= pairs:
-            return f"a threshold in {names[self.steps.columns[term - pairs]]}"
-        return f"{names[self.products.left[term]]} × {names[self.products.right[term]]}"
+            return (names[self.steps.columns[term - pairs]],)
+        return names[self.products.left[term]], names[self.products.right[term]]
 
     def groups(self, terms: Sequence[int]) -> list[Group]:
         pairs, chosen = len(self.products.left), np.array(terms, dtype=np.intp)
@@ -95,10 +97,9 @@ class Terms(RidgeLearner):
             chosen = self._select(replace(task, weights=weights), dictionary)
             held_out[task.fold == fold] = fitted(chosen)[0][task.fold == fold]
         chosen = self._select(task, dictionary)
-        terms = ", ".join(dictionary.name(term, task.names) for term in chosen)
-        return Tuned(
-            self, held_out, fitted(chosen)[1], ((f"Selected terms: {terms}.",) if terms else ())
-        )
+        terms = tuple(dictionary.names(term, task.names) for term in chosen)
+        notes = (Note("terms", {"terms": terms}),) if terms else ()
+        return Tuned(self, held_out, fitted(chosen)[1], notes)
 
     def _select(self, task: Task, dictionary: _Dictionary) -> tuple[int, ...]:
         # On the likelihood itself, a model that lacks its term can find that nobody is cured,

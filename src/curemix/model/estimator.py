@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
 from os import PathLike
 from typing import Any, Self
 
@@ -197,9 +196,9 @@ class CureModel(Estimates, Predictions, Parameters):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to a file that `curemix.load` opens. It holds no rows."""
-        self._require_fitted()
-        # Storage is built on this class, so it is looked up only when it is called for.
-        import_module("curemix.io.saved").save(self, path)
+        from curemix.model.saving import write_model
+
+        write_model(self._model, path)
 
     @property
     def description_(self) -> str:
@@ -226,6 +225,28 @@ def fit_sample(model: CureModel, sample: Sample) -> CureModel:
     """A copy, fitted to rows that are already checked. This gives no warning."""
     unfitted: CureModel = clone(model)
     return unfitted._showing(FittedModel.of(Options.of(model), sample))
+
+
+def load(path: str | PathLike[str]) -> CureModel:
+    """Open a model that `CureModel.save` or ``curemix fit -o`` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    CureModel
+        Fitted, with the parameters that it was fitted with.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, no saved model, or from a newer version of curemix.
+    """
+    from curemix.model.saving import read_model
+
+    return as_estimator(read_model(path))
 
 
 def as_estimator(fitted: FittedModel) -> CureModel:

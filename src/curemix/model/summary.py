@@ -42,7 +42,7 @@ class Summary(Printable):
         if model.options_.has_cure:
             yield from self._incidence(table[parts == "incidence"])
         yield from self._latency(table[parts == "latency"])
-        yield "\n".join([*model.fit_.notes, *fit_sentences(model)])
+        yield "\n".join([*map(str, model.fit_.notes), *fit_sentences(model)])
 
     def _incidence(self, table: pd.DataFrame) -> Iterator[Block]:
         model, incidence = self.model, self.model.fit_.curves.incidence

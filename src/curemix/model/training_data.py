@@ -1,9 +1,9 @@
 """What a fitted model remembers of its training rows: counts and sums, but no row."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
 from curemix.arrays import Floats
 from curemix.core.log_score import score_cells
@@ -58,7 +58,7 @@ class TrainingData:
     fingerprint: Floats
     cure_derivatives: tuple[Floats, Floats] | None = None
     late_events: LateEvents | None = None
-    last_event_row: str | None = field(default=None, metadata={"saved": False})
+    last_event_row: str | None = None
 
     @property
     def is_relative(self) -> bool:
@@ -103,10 +103,17 @@ def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
     )
 
 
+def _split_mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The finaliser of SplitMix64 (Steele, Lea and Flood 2014), in Stafford's variant 13."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))
+
+
 def fingerprint(outcome: Outcome, covariates: Covariates) -> Floats:
     hashes = outcome.event.astype(np.uint64)
     for values in (outcome.time, *(getattr(outcome, role) for role in outcome.special)):
-        hashes = pd.util.hash_array(hashes + (values + 0.0).view(np.uint64))
+        hashes = _split_mix(hashes + (values + 0.0).view(np.uint64))
     marks = outcome.weights * (hashes / 2.0**64)
     matrices = covariates.incidence, covariates.latency, covariates.shape
     return np.concatenate([[marks.sum()], *(marks @ matrix for matrix in matrices)])

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from curemix.arrays import Floats
 from curemix.core.normal import Z95
 from curemix.nonparametric.actuarial import Grouped
 from curemix.tail.profile import Profile, profile
@@ -21,8 +22,41 @@ _OVERDISPERSION = 1.4
 
 
 @dataclass(frozen=True)
+class Range:
+    """The profile likelihood from which the range is read at any level.
+
+    Attributes
+    ----------
+    ratios
+        A grid of cure fractions, as multiples of the plateau.
+    log_likelihood
+        The best tail's at each, divided by the overdispersion.
+    variance
+        Of log survival at the time from which the tails were fitted.
+    """
+
+    ratios: Floats
+    log_likelihood: Floats
+    variance: float
+
+    def ends(self, z: float) -> tuple[float, float]:
+        """As multiples of the plateau. A saved model's limits are read so, on a finer grid."""
+        grid = np.arange(len(self.ratios))
+        finer = np.linspace(0, grid[-1], 50 * len(grid))
+        values = np.interp(finer, grid, np.maximum(self.log_likelihood, -1e300))
+        room = z**2 - 2 * (values.max() - values)
+        ratios = np.interp(finer[room >= 0], grid, self.ratios)
+        # What a ratio leaves of the allowed deviance goes to the error in survival at the start.
+        reach = np.exp(np.sqrt(self.variance * room[room >= 0]))
+        return float((ratios / reach).min()), float((ratios * reach).max())
+
+
+@dataclass(frozen=True)
 class FollowUp:
     """What follow-up alone says of the cure fraction.
+
+    A saved model holds every cached property that its interval and verdict read, so that they
+    outlast a change of method. They must not read ``table`` in any other way.
 
     Attributes
     ----------
@@ -35,13 +69,13 @@ class FollowUp:
     adjustment: float = 1.0
     late_ratio: float = 1.0
 
-    @property
+    @cached_property
     def landmark(self) -> float:
         """The time after which events count as late; below 0 if all of them do."""
         edge = self._landmark_edge
         return float(self.table.edges[edge] * self.table.end) if edge else -1.0
 
-    @property
+    @cached_property
     def plateau(self) -> float:
         """Survival at the end of follow-up, without the last steps if they rest on a few rows."""
         return min(float(self.table.actuarial.survival[self.plateau_edge]) * self.adjustment, 1.0)
@@ -51,7 +85,7 @@ class FollowUp:
         """With those steps too."""
         return float(self.table.actuarial.survival[-1]) * self.adjustment
 
-    @property
+    @cached_property
     def error(self) -> float:
         """The plateau's standard error, by Greenwood's formula."""
         return self.plateau * float(np.sqrt(self.table.actuarial.variance[self.plateau_edge]))
@@ -66,7 +100,7 @@ class FollowUp:
         """How much lower the range reaches than sampling error alone would take it."""
         return max(self.plateau - Z95 * self.error - self.limits()[0], 0.0)
 
-    @property
+    @cached_property
     def most_unseen(self) -> float:
         """The tolerance, cut in proportion if survival fell by more in follow-up's second half.
 
@@ -80,7 +114,7 @@ class FollowUp:
     def is_long_enough(self) -> bool:
         return self.limits()[0] > 0 and self.unseen <= self.most_unseen
 
-    @property
+    @cached_property
     def last_event_is_isolated(self) -> bool:
         """Whether so few were at risk of it that it alone moves survival past the tolerance."""
         life, last = self.table.actuarial, self.table.by.max()
@@ -97,20 +131,18 @@ class FollowUp:
                 break
         return fitted
 
+    @cached_property
+    def range(self) -> Range:
+        life, curves = self.table.actuarial, self.curves
+        ratios = life.survival[curves.start] * curves.cured / life.survival[self.plateau_edge]
+        best = curves.log_likelihood.max(axis=0) / _OVERDISPERSION
+        return Range(ratios, best, float(life.variance[curves.start]))
+
     def limits(self, z: float = Z95) -> tuple[float, float]:
         """The range itself. It takes in the plateau's own interval: events may stop at any time."""
-        life, start = self.table.actuarial, self.curves.start
-        shares, deviances = self.curves.deviances
-        room = z**2 - deviances / _OVERDISPERSION
-        # What a share leaves of the allowed deviance goes to the error in survival at the start.
-        reach = np.exp(np.sqrt(life.variance[start] * room[room >= 0]))
-        ratios = life.survival[start] * shares[room >= 0] / life.survival[self.plateau_edge]
-        lower = self.plateau * float((ratios / reach).min()) ** self.late_ratio
-        upper = self.plateau * float((ratios * reach).max())
-        lower, upper = (
-            min(lower, self.plateau - z * self.error),
-            max(upper, self.plateau + z * self.error),
-        )
+        least, most = self.range.ends(z)
+        lower = min(self.plateau * least**self.late_ratio, self.plateau - z * self.error)
+        upper = max(self.plateau * most, self.plateau + z * self.error)
         return max(lower, 0.0), min(upper, 1.0)
 
     def allows(self, cure: float) -> bool:

@@ -6,7 +6,6 @@ few evaluations of the likelihood.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -45,13 +44,6 @@ class Profile:
     cured: Floats
     log_likelihood: Floats
     survival: Floats
-
-    @cached_property
-    def deviances(self) -> tuple[Floats, Floats]:
-        """A fine grid of shares, and twice the fall of the best tail's log-likelihood at each."""
-        shares = np.interp(np.linspace(0, _GRID - 1, 50 * _GRID), np.arange(_GRID), self.cured)
-        values = np.interp(shares, self.cured, np.maximum(self.log_likelihood.max(axis=0), -1e300))
-        return shares, 2 * (values.max() - values)
 
     @property
     def best_curve(self) -> Floats:

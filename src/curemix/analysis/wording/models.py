@@ -90,7 +90,7 @@ def comparison(found: Findings) -> Iterator[Block]:
         yield from _at_horizons(result)
     yield from (note for note in result.notes if not note.startswith(_COVERED))
     if (auto := result.models.get("auto")) is not None and (notes := fitted_of(auto).fit.notes):
-        yield " ".join(notes).replace("auto chose", "The auto learner chose")
+        yield " ".join(map(str, notes)).replace("auto chose", "The auto learner chose")
 
 
 def _at_horizons(result: Comparison) -> Iterator[Block]:

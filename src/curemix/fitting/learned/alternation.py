@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats, Ints
+from curemix.core.notes import Note
 from curemix.data.thinning import evenly
 from curemix.fitting.problem import Problem
 from curemix.fitting.regression import solve
@@ -57,7 +58,7 @@ class Round:
     solution: Solution
     value: float
     train: Callable[[], Score]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     settled: bool = True
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from curemix.arrays import Floats, Ints
+from curemix.core.notes import Note
 from curemix.fitting.learned.alternation import Round, Rows
 from curemix.fitting.starts import Solution
 from curemix.learners import Auto
@@ -41,7 +42,7 @@ def as_round(rows: Rows, logit: Solution) -> Round:
     of_features = np.zeros(task.features.shape[1])
     of_features[logit_columns(task.features)] = slopes
     score = BasisScore(float(constant), (Columns(),), (of_features,))
-    notes = ("auto chose the plain logit, which nothing beat clearly.",) if slopes else ()
+    notes = (Note("logit_kept"),) if slopes else ()
     return Round(FALLBACK, held_out, logit, task.total(held_out), lambda: score, notes)
 
 
@@ -58,12 +59,8 @@ def judge(rows: Rows, champion: Round, challenger: Round) -> Round:
     needed = max(_FLATTERY + max(explained, 0.0) ** 0.5, _LEAST_TO_LEAVE_LOGIT * is_logit)
     rival = rows.task(challenger.solution).likelihood.values(challenger.held_out)
     gain, error = paired_gain(rival, values, task.weights)
-    lead = (
-        f"{gain:+.1f} in out-of-fold log-likelihood "
-        f"(standard error {error:.1f}), where {needed:.1f} is needed."
-    )
+    simpler = "logit" if is_logit else "simpler"
+    lead = Note("lead", {"rival": simpler, "gain": gain, "error": error, "needed": needed})
     if gain > needed:
-        beaten = "the plain logit" if is_logit else "the simpler learners"
-        return replace(challenger, notes=(*challenger.notes, f"Against {beaten} that has {lead}"))
-    earlier = champion.notes[:1] if is_logit else champion.notes
-    return replace(champion, notes=(*earlier, f"The most flexible blend tried has {lead}"))
+        return replace(challenger, notes=(*challenger.notes, lead))
+    return replace(champion, notes=(*(champion.notes[:1] if is_logit else champion.notes), lead))

@@ -8,6 +8,7 @@ import numpy as np
 
 from curemix.arrays import Floats
 from curemix.core.curves import Curves
+from curemix.core.notes import Note
 from curemix.data.folds import deal
 from curemix.errors import InputError
 from curemix.fitting.learned import imputation, logit_comparison
@@ -96,8 +97,7 @@ class _Training:
                 logit_comparison.as_round(rows, self.logit),
             )
         champion = reduce(partial(logit_comparison.judge, rows), rounds)
-        note = "There are too few events for a plain logit in these columns, so none was tried."
-        return replace(champion, notes=(*champion.notes, note))
+        return replace(champion, notes=(*champion.notes, Note("logit_untried")))
 
     def _train(self, learner: Learner) -> Round:
         """Of many rows, tune and alternate on a few thousand, then do one round on them all."""
@@ -155,5 +155,5 @@ def _finish(rows: Rows, last: Round) -> Fit:
         replace(uncertainty, flat=flat[:, np.linalg.norm(flat, axis=0) > 1e-3]),
         cure,
         settings=tuple(last.learner.settings().items()) if rows.names else (),
-        notes=last.notes or ((last.learner.describe(),) if rows.names else ()),
+        notes=last.notes or ((Note("learner", {"learner": last.learner}),) if rows.names else ()),
     )

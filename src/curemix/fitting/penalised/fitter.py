@@ -1,10 +1,11 @@
 """Fitting a regression with a penalty on both parts: its strengths, and the estimate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from curemix.arrays import Bools, Floats
+from curemix.core.notes import Note
 from curemix.core.protocols import Tail
 from curemix.data.encoding import Encoder
 from curemix.fitting.level_coding import RecodedProblem
@@ -70,7 +71,7 @@ class PenalisedFitter:
             Uncertainty(None, estimate.flat),
             cure,
             settings=tuple((f"{part} strength", one) for part, one, mask in used if mask.any()),
-            notes=tuple(_notes(self._penalty, self._shrunk, slopes, strengths)),
+            notes=_notes(self._penalty, self._shrunk, slopes, strengths),
         )
         return self._recoded.restore(fit)
 
@@ -108,14 +109,11 @@ def _notes(
     shrunk: Sequence[Bools],
     slopes: Sequence[Floats],
     strengths: Strengths,
-) -> Iterator[str]:
-    phrases = []
-    for k, mask in enumerate(shrunk):
-        if mask.any():
-            source = "cross-validated" if penalty.strengths[k] is None else "as given"
-            kept = f", which keeps {np.count_nonzero(slopes[k][mask]):,} of {mask.sum():,}"
-            strength = f"{strengths[k]:.3g} ({source})"
-            phrases.append(f"{PARTS[k]} strength {strength}{kept if penalty.mix else ''}")
-    spared = f" Not penalised: {', '.join(penalty.unpenalised)}." if penalty.unpenalised else ""
-    yield f"Penalty: {penalty.name}; {'; '.join(phrases) or 'nothing to shrink'}.{spared}"
-    yield ("The estimates are shrunk towards 0, so they have no standard errors or p-values.")
+) -> tuple[Note, Note]:
+    parts = tuple(
+        (PARTS[k], strengths[k], given is None, np.count_nonzero(slopes[k][mask]), mask.sum())
+        for k, (given, mask) in enumerate(zip(penalty.strengths, shrunk, strict=True))
+        if mask.any()
+    )
+    facts = {"mix": penalty.mix, "parts": parts, "spared": penalty.unpenalised}
+    return Note("penalty", facts), Note("shrunk")

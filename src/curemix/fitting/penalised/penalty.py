@@ -64,10 +64,6 @@ class Penalty:
         return _MIXES[self.kind] if isinstance(self.kind, str) else float(self.kind)
 
     @property
-    def name(self) -> str:
-        return {0.0: "ridge", 1.0: "lasso"}.get(self.mix, f"elastic net (mix {self.mix:g})")
-
-    @property
     def strengths(self) -> tuple[float | None, float | None]:
         return self.incidence, self.latency
 

@@ -6,7 +6,7 @@ import zipfile
 from typing import Any
 
 from curemix.errors import InputError, listing
-from curemix.io.saved.archive import pack
+from curemix.io.writing import pack
 
 USE_PICKLE = "Use a built-in learner and baseline, or pickle the model for your own use"
 _SCHEMA = "schema.json"

@@ -1,0 +1,87 @@
+"""What a fit has to tell besides its estimates: facts, which are saved, and their sentences."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Note:
+    """It prints as a sentence. Topics and the names of their facts are part of the saved format."""
+
+    topic: str
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return _SENTENCES[self.topic](**self.facts)
+
+
+def _terms(terms: Sequence[Sequence[str]]) -> str:
+    names = (" × ".join(term) if len(term) > 1 else f"a threshold in {term[0]}" for term in terms)
+    return f"Selected terms: {', '.join(names)}."
+
+
+def _blend(members: Sequence[Any], shares: Sequence[float]) -> str:
+    parts = (f"{share:.0%} {one.label}" for share, one in zip(shares, members, strict=True))
+    return f"auto chose {', '.join(parts)}."
+
+
+def _lead(rival: str, gain: float, error: float, needed: float) -> str:
+    subject = f"Against {_RIVALS[rival]} that" if gain > needed else "The most flexible blend tried"
+    return (
+        f"{subject} has {gain:+.1f} in out-of-fold log-likelihood "
+        f"(standard error {error:.1f}), where {needed:.1f} is needed."
+    )
+
+
+def _penalty(
+    mix: float, parts: Sequence[tuple[str, float, bool, int, int]], spared: Sequence[str]
+) -> str:
+    """``parts`` has each one's name, strength, whether that was tuned, and slopes kept of all."""
+    phrases = [
+        f"{part} strength {strength:.3g} ({'cross-validated' if tuned else 'as given'})"
+        + (f", which keeps {kept:,} of {shrunk:,}" if mix else "")
+        for part, strength, tuned, kept, shrunk in parts
+    ]
+    rest = f" Not penalised: {', '.join(spared)}." if spared else ""
+    name = {0.0: "ridge", 1.0: "lasso"}.get(mix, f"elastic net (mix {mix:g})")
+    return f"Penalty: {name}; {'; '.join(phrases) or 'nothing to shrink'}.{rest}"
+
+
+def _unused(option: str, value: str | None, reason: str) -> str:
+    given = "" if value is None else repr(value)
+    return f"The option {option}={given} had no effect: {_UNUSED[reason]}."
+
+
+_RIVALS = {"logit": "the plain logit", "simpler": "the simpler learners"}
+_UNUSED = {
+    "no_cure": "this model has no cure fraction",
+    "only_omits": (
+        "this model has no cure fraction, though a row that lacks one of those columns is left out"
+    ),
+    "no_covariates": "the incidence has no covariates to learn from",
+    "regression": "it is for a learner, and this model is a regression",
+    "no_coefficients": "there is no coefficient for it to shrink",
+    "own_tail": "this baseline has a tail of its own",
+    "no_steps": "it is for a step baseline",
+    "only_order": "a Cox latency needs only the order of the times",
+}
+_SENTENCES: dict[str, Callable[..., str]] = {
+    "text": lambda text: text,  # a sentence from format 1
+    "learner": lambda learner: learner.describe(),
+    "terms": _terms,
+    "blend": _blend,
+    "lead": _lead,
+    "logit_kept": lambda: "auto chose the plain logit, which nothing beat clearly.",
+    "logit_untried": lambda: (
+        "There are too few events for a plain logit in these columns, so none was tried."
+    ),
+    "penalty": _penalty,
+    "shrunk": lambda: (
+        "The estimates are shrunk towards 0, so they have no standard errors or p-values."
+    ),
+    "unused_option": _unused,
+    "unused_strength": lambda part: (
+        f"The penalty's {part} strength had no effect: nothing there is shrunk."
+    ),
+}

@@ -1,0 +1,435 @@
+"""Format 2: every field of a saved model, in the `notation`. Saving and loading both follow it.
+
+The names here are the format. A class may change as it likes: `From`, ``_take`` and ``_make`` then
+join it to the same fields. A new kind may be added. Any other change needs a new version.
+"""
+
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from curemix import learners
+from curemix.arrays import Floats
+from curemix.core import structure
+from curemix.core.curves import Curves
+from curemix.core.links import LINKS
+from curemix.core.notes import Note
+from curemix.core.protocols import ENDED
+from curemix.data.encoding import Encoder, Encoding
+from curemix.data.formulas.design import Design, Term
+from curemix.data.formulas.factors import Factor
+from curemix.data.formulas.splines import CovariateSpline, Polynomial
+from curemix.data.level_coding import Recoding
+from curemix.data.outcome import ROLES
+from curemix.data.rounding import Rounding
+from curemix.data.sample import Omitted, Roles
+from curemix.families import gamma, gompertz, location_scale, royston_parmar
+from curemix.fitting.penalised.penalty import Penalty
+from curemix.fitting.problem import Hold
+from curemix.fitting.result import Fit, Uncertainty
+from curemix.incidence import fitted
+from curemix.io.saved.notation import Array, Either, From, Kinds, Number, Record
+from curemix.latency.aft.baseline import AftLatency
+from curemix.latency.cox import CoxLatency
+from curemix.latency.parametric import ParametricLatency
+from curemix.latency.step import StepLatency
+from curemix.learners import bases
+from curemix.learners import fitted_scores as scores
+from curemix.nonparametric.actuarial import Grouped
+from curemix.tail.follow_up_range import FollowUp, Range
+
+_PARTS = ("incidence", "latency", "shape")
+
+
+def _agree(fit_together: object, what: str) -> None:
+    if not fit_together:
+        raise ValueError(f"{what} do not fit together")
+
+
+def _positive(values: Floats) -> Any:
+    return np.isfinite(values) & (values > 0)
+
+
+def _rising(values: Floats) -> Any:
+    return len(values) and values[0] >= 0 and (values[1:] >= values[:-1]).all()
+
+
+def _leads_on(children: Floats) -> Any:
+    """A prediction walks a tree until it stops moving, which in a loop it never would."""
+    return children >= np.arange(len(children))[:, None]
+
+
+SCALAR = Either(None, bool, Number(), str)
+TAIL = Either(None, {"zero", "exponential"})
+
+# What the user chose.
+
+SETTING = Either(SCALAR, [SCALAR])
+
+
+def _learner(of: type, *settings: str) -> Record:
+    return Record(of, **dict.fromkeys(settings, SETTING))  # type: ignore[arg-type]
+
+
+LEARNERS: dict[str, Record] = {
+    "auto": Record(learners.Auto, members=[lambda: LEARNER], weights=Either(None, [float])),
+    "classifier": Record(learners.Classifier, estimator=BaseEstimator, values=lambda: VALUE),
+    "forest": _learner(learners.Forest, "trees", "features", "leaf", "shrinkage", "products"),
+    "gp": _learner(learners.GaussianProcess, "length", "centres"),
+    "linear": _learner(learners.Linear, "variance"),
+    "neural": _learner(learners.Neural, "first", "second", "decay", "epochs"),
+    "spline": _learner(learners.Spline, "knots", "variance"),
+    "svm": _learner(learners.SVM, "cost", "length", "centres"),
+    "terms": _learner(learners.Terms, "most"),
+    "tree": _learner(learners.Tree, "leaf", "shrinkage", "products"),
+    "xgboost": _learner(learners.XGBoost, "trees", "depth", "rate", "products"),
+}
+LEARNER: Kinds = Kinds(**LEARNERS)
+# Whatever a classifier's parameter or a tuned setting may be. A bare list is a Python tuple.
+VALUE: Either = Either(
+    SCALAR,
+    np.ndarray,
+    BaseEstimator,
+    Kinds(
+        list=Record(
+            list, lambda one: {"items": one}, lambda items: [*items], items=[lambda: VALUE]
+        ),
+        dict=Record(
+            dict,
+            lambda one: {"items": [*one.items()]},
+            lambda items: dict(items),
+            items=[(SCALAR, lambda: VALUE)],
+        ),
+        **LEARNERS,
+    ),
+    [lambda: VALUE],
+)
+FAMILY = Kinds(
+    exponential=Record(location_scale.Exponential),
+    weibull=Record(location_scale.Weibull),
+    lognormal=Record(location_scale.LogNormal),
+    loglogistic=Record(location_scale.LogLogistic),
+    gamma=Record(gamma.Gamma),
+    gengamma=Record(gamma.GeneralizedGamma),
+    gompertz=Record(gompertz.Gompertz, signed=bool, unit=Either(None, float)),
+    spline=Record(royston_parmar.RoystonParmar, knots=int, log_times=[float]),
+)
+STRUCTURE = Kinds(
+    mixture=Record(structure.Mixture),
+    promotion=Record(structure.Promotion),
+    transformation=Record(structure.Transformation, phi=float),
+    none=Record(structure.NoCure),
+)
+OPTIONS = Record(
+    incidence=Either(None, str, [str]),
+    latency=Either(None, str, [str]),
+    shape=Either(str, [str]),
+    learner=Either(str, BaseEstimator, LEARNER),
+    baseline=Either(str, FAMILY),
+    structure=Either(str, STRUCTURE),
+    tail={"auto", "zero", "exponential"},
+    ties={"grouped", "breslow"},
+    rounding={"auto", "down", "nearest", "up", "none"},
+    training={"likelihood", "imputation"},
+    penalty=Either(
+        None,
+        str,
+        Record(
+            Penalty,
+            mix=From("kind", Either(str, float)),
+            incidence=Either(None, float),
+            latency=Either(None, float),
+            unpenalised=[str],
+            folds=int,
+        ),
+    ),
+    random_state=SCALAR,
+)
+
+# How a table's columns become a part's standardised columns.
+
+LEVELS = [Either(str, bool, Number())]
+FACTOR = Record(
+    Factor,
+    label=str,
+    call=str,
+    moments=[(float, float)],
+    levels=LEVELS,
+    reference=int,
+    curve=Either(
+        None,
+        Kinds(
+            spline=Record(CovariateSpline, knots=[float], degree=int, natural=bool),
+            polynomial=Record(Polynomial, centres=[float], norms=[float]),
+        ),
+    ),
+    two_values=From("pair", Either((), (float, float))),
+)
+TERM = Record(
+    Term, label=str, inputs=From("columns", [str]), positions=[int], blocks=[[(int, bool)]]
+)
+
+
+def _encoding(part: str, centre: Floats, scale: Floats, **fields: Any) -> Encoding:
+    design = Design(part=part, **fields)
+    positions = [at for term in design.terms for at in term.positions]
+    _agree(positions == [*range(len(scale))] and len(design.names) == len(scale), "the columns")
+    inputs = {name for term in design.terms for name in term.columns}
+    _agree(sorted(inputs) == sorted(design.columns), "the inputs")
+    categories = dict(design.categories)
+    for factor in design.factors:
+        _agree(factor.reference < max(len(factor.levels), 1), "the levels")
+        if (column := factor.column) in categories:
+            _agree(factor.levels == categories[column], "the levels")
+        elif column is not None and factor.levels:  # then it is a number, in C()
+            _agree(factor.call and str not in map(type, factor.levels), "the levels")
+    return Encoding(design, centre, scale)
+
+
+def _part(name: str, predictor: Any) -> Record:
+    covariates = Record(
+        Encoding,
+        lambda encoding: vars(encoding.design),
+        partial(_encoding, name),
+        formula=str,
+        inputs=From("columns", [str]),
+        categories=[(str, LEVELS)],
+        factors=[FACTOR],
+        terms=[TERM],
+        names=[str],
+        centre=Array("columns"),
+        scale=Array("columns", rule=_positive),
+    )
+    return Record(name={name}, covariates=covariates, predictor=predictor)
+
+
+# The incidence, and what a learner has learned.
+
+PRODUCTS = Record(
+    bases.Products,
+    left=Array("pairs", below=("columns",)),
+    right=Array("pairs", below=("columns",)),
+)
+BASIS = Kinds(
+    columns=Record(bases.Columns),
+    products=PRODUCTS,
+    steps=Record(bases.Steps, columns=Array("cuts", below=("columns",)), cuts=Array("cuts")),
+    curve=Record(bases.Curve, column=int, knots=Array("knots")),
+    kernel=Record(
+        bases.Kernel, centres=Array("centres", "columns"), inverse_lengths=Array("columns")
+    ),
+)
+SCORE: Kinds = Kinds(
+    bases=Record(scores.BasisScore, constant=float, bases=[BASIS], coefficients=[Array("terms")]),
+    trees=Record(
+        scores.TreeScore,
+        products=PRODUCTS,
+        thresholds=Array("nodes", rule=None),
+        values=Array("nodes"),
+        columns=Array("nodes", below=("columns", "pairs")),
+        children=Array("nodes", 2, below=("nodes",), rule=_leads_on),
+        roots=Array("trees", below=("nodes",), rule=len),
+        on_logit=bool,
+        floor=float,
+    ),
+    network=Record(
+        scores.NetworkScore,
+        weights=[Array("networks", "inputs", "outputs")],
+        biases=[Array("networks", 1, "outputs")],
+    ),
+    estimators=Record(scores.EstimatorScore, estimators=[BaseEstimator], floor=float),
+    calibrated=Record(scores.Calibrated, score=lambda: SCORE, constant=float, slope=float),
+    recoded=Record(
+        scores.RecodedScore,
+        recoding=Record(
+            Recoding,
+            sources=Array("entries", below=("columns",)),
+            zeros=Array("=columns", rule=None),
+            targets=Array("entries", below=("columns",)),
+            weights=Array("entries"),
+        ),
+        score=lambda: SCORE,
+    ),
+    blend=Record(scores.Blend, scores=[lambda: SCORE], weights=Array("members", rule=_positive)),
+)
+INCIDENCE = Kinds(
+    linear=Record(
+        fitted.LinearIncidence, link=set(LINKS), coefficients=From("parameters", Array("terms"))
+    ),
+    learned=Record(fitted.LearnedIncidence, score=SCORE),
+    none=Record(fitted.NobodyCured),
+)
+
+# The latency.
+
+ROUNDING = Record(Rounding, step=float, lag=float, last=float, instant=bool)
+
+
+def _steps(of: type[StepLatency]) -> Record:
+    def take(latency: StepLatency) -> dict[str, Any]:
+        cumulative = np.where(latency.cumulative < ENDED, latency.cumulative, np.inf)
+        return {"cumulative": cumulative, "fixed_knots": latency.knots}
+
+    def make(cumulative: Floats, **fields: Any) -> StepLatency:
+        latency = of(cumulative=np.minimum(cumulative, ENDED), **fields)
+        _agree(np.isfinite(cumulative[latency.knots]).all(), "the knots and the steps")
+        return latency
+
+    return Record(
+        of,
+        take,
+        make,
+        coefficients=Array("columns"),
+        times=Array("steps", rule=_rising),
+        cumulative_hazard=From("cumulative", Array("steps", rule=_rising)),
+        knots=From("fixed_knots", Array("knots", below=("steps",), rule=lambda k: np.diff(k) > 0)),
+        tail=TAIL,
+        rounding=ROUNDING,
+    )
+
+
+def _parametric(**fields: Any) -> ParametricLatency:
+    latency = ParametricLatency(**fields)
+    count = len(latency.predictors) + latency.rounding.instant
+    _agree(len(latency.coefficients) == count, "the family and its coefficients")
+    return latency
+
+
+LATENCY = Kinds(
+    cox=_steps(CoxLatency),
+    aft=_steps(AftLatency),
+    parametric=Record(
+        ParametricLatency,
+        _make=_parametric,
+        family=FAMILY,
+        coefficients=[Array("terms")],
+        rounding=ROUNDING,
+    ),
+)
+
+# What follow-up alone says: the life table, and all that was concluded from it.
+
+
+def _follow_up(table: Grouped, adjustment: float, late_ratio: float, **found: Any) -> FollowUp:
+    follow_up = FollowUp(table, adjustment, late_ratio)
+    vars(follow_up).update(found)  # its cached properties, which are then never computed
+    return follow_up
+
+
+FOLLOW_UP = Record(
+    FollowUp,
+    _make=_follow_up,
+    table=Record(
+        Grouped,
+        end=float,
+        edges=Array("edges"),
+        event_free=Array("edges"),
+        after=Array("groups", below=("edges",)),
+        by=Array("groups", below=("edges",)),
+        events=Array("groups"),
+        background=Array("groups"),
+    ),
+    adjustment=float,
+    late_ratio=float,
+    landmark=float,
+    plateau=float,
+    error=float,
+    most_unseen=float,
+    last_event_is_isolated=bool,
+    range=Record(
+        Range, ratios=Array("grid"), log_likelihood=Array("grid", rule=None), variance=float
+    ),
+)
+
+# One model: its parts, and the uncertainty of their parameters.
+
+
+def _labels(encoder: Encoder, curves: Curves) -> list[tuple[str, str, str]]:
+    """The part, the linear predictor and the term of each of `Curves.parameters`."""
+    incidence, latency, shape = (part.design.names for part in encoder.parts)
+    terms = ("Intercept", *incidence) if curves.incidence.is_linear else ()
+    labels = [("incidence", curves.incidence.link, term) for term in terms]
+    for k, name in enumerate(curves.latency.predictors):
+        terms = ("Intercept", *{0: latency, 1: shape}.get(k, ()))
+        labels += [("latency", name, term) for term in terms]
+    if not curves.latency.predictors:
+        labels += [("latency", f"log({curves.latency.ratio})", term) for term in latency]
+    rest = range(len(curves.parameters) - len(labels))
+    return labels + [("latency", "log(H)", str(k)) for k in rest]
+
+
+def _model_fields(model: tuple[Encoder, Fit]) -> dict[str, Any]:
+    encoder, fit = model
+    predictors = fit.curves.incidence, fit.curves.latency, None
+    parts = [
+        {"name": name, "covariates": covariates, "predictor": predictor}
+        for name, covariates, predictor in zip(_PARTS, encoder.parts, predictors, strict=True)
+    ]
+    found = {"parts": parts, "parameters": _labels(encoder, fit.curves)}
+    return vars(fit) | vars(fit.curves) | vars(fit.uncertainty) | found
+
+
+def _model(
+    structure: Any, parts: Any, parameters: Any, covariance: Any, flat: Floats, **fields: Any
+) -> tuple[Encoder, Fit]:
+    curves = Curves(parts[0]["predictor"], parts[1]["predictor"], structure)
+    counts = {len(one) for one in (curves.parameters, flat, parameters) if one is not None}
+    _agree(len(counts) == 1, "the parameters and their uncertainty")
+    encoder = Encoder(*map(itemgetter("covariates"), parts))
+    return encoder, Fit(curves, uncertainty=Uncertainty(covariance, flat), **fields)
+
+
+MODEL = Record(
+    tuple,
+    _model_fields,
+    _model,
+    structure=STRUCTURE,
+    parts=tuple(map(_part, _PARTS, (INCIDENCE, LATENCY, None))),
+    # Null only on the way from format 1, which had no labels.
+    parameters=Either(None, [(set(_PARTS), str, str)]),
+    covariance=Either(None, Array("parameters", "parameters")),
+    flat_directions=From("flat", Array("parameters", "directions")),
+    log_likelihood=Number(),
+    converged=bool,
+    cure_fraction=Number(),
+    cure_fraction_se=Number(),
+    tail=TAIL,
+    held_cure=From("hold", Either(None, Record(Hold, cure=float, error=float))),
+    follow_up=Either(None, FOLLOW_UP),
+    settings=[(str, VALUE)],
+    notes=[Record(Note, topic=str, facts={str: VALUE})],
+)
+
+# The training rows, in summary.
+
+TRAINING = Record(
+    outcome=From(
+        "roles",
+        Record(
+            Roles,
+            columns=[(set(ROLES), Either(None, str))],
+            event_value=VALUE,
+            drop_missing=bool,
+            array_width=int,
+            trusted=[str],
+        ),
+    ),
+    omitted=Record(Omitted, rows=int, events=int, columns=[str]),
+    subjects=float,
+    events=float,
+    zero_times=int,
+    sampling_weights=From("sampled", bool),
+    outcome_has=From("special", [{"upper", "entry", "expected_hazard"}]),
+    end=float,
+    survival_at_end=Number(),
+    kaplan_meier_at_end=From("plateau", Number()),
+    score_cells=From("cells", Array("cells", rule=_rising)),
+    fingerprint=Array("sums"),
+    cure_derivatives=Either(None, (Array("terms", rule=None), Array("terms", "terms", rule=None))),
+    late_events=Either(None, Record(share=Number(), hazard=Number(), hazard_variance=Number())),
+)
+
+DOCUMENT = Record(options=OPTIONS, models=(MODEL,), training=TRAINING)
