@@ -18,7 +18,7 @@ from curemix.errors import InputError, listing, whole_number
 from curemix.fitting.penalised.penalty import Penalty
 from curemix.latency import BASELINES, resolve_baseline
 from curemix.learners import resolve_learner
-from curemix.metrics.judged_sample import read_times, require_follow_up
+from curemix.metrics.scored_rows import read_times, require_follow_up
 from curemix.model import CureModel
 from curemix.model.estimator import fit_sample
 from curemix.model.fitted import FittedModel

@@ -26,8 +26,8 @@ from curemix.explanation.partial_dependence import partial_dependence
 from curemix.inference import bootstrap as resampling
 from curemix.inference.criteria import why_no_likelihood
 from curemix.inference.standardisation import standardise
-from curemix.metrics.judged_sample import kept_rows
 from curemix.metrics.residual_checks import proportional_hazards_test
+from curemix.metrics.scored_rows import kept_rows
 from curemix.model import CureModel
 from curemix.model.fitted import fitted_of
 from curemix.model.influence import refuse_deciding_values

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from curemix.arrays import Floats, Ints
-from curemix.comparison.splits import Examination, Split, cells_reached
+from curemix.comparison.splits import Scoring, Split, cells_reached
 from curemix.core.curves import Curves
 from curemix.core.log_score import cell_scores
 from curemix.data.covariates import Covariates
@@ -29,7 +29,7 @@ from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
 
 
 @dataclass(frozen=True)
-class Marks:
+class FoldScores:
     """One model's results on one split's held-out rows.
 
     ``values`` is layer × metric × row; ``predictions`` holds cure, then survival at each time.
@@ -53,36 +53,32 @@ def try_fit(sample: Sample, task: tuple[str, CureModel]) -> CureModel | str:
         return f"{type(error).__name__}: {error}"
 
 
-def try_marks(
-    examination: Examination, refit: bool, task: tuple[FittedModel, Split]
-) -> Marks | str:
-    """A model's marks on one split, or why it has none."""
+def try_scores(scoring: Scoring, refit: bool, task: tuple[FittedModel, Split]) -> FoldScores | str:
+    """A model's scores on one split, or why it has none."""
     try:
-        marks = _mark_model(*task, examination, refit=refit)
+        scores = _score_model(*task, scoring, refit=refit)
     except Exception as error:
         if not refit:
             raise
         return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     # Leaving out the rows that one model cannot predict would flatter it.
-    lost = np.isnan(marks.values[0, 0])
-    if np.isnan(marks.predictions).any() or (lost.any() and not lost.all()):
+    lost = np.isnan(scores.values[0, 0])
+    if np.isnan(scores.predictions).any() or (lost.any() and not lost.all()):
         return "Some of its predictions are not numbers."
-    return marks
+    return scores
 
 
-def _mark_model(
-    model: FittedModel, split: Split, examination: Examination, *, refit: bool
-) -> Marks:
+def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refit: bool) -> FoldScores:
     """Score a model that was fitted to all rows, after refitting it to the training rows alone.
 
     Only the coding of the covariates is kept from that fit, and it never sees an outcome. The
     tail, the baseline's knots and a learner's settings are chosen afresh.
     """
     if not refit:
-        covariates = model.encoder.encode(examination.sample.frame.iloc[split.held])
-        return _mark_curves(model.curves, covariates, split, examination)
+        covariates = model.encoder.encode(scoring.sample.frame.iloc[split.held])
+        return _score_curves(model.curves, covariates, split, scoring)
     problem = replace(
-        model.problem(examination.sample), baseline=resolve_baseline(model.options.baseline)
+        model.problem(scoring.sample), baseline=resolve_baseline(model.options.baseline)
     )
     training = problem.take(split.training, split.training_weights)
     fit = model.refit(training, retune=True)
@@ -93,8 +89,8 @@ def _mark_model(
         unseen |= _confine(covariates.shape, training.covariates.shape)
         if not model.is_out_of_fold_:
             unseen |= _confine(covariates.incidence, training.covariates.incidence)
-    marks = _mark_curves(fit.curves, covariates, split, examination)
-    return replace(marks, converged=bool(fit.converged), unseen=unseen)
+    scores = _score_curves(fit.curves, covariates, split, scoring)
+    return replace(scores, converged=bool(fit.converged), unseen=unseen)
 
 
 def _confine(held: Floats, training: Floats) -> bool:
@@ -110,39 +106,39 @@ def _confine(held: Floats, training: Floats) -> bool:
     return bool(level.size)
 
 
-def mark_kaplan_meier(sample: Sample, split: Split, examination: Examination) -> Marks:
+def score_kaplan_meier(sample: Sample, split: Split, scoring: Scoring) -> FoldScores:
     curve = kaplan_meier(sample.outcome.take(split.training, split.training_weights))
 
     def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
         return lambda times: np.broadcast_to(curve.at(times), (len(rows), times.shape[1]))
 
-    return _mark(survival_in, np.full(len(split.held), curve.plateau), split, examination)
+    return _score(survival_in, np.full(len(split.held), curve.plateau), split, scoring)
 
 
-def _mark_curves(
-    curves: Curves, covariates: Covariates, split: Split, examination: Examination
-) -> Marks:
+def _score_curves(
+    curves: Curves, covariates: Covariates, split: Split, scoring: Scoring
+) -> FoldScores:
     def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
         return curves.of(covariates.take(rows)).recorded_survival
 
-    outcome, log_likelihoods = examination.sample.outcome, None
+    outcome, log_likelihoods = scoring.sample.outcome, None
     if outcome.special:
         log_likelihoods = curves.log_likelihoods(covariates, outcome.take(split.held))
     with np.errstate(all="ignore"):
-        return _mark(survival_in, curves.cure(covariates), split, examination, log_likelihoods)
+        return _score(survival_in, curves.cure(covariates), split, scoring, log_likelihoods)
 
 
-def _mark(
+def _score(
     survival_in: Callable[[Ints], Callable[[Floats], Floats]],
     cure: Floats,
     split: Split,
-    examination: Examination,
+    scoring: Scoring,
     log_likelihoods: Floats | None = None,
-) -> Marks:
-    outcome = examination.sample.outcome.take(split.held, split.held_weights)
-    times, count = examination.times, len(split.held)
-    values = np.empty((len(examination.layers), len(examination.metrics), count))
-    for layer, groups in zip(values, examination.layers, strict=True):
+) -> FoldScores:
+    outcome = scoring.sample.outcome.take(split.held, split.held_weights)
+    times, count = scoring.times, len(split.held)
+    values = np.empty((len(scoring.layers), len(scoring.metrics), count))
+    for layer, groups in zip(values, scoring.layers, strict=True):
         for group in groups:
             rows = np.flatnonzero(np.isin(split.held, group.rows, kind="table"))
             if log_likelihoods is not None:
@@ -152,7 +148,7 @@ def _mark(
                     survival_in(rows), outcome.take(rows), group.censoring, split.cells, times
                 )
     survival = survival_in(np.arange(count))(times[None]).T if len(times) else np.empty((0, count))
-    return Marks(values, np.vstack([cure, survival]))
+    return FoldScores(values, np.vstack([cure, survival]))
 
 
 def _row_values(
@@ -162,7 +158,7 @@ def _row_values(
     cells: Floats,
     times: Floats,
 ) -> list[Floats]:
-    """In the order of `Examination.metrics`. Pairs of rows are never taken across two folds."""
+    """In the order of `Scoring.metrics`. Pairs of rows are never taken across two folds."""
     cells = cells_reached(cells, censoring)
     nothing = np.full(len(outcome), np.nan)
     values = [cell_scores(survival_at, cells, outcome, censoring) if len(cells) else nothing]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Ints
-from curemix.comparison.fold_scores import Marks
-from curemix.comparison.splits import Examination, Split
+from curemix.comparison.fold_scores import FoldScores
+from curemix.comparison.splits import Scoring, Split
 from curemix.inference.criteria import criteria_table, is_nearly_singular
 from curemix.model.fitted import FittedModel
 
@@ -21,18 +21,18 @@ class Tally:
     Standard errors come from these means, so repeats add no rows.
     """
 
-    def __init__(self, examination: Examination) -> None:
-        rows = len(examination.sample)
-        self.values = np.zeros((len(examination.layers), len(examination.metrics), rows))
-        self.predictions = np.zeros((1 + len(examination.times), rows))
+    def __init__(self, scoring: Scoring) -> None:
+        rows = len(scoring.sample)
+        self.values = np.zeros((len(scoring.layers), len(scoring.metrics), rows))
+        self.predictions = np.zeros((1 + len(scoring.times), rows))
         self.unconverged = 0
         self.unseen = False
         self._weights = np.zeros(rows)
 
-    def add(self, split: Split, marks: Marks) -> None:
+    def add(self, split: Split, scores: FoldScores) -> None:
         self._weights[split.held] += split.held_weights
         share = split.held_weights / self._weights[split.held]
-        for means, new in ((self.values, marks.values), (self.predictions, marks.predictions)):
+        for means, new in ((self.values, scores.values), (self.predictions, scores.predictions)):
             old = means[..., split.held]
             # A fold without a pair to rank has no AUC, and leaves the mean to the other folds.
             old = np.where(np.isnan(old) | (share == 1), new, old)
@@ -40,15 +40,15 @@ class Tally:
                 means[..., split.held] = np.where(
                     np.isnan(new) | (new == old), old, old * (1 - share) + new * share
                 )
-        self.unconverged += not marks.converged
-        self.unseen |= marks.unseen
+        self.unconverged += not scores.converged
+        self.unseen |= scores.unseen
 
 
 def full_table(
     names: list[str],
     fitted: dict[str, FittedModel],
     tallies: dict[str, Tally],
-    examination: Examination,
+    scoring: Scoring,
 ) -> pd.DataFrame:
     cure = {name: model.cure_fraction_ for name, model in fitted.items()}
     cure[KAPLAN_MEIER] = next(iter(fitted.values())).training.plateau
@@ -60,7 +60,7 @@ def full_table(
     table["flags"] = [_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
     if not tallies:
         return table.sort_values("aic", kind="stable").rename_axis("model")
-    scores = _standings(tallies, examination, 0, np.arange(len(examination.sample)))
+    scores = _ranking(tallies, scoring, 0, np.arange(len(scoring.sample)))
     order = [*scores.index, *(name for name in names if name not in tallies)]
     return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
 
@@ -75,19 +75,19 @@ def _flags(model: FittedModel, tally: Tally | None) -> str:
 
 
 def subgroup_table(
-    tallies: dict[str, Tally], examination: Examination, groups: "pd.Series[Any] | None"
+    tallies: dict[str, Tally], scoring: Scoring, groups: "pd.Series[Any] | None"
 ) -> pd.DataFrame | None:
     if groups is None or not tallies:
         return None
-    tables = {g.label: _standings(tallies, examination, 1, g.rows) for g in examination.layers[1]}
+    tables = {g.label: _ranking(tallies, scoring, 1, g.rows) for g in scoring.layers[1]}
     return pd.concat(tables, names=[groups.name])
 
 
-def _standings(
-    tallies: Mapping[str, Tally], examination: Examination, layer: int, rows: Ints
+def _ranking(
+    tallies: Mapping[str, Tally], scoring: Scoring, layer: int, rows: Ints
 ) -> pd.DataFrame:
     """Each model's scores on these rows, best log score first, with differences from that model."""
-    subjects = examination.sample.outcome.subjects.take(rows)
+    subjects = scoring.sample.outcome.subjects.take(rows)
 
     def column(metric: int, against: str | None = None) -> pd.DataFrame:
         base = 0.0 if against is None else tallies[against].values[layer, metric, rows]
@@ -101,7 +101,7 @@ def _standings(
     # Rounded, so that a model that equals Kaplan–Meier keeps its place ahead of it.
     order = column(0)["mean"].round(8).sort_values(ascending=False, kind="stable").index
     columns = {}
-    for k, metric in enumerate(examination.metrics):
+    for k, metric in enumerate(scoring.metrics):
         prefix, paired = (f"{metric}_" if k > 0 else ""), column(k, order[0])
         columns[metric] = column(k)["mean"]
         columns[f"{prefix}difference"], columns[f"{prefix}se"] = paired["mean"], paired["se"]

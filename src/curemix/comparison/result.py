@@ -14,7 +14,7 @@ from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, listing, look_up
 from curemix.inference.criteria import criteria_notes
 from curemix.metrics.calibration_table import calibrate
-from curemix.metrics.judged_sample import Judged
+from curemix.metrics.scored_rows import ScoredRows
 from curemix.model import CureModel
 
 CLEAR = 2  # standard errors
@@ -127,12 +127,12 @@ class Comparison(Printable):
                 yield _scores(part.droplevel(0), {"log_score": "log score"})
 
 
-def held_out(result: Comparison, model: str | None = None) -> Judged:
+def held_out(result: Comparison, model: str | None = None) -> ScoredRows:
     """The scored rows with one model's held-out predictions; by default the best's."""
     name = model or result.best
     predicted = look_up("model", name, result.predictions)
     converged = "not converged" not in result.loc[name, "flags"]
-    return Judged(result.outcome, lambda time: predicted[time].to_numpy(), None, converged)
+    return ScoredRows(result.outcome, lambda time: predicted[time].to_numpy(), None, converged)
 
 
 def _scores(table: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:

@@ -8,16 +8,16 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from curemix.comparison.fold_scores import mark_kaplan_meier, try_fit, try_marks
+from curemix.comparison.fold_scores import score_kaplan_meier, try_fit, try_scores
 from curemix.comparison.ranking import KAPLAN_MEIER, Tally, full_table, subgroup_table
 from curemix.comparison.result import Comparison, table_notes
-from curemix.comparison.splits import set_examination, split_rows
+from curemix.comparison.splits import plan_scoring, split_rows
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning, InputError, listing
 from curemix.fitting.problem import NO_EVENTS
-from curemix.metrics.judged_sample import groups_in
+from curemix.metrics.scored_rows import groups_in
 from curemix.model import CureModel
 from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.influence import refuse_deciding_values
@@ -132,7 +132,7 @@ def compare_sample(
     if not sample.outcome.event.any():
         raise InputError(NO_EVENTS)
     scored = sample if test is None else test
-    examination = set_examination(scored, times, groups)
+    scoring = plan_scoring(scored, times, groups)
     splits = split_rows(sample, test, cv, repeats, random_state)
     run = partial(_run, n_jobs, progress, len(models) * (1 + len(splits)))
 
@@ -144,27 +144,27 @@ def compare_sample(
     if not fitted:
         raise InputError(f"No model could be fitted. {next(iter(failures.values()))}")
 
-    tallies = {name: Tally(examination) for name in fitted if splits}
+    tallies = {name: Tally(scoring) for name in fitted if splits}
     tasks = [(name, split) for name in tallies for split in splits]
-    marked = run(
+    fold_scores = run(
         len(models) + len(failures) * len(splits),
-        partial(try_marks, examination, test is None),
+        partial(try_scores, scoring, test is None),
         [(fitted[name], split) for name, split in tasks],
     )
-    for (name, split), marks in zip(tasks, marked, strict=True):
-        if isinstance(marks, str):
-            failures.setdefault(name, f"In a fold: {marks}")
+    for (name, split), scores in zip(tasks, fold_scores, strict=True):
+        if isinstance(scores, str):
+            failures.setdefault(name, f"In a fold: {scores}")
         else:
-            tallies[name].add(split, marks)
+            tallies[name].add(split, scores)
     tallies = {name: tally for name, tally in tallies.items() if name not in failures}
     special = sample.outcome.special or scored.outcome.special
     if splits and not special:
-        tallies[KAPLAN_MEIER] = Tally(examination)
+        tallies[KAPLAN_MEIER] = Tally(scoring)
         for split in splits:
-            tallies[KAPLAN_MEIER].add(split, mark_kaplan_meier(sample, split, examination))
+            tallies[KAPLAN_MEIER].add(split, score_kaplan_meier(sample, split, scoring))
 
     table = full_table(
-        [*models, *([KAPLAN_MEIER] if not special else [])], fitted, tallies, examination
+        [*models, *([KAPLAN_MEIER] if not special else [])], fitted, tallies, scoring
     )
     table.loc[list(failures), "flags"] = "failed"
     notes = table_notes(table) + [f"{name!r} failed. {why}" for name, why in failures.items()]
@@ -178,12 +178,12 @@ def compare_sample(
             f"With {special[0]}=, models are judged by their likelihood. Kaplan–Meier has none to "
             "set against it, so it is no yardstick here, and there are no scores at horizons."
         )
-    horizons = tuple(examination.times.tolist()) if tallies else ()
+    horizons = tuple(scoring.times.tolist()) if tallies else ()
     return Comparison(
         table=table,
         models=estimators,
         notes=tuple(notes),
-        subgroups=subgroup_table(tallies, examination, groups),
+        subgroups=subgroup_table(tallies, scoring, groups),
         predictions={
             name: pd.DataFrame(tally.predictions.T, scored.frame.index, ["cure", *horizons])
             for name, tally in tallies.items()

@@ -14,10 +14,8 @@ from curemix.core.log_score import score_cells
 from curemix.data.folds import deal
 from curemix.data.sample import Sample
 from curemix.errors import InputError, whole_number
-from curemix.metrics.horizon_scores import (
-    AT_HORIZON,
-)
-from curemix.metrics.judged_sample import read_times, require_follow_up, subgroups
+from curemix.metrics.horizon_scores import AT_HORIZON
+from curemix.metrics.scored_rows import read_times, require_follow_up, subgroups
 from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
 from curemix.parallel import seed_sequence
 
@@ -47,7 +45,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Examination:
+class Scoring:
     """The scored rows, and what is measured on them. A layer is all rows, or all subgroups."""
 
     sample: Sample
@@ -70,9 +68,9 @@ def cells_reached(cells: Floats, censoring: KaplanMeier) -> Floats:
     return cells[censoring.before(cells) >= _LEAST_UNCENSORED]
 
 
-def set_examination(
+def plan_scoring(
     scored: Sample, times: ArrayLike | None, groups: "pd.Series[Any] | None"
-) -> Examination:
+) -> Scoring:
     """What to measure on these rows, once the horizons are known to lie within follow-up."""
     horizons = np.empty(0) if times is None else read_times(times)
     if len(horizons) > MAX_HORIZONS or (horizons == 0).any():
@@ -83,7 +81,7 @@ def set_examination(
         require_follow_up(scored.outcome, horizons)
     layers = [[(None, np.arange(len(scored)))], *([] if groups is None else [subgroups(groups)])]
     censoring = partial(kaplan_meier, censoring=True)
-    return Examination(
+    return Scoring(
         scored,
         horizons,
         [

@@ -11,7 +11,7 @@ from curemix.diagnosis import sensitivity
 from curemix.diagnosis.arms import arm_of_each_row, arm_verdicts
 from curemix.diagnosis.plateau import MallerZhou, Plateau, describe_end
 from curemix.diagnosis.profile import profile_cure
-from curemix.diagnosis.side_fits import side_solution, stand_in
+from curemix.diagnosis.side_fits import side_model, side_solution
 from curemix.diagnosis.tail_curves import no_cure_test, rival_accounts
 from curemix.display import Block, Printable, p_value, percent
 from curemix.errors import InputError, listing
@@ -177,7 +177,7 @@ def diagnose(
         ]
     failed = [check for check in checks if not check.passed]
 
-    side, plan = stand_in(fitted, whole), Plan(None, "likelihood", None, None, fitted.encoder)
+    side, plan = side_model(fitted, whole), Plan(None, "likelihood", None, None, fitted.encoder)
     own = side_solution(side.problem, side.start)
     asked = TAILS[fitted.options.tail] if side.problem.has_tail else None
     (profile, profile_interval), rivals = profile_cure(own), rival_accounts(follow_up)

@@ -23,7 +23,7 @@ _EVENTS_PER_COEFFICIENT = 10
 
 
 @dataclass(frozen=True)
-class StandIn:
+class SideModel:
     """``start`` is the model's own fit, if of the same form; ``notes`` say what differs."""
 
     problem: Problem
@@ -31,7 +31,7 @@ class StandIn:
     notes: tuple[str, ...]
 
 
-def stand_in(model: FittedModel, problem: Problem) -> StandIn:
+def side_model(model: FittedModel, problem: Problem) -> SideModel:
     notes, start = [], None
     if problem.outcome.subjects.sampled:
         effective = problem.outcome.subjects.as_frequencies()
@@ -59,7 +59,7 @@ def stand_in(model: FittedModel, problem: Problem) -> StandIn:
         )
     else:
         start = model.curves
-    return StandIn(problem, start, tuple(notes))
+    return SideModel(problem, start, tuple(notes))
 
 
 def events(outcome: Outcome) -> float:

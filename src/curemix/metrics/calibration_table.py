@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from curemix.arrays import Floats
 from curemix.data.outcome import Outcome
 from curemix.errors import whole_number
-from curemix.metrics.judged_sample import (
-    Judged,
-    judged,
+from curemix.metrics.scored_rows import (
+    ScoredRows,
+    read_scored,
     read_times,
     require_right_censored,
     subgroups,
@@ -49,10 +49,10 @@ def calibration_table(
         one, which is NaN if the bin's follow-up ends before the time.
     """
     horizons = read_times(times)
-    return calibrate(judged(model, data, y, horizons, by, outcome), horizons, bins)
+    return calibrate(read_scored(model, data, y, horizons, by, outcome), horizons, bins)
 
 
-def calibrate(rows: Judged, times: Floats, bins: int) -> pd.DataFrame:
+def calibrate(rows: ScoredRows, times: Floats, bins: int) -> pd.DataFrame:
     whole_number("bins", bins, 1, MAX_BINS)
     require_right_censored(rows.outcome, "Calibration against Kaplan–Meier", allowed=("entry",))
     risks = {time: 1 - rows.survival(time) for time in times.tolist()}

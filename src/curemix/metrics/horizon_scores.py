@@ -72,6 +72,13 @@ def auc_values(survival: Floats, status: Status) -> Floats:
     return np.asarray(auc + (right - auc) * status.known / side)
 
 
+def roc_rates(survival: Floats, controls: Floats, cases: Floats) -> list[Floats] | None:
+    """The false and the true positive rates, from each row's two masses; None if either is nil."""
+    rank = np.unique(survival, return_inverse=True)[1]
+    totals = [np.append(0.0, np.cumsum(np.bincount(rank, mass))) for mass in (controls, cases)]
+    return [total / total[-1] for total in totals] if all(t[-1] > 0 for t in totals) else None
+
+
 AT_HORIZON = {"brier": brier_values, "log_score": log_values, "auc": auc_values}
 
 

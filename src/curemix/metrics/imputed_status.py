@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from curemix.errors import InputError
-from curemix.metrics.judged_sample import require_right_censored, unwrap
+from curemix.metrics.horizon_scores import roc_rates
+from curemix.metrics.scored_rows import require_right_censored, unwrap
 
 
 def imputed_roc(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFrame:
@@ -33,18 +34,14 @@ def imputed_roc(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.Data
     rows = sample.outcome
     require_right_censored(rows, "The imputed ROC curve", allowed=("entry", "upper"))
     cured = model.predict_cure(sample.frame, given=rows.time).to_numpy() * ~rows.event
-    cures, rank = np.unique(model.predict_cure(sample.frame).to_numpy(), return_inverse=True)
-    rates = {}
-    for name, share in (("false_positive_rate", cured), ("true_positive_rate", 1 - cured)):
-        total = np.append(0.0, np.cumsum(np.bincount(rank, share * rows.weights)))
-        if not total[-1] > 0:
-            raise InputError("The imputed ROC curve needs both cured and uncured subjects.")
-        rates[name] = total / total[-1]
-    return pd.DataFrame({"threshold": np.append(np.inf, 1 - cures), **rates})
+    cures = model.predict_cure(sample.frame).to_numpy()
+    if (rates := roc_rates(cures, cured * rows.weights, (1 - cured) * rows.weights)) is None:
+        raise InputError("The imputed ROC curve needs both cured and uncured subjects.")
+    columns = {"false_positive_rate": rates[0], "true_positive_rate": rates[1]}
+    return pd.DataFrame({"threshold": np.append(np.inf, 1 - np.unique(cures)), **columns})
 
 
 def imputed_auc(model: Any, data: Any, y: Any = None, **outcome: Any) -> float:
     """The area under `imputed_roc`. The model grades itself, so never rank models by it."""
     curve = imputed_roc(model, data, y, **outcome)
-    heights = curve["true_positive_rate"].to_numpy()
-    return float(np.diff(curve["false_positive_rate"]) @ (heights[1:] + heights[:-1]) / 2)
+    return float(np.trapezoid(curve["true_positive_rate"], curve["false_positive_rate"]))

@@ -13,7 +13,7 @@ from curemix.fitting.regression import solve
 from curemix.fitting.starts import Solution
 from curemix.inference.criteria import why_no_likelihood
 from curemix.latency import resolve_baseline
-from curemix.metrics.judged_sample import require_right_censored, unwrap
+from curemix.metrics.scored_rows import require_right_censored, unwrap
 from curemix.model.fitted import fitted_of
 from curemix.threads import one_thread
 

@@ -17,10 +17,10 @@ from curemix.metrics.horizon_scores import (
     integrated_brier_values,
     integration_times,
 )
-from curemix.metrics.judged_sample import (
-    Judged,
+from curemix.metrics.scored_rows import (
+    ScoredRows,
     is_model,
-    judged,
+    read_scored,
     read_times,
     require_follow_up,
     require_right_censored,
@@ -95,7 +95,7 @@ def integrated_brier_score(
         if not (is_model(model) and horizons[0] > 0):
             raise InputError("Give two or more times to integrate between.")
         horizons = integration_times(horizons[0])
-    rows, grid = _judged(model, data, y, horizons, by, outcome), np.sort(horizons)
+    rows, grid = _right_censored(model, data, y, horizons, by, outcome), np.sort(horizons)
 
     def score(some: Ints) -> float:
         part = rows.outcome.take(some)
@@ -130,7 +130,7 @@ def concordance(
         Uno's weighs each pair for censoring, so it does not depend on the length of follow-up.
     """
     weighted = look_up("method", method, {"uno": True, "harrell": False})
-    rows = _judged(model, data, y, None, by, outcome)
+    rows = _right_censored(model, data, y, None, by, outcome)
     last = rows.outcome.time[rows.outcome.event].max(initial=0.0)
     end = float(last if horizon is None else read_times(horizon)[0])
     survival = rows.survival(end)
@@ -177,17 +177,17 @@ def _score(metric: str, options: dict[str, Any], model: Any, X: Any, y: Any = No
     return -value if "brier" in metric else value
 
 
-def in_each_group(rows: Judged, score: Callable[[Ints], float], name: str) -> Overall:
+def in_each_group(rows: ScoredRows, score: Callable[[Ints], float], name: str) -> Overall:
     if rows.groups is None:
         return score(np.arange(len(rows.outcome)))
     scores = {label: score(some) for label, some in subgroups(rows.groups)}
     return pd.Series(scores, name=name).rename_axis(str(rows.groups.name))
 
 
-def _judged(
+def _right_censored(
     model: Any, data: Any, y: Any, times: Floats | None, by: Any, outcome: dict[str, Any]
-) -> Judged:
-    rows = judged(model, data, y, times, by, outcome)
+) -> ScoredRows:
+    rows = read_scored(model, data, y, times, by, outcome)
     require_right_censored(rows.outcome, "A score weighted for censoring")
     if times is not None:
         require_follow_up(rows.outcome, times)
@@ -198,7 +198,7 @@ def _at_horizons(
     metric: str, model: Any, data: Any, y: Any, times: ArrayLike, by: Any, outcome: dict[str, Any]
 ) -> ByTime:
     horizons = read_times(times)
-    rows = _judged(model, data, y, horizons, by, outcome)
+    rows = _right_censored(model, data, y, horizons, by, outcome)
     everyone = [(metric, np.arange(len(rows.outcome)))]
     members = dict(everyone if rows.groups is None else subgroups(rows.groups))
     parts = [rows.outcome.take(some) for some in members.values()]

@@ -15,9 +15,9 @@ from curemix.core.normal import Z95
 from curemix.data.frames import as_frame
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError, unknown
-from curemix.metrics import judged_sample
+from curemix.metrics import scored_rows
 from curemix.metrics.calibration_table import calibrate
-from curemix.metrics.horizon_scores import Status
+from curemix.metrics.horizon_scores import Status, roc_rates
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 from curemix.report.plot import style
 from curemix.report.plot.interval_plot import Row, draw_rows
@@ -50,17 +50,15 @@ def roc(
     ax : Axes, optional
     """
     rows, horizons = _predictions(model, data, y, times, outcome)
-    judged_sample.require_right_censored(rows.outcome, "An ROC curve")
-    judged_sample.require_follow_up(rows.outcome, horizons)
+    scored_rows.require_right_censored(rows.outcome, "An ROC curve")
+    scored_rows.require_follow_up(rows.outcome, horizons)
     censoring, curves = kaplan_meier(rows.outcome, censoring=True), {}
     for time in horizons:
         status = Status.at(time, rows.outcome, censoring)
-        rank, rates = np.unique(rows.survival(time), return_inverse=True)[1], []
-        for side in (~status.happened, status.happened):
-            total = np.cumsum(np.bincount(rank, status.known * status.weights * side))
-            if not total[-1] > 0:
-                raise InputError(f"Time {time:g} needs both an earlier event and a survivor.")
-            rates.append(np.append(0.0, total / total[-1]))
+        mass = status.known * status.weights
+        rates = roc_rates(rows.survival(time), mass * ~status.happened, mass * status.happened)
+        if rates is None:
+            raise InputError(f"Time {time:g} needs both an earlier event and a survivor.")
         curves[f"By time {time:g}: AUC"] = rates
     return _draw_roc(ax, curves, rows.converged)
 
@@ -72,7 +70,7 @@ def imputed_roc(
     table = metrics.imputed_roc(model, data, y, **outcome)
     rates = [table[f"{kind}_positive_rate"].to_numpy() for kind in ("false", "true")]
     name = "Cure status imputed by the\nmodel itself: imputed AUC"
-    return _draw_roc(ax, {name: rates}, judged_sample.unwrap(model, data)[0].converged_)
+    return _draw_roc(ax, {name: rates}, scored_rows.unwrap(model, data)[0].converged_)
 
 
 def _draw_roc(ax: Axes | None, curves: dict[str, list[Floats]], converged: bool) -> Axes:
@@ -126,20 +124,20 @@ def draw_calibration(table: pd.DataFrame, converged: bool, ax: Axes | None) -> A
 
 def _predictions(
     model: Any, data: Any, y: Any, times: ArrayLike | None, outcome: dict[str, Any]
-) -> tuple[judged_sample.Judged, Floats]:
+) -> tuple[scored_rows.ScoredRows, Floats]:
     """The rows with their predictions, and the horizons."""
     if isinstance(model, Comparison):
         if not model.times:
             raise InputError("This plot needs horizons: call compare with times=.")
-        horizons = judged_sample.read_times(model.times if times is None else times)
+        horizons = scored_rows.read_times(model.times if times is None else times)
         for time in set(horizons.tolist()) - set(model.times):
             raise unknown("horizon in the comparison at", time, model.times)
         rows = held_out(model)
     else:
         if data is None or times is None:
             raise InputError("With a model, give the rows to judge it on, and times=.")
-        horizons = judged_sample.read_times(times)
-        rows = judged_sample.judged(model, data, y, horizons, None, outcome)
+        horizons = scored_rows.read_times(times)
+        rows = scored_rows.read_scored(model, data, y, horizons, None, outcome)
     style.require_few(len(horizons), "horizons")
     return rows, horizons
 
@@ -165,13 +163,13 @@ def residuals(
         category of it, and should be near 0.
     ax : Axes, optional
     """
-    table = metrics.residuals(model, data, y, **outcome)
-    model, frame = judged_sample.unwrap(model, data)
+    model, frame = scored_rows.unwrap(model, data)
     sample = model.sample(frame, y, **outcome)
+    table = metrics.residuals(model, sample)
     if against is not None:
         if against not in (given := as_frame(data)).columns:
             raise unknown("column", against, given.columns)
-        values = given[against].iloc[judged_sample.kept_rows(as_frame(frame), sample)]
+        values = given[against].iloc[scored_rows.kept_rows(as_frame(frame), sample)]
         return _martingale(ax, table, values, sample.outcome, model.converged_)
     times, weights = table["cox_snell"].to_numpy(), sample.outcome.weights
     curve = kaplan_meier(Outcome(times, sample.outcome.event, sample.outcome.subjects))
@@ -196,7 +194,7 @@ def _martingale(
     if values.dtype.kind in "fiu" and values.nunique() > _BINS:
         values = pd.qcut(values, _BINS, duplicates="drop")
     lines = []
-    for name, rows in judged_sample.subgroups(judged_sample.read_groups(values, values.to_frame())):
+    for name, rows in scored_rows.subgroups(scored_rows.read_groups(values, values.to_frame())):
         subjects, some = outcome.subjects.take(rows), table.iloc[rows]
         mean = float(subjects.mean(some["martingale"].to_numpy()))
         # A martingale's variance is the expected number of events.

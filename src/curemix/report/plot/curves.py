@@ -17,7 +17,7 @@ from curemix.display import percent
 from curemix.errors import InputError
 from curemix.inference import intervals as quantities
 from curemix.inference.bootstrap import Bootstrap
-from curemix.metrics.judged_sample import groups_in, subgroups
+from curemix.metrics.scored_rows import groups_in, subgroups
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.prediction import Predictions
 from curemix.report.plot import observed_survival, style

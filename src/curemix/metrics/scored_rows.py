@@ -25,7 +25,7 @@ MAX_HORIZONS = 1000
 
 
 @dataclass(frozen=True)
-class Judged:
+class ScoredRows:
     """``survival`` gives every row's predicted survival at a time, and ``groups`` its subgroup."""
 
     outcome: Outcome
@@ -34,15 +34,15 @@ class Judged:
     converged: bool = True
 
 
-def judged(
+def read_scored(
     model: Any, data: Any, y: Any, times: Floats | None, by: Any, outcome: dict[str, Any]
-) -> Judged:
+) -> ScoredRows:
     """Read the arguments that the metrics share. ``model`` may be predicted survival itself."""
     frame = as_frame(data)
     if not is_model(model):
         sample = gather(frame, [], y, **outcome)
         numbers = _from_numbers(model, frame, sample, times)
-        return Judged(sample.outcome, numbers, groups_in(sample, by, frame))
+        return ScoredRows(sample.outcome, numbers, groups_in(sample, by, frame))
     curves, seen = unwrap(model, data)
     sample = curves.sample(seen, y, **outcome)
     survival = curves.survival_of(sample.frame)
@@ -50,7 +50,9 @@ def judged(
     def recorded(time: float) -> Floats:
         return survival(curves.rounding.passed(np.full((1, 1), time)), None)[:, 0]
 
-    return Judged(sample.outcome, recorded, groups_in(sample, by, frame, seen), curves.converged_)
+    return ScoredRows(
+        sample.outcome, recorded, groups_in(sample, by, frame, seen), curves.converged_
+    )
 
 
 def is_model(model: Any) -> bool:
