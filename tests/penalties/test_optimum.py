@@ -10,7 +10,6 @@ from sklearn.linear_model import Lasso
 import curemix as cm
 from curemix.fitting.penalised.proximal import sparse_peak
 from curemix.fitting.penalised.scaled_time_ratios import InPrecisionUnits
-from curemix.fitting.slopes import slopes_of, with_slopes
 from curemix.fitting.starts import build_surface, first_point
 
 OUTCOME = {"time": "time", "event": "event"}
@@ -104,13 +103,13 @@ def test_wide_fits_meet_the_conditions_for_an_optimum(mix, strength, baseline, s
     shape = np.exp(curves.latency.coefficients[1][0]) if baseline == "weibull" else 1.0
 
     def mean_log_likelihood(part, step):
-        slopes = list(slopes_of(curves))
+        slopes = list(curves.slopes)
         slopes[part] = slopes[part] + step
-        rows = with_slopes(curves, slopes).log_likelihoods(problem.covariates, problem.outcome)
+        rows = curves.with_slopes(slopes).log_likelihoods(problem.covariates, problem.outcome)
         return np.average(rows, weights=data["count"])
 
     for part, unit in enumerate((1.0, shape)):
-        slopes, force = slopes_of(curves)[part] * unit, strength * (np.array(columns) != "z2")
+        slopes, force = curves.slopes[part] * unit, strength * (np.array(columns) != "z2")
         steps = 1e-6 * np.eye(len(columns)) / unit
         pull = np.array(
             [mean_log_likelihood(part, h) - mean_log_likelihood(part, -h) for h in steps]
@@ -147,7 +146,7 @@ def test_a_refit_keeps_the_strengths_and_the_tail():
     data = cm.simulate(1, 500, 2)
     model = cm.CureModel("z1 + z2", "z1 + z2", penalty="lasso").fit(data, **OUTCOME)
     problem = model._model.problem(model._model.sample(data))
-    again = model._model.refit(replace(problem.take(np.arange(300)), tail=None))
+    again = model._model.refit(replace(problem.take(np.arange(300)), tail="auto"))
     assert again.settings == model.fit_.settings
     assert again.curves.latency.tail == model.tail_ == "exponential"
     same = model._model.refit(problem).curves.parameters

@@ -52,8 +52,6 @@ class LinearIncidence(_Scored):
     def predictor(self, features: Floats) -> Floats:
         return np.asarray(self.parameters[0] + features @ self.slopes)
 
-    score = predictor
-
 
 class _NoParameters(_Scored):
     link = "logit"

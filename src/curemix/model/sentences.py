@@ -165,13 +165,8 @@ def incidence_meaning(model: Estimates) -> str:
     )
 
 
-def latency_ratio(model: Estimates) -> str:
-    """'hazard' or 'time': what the exponential of a latency coefficient is a ratio of."""
-    return model.fit_.curves.latency.ratio
-
-
 def latency_meaning(model: Estimates) -> str:
-    ratio, structure = latency_ratio(model), model.fit_.curves.structure
+    ratio, structure = model.fit_.curves.latency.ratio, model.fit_.curves.structure
     sign = f"a positive one means {'later' if ratio == 'time' else 'earlier'} events."
     relative = "expected_hazard" in model.data_.special
     ratios = (
