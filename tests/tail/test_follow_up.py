@@ -36,7 +36,7 @@ def test_the_table_on_tied_times_is_kaplan_meier():
 def test_the_profile_matches_a_general_optimiser(tail, family):
     data = trial(500, end=3).assign(time=lambda rows: np.ceil(rows["time"] * 2) / 2)
     time, event = data["time"].to_numpy(), data["event"].to_numpy()
-    found = profile(group(outcome_of(data)), 0)
+    found = profile(group(outcome_of(data)), 0)  # with the last step, as the reference has it
 
     def loss(point, cure):
         left = family(np.exp(point[0]), scale=np.exp(point[1])).sf
@@ -105,3 +105,23 @@ def test_censoring_that_depends_on_risk_is_allowed_for():
         assert model.cure_fraction_ == pytest.approx(0.55, abs=0.02)
         assert model.fit_.follow_up.allows(0.55)
         assert "the model agrees" in model.summary()
+
+
+def test_a_last_year_that_was_not_followed_is_no_plateau():
+    rng = np.random.default_rng(0)
+    time = np.where(rng.random(3000) < 0.5, rng.exponential(8, 3000), np.inf)
+    found = follow_up(pd.DataFrame({"time": np.floor(np.minimum(time, 10)), "event": time <= 10}))
+    assert found.allows(0.5) and not found.is_long_enough
+
+
+@pytest.mark.parametrize("thinned", [True, False], ids=["events", "censored"])
+def test_the_plateaus_error_under_sampling_weights_is_its_spread(thinned):
+    found = []
+    for seed in range(150):
+        data, rng = trial(3000, seed, end=12), np.random.default_rng([seed, 1])
+        chance = np.where(data["event"] == thinned, 0.15, 1.0)
+        kept = data.assign(weight=1 / chance)[rng.random(3000) < chance]
+        found.append(follow_up(kept, sampling_weights="weight"))
+    spread = np.std([one.plateau for one in found])
+    assert np.mean([one.error for one in found]) == pytest.approx(spread, rel=0.15)
+    assert np.mean([one.is_long_enough for one in found[:30]]) > 0.8

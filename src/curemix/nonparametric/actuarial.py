@@ -1,8 +1,8 @@
 """An outcome grouped into a few dozen cells of time, and its life-table estimate of survival."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -39,6 +39,10 @@ class Grouped:
     after, by, events, background
         For each group of events: the edges that it lies between, its count, and the general
         population's cumulative hazard from one to the other.
+    is_rounded
+        Whether times are on a coarse grid, whose last step may have been followed only in part.
+    design_effect
+        For sampling weights: how many times survival's variance exceeds what the counts give.
     """
 
     end: float
@@ -48,6 +52,8 @@ class Grouped:
     by: Ints
     events: Floats
     background: Floats
+    is_rounded: bool = False
+    design_effect: float = 1.0
 
     @cached_property
     def actuarial(self) -> Actuarial:
@@ -73,7 +79,15 @@ class Grouped:
             if np.abs(survival - last).max() < 1e-5:
                 break
         variance = np.cumsum((events + others) / (at_risk * (at_risk - events)))
-        return Actuarial(survival, variance, events, at_risk)
+        return Actuarial(survival, self.design_effect * variance, events, at_risk)
+
+    def in_whole_steps(self) -> Self:
+        """Censored before a last step that may be partial, whose few events would end any tail."""
+        last, event_free = self.by == len(self.edges) - 1, self.event_free.copy()
+        if not self.is_rounded or last.all():
+            return self
+        event_free[-2:] = event_free[-2:].sum() + self.events[last].sum(), 0.0
+        return replace(self, event_free=event_free, events=np.where(last, 0.0, self.events))
 
     def _falling(self, events: Floats, at_risk: Floats, first: int) -> Floats:
         """The excess deaths from a cell on, pooled so that their hazard never rises.
@@ -98,9 +112,14 @@ class Grouped:
 
 
 def group(outcome: Outcome) -> Grouped:
-    """Sampling weights count for their effective size."""
+    """Sampling weights are scaled to the events' effective number, which is what shapes a tail."""
     outcome = outcome.take(outcome.order)
-    weights, event = outcome.subjects.as_frequencies().weights, outcome.event
+    subjects, event, design_effect = outcome.subjects, outcome.event, 1.0
+    weights = subjects.weights / subjects.take(event).design_effect
+    if subjects.sampled and not event.all():
+        # In a share, the variance of each kind of row counts by the other kind's size.
+        ratio = subjects.take(~event).design_effect / subjects.take(event).design_effect
+        design_effect = 1 + (ratio - 1) * float(subjects.mean(event.astype(float)))
     counts, ends = weights[event], outcome.end[event]
     edges = _edges(ends, counts, outcome.end)
     event_free = _shared(edges, outcome.time[~event], weights[~event])
@@ -131,7 +150,17 @@ def group(outcome: Outcome) -> Grouped:
     after, by = np.divmod(kept % len(edges) ** 2, len(edges))
     end = float(edges[-1])
     rates = np.zeros(len(kept)) if background is None else background[kept]
-    return Grouped(end, edges / end, event_free, after, by, totals[kept], rates)
+    return Grouped(
+        end,
+        edges / end,
+        event_free,
+        after,
+        by,
+        totals[kept],
+        rates,
+        bool(outcome.rounding.step),
+        design_effect,
+    )
 
 
 def _edges(event_times: Floats, counts: Floats, recorded: Floats) -> Floats:

@@ -14,11 +14,14 @@ from curemix.data.outcome import Outcome
 from curemix.tail.follow_up_range import FollowUp
 
 _MOST_ROWS = 30_000
+# Beyond this, those at risk say next to nothing of the others.
+_MOST_RATIO = 10
 
 
 def depends_on(follow_up: FollowUp, outcome: Outcome, score: Floats) -> bool:
     """The log-rank test for a trend in this score, in leaving less entering, at the 5% level."""
-    if not np.ptp(score) > 0:
+    # An interval does not say when its row was last at risk, which the test needs.
+    if outcome.upper is not None or not np.ptp(score) > 0:
         return False
     table, score, weights = follow_up.table, score - score.mean(), outcome.weights
     edges = table.edges[1 : follow_up.plateau_edge] * table.end
@@ -77,7 +80,9 @@ def standardised(
             some.weights @ (counts * risks) / (some.weights @ counts)
             for counts in (before, followed)
         )
-        ratios = np.where(at_risk > 1e-12, everyone / at_risk, 1.0)
+        ratios = np.where(
+            at_risk > 1e-12, np.clip(everyone / at_risk, 1 / _MOST_RATIO, _MOST_RATIO), 1.0
+        )
     hazards = -np.diff(np.log(table.actuarial.survival[: cells.stop]))
     late = hazards * (edges[1:] > follow_up.landmark)
     return replace(

@@ -124,7 +124,7 @@ class FollowUp:
     @cached_property
     def curves(self) -> Profile:
         """Fitted after the early events, or from later on for as long as the best fits badly."""
-        table = self.table
+        table = self.table.in_whole_steps()
         start = table.edge_leaving(min((1 - _TENTH) * table.events_left[0], _MOST_EVENTS))
         while not _fits(table, fitted := profile(table, start)):
             if (start := table.edge_leaving(2 / 3 * table.events_left[start])) <= fitted.start:
