@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import curemix as cm
 from curemix.cli import options
 from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
-from curemix.cli.terminal import progress_bar, say, show, warn
+from curemix.cli.terminal import show, warn, wrote
 from curemix.errors import InputError
 
 _LEARNERS = "logit, probit, cloglog, spline, tree, svm, neural, xgboost, forest, gp or auto."
@@ -40,13 +41,12 @@ def fit(
 ) -> None:
     """Fit one cure model, and print its summary."""
     from curemix.cli import files
-    from curemix.model import CureModel
 
     files.check_outputs({".curemix": output}, file)
     formulas = {"incidence": incidence, "latency": latency}
     unstated = [part for part, formula in formulas.items() if formula is None]
     unstated = [part for part in unstated if part == "latency" or structure != "none"]
-    model = CureModel(
+    model = cm.CureModel(
         *("1" if formula is None else formula for formula in formulas.values()),
         learner=learner,
         baseline=baseline,
@@ -67,19 +67,13 @@ def fit(
         flags = " or ".join(f"--{part}" for part in unstated)
         blocks.append(f"No {flags} was given, so the formula is 1: no covariates there.")
     if bootstrap is not None:
-        from curemix.inference import bootstrap as resampling
-        from curemix.parallel import cluster
-
-        with cluster(workers.scheduler), progress_bar("Bootstrap") as progress:
-            replicates = resampling.bootstrap(
-                model, frame, n=bootstrap, n_jobs=workers.jobs, random_state=seed, progress=progress
-            )
+        with workers.running("Bootstrap") as parallel:
+            replicates = cm.bootstrap(model, frame, n=bootstrap, random_state=seed, **parallel)
         blocks += replicates.blocks()
     if output is not None:
         model.save(output)
     show(blocks)
-    if output is not None:
-        say(f"Wrote {output}")
+    wrote(output)
 
 
 def predict(
@@ -106,7 +100,6 @@ def predict(
     from curemix.cli import files, prediction_rows
     from curemix.display import figure
     from curemix.io.writing import write_csv
-    from curemix.model.estimator import load
     from curemix.model.fitted import fitted_of
     from curemix.model.sentences import warning_sentences
 
@@ -114,7 +107,7 @@ def predict(
     if uncured and times is None:
         raise InputError("--uncured is about survival, so it needs --times.")
     at = [] if times is None else options.numbers_in(times, "--times", float)
-    fitted = fitted_of(load(model))
+    fitted = fitted_of(cm.load(model))
     rows, labels = prediction_rows.read(file, reading, fitted, id or [])
     since = None if given is None else prediction_rows.time_or_column(given, rows)
     results = fitted.predict_cure(rows, given=since).to_frame("cure")
@@ -129,5 +122,4 @@ def predict(
     if max(at, default=0) > (end := fitted.training.end):
         warn(f"Follow-up ended at time {figure(end)}, so survival after that is extrapolated.")
     write_csv(prediction_rows.labelled(results, labels), output)
-    if output is not None:
-        say(f"Wrote {output}")
+    wrote(output)
