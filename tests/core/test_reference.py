@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import curemix as cm
-from curemix.fitting.newton import Penalised, Quadratic, maximise
+from curemix.fitting.newton import Penalised, maximise
 from curemix.fitting.starts import build_surface, first_point
 from curemix.model.coefficients import weibull_hazard_ratios
 
@@ -164,13 +164,8 @@ def test_weighted_cox_regression_with_an_offset(shared, reference):
     surface = build_surface(
         replace(problem, covariates=replace(problem.covariates, latency=latency))
     )
-    stiff = 1e10 * np.eye(5)[-1]
-
-    def held(point):
-        gap = point[-1] - 1
-        return Quadratic(-0.5 * stiff[-1] * gap**2, -stiff * gap, np.diag(stiff))
-
-    point = maximise(Penalised(surface, held), first_point(surface, 0.0)).point
+    held = Penalised(surface, 1e10 * np.eye(5)[-1], 1.0)
+    point = maximise(held, first_point(surface, 0.0)).point
     expected = list(case["values"]["coefficients"].values())
     assert_allclose(point[:4] / model.encoder_.latency.scale, expected, atol=1e-5)
 

@@ -11,7 +11,7 @@ from scipy import special
 
 import curemix as cm
 from curemix.fitting.problem import Hold
-from curemix.fitting.regression import solve
+from curemix.fitting.search import solve
 
 COLON = cm.datasets.load_colon()
 RELAPSE = {"time": "years", "event": "relapse"}

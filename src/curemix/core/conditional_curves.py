@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.core.curves import Subjects
+from curemix.core.curves import SubjectCurves
 from curemix.core.quantiles_and_areas import Background, area, log_overall, quantiles
 
 
@@ -22,7 +22,7 @@ class Outlook:
         The general population's survival, which turns relative survival into all-cause.
     """
 
-    subjects: Subjects
+    subjects: SubjectCurves
     given: Floats | None = None
     background: Background | None = None
 

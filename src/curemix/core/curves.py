@@ -1,6 +1,6 @@
 """A fitted model on plain arrays. Every prediction derives from its one survival function."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from curemix.arrays import Floats
 from curemix.core.jet import Jet
-from curemix.core.likelihood import Hazards, background_of, row_log_likelihood, split_by_kind
+from curemix.core.likelihood import Hazards, Kind, row_log_likelihood, split_by_kind
 from curemix.core.protocols import ENDED, Incidence, Latency
 from curemix.core.structure import Share, Structure
 from curemix.data.covariates import Covariates
@@ -47,8 +47,14 @@ class Curves:
         incidence = self.incidence.with_slopes(slopes[0])
         return replace(self, incidence=incidence, latency=self.latency.with_slopes(slopes[1]))
 
-    def of(self, covariates: Covariates, *, uncured: bool = False) -> "Subjects":
-        return Subjects(self, covariates, self.incidence.share(covariates.incidence), uncured)
+    def mapped(self, linear: Callable[[Self], Self], directions: Floats) -> tuple[Self, Floats]:
+        """After a linear change of the parameters, with what it makes of columns of directions."""
+        curves = linear(self)
+        moved = [linear(self.moved(shift)).parameters for shift in directions.T]
+        return curves, (np.reshape(moved, (-1, len(curves.parameters))) - curves.parameters).T
+
+    def of(self, covariates: Covariates, *, uncured: bool = False) -> "SubjectCurves":
+        return SubjectCurves(self, covariates, self.incidence.share(covariates.incidence), uncured)
 
     def cure(self, covariates: Covariates) -> Floats:
         return np.exp(self.incidence.share(covariates.incidence).log_cured.value[:, 0])
@@ -58,31 +64,29 @@ class Curves:
         result = np.empty(len(outcome))
         outcome = outcome.read_as(self.latency.rounding).unrounded()
         for kind, rows in split_by_kind(outcome).items():
-            some, part = covariates.take(rows), outcome.take(rows)
-
-            def cumulative(times: Floats, some: Covariates = some) -> Jet:
-                return Jet(self.latency.cumulative_hazard(some, times[:, None]))
-
             with np.errstate(all="ignore"):
-                # Less the jump at time 0, which some rows have not passed.
-                jump = cumulative(np.zeros(1))
-                lower, rate = cumulative(part.time), background_of(kind, part)
-                exact = kind == "exact"
-                hazards = Hazards(
-                    lower - jump,
-                    Jet(self.latency.log_hazard(some, part.time[:, None])) if exact else None,
-                    cumulative(part.end) - lower if kind == "interval" else None,
-                    None if part.entry is None else cumulative(part.entry) - jump,
-                    None if rate is None else rate[:, None],
-                )
-                hazards = hazards.after_jump(jump, part.take(np.arange(len(part))[:, None]))
-                share = self.incidence.share(some.incidence)
-                result[rows] = row_log_likelihood(self.structure, share, hazards).value[:, 0]
+                terms = self._terms(kind, covariates.take(rows), outcome.take(rows[:, None]))
+            result[rows] = terms.value[:, 0]
         return result
+
+    def _terms(self, kind: Kind, covariates: Covariates, rows: Outcome) -> Jet:
+        def cumulative(times: Floats) -> Jet:
+            return Jet(self.latency.cumulative_hazard(covariates, times))
+
+        jump = cumulative(np.zeros((1, 1)))
+        hazards = Hazards.of(
+            kind,
+            rows,
+            lambda name: cumulative(getattr(rows, name)) - jump,
+            lambda _: Jet(self.latency.log_hazard(covariates, rows.time)),
+            jump,
+        )
+        share = self.incidence.share(covariates.incidence)
+        return row_log_likelihood(self.structure, share, hazards)
 
 
 @dataclass(frozen=True)
-class Subjects:
+class SubjectCurves:
     """The curves of some subjects: of everyone like them, or of the ``uncured`` among those."""
 
     curves: Curves

@@ -9,9 +9,9 @@ entered late, at e  any of those, divided by S(e)
 ==================  ================================================
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -53,7 +53,7 @@ class Hazards:
         For late entry: H then.
     background
         The expected hazard of the general population at an exact event, or its rise across an
-        interval. From `background_of`.
+        interval.
     """
 
     cumulative: Jet
@@ -62,22 +62,38 @@ class Hazards:
     at_entry: Jet | None = None
     background: Floats | None = None
 
-    def after_jump(self, jump: Jet, rows: Outcome) -> "Hazards":
-        """With H higher by a jump at time 0. An interval or an entry at 0 starts before it."""
-        at_entry = self.at_entry
-        if at_entry is not None and rows.entry is not None:
-            at_entry = at_entry + jump * np.sign(rows.entry)
-        if self.rise is None:
-            return replace(self, cumulative=self.cumulative + jump, at_entry=at_entry)
-        passed = jump * np.sign(rows.time)
-        rise = self.rise + (jump - passed)
-        return replace(self, cumulative=self.cumulative + passed, rise=rise, at_entry=at_entry)
+    @classmethod
+    def of(
+        cls,
+        kind: Kind,
+        rows: Outcome,
+        cumulative: Callable[[str], Jet],
+        log_hazard: Callable[[Jet], Jet],
+        jump: Jet | None,
+    ) -> Self:
+        """From a smooth latency, asked only for what these rows need.
 
-
-def background_of(kind: Kind, rows: Outcome) -> Floats | None:
-    if rows.expected_hazard is None or kind == "exact":
-        return rows.expected_hazard
-    return rows.expected_hazard * (rows.end - rows.time)
+        Parameters
+        ----------
+        cumulative
+            H at the rows' "time", "end" or "entry", without the jump.
+        log_hazard
+            At their time, given H then.
+        jump
+            Of H at time 0. An interval or an entry at 0 starts before it.
+        """
+        lower, background = cumulative("time"), rows.expected_hazard
+        at_event = log_hazard(lower) if kind == "exact" else None
+        rise = cumulative("end") - lower if kind == "interval" else None
+        at_entry = None if rows.entry is None else cumulative("entry")
+        if background is not None and kind != "exact":
+            background = background * (rows.end - rows.time)
+        if jump is not None:
+            passed = jump if rise is None else jump * np.sign(rows.time)
+            lower, rise = lower + passed, None if rise is None else rise + (jump - passed)
+            if at_entry is not None and rows.entry is not None:
+                at_entry = at_entry + jump * np.sign(rows.entry)
+        return cls(lower, at_event, rise, at_entry, background)
 
 
 def row_log_likelihood(structure: Structure, share: Share, hazards: Hazards) -> Jet:

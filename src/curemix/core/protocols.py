@@ -21,7 +21,7 @@ from curemix.errors import InputError
 if TYPE_CHECKING:
     from curemix.core.curves import Curves
     from curemix.fitting.problem import Problem
-    from curemix.fitting.starts import Solution
+    from curemix.fitting.search import Solution
     from curemix.fitting.surface import Surface
 
 Ratio: TypeAlias = Literal["hazard", "time"]

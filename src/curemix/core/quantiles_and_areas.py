@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from curemix.arrays import Bools, Floats
-from curemix.core.curves import Subjects
+from curemix.core.curves import SubjectCurves
 
 Background: TypeAlias = Callable[[Floats], Floats]
 
@@ -18,7 +18,7 @@ _LEVELS = np.array([1e-6, 1e-4, 0.003, 0.03, 0.15, 0.5, 1.2, 2.5, 5.0, 10.0, 20.
 _EVEN_CUTS = np.arange(1, 32) / 32
 
 
-def log_overall(subjects: Subjects, times: Floats, background: Background | None) -> Floats:
+def log_overall(subjects: SubjectCurves, times: Floats, background: Background | None) -> Floats:
     """Log survival, times the general population's if that is given."""
     result = subjects.log_survival(times)
     return result if background is None else result + np.log(background(times))
@@ -41,7 +41,7 @@ def first_time(
 
 
 def quantiles(
-    subjects: Subjects, log_survival: Floats, background: Background | None = None
+    subjects: SubjectCurves, log_survival: Floats, background: Background | None = None
 ) -> Floats:
     """When survival first falls to each level. Below the plateau it never does."""
     shape = (len(subjects.covariates), log_survival.shape[1])
@@ -55,7 +55,7 @@ def quantiles(
 
 
 def area(
-    subjects: Subjects,
+    subjects: SubjectCurves,
     start: Floats,
     end: Floats,
     log_scale: Floats,
@@ -85,7 +85,7 @@ def area(
 
 
 def _pieces(
-    subjects: Subjects, start: Floats, end: Floats, *, even: bool
+    subjects: SubjectCurves, start: Floats, end: Floats, *, even: bool
 ) -> Iterator[tuple[Floats, Floats]]:
     """Split each subject's span into pieces on which the curve is smooth."""
     if not (start < end).any():

@@ -3,7 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
+
+from curemix.arrays import Floats, Ints
+from curemix.data.outcome import Outcome
 
 A = TypeVar("A", bound=NDArray[Any])
 
@@ -11,6 +15,27 @@ A = TypeVar("A", bound=NDArray[Any])
 def evenly(rows: A, most: int) -> A:
     """Every so many of the rows, so that no more than ``most`` are left."""
     return rows[:: len(rows) // most + 1]  # type: ignore[return-value]
+
+
+def by_time(outcome: Outcome, size: int) -> tuple[Ints, Floats]:
+    """About so many rows, half of them events, spread evenly over time; and their weights."""
+    rows, weights = [], []
+    for kind in (outcome.event, ~outcome.event):
+        members = outcome.order[kind[outcome.order]]
+        stride = max(1, 2 * len(members) // size)
+        rows.append(members[::-stride])
+        weights.append(outcome.weights[rows[-1]] * stride)
+    return np.concatenate(rows), np.concatenate(weights)
+
+
+def at_random(
+    outcome: Outcome, size: int, rng: np.random.Generator, shares: Floats
+) -> tuple[Ints, Floats]:
+    """As `by_time`, but with each row drawn alone, in proportion to its share."""
+    totals = np.maximum(np.bincount(outcome.event, shares, 2), 1)
+    chances = np.minimum(shares * (0.5 * size / totals)[outcome.event.astype(int)], 1)
+    rows = np.flatnonzero(rng.random(len(outcome)) < chances)
+    return rows, outcome.weights[rows] / chances[rows]
 
 
 def slices(count: int, size: int) -> Iterator[slice]:

@@ -10,7 +10,8 @@ from curemix.core.normal import Z95
 from curemix.diagnosis.side_fits import TOLERANCE
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Hold
-from curemix.fitting.starts import Solution, build_surface
+from curemix.fitting.search import Solution
+from curemix.fitting.starts import build_surface
 
 # Distances from the peak are in standard errors: the root of twice the fall in log-likelihood.
 _STRIDE, _REACH = 0.5, 3.0

@@ -20,7 +20,6 @@ from curemix.inference.training_rows import training_rows
 from curemix.model import CureModel
 from curemix.model.estimates import with_follow_up
 from curemix.model.fitted import FittedModel, fitted_of
-from curemix.model.fitter import Plan
 from curemix.model.options import TAILS
 from curemix.model.sentences import isolated_event_sentences, warning_sentences
 from curemix.tail.choice import follow_up_of
@@ -177,7 +176,7 @@ def diagnose(
         ]
     failed = [check for check in checks if not check.passed]
 
-    side, plan = side_model(fitted, whole), Plan(None, "likelihood", None, None, fitted.encoder)
+    side = side_model(fitted, whole)
     own = side_solution(side.problem, side.start)
     asked = TAILS[fitted.options.tail] if side.problem.has_tail else None
     (profile, profile_interval), rivals = profile_cure(own), rival_accounts(follow_up)
@@ -197,8 +196,8 @@ def diagnose(
         rivals=rivals,
         profile=profile,
         profile_interval=profile_interval,
-        sensitivity=sensitivity.sensitivity(side.problem, plan),
-        shortened=sensitivity.shortened(replace(side.problem, tail=asked, hold=None), plan),
+        sensitivity=sensitivity.sensitivity(side.problem),
+        shortened=sensitivity.shortened(replace(side.problem, tail=asked, hold=None)),
         starts=sensitivity.starts(own),
         correlations=sensitivity.correlations(own, fitted.encoder),
         notes=(*warning_sentences(fitted), *isolated_event_sentences(fitted), *side.notes),

@@ -14,9 +14,9 @@ from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Problem
 from curemix.fitting.regression import fit_regression, measure_uncertainty
 from curemix.fitting.result import Fit
-from curemix.fitting.starts import Solution, random_points
+from curemix.fitting.search import Solution
+from curemix.fitting.starts import random_points
 from curemix.latency import BASELINES, FAMILIES
-from curemix.model.fitter import Plan
 from curemix.model.rounding import settle_rounding
 
 _SHARES_OF_FOLLOW_UP = (1.0, 0.8, 0.6, 0.4)
@@ -24,7 +24,7 @@ _STARTS = 5
 _TAILS: tuple[Tail, ...] = ("zero", "exponential")
 
 
-def sensitivity(problem: Problem, plan: Plan) -> pd.DataFrame:
+def sensitivity(problem: Problem) -> pd.DataFrame:
     """The model under each tail and family. Only the families' AICs can be compared.
 
     Covariates on the shape stay, in every baseline that has one.
@@ -40,9 +40,7 @@ def sensitivity(problem: Problem, plan: Plan) -> pd.DataFrame:
     shapeless = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
     rows = {}
     for name, form in forms.items():
-        fit = side_fit(
-            form if form.baseline.has_shape else replace(form, covariates=shapeless), plan
-        )
+        fit = side_fit(form if form.baseline.has_shape else replace(form, covariates=shapeless))
         aic = np.nan
         if fit is not None and form.baseline.has_density:
             aic = 2 * (len(fit.curves.parameters) - fit.log_likelihood)
@@ -52,7 +50,7 @@ def sensitivity(problem: Problem, plan: Plan) -> pd.DataFrame:
     return table
 
 
-def shortened(problem: Problem, plan: Plan) -> pd.DataFrame:
+def shortened(problem: Problem) -> pd.DataFrame:
     """The same model, had follow-up ended earlier."""
     rows, end = [], effective_end(problem.outcome)
     for share in _SHARES_OF_FOLLOW_UP:
@@ -62,7 +60,7 @@ def shortened(problem: Problem, plan: Plan) -> pd.DataFrame:
             some = replace(problem, outcome=cut_short(problem.outcome, cut))
             if some.outcome.entry is not None:
                 some = some.take(some.outcome.entry < cut)
-        outline = _outline(side_fit(some, plan))
+        outline = _outline(side_fit(some))
         del outline["log_likelihood"]
         rows.append({"follow_up": cut, "events": round(events(some.outcome)), **outline})
     return pd.DataFrame(rows)

@@ -7,18 +7,20 @@ import numpy as np
 from curemix.core.curves import Curves
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
+from curemix.data.thinning import at_random
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
-from curemix.fitting.regression import solve
+from curemix.fitting.regression import NewtonFitter
 from curemix.fitting.result import Fit
-from curemix.fitting.starts import Solution
+from curemix.fitting.search import Solution, solve
 from curemix.latency import BASELINES
 from curemix.model.fitted import FittedModel
-from curemix.model.fitter import Plan
+from curemix.tail.choice import fit_with_tail
+from curemix.threads import one_thread
 
 # Of log-likelihood. A side fit is read to two decimals, and flat ridges make the rest costly.
 TOLERANCE = 1e-4
-_MOST_OF_A_KIND = 10_000
+_MOST_ROWS = 20_000
 _EVENTS_PER_COEFFICIENT = 10
 
 
@@ -40,7 +42,7 @@ def side_model(model: FittedModel, problem: Problem) -> SideModel:
             f"Sampling weights are scaled to their effective size of {effective.count:,} "
             "subjects, so the tests and the profile are approximate."
         )
-    if (rows := len(problem.outcome)) > 2 * _MOST_OF_A_KIND:
+    if (rows := len(problem.outcome)) > _MOST_ROWS:
         problem = _subsample(problem)
         notes.append(
             f"Side fits use a seeded, weighted subsample of {len(problem.outcome):,} of the "
@@ -81,11 +83,12 @@ def side_solution(problem: Problem, start: Curves | None) -> Solution | None:
     return solution if np.isfinite(solution.optimum.value) else None
 
 
-def side_fit(problem: Problem, plan: Plan) -> Fit | None:
+@one_thread()
+def side_fit(problem: Problem) -> Fit | None:
     """What `CureModel.fit` would make of this problem, or None if it would refuse it."""
     try:
         problem.check()
-        return plan.fit(problem, quick=True)
+        return fit_with_tail(problem, NewtonFitter(quick=True), quick=True)
     except InputError:
         return None
 
@@ -93,9 +96,7 @@ def side_fit(problem: Problem, plan: Plan) -> Fit | None:
 def _subsample(problem: Problem) -> Problem:
     """Thin events and censored rows apart, so that rare events all stay."""
     outcome = problem.outcome
-    totals = np.bincount(outcome.event, outcome.weights, 2)
-    rates = _MOST_OF_A_KIND / np.maximum(totals, 1)
-    chances = np.minimum(outcome.weights * rates[outcome.event.astype(int)], 1)
-    kept = np.random.default_rng(0).random(len(outcome)) < chances
+    rows, weights = at_random(outcome, _MOST_ROWS, np.random.default_rng(0), outcome.weights)
     # The weights are to add up to no more information than the rarer kind of row still holds.
-    return problem.take(kept, (outcome.weights / chances)[kept] * min(rates.max(), 1))
+    rarer = np.bincount(outcome.event, outcome.weights, 2).min()
+    return problem.take(rows, weights / max(2 * rarer / _MOST_ROWS, 1))

@@ -46,10 +46,7 @@ class RecodedProblem:
 
     def restore(self, fit: Fit) -> Fit:
         """The same fit, for the design's columns. It must have no covariance."""
-        curves = self._curves(fit.curves)
-        shifts = fit.uncertainty.flat.T
-        moved = [self._curves(fit.curves.moved(shift)).parameters for shift in shifts]
-        flat = (np.reshape(moved, (len(shifts), len(curves.parameters))) - curves.parameters).T
+        curves, flat = fit.curves.mapped(self._curves, fit.uncertainty.flat)
         uncertainty = replace(fit.uncertainty, flat=flat / np.linalg.norm(flat, axis=0))
         return replace(fit, curves=curves, uncertainty=uncertainty)
 

@@ -42,19 +42,19 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class Penalised:
-    """An objective plus a smooth function of the regression parameters, such as a ridge."""
+    """An objective less a ridge, which pulls each regression parameter towards its ``centre``."""
 
     objective: Objective
-    penalty: Callable[[Floats], Quadratic]
+    stiffness: Floats
+    centre: Floats | float = 0.0
 
     def expand(self, point: Floats) -> Quadratic:
-        plain = self.objective.expand(point)
-        extra = self.penalty(point[: len(plain.gradient)])
+        plain, gap = self.objective.expand(point), point[: len(self.stiffness)] - self.centre
         return replace(
             plain,
-            value=plain.value + extra.value,
-            gradient=plain.gradient + extra.gradient,
-            information=plain.information + extra.information,
+            value=plain.value - 0.5 * float(self.stiffness @ gap**2),
+            gradient=plain.gradient - self.stiffness * gap,
+            information=plain.information + np.diag(self.stiffness),
         )
 
     def move(self, point: Floats, step: Floats) -> Floats:

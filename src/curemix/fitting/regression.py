@@ -1,27 +1,30 @@
 """Fitting a regression cure model: the optimum, and its covariance."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from curemix.core.curves import Curves
+from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import FLAT
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit, Uncertainty
-from curemix.fitting.starts import Solution, search
+from curemix.fitting.search import Solution, solve
 from curemix.incidence.mean_cure import cure_of
 
 
-def solve(problem: Problem, start: Curves | None = None) -> Solution:
-    """Maximise the likelihood under the problem's own tail.
+@dataclass(frozen=True)
+class NewtonFitter(Fitter):
+    """Maximum likelihood, near an ``earlier`` fit if given. ``quick`` leaves out the covariance."""
 
-    A step baseline's exponential tail starts from the zero tail's optimum. It also has far-off
-    maxima where the two parts swap roles and next to nobody is cured, whose gain grows with the
-    number of covariates and says nothing of the tail.
-    """
-    if start is None and problem.tail == "exponential" and not problem.baseline.has_density:
-        start = solve(replace(problem, tail="zero")).curves
-    return (problem.baseline.solver or search)(problem, start)
+    earlier: Fit | None = None
+    quick: bool = False
+
+    def _fit(self, problem: Problem, start: Curves | None) -> Fit:
+        if start is None or start.latency.baseline != problem.baseline:
+            earlier = self.earlier
+            start = earlier.curves if earlier and earlier.tail == problem.tail else None
+        return fit_regression(problem, solve(problem, start), quick=self.quick)
 
 
 def fit_regression(problem: Problem, solution: Solution, *, quick: bool = False) -> Fit:

@@ -1,6 +1,6 @@
 """The likelihood surface of a parametric family."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +8,12 @@ import numpy as np
 from curemix.arrays import Floats
 from curemix.core import jet
 from curemix.core.jet import Jet
-from curemix.core.likelihood import Hazards, background_of, split_by_kind
+from curemix.core.likelihood import Hazards, split_by_kind
 from curemix.core.protocols import Baseline, Family, Latency
 from curemix.data.covariates import Covariates
 from curemix.data.rounding import Rounding
 from curemix.fitting.problem import Problem
-from curemix.fitting.surface import Surface
+from curemix.fitting.surface import Block, Surface
 
 
 def predictor_columns(family: Family, covariates: Covariates) -> list[Floats]:
@@ -64,21 +64,11 @@ class ParametricSurface(Surface):
         return self.latency(np.zeros(self.size)).baseline
 
     def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
-        for block, part, clocks in zip(self.blocks, self._outcomes, self._clocks, strict=True):
+        for block in self.blocks:
             numbers = range(1, len(self.slices))
-            predictors = [self.predictor(block, point, k, derivatives) for k in numbers]
-            jump = jet.exp(predictors.pop()) if self._instant else None
-            lower = self._cumulative(clocks["time"], predictors)
-            log_hazard = rise = at_entry = None
-            if block.kind == "exact":
-                log_time = clocks["time"].log_time
-                log_hazard = self.family.log_slope(log_time, predictors, lower) - log_time
-            if block.kind == "interval":
-                rise = self._cumulative(clocks["end"], predictors) - lower
-            if "entry" in clocks:
-                at_entry = self._cumulative(clocks["entry"], predictors)
-            hazards = Hazards(lower, log_hazard, rise, at_entry, background_of(block.kind, part))
-            yield hazards if jump is None else hazards.after_jump(jump, part)
+            yield self._hazards(
+                block, [self.predictor(block, point, k, derivatives) for k in numbers]
+            )
 
     def latency(self, point: Floats) -> Latency:
         coefficients = tuple(point[part] for part in self.slices[1:])
@@ -111,6 +101,17 @@ class ParametricSurface(Surface):
         stand_in = np.exp(self._log_events[0])
         return _Clock(np.log(np.where(times > 0, times, stand_in)), np.sign(times))
 
-    def _cumulative(self, clock: _Clock, predictors: Sequence[Jet]) -> Jet:
-        hazard = self.family.cumulative(clock.log_time, predictors)
-        return hazard if clock.started is None else hazard * clock.started
+    def _hazards(self, block: Block, predictors: list[Jet]) -> Hazards:
+        clocks = self._clocks[block.number]
+        jump = jet.exp(predictors.pop()) if self._instant else None
+
+        def cumulative(name: str) -> Jet:
+            log_time, started = clocks[name]
+            hazard = self.family.cumulative(log_time, predictors)
+            return hazard if started is None else hazard * started
+
+        def log_hazard(lower: Jet) -> Jet:
+            log_time = clocks["time"].log_time
+            return self.family.log_slope(log_time, predictors, lower) - log_time
+
+        return Hazards.of(block.kind, self._outcomes[block.number], cumulative, log_hazard, jump)

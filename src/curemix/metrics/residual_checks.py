@@ -9,8 +9,7 @@ from scipy import special
 
 from curemix.errors import InputError
 from curemix.fitting.problem import Hold
-from curemix.fitting.regression import solve
-from curemix.fitting.starts import Solution
+from curemix.fitting.search import Solution, solve
 from curemix.inference.criteria import why_no_likelihood
 from curemix.latency import resolve_baseline
 from curemix.metrics.scored_rows import require_right_censored, unwrap

@@ -49,7 +49,7 @@ class FittedModel(Estimates, FittedCurves):
         refuse_collinear(encoder.shape.design, covariates.shape)
         if options.rounding == "auto" and not problem.baseline.needs_only_order:
             problem = settle_rounding(problem)
-        fit = options.plan(encoder).fit(problem)
+        fit = options.fit(problem, encoder)
         fit = replace(fit, notes=(*fit.notes, *idle_sentences(options, problem, encoder)))
         return cls(options, encoder, fit, describe(sample, covariates, fit))
 
@@ -132,8 +132,7 @@ class FittedModel(Estimates, FittedCurves):
         if retune or problem.hold is not None:
             tail = TAILS[self.options.tail] if problem.has_tail else None
             problem = replace(problem, tail=tail, hold=None)
-        plan = self.options.plan(self.encoder)
-        return plan.fit(problem, None if retune else self.fit, quick=True)
+        return self.options.fit(problem, self.encoder, None if retune else self.fit, quick=True)
 
     def with_curves(self, curves: Curves, cure_fraction: float = np.nan) -> Self:
         """A copy that predicts from other estimates: a draw, a replicate, or a small shift.

@@ -16,10 +16,14 @@ from curemix.data.formulas.design import columns_used
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample, other_columns
 from curemix.errors import InputError, look_up
+from curemix.fitting.fitter import Fitter
 from curemix.fitting.penalised.penalty import resolve_penalty
 from curemix.fitting.problem import Problem, TailChoice
+from curemix.fitting.regression import NewtonFitter
+from curemix.fitting.result import Fit
 from curemix.latency import resolve_baseline
-from curemix.model.fitter import Plan
+from curemix.tail.choice import fit_with_tail
+from curemix.threads import one_thread
 
 TAILS: dict[str, TailChoice] = {"auto": "auto", "zero": "zero", "exponential": "exponential"}
 _FORMULAS = ("incidence", "latency", "shape")
@@ -119,11 +123,35 @@ class Options:
         problem.check()
         return problem.with_tail(tail)
 
-    def plan(self, encoder: Encoder) -> Plan:
-        acting = self.acting(encoder)
-        if acting.is_regression and not self.is_regression:
+    @one_thread()
+    def fit(
+        self, problem: Problem, encoder: Encoder, earlier: Fit | None = None, *, quick: bool = False
+    ) -> Fit:
+        """Fit, keeping the settings that an ``earlier`` fit tuned, if there is one.
+
+        ``quick`` leaves out what only a summary needs: the covariance, and the follow-up range.
+        """
+        return fit_with_tail(problem, self._fitter(problem, encoder, earlier, quick), quick=quick)
+
+    def _fitter(
+        self, problem: Problem, encoder: Encoder, earlier: Fit | None, quick: bool
+    ) -> Fitter:
+        acting, seed = self.acting(encoder), self.random_state
+        imputing = look_up("training", self.training, {"likelihood": False, "imputation": True})
+        if acting.penalty is not None and not acting.is_regression:
+            raise InputError(
+                "penalty= is for a regression, and a learner does its own shrinking. "
+                "Use learner='logit', or leave the penalty out."
+            )
+        if acting.penalty is not None:
+            from curemix.fitting.penalised.fitter import PenalisedFitter
+
+            return PenalisedFitter(problem, acting.penalty, encoder, seed, earlier)
+        if not self.is_regression:
+            from curemix.fitting.learned.training import LearnerFitter
             from curemix.learners import resolve_learner
 
-            resolve_learner(self.learner)  # a misspelt one is still refused
-        learner = None if acting.is_regression else self.learner
-        return Plan(learner, self.training, acting.penalty, self.random_state, encoder)
+            learner = resolve_learner(self.learner)  # a misspelt one is refused even if idle
+            if not acting.is_regression:
+                return LearnerFitter(problem, learner, encoder, seed, earlier, imputing)
+        return NewtonFitter(earlier, quick)

@@ -1,19 +1,19 @@
 """The tail, where it is ours to choose: covariates say who is cured, and follow-up how many."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
 from curemix.arrays import Floats, Ints
-from curemix.core.curves import Curves, Subjects
+from curemix.core.curves import Curves, SubjectCurves
 from curemix.core.normal import Z95
+from curemix.data.thinning import by_time
+from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import FLAT, maximise
 from curemix.fitting.problem import Hold, Problem
-from curemix.fitting.regression import solve
 from curemix.fitting.result import Fit
-from curemix.fitting.starts import Solution, build_surface, is_sharp, point_of, thinned
+from curemix.fitting.search import Solution, is_sharp, solve
+from curemix.fitting.starts import build_surface, point_of
 from curemix.incidence.fitted import LinearIncidence
 from curemix.latency.cox import Cox
 from curemix.nonparametric.actuarial import group
@@ -33,38 +33,40 @@ class LongerTail:
     cure: float
 
 
-Fitter: TypeAlias = Callable[[Problem, LongerTail | None], Fit]
+def fit_with_tail(problem: Problem, fitter: Fitter, *, quick: bool = False) -> Fit:
+    """Fit under the tail that is given, or choose one. ``quick`` spares the range if it can."""
+    if not problem.tail_is_settled:
+        return _choose(problem, fitter)
+    fit = fitter.fit(problem)
+    if quick or not problem.has_cure:
+        return fit
+    return replace(fit, follow_up=follow_up_of(problem, fit.curves))
 
 
-def fit_with_tail(
-    problem: Problem, fitter: Fitter, regression: Callable[[], Problem | None]
-) -> Fit:
-    """Fit under the zero tail, or a longer one if the covariates show it, within the range.
-
-    ``regression`` gives the rows with covariates that a plain regression can bear, if there are
-    any such. It is called only where follow-up leaves the tail in doubt.
-    """
+def _choose(problem: Problem, fitter: Fitter) -> Fit:
+    """Fit under the zero tail, or a longer one if the covariates show it, within the range."""
     follow_up, longer = FollowUp(group(problem.outcome)), None
     in_doubt = (
         problem.tail == "auto" and not problem.outcome.special and not follow_up.is_long_enough
     )
-    if in_doubt and (rows := regression()) is not None:
+    if in_doubt and (rows := fitter.regression(problem)) is not None:
         longer = _ask_covariates(rows, follow_up)
     problem = replace(problem, tail="zero" if longer is None else "exponential")
 
     def held_at(cure: float) -> Fit:
         hold = Hold(float(np.clip(cure, 1e-3 * follow_up.plateau, 1 - 1e-12)), follow_up.error)
-        return fitter(replace(problem, hold=hold), None)
+        return fitter.fit(replace(problem, hold=hold))
 
     # A spline's last slope can stand in for cure, and an isolated event takes a step baseline to
     # 0. So their zero tail is the plateau itself.
     must_hold = longer is None and (
         follow_up.last_event_is_isolated or problem.baseline.has_density
     )
-    fit = held_at(follow_up.plateau) if must_hold else fitter(problem, longer)
+    start = longer.curves if longer else None
+    fit = held_at(follow_up.plateau) if must_hold else fitter.fit(problem, start)
     adjusted = follow_up_of(problem, fit.curves, follow_up)
     if must_hold and adjusted is not follow_up:
-        fit = fitter(problem, None)
+        fit = fitter.fit(problem)
         adjusted = follow_up_of(problem, fit.curves, follow_up)
     follow_up = adjusted
 
@@ -90,7 +92,7 @@ def follow_up_of(problem: Problem, curves: Curves, plain: FollowUp | None = None
         return dependent_censoring.standardised(plain, problem.outcome, survival)
 
 
-def survival_at(subjects: Subjects, time: float) -> Floats:
+def survival_at(subjects: SubjectCurves, time: float) -> Floats:
     """Each row's, on the clock of the records. Before time 0 it is 1."""
     if time < 0:
         return np.ones(len(subjects.covariates))
@@ -117,7 +119,7 @@ def _ask_covariates(problem: Problem, follow_up: FollowUp) -> LongerTail | None:
             cox, outcome=replace(outcome, event=earlier if earlier.any() else outcome.event)
         )
     if len(cox.outcome) > 2 * (size := max(_MOST_ROWS, _ROWS_A_COLUMN * columns)):
-        cox = thinned(cox, size)
+        cox = cox.take(*by_time(cox.outcome, size))
         weights = cox.outcome.weights
         cox = cox.take(weights > 0, weights / weights[cox.outcome.event].mean())
     zero = solve(replace(cox, tail="zero"))

@@ -10,8 +10,7 @@ from curemix.arrays import Floats, Ints
 from curemix.core.notes import Note
 from curemix.data.thinning import evenly
 from curemix.fitting.problem import Problem
-from curemix.fitting.regression import solve
-from curemix.fitting.starts import Solution
+from curemix.fitting.search import Solution, solve
 from curemix.incidence.fitted import LinearIncidence, Score
 from curemix.incidence.mean_cure import level_to
 from curemix.learners.fitted_scores import Calibrated

@@ -12,8 +12,7 @@ from curemix.data.subjects import Subjects
 from curemix.errors import InputError
 from curemix.fitting.learned.alternation import Round, Rows
 from curemix.fitting.problem import Problem
-from curemix.fitting.regression import solve
-from curemix.fitting.starts import Solution
+from curemix.fitting.search import Solution, solve
 from curemix.incidence.fitted import Score
 from curemix.incidence.mean_cure import level_to
 from curemix.learners.fitted_scores import Blend, Calibrated, blend

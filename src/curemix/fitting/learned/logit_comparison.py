@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from curemix.arrays import Floats, Ints
 from curemix.core.notes import Note
 from curemix.fitting.learned.alternation import Round, Rows
-from curemix.fitting.starts import Solution
+from curemix.fitting.search import Solution
 from curemix.learners import Auto
 from curemix.learners.bases import Columns
 from curemix.learners.fitted_scores import BasisScore

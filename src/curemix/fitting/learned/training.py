@@ -2,23 +2,26 @@
 
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
 from curemix.arrays import Floats
 from curemix.core.curves import Curves
 from curemix.core.notes import Note
+from curemix.data.encoding import Encoder
 from curemix.data.folds import deal
+from curemix.data.thinning import at_random
 from curemix.errors import InputError
+from curemix.fitting.fitter import Fitter
 from curemix.fitting.learned import imputation, logit_comparison
 from curemix.fitting.learned.alternation import Round, Rows, alternate, one_round
+from curemix.fitting.level_coding import RecodedProblem
 from curemix.fitting.problem import Problem
-from curemix.fitting.regression import measure_uncertainty, solve
+from curemix.fitting.regression import measure_uncertainty
 from curemix.fitting.result import Fit
-from curemix.fitting.starts import Solution
+from curemix.fitting.search import Solution, solve
 from curemix.incidence.fitted import LearnedIncidence, LinearIncidence
-from curemix.learners import Auto, resolve_learner
+from curemix.learners import Auto
 from curemix.learners.learner import Learner
 
 MOST_FEATURES = 5000
@@ -28,35 +31,47 @@ _TUNING_ROWS = 3000
 _TWO_FOLD_ROWS, _TWO_FOLD_EVENTS = 40_000, 1000
 
 
-def fit_learner(
-    problem: Problem,
-    choice: Any,
-    imputing: bool,
-    names: tuple[str, ...],
-    seed: int | None,
-    earlier: Fit | None = None,
-) -> Fit:
-    """Fit with a learner; with ``earlier``, at the settings which that fit chose."""
-    learner = resolve_learner(choice)
-    if len(names) > MOST_FEATURES:
-        raise InputError(
-            f"A learner takes at most {MOST_FEATURES:,} incidence columns, not {len(names):,}. "
-            "Use learner='logit' with penalty='lasso'."
-        )
-    if imputing and isinstance(learner, Auto):
-        raise InputError("learner='auto' chooses by the likelihood: use training='likelihood'.")
-    if earlier is not None and names:
-        learner = replace(learner, **dict(earlier.settings))
-    rng = np.random.default_rng(seed)
-    event = problem.outcome.event
-    plenty = len(event) > _TWO_FOLD_ROWS and min(event.sum(), (~event).sum()) > _TWO_FOLD_EVENTS
-    folds = imputation.FOLDS if imputing else 2 if plenty else _FOLDS
-    with np.errstate(all="ignore"):
-        rows = _dealt(problem, names, folds, rng)
-        return _finish(rows, _Training(rows, rng).run(learner, imputing))
+class LearnerFitter(Fitter):
+    """Tunes and trains a learner, or trains it at the settings of an ``earlier`` fit."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        learner: Learner,
+        encoder: Encoder,
+        seed: int | None,
+        earlier: Fit | None,
+        imputing: bool,
+    ) -> None:
+        learned = np.ones(problem.covariates.incidence.shape[1], dtype=bool)
+        self._recoded = RecodedProblem.of(problem, encoder, [learned])
+        names = self._recoded.incidence.names
+        if len(names) > MOST_FEATURES:
+            raise InputError(
+                f"A learner takes at most {MOST_FEATURES:,} incidence columns, not {len(names):,}. "
+                "Use learner='logit' with penalty='lasso'."
+            )
+        if imputing and isinstance(learner, Auto):
+            raise InputError("learner='auto' chooses by the likelihood: use training='likelihood'.")
+        self._learner = replace(learner, **dict(earlier.settings)) if earlier and names else learner
+        self._seed, self._imputing = seed, imputing
+
+    def regression(self, problem: Problem) -> Problem | None:
+        return _logit_problem(self._recoded.problem)
+
+    def _fit(self, problem: Problem, start: Curves | None) -> Fit:
+        problem = replace(problem, covariates=self._recoded.problem.covariates)
+        event, rng = problem.outcome.event, np.random.default_rng(self._seed)
+        rarer = min(event.sum(), (~event).sum())
+        plenty = len(event) > _TWO_FOLD_ROWS and rarer > _TWO_FOLD_EVENTS
+        folds = imputation.FOLDS if self._imputing else 2 if plenty else _FOLDS
+        with np.errstate(all="ignore"):
+            rows = _dealt(problem, self._recoded.incidence.names, folds, rng)
+            fit = _finish(rows, _Training(rows, rng).run(self._learner, self._imputing))
+        return self._recoded.restore(fit)
 
 
-def logit_problem(problem: Problem) -> Problem | None:
+def _logit_problem(problem: Problem) -> Problem | None:
     """The plain logit in these columns, if there are events enough for one."""
     features = problem.covariates.incidence
     if features.shape[1] > min(problem.outcome.event.sum() / 2, 300):
@@ -73,7 +88,7 @@ class _Training:
 
     def __post_init__(self) -> None:
         problem = self.rows.problem
-        plain = logit_problem(problem)
+        plain = _logit_problem(problem)
         self.has_logit = plain is not None
         plain = plain or problem.with_incidence(problem.covariates.incidence[:, :0])
         self.logit = self.start = solve(plain)
@@ -90,13 +105,10 @@ class _Training:
         if not isinstance(learner, Auto) or learner.weights:
             return self._train(learner)
         rounds = [self._train(rung) for rung in learner.rungs()]
+        judge = partial(logit_comparison.judge, rows)
         if self.has_logit:
-            return reduce(
-                partial(logit_comparison.judge, rows),
-                rounds,
-                logit_comparison.as_round(rows, self.logit),
-            )
-        champion = reduce(partial(logit_comparison.judge, rows), rounds)
+            return reduce(judge, rounds, logit_comparison.as_round(rows, self.logit))
+        champion = reduce(judge, rounds)
         return replace(champion, notes=(*champion.notes, Note("logit_untried")))
 
     def _train(self, learner: Learner) -> Round:
@@ -134,10 +146,7 @@ def _some(rows: Rows, rng: np.random.Generator) -> Rows:
     """A weighted subsample that is half events, if there are that many."""
     outcome = rows.problem.outcome
     size = max(_TUNING_ROWS, len(outcome) // 80)
-    kin = np.where(outcome.event, outcome.event.sum(), (~outcome.event).sum())
-    chance = np.minimum(0.5 * size / kin, 1.0)
-    some = np.flatnonzero(rng.random(len(outcome)) < chance)
-    weights = outcome.weights[some] / chance[some]
+    some, weights = at_random(outcome, size, rng, np.ones(len(outcome)))
     problem = rows.problem.take(some, weights / weights.mean())
     return replace(rows, problem=problem, fold=rng.permutation(len(some)) % _FOLDS)
 
@@ -145,7 +154,7 @@ def _some(rows: Rows, rng: np.random.Generator) -> Rows:
 def _finish(rows: Rows, last: Round) -> Fit:
     problem, solution = rows.problem, last.solution
     curves = Curves(LearnedIncidence(last.train()), solution.curves.latency, problem.structure)
-    cure = float(np.average(curves.cure(problem.covariates), weights=problem.outcome.weights))
+    cure = float(problem.outcome.subjects.mean(curves.cure(problem.covariates)))
     uncertainty = measure_uncertainty(solution, covariance=False)
     flat = uncertainty.flat[len(solution.curves.incidence.parameters) :]
     return Fit(

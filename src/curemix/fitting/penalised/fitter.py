@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from curemix.arrays import Bools, Floats
+from curemix.core.curves import Curves
 from curemix.core.notes import Note
 from curemix.core.protocols import Tail
 from curemix.data.encoding import Encoder
+from curemix.fitting.fitter import Fitter
 from curemix.fitting.level_coding import RecodedProblem
 from curemix.fitting.penalised.cross_validation import CrossValidation, pilot_of
 from curemix.fitting.penalised.penalty import PARTS, Penalty, resolve_penalty
@@ -35,7 +37,7 @@ def strengths_of(fit: Fit) -> Strengths:
     return tuple(float(settings.get(f"{part} strength", 0.0)) for part in PARTS)  # type: ignore[arg-type]
 
 
-class PenalisedFitter:
+class PenalisedFitter(Fitter):
     """Tunes and fits, or fits with the strengths of an ``earlier`` fit."""
 
     def __init__(
@@ -52,16 +54,17 @@ class PenalisedFitter:
         self._shrunk = self._penalty.shrinks(encoder)
         self._validations: dict[tuple[Tail, Hold | None], CrossValidation] = {}
 
-    def regression(self) -> Problem:
+    def regression(self, problem: Problem) -> Problem:
         """Many columns can overfit a tail, so it is judged on the out-of-fold predictors."""
         return self._validation("zero", None).out_of_fold(self._strengths("zero", None))
 
-    def fit(self, problem: Problem) -> Fit:
-        """Under the tail of this problem, which is otherwise the fitter's own."""
+    def _fit(self, problem: Problem, start: Curves | None) -> Fit:
         whole = self._whole.under(tail=problem.tail, hold=problem.hold)
         strengths = self._strengths(problem.imposed_tail, problem.hold)
         estimate = _solve(whole, strengths, self._seed)
-        cure, estimate = _mean_cure(whole, estimate), self._restore(estimate)
+        with np.errstate(all="ignore"):
+            cure = problem.outcome.subjects.mean(estimate.curves.cure(whole.problem.covariates))
+        estimate = self._restore(estimate)
         used = zip(PARTS, strengths, self._shrunk, strict=True)
         slopes = self._recoded.slopes(estimate.curves)
         fit = Fit(
@@ -69,7 +72,7 @@ class PenalisedFitter:
             estimate.log_likelihood,
             estimate.converged,
             Uncertainty(None, estimate.flat),
-            cure,
+            float(cure),
             settings=tuple((f"{part} strength", one) for part, one, mask in used if mask.any()),
             notes=_notes(self._penalty, self._shrunk, slopes, strengths),
         )
@@ -96,12 +99,6 @@ def _solve(whole: Shrinkage, strengths: Strengths, seed: int | None) -> Estimate
     if estimate.converged or pilot is whole:
         return estimate
     return whole.solve(strengths, whole.best_route(strengths), EXACT)
-
-
-def _mean_cure(whole: Shrinkage, estimate: Estimate) -> float:
-    with np.errstate(all="ignore"):
-        cure = estimate.curves.cure(whole.problem.covariates)
-    return float(np.average(cure, weights=whole.weights))
 
 
 def _notes(

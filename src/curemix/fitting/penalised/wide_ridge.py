@@ -80,10 +80,8 @@ def _turn(
         return curves.with_slopes([part.back(slopes) for part, slopes in pairs])
 
     def restore(estimate: Estimate) -> Estimate:
-        curves = back(estimate.curves)
-        moved = [back(estimate.curves.moved(shift)).parameters for shift in estimate.flat.T]
-        flat = np.reshape(moved, (-1, len(curves.parameters))) - curves.parameters
-        return replace(estimate, curves=curves, flat=flat.T)
+        curves, flat = estimate.curves.mapped(back, estimate.flat)
+        return replace(estimate, curves=curves, flat=flat)
 
     problem, masks = wide.problem, tuple(part.shrunk for part in parts)
     covariates = replace(problem.covariates, incidence=parts[0].matrix, latency=parts[1].matrix)

@@ -15,11 +15,12 @@ from curemix.arrays import Bools, Floats, Ints
 from curemix.core.curves import Curves
 from curemix.core.links import LINKS
 from curemix.data.covariates import Covariates
-from curemix.fitting.newton import FLAT, Penalised, Quadratic
+from curemix.fitting.newton import FLAT, Penalised
 from curemix.fitting.penalised.proximal import maximise_sparse
 from curemix.fitting.penalised.scaled_time_ratios import InPrecisionUnits
 from curemix.fitting.problem import Problem
-from curemix.fitting.starts import build_surface, point_of, search
+from curemix.fitting.search import search
+from curemix.fitting.starts import build_surface, point_of
 from curemix.fitting.surface import Surface
 from curemix.incidence.fitted import LinearIncidence
 
@@ -190,15 +191,10 @@ class Shrinkage:
         for k, some in enumerate(columns):
             own = slice(surface.slices[k].stop - len(some), surface.slices[k].stop)
             force[own] = self.total * strengths[k] * self.shrunk[k][some]
-        stiffness = np.diag((1 - self.mix) * force)
-
-        def ridge(coefficients: Floats) -> Quadratic:
-            pull = -stiffness.diagonal() * coefficients
-            return Quadratic(0.5 * float(pull @ coefficients), pull, stiffness)
-
         units = InPrecisionUnits(surface, len(columns[1]))
         first = units.scaled(_point(surface, start, columns))
-        optimum = maximise_sparse(Penalised(units, ridge), first, self.mix * force, tolerance)
+        ridged = Penalised(units, (1 - self.mix) * force)
+        optimum = maximise_sparse(ridged, first, self.mix * force, tolerance)
         found = self._estimate(surface, units.scaled(optimum.point, -1), columns, strengths)
         sizes = np.abs(optimum.point[: surface.size])
         cost = float(force @ (self.mix * sizes + 0.5 * (1 - self.mix) * sizes**2))

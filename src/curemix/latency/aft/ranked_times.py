@@ -8,7 +8,7 @@ import numpy as np
 from curemix.arrays import Floats, Ints
 from curemix.families.location_scale import Weibull
 from curemix.fitting.problem import Problem
-from curemix.fitting.starts import search
+from curemix.fitting.search import search
 from curemix.latency.parametric import Parametric, ParametricLatency
 
 # Where a rounded event's points lie in its interval, as shares of the interval's probability.

@@ -14,7 +14,7 @@ from curemix.data.subjects import Subjects
 from curemix.errors import InputError
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Problem
-from curemix.fitting.starts import Solution, search
+from curemix.fitting.search import Solution, search
 from curemix.latency.aft.gehan import GehanObjective
 from curemix.latency.aft.ranked_times import ranked_times
 from curemix.latency.cox import Cox
