@@ -9,7 +9,7 @@ import pytest
 
 import curemix as cm
 from curemix.core import jet
-from curemix.core.likelihood import Hazards, background_of, split_by_kind
+from curemix.core.likelihood import Hazards, split_by_kind
 from curemix.core.protocols import Baseline, Latency, Natural
 from curemix.data.rounding import Rounding
 from curemix.fitting.surface import Surface
@@ -47,18 +47,19 @@ class PiecewiseSurface(Surface):
         super().__init__(problem, split_by_kind(self.outcome), designs, constant=True)
 
     def hazards(self, point, *, derivatives):
-        form, numbers = self.baseline, range(1, len(self.slices))
         for block in self.blocks:
-            rows = self.outcome.take(block.rows)
-            rates = log_rates([self.predictor(block, point, k, derivatives) for k in numbers])
-            passed = form.cumulative(rows.time, rates)
-            yield Hazards(
-                passed,
-                form.log_hazard(rows.time, rates) if block.kind == "exact" else None,
-                form.cumulative(rows.end, rates) - passed if block.kind == "interval" else None,
-                None if rows.entry is None else form.cumulative(rows.entry, rates),
-                background_of(block.kind, rows),
-            )
+            predictors = [
+                self.predictor(block, point, k, derivatives) for k in range(1, len(self.slices))
+            ]
+            yield self._hazards(block.kind, self.outcome.take(block.rows), log_rates(predictors))
+
+    def _hazards(self, kind, rows, rates):
+        return Hazards.of(
+            kind,
+            rows,
+            lambda name: self.baseline.cumulative(getattr(rows, name), rates),
+            lambda _: self.baseline.log_hazard(rows.time, rates),
+        )
 
     def guess(self, cured):
         point = np.zeros(self.size - self.slices[1].start)

@@ -69,7 +69,7 @@ class Hazards:
         rows: Outcome,
         cumulative: Callable[[str], Jet],
         log_hazard: Callable[[Jet], Jet],
-        jump: Jet | None,
+        jump: Jet | None = None,
     ) -> Self:
         """From a smooth latency, asked only for what these rows need.
 
