@@ -77,7 +77,7 @@ def arm_verdicts(
     cures, rows = model.curves.cure(problem.covariates), []
     for code in range(len(levels)):
         arm = problem.take(codes == code)
-        cure = float(np.average(cures[codes == code], weights=arm.outcome.weights))
+        cure = float(arm.outcome.subjects.mean(cures[codes == code]))
         if not arm.outcome.end[arm.outcome.event].any():
             rows.append([cure, 0.0, 1.0, False, "There are no events, so follow-up says nothing."])
             continue

@@ -13,12 +13,12 @@ from curemix.arrays import Bools, Floats
 from curemix.data.folds import deal
 from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, whole_number
-from curemix.fitting.level_coding import RecodedProblem
 from curemix.fitting.penalised.cross_validation import CrossValidation
 from curemix.fitting.penalised.fitter import pose, strengths_of
 from curemix.fitting.penalised.penalty import PARTS, Penalty, resolve_penalty
 from curemix.fitting.penalised.wide_ridge import narrow_ridge
 from curemix.fitting.penalised.working_set import Shrinkage, Strengths
+from curemix.fitting.recoded_problem import RecodedProblem
 from curemix.inference.bootstrap import MOST_REPLICATES
 from curemix.inference.criteria import UNCONVERGED, warn_unless
 from curemix.inference.training_rows import training_rows

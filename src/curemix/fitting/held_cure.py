@@ -22,8 +22,9 @@ class HeldCure:
 
     def level(self, point: Floats) -> Floats:
         """The point with the constant that meets the constraint."""
-        weights, levelled = self.problem.outcome.weights, point.copy()
-        levelled[0] += level_to(self.hold.cure, self.problem.link, self._scores(point), weights)
+        problem, levelled = self.problem, point.copy()
+        scores, weights = problem.scores(point), problem.outcome.weights
+        levelled[0] += level_to(self.hold.cure, problem.link, scores, weights)
         return levelled
 
     def constrain(self, free: Quadratic, point: Floats) -> Quadratic:
@@ -39,7 +40,7 @@ class HeldCure:
     def constrain_rows(self, scores: Floats, point: Floats) -> Floats:
         """The same for each row's gradient in its own incidence score."""
         problem = self.problem
-        slopes = problem.outcome.weights * cure_of(problem.link, self._scores(point)).first[0]
+        slopes = problem.outcome.weights * cure_of(problem.link, problem.scores(point)).first[0]
         return np.asarray(scores - scores.sum() / slopes.sum() * slopes)
 
     def error(self, root: Floats, point: Floats) -> Floats:
@@ -51,12 +52,7 @@ class HeldCure:
         across = slope @ root[: len(slope)]
         return np.asarray(self.hold.error * (root @ across) / max(float(across @ across), 1e-300))
 
-    def _scores(self, point: Floats) -> Floats:
-        features, offset = self.problem.covariates.incidence, self.problem.offset
-        scores = point[0] + features @ point[1 : 1 + features.shape[1]]
-        return np.asarray(scores if offset is None else scores + offset)
-
     def _derivatives(self, point: Floats) -> tuple[Floats, Floats]:
         problem = self.problem
         features, weights = problem.covariates.incidence, problem.outcome.weights
-        return cure_derivatives(problem.link, self._scores(point), features, weights)
+        return cure_derivatives(problem.link, problem.scores(point), features, weights)

@@ -95,6 +95,12 @@ class Problem:
     def with_incidence(self, features: Floats, offset: Floats | None = None) -> Self:
         return replace(self, covariates=replace(self.covariates, incidence=features), offset=offset)
 
+    def scores(self, point: Floats) -> Floats:
+        """Each row's incidence score, with the offset. A point begins with its coefficients."""
+        features = self.covariates.incidence
+        scores: Floats = point[0] + features @ point[1 : 1 + features.shape[1]]
+        return scores if self.offset is None else scores + self.offset
+
     def check(self) -> None:
         """Refuse, by name, data that cannot be fitted and combinations that do not work."""
         outcome = self.outcome

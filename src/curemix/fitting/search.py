@@ -23,7 +23,6 @@ from curemix.fitting.starts import (
     random_points,
 )
 from curemix.fitting.surface import Surface
-from curemix.incidence.fitted import LinearIncidence
 
 _PILOT_ROWS = 1200
 _MANY_ROWS = 20_000
@@ -55,12 +54,9 @@ class Solution:
     @cached_property
     def logits(self) -> Floats:
         """Each row's log odds of being uncured, whatever the link, with the offset."""
-        problem, coefficients = self.surface.problem, self.optimum.point[self.surface.slices[0]]
-        score = LinearIncidence(problem.link, coefficients).predictor(problem.covariates.incidence)
+        problem = self.surface.problem
         with np.errstate(all="ignore"):
-            share = LINKS[problem.link].share(
-                Jet(score if problem.offset is None else score + problem.offset)
-            )
+            share = LINKS[problem.link].share(Jet(problem.scores(self.optimum.point)))
         return share.log_uncured.value - share.log_cured.value
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 from curemix.arrays import Floats, Ints
 from curemix.core.normal import Z95
 from curemix.data.outcome import Outcome
+from curemix.data.thinning import evenly
 from curemix.tail.follow_up_range import FollowUp
 
 _MOST_ROWS = 30_000
@@ -61,7 +62,7 @@ def standardised(
     some rows, by their positions, at a row of times.
     """
     table, cells = follow_up.table, slice(1, follow_up.plateau_edge + 1)
-    rows = outcome.order[:: len(outcome) // _MOST_ROWS + 1]
+    rows = evenly(outcome.order, _MOST_ROWS)
     some, edges = outcome.take(rows), table.edges[: cells.stop] * table.end
     after = survival(rows, edges[None, 1:])
     before = np.column_stack([np.ones(len(rows)), after[:, :-1]])

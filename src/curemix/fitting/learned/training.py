@@ -15,8 +15,8 @@ from curemix.errors import InputError
 from curemix.fitting.fitter import Fitter
 from curemix.fitting.learned import imputation, logit_comparison
 from curemix.fitting.learned.alternation import Round, Rows, alternate, one_round
-from curemix.fitting.level_coding import RecodedProblem
 from curemix.fitting.problem import Problem
+from curemix.fitting.recoded_problem import RecodedProblem
 from curemix.fitting.regression import measure_uncertainty
 from curemix.fitting.result import Fit
 from curemix.fitting.search import Solution, solve

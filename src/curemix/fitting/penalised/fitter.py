@@ -10,12 +10,12 @@ from curemix.core.notes import Note
 from curemix.core.protocols import Tail
 from curemix.data.encoding import Encoder
 from curemix.fitting.fitter import Fitter
-from curemix.fitting.level_coding import RecodedProblem
 from curemix.fitting.penalised.cross_validation import CrossValidation, pilot_of
 from curemix.fitting.penalised.penalty import PARTS, Penalty, resolve_penalty
 from curemix.fitting.penalised.wide_ridge import narrow_ridge
 from curemix.fitting.penalised.working_set import EXACT, Estimate, Shrinkage, Strengths
 from curemix.fitting.problem import Hold, Problem
+from curemix.fitting.recoded_problem import RecodedProblem
 from curemix.fitting.result import Fit, Uncertainty
 from curemix.fitting.starts import build_surface
 
