@@ -32,8 +32,6 @@ class Outcome:
         The interval's upper end; equal to ``time`` in every other row. None without intervals.
     rounding
         How the times were recorded. It is read from all the rows, and any part of them keeps it.
-    unmerged
-        The same rows before near-equal times were merged, if any were.
     """
 
     time: Floats
@@ -43,7 +41,6 @@ class Outcome:
     entry: Floats | None = None
     expected_hazard: Floats | None = None
     rounding: Rounding = field(default_factory=Rounding)
-    unmerged: "Outcome | None" = None
 
     def __len__(self) -> int:
         return len(self.time)
@@ -74,7 +71,7 @@ class Outcome:
             for name, value in vars(self).items()
             if name != "order"
         }
-        taken |= {"subjects": self.subjects.take(rows, weights), "unmerged": None}
+        taken["subjects"] = self.subjects.take(rows, weights)
         return type(self)(**taken)
 
     def rounded(self, choice: str) -> Self:
@@ -117,14 +114,9 @@ class Outcome:
 
 def build_outcome(numbers: Mapping[str, Floats]) -> Outcome:
     """From `read_roles`, once the rows with a missing value are gone."""
-    merged = merge_round_off(numbers)
-    outcome = _assemble({**numbers, **merged})
-    changed = any(not np.array_equal(times, numbers[role]) for role, times in merged.items())
-    return replace(
-        outcome,
-        rounding=_rounding_of(outcome, "auto" if outcome.upper is None else "none"),
-        unmerged=_assemble(numbers) if changed else None,
-    )
+    outcome = _assemble({**numbers, **merge_round_off(numbers)})
+    choice = "auto" if outcome.upper is None else "none"
+    return replace(outcome, rounding=_rounding_of(outcome, choice))
 
 
 def _rounding_of(outcome: Outcome, choice: str) -> Rounding:

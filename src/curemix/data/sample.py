@@ -10,6 +10,8 @@ import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.background import check_hazard_unit
+from curemix.data.covariates import Covariates
+from curemix.data.fingerprint import outcome_marks
 from curemix.data.frames import array_width, require_same_rows
 from curemix.data.missing import MOST_MISSING, refuse_covariate_gaps, refuse_outcome_gaps
 from curemix.data.outcome import ROLES, Outcome, build_outcome
@@ -57,10 +59,14 @@ class Roles:
 
 @dataclass(frozen=True)
 class Sample:
-    """Complete rows: their covariate columns as the user gave them, and their outcome."""
+    """Complete rows: their covariate columns as the user gave them, and their outcome.
+
+    ``marks`` stand for each row's outcome as it was given, before near-equal times were merged.
+    """
 
     frame: pd.DataFrame
     outcome: Outcome
+    marks: Floats
     roles: Roles
     omitted: Omitted = Omitted()
 
@@ -69,7 +75,14 @@ class Sample:
 
     def take(self, rows: Ints | Bools, weights: Floats | None = None) -> Self:
         """Some of the rows, with new weights if given."""
-        return type(self)(self.frame.iloc[rows], self.outcome.take(rows, weights), self.roles)
+        outcome = self.outcome.take(rows, weights)
+        return type(self)(self.frame.iloc[rows], outcome, self.marks[rows], self.roles)
+
+    def fingerprint(self, covariates: Covariates) -> Floats:
+        """Sums that are equal for equal rows in any order: the outcome's, then each column's."""
+        marks = self.outcome.weights * self.marks
+        matrices = covariates.incidence, covariates.latency, covariates.shape
+        return np.concatenate([[marks.sum()], *(marks @ matrix for matrix in matrices)])
 
 
 def gather(
@@ -138,7 +151,8 @@ def gather(
     outcome = build_outcome(numbers)
     if rates is not None and not roles.trusts("expected_hazard"):
         check_hazard_unit(outcome, rates[keep], columns["expected_hazard"].name)
-    return Sample(used, outcome, roles, omitted)
+    marks = outcome_marks(outcome.event, (numbers[role] for role in ("time", *outcome.special)))
+    return Sample(used, outcome, marks, roles, omitted)
 
 
 def other_columns(sample: Sample) -> list[str]:

@@ -129,7 +129,7 @@ def permutation_importance(
 
 
 def _test_split(model: FittedModel, sample: Sample) -> Split:
-    found = model.training.fingerprint_of(sample.outcome, model.encoder.encode(sample.frame))
+    found = sample.fingerprint(model.encoder.encode(sample.frame))
     if same_sums(found, model.training.fingerprint, model.training.subjects):
         raise InputError(
             "cv=None is for a test set, and these are the rows that the model was fitted to. "

@@ -20,7 +20,7 @@ def training_rows(model: FittedModel, data: Any, y: Any, **outcome: Any) -> tupl
     """The rows as a table and as arrays, once they are known to be those of the fit."""
     sample = model.sample(data, y, **outcome)
     problem, known = model.problem(sample), model.training
-    found = known.fingerprint_of(problem.outcome, problem.covariates)
+    found = sample.fingerprint(problem.covariates)
     if not same_sums(found, known.fingerprint, known.subjects):
         count = sample.outcome.subjects.counts.sum()
         if count != known.subjects:

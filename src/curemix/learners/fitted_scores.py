@@ -126,7 +126,7 @@ class EstimatorScore:
     """The mean of fitted scikit-learn classifiers: their logits, or else their decision values."""
 
     estimators: tuple[Any, ...]
-    floor: float = HIGHEST_FLOOR
+    floor: float
 
     def logit(self, features: Floats) -> Floats:
         if not len(features):

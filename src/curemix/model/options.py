@@ -44,7 +44,7 @@ class Options:
     training: str
     penalty: Any
     random_state: int | None
-    rounding: str = "auto"
+    rounding: str
 
     @classmethod
     def of(cls, model: object) -> Self:

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from curemix.arrays import Floats
 from curemix.core.log_score import score_cells
 from curemix.data.covariates import Covariates
-from curemix.data.outcome import Outcome
 from curemix.data.sample import Omitted, Roles, Sample
 from curemix.fitting.result import Fit
 from curemix.model.late_events import LateEvents, late_events
@@ -34,8 +32,7 @@ class TrainingData:
     cells
         Of the log score.
     fingerprint
-        Sums that are equal for equal data in any order: one for the outcome, then one for each
-        column of the incidence, latency and shape matrices.
+        From `Sample.fingerprint`.
     cure_derivatives
         Of the rows' mean probability of cure, from which each draw gets its own.
     late_events
@@ -56,18 +53,13 @@ class TrainingData:
     plateau: float
     cells: Floats
     fingerprint: Floats
-    cure_derivatives: tuple[Floats, Floats] | None = None
-    late_events: LateEvents | None = None
+    cure_derivatives: tuple[Floats, Floats] | None
+    late_events: LateEvents | None
     last_event_row: str | None = None
 
     @property
     def is_relative(self) -> bool:
         return "expected_hazard" in self.special
-
-    def fingerprint_of(self, outcome: Outcome, covariates: Covariates) -> Floats:
-        """Of some rows, to compare with its own, which format 1 took before merging round-off."""
-        found = [fingerprint(one, covariates) for one in (outcome, outcome.unmerged) if one]
-        return min(found, key=lambda sums: abs(sums[0] - self.fingerprint[0]))
 
 
 def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
@@ -94,26 +86,10 @@ def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
         survival_at_end=float(outcome.subjects.mean(survival)),
         plateau=table.survival().plateau if comparable else np.nan,
         cells=score_cells(table),
-        fingerprint=fingerprint(outcome, covariates),
+        fingerprint=sample.fingerprint(covariates),
         cure_derivatives=derivatives_of(fit, covariates.incidence, outcome.weights),
         late_events=late,
         last_event_row=str(
             sample.frame.index[int(np.where(outcome.event, outcome.end, -1).argmax())]
         ),
     )
-
-
-def _split_mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The finaliser of SplitMix64 (Steele, Lea and Flood 2014), in Stafford's variant 13."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return bits ^ (bits >> np.uint64(31))
-
-
-def fingerprint(outcome: Outcome, covariates: Covariates) -> Floats:
-    hashes = outcome.event.astype(np.uint64)
-    for values in (outcome.time, *(getattr(outcome, role) for role in outcome.special)):
-        hashes = _split_mix(hashes + (values + 0.0).view(np.uint64))
-    marks = outcome.weights * (hashes / 2.0**64)
-    matrices = covariates.incidence, covariates.latency, covariates.shape
-    return np.concatenate([[marks.sum()], *(marks @ matrix for matrix in matrices)])
