@@ -1,15 +1,13 @@
 """Times that differ by floating-point error alone are tied."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import curemix as cm
+from curemix.data.fingerprint import outcome_marks
 from curemix.data.round_off import merge_round_off
 from curemix.inference.training_rows import training_rows
-from curemix.model.training_data import fingerprint
 
 TIED = np.array([1.0] * 15 + [2.0] * 15 + [3.0] * 70)
 
@@ -77,12 +75,13 @@ def test_the_checks_allow_for_round_off():
     cm.outcome([above, 0.3], [1, 0], upper=[0.3, above])
 
 
-def test_rows_are_known_by_their_times_before_merging_too():
+def test_rows_are_known_by_their_times_before_merging():
     model, data = fit(np.where(np.arange(100) == 30, 33.2 - 30.2, TIED))
-    problem = model._model.problem(model._model.sample(data))
-    unmerged = replace(problem.outcome, time=data["time"].to_numpy())
-    before = fingerprint(unmerged, problem.covariates)
-    assert before[0] != model.data_.fingerprint[0]
-    for known in (before, model.data_.fingerprint):
-        model._state = replace(model._state, data=replace(model.data_, fingerprint=known))
-        assert len(training_rows(model._model, data, None)[0]) == 100
+    outcome = model._model.sample(data).outcome
+    given, merged = (
+        outcome_marks(outcome.event, [times]).sum()
+        for times in (data["time"].to_numpy(), outcome.time)
+    )
+    assert model.data_.fingerprint[0] == pytest.approx(given)
+    assert given != pytest.approx(merged)
+    assert len(training_rows(model._model, data, None)[0]) == 100

@@ -219,6 +219,12 @@ def test_names_levels_and_codes_survive(path):
     assert loaded.score(data) == model.score(data)
 
 
+@pytest.mark.parametrize("sequence", [list, np.array])
+def test_knots_may_be_given_as_any_sequence(sequence, path):
+    model = cm.CureModel("1", "age", baseline=cm.RoystonParmar(log_times=sequence([-4, 0, 1])))
+    assert reopened(model.fit(DATA, **OUTCOME), path).baseline.log_times == (-4, 0, 1)
+
+
 def test_the_parameters_saved_are_those_of_the_fit(path):
     model = fit("weibull", DATA).set_params(baseline="cox")
     assert reopened(model, path).baseline == "weibull"

@@ -44,6 +44,7 @@ class RoystonParmar:
 
     def __post_init__(self) -> None:
         whole_number("knots", self.knots, 0, 10)
+        object.__setattr__(self, "log_times", tuple(map(float, self.log_times)))
         if len(self.log_times) == 1 or (np.diff(self.log_times) <= 0).any():
             raise InputError(f"log_times must be two or more rising values, not {self.log_times}.")
 

@@ -24,7 +24,7 @@ from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.options import TAILS, Options
 from curemix.model.rounding import settle_rounding
 from curemix.model.training_data import TrainingData, describe
-from curemix.model.unused_options import idle_sentences
+from curemix.model.unused_options import unused_option_notes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +50,7 @@ class FittedModel(Estimates, FittedCurves):
         if options.rounding == "auto" and not problem.baseline.needs_only_order:
             problem = settle_rounding(problem)
         fit = options.fit(problem, encoder)
-        fit = replace(fit, notes=(*fit.notes, *idle_sentences(options, problem, encoder)))
+        fit = replace(fit, notes=(*fit.notes, *unused_option_notes(options, problem, encoder)))
         return cls(options, encoder, fit, describe(sample, covariates, fit))
 
     @property

@@ -12,7 +12,7 @@ from curemix.fitting.problem import Problem
 from curemix.model.options import Options
 
 
-def idle_sentences(options: Options, problem: Problem, encoder: Encoder) -> Iterator[Note]:
+def unused_option_notes(options: Options, problem: Problem, encoder: Encoder) -> Iterator[Note]:
     for name, reason in _idle(options, problem, encoder):
         value = getattr(options, name)
         shown = value if isinstance(value, str) and value.isalnum() else None
