@@ -76,7 +76,7 @@ def best_of_random_starts(problem, rng):
 
 
 def verdict(model, best):
-    flagged = bool(model.boundary_ or model.fit_.notes) or not model.converged_
+    flagged = bool(model.boundary_ or model._fitted.fit.notes) or not model.converged_
     if model.log_likelihood_ < best - SAME_OPTIMUM:
         return VERDICTS[3 - flagged]
     return VERDICTS[flagged]
@@ -88,7 +88,7 @@ def main(sets=500, seed=0):
     rows = []
     for data, model, rng in islice(cases(seed), sets):
         model.fit(data, time="time", event="event")
-        best = best_of_random_starts(model._model.problem(model._model.sample(data)), rng)
+        best = best_of_random_starts(model._fitted.problem(model._fitted.sample(data)), rng)
         name = f"{model.baseline} {model.tail_ or ''}".strip()
         rows.append((name, verdict(model, best), not model.converged_))
     results = pd.DataFrame(rows, columns=["baseline", "verdict", "unconverged"])

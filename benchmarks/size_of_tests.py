@@ -38,8 +38,8 @@ def ratio_test(small, large, rng, rows, *, boundary=False, **design):
     if not boundary:
         return {"p": test.p}
     [drawn] = null_statistics(
-        *(one._model for one in fits),
-        large._model.sample(data),
+        *(one._fitted for one in fits),
+        large._fitted.sample(data),
         rng.bit_generator.seed_seq.spawn(1),
     )
     return {"p": test.p, "statistic": test.statistic, "drawn": np.nan_to_num(drawn, nan=np.inf)}

@@ -81,7 +81,7 @@ def judge(follow_up, seed, baseline):
         return None
     model, zero = fit(data, facts, baseline=baseline), fit(data, facts, tail="zero")
     (lower, upper), error = model.cure_interval_, abs(model.cure_fraction_ - facts["truth"])
-    margin, identified = 1.96 * zero.fit_.cure_fraction_se, model._verdict.identified
+    margin, identified = 1.96 * zero._fitted.fit.cure_fraction_se, model._fitted.verdict.identified
     found = {
         "holds the truth": lower <= facts["truth"] <= upper,
         "width": upper - lower,

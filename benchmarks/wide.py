@@ -108,7 +108,7 @@ def leukaemia(folder):
     }
     for penalty in ("lasso", "elasticnet", "ridge"):
         model, seconds = timed(cm.CureModel(genes, genes, penalty=penalty).fit, train, **OUTCOME)
-        print(f"{model.fit_.notes[0]} Tail {model.tail_}, {seconds:.1f} s.")
+        print(f"{model._fitted.fit.notes[0]} Tail {model.tail_}, {seconds:.1f} s.")
         for name, measure in measures.items():
             again = [measure(model, test.iloc[rows].reset_index(drop=True)) for rows in draws]
             low, high = np.quantile(again, [0.025, 0.975])

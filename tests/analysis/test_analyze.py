@@ -108,8 +108,8 @@ def test_many_rows_are_split_once_and_a_rare_category_does_no_harm(undiagnosed):
     with pytest.warns(cm.CuremixWarning, match="boundary"):
         found = cm.analyze(frame, **OUTCOME, learners=[], covariates=["site"], baseline="lognormal")
     assert found.failures == {}
-    assert found.model.data_.subjects == 3100
-    assert found.chosen.data_.subjects == pytest.approx(3100 * 2 / 3, abs=2)
+    assert found.model._fitted.data.subjects == 3100
+    assert found.chosen._fitted.data.subjects == pytest.approx(3100 * 2 / 3, abs=2)
     assert "Warning: The fit lies on a boundary" in found
     assert "reference: a for site (n = 1)" in found
 

@@ -43,7 +43,7 @@ def test_the_informative_model_wins_and_an_empty_one_is_kaplan_meier():
     for column in ("log_score", "brier_5", "cure_fraction"):
         assert result.loc["empty", column] == pytest.approx(result.loc["Kaplan-Meier", column])
     assert result.loc["Kaplan-Meier", "auc_5"] == pytest.approx(0.5)
-    assert not any(hasattr(model, "fit_") for model in given.values())
+    assert not any(hasattr(model, "converged_") for model in given.values())
     assert result.models["age"].aic_ == given["age"].fit(ROWS, **OUTCOME).aic_
     assert seen[-1] == (18, 18) and seen == sorted(seen)
     assert result.calibration().subjects.sum() == 2 * len(ROWS)
@@ -67,8 +67,8 @@ def test_a_test_set_gives_the_models_own_scores_and_paired_errors():
     train, test = ROWS[:250], ROWS[250:]
     result = cm.compare(models(), train, test=test, times=[3], by="sex", **OUTCOME)
     best, other = result.models[result.best], result.models["age"]
-    gaps = other._model.row_scores(other._model.sample(test)) - best._model.row_scores(
-        best._model.sample(test)
+    gaps = other._fitted.row_scores(other._fitted.sample(test)) - best._fitted.row_scores(
+        best._fitted.sample(test)
     )
     line, metrics = result.loc["age"], cm.metrics
     assert line.log_score == pytest.approx(other.score(test))
@@ -127,7 +127,7 @@ def test_all_models_see_the_same_rows_with_one_warning():
     with pytest.warns(cm.CuremixWarning, match="18 rows") as caught:
         result = cm.compare(given, COLON, cv=2, **OUTCOME)
     assert len(caught) == 1
-    assert {model.data_.subjects for model in result.models.values()} == {911}
+    assert {model._fitted.data.subjects for model in result.models.values()} == {911}
 
 
 @pytest.mark.parametrize("rare", ["a", "z"])
@@ -157,8 +157,8 @@ def test_criteria_are_given_only_within_one_kind_of_likelihood():
 
 def test_estimates_that_move_as_one_are_nearly_singular():
     rows = ROWS.assign(twin=ROWS.age + np.random.default_rng(0).normal(0, 0.2, len(ROWS)))
-    assert is_nearly_singular(cm.CureModel("age + twin", "1").fit(rows, **OUTCOME)._model)
-    assert not is_nearly_singular(cm.CureModel("age + sex", "age").fit(rows, **OUTCOME)._model)
+    assert is_nearly_singular(cm.CureModel("age + twin", "1").fit(rows, **OUTCOME)._fitted)
+    assert not is_nearly_singular(cm.CureModel("age + sex", "age").fit(rows, **OUTCOME)._fitted)
 
 
 def test_late_entry_is_judged_by_held_out_likelihood():

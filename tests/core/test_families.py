@@ -109,7 +109,7 @@ def test_the_generalised_gamma_is_smooth_through_the_lognormal(q):
 
 def test_the_spline_has_flexsurvs_coefficients(data):
     model = fit(data, cm.RoystonParmar(knots=3))
-    first, *inner, last = model.fit_.curves.latency.family.log_times
+    first, *inner, last = model._fitted.fit.curves.latency.family.log_times
     at = np.linspace(first - 2, last + 0.5, 30)
 
     def cube(knot):

@@ -107,7 +107,7 @@ def step_rows(data, link, structure, ties, tail):
 def test_a_cox_fit_is_the_optimum_with_the_inverse_hessian_as_covariance(tied, form):
     link, structure, ties, tail = form
     model = cm.CureModel("z", "x", learner=link, structure=structure, ties=ties, tail=tail)
-    fit = model.fit(tied, time="time", event="event", weights="w").fit_
+    fit = model.fit(tied, time="time", event="event", weights="w")._fitted.fit
     rows, weights, point = step_rows(tied, *form), tied["w"].to_numpy(), fit.curves.parameters
     assert fit.log_likelihood == pytest.approx(weights @ rows(point), abs=1e-7)
 
@@ -129,7 +129,7 @@ def test_a_cox_fit_is_the_optimum_with_the_inverse_hessian_as_covariance(tied, f
 def test_the_sandwich_of_a_cox_fit(tied, form):
     link, structure, ties, tail = form
     model = cm.CureModel("z", "x", learner=link, structure=structure, ties=ties, tail=tail)
-    fit = model.fit(tied, time="time", event="event", sampling_weights=tied["w"] * 37.5).fit_
+    fit = model.fit(tied, time="time", event="event", sampling_weights=tied["w"] * 37.5)._fitted.fit
     expected = sandwich(step_rows(tied, *form), fit.curves.parameters, tied["w"].to_numpy())
     assert_allclose(fit.uncertainty.covariance, expected, rtol=2e-3, atol=1e-6)
 
@@ -139,8 +139,8 @@ def test_a_cox_step_is_newtons_away_from_the_optimum(tied, form):
     link, structure, ties, tail = form
     model = cm.CureModel("z", "x", learner=link, structure=structure, ties=ties, tail=tail)
     model.fit(tied, time="time", event="event", weights="w")
-    surface = build_surface(model._model.problem(model._model.sample(tied)))
-    point = point_of(surface, model.fit_.curves) - 0.03
+    surface = build_surface(model._fitted.problem(model._fitted.sample(tied)))
+    point = point_of(surface, model._fitted.fit.curves) - 0.03
     here = surface.expand(point)
     step = here.complete(np.linalg.solve(here.information, here.gradient))
     size, rows = surface.size, step_rows(tied, *form)
@@ -196,14 +196,14 @@ def weibull_rows(data, outcome, structure):
 def test_a_weibull_fit_is_the_optimum_for_every_outcome(tied, kind, structure):
     outcome, weights = outcomes(tied)[kind], tied["w"].to_numpy()
     model = cm.CureModel("z", "x", shape="z", baseline="weibull", structure=structure)
-    fit = model.fit(tied, weights="w", **outcome).fit_
+    fit = model.fit(tied, weights="w", **outcome)._fitted.fit
     rows, point = weibull_rows(tied, outcome, structure), fit.curves.parameters
     general = optimize.minimize(lambda near: -weights @ rows(near) / 800, np.eye(6)[2], tol=1e-6)
     assert -800 * general.fun == pytest.approx(fit.log_likelihood, abs=1e-5)
     assert_allclose(general.x, point, atol=1e-3)
     covariance = np.linalg.inv(-hessian(lambda near: weights @ rows(near), point))
     assert_allclose(fit.uncertainty.covariance, covariance, rtol=2e-3, atol=1e-6)
-    robust = model.fit(tied, sampling_weights="w", **outcome).fit_.uncertainty.covariance
+    robust = model.fit(tied, sampling_weights="w", **outcome)._fitted.fit.uncertainty.covariance
     assert_allclose(robust, sandwich(rows, point, weights), rtol=2e-3, atol=1e-6)
 
 

@@ -188,7 +188,7 @@ def test_the_tail_switches_in_the_papers_first_scenario():
 def test_a_refit_from_another_fit_equals_a_fresh_one(baseline):
     data = trial(400)
     model, rows = fit(data, baseline=baseline), np.random.default_rng(0).integers(400, size=400)
-    again = model._model.refit(model._model.problem(model._model.sample(data)).take(rows))
+    again = model._fitted.refit(model._fitted.problem(model._fitted.sample(data)).take(rows))
     fresh = fit(data.iloc[rows], baseline=baseline, tail="zero")
     assert again.log_likelihood == pytest.approx(fresh.log_likelihood_, abs=1e-6)
     assert again.cure_fraction == pytest.approx(fresh.cure_fraction_, abs=1e-6)

@@ -47,7 +47,7 @@ def fit(data, case, weights=None, sampling_weights=None, **options):
 
 
 def at_zero(model):
-    return pd.DataFrame(0.0, index=[0], columns=model.encoder_.columns)
+    return pd.DataFrame(0.0, index=[0], columns=model._fitted.encoder.columns)
 
 
 def test_smcure_proportional_hazards(shared, reference):
@@ -100,7 +100,7 @@ def as_flexsurvcure(model, case, name):
     if name in TERMS:
         return find(table.loc["incidence"], name) * [sign, 1]
     if name.startswith("scale("):
-        rows = weibull_hazard_ratios(model.fit_, model.encoder_)
+        rows = weibull_hazard_ratios(model._fitted.fit, model._fitted.encoder)
         return find(rows if proportional else table.loc["latency"], name[6:-1])
     family = model.family_parameters_
     if proportional and name == "log(scale)":
@@ -157,8 +157,8 @@ def test_weighted_cox_regression_with_an_offset(shared, reference):
     offset = 0.25 * data["treatment"] - 0.1 * data["performance"]
     weights = 0.5 + data["case"] % 4 / 2
     model = fit(data, case, sampling_weights=weights, structure="none", ties="breslow")
-    problem = model._model.problem(
-        model._model.sample(data, time="time", event="event", sampling_weights=weights)
+    problem = model._fitted.problem(
+        model._fitted.sample(data, time="time", event="event", sampling_weights=weights)
     )
     latency = np.column_stack([problem.covariates.latency, offset])
     surface = build_surface(
@@ -167,7 +167,7 @@ def test_weighted_cox_regression_with_an_offset(shared, reference):
     held = Penalised(surface, 1e10 * np.eye(5)[-1], 1.0)
     point = maximise(held, first_point(surface, 0.0)).point
     expected = list(case["values"]["coefficients"].values())
-    assert_allclose(point[:4] / model.encoder_.latency.scale, expected, atol=1e-5)
+    assert_allclose(point[:4] / model._fitted.encoder.latency.scale, expected, atol=1e-5)
 
 
 def test_kaplan_meier_and_greenwood(shared, reference):
@@ -177,7 +177,7 @@ def test_kaplan_meier_and_greenwood(shared, reference):
     survival = model.predict_survival(data[:1], values["time"])
     assert_allclose(survival.to_numpy()[0], values["survival"], atol=1e-6)
     assert model.cure_fraction_ == pytest.approx(values["final_survival"], abs=1e-6)
-    assert model.fit_.cure_fraction_se == pytest.approx(values["final_se"], rel=1e-4)
+    assert model._fitted.fit.cure_fraction_se == pytest.approx(values["final_se"], rel=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:The fit lies on a boundary")

@@ -86,15 +86,17 @@ def survival_of(model, data):
     table, (shape, scale) = model.coefficients_["estimate"], model.family_parameters_["estimate"]
     uncured = special.expit(table["incidence", "Intercept"] + table["incidence", "x"] * data["x"])
     latency = stats.weibull_min(shape, scale=scale * np.exp(table["latency", "x"] * data["x"]))
-    later = np.exp(-model.fit_.curves.latency.jump)
+    later = np.exp(-model._fitted.fit.curves.latency.jump)
     return lambda time: 1 - uncured + uncured * later * latency.sf(time), uncured * later, latency
 
 
 def scored(model, data):
     """Each row's log-likelihood, as if the rows were new and said nothing of their rounding."""
-    rows = model._model.sample(data)
+    rows = model._fitted.sample(data)
     outcome = replace(rows.outcome, rounding=type(rows.outcome.rounding)())
-    return model.fit_.curves.log_likelihoods(model.encoder_.encode(rows.frame), outcome)
+    return model._fitted.fit.curves.log_likelihoods(
+        model._fitted.encoder.encode(rows.frame), outcome
+    )
 
 
 def test_the_likelihood_of_whole_years_with_late_entry_and_a_background():

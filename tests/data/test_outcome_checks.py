@@ -115,7 +115,7 @@ def test_a_covariate_missing_for_one_outcome_must_be_asked_for():
     data = DATA.assign(x=DATA["x"].mask(ROW >= 470))
     with pytest.raises(cm.InputError, match=r"'x' is empty.*30 of 60 censored.*drop_missing=True"):
         fit(data, "x")
-    assert fit(data, "x", drop_missing=True).data_.omitted.rows == 30
+    assert fit(data, "x", drop_missing=True)._fitted.data.omitted.rows == 30
     found = cm.analyze(data, time="t", event="e", covariates="all")
     assert "x" in found.left_out and found.cure.fraction == pytest.approx(0.12)
 

@@ -77,11 +77,11 @@ def test_the_checks_allow_for_round_off():
 
 def test_rows_are_known_by_their_times_before_merging():
     model, data = fit(np.where(np.arange(100) == 30, 33.2 - 30.2, TIED))
-    outcome = model._model.sample(data).outcome
+    outcome = model._fitted.sample(data).outcome
     given, merged = (
         outcome_marks(outcome.event, [times]).sum()
         for times in (data["time"].to_numpy(), outcome.time)
     )
-    assert model.data_.fingerprint[0] == pytest.approx(given)
+    assert model._fitted.data.fingerprint[0] == pytest.approx(given)
     assert given != pytest.approx(merged)
-    assert len(training_rows(model._model, data, None)[0]) == 100
+    assert len(training_rows(model._fitted, data, None)[0]) == 100

@@ -69,7 +69,7 @@ def test_a_draws_cure_fraction_is_its_mean_over_the_training_rows(options):
 
 def test_a_model_saved_without_the_sums_gives_its_draws_no_cure_fraction():
     model = fitted(DATA)
-    model._state = replace(model._state, data=replace(model.data_, cure_derivatives=None))
+    model._state = replace(model._state, data=replace(model._fitted.data, cure_derivatives=None))
     assert np.isnan(cures(cm.draws(model, 3))).all()
 
 
@@ -82,7 +82,7 @@ def test_a_standard_population_adds_no_error_of_its_own():
     result = cm.standardise(model, STANDARD)
     means = cm.draws(model, 1000).predict_cure(STANDARD).mean(axis="columns")
     limits = result.estimates[["lower", "upper"]].iloc[0]
-    widening = np.subtract(model.cure_interval_, wald_cure_interval(model.fit_))
+    widening = np.subtract(model.cure_interval_, wald_cure_interval(model._fitted.fit))
     np.testing.assert_allclose(limits, means.quantile([0.025, 0.975]) + widening, atol=0.01)
     assert "fixed population" in result
     unseen = np.diff(widening)[0]

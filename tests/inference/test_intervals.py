@@ -24,7 +24,7 @@ def widths(table):
 
 def test_with_no_covariates_survival_has_greenwoods_interval():
     model = fitted(DATA, "1")
-    curve = kaplan_meier(model._model.sample(DATA).outcome)
+    curve = kaplan_meier(model._fitted.sample(DATA).outcome)
     greenwood = np.cumsum(curve.events / curve.at_risk / (curve.at_risk - curve.events))
     at = [20, 100, 200]
     survival = curve.survival[at]

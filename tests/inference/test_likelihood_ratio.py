@@ -136,7 +136,7 @@ def test_anything_else_is_refused_with_the_reason(small, large, message):
 def test_the_bootstrap_censors_an_event_at_a_later_censoring_time():
     rows = pd.DataFrame({"years": [1, 2, 3, 4, 5], "relapse": [0, 1, 0, 0, 1]})
     model = fit(baseline="exponential", data=rows, structure="none")
-    problem = model._model.problem(model._model.sample(rows))
+    problem = model._fitted.problem(model._fitted.sample(rows))
     # Of the three rows followed past time 2, one is censored at 3, one at 4, and one never.
     drawn = [_censoring_times(problem, np.full(5, u)).tolist() for u in (0.7, 0.6, 0.3)]
     assert drawn == [[1, end, 3, 4, 5] for end in (3, 4, 5)]
@@ -144,7 +144,7 @@ def test_the_bootstrap_censors_an_event_at_a_later_censoring_time():
 
 def test_a_fit_that_is_no_maximum_is_refused():
     stopped = copy.copy(fit("age"))
-    stopped._state = replace(stopped._state, fit=replace(stopped.fit_, converged=False))
+    stopped._state = replace(stopped._state, fit=replace(stopped._fitted.fit, converged=False))
     for message, large in {
         "did not converge": stopped,
         "fitted CureModel": cm.CureModel("age", "1"),

@@ -123,7 +123,7 @@ def test_late_entry_leaves_the_incidence_unbiased(name):
 def test_bears_little_data_and_few_covariates(name, incidence, data):
     few = data[:30].assign(sex=np.arange(30) % 2, rare=np.arange(30) == 3)
     model = cm.CureModel(incidence, "1", learner=QUICK[name]).fit(few, **OUTCOME)
-    assert model.cure_fraction_ == pytest.approx(model.data_.plateau, abs=0.1)
+    assert model.cure_fraction_ == pytest.approx(model._fitted.data.plateau, abs=0.1)
 
 
 @pytest.mark.parametrize("name", ["spline", "xgboost", "auto"])
@@ -136,7 +136,7 @@ def test_takes_more_covariates_than_rows(name, data):
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 330))).add_prefix("x")
     wide = noise.join(data)
     model = cm.CureModel(["z1", *noise], "z2", learner=QUICK[name]).fit(wide, **OUTCOME)
-    assert model.cure_fraction_ == pytest.approx(model.data_.plateau, abs=0.1)
+    assert model.cure_fraction_ == pytest.approx(model._fitted.data.plateau, abs=0.1)
 
 
 def test_a_grid_is_searched_and_a_value_is_kept(data):
@@ -152,8 +152,10 @@ def test_the_seed_changes_the_forest(data):
 @every_learner
 def test_a_refit_keeps_the_settings_and_the_tail(name, data):
     model = fit(QUICK[name], data)
-    again = model._model.refit(model._model.problem(model._model.sample(data)).take(np.arange(300)))
-    assert again.settings == model.fit_.settings
+    again = model._fitted.refit(
+        model._fitted.problem(model._fitted.sample(data)).take(np.arange(300))
+    )
+    assert again.settings == model._fitted.fit.settings
     assert again.curves.latency.tail == model.tail_
 
 

@@ -132,7 +132,7 @@ def test_imputation_searches_ten_folds_and_averages_five_draws(crossed):
     model = fit(crossed, cm.learners.Classifier(Spy(), {"depth": [1, 6]}), training="imputation")
     assert sizes[:20] == [360] * 20
     assert model.settings_ == {"values": {"depth": [6]}}
-    assert len(model.fit_.curves.incidence.score.scores) == 5
+    assert len(model._fitted.fit.curves.incidence.score.scores) == 5
 
 
 @pytest.mark.parametrize(

@@ -125,8 +125,8 @@ def test_restricted_mean_of_a_smooth_curve(options):
 def test_restricted_mean_of_a_step_curve(options):
     """With 3,000 rows there are enough steps for them to be pooled."""
     model = fitted(**options)
-    latency = model.fit_.curves.latency
-    paces = np.broadcast_to(latency.scales(model.encoder_.encode(NEW))[0], (2, 1))
+    latency = model._fitted.fit.curves.latency
+    paces = np.broadcast_to(latency.scales(model._fitted.encoder.encode(NEW))[0], (2, 1))
     for view in VIEWS:
         found = model.predict_restricted_mean(NEW, [0.5, 1.5, 12], **view)
         for row, steps in enumerate(paces * latency.times):
@@ -159,8 +159,8 @@ def test_expected_survival_makes_every_curve_all_cause(view):
 
 def test_expected_survival_counts_over_steps_too():
     model = fitted()
-    subjects = model.fit_.curves.of(model.encoder_.encode(NEW))
-    edges = np.r_[0, model.fit_.curves.latency.times, 20]
+    subjects = model._fitted.fit.curves.of(model._fitted.encoder.encode(NEW))
+    edges = np.r_[0, model._fitted.fit.curves.latency.times, 20]
     heights = survival(model, edges[:-1] + np.diff(edges) / 2)
     with np.errstate(all="ignore"):
         found = Outlook(subjects, None, lambda t: np.exp(-t / 5)).restricted_mean(edges[None, -1:])

@@ -128,7 +128,7 @@ def test_all_of_x_never_takes_in_the_outcome():
         with pytest.raises(cm.InputError, match=f"'copy' of X equals the outcome's {column}"):
             cm.CureModel().fit(DATA[["age"]].assign(copy=DATA[column]), Y)
     counted = DATA[["age"]].assign(n=1 + np.arange(240) % 3)
-    assert cm.CureModel().fit(counted, Y, weights="n").encoder_.columns == ["age"]
+    assert cm.CureModel().fit(counted, Y, weights="n")._fitted.encoder.columns == ["age"]
 
 
 def test_x_and_y_must_be_the_same_rows():
@@ -155,6 +155,6 @@ def test_weights_are_repeated_rows(baseline):
     weighted = fit(DATA, {"weights": counts}, baseline=baseline)
     repeated = fit(DATA.loc[DATA.index.repeat(counts)], baseline=baseline)
     assert repr(weighted.summary()) == repr(repeated.summary())
-    np.testing.assert_array_equal(weighted.data_.cells, repeated.data_.cells)
+    np.testing.assert_array_equal(weighted._fitted.data.cells, repeated._fitted.data.cells)
     score = weighted.score(DATA, **OUTCOME, weights=counts)
     assert score == pytest.approx(repeated.score(DATA.loc[DATA.index.repeat(counts)]))

@@ -86,7 +86,7 @@ def test_a_combination_with_no_rows_is_taken_under_any_names(name):
 
 def test_auto_falls_back_to_the_very_logit():
     auto = fit(DATA, "site + sex", learner=learners.Auto((learners.Linear(),)))
-    assert "chose the plain logit" in str(auto.fit_.notes[0])
+    assert "chose the plain logit" in str(auto._fitted.fit.notes[0])
     expected = predictions(fit(DATA, "site + sex"), DATA)
     np.testing.assert_allclose(predictions(auto, DATA), expected, atol=1e-6)
 

@@ -41,7 +41,7 @@ def test_kaplan_meier_scores_minus_its_own_entropy():
     """Its cell probabilities are the weighted shares of the rows, tied times and all."""
     data = cohort().assign(time=lambda d: d["time"].round(1))
     model = fit(data, incidence="1", latency="1")
-    survival = kaplan_meier(model._model.sample(data).outcome).at(model.data_.cells)
+    survival = kaplan_meier(model._fitted.sample(data).outcome).at(model._fitted.data.cells)
     shares = -np.diff(np.r_[1, survival, 0])
     assert model.score(data) == pytest.approx(shares @ np.log(shares), abs=1e-6)
 

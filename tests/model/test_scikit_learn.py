@@ -96,7 +96,7 @@ def test_an_array_of_another_width_is_refused():
     model = cm.CureModel("x0", "1").fit(array, Y)
     with pytest.raises(cm.InputError, match="3 columns, but the model was fitted to 2"):
         model.predict(array[:, [1, 0, 1]])
-    assert len(model.predict(model._model.sample(array, Y).frame)) == len(array)
+    assert len(model.predict(model._fitted.sample(array, Y).frame)) == len(array)
 
 
 def test_cross_validation_scores_held_out_rows():
@@ -121,7 +121,7 @@ def test_a_parallel_grid_search_equals_a_serial_one():
 
 
 def state(model):
-    refit = model._model.refit(model._model.problem(model._model.sample(DATA)), retune=True)
+    refit = model._fitted.refit(model._fitted.problem(model._fitted.sample(DATA)), retune=True)
     attributes = [repr(getattr(model, name)) for name in ATTRIBUTES]
     return attributes, repr(model.summary()), model.score(DATA), refit.log_likelihood
 

@@ -28,7 +28,9 @@ def test_ratios_come_with_their_intervals():
 def test_weibull_hazard_ratios_are_those_of_the_same_model_in_hazard_form():
     model = fitted(baseline="weibull")
     same = fitted(baseline=cm.RoystonParmar(0)).coefficients_.loc["latency"].drop("Intercept")
-    np.testing.assert_allclose(weibull_hazard_ratios(model.fit_, model.encoder_), same, rtol=1e-4)
+    np.testing.assert_allclose(
+        weibull_hazard_ratios(model._fitted.fit, model._fitted.encoder), same, rtol=1e-4
+    )
     assert list(tables(model)[1].columns[-2:]) == ["time ratio (95% CI)", "hazard ratio (95% CI)"]
 
 
@@ -79,8 +81,10 @@ def test_a_group_in_which_nobody_is_cured_is_named():
     ]
     assert tables(model)[0].loc["doomed"].iloc[-1] == "–"
     assert "Warning: The fit lies on a boundary" in model.summary()
-    bare = replace(model.fit_, uncertainty=Uncertainty(None, model.fit_.uncertainty.flat))
-    assert np.isinf(coefficient_table(bare, model.encoder_)["se"]).equals(
+    bare = replace(
+        model._fitted.fit, uncertainty=Uncertainty(None, model._fitted.fit.uncertainty.flat)
+    )
+    assert np.isinf(coefficient_table(bare, model._fitted.encoder)["se"]).equals(
         np.isinf(model.coefficients_["se"])
     )
 
@@ -95,7 +99,7 @@ def test_a_cure_fraction_of_nothing_is_explained():
 
 def test_a_fit_that_did_not_converge_says_so():
     model = fit(DATA)
-    model._state = replace(model._state, fit=replace(model.fit_, converged=False))
+    model._state = replace(model._state, fit=replace(model._fitted.fit, converged=False))
     assert "Warning: The fit did not converge" in model.summary()
 
 

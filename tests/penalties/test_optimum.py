@@ -41,7 +41,7 @@ def test_the_inner_solver_equals_scikit_learns_lasso(seed):
 def test_derivatives_in_precision_units_match_finite_differences(baseline):
     data, columns = with_noise(80, 0)
     model = cm.CureModel("z1", columns, baseline=baseline).fit(data, **OUTCOME)
-    surface = build_surface(model._model.problem(model._model.sample(data)))
+    surface = build_surface(model._fitted.problem(model._fitted.sample(data)))
     units, point = InPrecisionUnits(surface, 3), first_point(surface, 0.8) + 0.2
     pairs = [(units.expand(point + h), units.expand(point - h)) for h in 1e-5 * np.eye(len(point))]
     here = units.expand(point)
@@ -99,7 +99,7 @@ def test_wide_fits_meet_the_conditions_for_an_optimum(mix, strength, baseline, s
     outcome = {**OUTCOME, "weights": "count", **({special: special} if special else {})}
     penalty = cm.Penalty(mix, strength, strength, unpenalised="z2")
     model = cm.CureModel(columns, columns, baseline=baseline, penalty=penalty).fit(data, **outcome)
-    problem, curves = model._model.problem(model._model.sample(data)), model.fit_.curves
+    problem, curves = model._fitted.problem(model._fitted.sample(data)), model._fitted.fit.curves
     shape = np.exp(curves.latency.coefficients[1][0]) if baseline == "weibull" else 1.0
 
     def mean_log_likelihood(part, step):
@@ -145,9 +145,9 @@ def test_a_lasso_without_cure_equals_scikit_survivals():
 def test_a_refit_keeps_the_strengths_and_the_tail():
     data = cm.simulate(1, 500, 2)
     model = cm.CureModel("z1 + z2", "z1 + z2", penalty="lasso").fit(data, **OUTCOME)
-    problem = model._model.problem(model._model.sample(data))
-    again = model._model.refit(replace(problem.take(np.arange(300)), tail="auto"))
-    assert again.settings == model.fit_.settings
+    problem = model._fitted.problem(model._fitted.sample(data))
+    again = model._fitted.refit(replace(problem.take(np.arange(300)), tail="auto"))
+    assert again.settings == model._fitted.fit.settings
     assert again.curves.latency.tail == model.tail_ == "exponential"
-    same = model._model.refit(problem).curves.parameters
-    np.testing.assert_allclose(same, model.fit_.curves.parameters, atol=1e-6)
+    same = model._fitted.refit(problem).curves.parameters
+    np.testing.assert_allclose(same, model._fitted.fit.curves.parameters, atol=1e-6)

@@ -85,7 +85,7 @@ def test_no_subject_is_listed(rows, text):
 
 def test_a_failed_fit_is_not_called_supported(plain):
     model = copy.copy(plain.model)
-    model._state = replace(model._state, fit=replace(model.fit_, converged=False))
+    model._state = replace(model._state, fit=replace(model._fitted.fit, converged=False))
     shown = page.render(replace(plain, model=model))
     assert "Supported by the data" not in shown
     assert re.search(r"<text[^>]*>The fit did not converge", shown)

@@ -206,7 +206,7 @@ def test_names_stay_text_and_leave_room_for_the_plot(model, rows):
 
 def test_a_failed_fit_says_so_on_every_plot(model, rows):
     failed = copy.copy(model)
-    failed._state = replace(failed._state, fit=replace(model.fit_, converged=False))
+    failed._state = replace(failed._state, fit=replace(model._fitted.fit, converged=False))
     assert STAMP not in texts(draw("forest", model))
     diagnosis = cm.diagnose(failed, rows)
     for ax in (

@@ -139,7 +139,9 @@ def test_the_fingerprint_is_as_the_manual_says():
     bits = struct.unpack(f"<{len(DATA)}Q", DATA["time"].to_numpy().tobytes())
     marks = np.array([mix(x + int(e)) / 2**64 for x, e in zip(bits, DATA["event"], strict=True)])
     age = (DATA["age"] - DATA["age"].mean()) / DATA["age"].std(ddof=0)
-    np.testing.assert_allclose(fitted("cox").data_.fingerprint[:2], [marks.sum(), marks @ age])
+    np.testing.assert_allclose(
+        fitted("cox")._fitted.data.fingerprint[:2], [marks.sum(), marks @ age]
+    )
 
 
 @pytest.mark.parametrize("kind", ["cox", "weibull"])
@@ -183,7 +185,7 @@ def test_parameters_are_labelled_and_an_infinite_hazard_is_infinite(path):
 @pytest.mark.parametrize("kind", ["lasso", "learner-members", "learner-terms", "no-cure"])
 def test_the_file_holds_no_sentences(kind, path):
     fitted(kind).save(path)
-    assert fitted(kind).fit_.notes
+    assert fitted(kind)._fitted.fit.notes
     assert not re.search(r"[a-z]+ [a-z]+ [a-z]", zipfile.Path(path, "model.json").read_text())
 
 
@@ -192,7 +194,7 @@ def test_the_file_holds_no_records(kind, path):
     fitted(kind).save(path)
     with zipfile.ZipFile(path) as packed:
         content = b"".join(map(packed.read, packed.namelist()))
-    encoding = fitted(kind).encoder_.incidence
+    encoding = fitted(kind)._fitted.encoder.incidence
     at = encoding.design.names.index("age")
     standardised = (DATA["age"] - encoding.centre[at]) / encoding.scale[at]
 

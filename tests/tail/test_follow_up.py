@@ -103,7 +103,7 @@ def test_censoring_that_depends_on_risk_is_allowed_for():
         model = fitted(data, "new", baseline=baseline).set_params(latency="1")
         model.fit(data, time="time", event="event")
         assert model.cure_fraction_ == pytest.approx(0.55, abs=0.02)
-        assert model.fit_.follow_up.allows(0.55)
+        assert model._fitted.fit.follow_up.allows(0.55)
         assert "the model agrees" in model.summary()
 
 

@@ -68,7 +68,7 @@ def test_a_held_fit_keeps_the_error_of_the_value_that_is_held(tmp_path):
     errors = (one.coefficients_["se"]["incidence"] for one in (stray, clean))
     np.testing.assert_allclose(*errors, rtol=0.2)
     spread = cm.bootstrap(stray, with_stray(data), n=60).cure_fractions.std()
-    assert spread == pytest.approx(clean.fit_.cure_fraction_se, rel=0.3)
+    assert spread == pytest.approx(clean._fitted.fit.cure_fraction_se, rel=0.3)
     stray.save(tmp_path / "model")
     assert "The last event is isolated" in cm.load(tmp_path / "model").summary()
 
@@ -77,10 +77,12 @@ def test_a_held_fit_keeps_the_error_of_the_value_that_is_held(tmp_path):
 def test_holding_at_the_maximum_changes_nothing(baseline):
     model = fitted(data := trial(), baseline=baseline, learner="probit")
     held = solve(
-        replace(model._model.problem(model._model.sample(data)), hold=Hold(model.cure_fraction_))
+        replace(model._fitted.problem(model._fitted.sample(data)), hold=Hold(model.cure_fraction_))
     )
     assert held.optimum.value == pytest.approx(model.log_likelihood_, abs=1e-6)
-    np.testing.assert_allclose(held.curves.parameters, model.fit_.curves.parameters, atol=1e-3)
+    np.testing.assert_allclose(
+        held.curves.parameters, model._fitted.fit.curves.parameters, atol=1e-3
+    )
 
 
 def test_a_spline_ends_at_the_plateau_of_the_built_in_trial():
@@ -135,7 +137,7 @@ def test_without_covariates_a_subjects_interval_is_the_cure_fractions():
     model = fitted(data := trial(2000, end=3), "1")
     limits = cm.intervals(model, data[:1])[["lower", "upper"]].iloc[0]
     np.testing.assert_allclose(limits, model.cure_interval_, atol=1e-5)
-    assert model.cure_interval_[0] < model.cure_fraction_ - 4 * model.fit_.cure_fraction_se
+    assert model.cure_interval_[0] < model.cure_fraction_ - 4 * model._fitted.fit.cure_fraction_se
     narrower = cm.intervals(model, data[:1], level=0.5)["lower"].iloc[0]
     assert limits["lower"] < narrower < model.cure_fraction_
 

@@ -14,7 +14,7 @@ from curemix.model.sentences import warning_sentences
 
 
 def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
-    model, data = found.model, found.fitted.training
+    model, data = found.fitted, found.fitted.training
     values = {
         "identified": found.identified,
         "cure": _cure(found),
@@ -27,7 +27,7 @@ def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
         },
         "model": {
             "name": found.model_name,
-            "description": model.description_,
+            "description": model.description,
             "converged": model.converged_,
             "warnings": warning_sentences(model),
             "tail": model.tail_,

@@ -188,7 +188,7 @@ def analyze(
     if names and fitted.baseline.is_proportional and shape == "1" and not why_no_likelihood(fitted):
         check = partial(proportional_hazards_test, model, held.training)
         hazards = attempt("check of proportional hazards", check)
-    for sentence in warning_sentences(model):
+    for sentence in warning_sentences(fitted):
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     return Analysis(
         sample=sample,

@@ -87,7 +87,7 @@ def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refit: b
     if not model.is_penalised:
         unseen = _confine(covariates.latency, training.covariates.latency)
         unseen |= _confine(covariates.shape, training.covariates.shape)
-        if not model.is_out_of_fold_:
+        if not model.is_learned:
             unseen |= _confine(covariates.incidence, training.covariates.incidence)
     scores = _score_curves(fit.curves, covariates, split, scoring)
     return replace(scores, converged=bool(fit.converged), unseen=unseen)

@@ -48,7 +48,7 @@ def side_model(model: FittedModel, problem: Problem) -> SideModel:
             f"Side fits use a seeded, weighted subsample of {len(problem.outcome):,} of the "
             f"{rows:,} rows, so their intervals are wider than all the rows would give."
         )
-    if model.is_out_of_fold_ or model.is_penalised or not problem.baseline.maximises_likelihood:
+    if model.is_learned or model.is_penalised or not problem.baseline.maximises_likelihood:
         if not problem.baseline.maximises_likelihood:
             problem = replace(problem, baseline=BASELINES["cox"])
         columns = sum(matrix.shape[1] for matrix in vars(problem.covariates).values())

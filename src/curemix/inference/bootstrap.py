@@ -254,8 +254,8 @@ def _kept_fixed(model: FittedModel, retune: bool) -> str:
         repeated.append("the tail")
     elif model.tail_:
         kept.append(f"the {model.tail_} tail")
-    if model.is_out_of_fold_ or model.options.acting(model.encoder).penalty is not None:
-        tuned = "the learner's settings" if model.is_out_of_fold_ else "the penalty's strength"
+    if model.is_learned or model.options.acting(model.encoder).penalty is not None:
+        tuned = "the learner's settings" if model.is_learned else "the penalty's strength"
         (repeated if retune else kept).append(tuned)
     again = f", and chose {' and '.join(repeated)} again" if repeated else ""
     return f"Each refitted the model, kept {' and '.join(kept)} fixed{again}."

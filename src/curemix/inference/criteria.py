@@ -22,7 +22,7 @@ _LEAST_EIGENVALUE = 1e-3
 
 def why_no_likelihood(model: FittedModel) -> str:
     """Why this fit is not the maximum of a likelihood with counted parameters; empty if it is."""
-    if model.is_out_of_fold_:
+    if model.is_learned:
         return "a learner has no count of parameters"
     if model.is_penalised:
         return "a penalised fit does not maximise the likelihood"

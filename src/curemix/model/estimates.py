@@ -1,5 +1,7 @@
 """The attributes of a fitted model, all derived from what it stores."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -7,46 +9,42 @@ from scipy import special
 from curemix.core.normal import Z95
 from curemix.fitting.result import Fit
 from curemix.model.coefficients import boundary_terms, coefficient_table, family_table
-from curemix.model.state import State
 from curemix.tail.follow_up_range import FollowUp
-from curemix.tail.verdict import Verdict
+
+if TYPE_CHECKING:
+    from curemix.model.fitted import FittedModel
 
 
-class Estimates(State):
-    """The fitted attributes of `CureModel`."""
+class Estimates:
+    """The fitted attributes of the manual, which `CureModel` and its `FittedModel` share."""
 
     @property
-    def _fitted(self) -> Fit:
-        self._require_fitted()
-        return self.fit_
+    def _fitted(self) -> "FittedModel":
+        raise NotImplementedError
 
     @property
     def coefficients_(self) -> pd.DataFrame:
         """Estimate, se, 95% limits and p, indexed by (part, term), on the user's scale."""
-        return coefficient_table(self._fitted, self.encoder_)
+        return coefficient_table(self._fitted.fit, self._fitted.encoder)
 
     @property
     def family_parameters_(self) -> pd.DataFrame | None:
         """A parametric baseline's parameters as flexsurv names them, with every covariate at 0."""
-        return family_table(self._fitted, self.encoder_)
+        return family_table(self._fitted.fit, self._fitted.encoder)
 
     @property
     def boundary_(self) -> tuple[str, ...]:
         """The terms whose best value is at infinity, or that the data do not determine."""
-        return boundary_terms(self._fitted, self.encoder_)
+        return boundary_terms(self._fitted.fit, self._fitted.encoder)
 
     @property
     def converged_(self) -> bool:
-        return bool(self._fitted.converged)
+        return bool(self._fitted.fit.converged)
 
     @property
     def log_likelihood_(self) -> float:
         """Out-of-fold for a learner."""
-        return float(self._fitted.log_likelihood)
-
-    @property
-    def is_out_of_fold_(self) -> bool:
-        return self._fitted.curves.incidence.is_learned
+        return float(self._fitted.fit.log_likelihood)
 
     @property
     def n_parameters_(self) -> float:
@@ -55,8 +53,8 @@ class Estimates(State):
         NaN where the fit is no maximum of a likelihood: a learner, a penalty, the rank-based AFT,
         or sampling weights.
         """
-        count = self._fitted.n_parameters
-        return np.nan if self.data_.sampled else count
+        count = self._fitted.fit.n_parameters
+        return np.nan if self._fitted.data.sampled else count
 
     @property
     def aic_(self) -> float:
@@ -64,17 +62,17 @@ class Estimates(State):
 
     @property
     def bic_(self) -> float:
-        return bic(self.log_likelihood_, self.n_parameters_, self.data_.subjects)
+        return bic(self.log_likelihood_, self.n_parameters_, self._fitted.data.subjects)
 
     @property
     def tail_(self) -> str | None:
         """The tail in use; None for a named family, or with no cure fraction."""
-        return self._fitted.tail
+        return self._fitted.fit.tail
 
     @property
     def cure_fraction_(self) -> float:
         """The mean probability of cure over the training rows."""
-        return float(self._fitted.cure_fraction)
+        return float(self._fitted.fit.cure_fraction)
 
     @property
     def cure_interval_(self) -> tuple[float, float]:
@@ -82,20 +80,13 @@ class Estimates(State):
 
         It takes in the follow-up range, and the model's own interval if there is one.
         """
-        return with_follow_up(
-            self.cure_fraction_, self.fit_.follow_up, wald_cure_interval(self.fit_)
-        )
-
-    @property
-    def _verdict(self) -> Verdict | None:
-        if (follow_up := self._fitted.follow_up) is None:
-            return None
-        return Verdict(self.cure_fraction_, self.cure_interval_, follow_up, self.converged_)
+        fit = self._fitted.fit
+        return with_follow_up(self.cure_fraction_, fit.follow_up, wald_cure_interval(fit))
 
     @property
     def settings_(self) -> dict[str, object]:
         """What a learner or a penalty chose when it tuned itself."""
-        return dict(self._fitted.settings)
+        return dict(self._fitted.fit.settings)
 
 
 def wald_cure_interval(fit: Fit, z: float = Z95) -> tuple[float, float]:

@@ -175,7 +175,7 @@ class CureModel(Estimates, Predictions, Parameters):
         )
         refuse_deciding_values(options, sample)
         self._state = FittedModel.of(options, sample)
-        for sentence in warning_sentences(self):
+        for sentence in warning_sentences(self._state):
             warnings.warn(sentence, CuremixWarning, stacklevel=2)
         return self
 
@@ -187,30 +187,29 @@ class CureModel(Estimates, Predictions, Parameters):
         so any two models can be compared. Late entry, intervals and background hazards are scored
         by their log-likelihood.
         """
-        sample = self._model.sample(X, y, **outcome)
-        return float(np.average(self._model.row_scores(sample), weights=sample.outcome.weights))
+        sample = self._fitted.sample(X, y, **outcome)
+        return float(np.average(self._fitted.row_scores(sample), weights=sample.outcome.weights))
 
     def summary(self) -> Summary:
         """The fit in words and tables; print it, or show it in a notebook."""
-        return Summary(self._model)
+        return Summary(self._fitted)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to a file that `curemix.load` opens. It holds no rows."""
         from curemix.model.saving import write_model
 
-        write_model(self._model, path)
+        write_model(self._fitted, path)
 
     @property
     def description_(self) -> str:
         """The kind of model, in one line: the one that was fitted, if any was."""
-        fitted = self.__sklearn_is_fitted__()
-        return (self.options_.acting(self.encoder_) if fitted else Options.of(self)).description
+        return (self._state if self.__sklearn_is_fitted__() else Options.of(self)).description
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
 
     @property
-    def _model(self) -> FittedModel:
+    def _fitted(self) -> FittedModel:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError("This CureModel is not fitted yet. Call fit first.")
         return self._state

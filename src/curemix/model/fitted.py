@@ -25,6 +25,7 @@ from curemix.model.options import TAILS, Options
 from curemix.model.rounding import settle_rounding
 from curemix.model.training_data import TrainingData, describe
 from curemix.model.unused_options import unused_option_notes
+from curemix.tail.verdict import Verdict
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +55,7 @@ class FittedModel(Estimates, FittedCurves):
         return cls(options, encoder, fit, describe(sample, covariates, fit))
 
     @property
-    def _model(self) -> Self:
+    def _fitted(self) -> Self:
         return self
 
     @property
@@ -74,6 +75,20 @@ class FittedModel(Estimates, FittedCurves):
     def is_penalised(self) -> bool:
         return self.options.penalty is not None
 
+    @property
+    def is_learned(self) -> bool:
+        return self.curves.incidence.is_learned
+
+    @property
+    def description(self) -> str:
+        return self.options.acting(self.encoder).description
+
+    @property
+    def verdict(self) -> Verdict | None:
+        if self.follow_up is None:
+            return None
+        return Verdict(self.cure_fraction_, self.cure_interval_, self.follow_up, self.converged_)
+
     def uncertainty(self) -> Normal:
         if not self.converged_:
             raise InputError(
@@ -82,7 +97,7 @@ class FittedModel(Estimates, FittedCurves):
         if (covariance := self.fit.uncertainty.covariance) is None:
             kind = "A penalised fit" if self.is_penalised else f"baseline={self.baseline.name!r}"
             raise InputError(
-                f"{'A learner' if self.is_out_of_fold_ else kind} has no formula for its "
+                f"{'A learner' if self.is_learned else kind} has no formula for its "
                 "uncertainty. Run b = cm.bootstrap(model, data), and pass bootstrap=b."
             )
         return Normal(self, covariance)

@@ -51,7 +51,7 @@ class FittedCurves(Predictions, ABC):
         """The mean probability of cure over the training rows."""
 
     @property
-    def _model(self) -> "FittedCurves":
+    def _fitted(self) -> "FittedCurves":
         return self
 
     @property
@@ -129,4 +129,4 @@ def curves_of(model: object) -> FittedCurves:
     """The curves behind whatever a user gave as a fitted model."""
     if not isinstance(model, Predictions):
         raise InputError(f"Expected a fitted CureModel, not a {type(model).__name__}.")
-    return model._model
+    return model._fitted

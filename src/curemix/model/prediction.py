@@ -29,7 +29,7 @@ class Predictions:
     """
 
     @property
-    def _model(self) -> "FittedCurves":
+    def _fitted(self) -> "FittedCurves":
         raise NotImplementedError
 
     def _showing(self, curves: "FittedCurves") -> "Predictions":
@@ -95,7 +95,7 @@ class Predictions:
         request, at = self._request(X, given, uncured), as_times(times, "times")[None]
         self._require_relative()
         expected = expected_values(expected_survival, request.frame, at.shape[1])
-        values = self._model.evaluate(request, "survival", at)
+        values = self._fitted.evaluate(request, "survival", at)
         later = True if request.given is None else at > request.given
         np.multiply(values, expected, out=values, where=later)
         return _labelled(values, request, times, "time", "survival", relative=False)
@@ -183,7 +183,7 @@ class Predictions:
 
     def _new_rows(self, X: Any) -> pd.DataFrame:
         """X as a table for this fitted model. Arrays go by position, so their widths must agree."""
-        expected, frame = self._model.training.roles.array_width, as_frame(X)
+        expected, frame = self._fitted.training.roles.array_width, as_frame(X)
         if (width := array_width(frame)) and expected and width != expected:
             raise InputError(f"X has {width:,} columns, but the model was fitted to {expected:,}.")
         return frame
@@ -203,19 +203,19 @@ class Predictions:
         return Request(frame, since, uncured, expected)
 
     def _require_relative(self) -> None:
-        if not self._model.training.is_relative:
+        if not self._fitted.training.is_relative:
             raise InputError(
                 "expected_survival is for a model fitted with expected_hazard=. "
                 "This model's curves are all-cause already."
             )
 
     def _is_relative(self, request: Request) -> bool:
-        return self._model.training.is_relative and request.background is None
+        return self._fitted.training.is_relative and request.background is None
 
     def _series(
         self, request: Request, quantity: str, times: Floats, name: str
     ) -> "pd.Series[float]":
-        values = self._model.evaluate(request, quantity, times)
+        values = self._fitted.evaluate(request, quantity, times)
         return pd.Series(values[:, 0], index=request.frame.index, name=name, copy=False)
 
     def _table(
@@ -223,7 +223,7 @@ class Predictions:
     ) -> pd.DataFrame:
         if not len(at := as_times(times, "times")):
             raise InputError(f"Give at least one {axis} to predict at.")
-        values = self._model.evaluate(request, quantity, at[None])
+        values = self._fitted.evaluate(request, quantity, at[None])
         name = quantity.replace("_", " ")
         return _labelled(values, request, times, axis, name, relative=self._is_relative(request))
 

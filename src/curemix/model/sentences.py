@@ -8,7 +8,7 @@ from curemix.data.formulas.design import Design
 from curemix.data.rounding import LAGS
 from curemix.display import figure, percent, with_interval
 from curemix.errors import counted, listing
-from curemix.model.estimates import Estimates
+from curemix.model.fitted import FittedModel
 
 _OUTCOMES = {
     "upper": "Some events are known only to lie in an interval.",
@@ -19,8 +19,8 @@ _OUTCOMES = {
 _NO_CURE = 1e-3
 
 
-def data_sentences(model: Estimates) -> list[str]:
-    data = model.data_
+def data_sentences(model: FittedModel) -> list[str]:
+    data = model.data
     sentences = [f"{data.subjects:,.0f} subjects, {counted(data.events, 'event')}."]
     sentences += [str(data.omitted)] if data.omitted.rows else []
     sentences += [_OUTCOMES[role] for role in data.special]
@@ -30,8 +30,8 @@ def data_sentences(model: Estimates) -> list[str]:
     return sentences + _recording_sentences(model)
 
 
-def _recording_sentences(model: Estimates) -> list[str]:
-    rounding, zeros = model.fit_.curves.latency.rounding, model.data_.zero_times
+def _recording_sentences(model: FittedModel) -> list[str]:
+    rounding, zeros = model.rounding, model.data.zero_times
     sentences = []
     if rounding.step:
         way = next(way for way, lag in LAGS.items() if lag * rounding.step == rounding.lag)
@@ -41,7 +41,7 @@ def _recording_sentences(model: Estimates) -> list[str]:
             f"Times are read as rounded {'to the nearest' if way == 'nearest' else way}, in steps "
             f"of {rounding.step:.4g}: an event at {time} came between {lower} and {upper}."
         )
-        if model.options_.rounding == "auto":
+        if model.options.rounding == "auto":
             others = [repr(other) for other in LAGS if other != way]
             sentences.append(f"If that is wrong, set rounding= to {', '.join(others)} or 'none'.")
     if zeros:
@@ -51,7 +51,7 @@ def _recording_sentences(model: Estimates) -> list[str]:
     return sentences
 
 
-def warning_sentences(model: Estimates) -> list[str]:
+def warning_sentences(model: FittedModel) -> list[str]:
     """What must be said wherever this fit is shown."""
     sentences = []
     if not model.converged_:
@@ -64,55 +64,55 @@ def warning_sentences(model: Estimates) -> list[str]:
     return sentences
 
 
-def _boundary_advice(model: Estimates, terms: tuple[str, ...]) -> str:
-    if model.options_.has_cure and model.cure_fraction_ < _NO_CURE:
+def _boundary_advice(model: FittedModel, terms: tuple[str, ...]) -> str:
+    if model.has_cure and model.cure_fraction_ < _NO_CURE:
         return (
             "It is best with nobody cured: this latency explains the data without a cure "
             "fraction. Compare structure='none', and other baselines."
         )
-    if set(terms) <= {f"latency {name}" for name in model.fit_.curves.latency.predictors}:
+    if set(terms) <= {f"latency {name}" for name in model.curves.latency.predictors}:
         return "The baseline's shape is at a limit of its family. Try another baseline."
     advice = (
         "The best value is at infinity (as when nobody in a group is cured, or a column separates "
         "the cured from the uncured), or the data do not determine it. Merge sparse categories, "
         "simplify the model, or fit it with penalty='ridge'."
     )
-    if "expected_hazard" in model.data_.special:
+    if model.data.is_relative:
         advice += " Also check that the background hazard leaves some deaths in excess."
     return advice
 
 
-def cure_sentences(model: Estimates) -> list[str]:
+def cure_sentences(model: FittedModel) -> list[str]:
     """The answer, and how far to trust it."""
-    if (verdict := model._verdict) is not None:
+    if (verdict := model.verdict) is not None:
         return list(verdict.sentences)
-    if model.options_.has_cure:
+    if model.has_cure:
         cure = with_interval((model.cure_fraction_, *model.cure_interval_), percent)
         return [
             f"Cure fraction: {cure}.",
             "This takes the model and its tail as true. Fit it again to allow for short follow-up.",
         ]
-    if not model.fit_.curves.latency.baseline.has_density:
+    if not model.baseline.has_density:
         return ["No cure fraction. The baseline says nothing past the last event, and stays level."]
     return [_without_cure(model)]
 
 
-def end_sentence(model: Estimates) -> str:
-    data = model.data_
+def end_sentence(model: FittedModel) -> str:
+    data = model.data
     kind = "relative survival" if data.is_relative else "survival"
     plateau = f" (Kaplan–Meier: {percent(data.plateau)})" if data.plateau >= 0 else ""
     end = f"Fitted {kind} at the end of follow-up, time {figure(data.end)}"
     return f"{end}: {percent(data.survival_at_end)}{plateau}."
 
 
-def _without_cure(model: Estimates) -> str:
+def _without_cure(model: FittedModel) -> str:
     """Only a Gompertz with a negative shape levels off. Covariates on the shape may make it so."""
-    encoder, first = model.encoder_, "No cure fraction is fitted, but"
-    if model.fit_.curves.latency.baseline.may_level_off:
+    encoder, first = model.encoder, "No cure fraction is fitted, but"
+    if model.baseline.may_level_off:
         if len(encoder.shape.scale):
             return f"{first} survival levels off wherever the Gompertz shape is negative."
         average = Covariates(*(np.zeros((1, len(part.scale))) for part in encoder.parts))
-        level = np.exp(model.fit_.curves.of(average).log_survival(np.array([[np.inf]])))[0, 0]
+        level = np.exp(model.curves.of(average).log_survival(np.array([[np.inf]])))[0, 0]
         if level > 0:
             where = " at the covariates' means" if len(encoder.latency.scale) else ""
             return (
@@ -122,10 +122,10 @@ def _without_cure(model: Estimates) -> str:
     return "No cure fraction: everyone has the event in the end."
 
 
-def tail_sentences(model: Estimates) -> list[str]:
-    fit, sentences = model.fit_, []
+def tail_sentences(model: FittedModel) -> list[str]:
+    fit, sentences = model.fit, []
     if fit.tail == "exponential":
-        shown = "" if model.options_.tail == "exponential" else ", as the covariates show"
+        shown = "" if model.options.tail == "exponential" else ", as the covariates show"
         sentences.append(f"Tail: exponential. Events go on after the last one seen{shown}.")
     elif fit.tail == "zero":
         sentences.append("Tail: zero. Those still event-free when events stop count as cured.")
@@ -135,8 +135,8 @@ def tail_sentences(model: Estimates) -> list[str]:
     return sentences + isolated_event_sentences(model)
 
 
-def isolated_event_sentences(model: Estimates) -> list[str]:
-    follow_up, row = model.fit_.follow_up, model.data_.last_event_row
+def isolated_event_sentences(model: FittedModel) -> list[str]:
+    follow_up, row = model.fit.follow_up, model.data.last_event_row
     if follow_up is None or not follow_up.last_event_is_isolated:
         return []
     return [
@@ -145,9 +145,9 @@ def isolated_event_sentences(model: Estimates) -> list[str]:
     ]
 
 
-def incidence_meaning(model: Estimates) -> str:
+def incidence_meaning(model: FittedModel) -> str:
     """For a model with a cure fraction."""
-    incidence, columns = model.fit_.curves.incidence, model.encoder_.incidence.design.columns
+    incidence, columns = model.curves.incidence, model.encoder.incidence.design.columns
     if incidence.is_learned:
         source = f" from {listing(columns)}" if columns else ""
         chosen = ", ".join(
@@ -165,10 +165,10 @@ def incidence_meaning(model: Estimates) -> str:
     )
 
 
-def latency_meaning(model: Estimates) -> str:
-    ratio, structure = model.fit_.curves.latency.ratio, model.fit_.curves.structure
+def latency_meaning(model: FittedModel) -> str:
+    ratio, structure = model.curves.latency.ratio, model.curves.structure
     sign = f"a positive one means {'later' if ratio == 'time' else 'earlier'} events."
-    relative = "expected_hazard" in model.data_.special
+    relative = model.data.is_relative
     ratios = (
         f"Estimates are log {'excess ' if relative and ratio == 'hazard' else ''}{ratio} ratios"
     )
@@ -196,34 +196,34 @@ def reference_sentences(design: Design) -> list[str]:
     return [f"{lead}: {'; '.join(phrases)}."] if phrases else []
 
 
-def family_heading(model: Estimates) -> str:
-    varies = model.encoder_.latency.design.columns or model.encoder_.shape.design.columns
+def family_heading(model: FittedModel) -> str:
+    varies = model.encoder.latency.design.columns or model.encoder.shape.design.columns
     at_zero = ", with every covariate at 0" if varies else ""
     return f"The latency's parameters, as flexsurv names them{at_zero}:"
 
 
-def fit_sentences(model: Estimates) -> list[str]:
+def fit_sentences(model: FittedModel) -> list[str]:
     """The likelihood, what it can be compared with, and where intervals come from."""
-    kind, baseline = "Log-likelihood", model.fit_.curves.latency.baseline
-    if model.is_out_of_fold_:
+    kind, baseline = "Log-likelihood", model.baseline
+    if model.is_learned:
         kind = "Out-of-fold log-likelihood"
     elif not baseline.maximises_likelihood:
         kind = "Log-likelihood of the residual times"
-    elif model.data_.sampled:
+    elif model.data.sampled:
         kind = "Weighted log-likelihood"
     sentence = f"{kind} {model.log_likelihood_:,.2f}"
     if np.isfinite(model.aic_):
         sentence += f", AIC {model.aic_:,.1f}, BIC {model.bic_:,.1f}"
         sentence += "" if baseline.has_density else " (to compare among Cox baselines only)"
-    if _has_errors(model) and model.options_.has_cure:
+    if _has_errors(model) and model.has_cure:
         return [
             f"{sentence}.",
             "The coefficients' standard errors take the model's form and its tail as true.",
         ]
-    if _has_errors(model) or model.options_.penalty is not None or not model.converged_:
+    if _has_errors(model) or model.is_penalised or not model.converged_:
         return [f"{sentence}."]
     return [f"{sentence}.", "For standard errors and intervals use cm.bootstrap."]
 
 
-def _has_errors(model: Estimates) -> bool:
-    return model.fit_.uncertainty.covariance is not None
+def _has_errors(model: FittedModel) -> bool:
+    return model.fit.uncertainty.covariance is not None

@@ -8,7 +8,7 @@ import pandas as pd
 
 from curemix.display import Block, Printable
 from curemix.model.coefficients import terms_with_ratios, weibull_hazard_ratios, written_ratios
-from curemix.model.estimates import Estimates
+from curemix.model.fitted import FittedModel
 from curemix.model.sentences import (
     cure_sentences,
     data_sentences,
@@ -29,40 +29,40 @@ _MOST_ROWS = 40
 class Summary(Printable):
     """What `CureModel.summary` returns. It prints as text, or as HTML in a notebook."""
 
-    model: Estimates
+    model: FittedModel
 
     def blocks(self) -> Iterator[Block]:
         model = self.model
-        yield "\n".join([model.options_.acting(model.encoder_).description, *cure_sentences(model)])
+        yield "\n".join([model.description, *cure_sentences(model)])
         if cautions := warning_sentences(model):
             yield "\n".join(f"Warning: {sentence}" for sentence in cautions)
         yield "\n".join([*data_sentences(model), end_sentence(model), *tail_sentences(model)])
         table = model.coefficients_
         parts, table = table.index.get_level_values("part"), table.droplevel("part")
-        if model.options_.has_cure:
+        if model.has_cure:
             yield from self._incidence(table[parts == "incidence"])
         yield from self._latency(table[parts == "latency"])
-        yield "\n".join([*map(str, model.fit_.notes), *fit_sentences(model)])
+        yield "\n".join([*map(str, model.fit.notes), *fit_sentences(model)])
 
     def _incidence(self, table: pd.DataFrame) -> Iterator[Block]:
-        model, incidence = self.model, self.model.fit_.curves.incidence
+        model, incidence = self.model, self.model.curves.incidence
         yield f"Incidence: {incidence_meaning(model)}"
         if incidence.is_linear:
             ratios = {"odds ratio": table} if incidence.link == "logit" else {}
             yield from _coefficients(
-                table, ratios, terms_with_ratios(model.encoder_.incidence.design)
+                table, ratios, terms_with_ratios(model.encoder.incidence.design)
             )
-            yield from reference_sentences(model.encoder_.incidence.design)
+            yield from reference_sentences(model.encoder.incidence.design)
 
     def _latency(self, table: pd.DataFrame) -> Iterator[Block]:
-        model, encoder = self.model, self.model.encoder_
+        model, encoder = self.model, self.model.encoder
         shaped = encoder.shape.design.columns
         first_shape = len(table) - len(encoder.shape.design.names)
         table, shapes = table.iloc[:first_shape], table.iloc[first_shape:]
         if encoder.latency.design.names:
             yield f"Latency: {latency_meaning(model)}"
-            ratios = {f"{model.fit_.curves.latency.ratio} ratio": table}
-            if (hazards := weibull_hazard_ratios(model.fit_, encoder)) is not None:
+            ratios = {f"{model.curves.latency.ratio} ratio": table}
+            if (hazards := weibull_hazard_ratios(model.fit, encoder)) is not None:
                 ratios["hazard ratio"] = hazards
             yield from _coefficients(
                 table, ratios, terms_with_ratios(encoder.latency.design, shaped)

@@ -14,11 +14,11 @@ from curemix.model.sentences import tail_sentences, warning_sentences
 def checks(found: Findings) -> Iterator[Block]:
     if (diagnosis := found.diagnosis) is not None:
         yield from _follow_up(diagnosis)
-    if tails := tail_sentences(found.model):
+    if tails := tail_sentences(found.fitted):
         yield " ".join(tails)
     if diagnosis is not None:
         yield from _other_tails(diagnosis)
-        said = [*warning_sentences(found.model), *tails]
+        said = [*warning_sentences(found.fitted), *tails]
         yield from (note for note in diagnosis.notes if note not in said)
     if found.calibration is not None:
         for time, table in found.calibration.groupby("time"):

@@ -94,7 +94,7 @@ def coefficients(found: Findings) -> Iterator[Block]:
     family = model.family_parameters_
     if not model.columns and family is None:
         return
-    yield f"{found.model.description_}."
+    yield f"{model.description}."
     if found.bootstrap is not None and not model.is_penalised:
         yield f"Standard errors are from {found.bootstrap.n:,} bootstrap replicates."
     if model.is_penalised:

@@ -48,7 +48,7 @@ def ranking_sentences(found: Findings) -> list[str]:
             f"{'clearly beats' if clear else 'does not clearly beat'} Kaplan–Meier, "
             "which uses no covariate."
         )
-    if best == "cox" and not found.covariates:
+    if not found.covariates and fitted_of(result.models[best]).baseline.needs_only_order:
         sentences.append("With no covariates, that model follows Kaplan–Meier itself.")
     if "not converged" in row["flags"]:
         sentences.append("But a fit of it did not converge, so its place cannot be relied on.")

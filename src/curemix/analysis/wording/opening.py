@@ -25,8 +25,8 @@ def answer(found: Findings) -> Iterator[Block]:
         reasons = () if diagnosis.identified else diagnosis.reasons
         yield bullets(diagnosis.verdict, reasons)
     elif found.fitted.has_cure:
-        yield " ".join(cure_sentences(found.model))
-    cautions = found.bootstrap.warnings if found.bootstrap else warning_sentences(found.model)
+        yield " ".join(cure_sentences(found.fitted))
+    cautions = found.bootstrap.warnings if found.bootstrap else warning_sentences(found.fitted)
     yield from (f"Warning: {one}" for one in [*cautions, *suspect_sentences(found.suspects)])
     yield " ".join(_cure_sentences(found))
     for sentences in (treatment_sentences(found), ranking_sentences(found)):
@@ -60,7 +60,7 @@ def data(found: Findings) -> Iterator[Block]:
     roles = found.sample.roles.columns
     named = series(f"the {role.replace('_', ' ')} from {name!r}" for role, name in roles if name)
     sources = [f"The analysis reads {named}."] if named else []
-    yield " ".join([*data_sentences(found.model), *sources])
+    yield " ".join([*data_sentences(found.fitted), *sources])
     if found.covariates:
         yield f"Covariates: {series(found.covariates, 20)}."
         yield from _codes(found)
