@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+from curemix.data.outcome import Outcome
+from curemix.data.subjects import Subjects
+from curemix.data.thinning import at_random, by_time
+from curemix.nonparametric.kaplan_meier import kaplan_meier
+
+
+def drawn(outcome, size):
+    return at_random(outcome, size, np.random.default_rng(1), outcome.weights)
+
+
+@pytest.mark.parametrize("thin", [by_time, drawn])
+def test_a_subsample_keeps_rare_events_and_the_survival_curve(thin):
+    rng = np.random.default_rng(0)
+    whole = Outcome(rng.random(50_000), rng.random(50_000) < 0.01, Subjects(np.ones(50_000)))
+    some = whole.take(*thin(whole, 4000))
+    assert len(some) < 3000 and some.event.sum() == whole.event.sum()
+    times = np.array([0.3, 0.6, 0.9])
+    risks = [1 - kaplan_meier(rows).at(times) for rows in (some, whole)]
+    np.testing.assert_allclose(*risks, rtol=0.1)
