@@ -50,6 +50,7 @@ def test_hazards_that_cross_leave_a_clear_plateau_alone():
     assert model.cure_fraction_ == pytest.approx(1 - uncured.mean(), abs=0.01)
     assert model.cure_interval_[0] < 1 - uncured.mean() < model.cure_interval_[1]
     assert "long enough" in model.summary()
+    assert cm.standardise(model, pd.DataFrame(columns), "g").differences["lower"].iloc[0] < 0
 
 
 @pytest.mark.parametrize("options", MODELS, ids=str)
@@ -148,13 +149,14 @@ def test_the_subjects_limits_average_to_the_cure_fractions():
     np.testing.assert_allclose(limits, model.cure_interval_, atol=0.005)
 
 
-def test_a_treatment_that_only_delays_is_not_called_curative():
+@pytest.mark.parametrize("latency", ["arm", "1"])
+def test_a_treatment_that_only_delays_is_not_called_curative(latency):
     called = naive = 0
     for seed in range(20):
         data = trial(2000, seed, end=100).assign(arm=np.arange(2000) % 2)
         time = data["time"] * np.where(data["arm"], 2.0, 1.0)
         data = data.assign(time=np.minimum(time, 4), event=data["event"] & (time < 4))
-        model = fitted(data, "arm")
+        model = cm.CureModel("arm", latency).fit(data, time="time", event="event")
         called += cm.standardise(model, data, "arm").differences["lower"].iloc[0] > 0
         naive += model.coefficients_.loc[("incidence", "arm"), "upper"] < 0
     assert called <= 2 and naive >= 10

@@ -3,22 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import special
 
-from curemix.arrays import Bools
 from curemix.core.normal import Z95
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
-from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.model.estimates import with_follow_up
 from curemix.model.fitted import FittedModel
+from curemix.tail.arms import shares_tail
 from curemix.tail.choice import follow_up_of
-from curemix.tail.dependent_censoring import depends_on
 from curemix.tail.follow_up_range import FollowUp
 from curemix.tail.verdict import Verdict
 
@@ -57,18 +53,6 @@ class _SharedTail(FollowUp):
         return max(lower, 0.0), min(self.plateau + z * self.error, 1.0)
 
 
-def _shares_tail(own: FollowUp, whole: FollowUp, outcome: Outcome, members: Bools) -> bool:
-    """Whether an arm is followed as the others are, and has no excess of late events (5% level)."""
-    arm, pooled = (
-        np.interp(
-            [-1, whole.landmark], np.append(-1, table.edges[1:] * table.end), table.events_left
-        )
-        for table in (own.table, whole.table)
-    )
-    excess = special.betainc(arm[1], arm[0] - arm[1] + 1, pooled[1] / pooled[0]) < 0.05
-    return not (excess or depends_on(whole, outcome, members.astype(float)))
-
-
 def arm_verdicts(
     model: FittedModel, problem: Problem, whole: FollowUp, arms: "pd.Series[Any]"
 ) -> pd.DataFrame:
@@ -83,7 +67,7 @@ def arm_verdicts(
             continue
         follow_up = follow_up_of(arm, model.curves)
         in_doubt = whole.is_long_enough and not follow_up.is_long_enough
-        if in_doubt and _shares_tail(follow_up, whole, problem.outcome, codes == code):
+        if in_doubt and shares_tail(follow_up, whole, problem.outcome, codes == code):
             follow_up = _SharedTail(follow_up.table, follow_up.adjustment, whole=whole)
         verdict = Verdict(
             cure, with_follow_up(cure, follow_up, (cure, cure)), follow_up, model.converged_

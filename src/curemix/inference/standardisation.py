@@ -20,7 +20,7 @@ from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.intervals import Prediction, require_level
 from curemix.inference.representatives import representatives
 from curemix.inference.training_rows import same_sums
-from curemix.inference.unseen_tail import Widening, widening
+from curemix.inference.unseen_tail import Widening, arm_gaps, widening
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.prediction import Predictions
 from curemix.model.sentences import warning_sentences
@@ -127,7 +127,8 @@ def standardise(
     require_level(level)
     uncertainty = uncertainty_of(curves, bootstrap)
     averages = (_Averages(curves, sample, one, treatment, arms, fixed) for one in predictions)
-    parts = [one.table(uncertainty, level) for one in averages]
+    gaps = arm_gaps(curves, frame, treatment, arms) if treatment else np.zeros((2, 1, 1))
+    parts = [one.table(uncertainty, level, gaps) for one in averages]
     table = pd.concat(parts).drop(columns=(["value"] if treatment is None else []))
     kinds = table.pop("kind")
     estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in range(3))
@@ -178,7 +179,9 @@ class _Averages:
         """Of the contrasts: 0 for an arm, 1 for a difference and 2 for a ratio."""
         return np.repeat([0, 1, 2], [len(self.arms), len(self.arms) - 1, len(self.arms) - 1])
 
-    def _limits(self, uncertainty: Uncertainty, level: float) -> tuple[Floats, Floats]:
+    def _limits(
+        self, uncertainty: Uncertainty, level: float, gaps: Floats
+    ) -> tuple[Floats, Floats]:
         scale, rng = self._scale(self._kinds[:, None]), np.random.default_rng(0)
         at = self.times[: 0 if self.prediction.at is None else None]
         estimand = Estimand(
@@ -192,9 +195,13 @@ class _Averages:
         lower, upper = uncertainty.limits(estimand, level)
         if self.prediction.quantity != "cure":
             return lower, upper
-        return self._widened(lower, upper, widening(self.model, uncertainty, self._few, level))
+        return self._widened(
+            lower, upper, widening(self.model, uncertainty, self._few, level), gaps
+        )
 
-    def _widened(self, lower: Floats, upper: Floats, widen: Widening) -> tuple[Floats, Floats]:
+    def _widened(
+        self, lower: Floats, upper: Floats, widen: Widening, gaps: Floats
+    ) -> tuple[Floats, Floats]:
         """The limits of cure. Each arm may have a tail of its own, as a delay gives it."""
         cure = self.prediction.values(self._few, self.model)[:, 0]
         ends = widen(cure, cure)
@@ -202,6 +209,7 @@ class _Averages:
             one.reshape(len(self.arms), -1) @ self._few_shares[:, None] + _TINY
             for one in (ends[0], cure, ends[1])
         )
+        low, high = np.clip(own - gaps[0], _TINY, low), np.maximum(high, own + gaps[1])
         fall, rise, shrink, growth = own - low, high - own, low / own, high / own
         arms, differences, ratios = (self._kinds == kind for kind in range(3))
         lower = np.concatenate([
@@ -219,10 +227,10 @@ class _Averages:
         upper[differences] = np.minimum(upper[differences], upper[arms][1:] - lower[0])
         return lower, upper
 
-    def table(self, uncertainty: Uncertainty, level: float) -> pd.DataFrame:
+    def table(self, uncertainty: Uncertainty, level: float, gaps: Floats) -> pd.DataFrame:
         with np.errstate(all="ignore"):
             kinds, estimate = self._kinds, self._contrasts(self.means)
-            lower, upper = self._limits(uncertainty, level)
+            lower, upper = self._limits(uncertainty, level, gaps)
         columns = {
             "kind": np.tile(kinds, len(self.times)),
             "quantity": self.prediction.quantity,

@@ -5,7 +5,9 @@ subjects by their late events, since those who still have events at the end are 
 more afterwards.
 """
 
+import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +15,14 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from curemix.arrays import Floats
+from curemix.errors import CuremixWarning, InputError
+from curemix.inference.training_rows import training_rows
 from curemix.model.estimates import with_follow_up
 from curemix.model.fitted_curves import FittedCurves
 from curemix.model.late_events import LateEvents, late_hazard
 from curemix.model.uncertainty import Uncertainty
+from curemix.tail.arms import shares_tail
+from curemix.tail.choice import follow_up_of
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,31 @@ def widening(
             since = model.predict_survival_at(frame, given).to_numpy()
             rise = np.where(rise > 0, rise / since, 0.0)
     return Widening(shrink, np.maximum(rise, 0.0))
+
+
+def arm_gaps(model: FittedCurves, data: pd.DataFrame, treatment: str, arms: list[Any]) -> Floats:
+    """How far each arm's own follow-up lies below and above the model's cure in that arm's rows.
+
+    A wrong formula can take a delay for a cure, and then misplaces the late events too. Only the
+    arms' outcomes can show that, so the gaps are 0 unless these are the rows of a single fit.
+    """
+    gaps, (fitted, *others), whole = np.zeros((2, len(arms), 1)), model.members, model.follow_up
+    if whole is None or others:
+        return gaps
+    try:
+        with warnings.catch_warnings(action="ignore", category=CuremixWarning):
+            sample, problem = training_rows(fitted, data, None)
+    except InputError:
+        return gaps
+    cures = fitted.curves.cure(problem.covariates)
+    for k, arm in enumerate(arms):
+        members = (sample.frame[treatment] == arm).to_numpy(dtype=bool)
+        if (outcome := problem.outcome.take(members)).end[outcome.event].any():
+            own = follow_up_of(problem.take(members), fitted.curves)
+            unseen = 0.0 if shares_tail(own, whole, problem.outcome, members) else own.unseen
+            gap = own.plateau - outcome.subjects.mean(cures[members])
+            gaps[:, k, 0] = unseen - gap, gap
+    return np.maximum(gaps, 0.0)
 
 
 def _multiple(late: LateEvents, shrink: float) -> float:
