@@ -166,7 +166,7 @@ def analyze(
         contrast = attempt(
             "contrast",
             lambda: standardise(
-                model, rows, treatment, at or None, fixed=False, bootstrap=replicates, **weighting
+                model, sample, treatment, at or None, fixed=False, bootstrap=replicates, **weighting
             ),
         )
     if names and comparison:

@@ -90,7 +90,8 @@ def standardise(
     ----------
     model : CureModel
     data : DataFrame or array
-        The population: the training rows, or any others. It needs no outcome.
+        The population: the training rows, or any others. It needs no outcome, but with the fit's
+        own, each arm's follow-up also checks a contrast in cure against a wrong formula.
     treatment : str, optional
         A covariate, to set to each of its values for everyone in turn.
     times : float or array-like, optional
@@ -112,7 +113,7 @@ def standardise(
     -------
     Standardised
     """
-    curves, frame = curves_of(model), as_frame(data)
+    curves, frame = curves_of(model), data.frame if isinstance(data, Sample) else as_frame(data)
     sample = _population(curves, frame, weights)
     arms = _arms(curves, sample.frame, treatment, values, reference)
     predictions = [Prediction("cure")] * curves.has_cure
@@ -127,7 +128,7 @@ def standardise(
     require_level(level)
     uncertainty = uncertainty_of(curves, bootstrap)
     averages = (_Averages(curves, sample, one, treatment, arms, fixed) for one in predictions)
-    gaps = arm_gaps(curves, frame, treatment, arms) if treatment else np.zeros((2, 1, 1))
+    gaps = arm_gaps(curves, data, treatment, arms) if treatment else np.zeros((2, 1, 1))
     parts = [one.table(uncertainty, level, gaps) for one in averages]
     table = pd.concat(parts).drop(columns=(["value"] if treatment is None else []))
     kinds = table.pop("kind")

@@ -66,7 +66,7 @@ def widening(
     return Widening(shrink, np.maximum(rise, 0.0))
 
 
-def arm_gaps(model: FittedCurves, data: pd.DataFrame, treatment: str, arms: list[Any]) -> Floats:
+def arm_gaps(model: FittedCurves, data: Any, treatment: str, arms: list[Any]) -> Floats:
     """How far each arm's own follow-up lies below and above the model's cure in that arm's rows.
 
     A wrong formula can take a delay for a cure, and then misplaces the late events too. Only the
