@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from curemix.arrays import Floats, Ints
+from curemix.comparison.rivals import FittedRival, Rival
 from curemix.comparison.splits import Scoring, Split, cells_reached
 from curemix.core.curves import Curves
 from curemix.core.log_score import cell_scores
@@ -27,6 +28,8 @@ from curemix.model.fitted import FittedModel
 from curemix.model.options import Options
 from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
 
+_NOT_NUMBERS = "Some of its predictions are not numbers."
+
 
 @dataclass(frozen=True)
 class FoldScores:
@@ -41,10 +44,12 @@ class FoldScores:
     unseen: bool = False
 
 
-def try_fit(sample: Sample, task: tuple[str, CureModel]) -> CureModel | str:
+def try_fit(sample: Sample, task: tuple[str, CureModel | Rival]) -> CureModel | FittedRival | str:
     """The fit to all rows, or why it failed. A mistake in the data or the options is raised."""
     name, model = task
     try:
+        if isinstance(model, Rival):
+            return model.fit(sample)
         columns = Options.of(model).columns_needed(sample.frame, whole=True)
         return fit_sample(model, replace(sample, frame=sample.frame[columns]))
     except InputError as error:
@@ -53,19 +58,40 @@ def try_fit(sample: Sample, task: tuple[str, CureModel]) -> CureModel | str:
         return f"{type(error).__name__}: {error}"
 
 
-def try_scores(scoring: Scoring, refit: bool, task: tuple[FittedModel, Split]) -> FoldScores | str:
+def try_scores(
+    scoring: Scoring, refit: bool, task: tuple[FittedModel | Rival | FittedRival, Split]
+) -> FoldScores | str:
     """A model's scores on one split, or why it has none."""
+    model, split = task
     try:
-        scores = _score_model(*task, scoring, refit=refit)
+        if not isinstance(model, FittedModel):
+            return _score_rival(model, split, scoring)
+        scores = _score_model(model, split, scoring, refit=refit)
     except Exception as error:
-        if not refit:
+        if not refit and isinstance(model, FittedModel):
             raise
         return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     # Leaving out the rows that one model cannot predict would flatter it.
     lost = np.isnan(scores.values[0, 0])
     if np.isnan(scores.predictions).any() or (lost.any() and not lost.all()):
-        return "Some of its predictions are not numbers."
+        return _NOT_NUMBERS
     return scores
+
+
+def _score_rival(rival: Rival | FittedRival, split: Split, scoring: Scoring) -> FoldScores | str:
+    """It is asked once, at every time that any score reads. It has no probability of cure."""
+    if isinstance(rival, Rival):
+        rival = rival.fit(scoring.sample.take(split.training, split.training_weights))
+    along = integration_times(scoring.times.max()) if len(scoring.times) else [0.0]
+    grid = np.unique(np.concatenate([along, scoring.times, split.cells]))
+    survival = rival.survival(scoring.sample.frame.iloc[split.held], grid)
+    if np.isnan(survival).any():
+        return _NOT_NUMBERS
+
+    def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
+        return lambda times: survival[rows[:, None], np.searchsorted(grid, times)]
+
+    return _score(survival_in, np.full(len(split.held), np.nan), split, scoring)
 
 
 def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refit: bool) -> FoldScores:
@@ -144,9 +170,9 @@ def _score(
             if log_likelihoods is not None:
                 layer[0, rows] = log_likelihoods[rows]
             elif len(rows):
-                layer[:, rows] = _row_values(
-                    survival_in(rows), outcome.take(rows), group.censoring, split.cells, times
-                )
+                own = outcome.take(rows)
+                censoring = split.censoring(own, group.censoring)
+                layer[:, rows] = _row_values(survival_in(rows), own, censoring, split.cells, times)
     survival = survival_in(np.arange(count))(times[None]).T if len(times) else np.empty((0, count))
     return FoldScores(values, np.vstack([cure, survival]))
 

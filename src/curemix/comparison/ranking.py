@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curemix.arrays import Ints
+from curemix.arrays import Floats, Ints
 from curemix.comparison.fold_scores import FoldScores
 from curemix.comparison.splits import Scoring, Split
+from curemix.data.subjects import Subjects
 from curemix.inference.criteria import criteria_table, is_nearly_singular
 from curemix.model.fitted import FittedModel
 
@@ -23,7 +24,7 @@ class Tally:
 
     def __init__(self, scoring: Scoring) -> None:
         rows = len(scoring.sample)
-        self.values = np.zeros((len(scoring.layers), len(scoring.metrics), rows))
+        self.values = np.full((len(scoring.layers), len(scoring.metrics), rows), np.nan)
         self.predictions = np.zeros((1 + len(scoring.times), rows))
         self.unconverged = 0
         self.unseen = False
@@ -49,18 +50,20 @@ def full_table(
     fitted: dict[str, FittedModel],
     tallies: dict[str, Tally],
     scoring: Scoring,
+    rivals: list[str],
 ) -> pd.DataFrame:
     cure = {name: model.cure_fraction_ for name, model in fitted.items()}
     cure[KAPLAN_MEIER] = next(iter(fitted.values())).training.plateau
     table = criteria_table(fitted).reindex(names)
     table.insert(0, "cure_fraction", pd.Series(cure))
     table["why_no_criteria"] = table["why_no_criteria"].fillna("the fit failed")
+    table.loc[rivals, "why_no_criteria"] = "it is another library's model"
     if KAPLAN_MEIER in names:
         table.loc[KAPLAN_MEIER, "why_no_criteria"] = "it is the yardstick, not a candidate"
     table["flags"] = [_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
     if not tallies:
         return table.sort_values("aic", kind="stable").rename_axis("model")
-    scores = _ranking(tallies, scoring, 0, np.arange(len(scoring.sample)))
+    scores = _ranking(tallies, scoring, 0, scoring.rows)
     order = [*scores.index, *(name for name in names if name not in tallies)]
     return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
 
@@ -83,17 +86,36 @@ def subgroup_table(
     return pd.concat(tables, names=[groups.name])
 
 
+def _mean_and_error(
+    values: Floats, subjects: Subjects, clusters: Ints | None
+) -> tuple[float, float]:
+    """With clusters, the error is from the scatter of their totals, and one alone gives none."""
+    mean, error = subjects.mean_and_error(values)
+    if clusters is None:
+        return mean, error
+    present = ~np.isnan(values)
+    weights, member = (
+        subjects.weights[present],
+        np.unique(clusters[present], return_inverse=True)[1],
+    )
+    totals = np.bincount(member, weights * (values[present] - mean))
+    if (count := len(totals)) < 2:
+        return mean, np.nan
+    return mean, float(np.sqrt(totals @ totals * count / (count - 1)) / weights.sum())
+
+
 def _ranking(
     tallies: Mapping[str, Tally], scoring: Scoring, layer: int, rows: Ints
 ) -> pd.DataFrame:
     """Each model's scores on these rows, best log score first, with differences from that model."""
     subjects = scoring.sample.outcome.subjects.take(rows)
+    clusters = None if scoring.clusters is None else scoring.clusters[rows]
 
     def column(metric: int, against: str | None = None) -> pd.DataFrame:
         base = 0.0 if against is None else tallies[against].values[layer, metric, rows]
         with np.errstate(invalid="ignore"):
             lines = {
-                name: subjects.mean_and_error(tally.values[layer, metric, rows] - base)
+                name: _mean_and_error(tally.values[layer, metric, rows] - base, subjects, clusters)
                 for name, tally in tallies.items()
             }
         return pd.DataFrame(lines, index=["mean", "se"]).T

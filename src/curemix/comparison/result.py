@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from curemix.comparison.ranking import KAPLAN_MEIER
 from curemix.comparison.splits import metric_name
@@ -15,7 +16,6 @@ from curemix.errors import InputError, listing, look_up
 from curemix.inference.criteria import criteria_notes
 from curemix.metrics.calibration_table import calibrate
 from curemix.metrics.scored_rows import ScoredRows
-from curemix.model import CureModel
 
 CLEAR = 2  # standard errors
 _LONGEST_NAME = 34
@@ -41,27 +41,32 @@ class Comparison(Printable):
           ``why_no_criteria`` where they are not valid.
         - ``flags``: "not converged", "boundary", "nearly singular" or "failed".
     models : dict
-        Each model fitted to all the rows, unless that fit failed.
+        Each model fitted to all the rows, unless that fit failed. Another library's is its own
+        estimator.
     notes : tuple of str
         Ties, disagreements, and the reason for every flag and blank.
     subgroups : DataFrame or None
         With ``by``, the scores within each subgroup, indexed by (subgroup, model).
     predictions : dict of DataFrame
-        Each model's held-out probability of ``cure``, and survival at each of ``times``.
+        Each model's held-out probability of ``cure``, and survival at each of ``times``, for the
+        rows that were held out.
     outcome : Outcome
         Of the rows in ``predictions``.
     description : str
         The rows, and how they were held out.
+    clear : float
+        The standard errors past which a difference is no tie: 2, or more with few ``groups``.
     """
 
     table: pd.DataFrame
-    models: dict[str, CureModel]
+    models: dict[str, Any]
     notes: tuple[str, ...]
     subgroups: pd.DataFrame | None
     predictions: dict[str, pd.DataFrame]
     outcome: Outcome
     times: tuple[float, ...]
     description: str
+    clear: float = CLEAR
 
     @property
     def best(self) -> str | None:
@@ -161,9 +166,14 @@ def fixed(value: float, digits: int) -> str:
     return "–" if np.isnan(value) else f"{value:z.{digits}f}"
 
 
-def table_notes(table: pd.DataFrame) -> list[str]:
+def clear_with(groups: int) -> float:
+    """Student's counterpart of `CLEAR`, for errors that come from so many groups."""
+    return round(float(special.stdtrit(max(groups - 1, 1), special.ndtr(CLEAR))), 1)
+
+
+def table_notes(table: pd.DataFrame, clear: float = CLEAR) -> list[str]:
     """Ties, and the reasons for flags and for missing criteria."""
-    notes = _score_notes(table) if "log_score" in table else []
+    notes = _score_notes(table, clear) if "log_score" in table else []
     notes += criteria_notes(table)
     meanings = {
         "not converged": "a fit did not converge, so its numbers cannot be relied on",
@@ -179,12 +189,12 @@ def table_notes(table: pd.DataFrame) -> list[str]:
     return notes
 
 
-def _score_notes(table: pd.DataFrame) -> list[str]:
+def _score_notes(table: pd.DataFrame, clear: float) -> list[str]:
     notes, first, rest = [], table.index[0], table.iloc[1:]
-    if tied := rest.index[-rest["difference"] <= CLEAR * rest["se"] + 1e-8].tolist():
+    if tied := rest.index[-rest["difference"] <= clear * rest["se"] + 1e-8].tolist():
         notes.append(
-            f"By log score, {first!r} ties with {listing(tied)}: within {CLEAR} standard errors."
+            f"By log score, {first!r} ties with {listing(tied)}: within {clear:g} standard errors."
         )
-    if "gain" in table and not (table["gain"] > CLEAR * table["gain_se"] + 1e-8).any():
+    if "gain" in table and not (table["gain"] > clear * table["gain_se"] + 1e-8).any():
         notes.append("No model predicts clearly better than Kaplan–Meier, which uses no covariate.")
     return notes

@@ -1,7 +1,7 @@
 """Other libraries' survival models, fitted and asked for their curves in their own ways."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any
 
@@ -52,11 +52,16 @@ class Rival:
             y = np.empty(len(rows), dtype=[("event", bool), ("time", float)])
             y["event"], y["time"] = event, time
             estimator.fit(table, y, **({} if weights is None else {"sample_weight": weights}))
-        return fitted
+        # Asked only now, since lifelines' Cox model and a grid search have none until fitted.
+        estimator = getattr(estimator, "best_estimator_", estimator)
+        if not any(hasattr(estimator, method) for method in _PREDICTORS):
+            raise InputError("It has neither predict_survival nor predict_survival_function.")
+        return replace(fitted, estimator=estimator)
 
     def _levels(self, frame: pd.DataFrame) -> dict[str, list[Any]]:
         """The categories to code as indicators. A pipeline, or a user's class, codes its own."""
-        libraries = {kind.__module__.partition(".")[0] for kind in type(self.estimator).__mro__}
+        searched = getattr(self.estimator, "estimator", self.estimator)
+        libraries = {kind.__module__.partition(".")[0] for kind in type(searched).__mro__}
         if libraries.isdisjoint(_NUMBERS_ONLY):
             return {}
         return {
@@ -123,11 +128,10 @@ def _at(curve: Any, times: Floats) -> Any:
 def read_rival(name: str, given: Any, frame: pd.DataFrame, usual: Sequence[str]) -> Rival:
     """``given`` is a model, which gets the ``usual`` columns, or a model and its own columns."""
     estimator, columns = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
-    predicts = any(hasattr(estimator, method) for method in _PREDICTORS)
-    if isinstance(estimator, type) or not (hasattr(estimator, "fit") and predicts):
+    if isinstance(estimator, type) or not hasattr(estimator, "fit"):
         raise InputError(
-            f"Model {name!r} must be a CureModel, or an object with fit and either "
-            f"predict_survival or predict_survival_function; not {estimator!r:.60}."
+            f"Model {name!r} must be a CureModel, or another object with a fit method; "
+            f"not {estimator!r:.60}."
         )
     if columns is None:
         return Rival(estimator, list(usual))

@@ -3,19 +3,23 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.comparison.fold_scores import score_kaplan_meier, try_fit, try_scores
+from curemix.comparison.given_folds import GivenFolds, read_folds, row_labels
 from curemix.comparison.ranking import KAPLAN_MEIER, Tally, full_table, subgroup_table
-from curemix.comparison.result import Comparison, table_notes
-from curemix.comparison.splits import plan_scoring, split_rows
+from curemix.comparison.result import CLEAR, Comparison, clear_with, table_notes
+from curemix.comparison.rivals import FittedRival, Rival, read_rival
+from curemix.comparison.splits import Scoring, plan_scoring, split_rows
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
-from curemix.data.sample import Sample, gather
-from curemix.errors import CuremixWarning, InputError, listing
+from curemix.data.sample import Sample, gather, other_columns
+from curemix.errors import CuremixWarning, InputError, counted, listing
 from curemix.fitting.problem import NO_EVENTS
 from curemix.metrics.scored_rows import groups_in
 from curemix.model import CureModel
@@ -26,11 +30,12 @@ from curemix.parallel import Progress, run_tasks
 
 
 def compare(
-    models: Mapping[str, CureModel],
+    models: Mapping[str, Any],
     data: Any,
     y: Any = None,
     *,
-    cv: int | None = 5,
+    cv: Any = 5,
+    groups: Any = None,
     repeats: int = 1,
     test: Any = None,
     times: ArrayLike | None = None,
@@ -44,13 +49,20 @@ def compare(
 
     Parameters
     ----------
-    models : dict of CureModel
+    models : dict
         By name, fitted or not. Copies are fitted, all to the same rows: those that are complete
-        in every column that any of them uses.
+        in every column that any of them uses. Beside a `CureModel` there may be rivals: an
+        estimator or pipeline of scikit-survival, a fitter of lifelines, or any object with
+        ``fit(X, y)`` and ``predict_survival(X, times)``. A rival gets the cure models' columns,
+        or all of ``data`` if ``y`` is given; ``(rival, columns)`` names its own.
     data, y, **outcome
         As in `CureModel.fit`: ``time=``, ``event=``, ``weights=`` and the rest.
-    cv : int or None
-        The number of folds. None gives the criteria alone.
+    cv : int, splitter, list or None
+        The number of folds, a scikit-learn splitter, or pairs of training and held-out positions
+        in ``data``. None gives the criteria alone.
+    groups : str or array-like, optional
+        A column's name, or one value a row, such as the centre. A number of folds keeps each group
+        whole, a splitter is given them, and standard errors take the groups as the sample.
     repeats : int
         How often the rows are dealt into folds.
     test : DataFrame or (X, y), optional
@@ -79,10 +91,20 @@ def compare(
     """
     _check_models(models)
     frame, held = as_frame(data), None
-    options = [Options.of(model) for model in models.values()]
+    options = [Options.of(model) for model in models.values() if isinstance(model, CureModel)]
     needed = (one.columns_needed(frame, whole=y is not None) for one in options)
     columns = list(dict.fromkeys(name for names in needed for name in names))
+    named = {source for source in outcome.values() if isinstance(source, str)}
+    usual = columns if y is None else [name for name in frame.columns if name not in named]
+    models = {
+        name: model if isinstance(model, CureModel) else read_rival(name, model, frame, usual)
+        for name, model in models.items()
+    }
+    rivals = [model for model in models.values() if isinstance(model, Rival)]
+    columns = list(dict.fromkeys([*columns, *(name for one in rivals for name in one.columns)]))
     scored = sample = gather(frame, columns, y, **outcome)
+    if rivals and y is not None:
+        other_columns(sample)  # refuses a copy of the outcome
     for one in options:
         refuse_deciding_values(one, sample)
     if test is not None:
@@ -94,7 +116,11 @@ def compare(
             k: v for k, v in outcome.items() if test_y is None or k in ("drop_missing", "trust")
         }
         scored = held = gather(frame, columns_used(columns, frame), test_y, **kept)
-    groups = groups_in(scored, by, frame)
+    labels = None if groups is None else row_labels(groups, "groups", frame, scored)
+    if not (cv is None or isinstance(cv, Number)):
+        if test is not None:
+            raise InputError("Give the held-out rows by cv= or by test=, not by both.")
+        cv = read_folds(cv, frame, sample, labels)
     result = compare_sample(
         models,
         sample,
@@ -102,7 +128,8 @@ def compare(
         repeats=repeats,
         test=held,
         times=times,
-        groups=groups,
+        by=groups_in(scored, by, frame),
+        groups=labels,
         n_jobs=n_jobs,
         random_state=random_state,
         progress=progress,
@@ -114,26 +141,40 @@ def compare(
 
 
 def compare_sample(
-    models: Mapping[str, CureModel],
+    models: Mapping[str, CureModel | Rival],
     sample: Sample,
     *,
-    cv: int | None = 5,
+    cv: int | GivenFolds | None = 5,
     repeats: int = 1,
     test: Sample | None = None,
     times: ArrayLike | None = None,
+    by: "pd.Series[Any] | None" = None,
     groups: "pd.Series[Any] | None" = None,
     n_jobs: int | None = None,
     random_state: int | None = 0,
     progress: Progress | None = None,
 ) -> Comparison:
     """`compare`, on rows that are already checked. This gives no warning."""
-    if cv is None and test is None and not (times is None and groups is None):
-        raise InputError("times= and by= need held-out rows: give cv= or test=.")
+    if cv is None and test is None and not (times is None and by is None and groups is None):
+        raise InputError("times=, by= and groups= need held-out rows: give cv= or test=.")
     if not sample.outcome.event.any():
         raise InputError(NO_EVENTS)
     scored = sample if test is None else test
-    scoring = plan_scoring(scored, times, groups)
-    splits = split_rows(sample, test, cv, repeats, random_state)
+    scoring = plan_scoring(
+        scored, times, by, cv.held if isinstance(cv, GivenFolds) else None, groups
+    )
+    splits = split_rows(sample, test, cv, repeats, random_state, groups)
+    special = sample.outcome.special or scored.outcome.special
+    rivals = {name: model for name, model in models.items() if isinstance(model, Rival)}
+    if rivals and (special or not splits):
+        raise InputError(
+            f"Other libraries' models ({listing(rivals)}) are scored on held-out survival, "
+            + (
+                f"which cannot allow for {special[0]}=. Leave them out."
+                if special
+                else "so give cv=."
+            )
+        )
     run = partial(_run, n_jobs, progress, len(models) * (1 + len(splits)))
 
     fits = run(0, partial(try_fit, sample), list(models.items()))
@@ -144,12 +185,14 @@ def compare_sample(
     if not fitted:
         raise InputError(f"No model could be fitted. {next(iter(failures.values()))}")
 
-    tallies = {name: Tally(scoring) for name in fitted if splits}
+    others = {name: one for name, one in results.items() if isinstance(one, FittedRival)}
+    scorers = {**fitted, **(rivals if test is None else others)}
+    tallies = {name: Tally(scoring) for name in models if splits and name not in failures}
     tasks = [(name, split) for name in tallies for split in splits]
     fold_scores = run(
         len(models) + len(failures) * len(splits),
         partial(try_scores, scoring, test is None),
-        [(fitted[name], split) for name, split in tasks],
+        [(scorers[name], split) for name, split in tasks],
     )
     for (name, split), scores in zip(tasks, fold_scores, strict=True):
         if isinstance(scores, str):
@@ -157,17 +200,21 @@ def compare_sample(
         else:
             tallies[name].add(split, scores)
     tallies = {name: tally for name, tally in tallies.items() if name not in failures}
-    special = sample.outcome.special or scored.outcome.special
     if splits and not special:
         tallies[KAPLAN_MEIER] = Tally(scoring)
         for split in splits:
             tallies[KAPLAN_MEIER].add(split, score_kaplan_meier(sample, split, scoring))
 
     table = full_table(
-        [*models, *([KAPLAN_MEIER] if not special else [])], fitted, tallies, scoring
+        [*models, *([KAPLAN_MEIER] if not special else [])], fitted, tallies, scoring, [*others]
     )
     table.loc[list(failures), "flags"] = "failed"
-    notes = table_notes(table) + [f"{name!r} failed. {why}" for name, why in failures.items()]
+    clear, caveats = _caveats(scoring, tallies, groups)
+    notes = table_notes(table, clear) + caveats
+    notes += [f"{name!r} failed. {why}" for name, why in failures.items()]
+    for name, one in others.items():
+        coded = f", with indicators for {listing(one.levels)}" if one.levels else ""
+        notes.append(f"{name!r} was given {listing(one.columns) or 'no column'}{coded}.")
     if any(tally.unseen for tally in tallies.values()):
         notes.append(
             "A rare category or value was absent from some training folds. Its rows are scored "
@@ -181,27 +228,55 @@ def compare_sample(
     horizons = tuple(scoring.times.tolist()) if tallies else ()
     return Comparison(
         table=table,
-        models=estimators,
+        models=estimators | {name: one.estimator for name, one in others.items()},
         notes=tuple(notes),
-        subgroups=subgroup_table(tallies, scoring, groups),
+        subgroups=subgroup_table(tallies, scoring, by),
         predictions={
-            name: pd.DataFrame(tally.predictions.T, scored.frame.index, ["cure", *horizons])
+            name: pd.DataFrame(tally.predictions.T, scored.frame.index, ["cure", *horizons]).iloc[
+                scoring.rows
+            ]
             for name, tally in tallies.items()
         },
-        outcome=scored.outcome,
+        outcome=scored.outcome.take(scoring.rows),
         times=horizons,
         description=_description(next(iter(fitted.values())), test, cv, repeats),
+        clear=clear,
     )
 
 
-def _check_models(models: Mapping[str, CureModel]) -> None:
+def _caveats(
+    scoring: Scoring, tallies: Mapping[str, Tally], groups: "pd.Series[Any] | None"
+) -> tuple[float, list[str]]:
+    """What counts as a clear difference, and notes on the groups and on rows that have no score."""
+    notes, clear = [], float(CLEAR)
+    if groups is not None:
+        clear = clear_with(count := groups.iloc[scoring.rows].nunique())
+        notes.append(
+            f"Standard errors take the {count:,} held-out values of {groups.name!r} as the sample"
+            + (f", so a difference is clear only past {clear:g} of them." if clear > CLEAR else ".")
+            if count > 1
+            else f"Only one value of {groups.name!r} is held out, so there is no standard error."
+        )
+    if KAPLAN_MEIER in tallies:
+        values = tallies[KAPLAN_MEIER].values[0][:, scoring.rows]
+        for metric, lacking in zip(scoring.metrics, np.isnan(values).sum(axis=1), strict=True):
+            if lacking and (metric == "log_score" or metric.startswith("brier")):
+                score = "log score" if metric == "log_score" else f"scores at time {metric[6:]}"
+                notes.append(
+                    f"Left out of the {score}: {counted(int(lacking), 'row')}, in folds that "
+                    "were not followed so long."
+                )
+    return clear, notes
+
+
+def _check_models(models: Mapping[str, Any]) -> None:
     if not isinstance(models, Mapping) or not models:
         raise InputError("Give the models by name, as in {'weibull': first, 'cox': second}.")
-    for name, model in models.items():
+    for name in models:
         if not isinstance(name, str) or name == KAPLAN_MEIER:
             raise InputError(f"A model's name is text other than {KAPLAN_MEIER!r}, not {name!r}.")
-        if not isinstance(model, CureModel):
-            raise InputError(f"Model {name!r} must be a CureModel, not {model!r:.60}.")
+    if not any(isinstance(model, CureModel) for model in models.values()):
+        raise InputError(f"At least one of {listing(models)} must be a CureModel.")
 
 
 def _run(
@@ -217,7 +292,9 @@ def _run(
     return run_tasks(function, tasks, n_jobs=n_jobs, progress=report)
 
 
-def _description(model: FittedModel, test: Sample | None, cv: int | None, repeats: int) -> str:
+def _description(
+    model: FittedModel, test: Sample | None, cv: int | GivenFolds | None, repeats: int
+) -> str:
     data = model.training
     sentences = [
         f"Every model is fitted to {data.subjects:,.0f} subjects, {data.events:,.0f} events."
@@ -226,6 +303,9 @@ def _description(model: FittedModel, test: Sample | None, cv: int | None, repeat
     if test is not None:
         sentences.append(f"Scores are from {len(test):,} test rows.")
         sentences += [str(test.omitted)] if test.omitted.rows else []
+    elif isinstance(cv, GivenFolds):
+        folds = counted(len(cv.pairs), "given fold")
+        sentences.append(f"Scores are from {len(cv.held):,} rows, held out in {folds}.")
     elif cv is not None:
         again = f", repeated {repeats} times" if repeats > 1 else ""
         sentences.append(f"Scores are from {cv}-fold cross-validation{again}.")

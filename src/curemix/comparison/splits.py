@@ -10,8 +10,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats, Ints
+from curemix.comparison.given_folds import MAX_SPLITS, GivenFolds, folds_by_group
 from curemix.core.log_score import score_cells
 from curemix.data.folds import deal
+from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
 from curemix.errors import InputError, whole_number
 from curemix.metrics.horizon_scores import AT_HORIZON
@@ -19,9 +21,9 @@ from curemix.metrics.scored_rows import read_times, require_follow_up, subgroups
 from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
 from curemix.parallel import seed_sequence
 
-MAX_SPLITS = 1000
 MAX_HORIZONS = 20
 _LEAST_UNCENSORED = 0.05
+_FEWEST_FOR_CENSORING = 50
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,13 @@ class Split:
     held: Ints
     held_weights: Floats
     cells: Floats
+    at_random: bool = True
+
+    def censoring(self, held: Outcome, pooled: KaplanMeier) -> KaplanMeier:
+        """A period or a centre has a follow-up of its own, if it has the subjects to show it."""
+        if self.at_random or held.subjects.count < _FEWEST_FOR_CENSORING:
+            return pooled
+        return kaplan_meier(held, censoring=True)
 
 
 @dataclass(frozen=True)
@@ -46,11 +55,20 @@ class Group:
 
 @dataclass(frozen=True)
 class Scoring:
-    """The scored rows, and what is measured on them. A layer is all rows, or all subgroups."""
+    """The scored rows, and what is measured on them. A layer is all rows, or all subgroups.
+
+    Rows with the same number in ``clusters`` are not independent.
+    """
 
     sample: Sample
     times: Floats
     layers: list[list[Group]]
+    clusters: Ints | None = None
+
+    @property
+    def rows(self) -> Ints:
+        """Those of the sample that are ever held out."""
+        return self.layers[0][0].rows
 
     @property
     def metrics(self) -> list[str]:
@@ -69,7 +87,11 @@ def cells_reached(cells: Floats, censoring: KaplanMeier) -> Floats:
 
 
 def plan_scoring(
-    scored: Sample, times: ArrayLike | None, groups: "pd.Series[Any] | None"
+    scored: Sample,
+    times: ArrayLike | None,
+    by: "pd.Series[Any] | None",
+    held: Ints | None = None,
+    groups: "pd.Series[Any] | None" = None,
 ) -> Scoring:
     """What to measure on these rows, once the horizons are known to lie within follow-up."""
     horizons = np.empty(0) if times is None else read_times(times)
@@ -77,9 +99,12 @@ def plan_scoring(
         raise InputError(f"times must be above 0, and at most {MAX_HORIZONS} in number.")
     if scored.outcome.special:
         horizons = horizons[:0]
+    held = np.arange(len(scored)) if held is None else held
     if len(horizons):
-        require_follow_up(scored.outcome, horizons)
-    layers = [[(None, np.arange(len(scored)))], *([] if groups is None else [subgroups(groups)])]
+        require_follow_up(scored.outcome.take(held), horizons)
+    layers: list[list[tuple[Hashable, Ints]]] = [[(None, held)]]
+    if by is not None:
+        layers.append([(label, held[rows]) for label, rows in subgroups(by.iloc[held])])
     censoring = partial(kaplan_meier, censoring=True)
     return Scoring(
         scored,
@@ -88,11 +113,17 @@ def plan_scoring(
             [Group(label, rows, censoring(scored.outcome.take(rows))) for label, rows in layer]
             for layer in layers
         ],
+        None if groups is None else pd.factorize(groups)[0],
     )
 
 
 def split_rows(
-    sample: Sample, test: Sample | None, cv: int | None, repeats: int, seed: int | None
+    sample: Sample,
+    test: Sample | None,
+    cv: int | GivenFolds | None,
+    repeats: int,
+    seed: int | None,
+    groups: "pd.Series[Any] | None" = None,
 ) -> list[Split]:
     """One split for a test set, a split a fold for cross-validation, or none."""
     if test is not None:
@@ -110,10 +141,28 @@ def split_rows(
         return [Split(training, sample.outcome.weights, held, test.outcome.weights, cells)]
     if cv is None:
         return []
+    if isinstance(cv, GivenFolds):
+        if repeats != 1:
+            raise InputError("repeats= is for a number of folds. Use a splitter that repeats.")
+        return list(_as_given(sample, cv))
     cv, repeats = whole_number("cv", cv, 2), whole_number("repeats", repeats, 1)
     if cv * repeats > MAX_SPLITS:
         raise InputError(f"cv times repeats is {cv * repeats:,}, and the limit is {MAX_SPLITS:,}.")
-    return list(cross_validation(sample, cv, repeats, np.random.default_rng(seed_sequence(seed))))
+    rng = np.random.default_rng(seed_sequence(seed))
+    if groups is not None:
+        return list(_as_given(sample, folds_by_group(groups, cv, repeats, rng)))
+    return list(cross_validation(sample, cv, repeats, rng))
+
+
+def _as_given(sample: Sample, folds: GivenFolds) -> Iterator[Split]:
+    weights = sample.outcome.weights
+    for number, (listed, held) in enumerate(folds.pairs, start=1):
+        (rows, copies), held = np.unique(listed, return_counts=True), np.unique(held)
+        training = sample.outcome.take(rows, weights[rows] * copies)
+        if not training.event.any():
+            raise InputError(f"Fold {number} has no event to fit to. Use fewer or other folds.")
+        cells = score_cells(training)
+        yield Split(rows, training.weights, held, weights[held], cells, at_random=False)
 
 
 def cross_validation(
