@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
-from curemix.comparison.splits import MAX_SPLITS, Split, cross_validation
+from curemix.comparison.given_folds import MAX_SPLITS
+from curemix.comparison.splits import Split, cross_validation
 from curemix.core.normal import Z95
 from curemix.data.sample import Sample
 from curemix.display import Block, Printable
