@@ -78,10 +78,10 @@ def test_a_clearly_better_learner_is_the_one_explained(undiagnosed):
     assert (found.importance.table.loc["incidence", "lower"] > 0).all()
 
 
-def test_late_entry_gets_a_parametric_baseline_and_says_so(trial, undiagnosed):
+def test_late_entry_keeps_the_cox_baseline(trial, undiagnosed):
     found = cm.analyze(trial.assign(e=trial["time"] / 9), **QUICK, entry="e", covariates=["z1"])
-    assert found.model.family_parameters_ is not None
-    assert f"cannot take late entry, so the latency is {found.model.baseline}" in found
+    assert found.model.baseline == "cox"
+    assert "Late entry is allowed for." in str(found.model.summary())
 
 
 def test_few_events_bring_a_penalty_that_spares_the_treatment(trial, undiagnosed):

@@ -120,8 +120,8 @@ def test_tiny_data_give_a_fit_or_a_plain_refusal(baseline, name):
 @pytest.mark.parametrize(
     ("options", "outcome", "message"),
     [
-        ({}, {"entry": "start"}, "'cox' does not take entry=.*spline"),
-        ({}, {"upper": "end"}, "'cox' does not take upper=.*spline"),
+        ({"baseline": "aft"}, {"entry": "start"}, "'aft' does not take entry=.*spline"),
+        ({"baseline": "aft"}, {"upper": "end"}, "'aft' does not take upper=.*spline"),
         (
             {"baseline": "aft"},
             {"expected_hazard": "start", "trust": "start"},

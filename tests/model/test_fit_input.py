@@ -68,7 +68,6 @@ def test_the_form_of_the_table_does_not_matter(data):
             r"incidence part, 'arm\[T.old\]' is collinear with 'age'",
         ),
         (DATA.assign(age=np.nan), {"drop_missing": True}, "Every row has a missing value in 'age'"),
-        (DATA, {"entry": DATA["time"] / 2}, "baseline='cox' does not take entry="),
     ],
 )
 def test_bad_data_are_named(data, outcome, message):

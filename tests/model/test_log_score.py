@@ -75,7 +75,7 @@ def test_other_outcomes_are_scored_by_their_likelihood(role):
     model = fit(data, {role: role}, baseline="weibull")
     assert model.score(data) * len(data) == pytest.approx(model.log_likelihood_)
     with pytest.raises(cm.InputError, match=f"cannot score rows with {role}="):
-        fitted().score(data, **OUTCOME, **{role: role})
+        fit(data, baseline="aft").score(data, **OUTCOME, **{role: role})
 
 
 def test_a_score_asks_for_what_it_lacks():

@@ -28,8 +28,6 @@ LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "au
 FAMILIES = [name for name, one in BASELINES.items() if not one.has_open_tail]
 _USUAL_FAMILIES = ("weibull", "lognormal", "loglogistic")
 _NEEDS = {
-    "upper": "events in intervals",
-    "entry": "late entry",
     "expected_hazard": "a background hazard",
     "shape": "covariates on its shape",
 }
@@ -72,10 +70,8 @@ def line_up(
     penalty, crowding = _penalty(sample, model, treatment)
     decisions += [crowding] if crowding else []
     model = _variant(model, penalty=penalty, baseline=baseline or "cox")
-    needs = [
-        _NEEDS[role]
-        for role in [*sample.outcome.special, *(["shape"] if model.shape != "1" else [])]
-    ]
+    refused = [role for role in sample.outcome.special if not BASELINES["cox"].takes(role)]
+    needs = [_NEEDS[role] for role in [*refused, *(["shape"] if model.shape != "1" else [])]]
     if baseline is None and needs:
         model = _variant(model, baseline=_best_family(sample, model))
         decisions.append(

@@ -9,7 +9,7 @@ import numpy as np
 from curemix.arrays import Floats
 from curemix.core.jet import Jet
 from curemix.core.likelihood import Hazards, Kind, row_log_likelihood, split_by_kind
-from curemix.core.protocols import ENDED, Incidence, Latency
+from curemix.core.protocols import ENDED, Incidence, Latency, Smooth
 from curemix.core.structure import Share, Structure
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
@@ -60,25 +60,26 @@ class Curves:
         return np.exp(self.incidence.share(covariates.incidence).log_cured.value[:, 0])
 
     def log_likelihoods(self, covariates: Covariates, outcome: Outcome) -> Floats:
-        """Each row's unweighted log-likelihood, for a latency with a density."""
-        result = np.empty(len(outcome))
-        outcome = outcome.read_as(self.latency.rounding).unrounded()
+        """Each row's unweighted log-likelihood. A step baseline is smoothed, to have a density."""
+        result, latency = np.empty(len(outcome)), self.latency.smoothed()
+        outcome = outcome.read_as(latency.rounding).unrounded()
         for kind, rows in split_by_kind(outcome).items():
             with np.errstate(all="ignore"):
-                terms = self._terms(kind, covariates.take(rows), outcome.take(rows[:, None]))
+                own = covariates.take(rows), outcome.take(rows[:, None])
+                terms = self._terms(latency, kind, *own)
             result[rows] = terms.value[:, 0]
         return result
 
-    def _terms(self, kind: Kind, covariates: Covariates, rows: Outcome) -> Jet:
+    def _terms(self, latency: Smooth, kind: Kind, covariates: Covariates, rows: Outcome) -> Jet:
         def cumulative(times: Floats) -> Jet:
-            return Jet(self.latency.cumulative_hazard(covariates, times))
+            return Jet(latency.cumulative_hazard(covariates, times))
 
         jump = cumulative(np.zeros((1, 1)))
         hazards = Hazards.of(
             kind,
             rows,
             lambda name: cumulative(getattr(rows, name)) - jump,
-            lambda _: Jet(self.latency.log_hazard(covariates, rows.time)),
+            lambda _: Jet(latency.log_hazard(covariates, rows.time)),
             jump,
         )
         share = self.incidence.share(covariates.incidence)

@@ -93,7 +93,11 @@ class Baseline(ABC):
 
     @property
     def has_density(self) -> bool:
-        """If not, it steps at the event times, and takes only plain right-censored rows."""
+        """If not, it steps at the event times."""
+        return True
+
+    def takes(self, role: str) -> bool:
+        """Whether it takes an outcome that has this argument, one of `Outcome.special`."""
         return True
 
     @property
@@ -159,9 +163,9 @@ class Baseline(ABC):
 
     def check(self, outcome: Outcome, covariates: Covariates, structure: Structure) -> None:
         """Refuse, by name, what it does not take."""
-        if outcome.special and not self.has_density:
+        if refused := [role for role in outcome.special if not self.takes(role)]:
             raise InputError(
-                f"baseline={self.name!r} does not take {outcome.special[0]}=. Use "
+                f"baseline={self.name!r} does not take {refused[0]}=. Use "
                 "baseline='spline', which is as flexible, or another parametric baseline."
             )
         if covariates.shape.shape[1] and not self.has_shape:
@@ -191,6 +195,17 @@ class Steps(NamedTuple):
     edges: Floats
     levels: list[Floats]
     until: Floats
+
+
+class Smooth(Protocol):
+    """All that a row's likelihood asks of a latency."""
+
+    @property
+    def rounding(self) -> Rounding: ...
+
+    def cumulative_hazard(self, covariates: Covariates, times: Floats) -> Floats: ...
+
+    def log_hazard(self, covariates: Covariates, times: Floats) -> Floats: ...
 
 
 class Latency(ABC):
@@ -279,6 +294,10 @@ class Latency(ABC):
     def area_cost(self) -> int:
         """About how many values a subject's area holds in memory at once."""
         return 16
+
+    def smoothed(self) -> Smooth:
+        """Itself if it has a density, and otherwise a curve through its steps that has one."""
+        return self
 
     def restarted(self) -> Self:
         """With anything that ran off to infinity brought back, as a start for another fit."""

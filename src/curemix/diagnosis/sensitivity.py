@@ -31,7 +31,7 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
     """
     free = replace(problem, tail="auto", hold=None)
     forms = {}
-    if not problem.outcome.special:
+    if all(map(BASELINES["cox"].takes, problem.outcome.special)):
         cox = replace(free, baseline=BASELINES["cox"])
         forms = {f"cox, {tail} tail": replace(cox, tail=tail) for tail in _TAILS}
     if problem.baseline.needs_only_order:

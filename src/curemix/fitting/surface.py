@@ -1,7 +1,7 @@
 """The log-likelihood as a function of the parameters: rows' derivatives, summed up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import starmap
@@ -152,12 +152,27 @@ class Surface(ABC):
 
     def terms(self, point: Floats) -> Iterator[tuple[Block, Jet]]:
         """Each block's unweighted log-likelihoods, with their derivatives."""
+        return self.terms_under(point, self.hazards(point, derivatives=True))
+
+    def terms_under(self, point: Floats, each: Iterable[Hazards]) -> Iterator[tuple[Block, Jet]]:
         link, structure = LINKS[self.problem.link], self.problem.structure
-        for block, hazards in zip(self.blocks, self.hazards(point, derivatives=True), strict=True):
+        for block, hazards in zip(self.blocks, each, strict=True):
             score = self.predictor(block, point, 0, derivatives=True)
             if block.offset is not None:
                 score = score + block.offset
             yield block, row_log_likelihood(structure, link.share(score), hazards)
+
+    def predictor_scores(self, point: Floats) -> tuple[float, Floats, Floats]:
+        """The value, and its gradient in each subject's incidence score and each row's latency's.
+
+        The rows are those of `Spells`: one a subject, and then any earlier ones.
+        """
+        value, scores = 0.0, np.zeros((2, len(self.problem.outcome)))
+        for block, terms in self.terms(point):
+            value += float(block.weigh(terms.value).sum())
+            for k in (0, 1):
+                scores[k, block.rows] = block.weigh(terms.first.get(k, 0.0))
+        return value, scores[0], scores[1]
 
     def incidence_likelihood(self, point: Floats) -> IncidenceLikelihood:
         with np.errstate(all="ignore"):

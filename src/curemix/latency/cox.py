@@ -1,12 +1,16 @@
 """The Cox latency: proportional hazards, over a baseline that steps at each event time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from curemix.arrays import Bools, Floats
+from curemix.arrays import Bools, Floats, Ints
+from curemix.core.protocols import Latency
 from curemix.data.covariates import Covariates
 from curemix.fitting.problem import Problem
+from curemix.fitting.surface import Surface
+from curemix.latency.coupled_cox_surface import CoupledCoxSurface
 from curemix.latency.cox_surface import StepSurface
 from curemix.latency.step import StepBaseline, StepLatency
 
@@ -16,7 +20,12 @@ class Cox(StepBaseline):
     name = "cox"
     needs_only_order = True
 
-    def surface(self, problem: Problem) -> StepSurface:
+    def takes(self, role: str) -> bool:
+        return role != "expected_hazard"
+
+    def surface(self, problem: Problem) -> Surface:
+        if problem.outcome.special:
+            return CoupledCoxSurface(problem, _OneStratum(problem))
         return StepSurface(problem, CoxLatency)
 
 
@@ -32,3 +41,19 @@ class CoxLatency(StepLatency):
         after = np.unique(np.searchsorted(knots, times, side="right"))
         near = np.isin(np.arange(len(knots)), [after - 1, after])
         return np.append(np.ones(len(self.slopes), dtype=bool), near)
+
+
+@dataclass(frozen=True)
+class _OneStratum:
+    problem: Problem
+
+    @property
+    def of_subjects(self) -> Ints:
+        return np.zeros(len(self.problem.outcome), dtype=np.intp)
+
+    def join(self, slopes: Floats, steps: Sequence[tuple[Floats, Floats]]) -> CoxLatency:
+        return CoxLatency(slopes, *steps[0], self.problem.imposed_tail)
+
+    def split(self, latency: Latency) -> list[StepLatency]:
+        assert isinstance(latency, StepLatency)
+        return [latency]

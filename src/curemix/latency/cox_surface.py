@@ -72,6 +72,60 @@ def _add_at(totals: Floats, values: Floats, ranks: Ints, *, dense: bool) -> None
             total += np.bincount(ranks, row)
 
 
+def reduced(
+    value: float,
+    gradient: Floats,
+    information: Floats,
+    sides: Floats,
+    solved: Floats,
+    jumps: Floats,
+) -> Quadratic:
+    """With H solved for. ``sides`` are its gradient and the border, and ``solved`` their steps."""
+    taken = sides.T @ solved
+    alone, coupling = solved[:, 0], solved[:, 1:]
+
+    def complete(step: Floats) -> Floats:
+        change = alone - coupling @ step
+        change[1:] -= change[:-1].copy()
+        return np.concatenate([step, change / jumps])
+
+    gradient, information = gradient - taken[1:, 0], information - taken[1:, 1:]
+    return Quadratic(value, gradient, information, complete, 0.5 * float(taken[0, 0]))
+
+
+def tamed(step: Floats, size: int, *, shared: bool = True) -> Floats:
+    """arcsinh leaves a small relative change of a jump as it is, and tames a large one.
+
+    What all jumps share is kept whole, since it makes up for a move of the coefficients.
+    """
+    changes = step[size:]
+    whole = min(max(changes[len(changes) // 2], -2.0), 2.0) if shared and len(changes) else 0.0
+    return np.concatenate([step[:size], whole + np.arcsinh(changes - whole)])
+
+
+def first_jumps(crude: Floats, cured: float) -> Floats:
+    """From everyone's ``crude`` jumps, if this share of the last survivors is cured."""
+    survival = np.exp(-np.cumsum(crude))
+    left = np.log(np.append(1.0, survival) - min(cured, 0.999) * survival[-1])
+    return np.maximum(-np.diff(left), 1e-12)
+
+
+def jumps_like(latency: StepLatency, at: Floats, crude: Floats, free: int) -> Floats:
+    """The first ``free`` jumps ``at`` some times, from a fit to these or similar rows."""
+    finite = latency.cumulative < ENDED
+    times, cumulative = latency.times[finite], latency.cumulative[finite]
+    if np.array_equal(times, at[:free]):
+        return np.maximum(np.diff(cumulative, prepend=0.0), 1e-12)
+    # Take the broad shape from the other fit, and the size of each jump from these rows.
+    levels, knots = np.cumsum(crude), spread_ranks(len(times), 24)
+    edges = np.append(0.0, np.interp(times[knots], at, levels))
+    rises, runs = np.diff(cumulative[knots], prepend=0.0), np.diff(edges)
+    ratios = np.append(1.0, rises[runs > 0] / runs[runs > 0])
+    piece = np.searchsorted(edges[1:][runs > 0], levels) + 1
+    jumps = np.diff(levels, prepend=0.0) * ratios[np.minimum(piece, len(ratios) - 1)]
+    return np.maximum(jumps[:free], 1e-12)
+
+
 class StepSurface(Surface):
     """A point ends with the log of each free jump, so that no step breaks the order of H."""
 
@@ -118,26 +172,11 @@ class StepSurface(Surface):
 
     def expand_freely(self, point: Floats) -> Quadratic:
         value, gradient, information, baseline = self._sum_rows(point)
-        solved = baseline.solve(baseline.sides)
-        reduced = baseline.sides.T @ solved
-        alone, coupling = solved[:, 0], solved[:, 1:]
-        jumps = np.exp(point[self.size :])
-
-        def complete(step: Floats) -> Floats:
-            change = alone - coupling @ step
-            change[1:] -= change[:-1].copy()
-            return np.concatenate([step, change / jumps])
-
-        gradient, information = gradient - reduced[1:, 0], information - reduced[1:, 1:]
-        return Quadratic(value, gradient, information, complete, 0.5 * float(reduced[0, 0]))
+        solved, jumps = baseline.solve(baseline.sides), np.exp(point[self.size :])
+        return reduced(value, gradient, information, baseline.sides, solved, jumps)
 
     def move(self, point: Floats, step: Floats) -> Floats:
-        # arcsinh leaves a small relative change as it is, and tames a large one. What all jumps
-        # share is kept whole, since it makes up for a move of the coefficients.
-        changes = step[self.size :]
-        shared = min(max(changes[len(changes) // 2], -2.0), 2.0) if len(changes) else 0.0
-        tamed: Floats = np.concatenate([step[: self.size], shared + np.arcsinh(changes - shared)])
-        return super().move(point, tamed)
+        return super().move(point, tamed(step, self.size))
 
     def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:
         baseline, knots = self._sum_rows(point)[3], spread_ranks(self._free)
@@ -171,26 +210,12 @@ class StepSurface(Surface):
 
     def latency_point(self, latency: Latency) -> Floats:
         assert isinstance(latency, StepLatency)
-        finite = latency.cumulative < ENDED
-        times, cumulative = latency.times[finite], latency.cumulative[finite]
-        if np.array_equal(times, self.times[: self._free]):
-            jumps = np.diff(cumulative, prepend=0.0)
-        else:
-            # Take the broad shape from the other fit, and the size of each jump from these rows.
-            crude = np.cumsum(self.estimate.events / self.estimate.at_risk)
-            knots = spread_ranks(len(times), 24)
-            at = np.append(0.0, np.interp(times[knots], self.times, crude))
-            rises, runs = np.diff(cumulative[knots], prepend=0.0), np.diff(at)
-            ratios = np.append(1.0, rises[runs > 0] / runs[runs > 0])
-            piece = np.searchsorted(at[1:][runs > 0], crude) + 1
-            jumps = np.diff(crude, prepend=0.0) * ratios[np.minimum(piece, len(ratios) - 1)]
-        log_jumps = np.log(np.maximum(jumps[: self._free], 1e-12))
-        return np.concatenate([latency.coefficients, log_jumps])
+        crude = self.estimate.events / self.estimate.at_risk
+        jumps = jumps_like(latency, self.times, crude, self._free)
+        return np.concatenate([latency.coefficients, np.log(jumps)])
 
     def guess(self, cured: float) -> Floats:
-        survival = np.exp(-np.cumsum(self.estimate.events / self.estimate.at_risk))
-        left = np.log(np.append(1.0, survival) - min(cured, 0.999) * survival[-1])
-        jumps = np.maximum(-np.diff(left), 1e-12)[: self._free]
+        jumps = first_jumps(self.estimate.events / self.estimate.at_risk, cured)[: self._free]
         return np.concatenate([np.zeros(self.size - self.slices[1].start), np.log(jumps)])
 
     def _jumps(self, point: Floats) -> Floats:

@@ -12,12 +12,13 @@ from scipy import special
 from curemix.arrays import Floats, Ints, Values
 from curemix.core import jet
 from curemix.core.jet import Jet
-from curemix.core.protocols import ENDED, Baseline, Latency, Steps, Tail
+from curemix.core.protocols import ENDED, Baseline, Latency, Smooth, Steps, Tail
 from curemix.core.structure import Structure
 from curemix.data.covariates import Covariates
 from curemix.data.round_off import SAME_TIME
 from curemix.data.rounding import Rounding
 from curemix.errors import InputError
+from curemix.latency.smoothed import Smoothed
 
 _KNOTS = 48
 MOST_STEPS = 256
@@ -28,6 +29,9 @@ class StepBaseline(Baseline):
 
     has_density = False
     has_open_tail = True
+
+    def takes(self, role: str) -> bool:
+        return False
 
     def likelihood_kind(self, structure: Structure, ties: str) -> str:
         # Without a cure fraction a step baseline levels off by itself, at no cost in parameters.
@@ -184,6 +188,9 @@ class StepLatency(Latency):
         rises = levels - np.repeat(levels[kept[:-1]], np.diff(kept))
         integrals = [np.append(0.0, np.cumsum(np.diff(times) * rises**power)) for power in (1, 2)]
         return times, levels, kept, integrals
+
+    def smoothed(self) -> Smooth:
+        return Smoothed(self.times, self.cumulative, self.scales)
 
     def log_hazard(self, covariates: Covariates, times: Floats) -> Floats:
         raise InputError(

@@ -121,9 +121,9 @@ class FittedModel(Estimates, FittedCurves):
         """Each row's log score."""
         curves, outcome = self.fit.curves, sample.outcome
         covariates = self.encoder.encode(sample.frame)
-        if outcome.special and not self.baseline.has_density:
+        if refused := [role for role in outcome.special if not self.baseline.takes(role)]:
             raise InputError(
-                f"A step baseline cannot score rows with {outcome.special[0]}=. "
+                f"baseline={self.baseline.name!r} cannot score rows with {refused[0]}=. "
                 "Fit baseline='spline', or another parametric baseline."
             )
         cells = None if self.data.special else self.data.cells

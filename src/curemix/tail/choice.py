@@ -46,9 +46,8 @@ def fit_with_tail(problem: Problem, fitter: Fitter, *, quick: bool = False) -> F
 def _choose(problem: Problem, fitter: Fitter) -> Fit:
     """Fit under the zero tail, or a longer one if the covariates show it, within the range."""
     follow_up, longer = FollowUp(group(problem.outcome)), None
-    in_doubt = (
-        problem.tail == "auto" and not problem.outcome.special and not follow_up.is_long_enough
-    )
+    can_ask = all(map(Cox().takes, problem.outcome.special))
+    in_doubt = problem.tail == "auto" and can_ask and not follow_up.is_long_enough
     if in_doubt and (rows := fitter.regression(problem)) is not None:
         longer = _ask_covariates(rows, follow_up)
     problem = replace(problem, tail="zero" if longer is None else "exponential")
@@ -115,9 +114,9 @@ def _ask_covariates(problem: Problem, follow_up: FollowUp) -> LongerTail | None:
     if follow_up.last_event_is_isolated:
         outcome = cox.outcome
         earlier = outcome.event & (outcome.end < outcome.end[outcome.event].max())
-        cox = replace(
-            cox, outcome=replace(outcome, event=earlier if earlier.any() else outcome.event)
-        )
+        if earlier.any():
+            upper = None if outcome.upper is None else np.where(earlier, outcome.end, outcome.time)
+            cox = replace(cox, outcome=replace(outcome, event=earlier, upper=upper))
     if len(cox.outcome) > 2 * (size := max(_MOST_ROWS, _ROWS_A_COLUMN * columns)):
         cox = cox.take(*by_time(cox.outcome, size))
         weights = cox.outcome.weights

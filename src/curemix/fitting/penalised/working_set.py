@@ -49,7 +49,7 @@ class Estimate:
     strengths: Strengths
     curves: Curves
     log_likelihood: float
-    scores: Floats
+    scores: tuple[Floats, ...]
     pulls: tuple[Floats, ...]
     flat: Floats
     converged: bool = True
@@ -143,7 +143,7 @@ class Shrinkage:
             if not any(map(len, newcomers)):
                 return here
 
-    def pulls_of(self, scores: Floats) -> tuple[Floats, ...]:
+    def pulls_of(self, scores: Sequence[Floats]) -> tuple[Floats, ...]:
         pairs = zip(scores, self.matrices, strict=True)
         return tuple(np.bincount(self.rows, score, len(matrix)) @ matrix for score, matrix in pairs)
 
@@ -217,17 +217,15 @@ class Shrinkage:
     def _estimate(
         self, surface: Surface, point: Floats, columns: Sequence[Ints], strengths: Strengths
     ) -> Estimate:
-        value, scores = 0.0, np.zeros((2, len(self.rows)))
         with np.errstate(all="ignore"):
-            for block, terms in surface.terms(point):
-                value += float(block.weigh(terms.value).sum())
-                for k in (0, 1):
-                    scores[k, block.rows] = block.weigh(terms.first.get(k, 0.0)) / self.total
+            value, incidence, latency = surface.predictor_scores(point)
             if surface.held is not None:
-                scores[0] = surface.held.constrain_rows(scores[0], point)
-            scores[1] /= InPrecisionUnits(surface, 0).precision(point)
+                incidence = surface.held.constrain_rows(incidence, point)
+            latency = latency / InPrecisionUnits(surface, 0).precision(point)
             curves = self._widened(surface.curves(point), columns)
-        scores = np.nan_to_num(scores, posinf=0.0, neginf=0.0)
+        scores = tuple(
+            np.nan_to_num(one / self.total, posinf=0.0, neginf=0.0) for one in (incidence, latency)
+        )
         flat = np.empty((len(curves.parameters), 0))
         return Estimate(strengths, curves, value, scores, self.pulls_of(scores), flat)
 

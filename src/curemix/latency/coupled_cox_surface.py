@@ -1,0 +1,288 @@
+"""A Cox latency whose subjects couple distant event times, or that has several baselines.
+
+Late entry, intervals and start-stop rows each make a subject's likelihood depend on H at times far
+apart, so the information in H is not tridiagonal. Its product with a vector still costs one pass
+over the rows, and conjugate gradients need about ten of them, preconditioned by the events' band.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from curemix.arrays import Floats, Ints
+from curemix.core import jet
+from curemix.core.jet import Jet
+from curemix.core.likelihood import Hazards, Kind
+from curemix.core.protocols import ENDED, Latency
+from curemix.data.spells import Spells
+from curemix.fitting.newton import Quadratic
+from curemix.fitting.problem import Problem
+from curemix.fitting.summed_surface import (
+    AT_ENTRY,
+    AT_EVENT,
+    CUMULATIVE,
+    Expansion,
+    SummedSurface,
+    Terms,
+)
+from curemix.fitting.surface import Block, Influence
+from curemix.latency.cox_spans import Support, spans_of
+from curemix.latency.cox_surface import first_jumps, jumps_like, reduced, tamed
+from curemix.latency.step import StepLatency, spread_ranks
+
+# A jump that intervals would put at 0 is kept just above it, as if it had this many events
+# among as many at risk.
+_BARRIER = 1e-7
+# Of the squared residual, relative to the right-hand side's.
+_TOLERANCE = 1e-11
+_MOST_ROUNDS = 300
+_COLUMNS_AT_ONCE = 12
+
+
+class Strata(Protocol):
+    """Which baseline each subject has, and how the fitted baselines make one latency."""
+
+    @property
+    def of_subjects(self) -> Ints: ...
+
+    def join(self, slopes: Floats, steps: Sequence[tuple[Floats, Floats]]) -> Latency: ...
+
+    def split(self, latency: Latency) -> Sequence[StepLatency]: ...
+
+
+@dataclass(frozen=True)
+class _Information:
+    """In H at each free jump: that of the sums, through ``reach``, and of the jumps themselves.
+
+    The preconditioner is tridiagonal, with ``in_jumps`` and ``in_levels``.
+    """
+
+    reach: sparse.csr_array
+    curvature: sparse.csr_array
+    stiffness: Floats
+    in_jumps: Floats
+    in_levels: Floats
+
+    def solve(self, right: Floats) -> Floats:
+        """Far from the peak, where it is not positive, only its concave terms are used."""
+        if len(right) == 0:
+            return right
+        pieces = np.array_split(right, -(-right.shape[1] // _COLUMNS_AT_ONCE) or 1, axis=1)
+        for concave_only in (False, True):
+            curvature = self.curvature
+            if concave_only:
+                curvature = sparse.diags_array(np.maximum(curvature.diagonal(), 0), format="csr")
+            solved = []
+            for piece in pieces:
+                if (one := self._conjugate_gradients(curvature, piece)) is None:
+                    break
+                solved.append(one)
+            else:
+                return np.hstack(solved)
+        return right * np.nan
+
+    def _conjugate_gradients(self, curvature: sparse.csr_array, right: Floats) -> Floats | None:
+        """For all the columns at once. None if a direction has negative curvature."""
+        precondition, back = self._preconditioner(), self.reach.T
+        solution, residual = np.zeros(right.shape), right.copy()
+        direction = precondition(residual)
+        size = np.einsum("ij,ij->j", residual, direction)
+        enough = _TOLERANCE * size
+        for _ in range(_MOST_ROUNDS):
+            if not (going := size > enough).any():
+                break
+            image = back @ (curvature @ (self.reach @ direction))
+            on_jumps = self.stiffness[:, None] * np.diff(direction, axis=0, prepend=0.0)
+            image += on_jumps
+            image[:-1] -= on_jumps[1:]
+            bend = np.einsum("ij,ij->j", direction, image)
+            if not (bend[going] > 0).all():
+                return None
+            length = np.divide(size, bend, out=np.zeros(len(size)), where=going)
+            solution += length * direction
+            residual -= length * image
+            eased = precondition(residual)
+            last, size = size, np.einsum("ij,ij->j", residual, eased)
+            direction *= np.divide(size, last, out=np.zeros(len(size)), where=going)
+            direction += eased
+        return solution
+
+    def _preconditioner(self) -> Callable[[Floats], Floats]:
+        in_jumps = self.in_jumps + self.stiffness
+        diagonal = (in_jumps + np.append(in_jumps[1:], 0.0) + self.in_levels) * (1 + 1e-15)
+        if len(diagonal) < 2:
+            return lambda right: right / diagonal[:, None]
+        pivots, factors, failed = lapack.dpttrf(diagonal, -in_jumps[1:])
+        if failed:
+            return lambda right: right / diagonal[:, None]
+        return lambda right: np.ascontiguousarray(lapack.dpttrs(pivots, factors, right)[0])
+
+
+class CoupledCoxSurface(SummedSurface):
+    """A point ends with the log of each free jump, of one stratum after another."""
+
+    def __init__(self, problem: Problem, strata: Strata) -> None:
+        outcome, self._strata = problem.outcome, strata
+        wide = outcome.end > outcome.time
+        masks: dict[Kind, np.ndarray] = {
+            "exact": outcome.event & ~wide,
+            "interval": wide,
+            "censored": ~outcome.event,
+        }
+        kinds = {kind: np.flatnonzero(mask) for kind, mask in masks.items() if mask.any()}
+        super().__init__(problem, kinds, [problem.covariates.latency], constant=False)
+        spells, groups = Spells.of(outcome, problem.covariates), strata.of_subjects
+        ends = problem.grouped and problem.tail == "zero"
+        self._supports = [
+            Support.of(outcome.take(groups == k), ends=ends) for k in range(groups.max() + 1)
+        ]
+        self._starts = np.cumsum([0, *(one.free for one in self._supports)])
+        self._spans, ended = spans_of(problem, spells, groups, self._supports)
+        self._ended = ended.reshape(-1, len(outcome))
+        self.summands, self.designs = Terms(*self._spans[:2]), [spells.latency]
+        loose = np.concatenate([one.loose[: one.free] for one in self._supports])
+        self._barrier = _BARRIER * loose
+        self._adjacent = np.flatnonzero(self._spans.upper - self._spans.lower == 1)
+        self._events = np.flatnonzero(self._spans.slot // len(outcome) == AT_EVENT)
+        # Each term bears on two H's. Where one of a subject's rows follows another, they share one.
+        spans, width = self._spans, len(loose) + 1
+        keys = np.append(spans.slot * width + spans.upper, spans.slot * width + spans.lower)
+        cells, self._cell = np.unique(keys, return_inverse=True)
+        self._real = cells % width > 0
+        slots, levels = np.divmod(cells[self._real], width)
+        self._pattern = levels - 1, np.searchsorted(slots, np.arange(self.slots + 1))
+
+    def term_values(self, point: Floats, *, derivatives: bool) -> Jet:
+        jumps, spans = np.exp(point[self.size :]), self._spans
+        levels = np.append(0.0, np.cumsum(jumps))
+        rises = levels[spans.upper] - levels[spans.lower]
+        # A difference of H's would lose the precision of a small jump.
+        rises[self._adjacent] = jumps[spans.lower[self._adjacent]]
+        values = rises * self._risks(point)
+        return Jet(values, {1: values}, {(1, 1): values}) if derivatives else Jet(values)
+
+    def assemble(
+        self, block: Block, cumulative: Jet, at_event: Jet, at_entry: Jet | None
+    ) -> Hazards:
+        def ending(variable: int, total: Jet) -> Jet:
+            return total + ENDED * self._ended[variable, block.rows]
+
+        cumulative = ending(CUMULATIVE, cumulative)
+        at_entry = None if at_entry is None else ending(AT_ENTRY, at_entry)
+        if block.kind == "censored":
+            return Hazards(cumulative, at_entry=at_entry)
+        if block.kind == "exact" and not self.problem.grouped:
+            return Hazards(cumulative, log_hazard=jet.log(at_event), at_entry=at_entry)
+        return Hazards(cumulative, rise=ending(AT_EVENT, at_event), at_entry=at_entry)
+
+    def expand_freely(self, point: Floats) -> Quadratic:
+        expansion, information, sides = self._expand(point)
+        own, log_jumps = expansion.quadratic, point[self.size :]
+        value = own.value + float(self._barrier @ (log_jumps - np.exp(log_jumps)))
+        if not (own.finite and np.isfinite(sides.sum())):
+            return Quadratic(np.nan, own.gradient, own.information)
+        solved = information.solve(sides)
+        return reduced(value, own.gradient, own.information, sides, solved, np.exp(log_jumps))
+
+    def move(self, point: Floats, step: Floats) -> Floats:
+        # Loose jumps on their way to 0 share nothing with the rest.
+        return super().move(point, tamed(step, self.size, shared=not self._barrier.any()))
+
+    def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:
+        expansion, information, sides = self._expand(point)
+        picks, coupling = self._picks(point), information.solve(sides[:, 1:])
+        # How each kept parameter (a coefficient, or log H at a knot) follows the coefficients.
+        follows = np.vstack([np.eye(self.size), -picks.T @ coupling]) @ root
+        reach = information.solve(picks)
+        inverse: Floats = follows @ follows.T
+        among_knots = picks.T @ reach
+        inverse[self.size :, self.size :] += 0.5 * (among_knots + among_knots.T)
+        both = cache(lambda: np.hstack([coupling, reach]))
+
+        def influence(block: Block, terms: Jet) -> Floats:
+            pull = self.subject_scores(block, terms, information.reach, both())
+            scores = self.subject_scores(block, terms, expansion.slopes)
+            moves: Floats = (scores - pull[:, : self.size]) @ root @ follows.T
+            moves[:, self.size :] += pull[:, self.size :]
+            return moves
+
+        return inverse, influence
+
+    def latency(self, point: Floats) -> Latency:
+        steps = []
+        for support, jumps in zip(self._supports, self._jumps(point), strict=True):
+            cumulative = np.full(len(support.times), ENDED)
+            cumulative[: support.free] = np.minimum(np.cumsum(jumps), ENDED)
+            steps.append((support.times, cumulative))
+        return self._strata.join(point[self.slices[1]], steps)
+
+    def latency_point(self, latency: Latency) -> Floats:
+        parts = [latency.slopes]
+        for support, own in zip(self._supports, self._strata.split(latency), strict=True):
+            jumps = jumps_like(own, support.times, support.crude, support.free)
+            # From next to 0 a jump would pull too weakly to be seen.
+            least = 1e-3 * (support.crude * support.loose)[: support.free]
+            parts.append(np.log(np.maximum(jumps, least)))
+        return np.concatenate(parts)
+
+    def guess(self, cured: float) -> Floats:
+        jumps = [first_jumps(one.crude, cured)[: one.free] for one in self._supports]
+        slopes = np.zeros(self.size - self.slices[1].start)
+        return np.concatenate([slopes, *map(np.log, jumps)])
+
+    def _jumps(self, point: Floats) -> list[Floats]:
+        return np.split(np.exp(point[self.size :]), self._starts[1:-1])
+
+    def _risks(self, point: Floats) -> Floats:
+        ratios = jet.exp(Jet(self.row_predictors(point)[0])).value
+        return ratios[self._spans.row] * self._spans.multiple
+
+    def _picks(self, point: Floats) -> Floats:
+        """A column for each knot: the gradient of its stratum's log H."""
+        knots = [spread_ranks(one.free) for one in self._supports]
+        picks, column = np.zeros((self._starts[-1], sum(map(len, knots)))), 0
+        for start, jumps, ranks in zip(self._starts, self._jumps(point), knots, strict=False):
+            columns, slopes = column + np.arange(len(ranks)), 1 / np.cumsum(jumps)[ranks]
+            picks[start + ranks, columns] = slopes
+            if start:
+                picks[start - 1, columns] = -slopes
+            column += len(ranks)
+        return picks
+
+    def _expand(self, point: Floats) -> tuple[Expansion, _Information, Floats]:
+        """With the information in H, and as columns its gradient and the border."""
+        expansion = self.expansion(point, self.term_values(point, derivatives=True))
+        spans, risks, jumps = self._spans, self._risks(point), np.exp(point[self.size :])
+        count = len(jumps)
+        entries = np.bincount(self._cell, np.append(risks, -risks), len(self._real))[self._real]
+        reach = sparse.csr_array((entries, *self._pattern), (self.slots, count))
+        sides = reach.T @ np.column_stack([expansion.pull, expansion.shared])
+        pulled, design = expansion.pull[spans.slot] * risks, self.designs[0]
+        for ends, sign in ((spans.upper, 1.0), (spans.lower, -1.0)):
+            by_row = sparse.coo_array((pulled, (ends, spans.row)), (count + 1, len(design)))
+            sides[:, 1:][:, self.slices[1]] -= sign * (by_row @ design)[1:]
+
+        pushed = self._barrier / jumps
+        sides[:, 0] -= np.diff(pushed - self._barrier, append=0.0)
+        # Scaled as by Coleman and Li, a step takes a loose jump towards 0 and never across it.
+        slopes = np.abs(np.cumsum(sides[::-1, 0])[::-1]) * (self._barrier > 0)
+        # A jump may also run to infinity, where its information underflows.
+        stiffness = (pushed + slopes) / jumps + 1e-12 / jumps.sum() ** 2
+
+        own = self._events
+        bends = np.maximum(expansion.curvature.diagonal()[spans.slot[own]], 0) * risks[own] ** 2
+        lower, upper = spans.lower[own], spans.upper[own]
+        narrow = upper - lower == 1
+        in_jumps = np.bincount(lower[narrow], bends[narrow], count)
+        in_levels = sum(
+            np.bincount(at[~narrow], bends[~narrow], count + 1) for at in (lower, upper)
+        )
+        information = _Information(
+            reach, expansion.curvature, stiffness, in_jumps, np.asarray(in_levels)[1:]
+        )
+        return expansion, information, sides
