@@ -11,6 +11,7 @@ import pandas as pd
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates
 from curemix.data.formulas.design import Design, learn_design
+from curemix.data.formulas.preparation import Preparation
 from curemix.errors import InputError, listing
 
 Formula: TypeAlias = str | Sequence[str]
@@ -52,23 +53,28 @@ class Encoder:
 
 
 def learn_encoder(
-    formulas: Mapping[str, Formula], frame: pd.DataFrame, weights: Floats
+    formulas: Mapping[str, Formula],
+    frame: pd.DataFrame,
+    weights: Floats,
+    preparation: Preparation | None = None,
 ) -> tuple[Encoder, Covariates]:
-    """Learn each part's design and scaling from complete rows, and refuse a constant column."""
-    incidence, features = _learn_encoding(formulas["incidence"], frame, "incidence", weights)
+    """Learn each part's design and scaling, and refuse a constant column."""
+
+    def learn(part: str) -> tuple[Encoding, Floats]:
+        design = learn_design(formulas[part], frame, part, weights, preparation)
+        return _learn_scaling(design, frame, weights)
+
+    incidence, features = learn("incidence")
     if formulas["latency"] == formulas["incidence"]:
         latency = replace(incidence, design=replace(incidence.design, part="latency"))
         columns = features
     else:
-        latency, columns = _learn_encoding(formulas["latency"], frame, "latency", weights)
-    shape, shapes = _learn_encoding(formulas["shape"], frame, "shape", weights)
+        latency, columns = learn("latency")
+    shape, shapes = learn("shape")
     return Encoder(incidence, latency, shape), Covariates(features, columns, shapes)
 
 
-def _learn_encoding(
-    formula: Formula, frame: pd.DataFrame, part: str, weights: Floats
-) -> tuple[Encoding, Floats]:
-    design = learn_design(formula, frame, part, weights)
+def _learn_scaling(design: Design, frame: pd.DataFrame, weights: Floats) -> tuple[Encoding, Floats]:
     matrix, shares = design.matrix(frame), weights / weights.sum()
     centre = shares @ matrix
     matrix -= centre
@@ -89,7 +95,7 @@ def _learn_encoding(
     for fault, columns in faults.items():
         if columns.any():
             names = listing(compress(design.names, columns))
-            raise InputError(f"In the {part} part, {names} {fault}.")
+            raise InputError(f"In the {design.part} part, {names} {fault}.")
     matrix /= scale
     return Encoding(design, centre, scale), matrix
 

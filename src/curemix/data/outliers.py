@@ -23,8 +23,12 @@ def far_values(frame: pd.DataFrame, names: Sequence[str], counts: Floats) -> dic
     kinds = dict(zip(frame.columns.tolist(), frame.dtypes, strict=True))
     names = [name for name in names if kinds[name].kind in "iuf"]
     found = {}
-    for name, values in zip(names, frame[names].to_numpy(dtype=float).T, strict=True):
-        ordered = np.sort(values)
+    for name, values in zip(
+        names, frame[names].to_numpy(dtype=float, na_value=np.nan).T, strict=True
+    ):
+        ordered = np.sort(values[~np.isnan(values)])
+        if not len(ordered):
+            continue
         centre = ordered[len(ordered) // 2]
         reach = _reach(ordered, centre, max(_SURPRISE, np.log(len(names) / _TABLE_LEVEL)))
         if reach is not None:

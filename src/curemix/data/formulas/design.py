@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, compress, product
 from math import prod
 
@@ -13,8 +13,9 @@ from curemix.arrays import Floats
 from curemix.data.cells import as_numbers, refuse_stray_words
 from curemix.data.formulas.expressions import Values
 from curemix.data.formulas.factors import Factor, declared_category, learn_factor, refuse_undefined
-from curemix.data.formulas.levels import Coded, Level, encode, find_levels
+from curemix.data.formulas.levels import OTHER, Coded, Level, encode
 from curemix.data.formulas.parsing import Product, Variable, columns_of, parse, quote
+from curemix.data.formulas.preparation import Preparation, filled, gaps_in, indicator_name
 from curemix.data.size_limits import MAX_COLUMNS, MAX_MATRIX_CELLS
 from curemix.errors import InputError, listing, prefixed, unknown
 
@@ -52,6 +53,12 @@ class Design:
     factors : tuple of Factor
     categories : tuple
         Each column that held text or categories in training, with its levels.
+    fills : tuple
+        Each column, with what stands in for a missing value. Empty unless the model imputes.
+    indicators : tuple
+        The columns behind each of the last terms, which mark the rows that were filled.
+    pools : bool
+        Whether a level that is not among the known ones is pooled, and not refused.
     """
 
     formula: str
@@ -61,28 +68,36 @@ class Design:
     terms: tuple[Term, ...]
     factors: tuple[Factor, ...]
     categories: tuple[tuple[str, tuple[Level, ...]], ...]
+    fills: tuple[tuple[str, Level], ...] = ()
+    indicators: tuple[tuple[str, ...], ...] = ()
+    pools: bool = False
 
     @property
     def levels(self) -> dict[str, tuple[Level, ...]]:
         """The levels of each column that is used as a category, numbers in `C()` included."""
-        coded = {factor.column: factor.levels for factor in self.factors if factor.levels}
+        coded = {
+            factor.column: tuple(level for level in factor.levels if level != OTHER)
+            for factor in self.factors
+            if factor.levels
+        }
         coded |= dict(self.categories)
         return {name: coded[name] for name in self.columns if name in coded}
 
     def matrix(self, frame: pd.DataFrame) -> Floats:
-        """Build the matrix, in Fortran order. A row with a missing value is all NaN."""
+        """Build the matrix, in Fortran order. A row with a gap that is not filled is all NaN."""
         # Results are checked, and the row is named.
         with prefixed(f"In the {self.part} formula:"), np.errstate(all="ignore"):
             rows, categories = frame.index, dict(self.categories)
-            missing = np.zeros(len(rows), dtype=bool)
             columns: dict[str, Values] = {}
             for name, column in _select(self.columns, frame):
                 if name in categories:
-                    columns[name] = coded = encode(name, column, categories[name])
-                    missing |= coded.codes < 0
+                    columns[name] = encode(name, column, categories[name], rows, pool=self.pools)
                 else:
-                    columns[name] = numbers = _numbers(name, column)
-                    missing |= np.isnan(numbers)
+                    columns[name] = _numbers(name, column)
+            columns = filled(columns, dict(self.fills), self.indicators)
+            missing = np.zeros(len(rows), dtype=bool)
+            for checked in columns.values():
+                missing |= gaps_in(checked)
             values = [factor.evaluate(columns, rows, missing) for factor in self.factors]
             matrix = np.empty((len(rows), len(self.names)), order="F")
             for term in self.terms:
@@ -111,7 +126,11 @@ def columns_used(formula: str | Sequence[str], frame: pd.DataFrame) -> list[str]
 
 
 def learn_design(
-    formula: str | Sequence[str], frame: pd.DataFrame, part: str, weights: Floats | None = None
+    formula: str | Sequence[str],
+    frame: pd.DataFrame,
+    part: str,
+    weights: Floats | None = None,
+    preparation: Preparation | None = None,
 ) -> Design:
     """Learn levels, knots and scales from training rows.
 
@@ -120,22 +139,34 @@ def learn_design(
     formula : str or sequence of str
         A formula, or names of columns, which are taken literally.
     frame : DataFrame
-        Rows with no missing value in the columns used.
+        Rows with no missing value in the columns used, unless they are to be imputed.
     part : str
         The part of the model, for messages.
     weights : array, optional
         How many subjects each row stands for.
+    preparation : Preparation, optional
+        What to do about missing values and rare levels. By default nothing.
     """
     weights = np.ones(len(frame)) if weights is None else weights
+    preparation = preparation or Preparation(weights)
     with prefixed(f"In the {part} formula:"), np.errstate(all="ignore"):
         products = _terms(formula)
         used = columns_of(products)
         if used and not len(frame):
             raise InputError("The table has no rows.")
+        declared = {declared_category(variable) for term in products for variable in term}
+        columns = {
+            n: _learn_column(n, c, n in declared, preparation) for n, c in _select(used, frame)
+        }
+        fills: dict[str, Level] = {}
+        indicators: tuple[tuple[str, ...], ...] = ()
+        if preparation.impute:
+            fills = {n: preparation.fill(n, c, is_code=n in declared) for n, c in columns.items()}
+            indicators = tuple(preparation.gap_groups(columns))
+            columns = filled(columns, fills, indicators)
+            products += tuple((Variable(indicator_name(group), group),) for group in indicators)
         index = {v: i for i, v in enumerate(dict.fromkeys(v for term in products for v in term))}
-        declared = set(map(declared_category, index))
-        columns = {n: _learn_column(n, c, n in declared) for n, c in _select(used, frame)}
-        factors = tuple(learn_factor(variable, columns, frame.index, weights) for variable in index)
+        factors = tuple(learn_factor(v, columns, frame.index, weights, preparation) for v in index)
         codings = _full_rank_blocks([tuple(index[v] for v in term) for term in products], factors)
         names: list[str] = []
         terms = []
@@ -154,7 +185,25 @@ def learn_design(
             )
     text = formula if isinstance(formula, str) else " + ".join(map(quote, used)) or "1"
     categories = tuple((n, c.levels) for n, c in columns.items() if isinstance(c, Coded))
-    return Design(text, part, used, tuple(names), tuple(terms), factors, categories)
+    design = Design(text, part, used, tuple(names), tuple(terms), factors, categories)
+    pools = preparation.min_frequency is not None
+    design = replace(design, fills=tuple(fills.items()), indicators=indicators, pools=pools)
+    if not indicators:
+        return design
+    return _with_indicators(design, preparation.informative(design.matrix(frame), len(indicators)))
+
+
+def _with_indicators(design: Design, kept: list[bool]) -> Design:
+    """With only some of them. Each is one term, one factor and one column, and they come last."""
+    count = len(kept)
+    names, terms, factors = design.names[:-count], design.terms[:-count], design.factors[:-count]
+    for term, factor in compress(
+        zip(design.terms[-count:], design.factors[-count:], strict=True), kept
+    ):
+        terms += (replace(term, positions=(len(names),), blocks=(((len(factors), False),),)),)
+        names, factors = (*names, term.label), (*factors, factor)
+    indicators = tuple(compress(design.indicators, kept))
+    return replace(design, names=names, terms=terms, factors=factors, indicators=indicators)
 
 
 def _terms(formula: str | Sequence[str]) -> tuple[Product, ...]:
@@ -201,12 +250,14 @@ def _kind(column: pd.Series) -> str:
     return "floating" if column.dtype.kind in "biuf" else pd.api.types.infer_dtype(column)
 
 
-def _learn_column(name: str, column: pd.Series | Floats, declared_as_category: bool) -> Values:
+def _learn_column(
+    name: str, column: pd.Series | Floats, declared_as_category: bool, preparation: Preparation
+) -> Values:
     if isinstance(column, np.ndarray) or _kind(column) in (*_NUMBERS, *_DATES, "complex"):
         return _numbers(name, column)
     if not declared_as_category:
         refuse_stray_words(column)
-    return encode(name, column, find_levels(name, column))
+    return preparation.category(name, column, column.index)
 
 
 def _numbers(name: str, column: pd.Series | Floats) -> Floats:

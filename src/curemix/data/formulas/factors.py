@@ -10,8 +10,9 @@ import pandas as pd
 from curemix.arrays import Bools, Floats
 from curemix.data.formulas import splines as bases
 from curemix.data.formulas.expressions import WHOLE_TERMS, Calculator, Values, literal
-from curemix.data.formulas.levels import Coded, Level, encode, find_levels
+from curemix.data.formulas.levels import POOLED, Coded, Level, encode
 from curemix.data.formulas.parsing import Variable, syntax_tree
+from curemix.data.formulas.preparation import Preparation
 from curemix.errors import InputError, prefixed
 
 MAX_CURVE_COLUMNS = 50
@@ -37,6 +38,7 @@ class Factor:
     reference: int = 0
     curve: bases.CovariateSpline | bases.Polynomial | None = None
     pair: tuple[float, ...] = ()  # a number's values if it took only two, such as True and False
+    pooled: tuple[float, ...] = ()  # how much of each level a rare or new one counts as
 
     @property
     def column(self) -> str | None:
@@ -66,7 +68,8 @@ class Factor:
                 return values
             refuse_undefined(values, rows, missing, "The result")
             if self.levels:
-                return encode(ast.unparse(argument), np.where(missing, np.nan, values), self.levels)
+                name, codes = ast.unparse(argument), np.where(missing, np.nan, values)
+                return encode(name, codes, self.levels, rows, pool=bool(self.pooled))
             if self.curve:
                 values = self.curve.basis(np.where(missing, 0.0, values))
                 refuse_undefined(values, rows, missing, "The result")
@@ -75,7 +78,10 @@ class Factor:
     def spread(self, values: Values, every_level: bool) -> list[Floats | Bools]:
         """Split evaluated values into the columns that `names` names."""
         if isinstance(values, Coded):
-            return [values.codes == i for i in self._shown(every_level)]
+            codes, shown = values.codes, self._shown(every_level)
+            if self.pooled and (pooled := codes == POOLED).any():
+                return [np.where(pooled, self.pooled[i], codes == i) for i in shown]
+            return [codes == i for i in shown]
         return list(values.T) if self.curve else [values]
 
     def _shown(self, every_level: bool) -> list[int]:
@@ -83,14 +89,18 @@ class Factor:
 
 
 def learn_factor(
-    variable: Variable, columns: Mapping[str, Values], rows: pd.Index, weights: Floats
+    variable: Variable,
+    columns: Mapping[str, Values],
+    rows: pd.Index,
+    weights: Floats,
+    preparation: Preparation,
 ) -> Factor:
     """Learn a variable's levels, knots and moments from the training columns."""
     label, _, call = variable
     if not call:
         column = columns[label]
         if isinstance(column, Coded):
-            return Factor(label, levels=_several(column))
+            return Factor(label, levels=_several(column), pooled=preparation.shares(column))
         return Factor(label, pair=_pair(column))
     with prefixed(f"Term {label}:"):
         tree = syntax_tree(call)
@@ -106,10 +116,10 @@ def learn_factor(
                 return Factor(label, call, moments, curve=curve)
             if function != "C":
                 return Factor(label, call, moments, pair=_pair(values))
-            name = ast.unparse(argument)
-            values = encode(name, values, find_levels(name, values))
+            values = preparation.category(ast.unparse(argument), values, rows)
         reference = values.position(options["ref"]) if options else 0
-        return Factor(label, call, moments, _several(values), reference)
+        levels = _several(values)
+        return Factor(label, call, moments, levels, reference, pooled=preparation.shares(values))
 
 
 def declared_category(variable: Variable) -> str | None:
