@@ -248,7 +248,7 @@ def _select_in_half(
     bars = -special.ndtri(np.minimum(_STABLE_BY_CHANCE / counts, 0.05) / 2) / np.sqrt(2)
     estimate, copies = half.null, half.bare.outcome.subjects.counts
     for _ in range(_NOISE_UPDATES):  # the noise falls as the real effects are fitted
-        noise = np.sqrt((estimate.scores**2 / copies).sum(axis=1))
+        noise = np.sqrt((half.by_subject(estimate.scores) ** 2 / copies).sum(axis=1))
         pairs = zip(penalty.strengths, bars * noise / penalty.mix, strict=True)
         strengths: Strengths = tuple(float(own if fixed is None else fixed) for fixed, own in pairs)
         estimate = half.follow(strengths, estimate)

@@ -147,6 +147,10 @@ class Shrinkage:
         pairs = zip(scores, self.matrices, strict=True)
         return tuple(np.bincount(self.rows, score, len(matrix)) @ matrix for score, matrix in pairs)
 
+    def by_subject(self, scores: Sequence[Floats]) -> Floats:
+        """A row for each part."""
+        return np.array(scores)
+
     def _in_use(self, curves: Curves) -> list[Ints]:
         """The first column is always among them: a surface gives no pull on an empty predictor."""
         pairs = zip(curves.slopes, self.shrunk, strict=True)
