@@ -67,6 +67,9 @@ class OutcomeOptions:
     ] = None
     weights: Annotated[str | None, column("How many subjects a row stands for.")] = None
     sampling_weights: Annotated[str | None, column("Survey or propensity weights.")] = None
+    subject: Annotated[
+        str | None, column("Ties start-stop rows, each from --entry to --time, to one subject.")
+    ] = None
     drop_missing: Annotated[
         bool, Option("--drop-missing", help="Allow over 10% of rows to be lost to missing values.")
     ] = False

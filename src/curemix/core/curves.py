@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.core import paths
 from curemix.core.jet import Jet
 from curemix.core.likelihood import Hazards, Kind, row_log_likelihood, split_by_kind
 from curemix.core.protocols import ENDED, Incidence, Latency, Smooth
@@ -72,14 +73,14 @@ class Curves:
 
     def _terms(self, latency: Smooth, kind: Kind, covariates: Covariates, rows: Outcome) -> Jet:
         def cumulative(times: Floats) -> Jet:
-            return Jet(latency.cumulative_hazard(covariates, times))
+            return Jet(paths.cumulative_hazard(latency, covariates, times))
 
         jump = cumulative(np.zeros((1, 1)))
         hazards = Hazards.of(
             kind,
             rows,
             lambda name: cumulative(getattr(rows, name)) - jump,
-            lambda _: Jet(latency.log_hazard(covariates, rows.time)),
+            lambda _: Jet(paths.log_hazard(latency, covariates, rows.time)),
             jump,
         )
         share = self.incidence.share(covariates.incidence)
@@ -118,7 +119,7 @@ class SubjectCurves:
         structure = self.curves.structure
         with np.errstate(all="ignore"):
             cumulative = np.minimum(self._cumulative(times), _SETTLED)
-            log_hazard = self.curves.latency.log_hazard(self.covariates, times)
+            log_hazard = paths.log_hazard(self.curves.latency, self.covariates, times)
             density = structure.log_density(self.share, Jet(cumulative))
             if self.uncured:
                 density = density - self.share.log_uncured
@@ -126,4 +127,4 @@ class SubjectCurves:
             return np.where(share == 0, 0.0, share * np.exp(log_hazard))
 
     def _cumulative(self, times: Floats) -> Floats:
-        return self.curves.latency.cumulative_hazard(self.covariates, times)
+        return paths.cumulative_hazard(self.curves.latency, self.covariates, times)

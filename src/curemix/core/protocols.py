@@ -101,6 +101,11 @@ class Baseline(ABC):
         return True
 
     @property
+    def takes_episodes(self) -> bool:
+        """Whether its likelihood follows covariates that change, and gaps in follow-up."""
+        return False
+
+    @property
     def has_shape(self) -> bool:
         """Whether shape covariates have anything to act on."""
         return False
@@ -163,6 +168,11 @@ class Baseline(ABC):
 
     def check(self, outcome: Outcome, covariates: Covariates, structure: Structure) -> None:
         """Refuse, by name, what it does not take."""
+        if covariates.episodes is not None and not self.takes_episodes:
+            raise InputError(
+                f"baseline={self.name!r} does not take covariates that change, or gaps in "
+                "follow-up. Use another baseline, or one row a subject."
+            )
         if refused := [role for role in outcome.special if not self.takes(role)]:
             raise InputError(
                 f"baseline={self.name!r} does not take {refused[0]}=. Use "

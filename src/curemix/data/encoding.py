@@ -10,8 +10,10 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates
+from curemix.data.episodes import Episodes
 from curemix.data.formulas.design import Design, learn_design
 from curemix.data.formulas.preparation import Preparation
+from curemix.data.history import History
 from curemix.errors import InputError, listing
 
 Formula: TypeAlias = str | Sequence[str]
@@ -47,9 +49,19 @@ class Encoder:
         """The table's columns that are read."""
         return list(dict.fromkeys(name for part in self.parts for name in part.design.columns))
 
-    def encode(self, frame: pd.DataFrame) -> Covariates:
+    def encode(self, frame: pd.DataFrame, history: History | None = None) -> Covariates:
         """A row with a missing value is NaN in each part that reads that column."""
-        return Covariates(*(part.standardise(part.design.matrix(frame)) for part in self.parts))
+        incidence, latency, shape = (
+            one.standardise(one.design.matrix(frame)) for one in self.parts
+        )
+        return Covariates(incidence, latency, shape, self._episodes(frame, history))
+
+    def _episodes(self, last: pd.DataFrame, history: History | None) -> Episodes | None:
+        if history is None or (history := history.merged(last[self.columns])) is None:
+            return None
+        history.require_fixed(last, self.incidence.design.columns)
+        timing = (one.standardise(one.design.matrix(history.frame)) for one in self.parts[1:])
+        return Episodes(history.spans, *timing)
 
 
 def learn_encoder(
@@ -57,20 +69,26 @@ def learn_encoder(
     frame: pd.DataFrame,
     weights: Floats,
     preparation: Preparation | None = None,
+    history: History | None = None,
 ) -> tuple[Encoder, Covariates]:
     """Learn each part's design and scaling, and refuse a constant column."""
 
-    def learn(part: str) -> tuple[Encoding, Floats]:
-        design = learn_design(formulas[part], frame, part, weights, preparation)
-        return _learn_scaling(design, frame, weights)
+    def learn(part: str, rows: pd.DataFrame, shares: Floats) -> tuple[Encoding, Floats]:
+        design = learn_design(formulas[part], rows, part, shares, preparation)
+        return _learn_scaling(design, rows, shares)
 
-    incidence, features = learn("incidence")
+    incidence, features = learn("incidence", frame, weights)
+    if history is not None and (history := history.merged(frame)) is not None:
+        rows, shares = history.every_row(frame), history.shares(weights)
+        timing = (learn(part, rows, shares)[0] for part in ("latency", "shape"))
+        encoder = Encoder(incidence, *timing)
+        return encoder, encoder.encode(frame, history)
     if formulas["latency"] == formulas["incidence"]:
         latency = replace(incidence, design=replace(incidence.design, part="latency"))
         columns = features
     else:
-        latency, columns = learn("latency")
-    shape, shapes = learn("shape")
+        latency, columns = learn("latency", frame, weights)
+    shape, shapes = learn("shape", frame, weights)
     return Encoder(incidence, latency, shape), Covariates(features, columns, shapes)
 
 

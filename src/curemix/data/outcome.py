@@ -13,7 +13,18 @@ from curemix.data.rounding import Rounding, find_rounding
 from curemix.data.subjects import Subjects
 from curemix.errors import InputError
 
-ROLES = ("event", "time", "upper", "entry", "expected_hazard", "weights", "sampling_weights")
+# These name whom a row belongs to, in values of any kind.
+LABELS = ("subject",)
+ROLES = (
+    "event",
+    "time",
+    "upper",
+    "entry",
+    "expected_hazard",
+    "weights",
+    "sampling_weights",
+    *LABELS,
+)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from curemix.arrays import Bools, Floats
 from curemix.data.cells import as_numbers
 from curemix.data.events import read_events
 from curemix.data.frames import require_same_index
-from curemix.data.outcome import ROLES
+from curemix.data.outcome import LABELS, ROLES
 from curemix.data.round_off import CLOCK, merge_round_off
 from curemix.errors import InputError
 
@@ -34,13 +34,14 @@ def outcome(
     expected_hazard: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     sampling_weights: ArrayLike | None = None,
+    subject: ArrayLike | None = None,
     event_value: object = None,
 ) -> OutcomeArray:
     """Bundle an outcome as the ``y`` of ``fit(X, y)``, for scikit-learn's tools.
 
     Parameters
     ----------
-    time, event, entry, upper, expected_hazard, weights, sampling_weights : array-like
+    time, event, entry, upper, expected_hazard, weights, sampling_weights, subject : array-like
         One value a row, with the meanings given in `CureModel.fit`.
     event_value : optional
         The value of ``event`` that marks an event, or its label, if that is not plainly 1.
@@ -50,7 +51,7 @@ def outcome(
     numpy.ndarray
         A structured array, which cross-validation can split.
     """
-    given = (event, time, upper, entry, expected_hazard, weights, sampling_weights)
+    given = (event, time, upper, entry, expected_hazard, weights, sampling_weights, subject)
     columns = {
         role: as_column(values, role)
         for role, values in zip(ROLES, given, strict=True)
@@ -65,6 +66,7 @@ def outcome(
     numbers = read_roles(columns, event_value)
     if not np.isnan(numbers["event"]).any():
         numbers["event"] = numbers["event"].astype(bool)
+    numbers |= {role: columns[role].to_numpy() for role in LABELS if role in columns}
     fields = [(role, values.dtype) for role, values in numbers.items()]
     bundled = np.empty(len(numbers["time"]), fields).view(OutcomeArray)
     for role in numbers:
@@ -93,7 +95,8 @@ def read_roles(columns: Mapping[str, "pd.Series[Any]"], event_value: object) -> 
         raise InputError(
             "expected_hazard= is a rate at an exact time, so it cannot go with upper=."
         )
-    numbers = {role: _amounts(column, role) for role, column in columns.items() if role != "event"}
+    amounts = (role for role in columns if role not in ("event", *LABELS))
+    numbers = {role: _amounts(columns[role], role) for role in amounts}
     time = numbers["time"]
     if "event" in columns:
         event = read_events(columns["event"], event_value)

@@ -10,9 +10,11 @@ import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.background import check_hazard_unit
+from curemix.data.continued_rows import refuse_continued_rows
 from curemix.data.covariates import Covariates
 from curemix.data.fingerprint import outcome_marks
 from curemix.data.frames import array_width, require_same_rows
+from curemix.data.history import History, by_subject
 from curemix.data.missing import MOST_MISSING, refuse_covariate_gaps, refuse_outcome_gaps
 from curemix.data.outcome import ROLES, Outcome, build_outcome
 from curemix.data.outcome_columns import as_column, read_roles
@@ -28,8 +30,11 @@ class Omitted:
     columns: tuple[str, ...] = ()
 
     def __str__(self) -> str:
+        return self.sentence("row")
+
+    def sentence(self, unit: str) -> str:
         return (
-            f"{counted(self.rows, 'row')} ({counted(self.events, 'event')}) left out for missing "
+            f"{counted(self.rows, unit)} ({counted(self.events, 'event')}) left out for missing "
             f"values in {listing(self.columns)}."
         )
 
@@ -53,6 +58,11 @@ class Roles:
     def names(self) -> list[str]:
         return [name for _, name in self.columns if name is not None]
 
+    @property
+    def unit(self) -> str:
+        """What is counted, and is left out for a missing value."""
+        return "subject" if "subject" in dict(self.columns) else "row"
+
     def trusts(self, name: str) -> bool:
         return name in self.trusted or "all" in self.trusted
 
@@ -62,6 +72,7 @@ class Sample:
     """Complete rows: their covariate columns as the user gave them, and their outcome.
 
     ``marks`` stand for each row's outcome as it was given, before near-equal times were merged.
+    Where subjects have several rows, ``frame`` has the last of each and ``history`` the others.
     """
 
     frame: pd.DataFrame
@@ -69,14 +80,22 @@ class Sample:
     marks: Floats
     roles: Roles
     omitted: Omitted = Omitted()
+    history: History | None = None
 
     def __len__(self) -> int:
         return len(self.outcome)
 
+    @property
+    def every_row(self) -> pd.DataFrame:
+        """``frame``, and then any earlier rows."""
+        return self.frame if self.history is None else self.history.every_row(self.frame)
+
     def take(self, rows: Ints | Bools, weights: Floats | None = None) -> Self:
         """Some of the rows, with new weights if given."""
         outcome = self.outcome.take(rows, weights)
-        return type(self)(self.frame.iloc[rows], outcome, self.marks[rows], self.roles)
+        history = None if self.history is None else self.history.take(rows)
+        frame, marks = self.frame.iloc[rows], self.marks[rows]
+        return type(self)(frame, outcome, marks, self.roles, history=history)
 
     def fingerprint(self, covariates: Covariates) -> Floats:
         """Sums that are equal for equal rows in any order: the outcome's, then each column's."""
@@ -121,12 +140,20 @@ def gather(
     numbers = read_roles(columns, event_value)
     trusted = _trusted(trust, columns.get("expected_hazard"))
     roles = Roles(tuple(named.items()), event_value, drop_missing, array_width(frame), trusted)
+    used, history = frame[covariates], None
+    absent = used.isna().to_numpy(dtype=bool)
+    if "subject" in columns:
+        tied, numbers = by_subject(columns, numbers)
+        history, used, absent = tied.history(used), used.iloc[tied.last_rows], tied.any(absent)
+        columns = {
+            role: one.iloc[tied.last_rows] for role, one in columns.items() if role in numbers
+        }
+    elif "entry" in columns and not roles.trusts(str(columns["entry"].name)):
+        refuse_continued_rows(frame, columns, numbers)
     rates = numbers.get("expected_hazard")
     if rates is not None:  # only an event's rate enters the likelihood
         numbers["expected_hazard"] = np.where(numbers["event"] == 0, 0, rates)
 
-    used = frame[covariates]
-    absent = used.isna().to_numpy(dtype=bool)
     lacking = {covariates[k]: absent[:, k] for k in np.flatnonzero(absent.any(axis=0))}
     gaps = {str(columns[r].name): np.isnan(numbers[r]) for r in columns if r != "upper"} | lacking
     # A row of weight zero stands for nobody, and must not add an event time or a category.
@@ -135,24 +162,26 @@ def gather(
     omitted = Omitted()
     if incomplete.any():
         at_fault = tuple(name for name, gap in gaps.items() if gap[incomplete].any())
-        counts = np.nan_to_num(numbers.get("weights", np.ones(len(frame))), nan=1.0) * somebody
+        counts = np.nan_to_num(numbers.get("weights", np.ones(len(used))), nan=1.0) * somebody
         lost, events = counts[incomplete], numbers["event"][incomplete] == 1
         omitted = Omitted(int(lost.sum()), int(lost[events].sum()), at_fault)
         if omitted.rows < counts.sum():
             refuse_outcome_gaps(columns, numbers, counts * ~absent.any(axis=1))
             if not drop_missing:
                 refuse_covariate_gaps(lacking, numbers["event"], counts)
-        _announce(omitted, float(counts.sum()), drop_missing)
+        _announce(omitted, float(counts.sum()), roles)
     keep = ~incomplete & somebody
     if not keep.any():
         raise InputError("No row has a weight above zero.")
     if not keep.all():
         used, numbers = used[keep], {role: values[keep] for role, values in numbers.items()}
+        history = None if history is None else history.take(keep)
+    history = None if history is None else history.merged(used)
     outcome = build_outcome(numbers)
     if rates is not None and not roles.trusts("expected_hazard"):
         check_hazard_unit(outcome, rates[keep], columns["expected_hazard"].name)
     marks = outcome_marks(outcome.event, (numbers[role] for role in ("time", *outcome.special)))
-    return Sample(used, outcome, marks, roles, omitted)
+    return Sample(used, outcome, marks, roles, omitted, history)
 
 
 def other_columns(sample: Sample) -> list[str]:
@@ -179,17 +208,17 @@ def _trusted(trust: str | Sequence[str], hazard: "pd.Series[Any] | None") -> tup
     return tuple("expected_hazard" if name == own else name for name in names)
 
 
-def _announce(omitted: Omitted, total: float, drop_missing: bool) -> None:
+def _announce(omitted: Omitted, total: float, roles: Roles) -> None:
     if omitted.rows == total:
-        raise InputError(f"Every row has a missing value in {listing(omitted.columns)}.")
-    if omitted.rows > MOST_MISSING * total and not drop_missing:
+        raise InputError(f"Every {roles.unit} has a missing value in {listing(omitted.columns)}.")
+    if omitted.rows > MOST_MISSING * total and not roles.drop_missing:
         raise InputError(
-            f"{omitted.rows:,} of {total:,.0f} rows ({omitted.rows / total:.0%}, with "
+            f"{omitted.rows:,} of {total:,.0f} {roles.unit}s ({omitted.rows / total:.0%}, with "
             f"{omitted.events:,} events) have a missing value in {listing(omitted.columns)}. "
             f"Leaving out more than {MOST_MISSING:.0%} can bias the fit: fill the values in, do "
             "without the column, or ask for it with drop_missing=True."
         )
-    warnings.warn(str(omitted), CuremixWarning, stacklevel=4)
+    warnings.warn(omitted.sentence(roles.unit), CuremixWarning, stacklevel=4)
 
 
 def _fields(y: Any, frame: pd.DataFrame) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def side_model(model: FittedModel, problem: Problem) -> SideModel:
     if model.is_learned or model.is_penalised or not problem.baseline.maximises_likelihood:
         if not problem.baseline.maximises_likelihood:
             problem = replace(problem, baseline=BASELINES["cox"])
-        columns = sum(matrix.shape[1] for matrix in vars(problem.covariates).values())
+        columns = sum(matrix.shape[1] for matrix in problem.covariates.matrices)
         crowded = _EVENTS_PER_COEFFICIENT * columns > events(problem.outcome)
         problem = without_covariates(problem) if crowded else problem
         notes.append(

@@ -311,7 +311,7 @@ def _are_training_rows(model: FittedCurves, frame: pd.DataFrame, sample: Sample)
         sample = sample.take(sample.frame.index.isin(frame[outcome].dropna().index))
     if sample.outcome.subjects.count != round(known.subjects):
         return False
-    columns = [x for one in model.members for x in vars(one.encoder.encode(sample.frame)).values()]
+    columns = [x for one in model.members for x in one.encoder.encode(sample.frame).matrices]
     centred = np.concatenate([sample.outcome.weights @ matrix for matrix in columns])
     return same_sums(centred, np.zeros(len(centred)), known.subjects)
 

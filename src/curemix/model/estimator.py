@@ -116,6 +116,7 @@ class CureModel(Estimates, Predictions, Parameters):
         expected_hazard: Any = None,
         weights: Any = None,
         sampling_weights: Any = None,
+        subject: Any = None,
         event_value: object = None,
         drop_missing: bool = False,
         trust: str | Sequence[str] = (),
@@ -144,6 +145,9 @@ class CureModel(Estimates, Predictions, Parameters):
             How many subjects the row stands for.
         sampling_weights
             Survey or propensity weights; their scale is ignored.
+        subject
+            Ties start-stop rows, each from ``entry`` to ``time``, to one subject. Latency and shape
+            covariates may change from row to row.
         event_value : optional
             The value of ``event`` that marks an event, or its label, if that is not plainly 1.
         drop_missing : bool
@@ -169,6 +173,7 @@ class CureModel(Estimates, Predictions, Parameters):
             expected_hazard=expected_hazard,
             weights=weights,
             sampling_weights=sampling_weights,
+            subject=subject,
             event_value=event_value,
             drop_missing=drop_missing,
             trust=trust,

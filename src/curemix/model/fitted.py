@@ -41,13 +41,16 @@ class FittedModel(Estimates, FittedCurves):
     def of(cls, options: Options, sample: Sample) -> Self:
         """Fit to rows that are already checked. This gives no warning."""
         outcome = sample.outcome
-        encoder, covariates = learn_encoder(options.formulas(sample), sample.frame, outcome.weights)
+        encoder, covariates = learn_encoder(
+            options.formulas(sample), sample.frame, outcome.weights, history=sample.history
+        )
         problem = options.problem(outcome.rounded(options.rounding), covariates)
+        every_row = covariates.every_row
         if options.acting(encoder).penalty is None:
             if options.is_regression:
                 refuse_collinear(encoder.incidence.design, covariates.incidence)
-            refuse_collinear(encoder.latency.design, covariates.latency)
-        refuse_collinear(encoder.shape.design, covariates.shape)
+            refuse_collinear(encoder.latency.design, every_row.latency)
+        refuse_collinear(encoder.shape.design, every_row.shape)
         if options.rounding == "auto" and not problem.baseline.needs_only_order:
             problem = settle_rounding(problem)
         fit = options.fit(problem, encoder)
@@ -120,7 +123,7 @@ class FittedModel(Estimates, FittedCurves):
     def row_scores(self, sample: Sample) -> Floats:
         """Each row's log score."""
         curves, outcome = self.fit.curves, sample.outcome
-        covariates = self.encoder.encode(sample.frame)
+        covariates = self.encoder.encode(sample.frame, sample.history)
         if refused := [role for role in outcome.special if not self.baseline.takes(role)]:
             raise InputError(
                 f"baseline={self.baseline.name!r} cannot score rows with {refused[0]}=. "
@@ -134,7 +137,7 @@ class FittedModel(Estimates, FittedCurves):
         outcome = sample.outcome
         if not self.baseline.needs_only_order:
             outcome = outcome.read_as(self.rounding)
-        problem = self.options.problem(outcome, self.encoder.encode(sample.frame))
+        problem = self.options.problem(outcome, self.encoder.encode(sample.frame, sample.history))
         return replace(problem, baseline=self.baseline, tail=self.fit.tail, hold=self.fit.hold)
 
     def refit(self, problem: Problem, *, retune: bool = False) -> Fit:

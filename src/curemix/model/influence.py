@@ -29,7 +29,11 @@ def refuse_deciding_values(options: Options, sample: Sample) -> None:
     one-step measure of influence taken there.
     """
     names = [name for name in sample.frame.columns.tolist() if not sample.roles.trusts(name)]
-    suspects = far_values(sample.frame, names, sample.outcome.subjects.counts)
+    frame, owner = sample.every_row, np.arange(len(sample))
+    if sample.history is not None:
+        owner = np.append(owner, sample.history.spans.subject)
+    cells = far_values(frame, names, sample.outcome.subjects.counts[owner])
+    suspects = {name: np.bincount(owner, far) > 0 for name, far in cells.items()}
     for name, far in suspects.items():
         # Another column's far values could mask this one's.
         rows = far | ~np.logical_or.reduce(list(suspects.values()))
@@ -38,8 +42,8 @@ def refuse_deciding_values(options: Options, sample: Sample) -> None:
         except InputError:
             continue  # a fault in the model itself is for its own fit to report
         if change:
-            column, count = sample.frame[name], int(far.sum())
-            first, rest = int(far.argmax()), column[~far]
+            column, count = frame[name], int(cells[name].sum())
+            first, rest = int(cells[name].argmax()), column[~cells[name]]
             others = f", as {'is' if count == 2 else 'are'} {count - 1:,} more" if count > 1 else ""
             raise InputError(
                 f"Column {name!r}, row {column.index[first]}: {column.iloc[first]:.10g} is far "
@@ -52,9 +56,11 @@ def refuse_deciding_values(options: Options, sample: Sample) -> None:
 def _change(options: Options, sample: Sample, name: str, far: Bools) -> str | None:
     """Say which of a column's coefficients its far rows decide, if any."""
     columns, parts, own = dict[str, Floats](), {}, set()
+    frame, weights = sample.every_row, sample.outcome.weights
+    weights = weights if sample.history is None else sample.history.shares(weights)
     for part, formula in options.formulas(sample).items():
-        design = learn_design(formula, sample.frame, part, sample.outcome.weights)
-        matrix = design.matrix(sample.frame)
+        design = learn_design(formula, frame, part, weights)
+        matrix = design.matrix(frame)
         places = [k for term in design.terms if name in term.columns for k in term.positions]
         own |= {design.names[k] for k in places}
         if options.penalty is None and len(design.names) <= _WIDEST:
@@ -63,7 +69,10 @@ def _change(options: Options, sample: Sample, name: str, far: Bools) -> str | No
         columns |= {design.names[k]: matrix[:, k] for k in places}
     if not own:
         return None
-    coded = replace(sample, frame=pd.DataFrame(columns))
+    table, history = pd.DataFrame(columns), sample.history
+    if history is not None:
+        history = replace(history, frame=table.iloc[len(sample) :])
+    coded = replace(sample, frame=table.iloc[: len(sample)], history=history)
     every, rest = (_regression(options, rows, parts) for rows in (coded, coded.take(~far)))
     # A shape's terms are shown after its name and a colon.
     rest = rest[[bool({term, term.partition(": ")[2]} & own) for _, term in rest.index]]
@@ -83,7 +92,7 @@ def _change(options: Options, sample: Sample, name: str, far: Bools) -> str | No
 
 def _regression(options: Options, sample: Sample, parts: dict[str, list[str]]) -> pd.DataFrame:
     """The coefficients of the nearest model that has standard errors."""
-    varies = sample.frame.nunique() > 1
+    varies = sample.every_row.nunique() > 1
     baseline = options.baseline
     if not resolve_baseline(baseline).has_density:
         baseline = "weibull" if sample.outcome.special or parts["shape"] else "cox"

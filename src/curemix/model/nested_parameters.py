@@ -20,6 +20,7 @@ _OUTCOME = (
     "expected_hazard",
     "weights",
     "sampling_weights",
+    "subject",
     "event_value",
     "drop_missing",
 )

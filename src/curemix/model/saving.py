@@ -72,7 +72,8 @@ def _read(file: IO[bytes]) -> FittedModel:
 def _try_out(model: FittedModel) -> None:
     """Use each part once, so that parts which do not fit together fail now and not later."""
     unknown = model.encoder.encode(pd.DataFrame(np.nan, [0], model.encoder.columns))
-    average = Covariates(*(np.zeros_like(matrix) for matrix in vars(unknown).values()))
+    incidence, latency, shape = map(np.zeros_like, unknown.matrices)
+    average = Covariates(incidence, latency, shape)
     if len(model.data.fingerprint) != 1 + sum(len(part.scale) for part in model.encoder.parts):
         raise ValueError("the fingerprint is of other columns")
     with np.errstate(all="ignore"):

@@ -22,7 +22,7 @@ _NO_CURE = 1e-3
 def data_sentences(model: FittedModel) -> list[str]:
     data = model.data
     sentences = [f"{data.subjects:,.0f} subjects, {counted(data.events, 'event')}."]
-    sentences += [str(data.omitted)] if data.omitted.rows else []
+    sentences += [data.omitted.sentence(data.roles.unit)] if data.omitted.rows else []
     sentences += [_OUTCOMES[role] for role in data.special]
     if data.sampled:
         sandwich = ", so standard errors are of the sandwich kind" if _has_errors(model) else ""

@@ -1,0 +1,53 @@
+"""A latency's hazards along each subject's path of covariates.
+
+The first row's values reach back to time 0, the last row's are held for ever, and nobody is at
+risk in a gap.
+"""
+
+import numpy as np
+
+from curemix.arrays import Floats
+from curemix.core.protocols import ENDED, Smooth
+from curemix.data.covariates import Covariates
+
+
+def cumulative_hazard(latency: Smooth, covariates: Covariates, times: Floats) -> Floats:
+    if covariates.episodes is None:
+        return latency.cumulative_hazard(covariates, times)
+    spans, (earlier, start, own_start) = covariates.episodes.spans, _rows(covariates)
+    times = np.broadcast_to(times, (len(covariates), np.shape(times)[-1]))
+    total = _accrued(latency, covariates.last_rows, own_start, times)
+    until = np.minimum(times[spans.subject], spans.stop[:, None])
+    some = spans.counts > 0
+    total[some] += np.add.reduceat(_accrued(latency, earlier, start, until), spans.firsts[some])
+    return total
+
+
+def log_hazard(latency: Smooth, covariates: Covariates, times: Floats) -> Floats:
+    if covariates.episodes is None:
+        return latency.log_hazard(covariates, times)
+    spans, (earlier, start, own_start) = covariates.episodes.spans, _rows(covariates)
+    times = np.broadcast_to(times, (len(covariates), np.shape(times)[-1]))
+    result = np.where(times > own_start, latency.log_hazard(covariates.last_rows, times), -np.inf)
+    at = times[spans.subject]
+    row, column = np.nonzero((at > start) & (at <= spans.stop[:, None]))
+    values = latency.log_hazard(earlier.take(row), at[row, column, None])
+    result[spans.subject[row], column] = values[:, 0]
+    return result
+
+
+def _rows(covariates: Covariates) -> tuple[Covariates, Floats, Floats]:
+    """The earlier rows, and where they and the last rows start. A first row starts at −∞."""
+    assert covariates.episodes is not None
+    spans = covariates.episodes.spans
+    start, some = spans.start.copy(), spans.counts > 0
+    start[spans.firsts[some]] = -np.inf
+    own_start = np.where(some, spans.last_start, -np.inf)
+    return covariates.earlier_rows, start[:, None], own_start[:, None]
+
+
+def _accrued(latency: Smooth, rows: Covariates, start: Floats, until: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        before = np.where(start < 0, 0.0, latency.cumulative_hazard(rows, np.maximum(start, 0.0)))
+        after = latency.cumulative_hazard(rows, until)
+        return np.where(until <= start, 0.0, np.where(after > ENDED**0.5, after, after - before))

@@ -1,0 +1,202 @@
+"""Start-stop rows, tied to their subjects and checked."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.episodes import Spans
+from curemix.data.round_off import merge_round_off
+from curemix.errors import InputError
+
+_FIXED_ROLES = ("weights", "sampling_weights", "cluster")
+
+
+@dataclass(frozen=True)
+class History:
+    """The covariate columns of the subjects' earlier rows, their spans, and each subject's name.
+
+    ``end`` is where each subject's last row stops.
+    """
+
+    frame: pd.DataFrame
+    spans: Spans
+    names: "pd.Index[Any]"
+    end: Floats
+
+    def take(self, rows: Ints | Bools | slice) -> Self:
+        spans, kept = self.spans.take(rows)
+        return type(self)(self.frame.iloc[kept], spans, self.names[rows], self.end[rows])
+
+    def every_row(self, last: pd.DataFrame) -> pd.DataFrame:
+        """The subjects' ``last`` rows, and then the earlier ones."""
+        return pd.concat([last, self.frame[last.columns]])
+
+    def shares(self, weights: Floats) -> Floats:
+        """Each subject's weight, shared among `every_row` by time, so that splitting is idle."""
+        spans = self.spans
+        last, earlier = self.end - spans.last_start, spans.stop - spans.start
+        total = last + np.bincount(spans.subject, earlier, len(last))
+        own = np.divide(last, total, out=np.ones(len(last)), where=total > 0)
+        return np.append(weights * own, weights[spans.subject] * earlier / total[spans.subject])
+
+    def changing(self, last: pd.DataFrame, columns: Iterable[str]) -> dict[str, Any]:
+        """Those of the columns that change within a subject, each with the first such subject."""
+        found, subject = {}, self.spans.subject
+        for name in columns:
+            codes = pd.factorize(pd.concat([last[name], self.frame[name]]))[0]
+            if (differs := codes[len(last) :] != codes[subject]).any():
+                found[name] = self.names[subject[differs.argmax()]]
+        return found
+
+    def require_fixed(self, last: pd.DataFrame, columns: Iterable[str]) -> None:
+        for column, subject in self.changing(last, columns).items():
+            raise InputError(
+                f"Column {column!r} changes within subject {subject}, but who is cured is settled "
+                "at time 0. Keep it in the latency alone, and give the incidence its first value "
+                "as another column."
+            )
+
+    def merged(self, last: pd.DataFrame) -> Self | None:
+        """With neighbours joined that are equal in ``last``'s columns; None if no row is left."""
+        spans, count = self.spans, len(last)
+        if not len(spans):
+            return None
+        is_latest = np.append(spans.subject[1:] != spans.subject[:-1], True)
+        following = np.where(is_latest, spans.subject, count + 1 + np.arange(len(spans)))
+        starts = np.append(spans.last_start, spans.start)
+        joins = spans.stop == starts[following]
+        for name in last.columns:
+            codes = pd.factorize(pd.concat([last[name], self.frame[name]]))[0]
+            joins &= codes[count:] == codes[following]
+        if joins.all():
+            return None
+        # The last row of a run takes the start of its first.
+        opens = np.append(True, ~joins[:-1] | is_latest[:-1])
+        start = spans.start[opens][np.cumsum(opens) - 1]
+        starts[following[joins]] = start[joins]
+        kept = ~joins
+        spans = Spans(spans.subject[kept], start[kept], spans.stop[kept], starts[:count])
+        return replace(self, frame=self.frame.loc[kept, last.columns], spans=spans)
+
+
+@dataclass(frozen=True)
+class TiedRows:
+    """A table's rows by subject. Subjects come in the order of their last rows in the table.
+
+    Attributes
+    ----------
+    order
+        The rows' positions, by subject and then by time. ``start`` and ``stop`` are in this order.
+    firsts, lasts
+        Where each subject's rows begin and end in ``order``.
+    """
+
+    names: "pd.Index[Any]"
+    order: Ints
+    firsts: Ints
+    lasts: Ints
+    start: Floats
+    stop: Floats
+
+    @classmethod
+    def of(cls, labels: "pd.Series[Any]", start: Floats | None, stop: Floats | None) -> Self:
+        """With no ``stop``, a row lasts until the next one starts."""
+        codes, names = pd.factorize(labels)
+        if (codes < 0).any():
+            raise InputError(
+                f"Column {labels.name!r} (subject) is empty in row {labels.index[codes.argmin()]}, "
+                "which may be part of any subject's follow-up. Fill it in."
+            )
+        counts = np.bincount(codes)
+        if start is None:
+            if len(names) < len(codes):
+                raise InputError(
+                    f"Subject {names[counts.argmax()]} has {counts.max():,} rows, so give entry= "
+                    "too: the time at which each row starts. If the rows are different units of "
+                    "one group, such as a patient's two eyes, use cluster= in place of subject=."
+                )
+            start = np.zeros(len(codes))
+        ends = start if stop is None else stop
+        order = np.lexsort((ends, start, codes))
+        past = np.cumsum(counts)
+        ranked = np.argsort(order[past - 1])
+        counts = counts[ranked]
+        lasts = np.cumsum(counts) - 1
+        order = order[np.arange(len(order)) + np.repeat(past[ranked] - 1 - lasts, counts)]
+        start, ends = start[order], ends[order]
+        if stop is None:
+            ends = np.append(start[1:], np.inf)
+        tied = cls(pd.Index(names)[ranked], order, lasts - counts + 1, lasts, start, ends)
+        overlaps = np.append(start[1:] < ends[:-1] * (1 - 1e-12), False)
+        if stop is None:
+            overlaps = start == ends
+        if (at := tied.first_earlier(overlaps)) is not None:
+            raise InputError(
+                f"Subject {tied.name_at(at)} has rows that overlap: row {labels.index[order[at]]} "
+                f"runs from {start[at]:.10g} to {ends[at]:.10g}, and row "
+                f"{labels.index[order[at + 1]]} starts at {start[at + 1]:.10g}."
+            )
+        return tied
+
+    @property
+    def last_rows(self) -> Ints:
+        return self.order[self.lasts]
+
+    @property
+    def is_earlier(self) -> Bools:
+        earlier = np.ones(len(self.order), dtype=bool)
+        earlier[self.lasts] = False
+        return earlier
+
+    def first_earlier(self, marked: Bools) -> int | None:
+        """The first place in ``order`` that is marked, and is not a subject's last."""
+        found = np.flatnonzero(marked & self.is_earlier)
+        return int(found[0]) if len(found) else None
+
+    def name_at(self, place: int) -> Any:
+        return self.names[int(np.searchsorted(self.lasts, place))]
+
+    def any(self, marked: Bools) -> Bools:
+        """Whether any of each subject's rows is marked."""
+        return np.asarray(np.logical_or.reduceat(marked[self.order], self.firsts))
+
+    def history(self, frame: pd.DataFrame) -> History:
+        """A row of no length has no time at risk, and so adds nothing."""
+        kept = self.is_earlier & ~(self.stop <= self.start)
+        subject = np.repeat(np.arange(len(self.names)), self.lasts - self.firsts + 1)
+        spans = Spans(subject[kept], self.start[kept], self.stop[kept], self.start[self.lasts])
+        return History(frame.iloc[self.order[kept]], spans, self.names, self.stop[self.lasts])
+
+
+def by_subject(
+    columns: Mapping[str, "pd.Series[Any]"], numbers: Mapping[str, Floats]
+) -> tuple[TiedRows, dict[str, Floats]]:
+    """Each subject's outcome, from `read_roles`. A value that any row lacks is missing for all."""
+    numbers = {**numbers, **merge_round_off(numbers)}
+    tied = TiedRows.of(columns["subject"], numbers.get("entry"), numbers["time"])
+    order = tied.order
+    timed = ~np.isnan(tied.start + tied.stop)
+    followed = (numbers["event"][order] == 1) & timed & np.roll(timed, -1)
+    if (at := tied.first_earlier(followed)) is not None:
+        raise InputError(
+            f"Subject {tied.name_at(at)} has a row after the event at time {tied.stop[at]:.10g} "
+            f"(row {columns['subject'].index[order[at + 1]]}). Mark the event on the subject's "
+            "last row alone, and take out any follow-up after the first event."
+        )
+    for role in (role for role in _FIXED_ROLES if role in numbers):
+        steps = np.abs(np.diff(numbers[role][order], append=np.nan))
+        if (at := tied.first_earlier(steps > 0)) is not None:
+            raise InputError(
+                f"Column {columns[role].name!r} ({role}) changes within subject "
+                f"{tied.name_at(at)}. It must have one value a subject."
+            )
+    own = {}
+    for role, values in numbers.items():
+        own[role] = values[order[tied.firsts] if role == "entry" else tied.last_rows]
+        if role != "expected_hazard":  # only the rate at the event is read
+            own[role] = np.where(tied.any(np.isnan(values)), np.nan, own[role])
+    return tied, own
