@@ -18,6 +18,7 @@ from .comparison.candidates import candidates as candidates
 from .comparison.run import compare as compare
 from .diagnosis import Diagnosis as Diagnosis
 from .diagnosis import diagnose as diagnose
+from .explanation.contributions import explain as explain
 from .explanation.importance import permutation_importance as permutation_importance
 from .explanation.partial_dependence import partial_dependence as partial_dependence
 from .explanation.selection import penalty_path as penalty_path

@@ -46,6 +46,7 @@ KINDS = {
             "svm": learners.SVM(cost=[0.3, 2.0], centres=20),
             "neural": learners.Neural(first=6, second=4, epochs=30),
             "xgboost": learners.XGBoost(trees=15, depth=2),
+            "monotone": learners.XGBoost(trees=15, depth=2, monotone={"dose": 1}),
             "forest": learners.Forest(trees=12),
             "gp": learners.GaussianProcess(centres=20),
             "terms": learners.Terms(),

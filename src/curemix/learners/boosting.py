@@ -1,7 +1,7 @@
 """Gradient-boosted trees (XGBoost), on the observed likelihood itself."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -11,12 +11,14 @@ from scipy import special
 
 from curemix.arrays import Floats
 from curemix.incidence.fitted import Score
+from curemix.learners.bases import MOST_PAIRED, Products
 from curemix.learners.early_stopping import StepwiseLearner
-from curemix.learners.fitted_scores import Calibrated, TreeScore
+from curemix.learners.fitted_scores import Calibrated, TreeScore, with_products
 from curemix.learners.learner import Setting, only
+from curemix.learners.monotone import Directions, held_sentence, read_directions, signs_of
 from curemix.learners.platt import calibrate
 from curemix.learners.task import Task
-from curemix.learners.trees import link_nodes, tree_features
+from curemix.learners.trees import link_nodes
 
 _SIDES = "left_children", "right_children"
 
@@ -35,16 +37,35 @@ class XGBoost(StepwiseLearner):
         The learning rate. By default 0.12, rising to 0.3 at a million rows.
     products : bool or list
         Whether it may also split on products of two covariates (if there are 15 or fewer).
+    monotone : dict, optional
+        By column, 1 if the probability of being uncured may only rise with it, or -1 if it may
+        only fall. With ``{"income": -1}``, more income never makes cure less likely.
     """
 
     trees: Setting[int | None] = None
     depth: Setting[int | None] = None
     rate: Setting[float | None] = None
     products: Setting[bool] = (False, True)
+    monotone: Mapping[str, int] | Directions | None = None
 
     label = "boosted trees"
     stopped_early = "trees"
     most_steps, patience = 400, 12
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "monotone", read_directions(self.monotone))
+
+    @property
+    def directions(self) -> Directions:
+        return read_directions(self.monotone) or ()
+
+    def settings(self) -> dict[str, Any]:
+        """The constraints are not among them, since they are never tuned."""
+        return {name: value for name, value in vars(self).items() if name != "monotone"}
+
+    def describe(self) -> str:
+        return super().describe() + held_sentence("The chance of being uncured", self.directions)
 
     def train(self, task: Task) -> Score:
         booster = Booster(self, task, task.weights[None])
@@ -62,11 +83,16 @@ class Booster:
     def __init__(self, learner: XGBoost, task: Task, weights: Floats) -> None:
         import xgboost
 
-        table, self.products = tree_features(task.features, only(learner.products))
+        signs = signs_of(task.names, learner.directions)
+        pairs = Products.of(task.features, MOST_PAIRED if only(learner.products) else 0)
+        # A product moves either way with one of its factors, as the other changes sign.
+        free = (signs[pairs.left] == 0) & (signs[pairs.right] == 0)
+        self.products = Products(pairs.left[free], pairs.right[free])
+        table = with_products(task.features, self.products)
         self.task, self.weights = task, weights
         self.constant = calibrate(task, np.zeros(len(table))).constant
         rows = len(table)
-        options = {
+        options: dict[str, Any] = {
             "max_depth": only(learner.depth) or int(np.clip(round(np.log10(rows)), 3, 6)),
             "eta": only(learner.rate) or float(np.clip(0.12 * (rows / 3000) ** (1 / 6), 0.12, 0.3)),
             "subsample": 0.7,
@@ -79,6 +105,8 @@ class Booster:
             # More threads would make the sums, and so the trees, depend on the machine.
             "nthread": 1,
         }
+        if signs.any():
+            options["monotone_constraints"] = (*signs.tolist(), *[0] * len(self.products.left))
         outputs = np.zeros(weights.T.shape)
         self.matrix = xgboost.QuantileDMatrix(table, outputs, max_bin=bins, nthread=1)
         self.booster = xgboost.Booster(options, [self.matrix])

@@ -17,6 +17,7 @@ from curemix.arrays import Floats
 from curemix.core.notes import Note
 from curemix.errors import InputError
 from curemix.incidence.fitted import Score
+from curemix.learners.monotone import Directions
 from curemix.learners.platt import calibrate
 from curemix.learners.task import Task
 
@@ -58,6 +59,11 @@ class Learner(ABC):
     needs_platt: ClassVar[bool] = False
     # The setting, if any, that early stopping chooses. More rows call for more of it.
     stopped_early: ClassVar[str | None] = None
+
+    @property
+    def directions(self) -> Directions:
+        """The columns that it holds monotone. Each reaches it as a feature of that name."""
+        return ()
 
     def __post_init__(self) -> None:
         for name, kind in self._tunable().items():

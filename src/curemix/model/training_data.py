@@ -37,6 +37,8 @@ class TrainingData:
         Of the rows' mean probability of cure, from which each draw gets its own.
     late_events
         By which the doubt about the tail is shared among subjects.
+    means
+        Of each column of numbers, for the typical subject that explanations start from.
     last_event_row
         Its label. That may identify a subject, so it is not saved.
     """
@@ -55,6 +57,7 @@ class TrainingData:
     fingerprint: Floats
     cure_derivatives: tuple[Floats, Floats] | None
     late_events: LateEvents | None
+    means: tuple[tuple[str, float], ...] = ()
     last_event_row: str | None = None
 
     @property
@@ -89,7 +92,18 @@ def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
         fingerprint=sample.fingerprint(covariates),
         cure_derivatives=derivatives_of(fit, covariates.incidence, outcome.weights),
         late_events=late,
+        means=_means(sample),
         last_event_row=str(
             sample.frame.index[int(np.where(outcome.event, outcome.end, -1).argmax())]
         ),
     )
+
+
+def _means(sample: Sample) -> tuple[tuple[str, float], ...]:
+    numbers = sample.frame.select_dtypes(["number", "bool"])
+    values, weights = numbers.to_numpy(dtype=float, na_value=np.nan), sample.outcome.weights
+    means = weights @ values / weights.sum()
+    for k in np.flatnonzero(np.isnan(means)):
+        seen = ~np.isnan(values[:, k])
+        means[k] = np.average(values[seen, k], weights=weights[seen])
+    return tuple(zip(numbers.columns, means.tolist(), strict=True))

@@ -23,6 +23,7 @@ from curemix.fitting.search import Solution, solve
 from curemix.incidence.fitted import LearnedIncidence, LinearIncidence
 from curemix.learners import Auto
 from curemix.learners.learner import Learner
+from curemix.learners.monotone import kept_as_numbers
 
 MOST_FEATURES = 5000
 _FOLDS = 5
@@ -43,6 +44,7 @@ class LearnerFitter(Fitter):
         earlier: Fit | None,
         imputing: bool,
     ) -> None:
+        encoder = replace(encoder, incidence=kept_as_numbers(encoder.incidence, learner.directions))
         learned = np.ones(problem.covariates.incidence.shape[1], dtype=bool)
         self._recoded = RecodedProblem.of(problem, encoder, [learned])
         names = self._recoded.incidence.names
@@ -53,6 +55,8 @@ class LearnerFitter(Fitter):
             )
         if imputing and isinstance(learner, Auto):
             raise InputError("learner='auto' chooses by the likelihood: use training='likelihood'.")
+        if isinstance(learner, Auto) and any(one.directions for one in learner.members):
+            raise InputError("A blend cannot keep monotone=. Give that learner by itself.")
         self._learner = replace(learner, **dict(earlier.settings)) if earlier and names else learner
         self._seed, self._imputing = seed, imputing
 

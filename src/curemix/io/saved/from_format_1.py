@@ -32,10 +32,11 @@ _ADDED: dict[str, dict[str, Any]] = {
     "family.gompertz": {"signed": False, "unit": None},
     "latency.step": _EXACT_TIMES,
     "latency.parametric": _EXACT_TIMES,
+    "learner.xgboost": {"monotone": None},
     "score.trees": {"floor": 1e-3},
     "score.estimators": {"floor": 1e-3},
     "data.roles": {"trusted": []},
-    "data": {"cure_derivatives": None, "late_events": None},
+    "data": {"cure_derivatives": None, "late_events": None, "means": []},
     "fit": {"parameters": None, "held_cure": None, "follow_up": None},
 }
 

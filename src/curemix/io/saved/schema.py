@@ -68,6 +68,7 @@ TAIL = Either(None, {"zero", "exponential"})
 # What the user chose.
 
 SETTING = Either(SCALAR, [SCALAR])
+DIRECTIONS = Either(None, [(str, Number())])
 
 
 def _learner(of: type, *settings: str) -> Record:
@@ -85,7 +86,14 @@ LEARNERS: dict[str, Record] = {
     "svm": _learner(learners.SVM, "cost", "length", "centres"),
     "terms": _learner(learners.Terms, "most"),
     "tree": _learner(learners.Tree, "leaf", "shrinkage", "products"),
-    "xgboost": _learner(learners.XGBoost, "trees", "depth", "rate", "products"),
+    "xgboost": Record(
+        learners.XGBoost,
+        trees=SETTING,
+        depth=SETTING,
+        rate=SETTING,
+        products=SETTING,
+        monotone=DIRECTIONS,
+    ),
 }
 LEARNER: Kinds = Kinds(**LEARNERS)
 # Whatever a classifier's parameter or a tuned setting may be. A bare list is a Python tuple.
@@ -429,6 +437,7 @@ TRAINING = Record(
     score_cells=From("cells", Array("cells", rule=_rising)),
     fingerprint=Array("sums"),
     cure_derivatives=Either(None, (Array("terms", rule=None), Array("terms", "terms", rule=None))),
+    means=[(str, Number())],
     late_events=Either(None, Record(share=Number(), hazard=Number(), hazard_variance=Number())),
 )
 

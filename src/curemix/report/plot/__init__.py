@@ -8,10 +8,12 @@ from curemix.report.plot.curves import kaplan_meier, survival
 from curemix.report.plot.effects import forest, importance, partial_dependence
 from curemix.report.plot.identification import profile_likelihood, tail_sensitivity
 from curemix.report.plot.selection import comparison, penalty_path, stability_selection
+from curemix.report.plot.waterfall import explanation
 
 __all__ = [
     "calibration",
     "comparison",
+    "explanation",
     "forest",
     "importance",
     "imputed_roc",

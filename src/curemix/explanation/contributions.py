@@ -1,0 +1,157 @@
+"""`explain`: what each covariate adds to one subject's probability of cure, or risk by a time."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats
+from curemix.data.cells import as_numbers
+from curemix.data.formulas.design import columns_used
+from curemix.errors import CuremixWarning, InputError, counted, prefixed
+from curemix.explanation.shapley import Mixtures, mixtures_for
+from curemix.explanation.typical_subject import typical_subject
+from curemix.inference.representatives import representatives
+from curemix.model.arguments import as_times
+from curemix.model.batches import Request
+from curemix.model.fitted_curves import FittedCurves, curves_of
+
+_MOST_BACKGROUND = 128
+_BATCH_CELLS = 2**21
+
+Predict = Callable[[pd.DataFrame], Floats]
+
+
+def explain(
+    model: Any, rows: Any, time: float | None = None, *, background: Any = None
+) -> pd.DataFrame:
+    """Each covariate's contribution to each subject's probability of cure, or risk by a time.
+
+    The contributions are Shapley values, in points of probability, of the columns as you gave
+    them. They are exact for up to 10 columns, or 8 with the largest background. Past that they
+    are averaged over a fixed sample of orders, and still add up exactly.
+
+    Parameters
+    ----------
+    model : CureModel
+        Fitted or loaded, of any kind.
+    rows : DataFrame or array
+        The subjects to explain. One's result does not depend on the others.
+    time : float, optional
+        Explains the risk of the event by then, 1 minus survival, in place of cure.
+    background : DataFrame or array, optional
+        The subjects to compare with; of more than 128, that many stand for the rest. By default
+        it is one typical training subject, with each number at its mean, and each category or
+        two-valued number at its commonest.
+
+    Returns
+    -------
+    DataFrame
+        A row a subject, a column a covariate, and last ``baseline``, the background's mean
+        prediction. So each row sums to that subject's prediction, or is NaN if there is none.
+        ``attrs`` has the ``quantity``, whether it is ``exact``, and any ``typical`` subject.
+
+    Examples
+    --------
+    >>> import curemix as cm
+    >>> trial = cm.datasets.load_colon()
+    >>> model = cm.CureModel("treatment + age", "age").fit(trial, time="years", event="relapse")
+    >>> cm.explain(model, trial[:1], time=5).columns.tolist()
+    ['treatment', 'age', 'baseline']
+    """
+    curves = curves_of(model)
+    predict, quantity = _predictor(curves, time)
+    frame = covariates_of(curves, rows)
+    known = ~np.isnan(predict(frame))
+    typical = typical_subject(curves) if background is None else None
+    with prefixed("In the background:"):
+        others, shares = _background(curves, background, typical, predict)
+    values, exact = np.full((len(frame), frame.shape[1] + 1), np.nan), True
+    values[known, -1] = predict(others) @ shares
+    if frame.shape[1] and known.any():
+        mixtures = mixtures_for(frame.shape[1], shares)
+        with prefixed("With a subject's values in some columns and the background's in others:"):
+            values[known, :-1] = _contributions(predict, frame[known], others, mixtures)
+        exact = mixtures.exact
+    baseline = "(baseline)" if "baseline" in frame.columns else "baseline"
+    table = pd.DataFrame(values, frame.index, [*frame.columns, baseline])
+    table.attrs = {"quantity": quantity, "exact": exact, "typical": typical}
+    return table
+
+
+def covariates_of(curves: FittedCurves, rows: Any) -> pd.DataFrame:
+    frame = curves._new_rows(rows)
+    return frame[columns_used(curves.columns, frame)]
+
+
+def _predictor(curves: FittedCurves, time: float | None) -> tuple[Predict, str]:
+    if time is None:
+        if not curves.has_cure:
+            raise InputError("This model has no cure. Explain the risk by some time, with time=.")
+        start = np.zeros((1, 1))
+        return lambda rows: curves.evaluate(Request(rows), "cure", start)[
+            :, 0
+        ], "probability of cure"
+    at = as_times(time, "time")[None]
+    if at.size != 1 or np.isnan(at).any():
+        raise InputError(f"time must be one number, not {time!r:.60}.")
+    name = f"{'net ' if curves.training.is_relative else ''}risk by time {at.item():g}"
+    return lambda rows: 1 - curves.evaluate(Request(rows), "survival", at)[:, 0], name
+
+
+def _background(
+    curves: FittedCurves, given: Any, typical: dict[str, Any] | None, predict: Predict
+) -> tuple[pd.DataFrame, Floats]:
+    """Its rows and their shares. The column that weighted the fit counts, if it is there."""
+    if typical is not None:
+        return pd.DataFrame(typical, index=["typical subject"]), np.ones(1)
+    whole, frame = curves._new_rows(given), covariates_of(curves, given)
+    roles = dict(curves.training.roles.columns)
+    weighting = roles.get("weights") or roles.get("sampling_weights")
+    weights = as_numbers(whole[weighting]) if weighting in whole.columns else np.ones(len(frame))
+    predictions = predict(frame)
+    lacking = np.isnan(predictions + weights)
+    if not len(rows := np.flatnonzero(~lacking & (weights > 0))):
+        raise InputError("No row has every covariate.")
+    if lacking.any():
+        message = (
+            f"{counted(int(lacking.sum()), 'row')} of the background left out for missing values."
+        )
+        warnings.warn(message, CuremixWarning, stacklevel=3)
+    if len(rows) <= _MOST_BACKGROUND:
+        return frame.iloc[rows], weights[rows] / weights[rows].sum()
+    rows = rows[representatives(predictions[rows], weights[rows], _MOST_BACKGROUND)]
+    return frame.iloc[rows], np.full(len(rows), 1 / len(rows))
+
+
+def _contributions(
+    predict: Predict, frame: pd.DataFrame, background: pd.DataFrame, mixtures: Mixtures
+) -> Floats:
+    pools = {name: _pool(frame[name], background[name]) for name in frame.columns}
+    most = max(1, _BATCH_CELLS // len(pools))
+    together, results = max(1, most // len(mixtures)), []
+    for first in range(0, len(frame), together):
+        subjects = np.arange(first, min(first + together, len(frame)))[:, None]
+        predictions = np.empty((len(subjects), len(mixtures)))
+        for some in (slice(k, k + most) for k in range(0, len(mixtures), most)):
+            others = len(frame) + mixtures.background[some]
+            columns = {
+                name: pool[np.where(own, subjects, others).ravel()]
+                for (name, pool), own in zip(pools.items(), mixtures.own(some), strict=True)
+            }
+            labels = frame.index.take(subjects.repeat(len(others)))
+            mixed = pd.DataFrame(columns, labels, copy=False)
+            predictions[:, some] = predict(mixed).reshape(len(subjects), -1)
+        results.append(mixtures.contributions(predictions))
+    return np.vstack(results)
+
+
+def _pool(own: "pd.Series[Any]", background: "pd.Series[Any]") -> Any:
+    """The subjects' values and then the background's, in a form that is quick to pick from."""
+    both = own, background
+    if all(one.dtype.kind in "biuf" for one in both):
+        return np.concatenate([one.to_numpy(dtype=float, na_value=np.nan) for one in both])
+    codes, levels = pd.factorize(np.concatenate([one.to_numpy(dtype=object) for one in both]))
+    return pd.Categorical.from_codes(codes, pd.Index(levels, dtype=object))
