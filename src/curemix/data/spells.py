@@ -1,6 +1,9 @@
-"""Every stretch of time over which a subject's hazard accrues, as one flat table."""
+"""Every stretch of time over which a subject's hazard accrues, as one flat table.
 
-from dataclasses import dataclass
+Its rows are each subject's last row, in the subjects' order, and then the earlier rows.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,20 +15,67 @@ from curemix.data.outcome import Outcome
 
 @dataclass(frozen=True)
 class Spells:
-    """Each subject's last row, in the subjects' order, and then the earlier rows.
-
-    A subject's ``first`` row is carried back to 0: its covariates stand for those before entry.
-    """
+    """A subject's ``first`` row is carried back to 0, to stand for the time before entry."""
 
     subject: Ints
     start: Floats
     stop: Floats
-    latency: Floats
-    shape: Floats
     first: Ints
 
     @classmethod
     def of(cls, outcome: Outcome, covariates: Covariates) -> Self:
-        everyone = np.arange(len(outcome))
-        start = np.zeros(len(outcome))
-        return cls(everyone, start, outcome.time, covariates.latency, covariates.shape, everyone)
+        count = len(outcome)
+        if covariates.episodes is None:
+            return cls(np.arange(count), np.zeros(count), outcome.time, np.arange(count))
+        spans = covariates.episodes.spans
+        first = np.where(spans.counts > 0, count + spans.firsts, np.arange(count))
+        start = np.append(spans.last_start, spans.start)
+        start[first] = 0.0
+        return cls(owners(covariates), start, np.append(outcome.time, spans.stop), first)
+
+    def between(self, lower: Floats, upper: Floats) -> tuple[Ints, Floats, Floats]:
+        """The rows that reach between each subject's two times, cut to them.
+
+        The last row's covariates hold for as long as need be.
+        """
+        stop = np.append(np.full(len(upper), np.inf), self.stop[len(upper) :])
+        start = np.maximum(self.start, lower[self.subject])
+        stop = np.minimum(stop, upper[self.subject])
+        rows = np.flatnonzero(stop > start)
+        return rows, start[rows], stop[rows]
+
+    def shares(self, weights: Floats) -> Floats:
+        """Each subject's weight, shared among its rows by their lengths."""
+        lengths = np.maximum(self.stop - self.start, np.finfo(float).tiny)
+        return weights[self.subject] * (lengths / np.bincount(self.subject, lengths)[self.subject])
+
+
+def owners(covariates: Covariates) -> Ints:
+    """Each row's subject."""
+    own, episodes = np.arange(len(covariates)), covariates.episodes
+    return own if episodes is None else np.append(own, episodes.spans.subject)
+
+
+def rows_of(covariates: Covariates, subjects: Ints) -> Ints:
+    """Where the rows of these subjects are, in the order that `take` gives them."""
+    if covariates.episodes is None:
+        return subjects
+    return np.append(subjects, len(covariates) + covariates.episodes.spans.take(subjects)[1])
+
+
+def timing_columns(covariates: Covariates) -> tuple[Floats, Floats]:
+    """The latency's and the shape's columns, in every row."""
+    latency, shape, episodes = covariates.latency, covariates.shape, covariates.episodes
+    if episodes is None:
+        return latency, shape
+    return np.vstack([latency, episodes.latency]), np.vstack([shape, episodes.shape])
+
+
+def with_columns(covariates: Covariates, **parts: Floats) -> Covariates:
+    """With other columns in some parts; in the latency and the shape, for every row."""
+    count, episodes = len(covariates), covariates.episodes
+    if episodes is not None:
+        earlier = {name: one[count:] for name, one in parts.items() if name != "incidence"}
+        episodes = replace(episodes, **earlier)  # type: ignore[arg-type]
+    own = {name: one[:count] for name, one in parts.items()}
+    return replace(covariates, **own, episodes=episodes)

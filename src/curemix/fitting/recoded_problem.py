@@ -8,9 +8,9 @@ import numpy as np
 
 from curemix.arrays import Bools, Floats
 from curemix.core.curves import Curves
-from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder
 from curemix.data.level_coding import Recoded, recode
+from curemix.data.spells import Spells, timing_columns, with_columns
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
 from curemix.incidence.fitted import LearnedIncidence
@@ -30,14 +30,19 @@ class RecodedProblem:
     def of(cls, problem: Problem, encoder: Encoder, shrunk: Sequence[Bools]) -> Self:
         """``shrunk`` marks the restrained columns of the first parts; the others have none."""
         given = problem.covariates
-        matrices = given.incidence, given.latency, given.shape
+        matrices, outcome = (given.incidence, *timing_columns(given)), problem.outcome
+        by_row = outcome
+        if given.episodes is not None:
+            spells = Spells.of(outcome, given)
+            by_row = outcome.take(spells.subject, spells.shares(outcome.weights))
         masks = [*shrunk, *(np.zeros(one.shape[1], dtype=bool) for one in matrices[len(shrunk) :])]
-        parts = [
-            recode(encoding, matrix, mask, problem.outcome)
-            for encoding, matrix, mask in zip(encoder.parts, matrices, masks, strict=True)
-        ]
-        covariates = Covariates(*(part.matrix for part in parts))
-        return cls(replace(problem, covariates=covariates), *parts)
+        incidence, latency, shape = map(
+            recode, encoder.parts, matrices, masks, (outcome, by_row, by_row)
+        )
+        covariates = with_columns(
+            given, incidence=incidence.matrix, latency=latency.matrix, shape=shape.matrix
+        )
+        return cls(replace(problem, covariates=covariates), incidence, latency, shape)
 
     def slopes(self, curves: Curves) -> tuple[Floats, Floats]:
         """A regression's slopes, for the design's columns."""

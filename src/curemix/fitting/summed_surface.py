@@ -69,7 +69,7 @@ class SummedSurface(Surface):
         """What a block's sums mean."""
 
     def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
-        return self._hazards(self.term_values(point, derivatives=False), derivatives)
+        return self._each_block(self.term_values(point, derivatives=False), derivatives)
 
     def expand_freely(self, point: Floats) -> Quadratic:
         return self.expansion(point, self.term_values(point, derivatives=True)).quadratic
@@ -126,7 +126,7 @@ class SummedSurface(Surface):
         last = AT_EVENT if self.problem.outcome.entry is None else AT_ENTRY
         return [0, *range(len(self.slices), len(self.slices) + last)]
 
-    def _hazards(self, terms: Jet, derivatives: bool) -> Iterator[Hazards]:
+    def _each_block(self, terms: Jet, derivatives: bool) -> Iterator[Hazards]:
         sums = np.bincount(self.summands.slot, terms.value, self.slots)
         by_variable = sums.reshape(len(self._numbers), -1)
         for block in self.blocks:
@@ -142,7 +142,7 @@ class SummedSurface(Surface):
         count, kinds = len(self.problem.outcome), len(self._numbers)
         place = {number: variable for variable, number in enumerate(self._numbers)}
         value, pull, bends = 0.0, np.zeros((kinds, count)), np.zeros((kinds, kinds, count))
-        for block, own in self.terms_under(point, self._hazards(terms, derivatives=True)):
+        for block, own in self.terms_under(point, self._each_block(terms, derivatives=True)):
             value += float(block.weigh(own.value).sum())
             for i, slope in own.first.items():
                 pull[place[i], block.rows] = block.weigh(slope)

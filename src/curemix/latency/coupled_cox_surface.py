@@ -19,7 +19,7 @@ from curemix.core import jet
 from curemix.core.jet import Jet
 from curemix.core.likelihood import Hazards, Kind
 from curemix.core.protocols import ENDED, Latency
-from curemix.data.spells import Spells
+from curemix.data.spells import Spells, timing_columns
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
 from curemix.fitting.summed_surface import (
@@ -144,7 +144,8 @@ class CoupledCoxSurface(SummedSurface):
         self._starts = np.cumsum([0, *(one.free for one in self._supports)])
         self._spans, ended = spans_of(problem, spells, groups, self._supports)
         self._ended = ended.reshape(-1, len(outcome))
-        self.summands, self.designs = Terms(*self._spans[:2]), [spells.latency]
+        self.summands = Terms(self._spans.slot, self._spans.row)
+        self.designs = timing_columns(problem.covariates)[:1]
         loose = np.concatenate([one.loose[: one.free] for one in self._supports])
         self._barrier = _BARRIER * loose
         self._adjacent = np.flatnonzero(self._spans.upper - self._spans.lower == 1)

@@ -19,12 +19,13 @@ from curemix.latency.step import StepBaseline, StepLatency
 class Cox(StepBaseline):
     name = "cox"
     needs_only_order = True
+    takes_episodes = True
 
     def takes(self, role: str) -> bool:
         return role != "expected_hazard"
 
     def surface(self, problem: Problem) -> Surface:
-        if problem.outcome.special:
+        if problem.outcome.special or problem.covariates.episodes is not None:
             return CoupledCoxSurface(problem, _OneStratum(problem))
         return StepSurface(problem, CoxLatency)
 

@@ -14,6 +14,7 @@ from curemix.data.covariates import Covariates
 from curemix.data.rounding import Rounding
 from curemix.families import FAMILIES
 from curemix.fitting.problem import Problem
+from curemix.latency.parametric_episodes import ParametricEpisodes
 from curemix.latency.parametric_surface import ParametricSurface, predictor_columns
 
 TINY_TIME = 1e-300
@@ -24,6 +25,8 @@ class Parametric(Baseline):
     """A family need only have what `Family` lists, so whatever else it may say has a default."""
 
     family: Family
+
+    takes_episodes = True
 
     @property
     def name(self) -> str:
@@ -59,7 +62,8 @@ class Parametric(Baseline):
         return getattr(self.family, "signed", False)
 
     def surface(self, problem: Problem) -> ParametricSurface:
-        return ParametricSurface(problem, self.family, ParametricLatency)
+        kind = ParametricSurface if problem.covariates.episodes is None else ParametricEpisodes
+        return kind(problem, self.family, ParametricLatency)
 
     def under(self, structure: Structure) -> Baseline:
         if structure.has_cure or not hasattr(self.family, "without_cure"):

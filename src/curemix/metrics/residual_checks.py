@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from curemix.data.spells import timing_columns, with_columns
 from curemix.errors import InputError
 from curemix.fitting.problem import Hold
 from curemix.fitting.search import Solution, solve
@@ -104,7 +105,9 @@ def _statistic(null: Solution, positions: list[int]) -> float:
     """
     problem, latency = null.surface.problem, null.curves.latency
     tilted = latency.with_shape_slopes(np.zeros(len(positions)))
-    covariates = replace(problem.covariates, shape=problem.covariates.latency[:, positions])
+    covariates = with_columns(
+        problem.covariates, shape=timing_columns(problem.covariates)[0][:, positions]
+    )
     free = solve(replace(problem, covariates=covariates), replace(null.curves, latency=tilted))
     gain = 2 * (free.optimum.value - null.optimum.value)
     sound = null.optimum.converged and free.optimum.converged and gain > -0.01

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from curemix.data.covariates import Covariates
+from curemix.data.spells import timing_columns, with_columns
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Problem
 from curemix.fitting.starts import build_surface, first_point
@@ -44,9 +44,11 @@ def _best_fit(problem: Problem) -> float:
         problem = problem.take(order[:: -(-len(order) // _MOST_ROWS)])
     incidence, latency = (
         columns if columns.shape[1] <= _MOST_COLUMNS else columns[:, :0]
-        for columns in (problem.covariates.incidence, problem.covariates.latency)
+        for columns in (problem.covariates.incidence, timing_columns(problem.covariates)[0])
     )
-    covariates = Covariates(incidence, latency, latency[:, :0])
+    covariates = with_columns(
+        problem.covariates, incidence=incidence, latency=latency, shape=latency[:, :0]
+    )
     flexible = replace(problem, covariates=covariates, baseline=BASELINES["gengamma"], tail=None)
     surface = build_surface(flexible)
     return maximise(surface, first_point(surface, 0.9), 0.02, 30).value

@@ -7,6 +7,7 @@ import numpy as np
 from curemix.arrays import Floats, Ints
 from curemix.core.curves import Curves, SubjectCurves
 from curemix.core.normal import Z95
+from curemix.data.spells import Spells, timing_columns
 from curemix.data.thinning import by_time
 from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import FLAT, maximise
@@ -139,7 +140,9 @@ def _ask_covariates(problem: Problem, follow_up: FollowUp) -> LongerTail | None:
 def _richer(plain: Solution, start: Solution) -> Solution:
     """As in Pregibon's link test: both linear predictors, their squares and their product added."""
     problem = plain.surface.problem
-    features, columns = problem.covariates.incidence, problem.covariates.latency
+    features, latency = problem.covariates.incidence, timing_columns(problem.covariates)[0]
+    # A subject's later rows depend on how long it lasted, so only the first may say who is cured.
+    columns = latency[Spells.of(problem.outcome, problem.covariates).first]
     scores = features @ plain.curves.slopes[0], columns @ plain.curves.slopes[1]
     first, second = (one / (one.std() or 1.0) for one in scores)
     terms = np.column_stack([second, first**2, first * second, second**2])

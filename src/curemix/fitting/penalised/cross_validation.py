@@ -8,8 +8,8 @@ import numpy as np
 from curemix.arrays import Floats, Ints
 from curemix.core.curves import Curves
 from curemix.core.log_score import score_cells, score_rows
-from curemix.data.covariates import Covariates
 from curemix.data.folds import deal
+from curemix.data.spells import owners, timing_columns, with_columns
 from curemix.errors import InputError
 from curemix.fitting.penalised.working_set import Estimate, Shrinkage, Strengths
 from curemix.fitting.problem import Problem
@@ -111,12 +111,23 @@ class CrossValidation:
         """The rows with two covariates: each part's predictor, from a fit that did not see them."""
         self.row_scores(strengths)
         columns: list[list[Floats]] = [[], []]
+        earlier = []
         for estimate, rows in zip(self._estimates[strengths], self._held_out, strict=True):
             incidence, latency = estimate.curves.slopes
             columns[0].append(rows.covariates.incidence @ incidence)
-            columns[1].append(rows.covariates.latency @ latency)
-        both = np.hstack([_standardised(np.concatenate(column)) for column in columns])
-        return replace(self.bare, covariates=Covariates(both, both, self.bare.covariates.shape))
+            last, others = np.split(
+                timing_columns(rows.covariates)[0] @ latency, [len(rows.outcome)]
+            )
+            columns[1].append(last)
+            earlier.append(others)
+        bare = self.bare.covariates
+        scores = _standardised(np.concatenate(columns[0]))
+        both = np.hstack(
+            [scores[owners(bare)], _standardised(np.concatenate(columns[1] + earlier))]
+        )
+        # A predictor that changes over time cannot say who is cured.
+        incidence = both if bare.episodes is None else scores
+        return replace(self.bare, covariates=with_columns(bare, incidence=incidence, latency=both))
 
     def _grid(self, part: int) -> list[float]:
         pilot = self.pilot

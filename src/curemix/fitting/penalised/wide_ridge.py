@@ -13,6 +13,7 @@ import numpy as np
 
 from curemix.arrays import Bools, Floats
 from curemix.core.curves import Curves
+from curemix.data.spells import with_columns
 from curemix.fitting.penalised.working_set import ROUGH, Estimate, Shrinkage, Strengths
 
 _FEW_COLUMNS = 100
@@ -84,7 +85,9 @@ def _turn(
         return replace(estimate, curves=curves, flat=flat)
 
     problem, masks = wide.problem, tuple(part.shrunk for part in parts)
-    covariates = replace(problem.covariates, incidence=parts[0].matrix, latency=parts[1].matrix)
+    covariates = with_columns(
+        problem.covariates, incidence=parts[0].matrix, latency=parts[1].matrix
+    )
     return kind(replace(problem, covariates=covariates), masks, 0, wide.rows, wide.weights), restore
 
 

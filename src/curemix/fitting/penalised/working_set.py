@@ -14,7 +14,7 @@ import numpy as np
 from curemix.arrays import Bools, Floats, Ints
 from curemix.core.curves import Curves
 from curemix.core.links import LINKS
-from curemix.data.covariates import Covariates
+from curemix.data.spells import owners, rows_of, timing_columns, with_columns
 from curemix.fitting.newton import FLAT, Penalised
 from curemix.fitting.penalised.proximal import maximise_sparse
 from curemix.fitting.penalised.scaled_time_ratios import InPrecisionUnits
@@ -73,9 +73,15 @@ class Shrinkage:
         """The same, for a problem with another tail, say."""
         return replace(self, problem=replace(self.problem, **changes))  # type: ignore[arg-type]
 
-    @property
+    @cached_property
     def matrices(self) -> tuple[Floats, Floats]:
-        return self.problem.covariates.incidence, self.problem.covariates.latency
+        """The incidence has a row a subject, and the latency all of each subject's rows."""
+        return self.problem.covariates.incidence, timing_columns(self.problem.covariates)[0]
+
+    @cached_property
+    def _places(self) -> tuple[Ints, Ints]:
+        """Of these subjects' rows in each of the `matrices`."""
+        return self.rows, rows_of(self.problem.covariates, self.rows)
 
     @cached_property
     def total(self) -> float:
@@ -84,8 +90,8 @@ class Shrinkage:
     @cached_property
     def bare(self) -> Problem:
         """These rows, without the columns of either part."""
-        none = self.matrices[0][:, :0]
-        empty = Covariates(none, none, self.problem.covariates.shape)
+        incidence, latency = (matrix[:, :0] for matrix in self.matrices)
+        empty = with_columns(self.problem.covariates, incidence=incidence, latency=latency)
         return replace(self.problem, covariates=empty).take(self.rows, self.weights)
 
     @cached_property
@@ -144,12 +150,14 @@ class Shrinkage:
                 return here
 
     def pulls_of(self, scores: Sequence[Floats]) -> tuple[Floats, ...]:
-        pairs = zip(scores, self.matrices, strict=True)
-        return tuple(np.bincount(self.rows, score, len(matrix)) @ matrix for score, matrix in pairs)
+        parts = zip(self._places, scores, self.matrices, strict=True)
+        return tuple(
+            np.bincount(rows, score, len(matrix)) @ matrix for rows, score, matrix in parts
+        )
 
     def by_subject(self, scores: Sequence[Floats]) -> Floats:
         """A row for each part."""
-        return np.array(scores)
+        return np.array([scores[0], np.bincount(owners(self.bare.covariates), scores[1])])
 
     def _in_use(self, curves: Curves) -> list[Ints]:
         """The first column is always among them: a surface gives no pull on an empty predictor."""
@@ -180,12 +188,11 @@ class Shrinkage:
 
     def _narrowed(self, columns: Sequence[Ints]) -> Problem:
         incidence, latency = (
-            matrix.T[some][:, self.rows].T
-            for matrix, some in zip(self.matrices, columns, strict=True)
+            matrix.T[some][:, rows].T
+            for matrix, some, rows in zip(self.matrices, columns, self._places, strict=True)
         )
-        return replace(
-            self.bare, covariates=Covariates(incidence, latency, self.bare.covariates.shape)
-        )
+        covariates = with_columns(self.bare.covariates, incidence=incidence, latency=latency)
+        return replace(self.bare, covariates=covariates)
 
     def _solve_within(
         self, columns: Sequence[Ints], strengths: Strengths, start: Curves, tolerance: float
