@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from curemix.analysis.wording.phrases import series
+from curemix.arrays import Ints
+from curemix.comparison.given_folds import GivenFolds
 from curemix.comparison.splits import MAX_HORIZONS, cross_validation
 from curemix.core.links import LINKS
 from curemix.data.encoding import learn_encoder
@@ -48,12 +50,14 @@ class Lineup:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """``test`` is None for cross-validation within ``training``."""
+    """``test`` is None for cross-validation within ``training``, in any ``folds`` given."""
 
     training: Sample
     test: Sample | None
     cv: int
     sentence: str
+    folds: GivenFolds | None = None
+    groups: "pd.Series[Any] | None" = None
 
 
 def line_up(
@@ -129,10 +133,15 @@ def _best_family(sample: Sample, model: CureModel) -> str:
     return max(fits, key=lambda one: (fits[one].converged_, fits[one].log_likelihood_))
 
 
-def _thinned(sample: Sample, rng: np.random.Generator) -> Sample:
+def thinned_rows(sample: Sample, rng: np.random.Generator) -> Ints:
     if len(sample) <= _MOST_COMPARED:
-        return sample
-    return sample.take(np.sort(rng.choice(len(sample), _MOST_COMPARED, replace=False)))
+        return np.arange(len(sample))
+    return np.sort(rng.choice(len(sample), _MOST_COMPARED, replace=False))
+
+
+def _thinned(sample: Sample, rng: np.random.Generator) -> Sample:
+    rows = thinned_rows(sample, rng)
+    return sample if len(rows) == len(sample) else sample.take(rows)
 
 
 def hold_out(sample: Sample, model: FittedModel, cv: int | None, seed: int | None) -> HeldOut:

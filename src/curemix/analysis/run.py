@@ -12,8 +12,9 @@ from curemix.analysis.leaks import find_leaks
 from curemix.analysis.planning import hold_out, horizons, line_up
 from curemix.analysis.result import Analysis
 from curemix.analysis.screening import screen
+from curemix.analysis.validation import hold_out_as_asked
 from curemix.analysis.wording.opening import suspect_sentences
-from curemix.comparison.result import CLEAR, Comparison
+from curemix.comparison.result import Comparison
 from curemix.comparison.run import compare_sample
 from curemix.data.encoding import Formula
 from curemix.data.formulas.design import columns_used
@@ -63,6 +64,8 @@ def analyze(
     times: ArrayLike | None = None,
     treatment: str | None = None,
     cv: int | None = None,
+    validate_by: Any = None,
+    out_of_time: Any = None,
     bootstrap: int | None = None,
     n_jobs: int | None = 1,
     random_state: int | None = 0,
@@ -90,6 +93,11 @@ def analyze(
         A column whose values are contrasted. It is added to the covariates.
     cv : int, optional
         The number of folds. By default 5, or a single split for more than 3,000 rows.
+    validate_by : str or array-like, optional
+        A column, such as the centre, whose groups are held out whole.
+    out_of_time : str or array-like, optional
+        A column of dates or numbers. Models are fitted to the earlier two thirds of the subjects,
+        and scored on the rest.
     bootstrap : int, optional
         The number of replicates for intervals. By default none, or 100 where there is no other way.
     n_jobs : int
@@ -138,14 +146,23 @@ def analyze(
         names, names, shape=shape, structure=structure, rounding=rounding, random_state=random_state
     )
     refuse_deciding_values(Options.of(asked), sample)
+    held = hold_out_as_asked(frame, sample, validate_by, out_of_time, cv, random_state)
     lineup = line_up(sample, asked, baseline, learners, treatment)
-    at = horizons(sample, times)
+    # The latest subjects may not have been followed for as long as the rest.
+    at = horizons(held.training.take(held.folds.held) if held and held.folds else sample, times)
     model, failures = lineup.model, dict[str, str]()
     attempt, rows, fitted = partial(_attempt, failures), _table(sample), fitted_of(model)
     common: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state}
 
-    held = hold_out(sample, fitted, cv, random_state)
-    compare = partial(compare_sample, lineup.rivals, held.training, cv=held.cv, test=held.test)
+    held = held or hold_out(sample, fitted, cv, random_state)
+    compare = partial(
+        compare_sample,
+        lineup.rivals,
+        held.training,
+        cv=held.folds or held.cv,
+        test=held.test,
+        groups=held.groups,
+    )
     comparison = attempt(
         "comparison", lambda: compare(times=at or None, progress=progress, **common)
     )
@@ -256,7 +273,7 @@ def _choose(comparison: Comparison | None, regression: str) -> str:
     if comparison is None or comparison.best is None:
         return regression
     own, best = comparison.loc[regression], comparison.loc[comparison.best]
-    beaten = -own["difference"] > CLEAR * own["se"] + 1e-8 and best["difference"] == 0
+    beaten = -own["difference"] > comparison.clear * own["se"] + 1e-8 and best["difference"] == 0
     return comparison.best if beaten and "not converged" not in best["flags"] else regression
 
 

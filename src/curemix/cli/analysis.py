@@ -69,6 +69,12 @@ def analyze(
     cv: Annotated[
         int | None, option("N", "Folds. Default: 5, or one split for over 3,000 rows.", min=2)
     ] = None,
+    validate_by: Annotated[
+        str | None, column("Hold out whole groups, such as centres, to compare the models.")
+    ] = None,
+    out_of_time: Annotated[
+        str | None, column("Compare the models on the latest third, by these dates or numbers.")
+    ] = None,
     bootstrap: Annotated[int | None, option("N", "Replicates for intervals.", min=0)] = None,
     seed: options.Seed = 0,
     output: _Page = None,
@@ -82,6 +88,9 @@ def analyze(
 
     _check_outputs(output, json, file)
     frame = files.respell(files.read(file, reading), files.formula_columns(shape))
+    # As values, since the column of --start is about to become a time.
+    asked = {"validate_by": validate_by, "out_of_time": out_of_time}
+    held = {k: frame[match_column(n, frame.columns)] for k, n in asked.items() if n is not None}
     frame, job = files.with_outcome(frame, outcome, reading.dayfirst)
     if covariates is not None and covariates.strip().lower() == "all":
         job["covariates"] = "all"
@@ -96,6 +105,7 @@ def analyze(
         "shape": shape,
         "rounding": rounding,
         "cv": cv,
+        **held,
         "bootstrap": bootstrap,
         "random_state": seed,
     }

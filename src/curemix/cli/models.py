@@ -23,6 +23,10 @@ def fit(
     ] = None,
     latency: Annotated[str | None, option("FORMULA", "When the uncured have the event.")] = None,
     learner: Annotated[str, option("NAME", _LEARNERS)] = "logit",
+    monotone: Annotated[
+        str | None,
+        option("LIST", "For xgboost: the risk falls or rises with these, as in income=-1,debt=1."),
+    ] = None,
     baseline: Annotated[str, option("NAME", options.BASELINES)] = "cox",
     shape: options.Shape = "1",
     structure: options.Structure = "mixture",
@@ -40,7 +44,7 @@ def fit(
     workers: Workers,
 ) -> None:
     """Fit one cure model, and print its summary."""
-    from curemix.cli import files
+    from curemix.cli import explanations, files
 
     files.check_outputs({".curemix": output}, file)
     formulas = {"incidence": incidence, "latency": latency}
@@ -60,6 +64,8 @@ def fit(
         random_state=seed,
     )
     columns = files.formula_columns(str(model.incidence), str(model.latency), shape)
+    if monotone is not None:
+        explanations.hold_monotone(model, monotone)
     frame = files.respell(files.read(file, reading), columns)
     frame, roles = files.with_outcome(frame, outcome, reading.dayfirst)
     blocks = list(model.fit(frame, **roles).summary().blocks())
@@ -93,17 +99,29 @@ def predict(
     uncured: Annotated[
         bool, Option("--uncured", help="Give the survival of the uncured alone.")
     ] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Add each covariate's contribution to cure and to risk.")
+    ] = False,
+    background: Annotated[
+        Path | None, option("FILE", "For --explain: rows to compare with, not a typical subject.")
+    ] = None,
     output: options.CsvOutput = None,
     reading: FileOptions,
 ) -> None:
     """Write each row's probability of cure, and its survival, as CSV."""
-    from curemix.cli import files, prediction_rows
+    from curemix.cli import explanations, files, prediction_rows
     from curemix.display import figure
     from curemix.io.writing import write_csv
     from curemix.model.fitted import fitted_of
     from curemix.model.sentences import warning_sentences
 
-    files.check_outputs({".csv": output}, model, file)
+    files.check_outputs({".csv": output}, model, file, *([background] if background else []))
+    if background is not None and not explain:
+        raise InputError("--background is for --explain.")
+    if explain and (uncured or given is not None):
+        raise InputError(
+            "--explain is of the risk from time 0, so it takes no --given or --uncured."
+        )
     if uncured and times is None:
         raise InputError("--uncured is about survival, so it needs --times.")
     at = [] if times is None else options.numbers_in(times, "--times", float)
@@ -117,6 +135,9 @@ def predict(
         )
         survival = fitted.predict_survival(rows, at, given=since, uncured=uncured)
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
+    if explain:
+        others = prediction_rows.read(background, reading, fitted, [])[0] if background else None
+        results = results.join(explanations.contributions(fitted, rows, at, others))
     for sentence in (*warning_sentences(fitted), *prediction_rows.far_values(rows, fitted)):
         warn(sentence)
     if max(at, default=0) > (end := fitted.training.end):

@@ -8,7 +8,7 @@ import pandas as pd
 from curemix.analysis.findings import Findings
 from curemix.analysis.wording.phrases import series
 from curemix.comparison.ranking import KAPLAN_MEIER
-from curemix.comparison.result import CLEAR, Comparison, fixed
+from curemix.comparison.result import Comparison, fixed
 from curemix.comparison.splits import metric_name
 from curemix.display import Block, figure, percent
 from curemix.model.fitted import fitted_of
@@ -28,7 +28,7 @@ def ranking_sentences(found: Findings) -> list[str]:
             "No model predicts held-out subjects better than Kaplan–Meier, which uses no "
             f"covariate. The closest is {best}."
         ]
-    tied = others.index[-others["difference"] <= CLEAR * others["se"] + 1e-8]
+    tied = others.index[-others["difference"] <= result.clear * others["se"] + 1e-8]
     sentences = []
     if len(others):
         lead = "and its lead is clear"
@@ -42,7 +42,7 @@ def ranking_sentences(found: Findings) -> list[str]:
         sentences.append(f"So there is no strong reason to prefer it to {found.model_name}.")
     row = table.loc[best]
     if "gain" in table and found.covariates:
-        clear = row["gain"] > CLEAR * row["gain_se"] + 1e-8
+        clear = row["gain"] > result.clear * row["gain_se"] + 1e-8
         sentences.append(
             f"{'The' if sentences else 'On held-out subjects the'} {best} model "
             f"{'clearly beats' if clear else 'does not clearly beat'} Kaplan–Meier, "
@@ -67,7 +67,8 @@ def comparison(found: Findings) -> Iterator[Block]:
     score = "log-likelihood" if result.outcome.special else "log score"
     yield (
         f"{found.held_out} The {score} is an average per subject, and larger is better. Each "
-        f"difference is from the first row, and is clear past {CLEAR} standard errors (se)."
+        f"difference is from the first row, and is clear past {result.clear:g} standard errors "
+        "(se)."
     )
     table = result.table
     columns = {

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from curemix.comparison.result import CLEAR, Comparison
+from curemix.comparison.result import Comparison
 from curemix.errors import InputError, look_up
 from curemix.explanation.selection import PenaltyPath, Stability
 from curemix.report.plot import style
@@ -27,12 +27,12 @@ def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
     scored = "log_score" in table
     for name, line in table.iterrows():
         behind = line["difference" if scored else "aic_difference"]
-        reach = CLEAR * line["se"] if scored else np.nan
+        reach = result.clear * line["se"] if scored else np.nan
         text = "" if np.isnan(behind) else f"{behind:z,.{4 if scored else 1}f}"
         remark = line["flags"].split(", ")[0] or ("not comparable" if np.isnan(behind) else "")
         rows.append(Row(name, behind, behind - reach, behind + reach, text, remark, not remark))
     score = "log-likelihood" if result.outcome.special else "log score"
-    label = f"Held-out {score}, less\nthe best's (± 2 standard errors)"
+    label = f"Held-out {score}, less\nthe best's (± {result.clear:g} standard errors)"
     return draw_rows(ax, {"": rows}, label if scored else "AIC, less the best's", reference=0)
 
 

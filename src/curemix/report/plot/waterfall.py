@@ -58,6 +58,7 @@ def explanation(
     span = float(np.ptp(levels)) or 0.1
     ax.set(xlim=(levels.min() - 0.06 * span, levels.max() + 0.2 * span), ylim=(last + 0.6, -0.6))
     ax.set_xlabel(f"{table.attrs['quantity'].capitalize()} (steps in percentage points)")
+    ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
     style.as_percent(ax, "x")
     return ax
 
