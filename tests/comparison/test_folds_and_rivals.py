@@ -86,6 +86,21 @@ def test_folds_that_cannot_serve_are_refused(trial, options, message):
         cm.compare(MODELS, trial, **options, **OUTCOME)
 
 
+def test_start_stop_rows_are_held_out_by_subject(trial):
+    halves = [
+        trial.assign(start=0.0, years=trial["years"] / 2, relapse=0),
+        trial.assign(start=trial["years"] / 2),
+    ]
+    rows = pd.concat(halves, ignore_index=True)
+    options = {"subject": "id", "entry": "start", **OUTCOME}
+    by_centre = {"cv": selection.LeaveOneGroupOut(), "groups": "centre"}
+    found = cm.compare(MODELS, rows, **by_centre, **options)
+    whole = cm.compare(MODELS, trial, **by_centre, **OUTCOME)
+    assert np.allclose(found[["log_score", "se"]], whole[["log_score", "se"]])
+    with pytest.raises(cm.InputError, match="parts the rows of subject 1,"):
+        cm.compare(MODELS, rows, cv=selection.KFold(2), **options)
+
+
 class ProductLimit:
     def fit(self, X, y):
         self.times, self.survival = kaplan_meier_estimator(y["event"], y["time"])
