@@ -18,6 +18,7 @@ nav:
   - Fitting:
       - Files: files.md
       - Outcomes: outcomes.md
+      - Competing events: competing.md
       - Formulas: formulas.md
       - Latency and structure: latency.md
       - Learners: learners.md

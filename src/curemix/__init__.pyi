@@ -16,6 +16,7 @@ from .analysis import Analysis as Analysis
 from .analysis import analyze as analyze
 from .comparison.candidates import candidates as candidates
 from .comparison.run import compare as compare
+from .competing.estimator import CompetingEvents as CompetingEvents
 from .diagnosis import Diagnosis as Diagnosis
 from .diagnosis import diagnose as diagnose
 from .explanation.contributions import explain as explain
@@ -32,7 +33,7 @@ from .inference.intervals import intervals as intervals
 from .inference.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
 from .inference.standardisation import standardise as standardise
 from .io.tables.follow_up_time import follow_up as follow_up
-from .model.estimator import load as load
+from .loading import load as load
 from .parallel import cluster as cluster
 from .report import plot as plot
 from .report.page import write_report as write_report

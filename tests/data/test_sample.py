@@ -40,9 +40,13 @@ def test_a_censored_row_needs_no_expected_hazard():
     assert kept.outcome.expected_hazard.tolist() == [0.01, 0] * 10
 
 
-def test_several_values_taken_as_censored_are_named():
-    with pytest.warns(cm.CuremixWarning, match="each of 'alive', 'unknown' is taken as censored"):
-        sample(FRAME.assign(e=["dead", "alive", "dead", "unknown"] * 5), event_value="dead")
+def test_several_values_are_censored_only_if_named():
+    frame = FRAME.assign(e=["dead", "alive", "dead", "unknown"] * 5)
+    with pytest.raises(cm.InputError, match="holds 'alive', 'unknown' besides 'dead'"):
+        sample(frame, event_value="dead")
+    assert (
+        sample(frame, event_value="dead", censored=["alive", "Unknown"]).outcome.event.sum() == 10
+    )
 
 
 def test_an_array_goes_by_position():

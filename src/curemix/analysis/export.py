@@ -50,7 +50,7 @@ def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
         **_pick(found, "decisions", "failures"),
         "text": {one.key: [b for b in one.blocks if isinstance(b, str)] for one in sections},
     }
-    return {name: _plain(value) for name, value in values.items()}
+    return {name: plain_values(value) for name, value in values.items()}
 
 
 def _cure(found: Findings) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _pick(source: object, *names: str) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
 
 
-def _plain(value: Any) -> Any:
+def plain_values(value: Any) -> Any:
     """A table becomes a list of records, and a number that is not finite becomes None."""
     if isinstance(value, pd.Series | pd.DataFrame):
         value = pd.DataFrame(value).reset_index(drop=not any(value.index.names)).to_dict("records")
@@ -73,9 +73,9 @@ def _plain(value: Any) -> Any:
     elif isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain_values(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain_values(item) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if isinstance(value, str | int | None) else str(value)

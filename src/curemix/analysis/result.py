@@ -17,7 +17,7 @@ from curemix.display import Block, Printable
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "xgboost", "xgboost-cpu")
 
 
-def _versions() -> dict[str, str]:
+def installed_versions() -> dict[str, str]:
     found = {"curemix": curemix.__version__, "python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
@@ -67,7 +67,7 @@ class Analysis(Findings, Printable):
 
     command: str = ""
     source: str = ""
-    versions: dict[str, str] = field(default_factory=_versions)
+    versions: dict[str, str] = field(default_factory=installed_versions)
     _spell: Callable[[str], str] = str  # how the caller writes the options that a sentence names
 
     @cached_property

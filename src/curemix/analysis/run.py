@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from curemix.analysis.competing import analyze_causes
 from curemix.analysis.leaks import find_leaks
 from curemix.analysis.planning import hold_out, horizons, line_up
 from curemix.analysis.result import Analysis
@@ -16,7 +17,9 @@ from curemix.analysis.validation import hold_out_as_asked
 from curemix.analysis.wording.opening import suspect_sentences
 from curemix.comparison.result import Comparison
 from curemix.comparison.run import compare_sample
+from curemix.data.causes import gather_causes
 from curemix.data.encoding import Formula
+from curemix.data.events import as_values
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather
@@ -54,6 +57,8 @@ def analyze(
     weights: Any = None,
     sampling_weights: Any = None,
     event_value: object = None,
+    competing: object = None,
+    censored: object = None,
     drop_missing: bool = False,
     trust: str | Sequence[str] = (),
     baseline: Any = None,
@@ -70,7 +75,7 @@ def analyze(
     n_jobs: int | None = 1,
     random_state: int | None = 0,
     progress: Progress | None = None,
-) -> Analysis:
+) -> Any:
     """Say what share is cured, whether the data can tell, and which model predicts best.
 
     Parameters
@@ -78,8 +83,11 @@ def analyze(
     data : DataFrame
     time, event, entry, upper, expected_hazard, weights, sampling_weights, event_value, drop_missing
         As in `CureModel.fit`.
-    trust : str or list of str, optional
+    trust, censored : optional
         As in `CureModel.fit`.
+    competing : optional
+        The value of ``event``, or a list of such, that rules out the event itself, as death does a
+        relapse. Each gets a model with no cure, and the answer is the share who have each event.
     covariates : list of str or "all", optional
         Names of columns, for both parts. ``"all"`` leaves out, and names, identifiers, copies of
         the outcome and other columns that cannot serve. By default there are none.
@@ -109,6 +117,7 @@ def analyze(
     Returns
     -------
     Analysis
+        With ``competing``, one that has ``lifetime`` and ``incidence`` in place of ``cure``.
 
     Examples
     --------
@@ -127,11 +136,16 @@ def analyze(
         "weights": weights,
         "sampling_weights": sampling_weights,
     }
-    read: Callable[..., Sample] = partial(
-        gather, event_value=event_value, drop_missing=drop_missing, trust=trust, **roles
-    )
+    roles |= {"censored": censored, "drop_missing": drop_missing, "trust": trust}
+    read: Callable[..., Sample] = partial(gather, event_value=event_value, **roles)
+    if others := as_values(competing):
+        events = [1 if event_value is None else event_value, *others]
+        read_causes = partial(gather_causes, events=events, **roles)
+        read = lambda *given: read_causes(*given).first  # noqa: E731
     names, left_out, candidates = _covariates(frame, covariates, treatment, read)
-    sample = read(frame, [*names, *columns_used(shape, frame)])
+    columns = [*names, *columns_used(shape, frame)]
+    causes = read_causes(frame, columns) if others else None
+    sample = causes.first if causes else read(frame, columns)
     suspects = {} if _is_all(covariates) else find_leaks(sample.frame, sample.outcome)
     for sentence in suspect_sentences(suspects):
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
@@ -145,14 +159,21 @@ def analyze(
     asked = CureModel(
         names, names, shape=shape, structure=structure, rounding=rounding, random_state=random_state
     )
+    failures = dict[str, str]()
+    attempt = partial(_attempt, failures)
+    common: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state}
+    if causes:
+        return analyze_causes(
+            causes, asked, attempt, baseline=baseline, learners=learners, treatment=treatment,
+            times=times, cv=cv, bootstrap=bootstrap, common=common, progress=progress,
+            covariates=tuple(names), left_out=left_out, suspects=suspects, failures=failures,
+        )  # fmt: skip
     refuse_deciding_values(Options.of(asked), sample)
     held = hold_out_as_asked(frame, sample, validate_by, out_of_time, cv, random_state)
     lineup = line_up(sample, asked, baseline, learners, treatment)
     # The latest subjects may not have been followed for as long as the rest.
     at = horizons(held.training.take(held.folds.held) if held and held.folds else sample, times)
-    model, failures = lineup.model, dict[str, str]()
-    attempt, rows, fitted = partial(_attempt, failures), _table(sample), fitted_of(model)
-    common: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state}
+    model, rows, fitted = lineup.model, _table(sample), fitted_of(lineup.model)
 
     held = held or hold_out(sample, fitted, cv, random_state)
     compare = partial(

@@ -10,7 +10,7 @@ import pandas as pd
 
 from curemix.cli.options import FileOptions, OutcomeOptions, names_in
 from curemix.data.column_names import fold, match_column
-from curemix.data.events import is_label
+from curemix.data.events import as_values, censored_beside, is_label
 from curemix.data.formulas.parsing import columns_of, parse
 from curemix.data.outcome import ROLES
 from curemix.errors import CuremixWarning, InputError, listing
@@ -94,18 +94,25 @@ def with_outcome(
     """The table, with any dates turned into a time, and the outcome's arguments for a fit."""
     typed = {role: getattr(options, role) for role in ROLES}
     roles = {role: match_column(n, frame.columns) for role, n in typed.items() if n is not None}
-    value = None
-    if options.event_value is not None:
-        if "event" not in roles:
-            raise InputError("--event-value needs --event.")
-        value = _event_value(options.event_value, frame[roles["event"]])
+    values: dict[str, Any] = {}
+    for name in ("event_value", "censored", "competing"):
+        if given := as_values(getattr(options, name)):
+            if "event" not in roles:
+                raise InputError(f"--{name.replace('_', '-')} needs --event.")
+            read = [_event_value(one, frame[roles["event"]]) for one in given]
+            values[name] = read[0] if name == "event_value" else read
     unit = options.unit or "years"
     if options.start is not None and options.end is not None and options.time is None:
         dates = [match_column(name, frame.columns) for name in (options.start, options.end)]
+        none = values.get("censored")
+        if "competing" in values:
+            events = [values.get("event_value", 1), *values["competing"]]
+            none = censored_beside(frame[roles["event"]], events, none)
         closing: dict[str, Any] = {
+            "censored": none,
             "cutoff": options.cutoff,
             "event": roles.get("event"),
-            "event_value": value,
+            "event_value": values.get("event_value"),
         }
         time = follow_up(frame, *dates, unit=unit, dayfirst=dayfirst, **closing)
         roles["time"] = f"{unit} from {dates[0]} to {dates[1]}"
@@ -132,7 +139,7 @@ def with_outcome(
             "in place of --time."
         )
     trust = [n if n == "all" else match_column(n, frame.columns) for n in options.trust or ()]
-    settings = {"event_value": value, "drop_missing": options.drop_missing, "trust": trust}
+    settings = {**values, "drop_missing": options.drop_missing, "trust": trust}
     return frame, roles | settings
 
 

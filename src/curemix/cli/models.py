@@ -1,7 +1,7 @@
 """``curemix fit`` and ``curemix predict``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -9,6 +9,7 @@ import curemix as cm
 from curemix.cli import options
 from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
 from curemix.cli.terminal import show, warn, wrote
+from curemix.display import Block
 from curemix.errors import InputError
 
 _LEARNERS = "logit, probit, cloglog, spline, tree, svm, neural, xgboost, forest, gp or auto."
@@ -44,13 +45,13 @@ def fit(
     workers: Workers,
 ) -> None:
     """Fit one cure model, and print its summary."""
-    from curemix.cli import explanations, files
+    from curemix.cli import competing, explanations, files
 
     files.check_outputs({".curemix": output}, file)
     formulas = {"incidence": incidence, "latency": latency}
     unstated = [part for part, formula in formulas.items() if formula is None]
     unstated = [part for part in unstated if part == "latency" or structure != "none"]
-    model = cm.CureModel(
+    model: Any = cm.CureModel(
         *("1" if formula is None else formula for formula in formulas.values()),
         learner=learner,
         baseline=baseline,
@@ -68,7 +69,10 @@ def fit(
         explanations.hold_monotone(model, monotone)
     frame = files.respell(files.read(file, reading), columns)
     frame, roles = files.with_outcome(frame, outcome, reading.dayfirst)
-    blocks = list(model.fit(frame, **roles).summary().blocks())
+    if "competing" in roles:
+        model = competing.joined(model, roles.pop("event_value", 1), roles.pop("competing"))
+    model.fit(frame, **roles)
+    blocks: list[Block] = []
     if unstated:
         flags = " or ".join(f"--{part}" for part in unstated)
         blocks.append(f"No {flags} was given, so the formula is 1: no covariates there.")
@@ -76,9 +80,11 @@ def fit(
         with workers.running("Bootstrap") as parallel:
             replicates = cm.bootstrap(model, frame, n=bootstrap, random_state=seed, **parallel)
         blocks += replicates.blocks()
+        if outcome.competing:
+            model = competing.with_limits(model, frame, replicates)
     if output is not None:
         model.save(output)
-    show(blocks)
+    show([*model.summary().blocks(), *blocks])
     wrote(output)
 
 
@@ -109,10 +115,10 @@ def predict(
     reading: FileOptions,
 ) -> None:
     """Write each row's probability of cure, and its survival, as CSV."""
-    from curemix.cli import explanations, files, prediction_rows
+    from curemix.cli import competing, explanations, files, prediction_rows
     from curemix.display import figure
     from curemix.io.writing import write_csv
-    from curemix.model.fitted import fitted_of
+    from curemix.model.fitted_curves import curves_of
     from curemix.model.sentences import warning_sentences
 
     files.check_outputs({".csv": output}, model, file, *([background] if background else []))
@@ -125,10 +131,13 @@ def predict(
     if uncured and times is None:
         raise InputError("--uncured is about survival, so it needs --times.")
     at = [] if times is None else options.numbers_in(times, "--times", float)
-    fitted = fitted_of(cm.load(model))
+    fitted = curves_of(loaded := cm.load(model))
     rows, labels = prediction_rows.read(file, reading, fitted, id or [])
     since = None if given is None else prediction_rows.time_or_column(given, rows)
-    results = fitted.predict_cure(rows, given=since).to_frame("cure")
+    if fitted.events:
+        results = competing.predictions(loaded, rows, at, since)
+    else:
+        results = fitted.predict_cure(rows, given=since).to_frame("cure")
     if at:
         kind = ("uncured_" if uncured else "") + (
             "relative_" if fitted.training.is_relative else ""
@@ -138,7 +147,8 @@ def predict(
     if explain:
         others = prediction_rows.read(background, reading, fitted, [])[0] if background else None
         results = results.join(explanations.contributions(fitted, rows, at, others))
-    for sentence in (*warning_sentences(fitted), *prediction_rows.far_values(rows, fitted)):
+    cautions = (text for one in fitted.members for text in warning_sentences(one))
+    for sentence in (*cautions, *prediction_rows.far_values(rows, fitted)):
         warn(sentence)
     if max(at, default=0) > (end := fitted.training.end):
         warn(f"Follow-up ended at time {figure(end)}, so survival after that is extrapolated.")

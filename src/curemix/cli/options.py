@@ -52,6 +52,14 @@ class OutcomeOptions:
     event_value: Annotated[
         str | None, option("VALUE", "The value or label that marks an event, if not plainly 1.")
     ] = None
+    competing: Annotated[
+        list[str] | None,
+        option("VALUE", "An event that rules that one out, such as death. May be repeated."),
+    ] = None
+    censored: Annotated[
+        list[str] | None,
+        option("VALUE", "A value that means no event, if there are several. May be repeated."),
+    ] = None
     start: Annotated[str | None, column("With --end, dates in place of --time.")] = None
     end: Annotated[str | None, column("Date of the event or of censoring.")] = None
     cutoff: Annotated[str | None, option("DATE", "Ends follow-up where --end is empty.")] = None

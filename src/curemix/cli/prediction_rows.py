@@ -14,16 +14,16 @@ from curemix.data.cells import MISSING
 from curemix.data.column_names import fold, match_column
 from curemix.display import figure
 from curemix.errors import CuremixWarning, InputError, listing
-from curemix.model.fitted import FittedModel
+from curemix.model.fitted_curves import FittedCurves
 
 _FAR = 10
 
 
 def read(
-    path: Path, options: FileOptions, model: FittedModel, ids: list[str]
+    path: Path, options: FileOptions, model: FittedCurves, ids: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows as the model spells them, and their identifiers exactly as the file does."""
-    levels = {name: known for one in model.encoder.parts for name, known in one.design.categories}
+    levels = {name: known for one in _parts(model) for name, known in one.design.categories}
     # A category such as NA would be taken for a missing value.
     frame = files.read(path, options, [n for n in levels if not set(levels[n]).isdisjoint(MISSING)])
     try:
@@ -48,10 +48,10 @@ def read(
     return rows, frame[ids] if ids else frame.index.to_frame(name="row")
 
 
-def far_values(rows: pd.DataFrame, model: FittedModel) -> list[str]:
+def far_values(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
     """A sentence for each column with a value so far out that it suggests a slip or a new unit."""
     sentences = {}
-    for part in model.encoder.parts:
+    for part in _parts(model):
         for name, centre, scale in zip(part.design.names, part.centre, part.scale, strict=True):
             if name in part.design.columns and rows[name].dtype.kind in "iuf":
                 values = rows[name][~rows[name].isin([0, 1])]  # a rare 1 is far out, and no slip
@@ -81,7 +81,11 @@ def labelled(results: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
     return labels.join(results, rsuffix="_predicted")
 
 
-def _identifiers(rows: pd.DataFrame, model: FittedModel) -> list[str]:
+def _parts(model: FittedCurves) -> list[Any]:
+    return [part for one in model.members for part in one.encoder.parts]
+
+
+def _identifiers(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
     """Unused columns that are named as identifiers, or whose values tell the rows apart."""
     used = {*model.columns, *model.training.roles.names}
     unused = [name for name in rows.columns if name not in used]

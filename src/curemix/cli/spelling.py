@@ -12,7 +12,7 @@ from typer.main import get_command
 
 # What is in quotes belongs to one word, so that a user's own name or cell is never respelled.
 _WORD = re.compile(r"(?:(?<!\w)'[^'\n]*'|\S)+")
-_FUNCTIONS = {"cm.bootstrap": "--bootstrap 200"}
+_FUNCTIONS = {"cm.bootstrap": "--bootstrap 200", "cm.CompetingEvents": "--competing"}
 
 
 def for_command(text: str) -> str:

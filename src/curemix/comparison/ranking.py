@@ -86,7 +86,7 @@ def subgroup_table(
     return pd.concat(tables, names=[groups.name])
 
 
-def _mean_and_error(
+def mean_and_error(
     values: Floats, subjects: Subjects, clusters: Ints | None
 ) -> tuple[float, float]:
     """With clusters, the error is from the scatter of their totals, and one alone gives none."""
@@ -115,7 +115,7 @@ def _ranking(
         base = 0.0 if against is None else tallies[against].values[layer, metric, rows]
         with np.errstate(invalid="ignore"):
             lines = {
-                name: _mean_and_error(tally.values[layer, metric, rows] - base, subjects, clusters)
+                name: mean_and_error(tally.values[layer, metric, rows] - base, subjects, clusters)
                 for name, tally in tallies.items()
             }
         return pd.DataFrame(lines, index=["mean", "se"]).T

@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from curemix.comparison.competing import compare_competing
 from curemix.comparison.fold_scores import score_kaplan_meier, try_fit, try_scores
 from curemix.comparison.given_folds import GivenFolds, read_folds, row_labels
 from curemix.comparison.ranking import KAPLAN_MEIER, Tally, full_table, subgroup_table
 from curemix.comparison.result import CLEAR, Comparison, clear_with, table_notes
 from curemix.comparison.rivals import FittedRival, Rival, read_rival
 from curemix.comparison.splits import Scoring, plan_scoring, split_rows
+from curemix.competing.estimator import CompetingEvents
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample, gather, other_columns
@@ -44,7 +46,7 @@ def compare(
     random_state: int | None = 0,
     progress: Progress | None = None,
     **outcome: Any,
-) -> Comparison:
+) -> Any:
     """Rank models by how well they predict held-out rows, beside Kaplan–Meier, AIC and BIC.
 
     Parameters
@@ -81,6 +83,7 @@ def compare(
     Returns
     -------
     Comparison
+        For models of competing events, one with fewer columns.
 
     Examples
     --------
@@ -89,6 +92,11 @@ def compare(
     >>> cm.compare(models, cm.datasets.load_colon(), time="years", event="relapse").best
     'nodes'
     """
+    if isinstance(models, Mapping) and any(isinstance(m, CompetingEvents) for m in models.values()):
+        return compare_competing(
+            models, data, y, outcome, cv=cv, groups=groups, repeats=repeats, test=test, times=times,
+            by=by, n_jobs=n_jobs, random_state=random_state, progress=progress,
+        )  # fmt: skip
     _check_models(models)
     frame, held = as_frame(data), None
     options = [Options.of(model) for model in models.values() if isinstance(model, CureModel)]

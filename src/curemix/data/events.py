@@ -1,8 +1,7 @@
 """Which rows of an event column are events."""
 
 import re
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 
 from curemix.arrays import Bools, Floats
 from curemix.data.column_names import fold
-from curemix.errors import CuremixWarning, InputError, listing
+from curemix.errors import InputError, listing
 
 # Words for having had no event. "cens" counts only alone: in failcens or censrec, 1 is an event.
 _CENSORED = (
@@ -20,15 +19,16 @@ _CENSORED = (
 _NEGATIVE = r"\b(no|not|none|never|false|without|free)\b"
 
 
-def read_events(column: "pd.Series[Any]", event_value: object) -> Floats:
+def read_events(column: "pd.Series[Any]", event_value: object, censored: object = None) -> Floats:
     """1 for an event, 0 for a censored row, and NaN for an empty cell."""
     labels = _value_labels(column)
-    if event_value is None and column.dtype.kind in "biuf":
+    if event_value is None and censored is None and column.dtype.kind in "biuf":
         values = column.to_numpy(dtype=float, na_value=np.nan)
         if ((values == 0) | (values == 1) | np.isnan(values)).all():
             _refuse_censoring_flag(column.name, labels)
             return values
-    found = sorted(column.dropna().unique().tolist(), key=str)
+    found = _values_in(column)
+    none = _all_matching(found, as_values(censored), labels)
     if pd.api.types.is_list_like(event_value):
         raise InputError(f"event_value must be a single value, not {event_value!r:.60}.")
     if event_value is None:
@@ -37,8 +37,9 @@ def read_events(column: "pd.Series[Any]", event_value: object) -> Floats:
                 f"Column {column.name!r} must code events as 0/1 or true/false, but holds "
                 f"{listing(found)}. Say which value is the event with event_value=."
             )
-        _refuse_censoring_flag(column.name, labels)
-        events = [1]
+        if not none:
+            _refuse_censoring_flag(column.name, labels)
+        events = [0] if 1 in none else [1]
     else:
         events = _matching(found, event_value, labels)
         if found and not events:
@@ -46,10 +47,32 @@ def read_events(column: "pd.Series[Any]", event_value: object) -> Floats:
                 f"The event value {event_value!r} is not in column {column.name!r}, "
                 f"which holds {listing(found)}{f' ({_legend(labels)})' if labels else ''}."
             )
-    if len(others := [value for value in found if value not in events]) > 1:
-        message = f"In column {column.name!r}, each of {listing(others)} is taken as censored."
-        warnings.warn(f"{message} Empty a cell that is unknown.", CuremixWarning, stacklevel=2)
+    _refuse_unaccounted(column, [value for value in found if value in events], censored)
     return np.where(column.isna(), np.nan, column.astype(object).isin(events))
+
+
+def as_values(censored: Any) -> tuple[Any, ...]:
+    """One value, several or None, as a tuple."""
+    if censored is None:
+        return ()
+    return tuple(censored) if pd.api.types.is_list_like(censored) else (censored,)
+
+
+def censored_beside(
+    column: "pd.Series[Any]", events: Sequence[Any], censored: object
+) -> tuple[Any, ...]:
+    """The values that mean none of these competing events: as given, or the one that is left."""
+    found, labels = _values_in(column), _value_labels(column)
+    each = [value for event in events for value in _matching(found, event, labels)]
+    if len(set(each)) < len(each):
+        raise InputError(f"Two of the events {listing(events)} are one value of {column.name!r}.")
+    if lacking := [event for event in events if not _matching(found, event, labels)]:
+        raise InputError(
+            f"The event {lacking[0]!r} is not in column {column.name!r}, which holds "
+            f"{listing(found)}{f' ({_legend(labels)})' if labels else ''}."
+        )
+    _refuse_unaccounted(column, each, censored)
+    return as_values(censored) or tuple(value for value in found if value not in each)
 
 
 def is_event(column: "pd.Series[Any]", event_value: object) -> Bools:
@@ -61,6 +84,30 @@ def is_event(column: "pd.Series[Any]", event_value: object) -> Bools:
 
 def is_label(text: str, column: "pd.Series[Any]") -> bool:
     return _key(text) in map(_key, _value_labels(column).values())
+
+
+def _values_in(column: "pd.Series[Any]") -> list[Any]:
+    return sorted(column.dropna().unique().tolist(), key=str)
+
+
+def _all_matching(found: list[Any], values: Sequence[Any], labels: Mapping[Any, str]) -> list[Any]:
+    return [match for value in values for match in _matching(found, value, labels)]
+
+
+def _refuse_unaccounted(column: "pd.Series[Any]", events: list[Any], censored: object) -> None:
+    """One other value is plainly no event. Of several, any may be an event that competes."""
+    found = _values_in(column)
+    none = _all_matching(found, as_values(censored), _value_labels(column))
+    if both := [value for value in events if value in none]:
+        raise InputError(f"In column {column.name!r}, {both[0]!r} is both an event and censored.")
+    others = [value for value in found if value not in events and value not in none]
+    if len(others) > (0 if as_values(censored) else 1):
+        raise InputError(
+            f"Column {column.name!r} holds {listing(others)} besides {listing([*events, *none])}. "
+            "Name each value that only ends follow-up with censored=. One that rules the event "
+            "out, such as death, competes with it: use cm.CompetingEvents. Censoring that would "
+            "count its subjects among those who may be cured. Empty a cell that is unknown."
+        )
 
 
 def _value_labels(column: "pd.Series[Any]") -> Mapping[Any, str]:

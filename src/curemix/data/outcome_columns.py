@@ -36,6 +36,7 @@ def outcome(
     sampling_weights: ArrayLike | None = None,
     subject: ArrayLike | None = None,
     event_value: object = None,
+    censored: object = None,
 ) -> OutcomeArray:
     """Bundle an outcome as the ``y`` of ``fit(X, y)``, for scikit-learn's tools.
 
@@ -45,6 +46,8 @@ def outcome(
         One value a row, with the meanings given in `CureModel.fit`.
     event_value : optional
         The value of ``event`` that marks an event, or its label, if that is not plainly 1.
+    censored : optional
+        As in `CureModel.fit`.
 
     Returns
     -------
@@ -63,7 +66,7 @@ def outcome(
     if len({len(column) for column in columns.values()}) > 1:
         sizes = ", ".join(f"{role} has {len(column):,}" for role, column in columns.items())
         raise InputError(f"The parts of an outcome need one value a row, but {sizes}.")
-    numbers = read_roles(columns, event_value)
+    numbers = read_roles(columns, event_value, censored)
     if not np.isnan(numbers["event"]).any():
         numbers["event"] = numbers["event"].astype(bool)
     numbers |= {role: columns[role].to_numpy() for role in LABELS if role in columns}
@@ -83,7 +86,9 @@ def as_column(values: Any, role: str) -> "pd.Series[Any]":
     return column.rename(role) if column.name is None else column
 
 
-def read_roles(columns: Mapping[str, "pd.Series[Any]"], event_value: object) -> dict[str, Floats]:
+def read_roles(
+    columns: Mapping[str, "pd.Series[Any]"], event_value: object, censored: object = None
+) -> dict[str, Floats]:
     """Check each role's column, and turn it into numbers with NaN where a value is missing."""
     if "time" not in columns or not {"event", "upper"} & set(columns):
         raise InputError(
@@ -99,7 +104,7 @@ def read_roles(columns: Mapping[str, "pd.Series[Any]"], event_value: object) -> 
     numbers = {role: _amounts(columns[role], role) for role in amounts}
     time = numbers["time"]
     if "event" in columns:
-        event = read_events(columns["event"], event_value)
+        event = read_events(columns["event"], event_value, censored)
     else:
         event = np.isfinite(numbers["upper"]).astype(float)
         _refuse_endless(columns["upper"], time, numbers["upper"])

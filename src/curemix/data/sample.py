@@ -12,6 +12,7 @@ from curemix.arrays import Bools, Floats, Ints
 from curemix.data.background import check_hazard_unit
 from curemix.data.continued_rows import refuse_continued_rows
 from curemix.data.covariates import Covariates
+from curemix.data.events import as_values
 from curemix.data.fingerprint import outcome_marks
 from curemix.data.frames import array_width, require_same_rows
 from curemix.data.history import History, by_subject
@@ -53,6 +54,7 @@ class Roles:
     drop_missing: bool = False
     array_width: int = 0
     trusted: tuple[str, ...] = ()
+    censored: tuple[Any, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -110,6 +112,7 @@ def gather(
     y: Any = None,
     *,
     event_value: object = None,
+    censored: object = None,
     drop_missing: bool = False,
     trust: str | Sequence[str] = (),
     **given: Any,
@@ -136,10 +139,17 @@ def gather(
         raise InputError(f"Column {named['time']!r} cannot be both the time and the event.")
     if len(frame) == 0:
         raise InputError("The data have no rows.")
-    columns = {role: _column(frame, source, role) for role, source in given.items()}
-    numbers = read_roles(columns, event_value)
+    columns = {role: column_of(frame, source, role) for role, source in given.items()}
+    numbers = read_roles(columns, event_value, censored)
     trusted = _trusted(trust, columns.get("expected_hazard"))
-    roles = Roles(tuple(named.items()), event_value, drop_missing, array_width(frame), trusted)
+    roles = Roles(
+        tuple(named.items()),
+        event_value,
+        drop_missing,
+        array_width(frame),
+        trusted,
+        as_values(censored),
+    )
     used, history = frame[covariates], None
     absent = used.isna().to_numpy(dtype=bool)
     if "subject" in columns:
@@ -237,7 +247,7 @@ def _fields(y: Any, frame: pd.DataFrame) -> dict[str, Any]:
     )
 
 
-def _column(frame: pd.DataFrame, source: Any, role: str) -> "pd.Series[Any]":
+def column_of(frame: pd.DataFrame, source: Any, role: str) -> "pd.Series[Any]":
     if isinstance(source, str):
         if source not in frame.columns:
             raise unknown("column", source, frame.columns)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from curemix.diagnosis import sensitivity
 from curemix.diagnosis.arms import arm_of_each_row, arm_verdicts
+from curemix.diagnosis.causes import CauseDiagnoses
 from curemix.diagnosis.plateau import MallerZhou, Plateau, describe_end
 from curemix.diagnosis.profile import profile_cure
 from curemix.diagnosis.side_fits import side_model, side_solution
@@ -17,10 +18,12 @@ from curemix.display import Block, Printable, p_value, percent
 from curemix.errors import InputError, listing
 from curemix.inference.likelihood_ratio import LikelihoodRatioTest
 from curemix.inference.training_rows import training_rows
-from curemix.model import CureModel
+from curemix.model.competing_curves import competing_of
 from curemix.model.estimates import with_follow_up
 from curemix.model.fitted import FittedModel, fitted_of
+from curemix.model.fitted_curves import curves_of
 from curemix.model.options import TAILS
+from curemix.model.prediction import Predictions
 from curemix.model.sentences import isolated_event_sentences, warning_sentences
 from curemix.tail.choice import follow_up_of
 from curemix.tail.verdict import Check, Verdict
@@ -140,13 +143,13 @@ def _briefly(table: pd.DataFrame) -> pd.DataFrame:
 
 @one_thread()
 def diagnose(
-    model: CureModel, data: Any, y: Any = None, *, by: str | None = None, **outcome: Any
-) -> Diagnosis:
+    model: Predictions, data: Any, y: Any = None, *, by: str | None = None, **outcome: Any
+) -> Any:
     """Judge whether the data identify a model's cure fraction, or its assumed tail supplies it.
 
     Parameters
     ----------
-    model : CureModel
+    model : CureModel or CompetingEvents
         Fitted, with a cure fraction.
     data, y
         What it was fitted to. An outcome that was given as arrays is given again in the same way.
@@ -156,14 +159,32 @@ def diagnose(
     Returns
     -------
     Diagnosis
+        For competing events, ``result[event]`` is that of each one with a cure fraction.
     """
-    fitted = fitted_of(model)
-    if not fitted.has_cure:
+    curves = curves_of(model)
+    if not any(one.has_cure for one in curves.members):
         raise InputError(
             "This model has no cure fraction to diagnose. Fit it with structure='mixture': the "
             "diagnosis then says whether the data show any cure."
         )
-    sample, whole = training_rows(fitted, data, y, **outcome)
+    if not curves.events:
+        return _diagnose(fitted_of(model), data, by, data, y, **outcome)
+    joined = competing_of(curves)
+    samples = joined.cause_samples(data, y, **outcome)
+    table = samples.first.frame if data is samples else data
+    each = {
+        event: _diagnose(one, table, by, samples.causes[event], None)
+        for event, one in joined.causes.items()
+        if one.has_cure
+    }
+    return CauseDiagnoses(each, joined)
+
+
+def _diagnose(
+    fitted: FittedModel, data: Any, by: str | None, rows: Any, y: Any, **outcome: Any
+) -> Diagnosis:
+    """``data`` has the column ``by``, and ``rows`` are those of the fit."""
+    sample, whole = training_rows(fitted, rows, y, **outcome)
     follow_up = fitted.follow_up or follow_up_of(whole, fitted.curves)
     interval = with_follow_up(fitted.cure_fraction_, follow_up, fitted.cure_interval_)
     verdict = Verdict(fitted.cure_fraction_, interval, follow_up, fitted.converged_)

@@ -19,13 +19,15 @@ from curemix.errors import CuremixWarning, InputError, whole_number
 from curemix.fitting.penalised.penalty import resolve_penalty
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
+from curemix.inference.competing.replicates import CompetingBootstrap, JointReplicates
 from curemix.inference.replicates import Replicates, central
 from curemix.inference.training_rows import training_rows
-from curemix.model import CureModel
 from curemix.model.coefficients import coefficient_table, to_user_scale, wald_table
+from curemix.model.competing_curves import competing_of
 from curemix.model.estimates import with_follow_up
 from curemix.model.fitted import FittedModel, fitted_of
-from curemix.model.fitted_curves import FittedCurves
+from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.prediction import Predictions
 from curemix.model.sentences import warning_sentences
 from curemix.model.uncertainty import Uncertainty
 from curemix.parallel import Progress, run_tasks, seed_sequence
@@ -87,7 +89,7 @@ class Bootstrap(Printable):
 
 
 def bootstrap(
-    model: CureModel,
+    model: Predictions,
     data: Any,
     y: Any = None,
     n: int = 200,
@@ -97,12 +99,12 @@ def bootstrap(
     random_state: int | None = 0,
     progress: Progress | None = None,
     **outcome: Any,
-) -> Bootstrap:
+) -> Any:
     """Refit a model to resamples of its subjects.
 
     Parameters
     ----------
-    model : CureModel
+    model : CureModel or CompetingEvents
         Fitted.
     data, y
         What it was fitted to. An outcome that was given as arrays is given again in the same way.
@@ -120,16 +122,20 @@ def bootstrap(
     Returns
     -------
     Bootstrap
+        For competing events, one in ``.causes`` for each.
     """
     whole_number("n", n, 2, MOST_REPLICATES)
-    fitted = fitted_of(model)
-    problem = training_rows(fitted, data, y, **outcome)[1]
+    fitted = curves_of(model)
+    if fitted.events:
+        causes = competing_of(fitted).cause_samples(data, y, **outcome).causes.values()
+        rows = [training_rows(*pair, None) for pair in zip(fitted.members, causes, strict=True)]
+    else:
+        rows = [training_rows(fitted_of(model), data, y, **outcome)]
+    problems = [(one, problem) for one, (_, problem) in zip(fitted.members, rows, strict=True)]
     # Keyed by the outcome alone, so that two models of the same rows see the same resamples.
     seeds = seed_sequence(random_state, fitted.training.fingerprint[:1]).spawn(n)
     fits = []
-    for done, fit in enumerate(
-        _run(partial(_replicate, fitted, problem, retune), seeds, n_jobs), 1
-    ):
+    for done, fit in enumerate(_run(partial(_replicates, problems, retune), seeds, n_jobs), 1):
         fits += [] if fit is None else [fit]
         if progress:
             progress(done, n)
@@ -138,27 +144,50 @@ def bootstrap(
             f"Only {len(fits)} of {n:,} resamples could be fitted. The data are too few for this "
             "model: simplify it."
         )
-    result = _summarise(fitted, fits, n, retune)
+    each = [
+        _summarise(one, [f[k] for f in fits], n, retune) for k, one in enumerate(fitted.members)
+    ]
+    causes_of = dict(zip(fitted.events, each, strict=False))
+    result = CompetingBootstrap(causes_of) if fitted.events else each[0]
     for sentence in result.warnings:
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     return result
 
 
-def uncertainty_of(curves: FittedCurves, bootstrap: Bootstrap | None) -> Uncertainty:
+def uncertainty_of(
+    curves: FittedCurves, bootstrap: Bootstrap | CompetingBootstrap | None
+) -> Uncertainty:
     """That of the user's bootstrap if there is one, and otherwise the curves' own."""
     if bootstrap is None:
         return curves.uncertainty()
+    if not curves.events:
+        return _replicates_of(fitted_of(curves), bootstrap)
+    if not isinstance(bootstrap, CompetingBootstrap) or tuple(bootstrap.causes) != curves.events:
+        raise InputError("bootstrap= takes the result of cm.bootstrap on this CompetingEvents.")
+    causes = list(map(_replicates_of, curves.members, bootstrap.causes.values()))
+    return JointReplicates(competing_of(curves), causes)
+
+
+def _replicates_of(model: FittedModel, bootstrap: object) -> Replicates:
     if not isinstance(bootstrap, Bootstrap):
         raise InputError(
             f"bootstrap= takes the result of cm.bootstrap(model, data), not {bootstrap!r:.60}."
         )
-    model, own = fitted_of(curves), bootstrap.fit
+    own = bootstrap.fit
     if not (
         np.array_equal(own.curves.parameters, model.curves.parameters)
         and np.array_equal(own.log_likelihood, model.log_likelihood_, equal_nan=True)
     ):
         raise InputError("This bootstrap is of another model. Run cm.bootstrap on this one.")
     return Replicates(list(map(model.with_curves, bootstrap.curves, bootstrap.cure_fractions)))
+
+
+def _replicates(
+    problems: list[tuple[FittedModel, Problem]], retune: bool, seed: np.random.SeedSequence
+) -> list[Fit] | None:
+    """Under one seed, all are fitted to the same resample."""
+    fits = [_replicate(model, problem, retune, seed) for model, problem in problems]
+    return None if None in fits else [fit for fit in fits if fit is not None]
 
 
 def _replicate(
@@ -174,8 +203,8 @@ def _replicate(
 
 
 def _run(
-    replicate: "partial[Fit | None]", seeds: list[np.random.SeedSequence], n_jobs: int | None
-) -> Iterator[Fit | None]:
+    replicate: "partial[list[Fit] | None]", seeds: list[np.random.SeedSequence], n_jobs: int | None
+) -> Iterator[list[Fit] | None]:
     """Run the first few here, and from their time decide whether workers would pay."""
     seconds: list[float] = []
     while len(seconds) < min(_TIMED_REPLICATES, len(seeds)) and sum(seconds) < _TIMED_SECONDS:

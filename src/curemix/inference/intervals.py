@@ -14,9 +14,11 @@ from curemix.arrays import Floats
 from curemix.data.frames import as_frame
 from curemix.errors import InputError, look_up
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
+from curemix.inference.competing.shares import QUANTITIES, Shares, share_table
 from curemix.inference.unseen_tail import widening
 from curemix.latency.step import spread_ranks
-from curemix.model.arguments import one_a_row
+from curemix.model.arguments import as_times, one_a_row
+from curemix.model.competing_curves import competing_of
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.prediction import Predictions
 from curemix.model.uncertainty import LOG, LOG_LOG, LOGIT, Estimand, Uncertainty, bounded
@@ -70,10 +72,11 @@ def intervals(
 
     Parameters
     ----------
-    model : CureModel
+    model : CureModel or CompetingEvents
     new : DataFrame or array
         A row for each subject.
     quantity : {"cure", "survival", "hazard", "cumulative_hazard", "quantile", "restricted_mean"}
+        For competing events also ``"cumulative_incidence"`` and ``"lifetime"``, by event.
     times : float or array-like
         For all but ``"cure"`` and ``"quantile"``.
     q : float or array-like
@@ -90,6 +93,18 @@ def intervals(
         ``estimate``, ``lower`` and ``upper``, indexed by the row's label and by any time or ``q``.
     """
     curves, frame = curves_of(model), as_frame(new)
+    if curves.events and (name := str(quantity).replace(" ", "_")) in QUANTITIES:
+        if (times is None) == (name == "cumulative_incidence"):
+            raise InputError(f"{quantity!r} {'needs' if times is None else 'takes no'} times=.")
+        if q is not None or uncured:
+            raise InputError("q= and uncured=True are for one cause's own model, in models_.")
+        require_level(level)
+        ends, request = (
+            as_times(np.inf if times is None else times, "times"),
+            curves._request(new, given),
+        )
+        joint = uncertainty_of(curves, bootstrap)
+        return share_table(Shares(competing_of(curves), joint, request, ends, level), name)
     prediction = _prediction(quantity, times, q, given, uncured)
     estimates = prediction.table(curves, frame)
     since = np.empty((0, 1)) if given is None else one_a_row(frame, given, "given")

@@ -17,10 +17,13 @@ from curemix.data.sample import Sample, gather
 from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, unknown
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
+from curemix.inference.competing.averages import AverageShares
 from curemix.inference.intervals import Prediction, require_level
 from curemix.inference.representatives import representatives
 from curemix.inference.training_rows import same_sums
 from curemix.inference.unseen_tail import Widening, arm_gaps, widening
+from curemix.model.arguments import as_times
+from curemix.model.competing_curves import competing_of
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.prediction import Predictions
 from curemix.model.sentences import warning_sentences
@@ -40,6 +43,7 @@ class Standardised(Printable):
     Each table has the columns ``quantity``, ``time`` (infinite for the cure fraction), ``value``
     (the treatment's, if there is one), ``estimate``, ``lower`` and ``upper``. For a model with
     ``expected_hazard``, the quantities are ``relative_survival`` and ``relative_restricted_mean``.
+    Competing events have ``lifetime``, ``cumulative_incidence`` and ``survival``, by ``event``.
 
     Attributes
     ----------
@@ -88,7 +92,7 @@ def standardise(
 
     Parameters
     ----------
-    model : CureModel
+    model : CureModel or CompetingEvents
     data : DataFrame or array
         The population: the training rows, or any others. It needs no outcome, but with the fit's
         own, each arm's follow-up also checks a contrast in cure against a wrong formula.
@@ -119,7 +123,7 @@ def standardise(
     predictions = [Prediction("cure")] * curves.has_cure
     if times is not None:
         predictions += [Prediction("survival", times), Prediction("restricted_mean", times)]
-    if not predictions:
+    if not (predictions or curves.events):
         raise InputError("This model has no cure fraction, so give times= for its survival.")
     if fixed not in (None, True, False):
         raise InputError(f"fixed must be True or False, not {fixed!r}.")
@@ -127,9 +131,14 @@ def standardise(
         fixed = not _are_training_rows(curves, frame, sample)
     require_level(level)
     uncertainty = uncertainty_of(curves, bootstrap)
-    averages = (_Averages(curves, sample, one, treatment, arms, fixed) for one in predictions)
-    gaps = arm_gaps(curves, data, treatment, arms) if treatment else np.zeros((2, 1, 1))
-    parts = [one.table(uncertainty, level, gaps) for one in averages]
+    if curves.events:
+        ends = np.unique(np.append(as_times([] if times is None else times, "times"), np.inf))
+        shares = AverageShares(competing_of(curves), sample, ends, treatment, arms)
+        parts = [shares.table(uncertainty, level, fixed=fixed)]
+    else:
+        averages = (_Averages(curves, sample, one, treatment, arms, fixed) for one in predictions)
+        gaps = arm_gaps(curves, data, treatment, arms) if treatment else np.zeros((2, 1, 1))
+        parts = [one.table(uncertainty, level, gaps) for one in averages]
     table = pd.concat(parts).drop(columns=(["value"] if treatment is None else []))
     kinds = table.pop("kind")
     estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in range(3))
@@ -366,7 +375,9 @@ def _notes(
         notes.append(
             f"Times after {model.training.end:.4g}, when follow-up ends, rest on the tail."
         )
-    if model.follow_up is not None:
+    if model.events:
+        notes.append("Lifetime intervals allow for each event's unseen tail, in each arm apart.")
+    elif model.follow_up is not None:
         notes.append("The intervals of cure allow for events after follow-up, in each arm apart.")
     elif tails := sorted({one.tail_ for one in model.members if one.tail_}):
         notes.append(f"The intervals assume the {' or '.join(tails)} tail.")

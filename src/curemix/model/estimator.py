@@ -118,6 +118,7 @@ class CureModel(Estimates, Predictions, Parameters):
         sampling_weights: Any = None,
         subject: Any = None,
         event_value: object = None,
+        censored: object = None,
         drop_missing: bool = False,
         trust: str | Sequence[str] = (),
     ) -> Self:
@@ -150,6 +151,9 @@ class CureModel(Estimates, Predictions, Parameters):
             covariates may change from row to row.
         event_value : optional
             The value of ``event`` that marks an event, or its label, if that is not plainly 1.
+        censored : optional
+            The value of ``event`` that means no event, or a list of such. Needed if there are
+            several, since one may be an event that competes: see `CompetingEvents`.
         drop_missing : bool
             Allows more than 10% of the rows to be left out for missing values.
         trust : str or list of str, optional
@@ -175,6 +179,7 @@ class CureModel(Estimates, Predictions, Parameters):
             sampling_weights=sampling_weights,
             subject=subject,
             event_value=event_value,
+            censored=censored,
             drop_missing=drop_missing,
             trust=trust,
         )
@@ -229,28 +234,6 @@ def fit_sample(model: CureModel, sample: Sample) -> CureModel:
     """A copy, fitted to rows that are already checked. This gives no warning."""
     unfitted: CureModel = clone(model)
     return unfitted._showing(FittedModel.of(Options.of(model), sample))
-
-
-def load(path: str | PathLike[str]) -> CureModel:
-    """Open a model that `CureModel.save` or ``curemix fit -o`` wrote. No code in the file is run.
-
-    Parameters
-    ----------
-    path : str or path
-
-    Returns
-    -------
-    CureModel
-        Fitted, with the parameters that it was fitted with.
-
-    Raises
-    ------
-    InputError
-        If the file is missing, damaged, no saved model, or from a newer version of curemix.
-    """
-    from curemix.model.saving import read_model
-
-    return as_estimator(read_model(path))
 
 
 def as_estimator(fitted: FittedModel) -> CureModel:

@@ -55,6 +55,11 @@ class FittedCurves(Predictions, ABC):
         return self
 
     @property
+    def events(self) -> tuple[Any, ...]:
+        """The events that compete, if there is one for each of the `members`."""
+        return ()
+
+    @property
     def training(self) -> TrainingData:
         return self.members[0].data
 
@@ -111,6 +116,8 @@ class FittedCurves(Predictions, ABC):
             outcome = {**dict(roles.columns), **outcome}
         if isinstance(event := outcome.get("event"), str) and ("event", event) in roles.columns:
             outcome.setdefault("event_value", roles.event_value)
+            if outcome["event_value"] == roles.event_value:
+                outcome.setdefault("censored", roles.censored or None)
         outcome.setdefault("drop_missing", roles.drop_missing)
         outcome.setdefault("trust", roles.trusted)
         columns = columns_used(self.columns, frame)

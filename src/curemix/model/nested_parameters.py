@@ -22,6 +22,7 @@ _OUTCOME = (
     "sampling_weights",
     "subject",
     "event_value",
+    "censored",
     "drop_missing",
 )
 

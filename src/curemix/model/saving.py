@@ -4,7 +4,7 @@ import io
 from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -13,25 +13,29 @@ from curemix.data.covariates import Covariates
 from curemix.errors import InputError
 from curemix.io.saved import archive
 from curemix.io.saved.notation import Place
-from curemix.io.saved.schema import DOCUMENT
+from curemix.io.saved.schema import COMPETING, DOCUMENT
 from curemix.io.writing import atomic_path
+from curemix.model.competing_curves import CompetingCurves
 from curemix.model.fitted import FittedModel
+from curemix.model.fitted_curves import FittedCurves
 from curemix.model.late_events import LateEvents
 from curemix.model.options import Options
 from curemix.model.summary import Summary
 from curemix.model.training_data import TrainingData
 
 
-def write_model(model: FittedModel, path: str | PathLike[str]) -> None:
+def write_model(curves: FittedCurves, path: str | PathLike[str]) -> None:
     """Whole or not at all. What could not be opened again is refused now."""
-    parts = {
-        "options": model.options,
-        "models": [(model.encoder, model.fit)],
-        "training": model.data,
-    }
+    each = [
+        {"options": one.options, "models": [(one.encoder, one.fit)], "training": one.data}
+        for one in curves.members
+    ]
+    form, parts = DOCUMENT, each[0]
+    if curves.events:
+        form, parts = COMPETING, vars(curves) | {"causes": [*zip(curves.events, each, strict=True)]}
     packed = io.BytesIO()
     try:
-        archive.write(packed, DOCUMENT.convert(parts, Place(reading=False, path="", sizes={})))
+        archive.write(packed, form.convert(parts, Place(reading=False, path="", sizes={})))
         _read(packed)
     except InputError as error:
         raise InputError(f"Cannot save this model: {str(error).rstrip('.')}.") from error
@@ -39,7 +43,7 @@ def write_model(model: FittedModel, path: str | PathLike[str]) -> None:
         temporary.write_bytes(packed.getbuffer())
 
 
-def read_model(path: str | PathLike[str]) -> FittedModel:
+def read_model(path: str | PathLike[str]) -> FittedCurves:
     try:
         with Path(path).expanduser().open("rb") as file:
             if file.read(2) != b"PK":
@@ -51,21 +55,31 @@ def read_model(path: str | PathLike[str]) -> FittedModel:
         raise InputError(f"Cannot open {str(path)!r}: {str(error).rstrip('.')}.") from error
 
 
-def _read(file: IO[bytes]) -> FittedModel:
+def _read(file: IO[bytes]) -> FittedCurves:
     try:
-        parts = DOCUMENT.convert(archive.read(file), Place(reading=True, path="", sizes={}))
-        ((encoder, fit),), training = parts["models"], parts["training"]
-        if late := training["late_events"]:
-            training["late_events"] = LateEvents(**late)
-        options = Options.of(SimpleNamespace(**parts["options"]))
-        model = FittedModel(options, encoder, fit, TrainingData(**training))
-        _try_out(model)
+        content, start = archive.read(file), Place(reading=True, path="", sizes={})
+        if "causes" not in content:
+            return _model_of(DOCUMENT.convert(content, start))
+        parts = COMPETING.convert(content, start)
+        causes = {event: _model_of(one) for event, one in parts.pop("causes")}
+        if not 2 <= len(causes) == len(parts["lifetime"]) - 1:
+            raise ValueError("the lifetime shares are of other events")
+        return CompetingCurves(causes, **parts)
     except InputError:
         raise
     except Exception as error:  # zlib, JSON, NumPy and each class fail in ways of their own
         raise InputError(
             f"it is damaged or incomplete ({type(error).__name__}: {error!s:.100})"
         ) from error
+
+
+def _model_of(parts: dict[str, Any]) -> FittedModel:
+    ((encoder, fit),), training = parts["models"], parts["training"]
+    if late := training["late_events"]:
+        training["late_events"] = LateEvents(**late)
+    options = Options.of(SimpleNamespace(**parts["options"]))
+    model = FittedModel(options, encoder, fit, TrainingData(**training))
+    _try_out(model)
     return model
 
 

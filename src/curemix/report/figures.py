@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from matplotlib.axes import Axes
 
 from curemix.analysis import Analysis
+from curemix.analysis.competing import CompetingAnalysis
 from curemix.report import plot
 from curemix.report.plot.accuracy import draw_calibration
+from curemix.report.plot.competing import draw_causes
 from curemix.report.plot.curves import draw_sample
 from curemix.report.plot.effects import draw_dependence, effects
 from curemix.report.plot.style import COLOURS
@@ -130,7 +133,28 @@ def _checks(found: Analysis) -> Iterator[Exhibit]:
         )
 
 
-EXHIBITS: dict[str, Callable[[Analysis], Iterator[Exhibit]]] = {
+def _events(found: CompetingAnalysis) -> Iterator[Exhibit]:
+    yield Exhibit(
+        partial(draw_causes, found.fitted, found.samples, None),
+        "The model's mean share who have had each event, beside the Aalen–Johansen estimate.",
+        "A curve levels off if the rest are cured, but also if the other events leave nobody.",
+    )
+
+
+def _arms(found: CompetingAnalysis) -> Iterator[Exhibit]:
+    arms = found.samples.first.frame[found.covariates[0]]
+    if arms.nunique() * len(found.fitted.events) <= len(COLOURS):
+        yield Exhibit(
+            partial(draw_causes, found.fitted, found.samples, arms),
+            f"Observed and fitted shares by {arms.name}.",
+            "Each group has its own mix of subjects here: the curves are not standardised.",
+            height=3.7 + 0.17 * arms.nunique(),
+        )
+
+
+EXHIBITS: dict[str, Callable[[Any], Iterator[Exhibit]]] = {
+    "events": _events,
+    "arms": _arms,
     "answer": _answer,
     "treatment": _treatment,
     "comparison": _comparison,

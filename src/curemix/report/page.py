@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from curemix.analysis import Analysis, Section
+from curemix.analysis.competing import CompetingAnalysis
 from curemix.display import Block, as_text, percent, printable
 from curemix.errors import InputError
 from curemix.io.writing import atomic_path
@@ -24,14 +25,14 @@ _WARNING, _ITEM = "Warning: ", "- "
 _LONGEST_NUMBER = 28
 
 
-def write_report(analysis: Analysis, path: str | os.PathLike[str]) -> None:
+def write_report(analysis: Analysis | CompetingAnalysis, path: str | os.PathLike[str]) -> None:
     """Write what `curemix.analyze` found as an HTML page, whole or not at all."""
     with atomic_path(path) as temporary:
         temporary.write_text(render(analysis), encoding="utf-8")
 
 
-def render(analysis: Analysis) -> str:
-    require(analysis, Analysis, "the result of cm.analyze")
+def render(analysis: Analysis | CompetingAnalysis) -> str:
+    require(analysis, (Analysis, CompetingAnalysis), "the result of cm.analyze")
     environment = Environment(
         loader=PackageLoader("curemix.report"),
         autoescape=True,
@@ -46,7 +47,9 @@ def render(analysis: Analysis) -> str:
     return environment.get_template("report.html").render(found=analysis, sections=sections)
 
 
-def _section(analysis: Analysis, section: Section, numbers: Iterator[int]) -> dict[str, Any]:
+def _section(
+    analysis: Analysis | CompetingAnalysis, section: Section, numbers: Iterator[int]
+) -> dict[str, Any]:
     """A section's parts, with each figure after the tables that it replaces, or else at the end."""
     parts = [part for block in section.blocks for part in _parts(block)]
     for exhibit in EXHIBITS[section.key](analysis) if section.key in EXHIBITS else ():

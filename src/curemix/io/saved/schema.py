@@ -420,6 +420,7 @@ TRAINING = Record(
             Roles,
             columns=[(set(ROLES), Either(None, str))],
             event_value=VALUE,
+            censored=[VALUE],
             drop_missing=bool,
             array_width=int,
             trusted=[str],
@@ -442,3 +443,12 @@ TRAINING = Record(
 )
 
 DOCUMENT = Record(options=OPTIONS, models=(MODEL,), training=TRAINING)
+
+# In place of the above: one of them for each event, and what is known of the events together.
+COMPETING = Record(
+    causes=[(SCALAR, DOCUMENT)],
+    censored=[VALUE],
+    seen_until=float,
+    score_cells=From("cells", Array("shared cells", rule=_rising)),
+    lifetime=Array("shares", 3, rule=None),
+)

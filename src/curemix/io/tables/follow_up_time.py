@@ -9,7 +9,7 @@ import pandas as pd
 from curemix.arrays import Bools, Floats
 from curemix.data.cells import distinct_text, name_cell
 from curemix.data.column_names import match_column
-from curemix.data.events import read_events
+from curemix.data.events import as_values, is_event, read_events
 from curemix.data.frames import as_frame
 from curemix.errors import InputError, look_up
 from curemix.io.tables.dates import read_dates
@@ -37,6 +37,7 @@ def follow_up(
     cutoff: str | datetime.date | None = None,
     event: str | None = None,
     event_value: object = None,
+    censored: object = None,
 ) -> pd.Series:
     """Compute the time from one column of dates to another, or convert a column of durations.
 
@@ -54,7 +55,7 @@ def follow_up(
         Whether 03/04/2020 is 3 April. Needed only if no date in either column settles it.
     cutoff
         The date on which follow-up closed, for the rows whose end is empty.
-    event, event_value
+    event, event_value, censored
         The event's column, as in `CureModel.fit`. Give it with `cutoff`, so that an event with no
         date is an error, and is not dated at the cut-off.
 
@@ -80,8 +81,8 @@ def follow_up(
                 f"{name_cell(columns[1], late)}. Give the date on which follow-up closed."
             )
         if event is not None:
-            events = read_events(table[match_column(event, table.columns)], event_value)
-            if (undated := np.isnat(ended) & (events == 1)).any():
+            events = _dated_events(table[match_column(event, table.columns)], event_value, censored)
+            if (undated := np.isnat(ended) & events).any():
                 raise InputError(
                     f"Column {end!r} is empty for {undated.sum():,} of the events (first in row "
                     f"{table.index[int(undated.argmax())]}). The cut-off ends only a censored "
@@ -129,6 +130,13 @@ def _calendar_months(begun: np.ndarray, ended: np.ndarray) -> Floats:
     passed = np.where(month_end, reached + month - _DAY + (begun - day), passed)
     share = np.maximum((ended - passed) / (coming - passed), 0)
     return np.asarray((reached - first) / month + share)
+
+
+def _dated_events(column: "pd.Series[Any]", event_value: object, censored: object) -> Any:
+    """The rows that must have a date: with ``censored``, every other, since it may compete."""
+    if not (values := as_values(censored)):
+        return read_events(column, event_value) == 1
+    return column.notna().to_numpy() & ~np.any([is_event(column, one) for one in values], axis=0)
 
 
 def _days_lasted(column: pd.Series) -> Floats:

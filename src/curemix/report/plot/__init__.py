@@ -4,6 +4,7 @@ Each draws on ``ax``, or on a new pyplot figure, and returns the axes.
 """
 
 from curemix.report.plot.accuracy import calibration, imputed_roc, residuals, roc
+from curemix.report.plot.competing import cumulative_incidence
 from curemix.report.plot.curves import kaplan_meier, survival
 from curemix.report.plot.effects import forest, importance, partial_dependence
 from curemix.report.plot.identification import profile_likelihood, tail_sensitivity
@@ -13,6 +14,7 @@ from curemix.report.plot.waterfall import explanation
 __all__ = [
     "calibration",
     "comparison",
+    "cumulative_incidence",
     "explanation",
     "forest",
     "importance",

@@ -24,7 +24,7 @@ from curemix.report.plot import observed_survival, style
 from curemix.report.plot.style import BLUE, COLOURS, GUIDE, INK, key, plain
 
 _POINTS = 200
-_DASHED: dict[str, Any] = {"linestyle": (0, (4, 1.5)), "linewidth": 1.7}
+DASHED: dict[str, Any] = {"linestyle": (0, (4, 1.5)), "linewidth": 1.7}
 
 
 def kaplan_meier(
@@ -73,21 +73,21 @@ def draw_sample(
         look = {"color": BLUE} if alone else style.series(k, style.spaced(k, len(groups)))
         _draw_observed(ax, some, {"color": colour} if model or alone else look, band=alone)
         if model:
-            times = _grid(some.end.max())
+            times = time_grid(some.end.max())
             mean = observed_survival.fitted(model, sample.frame.iloc[rows], some, times)
-            ax.plot(times, mean, **look, **_DASHED)
+            ax.plot(times, mean, **look, **DASHED)
         entries += [(key(**style.series(k)), plain(name))] if not alone else []
     entries += _observed_key(whole, band=alone)
     if model:
         averaged = ", mean of those at risk" if observed_survival.follows_risk_set(whole) else ""
-        entries.append((key(color=BLUE if alone else INK, **_DASHED), f"Fitted{averaged}"))
+        entries.append((key(color=BLUE if alone else INK, **DASHED), f"Fitted{averaged}"))
         if alone and model.has_cure:
             cure = np.average(model.predict_cure(sample.frame), weights=whole.weights)
             entries.append((ax.axhline(cure, **GUIDE), f"Cure fraction, {percent(cure)}"))
     title = None if labels is None else plain(labels.name)
     style.legend(ax, entries, title=title)
-    _label(ax, sample.roles, whole.expected_hazard is not None, whole.end.max())
-    _risk_table(ax, [(name, sample.outcome.take(rows)) for name, rows in groups])
+    label_axes(ax, sample.roles, whole.expected_hazard is not None, whole.end.max())
+    risk_table(ax, [(name, sample.outcome.take(rows)) for name, rows in groups])
     return ax
 
 
@@ -109,7 +109,7 @@ def _observed_key(outcome: Outcome, *, band: bool) -> list[tuple[Artist, str]]:
     return [(key(linewidth=1), "Kaplan–Meier" + (", with 95% limits" if band else ""))]
 
 
-def _risk_table(ax: Axes, groups: Sequence[tuple[object, Outcome]]) -> None:
+def risk_table(ax: Axes, groups: Sequence[tuple[object, Outcome]]) -> None:
     end = ax.get_xlim()[1]
     steps = [1, 2, 5, 10]
     ticks = np.asarray(MaxNLocator(style.columns(ax) // 7, steps=steps).tick_values(0, end))
@@ -167,7 +167,10 @@ def survival(
     end = fitted.training.end
     if not (until is None or (isinstance(until, int | float) and 0 < until < np.inf)):
         raise InputError(f"until must be a time above 0, not {until!r}.")
-    times, kinds = _grid(until or end), [False, True][: 1 + (uncured and fitted.has_cure)]
+    times, kinds = (
+        time_grid(until or end),
+        [False, True][: 1 + (uncured and fitted.has_cure and not fitted.events)],
+    )
     curves = [fitted.predict_survival(frame, times, uncured=kind).to_numpy() for kind in kinds]
     if (lacking := np.isnan(curves[0]).any(axis=1)).any():
         raise InputError(f"Profile {frame.index[lacking][0]!r} lacks a value of a covariate.")
@@ -179,19 +182,19 @@ def survival(
     entries: list[tuple[Artist, str]] = []
     for k, name in enumerate(_profile_names(fitted, frame)):
         look = style.series(k, style.spaced(k, len(frame))) if name else {"color": BLUE}
-        for values, line in zip(curves, ({"linewidth": 1.7}, _DASHED), strict=False):
+        for values, line in zip(curves, ({"linewidth": 1.7}, DASHED), strict=False):
             ax.plot(times, values[k], **look, **line)
         for band in bands:
             lower, upper = band[["lower", "upper"]].to_numpy().reshape(len(frame), -1, 2)[k].T
             ax.fill_between(times, lower, upper, color=look["color"], alpha=0.14, linewidth=0)
         entries += [(key(**style.series(k)), plain(name, 36))] if name else []
     if len(kinds) > 1:
-        entries += [(key(linewidth=1.7), "Everyone"), (key(**_DASHED), "The uncured")]
+        entries += [(key(linewidth=1.7), "Everyone"), (key(**DASHED), "The uncured")]
     if times[-1] > end:
         entries.append((ax.axvline(end, **GUIDE), "End of follow-up"))
     if entries:
         style.legend(ax, entries)
-    _label(ax, fitted.training.roles, fitted.training.is_relative, times[-1])
+    label_axes(ax, fitted.training.roles, fitted.training.is_relative, times[-1])
     return ax
 
 
@@ -205,12 +208,12 @@ def _profile_names(model: FittedCurves, frame: pd.DataFrame) -> list[str]:
     return [", ".join(f"{c} {v}" for c, v in row.items()) for _, row in cells.iterrows()]
 
 
-def _grid(end: float) -> Floats:
+def time_grid(end: float) -> Floats:
     """Closer together at first, where curves fall fastest."""
     return end * np.linspace(0, 1, _POINTS) ** 1.5
 
 
-def _label(ax: Axes, roles: Roles, relative: bool, end: float) -> None:
+def label_axes(ax: Axes, roles: Roles, relative: bool, end: float) -> None:
     name = dict(roles.columns).get("time") or "time"
     ax.set_xlabel("Time" if name.lower() == "time" else f"Time ({plain(name, 40, 1)})")
     ax.set(ylabel="Relative survival" if relative else "Event-free", xlim=(0, end), ylim=(0, 1.02))

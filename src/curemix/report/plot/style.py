@@ -42,7 +42,7 @@ def prepare(ax: Axes | None, height: float = 4.0, *, converged: bool = True) -> 
     return ax
 
 
-def require(value: object, kind: type, expected: str) -> None:
+def require(value: object, kind: type | tuple[type, ...], expected: str) -> None:
     if not isinstance(value, kind):
         raise InputError(f"Expected {expected}, not a {type(value).__name__}.")
 

@@ -1,0 +1,259 @@
+"""`analyze` with ``competing=``: who has each event, and whether the data can tell."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from curemix.analysis.export import plain_values
+from curemix.analysis.planning import horizons, line_up
+from curemix.analysis.result import installed_versions
+from curemix.analysis.sections import Section
+from curemix.analysis.wording.opening import suspect_sentences
+from curemix.analysis.wording.phrases import series
+from curemix.comparison.competing import CompetingComparison, compare_causes
+from curemix.competing.estimator import CompetingEvents, fit_samples
+from curemix.competing.fitting import with_lifetime
+from curemix.competing.summary import cautions, lifetime_blocks
+from curemix.data.causes import CauseSamples
+from curemix.diagnosis import diagnose
+from curemix.diagnosis.causes import CauseDiagnoses
+from curemix.display import Block, Printable, figure, percent, with_interval
+from curemix.errors import CuremixWarning, listing
+from curemix.inference import bootstrap as resampling
+from curemix.inference.competing.averages import AverageShares
+from curemix.inference.competing.replicates import CompetingBootstrap
+from curemix.inference.standardisation import Standardised, standardise
+from curemix.model import CureModel
+from curemix.model.competing_curves import CompetingCurves, competing_of
+from curemix.model.summary import Summary
+
+_REPLICATES = 100
+_LIMITS = ["estimate", "lower", "upper"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CompetingAnalysis(Printable):
+    """What `curemix.analyze` found of competing events. A piece that is absent is None.
+
+    Attributes
+    ----------
+    model : CompetingEvents
+        The regressions, fitted to all rows.
+    incidence : DataFrame
+        The share who have had each event, or none, by each of ``times``.
+    diagnosis, comparison, contrast, bootstrap
+        As their own functions return them.
+    covariates, left_out, suspects, decisions, failures, command, source, versions
+        As in `Analysis`.
+    """
+
+    samples: CauseSamples
+    model: CompetingEvents
+    times: tuple[float, ...]
+    incidence: pd.DataFrame | None
+    diagnosis: CauseDiagnoses | None
+    comparison: CompetingComparison | None
+    contrast: Standardised | None
+    bootstrap: CompetingBootstrap | None
+    covariates: tuple[str, ...]
+    left_out: dict[str, str]
+    suspects: dict[str, str]
+    decisions: tuple[str, ...]
+    failures: dict[str, str]
+    command: str = ""
+    source: str = ""
+    versions: dict[str, str] = field(default_factory=installed_versions)
+    _spell: Callable[[str], str] = str
+
+    @property
+    def fitted(self) -> CompetingCurves:
+        return competing_of(self.model)
+
+    @property
+    def lifetime(self) -> pd.DataFrame:
+        """The share who ever have each event, or none, with 95% limits."""
+        return self.model.lifetime_
+
+    @property
+    def identified(self) -> bool | None:
+        """Whether the data support the net cure fraction; None if there is no diagnosis."""
+        return None if self.diagnosis is None else self.diagnosis.identified
+
+    @cached_property
+    def sections(self) -> tuple[Section, ...]:
+        written = {
+            "events": ("The answer", self._answer()),
+            "data": ("The data", self._data()),
+            "arms": ("The treatment", self._treatment()),
+            "rivals": ("Models compared", self.comparison.blocks() if self.comparison else ()),
+            "causes": ("Each event's model", self._models()),
+            "failures": (
+                "What could not be done",
+                [f"There is no {piece}. {why}" for piece, why in self.failures.items()],
+            ),
+        }
+        sections = (
+            Section(key, title, tuple(self._spell(b) if isinstance(b, str) else b for b in blocks))
+            for key, (title, blocks) in written.items()
+        )
+        return tuple(section for section in sections if section.blocks)
+
+    def blocks(self) -> Iterator[Block]:
+        for section in self.sections:
+            yield section.title.upper()
+            yield from section.blocks
+
+    def to_dict(self) -> dict[str, Any]:
+        """The findings as plain values for `json.dumps`: no NaN, and no subject's row."""
+        verdicts = self.diagnosis.causes if self.diagnosis else {}
+        causes = {
+            event: {
+                "events": round(one.training.events),
+                "description": one.description,
+                "converged": one.converged_,
+                "net_cure": [one.cure_fraction_, *one.cure_interval_] if one.has_cure else None,
+                "verdict": verdicts[event].verdict if event in verdicts else None,
+                "coefficients": one.coefficients_,
+            }
+            for event, one in self.fitted.causes.items()
+        }
+        own = ["identified", "lifetime", "times", "incidence", "contrast", "covariates", "left_out"]
+        own += ["suspects", "decisions", "failures", "source", "command", "versions"]
+        text = {one.key: [b for b in one.blocks if isinstance(b, str)] for one in self.sections}
+        comparison = self.comparison and self.comparison.table
+        values = {name: getattr(self, name) for name in own}
+        return dict(
+            plain_values(values | {"causes": causes, "comparison": comparison, "text": text})
+        )
+
+    def _answer(self) -> Iterator[Block]:
+        yield from lifetime_blocks(self.fitted)
+        if self.diagnosis is not None:
+            yield self.diagnosis.verdict
+        if self.incidence is not None:
+            yield "Who has had each event so far, with 95% intervals. This needs no tail."
+            yield _by_event(self.incidence, self.incidence["time"].map(_when), percent)
+
+    def _data(self) -> Iterator[Block]:
+        data = self.fitted.training
+        yield (
+            f"{data.subjects:,.0f} subjects, followed up to time {figure(data.end)}. "
+            f"Covariates: {listing(self.covariates, 20) or 'none'}."
+        )
+        if self.left_out:
+            reasons = (f"- {name!r}: {why}" for name, why in self.left_out.items())
+            yield "\n".join(["Not taken as covariates:", *reasons])
+        yield from (f"Warning: {sentence}" for sentence in suspect_sentences(self.suspects))
+        yield from self.decisions
+
+    def _treatment(self) -> Iterator[Block]:
+        if (contrast := self.contrast) is None:
+            return
+        titles = (
+            f"Who has each event, had all been given each value of {contrast.treatment}:",
+            f"Differences from {contrast.reference}, in percentage points:",
+        )
+        forms = percent, lambda difference: f"{100 * difference:+z.1f}"
+        tables = contrast.estimates, contrast.differences
+        for title, table, show in zip(titles, tables, forms, strict=True):
+            yield title
+            yield _by_event(
+                table, table["value"].astype(str) + ", " + table["time"].map(_when), show
+            )
+        yield from contrast.notes
+
+    def _models(self) -> Iterator[Block]:
+        for event, one in self.fitted.causes.items():
+            net = " Its cure and survival are net figures." if one.has_cure else ""
+            yield f"The model of {event}, with the other events censored.{net}"
+            yield from Summary(one).blocks()
+        yield from self.bootstrap.blocks() if self.bootstrap else ()
+
+
+def _when(time: float) -> str:
+    return f"by time {figure(time)}" if np.isfinite(time) else "lifetime"
+
+
+def _by_event(
+    table: pd.DataFrame, rows: "pd.Series[str]", show: Callable[..., str]
+) -> pd.DataFrame:
+    cells: dict[str, dict[str, str]] = {}
+    for row, event, values in zip(rows, table["event"], table[_LIMITS].to_numpy(), strict=True):
+        cells.setdefault(str(event), {})[row] = with_interval(values, show)
+    return pd.DataFrame(cells)
+
+
+def analyze_causes(
+    samples: CauseSamples,
+    asked: CureModel,
+    attempt: Callable[..., Any],
+    *,
+    baseline: Any,
+    learners: Sequence[str] | None,
+    treatment: str | None,
+    times: Any,
+    cv: int | None,
+    bootstrap: int | None,
+    common: Mapping[str, Any],
+    progress: Any,
+    **about: Any,
+) -> CompetingAnalysis:
+    """The first event may be cured, as ``asked``. Nobody is taken to be safe from the others."""
+    event, *others = samples.causes
+    lineup = line_up(samples.first, asked, baseline, learners, treatment)
+    uncured = clone(asked).set_params(structure="none", incidence=None)
+    rest = {one: line_up(samples.causes[one], uncured, baseline, None, treatment) for one in others}
+    decisions = [
+        f"Nobody is taken to be safe from {series(others)}, so the model has no cure for that.",
+        *(
+            f"For {name}: {text}"
+            for name, one in {event: lineup, **rest}.items()
+            for text in one.decisions
+        ),
+    ]
+    competing = {name: one.rivals[one.name] for name, one in rest.items()}
+    rivals = {
+        name: CompetingEvents({event: one, **competing}) for name, one in lineup.rivals.items()
+    }
+    model, whole = fit_samples(rivals[lineup.name], samples), samples.any_event
+    curves, at = competing_of(model), horizons(whole, times)
+
+    if bootstrap is None:
+        bootstrap = _REPLICATES if model.lifetime_["lower"].isna().all() else 0
+    replicates = diagnosis = contrast = incidence = None
+    if bootstrap:
+        resample = partial(resampling.bootstrap, model, samples, n=bootstrap, **common)
+        replicates = attempt("bootstrap", resample)
+    if replicates is not None:
+        model = model._showing(curves := with_lifetime(curves, whole, replicates))
+    if curves.members[0].has_cure:
+        diagnosis = attempt("diagnosis", lambda: diagnose(model, samples, by=treatment))
+
+    def so_far() -> pd.DataFrame:
+        uncertainty = resampling.uncertainty_of(curves, replicates)
+        table = AverageShares(curves, whole, np.array(at)).table(uncertainty, 0.95, fixed=False)
+        return table[["event", "time", *_LIMITS]]
+
+    if at:
+        incidence = attempt("cumulative incidence", so_far)
+    if treatment is not None:
+        weighting = {whole.outcome.subjects.role: whole.outcome.weights}
+        average = partial(standardise, model, whole.frame, treatment, at or None, fixed=False)
+        contrast = attempt("contrast", lambda: average(bootstrap=replicates, **weighting))
+    compare = partial(compare_causes, rivals, samples, cv=cv or 5, times=at or None, **common)
+    comparison = attempt("comparison", lambda: compare(progress=progress))
+    if comparison is not None:
+        varied = f"The models differ only for {event}. The answer is that of {lineup.name!r}."
+        comparison = replace(comparison, notes=(varied, *comparison.notes))
+    for sentence in cautions(curves):
+        warnings.warn(sentence, CuremixWarning, stacklevel=3)
+    return CompetingAnalysis(
+        samples, model, at, incidence, diagnosis, comparison, contrast, replicates,
+        decisions=tuple(decisions), **about,
+    )  # fmt: skip

@@ -1,0 +1,243 @@
+"""Comparing models of competing events by what they predict for held-out rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from curemix.arrays import Floats
+from curemix.comparison.given_folds import read_folds, row_labels
+from curemix.comparison.ranking import mean_and_error
+from curemix.comparison.result import CLEAR, fixed
+from curemix.comparison.splits import Split, cells_reached, plan_scoring, split_rows
+from curemix.competing.estimator import CompetingEvents, columns_needed, fit_samples, options_of
+from curemix.competing.fitting import fit_causes
+from curemix.competing.scores import row_scores, share_scores
+from curemix.data.causes import CauseSamples, gather_causes
+from curemix.data.frames import as_frame
+from curemix.display import Block, Printable, percent
+from curemix.errors import InputError, listing
+from curemix.model.batches import Request
+from curemix.model.competing_curves import NO_EVENT
+from curemix.nonparametric.aalen_johansen import aalen_johansen
+from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.parallel import Progress, run_tasks
+
+AALEN_JOHANSEN = "Aalen-Johansen"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CompetingComparison(Printable):
+    """What `curemix.compare` returns for competing events.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each model and one for Aalen–Johansen, best first. ``log_score`` is of which event
+        came and when, with its ``difference`` from the first row and the paired ``se``.
+        ``brier_relapse_5`` is of having had a relapse by time 5, with its ``_difference`` and
+        ``_se``. ``lifetime_relapse`` is from the fit to all rows.
+    models : dict
+        Each model fitted to all the rows, unless it failed.
+    notes : tuple of str
+    """
+
+    table: pd.DataFrame
+    models: dict[str, CompetingEvents]
+    notes: tuple[str, ...]
+    description: str
+
+    @property
+    def best(self) -> str | None:
+        ranked = self.table["log_score"].dropna().index
+        return next((name for name in ranked if name in self.models), None)
+
+    @property
+    def loc(self) -> Any:
+        return self.table.loc
+
+    def __getitem__(self, columns: Any) -> Any:
+        return self.table[columns]
+
+    def blocks(self) -> Iterator[Block]:
+        table = self.table.rename_axis(None)
+        yield f"{self.description} Each se is that of the paired difference from the first row."
+        shown = table[["log_score", "difference", "se"]].map(fixed, digits=4)
+        shown = shown.join(table.filter(regex="^lifetime_").map(percent))
+        yield shown.rename(columns=lambda name: name.replace("_", " ", 1))
+        briers = [name for name in table if f"{name}_difference" in table]
+        if briers:
+            yield "Brier scores of having had each event by a time: smaller is better."
+            titles = [" by ".join(name.removeprefix("brier_").rsplit("_", 1)) for name in briers]
+            yield table[briers].map(fixed, digits=4).set_axis(titles, axis="columns")
+        if self.notes:
+            yield "\n".join(self.notes)
+
+
+def compare_competing(
+    models: Mapping[str, Any],
+    data: Any,
+    y: Any,
+    outcome: Mapping[str, Any],
+    *,
+    cv: Any,
+    groups: Any,
+    test: Any,
+    by: Any,
+    **options: Any,
+) -> CompetingComparison:
+    """`curemix.compare`, for models of the same competing events."""
+    kinds = [set(options_of(m)) if isinstance(m, CompetingEvents) else {} for m in models.values()]
+    if any(kind != kinds[0] for kind in kinds):
+        raise InputError(
+            "A CompetingEvents can be compared only with others of the same events. To compare "
+            "models of one cause, give the other events as censored=."
+        )
+    if by is not None or (cv is None and test is None):
+        raise InputError(
+            "Competing events are compared on held-out rows as a whole: give cv= or test=, and "
+            "leave out by=. For a subgroup, give it as test=."
+        )
+    frame, events = as_frame(data), list(next(iter(models.values())).models)
+    columns = [name for model in models.values() for name in columns_needed(model, frame)]
+    samples, held = gather_causes(frame, columns, events, y, **outcome), None
+    if test is not None:
+        known = {**outcome, "censored": samples.censored or None}
+        held = gather_causes(frame := as_frame(test), columns, events, **known)
+    labels = (
+        groups if groups is None else row_labels(groups, "groups", frame, (held or samples).first)
+    )
+    if not (cv is None or np.isscalar(cv)):
+        if test is not None:
+            raise InputError("Give the held-out rows by cv= or by test=, not by both.")
+        cv = read_folds(cv, frame, samples.any_event, labels)
+    return compare_causes(models, samples, cv=cv, test=held, groups=labels, **options)
+
+
+def compare_causes(
+    models: Mapping[str, CompetingEvents],
+    samples: CauseSamples,
+    *,
+    cv: Any = 5,
+    repeats: int = 1,
+    test: CauseSamples | None = None,
+    times: ArrayLike | None = None,
+    groups: "pd.Series[Any] | None" = None,
+    n_jobs: int | None = None,
+    random_state: int | None = 0,
+    progress: Progress | None = None,
+) -> CompetingComparison:
+    """On rows that are already checked."""
+    scored, whole = test or samples, samples.any_event
+    horizons = plan_scoring(scored.any_event, times, None).times
+    # Rows that differ only in their event are not the same row.
+    dealt = replace(whole, frame=whole.frame.assign(**{"(event)": samples.which}))
+    splits = split_rows(dealt, test and test.any_event, cv, repeats, random_state, groups)
+    fitted = {name: _fit(name, model, samples) for name, model in models.items()}
+    yardstick = {} if whole.outcome.special else {AALEN_JOHANSEN: None}
+    entrants = {**models, **yardstick}
+    tasks = [(name, model, split) for name, model in entrants.items() for split in splits]
+    score = partial(_try_scores, samples, scored, horizons)
+    results = run_tasks(score, tasks, n_jobs=n_jobs, progress=progress)
+
+    metrics = [f"brier_{event}_{time:.12g}" for event in samples.causes for time in horizons]
+    sums = {name: np.zeros((1 + len(metrics), len(scored.first))) for name in entrants}
+    weights, notes = np.zeros(len(scored.first)), dict[str, str]()
+    for split in splits:
+        weights[split.held] += split.held_weights
+    for (name, _, split), result in zip(tasks, results, strict=True):
+        if isinstance(result, str):
+            sums[name][:], notes[name] = np.nan, f"{name!r} failed. In a fold: {result}"
+        else:
+            sums[name][:, split.held] += result[0] * split.held_weights
+            if not result[1]:
+                notes.setdefault(name, f"A fit of {name!r} did not converge, so do not rely on it.")
+    with np.errstate(invalid="ignore"):
+        table = _ranking({n: one / weights for n, one in sums.items()}, metrics, scored, groups)
+    shares = pd.DataFrame({name: one.lifetime_["estimate"] for name, one in fitted.items()}).T
+    table = table.join(shares[[*samples.causes, NO_EVENT]].add_prefix("lifetime_"))
+    first, rest = table.index[0], table.iloc[1:]
+    if tied := rest.index[-rest["difference"] <= CLEAR * rest["se"] + 1e-8].tolist():
+        notes[""] = (
+            f"By log score, {first!r} ties with {listing(tied)}: within {CLEAR} standard errors."
+        )
+    kind = "log score" if yardstick else "log-likelihood"
+    source = "the test rows" if test else f"{len(splits):,} splits of the rows"
+    description = f"Held-out {kind} of which event came and when, from {source}: larger is better."
+    return CompetingComparison(table, fitted, tuple(notes.values()), description)
+
+
+def _fit(name: str, model: CompetingEvents, samples: CauseSamples) -> CompetingEvents:
+    try:
+        return fit_samples(model, samples)
+    except InputError as error:
+        raise InputError(f"Model {name!r}: {error}") from None
+
+
+def _try_scores(
+    samples: CauseSamples,
+    scored: CauseSamples,
+    horizons: Floats,
+    task: tuple[str, CompetingEvents | None, Split],
+) -> tuple[Floats, bool] | str:
+    """The held-out rows' values by metric, and whether the fit converged; or why there are none."""
+    _, model, split = task
+    training = samples.take(split.training, split.training_weights)
+    held, converged = scored.take(split.held, split.held_weights), True
+    try:
+        if model is None:
+            curve = aalen_johansen(training.outcomes)
+
+            def shares_at(times: Floats) -> Floats:
+                return curve.at(np.broadcast_to(times, (len(split.held), times.shape[1])))
+        else:
+            options = options_of(model)
+            curves = fit_causes({event: options[event] for event in samples.causes}, training)
+            converged = curves.converged_
+            if scored.first.outcome.special:
+                return row_scores(curves, held)[None], converged
+
+            def shares_at(times: Floats) -> Floats:
+                return curves.shares(Request(held.first.frame), times, recorded=True)
+
+        censoring = kaplan_meier(scored.any_event.outcome, censoring=True)
+        values = [share_scores(shares_at, held, cells_reached(split.cells, censoring), censoring)]
+        shares = shares_at(horizons[None]) if len(horizons) else np.empty((len(held.causes), 0, 0))
+    except InputError as error:
+        return str(error)
+    outcome = held.any_event.outcome
+    for own, predicted in zip(held.outcomes, shares, strict=False):
+        for time, share in zip(horizons, predicted.T, strict=True):
+            known = outcome.event | (outcome.time >= time)
+            uncensored = np.where(known, censoring.before(np.minimum(outcome.time, time)), np.inf)
+            values.append(((own.event & (own.time <= time)) - share) ** 2 / uncensored)
+    return np.array(values), converged
+
+
+def _ranking(
+    values: Mapping[str, Floats],
+    metrics: list[str],
+    scored: CauseSamples,
+    groups: "pd.Series[Any] | None",
+) -> pd.DataFrame:
+    subjects = scored.first.outcome.subjects
+    clusters = None if groups is None else pd.factorize(groups)[0]
+
+    def column(k: int, against: Floats | float = 0.0) -> pd.DataFrame:
+        lines = {
+            name: mean_and_error(one[k] - against, subjects, clusters)
+            for name, one in values.items()
+        }
+        return pd.DataFrame(lines, index=["mean", "se"]).T
+
+    order = column(0)["mean"].round(8).sort_values(ascending=False, kind="stable").index
+    columns = {}
+    for k, metric in enumerate(["log_score", *metrics]):
+        prefix, paired = (f"{metric}_" if k else ""), column(k, values[order[0]][k])
+        columns[metric] = column(k)["mean"]
+        columns[f"{prefix}difference"], columns[f"{prefix}se"] = paired["mean"], paired["se"]
+    return pd.DataFrame(columns).loc[order].rename_axis("model")

@@ -1,0 +1,1 @@
+"""Competing events: a `CureModel` for each cause, joined."""

@@ -1,0 +1,76 @@
+"""Competing events in words and tables. A net cure fraction never stands alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from curemix.display import Block, Printable, figure, percent, with_interval
+from curemix.errors import listing
+from curemix.model.competing_curves import NO_EVENT, CompetingCurves
+from curemix.model.sentences import warning_sentences
+from curemix.model.summary import Summary
+
+NET = (
+    "Net cure is the share who would never have that event if no other could come first. It is "
+    "not the share who stay well, and it takes the events to be independent given the covariates."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class CompetingSummary(Printable):
+    """What `CompetingEvents.summary` returns."""
+
+    curves: CompetingCurves
+
+    def blocks(self) -> Iterator[Block]:
+        yield from lifetime_blocks(self.curves)
+        for event, one in self.curves.causes.items():
+            net = " Its cure and survival are net figures." if one.has_cure else ""
+            yield f"THE MODEL OF {event}, with the other events censored.{net}"
+            yield from Summary(one).blocks()
+
+
+def lifetime_table(curves: CompetingCurves) -> pd.DataFrame:
+    index = pd.Index([*curves.events, NO_EVENT], name="event")
+    return pd.DataFrame(curves.lifetime, index, ["estimate", "lower", "upper"], float, copy=True)
+
+
+def cautions(curves: CompetingCurves) -> list[str]:
+    each = curves.causes.items()
+    return [f"For {event}: {text}" for event, one in each for text in warning_sentences(one)]
+
+
+def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
+    table, members, data = lifetime_table(curves), curves.members, curves.training
+    counts = [one.training.events for one in members]
+    censored = f" Censored: {listing(curves.censored)}." if curves.censored else ""
+    yield (
+        f"Competing events in {data.subjects:,.0f} subjects: who has each one first, in a "
+        f"lifetime.{censored}"
+    )
+    has_limits = table["lower"].notna().any()
+    shown = {
+        "seen": [f"{count:,.0f}" for count in (*counts, data.subjects - sum(counts))],
+        "lifetime share" + (" (95% interval)" if has_limits else ""): [
+            with_interval(row, percent) for row in table.to_numpy()
+        ],
+    }
+    if any(one.has_cure for one in members):
+        nets = [(m.cure_fraction_ if m.has_cure else np.nan, *m.cure_interval_) for m in members]
+        shown["net cure"] = [*(with_interval(net, percent) for net in nets), "–"]
+    yield pd.DataFrame(shown, table.index.rename(None))
+    sentences = [NET] if "net cure" in shown else []
+    if certain := [event for event, one in curves.causes.items() if not one.has_cure]:
+        sentences.append(
+            f"The model has no cure for {listing(certain)}, so in the end everyone has an event."
+        )
+    if has_limits:
+        sentences.append(
+            f"Few were followed beyond time {figure(curves.seen_until)}. The intervals allow for "
+            "each event's unseen tail, and for any order of the events after then."
+        )
+    elif curves.converged_:
+        sentences.append("For intervals of the lifetime shares, use cm.bootstrap.")
+    yield "\n".join([*sentences, *(f"Warning: {text}" for text in cautions(curves))])

@@ -1,0 +1,1 @@
+"""Intervals and contrasts for competing events."""

@@ -1,0 +1,33 @@
+"""Opening a saved model of any kind."""
+
+from os import PathLike
+from typing import Any
+
+from curemix.competing.estimator import CompetingEvents
+from curemix.model.estimator import as_estimator
+from curemix.model.fitted import fitted_of
+from curemix.model.saving import read_model
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Open a model that ``save`` or ``curemix fit -o`` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    CureModel or CompetingEvents
+        Fitted, with the parameters that it was fitted with.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, no saved model, or from a newer version of curemix.
+    """
+    curves = read_model(path)
+    if not curves.events:
+        return as_estimator(fitted_of(curves))
+    models = dict(zip(curves.events, map(as_estimator, curves.members), strict=True))
+    return CompetingEvents(models)._showing(curves)

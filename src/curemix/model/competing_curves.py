@@ -1,0 +1,222 @@
+"""The curves of several causes together: who has each event, and who has none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.core.competing_hazards import MOST_HAZARD, Grid, states
+from curemix.data.causes import CauseSamples, gather_causes
+from curemix.data.formulas.design import columns_used
+from curemix.data.sample import Sample
+from curemix.data.thinning import slices
+from curemix.errors import InputError
+from curemix.latency.step import spread_ranks
+from curemix.model.batches import Request
+from curemix.model.fitted import FittedModel, fitted_of
+from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.uncertainty import Estimand, Uncertainty
+
+NO_EVENT = "no event"
+_CELLS = 2**19
+# The most steps that have a cell to themselves, and the cells for smooth hazards.
+_FINE, _COARSE = (2000, 400), (64, 48)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CompetingCurves(FittedCurves):
+    """One fit for each event, to the same rows. Survival and cure are freedom from every event.
+
+    Attributes
+    ----------
+    censored
+        The values of the event column that mean none.
+    seen_until
+        The last time at which enough subjects were at risk for the curves to rest on them.
+    cells
+        Of the log score.
+    lifetime
+        The training rows' mean share for each event and then for none, with 95% limits.
+    is_coarse
+        Whether fewer cells are used, which is enough to see how a value moves.
+    """
+
+    causes: dict[Any, FittedModel]
+    censored: tuple[Any, ...]
+    seen_until: float
+    cells: Floats
+    lifetime: Floats | None = None
+    is_coarse: bool = False
+
+    @property
+    def events(self) -> tuple[Any, ...]:
+        return tuple(self.causes)
+
+    @property
+    def members(self) -> tuple[FittedModel, ...]:
+        return tuple(self.causes.values())
+
+    @property
+    def has_cure(self) -> bool:
+        return all(one.has_cure for one in self.members)
+
+    @property
+    def cure_fraction_(self) -> float:
+        return np.nan if self.lifetime is None else float(self.lifetime[-1, 0])
+
+    @property
+    def follow_up(self) -> None:
+        return None  # each cause has its own
+
+    def with_members(self, members: Sequence[FittedCurves]) -> Self:
+        causes = dict(zip(self.events, map(fitted_of, members), strict=True))
+        return replace(self, causes=causes, lifetime=None)
+
+    def uncertainty(self) -> "IndependentCauses":
+        return IndependentCauses(self, [one.uncertainty() for one in self.members])
+
+    def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
+        tables = [
+            one.parameters_of([draw.members[k] for draw in draws])
+            for k, one in enumerate(self.members)
+        ]
+        return pd.concat(tables, axis="columns", keys=self.events)
+
+    def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
+        if request.uncured or quantity == "quantile":
+            raise InputError(
+                f"{'uncured=True' if request.uncured else 'A quantile'} is for one cause: ask "
+                "its own model, in models_. For all together, use predict_cumulative_incidence."
+            )
+        if quantity == "hazard":
+            return np.asarray(sum(one.evaluate(request, quantity, times) for one in self.members))
+        if quantity == "cure":
+            return self.shares(request, np.full((1, 1), np.inf))[-1]
+        *_, free, area = self._states(request, times, recorded=False)
+        with np.errstate(divide="ignore"):
+            values = {"survival": free, "restricted_mean": area, "cumulative_hazard": -np.log(free)}
+        return np.asarray(values[quantity])
+
+    def shares(self, request: Request, times: Floats, *, recorded: bool = False) -> Floats:
+        """Who has had each event, and last who has had none: by event, subject and time.
+
+        With ``recorded``, by the clock of the data, whose times may be rounded.
+        """
+        return self._states(request, times, recorded)[:-1]
+
+    def cumulative_hazards(
+        self, request: Request, times: Floats, *, recorded: bool = False
+    ) -> Floats:
+        """By cause, subject and time."""
+        each = [
+            _cumulative_hazard(one, request, one.rounding.passed(times) if recorded else times)
+            for one in self.members
+        ]
+        return np.minimum(each, MOST_HAZARD)
+
+    def cause_samples(self, X: Any, y: Any = None, **outcome: Any) -> CauseSamples:
+        """The rows of a table that all the causes can use, with each one's outcome."""
+        if isinstance(X, CauseSamples):
+            return X
+        frame, roles = self._new_rows(X), self.training.roles
+        outcome = {role: source for role, source in outcome.items() if source is not None}
+        if "time" not in outcome:
+            outcome = {**dict(roles.columns), **outcome}
+        if outcome.get("event") is not None and "censored" not in outcome:
+            outcome["censored"] = self.censored or None
+        outcome = {"drop_missing": roles.drop_missing, "trust": roles.trusted, **outcome}
+        columns = columns_used(self.columns, frame)
+        for one in self.members:
+            columns += one.options.columns_needed(frame, whole=False)
+        return gather_causes(frame, columns, self.events, y, **outcome)
+
+    def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
+        """With any of the events as the event, which is what survival is judged on."""
+        return X if isinstance(X, Sample) else self.cause_samples(X, y, **outcome).any_event
+
+    @cached_property
+    def _grid(self) -> Grid:
+        most, count = _COARSE if self.is_coarse else _FINE
+        each = np.concatenate([one.steps for one in self.members])
+        steps, causes = np.unique(each, return_counts=True)
+        # Steps that causes share always stay, since survival then is no product of theirs.
+        kept = (causes > 1) & (not self.is_coarse)
+        kept[spread_ranks(len(steps), most)] = True
+        return Grid.of(steps[kept], self.training.end, count)
+
+    def _states(self, request: Request, times: Floats, recorded: bool) -> Floats:
+        frame, times = request.frame, np.minimum(times, self._grid.times[-1])
+        grid = self._grid.up_to(np.nanmax(times, initial=0.0))
+        result = np.empty((len(self.causes) + 2, len(frame), times.shape[1]))
+        for rows in slices(len(frame), max(1, _CELLS // (len(grid.times) + times.shape[1]))):
+            given, own = request.given, times if len(times) == 1 else times[rows]
+            given = given if given is None or len(given) == 1 else given[rows]
+            part = replace(request, frame=frame.iloc[rows], given=given)
+            on_grid = self.cumulative_hazards(part, grid.times[None], recorded=recorded)
+            at_times = self.cumulative_hazards(part, own, recorded=recorded)
+            result[:, rows] = states(grid, on_grid, own, at_times)
+        return result
+
+
+def competing_of(model: object) -> CompetingCurves:
+    if not isinstance(curves := curves_of(model), CompetingCurves):
+        raise InputError(f"Expected a fitted CompetingEvents, not a {type(model).__name__}.")
+    return curves
+
+
+def _cumulative_hazard(cause: FittedModel, request: Request, times: Floats) -> Floats:
+    own, end = cause.evaluate(request, "cumulative_hazard", times), cause.training.end
+    if cause.has_cure or cause.baseline.has_density or not (times > end).any():
+        return own
+    # Steps stop with the data, which would cure everyone left. So the mean hazard goes on.
+    total = cause.evaluate(replace(request, given=None), "cumulative_hazard", np.full((1, 1), end))
+    since = end if request.given is None else np.maximum(request.given, end)
+    return np.asarray(own + np.minimum(total, MOST_HAZARD) / end * np.maximum(times - since, 0.0))
+
+
+@dataclass(frozen=True)
+class IndependentCauses:
+    """The likelihood is a product over the causes, so their errors add in squares."""
+
+    curves: CompetingCurves
+    causes: Sequence[Uncertainty]
+
+    needs_slopes = True
+    copies = 8
+
+    def draws(self, n: int, rng: np.random.Generator) -> list[CompetingCurves]:
+        each = [one.draws(n, rng) for one in self.causes]
+        return [self.curves.with_members(members) for members in zip(*each, strict=True)]
+
+    def limits(self, estimand: Estimand, level: float) -> tuple[Floats, Floats]:
+        coarse, scale = replace(self.curves, is_coarse=True), estimand.scale
+
+        def own_limits(k: int) -> tuple[Floats, Floats]:
+            def function(moved: FittedCurves) -> Floats:
+                members = (*coarse.members[:k], moved, *coarse.members[k + 1 :])
+                return estimand.function(coarse.with_members(members))
+
+            # An incidence rests on the hazards at all earlier times.
+            own = Estimand(function, scale, observed=estimand.observed)
+            return self.causes[k].limits(own, level)
+
+        with np.errstate(all="ignore"):
+            limits = np.array([own_limits(k) for k in range(len(self.causes))])
+            reaches = np.nan_to_num(scale.to(limits) - scale.to(estimand.function(coarse)))
+            sampling = special.ndtri(0.5 + level / 2) ** 2 * estimand.variance
+            down, up = np.sqrt((reaches**2).sum(axis=0) + sampling)
+            centre = scale.to(estimand.function(self.curves))
+            # At the edge of its range a value has no scale to move on.
+            inner = np.isfinite(centre)
+            return (
+                np.where(inner, scale.back(centre - down), limits[:, 0].min(axis=0)),
+                np.where(inner, scale.back(centre + up), limits[:, 1].max(axis=0)),
+            )
+
+    def cure_limits(self, level: float) -> tuple[float, float]:
+        return np.nan, np.nan

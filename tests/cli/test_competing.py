@@ -1,0 +1,49 @@
+"""Competing events through the command."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from competing.test_competing_events import DATA, by_hand
+
+import curemix as cm
+
+OUTCOME = "cohort.csv --time time --event status --event-value relapse"
+
+
+@pytest.fixture(autouse=True)
+def cohort(tmp_path):
+    DATA[:500].to_csv(tmp_path / "cohort.csv", index=False)
+
+
+@pytest.mark.parametrize("command", ["fit", "analyze"])
+def test_a_second_event_must_be_accounted_for(run, command):
+    said = run(f"{command} {OUTCOME}", 2).output
+    assert "--censored" in said and "--competing" in said
+
+
+def test_it_may_be_censored(run):
+    assert "cure fraction" in run(f"fit {OUTCOME} --censored alive --censored death").stdout.lower()
+
+
+def test_a_saved_model_predicts(run):
+    line = f"fit {OUTCOME} --competing death --incidence arm --latency age --bootstrap 5 --jobs 1"
+    assert "net cure" in run(f"{line} -o both.curemix").stdout
+    table = pd.read_csv(io.StringIO(run("predict both.curemix cohort.csv --times 2").stdout))
+    expected = cm.load("both.curemix").predict_cumulative_incidence(DATA[:500], 2)
+    np.testing.assert_allclose(table[["relapse_2", "death_2"]], expected, rtol=1e-5)
+    np.testing.assert_allclose(table[["relapse_2", "death_2", "survival_2"]].sum(axis=1), 1, 1e-5)
+    np.testing.assert_allclose(table.filter(like="lifetime_").sum(axis=1), 1, 1e-5)
+
+
+def test_analyze_reports_who_has_each_event(run):
+    line = f"analyze {OUTCOME} --competing death --treatment arm --times 2 --learners logit"
+    run(f"{line} --jobs 1 -o report.html --json found.json")
+    found = json.loads(Path("found.json").read_text())
+    shares = [row["estimate"] for row in found["incidence"]]
+    np.testing.assert_allclose(shares, by_hand(DATA[:500], 2), atol=0.005)
+    assert not found["failures"] and found["contrast"]["differences"][0]["upper"] < 0
+    assert Path("report.html").read_text(encoding="utf-8").count("<figure") == 2
