@@ -92,6 +92,11 @@ class Baseline(ABC):
         return self.ratio == "hazard"
 
     @property
+    def is_learned(self) -> bool:
+        """If so it has no coefficients, and its own fitter in place of a `surface`."""
+        return False
+
+    @property
     def has_density(self) -> bool:
         """If not, it steps at the event times."""
         return True

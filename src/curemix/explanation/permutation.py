@@ -46,11 +46,11 @@ class Shuffler:
             curves = replace(curves, incidence=LinearIncidence("logit", np.zeros(1)))
         else:
             incidence = covariates.incidence @ self._slopes[_INCIDENCE]
-        latency = covariates.latency @ self._slopes[_LATENCY]
+        self._timing_is_learned, latency = curves.latency.baseline.is_learned, covariates.latency
+        if not self._timing_is_learned:
+            latency = (latency @ self._slopes[_LATENCY])[:, None]
         self._curves = curves.with_slopes([np.ones(1), np.ones(1)])
-        self._plain = Covariates(incidence[:, None], latency[:, None], covariates.shape).take(
-            self._own
-        )
+        self._plain = Covariates(incidence[:, None], latency, covariates.shape).take(self._own)
         self._plain_scores = self._scores(self._plain)
 
     def losses(self) -> dict[tuple[str, str], Floats]:
@@ -78,6 +78,8 @@ class Shuffler:
         """With the column shuffled; None if that changes nothing."""
         if part == _INCIDENCE and self._learned is not None:
             return self._learned(self._matrix(part, column))[:, None]
+        if part == _LATENCY and self._timing_is_learned:
+            return self._matrix(part, column)
         positions = self._positions(part, column)
         if not (slopes := self._slopes[part][positions]).any():
             return None

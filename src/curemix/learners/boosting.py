@@ -126,21 +126,29 @@ class Booster:
             yield logits
 
     def score(self) -> TreeScore:
-        model = json.loads(self.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
-        trees: list[dict[str, Any]] = model["trees"]
+        return tree_score(grown_trees(self.booster), self.products)
 
-        def joined(name: str, kind: type) -> Any:
-            return np.concatenate([tree[name] for tree in trees]).astype(kind)
 
-        roots, children = link_nodes(*([tree[side] for tree in trees] for side in _SIDES))
-        # A leaf's value is kept in its split condition, and XGBoost goes left strictly below.
-        conditions = joined("split_conditions", np.float32)
-        return TreeScore(
-            roots.astype(np.int32),
-            joined("split_indices", np.int32),
-            np.nextafter(conditions, -np.inf),
-            children.astype(np.int32),
-            conditions,
-            self.products,
-            on_logit=True,
-        )
+def grown_trees(booster: Any) -> list[dict[str, Any]]:
+    """In XGBoost's own JSON: round by round, and within a round output by output."""
+    return list(
+        json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    )
+
+
+def tree_score(trees: list[dict[str, Any]], products: Products) -> TreeScore:
+    def joined(name: str, kind: type) -> Any:
+        return np.concatenate([tree[name] for tree in trees]).astype(kind)
+
+    roots, children = link_nodes(*([tree[side] for tree in trees] for side in _SIDES))
+    # A leaf's value is kept in its split condition, and XGBoost goes left strictly below.
+    conditions = joined("split_conditions", np.float32)
+    return TreeScore(
+        roots.astype(np.int32),
+        joined("split_indices", np.int32),
+        np.nextafter(conditions, -np.inf),
+        children.astype(np.int32),
+        conditions,
+        products,
+        on_logit=True,
+    )

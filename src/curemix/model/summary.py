@@ -61,6 +61,7 @@ class Summary(Printable):
         table, shapes = table.iloc[:first_shape], table.iloc[first_shape:]
         if encoder.latency.design.names:
             yield f"Latency: {latency_meaning(model)}"
+        if len(table) and encoder.latency.design.names:
             ratios = {f"{model.curves.latency.ratio} ratio": table}
             if (hazards := weibull_hazard_ratios(model.fit, encoder)) is not None:
                 ratios["hazard ratio"] = hazards

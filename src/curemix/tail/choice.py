@@ -57,6 +57,11 @@ def _choose(problem: Problem, fitter: Fitter) -> Fit:
         hold = Hold(float(np.clip(cure, 1e-3 * follow_up.plateau, 1 - 1e-12)), follow_up.error)
         return fitter.fit(replace(problem, hold=hold))
 
+    if longer and rows and problem.baseline.is_learned:  # free hazards say nothing of the tail
+        follow_up = follow_up_of(rows, longer.curves, follow_up)
+        fit = held_at(float(np.clip(longer.cure, *follow_up.limits())))
+        return replace(fit, follow_up=follow_up)
+
     # A spline's last slope can stand in for cure, and an isolated event takes a step baseline to
     # 0. So their zero tail is the plateau itself.
     must_hold = longer is None and (
