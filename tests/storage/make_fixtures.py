@@ -34,6 +34,7 @@ KINDS = {
     "promotion": ({"structure": "promotion", "learner": "cloglog"}, {}),
     "transformation": ({"structure": cm.Transformation(0.5), "baseline": "weibull"}, {}),
     "surveyed": ({}, {"sampling_weights": "dose", "event_value": np.True_}),
+    "clustered": ({}, {"cluster": "patient"}),
     "no-cure-gompertz": ({"structure": "none", "baseline": "gompertz"}, {}),
     "no-cure": ({"structure": "none"}, {}),
     "lasso": ({"penalty": Penalty("lasso", 0.01, 0.02, unpenalised=["arm"])}, {}),

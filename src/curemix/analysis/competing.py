@@ -244,7 +244,7 @@ def analyze_causes(
         incidence = attempt("cumulative incidence", so_far)
     if treatment is not None:
         weighting = {whole.outcome.subjects.role: whole.outcome.weights}
-        average = partial(standardise, model, whole.frame, treatment, at or None, fixed=False)
+        average = partial(standardise, model, whole, treatment, at or None, fixed=False)
         contrast = attempt("contrast", lambda: average(bootstrap=replicates, **weighting))
     compare = partial(compare_causes, rivals, samples, cv=cv or 5, times=at or None, **common)
     comparison = attempt("comparison", lambda: compare(progress=progress))

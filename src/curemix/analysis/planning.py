@@ -109,7 +109,7 @@ def _variant(model: CureModel, **changes: Any) -> CureModel:
 def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[Penalty | None, str]:
     outcome, covariates = sample.outcome, list(model.latency or ())
     formulas = {"incidence": "1", "latency": covariates, "shape": "1"}
-    encoder = learn_encoder(formulas, sample.frame, outcome.weights)[0]
+    encoder = learn_encoder(formulas, sample.frame, outcome.weights, history=sample.history)[0]
     count = len(encoder.latency.design.names) * (1 if model.structure == "none" else 2)
     events = outcome.subjects.take(outcome.event).count
     free = [treatment] if treatment else []

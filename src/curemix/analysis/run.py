@@ -56,6 +56,8 @@ def analyze(
     expected_hazard: Any = None,
     weights: Any = None,
     sampling_weights: Any = None,
+    subject: Any = None,
+    cluster: Any = None,
     event_value: object = None,
     competing: object = None,
     censored: object = None,
@@ -85,6 +87,8 @@ def analyze(
         As in `CureModel.fit`.
     trust, censored : optional
         As in `CureModel.fit`.
+    subject, cluster : optional
+        As in `CureModel.fit`. A covariate that changes within a subject enters the latency alone.
     competing : optional
         The value of ``event``, or a list of such, that rules out the event itself, as death does a
         relapse. Each gets a model with no cure, and the answer is the share who have each event.
@@ -135,6 +139,8 @@ def analyze(
         "expected_hazard": expected_hazard,
         "weights": weights,
         "sampling_weights": sampling_weights,
+        "subject": subject,
+        "cluster": cluster,
     }
     roles |= {"censored": censored, "drop_missing": drop_missing, "trust": trust}
     read: Callable[..., Sample] = partial(gather, event_value=event_value, **roles)
@@ -146,7 +152,7 @@ def analyze(
     columns = [*names, *columns_used(shape, frame)]
     causes = read_causes(frame, columns) if others else None
     sample = causes.first if causes else read(frame, columns)
-    suspects = {} if _is_all(covariates) else find_leaks(sample.frame, sample.outcome)
+    suspects = {} if _is_all(covariates) else find_leaks(sample.first_rows, sample.outcome)
     for sentence in suspect_sentences(suspects):
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     if bootstrap:
@@ -156,8 +162,10 @@ def analyze(
             f"The treatment {treatment!r} has {arms:,} values, and at most {_MOST_ARMS} can be "
             "contrasted. Group them, or give it as a covariate."
         )
+    changing = {} if sample.history is None else sample.history.changing(sample.frame, names)
+    fixed = [name for name in names if name not in changing or name == treatment]
     asked = CureModel(
-        names, names, shape=shape, structure=structure, rounding=rounding, random_state=random_state
+        fixed, names, shape=shape, structure=structure, rounding=rounding, random_state=random_state
     )
     failures = dict[str, str]()
     attempt = partial(_attempt, failures)
@@ -211,7 +219,7 @@ def analyze(
         scored, folds = (held.training, held.cv) if held.test is None else (held.test, None)
         shuffle = partial(permutation_importance, chosen, scored, cv=folds, **common)
         importance = attempt("importance", shuffle)
-    if importance and fitted.has_cure:
+    if importance and fitted.has_cure and fixed:
         # After one split, the comparison's own regression has seen only some of the rows.
         explained = model if chosen_name == lineup.name else chosen
         seen = rows if explained is model else _table(held.training)

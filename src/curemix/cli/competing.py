@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from curemix.competing.estimator import CompetingEvents
 from curemix.competing.fitting import with_lifetime
+from curemix.data.paths import Paths
 from curemix.errors import InputError
 from curemix.inference.competing.replicates import CompetingBootstrap
 from curemix.model import CureModel
@@ -31,7 +32,7 @@ def with_limits(
 
 
 def predictions(
-    model: CompetingEvents, rows: pd.DataFrame, times: list[float], given: Any
+    model: CompetingEvents, rows: Paths, times: list[float], given: Any
 ) -> pd.DataFrame:
     results = model.predict_lifetime(rows, given=given).add_prefix("lifetime_")
     if times:

@@ -116,6 +116,7 @@ def predict(
 ) -> None:
     """Write each row's probability of cure, and its survival, as CSV."""
     from curemix.cli import competing, explanations, files, prediction_rows
+    from curemix.data.paths import read_paths
     from curemix.display import figure
     from curemix.io.writing import write_csv
     from curemix.model.fitted_curves import curves_of
@@ -134,15 +135,18 @@ def predict(
     fitted = curves_of(loaded := cm.load(model))
     rows, labels = prediction_rows.read(file, reading, fitted, id or [])
     since = None if given is None else prediction_rows.time_or_column(given, rows)
+    paths = read_paths(rows, fitted.training.roles, relabel=False)
+    if explain and len(paths) < len(rows):
+        raise InputError("--explain takes one row a subject, and these subjects have several.")
     if fitted.events:
-        results = competing.predictions(loaded, rows, at, since)
+        results = competing.predictions(loaded, paths, at, since)
     else:
-        results = fitted.predict_cure(rows, given=since).to_frame("cure")
+        results = fitted.predict_cure(paths, given=since).to_frame("cure")
     if at:
         kind = ("uncured_" if uncured else "") + (
             "relative_" if fitted.training.is_relative else ""
         )
-        survival = fitted.predict_survival(rows, at, given=since, uncured=uncured)
+        survival = fitted.predict_survival(paths, at, given=since, uncured=uncured)
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
     if explain:
         others = prediction_rows.read(background, reading, fitted, [])[0] if background else None

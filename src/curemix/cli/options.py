@@ -78,6 +78,9 @@ class OutcomeOptions:
     subject: Annotated[
         str | None, column("Ties start-stop rows, each from --entry to --time, to one subject.")
     ] = None
+    cluster: Annotated[
+        str | None, column("Groups, such as centres, whose subjects are not independent.")
+    ] = None
     drop_missing: Annotated[
         bool, Option("--drop-missing", help="Allow over 10% of rows to be lost to missing values.")
     ] = False

@@ -27,7 +27,7 @@ def read(
     # A category such as NA would be taken for a missing value.
     frame = files.read(path, options, [n for n in levels if not set(levels[n]).isdisjoint(MISSING)])
     try:
-        rows = files.respell(frame, model.columns)
+        rows = files.respell(frame, [*model.columns, *_path_columns(frame, model)])
     except InputError as error:
         raise InputError(f"The model needs {listing(model.columns, 20)}. {error}") from None
     own = dict(zip(rows.columns, frame.columns, strict=True))
@@ -78,7 +78,14 @@ def labelled(results: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
             f"{gaps:,} of {len(results):,} rows lack a value that a prediction needs, and have "
             f"empty cells. The first is row {first}."
         )
-    return labels.join(results, rsuffix="_predicted")
+    return labels.loc[results.index].join(results, rsuffix="_predicted")
+
+
+def _path_columns(frame: pd.DataFrame, model: FittedCurves) -> list[str]:
+    """Those of the fit's subject, start and stop that the file has, in any spelling."""
+    roles, present = dict(model.training.roles.columns), {fold(name) for name in frame.columns}
+    names = [roles.get(role) for role in ("subject", "entry", "time") if "subject" in roles]
+    return [name for name in names if name is not None and fold(name) in present]
 
 
 def _parts(model: FittedCurves) -> list[Any]:
@@ -88,6 +95,8 @@ def _parts(model: FittedCurves) -> list[Any]:
 def _identifiers(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
     """Unused columns that are named as identifiers, or whose values tell the rows apart."""
     used = {*model.columns, *model.training.roles.names}
+    if (subject := dict(model.training.roles.columns).get("subject")) in rows.columns:
+        return [str(subject)]
     unused = [name for name in rows.columns if name not in used]
     return [name for name in unused if named_as_identifier(name) or labels_each_row(rows[name])]
 

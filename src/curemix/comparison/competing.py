@@ -13,7 +13,13 @@ from curemix.arrays import Floats
 from curemix.comparison.given_folds import read_folds, row_labels
 from curemix.comparison.ranking import mean_and_error
 from curemix.comparison.result import CLEAR, fixed
-from curemix.comparison.splits import Split, cells_reached, plan_scoring, split_rows
+from curemix.comparison.splits import (
+    Split,
+    cells_reached,
+    plan_scoring,
+    require_whole_clusters,
+    split_rows,
+)
 from curemix.competing.estimator import CompetingEvents, columns_needed, fit_samples, options_of
 from curemix.competing.fitting import fit_causes
 from curemix.competing.scores import row_scores, share_scores
@@ -137,6 +143,8 @@ def compare_causes(
     # Rows that differ only in their event are not the same row.
     dealt = replace(whole, frame=whole.frame.assign(**{"(event)": samples.which}))
     splits = split_rows(dealt, test and test.any_event, cv, repeats, random_state, groups)
+    if test is None:
+        require_whole_clusters(whole, splits)
     fitted = {name: _fit(name, model, samples) for name, model in models.items()}
     yardstick = {} if whole.outcome.special else {AALEN_JOHANSEN: None}
     entrants = {**models, **yardstick}
@@ -202,7 +210,9 @@ def _try_scores(
                 return row_scores(curves, held)[None], converged
 
             def shares_at(times: Floats) -> Floats:
-                return curves.shares(Request(held.first.frame), times, recorded=True)
+                return curves.shares(
+                    Request(held.first.frame, history=held.first.history), times, recorded=True
+                )
 
         censoring = kaplan_meier(scored.any_event.outcome, censoring=True)
         values = [share_scores(shares_at, held, cells_reached(split.cells, censoring), censoring)]

@@ -101,7 +101,8 @@ def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refit: b
     tail, the baseline's knots and a learner's settings are chosen afresh.
     """
     if not refit:
-        covariates = model.encoder.encode(scoring.sample.frame.iloc[split.held])
+        held = scoring.sample.take(split.held)
+        covariates = model.encoder.encode(held.frame, held.history)
         return _score_curves(model.curves, covariates, split, scoring)
     problem = replace(
         model.problem(scoring.sample), baseline=resolve_baseline(model.options.baseline)
@@ -111,8 +112,9 @@ def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refit: b
     covariates = problem.covariates.take(split.held)
     unseen = False
     if not model.is_penalised:
-        unseen = _confine(covariates.latency, training.covariates.latency)
-        unseen |= _confine(covariates.shape, training.covariates.shape)
+        if covariates.episodes is None:
+            unseen = _confine(covariates.latency, training.covariates.latency)
+            unseen |= _confine(covariates.shape, training.covariates.shape)
         if not model.is_learned:
             unseen |= _confine(covariates.incidence, training.covariates.incidence)
     scores = _score_curves(fit.curves, covariates, split, scoring)

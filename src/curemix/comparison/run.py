@@ -16,7 +16,7 @@ from curemix.comparison.given_folds import GivenFolds, read_folds, row_labels
 from curemix.comparison.ranking import KAPLAN_MEIER, Tally, full_table, subgroup_table
 from curemix.comparison.result import CLEAR, Comparison, clear_with, table_notes
 from curemix.comparison.rivals import FittedRival, Rival, read_rival
-from curemix.comparison.splits import Scoring, plan_scoring, split_rows
+from curemix.comparison.splits import Scoring, plan_scoring, require_whole_clusters, split_rows
 from curemix.competing.estimator import CompetingEvents
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
@@ -172,8 +172,15 @@ def compare_sample(
         scored, times, by, cv.held if isinstance(cv, GivenFolds) else None, groups
     )
     splits = split_rows(sample, test, cv, repeats, random_state, groups)
+    if test is None:
+        require_whole_clusters(sample, splits)
     special = sample.outcome.special or scored.outcome.special
     rivals = {name: model for name, model in models.items() if isinstance(model, Rival)}
+    if rivals and (sample.history or scored.history):
+        raise InputError(
+            f"Other libraries' models ({listing(rivals)}) take one row a subject, and these "
+            "covariates change. Leave them out."
+        )
     if rivals and (special or not splits):
         raise InputError(
             f"Other libraries' models ({listing(rivals)}) are scored on held-out survival, "
@@ -307,10 +314,10 @@ def _description(
     sentences = [
         f"Every model is fitted to {data.subjects:,.0f} subjects, {data.events:,.0f} events."
     ]
-    sentences += [str(data.omitted)] if data.omitted.rows else []
+    sentences += [data.omitted.sentence(data.roles.unit)] if data.omitted.rows else []
     if test is not None:
         sentences.append(f"Scores are from {len(test):,} test rows.")
-        sentences += [str(test.omitted)] if test.omitted.rows else []
+        sentences += [test.omitted.sentence(test.roles.unit)] if test.omitted.rows else []
     elif isinstance(cv, GivenFolds):
         folds = counted(len(cv.pairs), "given fold")
         sentences.append(f"Scores are from {len(cv.held):,} rows, held out in {folds}.")

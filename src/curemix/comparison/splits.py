@@ -97,7 +97,7 @@ def plan_scoring(
     horizons = np.empty(0) if times is None else read_times(times)
     if len(horizons) > MAX_HORIZONS or (horizons == 0).any():
         raise InputError(f"times must be above 0, and at most {MAX_HORIZONS} in number.")
-    if scored.outcome.special:
+    if scored.outcome.special or scored.history is not None:
         horizons = horizons[:0]
     held = np.arange(len(scored)) if held is None else held
     if len(horizons):
@@ -170,6 +170,10 @@ def cross_validation(
 ) -> Iterator[Split]:
     outcome, pattern = sample.outcome, _patterns(sample.frame)
     keys = [pattern, outcome.time, outcome.event, *(getattr(outcome, r) for r in outcome.special)]
+    if 0 < (clusters := outcome.subjects.cluster_count) < folds:
+        raise InputError(f"There are only {clusters} clusters, too few for cv={folds}.")
+    if clusters or sample.history is not None:
+        keys = [np.arange(len(sample))]
     # Identical rows are dealt as one. Each of them is held out as far as that one is.
     twins = pd.DataFrame(dict(enumerate(keys))).groupby(list(range(len(keys))), sort=False)
     twin = twins.ngroup().to_numpy()
@@ -192,6 +196,17 @@ def cross_validation(
                 )
             held_weights = (outcome.weights * shares[twin])[held]
             yield Split(rows, weights, held, held_weights, score_cells(training))
+
+
+def require_whole_clusters(sample: Sample, splits: list[Split]) -> None:
+    if (clusters := sample.outcome.subjects.clusters) is None:
+        return
+    for number, split in enumerate(splits, start=1):
+        if len(parted := split.held[np.isin(clusters[split.held], clusters[split.training])]):
+            raise InputError(
+                f"Fold {number} scores row {sample.frame.index[parted[0]]}, and fits to others of "
+                "the same cluster. Give cv= a number and no groups=, or folds of whole clusters."
+            )
 
 
 def _patterns(frame: pd.DataFrame) -> Ints:

@@ -17,7 +17,7 @@ def row_scores(curves: CompetingCurves, samples: CauseSamples) -> Floats:
     if curves.training.special or samples.first.outcome.special:
         each = (one.row_scores(samples.causes[event]) for event, one in curves.causes.items())
         return np.asarray(sum(each))
-    request = Request(samples.first.frame)
+    request = Request(samples.first.frame, history=samples.first.history)
     return share_scores(lambda at: curves.shares(request, at, recorded=True), samples, curves.cells)
 
 

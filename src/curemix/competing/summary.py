@@ -73,4 +73,6 @@ def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
         )
     elif curves.converged_:
         sentences.append("For intervals of the lifetime shares, use cm.bootstrap.")
+    if curves.training.roles.unit == "subject":
+        sentences.append("The lifetime shares are for subjects who keep their first covariates.")
     yield "\n".join([*sentences, *(f"Warning: {text}" for text in cautions(curves))])

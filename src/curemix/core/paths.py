@@ -4,9 +4,12 @@ The first row's values reach back to time 0, the last row's are held for ever, a
 risk in a gap.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
-from curemix.arrays import Floats
+from curemix.arrays import Floats, Ints
 from curemix.core.protocols import ENDED, Smooth
 from curemix.data.covariates import Covariates
 
@@ -34,6 +37,50 @@ def log_hazard(latency: Smooth, covariates: Covariates, times: Floats) -> Floats
     values = latency.log_hazard(earlier.take(row), at[row, column, None])
     result[spans.subject[row], column] = values[:, 0]
     return result
+
+
+class Stretches(NamedTuple):
+    """Parts of paths, within which H is ``offset`` plus ``rate`` times that of these ``rows``."""
+
+    subject: Ints
+    rows: Covariates
+    start: Floats
+    stop: Floats
+    offset: Floats
+    rate: float
+
+
+def stretches(latency: Smooth, covariates: Covariates) -> Iterator[Stretches]:
+    """The last rows, the earlier rows, and any gaps."""
+    assert covariates.episodes is not None
+    spans, (earlier, start, own_start) = covariates.episodes.spans, _rows(covariates)
+    stop = spans.stop[:, None]
+    accrued = _accrued(latency, earlier, start, stop)
+    before, reached = np.zeros_like(accrued), np.zeros_like(own_start)
+    for step in range(spans.counts.max()):
+        some = np.flatnonzero(spans.counts > step)
+        before[spans.firsts[some] + step] = reached[some]
+        reached[some] += accrued[spans.firsts[some] + step]
+    for subject, rows, since, until, level in (
+        (
+            np.arange(len(covariates)),
+            covariates.last_rows,
+            own_start,
+            np.full_like(own_start, np.inf),
+            reached,
+        ),
+        (spans.subject, earlier, start, stop, before),
+    ):
+        own = _accrued(latency, rows, np.full_like(since, -np.inf), np.maximum(since, 0.0))
+        offset = level - np.where((since < 0) | (own > ENDED**0.5), 0.0, own)
+        yield Stretches(subject, rows, since, until, offset, 1.0)
+    is_latest = np.append(np.diff(spans.subject) > 0, True)[:, None]
+    resumes = np.where(is_latest, own_start[spans.subject], np.roll(start, -1))
+    if len(gaps := np.flatnonzero(resumes > stop)):
+        level = (before + accrued)[gaps]
+        yield Stretches(
+            spans.subject[gaps], earlier.take(gaps), stop[gaps], resumes[gaps], level, 0.0
+        )
 
 
 def _rows(covariates: Covariates) -> tuple[Covariates, Floats, Floats]:

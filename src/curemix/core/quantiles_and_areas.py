@@ -1,12 +1,14 @@
 """Inverting and integrating a survival function."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 
 from curemix.arrays import Bools, Floats
+from curemix.core import paths
 from curemix.core.curves import SubjectCurves
 
 Background: TypeAlias = Callable[[Floats], Floats]
@@ -47,7 +49,8 @@ def quantiles(
     shape = (len(subjects.covariates), log_survival.shape[1])
     # So that rounding cannot carry a quantile past a step that meets its level exactly.
     levels = log_survival * (1 - 1e-13)
-    if background is None and (inverse := subjects.curves.latency.inverse):
+    is_plain = background is None and subjects.covariates.episodes is None
+    if is_plain and (inverse := subjects.curves.latency.inverse):
         # This searches the event times once, and not at every halving.
         needed = first_time(lambda hazard: subjects.log_survival_under(hazard) <= levels, shape)
         return inverse(subjects.covariates, needed)
@@ -62,6 +65,8 @@ def area(
     background: Background | None = None,
 ) -> Floats:
     """Integrate survival / exp(log_scale), times any background survival; all are columns."""
+    if subjects.covariates.episodes is not None:
+        return _area_along_paths(subjects, start, end, log_scale, background)
     total = np.zeros((len(subjects.covariates), 1))
     if steps := subjects.curves.latency.steps(subjects.covariates, start, end):
         edges, levels, start = steps
@@ -82,6 +87,40 @@ def area(
         heights = np.exp(log_overall(subjects, times, background) - log_scale)
         total += np.where(half > 0, half * (4 * times**0.75 * heights) @ _NODE_WEIGHTS[:, None], 0)
     return total
+
+
+@dataclass(frozen=True)
+class _Resumed(SubjectCurves):
+    """Curves that take up a path: H is a row's own times ``rate``, plus ``offset``."""
+
+    offset: Floats
+    rate: float
+
+    def log_survival_under(self, cumulative: Floats) -> Floats:
+        return super().log_survival_under(np.maximum(self.rate * cumulative + self.offset, 0.0))
+
+
+def _area_along_paths(
+    subjects: SubjectCurves,
+    start: Floats,
+    end: Floats,
+    log_scale: Floats,
+    background: Background | None,
+) -> Floats:
+    """Row by row, and then gap by gap, since within each the covariates stand still."""
+    curves, covariates = subjects.curves, subjects.covariates
+    stretches, count = paths.stretches(curves.latency, covariates), len(covariates)
+    total = np.zeros(count)
+    for owner, rows, since, until, offset, rate in stretches:
+        left, right, scale = (
+            np.broadcast_to(one, (count, 1))[owner] for one in (start, end, log_scale)
+        )
+        left = np.maximum(left, since)
+        right = np.maximum(np.minimum(right, until), left)
+        share = curves.incidence.share(rows.incidence)
+        resumed = _Resumed(curves, rows, share, subjects.uncured, offset, rate)
+        total += np.bincount(owner, area(resumed, left, right, scale, background)[:, 0], count)
+    return total[:, None]
 
 
 def _pieces(

@@ -35,9 +35,11 @@ def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Genera
     look alike they are shared among the folds, or all of a category's survivors would be held out
     at once. Subjects known to be `distinct`, as in a resample, are never gathered. Otherwise only
     the number of copies can tell, since a frequency weight and repeated rows must give one result.
-    ``covariates`` need only tell rows apart.
+    ``covariates`` need only tell rows apart. A cluster always stays in one fold.
     """
     subjects = outcome.subjects
+    if subjects.clusters is not None:
+        return _deal_clusters(outcome, subjects.clusters, count, rng)
     special = [getattr(outcome, role) for role in outcome.special]
     keys: list[np.ndarray] = [row_keys(covariates), *special, outcome.time, outcome.event]
     order = np.lexsort(keys)
@@ -60,3 +62,15 @@ def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Genera
     )
     filled = pieces[1] > 0
     return Folds(pieces[0][filled], pieces[1][filled], pieces[2][filled])
+
+
+def _deal_clusters(outcome: Outcome, clusters: Ints, count: int, rng: np.random.Generator) -> Folds:
+    """In rounds, from the clusters with most events down. Few clusters may leave a fold empty."""
+    cluster = np.unique(clusters, return_inverse=True)[1]
+    events = np.bincount(cluster, outcome.weights * outcome.event)
+    order = np.lexsort((rng.random(len(events)), -events.round(9)))
+    count = min(count, len(events))
+    turns = rng.permuted(np.tile(np.arange(count), (-(-len(events) // count), 1)), axis=1)
+    return Folds(
+        np.arange(len(outcome)), outcome.weights, turns.ravel()[np.argsort(order)][cluster]
+    )

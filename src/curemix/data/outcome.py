@@ -14,7 +14,7 @@ from curemix.data.subjects import Subjects
 from curemix.errors import InputError
 
 # These name whom a row belongs to, in values of any kind.
-LABELS = ("subject",)
+LABELS = ("subject", "cluster")
 ROLES = (
     "event",
     "time",
@@ -138,10 +138,13 @@ def _assemble(numbers: Mapping[str, Floats]) -> Outcome:
     time, sampled = numbers["time"], "sampling_weights" in numbers
     weights = numbers.get("weights", numbers.get("sampling_weights", np.ones(len(time))))
     upper, entry = numbers.get("upper"), numbers.get("entry")
+    clusters = numbers["cluster"].astype(np.intp) if "cluster" in numbers else None
     return Outcome(
         time=time,
         event=numbers["event"] == 1,
-        subjects=Subjects(weights / weights.mean() if sampled else weights, sampled),
+        subjects=Subjects(
+            weights / weights.mean() if sampled else weights, sampled, clusters=clusters
+        ),
         upper=upper if upper is not None and (upper > time).any() else None,
         entry=entry if entry is not None and entry.any() else None,
         expected_hazard=numbers.get("expected_hazard"),

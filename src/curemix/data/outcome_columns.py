@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from curemix.arrays import Bools, Floats
 from curemix.data.cells import as_numbers
+from curemix.data.clusters import number_clusters
 from curemix.data.events import read_events
 from curemix.data.frames import require_same_index
 from curemix.data.outcome import LABELS, ROLES
@@ -35,6 +36,7 @@ def outcome(
     weights: ArrayLike | None = None,
     sampling_weights: ArrayLike | None = None,
     subject: ArrayLike | None = None,
+    cluster: ArrayLike | None = None,
     event_value: object = None,
     censored: object = None,
 ) -> OutcomeArray:
@@ -42,7 +44,7 @@ def outcome(
 
     Parameters
     ----------
-    time, event, entry, upper, expected_hazard, weights, sampling_weights, subject : array-like
+    time, event, entry, upper, expected_hazard, weights, sampling_weights, subject, cluster
         One value a row, with the meanings given in `CureModel.fit`.
     event_value : optional
         The value of ``event`` that marks an event, or its label, if that is not plainly 1.
@@ -54,7 +56,17 @@ def outcome(
     numpy.ndarray
         A structured array, which cross-validation can split.
     """
-    given = (event, time, upper, entry, expected_hazard, weights, sampling_weights, subject)
+    given = (
+        event,
+        time,
+        upper,
+        entry,
+        expected_hazard,
+        weights,
+        sampling_weights,
+        subject,
+        cluster,
+    )
     columns = {
         role: as_column(values, role)
         for role, values in zip(ROLES, given, strict=True)
@@ -102,6 +114,8 @@ def read_roles(
         )
     amounts = (role for role in columns if role not in ("event", *LABELS))
     numbers = {role: _amounts(columns[role], role) for role in amounts}
+    if "cluster" in columns:
+        numbers["cluster"] = number_clusters(columns["cluster"])
     time = numbers["time"]
     if "event" in columns:
         event = read_events(columns["event"], event_value, censored)

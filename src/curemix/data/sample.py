@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -29,9 +29,6 @@ class Omitted:
     rows: int = 0
     events: int = 0
     columns: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return self.sentence("row")
 
     def sentence(self, unit: str) -> str:
         return (
@@ -91,6 +88,15 @@ class Sample:
     def every_row(self) -> pd.DataFrame:
         """``frame``, and then any earlier rows."""
         return self.frame if self.history is None else self.history.every_row(self.frame)
+
+    @property
+    def first_rows(self) -> pd.DataFrame:
+        """Each subject's first covariates, labelled as in ``frame``."""
+        if self.history is None:
+            return self.frame
+        spans = self.history.spans
+        rows = np.where(spans.counts > 0, len(self) + spans.firsts, np.arange(len(self)))
+        return self.every_row.iloc[rows].set_axis(self.frame.index)
 
     def take(self, rows: Ints | Bools, weights: Floats | None = None) -> Self:
         """Some of the rows, with new weights if given."""
@@ -188,6 +194,8 @@ def gather(
         history = None if history is None else history.take(keep)
     history = None if history is None else history.merged(used)
     outcome = build_outcome(numbers)
+    if history is not None:  # subjects whose last rows are equal may differ in earlier ones
+        outcome = replace(outcome, subjects=replace(outcome.subjects, distinct=True))
     if rates is not None and not roles.trusts("expected_hazard"):
         check_hazard_unit(outcome, rates[keep], columns["expected_hazard"].name)
     marks = outcome_marks(outcome.event, (numbers[role] for role in ("time", *outcome.special)))

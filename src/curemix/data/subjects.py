@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.data.clusters import totals
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,15 @@ class Subjects:
     distinct
         Whether each row is known to be a different subject, as in a resample, where its weight
         counts the copies that were drawn.
+    clusters
+        A number for each row's cluster, if subjects are independent only between clusters. That
+        too makes a pseudo-likelihood.
     """
 
     weights: Floats
     sampled: bool = False
     distinct: bool = False
+    clusters: Ints | None = None
 
     @property
     def role(self) -> str:
@@ -43,6 +48,10 @@ class Subjects:
         return round(float(self.counts.sum()))
 
     @property
+    def cluster_count(self) -> int:
+        return 0 if self.clusters is None else len(np.unique(self.clusters))
+
+    @property
     def squares(self) -> Floats:
         """The sum of each row's squared weights, by which its variance enters that of a total."""
         return self.weights**2 if self.sampled else self.weights
@@ -52,13 +61,16 @@ class Subjects:
         """Kish's: how many times a variance exceeds what the weights would give as frequencies."""
         return float(self.squares.sum() / self.weights.sum())
 
-    def as_frequencies(self) -> Self:
+    def as_frequencies(self, cluster_effect: float = 1.0) -> Self:
         """The same shares, with weights that add up to the effective number of subjects."""
-        return replace(self, weights=self.weights / self.design_effect, sampled=False)
+        weights = self.weights / (self.design_effect * cluster_effect)
+        return replace(self, weights=weights, sampled=False, clusters=None)
 
     def take(self, rows: Ints | Bools | slice, weights: Floats | None = None) -> Self:
         """Those of some rows, with new weights if given."""
-        return replace(self, weights=self.weights[rows] if weights is None else weights)
+        clusters = None if self.clusters is None else self.clusters[rows]
+        weights = self.weights[rows] if weights is None else weights
+        return replace(self, weights=weights, clusters=clusters)
 
     def mean(self, values: Floats) -> Floats:
         """Along the first axis, which has an entry a row."""
@@ -68,6 +80,13 @@ class Subjects:
         """Given each row's variance, or its squared deviation, along the first axis."""
         return np.asarray(np.tensordot(self.squares, variances, 1) / self.weights.sum() ** 2)
 
+    def variance_from(self, deviations: Floats) -> Floats:
+        """That of a mean, given each row's deviation from it, which a cluster's rows may share."""
+        if self.clusters is None:
+            return self.variance_of_mean(deviations**2)
+        sums = totals((deviations.T * (self.weights / self.weights.sum())).T, self.clusters)
+        return np.asarray((sums**2).sum(axis=0) * len(sums) / max(len(sums) - 1, 1))
+
     def mean_and_error(self, values: Floats) -> tuple[float, float]:
         """The mean of the values that exist, and its standard error."""
         present = ~np.isnan(values)
@@ -75,11 +94,22 @@ class Subjects:
         if (count := some.counts.sum()) < 2:
             return np.nan, np.nan
         mean = some.mean(values)
-        variance = some.variance_of_mean((values - mean) ** 2) * count / (count - 1)
+        variance = some.variance_from(values - mean)
+        if self.clusters is None:
+            variance = variance * count / (count - 1)
+        elif some.cluster_count < 2:
+            return float(mean), np.nan
         return float(mean), float(np.sqrt(variance))
 
     def resample(self, rng: np.random.Generator) -> Self:
-        """As many again, drawn with replacement. A row that is not drawn has weight 0."""
+        """As many again, or as many clusters, with replacement. A row not drawn has weight 0."""
+        if self.clusters is not None:
+            names, cluster = np.unique(self.clusters, return_inverse=True)
+            copies = np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))
+            drawn = self.weights * copies[cluster]
+            return replace(
+                self, weights=drawn / drawn.mean() if self.sampled else drawn, distinct=True
+            )
         counts = self.counts
         drawn = rng.multinomial(self.count, counts / counts.sum()).astype(float)
         if self.sampled:

@@ -15,6 +15,8 @@ from curemix.fitting.result import Fit
 from curemix.fitting.search import Solution, solve
 from curemix.latency import BASELINES
 from curemix.model.fitted import FittedModel
+from curemix.nonparametric.clustering import cluster_effect
+from curemix.nonparametric.kaplan_meier import kaplan_meier
 from curemix.tail.choice import fit_with_tail
 from curemix.threads import one_thread
 
@@ -35,11 +37,15 @@ class SideModel:
 
 def side_model(model: FittedModel, problem: Problem) -> SideModel:
     notes, start = [], None
-    if problem.outcome.subjects.sampled:
-        effective = problem.outcome.subjects.as_frequencies()
+    subjects = problem.outcome.subjects
+    if subjects.sampled or subjects.cluster_count:
+        effective = subjects.as_frequencies(
+            cluster_effect(problem.outcome, kaplan_meier(problem.outcome))
+        )
+        who = "Clustered subjects" if subjects.cluster_count else "Sampling weights"
         problem = replace(problem, outcome=replace(problem.outcome, subjects=effective))
         notes.append(
-            f"Sampling weights are scaled to their effective size of {effective.count:,} "
+            f"{who} are scaled to their effective size of {effective.count:,} "
             "subjects, so the tests and the profile are approximate."
         )
     if (rows := len(problem.outcome)) > _MOST_ROWS:

@@ -10,6 +10,7 @@ import pandas as pd
 from curemix.arrays import Floats
 from curemix.data.cells import as_numbers
 from curemix.data.formulas.design import columns_used
+from curemix.data.paths import first_rows
 from curemix.errors import CuremixWarning, InputError, counted, prefixed
 from curemix.explanation.shapley import Mixtures, mixtures_for
 from curemix.explanation.typical_subject import typical_subject
@@ -107,7 +108,8 @@ def _background(
     """Its rows and their shares. The column that weighted the fit counts, if it is there."""
     if typical is not None:
         return pd.DataFrame(typical, index=["typical subject"]), np.ones(1)
-    whole, frame = curves._new_rows(given), covariates_of(curves, given)
+    whole = first_rows(curves._new_rows(given), curves.training.roles, curves.columns)
+    frame = covariates_of(curves, whole)
     roles = dict(curves.training.roles.columns)
     weighting = roles.get("weights") or roles.get("sampling_weights")
     weights = as_numbers(whole[weighting]) if weighting in whole.columns else np.ones(len(frame))

@@ -15,6 +15,7 @@ from curemix.core.normal import Z95
 from curemix.data.sample import Sample
 from curemix.display import Block, Printable
 from curemix.errors import InputError, whole_number
+from curemix.explanation.path_permutation import path_losses
 from curemix.explanation.permutation import Shuffler
 from curemix.fitting.problem import Problem
 from curemix.inference.criteria import UNCONVERGED, warn_unless
@@ -163,6 +164,8 @@ def _losses(
     censoring = kaplan_meier(sample.outcome, censoring=True)
     cells = None if model.training.special else split.cells
     donors = _donors(held.outcome.weights, repeats, rng)
+    if held.history is not None:
+        return path_losses(fit.curves, model.encoder, held, donors, cells, censoring), fit.converged
     shuffler = Shuffler(fit.curves, model.encoder, held, donors, cells, censoring)
     return shuffler.losses(), fit.converged
 

@@ -12,6 +12,7 @@ from curemix.arrays import Floats
 from curemix.data.cells import as_numbers
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
+from curemix.data.paths import first_rows
 from curemix.errors import CuremixWarning, InputError, listing, unknown
 from curemix.inference.representatives import representatives
 from curemix.model import CureModel
@@ -66,7 +67,9 @@ def partial_dependence(
             raise unknown("covariate in the model called", name, fitted.columns)
     for name in values.keys() - set(names):
         raise InputError(f"values= has {name!r}, which is not among {listing(names)}.")
-    frame, weights = _complete_rows(fitted, as_frame(data), names)
+    frame, weights = _complete_rows(
+        fitted, first_rows(as_frame(data), fitted.training.roles, ()), names
+    )
     axes = [
         pd.Index(np.ravel(values[name]) if name in values else _grid(fitted, frame[name], weights))
         for name in names

@@ -71,5 +71,5 @@ def _cure_fraction_error(problem: Problem, curves: Curves, uncertainty: Uncertai
     cure, slopes = cures.value, cures.first[0] * weights / weights.sum()
     gradient = np.concatenate([[slopes.sum()], slopes @ features, 0 * curves.latency.parameters])
     subjects = problem.outcome.subjects
-    sampling = subjects.variance_of_mean((cure - subjects.mean(cure)) ** 2)
+    sampling = subjects.variance_from(cure - subjects.mean(cure))
     return float(np.hypot(uncertainty.standard_errors(gradient), np.sqrt(sampling)))

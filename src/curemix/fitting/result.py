@@ -60,6 +60,8 @@ class Fit:
         What a learner or a penalty chose, by name.
     notes
         For the summary, such as why a learner chose as it did.
+    clusters
+        How many the subjects were in, or 0 if they were independent.
     """
 
     curves: Curves
@@ -73,6 +75,7 @@ class Fit:
     tail: Tail = None
     hold: Hold | None = None
     follow_up: "FollowUp | None" = None
+    clusters: int = 0
 
     @property
     def n_parameters(self) -> float:

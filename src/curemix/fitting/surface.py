@@ -125,9 +125,16 @@ class Surface(ABC):
     def spread(self, point: Floats, root: Floats) -> Floats:
         """The covariance of `Curves.parameters`, given a root of the inverse information."""
         inverse, influence = self.linearise(point, root)
-        if not self.problem.outcome.subjects.sampled:
-            return inverse
+        subjects = self.problem.outcome.subjects
         influences = starmap(influence, self.terms(point))
+        if subjects.clusters is not None:
+            names, cluster = np.unique(subjects.clusters, return_inverse=True)
+            sums = np.zeros((len(names), len(inverse)))
+            for block, rows in zip(self.blocks, influences, strict=True):
+                np.add.at(sums, cluster[block.rows], rows)
+            return np.asarray(sums.T @ sums * len(names) / max(len(names) - 1, 1))
+        if not subjects.sampled:
+            return inverse
         return np.asarray(sum(rows.T @ rows for rows in influences))  # the sandwich
 
     def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.core.curves import Curves
+from curemix.data.clusters import percentile_level
 from curemix.display import Block, Printable, percent
 from curemix.errors import CuremixWarning, InputError, whole_number
 from curemix.fitting.penalised.penalty import resolve_penalty
@@ -227,11 +228,15 @@ def _summarise(model: FittedModel, fits: list[Fit], n: int, retune: bool) -> Boo
     replicates = pd.DataFrame(values, columns=own.index).rename_axis("replicate")
     # Where the search stopped on its way to infinity says nothing, so it stays out of the spread.
     errors = replicates.mask(unbounded).std().to_numpy()
+    if clusters := model.fit.clusters:
+        errors = errors * np.sqrt(clusters / (clusters - 1))
     endless = (unbounded.mean(axis=0) > _OUTSIDE) | np.isinf(own["se"].to_numpy())
-    table = wald_table(own["estimate"].to_numpy(), np.where(endless, np.inf, errors), own.index)
+    table = wald_table(
+        own["estimate"].to_numpy(), np.where(endless, np.inf, errors), own.index, clusters
+    )
     table.loc[table.index.isin(_shrunk_terms(model)), "p"] = np.nan
     cure, cures = model.cure_fraction_, np.array([one.cure_fraction for one in fits])
-    lower, upper = central(cures, 0.95)
+    lower, upper = central(cures, percentile_level(0.95, clusters))
 
     sentences, failed = warning_sentences(model), n - len(fits)
     if failed > _OUTSIDE * n:

@@ -30,6 +30,8 @@ def why_no_likelihood(model: FittedModel) -> str:
         return f"baseline={model.baseline.name!r} is fitted by ranks, not by likelihood"
     if model.training.sampled:
         return "sampling weights give no true likelihood"
+    if model.fit.clusters:
+        return "clustered subjects give no true likelihood"
     if not (model.converged_ and np.isfinite(model.n_parameters_)):
         return "the fit did not converge"
     return ""

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
-from curemix.data.frames import as_frame
+from curemix.data.paths import Paths
 from curemix.errors import InputError, look_up
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.competing.shares import QUANTITIES, Shares, share_table
@@ -43,13 +43,13 @@ class Prediction:
         """Whether it rests on survival at its own times alone."""
         return self.quantity in ("cure", "survival", "cumulative_hazard")
 
-    def table(self, model: FittedCurves, frame: pd.DataFrame) -> pd.DataFrame:
+    def table(self, model: FittedCurves, frame: pd.DataFrame | Paths) -> pd.DataFrame:
         if self.quantity == "cure":
             return model.predict_cure(frame, self.given).to_frame()
         predict: Callable[..., pd.DataFrame] = getattr(model, f"predict_{self.quantity}")
         return predict(frame, self.at, given=self.given, uncured=self.uncured)
 
-    def values(self, frame: pd.DataFrame, model: FittedCurves) -> Floats:
+    def values(self, frame: pd.DataFrame | Paths, model: FittedCurves) -> Floats:
         return self.table(model, frame).to_numpy()
 
 
@@ -74,7 +74,7 @@ def intervals(
     ----------
     model : CureModel or CompetingEvents
     new : DataFrame or array
-        A row for each subject.
+        A row for each subject, or start-stop rows as for the ``predict_`` methods.
     quantity : {"cure", "survival", "hazard", "cumulative_hazard", "quantile", "restricted_mean"}
         For competing events also ``"cumulative_incidence"`` and ``"lifetime"``, by event.
     times : float or array-like
@@ -92,7 +92,8 @@ def intervals(
     DataFrame
         ``estimate``, ``lower`` and ``upper``, indexed by the row's label and by any time or ``q``.
     """
-    curves, frame = curves_of(model), as_frame(new)
+    curves = curves_of(model)
+    frame = curves._paths(new)
     if curves.events and (name := str(quantity).replace(" ", "_")) in QUANTITIES:
         if (times is None) == (name == "cumulative_incidence"):
             raise InputError(f"{quantity!r} {'needs' if times is None else 'takes no'} times=.")
@@ -107,7 +108,7 @@ def intervals(
         return share_table(Shares(competing_of(curves), joint, request, ends, level), name)
     prediction = _prediction(quantity, times, q, given, uncured)
     estimates = prediction.table(curves, frame)
-    since = np.empty((0, 1)) if given is None else one_a_row(frame, given, "given")
+    since = np.empty((0, 1)) if given is None else one_a_row(frame.frame, given, "given")
     at = np.empty(0) if prediction.at is None else estimates.columns.to_numpy(dtype=float)
     require_level(level)
     uncertainty = uncertainty_of(curves, bootstrap)
@@ -121,7 +122,7 @@ def intervals(
         own = start[:, 0] if len(since) > 1 else given
         part = Prediction(prediction.quantity, prediction.at, own, uncured)
         if inverting:
-            band = _invert_band(curves, uncertainty, frame.iloc[rows], part, level)
+            band = _invert_band(curves, uncertainty, frame.take(rows), part, level)
             limits[:, rows] = np.maximum(band, start)
             continue
         scales = {
@@ -130,7 +131,7 @@ def intervals(
             "restricted_mean": bounded(np.minimum(start, at), at) if at.size else LOG,
         }
         estimand = Estimand(
-            partial(part.values, frame.iloc[rows]),
+            partial(part.values, frame.take(rows)),
             scales.get(part.quantity, LOG),
             np.append(at, since) if part.is_pointwise else None,
             at <= curves.training.end if at.size and not uncured else False,
@@ -170,7 +171,7 @@ def _prediction(
 def _invert_band(
     model: FittedCurves,
     uncertainty: Uncertainty,
-    frame: pd.DataFrame,
+    frame: Paths,
     quantile: Prediction,
     level: float,
 ) -> Floats:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.data.clusters import percentile_level
 from curemix.model.fitted_curves import FittedCurves
 from curemix.model.uncertainty import Estimand
 
@@ -26,11 +27,14 @@ class Replicates:
 
     def limits(self, estimand: Estimand, level: float) -> tuple[Floats, Floats]:
         function = estimand.resampled or estimand.function
-        return central(np.array([function(one) for one in self.curves]), level)
+        return self._central(np.array([function(one) for one in self.curves]), level)
 
     def cure_limits(self, level: float) -> tuple[float, float]:
-        lower, upper = central(np.array([one.cure_fraction_ for one in self.curves]), level)
+        lower, upper = self._central(np.array([one.cure_fraction_ for one in self.curves]), level)
         return float(lower), float(upper)
+
+    def _central(self, values: Floats, level: float) -> tuple[Floats, Floats]:
+        return central(values, percentile_level(level, self.curves[0].members[0].fit.clusters))
 
 
 def central(values: Floats, level: float) -> tuple[Floats, Floats]:

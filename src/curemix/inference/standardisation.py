@@ -13,6 +13,7 @@ from curemix.arrays import Floats, Ints
 from curemix.data.events import is_event
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
+from curemix.data.paths import first_rows
 from curemix.data.sample import Sample, gather
 from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, unknown
@@ -111,13 +112,18 @@ def standardise(
     bootstrap : Bootstrap, optional
         Takes the limits from its replicates. Learners, penalties and ``"aft"`` need it.
     **weights
-        ``weights=`` or ``sampling_weights=``, as in ``fit``. By default the fit's own column.
+        ``weights=`` or ``sampling_weights=``, and ``cluster=``, as in ``fit``. By default the fit's
+        own columns.
 
     Returns
     -------
     Standardised
     """
-    curves, frame = curves_of(model), data.frame if isinstance(data, Sample) else as_frame(data)
+    curves = curves_of(model)
+    if isinstance(data, Sample):
+        frame, weights = data.first_rows, {"cluster": data.outcome.subjects.clusters, **weights}
+    else:
+        frame = first_rows(as_frame(data), curves.training.roles, curves.columns)
     sample = _population(curves, frame, weights)
     arms = _arms(curves, sample.frame, treatment, values, reference)
     predictions = [Prediction("cure")] * curves.has_cure
@@ -129,6 +135,16 @@ def standardise(
         raise InputError(f"fixed must be True or False, not {fixed!r}.")
     if fixed is None:
         fixed = not _are_training_rows(curves, frame, sample)
+    if (
+        not fixed
+        and curves.members[0].fit.clusters
+        and not sample.outcome.subjects.cluster_count
+        and "cluster" not in weights
+    ):
+        raise InputError(
+            "The model was fitted with clusters, which these data lack. Give cluster=, or "
+            "fixed=True if the table is the population itself."
+        )
     require_level(level)
     uncertainty = uncertainty_of(curves, bootstrap)
     if curves.events:
@@ -143,6 +159,8 @@ def standardise(
     kinds = table.pop("kind")
     estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in range(3))
     notes = _notes(curves, table["time"].to_numpy(), bootstrap, fixed)
+    if times is not None and curves.training.roles.unit == "subject":
+        notes = (*notes, "Survival is that of subjects who keep the covariates of their first row.")
     if curves.training.is_relative:
         for one in (estimates, differences, ratios):
             one["quantity"] = one["quantity"].replace(_RELATIVE)
@@ -283,7 +301,7 @@ class _Averages:
         step = 1e-6
         pulled = self._contrasts(self.means + step * (self.rows - self.means))
         pulls = (scale.to(pulled) - scale.to(self._contrasts(self.means))) / step
-        return self.outcome.subjects.variance_of_mean(np.where(np.isfinite(pulls), pulls, 0) ** 2)
+        return self.outcome.subjects.variance_from(np.where(np.isfinite(pulls), pulls, 0))
 
     def _resampled(self, rng: np.random.Generator, model: FittedCurves) -> Floats:
         shift = self.outcome.subjects.resample(rng).mean(self.rows) - self.means
@@ -293,8 +311,11 @@ class _Averages:
 def _population(model: FittedCurves, frame: pd.DataFrame, weights: dict[str, Any]) -> Sample:
     """The complete rows and their weights, checked as for a fit but with no need of an outcome."""
     roles = ("weights", "sampling_weights")
-    for name in weights.keys() - set(roles):
-        raise unknown("argument", name, roles)
+    for name in weights.keys() - {*roles, "cluster"}:
+        raise unknown("argument", name, (*roles, "cluster"))
+    weights = dict(weights)
+    own = dict(model.training.roles.columns).get("cluster")
+    cluster = weights.pop("cluster", own if own in frame.columns else None)
     for role, column in model.training.roles.columns:
         if role in roles and not weights:
             if column not in frame.columns:
@@ -309,7 +330,15 @@ def _population(model: FittedCurves, frame: pd.DataFrame, weights: dict[str, Any
     if known in frame.columns:  # only so that the account of rows left out counts their events
         event = is_event(frame[known], model.training.roles.event_value)
     drop_missing = model.training.roles.drop_missing
-    return gather(frame, columns, time=blank, event=event, drop_missing=drop_missing, **weights)
+    return gather(
+        frame,
+        columns,
+        time=blank,
+        event=event,
+        drop_missing=drop_missing,
+        cluster=cluster,
+        **weights,
+    )
 
 
 def _are_training_rows(model: FittedCurves, frame: pd.DataFrame, sample: Sample) -> bool:
@@ -321,6 +350,8 @@ def _are_training_rows(model: FittedCurves, frame: pd.DataFrame, sample: Sample)
     if sample.outcome.subjects.count != round(known.subjects):
         return False
     columns = [x for one in model.members for x in one.encoder.encode(sample.frame).matrices]
+    if known.roles.unit == "subject":  # only the incidence was centred on one row a subject
+        columns = columns[::3]
     centred = np.concatenate([sample.outcome.weights @ matrix for matrix in columns])
     return same_sums(centred, np.zeros(len(centred)), known.subjects)
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from curemix.arrays import Floats
+from curemix.data.paths import Paths
 from curemix.errors import CuremixWarning, InputError
 from curemix.inference.training_rows import training_rows
 from curemix.model.estimates import with_follow_up
@@ -39,7 +40,7 @@ class Widening:
 def widening(
     model: FittedCurves,
     uncertainty: Uncertainty,
-    frame: pd.DataFrame,
+    frame: pd.DataFrame | Paths,
     level: float,
     given: ArrayLike | None = None,
 ) -> Widening:

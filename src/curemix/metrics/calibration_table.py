@@ -85,7 +85,7 @@ def _line(risk: Floats, outcome: Outcome, time: float) -> dict[str, float]:
     limits = np.full(2, np.nan)
     if 0 < survival < 1:
         step = np.searchsorted(curve.times, time, side="right") - 1
-        limits = 1 - np.array([limit[step] for limit in curve.limits(outcome.subjects)[::-1]])
+        limits = 1 - np.array([limit[step] for limit in curve.limits(outcome)[::-1]])
     counts = outcome.subjects.counts
     return {
         "subjects": int(counts.sum()),

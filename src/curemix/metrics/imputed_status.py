@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from curemix.data.paths import Paths
 from curemix.errors import InputError
 from curemix.metrics.horizon_scores import roc_rates
 from curemix.metrics.scored_rows import require_right_censored, unwrap
@@ -33,7 +34,10 @@ def imputed_roc(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.Data
     sample = model.sample(frame, y, **outcome)
     rows = sample.outcome
     require_right_censored(rows, "The imputed ROC curve", allowed=("entry", "upper"))
-    cured = model.predict_cure(sample.frame, given=rows.time).to_numpy() * ~rows.event
+    cured = (
+        model.predict_cure(Paths(sample.frame, sample.history), given=rows.time).to_numpy()
+        * ~rows.event
+    )
     cures = model.predict_cure(sample.frame).to_numpy()
     if (rates := roc_rates(cures, cured * rows.weights, (1 - cured) * rows.weights)) is None:
         raise InputError("The imputed ROC curve needs both cured and uncured subjects.")

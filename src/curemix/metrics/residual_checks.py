@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from curemix.data.paths import Paths
 from curemix.data.spells import timing_columns, with_columns
 from curemix.errors import InputError
 from curemix.fitting.problem import Hold
@@ -42,7 +43,9 @@ def residuals(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFr
     require_right_censored(rows, "Residuals", allowed=("entry",))
     spans = rows.read_as(model.rounding).unrounded()
     exits = 0.5 * (spans.time + spans.end)
-    survival = model.predict_survival_at(sample.frame, exits, given=spans.entry)
+    survival = model.predict_survival_at(
+        Paths(sample.frame, sample.history), exits, given=spans.entry
+    )
     with np.errstate(divide="ignore"):
         hazard = 0.0 - np.log(survival.to_numpy())
     columns = {"cox_snell": hazard, "event": rows.event, "martingale": rows.event - hazard}

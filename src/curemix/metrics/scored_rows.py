@@ -45,6 +45,12 @@ def read_scored(
         return ScoredRows(sample.outcome, numbers, groups_in(sample, by, frame))
     curves, seen = unwrap(model, data)
     sample = curves.sample(seen, y, **outcome)
+    if sample.history is not None:
+        raise InputError(
+            "This score needs each subject's survival at a horizon, and these covariates change "
+            "and are known only up to the event. Use model.score or cm.compare, or give one row a "
+            "subject, with the first values."
+        )
     survival = curves.survival_of(sample.frame)
 
     def recorded(time: float) -> Floats:

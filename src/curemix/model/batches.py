@@ -12,6 +12,7 @@ from curemix.core.curves import Curves
 from curemix.core.quantiles_and_areas import Background
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder
+from curemix.data.history import History
 from curemix.data.thinning import slices
 
 _ENCODED_ROWS = 2**14
@@ -20,12 +21,16 @@ _CELLS = 2**15
 
 @dataclass(frozen=True)
 class Request:
-    """Whom a prediction is for. ``given`` has one row for all subjects, or one each."""
+    """Whom a prediction is for. ``given`` has one row for all subjects, or one each.
+
+    ``frame`` has a row a subject: the last, where ``history`` has earlier ones.
+    """
 
     frame: pd.DataFrame
     given: Floats | None = None
     uncured: bool = False
     background: Background | None = None
+    history: History | None = None
 
 
 def evaluate(
@@ -42,8 +47,9 @@ def evaluate(
     ``quantity`` works on for one subject.
     """
     result = np.empty((len(request.frame), times.shape[1]))
-    size = max(1, _CELLS // max(times.shape[1], cost))
-    for rows, covariates, missing in _batches(encoder, request.frame, size):
+    depth = 1 if request.history is None else 1 + len(request.history.spans) // len(result)
+    size = max(1, _CELLS // (depth * max(times.shape[1], cost)))
+    for rows, covariates, missing in _batches(encoder, request.frame, request.history, size):
         own, given = _rows_of(times, rows), request.given
         unknown = missing | np.isnan(own)
         if given is not None:
@@ -62,18 +68,25 @@ def _rows_of(values: Floats, rows: slice) -> Floats:
 
 
 def _batches(
-    encoder: Encoder, frame: pd.DataFrame, size: int
+    encoder: Encoder, frame: pd.DataFrame, history: History | None, size: int
 ) -> Iterator[tuple[slice, Covariates, Bools]]:
     """Positions, covariates, and a column that says which of these rows lack one."""
     # An empty table is encoded too, so that a column that it lacks is named.
     for rows in slices(len(frame), _ENCODED_ROWS):
-        covariates, first = encoder.encode(frame.iloc[rows]), rows.start
-        matrices = covariates.incidence, covariates.latency, covariates.shape
-        leading = np.hstack([matrix[:, :1] for matrix in matrices])
-        missing = np.asarray(np.isnan(leading).any(axis=1))
-        for matrix in matrices:
-            matrix[missing] = 0.0
+        earlier = None if history is None else history.take(rows)
+        covariates, first = encoder.encode(frame.iloc[rows], earlier), rows.start
+        missing = _blank_out(covariates.matrices)
+        if (episodes := covariates.episodes) is not None:
+            missing[episodes.spans.subject[_blank_out((episodes.latency, episodes.shape))]] = True
         for start in range(0, len(covariates), size):
             stop = min(start + size, len(covariates))
             some = slice(start, stop)
             yield slice(first + start, first + stop), covariates.take(some), missing[some, None]
+
+
+def _blank_out(matrices: tuple[Floats, ...]) -> Bools:
+    """Find the rows that lack a covariate, and set them to 0."""
+    missing = np.asarray(np.isnan(np.hstack([matrix[:, :1] for matrix in matrices])).any(axis=1))
+    for matrix in matrices:
+        matrix[missing] = 0.0
+    return missing

@@ -10,7 +10,7 @@ from scipy import special
 from curemix.arrays import Bools, Floats
 from curemix.core.curves import Curves
 from curemix.core.jet import Jet
-from curemix.core.normal import Z95
+from curemix.data.clusters import critical_value
 from curemix.data.encoding import Encoder, Encoding
 from curemix.data.formulas.design import Design
 from curemix.display import ratio, with_interval
@@ -77,11 +77,13 @@ def to_user_scale(curves: Curves, encoder: Encoder, values: Floats) -> Floats:
     return np.concatenate(rows)
 
 
-def wald_table(estimates: Floats, errors: Floats, index: pd.Index) -> pd.DataFrame:
+def wald_table(estimates: Floats, errors: Floats, index: pd.Index, clusters: int) -> pd.DataFrame:
     """Estimates with 95% intervals. An infinite error gives no finite limit and no p-value."""
     with np.errstate(all="ignore"):
-        p = np.where(np.isfinite(errors), 2 * special.ndtr(-np.abs(estimates / errors)), np.nan)
-        columns = [estimates, errors, estimates - Z95 * errors, estimates + Z95 * errors, p]
+        z, reach = -np.abs(estimates / errors), critical_value(0.95, clusters) * errors
+        p = 2 * (special.stdtr(clusters - 1, z) if clusters else special.ndtr(z))
+        p = np.where(np.isfinite(errors), p, np.nan)
+        columns = [estimates, errors, estimates - reach, estimates + reach, p]
     names = ["estimate", "se", "lower", "upper", "p"]
     return pd.DataFrame(np.column_stack(columns), index=index, columns=names)
 
@@ -95,7 +97,7 @@ def coefficient_table(fit: Fit, encoder: Encoder) -> pd.DataFrame:
         errors = uncertainty.standard_errors(gradients)
     elif uncertainty.flat.size:
         errors[_unbounded(fit, encoder)] = np.inf
-    return wald_table(estimates, errors, coefficient_index(curves, encoder))
+    return wald_table(estimates, errors, coefficient_index(curves, encoder), fit.clusters)
 
 
 def terms_with_ratios(design: Design, without: Collection[str] = ()) -> list[str]:
@@ -140,7 +142,7 @@ def _derived(fit: Fit, jets: dict[str, Jet], gradients: Floats) -> pd.DataFrame:
     slopes = [[jet.first.get(k, 0.0) for k in range(len(gradients))] for jet in jets.values()]
     errors = fit.uncertainty.standard_errors(np.array(slopes, dtype=float) @ gradients)
     estimates = np.array([jet.value for jet in jets.values()])
-    return wald_table(estimates, errors, pd.Index(list(jets)))
+    return wald_table(estimates, errors, pd.Index(list(jets)), fit.clusters)
 
 
 def family_table(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
@@ -188,7 +190,7 @@ def weibull_hazard_ratios(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
             slopes = np.outer(estimates, gradients[-1] * bool(log_shape.first))
             slopes[:, location.slopes] -= np.diag(shape / scale)
             errors = fit.uncertainty.standard_errors(slopes)
-    return wald_table(estimates, errors, pd.Index(encoder.latency.design.names))
+    return wald_table(estimates, errors, pd.Index(encoder.latency.design.names), fit.clusters)
 
 
 def boundary_terms(fit: Fit, encoder: Encoder) -> tuple[str, ...]:

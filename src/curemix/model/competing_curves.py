@@ -78,6 +78,11 @@ class CompetingCurves(FittedCurves):
         return replace(self, causes=causes, lifetime=None)
 
     def uncertainty(self) -> "IndependentCauses":
+        if self.members[0].fit.clusters:
+            raise InputError(
+                "Within a cluster the causes' errors go together, which no formula here allows "
+                "for. Run b = cm.bootstrap(model, data), and pass bootstrap=b."
+            )
         return IndependentCauses(self, [one.uncertainty() for one in self.members])
 
     def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
@@ -156,7 +161,8 @@ class CompetingCurves(FittedCurves):
         for rows in slices(len(frame), max(1, _CELLS // (len(grid.times) + times.shape[1]))):
             given, own = request.given, times if len(times) == 1 else times[rows]
             given = given if given is None or len(given) == 1 else given[rows]
-            part = replace(request, frame=frame.iloc[rows], given=given)
+            history = None if request.history is None else request.history.take(rows)
+            part = replace(request, frame=frame.iloc[rows], given=given, history=history)
             on_grid = self.cumulative_hazards(part, grid.times[None], recorded=recorded)
             at_times = self.cumulative_hazards(part, own, recorded=recorded)
             result[:, rows] = states(grid, on_grid, own, at_times)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import special
 
 from curemix.arrays import Floats
+from curemix.data.clusters import critical_value
 from curemix.errors import InputError, listing
 from curemix.model.estimates import wald_cure_interval
 from curemix.model.mean_cure import cure_under
@@ -73,12 +73,12 @@ class Normal:
                 for step in _FAR:
                     far = np.where(pinned, estimate, moved(step * direction))
                     low, high = np.fmin(low, far), np.fmax(high, far)
-            reach = special.ndtri(0.5 + level / 2) * np.sqrt(variance)
+            reach = critical_value(level, model.fit.clusters) * np.sqrt(variance)
             lower, upper = scale.back(scale.to(low) - reach), scale.back(scale.to(high) + reach)
         return np.fmin(lower, low), np.fmax(upper, high)
 
     def cure_limits(self, level: float) -> tuple[float, float]:
-        return wald_cure_interval(self.model.fit, special.ndtri(0.5 + level / 2))
+        return wald_cure_interval(self.model.fit, level)
 
     def _root(self, times: Floats | None) -> Floats:
         """A column for each independent error of the parameters that act at these times."""

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from curemix.core.normal import Z95
+from curemix.data.clusters import critical_value
 from curemix.fitting.result import Fit
 from curemix.model.coefficients import boundary_terms, coefficient_table, family_table
 from curemix.tail.follow_up_range import FollowUp
@@ -51,10 +52,10 @@ class Estimates:
         """The k of AIC and BIC, without a step baseline's jumps.
 
         NaN where the fit is no maximum of a likelihood: a learner, a penalty, the rank-based AFT,
-        or sampling weights.
+        sampling weights or clusters.
         """
         count = self._fitted.fit.n_parameters
-        return np.nan if self._fitted.data.sampled else count
+        return np.nan if self._fitted.data.sampled or self._fitted.fit.clusters else count
 
     @property
     def aic_(self) -> float:
@@ -89,12 +90,12 @@ class Estimates:
         return dict(self._fitted.fit.settings)
 
 
-def wald_cure_interval(fit: Fit, z: float = Z95) -> tuple[float, float]:
+def wald_cure_interval(fit: Fit, level: float = 0.95) -> tuple[float, float]:
     """On the logit scale, taking the model and its tail as true; NaN where there is none."""
     cure, error = fit.cure_fraction, fit.cure_fraction_se
     if not (np.isfinite(error) and 0 < cure < 1):
         return np.nan, np.nan
-    reach = z * error / (cure * (1 - cure))
+    reach = critical_value(level, fit.clusters) * error / (cure * (1 - cure))
     lower, upper = special.expit(special.logit(cure) + np.array([-reach, reach]))
     return float(lower), float(upper)
 

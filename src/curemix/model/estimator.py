@@ -117,6 +117,7 @@ class CureModel(Estimates, Predictions, Parameters):
         weights: Any = None,
         sampling_weights: Any = None,
         subject: Any = None,
+        cluster: Any = None,
         event_value: object = None,
         censored: object = None,
         drop_missing: bool = False,
@@ -149,6 +150,9 @@ class CureModel(Estimates, Predictions, Parameters):
         subject
             Ties start-stop rows, each from ``entry`` to ``time``, to one subject. Latency and shape
             covariates may change from row to row.
+        cluster
+            Groups, such as centres, whose subjects are not independent. Errors are then of the
+            sandwich kind, and folds and resamples keep a cluster together.
         event_value : optional
             The value of ``event`` that marks an event, or its label, if that is not plainly 1.
         censored : optional
@@ -178,6 +182,7 @@ class CureModel(Estimates, Predictions, Parameters):
             weights=weights,
             sampling_weights=sampling_weights,
             subject=subject,
+            cluster=cluster,
             event_value=event_value,
             censored=censored,
             drop_missing=drop_missing,

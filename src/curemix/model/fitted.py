@@ -11,7 +11,9 @@ from curemix.arrays import Floats, Ints
 from curemix.core.curves import Curves
 from curemix.core.log_score import score_rows
 from curemix.core.protocols import Baseline
+from curemix.data.clusters import require_enough
 from curemix.data.encoding import Encoder, learn_encoder, refuse_collinear
+from curemix.data.history import History
 from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
@@ -41,6 +43,7 @@ class FittedModel(Estimates, FittedCurves):
     def of(cls, options: Options, sample: Sample) -> Self:
         """Fit to rows that are already checked. This gives no warning."""
         outcome = sample.outcome
+        require_enough(outcome.subjects.cluster_count)
         encoder, covariates = learn_encoder(
             options.formulas(sample), sample.frame, outcome.weights, history=sample.history
         )
@@ -112,9 +115,14 @@ class FittedModel(Estimates, FittedCurves):
         cost = self.curves.latency.area_cost if quantity == "restricted_mean" else 1
         return evaluate(self.fit.curves, self.encoder, request, quantity, times, cost)
 
-    def survival_of(self, frame: pd.DataFrame) -> Callable[[Floats, Ints | None], Floats]:
+    def survival_of(
+        self, frame: pd.DataFrame, history: History | None = None
+    ) -> Callable[[Floats, Ints | None], Floats]:
         # Encoded once, since a score may ask for a thousand times in turn.
-        covariates, subjects = self.encoder.encode(frame), np.errstate(all="ignore")(self.curves.of)
+        covariates, subjects = (
+            self.encoder.encode(frame, history),
+            np.errstate(all="ignore")(self.curves.of),
+        )
         everyone = subjects(covariates)
         return lambda times, rows: np.exp(
             (everyone if rows is None else subjects(covariates.take(rows))).log_survival(times)

@@ -9,6 +9,8 @@ import pandas as pd
 
 from curemix.arrays import Floats, Ints
 from curemix.data.formulas.design import columns_used
+from curemix.data.history import History
+from curemix.data.paths import Paths
 from curemix.data.rounding import Rounding
 from curemix.data.sample import Sample, gather
 from curemix.errors import InputError
@@ -95,11 +97,16 @@ class FittedCurves(Predictions, ABC):
         """A row for each draw, and a column for each parameter that they all have."""
         return pd.DataFrame(index=range(len(draws)))
 
-    def survival_of(self, frame: pd.DataFrame) -> Callable[[Floats, Ints | None], Floats]:
+    def survival_of(
+        self, frame: pd.DataFrame, history: History | None = None
+    ) -> Callable[[Floats, Ints | None], Floats]:
         """Survival as a function of a row of times, and of which of these rows; None is all."""
-        return lambda times, rows: self.evaluate(
-            Request(frame if rows is None else frame.iloc[rows]), "survival", times
-        )
+
+        def survival(times: Floats, rows: Ints | None) -> Floats:
+            some = Paths(frame, history).take(slice(None) if rows is None else rows)
+            return self.evaluate(Request(some.frame, history=some.history), "survival", times)
+
+        return survival
 
     def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
         """The rows of a table that these curves can use, with their outcome."""

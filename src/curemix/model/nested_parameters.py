@@ -21,6 +21,7 @@ _OUTCOME = (
     "weights",
     "sampling_weights",
     "subject",
+    "cluster",
     "event_value",
     "censored",
     "drop_missing",

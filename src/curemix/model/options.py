@@ -131,7 +131,8 @@ class Options:
 
         ``quick`` leaves out what only a summary needs: the covariance, and the follow-up range.
         """
-        return fit_with_tail(problem, self._fitter(problem, encoder, earlier, quick), quick=quick)
+        fit = fit_with_tail(problem, self._fitter(problem, encoder, earlier, quick), quick=quick)
+        return replace(fit, clusters=problem.outcome.subjects.cluster_count)
 
     def _fitter(
         self, problem: Problem, encoder: Encoder, earlier: Fit | None, quick: bool

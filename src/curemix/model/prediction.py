@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from curemix.arrays import Floats
 from curemix.core.quantiles_and_areas import Background
 from curemix.data.frames import array_width, as_frame
+from curemix.data.paths import Paths, read_paths
 from curemix.errors import InputError
 from curemix.model.arguments import as_times, expected_function, expected_values, one_a_row
 from curemix.model.batches import Request
@@ -26,6 +27,9 @@ class Predictions:
     ``given`` says that a subject has been event-free until then: one time for all, one a row, or
     the name of a column. Times still count from the origin. ``uncured=True`` gives the curve among
     the uncured in place of the whole population's.
+
+    For a model fitted with ``subject=``, rows that have its subject and entry columns are paths of
+    covariates. The result then has a row a subject, and each one's last values are held for ever.
     """
 
     @property
@@ -188,6 +192,11 @@ class Predictions:
             raise InputError(f"X has {width:,} columns, but the model was fitted to {expected:,}.")
         return frame
 
+    def _paths(self, X: Any) -> Paths:
+        if isinstance(X, Paths):
+            return X
+        return read_paths(self._new_rows(X), self._fitted.training.roles)
+
     def _request(
         self,
         X: Any,
@@ -195,12 +204,12 @@ class Predictions:
         uncured: bool = False,
         expected: Background | None = None,
     ) -> Request:
-        frame = self._new_rows(X)
+        paths = self._paths(X)
         if expected is not None:
             self._require_relative()
             expected = expected_function(expected)
-        since = None if given is None else one_a_row(frame, given, "given")
-        return Request(frame, since, uncured, expected)
+        since = None if given is None else one_a_row(paths.frame, given, "given")
+        return Request(paths.frame, since, uncured, expected, paths.history)
 
     def _require_relative(self) -> None:
         if not self._fitted.training.is_relative:

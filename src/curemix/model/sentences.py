@@ -3,6 +3,7 @@
 import numpy as np
 
 from curemix.core.links import LINKS
+from curemix.data.clusters import AMPLE
 from curemix.data.covariates import Covariates
 from curemix.data.formulas.design import Design
 from curemix.data.rounding import LAGS
@@ -27,6 +28,12 @@ def data_sentences(model: FittedModel) -> list[str]:
     if data.sampled:
         sandwich = ", so standard errors are of the sandwich kind" if _has_errors(model) else ""
         sentences.append(f"Rows have sampling weights{sandwich}.")
+    if clusters := model.fit.clusters:
+        sandwich = "Standard errors are of the sandwich kind, and " if _has_errors(model) else ""
+        sentences.append(
+            f"They are in {clusters:,} clusters. {sandwich}AIC and likelihood-ratio tests do "
+            "not apply."
+        )
     return sentences + _recording_sentences(model)
 
 
@@ -56,6 +63,11 @@ def warning_sentences(model: FittedModel) -> list[str]:
     sentences = []
     if not model.converged_:
         sentences.append("The fit did not converge, so its estimates cannot be relied on.")
+    if 0 < model.fit.clusters < AMPLE:
+        sentences.append(
+            f"With only {model.fit.clusters} clusters, intervals may be too narrow, above all for "
+            "a covariate that is the same throughout a cluster."
+        )
     if terms := model.boundary_:
         sentences.append(
             f"The fit lies on a boundary, with no finite interval for {listing(terms)}. "

@@ -8,6 +8,8 @@ import numpy as np
 
 from curemix.arrays import Floats, Ints
 from curemix.data.outcome import Outcome
+from curemix.nonparametric.clustering import cluster_effect
+from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 # Cells end at even shares of the events, at ever fewer events left, and at even times.
 _BY_SHARE, _BY_EVENTS_LEFT, _BY_TIME = 20, 14, 10
@@ -42,7 +44,8 @@ class Grouped:
     is_rounded
         Whether times are on a coarse grid, whose last step may have been followed only in part.
     design_effect
-        For sampling weights: how many times survival's variance exceeds what the counts give.
+        How many times survival's variance exceeds what the counts give, for sampling weights
+        or clusters.
     """
 
     end: float
@@ -120,6 +123,8 @@ def group(outcome: Outcome) -> Grouped:
         # In a share, the variance of each kind of row counts by the other kind's size.
         ratio = subjects.take(~event).design_effect / subjects.take(event).design_effect
         design_effect = 1 + (ratio - 1) * float(subjects.mean(event.astype(float)))
+    if subjects.clusters is not None:
+        design_effect *= cluster_effect(outcome, kaplan_meier(outcome))
     counts, ends = weights[event], outcome.end[event]
     edges = _edges(ends, counts, outcome.end)
     event_free = _shared(edges, outcome.time[~event], weights[~event])

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from curemix.arrays import Floats, Values
 from curemix.data.outcome import Outcome
-from curemix.data.subjects import Subjects
+from curemix.nonparametric.clustering import cluster_effect
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,12 @@ class KaplanMeier:
     def before(self, times: Values) -> Floats:
         return np.append(1.0, self.survival)[np.searchsorted(self.times, times, side="left")]
 
-    def limits(self, subjects: Subjects) -> tuple[Floats, Floats]:
+    def limits(self, outcome: Outcome) -> tuple[Floats, Floats]:
         """95% limits at each step, from Greenwood's variance on the log–log scale."""
+        effect = outcome.subjects.design_effect * cluster_effect(outcome, self)
         with np.errstate(all="ignore"):
             variance = np.cumsum(self.events / (self.at_risk * (self.at_risk - self.events)))
-            reach = ndtri(0.975) * np.sqrt(variance * subjects.design_effect)
+            reach = ndtri(0.975) * np.sqrt(variance * effect)
             power = np.exp(reach / np.log(self.survival))
             return self.survival ** (1 / power), self.survival**power
 

@@ -30,7 +30,7 @@ class AverageShares:
     ) -> None:
         self.curves, self.subjects, self.times = curves, sample.outcome.subjects, times
         self.treatment, self.arms = treatment, arms or [None]
-        frame = sample.frame[curves.columns]
+        frame = sample.first_rows[curves.columns]
         frame = frame.assign(**{treatment: self.arms[0]} if treatment else {})
         kinds = pd.factorize(pd.util.hash_pandas_object(frame.assign(_=0), index=False))[0]
         distinct = frame.iloc[np.unique(kinds, return_index=True)[1]]
@@ -113,7 +113,7 @@ class AverageShares:
         step = 1e-6
         pulled = self.means + step * (self.rows - self.means)
         pulls = (scale.to(_contrasts(pulled, pulled)) - scale.to(self.estimates())) / step
-        return self.subjects.variance_of_mean(np.where(np.isfinite(pulls), pulls, 0) ** 2)
+        return self.subjects.variance_from(np.where(np.isfinite(pulls), pulls, 0))
 
 
 def _contrasts(means: Floats, reference: Floats) -> Floats:

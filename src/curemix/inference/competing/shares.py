@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
+from curemix.data.paths import Paths
 from curemix.inference.unseen_tail import Widening, widening
 from curemix.model.batches import Request
 from curemix.model.competing_curves import NO_EVENT, CompetingCurves
@@ -71,7 +72,7 @@ class Shares:
 
     @cached_property
     def _tails(self) -> list[Widening]:
-        frame, given = self.request.frame, self.request.given
+        frame, given = Paths(self.request.frame, self.request.history), self.request.given
         since: Any = None if given is None else np.broadcast_to(given[:, 0], len(frame))
         causes = zip(self.curves.members, self.uncertainty.causes, strict=True)
         return [widening(one, own, frame, self.level, since) for one, own in causes]

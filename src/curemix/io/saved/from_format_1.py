@@ -37,7 +37,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "score.estimators": {"floor": 1e-3},
     "data.roles": {"trusted": [], "censored": []},
     "data": {"cure_derivatives": None, "late_events": None, "means": []},
-    "fit": {"parameters": None, "held_cure": None, "follow_up": None},
+    "fit": {"parameters": None, "held_cure": None, "follow_up": None, "clusters": 0},
 }
 
 

@@ -407,6 +407,7 @@ MODEL = Record(
     tail=TAIL,
     held_cure=From("hold", Either(None, Record(Hold, cure=float, error=float))),
     follow_up=Either(None, FOLLOW_UP),
+    clusters=int,
     settings=[(str, VALUE)],
     notes=[Record(Note, topic=str, facts={str: VALUE})],
 )

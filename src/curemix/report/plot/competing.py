@@ -7,8 +7,11 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from curemix.arrays import Floats
 from curemix.data.causes import CauseSamples
 from curemix.data.frames import as_frame
+from curemix.data.sample import Sample
+from curemix.data.thinning import evenly
 from curemix.inference.representatives import representatives
 from curemix.metrics.scored_rows import groups_in, subgroups
 from curemix.model.batches import Request
@@ -59,13 +62,10 @@ def draw_causes(
             outcome.weights,
         )
         steps = np.concatenate([[0.0], seen.times, times[-1:]])
-        if len(frame) > _MOST_ROWS:
-            risks = curves.shares(Request(frame), times[None, [len(times) // 4]])[0, :, 0]
-            frame, weights = (
-                frame.iloc[representatives(risks, weights, _MOST_ROWS)],
-                np.ones(_MOST_ROWS),
-            )
-        means = np.average(curves.shares(Request(frame), times[None]), axis=1, weights=weights)
+        if some.first.history is not None:
+            means = _among_those_at_risk(curves, some.first, times)
+        else:
+            means = _among_all(curves, frame, weights, times)
         for event, observed, mean in zip(curves.events, seen.at(steps), means, strict=False):
             k, kept = len(entries), style.thinned(steps, observed)
             look = style.series(k, style.spaced(k, count))
@@ -81,3 +81,32 @@ def draw_causes(
     ax.set(ylabel="Have had the event", ylim=(0, min(1.15 * top, 1.02)))
     risk_table(ax, [(name, whole.outcome.take(rows)) for name, rows in groups])
     return ax
+
+
+def _among_all(
+    curves: CompetingCurves, frame: pd.DataFrame, weights: Floats, times: Floats
+) -> Floats:
+    if len(frame) > _MOST_ROWS:
+        risks = curves.shares(Request(frame), times[None, [len(times) // 4]])[0, :, 0]
+        frame, weights = (
+            frame.iloc[representatives(risks, weights, _MOST_ROWS)],
+            np.ones(_MOST_ROWS),
+        )
+    return np.asarray(
+        np.average(curves.shares(Request(frame), times[None]), axis=1, weights=weights)
+    )
+
+
+def _among_those_at_risk(curves: CompetingCurves, sample: Sample, times: Floats) -> Floats:
+    """Step by step, since covariates that change are known only for those at risk."""
+    sample = sample.take(evenly(sample.outcome.order, _MOST_ROWS))
+    outcome, request = sample.outcome, Request(sample.frame, history=sample.history)
+    entry = np.zeros(len(outcome)) if outcome.entry is None else outcome.entry
+    present = outcome.weights[:, None] * (
+        (entry[:, None] < times[1:]) & (outcome.time[:, None] > times[:-1])
+    )
+    rises = np.diff(curves.cumulative_hazards(request, times[None]))
+    hazards = (present * rises).sum(axis=1) / np.maximum(present.sum(axis=0), 1e-300)
+    total = hazards.sum(axis=0)
+    ending = -np.diff(np.exp(-np.append(0.0, np.cumsum(total))))
+    return np.pad(np.cumsum(ending * hazards / np.maximum(total, 1e-300), axis=1), ((0, 0), (1, 0)))

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from curemix.arrays import Floats
 from curemix.data.frames import as_frame
 from curemix.data.outcome import Outcome
+from curemix.data.paths import Paths
 from curemix.data.sample import Roles, Sample, gather
 from curemix.display import percent
 from curemix.errors import InputError
@@ -74,12 +75,18 @@ def draw_sample(
         _draw_observed(ax, some, {"color": colour} if model or alone else look, band=alone)
         if model:
             times = time_grid(some.end.max())
-            mean = observed_survival.fitted(model, sample.frame.iloc[rows], some, times)
+            mean = observed_survival.fitted(
+                model, Paths(sample.frame, sample.history).take(rows), some, times
+            )
             ax.plot(times, mean, **look, **DASHED)
         entries += [(key(**style.series(k)), plain(name))] if not alone else []
     entries += _observed_key(whole, band=alone)
     if model:
-        averaged = ", mean of those at risk" if observed_survival.follows_risk_set(whole) else ""
+        averaged = (
+            ", mean of those at risk"
+            if observed_survival.follows_risk_set(whole, sample.history)
+            else ""
+        )
         entries.append((key(color=BLUE if alone else INK, **DASHED), f"Fitted{averaged}"))
         if alone and model.has_cure:
             cure = np.average(model.predict_cure(sample.frame), weights=whole.weights)

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from scipy import optimize
 
 from curemix.arrays import Floats, Ints
+from curemix.data.history import History
 from curemix.data.outcome import Outcome
+from curemix.data.paths import Paths
 from curemix.data.rounding import Rounding
 from curemix.inference.representatives import representatives
 from curemix.model.fitted_curves import FittedCurves
@@ -53,7 +54,7 @@ def observe(outcome: Outcome) -> Observed | None:
 
 def _product_limit(outcome: Outcome) -> Observed:
     curve = kaplan_meier(outcome)
-    levels = curve.limits(outcome.subjects)
+    levels = curve.limits(outcome)
     times = np.concatenate([[0], curve.times, [outcome.time.max()]])
     padded = [np.append(1.0, values) for values in (curve.survival, *levels)]
     padded = [np.append(values, values[-1]) for values in padded]
@@ -119,18 +120,21 @@ def _excess(weights: Floats, expected: Floats, exposure: float) -> float:
     return optimize.brentq(score, most * 1e-9, most) if score(most * 1e-9) > 0 else 0.0
 
 
-def follows_risk_set(outcome: Outcome) -> bool:
-    """Whether rows come or go for reasons that their covariates foretell, as entry and age do."""
-    return outcome.upper is None and bool(outcome.special)
+def follows_risk_set(outcome: Outcome, history: History | None) -> bool:
+    """Whether rows come or go for reasons that their covariates foretell, as entry and age do.
+
+    Covariates that change are known only for those at risk.
+    """
+    return history is not None or (outcome.upper is None and bool(outcome.special))
 
 
-def fitted(curves: FittedCurves, frame: pd.DataFrame, outcome: Outcome, times: Floats) -> Floats:
+def fitted(curves: FittedCurves, paths: Paths, outcome: Outcome, times: Floats) -> Floats:
     """Mean survival: over all the rows, or step by step over those at risk."""
-    survival = curves.survival_of(frame)
+    survival = curves.survival_of(paths.frame, paths.history)
     middle = np.median(outcome.end, keepdims=True)
     order = np.argsort(survival(middle[None], None)[:, 0])
     outcome = outcome.take(order)
-    if not follows_risk_set(outcome):
+    if not follows_risk_set(outcome, paths.history):
         rows, shares = _representatives(order, outcome.weights)
         return np.asarray(shares @ survival(times[None], rows))
     entry, steps = 0.0 if outcome.entry is None else outcome.entry, np.ones(len(times))
