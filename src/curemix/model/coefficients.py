@@ -46,6 +46,8 @@ def _predictors(curves: Curves, encoder: Encoder) -> list[_Predictor]:
     if curves.incidence.is_linear:
         found.append(_Predictor("incidence", 0, encoder.incidence))
     start = len(curves.incidence.parameters)
+    if curves.latency.baseline.is_learned:
+        return found
     if not curves.latency.predictors:
         return [*found, _Predictor("latency", start, encoder.latency, constant=False)]
     for k, name in enumerate(curves.latency.predictors):

@@ -104,7 +104,7 @@ def cure_sentences(model: FittedModel) -> list[str]:
             f"Cure fraction: {cure}.",
             "This takes the model and its tail as true. Fit it again to allow for short follow-up.",
         ]
-    if not model.baseline.has_density:
+    if not model.baseline.has_density or model.baseline.is_learned:
         return ["No cure fraction. The baseline says nothing past the last event, and stays level."]
     return [_without_cure(model)]
 
@@ -179,6 +179,10 @@ def incidence_meaning(model: FittedModel) -> str:
 
 def latency_meaning(model: FittedModel) -> str:
     ratio, structure = model.curves.latency.ratio, model.curves.structure
+    if model.baseline.is_learned:
+        who = "the uncured" if structure.has_cure else "subjects"
+        source = listing(model.encoder.latency.design.columns)
+        return f"when {who} have the event. It is learned from {source}, and has no coefficients."
     sign = f"a positive one means {'later' if ratio == 'time' else 'earlier'} events."
     relative = model.data.is_relative
     ratios = (
