@@ -116,6 +116,17 @@ class Baseline(ABC):
         return False
 
     @property
+    def strata(self) -> str | None:
+        """The column for each of whose levels it has a baseline of its own."""
+        return None
+
+    def stratified(self, column: str) -> "Baseline":
+        raise InputError(
+            f"baseline={self.name!r} does not take strata(). Use 'cox', or give a family such as "
+            f"'weibull' C({column}) both in the latency and in shape=."
+        )
+
+    @property
     def has_open_tail(self) -> bool:
         """Whether it could mimic cure, so that its tail is ours to choose."""
         return False

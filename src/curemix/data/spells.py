@@ -50,6 +50,15 @@ class Spells:
         return weights[self.subject] * (lengths / np.bincount(self.subject, lengths)[self.subject])
 
 
+def first_rows(outcome: Outcome, covariates: Covariates) -> Covariates:
+    """What was known of each subject at the start. Later rows depend on how long it lasted."""
+    if covariates.episodes is None:
+        return covariates
+    first = Spells.of(outcome, covariates).first
+    latency, shape = timing_columns(covariates)
+    return Covariates(covariates.incidence, latency[first], shape[first])
+
+
 def owners(covariates: Covariates) -> Ints:
     """Each row's subject."""
     own, episodes = np.arange(len(covariates)), covariates.episodes

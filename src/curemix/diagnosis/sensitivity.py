@@ -8,6 +8,7 @@ import pandas as pd
 
 from curemix.core.protocols import Tail
 from curemix.data.encoding import Encoder
+from curemix.data.spells import timing_columns, with_columns
 from curemix.diagnosis.plateau import cut_short, effective_end
 from curemix.diagnosis.side_fits import TOLERANCE, events, side_fit
 from curemix.fitting.newton import maximise
@@ -32,12 +33,15 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
     free = replace(problem, tail="auto", hold=None)
     forms = {}
     if all(map(BASELINES["cox"].takes, problem.outcome.special)):
-        cox = replace(free, baseline=BASELINES["cox"])
+        cox = free if problem.baseline.strata else replace(free, baseline=BASELINES["cox"])
         forms = {f"cox, {tail} tail": replace(cox, tail=tail) for tail in _TAILS}
+    if problem.baseline.strata:  # a family's own baseline is its own location and shape
+        columns = np.hstack(timing_columns(problem.covariates))
+        free = replace(free, covariates=with_columns(problem.covariates, latency=columns))
     if problem.baseline.needs_only_order:
         free = settle_rounding(free)
     forms |= {name: replace(free, baseline=BASELINES[name]).with_tail("auto") for name in FAMILIES}
-    shapeless = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
+    shapeless = replace(free.covariates, shape=problem.covariates.shape[:, :0])
     rows = {}
     for name, form in forms.items():
         fit = side_fit(form if form.baseline.has_shape else replace(form, covariates=shapeless))

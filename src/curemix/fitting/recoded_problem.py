@@ -39,6 +39,8 @@ class RecodedProblem:
         incidence, latency, shape = map(
             recode, encoder.parts, matrices, masks, (outcome, by_row, by_row)
         )
+        if problem.baseline.strata is not None:  # its columns only tell the strata apart
+            shape = Recoded(matrices[2], encoder.shape.design.names, masks[2], len(masks[2]))
         covariates = with_columns(
             given, incidence=incidence.matrix, latency=latency.matrix, shape=shape.matrix
         )

@@ -94,6 +94,8 @@ def _baselines(small: FittedModel, large: FittedModel) -> Nesting:
             f"maximum of the likelihood. Fit with tail={free!r}."
         )
     if not (few.has_density or many.has_density):
+        if few.strata != many.strata:
+            raise NotNested("The models have different strata, so their likelihoods differ.")
         if small.options.ties != large.options.ties:
             raise NotNested("The models treat tied times differently, so their likelihoods differ.")
         if (small.tail_ is None) != (large.tail_ is None):

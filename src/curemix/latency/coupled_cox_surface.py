@@ -33,7 +33,7 @@ from curemix.fitting.summed_surface import (
 from curemix.fitting.surface import Block, Influence
 from curemix.latency.cox_spans import Support, spans_of
 from curemix.latency.cox_surface import first_jumps, jumps_like, reduced, tamed
-from curemix.latency.step import StepLatency, spread_ranks
+from curemix.latency.step import StepLatency
 
 # A jump that intervals would put at 0 is kept just above it, as if it had this many events
 # among as many at risk.
@@ -49,6 +49,12 @@ class Strata(Protocol):
 
     @property
     def of_subjects(self) -> Ints: ...
+
+    @property
+    def count(self) -> int: ...
+
+    def knots(self, free: int) -> Ints:
+        """At which of a stratum's free jumps the uncertainty of its H is kept."""
 
     def join(self, slopes: Floats, steps: Sequence[tuple[Floats, Floats]]) -> Latency: ...
 
@@ -139,7 +145,7 @@ class CoupledCoxSurface(SummedSurface):
         spells, groups = Spells.of(outcome, problem.covariates), strata.of_subjects
         ends = problem.grouped and problem.tail == "zero"
         self._supports = [
-            Support.of(outcome.take(groups == k), ends=ends) for k in range(groups.max() + 1)
+            Support.of(outcome.take(groups == k), ends=ends) for k in range(strata.count)
         ]
         self._starts = np.cumsum([0, *(one.free for one in self._supports)])
         self._spans, ended = spans_of(problem, spells, groups, self._supports)
@@ -225,14 +231,16 @@ class CoupledCoxSurface(SummedSurface):
     def latency_point(self, latency: Latency) -> Floats:
         parts = [latency.slopes]
         for support, own in zip(self._supports, self._strata.split(latency), strict=True):
-            jumps = jumps_like(own, support.times, support.crude, support.free)
+            jumps = support.crude[: support.free]
+            if support.free and own.cumulative.any():
+                jumps = jumps_like(own, support.times, support.crude, support.free)
             # From next to 0 a jump would pull too weakly to be seen.
             least = 1e-3 * (support.crude * support.loose)[: support.free]
             parts.append(np.log(np.maximum(jumps, least)))
         return np.concatenate(parts)
 
     def guess(self, cured: float) -> Floats:
-        jumps = [first_jumps(one.crude, cured)[: one.free] for one in self._supports]
+        jumps = [first_jumps(one.crude, cured)[: one.free] for one in self._supports if one.free]
         slopes = np.zeros(self.size - self.slices[1].start)
         return np.concatenate([slopes, *map(np.log, jumps)])
 
@@ -245,7 +253,7 @@ class CoupledCoxSurface(SummedSurface):
 
     def _picks(self, point: Floats) -> Floats:
         """A column for each knot: the gradient of its stratum's log H."""
-        knots = [spread_ranks(one.free) for one in self._supports]
+        knots = [self._strata.knots(one.free) for one in self._supports]
         picks, column = np.zeros((self._starts[-1], sum(map(len, knots)))), 0
         for start, jumps, ranks in zip(self._starts, self._jumps(point), knots, strict=False):
             columns, slopes = column + np.arange(len(ranks)), 1 / np.cumsum(jumps)[ranks]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.core.protocols import Latency
+from curemix.core.protocols import Baseline, Latency
 from curemix.data.covariates import Covariates
 from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Surface
 from curemix.latency.coupled_cox_surface import CoupledCoxSurface
 from curemix.latency.cox_surface import StepSurface
-from curemix.latency.step import StepBaseline, StepLatency
+from curemix.latency.step import StepBaseline, StepLatency, spread_ranks
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,11 @@ class Cox(StepBaseline):
 
     def takes(self, role: str) -> bool:
         return role != "expected_hazard"
+
+    def stratified(self, column: str) -> Baseline:
+        from curemix.latency.stratified import StratifiedCox
+
+        return StratifiedCox(column)
 
     def surface(self, problem: Problem) -> Surface:
         if problem.outcome.special or problem.covariates.episodes is not None:
@@ -47,6 +52,11 @@ class CoxLatency(StepLatency):
 @dataclass(frozen=True)
 class _OneStratum:
     problem: Problem
+
+    count = 1
+
+    def knots(self, free: int) -> Ints:
+        return spread_ranks(free)
 
     @property
     def of_subjects(self) -> Ints:

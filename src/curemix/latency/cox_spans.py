@@ -35,6 +35,8 @@ class Support:
     @classmethod
     def of(cls, outcome: Outcome, *, ends: bool) -> "Support":
         """Exact event times, and the upper ends of Turnbull's innermost intervals."""
+        if not outcome.event.any():
+            return cls(np.empty(0), np.empty(0), np.empty(0, dtype=bool), 0)
         wide = outcome.end > outcome.time
         exact = np.unique(outcome.time[outcome.event & ~wide])
         uppers = np.unique(outcome.end[outcome.event])
@@ -74,6 +76,8 @@ def spans_of(
     passes_own = unpassed & (not problem.grouped)
 
     for stratum, support in enumerate(supports):
+        if not len(support.times):
+            continue
         times, last = support.times, support.times[-1]
 
         def passed(at: Floats, times: Floats = times) -> Ints:

@@ -77,6 +77,11 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
     model = fitted_of(model)
     problem = model.problem(model.sample(frame, y, **outcome))
     design = model.encoder.latency.design
+    if problem.baseline.strata is not None:
+        raise InputError(
+            "Proportional hazards cannot be tested with strata(). Fit each stratum's rows by "
+            "themselves, and test those fits."
+        )
     if not problem.baseline.is_proportional or problem.covariates.shape.shape[1]:
         raise InputError(
             "This model does not assume proportional hazards: see baseline= and shape=."

@@ -56,8 +56,10 @@ class Summary(Printable):
 
     def _latency(self, table: pd.DataFrame) -> Iterator[Block]:
         model, encoder = self.model, self.model.encoder
-        shaped = encoder.shape.design.columns
-        first_shape = len(table) - len(encoder.shape.design.names)
+        strata, first_shape = model.baseline.strata, len(encoder.latency.design.names)
+        shaped = encoder.shape.design.columns if strata is None else ()
+        if model.curves.latency.predictors:
+            first_shape = len(table) - len(encoder.shape.design.names)
         table, shapes = table.iloc[:first_shape], table.iloc[first_shape:]
         if encoder.latency.design.names:
             yield f"Latency: {latency_meaning(model)}"
@@ -69,6 +71,9 @@ class Summary(Printable):
                 table, ratios, terms_with_ratios(encoder.latency.design, shaped)
             )
             yield from reference_sentences(encoder.latency.design)
+        if strata is not None:
+            count = len(encoder.shape.design.names) + 1
+            yield f"Each of the {count:,} levels of {strata!r} has its own baseline."
         if shaped:
             yield (
                 "Shape: each estimate adds to the parameter that it names. A covariate that acts "

@@ -7,7 +7,7 @@ import numpy as np
 from curemix.arrays import Floats, Ints
 from curemix.core.curves import Curves, SubjectCurves
 from curemix.core.normal import Z95
-from curemix.data.spells import Spells, timing_columns
+from curemix.data.spells import first_rows
 from curemix.data.thinning import by_time
 from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import FLAT, maximise
@@ -86,12 +86,13 @@ def _choose(problem: Problem, fitter: Fitter) -> Fit:
 def follow_up_of(problem: Problem, curves: Curves, plain: FollowUp | None = None) -> FollowUp:
     """What follow-up says, allowing for censoring that depends on a fit's covariates."""
     plain = plain or FollowUp(group(problem.outcome))
+    covariates = first_rows(problem.outcome, problem.covariates)
 
     def survival(rows: Ints, times: Floats) -> Floats:
-        return curves.of(problem.covariates.take(rows)).recorded_survival(times)
+        return curves.of(covariates.take(rows)).recorded_survival(times)
 
     with np.errstate(all="ignore"):
-        score = survival_at(curves.of(problem.covariates), plain.landmark)
+        score = survival_at(curves.of(covariates), plain.landmark)
         if not dependent_censoring.depends_on(plain, problem.outcome, score):
             return plain
         return dependent_censoring.standardised(plain, problem.outcome, survival)
@@ -116,7 +117,9 @@ def _ask_covariates(problem: Problem, follow_up: FollowUp) -> LongerTail | None:
     if not (columns := covariates.incidence.shape[1] + covariates.latency.shape[1]):
         return None
     # Breslow's form loses probability on tied times, which a long tail would make up for.
-    cox = replace(problem, baseline=Cox(), covariates=covariates, grouped=True)
+    cox = replace(problem, grouped=True)
+    if problem.baseline.strata is None:
+        cox = replace(cox, baseline=Cox(), covariates=covariates)
     if follow_up.last_event_is_isolated:
         outcome = cox.outcome
         earlier = outcome.event & (outcome.end < outcome.end[outcome.event].max())
@@ -145,9 +148,7 @@ def _ask_covariates(problem: Problem, follow_up: FollowUp) -> LongerTail | None:
 def _richer(plain: Solution, start: Solution) -> Solution:
     """As in Pregibon's link test: both linear predictors, their squares and their product added."""
     problem = plain.surface.problem
-    features, latency = problem.covariates.incidence, timing_columns(problem.covariates)[0]
-    # A subject's later rows depend on how long it lasted, so only the first may say who is cured.
-    columns = latency[Spells.of(problem.outcome, problem.covariates).first]
+    features, columns, _ = first_rows(problem.outcome, problem.covariates).matrices
     scores = features @ plain.curves.slopes[0], columns @ plain.curves.slopes[1]
     first, second = (one / (one.std() or 1.0) for one in scores)
     terms = np.column_stack([second, first**2, first * second, second**2])
