@@ -1,6 +1,7 @@
 """How often 95% intervals cover the truth, in simulated trials with sufficient follow-up.
 
 python benchmarks/coverage.py --trials 1000
+python benchmarks/coverage.py --cohorts
 """
 
 import argparse
@@ -74,13 +75,70 @@ def coverage(baseline, trials, rows):
     }
 
 
+def entering_late(rows, seed):
+    """Most come under observation some time after the origin, if they are still event-free."""
+    data, rng = trial(rows, seed), np.random.default_rng([seed, 1])
+    entry = rng.uniform(0, 1, rows) * (rng.random(rows) < 0.7)
+    return data.assign(entry=entry)[data["time"] > entry], {"entry": "entry", "event": "event"}
+
+
+def seen_at_visits(rows, seed):
+    """An event is known only to lie between two visits, which come at a subject's own pace."""
+    data, rng = trial(rows, seed), np.random.default_rng([seed, 1])
+    pace = rng.uniform(0.2, 0.6, rows)
+    lower = pace * np.floor(data["time"] / pace)
+    return data.assign(time=lower, upper=(lower + pace).where(data["event"])), {"upper": "upper"}
+
+
+def changing(rows, seed):
+    """The latency's covariate is drawn afresh every half unit of time."""
+    rng, edges = np.random.default_rng(seed), np.arange(31) / 2
+    arm, x, z = rng.integers(2, size=rows), rng.normal(size=rows), rng.normal(size=(rows, 30))
+    waits = rng.exponential(size=z.shape) / rate(arm[:, None], z)
+    onsets = (edges[:-1] ** SHAPE + waits) ** (1 / SHAPE)
+    time = np.where(onsets <= edges[1:], onsets, np.inf).min(axis=1)
+    time[rng.random(rows) > uncured(arm, x)] = np.inf
+    end = np.minimum(time, rng.uniform(0, 15, rows))
+    who, step = np.nonzero(edges[:-1] < end[:, None])
+    stop = np.minimum(edges[step + 1], end[who])
+    data = pd.DataFrame({"id": who, "start": edges[step], "time": stop, "event": stop == time[who]})
+    roles = {"subject": "id", "entry": "start", "event": "event"}
+    return data.assign(arm=arm[who], x=x[who], z=z[who, step]), roles
+
+
+COHORTS = {"late entry": entering_late, "intervals": seen_at_visits, "start-stop": changing}
+
+
+def cohort_coverage(draw, baseline, trials, rows):
+    true, held = truth(baseline), []
+    for seed in range(trials):
+        data, roles = draw(rows, seed)
+        model = cm.CureModel("arm + x", "arm + z", baseline=baseline)
+        model.fit(data.assign(z=data.get("z", data["x"])), time="time", **roles)
+        table = model.coefficients_.rename({"z": "x"})
+        found = {" ".join(name): (row["lower"], row["upper"]) for name, row in table.iterrows()}
+        if draw is not entering_late:  # there the sample is of survivors, of whom more are cured
+            found["cure fraction"] = model.cure_interval_
+        held.append({k: low <= true[k] <= high for k, (low, high) in found.items() if k in true})
+    return 100 * pd.DataFrame(held).mean()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--rows", type=int, default=400)
+    parser.add_argument("--cohorts", action="store_true", help=", ".join(COHORTS))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cm.CuremixWarning)
-    shares = {name: coverage(name, arguments.trials, arguments.rows) for name in ("cox", "weibull")}
+    size, baselines = (arguments.trials, arguments.rows), ("cox", "weibull")
+    if arguments.cohorts:
+        shares = {
+            (kind, name): cohort_coverage(draw, name, *size)
+            for kind, draw in COHORTS.items()
+            for name in baselines
+        }
+    else:
+        shares = {name: coverage(name, *size) for name in baselines}
     print(pd.DataFrame(shares).round(1))
 
 
