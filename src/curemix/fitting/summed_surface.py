@@ -83,7 +83,8 @@ class SummedSurface(Surface):
         terms, count = self.term_values(point, derivatives=True), len(self.problem.outcome)
         value, pull, _ = self._subject_derivatives(point, terms)
         pulled = pull[self.summands.slot] * terms.first.get(1, 0.0)
-        return value, pull[:count], np.bincount(self.summands.row, pulled, len(self.designs[0]))
+        by_row = np.bincount(self.summands.row, pulled, len(self.designs[0]))
+        return value, pull[:count], np.asarray(by_row, dtype=float)
 
     def subject_scores(
         self,

@@ -177,7 +177,7 @@ class CoupledCoxSurface(SummedSurface):
         self, block: Block, cumulative: Jet, at_event: Jet, at_entry: Jet | None
     ) -> Hazards:
         def ending(variable: int, total: Jet) -> Jet:
-            return total + ENDED * self._ended[variable, block.rows]
+            return total + np.where(self._ended[variable, block.rows], ENDED, 0.0)
 
         cumulative = ending(CUMULATIVE, cumulative)
         at_entry = None if at_entry is None else ending(AT_ENTRY, at_entry)
@@ -274,7 +274,7 @@ class CoupledCoxSurface(SummedSurface):
         pulled, design = expansion.pull[spans.slot] * risks, self.designs[0]
         for ends, sign in ((spans.upper, 1.0), (spans.lower, -1.0)):
             by_row = sparse.coo_array((pulled, (ends, spans.row)), (count + 1, len(design)))
-            sides[:, 1:][:, self.slices[1]] -= sign * (by_row @ design)[1:]
+            sides[:, 1:][:, self.slices[1]] -= sign * np.asarray(by_row @ design)[1:]
 
         pushed = self._barrier / jumps
         sides[:, 0] -= np.diff(pushed - self._barrier, append=0.0)
@@ -287,7 +287,7 @@ class CoupledCoxSurface(SummedSurface):
         bends = np.maximum(expansion.curvature.diagonal()[spans.slot[own]], 0) * risks[own] ** 2
         lower, upper = spans.lower[own], spans.upper[own]
         narrow = upper - lower == 1
-        in_jumps = np.bincount(lower[narrow], bends[narrow], count)
+        in_jumps = np.bincount(lower[narrow], bends[narrow], count).astype(float)
         in_levels = sum(
             np.bincount(at[~narrow], bends[~narrow], count + 1) for at in (lower, upper)
         )

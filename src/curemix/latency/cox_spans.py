@@ -116,4 +116,4 @@ def spans_of(
 
     spans = Spans(*map(np.concatenate, zip(*found, strict=True)))
     kept = (spans.upper > spans.lower) & ~ended[spans.slot]
-    return Spans(*(one[kept] for one in spans)), ended
+    return Spans._make(one[kept] for one in spans), ended

@@ -107,7 +107,7 @@ def first_jumps(crude: Floats, cured: float) -> Floats:
     """From everyone's ``crude`` jumps, if this share of the last survivors is cured."""
     survival = np.exp(-np.cumsum(crude))
     left = np.log(np.append(1.0, survival) - min(cured, 0.999) * survival[-1])
-    return np.maximum(-np.diff(left), 1e-12)
+    return np.asarray(np.maximum(-np.diff(left), 1e-12))
 
 
 def jumps_like(latency: StepLatency, at: Floats, crude: Floats, free: int) -> Floats:
@@ -123,7 +123,7 @@ def jumps_like(latency: StepLatency, at: Floats, crude: Floats, free: int) -> Fl
     ratios = np.append(1.0, rises[runs > 0] / runs[runs > 0])
     piece = np.searchsorted(edges[1:][runs > 0], levels) + 1
     jumps = np.diff(levels, prepend=0.0) * ratios[np.minimum(piece, len(ratios) - 1)]
-    return np.maximum(jumps[:free], 1e-12)
+    return np.asarray(np.maximum(jumps[:free], 1e-12))
 
 
 class StepSurface(Surface):

@@ -39,11 +39,12 @@ class Smoothed:
         pace, risk = self._scales(covariates)
         clock = times / pace
         piece = self._piece(clock)
-        return (self._levels[piece] + self._slopes[piece] * (clock - self._times[piece])) * risk
+        level: Floats = self._levels[piece] + self._slopes[piece] * (clock - self._times[piece])
+        return level * risk
 
     def log_hazard(self, covariates: Covariates, times: Floats) -> Floats:
         pace, risk = self._scales(covariates)
-        return np.log(self._slopes[self._piece(times / pace)] * risk / pace)
+        return np.asarray(np.log(self._slopes[self._piece(times / pace)] * risk / pace))
 
     def _piece(self, clock: Floats) -> Ints:
         return np.maximum(np.searchsorted(self._times, clock) - 1, 0)
