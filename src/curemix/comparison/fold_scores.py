@@ -14,7 +14,6 @@ from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
 from curemix.errors import InputError
-from curemix.latency import resolve_baseline
 from curemix.metrics.concordant_pairs import concordance_values
 from curemix.metrics.horizon_scores import (
     AT_HORIZON,
@@ -104,9 +103,7 @@ def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refit: b
         held = scoring.sample.take(split.held)
         covariates = model.encoder.encode(held.frame, held.history)
         return _score_curves(model.curves, covariates, split, scoring)
-    problem = replace(
-        model.problem(scoring.sample), baseline=resolve_baseline(model.options.baseline)
-    )
+    problem = replace(model.problem(scoring.sample), baseline=model.options.form)
     training = problem.take(split.training, split.training_weights)
     fit = model.refit(training, retune=True)
     covariates = problem.covariates.take(split.held)

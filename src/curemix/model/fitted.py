@@ -18,6 +18,7 @@ from curemix.data.sample import Sample
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
+from curemix.latency.stratified import check_strata
 from curemix.model.batches import Request, evaluate
 from curemix.model.coefficients import draws_table
 from curemix.model.delta_method import Normal
@@ -48,6 +49,7 @@ class FittedModel(Estimates, FittedCurves):
             options.formulas(sample), sample.frame, outcome.weights, history=sample.history
         )
         problem = options.problem(outcome.rounded(options.rounding), covariates)
+        check_strata(problem, encoder.shape)
         every_row = covariates.every_row
         if options.acting(encoder).penalty is None:
             if options.is_regression:

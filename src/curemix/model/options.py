@@ -13,6 +13,8 @@ from curemix.core.structure import Transformation, resolve_structure
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder, Formula
 from curemix.data.formulas.design import columns_used
+from curemix.data.formulas.parsing import quote
+from curemix.data.formulas.strata import split_strata
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample, other_columns
 from curemix.errors import InputError, look_up
@@ -66,6 +68,12 @@ class Options:
     def is_regression(self) -> bool:
         return not self.has_cure or (isinstance(self.learner, str) and self.learner in LINKS)
 
+    @property
+    def form(self) -> Baseline:
+        """The baseline, in any strata that the latency's formula names."""
+        baseline, column = resolve_baseline(self.baseline), split_strata(self.latency or ())[1]
+        return baseline if column is None else baseline.stratified(column)
+
     def acting(self, encoder: Encoder) -> Self:
         """These options, less a learner or a penalty that has no column to work on."""
         if self.penalty is None:
@@ -103,14 +111,17 @@ class Options:
         """Each part's formula, with all of the sample's columns for one that was left out."""
         incidence = self.incidence if self.has_cure else "1"
         rest = other_columns(sample) if incidence is None or self.latency is None else []
+        latency, column = split_strata(rest if self.latency is None else self.latency)
+        if self.form.strata is not None and self.shape not in ("1", []):
+            raise InputError("A Cox baseline has no shape for shape= to act on. Leave it out.")
         return {
             "incidence": rest if incidence is None else incidence,
-            "latency": rest if self.latency is None else self.latency,
-            "shape": self.shape,
+            "latency": latency,
+            "shape": self.shape if column is None else f"C({quote(column)})",
         }
 
     def problem(self, outcome: Outcome, covariates: Covariates) -> Problem:
-        baseline, structure = resolve_baseline(self.baseline), resolve_structure(self.structure)
+        baseline, structure = self.form, resolve_structure(self.structure)
         problem = Problem(
             outcome,
             covariates,

@@ -28,7 +28,7 @@ def split_strata(formula: str | Sequence[str]) -> tuple[str | Sequence[str], str
                 "strata() comes once, and takes one column. For several, make a column of their "
                 "combinations."
             )
-    if any(set(one.columns for one in term) == {(column,)} for term in rest):
+    if any({one.columns for one in term} == {(column,)} for term in rest):
         raise InputError(
             f"Each level of {column!r} has its own baseline, so it has no hazard ratio as well. "
             "Keep only its strata() term in the latency."

@@ -36,6 +36,7 @@ from curemix.latency.aft.baseline import AftLatency
 from curemix.latency.cox import CoxLatency
 from curemix.latency.parametric import ParametricLatency
 from curemix.latency.step import StepLatency
+from curemix.latency.stratified import StratifiedLatency
 from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
 from curemix.nonparametric.actuarial import Grouped
@@ -309,6 +310,7 @@ def _parametric(**fields: Any) -> ParametricLatency:
 LATENCY = Kinds(
     cox=_steps(CoxLatency),
     aft=_steps(AftLatency),
+    stratified=Record(StratifiedLatency, column=str, strata=From("parts", [_steps(CoxLatency)])),
     parametric=Record(
         ParametricLatency,
         _make=_parametric,
