@@ -93,6 +93,18 @@ def test_a_large_background_gives_its_mean_prediction(model):
     assert found["baseline"].item() == pytest.approx(model.cure_fraction_, abs=1e-3)
 
 
+def test_start_stop_rows_are_explained_by_subject_unless_the_path_matters():
+    early = TRIAL.assign(start=0.0, years=TRIAL["years"] / 2, relapse=0, late=0)
+    late = TRIAL.assign(start=TRIAL["years"] / 2, late=TRIAL["id"] % 2)
+    rows = pd.concat([early, late], ignore_index=True)
+    model = cm.CureModel("age", "late", baseline="weibull")
+    model.fit(rows, subject="id", entry="start", **OUTCOME)
+    total = cm.explain(model, rows, background=rows).sum(axis=1)
+    pd.testing.assert_series_equal(total, model.predict_cure(rows), check_names=False)
+    with pytest.raises(cm.InputError, match="subject 1 follows a path"):
+        cm.explain(model, rows, time=2)
+
+
 def test_refusals(model):
     with pytest.raises(cm.InputError, match="one number"):
         cm.explain(model, TRIAL[:1], time=[1, 2])

@@ -1,6 +1,7 @@
 """Held-out values gathered over folds and repeats, and the differences between models."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -89,19 +90,10 @@ def subgroup_table(
 def mean_and_error(
     values: Floats, subjects: Subjects, clusters: Ints | None
 ) -> tuple[float, float]:
-    """With clusters, the error is from the scatter of their totals, and one alone gives none."""
-    mean, error = subjects.mean_and_error(values)
-    if clusters is None:
-        return mean, error
-    present = ~np.isnan(values)
-    weights, member = (
-        subjects.weights[present],
-        np.unique(clusters[present], return_inverse=True)[1],
-    )
-    totals = np.bincount(member, weights * (values[present] - mean))
-    if (count := len(totals)) < 2:
-        return mean, np.nan
-    return mean, float(np.sqrt(totals @ totals * count / (count - 1)) / weights.sum())
+    """Any ``clusters`` take the place of the subjects' own."""
+    if clusters is not None:
+        subjects = replace(subjects, clusters=clusters)
+    return subjects.mean_and_error(values)
 
 
 def _ranking(

@@ -10,6 +10,7 @@ import pandas as pd
 from curemix.arrays import Floats
 from curemix.data.cells import as_numbers
 from curemix.data.formulas.design import columns_used
+from curemix.data.history import History
 from curemix.data.paths import first_rows
 from curemix.errors import CuremixWarning, InputError, counted, prefixed
 from curemix.explanation.shapley import Mixtures, mixtures_for
@@ -22,7 +23,7 @@ from curemix.model.fitted_curves import FittedCurves, curves_of
 _MOST_BACKGROUND = 128
 _BATCH_CELLS = 2**21
 
-Predict = Callable[[pd.DataFrame], Floats]
+Predict = Callable[..., Floats]
 
 
 def explain(
@@ -65,7 +66,16 @@ def explain(
     curves = curves_of(model)
     predict, quantity = _predictor(curves, time)
     frame = covariates_of(curves, rows)
-    known = ~np.isnan(predict(frame))
+    own, paths = predict(frame), curves._paths(rows)
+    if paths.history is not None:
+        along = predict(paths.frame, paths.history)
+        if (differs := ~np.isclose(along, own, rtol=0, atol=1e-9, equal_nan=True)).any():
+            raise InputError(
+                f"The prediction for subject {frame.index[differs.argmax()]} follows a path of "
+                "covariates, which has no one value to explain. To explain each row as if it held "
+                "from time 0, leave the subject's column out."
+            )
+    known = ~np.isnan(own)
     typical = typical_subject(curves) if background is None else None
     with prefixed("In the background:"):
         others, shares = _background(curves, background, typical, predict)
@@ -83,23 +93,25 @@ def explain(
 
 
 def covariates_of(curves: FittedCurves, rows: Any) -> pd.DataFrame:
-    frame = curves._new_rows(rows)
+    frame = curves._paths(rows).frame
     return frame[columns_used(curves.columns, frame)]
 
 
 def _predictor(curves: FittedCurves, time: float | None) -> tuple[Predict, str]:
-    if time is None:
-        if not curves.has_cure:
-            raise InputError("This model has no cure. Explain the risk by some time, with time=.")
-        start = np.zeros((1, 1))
-        return lambda rows: curves.evaluate(Request(rows), "cure", start)[
-            :, 0
-        ], "probability of cure"
-    at = as_times(time, "time")[None]
+    if time is None and not curves.has_cure:
+        raise InputError("This model has no cure. Explain the risk by some time, with time=.")
+    at = as_times(0 if time is None else time, "time")[None]
     if at.size != 1 or np.isnan(at).any():
         raise InputError(f"time must be one number, not {time!r:.60}.")
-    name = f"{'net ' if curves.training.is_relative else ''}risk by time {at.item():g}"
-    return lambda rows: 1 - curves.evaluate(Request(rows), "survival", at)[:, 0], name
+
+    def predict(rows: pd.DataFrame, history: History | None = None) -> Floats:
+        request = Request(rows, history=history)
+        if time is None:
+            return curves.evaluate(request, "cure", at)[:, 0]
+        return 1 - curves.evaluate(request, "survival", at)[:, 0]
+
+    risk = f"{'net ' if curves.training.is_relative else ''}risk by time {at.item():g}"
+    return predict, "probability of cure" if time is None else risk
 
 
 def _background(
@@ -109,7 +121,7 @@ def _background(
     if typical is not None:
         return pd.DataFrame(typical, index=["typical subject"]), np.ones(1)
     whole = first_rows(curves._new_rows(given), curves.training.roles, curves.columns)
-    frame = covariates_of(curves, whole)
+    frame = whole[columns_used(curves.columns, whole)]
     roles = dict(curves.training.roles.columns)
     weighting = roles.get("weights") or roles.get("sampling_weights")
     weights = as_numbers(whole[weighting]) if weighting in whole.columns else np.ones(len(frame))
