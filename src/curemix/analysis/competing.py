@@ -137,7 +137,9 @@ class CompetingAnalysis(Printable):
         if self.diagnosis is not None:
             yield self.diagnosis.verdict
         if self.incidence is not None:
-            yield "Who has had each event so far, with 95% intervals. This needs no tail."
+            changing = self.samples.first.history is not None
+            kept = ", had all kept their first covariates" if changing else ""
+            yield f"Who has had each event so far{kept}, with 95% intervals. This needs no tail."
             yield _by_event(self.incidence, self.incidence["time"].map(_when), percent)
 
     def _data(self) -> Iterator[Block]:
@@ -243,7 +245,7 @@ def analyze_causes(
     if at:
         incidence = attempt("cumulative incidence", so_far)
     if treatment is not None:
-        weighting = {whole.outcome.subjects.role: whole.outcome.weights}
+        weighting: dict[str, Any] = {whole.outcome.subjects.role: whole.outcome.weights}
         average = partial(standardise, model, whole, treatment, at or None, fixed=False)
         contrast = attempt("contrast", lambda: average(bootstrap=replicates, **weighting))
     compare = partial(compare_causes, rivals, samples, cv=cv or 5, times=at or None, **common)

@@ -37,7 +37,6 @@ def predictions(
     results = model.predict_lifetime(rows, given=given).add_prefix("lifetime_")
     if times:
         shares = model.predict_cumulative_incidence(rows, times, given=given)
-        results[[f"{event}_{time:.12g}" for event, time in shares.columns.tolist()]] = (
-            shares.to_numpy()
-        )
+        names = [f"{event}_{time:.12g}" for event in model.models for time in times]
+        results[names] = shares.to_numpy()
     return results.rename(columns={"lifetime_no event": "lifetime_no_event"})

@@ -302,6 +302,10 @@ class Latency(ABC):
         """Which `parameters` may bear on the hazards at these times."""
         return np.ones(len(self.parameters), dtype=bool)
 
+    def moved_between(self, covariance: Floats, size: float) -> Self:
+        """Moved by ``size`` standard errors in what its `parameters` leave out, if anything."""
+        return self
+
     @property
     def breakpoints(self) -> Floats:
         """The times at which H steps, at the mean of the covariates."""

@@ -173,7 +173,7 @@ def diagnose(
     samples = joined.cause_samples(data, y, **outcome)
     table = samples.first.frame if data is samples else data
     each = {
-        event: _diagnose(one, table, by, samples.causes[event], None)
+        event: _diagnose(one, table, by, samples.causes[event], None, net=True)
         for event, one in joined.causes.items()
         if one.has_cure
     }
@@ -181,7 +181,14 @@ def diagnose(
 
 
 def _diagnose(
-    fitted: FittedModel, data: Any, by: str | None, rows: Any, y: Any, **outcome: Any
+    fitted: FittedModel,
+    data: Any,
+    by: str | None,
+    rows: Any,
+    y: Any,
+    *,
+    net: bool = False,
+    **outcome: Any,
 ) -> Diagnosis:
     """``data`` has the column ``by``, and ``rows`` are those of the fit."""
     sample, whole = training_rows(fitted, rows, y, **outcome)
@@ -204,7 +211,7 @@ def _diagnose(
     plateau, maller_zhou = describe_end(whole.outcome, fitted.training.plateau)
     return Diagnosis(
         identified=not failed,
-        verdict=_conclude(fitted, verdict, arms),
+        verdict=_conclude(fitted, verdict, arms, net=net),
         reasons=tuple(check.reason for check in failed or checks),
         checks=pd.DataFrame(checks).set_index("check"),
         cure_fraction=fitted.cure_fraction_,
@@ -225,11 +232,13 @@ def _diagnose(
     )
 
 
-def _conclude(model: FittedModel, verdict: Verdict, arms: pd.DataFrame | None) -> str:
+def _conclude(model: FittedModel, verdict: Verdict, arms: pd.DataFrame | None, *, net: bool) -> str:
     (lower, upper), known = map(percent, verdict.interval), model.training
     if not verdict.identified:
         sentences = [*verdict.sentences, "It is not identified."]
-        if not verdict.follow_up.is_long_enough:
+        if net:
+            sentences.append("Report the share who have had each event during follow-up instead.")
+        elif not verdict.follow_up.is_long_enough:
             kind = "relative survival" if known.is_relative else "survival"
             sentences.append(
                 f"Report {kind} during follow-up instead ({percent(known.survival_at_end)} at its "

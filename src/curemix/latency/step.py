@@ -114,6 +114,20 @@ class StepLatency(Latency):
             np.maximum.accumulate(np.minimum(free, 0.5 * ENDED), out=free)
         return replace(self, coefficients=self.coefficients + shift[:count], cumulative=cumulative)
 
+    def moved_between(self, covariance: Floats, size: float) -> Self:
+        """Between two knots, H scatters about their line as a Brownian bridge does."""
+        if len(knots := self.knots) < 2:
+            return self
+        cumulative, levels = self.cumulative.copy(), self.cumulative[knots]
+        own = covariance[-len(knots) :, -len(knots) :] * np.outer(levels, levels)
+        rises = np.maximum(np.diag(own)[:-1] + np.diag(own)[1:] - 2 * np.diag(own, 1), 0.0)
+        free = cumulative[: knots[-1]]
+        part, gap = np.modf(np.interp(free, levels, np.arange(len(knots))))
+        spread = np.sqrt(rises.take(gap.astype(int), mode="clip") * part * (1 - part))
+        # The gaps are independent, so turn about keeps them from adding up in an integral.
+        free += size * (-1) ** gap * spread
+        return replace(self, cumulative=cumulative)
+
     def restarted(self) -> Self:
         if self.cumulative[-1] >= ENDED:
             return self

@@ -1,5 +1,6 @@
 """The share who have each event, averaged over a population, and its contrasts."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.data.sample import Sample
+from curemix.data.thinning import evenly
 from curemix.inference.competing.shares import Shares
 from curemix.inference.representatives import representatives
 from curemix.model.batches import Request
@@ -15,6 +17,7 @@ from curemix.model.uncertainty import Estimand, Scale, Uncertainty
 
 # How an average moves with the parameters is itself an average, for which this many rows do.
 _MOST_ROWS = 100
+_MOST_FINE = 2000
 
 
 class AverageShares:
@@ -34,7 +37,7 @@ class AverageShares:
         frame = frame.assign(**{treatment: self.arms[0]} if treatment else {})
         kinds = pd.factorize(pd.util.hash_pandas_object(frame.assign(_=0), index=False))[0]
         distinct = frame.iloc[np.unique(kinds, return_index=True)[1]]
-        own = self._by_subject(curves.shares(self._request(distinct), times[None]))
+        own = self._shares_of(distinct)
         self.rows = own[kinds]
         self.means = self.subjects.mean(self.rows)
         weights = np.bincount(kinds, self.subjects.weights).astype(float)
@@ -85,6 +88,19 @@ class AverageShares:
         ]
         names = ["kind", "quantity", "event", "time", "value", "estimate", "lower", "upper"]
         return pd.DataFrame(rows, columns=names)
+
+    def _shares_of(self, frame: pd.DataFrame) -> Floats:
+        """For many rows, on few cells; some of the rows then show what the other cells add."""
+
+        def under(curves: CompetingCurves, rows: pd.DataFrame) -> Floats:
+            return self._by_subject(curves.shares(self._request(rows), self.times[None]))
+
+        if len(frame) <= _MOST_FINE:
+            return under(self.curves, frame)
+        coarse, some = replace(self.curves, is_coarse=True), evenly(np.arange(len(frame)), 500)
+        rough = under(coarse, frame)
+        gap = (under(self.curves, frame.iloc[some]) - rough[some]).mean(axis=0)
+        return np.asarray(np.clip(rough + gap, 0, 1))
 
     def _request(self, frame: pd.DataFrame) -> Request:
         if self.treatment is None:
