@@ -30,21 +30,12 @@ def crossed():
     return cm.simulate(2, 400, random_state=0)
 
 
-def test_auto_is_the_logit_itself_when_the_truth_is_logistic():
-    data = cm.simulate(1, 400, random_state=0)
-    auto, logit = fit(data, "auto"), fit(data, "logit")
-    pd.testing.assert_frame_equal(
-        auto.predict_survival(data, [1, 30]), logit.predict_survival(data, [1, 30])
-    )
-    assert "auto chose the plain logit" in str(auto.summary())
-    assert auto.log_likelihood_ < logit.log_likelihood_
-
-
-def test_auto_finds_an_interaction_among_noise_and_says_so():
-    data = cm.simulate("noise", 400, random_state=0)
+@pytest.mark.parametrize("seed", [0, 1])  # In the second, a few rows tempt a threshold.
+def test_auto_finds_an_interaction_among_noise_and_says_so(seed):
+    data = cm.simulate("noise", 400, random_state=seed)
     columns = [f"z{k}" for k in range(1, 11)]
     model = cm.CureModel(columns, "z1 + z2", learner="auto").fit(data, time="time", event="event")
-    assert error(model, data) < 0.01
+    assert error(model, data) < 0.005
     assert "z1 × z2" in str(model.summary())
 
 

@@ -84,11 +84,12 @@ def test_a_combination_with_no_rows_is_taken_under_any_names(name):
         fit(DATA[some])
 
 
-def test_auto_falls_back_to_the_very_logit():
-    auto = fit(DATA, "site + sex", learner=learners.Auto((learners.Linear(),)))
-    assert "chose the plain logit" in str(auto._fitted.fit.notes[0])
-    expected = predictions(fit(DATA, "site + sex"), DATA)
-    np.testing.assert_allclose(predictions(auto, DATA), expected, atol=1e-6)
+def test_the_names_of_levels_do_not_change_how_auto_shrinks():
+    learner = learners.Auto((learners.Linear(),))
+    first, second = (
+        predictions(fit(one, "site + sex", learner=learner), one) for one in (DATA, renamed(DATA))
+    )
+    np.testing.assert_allclose(second, first, atol=1e-5)
 
 
 def test_the_order_of_the_rows_still_changes_nothing():

@@ -26,11 +26,10 @@ def _blend(members: Sequence[Any], shares: Sequence[float]) -> str:
     return f"auto chose {', '.join(parts)}."
 
 
-def _lead(rival: str, gain: float, error: float, needed: float) -> str:
-    subject = f"Against {_RIVALS[rival]} that" if gain > needed else "The most flexible blend tried"
+def _gain(model: str, gain: float, error: float, share: float) -> str:
     return (
-        f"{subject} has {gain:+.1f} in out-of-fold log-likelihood "
-        f"(standard error {error:.1f}), where {needed:.1f} is needed."
+        f"Against what is simpler, the {model} has {gain:+.1f} in out-of-fold log-likelihood "
+        f"(standard error {error:.1f}), which earns it {share:.0%}."
     )
 
 
@@ -53,7 +52,6 @@ def _unused(option: str, value: str | None, reason: str) -> str:
     return f"The option {option}={given} had no effect: {_UNUSED[reason]}."
 
 
-_RIVALS = {"logit": "the plain logit", "simpler": "the simpler learners"}
 _UNUSED = {
     "no_cure": "this model has no cure fraction",
     "only_omits": (
@@ -71,10 +69,10 @@ _SENTENCES: dict[str, Callable[..., str]] = {
     "learner": lambda learner: learner.describe(),
     "terms": _terms,
     "blend": _blend,
-    "lead": _lead,
-    "logit_kept": lambda: "auto chose the plain logit, which nothing beat clearly.",
-    "logit_untried": lambda: (
-        "There are too few events for a plain logit in these columns, so none was tried."
+    "gain": _gain,
+    "shrunk_latency": lambda: (
+        "The latency's slopes are shrunk towards 0, which suits prediction. To report their "
+        "effects, use learner='logit'."
     ),
     "penalty": _penalty,
     "shrunk": lambda: (

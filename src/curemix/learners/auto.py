@@ -18,23 +18,21 @@ from curemix.learners.linear import Linear
 from curemix.learners.platt import calibrate
 from curemix.learners.spline import Spline
 from curemix.learners.svm import SVM
-from curemix.learners.task import FARTHEST_LOGIT, Task, paired_gain
+from curemix.learners.task import FARTHEST_LOGIT, Task
 from curemix.learners.terms import Terms
 from curemix.learners.trees import Forest
 
-FOREST = Forest(products=True)
-# Held-out rows rank close rivals poorly, and of those the forest is the least often far wrong. So
-# it keeps this share unless it trails the best member by this many standard errors.
-_FOREST_SHARE, _FOREST_LAG = 0.4, 2.5
-_PRIOR_ROWS = 0.3
+# Laplace's rule: each member is credited with one row, which draws close rivals to equal weights.
+_PRIOR_ROWS = 1.0
+# A member with less is not worth its time and space.
 _LEAST_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
 class Auto(Learner):
-    """Blends learners by their out-of-fold likelihood.
+    """Stacks learners by their out-of-fold likelihood, and shrinks the stack to a ridge logit.
 
-    The model falls back to the plain logit unless the blend clearly beats it.
+    The latency's slopes are shrunk too.
 
     Parameters
     ----------
@@ -50,7 +48,7 @@ class Auto(Learner):
         Spline(),
         GaussianProcess(),
         SVM(),
-        FOREST,
+        Forest(trees=None, products=True),
         XGBoost(),
     )
     weights: tuple[float, ...] | None = None
@@ -74,21 +72,20 @@ class Auto(Learner):
         tuned = [member.tune(task) for member in self.members]
         lines = [calibrate(task, one.held_out) for one in tuned]
         logits = np.array([line(one.held_out) for line, one in zip(lines, tuned, strict=True)])
-        weights = np.array(self.weights) if self.weights else self._weigh(task, logits)
+        weights = np.array(self.weights) if self.weights else stack(task, logits)
         kept = [k for k in np.argsort(-weights, kind="stable") if weights[k]]
         members, shares = tuple(tuned[k].learner for k in kept), weights[kept] / weights.sum()
         scores = tuple(lines[k].of(tuned[k].trained(task)) for k in kept)
-        blended = Note("blend", {"members": members, "shares": tuple(shares.tolist())})
-        notes = (blended, *(note for k in kept for note in tuned[k].notes))
         chosen = replace(self, members=members, weights=tuple(shares.tolist()))
+        notes = (chosen.note(), *(note for k in kept for note in tuned[k].notes))
         return Tuned(chosen, blend(logits[kept], shares), Blend(scores, shares), notes)
 
-    def rungs(self) -> list[Self]:
-        """The blends to try in turn: of the members that are like a formula, then of them all."""
-        simple = tuple(member for member in self.members if isinstance(member, Linear | Terms))
-        if 0 < len(simple) < len(self.members):
-            return [replace(self, members=simple), self]
-        return [self]
+    def parts(self) -> list[tuple[Learner, float]]:
+        return list(zip(self.members, self.weights or (), strict=True))
+
+    def note(self) -> Note:
+        """What it chose."""
+        return Note("blend", {"members": self.members, "shares": self.weights})
 
     def for_more_rows(self, untuned: Self) -> Self:
         """Keep the members that earned a place, and boosting, which gains most from more rows."""
@@ -98,19 +95,8 @@ class Auto(Learner):
         kept = [member for member in self.members if not member.stopped_early]
         return replace(self, members=(*kept, *growing), weights=None)
 
-    def _weigh(self, task: Task, logits: Floats) -> Floats:
-        weights = _stack(task, logits)
-        values = task.likelihood.values(logits)
-        leader = values[np.argmax(values @ task.weights)]
-        for k, member in enumerate(self.members):
-            lag, error = paired_gain(leader, values[k], task.weights)
-            if isinstance(member, Forest) and lag <= _FOREST_LAG * error:
-                weights *= 1 - _FOREST_SHARE
-                weights[k] += _FOREST_SHARE
-        return weights
 
-
-def _stack(task: Task, logits: Floats) -> Floats:
+def stack(task: Task, logits: Floats) -> Floats:
     """The weights of the members' probabilities that maximise the out-of-fold likelihood, by EM."""
     shares = special.expit(np.clip(logits, -FARTHEST_LOGIT, FARTHEST_LOGIT))
     weights = np.full(len(logits), 1 / len(logits))
@@ -125,5 +111,10 @@ def _stack(task: Task, logits: Floats) -> Floats:
         weights /= weights.sum()
         if np.abs(weights - last).max() < 1e-4:
             break
+    return pruned(weights)
+
+
+def pruned(weights: Floats) -> Floats:
+    """The same weights, without the slightest."""
     weights = np.where(weights < min(_LEAST_WEIGHT, weights.max()), 0, weights)
     return np.asarray(weights / weights.sum())

@@ -57,6 +57,8 @@ class Learner(ABC):
     label: ClassVar[str] = "custom learner"
     # The paper's algorithm puts the scores of these learners through Platt scaling.
     needs_platt: ClassVar[bool] = False
+    # Whether it gives a short formula, which auto tries alone before it stacks them all.
+    is_formula: ClassVar[bool] = False
     # The setting, if any, that early stopping chooses. More rows call for more of it.
     stopped_early: ClassVar[str | None] = None
 
@@ -116,6 +118,10 @@ class Learner(ABC):
     def describe(self) -> str:
         shown = [f"{name}={value}" for name, value in self.settings().items() if value is not None]
         return f"Incidence learned by {self.label}" + (f": {', '.join(shown)}." if shown else ".")
+
+    def parts(self) -> list[tuple["Learner", float]]:
+        """The learners whose probabilities it averages, and their weights."""
+        return [(self, 1.0)]
 
     def for_more_rows(self, untuned: Self) -> Self:
         """This learner, tuned on a subsample, made ready for all the rows."""

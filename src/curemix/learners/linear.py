@@ -42,7 +42,3 @@ class Linear(RidgeLearner):
 
     def ridge(self, task: Task) -> Ridge:
         return fit_ridge(task, [Group(Columns(), only(self.variance))])
-
-
-# A prior so wide that it only keeps a separated fit finite.
-PLAIN_LOGIT = Linear(variance=100.0)

@@ -9,6 +9,7 @@ from scipy import special
 
 from curemix.arrays import Floats, Ints
 from curemix.data.folds import row_keys
+from curemix.data.subjects import Subjects
 
 HIGHEST_FLOOR = 1e-3
 # Beyond this logit, a probability near 1 has too few digits left to divide by its complement.
@@ -118,8 +119,8 @@ class Task:
         return labels, self.weights * slope / (labels - special.expit(logits))
 
 
-def paired_gain(values: Floats, rival: Floats, weights: Floats) -> tuple[float, float]:
+def paired_gain(values: Floats, rival: Floats, subjects: Subjects) -> tuple[float, float]:
     """How much more log-likelihood the rows have than under a rival, and its standard error."""
-    gains = values - rival
-    total = float(gains @ weights)
-    return total, float(np.sqrt((gains - total / weights.sum()) ** 2 @ weights))
+    mean, error = subjects.mean_and_error(values - rival)
+    total = float(subjects.weights.sum())
+    return total * mean, total * error

@@ -20,6 +20,8 @@ from curemix.learners.task import Labels, Task
 _MOST_PAIRED = 40
 _CUTS = 19
 _OWN_VARIANCE = 4.0
+# A threshold can set a few rows apart, and the evidence would then let its effect run away.
+_STEP_VARIANCE = 1.0
 _SLICE = 2048
 
 
@@ -59,7 +61,7 @@ class _Dictionary:
             Group(Columns(), _OWN_VARIANCE, picks[:, involved]),
             Group(Columns(), whitening=picks[:, ~involved]),
             Group(products),
-            Group(steps),
+            Group(steps, _STEP_VARIANCE),
         ]
 
 
@@ -76,6 +78,7 @@ class Terms(RidgeLearner):
     most: Setting[int] = 6
 
     label = "logit with selected terms"
+    is_formula = True
 
     def ridge(self, task: Task) -> Ridge:
         dictionary = _dictionary(task.features)

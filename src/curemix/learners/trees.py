@@ -168,7 +168,8 @@ class Forest(Learner):
 
     Parameters
     ----------
-    trees : int or list
+    trees : int or list, optional
+        With None there are 200, falling to 40 at 25,000 rows.
     features : float or list
         The share of the features that each split may choose from.
     leaf : int or list
@@ -180,7 +181,7 @@ class Forest(Learner):
         Whether it may also split on products of two covariates (if there are 15 or fewer).
     """
 
-    trees: Setting[int] = 200
+    trees: Setting[int | None] = 200
     features: Setting[float] = 0.8
     leaf: Setting[int] = 4
     shrinkage: Setting[float | None] = None
@@ -198,7 +199,7 @@ class Forest(Learner):
 
     def _fit(self, task: Task) -> Tuned[Self]:
         table, products = tree_features(task.features, only(self.products))
-        bags = _bags(task, only(self.trees))
+        bags = _bags(task, only(self.trees) or int(np.clip(1e6 / len(table), 40, 200)))
         grove = grow(
             table,
             task,

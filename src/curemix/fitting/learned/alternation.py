@@ -9,6 +9,7 @@ from scipy import special
 from curemix.arrays import Floats, Ints
 from curemix.core.notes import Note
 from curemix.data.thinning import evenly
+from curemix.fitting.learned.shrinkage import shrink
 from curemix.fitting.problem import Problem
 from curemix.fitting.search import Solution, solve
 from curemix.incidence.fitted import LinearIncidence, Score
@@ -30,6 +31,7 @@ class Rows:
     fold: Ints
     seed: int
     names: tuple[str, ...]
+    shrinks_latency: bool = False
 
     def task(self, solution: Solution) -> Task:
         """What a learner sees, at this solution's latency and logits."""
@@ -65,12 +67,13 @@ def refit_latency(rows: Rows, logits: Floats, last: Solution) -> Solution:
     """Maximise over the latency, and over a constant added to these logits."""
     features = rows.problem.covariates.incidence
     problem = rows.problem.with_incidence(features[:, :0], logits)
-    return solve(problem, replace(last.curves, incidence=LinearIncidence("logit", np.zeros(1))))
+    plain = solve(problem, replace(last.curves, incidence=LinearIncidence("logit", np.zeros(1))))
+    return shrink(plain.surface, plain.optimum.point)[0] if rows.shrinks_latency else plain
 
 
-def alternate(rows: Rows, learner: Learner, start: Solution) -> Round:
+def alternate(rows: Rows, learner: Learner, *starts: Solution) -> Round:
     """Take turns until the out-of-fold likelihood stops rising, and return the best round."""
-    top = one_round(rows, learner, start)
+    top = max((one_round(rows, learner, start) for start in starts), key=lambda one: one.value)
     for number in range(1, _MOST_ROUNDS):
         again = one_round(rows, learner if number < _TUNED_ROUNDS else top.learner, top.solution)
         gain = again.value - top.value

@@ -1,7 +1,6 @@
 """Fitting a model whose incidence is learned, from the first fold to the result."""
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from curemix.data.folds import deal
 from curemix.data.thinning import at_random
 from curemix.errors import InputError
 from curemix.fitting.fitter import Fitter
-from curemix.fitting.learned import imputation, logit_comparison
+from curemix.fitting.learned import averaging, imputation
 from curemix.fitting.learned.alternation import Round, Rows, alternate, one_round
 from curemix.fitting.problem import Problem
 from curemix.fitting.recoded_problem import RecodedProblem
@@ -71,6 +70,8 @@ class LearnerFitter(Fitter):
         folds = imputation.FOLDS if self._imputing else 2 if plenty else _FOLDS
         with np.errstate(all="ignore"):
             rows = _dealt(problem, self._recoded.incidence.names, folds, rng)
+            shrinks = isinstance(self._learner, Auto) and problem.baseline.maximises_likelihood
+            rows = replace(rows, shrinks_latency=shrinks and bool(rows.names))
             fit = _finish(rows, _Training(rows, rng).run(self._learner, self._imputing))
         return self._recoded.restore(fit)
 
@@ -80,7 +81,7 @@ def _logit_problem(problem: Problem) -> Problem | None:
     features = problem.covariates.incidence
     if features.shape[1] > min(problem.outcome.event.sum() / 2, 300):
         return None
-    return problem.with_incidence(features[:, logit_comparison.logit_columns(features)])
+    return problem.with_incidence(features[:, averaging.logit_columns(features)])
 
 
 @dataclass
@@ -102,26 +103,38 @@ class _Training:
 
     def run(self, learner: Learner, imputing: bool) -> Round:
         rows = self.rows
-        if self.has_logit and (learner == logit_comparison.FALLBACK or not rows.names):
-            return logit_comparison.as_round(rows, self.logit)
+        if not rows.names:
+            return averaging.as_round(rows, self.logit)
         if imputing:
             return imputation.impute(rows, learner, self.rng)
+        if learner == averaging.RIDGE:
+            return self._ridge()
         if not isinstance(learner, Auto) or learner.weights:
             return self._train(learner)
-        rounds = [self._train(rung) for rung in learner.rungs()]
-        judge = partial(logit_comparison.judge, rows)
-        if self.has_logit:
-            return reduce(judge, rounds, logit_comparison.as_round(rows, self.logit))
-        champion = reduce(judge, rounds)
-        return replace(champion, notes=(*champion.notes, Note("logit_untried")))
+        average = averaging.Average(rows, self._ridge())
+        for member in learner.members:
+            if member.is_formula:
+                average.add(self._train(member), member.label)
+        average.add(self._train(learner, average.leader.solution), "stack of learners")
+        return average.result()
 
-    def _train(self, learner: Learner) -> Round:
+    def _ridge(self) -> Round:
+        if self.has_logit and self.rows.shrinks_latency:
+            return averaging.ridge_logit(self.rows, self.logit)
+        return self._train(averaging.RIDGE)
+
+    def _train(self, learner: Learner, leader: Solution | None = None) -> Round:
         """Of many rows, tune and alternate on a few thousand, then do one round on them all."""
         rows = self.rows
         if len(rows.fold) <= 2 * _TUNING_ROWS:
-            return alternate(rows, learner, self.start)
+            starts = [leader or self.start]
+            if leader and self.start is not self.logit:
+                # Under a long tail either start can stall, so both are tried.
+                starts.append(self.start)
+            return alternate(rows, learner, *starts)
         some = _Training(_some(rows, self.rng), self.rng)
-        pilot = alternate(some.rows, learner, some.start)
+        # A stack's pilot only picks its members, and one round is enough for that.
+        pilot = (one_round if leader else alternate)(some.rows, learner, some.start)
         guess = pilot.train().logit(rows.problem.covariates.incidence)
         return one_round(
             rows, pilot.learner.for_more_rows(learner), self._from(guess, pilot.solution)
@@ -161,6 +174,9 @@ def _finish(rows: Rows, last: Round) -> Fit:
     cure = float(problem.outcome.subjects.mean(curves.cure(problem.covariates)))
     uncertainty = measure_uncertainty(solution, covariance=False)
     flat = uncertainty.flat[len(solution.curves.incidence.parameters) :]
+    notes = last.notes or ((Note("learner", {"learner": last.learner}),) if rows.names else ())
+    if rows.shrinks_latency and problem.covariates.latency.shape[1]:
+        notes = (*notes, Note("shrunk_latency"))
     return Fit(
         curves,
         last.value,
@@ -168,5 +184,5 @@ def _finish(rows: Rows, last: Round) -> Fit:
         replace(uncertainty, flat=flat[:, np.linalg.norm(flat, axis=0) > 1e-3]),
         cure,
         settings=tuple(last.learner.settings().items()) if rows.names else (),
-        notes=last.notes or ((Note("learner", {"learner": last.learner}),) if rows.names else ()),
+        notes=notes,
     )
