@@ -14,6 +14,7 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.core.curves import Curves
+from curemix.core.notes import Note
 from curemix.data.clusters import percentile_level
 from curemix.display import Block, Printable, percent
 from curemix.errors import CuremixWarning, InputError, whole_number
@@ -270,6 +271,8 @@ def _summarise(model: FittedModel, fits: list[Fit], n: int, retune: bool) -> Boo
 
 def _shrunk_terms(model: FittedModel) -> list[tuple[str, str]]:
     """A penalty pulls these towards 0, so their spread gives no valid test."""
+    if Note("shrunk_latency") in model.fit.notes:
+        return [("latency", name) for name in model.encoder.latency.design.names]
     if not model.is_penalised:
         return []
     masks = resolve_penalty(model.options.penalty).shrinks(model.encoder)
