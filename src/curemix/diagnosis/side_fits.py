@@ -12,7 +12,7 @@ from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.fitting.regression import NewtonFitter
 from curemix.fitting.result import Fit
-from curemix.fitting.search import Solution, solve
+from curemix.fitting.search import Solution, has_thin_levels, solve
 from curemix.latency import BASELINES
 from curemix.model.fitted import FittedModel
 from curemix.nonparametric.clustering import cluster_effect
@@ -64,6 +64,12 @@ def side_model(model: FittedModel, problem: Problem) -> SideModel:
             f"Side fits need a plain likelihood, so an unpenalised {problem.link} regression with "
             f"{'a cox' if problem.has_tail else 'the same'} latency and "
             f"{'no' if crowded else 'the same'} covariates stands in for this model."
+        )
+    elif has_thin_levels(problem):
+        problem = without_covariates(problem)
+        notes.append(
+            "The levels have too few events each for likelihood-ratio tests, so side fits are made "
+            "with no covariates."
         )
     else:
         start = model.curves

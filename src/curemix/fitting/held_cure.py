@@ -7,6 +7,7 @@ import numpy as np
 from curemix.arrays import Floats
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Hold, Problem
+from curemix.fitting.sparse_design import SparseDesign
 from curemix.incidence.mean_cure import cure_derivatives, cure_of, level_to
 
 # Information a subject, across the constraint: so much that a step keeps to it.
@@ -19,6 +20,7 @@ class HeldCure:
 
     problem: Problem
     hold: Hold
+    sparse: SparseDesign | None = None
 
     def level(self, point: Floats) -> Floats:
         """The point with the constant that meets the constraint."""
@@ -55,4 +57,9 @@ class HeldCure:
     def _derivatives(self, point: Floats) -> tuple[Floats, Floats]:
         problem = self.problem
         features, weights = problem.covariates.incidence, problem.outcome.weights
+        if (design := self.sparse) is not None:
+            cure, shares = cure_of(problem.link, problem.scores(point)), weights / weights.sum()
+            return design @ (shares * cure.first[0]), design.gram(
+                shares * cure.second[0, 0], design
+            )
         return cure_derivatives(problem.link, problem.scores(point), features, weights)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
+from scipy.linalg import lapack
 
 from curemix.arrays import Floats
 
@@ -20,6 +21,7 @@ class Quadratic:
 
     A step baseline's jumps are solved for already: ``complete`` extends a step in the regression
     parameters to them, and ``inner_gain`` is what moving them alone would add to the value.
+    ``is_sparse`` says that most parameters are levels of a category, each with a few rows.
     """
 
     value: float
@@ -27,6 +29,7 @@ class Quadratic:
     information: Floats
     complete: Callable[[Floats], Floats] = field(default=lambda step: step)
     inner_gain: float = 0.0
+    is_sparse: bool = False
 
     @property
     def finite(self) -> bool:
@@ -82,6 +85,8 @@ def maximise(
     with np.errstate(all="ignore"):  # a step into overflow is refused like any other bad step
         point = objective.move(start, np.zeros(len(start)))  # onto any constraint
         here, radius = objective.expand(point), 2.0
+        if here.is_sparse:
+            return _maximise_damped(objective, point, here, tolerance, evaluations)
         values = [here.value]
         while here.finite and evaluations > 0:
             curvatures, axes = np.linalg.eigh(here.information)
@@ -114,6 +119,34 @@ def maximise(
             point, here, evaluations = trial, there, evaluations - 1 - halvings
             values.append(here.value)
     return Optimum(point, here, converged=False)
+
+
+def _maximise_damped(
+    objective: Objective, point: Floats, here: Quadratic, tolerance: float, evaluations: int
+) -> Optimum:
+    """Levenberg and Marquardt's method: a Cholesky factor costs a tenth of the eigenvectors."""
+    damping = 10.0
+    while here.finite and evaluations > 0:
+        while (root := _factor(here.information, damping)) is None:
+            damping *= 4
+        moves = lapack.dpotrs(root, here.gradient, lower=True)[0]
+        gain = 0.5 * float(moves @ (here.gradient + damping * moves)) + here.inner_gain
+        if gain < tolerance and damping < max(FLAT, tolerance):
+            return Optimum(point, here, converged=True)
+        if (found := backtrack(objective, point, here, here.complete(moves))) is None:
+            return Optimum(point, here, gain < 1e-5)
+        point, there, halvings = found
+        poor = halvings or (gain > 10 * TOLERANCE and there.value - here.value < 0.25 * gain)
+        damping = max(damping * (4 if poor else 0.2), 1e-9)
+        here, evaluations = there, evaluations - 1 - halvings
+    return Optimum(point, here, converged=False)
+
+
+def _factor(information: Floats, damping: float) -> Floats | None:
+    damped = information.copy().T
+    np.fill_diagonal(damped, information.diagonal() + damping)
+    root, failed = lapack.dpotrf(damped, lower=True, clean=False, overwrite_a=True)
+    return None if failed else root
 
 
 def backtrack(

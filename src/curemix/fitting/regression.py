@@ -42,7 +42,7 @@ def measure_uncertainty(solution: Solution, *, covariance: bool) -> Uncertainty:
     count = len(solution.curves.parameters)
     if not optimum.quadratic.finite:
         return Uncertainty(None, np.empty((count, 0)))
-    curvatures, axes = np.linalg.eigh(optimum.quadratic.information)
+    curvatures, axes = np.linalg.eigh(surface.information(optimum))
     curved = curvatures > FLAT
     flat = np.pad(axes[:, ~curved], ((0, count - surface.size), (0, 0)))
     flat = np.hstack([flat, solution.undetermined])

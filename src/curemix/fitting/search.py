@@ -14,6 +14,7 @@ from curemix.core.links import LINKS
 from curemix.data.thinning import by_time
 from curemix.fitting.newton import TOLERANCE, Optimum, Penalised, maximise
 from curemix.fitting.problem import Problem
+from curemix.fitting.sparse_design import is_sparse
 from curemix.fitting.starts import (
     NEARLY_ALL,
     build_surface,
@@ -102,6 +103,8 @@ def _climb(surface: Surface, point: Floats) -> Optimum:
 def _modes(surface: Surface) -> list[Optimum]:
     """The optima that were found, best first."""
     modes = [_climb(surface, point_of(surface, curves)) for curves in _pilots(surface)]
+    if not modes and has_thin_levels(surface.problem):
+        return [_climb(surface, first_point(surface, 0.9))]
     rough = [] if any(mode.converged for mode in modes) else _distinct(_explore(surface))
     # Finishing a climb raises its value, so the next may then be worth finishing too.
     while rough and (not modes or rough[0].value > max(one.value for one in modes) - _UNFINISHED):
@@ -137,7 +140,7 @@ def _explore(surface: Surface) -> list[Optimum]:
         turned = first_point(surface, 0.4)
         turned[incidence] = -np.clip(_distinct(found)[0].point[incidence], -1.5, 1.5)
         found.append(rough(turned, incidence))
-    if len(problem.outcome) > _MANY_ROWS:
+    if len(problem.outcome) > _MANY_ROWS or surface.is_sparse:
         return found
     starts = random_points(surface, np.random.default_rng(0))
     fewest = _MANY_STARTS if _events_a_parameter(surface) < _SCANT_EVENTS else _FEW_STARTS
@@ -160,6 +163,16 @@ def _explore(surface: Surface) -> list[Optimum]:
             needed = best.value - plain.value - _RIVAL
             found += map(rough, corner_points(surface, plain.point, needed))
     return found
+
+
+def has_thin_levels(problem: Problem) -> bool:
+    """Whether there are many levels, with few events each.
+
+    Each then has modes and boundaries of its own, and no start is better for all of them at once.
+    """
+    outcome, matrices = problem.outcome, (problem.covariates.incidence, problem.covariates.latency)
+    columns = sum(matrix.shape[1] for matrix in matrices)
+    return is_sparse(*matrices) and outcome.weights @ outcome.event < _AMPLE_EVENTS * columns
 
 
 def _holding(surface: Surface, anchor: Floats, held: slice) -> Penalised:

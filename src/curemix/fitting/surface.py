@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import starmap
 from typing import TypeAlias
@@ -16,8 +16,9 @@ from curemix.core.likelihood import Hazards, IncidenceLikelihood, Kind, row_log_
 from curemix.core.links import LINKS
 from curemix.core.protocols import Baseline, Incidence, Latency
 from curemix.fitting.held_cure import HeldCure
-from curemix.fitting.newton import Quadratic
+from curemix.fitting.newton import Optimum, Quadratic
 from curemix.fitting.problem import Problem
+from curemix.fitting.sparse_design import SparseDesign, is_sparse
 from curemix.incidence.fitted import LinearIncidence, NobodyCured
 from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
 
@@ -27,14 +28,25 @@ BLOCK_ROWS = 8192
 
 @dataclass(frozen=True)
 class Block:
-    """Some rows of one kind. Each design is transposed: a row for each coefficient."""
+    """Some rows of one kind. ``parts`` has each predictor's columns, and if it has a constant."""
 
     number: int
     kind: Kind
     rows: Ints
     weights: Floats | None
-    designs: Sequence[Floats]
+    parts: Sequence[tuple[Floats, bool]]
     offset: Floats | None
+    sparse: Sequence[SparseDesign] = ()
+
+    @cached_property
+    def designs(self) -> list[Floats]:
+        """Each is transposed: a row for each coefficient."""
+        return [_design(columns, self.rows, first) for columns, first in self.parts]
+
+    def gram(self, i: int, j: int, weights: Floats) -> Floats:
+        if self.sparse:
+            return self.sparse[i].gram(weights, self.sparse[j])
+        return self.designs[i] @ (self.designs[j] * weights).T
 
     def weigh(self, values: Values) -> Floats:
         if not (isinstance(values, np.ndarray) and values.ndim):
@@ -61,7 +73,6 @@ class Surface(ABC):
         constant: bool,
     ) -> None:
         self.problem = problem
-        self.held = None if problem.hold is None else HeldCure(problem, problem.hold)
         features = problem.covariates.incidence
         parts = [(features, True) if problem.has_cure else (features[:, :0], False)]
         parts += [(columns, constant) for columns in latency_columns]
@@ -72,13 +83,16 @@ class Surface(ABC):
         self._lone_constant = [first and not columns.shape[1] for columns, first in parts]
         weights, offset = problem.outcome.weights, problem.offset
         weighted = bool((weights != 1).any())
+        self.is_sparse = is_sparse(*(columns for columns, _ in parts))
+        whole = [SparseDesign.of(one, constant=first) for one, first in parts if self.is_sparse]
+        self.held = None if problem.hold is None else HeldCure(problem, problem.hold, *whole[:1])
         self.blocks: list[Block] = []
         for kind, all_rows in rows_by_kind.items():
             for rows in np.array_split(all_rows, -(-len(all_rows) // BLOCK_ROWS)):
-                designs = [_design(columns, rows, first) for columns, first in parts]
+                own = [design.take(rows) for design in whole]
                 shares = weights[rows] if weighted else None
                 shift = None if offset is None else offset[rows]
-                self.blocks.append(Block(len(self.blocks), kind, rows, shares, designs, shift))
+                self.blocks.append(Block(len(self.blocks), kind, rows, shares, parts, shift, own))
 
     @abstractmethod
     def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
@@ -108,7 +122,12 @@ class Surface(ABC):
 
     def expand(self, point: Floats) -> Quadratic:
         free = self.expand_freely(point)
+        free = replace(free, is_sparse=True) if self.is_sparse else free
         return free if self.held is None else self.held.constrain(free, point)
+
+    def information(self, optimum: Optimum) -> Floats:
+        """Exactly, where the climb made do with a near one."""
+        return optimum.quadratic.information
 
     def move(self, point: Floats, step: Floats) -> Floats:
         return point + step if self.held is None else self.held.level(point + step)
@@ -150,11 +169,15 @@ class Surface(ABC):
         return Curves(incidence, self.latency(point), problem.structure)
 
     def predictor(self, block: Block, point: Floats, number: int, derivatives: bool) -> Jet:
-        coefficients, design = point[self.slices[number]], block.designs[number]
+        coefficients = point[self.slices[number]]
         if not len(coefficients):
             return Jet(0.0)
-        # A lone constant stays a scalar, which spares every operation on it.
-        value = coefficients[0] if self._lone_constant[number] else coefficients @ design
+        if self._lone_constant[number]:  # it stays a scalar, which spares every operation on it
+            value = coefficients[0]
+        elif block.sparse:
+            value = block.sparse[number].combine(coefficients)
+        else:
+            value = coefficients @ block.designs[number]
         return Jet.variable(value, number) if derivatives else Jet(value)
 
     def terms(self, point: Floats) -> Iterator[tuple[Block, Jet]]:
@@ -194,14 +217,13 @@ class Surface(ABC):
 
     def add_regression(self, block: Block, terms: Jet, gradient: Floats, upper: Floats) -> float:
         """Add a block to the gradient and the information's upper half; return its value."""
-        count, designs = len(self.slices), block.designs
+        count, designs = len(self.slices), block.sparse or block.designs
         for i, slope in terms.first.items():
             if i < count:
                 gradient[self.slices[i]] += designs[i] @ block.weigh(slope)
         for (i, j), bend in terms.second.items():
             if j < count:
-                weighted = designs[j] * block.weigh(bend)
-                upper[self.slices[i], self.slices[j]] -= designs[i] @ weighted.T
+                upper[self.slices[i], self.slices[j]] -= block.gram(i, j, block.weigh(bend))
         return float(block.weigh(terms.value).sum())
 
 

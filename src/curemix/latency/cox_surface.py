@@ -11,6 +11,7 @@ from functools import cache
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from curemix.arrays import Floats, Ints
@@ -18,8 +19,9 @@ from curemix.core import jet
 from curemix.core.jet import Jet
 from curemix.core.likelihood import Hazards, Kind
 from curemix.core.protocols import ENDED, Latency
-from curemix.fitting.newton import Quadratic
+from curemix.fitting.newton import Optimum, Quadratic
 from curemix.fitting.problem import Problem
+from curemix.fitting.sparse_design import SparseDesign
 from curemix.fitting.surface import Block, Influence, Surface, symmetric
 from curemix.latency.step import StepLatency, spread_ranks, tail_stretch
 
@@ -34,14 +36,22 @@ class _Baseline:
 
     The rows of ``sums`` are the information's diagonal, its entry beside that, how far the
     likelihood is from concave, the gradient, and then the information shared with each coefficient.
+    Sparse designs have that last, the ``border``, apart: a piece for each predictor.
     """
 
     sums: Floats
+    border: tuple[SparseDesign, ...] = ()
 
     @property
     def sides(self) -> Floats:
         """The gradient and the border, as columns."""
+        if self.border:
+            return np.vstack([self.sums[3:], *(piece.dense() for piece in self.border)]).T
         return self.sums[3:].T
+
+    def across(self, values: Floats) -> Floats:
+        """The sparse border times these values for each H."""
+        return np.concatenate([piece @ values for piece in self.border])
 
     def solve(self, right: Floats) -> Floats:
         """Apply the band's inverse, made positive definite if the point is far from the peak."""
@@ -93,6 +103,30 @@ def reduced(
     return Quadratic(value, gradient, information, complete, 0.5 * float(taken[0, 0]))
 
 
+def _nearly_reduced(free: Quadratic, baseline: _Baseline, jumps: Floats) -> Quadratic:
+    """As `reduced`, but the information lets H answer only through its values at some knots.
+
+    That is a little more than the true one, and far cheaper. The gradient is exact.
+    """
+    knots, pull = spread_ranks(len(jumps)), baseline.sums[3]
+    sides = np.zeros((len(jumps), 1 + len(knots)), order="F")
+    sides[:, 0], sides[knots, 1 + np.arange(len(knots))] = pull, 1.0
+    solved = baseline.solve(sides)
+    alone, reach = solved[:, 0], solved[:, 1:]
+    root, failed = lapack.dpotrf(reach[knots], lower=True)
+    taken = lapack.dtrtrs(root, baseline.across(reach).T, lower=True)[0]
+
+    def complete(step: Floats) -> Floats:
+        steps = np.split(step, [len(baseline.border[0].usual)])
+        push = sum(one.combine(own) for one, own in zip(baseline.border, steps, strict=True))
+        change = alone - baseline.solve(np.reshape(push, (-1, 1)))[:, 0]
+        return np.concatenate([step, np.diff(change, prepend=0.0) / jumps])
+
+    information = free.information if failed else free.information - taken.T @ taken
+    gradient = free.gradient - baseline.across(alone)
+    return Quadratic(free.value, gradient, information, complete, 0.5 * float(pull @ alone))
+
+
 def tamed(step: Floats, size: int, *, shared: bool = True) -> Floats:
     """arcsinh leaves a small relative change of a jump as it is, and tames a large one.
 
@@ -140,6 +174,7 @@ class StepSurface(Surface):
         self.times = self.estimate.times
         # Under the zero tail "cured" means event-free at the last event time, where H is infinite.
         self._free = len(self.times) - (problem.grouped and problem.tail == "zero")
+        self._height = 4 if self.is_sparse else 4 + self.size
         self._passed: list[Ints] = []
         self._stretch: list[Floats | None] = []
         for block in self.blocks:
@@ -172,8 +207,20 @@ class StepSurface(Surface):
 
     def expand_freely(self, point: Floats) -> Quadratic:
         value, gradient, information, baseline = self._sum_rows(point)
-        solved, jumps = baseline.solve(baseline.sides), np.exp(point[self.size :])
+        jumps = np.exp(point[self.size :])
+        if baseline.border:
+            return _nearly_reduced(Quadratic(value, gradient, information), baseline, jumps)
+        solved = baseline.solve(baseline.sides)
         return reduced(value, gradient, information, baseline.sides, solved, jumps)
+
+    def information(self, optimum: Optimum) -> Floats:
+        if not (self.is_sparse and self._free):
+            return super().information(optimum)
+        with np.errstate(all="ignore"):
+            value, gradient, information, baseline = self._sum_rows(optimum.point)
+            taken = baseline.across(baseline.solve(baseline.sides))
+            free = Quadratic(value, gradient - taken[:, 0], information - taken[:, 1:])
+            return (self.held.constrain(free, optimum.point) if self.held else free).information
 
     def move(self, point: Floats, step: Floats) -> Floats:
         return super().move(point, tamed(step, self.size))
@@ -227,7 +274,8 @@ class StepSurface(Surface):
         """The value, the coefficients' gradient and information, and all that involves H."""
         value, gradient, upper = 0.0, np.zeros(self.size), np.zeros((self.size, self.size))
         # A column for H(0) = 0, then one for each event time.
-        sums = np.zeros((4 + self.size, len(self.times) + 1))
+        sums = np.zeros((self._height, len(self.times) + 1))
+        border: list[SparseDesign] = []
         for block, terms in self.terms(point):
             value += self.add_regression(block, terms, gradient, upper)
             passed, is_event = self._passed[block.number], block.kind != "censored"
@@ -242,17 +290,36 @@ class StepSurface(Surface):
                 on_level[3:] -= on_jump[3:]
                 _add_at(sums[:, 1:], on_jump, passed, dense=True)
             _add_at(sums, on_level, passed, dense=is_event)
+            if self.is_sparse and self._free:
+                pieces = self._border(block, terms)
+                border = [a + b for a, b in zip(border, pieces, strict=True)] if border else pieces
         if self._free:  # the last H may run to infinity, where its information underflows
             sums[0, self._free] += 1e-12 / np.exp(point[self.size :]).sum() ** 2
-        return value, gradient, symmetric(upper), _Baseline(sums[:, 1 : self._free + 1])
+        return (
+            value,
+            gradient,
+            symmetric(upper),
+            _Baseline(sums[:, 1 : self._free + 1], tuple(border)),
+        )
+
+    def _border(self, block: Block, terms: Jet) -> list[SparseDesign]:
+        passed, count, pieces = self._passed[block.number], len(block.rows), []
+        columns = np.column_stack([passed - 1, passed])
+        is_free = (columns >= 0) & (columns < self._free)
+        for k, design in enumerate(block.sparse):
+            level, jump = (-block.weigh(terms.second.get((k, v), 0.0)) for v in (_LEVEL, _JUMP))
+            values = np.where(is_free, np.column_stack([level - jump, jump]), 0.0).ravel()
+            cells = values, (columns * is_free).ravel(), 2 * np.arange(count + 1)
+            pieces.append(design.through(sparse.csr_array(cells, shape=(count, self._free))))
+        return pieces
 
     def _parts(self, block: Block, terms: Jet, variable: int) -> Floats:
         """Each row's part in the sums of a `_Baseline`, for one of its two baseline variables."""
-        parts = np.empty((4 + self.size, len(block.rows)))
+        parts = np.empty((self._height, len(block.rows)))
         parts[0] = -block.weigh(terms.second.get((variable, variable), 0.0))
         parts[1:3] = 0.0
         parts[3] = block.weigh(terms.first[variable])
-        for k, design in enumerate(block.designs):
+        for k, design in enumerate(() if block.sparse else block.designs):
             shared = -block.weigh(terms.second.get((k, variable), 0.0))
             np.multiply(design, shared, out=parts[4:][self.slices[k]])
         return parts

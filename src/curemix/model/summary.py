@@ -92,7 +92,10 @@ def _coefficients(
     """A part's estimates and these terms' ratios; of a long table, the first that are not 0."""
     count = len(table)
     if count > _MOST_ROWS:
-        table = table[table["estimate"] != 0].head(_MOST_ROWS)
+        table = table[table["estimate"] != 0]
+        # One category's levels must not crowd out the other terms.
+        own_term = table.index.str.replace(r"\[.*?\]", "", regex=True)
+        table = table.groupby(own_term).head(_MOST_ROWS // 4).head(_MOST_ROWS)
     if log_ratios and terms:
         # The limits are given once, where they are easiest to read.
         table = table.drop(columns=["lower", "upper"])

@@ -13,7 +13,7 @@ from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import FLAT, maximise
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit
-from curemix.fitting.search import Solution, is_sharp, solve
+from curemix.fitting.search import Solution, has_thin_levels, is_sharp, solve
 from curemix.fitting.starts import build_surface, point_of
 from curemix.incidence.fitted import LinearIncidence
 from curemix.latency.cox import Cox
@@ -115,6 +115,8 @@ def _ask_covariates(problem: Problem, follow_up: FollowUp) -> LongerTail | None:
     """
     covariates = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
     if not (columns := covariates.incidence.shape[1] + covariates.latency.shape[1]):
+        return None
+    if has_thin_levels(problem):  # some lie on a boundary, where the test does not hold
         return None
     # Breslow's form loses probability on tied times, which a long tail would make up for.
     cox = replace(problem, grouped=True)
