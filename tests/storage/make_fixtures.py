@@ -21,7 +21,7 @@ FOLDER = Path(__file__).with_name("fixtures")
 TIMES = [0.3, 1.0, 3.0, 20.0]
 NEW = pd.DataFrame(
     {"age": [35.5, 52.0, 71.25, 60.0], "dose": [0.5, 2.0, 1.0, 3.5], "arm": ["a", "c", "b", "a"]}
-)
+).assign(gappy=[1.0, np.nan, 2.0, np.nan])
 _RICH = "bs(age, df=3) + poly(dose, 2) + C(arm, ref='b') + scale(age):log(dose)"
 
 # Each kind's options, and any more arguments of its fit.
@@ -36,6 +36,7 @@ KINDS = {
     "surveyed": ({}, {"sampling_weights": "dose", "event_value": np.True_}),
     "clustered": ({}, {"cluster": "patient"}),
     "no-cure-gompertz": ({"structure": "none", "baseline": "gompertz"}, {}),
+    "prepared": ({"missing": "impute", "min_frequency": 100, "latency": "age + gappy"}, {}),
     "no-cure": ({"structure": "none"}, {}),
     "lasso": ({"penalty": Penalty("lasso", 0.01, 0.02, unpenalised=["arm"])}, {}),
     "ridge": ({"penalty": "ridge", "baseline": "weibull"}, {}),
@@ -76,6 +77,7 @@ def trial(rows=300):
             "time": time,
             "event": time == event_time,
             "entry": time * rng.uniform(0, 0.1, rows),
+            "gappy": np.where(age > 62, np.nan, dose),
             "rate": age * 2e-4,
         }
     )

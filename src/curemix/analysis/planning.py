@@ -23,7 +23,8 @@ from curemix.learners import resolve_learner
 from curemix.metrics.scored_rows import read_times, require_follow_up
 from curemix.model import CureModel
 from curemix.model.estimator import fit_sample
-from curemix.model.fitted import FittedModel
+from curemix.model.fitted import FittedModel, fitted_of
+from curemix.model.options import Options
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto")
@@ -98,7 +99,10 @@ def line_up(
             f"Not run: {listing(skipped)}. A learner needs a cure fraction, covariates, and enough "
             "events for them."
         )
-    return Lineup(name, fit_sample(model, sample), rivals, tuple(decisions))
+    model = fit_sample(model, sample)
+    notes = fitted_of(model).fit.notes
+    decisions += [str(note) for note in notes if note.topic == "text"]
+    return Lineup(name, model, rivals, tuple(decisions))
 
 
 def _variant(model: CureModel, **changes: Any) -> CureModel:
@@ -109,7 +113,8 @@ def _variant(model: CureModel, **changes: Any) -> CureModel:
 def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[Penalty | None, str]:
     outcome, covariates = sample.outcome, list(model.latency or ())
     formulas = {"incidence": "1", "latency": covariates, "shape": "1"}
-    encoder = learn_encoder(formulas, sample.frame, outcome.weights, history=sample.history)[0]
+    preparation = Options.of(model).preparation(outcome.subjects.counts)
+    encoder = learn_encoder(formulas, sample.frame, outcome.weights, preparation, sample.history)[0]
     count = len(encoder.latency.design.names) * (1 if model.structure == "none" else 2)
     events = outcome.subjects.take(outcome.event).count
     free = [treatment] if treatment else []
@@ -155,8 +160,10 @@ def hold_out(sample: Sample, model: FittedModel, cv: int | None, seed: int | Non
     split = next(cross_validation(rows, 3, 1, rng))
     training = rows.take(split.training, split.training_weights)
     test = rows.take(split.held, split.held_weights)
-    for column in {name for part in model.encoder.parts for name in part.design.levels}:
-        test = test.take(test.frame[column].isin(training.frame[column].unique()).to_numpy())
+    unpooled = (part.design for part in model.encoder.parts if not part.design.pools)
+    for column in {name for design in unpooled for name in design.levels}:
+        known = test.frame[column].isin(training.frame[column].unique()) | test.frame[column].isna()
+        test = test.take(known.to_numpy())
     sentence = (
         f"Of the {sample.outcome.subjects.count:,} subjects, a random "
         f"{training.outcome.subjects.count:,} were used to fit each model, and "

@@ -67,6 +67,8 @@ def analyze(
     structure: Any = "mixture",
     shape: Formula = "1",
     rounding: str = "auto",
+    missing: str = "drop",
+    min_frequency: int | None = None,
     learners: Sequence[str] | None = None,
     times: ArrayLike | None = None,
     treatment: str | None = None,
@@ -95,7 +97,7 @@ def analyze(
     covariates : list of str or "all", optional
         Names of columns, for both parts. ``"all"`` leaves out, and names, identifiers, copies of
         the outcome and other columns that cannot serve. By default there are none.
-    baseline, structure, shape, rounding
+    baseline, structure, shape, rounding, missing, min_frequency
         As in `CureModel`. The baseline is ``"cox"`` unless the outcome needs a parametric one.
     learners : list of str, optional
         Those to compare with the logit. By default the paper's six, and ``"auto"``.
@@ -148,10 +150,21 @@ def analyze(
         events = [1 if event_value is None else event_value, *others]
         read_causes = partial(gather_causes, events=events, **roles)
         read = lambda *given: read_causes(*given).first  # noqa: E731
-    names, left_out, candidates = _covariates(frame, covariates, treatment, read)
+    asked = CureModel(
+        shape=shape,
+        structure=structure,
+        rounding=rounding,
+        missing=missing,
+        min_frequency=min_frequency,
+        random_state=random_state,
+    )
+    options = Options.of(asked)
+    names, left_out, candidates = _covariates(frame, covariates, treatment, read, options)
     columns = [*names, *columns_used(shape, frame)]
-    causes = read_causes(frame, columns) if others else None
-    sample = causes.first if causes else read(frame, columns)
+    # A subject of no known arm belongs in no contrast.
+    imputed = set(columns) - {treatment} if options.imputes else set()
+    causes = read_causes(frame, columns, imputed=imputed) if others else None
+    sample = causes.first if causes else read(frame, columns, imputed=imputed)
     suspects = {} if _is_all(covariates) else find_leaks(sample.first_rows, sample.outcome)
     for sentence in suspect_sentences(suspects):
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
@@ -164,9 +177,7 @@ def analyze(
         )
     changing = {} if sample.history is None else sample.history.changing(sample.frame, names)
     fixed = [name for name in names if name not in changing or name == treatment]
-    asked = CureModel(
-        fixed, names, shape=shape, structure=structure, rounding=rounding, random_state=random_state
-    )
+    asked.set_params(incidence=fixed, latency=names)
     failures = dict[str, str]()
     attempt = partial(_attempt, failures)
     common: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state}
@@ -270,6 +281,7 @@ def _covariates(
     asked: str | Sequence[str] | None,
     treatment: str | None,
     read: Callable[..., Sample],
+    options: Options,
 ) -> tuple[list[str], dict[str, str], list[str]]:
     """The columns to use, those left out with the reason, and those that could have been used."""
     first = [] if treatment is None else [treatment]
@@ -279,8 +291,12 @@ def _covariates(
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):
         bare = read(frame, [])
     others = [name for name in frame.columns if name not in (*bare.roles.names, *first)]
+    preparation = options.preparation(bare.outcome.subjects.counts)
     left_out = screen(
-        frame[others].iloc[kept_rows(frame, bare)], bare.outcome, bare.roles.drop_missing
+        frame[others].iloc[kept_rows(frame, bare)],
+        bare.outcome,
+        bare.roles.drop_missing,
+        preparation,
     )
     usable = [name for name in others if name not in left_out]
     return (first, left_out, usable) if asked is None else (first + usable, left_out, [])

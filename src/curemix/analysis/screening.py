@@ -1,5 +1,6 @@
 """Which of a table's columns can serve as covariates, and why the others cannot."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,27 +10,33 @@ from curemix.analysis.identifiers import is_identifier
 from curemix.analysis.leaks import find_leaks
 from curemix.data.cells import refuse_stray_words
 from curemix.data.encoding import learn_encoder
+from curemix.data.formulas.preparation import Preparation
 from curemix.data.missing import MOST_MISSING, uneven_loss
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError
 from curemix.io.tables.dates import read_dates
 
 _MOST_LEVELS = 50
+_TO_KEEP = "To keep it, give drop_missing=True or missing='impute'"
 _CONSTANT = "it has one value in every row used"
 
 
-def screen(frame: pd.DataFrame, outcome: Outcome, drop_missing: bool) -> dict[str, str]:
+def screen(
+    frame: pd.DataFrame, outcome: Outcome, drop_missing: bool, preparation: Preparation
+) -> dict[str, str]:
     """The columns to leave out, in the table's order, each with its reason."""
-    reasons = {name: why for name in frame.columns if (why := _why_unfit(frame[name]))}
+    reasons = {name: why for name in frame.columns if (why := _why_unfit(frame[name], preparation))}
     reasons |= find_leaks(frame.drop(columns=list(reasons)), outcome)
-    if not drop_missing:
+    if not (drop_missing or preparation.impute):
         reasons |= _unevenly_missing(frame.drop(columns=list(reasons)), outcome)
         reasons |= _too_often_missing(frame.drop(columns=list(reasons)), outcome)
-    reasons |= _redundant(frame.drop(columns=list(reasons)).dropna())
+    rest = frame.drop(columns=list(reasons))
+    used = rest.notna().all(axis="columns").to_numpy() | preparation.impute
+    reasons |= _redundant(rest[used], replace(preparation, counts=preparation.counts[used]))
     return {name: reasons[name] for name in frame.columns if name in reasons}
 
 
-def _why_unfit(column: "pd.Series[Any]") -> str | None:
+def _why_unfit(column: "pd.Series[Any]", preparation: Preparation) -> str | None:
     values = column.dropna()
     if (distinct := values.nunique()) < 2:
         return _CONSTANT if distinct else "it is empty"
@@ -42,8 +49,14 @@ def _why_unfit(column: "pd.Series[Any]") -> str | None:
         return f"it needs repair. {str(error).rstrip('.')}"
     if is_identifier(column):
         return "it is an identifier"
+    if is_text and (least := preparation.min_frequency) is not None:
+        sizes = pd.Series(preparation.counts).groupby(column.to_numpy()).sum()
+        return None if sizes.max() >= least else f"none of its categories has {least:,} subjects"
     if is_text and distinct > min(_MOST_LEVELS, max(len(values) / 4, 5)):
-        return f"it is free text, or has too many categories ({distinct:,})"
+        return (
+            f"it is free text, or has too many categories ({distinct:,}). To pool the rare ones, "
+            "give min_frequency="
+        )
     return None
 
 
@@ -55,7 +68,7 @@ def _holds_dates(values: "pd.Series[Any]") -> bool:
 def _unevenly_missing(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
     absent = frame.isna().to_numpy(dtype=bool)
     return {
-        name: f"it is missing for {how}. To keep it, give drop_missing=True"
+        name: f"it is missing for {how}. {_TO_KEEP}"
         for name, gap in zip(frame.columns, absent.T, strict=True)
         if gap.any()
         and (how := uneven_loss(gap, outcome.event, outcome.subjects.counts, MOST_MISSING))
@@ -72,12 +85,12 @@ def _too_often_missing(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
         gaps -= absent[:, place]
         reasons[frame.columns[place]] = (
             f"it is missing in {missing[place]:.0%} of the rows, and over {MOST_MISSING:.0%} would "
-            "be lost in all. To keep it, give drop_missing=True"
+            f"be lost in all. {_TO_KEEP}"
         )
     return reasons
 
 
-def _redundant(frame: pd.DataFrame) -> dict[str, str]:
+def _redundant(frame: pd.DataFrame, preparation: Preparation) -> dict[str, str]:
     """Columns that are constant in the complete rows, or that earlier columns determine."""
     if frame.empty:
         return {}
@@ -86,7 +99,7 @@ def _redundant(frame: pd.DataFrame) -> dict[str, str]:
     if not 1 < len(names) < min(len(frame) / 2, 500):
         return reasons
     formulas = {"incidence": names, "latency": "1", "shape": "1"}
-    encoder, covariates = learn_encoder(formulas, frame, np.ones(len(frame)))
+    encoder, covariates = learn_encoder(formulas, frame, np.ones(len(frame)), preparation)
     matrix, kept = covariates.incidence, list[int]()
     gram = matrix.T @ matrix / len(frame)
     for term in encoder.incidence.design.terms if len(gram) < len(frame) / 2 else ():

@@ -65,6 +65,8 @@ def analyze(
     structure: options.Structure = "mixture",
     shape: options.Shape = "1",
     rounding: options.Rounding = "auto",
+    missing: options.Missing = "drop",
+    min_frequency: options.MinFrequency = None,
     learners: _Learners = None,
     cv: Annotated[
         int | None, option("N", "Folds. Default: 5, or one split for over 3,000 rows.", min=2)
@@ -104,6 +106,8 @@ def analyze(
         "structure": options.structure_of(structure),
         "shape": shape,
         "rounding": rounding,
+        "missing": missing,
+        "min_frequency": min_frequency,
         "cv": cv,
         **held,
         "bootstrap": bootstrap,

@@ -36,6 +36,8 @@ def fit(
     rounding: options.Rounding = "auto",
     training: options.Training = "likelihood",
     penalty: Annotated[str | None, option("NAME", "ridge, lasso or elasticnet.")] = None,
+    missing: options.Missing = "drop",
+    min_frequency: options.MinFrequency = None,
     bootstrap: Annotated[int | None, option("N", "Replicates for intervals.", min=2)] = None,
     seed: options.Seed = 0,
     output: Annotated[
@@ -62,6 +64,8 @@ def fit(
         rounding=rounding,
         training=training,
         penalty=penalty,
+        missing=missing,
+        min_frequency=min_frequency,
         random_state=seed,
     )
     columns = files.formula_columns(str(model.incidence), str(model.latency), shape)
@@ -111,18 +115,26 @@ def predict(
     background: Annotated[
         Path | None, option("FILE", "For --explain: rows to compare with, not a typical subject.")
     ] = None,
-    output: options.CsvOutput = None,
+    output: Annotated[
+        Path | None, option("FILE", "Write here: Parquet if named so, else CSV.", "-o", "--output")
+    ] = None,
     reading: FileOptions,
 ) -> None:
-    """Write each row's probability of cure, and its survival, as CSV."""
+    """Write each row's probability of cure, and its survival, as CSV or Parquet."""
     from curemix.cli import competing, explanations, files, prediction_rows
     from curemix.data.paths import read_paths
     from curemix.display import figure
-    from curemix.io.writing import write_csv
+    from curemix.io.writing import write_csv, write_parquet
     from curemix.model.fitted_curves import curves_of
     from curemix.model.sentences import warning_sentences
 
-    files.check_outputs({".csv": output}, model, file, *([background] if background else []))
+    is_parquet = output is not None and output.suffix.lower() == ".parquet"
+    files.check_outputs(
+        {".parquet" if is_parquet else ".csv": output},
+        model,
+        file,
+        *([background] if background else []),
+    )
     if background is not None and not explain:
         raise InputError("--background is for --explain.")
     if explain and (uncured or given is not None):
@@ -152,9 +164,13 @@ def predict(
         others = prediction_rows.read(background, reading, fitted, [])[0] if background else None
         results = results.join(explanations.contributions(fitted, rows, at, others))
     cautions = (text for one in fitted.members for text in warning_sentences(one))
-    for sentence in (*cautions, *prediction_rows.far_values(rows, fitted)):
+    for sentence in (*cautions, *prediction_rows.cautions(rows, fitted)):
         warn(sentence)
     if max(at, default=0) > (end := fitted.training.end):
         warn(f"Follow-up ended at time {figure(end)}, so survival after that is extrapolated.")
-    write_csv(prediction_rows.labelled(results, labels), output)
+    table = prediction_rows.labelled(results, labels)
+    if output is not None and is_parquet:
+        write_parquet(table, output)
+    else:
+        write_csv(table, output)
     wrote(output)

@@ -36,6 +36,10 @@ Tail = Annotated[str, option("NAME", "After the last event: auto, zero or expone
 Rounding = Annotated[
     str, option("NAME", "How times were rounded: auto, down, nearest, up or none.")
 ]
+Missing = Annotated[str, option("NAME", "For a row that lacks a covariate: drop or impute.")]
+MinFrequency = Annotated[
+    int | None, option("N", "Pool new levels, and those with fewer subjects than this.", min=1)
+]
 Training = Annotated[str, option("NAME", "How a learner is trained: likelihood or imputation.")]
 CsvOutput = Annotated[
     Path | None, option("FILE", "Write the CSV here, not to standard output.", "-o", "--output")

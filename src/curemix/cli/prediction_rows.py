@@ -12,9 +12,11 @@ from curemix.cli.options import FileOptions
 from curemix.cli.terminal import warn
 from curemix.data.cells import MISSING
 from curemix.data.column_names import fold, match_column
+from curemix.data.missing import IMPUTE
 from curemix.display import figure
 from curemix.errors import CuremixWarning, InputError, listing
 from curemix.model.fitted_curves import FittedCurves
+from curemix.model.preparation_notes import stand_ins
 
 _FAR = 10
 
@@ -48,7 +50,12 @@ def read(
     return rows, frame[ids] if ids else frame.index.to_frame(name="row")
 
 
-def far_values(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
+def cautions(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
+    replaced = (one for part in _parts(model) for one in stand_ins(part.design, rows))
+    return [*dict.fromkeys(replaced), *_far_values(rows, model)]
+
+
+def _far_values(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
     """A sentence for each column with a value so far out that it suggests a slip or a new unit."""
     sentences = {}
     for part in _parts(model):
@@ -76,7 +83,7 @@ def labelled(results: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
         first = results.index[results.isna().any(axis="columns")][0]
         warn(
             f"{gaps:,} of {len(results):,} rows lack a value that a prediction needs, and have "
-            f"empty cells. The first is row {first}."
+            f"empty cells. The first is row {first}. {IMPUTE}"
         )
     return labels.loc[results.index].join(results, rsuffix="_predicted")
 

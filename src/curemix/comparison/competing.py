@@ -110,6 +110,8 @@ def compare_competing(
         )
     frame, events = as_frame(data), list(next(iter(models.values())).models)
     columns = [name for model in models.values() for name in columns_needed(model, frame)]
+    if all(one.imputes for model in models.values() for one in options_of(model).values()):
+        outcome = {**outcome, "imputed": columns}
     samples, held = gather_causes(frame, columns, events, y, **outcome), None
     if test is not None:
         known = {**outcome, "censored": samples.censored or None}

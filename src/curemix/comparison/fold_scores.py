@@ -96,13 +96,14 @@ def _score_rival(rival: Rival | FittedRival, split: Split, scoring: Scoring) -> 
 def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refit: bool) -> FoldScores:
     """Score a model that was fitted to all rows, after refitting it to the training rows alone.
 
-    Only the coding of the covariates is kept from that fit, and it never sees an outcome. The
-    tail, the baseline's knots and a learner's settings are chosen afresh.
+    Only the coding of the covariates is kept from that fit, and it never sees an outcome. What is
+    filled or pooled, the tail, the baseline's knots and a learner's settings are chosen afresh.
     """
     if not refit:
         held = scoring.sample.take(split.held)
         covariates = model.encoder.encode(held.frame, held.history)
         return _score_curves(model.curves, covariates, split, scoring)
+    model = model.for_fold(scoring.sample, split.training, split.training_weights)
     problem = replace(model.problem(scoring.sample), baseline=model.options.form)
     training = problem.take(split.training, split.training_weights)
     fit = model.refit(training, retune=True)

@@ -53,7 +53,7 @@ def compare(
     ----------
     models : dict
         By name, fitted or not. Copies are fitted, all to the same rows: those that are complete
-        in every column that any of them uses. Beside a `CureModel` there may be rivals: an
+        in every column that any of them uses unimputed. Beside a `CureModel` may be rivals: an
         estimator or pipeline of scikit-survival, a fitter of lifelines, or any object with
         ``fit(X, y)`` and ``predict_survival(X, times)``. A rival gets the cure models' columns,
         or all of ``data`` if ``y`` is given; ``(rival, columns)`` names its own.
@@ -110,7 +110,9 @@ def compare(
     }
     rivals = [model for model in models.values() if isinstance(model, Rival)]
     columns = list(dict.fromkeys([*columns, *(name for one in rivals for name in one.columns)]))
-    scored = sample = gather(frame, columns, y, **outcome)
+    whole = [one.columns_needed(frame, whole=y is not None) for one in options if not one.imputes]
+    imputed = set(columns).difference(*whole, *(one.columns for one in rivals))
+    scored = sample = gather(frame, columns, y, imputed=imputed, **outcome)
     if rivals and y is not None:
         other_columns(sample)  # refuses a copy of the outcome
     for one in options:
@@ -123,7 +125,7 @@ def compare(
         kept = {
             k: v for k, v in outcome.items() if test_y is None or k in ("drop_missing", "trust")
         }
-        scored = held = gather(frame, columns_used(columns, frame), test_y, **kept)
+        scored = held = gather(frame, columns_used(columns, frame), test_y, imputed=imputed, **kept)
     labels = None if groups is None else row_labels(groups, "groups", frame, scored)
     if not (cv is None or isinstance(cv, Number)):
         if test is not None:

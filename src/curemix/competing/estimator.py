@@ -75,6 +75,7 @@ class CompetingEvents(Predictions, BaseEstimator):  # type: ignore[misc]
         """
         frame, options = as_frame(X), options_of(self)
         columns = columns_needed(self, frame)
+        outcome["imputed"] = columns if all(one.imputes for one in options.values()) else ()
         samples = gather_causes(
             frame, columns, list(options), y, time=time, event=event, censored=censored, **outcome
         )

@@ -49,6 +49,10 @@ class Encoder:
         """The table's columns that are read."""
         return list(dict.fromkeys(name for part in self.parts for name in part.design.columns))
 
+    @property
+    def names(self) -> list[tuple[str, ...]]:
+        return [part.design.names for part in self.parts]
+
     def encode(self, frame: pd.DataFrame, history: History | None = None) -> Covariates:
         """A row with a missing value is NaN in each part that reads that column."""
         incidence, latency, shape = (
@@ -73,22 +77,27 @@ def learn_encoder(
 ) -> tuple[Encoder, Covariates]:
     """Learn each part's design and scaling, and refuse a constant column."""
 
-    def learn(part: str, rows: pd.DataFrame, shares: Floats) -> tuple[Encoding, Floats]:
-        design = learn_design(formulas[part], rows, part, shares, preparation)
+    def learn(
+        part: str, rows: pd.DataFrame, shares: Floats, own: Preparation
+    ) -> tuple[Encoding, Floats]:
+        design = learn_design(formulas[part], rows, part, shares, own)
         return _learn_scaling(design, rows, shares)
 
-    incidence, features = learn("incidence", frame, weights)
+    preparation = preparation or Preparation(weights)
+    incidence, features = learn("incidence", frame, weights, preparation)
     if history is not None and (history := history.merged(frame)) is not None:
         rows, shares = history.every_row(frame), history.shares(weights)
-        timing = (learn(part, rows, shares)[0] for part in ("latency", "shape"))
+        timing = (
+            learn(part, rows, shares, preparation.over(history))[0] for part in ("latency", "shape")
+        )
         encoder = Encoder(incidence, *timing)
         return encoder, encoder.encode(frame, history)
     if formulas["latency"] == formulas["incidence"]:
         latency = replace(incidence, design=replace(incidence.design, part="latency"))
         columns = features
     else:
-        latency, columns = learn("latency", frame, weights)
-    shape, shapes = learn("shape", frame, weights)
+        latency, columns = learn("latency", frame, weights, preparation)
+    shape, shapes = learn("shape", frame, weights, preparation)
     return Encoder(incidence, latency, shape), Covariates(features, columns, shapes)
 
 

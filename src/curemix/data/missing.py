@@ -11,6 +11,7 @@ from curemix.arrays import Bools, Floats
 from curemix.errors import InputError
 
 MOST_MISSING = 0.10
+IMPUTE = "To keep the rows that lack a covariate, fit with missing='impute'."
 _LEVEL = 0.01
 _SIDES = ("events", "censored rows")
 
@@ -65,12 +66,14 @@ def refuse_outcome_gaps(
             )
 
 
-def refuse_covariate_gaps(gaps: Mapping[str, Bools], event: Floats, counts: Floats) -> None:
+def refuse_covariate_gaps(
+    gaps: Mapping[str, Bools], event: Floats, counts: Floats, rows: pd.Index
+) -> None:
     """Hold the events and the censored rows each to the limit on what may be left out."""
     for name, gap in gaps.items():
         if how := uneven_loss(gap, event == 1, counts * ~np.isnan(event), MOST_MISSING):
             raise InputError(
-                f"Column {name!r} is empty for {how}. Leaving those rows out would bias the cure "
-                "fraction: fill the values in, do without the column, or ask for it with "
-                "drop_missing=True."
+                f"Column {name!r} is empty for {how} (first in row {rows[int(gap.argmax())]}). "
+                "Leaving those rows out would bias the cure fraction: do without the column, or "
+                f"ask for it with drop_missing=True. {IMPUTE}"
             )

@@ -1,7 +1,7 @@
 """The rows that a fit, a score or a comparison uses, and an account of those it leaves out."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from curemix.data.events import as_values
 from curemix.data.fingerprint import outcome_marks
 from curemix.data.frames import array_width, require_same_rows
 from curemix.data.history import History, by_subject
-from curemix.data.missing import MOST_MISSING, refuse_covariate_gaps, refuse_outcome_gaps
+from curemix.data.missing import IMPUTE, MOST_MISSING, refuse_covariate_gaps, refuse_outcome_gaps
 from curemix.data.outcome import ROLES, Outcome, build_outcome
 from curemix.data.outcome_columns import as_column, read_roles
 from curemix.errors import CuremixWarning, InputError, counted, listing, unknown
@@ -68,7 +68,7 @@ class Roles:
 
 @dataclass(frozen=True)
 class Sample:
-    """Complete rows: their covariate columns as the user gave them, and their outcome.
+    """The rows in use: their covariate columns as the user gave them, and their outcome.
 
     ``marks`` stand for each row's outcome as it was given, before near-equal times were merged.
     Where subjects have several rows, ``frame`` has the last of each and ``history`` the others.
@@ -121,12 +121,13 @@ def gather(
     censored: object = None,
     drop_missing: bool = False,
     trust: str | Sequence[str] = (),
+    imputed: Collection[str] = (),
     **given: Any,
 ) -> Sample:
     """Check the outcome, and keep the rows that have it and all these covariates.
 
     ``given`` holds the outcome's roles (``time=``, ``event=``, ...), each a column's name or an
-    array. With ``y`` they add to what it holds.
+    array. With ``y`` they add to what it holds. The ``imputed`` covariates may have gaps.
     """
     for role in given.keys() - set(ROLES):
         raise unknown("argument", role, ROLES)
@@ -157,7 +158,7 @@ def gather(
         as_values(censored),
     )
     used, history = frame[covariates], None
-    absent = used.isna().to_numpy(dtype=bool)
+    absent = used.isna().to_numpy(dtype=bool) & ~used.columns.isin(imputed)
     if "subject" in columns:
         tied, numbers = by_subject(columns, numbers)
         history, used, absent = tied.history(used), used.iloc[tied.last_rows], tied.any(absent)
@@ -184,8 +185,8 @@ def gather(
         if omitted.rows < counts.sum():
             refuse_outcome_gaps(columns, numbers, counts * ~absent.any(axis=1))
             if not drop_missing:
-                refuse_covariate_gaps(lacking, numbers["event"], counts)
-        _announce(omitted, float(counts.sum()), roles)
+                refuse_covariate_gaps(lacking, numbers["event"], counts, used.index)
+        _announce(omitted, float(counts.sum()), roles, used.index[incomplete][0])
     keep = ~incomplete & somebody
     if not keep.any():
         raise InputError("No row has a weight above zero.")
@@ -226,15 +227,15 @@ def _trusted(trust: str | Sequence[str], hazard: "pd.Series[Any] | None") -> tup
     return tuple("expected_hazard" if name == own else name for name in names)
 
 
-def _announce(omitted: Omitted, total: float, roles: Roles) -> None:
+def _announce(omitted: Omitted, total: float, roles: Roles, first: object) -> None:
     if omitted.rows == total:
         raise InputError(f"Every {roles.unit} has a missing value in {listing(omitted.columns)}.")
     if omitted.rows > MOST_MISSING * total and not roles.drop_missing:
         raise InputError(
             f"{omitted.rows:,} of {total:,.0f} {roles.unit}s ({omitted.rows / total:.0%}, with "
-            f"{omitted.events:,} events) have a missing value in {listing(omitted.columns)}. "
-            f"Leaving out more than {MOST_MISSING:.0%} can bias the fit: fill the values in, do "
-            "without the column, or ask for it with drop_missing=True."
+            f"{omitted.events:,} events) have a missing value in {listing(omitted.columns)}, "
+            f"first in row {first}. Leaving out more than {MOST_MISSING:.0%} can bias the fit: do "
+            f"without the column, or ask for it with drop_missing=True. {IMPUTE}"
         )
     warnings.warn(omitted.sentence(roles.unit), CuremixWarning, stacklevel=4)
 

@@ -17,7 +17,6 @@ from curemix.display import Block, Printable
 from curemix.errors import InputError, whole_number
 from curemix.explanation.path_permutation import path_losses
 from curemix.explanation.permutation import Shuffler
-from curemix.fitting.problem import Problem
 from curemix.inference.criteria import UNCONVERGED, warn_unless
 from curemix.inference.training_rows import same_sums
 from curemix.model import CureModel
@@ -107,10 +106,9 @@ def permutation_importance(
         raise InputError("This model has no covariates, so none can be important.")
     sample = fitted.sample(data, y, **outcome)
     rng = np.random.default_rng(seed_sequence(random_state))
-    problem = None if cv is None else fitted.problem(sample)
     splits = list(cross_validation(sample, cv, 1, rng)) if cv else [_test_split(fitted, sample)]
     splits = [_thinned(split, _MOST_SCORED // len(splits), rng) for split in splits]
-    task = partial(_losses, fitted, sample, problem, repeats)
+    task = partial(_losses, fitted, sample, repeats)
     tasks = zip(splits, rng.spawn(len(splits)), strict=True)
     results = list(run_tasks(task, tasks, n_jobs=n_jobs, progress=progress))
 
@@ -151,15 +149,17 @@ def _thinned(split: Split, most: int, rng: np.random.Generator) -> Split:
 def _losses(
     model: FittedModel,
     sample: Sample,
-    problem: Problem | None,
     repeats: int,
     task: tuple[Split, np.random.Generator],
 ) -> tuple[dict[tuple[str, str], Floats], bool]:
     """Each held-out row's loss, by part and column; and whether the fit converged."""
     split, rng = task
     fit = model.fit
-    if problem is not None:
-        fit = model.refit(problem.take(split.training, split.training_weights))
+    if len(split.training):
+        whole, model = model, model.for_fold(sample, split.training, split.training_weights)
+        training = model.problem(sample).take(split.training, split.training_weights)
+        # Earlier estimates are a start only for the same columns.
+        fit = model.refit(training, retune=model.encoder.names != whole.encoder.names)
     held = sample.take(split.held, split.held_weights)
     censoring = kaplan_meier(sample.outcome, censoring=True)
     cells = None if model.training.special else split.cells

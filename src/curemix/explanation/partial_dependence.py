@@ -101,7 +101,7 @@ def _complete_rows(
     roles = dict(model.training.roles.columns)
     weighting = roles.get("weights") or roles.get("sampling_weights")
     weights = as_numbers(frame[weighting]) if weighting in frame.columns else np.ones(len(frame))
-    missing = frame[columns].isna()
+    missing = frame[[] if model.imputes else columns].isna()
     lacking = missing.any(axis="columns").to_numpy()
     complete = ~lacking & (weights > 0)
     if not complete.any():
@@ -120,6 +120,7 @@ def _grid(model: FittedModel, column: "pd.Series[Any]", weights: Floats) -> Any:
         if levels := part.design.levels.get(str(column.name)):
             return list(levels)
     numbers = as_numbers(column)
+    numbers, weights = numbers[seen := ~np.isnan(numbers)], weights[seen]
     if len(distinct := np.unique(numbers)) <= _POINTS:
         return distinct
     low, high = np.quantile(numbers, [0.05, 0.95], weights=weights, method="inverted_cdf")

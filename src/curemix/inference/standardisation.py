@@ -27,6 +27,7 @@ from curemix.model.arguments import as_times
 from curemix.model.competing_curves import competing_of
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.prediction import Predictions
+from curemix.model.preparation_notes import pooled_rows
 from curemix.model.sentences import warning_sentences
 from curemix.model.uncertainty import Estimand, Scale, Uncertainty
 
@@ -329,13 +330,14 @@ def _population(model: FittedCurves, frame: pd.DataFrame, weights: dict[str, Any
     known = dict(model.training.roles.columns).get("event")
     if known in frame.columns:  # only so that the account of rows left out counts their events
         event = is_event(frame[known], model.training.roles.event_value)
-    drop_missing = model.training.roles.drop_missing
+    drop_missing, imputed = model.training.roles.drop_missing, columns if model.imputes else ()
     return gather(
         frame,
         columns,
         time=blank,
         event=event,
         drop_missing=drop_missing,
+        imputed=imputed,
         cluster=cluster,
         **weights,
     )
@@ -374,13 +376,19 @@ def _arms(
             f"The covariates are: {listing(model.columns) or 'none'}."
         )
     if values is None:
-        values = frame[treatment].drop_duplicates().sort_values().tolist()
+        values = frame[treatment].dropna().drop_duplicates().sort_values().tolist()
     arms = list(dict.fromkeys(values))
     if not 0 < len(arms) <= _MOST_VALUES or pd.isna(arms).any():
         raise InputError(
             f"There are {len(arms):,} values of {treatment!r}: {listing(arms)}. Choose from 1 to "
             f"{_MOST_VALUES} of them with values=[...]."
         )
+    for design in (part.design for one in model.members for part in one.encoder.parts):
+        if any(pooled := pooled_rows(design, treatment, pd.Series(arms))):
+            raise InputError(
+                f"{treatment!r} has no level {arms[pooled.argmax()]!r} of its own, since rare and "
+                f"new ones are pooled. Choose values= from {listing(design.levels[treatment])}."
+            )
     if reference is not None and reference not in arms:
         raise unknown(f"value of {treatment}", reference, arms)
     return sorted(arms, key=lambda arm: reference is not None and arm != reference)

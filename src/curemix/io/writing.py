@@ -97,6 +97,12 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
         safe.to_csv(temporary, header=header, index=False, lineterminator="\n", compression=None)
 
 
+def write_parquet(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write a table without its index."""
+    with atomic_path(path) as temporary:
+        frame.to_parquet(temporary, index=False)
+
+
 def _as_text(cell: object) -> str:
     # A bare carriage return is not quoted, and would start a new row.
     text = str(cell).replace("\r\n", "\n").replace("\r", "\n")

@@ -138,7 +138,9 @@ class CompetingCurves(FittedCurves):
         columns = columns_used(self.columns, frame)
         for one in self.members:
             columns += one.options.columns_needed(frame, whole=False)
-        return gather_causes(frame, columns, self.events, y, **outcome)
+        return gather_causes(
+            frame, columns, self.events, y, imputed=columns if self.imputes else (), **outcome
+        )
 
     def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
         """With any of the events as the event, which is what survival is judged on."""

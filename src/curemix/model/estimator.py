@@ -61,6 +61,10 @@ class CureModel(Estimates, Predictions, Parameters):
         How a learner is trained: on the observed likelihood, or on imputed cure labels.
     penalty : {"ridge", "lasso", "elasticnet"} or Penalty, optional
         Shrinks the coefficients of both parts, by strengths chosen by cross-validation.
+    missing : {"drop", "impute"}
+        Whether a row that lacks a covariate is left out, or filled and marked by an indicator.
+    min_frequency : int, optional
+        A category's levels with fewer subjects than this, and any new ones, are pooled.
     random_state : int or None
         Seeds a learner's or a penalty's folds and draws.
 
@@ -89,6 +93,8 @@ class CureModel(Estimates, Predictions, Parameters):
         rounding: str = "auto",
         training: str = "likelihood",
         penalty: Any = None,
+        missing: str = "drop",
+        min_frequency: int | None = None,
         random_state: int | None = 0,
     ) -> None:
         self.incidence = incidence
@@ -102,6 +108,8 @@ class CureModel(Estimates, Predictions, Parameters):
         self.rounding = rounding
         self.training = training
         self.penalty = penalty
+        self.missing = missing
+        self.min_frequency = min_frequency
         self.random_state = random_state
 
     def fit(
@@ -170,9 +178,10 @@ class CureModel(Estimates, Predictions, Parameters):
             This model, fitted.
         """
         frame, options = as_frame(X), Options.of(self)
+        columns = options.columns_needed(frame, whole=y is not None)
         sample = gather(
             frame,
-            options.columns_needed(frame, whole=y is not None),
+            columns,
             y,
             time=time,
             event=event,
@@ -187,6 +196,7 @@ class CureModel(Estimates, Predictions, Parameters):
             censored=censored,
             drop_missing=drop_missing,
             trust=trust,
+            imputed=columns if options.imputes else (),
         )
         refuse_deciding_values(options, sample)
         self._state = FittedModel.of(options, sample)

@@ -25,6 +25,7 @@ from curemix.model.delta_method import Normal
 from curemix.model.estimates import Estimates
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.options import TAILS, Options
+from curemix.model.preparation_notes import preparation_notes
 from curemix.model.rounding import settle_rounding
 from curemix.model.training_data import TrainingData, describe
 from curemix.model.unused_options import unused_option_notes
@@ -45,8 +46,9 @@ class FittedModel(Estimates, FittedCurves):
         """Fit to rows that are already checked. This gives no warning."""
         outcome = sample.outcome
         require_enough(outcome.subjects.cluster_count)
+        preparation = options.preparation(outcome.subjects.counts)
         encoder, covariates = learn_encoder(
-            options.formulas(sample), sample.frame, outcome.weights, history=sample.history
+            options.formulas(sample), sample.frame, outcome.weights, preparation, sample.history
         )
         problem = options.problem(outcome.rounded(options.rounding), covariates)
         check_strata(problem, encoder.shape)
@@ -59,7 +61,10 @@ class FittedModel(Estimates, FittedCurves):
         if options.rounding == "auto" and not problem.baseline.needs_only_order:
             problem = settle_rounding(problem)
         fit = options.fit(problem, encoder)
-        fit = replace(fit, notes=(*fit.notes, *unused_option_notes(options, problem, encoder)))
+        prepared = preparation_notes(encoder, sample, options.min_frequency)
+        fit = replace(
+            fit, notes=(*prepared, *fit.notes, *unused_option_notes(options, problem, encoder))
+        )
         return cls(options, encoder, fit, describe(sample, covariates, fit))
 
     @property
@@ -149,6 +154,18 @@ class FittedModel(Estimates, FittedCurves):
             outcome = outcome.read_as(self.rounding)
         problem = self.options.problem(outcome, self.encoder.encode(sample.frame, sample.history))
         return replace(problem, baseline=self.baseline, tail=self.fit.tail, hold=self.fit.hold)
+
+    def for_fold(self, sample: Sample, rows: Ints, weights: Floats) -> Self:
+        """A copy to `refit` to these rows of the sample, which alone say what to fill and pool."""
+        options, subjects = self.options, sample.outcome.subjects
+        if not options.imputes and options.min_frequency is None:
+            return self
+        counts = np.bincount(rows, subjects.take(rows, weights).counts, len(sample))
+        formulas = options.formulas(replace(sample, frame=sample.frame[self.columns]))
+        taught = learn_encoder(
+            formulas, sample.frame, subjects.weights, options.preparation(counts), sample.history
+        )
+        return replace(self, encoder=taught[0])
 
     def refit(self, problem: Problem, *, retune: bool = False) -> Fit:
         """Fit again, quickly, to a `problem` whose rows or weights were changed.

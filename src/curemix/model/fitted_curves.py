@@ -108,6 +108,11 @@ class FittedCurves(Predictions, ABC):
 
         return survival
 
+    @property
+    def imputes(self) -> bool:
+        """Whether a row that lacks a covariate has a prediction."""
+        return all(one.options.imputes for one in self.members)
+
     def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
         """The rows of a table that these curves can use, with their outcome."""
         if isinstance(X, Sample):
@@ -131,7 +136,7 @@ class FittedCurves(Predictions, ABC):
         for options in (one.options for one in self.members):
             if not options.has_cure and options.incidence is not None:
                 columns += columns_used(options.incidence, frame)
-        sample = gather(frame, columns, y, **outcome)
+        sample = gather(frame, columns, y, imputed=columns if self.imputes else (), **outcome)
         if self.training.is_relative and sample.outcome.expected_hazard is None:
             raise InputError(
                 "This model is of relative survival, so these rows need expected_hazard= too."

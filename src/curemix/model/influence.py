@@ -58,8 +58,9 @@ def _change(options: Options, sample: Sample, name: str, far: Bools) -> str | No
     columns, parts, own = dict[str, Floats](), {}, set()
     frame, weights = sample.every_row, sample.outcome.weights
     weights = weights if sample.history is None else sample.history.shares(weights)
+    preparation = options.preparation(sample.outcome.subjects.counts).over(sample.history)
     for part, formula in options.formulas(sample).items():
-        design = learn_design(formula, frame, part, weights)
+        design = learn_design(formula, frame, part, weights, preparation)
         matrix = design.matrix(frame)
         places = [k for term in design.terms if name in term.columns for k in term.positions]
         own |= {design.names[k] for k in places}

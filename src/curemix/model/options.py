@@ -7,6 +7,7 @@ from typing import Any, Self
 import pandas as pd
 from sklearn.base import clone
 
+from curemix.arrays import Floats
 from curemix.core.links import LINKS
 from curemix.core.protocols import Baseline, Family
 from curemix.core.structure import Transformation, resolve_structure
@@ -14,10 +15,11 @@ from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder, Formula
 from curemix.data.formulas.design import columns_used
 from curemix.data.formulas.parsing import quote
+from curemix.data.formulas.preparation import Preparation
 from curemix.data.formulas.strata import split_strata
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample, other_columns
-from curemix.errors import InputError, look_up
+from curemix.errors import InputError, look_up, whole_number
 from curemix.fitting.fitter import Fitter
 from curemix.fitting.penalised.penalty import resolve_penalty
 from curemix.fitting.problem import Problem, TailChoice
@@ -47,6 +49,8 @@ class Options:
     penalty: Any
     random_state: int | None
     rounding: str
+    missing: str
+    min_frequency: int | None
 
     @classmethod
     def of(cls, model: object) -> Self:
@@ -73,6 +77,20 @@ class Options:
         """The baseline, in any strata that the latency's formula names."""
         baseline, column = resolve_baseline(self.baseline), split_strata(self.latency or ())[1]
         return baseline if column is None else baseline.stratified(column)
+
+    @property
+    def imputes(self) -> bool:
+        return look_up("missing", self.missing, {"drop": False, "impute": True})
+
+    def preparation(self, counts: Floats) -> Preparation:
+        least = self.min_frequency
+        least = None if least is None else whole_number("min_frequency", least, 1)
+        unshrunk = {
+            "incidence": self.penalty is None and self.is_regression,
+            "latency": self.penalty is None,
+            "shape": True,
+        }
+        return Preparation(counts, self.imputes, least, frozenset(filter(unshrunk.get, unshrunk)))
 
     def acting(self, encoder: Encoder) -> Self:
         """These options, less a learner or a penalty that has no column to work on."""

@@ -105,5 +105,6 @@ def _means(sample: Sample) -> tuple[tuple[str, float], ...]:
     means = weights @ values / weights.sum()
     for k in np.flatnonzero(np.isnan(means)):
         seen = ~np.isnan(values[:, k])
-        means[k] = np.average(values[seen, k], weights=weights[seen])
-    return tuple(zip(numbers.columns, means.tolist(), strict=True))
+        means[k] = np.average(values[seen, k], weights=weights[seen]) if seen.any() else np.nan
+    known = ~np.isnan(means)
+    return tuple(zip(numbers.columns[known], means[known].tolist(), strict=True))

@@ -11,6 +11,7 @@ from scipy import special
 from curemix.analysis.findings import Findings
 from curemix.analysis.wording.phrases import bullets, series
 from curemix.data.encoding import Encoding
+from curemix.data.formulas.preparation import indicator_name
 from curemix.display import Block, figure, percent, with_interval
 from curemix.inference.criteria import UNCONVERGED
 from curemix.model.coefficients import written_ratios
@@ -131,7 +132,7 @@ def _references(found: Findings) -> list[str]:
     sample, phrases = found.sample, []
     for column, (first, *_) in found.fitted.encoder.latency.design.levels.items():
         if column in found.covariates:
-            rows = (sample.frame[column].astype(object) == first).to_numpy()
+            rows = sample.frame[column].astype(object).isin([first]).to_numpy()
             phrases.append(
                 f"{first} for {column} (n = {sample.outcome.subjects.take(rows).count:,})"
             )
@@ -165,10 +166,17 @@ def _meaning(found: Findings, encoding: Encoding, name: str, row: "pd.Series[Any
     position = encoding.design.names.index(name)
     term = next(one for one in encoding.design.terms if position in one.positions)
     column = term.columns[0]
+    if name in map(indicator_name, encoding.design.indicators):
+        return f"{_ratio(row)} where {' and '.join(term.columns)} had to be imputed."
     if levels := encoding.design.levels.get(column):
         level = levels[1 + term.positions.index(position)]
         return f"{_ratio(row)} where {column} is {level}, against {levels[0]}."
-    if (values := found.sample.frame[column]).astype(float).isin([0, 1]).all():
+    if (
+        (values := found.sample.frame[column].dropna().infer_objects())
+        .astype(float)
+        .isin([0, 1])
+        .all()
+    ):
         yes, no = ("yes", "no") if values.dtype.kind == "b" else (1, 0)
         return f"{_ratio(row)} where {column} is {yes}, against {no}."
     # A round step near the column's spread, so that the ratio is not lost in the decimals.

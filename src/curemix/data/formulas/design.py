@@ -16,7 +16,7 @@ from curemix.data.formulas.factors import Factor, declared_category, learn_facto
 from curemix.data.formulas.levels import OTHER, Coded, Level, encode
 from curemix.data.formulas.parsing import Product, Variable, columns_of, parse, quote
 from curemix.data.formulas.preparation import Preparation, filled, gaps_in, indicator_name
-from curemix.data.size_limits import MAX_COLUMNS, MAX_MATRIX_CELLS
+from curemix.data.size_limits import MAX_COLUMNS, MAX_LEVELS, MAX_MATRIX_CELLS
 from curemix.errors import InputError, listing, prefixed, unknown
 
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
@@ -179,6 +179,8 @@ def learn_design(
             terms.append(
                 Term(label, columns_of([variables]), tuple(range(start, len(names))), blocks)
             )
+            if part in preparation.unshrunk:
+                _refuse_undetermined(terms[-1], frame)
         if clashes := _repeated([*names, "Intercept"]):
             raise InputError(
                 f"Two coefficients would be named {listing(clashes)}. Rename a column."
@@ -283,6 +285,18 @@ def _refuse_large(label: str, rows: int, width: int) -> None:
             f"With the term {label}, the matrix has {rows:,} rows and {width:,} columns. "
             f"The limits are {MAX_COLUMNS:,} columns and {MAX_MATRIX_CELLS:,} cells."
         )
+
+
+def _refuse_undetermined(term: Term, frame: pd.DataFrame) -> None:
+    """Before a vast matrix is built. In a small one, the very column at fault is named later."""
+    if (width := len(term.positions)) > MAX_LEVELS:
+        distinct = len(frame[_labels(term.columns, frame)].drop_duplicates())
+        if width >= distinct:
+            raise InputError(
+                f"The term {term.label} has {width:,} coefficients, but the rows have only "
+                f"{distinct:,} different combinations of its columns. Take it out, pool rare "
+                "levels with min_frequency=, or use penalty='lasso'."
+            )
 
 
 def _full_rank_blocks(

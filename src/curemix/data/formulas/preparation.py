@@ -1,7 +1,8 @@
 """What training rows teach about missing values and rare levels. It never sees an outcome."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from curemix.arrays import Bools, Floats
 from curemix.data.formulas.expressions import Values
 from curemix.data.formulas.levels import MISSING, Coded, Level, encode, find_levels, frequent_levels
+from curemix.data.history import History
 from curemix.errors import InputError
 
 # Fewer subjects would give an indicator a wild coefficient, and every later gap its prediction.
@@ -17,11 +19,19 @@ FEWEST_GAPS = 10
 
 @dataclass(frozen=True)
 class Preparation:
-    """``counts`` are the subjects that each row stands for. A held-out row has 0."""
+    """``counts`` are the subjects that each row stands for. A held-out row has 0.
+
+    The ``unshrunk`` parts have no penalty or learner, so the rows must determine each coefficient.
+    """
 
     counts: Floats
     impute: bool = False
     min_frequency: int | None = None
+    unshrunk: frozenset[str] = frozenset()
+
+    def over(self, history: History | None) -> Self:
+        """For every start-stop row, each of which is a share of its subject."""
+        return self if history is None else replace(self, counts=history.shares(self.counts))
 
     def category(self, name: str, values: pd.Series | Floats, rows: pd.Index) -> Coded:
         """Find the levels, and code these rows by them."""

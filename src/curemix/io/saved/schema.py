@@ -21,6 +21,7 @@ from curemix.core.protocols import ENDED
 from curemix.data.encoding import Encoder, Encoding
 from curemix.data.formulas.design import Design, Term
 from curemix.data.formulas.factors import Factor
+from curemix.data.formulas.levels import OTHER
 from curemix.data.formulas.splines import CovariateSpline, Polynomial
 from curemix.data.level_coding import Recoding
 from curemix.data.outcome import ROLES
@@ -155,12 +156,15 @@ OPTIONS = Record(
             folds=int,
         ),
     ),
+    missing={"drop", "impute"},
+    min_frequency=SCALAR,
     random_state=SCALAR,
 )
 
 # How a table's columns become a part's standardised columns.
 
-LEVELS = [Either(str, bool, Number())]
+LEVEL = Either(str, bool, Number())
+LEVELS = [LEVEL]
 FACTOR = Record(
     Factor,
     label=str,
@@ -176,6 +180,7 @@ FACTOR = Record(
         ),
     ),
     two_values=From("pair", Either((), (float, float))),
+    pooled=[float],
 )
 TERM = Record(
     Term, label=str, inputs=From("columns", [str]), positions=[int], blocks=[[(int, bool)]]
@@ -191,10 +196,11 @@ def _encoding(part: str, centre: Floats, scale: Floats, **fields: Any) -> Encodi
     categories = dict(design.categories)
     for factor in design.factors:
         _agree(factor.reference < max(len(factor.levels), 1), "the levels")
+        _agree(len(factor.pooled) == (len(factor.levels) if design.pools else 0), "the levels")
         if (column := factor.column) in categories:
             _agree(factor.levels == categories[column], "the levels")
         elif column is not None and factor.levels:  # then it is a number, in C()
-            _agree(factor.call and str not in map(type, factor.levels), "the levels")
+            _agree(factor.call and str not in map(type, {*factor.levels} - {OTHER}), "the levels")
     return Encoding(design, centre, scale)
 
 
@@ -206,6 +212,9 @@ def _part(name: str, predictor: Any) -> Record:
         formula=str,
         inputs=From("columns", [str]),
         categories=[(str, LEVELS)],
+        fills=[(str, LEVEL)],
+        indicators=[[str]],
+        pools=bool,
         factors=[FACTOR],
         terms=[TERM],
         names=[str],
