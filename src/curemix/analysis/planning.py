@@ -101,7 +101,7 @@ def line_up(
         )
     model = fit_sample(model, sample)
     notes = fitted_of(model).fit.notes
-    decisions += [str(note) for note in notes if note.topic == "text"]
+    decisions += [str(note) for note in notes if note.topic in ("filled", "pooled")]
     return Lineup(name, model, rivals, tuple(decisions))
 
 

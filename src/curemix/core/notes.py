@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from curemix.core.preparation_sentences import filled, pooled
+
 
 @dataclass(frozen=True)
 class Note:
@@ -78,6 +80,8 @@ _SENTENCES: dict[str, Callable[..., str]] = {
     "shrunk": lambda: (
         "The estimates are shrunk towards 0, so they have no standard errors or p-values."
     ),
+    "filled": filled,
+    "pooled": pooled,
     "unused_option": _unused,
     "unused_strength": lambda part: (
         f"The penalty's {part} strength had no effect: nothing there is shrunk."

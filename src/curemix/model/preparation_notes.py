@@ -7,7 +7,6 @@ import pandas as pd
 
 from curemix.arrays import Bools
 from curemix.core.notes import Note
-from curemix.core.preparation_sentences import filled, pooled
 from curemix.data.encoding import Encoder
 from curemix.data.formulas.design import Design
 from curemix.data.formulas.levels import OTHER, POOLED, encode
@@ -27,7 +26,7 @@ def preparation_notes(encoder: Encoder, sample: Sample, least: int | None) -> It
             for (name, fill), count in zip(fills.items(), gaps, strict=True)
             if count
         )
-        yield Note("text", {"text": filled(columns)})
+        yield Note("filled", {"columns": columns})
     if least is None:
         return
     categories = {
@@ -37,7 +36,7 @@ def preparation_notes(encoder: Encoder, sample: Sample, least: int | None) -> It
         column = frame[name]
         rare = encode(name, column, levels, column.index, pool=True).codes == POOLED
         facts = {"levels": int(column[rare].nunique()), "subjects": round(float(counts @ rare))}
-        yield Note("text", {"text": pooled(name, least, OTHER in levels, **facts)})
+        yield Note("pooled", {"column": name, "least": int(least), "own": OTHER in levels} | facts)
 
 
 def pooled_rows(design: Design, name: str, column: pd.Series) -> Bools:
