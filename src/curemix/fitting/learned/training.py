@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
-from curemix.arrays import Floats
+from curemix.arrays import Floats, Ints
 from curemix.core.curves import Curves
 from curemix.core.notes import Note
 from curemix.data.encoding import Encoder
@@ -68,12 +69,20 @@ class LearnerFitter(Fitter):
         rarer = min(event.sum(), (~event).sum())
         plenty = len(event) > _TWO_FOLD_ROWS and rarer > _TWO_FOLD_EVENTS
         folds = imputation.FOLDS if self._imputing else 2 if plenty else _FOLDS
+        return self._train(_dealt(problem, self._recoded.incidence.names, folds, rng), rng)[0]
+
+    def fit_in_folds(self, problem: Problem, fold: Ints) -> tuple[Fit, Floats]:
+        problem = replace(problem, covariates=self._recoded.problem.covariates)
+        rng, names = np.random.default_rng(self._seed), self._recoded.incidence.names
+        return self._train(Rows(problem, fold, int(rng.integers(2**31)), names), rng)
+
+    def _train(self, rows: Rows, rng: np.random.Generator) -> tuple[Fit, Floats]:
+        shrinks = isinstance(self._learner, Auto) and rows.problem.baseline.maximises_likelihood
+        rows = replace(rows, shrinks_latency=shrinks and bool(rows.names))
         with np.errstate(all="ignore"):
-            rows = _dealt(problem, self._recoded.incidence.names, folds, rng)
-            shrinks = isinstance(self._learner, Auto) and problem.baseline.maximises_likelihood
-            rows = replace(rows, shrinks_latency=shrinks and bool(rows.names))
-            fit = _finish(rows, _Training(rows, rng).run(self._learner, self._imputing))
-        return self._recoded.restore(fit)
+            last = _Training(rows, rng).run(self._learner, self._imputing)
+            fit = _finish(rows, last)
+        return self._recoded.restore(fit), special.expit(last.held_out)
 
 
 def _logit_problem(problem: Problem) -> Problem | None:
