@@ -1,11 +1,13 @@
 """How often 95% intervals cover the truth, in simulated trials with sufficient follow-up.
 
 python benchmarks/coverage.py --trials 1000
+python benchmarks/coverage.py --trials 1000 --rows 1000 --centres 50
 python benchmarks/coverage.py --cohorts
 """
 
 import argparse
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ import curemix as cm
 INCIDENCE = np.array([0.6, -0.7, 0.5])  # log odds of being uncured: constant, arm, x
 HAZARD = np.array([-0.4, 0.3])  # log hazard ratios among the uncured: arm, x
 SHAPE, HORIZON = 1.5, 1.0
+SHARED = 0.2  # the correlation within a centre
 SUBJECT = {"arm": 1, "x": 0.5}
 
 
@@ -40,6 +43,22 @@ def trial(rows, seed):
     return pd.DataFrame({"time": np.minimum(time, end), "event": time < end, "arm": arm, "x": x})
 
 
+def trial_in_centres(rows, seed, centres):
+    """Whole centres get an arm. Each shares an effect on cure, timing and x, by a normal copula.
+
+    One subject's distribution is as in `trial`, and so the truth is too.
+    """
+    rng, centre = np.random.default_rng(seed), np.arange(rows) % centres
+    shared = np.sqrt(SHARED) * rng.normal(size=(3, centres))[:, centre]
+    x, cure, timing = shared + np.sqrt(1 - SHARED) * rng.normal(size=(3, rows))
+    arm = centre % 2
+    time = (-special.log_ndtr(timing) / rate(arm, x)) ** (1 / SHAPE)
+    time[special.ndtr(cure) > uncured(arm, x)] = np.inf
+    end = rng.uniform(0, 15, rows)
+    columns = {"time": np.minimum(time, end), "event": time < end, "arm": arm, "x": x}
+    return pd.DataFrame(columns | {"centre": centre})
+
+
 def truth(baseline):
     nodes, weights = np.polynomial.hermite_e.hermegauss(40)
     cure = [1 - np.average(uncured(arm, nodes), weights=weights) for arm in (0, 1)]
@@ -57,18 +76,18 @@ def truth(baseline):
 
 def limits(data, baseline):
     model = cm.CureModel("arm + x", "arm + x", baseline=baseline)
-    model.fit(data, time="time", event="event")
+    model.fit(data, time="time", event="event", cluster=data.get("centre"))
     found = {" ".join(name): row for name, row in model.coefficients_.iterrows()}
-    found["standardised difference in cure"] = cm.standardise(model, data, "arm").differences.iloc[
-        0
-    ]
+    contrast = cm.standardise(model, data, "arm", cluster=data.get("centre"))
+    found["standardised difference in cure"] = contrast.differences.iloc[0]
     found["one subject's survival"] = cm.intervals(model, SUBJECT, "survival", HORIZON).iloc[0]
     pairs = {name: (row["lower"], row["upper"]) for name, row in found.items()}
     return pairs | {"cure fraction": model.cure_interval_}
 
 
-def coverage(baseline, trials, rows):
-    found = [limits(trial(rows, seed), baseline) for seed in range(trials)]
+def coverage(baseline, trials, rows, centres):
+    simulate = partial(trial_in_centres, centres=centres) if centres else trial
+    found = [limits(simulate(rows, seed), baseline) for seed in range(trials)]
     return {
         name: 100 * np.mean([one[name][0] <= value <= one[name][1] for one in found])
         for name, value in truth(baseline).items()
@@ -128,6 +147,7 @@ def main():
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--rows", type=int, default=400)
     parser.add_argument("--cohorts", action="store_true", help=", ".join(COHORTS))
+    parser.add_argument("--centres", type=int, default=0)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cm.CuremixWarning)
     size, baselines = (arguments.trials, arguments.rows), ("cox", "weibull")
@@ -138,7 +158,7 @@ def main():
             for name in baselines
         }
     else:
-        shares = {name: coverage(name, *size) for name in baselines}
+        shares = {name: coverage(name, *size, arguments.centres) for name in baselines}
     print(pd.DataFrame(shares).round(1))
 
 

@@ -144,3 +144,17 @@ def test_an_interrupted_write_is_quiet_and_leaves_nothing(run, monkeypatch):
     monkeypatch.setattr(pd.DataFrame, "to_csv", interrupt)
     assert run("simulate -o out.csv", code=130).output.strip() == ""
     assert list(Path().iterdir()) == []
+
+
+def test_start_stop_rows_give_a_prediction_a_subject(run, trial):
+    first = trial.assign(start=0.0, years=trial["years"] / 2, relapse=0, dose=0.0)
+    second = trial.assign(start=first["years"], dose=trial["age"] % 3)
+    rows = pd.concat([second, first], ignore_index=True)
+    rows.to_csv("rows.csv", index=False)
+    fit = "fit rows.csv --entry start --time years --event relapse --incidence age --latency dose"
+    assert "--subject" in run(fit, code=2).output
+    assert "200 subjects" in run(f"{fit} --subject id --cluster age -o m.curemix").output
+    run("predict m.curemix rows.csv --given 0.5 -o cure.csv")
+    found = pd.read_csv("cure.csv", dtype={"id": str}, index_col="id")["cure"]
+    expected = cm.load("m.curemix").predict_cure(rows, given=0.5)
+    assert found.to_dict() == pytest.approx(expected.to_dict())

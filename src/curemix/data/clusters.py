@@ -34,7 +34,7 @@ def totals(values: Floats, clusters: Ints) -> Floats:
 
     rows = np.arange(len(clusters))
     members = csr_array((np.ones(len(rows)), (np.unique(clusters, return_inverse=True)[1], rows)))
-    return np.reshape(members @ values.reshape(len(rows), -1), (-1, *values.shape[1:]))
+    return np.asarray(members @ values.reshape(len(rows), -1)).reshape((-1, *values.shape[1:]))
 
 
 def critical_value(level: float, clusters: int) -> float:

@@ -108,14 +108,14 @@ class TiedRows:
         codes, names = pd.factorize(labels)
         if (codes < 0).any():
             raise InputError(
-                f"Column {labels.name!r} (subject) is empty in row {labels.index[codes.argmin()]}, "
+                f"Column {labels.name!r} (subject) is empty in row {labels.index[int(codes.argmin())]}, "
                 "which may be part of any subject's follow-up. Fill it in."
             )
         counts = np.bincount(codes)
         if start is None:
             if len(names) < len(codes):
                 raise InputError(
-                    f"Subject {names[counts.argmax()]} has {counts.max():,} rows, so give entry= "
+                    f"Subject {names[int(counts.argmax())]} has {counts.max():,} rows, so give entry= "
                     "too: the time at which each row starts. If the rows are different units of "
                     "one group, such as a patient's two eyes, use cluster= in place of subject=."
                 )

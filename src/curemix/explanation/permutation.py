@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,9 @@ class Shuffler:
         return score_rows(self._curves, covariates, self._outcome, self._cells, self._censoring)
 
     def _loss(self, **parts: Floats | None) -> Floats:
-        changed = {name: values for name, values in parts.items() if values is not None}
+        changed: dict[str, Any] = {
+            name: values for name, values in parts.items() if values is not None
+        }
         if not changed:
             return np.zeros(len(self._frame))
         losses = self._plain_scores - self._scores(replace(self._plain, **changed))

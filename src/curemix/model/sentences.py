@@ -123,7 +123,8 @@ def _without_cure(model: FittedModel) -> str:
     if model.baseline.may_level_off:
         if len(encoder.shape.scale):
             return f"{first} survival levels off wherever the Gompertz shape is negative."
-        average = Covariates(*(np.zeros((1, len(part.scale))) for part in encoder.parts))
+        incidence, timing, shape = (np.zeros((1, len(part.scale))) for part in encoder.parts)
+        average = Covariates(incidence, timing, shape)
         level = np.exp(model.curves.of(average).log_survival(np.array([[np.inf]])))[0, 0]
         if level > 0:
             where = " at the covariates' means" if len(encoder.latency.scale) else ""

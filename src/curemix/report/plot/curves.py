@@ -169,7 +169,8 @@ def survival(
     ax : Axes, optional
     """
     fitted = curves_of(model)
-    frame = pd.DataFrame(index=[0]) if profiles is None else as_frame(profiles)
+    paths = fitted._paths(pd.DataFrame(index=[0]) if profiles is None else profiles)
+    frame = paths.frame
     style.require_few(len(frame), "profiles")
     end = fitted.training.end
     if not (until is None or (isinstance(until, int | float) and 0 < until < np.inf)):
@@ -178,11 +179,11 @@ def survival(
         time_grid(until or end),
         [False, True][: 1 + (uncured and fitted.has_cure and not fitted.events)],
     )
-    curves = [fitted.predict_survival(frame, times, uncured=kind).to_numpy() for kind in kinds]
+    curves = [fitted.predict_survival(paths, times, uncured=kind).to_numpy() for kind in kinds]
     if (lacking := np.isnan(curves[0]).any(axis=1)).any():
         raise InputError(f"Profile {frame.index[lacking][0]!r} lacks a value of a covariate.")
     bands = [
-        quantities.intervals(fitted, frame, "survival", times, uncured=kind, bootstrap=bootstrap)
+        quantities.intervals(fitted, paths, "survival", times, uncured=kind, bootstrap=bootstrap)
         for kind in kinds * (intervals or bootstrap is not None)
     ]
     ax = style.prepare(ax, converged=fitted.converged_)
