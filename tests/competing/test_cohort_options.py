@@ -68,3 +68,15 @@ def test_the_mean_of_many_rows_is_that_of_their_predictions():
     model = cm.CompetingEvents({"relapse": cm.CureModel("arm + age", "age"), "death": death})
     means = model.fit(data, **OUTCOME).predict_lifetime(data).mean()
     np.testing.assert_allclose(model.lifetime_["estimate"], means, atol=2e-5)
+
+
+def test_strata_give_each_its_own_aalen_johansen():
+    data = DATA[:400].assign(time=np.ceil(DATA["time"] * 4) / 4)
+    own = cm.CureModel(latency="strata(arm)", structure="none")
+    model = cm.CompetingEvents({"relapse": own, "death": own}).fit(data, **OUTCOME)
+    found = cm.intervals(model, ARMS, "cumulative_incidence", 2)
+    for arm in (0, 1):
+        alone = cm.CompetingEvents({"relapse": PLAIN, "death": PLAIN})
+        alone.fit(data[data["arm"] == arm], **OUTCOME)
+        expected = cm.intervals(alone, ARMS[:1], "cumulative_incidence", 2)
+        np.testing.assert_allclose(found.loc[arm], expected, atol=1e-3)
