@@ -81,7 +81,7 @@ def test_it_meets_survfit(shared):
         share, lower, upper = table.loc[event].to_numpy().T
         error = (special.logit(upper) - special.logit(lower)) / 3.919928 * share * (1 - share)
         np.testing.assert_allclose(share, case[event], atol=1e-6)
-        np.testing.assert_allclose(error, case[f"{event}_se"], rtol=0.015)
+        np.testing.assert_allclose(error, case[f"{event}_se"], rtol=0.01)
 
 
 def test_smooth_causes_give_the_integral():
@@ -209,6 +209,10 @@ def test_net_cure_is_shown_beside_the_shares(both):
     diagnosis = cm.diagnose(both, DATA)
     assert diagnosis.identified and list(diagnosis.causes) == ["relapse"]
     assert diagnosis["relapse"].cure_fraction == both.models_["relapse"].cure_fraction_
+    free = by_hand(DATA, np.sort(DATA["time"])[-10])[-1]
+    assert float(repr(both.summary()).split("no event")[1].split()[1][:-1]) == pytest.approx(
+        100 * free, abs=0.5
+    )
     for result in (both.summary(), diagnosis):
         assert "net cure" in result and "no event" in result and "lifetime share" in result
 

@@ -89,7 +89,20 @@ def fit(kind, data):
     return model.fit(data, time="time", event="event", **outcome)
 
 
+def fit_competing(data):
+    status = np.where(data["event"], np.where(data["dose"] > 3, "death", "relapse"), "alive")
+    death = cm.CureModel(latency="age", structure="none", baseline="weibull")
+    both = cm.CompetingEvents({"relapse": cm.CureModel("age + arm", "age"), "death": death})
+    return both.fit(data.assign(status=status), time="time", event="status")
+
+
 def predictions(model):
+    if isinstance(model, cm.CompetingEvents):
+        return {
+            "incidence": cm.intervals(model, NEW, "cumulative_incidence", TIMES).values.tolist(),
+            "lifetime": cm.intervals(model, NEW, "lifetime").values.tolist(),
+            "mean lifetime": model.lifetime_.values.tolist(),
+        }
     found = {
         "cure": model.predict_cure(NEW).tolist(),
         "survival": model.predict_survival(NEW, TIMES).to_numpy().tolist(),
@@ -115,9 +128,9 @@ if __name__ == "__main__":
     folder = FOLDER / f"format-{VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
     expected = {}
-    for kind in KINDS:
+    for kind in (*KINDS, "competing"):
         if not (saved := folder / f"{kind}.curemix").exists():
-            fit(kind, trial()).save(saved)
+            (fit(kind, trial()) if kind in KINDS else fit_competing(trial())).save(saved)
         expected[kind] = predictions(cm.load(saved))
     lines = ",\n".join(f"{json.dumps(kind)}: {json.dumps(one)}" for kind, one in expected.items())
     (folder / "expected.json").write_text(f"{{\n{lines}\n}}\n")

@@ -149,7 +149,7 @@ def analyze(
     if others := as_values(competing):
         events = [1 if event_value is None else event_value, *others]
         read_causes = partial(gather_causes, events=events, **roles)
-        read = lambda *given: read_causes(*given).first  # noqa: E731
+        read = lambda rows, columns: read_causes(rows, columns).first  # noqa: E731
     asked = CureModel(
         shape=shape,
         structure=structure,

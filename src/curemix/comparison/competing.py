@@ -75,7 +75,7 @@ class CompetingComparison(Printable):
         shown = table[["log_score", "difference", "se"]].map(fixed, digits=4)
         shown = shown.join(table.filter(regex="^lifetime_").map(percent))
         yield shown.rename(columns=lambda name: name.replace("_", " ", 1))
-        briers = [name for name in table if f"{name}_difference" in table]
+        briers = [str(name) for name in table if f"{name}_difference" in table]
         if briers:
             yield "Brier scores of having had each event by a time: smaller is better."
             titles = [" by ".join(name.removeprefix("brier_").rsplit("_", 1)) for name in briers]
@@ -144,7 +144,7 @@ def compare_causes(
     horizons = plan_scoring(scored.any_event, times, None).times
     # Rows that differ only in their event are not the same row.
     dealt = replace(whole, frame=whole.frame.assign(**{"(event)": samples.which}))
-    splits = split_rows(dealt, test and test.any_event, cv, repeats, random_state, groups)
+    splits = split_rows(dealt, test.any_event if test else None, cv, repeats, random_state, groups)
     if test is None:
         require_whole_clusters(whole, splits)
     fitted = {name: _fit(name, model, samples) for name, model in models.items()}

@@ -105,11 +105,8 @@ class CompetingEvents(Predictions, BaseEstimator):  # type: ignore[misc]
         if not len(at):
             raise InputError("Give at least one time to predict at.")
         shares = self._fitted.shares(request, at[None])[:-1]
-        labels = [list(self._fitted.events), np.atleast_1d(times)]
-        columns = pd.MultiIndex.from_arrays(
-            [pd.Index(labels[0]).repeat(len(at)), np.tile(labels[1], len(shares))],
-            names=["event", "time"],
-        )
+        events, ends = pd.Index(self._fitted.events), np.tile(np.atleast_1d(times), len(shares))
+        columns = pd.MultiIndex.from_arrays([events.repeat(len(at)), ends], names=["event", "time"])
         return pd.DataFrame(np.hstack(list(shares)), request.frame.index, columns)
 
     def predict_lifetime(self, X: Any, *, given: ArrayLike | None = None) -> pd.DataFrame:

@@ -49,11 +49,11 @@ def with_lifetime(
     curves: CompetingCurves, sample: Sample, bootstrap: CompetingBootstrap | None = None
 ) -> CompetingCurves:
     """With these rows' mean lifetime shares, and their limits if there is a way to any."""
-    averages = AverageShares(curves, sample, np.array([np.inf]))
+    averages = AverageShares(curves, sample, np.array([np.inf, curves.seen_until]))
     lifetime = np.full((len(curves.events) + 1, 3), np.nan)
-    lifetime[:, 0], uncertainty = averages.estimates()[0, :, 0], None
+    (lifetime[:, 0], so_far), uncertainty = averages.estimates()[0].T, None
     with suppress(InputError):  # the summary says that a bootstrap is needed
         uncertainty = uncertainty_of(curves, bootstrap)
     if uncertainty is not None:
         lifetime[:, 1:] = averages.limits(uncertainty, 0.95, fixed=False)[:, 0, :, 0].T
-    return replace(curves, lifetime=lifetime)
+    return replace(curves, lifetime=lifetime, so_far=so_far.copy())

@@ -46,13 +46,11 @@ def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
     table, members, data = lifetime_table(curves), curves.members, curves.training
     counts = [one.training.events for one in members]
     censored = f" Censored: {listing(curves.censored)}." if curves.censored else ""
-    yield (
-        f"Competing events in {data.subjects:,.0f} subjects: who has each one first, in a "
-        f"lifetime.{censored}"
-    )
+    yield (f"Competing events in {data.subjects:,.0f} subjects: who has each one first.{censored}")
     has_limits = table["lower"].notna().any()
     shown = {
         "seen": [f"{count:,.0f}" for count in (*counts, data.subjects - sum(counts))],
+        f"by time {figure(curves.seen_until)}": list(map(percent, np.asarray(curves.so_far))),
         "lifetime share" + (" (95% interval)" if has_limits else ""): [
             with_interval(row, percent) for row in table.to_numpy()
         ],
@@ -74,5 +72,5 @@ def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
     elif curves.converged_:
         sentences.append("For intervals of the lifetime shares, use cm.bootstrap.")
     if curves.training.roles.unit == "subject":
-        sentences.append("The lifetime shares are for subjects who keep their first covariates.")
+        sentences.append("These shares are for subjects who keep their first covariates.")
     yield "\n".join([*sentences, *(f"Warning: {text}" for text in cautions(curves))])

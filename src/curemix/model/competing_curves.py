@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ from curemix.model.uncertainty import Estimand, Uncertainty
 
 NO_EVENT = "no event"
 _CELLS = 2**19
+_STEP = 1e-4
 # The most steps that have a cell to themselves, and the cells for smooth hazards.
 _FINE, _COARSE = (2000, 400), (64, 48)
 
@@ -42,6 +43,8 @@ class CompetingCurves(FittedCurves):
         Of the log score.
     lifetime
         The training rows' mean share for each event and then for none, with 95% limits.
+    so_far
+        The same shares at ``seen_until``, with no limits.
     is_coarse
         Whether fewer cells are used, which is enough to see how a value moves.
     """
@@ -51,6 +54,7 @@ class CompetingCurves(FittedCurves):
     seen_until: float
     cells: Floats
     lifetime: Floats | None = None
+    so_far: Floats | None = None
     is_coarse: bool = False
 
     @property
@@ -75,7 +79,7 @@ class CompetingCurves(FittedCurves):
 
     def with_members(self, members: Sequence[FittedCurves]) -> Self:
         causes = dict(zip(self.events, map(fitted_of, members), strict=True))
-        return replace(self, causes=causes, lifetime=None)
+        return replace(self, causes=causes, lifetime=None, so_far=None)
 
     def uncertainty(self) -> "IndependentCauses":
         if self.members[0].fit.clusters:
@@ -101,7 +105,7 @@ class CompetingCurves(FittedCurves):
         if quantity == "hazard":
             return np.asarray(sum(one.evaluate(request, quantity, times) for one in self.members))
         if quantity == "cure":
-            return self.shares(request, np.full((1, 1), np.inf))[-1]
+            return np.asarray(self.shares(request, np.full((1, 1), np.inf))[-1])
         *_, free, area = self._states(request, times, recorded=False)
         with np.errstate(divide="ignore"):
             values = {"survival": free, "restricted_mean": area, "cumulative_hazard": -np.log(free)}
@@ -187,6 +191,12 @@ def _cumulative_hazard(cause: FittedModel, request: Request, times: Floats) -> F
     return np.asarray(own + np.minimum(total, MOST_HAZARD) / end * np.maximum(times - since, 0.0))
 
 
+def _moved_between(cause: FittedModel) -> FittedModel:
+    covariance = cause.uncertainty().covariance
+    latency = cause.curves.latency.moved_between(covariance, _STEP)
+    return cause.with_curves(replace(cause.curves, latency=latency))
+
+
 @dataclass(frozen=True)
 class IndependentCauses:
     """The likelihood is a product over the causes, so their errors add in squares."""
@@ -204,20 +214,23 @@ class IndependentCauses:
     def limits(self, estimand: Estimand, level: float) -> tuple[Floats, Floats]:
         coarse, scale = replace(self.curves, is_coarse=True), estimand.scale
 
-        def own_limits(k: int) -> tuple[Floats, Floats]:
-            def function(moved: FittedCurves) -> Floats:
-                members = (*coarse.members[:k], moved, *coarse.members[k + 1 :])
-                return estimand.function(coarse.with_members(members))
+        def function(k: int, moved: FittedCurves) -> Floats:
+            members = (*coarse.members[:k], moved, *coarse.members[k + 1 :])
+            return estimand.function(coarse.with_members(members))
 
-            # An incidence rests on the hazards at all earlier times.
-            own = Estimand(function, scale, observed=estimand.observed)
-            return self.causes[k].limits(own, level)
-
+        # With no ``times``, since an incidence rests on the hazards at all earlier ones.
+        own = Estimand(estimand.function, scale, observed=estimand.observed)
         with np.errstate(all="ignore"):
-            limits = np.array([own_limits(k) for k in range(len(self.causes))])
-            reaches = np.nan_to_num(scale.to(limits) - scale.to(estimand.function(coarse)))
-            sampling = special.ndtri(0.5 + level / 2) ** 2 * estimand.variance
-            down, up = np.sqrt((reaches**2).sum(axis=0) + sampling)
+            middle, variance, each = scale.to(estimand.function(coarse)), estimand.variance, []
+            for k, (cause, member) in enumerate(zip(self.causes, coarse.members, strict=True)):
+                each.append(cause.limits(replace(own, function=partial(function, k)), level))
+                slope = (scale.to(function(k, _moved_between(member))) - middle) / _STEP
+                variance = variance + np.where(np.isfinite(slope), slope, 0.0) ** 2
+            limits = np.array(each)
+            reaches = np.nan_to_num(scale.to(limits) - middle)
+            down, up = np.sqrt(
+                (reaches**2).sum(axis=0) + special.ndtri(0.5 + level / 2) ** 2 * variance
+            )
             centre = scale.to(estimand.function(self.curves))
             # At the edge of its range a value has no scale to move on.
             inner = np.isfinite(centre)

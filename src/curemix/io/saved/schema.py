@@ -463,4 +463,5 @@ COMPETING = Record(
     seen_until=float,
     score_cells=From("cells", Array("shared cells", rule=_rising)),
     lifetime=Array("shares", 3, rule=None),
+    so_far=Array("shares"),
 )
