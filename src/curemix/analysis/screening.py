@@ -22,9 +22,13 @@ _CONSTANT = "it has one value in every row used"
 
 
 def screen(
-    frame: pd.DataFrame, outcome: Outcome, drop_missing: bool, preparation: Preparation
+    frame: pd.DataFrame,
+    outcome: Outcome,
+    drop_missing: bool,
+    preparation: Preparation | None = None,
 ) -> dict[str, str]:
     """The columns to leave out, in the table's order, each with its reason."""
+    preparation = preparation or Preparation(outcome.subjects.counts)
     reasons = {name: why for name in frame.columns if (why := _why_unfit(frame[name], preparation))}
     reasons |= find_leaks(frame.drop(columns=list(reasons)), outcome)
     if not (drop_missing or preparation.impute):
