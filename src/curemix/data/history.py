@@ -106,16 +106,17 @@ class TiedRows:
     def of(cls, labels: "pd.Series[Any]", start: Floats | None, stop: Floats | None) -> Self:
         """With no ``stop``, a row lasts until the next one starts."""
         codes, names = pd.factorize(labels)
-        if (codes < 0).any():
+        if len(empty := labels.index[codes < 0]):
             raise InputError(
-                f"Column {labels.name!r} (subject) is empty in row {labels.index[int(codes.argmin())]}, "
+                f"Column {labels.name!r} (subject) is empty in row {empty[0]}, "
                 "which may be part of any subject's follow-up. Fill it in."
             )
         counts = np.bincount(codes)
         if start is None:
             if len(names) < len(codes):
+                most = int(counts.argmax())
                 raise InputError(
-                    f"Subject {names[int(counts.argmax())]} has {counts.max():,} rows, so give entry= "
+                    f"Subject {names[most]} has {counts[most]:,} rows, so give entry= "
                     "too: the time at which each row starts. If the rows are different units of "
                     "one group, such as a patient's two eyes, use cluster= in place of subject=."
                 )

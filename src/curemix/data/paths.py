@@ -75,8 +75,9 @@ def _tied(frame: pd.DataFrame, roles: Roles, *, gaps: bool = False) -> TiedRows 
     if stop is not None and not gaps:
         stop = np.where(np.isnan(stop), np.inf, stop)  # a last row may be left open
     if (wrong := ~((start >= 0) & (stop is None or stop >= start))).any() and not gaps:
+        at = int(wrong.argmax())
         raise InputError(
-            f"Subject {labels.iloc[wrong.argmax()]}, row {frame.index[int(wrong.argmax())]}: a row must "
+            f"Subject {labels.iloc[at]}, row {frame.index[at]}: a row must "
             "start at 0 or later, and stop no earlier than it starts."
         )
     return TiedRows.of(labels, start, stop)
