@@ -37,6 +37,11 @@ KINDS = {
     "clustered": ({}, {"cluster": "patient"}),
     "no-cure-gompertz": ({"structure": "none", "baseline": "gompertz"}, {}),
     "prepared": ({"missing": "impute", "min_frequency": 100, "latency": "age + gappy"}, {}),
+    "learned-timing": ({"latency_learner": "spline", "learner": "probit"}, {}),
+    "fully-learned": (
+        {"latency": "arm + age + dose", "learner": "auto", "latency_learner": "auto"},
+        {},
+    ),
     "no-cure": ({"structure": "none"}, {}),
     "lasso": ({"penalty": Penalty("lasso", 0.01, 0.02, unpenalised=["arm"])}, {}),
     "ridge": ({"penalty": "ridge", "baseline": "weibull"}, {}),

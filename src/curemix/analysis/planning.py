@@ -27,7 +27,9 @@ from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.options import Options
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 
-LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto")
+# The model with both parts learned.
+FULLY_LEARNED = "auto+timing"
+LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto", FULLY_LEARNED)
 FAMILIES = [name for name, one in BASELINES.items() if not one.has_open_tail]
 _USUAL_FAMILIES = ("weibull", "lognormal", "loglogistic")
 _NEEDS = {
@@ -69,7 +71,7 @@ def line_up(
     treatment: str | None,
 ) -> Lineup:
     """``model`` is the logit regression as the user asked for it, but for its baseline."""
-    for learner in set(learners or ()) - set(LINKS):
+    for learner in set(learners or ()) - {*LINKS, FULLY_LEARNED}:
         resolve_learner(learner)
     decisions, covariates = [], list(model.latency or ())
     penalty, crowding = _penalty(sample, model, treatment)
@@ -93,7 +95,15 @@ def line_up(
     else:
         name = "logit"
         names = dict.fromkeys([name, *(LEARNERS if learners is None else learners)])
-        rivals = {one: _variant(model, learner=one) for one in names}
+        rivals = {one: _variant(model, learner=one) for one in names if one != FULLY_LEARNED}
+        if FULLY_LEARNED in names:
+            full = _variant(model, learner="auto", latency_learner="auto", baseline="cox")
+            try:
+                _check(full, sample)
+                rivals[FULLY_LEARNED] = full
+            except InputError as refusal:
+                decisions += [f"Not run: {FULLY_LEARNED}. {refusal}"] if learners else []
+                learners = [one for one in learners or () if one != FULLY_LEARNED]
     if learners and (skipped := [one for one in learners if one not in (*rivals, "logit")]):
         decisions.append(
             f"Not run: {listing(skipped)}. A learner needs a cure fraction, covariates, and enough "
@@ -108,6 +118,15 @@ def line_up(
 def _variant(model: CureModel, **changes: Any) -> CureModel:
     other: CureModel = clone(model).set_params(**changes)
     return other
+
+
+def _check(model: CureModel, sample: Sample) -> None:
+    """Raise what the model would, if it does not take such rows."""
+    options, weights = Options.of(model), sample.outcome.weights
+    formulas = options.formulas(sample)
+    preparation = options.preparation(sample.outcome.subjects.counts)
+    covariates = learn_encoder(formulas, sample.frame, weights, preparation, sample.history)[1]
+    options.problem(sample.outcome, covariates)
 
 
 def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[Penalty | None, str]:

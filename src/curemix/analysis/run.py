@@ -100,7 +100,8 @@ def analyze(
     baseline, structure, shape, rounding, missing, min_frequency
         As in `CureModel`. The baseline is ``"cox"`` unless the outcome needs a parametric one.
     learners : list of str, optional
-        Those to compare with the logit. By default the paper's six, and ``"auto"``.
+        Those to compare with the logit. By default the paper's six, ``"auto"``, and
+        ``"auto+timing"``, which also has ``latency_learner="auto"``.
     times : array-like, optional
         Horizons for scores, calibration and the treatment's effect. By default one is chosen.
     treatment : str, optional

@@ -19,7 +19,10 @@ _Json = Annotated[
 ]
 _Learners = Annotated[
     str | None,
-    option("LIST", "To compare with logit. Default: spline,tree,svm,neural,xgboost,forest,auto."),
+    option(
+        "LIST",
+        "To compare with logit. Default: spline,tree,svm,neural,xgboost,forest,auto,auto+timing.",
+    ),
 ]
 _STANDARD_OUTPUT = Path("-")
 _DEMO = {

@@ -28,6 +28,9 @@ def fit(
         str | None,
         option("LIST", "For xgboost: the risk falls or rises with these, as in income=-1,debt=1."),
     ] = None,
+    latency_learner: Annotated[
+        str | None, option("NAME", "Learn the timing too: spline, xgboost or auto.")
+    ] = None,
     baseline: Annotated[str, option("NAME", options.BASELINES)] = "cox",
     shape: options.Shape = "1",
     structure: options.Structure = "mixture",
@@ -56,6 +59,7 @@ def fit(
     model: Any = cm.CureModel(
         *("1" if formula is None else formula for formula in formulas.values()),
         learner=learner,
+        latency_learner=latency_learner,
         baseline=baseline,
         shape=shape,
         structure=options.structure_of(structure),

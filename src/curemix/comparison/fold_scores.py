@@ -110,10 +110,10 @@ def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refit: b
     covariates = problem.covariates.take(split.held)
     unseen = False
     if not model.is_penalised:
-        if covariates.episodes is None:
+        if covariates.episodes is None and not model.baseline.is_learned:
             unseen = _confine(covariates.latency, training.covariates.latency)
             unseen |= _confine(covariates.shape, training.covariates.shape)
-        if not model.is_learned:
+        if not fit.curves.incidence.is_learned:
             unseen |= _confine(covariates.incidence, training.covariates.incidence)
     scores = _score_curves(fit.curves, covariates, split, scoring)
     return replace(scores, converged=bool(fit.converged), unseen=unseen)

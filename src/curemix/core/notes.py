@@ -49,11 +49,22 @@ def _penalty(
     return f"Penalty: {name}; {'; '.join(phrases) or 'nothing to shrink'}.{rest}"
 
 
+def _timing(members: Sequence[str], shares: Sequence[float], cells: int) -> str:
+    parts = (f"{share:.0%} {_HAZARDS[one]}" for share, one in zip(shares, members, strict=True))
+    subject = "Survival" if "mixture" in members else "The latency"
+    return f"{subject} is learned in {cells} cells of time: {', '.join(parts)}."
+
+
 def _unused(option: str, value: str | None, reason: str) -> str:
     given = "" if value is None else repr(value)
     return f"The option {option}={given} had no effect: {_UNUSED[reason]}."
 
 
+_HAZARDS = {
+    "spline": "a smooth hazard",
+    "xgboost": "a boosted hazard",
+    "mixture": "the learned incidence with a smooth latency",
+}
 _UNUSED = {
     "no_cure": "this model has no cure fraction",
     "only_omits": (
@@ -64,7 +75,7 @@ _UNUSED = {
     "no_coefficients": "there is no coefficient for it to shrink",
     "own_tail": "this baseline has a tail of its own",
     "no_steps": "it is for a step baseline",
-    "only_order": "a Cox latency needs only the order of the times",
+    "only_order": "this latency takes the times as they were recorded",
 }
 _SENTENCES: dict[str, Callable[..., str]] = {
     "text": lambda text: text,  # a sentence from format 1
@@ -77,6 +88,7 @@ _SENTENCES: dict[str, Callable[..., str]] = {
         "effects, use learner='logit'."
     ),
     "penalty": _penalty,
+    "timing": _timing,
     "shrunk": lambda: (
         "The estimates are shrunk towards 0, so they have no standard errors or p-values."
     ),

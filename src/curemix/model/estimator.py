@@ -43,6 +43,9 @@ class CureModel(Estimates, Predictions, Parameters):
         A link (``"logit"``, ``"probit"``, ``"cloglog"``), a learner (``"spline"``, ``"tree"``,
         ``"svm"``, ``"neural"``, ``"xgboost"``, ``"forest"``, ``"gp"``, ``"auto"``), an object from
         `curemix.learners`, or any scikit-learn classifier.
+    latency_learner : {"spline", "xgboost", "auto"}, optional
+        Learns the timing, with curves, interactions and hazards that cross, in place of a
+        regression on ``baseline``.
     baseline : str or object
         ``"cox"``, ``"aft"``, ``"exponential"``, ``"weibull"``, ``"lognormal"``, ``"loglogistic"``,
         ``"gamma"``, ``"gengamma"``, ``"gompertz"``, ``"spline"``, or a `RoystonParmar`.
@@ -85,6 +88,7 @@ class CureModel(Estimates, Predictions, Parameters):
         latency: Formula | None = None,
         *,
         learner: Any = "logit",
+        latency_learner: str | None = None,
         baseline: str | Family = "cox",
         shape: Formula = "1",
         structure: str | Transformation = "mixture",
@@ -100,6 +104,7 @@ class CureModel(Estimates, Predictions, Parameters):
         self.incidence = incidence
         self.latency = latency
         self.learner = learner
+        self.latency_learner = latency_learner
         self.baseline = baseline
         self.shape = shape
         self.structure = structure

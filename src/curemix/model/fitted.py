@@ -56,7 +56,8 @@ class FittedModel(Estimates, FittedCurves):
         if options.acting(encoder).penalty is None:
             if options.is_regression:
                 refuse_collinear(encoder.incidence.design, covariates.incidence)
-            refuse_collinear(encoder.latency.design, every_row.latency)
+            if not problem.baseline.is_learned:
+                refuse_collinear(encoder.latency.design, every_row.latency)
         refuse_collinear(encoder.shape.design, every_row.shape)
         if options.rounding == "auto" and not problem.baseline.needs_only_order:
             problem = settle_rounding(problem)
@@ -90,7 +91,8 @@ class FittedModel(Estimates, FittedCurves):
 
     @property
     def is_learned(self) -> bool:
-        return self.curves.incidence.is_learned
+        """In either part."""
+        return self.curves.incidence.is_learned or self.baseline.is_learned
 
     @property
     def description(self) -> str:

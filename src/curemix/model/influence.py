@@ -104,5 +104,6 @@ def _regression(options: Options, sample: Sample, parts: dict[str, list[str]]) -
         learner=options.learner if options.is_regression else "logit",
         baseline=baseline,
         penalty=None,
+        latency_learner=None,
     )
     return FittedModel.of(plain, sample).coefficients_

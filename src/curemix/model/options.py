@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Self
 
 import pandas as pd
@@ -26,6 +27,7 @@ from curemix.fitting.problem import Problem, TailChoice
 from curemix.fitting.regression import NewtonFitter
 from curemix.fitting.result import Fit
 from curemix.latency import resolve_baseline
+from curemix.latency.learned.fitted import MEMBERS, LearnedBaseline
 from curemix.tail.choice import fit_with_tail
 from curemix.threads import one_thread
 
@@ -49,6 +51,7 @@ class Options:
     penalty: Any
     random_state: int | None
     rounding: str
+    latency_learner: str | None
     missing: str
     min_frequency: int | None
 
@@ -75,7 +78,7 @@ class Options:
     @property
     def form(self) -> Baseline:
         """The baseline, in any strata that the latency's formula names."""
-        baseline, column = resolve_baseline(self.baseline), split_strata(self.latency or ())[1]
+        baseline, column = self._timing, split_strata(self.latency or ())[1]
         return baseline if column is None else baseline.stratified(column)
 
     @property
@@ -92,6 +95,20 @@ class Options:
         }
         return Preparation(counts, self.imputes, least, frozenset(filter(unshrunk.get, unshrunk)))
 
+    @property
+    def _timing(self) -> Baseline:
+        """The latency that was asked for: a baseline with a regression, or a learned one."""
+        baseline = resolve_baseline(self.baseline)
+        if self.latency_learner is None:
+            return baseline
+        look_up("latency_learner", self.latency_learner, MEMBERS)
+        if self.baseline != "cox":
+            raise InputError(
+                "latency_learner= learns its own baseline, so it does not take "
+                f"baseline={baseline.name!r}. Leave one of them out."
+            )
+        return LearnedBaseline(self.latency_learner)
+
     def acting(self, encoder: Encoder) -> Self:
         """These options, less a learner or a penalty that has no column to work on."""
         if self.penalty is None:
@@ -103,7 +120,7 @@ class Options:
 
     @property
     def description(self) -> str:
-        latency = f"{resolve_baseline(self.baseline).name} latency"
+        latency = f"{self._timing.name} latency"
         if self.penalty is not None:
             latency += (
                 f", {self.penalty} penalty" if isinstance(self.penalty, str) else ", penalised"
@@ -167,6 +184,15 @@ class Options:
         self, problem: Problem, encoder: Encoder, earlier: Fit | None, quick: bool
     ) -> Fitter:
         acting, seed = self.acting(encoder), self.random_state
+        if self.latency_learner is not None:
+            from curemix.latency.learned.fitter import TimingFitter
+
+            if self.penalty is not None:
+                problem.baseline.check_penalty()
+            plain = replace(self, latency_learner=None)
+            incidence = partial(plain._fitter, earlier=earlier, quick=True)
+            whole = self.latency_learner == "auto" and self.learner == "auto"
+            return TimingFitter(problem, self.latency_learner, encoder, incidence, seed, whole)
         imputing = look_up("training", self.training, {"likelihood": False, "imputation": True})
         if acting.penalty is not None and not acting.is_regression:
             raise InputError(

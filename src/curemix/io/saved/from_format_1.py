@@ -27,7 +27,12 @@ _RENAMED = {
 _EXACT_TIMES = {"rounding": {"step": 0.0, "lag": 0.0, "last": 0.0, "instant": False}}
 # What format 1 took for granted, or did not know.
 _ADDED: dict[str, dict[str, Any]] = {
-    "options": {"rounding": "auto", "missing": "drop", "min_frequency": None},
+    "options": {
+        "latency_learner": None,
+        "rounding": "auto",
+        "missing": "drop",
+        "min_frequency": None,
+    },
     "formula": {"fills": [], "indicators": [], "pools": False},
     "formula.factor": {"pooled": [], "two_values": []},
     "family.gompertz": {"signed": False, "unit": None},

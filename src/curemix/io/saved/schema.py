@@ -35,6 +35,8 @@ from curemix.incidence import fitted
 from curemix.io.saved.notation import Array, Either, From, Kinds, Number, Record
 from curemix.latency.aft.baseline import AftLatency
 from curemix.latency.cox import CoxLatency
+from curemix.latency.learned import fitted as learned
+from curemix.latency.learned import hazards
 from curemix.latency.parametric import ParametricLatency
 from curemix.latency.step import StepLatency
 from curemix.latency.stratified import StratifiedLatency
@@ -138,6 +140,7 @@ OPTIONS = Record(
     latency=Either(None, str, [str]),
     shape=Either(str, [str]),
     learner=Either(str, BaseEstimator, LEARNER),
+    latency_learner=Either(None, set(learned.MEMBERS)),
     baseline=Either(str, FAMILY),
     structure=Either(str, STRUCTURE),
     tail={"auto", "zero", "exponential"},
@@ -240,7 +243,24 @@ BASIS = Kinds(
         bases.Kernel, centres=Array("centres", "columns"), inverse_lengths=Array("columns")
     ),
 )
+RECODING = Record(
+    Recoding,
+    sources=Array("entries", below=("columns",)),
+    zeros=Array("=columns", rule=None),
+    targets=Array("entries", below=("columns",)),
+    weights=Array("entries"),
+)
+ORDER = Array("columns", below=("columns",))
+WHOLE = Record(
+    learned.WholeModel,
+    order=ORDER,
+    multiples=Array("cells", rule=_positive),
+    mean=lambda: SURVIVAL,
+    splitter=Either(None, lambda: SURVIVAL),
+    shift=float,
+)
 SCORE: Kinds = Kinds(
+    whole=WHOLE,
     bases=Record(scores.BasisScore, constant=float, bases=[BASIS], coefficients=[Array("terms")]),
     trees=Record(
         scores.TreeScore,
@@ -262,13 +282,7 @@ SCORE: Kinds = Kinds(
     calibrated=Record(scores.Calibrated, score=lambda: SCORE, constant=float, slope=float),
     recoded=Record(
         scores.RecodedScore,
-        recoding=Record(
-            Recoding,
-            sources=Array("entries", below=("columns",)),
-            zeros=Array("=columns", rule=None),
-            targets=Array("entries", below=("columns",)),
-            weights=Array("entries"),
-        ),
+        recoding=RECODING,
         score=lambda: SCORE,
     ),
     blend=Record(scores.Blend, scores=[lambda: SCORE], weights=Array("members", rule=_positive)),
@@ -316,7 +330,42 @@ def _parametric(**fields: Any) -> ParametricLatency:
     return latency
 
 
+SURVIVAL: Kinds = Kinds(
+    smooth=Record(
+        hazards.SmoothHazard,
+        baseline=Array("cells"),
+        expansion=Record(
+            hazards.Expansion,
+            graded=Array("graded", below=("columns",)),
+            quantiles=Array("graded", "shares"),
+            left=Array("products", below=("columns",)),
+            right=Array("products", below=("columns",)),
+        ),
+        coefficients=Array("expanded", "cells"),
+    ),
+    boosted=Record(
+        hazards.BoostedHazard,
+        baseline=Array("cells"),
+        trees=[SCORE],
+        courses=Array("courses", "cells"),
+    ),
+    recoded=Record(hazards.RecodedSurvival, recoding=RECODING, model=lambda: SURVIVAL),
+    mixture=Record(
+        hazards.MixtureSurvival, order=ORDER, incidence=INCIDENCE, latency=lambda: SURVIVAL
+    ),
+    mean=Record(
+        hazards.MeanSurvival, members=[lambda: SURVIVAL], weights=Array("averaged", rule=_positive)
+    ),
+    whole=WHOLE,
+)
 LATENCY = Kinds(
+    learned=Record(
+        learned.LearnedLatency,
+        learner=set(learned.MEMBERS),
+        edges=Array("cells", rule=_rising),
+        model=SURVIVAL,
+        tail=TAIL,
+    ),
     cox=_steps(CoxLatency),
     aft=_steps(AftLatency),
     stratified=Record(StratifiedLatency, column=str, strata=From("parts", [_steps(CoxLatency)])),
@@ -374,7 +423,7 @@ def _labels(encoder: Encoder, curves: Curves) -> list[tuple[str, str, str]]:
     for k, name in enumerate(curves.latency.predictors):
         terms = ("Intercept", *{0: latency, 1: shape}.get(k, ()))
         labels += [("latency", name, term) for term in terms]
-    if not curves.latency.predictors:
+    if not (curves.latency.predictors or curves.latency.baseline.is_learned):
         labels += [("latency", f"log({curves.latency.ratio})", term) for term in latency]
     rest = range(len(curves.parameters) - len(labels))
     return labels + [("latency", "log(H)", str(k)) for k in rest]

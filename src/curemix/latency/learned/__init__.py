@@ -1,0 +1,1 @@
+"""A latency that is learned: a hazard for each subject in each cell of time."""
