@@ -26,6 +26,15 @@ def test_predict_explains_a_monotone_model(run, trial):
     assert "xgboost" in run(f"fit trial.csv {OUTCOME} {formulas} --monotone age=1", 2).output
 
 
+def test_monotone_goes_to_each_boosted_part_that_has_the_column(run, trial):
+    learners = "--learner xgboost --latency-learner xgboost --monotone age=1"
+    run(f"fit trial.csv {OUTCOME} --incidence treatment --latency age {learners} -o m.curemix")
+    model = cm.load("m.curemix")
+    assert (model.learner.directions, model.latency_learner.directions) == ((), (("age", 1),))
+    total = cm.explain(model, trial[:3], time=1).sum(axis=1)
+    assert np.allclose(total, 1 - model.predict_survival(trial[:3], 1)[1])
+
+
 def test_analyze_validates_by_centre_and_out_of_time(run, trial):
     joined = pd.Timestamp("2001-01-01") + pd.to_timedelta(np.arange(200)[::-1] // 10, "D")
     trial = trial.assign(centre=np.arange(200) % 4, joined=joined)

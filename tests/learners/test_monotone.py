@@ -1,5 +1,7 @@
 """Monotone constraints hold in the final predictions, where the truth bends the other way too."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,6 +45,28 @@ def test_the_risk_moves_one_way(loans, tmp_path, coding, training):
         assert moves.min() >= 0 and moves.max() > 0.01
     free = model.set_params(learner__monotone=None).fit(loans, **OUTCOME)
     assert steps(free.predict, loans, "income", grid).max() > 0.01
+
+
+@pytest.mark.parametrize("tail", ["zero", "exponential"])
+def test_with_both_parts_held_the_risk_by_every_time_moves_one_way(loans, tmp_path, tail):
+    # Income now delays events too, on the whole but not everywhere.
+    power = 2 ** (np.sin(3 * loans["income"]) - loans["income"])
+    loans = loans.assign(time=loans["time"] ** power.where(loans["event"], 1))
+    learner, formula = XGBoost(monotone={"income": -1, "owner": 1}), "channel + owner + income"
+    model = cm.CureModel(formula, formula, learner=learner, latency_learner=learner, tail=tail)
+    model.fit(loans, **OUTCOME).save(tmp_path / "model.curemix")
+    times, grid = [0.01, 0.1, 0.5, 0.9, 2], np.linspace(-3, 3, 13)
+
+    def survival(rows):
+        return model.predict_survival(rows, times)
+
+    model = cm.load(tmp_path / "model.curemix")
+    assert steps(survival, loans, "income", grid).min() > -1e-12
+    assert steps(survival, loans, "owner", [1, 0]).min() > -1e-12
+    among_uncured = partial(model.predict_survival, times=times, uncured=True)
+    assert steps(among_uncured, loans, "income", grid).max() > 0.01
+    model.set_params(latency_learner="xgboost").fit(loans, **OUTCOME)
+    assert steps(survival, loans, "income", grid).min() < -0.001
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """``predict --explain``, and ``fit --monotone``."""
 
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -8,11 +9,12 @@ import curemix as cm
 from curemix.cli.files import formula_columns
 from curemix.cli.options import names_in
 from curemix.data.column_names import match_column
+from curemix.data.paths import Paths
 from curemix.errors import InputError
 
 
 def contributions(
-    model: Any, rows: pd.DataFrame, times: list[float], background: pd.DataFrame | None
+    model: Any, rows: Paths, times: list[float], background: pd.DataFrame | None
 ) -> pd.DataFrame:
     """Columns such as ``cure[age]``, and for each time ``risk_5`` and ``risk_5[age]``."""
     tables = []
@@ -29,9 +31,20 @@ def contributions(
 
 def hold_monotone(model: Any, text: str) -> None:
     """Give the constraints to the model's boosted trees."""
-    if model.learner != "xgboost":
-        raise InputError("--monotone is for boosted trees, so it needs --learner xgboost.")
-    model.set_params(learner__monotone=_directions(text, formula_columns(model.incidence)))
+    formulas = {"learner": model.incidence, "latency_learner": model.latency}
+    boosted = {
+        part: formula_columns(formula)
+        for part, formula in formulas.items()
+        if getattr(model, part) == "xgboost"
+    }
+    if not boosted:
+        raise InputError(
+            "--monotone is for boosted trees: give --learner xgboost or --latency-learner xgboost."
+        )
+    directions = _directions(text, [*dict.fromkeys(chain(*boosted.values()))])
+    for part, columns in boosted.items():
+        own = {name: sign for name, sign in directions.items() if name in columns}
+        model.set_params(**{part: cm.learners.XGBoost(monotone=own)})
 
 
 def _directions(text: str, columns: list[str]) -> dict[str, int]:

@@ -166,7 +166,7 @@ def predict(
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
     if explain:
         others = prediction_rows.read(background, reading, fitted, [])[0] if background else None
-        results = results.join(explanations.contributions(fitted, rows, at, others))
+        results = results.join(explanations.contributions(fitted, paths, at, others))
     cautions = (text for one in fitted.members for text in warning_sentences(one))
     for sentence in (*cautions, *prediction_rows.cautions(rows, fitted)):
         warn(sentence)

@@ -45,7 +45,7 @@ class CureModel(Estimates, Predictions, Parameters):
         `curemix.learners`, or any scikit-learn classifier.
     latency_learner : {"spline", "xgboost", "auto"}, optional
         Learns the timing, with curves, interactions and hazards that cross, in place of a
-        regression on ``baseline``.
+        regression on ``baseline``. ``learners.XGBoost(monotone=...)`` constrains the hazard.
     baseline : str or object
         ``"cox"``, ``"aft"``, ``"exponential"``, ``"weibull"``, ``"lognormal"``, ``"loglogistic"``,
         ``"gamma"``, ``"gengamma"``, ``"gompertz"``, ``"spline"``, or a `RoystonParmar`.
@@ -88,7 +88,7 @@ class CureModel(Estimates, Predictions, Parameters):
         latency: Formula | None = None,
         *,
         learner: Any = "logit",
-        latency_learner: str | None = None,
+        latency_learner: Any = None,
         baseline: str | Family = "cox",
         shape: Formula = "1",
         structure: str | Transformation = "mixture",

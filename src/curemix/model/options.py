@@ -27,7 +27,7 @@ from curemix.fitting.problem import Problem, TailChoice
 from curemix.fitting.regression import NewtonFitter
 from curemix.fitting.result import Fit
 from curemix.latency import resolve_baseline
-from curemix.latency.learned.fitted import MEMBERS, LearnedBaseline
+from curemix.latency.learned.fitted import LearnedBaseline
 from curemix.tail.choice import fit_with_tail
 from curemix.threads import one_thread
 
@@ -51,7 +51,7 @@ class Options:
     penalty: Any
     random_state: int | None
     rounding: str
-    latency_learner: str | None
+    latency_learner: Any
     missing: str
     min_frequency: int | None
 
@@ -101,13 +101,15 @@ class Options:
         baseline = resolve_baseline(self.baseline)
         if self.latency_learner is None:
             return baseline
-        look_up("latency_learner", self.latency_learner, MEMBERS)
+        from curemix.latency.learned.choice import read_latency_learner
+
+        name = read_latency_learner(self.latency_learner)[0]
         if self.baseline != "cox":
             raise InputError(
                 "latency_learner= learns its own baseline, so it does not take "
                 f"baseline={baseline.name!r}. Leave one of them out."
             )
-        return LearnedBaseline(self.latency_learner)
+        return LearnedBaseline(name)
 
     def acting(self, encoder: Encoder) -> Self:
         """These options, less a learner or a penalty that has no column to work on."""
