@@ -31,6 +31,7 @@ KINDS = {
     "breslow": ({"ties": "breslow", "tail": "exponential"}, {}),
     "knots": ({"baseline": cm.RoystonParmar(1), "shape": "dose"}, {"entry": "entry"}),
     "relative": ({"baseline": "weibull"}, {"expected_hazard": "rate", "sampling_weights": "dose"}),
+    "strata": ({"latency": "age + strata(arm)"}, {"entry": "entry"}),
     "promotion": ({"structure": "promotion", "learner": "cloglog"}, {}),
     "transformation": ({"structure": cm.Transformation(0.5), "baseline": "weibull"}, {}),
     "surveyed": ({}, {"sampling_weights": "dose", "event_value": np.True_}),
