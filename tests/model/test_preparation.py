@@ -88,6 +88,14 @@ def test_with_no_rare_level_a_new_one_is_the_average(loans):
     assert logits[-1] == pytest.approx(logits[:-1].mean())
 
 
+def test_a_stratum_is_filled_but_not_marked_or_pooled(loans):
+    model = fit(loans, "x", "strata(region)", missing="impute", min_frequency=400)
+    expected = fit(loans.fillna({"region": "s"}), "x", "strata(region)")
+    assert model.log_likelihood_ == pytest.approx(expected.log_likelihood_)
+    with pytest.raises(InputError, match="did not have"):
+        model.predict_survival(loans.assign(region="z"), [1])
+
+
 def test_refusals_name_the_row_and_the_option(loans):
     with pytest.raises(InputError, match=r"first in row 0\b.*missing='impute'"):
         fit(loans, "income")

@@ -93,7 +93,8 @@ class Options:
             "latency": self.penalty is None,
             "shape": True,
         }
-        return Preparation(counts, self.imputes, least, frozenset(filter(unshrunk.get, unshrunk)))
+        parts = frozenset(filter(unshrunk.get, unshrunk))
+        return Preparation(counts, self.imputes, least, parts, self.form.strata is not None)
 
     @property
     def _timing(self) -> Baseline:

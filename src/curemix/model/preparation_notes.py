@@ -30,7 +30,7 @@ def preparation_notes(encoder: Encoder, sample: Sample, least: int | None) -> It
     if least is None:
         return
     categories = {
-        n: f.levels for one in designs for f in one.factors if f.levels and (n := f.column)
+        n: f.levels for one in designs for f in one.factors if f.pooled and (n := f.column)
     }
     for name, levels in categories.items():
         column = frame[name]

@@ -148,7 +148,7 @@ def learn_design(
         What to do about missing values and rare levels. By default nothing.
     """
     weights = np.ones(len(frame)) if weights is None else weights
-    preparation = preparation or Preparation(weights)
+    preparation = (preparation or Preparation(weights)).for_part(part)
     with prefixed(f"In the {part} formula:"), np.errstate(all="ignore"):
         products = _terms(formula)
         used = columns_of(products)

@@ -28,6 +28,14 @@ class Preparation:
     impute: bool = False
     min_frequency: int | None = None
     unshrunk: frozenset[str] = frozenset()
+    stratified: bool = False
+    marks_gaps: bool = True
+
+    def for_part(self, part: str) -> Self:
+        """Strata stand in the shape's place. A row is in just one, so none is a blend or a mark."""
+        if self.stratified and part == "shape":
+            return replace(self, min_frequency=None, marks_gaps=False)
+        return self
 
     def over(self, history: History | None) -> Self:
         """For every start-stop row, each of which is a share of its subject."""
@@ -61,7 +69,7 @@ class Preparation:
         groups: dict[bytes, list[str]] = {}
         for name, column in columns.items():
             gaps = gaps_in(column) & (self.counts > 0)
-            if self.counts @ gaps >= FEWEST_GAPS:
+            if self.marks_gaps and self.counts @ gaps >= FEWEST_GAPS:
                 groups.setdefault(gaps.tobytes(), []).append(name)
         return [tuple(names) for names in groups.values()]
 
