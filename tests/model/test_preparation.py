@@ -55,6 +55,13 @@ def test_a_missing_category_or_truth_is_a_level_of_its_own(loans):
     assert np.allclose(model.predict_survival(loans, [1]), expected.predict_survival(by_hand, [1]))
 
 
+def test_a_missing_code_gets_the_commonest(loans):
+    data = loans.assign(code=loans["code"].clip(upper=3).mask(loans.index < 5))
+    assert "code with 0 (5 missing, no" in " ".join(
+        str(fit(data, "C(code)", missing="impute").summary()).split()
+    )
+
+
 def test_a_gap_that_only_new_rows_have_is_filled(loans):
     model = fit(loans, "x", missing="impute")
     cure = model.predict_cure(pd.DataFrame({"x": [None, loans["x"].median()]}))

@@ -172,7 +172,7 @@ def has_thin_levels(problem: Problem) -> bool:
     """
     outcome, matrices = problem.outcome, (problem.covariates.incidence, problem.covariates.latency)
     columns = sum(matrix.shape[1] for matrix in matrices)
-    return is_sparse(*matrices) and outcome.weights @ outcome.event < _AMPLE_EVENTS * columns
+    return is_sparse(*matrices) and float(outcome.weights @ outcome.event) < _AMPLE_EVENTS * columns
 
 
 def _holding(surface: Surface, anchor: Floats, held: slice) -> Penalised:

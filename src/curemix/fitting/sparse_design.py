@@ -63,7 +63,7 @@ class SparseDesign:
         )
         cells = (weighted @ other._by_row).tocoo()
         total[cells.row, cells.col] += cells.data
-        return total
+        return np.asarray(total)
 
     @cached_property
     def _by_row(self) -> sparse.csr_array:
@@ -79,4 +79,4 @@ def is_sparse(*matrices: Floats) -> bool:
 
 
 def _glance(columns: Floats) -> Floats:
-    return columns[np.linspace(0, len(columns) - 1, _GLANCE).astype(int)]
+    return np.asarray(columns[np.linspace(0, len(columns) - 1, _GLANCE).astype(int)])

@@ -162,7 +162,7 @@ class FittedModel(Estimates, FittedCurves):
         options, subjects = self.options, sample.outcome.subjects
         if not options.imputes and options.min_frequency is None:
             return self
-        counts = np.bincount(rows, subjects.take(rows, weights).counts, len(sample))
+        counts = np.bincount(rows, subjects.take(rows, weights).counts, len(sample)).astype(float)
         formulas = options.formulas(replace(sample, frame=sample.frame[self.columns]))
         taught = learn_encoder(
             formulas, sample.frame, subjects.weights, options.preparation(counts), sample.history

@@ -42,7 +42,8 @@ def preparation_notes(encoder: Encoder, sample: Sample, least: int | None) -> It
 def pooled_rows(design: Design, name: str, column: pd.Series) -> Bools:
     if not (design.pools and name in design.levels):
         return np.zeros(len(column), dtype=bool)
-    return encode(name, column, design.levels[name], column.index, pool=True).codes == POOLED
+    coded = encode(name, column, design.levels[name], column.index, pool=True)
+    return np.asarray(coded.codes == POOLED)
 
 
 def stand_ins(design: Design, frame: pd.DataFrame) -> Iterator[str]:

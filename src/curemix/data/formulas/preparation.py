@@ -61,7 +61,8 @@ class Preparation:
             codes = column.codes[seen]
             return column.levels[int(np.bincount(codes[codes >= 0], counts[codes >= 0]).argmax())]
         if is_code:
-            return float(pd.Series(counts).groupby(column[seen]).sum().idxmax())
+            distinct, which = np.unique(column[seen], return_inverse=True)
+            return float(distinct[np.bincount(which, counts).argmax()])
         return float(np.quantile(column[seen], 0.5, weights=counts, method="inverted_cdf"))
 
     def gap_groups(self, columns: Mapping[str, Values]) -> list[tuple[str, ...]]:
