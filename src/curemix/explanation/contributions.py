@@ -71,7 +71,7 @@ def explain(
         along = predict(paths.frame, paths.history)
         if (differs := ~np.isclose(along, own, rtol=0, atol=1e-9, equal_nan=True)).any():
             raise InputError(
-                f"The prediction for subject {frame.index[differs.argmax()]} follows a path of "
+                f"The prediction for subject {frame.index[differs][0]} follows a path of "
                 "covariates, which has no one value to explain. To explain each row as if it held "
                 "from time 0, leave the subject's column out."
             )
