@@ -80,3 +80,12 @@ def test_strata_give_each_its_own_aalen_johansen():
         alone.fit(data[data["arm"] == arm], **OUTCOME)
         expected = cm.intervals(alone, ARMS[:1], "cumulative_incidence", 2)
         np.testing.assert_allclose(found.loc[arm], expected, atol=1e-3)
+
+
+def test_a_column_is_imputed_if_all_who_read_it_ask():
+    data = DATA[:400].assign(age=DATA["age"].mask(DATA.index % 5 == 0))
+    model = cm.CompetingEvents(
+        {"relapse": cm.CureModel("age", "1", missing="impute"), "death": PLAIN}
+    )
+    assert "in 400 subjects" in model.fit(data, **OUTCOME).summary()
+    assert np.isfinite(model.score(data))

@@ -17,7 +17,7 @@ from curemix.analysis.validation import hold_out_as_asked
 from curemix.analysis.wording.opening import suspect_sentences
 from curemix.comparison.result import Comparison
 from curemix.comparison.run import compare_sample
-from curemix.data.causes import gather_causes
+from curemix.data.causes import CauseSamples, gather_causes
 from curemix.data.encoding import Formula
 from curemix.data.events import as_values
 from curemix.data.formulas.design import columns_used
@@ -149,7 +149,7 @@ def analyze(
     read: Callable[..., Sample] = partial(gather, event_value=event_value, **roles)
     if others := as_values(competing):
         events = [1 if event_value is None else event_value, *others]
-        read_causes = partial(gather_causes, events=events, **roles)
+        read_causes: Callable[..., CauseSamples] = partial(gather_causes, events=events, **roles)
         read = lambda rows, columns: read_causes(rows, columns).first  # noqa: E731
     asked = CureModel(
         shape=shape,

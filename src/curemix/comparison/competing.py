@@ -28,7 +28,7 @@ from curemix.data.frames import as_frame
 from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, listing
 from curemix.model.batches import Request
-from curemix.model.competing_curves import NO_EVENT
+from curemix.model.competing_curves import NO_EVENT, imputed_by
 from curemix.nonparametric.aalen_johansen import aalen_johansen
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 from curemix.parallel import Progress, run_tasks
@@ -110,8 +110,8 @@ def compare_competing(
         )
     frame, events = as_frame(data), list(next(iter(models.values())).models)
     columns = [name for model in models.values() for name in columns_needed(model, frame)]
-    if all(one.imputes for model in models.values() for one in options_of(model).values()):
-        outcome = {**outcome, "imputed": columns}
+    every = [one for model in models.values() for one in options_of(model).values()]
+    outcome = {**outcome, "imputed": imputed_by(every, frame)}
     samples, held = gather_causes(frame, columns, events, y, **outcome), None
     if test is not None:
         known = {**outcome, "censored": samples.censored or None}

@@ -19,7 +19,7 @@ from curemix.data.causes import CauseSamples, gather_causes
 from curemix.data.frames import as_frame
 from curemix.errors import CuremixWarning, InputError
 from curemix.model.arguments import as_times
-from curemix.model.competing_curves import NO_EVENT, CompetingCurves
+from curemix.model.competing_curves import NO_EVENT, CompetingCurves, imputed_by
 from curemix.model.estimator import CureModel, as_estimator
 from curemix.model.influence import refuse_deciding_values
 from curemix.model.options import Options
@@ -75,7 +75,7 @@ class CompetingEvents(Predictions, BaseEstimator):  # type: ignore[misc]
         """
         frame, options = as_frame(X), options_of(self)
         columns = columns_needed(self, frame)
-        outcome["imputed"] = columns if all(one.imputes for one in options.values()) else ()
+        outcome["imputed"] = imputed_by(list(options.values()), frame)
         samples = gather_causes(
             frame, columns, list(options), y, time=time, event=event, censored=censored, **outcome
         )

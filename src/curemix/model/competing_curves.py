@@ -20,6 +20,7 @@ from curemix.latency.step import spread_ranks
 from curemix.model.batches import Request
 from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.options import Options
 from curemix.model.uncertainty import Estimand, Uncertainty
 
 NO_EVENT = "no event"
@@ -142,9 +143,8 @@ class CompetingCurves(FittedCurves):
         columns = columns_used(self.columns, frame)
         for one in self.members:
             columns += one.options.columns_needed(frame, whole=False)
-        return gather_causes(
-            frame, columns, self.events, y, imputed=columns if self.imputes else (), **outcome
-        )
+        imputed = imputed_by([one.options for one in self.members], frame)
+        return gather_causes(frame, columns, self.events, y, imputed=imputed, **outcome)
 
     def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
         """With any of the events as the event, which is what survival is judged on."""
@@ -173,6 +173,13 @@ class CompetingCurves(FittedCurves):
             at_times = self.cumulative_hazards(part, own, recorded=recorded)
             result[:, rows] = states(grid, on_grid, own, at_times)
         return result
+
+
+def imputed_by(options: Sequence[Options], frame: pd.DataFrame) -> set[str]:
+    """The columns in which every model that reads them fills the gaps."""
+    read = [(one.imputes, one.columns_needed(frame, whole=False)) for one in options]
+    whole = {name for imputes, names in read if not imputes for name in names}
+    return {name for _, names in read for name in names} - whole
 
 
 def competing_of(model: object) -> CompetingCurves:
