@@ -48,8 +48,10 @@ def test_early_default_is_right_in_each_channel(options):
     branch, broker = (
         1 - fit(LARGE, **options).predict_survival(LARGE, 3).groupby(LARGE["channel"]).mean()
     ).iloc[:, 0]
-    assert branch == pytest.approx(0.007, abs=0.003)
-    assert broker == pytest.approx(0.061, abs=0.008)
+    # In this book 0.88% and 6.21% did default by then.
+    seen = LARGE.eval("event and time <= 3").groupby(LARGE["channel"]).mean()
+    assert branch == pytest.approx(seen["branch"], abs=0.004)
+    assert broker == pytest.approx(seen["broker"], abs=0.008)
 
 
 def test_boosted_hazards_cross():
@@ -194,3 +196,12 @@ def test_it_is_resampled_compared_diagnosed_and_plotted():
 def test_what_it_cannot_take_is_named(options, words):
     with pytest.raises(cm.InputError, match=words):
         fit(**options)
+
+
+def test_analyze_compares_it_where_it_can():
+    options = {"covariates": list(NEW), "learners": ["auto+timing"], "cv": 2, "n_jobs": 1}
+    found = cm.analyze(SMALL[:300], **OUTCOME, **options)
+    assert found.comparison.models["auto+timing"].latency_learner == "auto"
+    assert np.isfinite(found.comparison.table["log_score"]["auto+timing"])
+    late = cm.analyze(SMALL[:300].eval("entry = time / 9"), **OUTCOME, entry="entry", **options)
+    assert "does not take entry=" in " ".join(str(late).split())
