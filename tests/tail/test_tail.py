@@ -63,6 +63,16 @@ def test_an_isolated_last_event_moves_nothing_and_is_named(options):
     assert "isolated" not in clean.summary()
 
 
+@pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
+def test_with_no_plateau_late_events_are_no_strays():
+    rng = np.random.default_rng(0)
+    time, leaves = rng.exponential(5, 500), rng.exponential(1, 500)
+    data = with_stray(pd.DataFrame({"time": np.minimum(time, leaves), "event": time < leaves}))
+    default, zero = (fitted(data, "1", tail=tail) for tail in ("auto", "zero"))
+    pd.testing.assert_frame_equal(*(m.predict_survival(data[:1], [1, 4]) for m in (default, zero)))
+    assert "is isolated" in default.summary()
+
+
 def test_a_held_fit_keeps_the_error_of_the_value_that_is_held(tmp_path):
     data = trial(300, end=12)
     clean, stray = fitted(data), fitted(with_stray(data))

@@ -63,9 +63,12 @@ def _choose(problem: Problem, fitter: Fitter) -> Fit:
         return replace(fit, follow_up=follow_up)
 
     # A spline's last slope can stand in for cure, and an isolated event takes a step baseline to
-    # 0. So their zero tail is the plateau itself.
-    must_hold = longer is None and (
-        follow_up.last_event_is_isolated or problem.baseline.has_density
+    # 0. So their zero tail is the plateau itself. But where nobody need be cured, late events are
+    # no strays, and the steps stay as the data have them.
+    is_smooth = problem.baseline.has_density
+    follows_data = longer is None and not is_smooth and follow_up.limits()[0] == 0
+    must_hold = (
+        longer is None and not follows_data and (is_smooth or follow_up.last_event_is_isolated)
     )
     start = longer.curves if longer else None
     fit = held_at(follow_up.plateau) if must_hold else fitter.fit(problem, start)
@@ -77,7 +80,7 @@ def _choose(problem: Problem, fitter: Fitter) -> Fit:
 
     cure = follow_up.plateau if longer is None else float(np.clip(longer.cure, *follow_up.limits()))
     least = cure if longer else min(cure, follow_up.last_survival)
-    too_few = fit.cure_fraction < least - follow_up.tolerance
+    too_few = not follows_data and fit.cure_fraction < least - follow_up.tolerance
     if fit.hold is None and (must_hold or too_few or not follow_up.allows(fit.cure_fraction)):
         fit = held_at(cure)
     return replace(fit, follow_up=follow_up)
