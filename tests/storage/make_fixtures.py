@@ -22,6 +22,9 @@ TIMES = [0.3, 1.0, 3.0, 20.0]
 NEW = pd.DataFrame(
     {"age": [35.5, 52.0, 71.25, 60.0], "dose": [0.5, 2.0, 1.0, 3.5], "arm": ["a", "c", "b", "a"]}
 ).assign(gappy=[1.0, np.nan, 2.0, np.nan])
+_BACKGROUND = cm.LifeTable(cm.datasets.load_us_rates().query("year > 2011")).match(
+    age="age", sex={"female": 0.4, "male": 0.6}, year=2012.5, smr=1.1
+)
 _RICH = "bs(age, df=3) + poly(dose, 2) + C(arm, ref='b') + scale(age):log(dose)"
 
 # Each kind's options, and any more arguments of its fit.
@@ -32,6 +35,7 @@ KINDS = {
     "knots": ({"baseline": cm.RoystonParmar(1), "shape": "dose"}, {"entry": "entry"}),
     "relative": ({"baseline": "weibull"}, {"expected_hazard": "rate", "sampling_weights": "dose"}),
     "strata": ({"latency": "age + strata(arm)"}, {"entry": "entry"}),
+    "life-table": ({"baseline": "weibull"}, {"background": _BACKGROUND}),
     "promotion": ({"structure": "promotion", "learner": "cloglog"}, {}),
     "transformation": ({"structure": cm.Transformation(0.5), "baseline": "weibull"}, {}),
     "surveyed": ({}, {"sampling_weights": "dose", "event_value": np.True_}),

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import curemix as cm
 from curemix.cli import options
+from curemix.cli.life_tables import LifeTableOptions, with_background
 from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
 from curemix.cli.terminal import show, warn, wrote
 from curemix.display import Block
@@ -19,6 +20,7 @@ def fit(
     file: options.DataFile,
     *,
     outcome: OutcomeOptions,
+    population: LifeTableOptions,
     incidence: Annotated[
         str | None, option("FORMULA", "Who is uncured, such as 'age + C(stage)'.")
     ] = None,
@@ -76,7 +78,7 @@ def fit(
     if monotone is not None:
         explanations.hold_monotone(model, monotone)
     frame = files.respell(files.read(file, reading), columns)
-    frame, roles = files.with_outcome(frame, outcome, reading.dayfirst)
+    frame, roles = with_background(frame, outcome, population, reading.dayfirst)
     if "competing" in roles:
         model = competing.joined(model, roles.pop("event_value", 1), roles.pop("competing"))
     model.fit(frame, **roles)
@@ -112,6 +114,9 @@ def predict(
     ] = None,
     uncured: Annotated[
         bool, Option("--uncured", help="Give the survival of the uncured alone.")
+    ] = False,
+    relative: Annotated[
+        bool, Option("--relative", help="With a life table: leave out deaths from other causes.")
     ] = False,
     explain: Annotated[
         bool, Option("--explain", help="Add each covariate's contribution to cure and to risk.")
@@ -159,10 +164,11 @@ def predict(
     else:
         results = fitted.predict_cure(paths, given=since).to_frame("cure")
     if at:
-        kind = ("uncured_" if uncured else "") + (
-            "relative_" if fitted.training.is_relative else ""
+        relative = relative or (fitted.training.is_relative and not fitted.training.background)
+        kind = ("uncured_" if uncured else "") + ("relative_" if relative else "")
+        survival = fitted.predict_survival(
+            paths, at, given=since, uncured=uncured, relative=relative
         )
-        survival = fitted.predict_survival(paths, at, given=since, uncured=uncured)
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
     if explain:
         others = prediction_rows.read(background, reading, fitted, [])[0] if background else None

@@ -29,9 +29,9 @@ def read(
     # A category such as NA would be taken for a missing value.
     frame = files.read(path, options, [n for n in levels if not set(levels[n]).isdisjoint(MISSING)])
     try:
-        rows = files.respell(frame, [*model.columns, *_path_columns(frame, model)])
+        rows = files.respell(frame, [*model.columns_read, *_path_columns(frame, model)])
     except InputError as error:
-        raise InputError(f"The model needs {listing(model.columns, 20)}. {error}") from None
+        raise InputError(f"The model needs {listing(model.columns_read, 20)}. {error}") from None
     own = dict(zip(rows.columns, frame.columns, strict=True))
     ids = [match_column(name, frame.columns) for name in ids]
     ids = list(dict.fromkeys(ids or [own[name] for name in _identifiers(rows, model)]))
@@ -101,7 +101,7 @@ def _parts(model: FittedCurves) -> list[Any]:
 
 def _identifiers(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
     """Unused columns that are named as identifiers, or whose values tell the rows apart."""
-    used = {*model.columns, *model.training.roles.names}
+    used = {*model.columns_read, *model.training.roles.names}
     if (subject := dict(model.training.roles.columns).get("subject")) in rows.columns:
         return [str(subject)]
     unused = [name for name in rows.columns if name not in used]

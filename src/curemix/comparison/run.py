@@ -123,7 +123,9 @@ def compare(
             raise InputError("The outcome is not given by column names, so use test=(X, y).")
         frame = as_frame(rows)
         kept = {
-            k: v for k, v in outcome.items() if test_y is None or k in ("drop_missing", "trust")
+            k: v
+            for k, v in outcome.items()
+            if test_y is None or k in ("drop_missing", "trust", "background")
         }
         scored = held = gather(frame, columns_used(columns, frame), test_y, imputed=imputed, **kept)
     labels = None if groups is None else row_labels(groups, "groups", frame, scored)

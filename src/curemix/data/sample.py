@@ -16,6 +16,7 @@ from curemix.data.events import as_values
 from curemix.data.fingerprint import outcome_marks
 from curemix.data.frames import array_width, require_same_rows
 from curemix.data.history import History, by_subject
+from curemix.data.life_table import MatchedTable
 from curemix.data.missing import IMPUTE, MOST_MISSING, refuse_covariate_gaps, refuse_outcome_gaps
 from curemix.data.outcome import ROLES, Outcome, build_outcome
 from curemix.data.outcome_columns import as_column, read_roles
@@ -44,6 +45,7 @@ class Roles:
     ``columns`` pairs each role with its column's name, or with None if it came as an array.
     ``array_width`` counts the columns of X if that was an array, and is 0 for a table.
     ``trusted`` names the columns, or roles, whose values are right however odd they look.
+    ``background`` is the life table that gave the expected hazards, if one did.
     """
 
     columns: tuple[tuple[str, str | None], ...]
@@ -52,6 +54,7 @@ class Roles:
     array_width: int = 0
     trusted: tuple[str, ...] = ()
     censored: tuple[Any, ...] = ()
+    background: MatchedTable | None = None
 
     @property
     def names(self) -> list[str]:
@@ -122,6 +125,7 @@ def gather(
     drop_missing: bool = False,
     trust: str | Sequence[str] = (),
     imputed: Collection[str] = (),
+    background: MatchedTable | None = None,
     **given: Any,
 ) -> Sample:
     """Check the outcome, and keep the rows that have it and all these covariates.
@@ -138,7 +142,8 @@ def gather(
             raise InputError(f"{role} is given twice: in y, and as {role}=.")
         given |= fields
     named = {role: source if isinstance(source, str) else None for role, source in given.items()}
-    covariates = list(dict.fromkeys(covariates))
+    matched = [] if background is None else MatchedTable.checked(background).require(frame, given)
+    covariates, imputed = list(dict.fromkeys([*covariates, *matched])), set(imputed) - set(matched)
     for role in ("time", "event", "upper"):
         if named.get(role) in covariates:
             raise InputError(f"Column {named[role]!r} is the outcome, so it cannot be a covariate.")
@@ -156,6 +161,7 @@ def gather(
         array_width(frame),
         trusted,
         as_values(censored),
+        background,
     )
     used, history = frame[covariates], None
     absent = used.isna().to_numpy(dtype=bool) & ~used.columns.isin(imputed)
@@ -194,7 +200,12 @@ def gather(
         used, numbers = used[keep], {role: values[keep] for role, values in numbers.items()}
         history = None if history is None else history.take(keep)
     history = None if history is None else history.merged(used)
+    if background is not None:
+        at_exit = background.rates_at_exit(used, numbers["time"], history)
+        numbers["expected_hazard"] = np.where(numbers["event"] == 0, 0, at_exit)
     outcome = build_outcome(numbers)
+    if background is not None and not roles.trusts("background"):
+        background.check_unit(used, outcome, named.get("time"))
     if history is not None:  # subjects whose last rows are equal may differ in earlier ones
         outcome = replace(outcome, subjects=replace(outcome.subjects, distinct=True))
     if rates is not None and not roles.trusts("expected_hazard"):
@@ -215,7 +226,9 @@ def other_columns(sample: Sample) -> list[str]:
                     f"Column {name!r} of X equals the outcome's {role}, so it cannot be a "
                     "covariate. Take it out of X, or give a formula for each part."
                 )
-    return [name for name in frame.columns.tolist() if name not in sample.roles.names]
+    table = sample.roles.background
+    spoken_for = [*sample.roles.names, *([table.year] if table else [])]
+    return [name for name in frame.columns.tolist() if name not in spoken_for]
 
 
 def _trusted(trust: str | Sequence[str], hazard: "pd.Series[Any] | None") -> tuple[str, ...]:

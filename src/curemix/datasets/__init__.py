@@ -40,3 +40,36 @@ def load_colon() -> pd.DataFrame:
         colon = pd.read_csv(file, dtype=kinds)
     colon.insert(1, "years", colon.pop("days") / 365.25)
     return colon
+
+
+def load_colon_deaths() -> pd.DataFrame:
+    """Load deaths from any cause in the trial of `load_colon`.
+
+    Its patients were in the United States, and entered in the mid-1980s.
+
+    Returns
+    -------
+    pandas.DataFrame
+        As `load_colon`, but ``years`` is the time to death, and ``died`` replaces ``relapse``.
+    """
+    with (files(__name__) / "colon_deaths.csv").open("rb") as file:
+        deaths = pd.read_csv(file)
+    colon = load_colon().rename(columns={"relapse": "died"})
+    return colon.assign(years=deaths["days"] / 365.25, died=deaths["died"])
+
+
+def load_us_rates() -> pd.DataFrame:
+    """Load the death rates of the United States from 1940 to 2014, for `curemix.LifeTable`.
+
+    They are ``survexp.us`` in R's survival package (LGPL >= 2), from the National Center for
+    Health Statistics.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``hazard`` a year, by ``age`` (0 to 109), ``sex`` and ``year``.
+    """
+    with (files(__name__) / "us_rates.csv").open("rb") as file:
+        wide = pd.read_csv(file)
+    long = wide.melt(["sex", "year"], var_name="age", value_name="hazard").astype({"age": int})
+    return long[["age", "sex", "year", "hazard"]]

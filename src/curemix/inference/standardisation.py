@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from curemix.arrays import Floats, Ints
 from curemix.data.events import is_event
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
+from curemix.data.life_table import MatchedTable
 from curemix.data.paths import first_rows
 from curemix.data.sample import Sample, gather
 from curemix.display import Block, Printable
@@ -63,6 +64,25 @@ class Standardised(Printable):
     level: float
     notes: tuple[str, ...]
 
+    @classmethod
+    def of(
+        cls,
+        table: pd.DataFrame,
+        treatment: str | None,
+        reference: Any,
+        level: float,
+        notes: tuple[str, ...],
+    ) -> "Standardised":
+        """From one table, whose column ``kind`` says which of the three a row belongs to."""
+        kinds, table = (
+            table["kind"],
+            table.drop(columns=["kind", *([] if treatment else ["value"])]),
+        )
+        estimates, differences, ratios = (
+            table[kinds == k].reset_index(drop=True) for k in range(3)
+        )
+        return cls(estimates, differences, ratios, treatment, reference, level, notes)
+
     def blocks(self) -> Iterator[Block]:
         given = f", had all been given each value of {self.treatment}" if self.treatment else ""
         yield f"Averages over the subjects{given}, with {100 * self.level:g}% intervals."
@@ -86,6 +106,7 @@ def standardise(
     values: Sequence[Any] | None = None,
     reference: Any = None,
     fixed: bool | None = None,
+    relative: bool = False,
     level: float = 0.95,
     bootstrap: Bootstrap | None = None,
     **weights: Any,
@@ -109,6 +130,8 @@ def standardise(
     fixed : bool, optional
         Whether the table is the population itself, such as a standard one. If not, the intervals
         also allow for its rows being a sample. By default only the fit's own rows are a sample.
+    relative : bool
+        For a model with a life table: averages relative survival, in place of all-cause.
     level : float
     bootstrap : Bootstrap, optional
         Takes the limits from its replicates. Learners, penalties and ``"aft"`` need it.
@@ -121,17 +144,55 @@ def standardise(
     Standardised
     """
     curves = curves_of(model)
+    table = None if relative or times is None else curves.training.background
+    sample, arms, fixed = subjects_and_arms(
+        curves, data, treatment, values, reference, fixed, weights, table
+    )
+    predictions = [Prediction("cure")] * curves.has_cure
+    if times is not None:
+        predictions += [Prediction(name, times, relative=relative) for name in _RELATIVE]
+    if not (predictions or curves.events):
+        raise InputError("This model has no cure fraction, so give times= for its survival.")
+    require_level(level)
+    uncertainty = uncertainty_of(curves, bootstrap)
+    if curves.events:
+        ends = np.unique(np.append(as_times([] if times is None else times, "times"), np.inf))
+        shares = AverageShares(competing_of(curves), sample, ends, treatment, arms)
+        parts = [shares.table(uncertainty, level, fixed=fixed)]
+    else:
+        averages = (Averages(curves, sample, one, treatment, arms, fixed) for one in predictions)
+        gaps = arm_gaps(curves, data, treatment, arms) if treatment else np.zeros((2, 1, 1))
+        parts = [one.table(uncertainty, level, gaps) for one in averages]
+    whole, is_relative = pd.concat(parts), curves.training.is_relative and not table
+    notes = (
+        *opening_notes(curves, bootstrap, fixed),
+        *_notes(curves, whole["time"].to_numpy(), is_relative),
+    )
+    if times is not None and curves.training.roles.unit == "subject":
+        notes = (*notes, "Survival is that of subjects who keep the covariates of their first row.")
+    if is_relative:
+        whole["quantity"] = whole["quantity"].replace(_RELATIVE)
+    return Standardised.of(whole, treatment, arms[0], level, notes)
+
+
+def subjects_and_arms(
+    curves: FittedCurves,
+    data: Any,
+    treatment: str | None,
+    values: Sequence[Any] | None,
+    reference: Any,
+    fixed: bool | None,
+    weights: dict[str, Any],
+    life_table: MatchedTable | None,
+) -> tuple[Sample, list[Any], bool]:
+    """Whom to average over, the treatment's values, and whether the subjects are taken as fixed."""
+    matched = life_table.columns if life_table else []
     if isinstance(data, Sample):
         frame, weights = data.first_rows, {"cluster": data.outcome.subjects.clusters, **weights}
     else:
-        frame = first_rows(as_frame(data), curves.training.roles, curves.columns)
-    sample = _population(curves, frame, weights)
+        frame = first_rows(as_frame(data), curves.training.roles, [*curves.columns, *matched])
+    sample = _population(curves, frame, weights, matched)
     arms = _arms(curves, sample.frame, treatment, values, reference)
-    predictions = [Prediction("cure")] * curves.has_cure
-    if times is not None:
-        predictions += [Prediction("survival", times), Prediction("restricted_mean", times)]
-    if not (predictions or curves.events):
-        raise InputError("This model has no cure fraction, so give times= for its survival.")
     if fixed not in (None, True, False):
         raise InputError(f"fixed must be True or False, not {fixed!r}.")
     if fixed is None:
@@ -146,36 +207,35 @@ def standardise(
             "The model was fitted with clusters, which these data lack. Give cluster=, or "
             "fixed=True if the table is the population itself."
         )
-    require_level(level)
-    uncertainty = uncertainty_of(curves, bootstrap)
-    if curves.events:
-        ends = np.unique(np.append(as_times([] if times is None else times, "times"), np.inf))
-        shares = AverageShares(competing_of(curves), sample, ends, treatment, arms)
-        parts = [shares.table(uncertainty, level, fixed=fixed)]
-    else:
-        averages = (_Averages(curves, sample, one, treatment, arms, fixed) for one in predictions)
-        gaps = arm_gaps(curves, data, treatment, arms) if treatment else np.zeros((2, 1, 1))
-        parts = [one.table(uncertainty, level, gaps) for one in averages]
-    table = pd.concat(parts).drop(columns=(["value"] if treatment is None else []))
-    kinds = table.pop("kind")
-    estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in range(3))
-    notes = _notes(curves, table["time"].to_numpy(), bootstrap, fixed)
-    if times is not None and curves.training.roles.unit == "subject":
-        notes = (*notes, "Survival is that of subjects who keep the covariates of their first row.")
-    if curves.training.is_relative:
-        for one in (estimates, differences, ratios):
-            one["quantity"] = one["quantity"].replace(_RELATIVE)
-    return Standardised(estimates, differences, ratios, treatment, arms[0], level, notes)
+    return sample, arms, fixed
 
 
-class _Averages:
+class Averaged(Protocol):
+    """A quantity of each subject, at some times, that lies between 0 and ``most``."""
+
+    @property
+    def quantity(self) -> str: ...
+
+    @property
+    def at(self) -> ArrayLike | None: ...
+
+    @property
+    def most(self) -> Floats: ...
+
+    @property
+    def is_pointwise(self) -> bool: ...
+
+    def values(self, frame: pd.DataFrame, model: FittedCurves) -> Floats: ...
+
+
+class Averages:
     """One prediction, averaged under each arm. Arrays run over (subject,) arm and time."""
 
     def __init__(
         self,
         model: FittedCurves,
         sample: Sample,
-        prediction: Prediction,
+        prediction: Averaged,
         treatment: str | None,
         arms: list[Any],
         fixed: bool,
@@ -191,9 +251,7 @@ class _Averages:
         self.means = np.tensordot(self.shares, self.rows, 1)
         at = np.inf if prediction.at is None else prediction.at
         self.times = np.atleast_1d(np.asarray(at, dtype=float))
-        self.range = np.ones(len(self.times))
-        if prediction.quantity == "restricted_mean":
-            self.range = np.maximum(self.times, _TINY)
+        self.range = np.maximum(prediction.most, _TINY)
 
         shares = np.bincount(kinds, self.shares).astype(float)
         if len(shares) > _MOST_ROWS:
@@ -309,7 +367,9 @@ class _Averages:
         return self._contrasts(np.clip(self._means_under(model) + shift, 0, self.range))
 
 
-def _population(model: FittedCurves, frame: pd.DataFrame, weights: dict[str, Any]) -> Sample:
+def _population(
+    model: FittedCurves, frame: pd.DataFrame, weights: dict[str, Any], matched: list[str]
+) -> Sample:
     """The complete rows and their weights, checked as for a fit but with no need of an outcome."""
     roles = ("weights", "sampling_weights")
     for name in weights.keys() - {*roles, "cluster"}:
@@ -333,11 +393,11 @@ def _population(model: FittedCurves, frame: pd.DataFrame, weights: dict[str, Any
     drop_missing, imputed = model.training.roles.drop_missing, columns if model.imputes else ()
     return gather(
         frame,
-        columns,
+        [*columns, *columns_used(matched, frame)],
         time=blank,
         event=event,
         drop_missing=drop_missing,
-        imputed=imputed,
+        imputed=set(imputed) - set(matched),
         cluster=cluster,
         **weights,
     )
@@ -394,9 +454,7 @@ def _arms(
     return sorted(arms, key=lambda arm: reference is not None and arm != reference)
 
 
-def _notes(
-    model: FittedCurves, times: Floats, bootstrap: Bootstrap | None, fixed: bool
-) -> tuple[str, ...]:
+def opening_notes(model: FittedCurves, bootstrap: Bootstrap | None, fixed: bool) -> list[str]:
     own = (sentence for one in model.members for sentence in warning_sentences(one))
     notes = list(bootstrap.warnings if bootstrap else own)
     if fixed and model.columns:
@@ -404,7 +462,12 @@ def _notes(
             "These subjects are taken as a fixed population. If they are a sample of the one that "
             "you mean, give fixed=False."
         )
-    if model.training.is_relative:
+    return notes
+
+
+def _notes(model: FittedCurves, times: Floats, is_relative: bool) -> tuple[str, ...]:
+    notes = []
+    if is_relative:
         notes.append(
             "Relative survival is survival over the general population's. It leaves out deaths "
             "from other causes, so it is not the share alive, and its restricted mean is not the "

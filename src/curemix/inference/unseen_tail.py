@@ -54,15 +54,16 @@ def widening(
     lower, upper = with_follow_up(mean, follow_up, (own_lower, own_upper), z)
 
     cure, reached = np.asarray(model.predict_cure(frame), dtype=np.float64), np.ones(len(frame))
+    relative = model.training.is_relative
     if (landmark := follow_up.landmark) >= 0:
         true_time = model.rounding.passed(np.array([landmark]))
-        reached = model.predict_survival(frame, true_time).to_numpy()[:, 0]
+        reached = model.predict_survival(frame, true_time, relative=relative).to_numpy()[:, 0]
     with np.errstate(all="ignore"):
         multiple = _multiple(late, lower / own_lower if own_lower > 0 else 1.0)
         shrink = np.exp(-multiple * np.maximum(late_hazard(reached, cure), 1e-300))
         rise = (upper - own_upper) * (reached - cure) / max(late.share, 1e-300)
         if given is not None:
-            since = model.predict_survival_at(frame, given).to_numpy()
+            since = model.predict_survival_at(frame, given, relative=relative).to_numpy()
             rise = np.where(rise > 0, rise / since, 0.0)
     return Widening(shrink, np.maximum(rise, 0.0))
 

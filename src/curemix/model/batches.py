@@ -13,6 +13,7 @@ from curemix.core.quantiles_and_areas import Background
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder
 from curemix.data.history import History
+from curemix.data.life_table import MatchedTable
 from curemix.data.thinning import slices
 
 _ENCODED_ROWS = 2**14
@@ -24,6 +25,7 @@ class Request:
     """Whom a prediction is for. ``given`` has one row for all subjects, or one each.
 
     ``frame`` has a row a subject: the last, where ``history`` has earlier ones.
+    ``life_table`` adds each subject's own background to the curves.
     """
 
     frame: pd.DataFrame
@@ -31,6 +33,7 @@ class Request:
     uncured: bool = False
     background: Background | None = None
     history: History | None = None
+    life_table: MatchedTable | None = None
 
 
 def evaluate(
@@ -55,10 +58,15 @@ def evaluate(
         if given is not None:
             given = _rows_of(given, rows)
             unknown = unknown | np.isnan(given)
+        peers = request.life_table.peers(request.frame.iloc[rows]) if request.life_table else None
+        if peers is not None:
+            unknown = unknown | np.isnan(peers.age)
         with np.errstate(all="ignore"):
             subjects = curves.of(covariates, uncured=request.uncured)
-            outlook = Outlook(subjects, given, request.background)
+            outlook = Outlook(subjects, given, peers.survival if peers else request.background)
             values = outlook.cure() if quantity == "cure" else getattr(outlook, quantity)(own)
+            if peers is not None and quantity == "hazard":
+                values = values + peers.hazard(own) * (1 if given is None else own >= given)
         result[rows] = np.where(unknown, np.nan, values)
     return result
 

@@ -14,6 +14,7 @@ from curemix.core.protocols import Family
 from curemix.core.structure import Transformation
 from curemix.data.encoding import Formula
 from curemix.data.frames import as_frame
+from curemix.data.life_table import MatchedTable
 from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning
 from curemix.model.estimates import Estimates
@@ -127,6 +128,7 @@ class CureModel(Estimates, Predictions, Parameters):
         entry: Any = None,
         upper: Any = None,
         expected_hazard: Any = None,
+        background: MatchedTable | None = None,
         weights: Any = None,
         sampling_weights: Any = None,
         subject: Any = None,
@@ -156,6 +158,9 @@ class CureModel(Estimates, Predictions, Parameters):
             The upper end of the interval in which the event came; empty if right-censored.
         expected_hazard
             The general population's hazard at the row's time, per unit of time.
+        background : optional
+            In its place, a life table, from `LifeTable.match`. The model keeps it, and predicts
+            survival from all causes. It needs a parametric baseline.
         weights
             How many subjects the row stands for.
         sampling_weights
@@ -193,6 +198,7 @@ class CureModel(Estimates, Predictions, Parameters):
             entry=entry,
             upper=upper,
             expected_hazard=expected_hazard,
+            background=background,
             weights=weights,
             sampling_weights=sampling_weights,
             subject=subject,

@@ -41,6 +41,7 @@ class FittedCurves(Predictions, ABC):
 
         ``quantity`` is "cure", "survival", "hazard", "cumulative_hazard", "restricted_mean" or
         "quantile", whose ``times`` are shares. They have one row for all subjects, or one each.
+        The curves of a relative model are all-cause only if the request has a life table.
         """
 
     @abstractmethod
@@ -69,6 +70,12 @@ class FittedCurves(Predictions, ABC):
     def columns(self) -> list[str]:
         """The covariates that are read."""
         return list(dict.fromkeys(name for one in self.members for name in one.encoder.columns))
+
+    @property
+    def columns_read(self) -> list[str]:
+        """The covariates, and the columns that any life table is matched by."""
+        table = self.training.background
+        return list(dict.fromkeys([*self.columns, *(table.columns if table else [])]))
 
     @property
     def has_cure(self) -> bool:
@@ -132,6 +139,8 @@ class FittedCurves(Predictions, ABC):
                 outcome.setdefault("censored", roles.censored or None)
         outcome.setdefault("drop_missing", roles.drop_missing)
         outcome.setdefault("trust", roles.trusted)
+        if "expected_hazard" not in outcome:
+            outcome.setdefault("background", roles.background)
         columns = columns_used(self.columns, frame)
         for options in (one.options for one in self.members):
             if not options.has_cure and options.incidence is not None:

@@ -18,6 +18,7 @@ _OUTCOME = (
     "entry",
     "upper",
     "expected_hazard",
+    "background",
     "weights",
     "sampling_weights",
     "subject",

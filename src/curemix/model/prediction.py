@@ -1,5 +1,6 @@
 """A fitted model's predictions, labelled like the rows that they are for."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -26,7 +27,8 @@ class Predictions:
     Each keeps the order and the labels of its rows, and gives NaN for a row that lacks a covariate.
     ``given`` says that a subject has been event-free until then: one time for all, one a row, or
     the name of a column. Times still count from the origin. ``uncured=True`` gives the curve among
-    the uncured in place of the whole population's.
+    the uncured in place of the whole population's. A model with a life table gives survival from
+    all causes, or with ``relative=True``, survival over the general population's.
 
     For a model fitted with ``subject=``, rows that have its subject and entry columns are paths of
     covariates. The result then has a row a subject, and each one's last values are held for ever.
@@ -61,7 +63,7 @@ class Predictions:
         -------
         Series
         """
-        request = self._request(X, given)
+        request = replace(self._request(X, given), life_table=None)
         return self._series(request, "cure", np.zeros((1, 1)), "cure")
 
     def predict_survival(
@@ -71,6 +73,7 @@ class Predictions:
         *,
         given: ArrayLike | None = None,
         uncured: bool = False,
+        relative: bool = False,
         expected_survival: Expected = None,
     ) -> pd.DataFrame:
         """The probability of being event-free at each time.
@@ -83,6 +86,8 @@ class Predictions:
             Survival is 1 up to this time.
         uncured : bool
             For the uncured alone, in place of everyone like the subject.
+        relative : bool
+            For a model fitted with ``background``: leaves out deaths from other causes.
         expected_survival : array-like or callable, optional
             For a model fitted with ``expected_hazard``, whose curves are relative: the general
             population's survival, which makes them all-cause. A function of time, or values that
@@ -94,10 +99,10 @@ class Predictions:
             A row for each subject, and a column for each time.
         """
         if expected_survival is None or callable(expected_survival):
-            request = self._request(X, given, uncured, expected_survival)
+            request = self._request(X, given, uncured, expected_survival, relative)
             return self._table(request, "survival", times)
         request, at = self._request(X, given, uncured), as_times(times, "times")[None]
-        self._require_relative()
+        self._require_relative(relative)
         expected = expected_values(expected_survival, request.frame, at.shape[1])
         values = self._fitted.evaluate(request, "survival", at)
         later = True if request.given is None else at > request.given
@@ -111,10 +116,11 @@ class Predictions:
         *,
         given: ArrayLike | None = None,
         uncured: bool = False,
+        relative: bool = False,
         expected_survival: Background | None = None,
     ) -> "pd.Series[float]":
         """Survival at each subject's own time: one a row, or the name of a column."""
-        request = self._request(X, given, uncured, expected_survival)
+        request = self._request(X, given, uncured, expected_survival, relative)
         name = "relative survival" if self._is_relative(request) else "survival"
         own = one_a_row(request.frame, times, "times")
         return self._series(request, "survival", own, name)
@@ -126,21 +132,28 @@ class Predictions:
         *,
         given: ArrayLike | None = None,
         uncured: bool = False,
+        relative: bool = False,
         expected_survival: Background | None = None,
     ) -> pd.DataFrame:
         """Minus the log of `predict_survival`, laid out in the same way."""
-        request = self._request(X, given, uncured, expected_survival)
+        request = self._request(X, given, uncured, expected_survival, relative)
         return self._table(request, "cumulative_hazard", times)
 
     def predict_hazard(
-        self, X: Any, times: ArrayLike, *, given: ArrayLike | None = None, uncured: bool = False
+        self,
+        X: Any,
+        times: ArrayLike,
+        *,
+        given: ArrayLike | None = None,
+        uncured: bool = False,
+        relative: bool = False,
     ) -> pd.DataFrame:
         """The rate of events among those still event-free, laid out like `predict_survival`.
 
         It needs a parametric baseline. With ``expected_hazard`` it is the excess hazard: add the
         general population's for all causes.
         """
-        return self._table(self._request(X, given, uncured), "hazard", times)
+        return self._table(self._request(X, given, uncured, None, relative), "hazard", times)
 
     def predict_quantile(
         self,
@@ -149,18 +162,22 @@ class Predictions:
         *,
         given: ArrayLike | None = None,
         uncured: bool = False,
+        relative: bool = False,
         expected_survival: Background | None = None,
     ) -> pd.DataFrame:
         """The time by which a share ``q`` of such subjects have had the event.
 
-        It is infinite where ``q`` exceeds the probability of being uncured: that many never do.
+        Without a life table, it is infinite where ``q`` exceeds the probability of being uncured.
 
         Returns
         -------
         DataFrame
             A row for each subject, and a column for each ``q``.
         """
-        request, shares = self._request(X, given, uncured, expected_survival), as_times(q, "q")
+        request, shares = (
+            self._request(X, given, uncured, expected_survival, relative),
+            as_times(q, "q"),
+        )
         if ((shares <= 0) | (shares >= 1)).any():
             raise InputError(f"q must lie between 0 and 1, not {q!r:.60}.")
         return self._table(request, "quantile", q, axis="q")
@@ -172,13 +189,14 @@ class Predictions:
         *,
         given: ArrayLike | None = None,
         uncured: bool = False,
+        relative: bool = False,
         expected_survival: Background | None = None,
     ) -> pd.DataFrame:
         """The mean event-free time up to each horizon: the area under `predict_survival`.
 
         The time up to ``given`` is part of it. ``expected_survival`` is a function of time.
         """
-        request = self._request(X, given, uncured, expected_survival)
+        request = self._request(X, given, uncured, expected_survival, relative)
         if np.isinf(as_times(times, "times")).any():
             raise InputError(
                 "A restricted mean needs a finite horizon: the cured never have the event."
@@ -203,23 +221,29 @@ class Predictions:
         given: ArrayLike | None,
         uncured: bool = False,
         expected: Background | None = None,
+        relative: bool = False,
     ) -> Request:
         paths = self._paths(X)
         if expected is not None:
-            self._require_relative()
+            self._require_relative(relative)
             expected = expected_function(expected)
+        if relative and not self._fitted.training.is_relative:
+            raise InputError("relative=True is for a model fitted with background=.")
+        table = None if relative else self._fitted.training.background
         since = None if given is None else one_a_row(paths.frame, given, "given")
-        return Request(paths.frame, since, uncured, expected, paths.history)
+        return Request(paths.frame, since, uncured, expected, paths.history, table)
 
-    def _require_relative(self) -> None:
-        if not self._fitted.training.is_relative:
+    def _require_relative(self, relative: bool) -> None:
+        if relative:
+            raise InputError("Give relative=True or expected_survival=, not both.")
+        if not self._fitted.training.is_relative or self._fitted.training.background:
             raise InputError(
                 "expected_survival is for a model fitted with expected_hazard=. "
                 "This model's curves are all-cause already."
             )
 
     def _is_relative(self, request: Request) -> bool:
-        return self._fitted.training.is_relative and request.background is None
+        return self._fitted.training.is_relative and not (request.background or request.life_table)
 
     def _series(
         self, request: Request, quantity: str, times: Floats, name: str

@@ -25,6 +25,10 @@ def data_sentences(model: FittedModel) -> list[str]:
     sentences = [f"{data.subjects:,.0f} subjects, {counted(data.events, 'event')}."]
     sentences += [data.omitted.sentence(data.roles.unit)] if data.omitted.rows else []
     sentences += [_OUTCOMES[role] for role in data.special]
+    if table := data.background:
+        sentences.append(
+            f"That comes from {table}. Times are in {table.unit}, and predictions are all-cause."
+        )
     if data.sampled:
         sandwich = ", so standard errors are of the sandwich kind" if _has_errors(model) else ""
         sentences.append(f"Rows have sampling weights{sandwich}.")

@@ -7,6 +7,7 @@ import numpy as np
 from curemix.arrays import Floats
 from curemix.core.log_score import score_cells
 from curemix.data.covariates import Covariates
+from curemix.data.life_table import MatchedTable
 from curemix.data.sample import Omitted, Roles, Sample
 from curemix.fitting.result import Fit
 from curemix.model.late_events import LateEvents, late_events
@@ -62,7 +63,12 @@ class TrainingData:
 
     @property
     def is_relative(self) -> bool:
+        """Whether the fitted curves are of relative survival, with a life table or without."""
         return "expected_hazard" in self.special
+
+    @property
+    def background(self) -> MatchedTable | None:
+        return self.roles.background
 
 
 def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:

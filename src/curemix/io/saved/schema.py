@@ -19,14 +19,17 @@ from curemix.core.links import LINKS
 from curemix.core.notes import Note
 from curemix.core.protocols import ENDED
 from curemix.data.encoding import Encoder, Encoding
+from curemix.data.expected_mortality import Rates
 from curemix.data.formulas.design import Design, Term
 from curemix.data.formulas.factors import Factor
 from curemix.data.formulas.levels import OTHER
 from curemix.data.formulas.splines import CovariateSpline, Polynomial
 from curemix.data.level_coding import Recoding
+from curemix.data.life_table import MatchedTable
 from curemix.data.outcome import ROLES
 from curemix.data.rounding import Rounding
 from curemix.data.sample import Omitted, Roles
+from curemix.data.time_units import DAYS_IN
 from curemix.families import gamma, gompertz, location_scale, royston_parmar
 from curemix.fitting.penalised.penalty import Penalty
 from curemix.fitting.problem import Hold
@@ -474,6 +477,24 @@ MODEL = Record(
 
 # The training rows, in summary.
 
+LIFE_TABLE = Record(
+    MatchedTable,
+    rates=Record(
+        Rates,
+        hazards=Array(
+            "sexes", "years", "ages", rule=lambda rates: np.isfinite(rates) & (rates >= 0)
+        ),
+        sexes=[str],
+        first_year=Either(None, int),
+        first_age=int,
+    ),
+    age=Either(str, float),
+    sex=Either(str, [(str, float)]),
+    year=Either(str, float),
+    unit=set(DAYS_IN),
+    smr=float,
+)
+
 TRAINING = Record(
     outcome=From(
         "roles",
@@ -485,6 +506,7 @@ TRAINING = Record(
             drop_missing=bool,
             array_width=int,
             trusted=[str],
+            background=Either(None, LIFE_TABLE),
         ),
     ),
     omitted=Record(Omitted, rows=int, events=int, columns=[str]),

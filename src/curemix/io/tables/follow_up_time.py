@@ -11,10 +11,10 @@ from curemix.data.cells import distinct_text, name_cell
 from curemix.data.column_names import match_column
 from curemix.data.events import as_values, is_event, read_events
 from curemix.data.frames import as_frame
+from curemix.data.time_units import DAYS_IN
 from curemix.errors import InputError, look_up
 from curemix.io.tables.dates import read_dates
 
-_DAYS_IN = {"years": 365.25, "months": 365.25 / 12, "weeks": 7.0, "days": 1.0}
 _MONTHS_IN = {"years": 12, "months": 1}
 _DAY = np.timedelta64(1, "D")
 _EXCEL_EPOCH = np.datetime64("1899-12-30", "us")
@@ -64,7 +64,7 @@ def follow_up(
     Series
         Named after the unit, and missing where either date is.
     """
-    days, table = look_up("unit", unit, _DAYS_IN), as_frame(frame)
+    days, table = look_up("unit", unit, DAYS_IN), as_frame(frame)
     columns = [table[match_column(one, table.columns)] for one in (start, end) if one is not None]
     if end is None or all(column.dtype.kind == "m" for column in columns):
         if cutoff is not None:

@@ -202,7 +202,8 @@ def survival(
         entries.append((ax.axvline(end, **GUIDE), "End of follow-up"))
     if entries:
         style.legend(ax, entries)
-    label_axes(ax, fitted.training.roles, fitted.training.is_relative, times[-1])
+    known = fitted.training
+    label_axes(ax, known.roles, known.is_relative and not known.background, times[-1])
     return ax
 
 

@@ -1,0 +1,17 @@
+"""The units that times may be in."""
+
+import re
+
+from curemix.errors import look_up
+
+DAYS_IN = {"years": 365.25, "months": 365.25 / 12, "weeks": 7.0, "days": 1.0}
+
+
+def years_in(unit: str) -> float:
+    return look_up("unit", unit, DAYS_IN) / DAYS_IN["years"]
+
+
+def unit_named(column: str | None) -> str | None:
+    """The unit that a time column's name gives, as ``os_months`` does."""
+    words = re.findall("[a-z]+", (column or "").casefold())
+    return next((f"{one}s" for word in words if f"{(one := word.rstrip('s'))}s" in DAYS_IN), None)

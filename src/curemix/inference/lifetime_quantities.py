@@ -1,0 +1,201 @@
+"""Life lost, deaths from the disease, time to cure and life-years, from any kind of curves.
+
+All but time to cure are sums over a grid of times, of relative survival times weights that come
+from the life table. The weights are found once, however often the curves are moved.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats, Ints
+from curemix.data.expected_mortality import Peers
+from curemix.data.life_table import MatchedTable
+from curemix.errors import InputError
+from curemix.model.batches import Request
+from curemix.model.fitted_curves import FittedCurves
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
+# Pieces crowd towards the start, where survival falls fastest.
+_CUTS = (np.arange(49) / 48) ** 3
+NODE_COUNT = len(_NODES) * (len(_CUTS) - 1)
+_MOST_HAZARD = 700.0
+
+
+def life_table_for(curves: FittedCurves, background: MatchedTable | None) -> MatchedTable | None:
+    """The model's own table, or one that is given for a model fitted with ``expected_hazard``."""
+    own = curves.training.background
+    if background is None:
+        if own is None and curves.training.is_relative:
+            raise InputError(
+                "This model is of relative survival, and has no life table to say how long people "
+                "live. Give background=cm.LifeTable(rates).match(...), here or to fit."
+            )
+        return own
+    if not curves.training.is_relative:
+        raise InputError(
+            "This model's events may include the life table's deaths, which would count twice. "
+            "Give background= to fit."
+        )
+    return MatchedTable.checked(background)
+
+
+def all_cause(
+    relative: Floats, quantity: str, peers: Peers, times: Floats, given: Floats
+) -> Floats:
+    """A survival, hazard or cumulative hazard, with the general population's part in it."""
+    if quantity == "hazard":
+        return relative + peers.hazard(times[None]) * (times >= given)
+    with np.errstate(all="ignore"):
+        alive = peers.survival(np.maximum(times, given)) / np.maximum(peers.survival(given), 1e-300)
+        return relative * alive if quantity == "survival" else relative - np.log(alive)
+
+
+def quadrature(edges: Floats) -> tuple[Floats, Floats]:
+    """Nodes and weights, a row for each row of edges."""
+    half = np.diff(edges)[..., None] / 2
+    nodes = edges[..., :-1, None] + half * (_NODES + 1)
+    return nodes.reshape(len(edges), -1), (half * _WEIGHTS).reshape(len(edges), -1)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Weights on 1 − R at some times, for relative survival R; and the most that they add up to."""
+
+    request: Request
+    times: list[Floats]
+    weights: list[Floats]
+
+    @classmethod
+    def of(cls, quantity: str, request: Request, peers: Peers, horizons: Floats) -> "Loss":
+        """Life lost is ∫ S*(1 − R). By parts, −∫ S* dR is ∫ (1 − R) dF* + S*(1 − R) at the end."""
+        start = np.zeros((1, 1)) if request.given is None else request.given
+        alive, times, weights = peers.survival(start), [], []
+        for horizon in horizons:
+            edges = start + np.maximum(horizon - start, 0) * _CUTS
+            nodes, widths = quadrature(edges)
+            if quantity == "life_lost":
+                weight = widths * peers.unit * peers.survival(nodes)
+            else:
+                # The table's hazard jumps, so each piece is scaled to hold its deaths exactly.
+                ends = peers.survival(edges)
+                density = widths * peers.survival(nodes) * peers.hazard(nodes)
+                density = density.reshape(len(density), -1, len(_NODES))
+                scale = -np.diff(ends) / np.maximum(density.sum(axis=-1), 1e-300)
+                deaths = (density * scale[..., None]).reshape(len(density), -1)
+                nodes, weight = np.hstack([nodes, edges[:, -1:]]), np.hstack([deaths, ends[:, -1:]])
+            times.append(nodes)
+            weights.append(weight / np.maximum(alive, 1e-300))
+        return cls(request, times, weights)
+
+    @property
+    def most(self) -> Floats:
+        return np.stack([weights.sum(axis=1) for weights in self.weights], axis=1)
+
+    def __call__(self, curves: FittedCurves) -> Floats:
+        parts = [
+            (weights * (1 - curves.evaluate(self.request, "survival", times))).sum(axis=1)
+            for times, weights in zip(self.times, self.weights, strict=True)
+        ]
+        return np.stack(parts, axis=1)
+
+
+def uncured_among_survivors(request: Request, times: Floats, curves: FittedCurves) -> Floats:
+    cure = curves.evaluate(request, "cure", np.zeros((1, 1)))
+    survival = curves.evaluate(request, "survival", times[None])
+    return np.maximum(1 - cure / np.maximum(survival, 1e-300), 0)
+
+
+def time_to_cure(request: Request, levels: Floats, curves: FittedCurves) -> Floats:
+    """Cure among survivors is cure / R, so it reaches q when R has fallen to cure / q."""
+    cure = curves.evaluate(request, "cure", np.zeros((1, 1)))
+    shares = 1 - cure / levels
+    times = curves.evaluate(request, "quantile", np.clip(shares, 1e-300, 1 - 1e-16))
+    return np.where(shares <= 0, 0.0, np.where(cure == 0, np.inf, times))
+
+
+@dataclass(frozen=True)
+class LifeYears:
+    """Each subject's discounted years alive up to each horizon in ``at``.
+
+    Attributes
+    ----------
+    unit
+        Of the times, in years.
+    waning, control
+        Between these times, every hazard moves to what it is with these values of the covariates.
+    steps
+        Where the curves jump.
+    """
+
+    at: Floats
+    life_table: MatchedTable | None
+    unit: float
+    discount: float
+    waning: tuple[float, float] | None
+    control: dict[str, Any]
+    cure_time: float | None
+    steps: Floats
+    _last: list[Any] = field(default_factory=list, repr=False)
+
+    quantity = "life_years"
+    is_pointwise = False
+
+    @property
+    def most(self) -> Floats:
+        return self.at * self.unit
+
+    def values(self, frame: pd.DataFrame, model: FittedCurves) -> Floats:
+        size = 2**22 // len(self._grid()[0]) + 1
+        if len(frame) > size:
+            firsts = range(0, len(frame), size)
+            return np.vstack([self.values(frame.iloc[k : k + size], model) for k in firsts])
+        if not self._last or self._last[0] is not frame:
+            self._last[:] = frame, *self._prepared(frame, model.columns)
+        _, distinct, kinds, times, weights = self._last
+        hazards = np.minimum(
+            model.evaluate(Request(distinct), "cumulative_hazard", times[None]), _MOST_HAZARD
+        )
+        if self.waning is not None:
+            own, control = np.split(hazards, 2)
+            hazards = self._waned(own, control, times, *self.waning)
+        alive = weights * np.exp(-hazards)[kinds]
+        return np.asarray(alive @ (self._grid()[0][:, None] <= self.at))
+
+    def _grid(self) -> tuple[Floats, Floats]:
+        """Rising times and their weights. Those at which an assumption starts have weight 0."""
+        end = self.at.max()
+        turns = np.array(
+            [*(self.waning or ()), *([] if self.cure_time is None else [self.cure_time])]
+        )
+        steps = self.steps if len(self.steps) <= NODE_COUNT * 2 else np.empty(0)
+        edges = np.unique(np.minimum(np.concatenate([end * _CUTS, self.at, turns, steps]), end))
+        nodes, weights = quadrature(edges[None])
+        order = np.argsort(times := np.append(nodes, turns))
+        return times[order], np.append(weights, 0 * turns)[order]
+
+    def _prepared(
+        self, frame: pd.DataFrame, columns: list[str]
+    ) -> tuple[pd.DataFrame, Ints, Floats, Floats]:
+        """Subjects who differ only for the life table share one relative survival."""
+        times, weights = self._grid()
+        weights = weights * self.unit * (1 + self.discount) ** (-times * self.unit)
+        if self.life_table is not None:
+            weights = weights * self.life_table.peers(frame).survival(times[None])
+        rows = pd.util.hash_pandas_object(frame[columns].assign(_=0), index=False)
+        _, firsts, kinds = np.unique(rows, return_index=True, return_inverse=True)
+        distinct = frame.iloc[firsts]
+        if self.waning is not None:
+            distinct = pd.concat([distinct, distinct.assign(**self.control)])
+        # After the cure time no excess hazard is added, so the curves are read at that time.
+        last = np.inf if self.cure_time is None else self.cure_time
+        return distinct, kinds, np.minimum(times, last), weights
+
+    @staticmethod
+    def _waned(own: Floats, control: Floats, times: Floats, start: float, stop: float) -> Floats:
+        """Cumulative hazards, with the difference in hazard falling in a straight line to 0."""
+        middle = (times + np.append(0.0, times[:-1])) / 2
+        kept = np.clip((stop - middle) / max(stop - start, 1e-100), 0, 1)
+        return np.asarray(control + np.cumsum(kept * np.diff(own - control, prepend=0), axis=1))

@@ -1,0 +1,280 @@
+"""Reading a life table, in the layouts that they are published in."""
+
+import os
+import re
+from collections.abc import Mapping
+from datetime import date
+from io import StringIO
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats
+from curemix.data.cells import as_numbers, distinct_text, name_cell
+from curemix.data.expected_mortality import Rates
+from curemix.data.frames import as_frame
+from curemix.data.life_table import LATEST, OLDEST, MatchedTable, decimal_years, is_sex, sex_key
+from curemix.data.time_units import years_in
+from curemix.errors import InputError, listing, look_up, notify, prefixed
+from curemix.io.tables.reading import read_table
+
+_KINDS = {"hazard": "hazard", "rate": "hazard", "mx": "hazard", "qx": "qx"}
+_KEYS = {"age": "age", "x": "age", "sex": "sex", "gender": "sex", "year": "year"}
+_HMD = ["year", "age", "female", "male", "total"]
+_BAND = r"(\d+)(?:\.0)?(?: ?[-–] ?(\d+)|\+)?"
+# From this age a table may run out of people, and show no rate, or 0.
+_THIN = 100
+# A yearly rate passes the first in old age, and a daily one never does. None passes the second.
+_LEAST_PEAK, _MOST = 0.01, 20.0
+
+
+class LifeTable:
+    """The general population's death rates, by age and perhaps by sex and calendar year.
+
+    A rate holds through a completed year of age and a calendar year. The last age and year go on.
+
+    Parameters
+    ----------
+    rates : DataFrame or path
+        Long: the columns ``age``, and ``hazard`` (a year; or ``mx``) or ``qx``; ``sex`` and
+        ``year`` are optional. Wide: a column for each sex, year or age in place of those. Or a
+        text file of the Human Mortality Database. Ages and years may be bands, such as ``1-4``.
+    values : {"hazard", "qx"}, optional
+        What a wide table holds, unless its columns say so, as ``male_qx`` does.
+
+    Examples
+    --------
+    >>> import curemix as cm
+    >>> table = cm.LifeTable(cm.datasets.load_us_rates())
+    >>> background = table.match(age="age", sex="sex", year=1985)
+    >>> background.expected_survival({"age": 60, "sex": "female"}, 10).round(2).iloc[0, 0].item()
+    0.88
+    """
+
+    def __init__(self, rates: Any, values: str | None = None) -> None:
+        kind = None if values is None else look_up("kind of values", values, _KINDS)
+        frame = _read(Path(rates)) if isinstance(rates, str | os.PathLike) else as_frame(rates)
+        with prefixed("In the life table:"):
+            self.rates = _rates(*_long(frame, kind))
+
+    def __repr__(self) -> str:
+        return f"<LifeTable: {self.rates}>"
+
+    def match(
+        self,
+        *,
+        age: str | float,
+        sex: str | Mapping[Any, float] | None = None,
+        year: str | float | date | None = None,
+        unit: str = "years",
+        smr: float = 1.0,
+    ) -> MatchedTable:
+        """Say who the subjects are at time 0, for ``fit(background=)``.
+
+        Parameters
+        ----------
+        age : str or float
+            In years: a column, or one age for everyone, such as the mean.
+        sex : str or dict, optional
+            A column, or the cohort's shares, such as ``{"male": 0.8, "female": 0.2}``.
+        year : str, float or date, optional
+            A column of years or dates, or one for everyone. 1985 is the start of that year.
+        unit : {"years", "months", "weeks", "days"}
+            Of the time column.
+        smr : float
+            The standardised mortality ratio of the cured, which multiplies every rate.
+
+        Returns
+        -------
+        MatchedTable
+            Its ``expected_survival(subjects, times)`` and ``expected_hazard`` show the match.
+        """
+        years_in(unit)
+        if _number("smr", smr) <= 0:
+            raise InputError(f"smr must be above 0, not {smr!r}.")
+        age = age if isinstance(age, str) else _number("age", age)
+        matched = MatchedTable(self.rates, age, self._sex(sex), self._year(year), unit, float(smr))
+        matched.peers(pd.DataFrame(columns=list(dict.fromkeys(matched.columns)), dtype=float))
+        return matched
+
+    def _sex(self, sex: Any) -> str | tuple[tuple[str, float], ...]:
+        sexes = self.rates.sexes
+        if not sexes:
+            return ()
+        if sex is None and (len(sexes) == 1 or "total" in sexes):
+            sex = {"total" if "total" in sexes else sexes[0]: 1}
+        if isinstance(sex, str) and not is_sex(sex):
+            return sex
+        if not isinstance(sex, Mapping):
+            # A column called "male" would hold 0 and 1, so the bare word has two readings.
+            raise InputError(
+                f"The life table has {listing(sexes)}, so give sex= as a column of those labels, "
+                f"or as shares such as {{{sexes[0]!r}: 1}}; not {sex!r:.60}."
+            )
+        shares = tuple((sex_key(name), _number("A share", part)) for name, part in sex.items())
+        for name in {name for name, _ in shares} - set(sexes):
+            raise InputError(f"The life table has no sex {name!r}. It has {listing(sexes)}.")
+        parts = np.array([part for _, part in shares])
+        if (parts < 0).any() or abs(parts.sum() - 1) > 1e-6:
+            raise InputError(f"The shares of the sexes must add up to 1, not {dict(sex)}.")
+        return tuple(sorted((name, part / float(parts.sum())) for name, part in shares if part))
+
+    def _year(self, year: Any) -> str | float:
+        if self.rates.first_year is None:
+            return 0.0
+        if year is None:
+            raise InputError(
+                f"The life table is by calendar year ({self.rates}), so give year=: a column of "
+                "years or dates, or the year in which follow-up starts."
+            )
+        if isinstance(year, date) or re.fullmatch(r"\d{4}-\d\d-\d\d", str(year)):
+            return float(decimal_years(pd.Series([str(year)], name="year"))[0])
+        return year if isinstance(year, str) else _number("year", year)
+
+
+def _number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
+        raise InputError(f"{name} must be a number, not {value!r:.60}.")
+    return float(value)
+
+
+def _read(path: Path) -> pd.DataFrame:
+    """The Human Mortality Database puts a title above columns that spaces line up."""
+    if path.expanduser().is_file():
+        with path.expanduser().open(encoding="latin-1") as file:
+            top = [file.readline(1000) for _ in range(4)]
+            for k, line in enumerate(top):
+                if re.match(r" *Year +Age ", line):
+                    return pd.read_csv(StringIO("".join(top[k:]) + file.read()), sep=r"\s+")
+    return read_table(path)
+
+
+def _long(frame: pd.DataFrame, kind: str | None) -> tuple[pd.DataFrame, str]:
+    """The columns age, value, and any sex and year; and the kind of the values."""
+    frame = frame.reset_index() if any(frame.index.names) else frame
+    words = {name: re.findall(r"[^\W_]+", str(name).casefold()) for name in frame.columns}
+    plain = {"".join(parts): name for name, parts in words.items()}
+    keys = {key: frame[plain[word]] for word, key in reversed(_KEYS.items()) if word in plain}
+    kinds = {word: one for word, one in _KINDS.items() if kind in (None, one)}
+    if "age" in keys and (word := next((word for word in kinds if word in plain), None)):
+        return pd.DataFrame({**keys, "value": as_numbers(frame[plain[word]])}), kinds[word]
+
+    # Wide: each column of values is named for the key that is lacking.
+    sexes = {name: [one for one in parts if is_sex(one)] for name, parts in words.items()}
+    labels = {name: found[0] for name, found in sexes.items() if found and "sex" not in keys}
+    said = next((word for word in kinds if any(word in words[name] for name in labels)), None)
+    labels = {n: one for n, one in labels.items() if said in words[n] or words[n] == [one]}
+    key = "sex"
+    if not labels:
+        key = "year" if "age" in keys else "age"
+        labels = {n: n for n in frame.columns if re.fullmatch(_BAND, str(n)) and key not in keys}
+    if not labels or "age" not in (key, *keys):
+        raise InputError(
+            "It needs the columns age, and hazard (a year) or qx, or else a column for each sex, "
+            f"year or age. It has {listing(frame.columns)}."
+        )
+    long = pd.concat(
+        pd.DataFrame({**keys, key: label, "value": as_numbers(frame[name])})
+        for name, label in labels.items()
+    )
+    is_rate = list(plain) == _HMD or long["value"].max() > 1
+    if (kind := kind or _KINDS.get(said or "") or ("hazard" if is_rate else None)) is None:
+        raise InputError(
+            "Nothing says whether its values are yearly rates or probabilities of death. Give "
+            "values='hazard' or values='qx'."
+        )
+    return long, kind
+
+
+def _rates(long: pd.DataFrame, kind: str) -> Rates:
+    if long.empty:
+        raise InputError("There are no rows.")
+    long = long.assign(value=_hazards(long, kind))
+    for key, most in (("age", OLDEST + 25), ("year", LATEST)):
+        if key in long:
+            first, width = _bands(long[key], most)
+            long = long.assign(**{key: first}).iloc[np.arange(len(long)).repeat(width)]
+            long[key] += np.arange(len(long)) - (np.cumsum(width) - width).repeat(width)
+    if "sex" in long:
+        codes, text = distinct_text(long["sex"])
+        long["sex"] = np.array([sex_key(one) for one in text])[codes]
+    keys = [key for key in ("sex", "year", "age") if key in long]
+    values = long.set_index(keys)["value"]
+    if values.index.has_duplicates:
+        repeated = _cell(keys, values.index[values.index.duplicated()])
+        raise InputError(
+            f"There is more than one rate for {repeated}. "
+            "Keep one population, and name the columns sex and year if it has them."
+        )
+    sexes = tuple(sorted(map(str, set(long["sex"])))) if "sex" in long else ()
+    axes: dict[str, Any] = {"sex": sexes}
+    axes |= {key: range(long[key].min(), long[key].max() + 1) for key in keys if key != "sex"}
+    cells = pd.MultiIndex.from_product([axes[key] for key in keys])
+    values = values.reindex(cells if len(keys) > 1 else axes["age"])
+    hazards = _closed(values.to_numpy().reshape(-1, len(axes["age"])), np.array(axes["age"]))
+    if (gaps := ~np.isfinite(hazards).ravel()).any():
+        raise InputError(
+            f"There is a gap: no rate for {_cell(keys, cells[gaps])}. Give every single year, or "
+            "name the bands, such as 60-64."
+        )
+    _check_size(hazards, axes["age"][-1])
+    years = axes.get("year", ())
+    # One year's table serves every year, as the last one does.
+    first_year = years[0] if len(years) > 1 else None
+    shape = len(sexes) or 1, len(years) or 1, -1
+    return Rates(hazards.reshape(shape), sexes, first_year, axes["age"][0])
+
+
+def _hazards(long: pd.DataFrame, kind: str) -> Floats:
+    values = long["value"].to_numpy(dtype=float)
+    if (wrong := (values < 0) | (values > (1 if kind == "qx" else _MOST))).any():
+        what = "a probability" if kind == "qx" else "a rate per person and year"
+        raise InputError(
+            f"At age {long['age'].iloc[wrong.argmax()]}, {values[wrong][0]:g} is not {what}. "
+            "Divide a figure per 1,000 or per 100,000 by that number."
+        )
+    if kind == "hazard":
+        return values
+    with np.errstate(divide="ignore"):
+        return np.asarray(-np.log1p(-values) / _bands(long["age"], OLDEST + 25)[1])
+
+
+def _bands(column: "pd.Series[Any]", most: int) -> tuple[Any, Any]:
+    """The first year of each row's band, and how many it has."""
+    codes, text = distinct_text(column)
+    ends = text.str.extract(f"^{_BAND}$").to_numpy(dtype=object, na_value=np.nan).astype(float)
+    first, last = ends[:, 0], np.where(np.isnan(ends[:, 1]), ends[:, 0], ends[:, 1])
+    if (wrong := ~((first <= last) & (last <= most))).any():
+        raise InputError(
+            f"Column {column.name!r} should hold whole years, but {name_cell(column, wrong[codes])}"
+            ". If it is in days, divide by 365.25."
+        )
+    return first.astype(int)[codes], (last - first + 1).astype(int)[codes]
+
+
+def _closed(hazards: Floats, ages: Any) -> Floats:
+    """Carry the last rate over a closing qx of 1, and over the oldest ages if nobody was seen."""
+    unseen = (~(hazards > 0) & (ages >= _THIN)) | np.isinf(hazards)
+    closing = np.logical_and.accumulate(unseen[:, ::-1], axis=1)[:, ::-1]
+    last = np.maximum((~closing).sum(axis=1, keepdims=True) - 1, 0)
+    return np.where(closing, np.take_along_axis(hazards, last, axis=1), hazards)
+
+
+def _check_size(hazards: Floats, last_age: int) -> None:
+    if last_age < _THIN - 20:
+        notify(
+            f"The life table ends at age {last_age}, whose rate goes on, so it overstates "
+            "survival at older ages."
+        )
+    elif 10 * hazards.min() < hazards.max() < _LEAST_PEAK:
+        raise InputError(
+            f"No rate is above {hazards.max():.2g}, even at age {last_age}. They must be yearly: "
+            "multiply a daily rate by 365.25."
+        )
+
+
+def _cell(keys: list[str], cells: "pd.Index[Any]") -> str:
+    return ", ".join(f"{key} {one}" for key, one in zip(keys, np.ravel(cells[0]), strict=True))

@@ -1,0 +1,164 @@
+"""Discounted life-years by arm, under treatment waning or a cure time."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from curemix.data.column_names import fold
+from curemix.data.life_table import MatchedTable
+from curemix.data.time_units import unit_named, years_in
+from curemix.errors import CuremixWarning, InputError
+from curemix.inference.bootstrap import Bootstrap, uncertainty_of
+from curemix.inference.intervals import require_level
+from curemix.inference.lifetime_quantities import LifeYears, life_table_for
+from curemix.inference.standardisation import (
+    Averages,
+    Standardised,
+    opening_notes,
+    subjects_and_arms,
+)
+from curemix.model.arguments import as_times
+from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.prediction import Predictions
+
+_CONTROLS = {"control", "placebo", "observation", "comparator", "standard", "usual", "soc", "bsc"}
+_MOST_DISCOUNT = 0.25
+
+
+def life_years(
+    model: Predictions,
+    data: Any,
+    treatment: str | None = None,
+    *,
+    horizon: ArrayLike,
+    discount: float = 0.0,
+    waning: tuple[float, float] | None = None,
+    cure_time: float | None = None,
+    values: Sequence[Any] | None = None,
+    reference: Any = None,
+    background: MatchedTable | None = None,
+    unit: str | None = None,
+    fixed: bool | None = None,
+    level: float = 0.95,
+    bootstrap: Bootstrap | None = None,
+    **weights: Any,
+) -> Standardised:
+    """The mean years alive up to a horizon, had everyone been given each treatment.
+
+    Times are in the unit of the model's time column, and the result is in years.
+
+    Parameters
+    ----------
+    model : CureModel, or an average of them
+        Past follow-up it needs a life table, or nobody dies of other causes; it warns of that.
+    data : DataFrame
+        The population. It needs the covariates, and the columns that the life table matches.
+    treatment : str, optional
+    horizon : float or array-like
+    discount : float
+        A year, such as 0.035. A moment t years on counts 1 / (1 + discount)^t.
+    waning : pair of floats, optional
+        Between these times, each arm's hazard moves in a straight line to the control arm's. That
+        is the ``reference``; if none is given, an arm named as a control is, or else the first.
+    cure_time : float, optional
+        After it, survivors die at the life table's rates alone.
+    background : optional
+        A life table, for a model fitted with ``expected_hazard``.
+    unit : {"years", "months", "weeks", "days"}, optional
+        Of the times, if neither a life table nor the time column's name gives it.
+    values, reference, fixed, level, bootstrap, **weights
+        As in `standardise`.
+
+    Returns
+    -------
+    Standardised
+        Its quantity is ``life_years``, and its ``time`` the horizon.
+    """
+    curves = curves_of(model)
+    if curves.events:
+        raise InputError(
+            "Life-years need a model of death from any cause, not of competing events."
+        )
+    table, horizons = life_table_for(curves, background), as_times(horizon, "horizon")
+    if not (len(horizons) and ((horizons > 0) & np.isfinite(horizons)).all()):
+        raise InputError(f"horizon must be finite and above 0, such as 50 years; not {horizon!r}.")
+    if (rate := _one(discount, "discount")) > _MOST_DISCOUNT:
+        raise InputError(f"discount is a share a year: 3.5% is 0.035. It cannot be {rate:g}.")
+    cure = None if cure_time is None else _one(cure_time, "cure_time")
+    unit = _unit(curves, table, unit, discounted=rate > 0)
+    require_level(level)
+    sample, arms, fixed = subjects_and_arms(
+        curves, data, treatment, values, reference, fixed, weights, table
+    )
+    span = None if waning is None else _span(waning, arms)
+    control = {treatment: _control(arms, reference)} if treatment else {}
+    length = years_in(unit or "years")
+    quantity = LifeYears(horizons, table, length, rate, span, control, cure, curves.steps)
+    averages = Averages(curves, sample, quantity, treatment, arms, fixed)
+    whole = averages.table(uncertainty_of(curves, bootstrap), level, np.zeros((2, 1, 1)))
+    notes = [*opening_notes(curves, bootstrap, fixed), *_assumptions(quantity, unit)]
+    if horizons.max() > (end := curves.training.end):
+        notes.append(f"Follow-up ends at {end:.4g}; the years after it rest on the model's tail.")
+    if table is None and horizons.max() > min(end, np.inf if cure is None else cure):
+        notes.append(
+            f"This model has no life table, so up to {horizons.max():g} its survivors never age, "
+            "and life-years are overstated. Fit it with background=cm.LifeTable(rates).match(...)."
+        )
+        warnings.warn(notes[-1], CuremixWarning, stacklevel=2)
+    return Standardised.of(whole, treatment, arms[0], level, tuple(notes))
+
+
+def _one(value: Any, name: str) -> float:
+    if np.ndim(value) or not np.isfinite(number := as_times(value, name)[0]):
+        raise InputError(f"{name} must be one finite number, not {value!r:.60}.")
+    return float(number)
+
+
+def _span(waning: Any, arms: list[Any]) -> tuple[float, float]:
+    times = as_times(waning, "waning")
+    if len(times) != 2 or not times[0] <= times[1] < np.inf:
+        raise InputError(
+            f"waning is when the effect starts to fade and when it is gone, such as (5, 10); "
+            f"not {waning!r:.60}."
+        )
+    if len(arms) < 2:
+        raise InputError("waning= needs a treatment with a control arm to move towards.")
+    return float(times[0]), float(times[1])
+
+
+def _control(arms: list[Any], reference: Any) -> Any:
+    """The alphabet may put the treated arm first, as it puts cetuximab before control."""
+    named = [arm for arm in arms if _CONTROLS & set(fold(str(arm)).split()[:1])]
+    return named[0] if reference is None and len(named) == 1 else arms[0]
+
+
+def _unit(
+    curves: FittedCurves, table: MatchedTable | None, given: str | None, *, discounted: bool
+) -> str | None:
+    if table is not None and given not in (None, table.unit):
+        raise InputError(f"The life table takes times to be in {table.unit}, not {given!r}.")
+    column = dict(curves.training.roles.columns).get("time")
+    unit = table.unit if table else given or unit_named(column)
+    if unit is None and discounted:
+        raise InputError(
+            "The discount is by the year, so give the times' unit=: 'years', 'months', 'weeks' "
+            "or 'days'."
+        )
+    return unit
+
+
+def _assumptions(quantity: LifeYears, unit: str | None) -> list[str]:
+    rate = f"discounted at {100 * quantity.discount:g}% a year"
+    units = f"in years, and times in {unit}" if unit else "in the unit of the time column"
+    notes = [f"Life-years are {units}. They are {rate if quantity.discount else 'not discounted'}."]
+    if quantity.life_table is not None:
+        notes.append(f"Other deaths come from {quantity.life_table}.")
+    if quantity.waning is not None:
+        (start, stop), (control,) = quantity.waning, quantity.control.values()
+        notes.append(f"From {start:g} to {stop:g}, each arm's hazard moves to that of {control}.")
+    if quantity.cure_time is not None:
+        notes.append(f"After {quantity.cure_time:g}, nobody dies of the disease.")
+    return notes
