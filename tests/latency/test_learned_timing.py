@@ -174,6 +174,9 @@ def test_it_is_resampled_compared_diagnosed_and_plotted():
     assert (limits["upper"] - limits["lower"]).between(0.04, 0.25).all()
     times, heights = cm.plot.survival(model, NEW[:1]).lines[0].get_data()
     assert np.allclose(heights, model.predict_survival(NEW[:1], times))
+    assert cm.plot.forest(model, bootstrap=replicates).get_yticklabels()
+    with pytest.raises(cm.InputError, match="no coefficient"):
+        cm.plot.forest(whole())
     plt.close("all")
     assert cm.diagnose(model, SMALL).identified
     assert cm.compare(

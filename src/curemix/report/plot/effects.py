@@ -96,7 +96,7 @@ def effects(model: FittedModel, bootstrap: Bootstrap | None, top: int) -> pd.Dat
     table = model.coefficients_ if bootstrap is None else bootstrap.coefficients
     encoder, parts = model.encoder, []
     for part, encoding in (("incidence", encoder.incidence), ("latency", encoder.latency)):
-        if part == "incidence" and not model.curves.incidence.is_linear:
+        if part not in table.index.unique("part"):  # it is learned, or has no terms
             continue
         terms = terms_with_ratios(
             encoding.design, encoder.shape.design.columns if part == "latency" else ()
@@ -107,7 +107,7 @@ def effects(model: FittedModel, bootstrap: Bootstrap | None, top: int) -> pd.Dat
         )
         sizes, ranked = sizes[sizes > 0], len(sizes) > top
         parts.append(some.loc[(sizes.sort_values()[::-1] if ranked else sizes).index])
-    return pd.concat(parts)
+    return pd.concat(parts) if parts else table
 
 
 def readable_term(name: str) -> str:
