@@ -142,8 +142,7 @@ class _Training:
                 starts.append(self.start)
             return alternate(rows, learner, *starts)
         some = _Training(_some(rows, self.rng), self.rng)
-        # A stack's pilot only picks its members, and one round is enough for that.
-        pilot = (one_round if leader else alternate)(some.rows, learner, some.start)
+        pilot = alternate(some.rows, learner, some.start)
         guess = pilot.train().logit(rows.problem.covariates.incidence)
         return one_round(
             rows, pilot.learner.for_more_rows(learner), self._from(guess, pilot.solution)
