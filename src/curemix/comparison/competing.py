@@ -22,7 +22,7 @@ from curemix.comparison.splits import (
 )
 from curemix.competing.estimator import CompetingEvents, columns_needed, fit_samples, options_of
 from curemix.competing.fitting import fit_causes
-from curemix.competing.scores import row_scores, share_scores
+from curemix.competing.scores import log_likelihoods, share_scores
 from curemix.data.causes import CauseSamples, gather_causes
 from curemix.data.frames import as_frame
 from curemix.display import Block, Printable, percent
@@ -148,7 +148,7 @@ def compare_causes(
     if test is None:
         require_whole_clusters(whole, splits)
     fitted = {name: _fit(name, model, samples) for name, model in models.items()}
-    yardstick = {} if whole.outcome.special else {AALEN_JOHANSEN: None}
+    yardstick = {} if _needs_likelihood(scored) else {AALEN_JOHANSEN: None}
     entrants = {**models, **yardstick}
     tasks = [(name, model, split) for name, model in entrants.items() for split in splits]
     score = partial(_try_scores, samples, scored, horizons)
@@ -181,6 +181,11 @@ def compare_causes(
     return CompetingComparison(table, fitted, tuple(notes.values()), description)
 
 
+def _needs_likelihood(scored: CauseSamples) -> bool:
+    """Cells of time need every subject's curves from 0, and to the end of the event's cell."""
+    return bool(scored.first.outcome.special) or scored.first.history is not None
+
+
 def _fit(name: str, model: CompetingEvents, samples: CauseSamples) -> CompetingEvents:
     try:
         return fit_samples(model, samples)
@@ -208,13 +213,11 @@ def _try_scores(
             options = options_of(model)
             curves = fit_causes({event: options[event] for event in samples.causes}, training)
             converged = curves.converged_
-            if scored.first.outcome.special:
-                return row_scores(curves, held)[None], converged
+            if _needs_likelihood(scored):
+                return log_likelihoods(curves, held)[None], converged
 
             def shares_at(times: Floats) -> Floats:
-                return curves.shares(
-                    Request(held.first.frame, history=held.first.history), times, recorded=True
-                )
+                return curves.shares(Request(held.first.frame), times, recorded=True)
 
         censoring = kaplan_meier(scored.any_event.outcome, censoring=True)
         values = [share_scores(shares_at, held, cells_reached(split.cells, censoring), censoring)]

@@ -9,7 +9,7 @@ from curemix.arrays import Floats, Ints
 from curemix.comparison.rivals import FittedRival, Rival
 from curemix.comparison.splits import Scoring, Split, cells_reached
 from curemix.core.curves import Curves
-from curemix.core.log_score import cell_scores
+from curemix.core.log_score import cell_scores, path_scores
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
@@ -147,11 +147,18 @@ def _score_curves(
     def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
         return curves.of(covariates.take(rows)).recorded_survival
 
-    outcome, log_likelihoods = scoring.sample.outcome, None
-    if outcome.special:
-        log_likelihoods = curves.log_likelihoods(covariates, outcome.take(split.held))
+    def own_scores(rows: Ints, outcome: Outcome, censoring: KaplanMeier) -> Floats:
+        if outcome.special:
+            return curves.log_likelihoods(covariates.take(rows), outcome)
+        if not len(cells := cells_reached(split.cells, censoring)):
+            return np.full(len(rows), np.nan)
+        return path_scores(curves, covariates.take(rows), cells, outcome, censoring)
+
+    is_plain = not scoring.sample.outcome.special and scoring.sample.history is None
     with np.errstate(all="ignore"):
-        return _score(survival_in, curves.cure(covariates), split, scoring, log_likelihoods)
+        return _score(
+            survival_in, curves.cure(covariates), split, scoring, None if is_plain else own_scores
+        )
 
 
 def _score(
@@ -159,7 +166,7 @@ def _score(
     cure: Floats,
     split: Split,
     scoring: Scoring,
-    log_likelihoods: Floats | None = None,
+    own_scores: Callable[[Ints, Outcome, KaplanMeier], Floats] | None = None,
 ) -> FoldScores:
     outcome = scoring.sample.outcome.take(split.held, split.held_weights)
     times, count = scoring.times, len(split.held)
@@ -167,11 +174,13 @@ def _score(
     for layer, groups in zip(values, scoring.layers, strict=True):
         for group in groups:
             rows = np.flatnonzero(np.isin(split.held, group.rows, kind="table"))
-            if log_likelihoods is not None:
-                layer[0, rows] = log_likelihoods[rows]
-            elif len(rows):
-                own = outcome.take(rows)
-                censoring = split.censoring(own, group.censoring)
+            if not len(rows):
+                continue
+            own = outcome.take(rows)
+            censoring = split.censoring(own, group.censoring)
+            if own_scores is not None:
+                layer[0, rows] = own_scores(rows, own, censoring)
+            else:
                 layer[:, rows] = _row_values(survival_in(rows), own, censoring, split.cells, times)
     survival = survival_in(np.arange(count))(times[None]).T if len(times) else np.empty((0, count))
     return FoldScores(values, np.vstack([cure, survival]))

@@ -7,6 +7,7 @@ import numpy as np
 from curemix.arrays import Floats
 from curemix.core.log_score import cell_scores
 from curemix.data.causes import CauseSamples
+from curemix.errors import InputError
 from curemix.model.batches import Request
 from curemix.model.competing_curves import CompetingCurves
 from curemix.nonparametric.kaplan_meier import KaplanMeier
@@ -15,10 +16,23 @@ from curemix.nonparametric.kaplan_meier import KaplanMeier
 def row_scores(curves: CompetingCurves, samples: CauseSamples) -> Floats:
     """On cells of time, or by the sum of the causes' log-likelihoods where those do not serve."""
     if curves.training.special or samples.first.outcome.special:
-        each = (one.row_scores(samples.causes[event]) for event, one in curves.causes.items())
-        return np.asarray(sum(each))
-    request = Request(samples.first.frame, history=samples.first.history)
+        return log_likelihoods(curves, samples)
+    if samples.first.history is not None:
+        raise InputError(
+            "These covariates change and are known only up to the event, so competing events "
+            "cannot be scored on cells of time. Use cm.compare, with cv= or test=, which scores "
+            "every model by its log-likelihood."
+        )
+    request = Request(samples.first.frame)
     return share_scores(lambda at: curves.shares(request, at, recorded=True), samples, curves.cells)
+
+
+def log_likelihoods(curves: CompetingCurves, samples: CauseSamples) -> Floats:
+    each = (
+        one.row_scores(samples.causes[event], on_cells=False)
+        for event, one in curves.causes.items()
+    )
+    return np.asarray(sum(each))
 
 
 def share_scores(

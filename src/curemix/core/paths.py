@@ -19,10 +19,10 @@ def cumulative_hazard(latency: Smooth, covariates: Covariates, times: Floats) ->
         return latency.cumulative_hazard(covariates, times)
     spans, (earlier, start, own_start) = covariates.episodes.spans, _rows(covariates)
     times = np.broadcast_to(times, (len(covariates), np.shape(times)[-1]))
-    total = _accrued(latency, covariates.last_rows, own_start, times)
+    total = accrued_over(latency, covariates.last_rows, own_start, times)
     until = np.minimum(times[spans.subject], spans.stop[:, None])
     some = spans.counts > 0
-    total[some] += np.add.reduceat(_accrued(latency, earlier, start, until), spans.firsts[some])
+    total[some] += np.add.reduceat(accrued_over(latency, earlier, start, until), spans.firsts[some])
     return total
 
 
@@ -55,7 +55,7 @@ def stretches(latency: Smooth, covariates: Covariates) -> Iterator[Stretches]:
     assert covariates.episodes is not None
     spans, (earlier, start, own_start) = covariates.episodes.spans, _rows(covariates)
     stop = spans.stop[:, None]
-    accrued = _accrued(latency, earlier, start, stop)
+    accrued = accrued_over(latency, earlier, start, stop)
     before, reached = np.zeros_like(accrued), np.zeros_like(own_start)
     for step in range(spans.counts.max()):
         some = np.flatnonzero(spans.counts > step)
@@ -71,7 +71,7 @@ def stretches(latency: Smooth, covariates: Covariates) -> Iterator[Stretches]:
         ),
         (spans.subject, earlier, start, stop, before),
     ):
-        own = _accrued(latency, rows, np.full_like(since, -np.inf), np.maximum(since, 0.0))
+        own = accrued_over(latency, rows, np.full_like(since, -np.inf), np.maximum(since, 0.0))
         offset = level - np.where((since < 0) | (own > ENDED**0.5), 0.0, own)
         yield Stretches(subject, rows, since, until, offset, 1.0)
     is_latest = np.append(np.diff(spans.subject) > 0, True)[:, None]
@@ -93,7 +93,7 @@ def _rows(covariates: Covariates) -> tuple[Covariates, Floats, Floats]:
     return covariates.earlier_rows, start[:, None], own_start[:, None]
 
 
-def _accrued(latency: Smooth, rows: Covariates, start: Floats, until: Floats) -> Floats:
+def accrued_over(latency: Smooth, rows: Covariates, start: Floats, until: Floats) -> Floats:
     with np.errstate(all="ignore"):
         before = np.where(start < 0, 0.0, latency.cumulative_hazard(rows, np.maximum(start, 0.0)))
         after = latency.cumulative_hazard(rows, until)

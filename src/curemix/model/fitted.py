@@ -137,8 +137,8 @@ class FittedModel(Estimates, FittedCurves):
             (everyone if rows is None else subjects(covariates.take(rows))).log_survival(times)
         )
 
-    def row_scores(self, sample: Sample) -> Floats:
-        """Each row's log score."""
+    def row_scores(self, sample: Sample, *, on_cells: bool = True) -> Floats:
+        """Each row's log score; without ``on_cells``, always its log-likelihood."""
         curves, outcome = self.fit.curves, sample.outcome
         covariates = self.encoder.encode(sample.frame, sample.history)
         if refused := [role for role in outcome.special if not self.baseline.takes(role)]:
@@ -146,7 +146,7 @@ class FittedModel(Estimates, FittedCurves):
                 f"baseline={self.baseline.name!r} cannot score rows with {refused[0]}=. "
                 "Fit baseline='spline', or another parametric baseline."
             )
-        cells = None if self.data.special else self.data.cells
+        cells = self.data.cells if on_cells and not self.data.special else None
         return score_rows(curves, covariates, outcome, cells, None)
 
     def problem(self, sample: Sample) -> Problem:
