@@ -26,7 +26,7 @@ GROUPS = {
 
 
 def learned(table, rows, out, edges):
-    formula = " + ".join(table.columns.drop(["time", "event"]))
+    formula = " + ".join(table.columns.drop(["time", "event"])) or "1"
     model = cm.CureModel(formula, formula, learner="auto", latency_learner="auto", random_state=0)
     model.fit(table.iloc[rows], time="time", event="event")
     return model.predict_survival(table.iloc[out], edges).to_numpy()
@@ -72,6 +72,8 @@ def accuracy(arguments):
             scores = rivals_on(name, table, arguments.cache)
             if not arguments.rivals_only:
                 scores["curemix"] = held_out(table, learned)
+                # What smoothing the baseline gains by itself.
+                scores["no covariates"] = held_out(table[["time", "event"]], learned)
             floor = scores.pop("Kaplan-Meier")
             gains = {label: score - floor for label, score in scores.items()}
             ratios.append(gains.get("curemix", np.nan) / max(gains[one] for one in RIVALS))
