@@ -79,7 +79,8 @@ class HazardTask:
     @cached_property
     def overrun(self) -> Floats:
         """The multiple of the last cell's cumulative hazard that the tail gives each row."""
-        return np.maximum(self.outcome.time / self.edges[-1] * (self.tail == "exponential"), 1.0)
+        multiples: Floats = self.outcome.time / self.edges[-1]
+        return np.maximum(multiples, 1.0) if self.tail == "exponential" else np.ones(len(multiples))
 
     @cached_property
     def courses(self) -> Floats:

@@ -194,8 +194,8 @@ class _Prior:
     def update(self, point: Floats, posterior_variances: Floats) -> None:
         """MacKay's step: a variance is the sum of squares over the effective parameters."""
         squares = np.bincount(self.group, point**2)
-        used = np.bincount(self.group, np.maximum(1 - posterior_variances * self.precisions, 0))
-        used *= _CAUTION
+        each = np.maximum(1 - posterior_variances * self.precisions, 0)
+        used = np.bincount(self.group, _CAUTION * each)
         guesses, count = np.array([*_GUESSES.values()]), len(_GUESSES)
         typical = (np.bincount(self.kind, squares, count) + _TRUST_IN_GUESS * guesses) / (
             np.bincount(self.kind, used, count) + _TRUST_IN_GUESS
