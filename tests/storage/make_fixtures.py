@@ -44,7 +44,8 @@ KINDS = {
     "prepared": ({"missing": "impute", "min_frequency": 100, "latency": "age + gappy"}, {}),
     "learned-timing": ({"latency_learner": "spline", "learner": "probit"}, {}),
     "fully-learned": (
-        {"latency": "arm + age + dose", "learner": "auto", "latency_learner": "auto"},
+        {"incidence": "age + arm", "latency": "arm + age"}
+        | {"learner": "auto", "latency_learner": "auto"},
         {},
     ),
     "no-cure": ({"structure": "none"}, {}),
