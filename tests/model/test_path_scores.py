@@ -44,10 +44,10 @@ def test_rows_that_change_nothing_score_as_one(options, whole_months):
     assert path_scores(curves, steady, cells, outcome, None) == pytest.approx(plain)
 
 
-def test_overstating_a_changing_effect_does_not_pay():
+def test_the_true_size_of_a_changing_effect_scores_best():
     rows = monthly(1500, 0.7)
     model = cm.CureModel("1", "z", baseline="exponential").fit(rows, **ROLES)
-    scores = {k: model.score(rows.assign(z=k * rows["z"])) for k in (0.7, 1.0, 1.3)}
+    scores = {k: model.score(rows.assign(z=k * rows["z"])) for k in (0.85, 1.0, 1.15)}
     assert max(scores, key=scores.get) == 1.0
 
 
@@ -77,3 +77,5 @@ def test_competing_events_on_paths_are_compared_by_likelihood():
         assert result.loc[name, "log_score"] == pytest.approx(total / 200)
     with pytest.raises(cm.InputError, match=r"cm\.compare"):
         result.models["z"].score(rows)
+    with pytest.raises(cm.InputError, match=r"models_\['default'\]"):
+        cm.permutation_importance(result.models["z"], rows)

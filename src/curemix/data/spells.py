@@ -10,6 +10,7 @@ import numpy as np
 
 from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
+from curemix.data.episodes import Episodes, Spans
 from curemix.data.outcome import Outcome
 
 
@@ -59,6 +60,22 @@ def first_rows(outcome: Outcome, covariates: Covariates) -> Covariates:
     return Covariates(covariates.incidence, latency[first], shape[first])
 
 
+def rows_before(outcome: Outcome, covariates: Covariates, end: float) -> tuple[Covariates, Floats]:
+    """Without the rows that start at ``end`` or later, and when each subject's last then stops."""
+    if covariates.episodes is None:
+        return covariates, outcome.time
+    spells, spans = Spells.of(outcome, covariates), covariates.episodes.spans
+    count, start = len(outcome), np.append(spans.last_start, spans.start)
+    begun = np.bincount(spans.subject[spans.start < end], minlength=count)
+    is_own = (spans.last_start < end) | (begun == 0)
+    last = np.where(is_own, np.arange(count), count + spans.firsts + begun - 1)
+    earlier = count + np.flatnonzero(spans.start < start[last][spans.subject])
+    kept = Spans(spells.subject[earlier], start[earlier], spells.stop[earlier], start[last])
+    latency, shape = timing_columns(covariates)
+    episodes = Episodes(kept, latency[earlier], shape[earlier]) if len(earlier) else None
+    return Covariates(covariates.incidence, latency[last], shape[last], episodes), spells.stop[last]
+
+
 def owners(covariates: Covariates) -> Ints:
     """Each row's subject."""
     own, episodes = np.arange(len(covariates)), covariates.episodes
@@ -78,6 +95,10 @@ def timing_columns(covariates: Covariates) -> tuple[Floats, Floats]:
     if episodes is None:
         return latency, shape
     return np.vstack([latency, episodes.latency]), np.vstack([shape, episodes.shape])
+
+
+def without_shape(covariates: Covariates) -> Covariates:
+    return with_columns(covariates, shape=timing_columns(covariates)[1][:, :0])
 
 
 def with_columns(covariates: Covariates, **parts: Floats) -> Covariates:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from curemix.arrays import Floats
 from curemix.data.outcome import Outcome
 
 _FEWEST_FOLLOWED = 5
@@ -58,8 +59,8 @@ def effective_end(outcome: Outcome) -> float:
     return float(end or outcome.end.max())
 
 
-def cut_short(outcome: Outcome, end: float) -> Outcome:
-    """The outcome as it was known at an earlier time."""
-    event, time = outcome.event & (outcome.end <= end), np.minimum(outcome.time, end)
+def cut_short(outcome: Outcome, end: float, stop: Floats) -> Outcome:
+    """The outcome as it was known at an earlier time, in rows that run to ``stop``."""
+    event, time = outcome.event & (outcome.end <= end), np.minimum(stop, end)
     upper = None if outcome.upper is None else np.where(event, outcome.upper, time)
     return replace(outcome, time=time, event=event, upper=upper)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from curemix.core.protocols import Tail
 from curemix.data.encoding import Encoder
-from curemix.data.spells import timing_columns, with_columns
+from curemix.data.spells import rows_before, timing_columns, with_columns, without_shape
 from curemix.diagnosis.plateau import cut_short, effective_end
 from curemix.diagnosis.side_fits import TOLERANCE, events, side_fit
 from curemix.fitting.newton import maximise
@@ -41,7 +41,7 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
     if problem.baseline.needs_only_order:
         free = settle_rounding(free)
     forms |= {name: replace(free, baseline=BASELINES[name]).with_tail("auto") for name in FAMILIES}
-    shapeless = replace(free.covariates, shape=problem.covariates.shape[:, :0])
+    shapeless = without_shape(free.covariates)
     rows = {}
     for name, form in forms.items():
         fit = side_fit(form if form.baseline.has_shape else replace(form, covariates=shapeless))
@@ -61,7 +61,9 @@ def shortened(problem: Problem) -> pd.DataFrame:
         cut, some = float(problem.outcome.end.max()), problem
         if share < 1:
             cut = share * end
-            some = replace(problem, outcome=cut_short(problem.outcome, cut))
+            covariates, stop = rows_before(problem.outcome, problem.covariates, cut)
+            outcome = cut_short(problem.outcome, cut, stop)
+            some = replace(problem, outcome=outcome, covariates=covariates)
             if some.outcome.entry is not None:
                 some = some.take(some.outcome.entry < cut)
         outline = _outline(side_fit(some))

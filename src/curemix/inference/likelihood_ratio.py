@@ -126,7 +126,7 @@ def likelihood_ratio_test(
     notes = (
         [f"The null is on a boundary: {' and '.join(null.boundaries)}."] if null.boundaries else []
     )
-    obstacle = why_no_bootstrap(few)
+    obstacle = why_no_bootstrap(few, sample)
     if null.irregular and (obstacle or sample is None):
         raise InputError(
             f"No chi-square distribution applies, since {null.irregular}. {obstacle or _PASS_DATA} "

@@ -18,10 +18,12 @@ from curemix.parallel import Progress, run_tasks
 MAX_SIMULATED_SUBJECTS = 10**7
 
 
-def why_no_bootstrap(small: FittedModel) -> str:
+def why_no_bootstrap(small: FittedModel, sample: Sample | None) -> str:
     """Why outcomes cannot be simulated from this model; empty if they can."""
     if small.training.special or not small.baseline.has_density:
         return "A bootstrap needs a parametric baseline and plain right-censored rows."
+    if sample is not None and sample.history is not None:
+        return "A bootstrap needs covariates that are known after the event, and these change."
     if small.training.subjects > MAX_SIMULATED_SUBJECTS:
         return f"A bootstrap takes at most {MAX_SIMULATED_SUBJECTS:,} subjects."
     return ""

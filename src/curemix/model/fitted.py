@@ -200,5 +200,8 @@ class FittedModel(Estimates, FittedCurves):
 def fitted_of(model: object) -> FittedModel:
     """The one fit behind a user's model, for what refits it or reads its coefficients."""
     if not isinstance(curves := curves_of(model), FittedModel):
-        raise InputError(f"Expected a fitted CureModel, not a {type(model).__name__}.")
+        advice = ""
+        if curves.events:
+            advice = f" Give one event's model, such as .models_[{curves.events[0]!r}]."
+        raise InputError(f"Expected a fitted CureModel, not a {type(model).__name__}.{advice}")
     return curves

@@ -9,6 +9,7 @@ from curemix.core.curves import Curves, SubjectCurves
 from curemix.core.normal import Z95
 from curemix.data.spells import first_rows
 from curemix.data.thinning import by_time
+from curemix.data.spells import without_shape
 from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import FLAT, maximise
 from curemix.fitting.problem import Hold, Problem
@@ -116,7 +117,7 @@ def _ask_covariates(problem: Problem, follow_up: FollowUp) -> LongerTail | None:
     follow-up as a whole does not. But a fault in the incidence's formula is also relieved by a
     longer tail. So if a richer incidence is better by BIC, that one says how many are cured.
     """
-    covariates = replace(problem.covariates, shape=problem.covariates.shape[:, :0])
+    covariates = without_shape(problem.covariates)
     if not (columns := covariates.incidence.shape[1] + covariates.latency.shape[1]):
         return None
     if has_thin_levels(problem):  # some lie on a boundary, where the test does not hold
