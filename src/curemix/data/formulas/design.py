@@ -16,6 +16,7 @@ from curemix.data.formulas.factors import Factor, declared_category, learn_facto
 from curemix.data.formulas.levels import OTHER, Coded, Level, encode
 from curemix.data.formulas.parsing import Product, Variable, columns_of, parse, quote
 from curemix.data.formulas.preparation import Preparation, filled, gaps_in, indicator_name
+from curemix.data.formulas.strata import STRATA, refuse_new_strata
 from curemix.data.size_limits import MAX_COLUMNS, MAX_LEVELS, MAX_MATRIX_CELLS
 from curemix.errors import InputError, listing, prefixed, unknown
 
@@ -85,6 +86,9 @@ class Design:
 
     def matrix(self, frame: pd.DataFrame) -> Floats:
         """Build the matrix, in Fortran order. A row with a gap that is not filled is all NaN."""
+        if self.part == STRATA:
+            for name, column in _select(self.columns, frame):
+                refuse_new_strata(name, column, self.levels[name])
         # Results are checked, and the row is named.
         with prefixed(f"In the {self.part} formula:"), np.errstate(all="ignore"):
             rows, categories = frame.index, dict(self.categories)
@@ -149,6 +153,7 @@ def learn_design(
     """
     weights = np.ones(len(frame)) if weights is None else weights
     preparation = (preparation or Preparation(weights)).for_part(part)
+    part = STRATA if preparation.stratified and part == "shape" else part
     with prefixed(f"In the {part} formula:"), np.errstate(all="ignore"):
         products = _terms(formula)
         used = columns_of(products)

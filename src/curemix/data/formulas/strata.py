@@ -3,8 +3,14 @@
 import ast
 from collections.abc import Sequence
 
+import pandas as pd
+
+from curemix.data.formulas.levels import POOLED, Level, encode
 from curemix.data.formulas.parsing import Variable, parse, quote, syntax_tree
-from curemix.errors import InputError
+from curemix.errors import InputError, listing
+
+# The part whose columns say which stratum a row is in.
+STRATA = "strata"
 
 
 def split_strata(formula: str | Sequence[str]) -> tuple[str | Sequence[str], str | None]:
@@ -35,6 +41,17 @@ def split_strata(formula: str | Sequence[str]) -> tuple[str | Sequence[str], str
         )
     written = (":".join(one.call or quote(one.label) for one in term) for term in rest)
     return " + ".join(written) or "1", column
+
+
+def refuse_new_strata(name: str, column: pd.Series, levels: tuple[Level, ...]) -> None:
+    """A new stratum has no baseline, and none can be pooled for it."""
+    new = encode(name, column, levels, column.index, pool=True).codes == POOLED
+    if new.any():
+        raise InputError(
+            f"strata({name}) has no baseline for {listing(column[new].unique().tolist())}, which "
+            f"the training data did not have (first in row {column.index[int(new.argmax())]}). "
+            f"The strata are {listing(levels, 15)}. Recode it as one of those."
+        )
 
 
 def _is_strata(variable: Variable) -> bool:
