@@ -61,3 +61,12 @@ def test_levels_with_no_events_are_on_a_boundary_and_the_rest_have_errors():
     assert np.isinf(table["se"].iloc[141:150]).all()
     assert abs(table.loc["x", "estimate"] - 0.7) < 3 * table.loc["x", "se"] < 0.3
     assert len(str(model.summary()).splitlines()) < 130
+
+
+def test_many_levels_are_diagnosed_without_them():
+    data = dealers(150, 3000)
+    model = cm.CureModel("C(dealer) + x", "C(dealer) + x").fit(data, time="time", event="event")
+    found = cm.diagnose(model, data)
+    bare = cm.CureModel("1", "1").fit(data, time="time", event="event")
+    assert "side fits are made with no covariates" in " ".join(found.notes)
+    assert found.identified == cm.diagnose(bare, data).identified
