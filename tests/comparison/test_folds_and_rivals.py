@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn import model_selection as selection
 from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sksurv.linear_model import CoxPHSurvivalAnalysis
@@ -157,3 +158,21 @@ def test_lifelines_fitters(trial):
     for pair in (["ours", "weibull"], ["steps", "Kaplan-Meier"]):
         assert np.allclose(*found.loc[pair, SCORES].to_numpy(dtype=float), atol=1e-3)
     assert found.loc["strata", "auc_2"] > 0.6
+
+
+@pytest.mark.parametrize("kinds", [{}, {"age": "Float64", "treatment": "category"}])
+def test_rivals_take_the_rows_that_a_cure_model_imputes(trial, kinds):
+    gappy = trial.astype(kinds)
+    gappy["age"] = gappy["age"].mask(trial["id"] % 4 == 0)
+    gappy["treatment"] = gappy["treatment"].mask(trial["id"] % 7 == 0)
+    cox = {"structure": "none", "ties": "breslow", "missing": "impute"}
+    filler = SimpleImputer(strategy="median", add_indicator=True)
+    models = {
+        "ours": cm.CureModel("1", "treatment + age", **cox),
+        "bare": CoxPHSurvivalAnalysis(),
+        "age": cm.CureModel("1", "age", **cox),
+        "piped": (make_pipeline(filler, CoxPHSurvivalAnalysis()), ["age"]),
+    }
+    found = cm.compare(models, gappy, cv=3, times=2, **OUTCOME)
+    for pair in (["ours", "bare"], ["age", "piped"]):
+        assert np.allclose(*found.loc[pair, SCORES].to_numpy(dtype=float), atol=1e-3)

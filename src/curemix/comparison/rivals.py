@@ -1,7 +1,7 @@
 """Other libraries' survival models, fitted and asked for their curves in their own ways."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from inspect import signature
 from typing import Any
 
@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from curemix.arrays import Floats
 from curemix.data.formulas.design import columns_used
+from curemix.data.formulas.preparation import Preparation, indicator_name
 from curemix.data.sample import Sample
 from curemix.errors import InputError
 
@@ -40,7 +41,9 @@ class Rival:
                 raise InputError("Its fit takes no weights, and these are not whole frequencies.")
             rows, weights = np.repeat(rows, np.round(weights).astype(np.intp)), None
         frame, time, event = sample.frame.iloc[rows], outcome.time[rows], outcome.event[rows]
-        fitted = FittedRival(estimator, self.columns, self._levels(frame))
+        fitted = FittedRival(estimator, self.columns)
+        if self._takes_only_numbers:
+            fitted = fitted.coded(sample.frame, Preparation(outcome.weights))
         table = fitted.table(frame)
         if "duration_col" in arguments:
             weighting = {} if weights is None else {_WEIGHT: weights}
@@ -58,34 +61,52 @@ class Rival:
             raise InputError("It has neither predict_survival nor predict_survival_function.")
         return replace(fitted, estimator=estimator)
 
-    def _levels(self, frame: pd.DataFrame) -> dict[str, list[Any]]:
-        """The categories to code as indicators. A pipeline, or a user's class, codes its own."""
+    @property
+    def _takes_only_numbers(self) -> bool:
+        """A pipeline, or a user's class, codes its own categories and fills its own gaps."""
         searched = getattr(self.estimator, "estimator", self.estimator)
         libraries = {kind.__module__.partition(".")[0] for kind in type(searched).__mro__}
-        if libraries.isdisjoint(_NUMBERS_ONLY):
-            return {}
-        return {
-            name: pd.factorize(frame[name], sort=True)[1].tolist()
-            for name in self.columns
-            if not pd.api.types.is_numeric_dtype(frame[name])
-        }
+        return not libraries.isdisjoint(_NUMBERS_ONLY)
 
 
 @dataclass(frozen=True)
 class FittedRival:
+    """``gaps`` are the groups of columns that share an indicator of being missing."""
+
     estimator: Any
     columns: list[str]
-    levels: dict[str, list[Any]]
+    levels: dict[str, list[Any]] = field(default_factory=dict)
+    fills: dict[str, Any] = field(default_factory=dict)
+    gaps: Sequence[tuple[str, ...]] = ()
+
+    def coded(self, frame: pd.DataFrame, preparation: Preparation) -> "FittedRival":
+        """With what these training rows teach of the levels and gaps, as for a cure model."""
+        levels, numbers, fills = {}, {}, {}
+        for name in self.columns:
+            if pd.api.types.is_numeric_dtype(column := frame[name]):
+                numbers[name] = column.to_numpy(dtype=float, na_value=np.nan)
+                fills[name] = preparation.fill(name, numbers[name], is_code=False)
+            else:
+                codes, distinct = pd.factorize(column, sort=True)
+                levels[name], numbers[name] = distinct.tolist(), np.where(codes < 0, np.nan, codes)
+                fills[name] = distinct[int(preparation.fill(name, numbers[name], is_code=True))]
+        return replace(self, levels=levels, fills=fills, gaps=preparation.gap_groups(numbers))
 
     def table(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A level that training lacked is taken as the first, as a regression's would be."""
-        indicators = {
-            f"{name}[{level}]": (frame[name] == level).to_numpy(dtype=float, na_value=np.nan)
-            for name, levels in self.levels.items()
-            for level in levels[1:]
+        made = {
+            indicator_name(names): frame[list(names)].isna().to_numpy().mean(axis=1)
+            for names in self.gaps
         }
+        for name, fill in self.fills.items():
+            gaps = frame[name].isna().to_numpy()
+            if name not in self.levels and gaps.any():
+                made[name] = frame[name].to_numpy(dtype=float, na_value=fill)
+            for level in self.levels.get(name, [])[1:]:
+                own = (frame[name] == level).to_numpy(dtype=float, na_value=0.0)
+                made[f"{name}[{level}]"] = np.where(gaps, level == fill, own)
         table = frame[[name for name in self.columns if name not in self.levels]]
-        return (table.assign(**indicators) if indicators else table).reset_index(drop=True)
+        return (table.assign(**made) if made else table).reset_index(drop=True)
 
     def survival(self, frame: pd.DataFrame, times: Floats) -> Floats:
         """A row for each subject, and a column for each of these rising times."""

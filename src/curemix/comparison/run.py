@@ -111,7 +111,8 @@ def compare(
     rivals = [model for model in models.values() if isinstance(model, Rival)]
     columns = list(dict.fromkeys([*columns, *(name for one in rivals for name in one.columns)]))
     whole = [one.columns_needed(frame, whole=y is not None) for one in options if not one.imputes]
-    imputed = set(columns).difference(*whole, *(one.columns for one in rivals))
+    # Beside a model that imputes, a rival takes the rows with gaps too.
+    imputed = set(columns if any(one.imputes for one in options) else ()).difference(*whole)
     scored = sample = gather(frame, columns, y, imputed=imputed, **outcome)
     if rivals and y is not None:
         other_columns(sample)  # refuses a copy of the outcome
