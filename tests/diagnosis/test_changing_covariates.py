@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import curemix as cm
 
@@ -46,3 +47,20 @@ def test_no_outcome_is_simulated_along_a_path_that_ended_with_the_real_one(rows)
     small = cm.CureModel(latency="z", baseline="weibull", structure="none").fit(rows, **ROLES)
     large = cm.CureModel("1", "z", baseline="weibull").fit(rows, **ROLES)
     assert "chi-squares" in cm.likelihood_ratio_test(small, large, rows).reference
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        lambda model, rows, by: cm.diagnose(model, rows, by=by),
+        lambda model, rows, by: cm.compare({"m": model}, rows, by=by, cv=2, n_jobs=1, **ROLES),
+        lambda model, rows, by: cm.plot.kaplan_meier(model, rows, by=by, ax=Figure().subplots()),
+        lambda model, rows, by: cm.plot.residuals(model, rows, against=by, ax=Figure().subplots()),
+    ],
+)
+def test_subjects_are_not_grouped_by_a_later_value(rows, split):
+    rows = rows.assign(late=rows["start"] >= 2)
+    model = cm.CureModel("1", "z").fit(rows, **ROLES)
+    split(model, rows, "site")
+    with pytest.raises(cm.InputError, match=r"parts the rows of subject .* first value"):
+        split(model, rows, "late")

@@ -12,6 +12,7 @@ from curemix.arrays import Ints
 from curemix.data.frames import require_same_rows
 from curemix.data.outcome_columns import as_column
 from curemix.data.sample import Sample
+from curemix.data.subgroups import require_one_a_subject
 from curemix.errors import InputError, unknown
 from curemix.metrics.scored_rows import kept_rows
 
@@ -41,7 +42,7 @@ def row_labels(source: Any, name: str, frame: pd.DataFrame, sample: Sample) -> "
         raise InputError(f"{name} has {len(labels):,} values, but there are {len(frame):,} rows.")
     if isinstance(source, pd.Series):
         require_same_rows(frame, labels.index, name)
-    _require_one_a_subject(pd.factorize(labels)[0], _subjects(frame, sample), f"{name}=")
+    require_one_a_subject(labels, frame, sample, f"{name}=")
     labels = labels.set_axis(frame.index).iloc[kept_rows(frame, sample)]
     if (gaps := labels.isna().to_numpy()).any():
         raise InputError(
@@ -49,26 +50,6 @@ def row_labels(source: Any, name: str, frame: pd.DataFrame, sample: Sample) -> "
             f"{labels.index[gaps][0]}. Fill it in, or remove such rows."
         )
     return labels
-
-
-def _subjects(frame: pd.DataFrame, sample: Sample) -> "pd.Series[Any] | None":
-    """Whose each row of the table is, if they are start-stop rows."""
-    roles = dict(sample.roles.columns)
-    if "subject" not in roles:
-        return None
-    if roles["subject"] is None:
-        raise InputError("With groups or folds of your own, give subject= as a column's name.")
-    return frame[roles["subject"]]
-
-
-def _require_one_a_subject(codes: Ints, subjects: "pd.Series[Any] | None", what: str) -> None:
-    """A subject placed by its last row would be placed by how long it survived."""
-    if subjects is not None:
-        kinds = pd.Series(codes).groupby(subjects.to_numpy()).nunique()
-        if (kinds > 1).any():
-            raise InputError(
-                f"{what} parts the rows of subject {kinds.idxmax()}, which must stay together."
-            )
 
 
 def read_folds(
@@ -83,7 +64,6 @@ def read_folds(
             "cv is a whole number of folds, a scikit-learn splitter or a list of (training, "
             f"held-out) positions; not {cv!r:.60}."
         )
-    subjects = _subjects(frame, sample)
     if hasattr(cv, "split"):
         # A row that was left out borrows the first one's event and group.
         rows = np.maximum(place, 0)
@@ -101,7 +81,7 @@ def read_folds(
             )
         side = np.zeros(len(frame), dtype=np.intp)
         side[training], side[held] = 1, 2
-        _require_one_a_subject(side, subjects, f"Fold {number} of cv")
+        require_one_a_subject(side, frame, sample, f"Fold {number} of cv")
         training, held = (place[rows][place[rows] >= 0] for rows in (training, held))
         if len(held):
             pairs.append((training, held))

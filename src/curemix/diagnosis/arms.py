@@ -9,6 +9,7 @@ from curemix.core.normal import Z95
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample
+from curemix.data.subgroups import require_one_a_subject
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
 from curemix.model.estimates import with_follow_up
@@ -27,6 +28,7 @@ def arm_of_each_row(data: Any, sample: Sample, by: str) -> "pd.Series[Any]":
         raise InputError(f"by= takes the name of one column, not {by!r:.60}.")
     frame = sample.frame if data is sample else as_frame(data)
     arms = frame[columns_used([by], frame)[0]]
+    require_one_a_subject(arms, frame, sample, "by=")
     if len(arms) > len(sample):
         if not frame.index.is_unique:
             raise InputError("The fit left rows out, so by= needs row labels that are unique.")

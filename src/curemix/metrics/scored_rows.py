@@ -14,6 +14,7 @@ from curemix.data.frames import as_frame, require_same_index
 from curemix.data.outcome import Outcome
 from curemix.data.outcome_columns import as_column
 from curemix.data.sample import Sample, gather
+from curemix.data.subgroups import require_one_a_subject
 from curemix.errors import InputError, unknown
 from curemix.model.arguments import as_times
 from curemix.model.fitted_curves import FittedCurves, curves_of
@@ -126,7 +127,9 @@ def groups_in(sample: Sample, by: Any, data: Any, seen: Any = None) -> "pd.Serie
     if by is None:
         return None
     kept = kept_rows(as_frame(data if seen is None else seen), sample)
-    return read_groups(by, as_frame(data)).iloc[kept]
+    groups = read_groups(by, frame := as_frame(data))
+    require_one_a_subject(groups, frame, sample, "by=")
+    return groups.iloc[kept]
 
 
 def subgroups(groups: "pd.Series[Any]") -> Iterator[tuple[Hashable, Ints]]:

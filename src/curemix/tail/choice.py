@@ -7,9 +7,8 @@ import numpy as np
 from curemix.arrays import Floats, Ints
 from curemix.core.curves import Curves, SubjectCurves
 from curemix.core.normal import Z95
-from curemix.data.spells import first_rows
+from curemix.data.spells import first_rows, without_shape
 from curemix.data.thinning import by_time
-from curemix.data.spells import without_shape
 from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import FLAT, maximise
 from curemix.fitting.problem import Hold, Problem

@@ -14,6 +14,7 @@ from curemix.comparison.result import Comparison, held_out
 from curemix.core.normal import Z95
 from curemix.data.frames import as_frame
 from curemix.data.outcome import Outcome
+from curemix.data.subgroups import require_one_a_subject
 from curemix.errors import InputError, unknown
 from curemix.metrics import scored_rows
 from curemix.metrics.calibration_table import calibrate
@@ -169,6 +170,7 @@ def residuals(
     if against is not None:
         if against not in (given := as_frame(data)).columns:
             raise unknown("column", against, given.columns)
+        require_one_a_subject(given[against], given, sample, "against=")
         values = given[against].iloc[scored_rows.kept_rows(as_frame(frame), sample)]
         return _martingale(ax, table, values, sample.outcome, model.converged_)
     times, weights = table["cox_snell"].to_numpy(), sample.outcome.weights
