@@ -67,8 +67,8 @@ def read_folds(
     if hasattr(cv, "split"):
         # A row that was left out borrows the first one's event and group.
         rows = np.maximum(place, 0)
-        if subjects is not None:
-            rows = pd.Series(rows).groupby(subjects.to_numpy()).transform("max").to_numpy()
+        if (subject := dict(sample.roles.columns).get("subject")) is not None:
+            rows = pd.Series(rows).groupby(frame[subject].to_numpy()).transform("max").to_numpy()
         cv = _split(cv, frame, sample.outcome.event[rows], groups, rows)
     pairs = []
     for number, pair in enumerate(islice(cv, MAX_SPLITS + 1), start=1):
