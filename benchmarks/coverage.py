@@ -3,6 +3,7 @@
 python benchmarks/coverage.py --trials 1000
 python benchmarks/coverage.py --trials 1000 --rows 1000 --centres 50
 python benchmarks/coverage.py --cohorts
+python benchmarks/coverage.py --life-years
 """
 
 import argparse
@@ -142,16 +143,66 @@ def cohort_coverage(draw, baseline, trials, rows):
     return 100 * pd.DataFrame(held).mean()
 
 
+def lifetime_coverage(trials, rows):
+    """Five to seven years of a trial in which the cured die as Americans did in 2000."""
+    rates = cm.datasets.load_us_rates().query("year == 2000")
+    background = cm.LifeTable(rates).match(age="age", sex="sex")
+    people = pd.MultiIndex.from_product([["female", "male"], range(50, 76)], names=["sex", "age"])
+    yearly = rates.set_index(["sex", "age"])["hazard"]
+    others = np.array([[yearly[s, min(age + k, 109)] for k in range(40)] for s, age in people])
+
+    # The truth, in cells of a hundredth of a year. The uncured die at about two years.
+    times = np.arange(0.005, 40, 0.01)
+    alive = np.exp(-0.01 * (others.repeat(100, 1).cumsum(1) - others.repeat(100, 1) / 2)).mean(0)
+    arms, edges = np.array([[0], [1]]), np.arange(4001) / 100
+    relative = 1 - uncured(arms, 0) * -np.expm1(-rate(arms, 0) * (edges / 2) ** SHAPE)
+    own = -np.diff(np.log(relative))
+    assumed = {
+        "undiscounted": ({}, own),
+        "discounted": ({"discount": 0.035}, own),
+        "waning": ({"waning": (1, 3)}, own[0] + np.interp(times, (1, 3), (1, 0)) * (own - own[0])),
+        "cure time": ({"cure_time": 3}, own * (times < 3)),
+    }
+    true = {}
+    for name, (options, steps) in assumed.items():
+        worth = 0.01 * alive / (1 + options.get("discount", 0)) ** times
+        years = np.exp(steps / 2 - steps.cumsum(1)) @ worth
+        true[name] = np.append(years, np.diff(years))
+
+    held = {name: [] for name in assumed}
+    for seed in range(trials):
+        rng = np.random.default_rng(seed)
+        who, arm = rng.integers(len(people), size=rows), rng.integers(2, size=rows)
+        time = 2 * (rng.exponential(size=rows) / rate(arm, 0)) ** (1 / SHAPE)
+        time[rng.random(rows) > uncured(arm, 0)] = np.inf
+        waits = rng.exponential(size=(rows, 7)) / others[who, :7]
+        time = np.minimum(time, np.where(waits < 1, np.arange(7) + waits, np.inf).min(axis=1))
+        end = rng.uniform(5, 7, rows)
+        data = people[who].to_frame(index=False)
+        data = data.assign(arm=arm, years=np.minimum(time, end), died=time < end)
+        model = cm.CureModel("arm", "arm", baseline="weibull")
+        model.fit(data, time="years", event="died", background=background)
+        for name, (options, _) in assumed.items():
+            found = cm.life_years(model, data, "arm", horizon=40, **options)
+            table = pd.concat([found.estimates, found.differences])
+            held[name].append((table["lower"] <= true[name]) & (true[name] <= table["upper"]))
+    labels = ["control", "treated", "difference"]
+    return {name: pd.Series(100 * np.mean(one, axis=0), labels) for name, one in held.items()}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--rows", type=int, default=400)
     parser.add_argument("--cohorts", action="store_true", help=", ".join(COHORTS))
     parser.add_argument("--centres", type=int, default=0)
+    parser.add_argument("--life-years", action="store_true", help="with deaths from other causes")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cm.CuremixWarning)
     size, baselines = (arguments.trials, arguments.rows), ("cox", "weibull")
-    if arguments.cohorts:
+    if arguments.life_years:
+        shares = lifetime_coverage(*size)
+    elif arguments.cohorts:
         shares = {
             (kind, name): cohort_coverage(draw, name, *size)
             for kind, draw in COHORTS.items()
