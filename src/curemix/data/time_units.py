@@ -13,5 +13,5 @@ def years_in(unit: str) -> float:
 
 def unit_named(column: str | None) -> str | None:
     """The unit that a time column's name gives, as ``os_months`` does."""
-    words = re.findall("[a-z]+", (column or "").casefold())
+    words = re.findall("[a-z0-9]+", (column or "").casefold())
     return next((f"{one}s" for word in words if f"{(one := word.rstrip('s'))}s" in DAYS_IN), None)

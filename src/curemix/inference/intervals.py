@@ -143,6 +143,8 @@ def intervals(
     at = np.empty(0) if prediction.at is None else estimates.columns.to_numpy(dtype=float)
     require_level(level)
     uncertainty = uncertainty_of(curves, bootstrap)
+    if times is not None:
+        curves.training.warn_of_lifetime(at)
     inverting = prediction.quantity == "quantile" and uncertainty.needs_slopes
 
     size = max(1, _SLICE_CELLS // ((_GRID if inverting else max(len(at), 1)) * uncertainty.copies))

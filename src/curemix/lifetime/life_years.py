@@ -152,8 +152,8 @@ def _unit(
 
 def _assumptions(quantity: LifeYears, unit: str | None) -> list[str]:
     rate = f"discounted at {100 * quantity.discount:g}% a year"
-    units = f"in years, and times in {unit}" if unit else "in the unit of the time column"
-    notes = [f"Life-years are {units}. They are {rate if quantity.discount else 'not discounted'}."]
+    units = f"Times are in {unit}" if unit else "They are counted in the unit of the time column"
+    notes = [f"Life-years are {rate if quantity.discount else 'not discounted'}. {units}."]
     if quantity.life_table is not None:
         notes.append(f"Other deaths come from {quantity.life_table}.")
     if quantity.waning is not None:

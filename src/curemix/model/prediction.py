@@ -256,6 +256,8 @@ class Predictions:
     ) -> pd.DataFrame:
         if not len(at := as_times(times, "times")):
             raise InputError(f"Give at least one {axis} to predict at.")
+        if axis == "time" and self is not self._fitted:  # asked by a user, and not from within
+            self._fitted.training.warn_of_lifetime(at)
         values = self._fitted.evaluate(request, quantity, at[None])
         name = quantity.replace("_", " ")
         return _labelled(values, request, times, axis, name, relative=self._is_relative(request))

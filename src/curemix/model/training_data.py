@@ -1,5 +1,6 @@
 """What a fitted model remembers of its training rows: counts and sums, but no row."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +10,15 @@ from curemix.core.log_score import score_cells
 from curemix.data.covariates import Covariates
 from curemix.data.life_table import MatchedTable
 from curemix.data.sample import Omitted, Roles, Sample
+from curemix.errors import notify
 from curemix.fitting.result import Fit
 from curemix.model.late_events import LateEvents, late_events
 from curemix.model.mean_cure import derivatives_of
 from curemix.nonparametric.kaplan_meier import life_table
 from curemix.tail.choice import survival_at
+
+# Beyond this multiple of follow-up, ageing can no longer be overlooked.
+_FAR = 3
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,23 @@ class TrainingData:
     @property
     def background(self) -> MatchedTable | None:
         return self.roles.background
+
+    def warn_of_lifetime(self, times: Floats) -> None:
+        """Say so if a model of deaths, with no life table, is asked about times far ahead."""
+        event, last = (
+            dict(self.roles.columns).get("event"),
+            times.max(where=times < np.inf, initial=0),
+        )
+        if (
+            last > _FAR * self.end
+            and not self.is_relative
+            and re.search("(?i)died|dea(d|th)", event or "")
+        ):
+            notify(
+                f"Follow-up ended at time {self.end:.4g}, and this model has no life table, so its "
+                f"survivors never age: survival to {last:g} is overstated. Fit it with "
+                "background=cm.LifeTable(rates).match(...)."
+            )
 
 
 def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
