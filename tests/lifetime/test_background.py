@@ -1,6 +1,7 @@
 """A model that has a life table: its predictions, life lost and life-years."""
 
 import json
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,9 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
+from curemix.inference.replicates import Replicates
+from curemix.model.fitted import fitted_of
+from curemix.model.fitted_curves import FittedCurves
 
 DEATHS = cm.datasets.load_colon_deaths()
 US = cm.LifeTable(cm.datasets.load_us_rates())
@@ -192,6 +196,46 @@ def test_waning_goes_to_the_control_arm_wherever_the_alphabet_puts_it():
     )
     assert waned[0] < plain[0]
     assert waned[1] == pytest.approx(plain[1])
+
+
+@dataclass(frozen=True)
+class Apart(FittedCurves):
+    """A fit for each arm."""
+
+    fits: dict
+    cure_fraction_ = np.nan
+
+    @property
+    def columns(self):
+        return ["treatment"]
+
+    @property
+    def members(self):
+        return tuple(self.fits.values())
+
+    def evaluate(self, request, quantity, times):
+        arms = request.frame[["treatment"]].to_numpy()
+        each = [one.evaluate(request, quantity, times) for one in self.members]
+        return np.select([arms == arm for arm in self.fits], each)
+
+    def uncertainty(self):
+        rng = np.random.default_rng(0)
+        draws = zip(*(one.uncertainty().draws(200, rng) for one in self.members), strict=True)
+        return Replicates([Apart(dict(zip(self.fits, one, strict=True))) for one in draws])
+
+
+def test_life_years_serve_other_curves_such_as_arms_fitted_apart():
+    def fit(formula, rows):
+        model = cm.CureModel(formula, formula, baseline="weibull", shape=formula)
+        return model.fit(rows, background=TABLE, **OUTCOME)
+
+    apart = Apart({arm: fitted_of(fit("1", rows)) for arm, rows in DEATHS.groupby("treatment")})
+    found, joint = (
+        cm.life_years(one, DEATHS, "treatment", horizon=40, waning=(2, 5)).differences
+        for one in (apart, fit("treatment", DEATHS))
+    )
+    assert np.allclose(found["estimate"], joint["estimate"], atol=1e-3)
+    assert np.allclose(found[["lower", "upper"]], joint[["lower", "upper"]], atol=0.4)
 
 
 def test_a_lifetime_needs_a_life_table(by_column, model):
