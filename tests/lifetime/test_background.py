@@ -96,7 +96,7 @@ def test_the_rest_of_the_library_takes_it(model, by_column, tmp_path):
 @pytest.mark.parametrize(
     ("baseline", "data", "outcome", "message"),
     [
-        ("cox", DEATHS, {}, "'cox' does not take .*background=.*baseline='spline'"),
+        ("cox", DEATHS, {}, "'cox' does not take .*background.*baseline='spline'"),
         ("weibull", DEATHS, {"expected_hazard": "age"}, "not both"),
         ("weibull", DEATHS, {"background": US}, r"\.match\("),
         ("weibull", DEATHS.assign(t=DEATHS["years"] * 365), {"time": "t"}, "followed to age"),

@@ -12,7 +12,13 @@ from typer.main import get_command
 
 # What is in quotes belongs to one word, so that a user's own name or cell is never respelled.
 _WORD = re.compile(r"(?:(?<!\w)'[^'\n]*'|\S)+")
-_FUNCTIONS = {"cm.bootstrap": "--bootstrap 200", "cm.CompetingEvents": "--competing"}
+_FUNCTIONS = {
+    "background=cm.LifeTable(rates).match(...)": "--life-table",
+    "values='hazard'": "--life-table-values hazard",
+    "values='qx'": "--life-table-values qx",
+    "cm.bootstrap": "--bootstrap 200",
+    "cm.CompetingEvents": "--competing",
+}
 
 
 def for_command(text: str) -> str:

@@ -190,9 +190,9 @@ class Baseline(ABC):
                 "follow-up. Use another baseline, or one row a subject."
             )
         if refused := [role for role in outcome.special if not self.takes(role)]:
-            what = "expected_hazard= or background" if "hazard" in refused[0] else refused[0]
+            also = " or a background life table" if refused[0] == "expected_hazard" else ""
             raise InputError(
-                f"baseline={self.name!r} does not take {what}=. Use "
+                f"baseline={self.name!r} does not take {refused[0]}={also}. Use "
                 "baseline='spline', which is as flexible, or another parametric baseline."
             )
         if covariates.shape.shape[1] and not self.has_shape:

@@ -19,7 +19,7 @@ _REFUSED = {
     "not come apart. Leave out upper=, or fit one CureModel to the time of any event.",
     "expected_hazard": "expected_hazard= stands for the other causes where they are not recorded. "
     "Here they are: leave it out, or fit one CureModel to death from any cause.",
-    "background": "background= stands for the other causes where they are not recorded. "
+    "background": "A life table stands for the other causes where they are not recorded. "
     "Here they are: leave it out, or fit one CureModel to death from any cause.",
     "event_value": "The events are those that the models are named by, so leave out event_value=.",
 }

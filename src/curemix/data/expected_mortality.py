@@ -45,7 +45,7 @@ class Rates:
     def _cells(self, sex: Ints, year: Ints, age: Ints) -> Ints:
         _, years, ages = self.hazards.shape
         rows: Ints = sex * years + np.minimum(year, years - 1)
-        return rows * ages + np.minimum(age, ages - 1)
+        return np.asarray(rows * ages + np.minimum(age, ages - 1))
 
     @cached_property
     def _ahead(self) -> Floats:

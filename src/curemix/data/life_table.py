@@ -92,10 +92,10 @@ class MatchedTable:
     def require(self, frame: pd.DataFrame, roles: Collection[str] = ()) -> list[str]:
         """The `columns`, once the table is known to have them, and its outcome to suit."""
         if "expected_hazard" in roles:
-            raise InputError("Give background= or expected_hazard=, not both.")
+            raise InputError("Give a background life table or expected_hazard=, not both.")
         if "upper" in roles:
             raise InputError(
-                "background= needs each death's own time, so it cannot go with upper=."
+                "A life table needs each death's own time, so it cannot go with upper=."
             )
         for name in self.columns:
             if name not in frame.columns:
