@@ -11,6 +11,8 @@ from curemix.arrays import Floats, Ints
 _REACH = 4.0
 # With more features than this, trees and kernels do without their products.
 MOST_PAIRED = 15
+# Fewer rare levels than this say too little about a variance of their own.
+_MANY_LEVELS = 30
 
 
 class Basis(Protocol):
@@ -111,3 +113,9 @@ def is_graded(features: Floats) -> np.ndarray:
     """Whether each feature takes more than two values."""
     inner = (features > features.min(axis=0)) & (features < features.max(axis=0))
     return np.asarray(inner.any(axis=0))
+
+
+def is_one_of_many_levels(features: Floats) -> np.ndarray:
+    """Whether each feature marks a rare level, of under about 6% of the rows, and many do."""
+    rare = ~is_graded(features) & (np.ptp(features, axis=0) > _REACH)
+    return np.asarray(rare & (rare.sum() >= _MANY_LEVELS))

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 
 from curemix.arrays import Floats, Ints
 from curemix.data.thinning import evenly, slices
-from curemix.learners.bases import Basis
+from curemix.learners.bases import Basis, Columns, is_one_of_many_levels
 from curemix.learners.fitted_scores import BasisScore
 from curemix.learners.task import Task
 
@@ -78,6 +78,18 @@ class Ridge:
             parts.append(part if group.whitening is None else group.whitening @ part)
         bases = tuple(group.basis for group in self.groups)
         return BasisScore(float(self.coefficients[0]), bases, tuple(parts))
+
+
+def lines(features: Floats, variance: float | None = None) -> list[Group]:
+    """The features themselves. Many rare levels are a random effect, with its own variance.
+
+    Under one variance they would shrink the other slopes as much as they need themselves.
+    """
+    levels = is_one_of_many_levels(features)
+    if variance is not None or not levels.any():
+        return [Group(Columns(), variance)]
+    picks = np.eye(len(levels))
+    return [Group(Columns(), whitening=picks[:, some]) for some in (~levels, levels)]
 
 
 def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:

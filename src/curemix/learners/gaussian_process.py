@@ -8,8 +8,8 @@ import numpy as np
 from curemix.arrays import Floats
 from curemix.data.thinning import evenly
 from curemix.incidence.fitted import Score
-from curemix.learners.bases import MOST_PAIRED, Columns, Kernel, Products
-from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge
+from curemix.learners.bases import MOST_PAIRED, Kernel, Products
+from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge, lines
 from curemix.learners.learner import Setting, Tuned, only
 from curemix.learners.linear import RidgeLearner
 from curemix.learners.task import Task
@@ -52,7 +52,7 @@ class GaussianProcess(RidgeLearner):
         inverse_lengths = np.sqrt(relevance / relevance.sum()) / only(self.length)
         kernel = Kernel.of(task.features, inverse_lengths, only(self.centres), task.seed)
         groups = [
-            Group(Columns()),
+            *lines(task.features),
             Group(Products.of(task.features, MOST_PAIRED)),
             Group(kernel, whitening=kernel.whitening()),
         ]

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from curemix.incidence.fitted import Score
-from curemix.learners.bases import Columns
-from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge
+from curemix.learners.bayesian_logit import Ridge, fit_ridge, lines
 from curemix.learners.learner import Learner, Setting, Tuned, best, only
 from curemix.learners.task import Task
 
@@ -41,4 +40,4 @@ class Linear(RidgeLearner):
     label = "shrunken logit"
 
     def ridge(self, task: Task) -> Ridge:
-        return fit_ridge(task, [Group(Columns(), only(self.variance))])
+        return fit_ridge(task, lines(task.features, only(self.variance)))

@@ -6,8 +6,8 @@ import numpy as np
 
 from curemix.arrays import Floats
 from curemix.data.thinning import evenly
-from curemix.learners.bases import Columns, Curve, is_graded
-from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge
+from curemix.learners.bases import Curve, is_graded
+from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge, lines
 from curemix.learners.learner import Setting, only
 from curemix.learners.linear import RidgeLearner
 from curemix.learners.task import Task
@@ -36,7 +36,7 @@ class Spline(RidgeLearner):
         features = evenly(task.features, 20_000)
         graded = np.flatnonzero(is_graded(features))
         count = min(only(self.knots), 2 + _MOST_COEFFICIENTS // max(len(graded), 1))
-        groups = [Group(Columns())]
+        groups = lines(task.features)
         for column in graded:
             values = np.clip(features[:, column], -4, 4)
             knots = np.unique(np.quantile(values, np.linspace(0.01, 0.99, count)))

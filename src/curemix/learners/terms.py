@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from curemix.arrays import Floats
+from curemix.arrays import Bools, Floats
 from curemix.core.notes import Note
 from curemix.data.thinning import evenly, slices
 from curemix.incidence.fitted import Score
-from curemix.learners.bases import Columns, Products, Steps, is_graded
+from curemix.learners.bases import Columns, Products, Steps, is_graded, is_one_of_many_levels
 from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge
 from curemix.learners.learner import Setting, Tuned, best, only
 from curemix.learners.linear import RidgeLearner
@@ -31,7 +31,7 @@ class _Dictionary:
 
     products: Products
     steps: Steps
-    count: int
+    levels: Bools
 
     def expand(self, features: Floats) -> Floats:
         return np.hstack([self.products.expand(features), self.steps.expand(features)])
@@ -49,19 +49,21 @@ class _Dictionary:
             return (names[self.steps.columns[term - pairs]],)
         return names[self.products.left[term]], names[self.products.right[term]]
 
-    def groups(self, terms: Sequence[int]) -> list[Group]:
+    def groups(self, terms: Sequence[int], *, levels: bool = False) -> list[Group]:
+        """Many rare ``levels`` are dear, and tell little about which terms to choose."""
         pairs, chosen = len(self.products.left), np.array(terms, dtype=np.intp)
         paired, cut = chosen[chosen < pairs], chosen[chosen >= pairs] - pairs
         products = Products(self.products.left[paired], self.products.right[paired])
         steps = Steps(self.steps.columns[cut], self.steps.cuts[cut])
         # A product's own features place its centre, so they are not shrunk with the rest.
-        involved = np.isin(np.arange(self.count), [products.left, products.right])
-        picks = np.eye(self.count)
+        involved = np.isin(np.arange(len(self.levels)), [products.left, products.right])
+        picks, rest = np.eye(len(self.levels)), self.levels & ~involved
         return [
             Group(Columns(), _OWN_VARIANCE, picks[:, involved]),
-            Group(Columns(), whitening=picks[:, ~involved]),
+            Group(Columns(), whitening=picks[:, ~(involved | self.levels)]),
             Group(products),
             Group(steps, _STEP_VARIANCE),
+            *([Group(Columns(), whitening=picks[:, rest])] if levels and rest.any() else []),
         ]
 
 
@@ -82,7 +84,7 @@ class Terms(RidgeLearner):
 
     def ridge(self, task: Task) -> Ridge:
         dictionary = _dictionary(task.features)
-        return fit_ridge(task, dictionary.groups(self._select(task, dictionary)))
+        return fit_ridge(task, dictionary.groups(self._select(task, dictionary), levels=True))
 
     def tune(self, task: Task) -> Tuned[Self]:
         return best(task, (one._held_out(task) for one in self.grid()))
@@ -93,7 +95,7 @@ class Terms(RidgeLearner):
 
         @cache
         def fitted(chosen: tuple[int, ...]) -> tuple[Floats, Score]:
-            fit = fit_ridge(task, dictionary.groups(chosen))
+            fit = fit_ridge(task, dictionary.groups(chosen, levels=True))
             return fit.held_out, fit.score
 
         for fold, weights in enumerate(task.training_weights):
@@ -134,7 +136,7 @@ def _dictionary(features: Floats) -> _Dictionary:
         cuts += ((values[ranks] + values[ranks + 1]) / 2).tolist()
         columns += [column] * len(ranks)
     steps = Steps(np.array(columns, dtype=np.intp), np.array(cuts))
-    return _Dictionary(Products.of(some, _MOST_PAIRED), steps, features.shape[1])
+    return _Dictionary(Products.of(some, _MOST_PAIRED), steps, is_one_of_many_levels(features))
 
 
 def _promise(features: Floats, dictionary: _Dictionary, fit: Ridge) -> Floats:
