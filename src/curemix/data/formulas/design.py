@@ -88,7 +88,7 @@ class Design:
         """Build the matrix, in Fortran order. A row with a gap that is not filled is all NaN."""
         if self.part == STRATA:
             for name, column in _select(self.columns, frame):
-                refuse_new_strata(name, column, self.levels[name])
+                refuse_new_strata(name, column, frame.index, self.levels[name])
         # Results are checked, and the row is named.
         with prefixed(f"In the {self.part} formula:"), np.errstate(all="ignore"):
             rows, categories = frame.index, dict(self.categories)

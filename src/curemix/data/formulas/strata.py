@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from curemix.arrays import Floats
 from curemix.data.formulas.levels import POOLED, Level, encode
 from curemix.data.formulas.parsing import Variable, parse, quote, syntax_tree
 from curemix.errors import InputError, listing
@@ -43,13 +44,16 @@ def split_strata(formula: str | Sequence[str]) -> tuple[str | Sequence[str], str
     return " + ".join(written) or "1", column
 
 
-def refuse_new_strata(name: str, column: pd.Series, levels: tuple[Level, ...]) -> None:
+def refuse_new_strata(
+    name: str, values: pd.Series | Floats, rows: pd.Index, levels: tuple[Level, ...]
+) -> None:
     """A new stratum has no baseline, and none can be pooled for it."""
-    new = encode(name, column, levels, column.index, pool=True).codes == POOLED
+    new = encode(name, values, levels, rows, pool=True).codes == POOLED
     if new.any():
+        unseen = pd.Series(values)[new].unique().tolist()
         raise InputError(
-            f"strata({name}) has no baseline for {listing(column[new].unique().tolist())}, which "
-            f"the training data did not have (first in row {column.index[int(new.argmax())]}). "
+            f"strata({name}) has no baseline for {listing(unseen)}, which "
+            f"the training data did not have (first in row {rows[int(new.argmax())]}). "
             f"The strata are {listing(levels, 15)}. Recode it as one of those."
         )
 
