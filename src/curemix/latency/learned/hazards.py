@@ -12,7 +12,7 @@ from curemix.core.protocols import Incidence
 from curemix.data.level_coding import Recoding
 from curemix.data.thinning import evenly
 from curemix.latency.learned.cells import survival_from
-from curemix.learners.bases import MOST_PAIRED, is_graded
+from curemix.learners.bases import MOST_PAIRED, is_graded, is_one_of_many_levels
 from curemix.learners.fitted_scores import TreeScore
 
 _SHARES = np.linspace(0.005, 0.995, 34)
@@ -39,11 +39,12 @@ class Expansion:
 
     @classmethod
     def of(cls, features: Floats) -> Self:
-        count, graded = features.shape[1], np.flatnonzero(is_graded(features))
+        graded = np.flatnonzero(is_graded(features))
         graded = graded if len(graded) <= _MOST_CURVED else graded[:0]
         quantiles = np.quantile(evenly(features, 50_000)[:, graded], _SHARES, axis=0).T
-        left, right = np.triu_indices(count if count <= MOST_PAIRED + 5 else 0, 1)
-        return cls(graded, np.round(quantiles, 9), left, right)
+        paired = np.flatnonzero(~is_one_of_many_levels(features))
+        left, right = np.triu_indices(len(paired) if len(paired) <= MOST_PAIRED + 5 else 0, 1)
+        return cls(graded, np.round(quantiles, 9), paired[left], paired[right])
 
     def owners(self, count: int) -> tuple[Ints, Ints]:
         """The feature of each of the lines, and of each of the curves."""

@@ -9,6 +9,7 @@ from scipy import linalg
 from curemix.arrays import Bools, Floats, Ints
 from curemix.latency.learned.cells import CERTAIN, HazardTask, survival_from
 from curemix.latency.learned.hazards import Expansion, Learned, SmoothHazard
+from curemix.learners.bases import is_one_of_many_levels
 
 # Each kind of term has a variance, first guessed as below. Each covariate has its own about that.
 _GUESSES = {
@@ -60,7 +61,7 @@ class _Design:
     """A baseline over the cells, and for each course over time a block of terms that follow it.
 
     A block that varies in time ends with the subject's overall risk, since effects often fade
-    together.
+    together. Many rare levels share one variance, and vary in time only through that risk.
     """
 
     def __init__(self, task: HazardTask, expansion: Expansion) -> None:
@@ -71,12 +72,16 @@ class _Design:
         self.offset, own = _baseline_terms(task)
         self.baseline = np.hstack(list(own.values()))
         groups = [(kind, np.zeros(one.shape[1], dtype=int)) for kind, one in own.items()]
-        few, alone = len(lines) <= _MOST_VARYING, np.zeros(1, dtype=int)
+        levels = is_one_of_many_levels(task.features)[lines]
+        others, lines = lines[~levels], np.where(levels, task.features.shape[1], lines)
+        few, alone = len(others) <= _MOST_VARYING, np.zeros(1, dtype=int)
+        # Each block that varies in time takes the first so many of these terms.
+        self.varying = np.flatnonzero(np.append(~levels, np.ones(len(curves), dtype=bool)))
         varying: list[list[tuple[str, Ints]]] = [[], []]
         if few:
             varying = [
-                [("line in time", lines), ("curve in time", curves)],
-                [("line bent in time", lines)],
+                [("line in time", others), ("curve in time", curves)],
+                [("line bent in time", others)],
             ]
         blocks = [[("line", lines), ("curve", curves), ("product", np.zeros_like(expansion.left))]]
         blocks += [[*block, ("risk in time", alone)] for block in varying[: len(task.courses) - 1]]
@@ -88,7 +93,7 @@ class _Design:
         ]
         self.blocks = [self.terms, *(np.zeros((len(self.terms), size)) for size in sizes[2:])]
         for block in self.blocks[1:]:
-            block[:, :-1] = self.terms[:, : block.shape[1] - 1]
+            block[:, :-1] = self.terms[:, self.varying[: block.shape[1] - 1]]
         self.risk = np.zeros(self.terms.shape[1])
 
     def set_risk(self, point: Floats) -> None:
@@ -106,9 +111,8 @@ class _Design:
         """The baseline, and each term's coefficient in each cell."""
         by_course = [point[self.slices[1]]]
         for own in (point[one] for one in self.slices[2:]):
-            by_course.append(
-                np.pad(own[:-1], (0, len(self.risk) + 1 - len(own))) + own[-1] * self.risk
-            )
+            by_course.append(own[-1] * self.risk)
+            by_course[-1][self.varying[: len(own) - 1]] += own[:-1]
         coefficients = np.column_stack(by_course) @ self.task.courses
         baseline = self.offset + self.baseline @ point[self.slices[0]]
         return baseline - self.centre @ coefficients, coefficients
