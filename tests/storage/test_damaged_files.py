@@ -76,11 +76,12 @@ def damaged(whole, rng):
 
 def use(model):
     # Rows in the model's own terms, since a changed level leaves a valid model of other data.
-    designs = [part.design for part in model._fitted.encoder.parts]
+    designs = [part.design for one in model._fitted.members for part in one.encoder.parts]
     rows = NEW.assign(**{k: v[0] for design in designs for k, v in design.levels.items()})
     assert np.isfinite(model.predict_cure(rows)).all()
     assert np.isfinite(model.predict_survival(rows, TIMES).to_numpy()).all()
-    model.predict_quantile(rows, [0.1])
+    if len(model._fitted.members) == 1:  # competing events have no one quantile
+        model.predict_quantile(rows, [0.1])
     model.predict_restricted_mean(rows, [2.0])
     assert str(model.summary())
     if model._fitted.fit.uncertainty.covariance is not None:

@@ -1,7 +1,7 @@
 """``curemix fit`` and ``curemix predict``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,8 +10,10 @@ from curemix.cli import options
 from curemix.cli.life_tables import LifeTableOptions, with_background
 from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
 from curemix.cli.terminal import show, warn, wrote
-from curemix.display import Block
 from curemix.errors import InputError
+
+if TYPE_CHECKING:
+    from curemix.display import Block
 
 _LEARNERS = "logit, probit, cloglog, spline, tree, svm, neural, xgboost, forest, gp or auto."
 

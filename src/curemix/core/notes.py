@@ -28,9 +28,11 @@ def _blend(members: Sequence[Any], shares: Sequence[float]) -> str:
     return f"auto chose {', '.join(parts)}."
 
 
-def _gain(model: str, gain: float, error: float, share: float) -> str:
+def _gain(model: Any, gain: float, error: float, share: float) -> str:
+    """``model`` is a learner, or None for the stack of them all."""
+    name = "stack of learners" if model is None else model.label
     return (
-        f"Against what is simpler, the {model} has {gain:+.1f} in out-of-fold log-likelihood "
+        f"Against what is simpler, the {name} has {gain:+.1f} in out-of-fold log-likelihood "
         f"(standard error {error:.1f}), which earns it {share:.0%}."
     )
 

@@ -15,6 +15,7 @@ from curemix.learners import Auto, Linear
 from curemix.learners.auto import pruned
 from curemix.learners.bases import Columns
 from curemix.learners.fitted_scores import BasisScore, Blend, blend
+from curemix.learners.learner import Learner
 from curemix.learners.task import paired_gain
 
 RIDGE = Auto((Linear(),), (1.0,))
@@ -71,7 +72,7 @@ class Average:
         """The model with the best out-of-fold likelihood."""
         return max(self._rounds, key=lambda one: one.value)
 
-    def add(self, flexible: Round, label: str) -> None:
+    def add(self, flexible: Round, member: Learner | None) -> None:
         """Move towards a more flexible model, as far as its out-of-fold gain is beyond doubt."""
         subjects = self._rows.problem.outcome.subjects
         optimism = _CALIBRATED * subjects.design_effect
@@ -81,7 +82,7 @@ class Average:
         self._rounds.append(flexible)
         self._shares = np.append((1 - share) * self._shares, share)
         self._values = np.logaddexp(np.log(1 - share) + self._values, np.log(share) + values)
-        facts = {"model": label, "gain": gain, "error": error, "share": share}
+        facts = {"model": member, "gain": gain, "error": error, "share": share}
         self._gains.append(Note("gain", facts))
 
     def result(self) -> Round:

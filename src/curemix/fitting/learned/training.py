@@ -123,8 +123,8 @@ class _Training:
         average = averaging.Average(rows, self._ridge())
         for member in learner.members:
             if member.is_formula:
-                average.add(self._train(member), member.label)
-        average.add(self._train(learner, average.leader.solution), "stack of learners")
+                average.add(self._train(member), member)
+        average.add(self._train(learner, average.leader.solution), None)
         return average.result()
 
     def _ridge(self) -> Round:
