@@ -84,7 +84,7 @@ def use(model):
         model.predict_quantile(rows, [0.1])
     model.predict_restricted_mean(rows, [2.0])
     assert str(model.summary())
-    if model._fitted.fit.uncertainty.covariance is not None:
+    if all(one.fit.uncertainty.covariance is not None for one in model._fitted.members):
         cm.intervals(model, rows, "survival", TIMES)
 
 
