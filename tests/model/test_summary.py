@@ -7,7 +7,7 @@ from model.cohort import cohort, fit, fitted
 
 import curemix as cm
 from curemix.display import as_text, percent
-from curemix.fitting.result import Uncertainty
+from curemix.fitting.result import ParameterUncertainty
 from curemix.model.coefficients import coefficient_table, weibull_hazard_ratios
 
 DATA = cohort()
@@ -82,7 +82,8 @@ def test_a_group_in_which_nobody_is_cured_is_named():
     assert tables(model)[0].loc["doomed"].iloc[-1] == "–"
     assert "Warning: The fit lies on a boundary" in model.summary()
     bare = replace(
-        model._fitted.fit, uncertainty=Uncertainty(None, model._fitted.fit.uncertainty.flat)
+        model._fitted.fit,
+        uncertainty=ParameterUncertainty(None, model._fitted.fit.uncertainty.flat),
     )
     assert np.isinf(coefficient_table(bare, model._fitted.encoder)["se"]).equals(
         np.isinf(model.coefficients_["se"])

@@ -8,7 +8,7 @@ from curemix.core.curves import Curves
 from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import FLAT
 from curemix.fitting.problem import Problem
-from curemix.fitting.result import Fit, Uncertainty
+from curemix.fitting.result import Fit, ParameterUncertainty
 from curemix.fitting.search import Solution, solve
 from curemix.incidence.mean_cure import cure_of
 
@@ -37,26 +37,28 @@ def fit_regression(problem: Problem, solution: Solution, *, quick: bool = False)
     return Fit(curves, optimum.value, optimum.converged, uncertainty, solution.cure_fraction, error)
 
 
-def measure_uncertainty(solution: Solution, *, covariance: bool) -> Uncertainty:
+def measure_uncertainty(solution: Solution, *, covariance: bool) -> ParameterUncertainty:
     surface, optimum = solution.surface, solution.optimum
     count = len(solution.curves.parameters)
     if not optimum.quadratic.finite:
-        return Uncertainty(None, np.empty((count, 0)))
+        return ParameterUncertainty(None, np.empty((count, 0)))
     curvatures, axes = np.linalg.eigh(surface.information(optimum))
     curved = curvatures > FLAT
     flat = np.pad(axes[:, ~curved], ((0, count - surface.size), (0, 0)))
     flat = np.hstack([flat, solution.undetermined])
     if not covariance:
-        return Uncertainty(None, flat)
+        return ParameterUncertainty(None, flat)
     root = axes[:, curved] / np.sqrt(curvatures[curved])
     with np.errstate(all="ignore"):
         if surface.held is not None:
             root = np.column_stack([root, surface.held.error(root, optimum.point)])
         spread = surface.spread(optimum.point, root)
-    return Uncertainty(spread, flat)
+    return ParameterUncertainty(spread, flat)
 
 
-def _cure_fraction_error(problem: Problem, curves: Curves, uncertainty: Uncertainty) -> float:
+def _cure_fraction_error(
+    problem: Problem, curves: Curves, uncertainty: ParameterUncertainty
+) -> float:
     if uncertainty.covariance is None or not curves.incidence.is_linear:
         return np.nan
     # At a boundary the gradient vanishes, so the delta method would take those rows' cure as known.

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Uncertainty:
+class ParameterUncertainty:
     """Of `Curves.parameters`.
 
     Attributes
@@ -67,7 +67,7 @@ class Fit:
     curves: Curves
     log_likelihood: float
     converged: bool
-    uncertainty: Uncertainty
+    uncertainty: ParameterUncertainty
     cure_fraction: float
     cure_fraction_se: float = np.nan
     settings: tuple[tuple[str, object], ...] = ()

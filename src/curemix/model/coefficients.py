@@ -14,7 +14,7 @@ from curemix.data.clusters import critical_value
 from curemix.data.encoding import Encoder, Encoding
 from curemix.data.formulas.design import Design
 from curemix.display import ratio, with_interval
-from curemix.fitting.result import Fit, Uncertainty
+from curemix.fitting.result import Fit, ParameterUncertainty
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def _unbounded(fit: Fit, encoder: Encoder) -> Bools:
         if one.constant and one.label == "{}":
             found.append(fit.uncertainty.unbounded(one.at_zero(len(flat))[None]))
         # A slope's gradient picks out one parameter, and so one row of the directions.
-        found.append(Uncertainty(None, flat[one.slopes, None]).unbounded(np.ones(1)))
+        found.append(ParameterUncertainty(None, flat[one.slopes, None]).unbounded(np.ones(1)))
     return np.concatenate(found)
 
 

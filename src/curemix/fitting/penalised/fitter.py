@@ -16,7 +16,7 @@ from curemix.fitting.penalised.wide_ridge import narrow_ridge
 from curemix.fitting.penalised.working_set import EXACT, Estimate, Shrinkage, Strengths
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.recoded_problem import RecodedProblem
-from curemix.fitting.result import Fit, Uncertainty
+from curemix.fitting.result import Fit, ParameterUncertainty
 from curemix.fitting.starts import build_surface
 
 
@@ -71,7 +71,7 @@ class PenalisedFitter(Fitter):
             estimate.curves,
             estimate.log_likelihood,
             estimate.converged,
-            Uncertainty(None, estimate.flat),
+            ParameterUncertainty(None, estimate.flat),
             float(cure),
             settings=tuple((f"{part} strength", one) for part, one, mask in used if mask.any()),
             notes=_notes(self._penalty, self._shrunk, slopes, strengths),

@@ -33,7 +33,7 @@ from curemix.data.time_units import DAYS_IN
 from curemix.families import gamma, gompertz, location_scale, royston_parmar
 from curemix.fitting.penalised.penalty import Penalty
 from curemix.fitting.problem import Hold
-from curemix.fitting.result import Fit, Uncertainty
+from curemix.fitting.result import Fit, ParameterUncertainty
 from curemix.incidence import fitted
 from curemix.io.saved.notation import Array, Either, From, Kinds, Number, Record
 from curemix.latency.aft.baseline import AftLatency
@@ -402,6 +402,8 @@ FOLLOW_UP = Record(
         by=Array("groups", below=("edges",)),
         events=Array("groups"),
         background=Array("groups"),
+        is_rounded=bool,
+        design_effect=float,
     ),
     adjustment=float,
     late_ratio=float,
@@ -450,7 +452,7 @@ def _model(
     counts = {len(one) for one in (curves.parameters, flat, parameters) if one is not None}
     _agree(len(counts) == 1, "the parameters and their uncertainty")
     encoder = Encoder(*map(itemgetter("covariates"), parts))
-    return encoder, Fit(curves, uncertainty=Uncertainty(covariance, flat), **fields)
+    return encoder, Fit(curves, uncertainty=ParameterUncertainty(covariance, flat), **fields)
 
 
 MODEL = Record(

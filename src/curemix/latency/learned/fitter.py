@@ -22,7 +22,7 @@ from curemix.data.rounding import Rounding
 from curemix.errors import InputError
 from curemix.fitting.fitter import Fitter
 from curemix.fitting.problem import Hold, Problem
-from curemix.fitting.result import Fit, Uncertainty
+from curemix.fitting.result import Fit, ParameterUncertainty
 from curemix.fitting.search import solve
 from curemix.incidence.fitted import LearnedIncidence, NobodyCured
 from curemix.latency import BASELINES
@@ -212,7 +212,7 @@ class TimingFitter(Fitter):
             curves,
             mean.log_likelihood,
             incidence is None or incidence.converged,
-            Uncertainty(None, flat[:, np.linalg.norm(flat, axis=0) > 1e-3]),
+            ParameterUncertainty(None, flat[:, np.linalg.norm(flat, axis=0) > 1e-3]),
             float(problem.outcome.subjects.mean(curves.cure(problem.covariates))),
             settings=incidence.settings if incidence else (),
             notes=(*(incidence.notes if incidence else ()), Note("timing", facts)),
