@@ -27,7 +27,6 @@ from curemix.fitting.problem import Problem, TailChoice
 from curemix.fitting.regression import NewtonFitter
 from curemix.fitting.result import Fit
 from curemix.latency import resolve_baseline
-from curemix.latency.learned.fitted import LearnedBaseline
 from curemix.tail.choice import fit_with_tail
 from curemix.threads import one_thread
 
@@ -103,6 +102,7 @@ class Options:
         if self.latency_learner is None:
             return baseline
         from curemix.latency.learned.choice import read_latency_learner
+        from curemix.latency.learned.fitted import LearnedBaseline
 
         name = read_latency_learner(self.latency_learner)[0]
         if self.baseline != "cox":

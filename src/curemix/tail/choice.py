@@ -53,9 +53,9 @@ def _choose(problem: Problem, fitter: Fitter) -> Fit:
         longer = _ask_covariates(rows, follow_up)
     problem = replace(problem, tail="zero" if longer is None else "exponential")
 
-    def held_at(cure: float) -> Fit:
+    def held_at(cure: float, near: Curves | None = None) -> Fit:
         hold = Hold(float(np.clip(cure, 1e-3 * follow_up.plateau, 1 - 1e-12)), follow_up.error)
-        return fitter.fit(replace(problem, hold=hold))
+        return fitter.fit(replace(problem, hold=hold), near)
 
     if longer and rows and problem.baseline.is_learned:  # free hazards say nothing of the tail
         follow_up = follow_up_of(rows, longer.curves, follow_up)
@@ -82,7 +82,7 @@ def _choose(problem: Problem, fitter: Fitter) -> Fit:
     least = cure if longer else min(cure, follow_up.last_survival)
     too_few = not follows_data and fit.cure_fraction < least - follow_up.tolerance
     if fit.hold is None and (must_hold or too_few or not follow_up.allows(fit.cure_fraction)):
-        fit = held_at(cure)
+        fit = held_at(cure, None if must_hold or too_few else fit.curves)
     return replace(fit, follow_up=follow_up)
 
 
