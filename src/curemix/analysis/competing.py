@@ -13,7 +13,7 @@ from sklearn.base import clone
 from curemix.analysis.export import plain_values
 from curemix.analysis.planning import horizons, line_up
 from curemix.analysis.result import installed_versions
-from curemix.analysis.sections import Section
+from curemix.analysis.sections import Section, as_sections, memo_blocks
 from curemix.analysis.wording.opening import suspect_sentences
 from curemix.analysis.wording.phrases import series
 from curemix.comparison.competing import CompetingComparison, compare_causes
@@ -98,16 +98,10 @@ class CompetingAnalysis(Printable):
                 [f"There is no {piece}. {why}" for piece, why in self.failures.items()],
             ),
         }
-        sections = (
-            Section(key, title, tuple(self._spell(b) if isinstance(b, str) else b for b in blocks))
-            for key, (title, blocks) in written.items()
-        )
-        return tuple(section for section in sections if section.blocks)
+        return as_sections(written, self._spell)
 
     def blocks(self) -> Iterator[Block]:
-        for section in self.sections:
-            yield section.title.upper()
-            yield from section.blocks
+        return memo_blocks(self.sections)
 
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain values for `json.dumps`: no NaN, and no subject's row."""

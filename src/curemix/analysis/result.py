@@ -11,7 +11,7 @@ from typing import Any
 import curemix
 from curemix.analysis.export import as_dict
 from curemix.analysis.findings import Findings
-from curemix.analysis.sections import Section, write_sections
+from curemix.analysis.sections import Section, memo_blocks, write_sections
 from curemix.display import Block, Printable
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "xgboost", "xgboost-cpu")
@@ -75,9 +75,7 @@ class Analysis(Findings, Printable):
         return write_sections(self, self._spell)
 
     def blocks(self) -> Iterator[Block]:
-        for section in self.sections:
-            yield section.title.upper()
-            yield from section.blocks
+        return memo_blocks(self.sections)
 
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain values for `json.dumps`: no NaN, and no subject's row."""

@@ -1,6 +1,6 @@
 """The findings in reading order. The terminal, the page and JSON all show these same words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from curemix.analysis.findings import Findings
@@ -40,11 +40,25 @@ _WRITERS = {
 
 
 def write_sections(found: Findings, spell: Callable[[str], str]) -> tuple[Section, ...]:
+    written = {key: (title, write(found)) for key, (title, write) in _WRITERS.items()}
+    return as_sections(written, spell)
+
+
+def as_sections(
+    written: Mapping[str, tuple[str, Iterable[Block]]], spell: Callable[[str], str]
+) -> tuple[Section, ...]:
+    """A section for each key's title and blocks, unless it has nothing to say."""
+
     def spelled(block: Block) -> Block:
         return spell(block) if isinstance(block, str) else block
 
-    written = (
-        Section(key, title, tuple(map(spelled, write(found))))
-        for key, (title, write) in _WRITERS.items()
+    sections = (
+        Section(key, title, tuple(map(spelled, blocks))) for key, (title, blocks) in written.items()
     )
-    return tuple(section for section in written if section.blocks)
+    return tuple(section for section in sections if section.blocks)
+
+
+def memo_blocks(sections: Iterable[Section]) -> Iterator[Block]:
+    for section in sections:
+        yield section.title.upper()
+        yield from section.blocks
