@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from curemix.arrays import Floats
@@ -19,6 +20,9 @@ from curemix.learners.monotone import Directions, held_sentence, read_directions
 from curemix.learners.platt import calibrate
 from curemix.learners.task import Task
 from curemix.learners.trees import link_nodes
+
+if TYPE_CHECKING:
+    import xgboost
 
 _SIDES = "left_children", "right_children"
 
@@ -77,12 +81,24 @@ class XGBoost(StepwiseLearner):
         return Booster(self, task, weights).rounds()
 
 
+def start_booster(
+    table: ArrayLike, outputs: int, options: Mapping[str, Any], seed: int
+) -> "tuple[xgboost.DMatrix, xgboost.Booster]":
+    """The table in bins, and a booster with no trees yet, whose outputs all start at 0."""
+    import xgboost
+
+    rows = np.shape(table)[0]
+    bins = 32 if rows < 5000 else 128
+    # More threads would make the sums, and so the trees, depend on the machine.
+    fixed = {"base_score": 0.0, "max_bin": bins, "seed": seed, "nthread": 1}
+    matrix = xgboost.QuantileDMatrix(table, np.zeros((rows, outputs)), max_bin=bins, nthread=1)
+    return matrix, xgboost.Booster({**options, **fixed}, [matrix])
+
+
 class Booster:
     """One booster with an output for each row of ``weights``, so that all folds grow together."""
 
     def __init__(self, learner: XGBoost, task: Task, weights: Floats) -> None:
-        import xgboost
-
         signs = signs_of(task.names, learner.directions)
         pairs = Products.of(task.features, MOST_PAIRED if only(learner.products) else 0)
         # A product moves either way with one of its factors, as the other changes sign.
@@ -99,17 +115,10 @@ class Booster:
             "colsample_bynode": min(1.0, max(0.3, 4 / table.shape[1])),
             "min_child_weight": max(0.5, np.sqrt(rows) / 60),
             "lambda": 2.0,
-            "base_score": 0.0,
-            "max_bin": (bins := 32 if rows < 5000 else 128),
-            "seed": task.seed,
-            # More threads would make the sums, and so the trees, depend on the machine.
-            "nthread": 1,
         }
         if signs.any():
             options["monotone_constraints"] = (*signs.tolist(), *[0] * len(self.products.left))
-        outputs = np.zeros(weights.T.shape)
-        self.matrix = xgboost.QuantileDMatrix(table, outputs, max_bin=bins, nthread=1)
-        self.booster = xgboost.Booster(options, [self.matrix])
+        self.matrix, self.booster = start_booster(table, len(weights), options, task.seed)
 
     def rounds(self) -> Iterator[Floats]:
         """Add a tree to each output and yield their logits, without end."""

@@ -9,7 +9,7 @@ from curemix.latency.learned.cells import HazardTask, survival_from
 from curemix.latency.learned.hazards import BoostedHazard, Learned
 from curemix.latency.learned.smooth import smooth_baseline
 from curemix.learners.bases import Products
-from curemix.learners.boosting import grown_trees, tree_score
+from curemix.learners.boosting import grown_trees, start_booster, tree_score
 
 _MOST_ROUNDS, _PATIENCE = 300, 10
 # A tilt is harder to see than a level, so its trees take shorter steps.
@@ -22,8 +22,6 @@ def learn_boosted(task: HazardTask, signs: Ints | None = None) -> Learned:
     The trees split subjects, not subjects by cells, so a round costs a row each. Where a feature
     has one of ``signs``, every cell's hazard moves that way with it.
     """
-    import xgboost
-
     rows, folds = len(task.fold), int(task.fold.max()) + 1
     baseline, courses = smooth_baseline(task), task.courses[:2]
     events = float(task.outcome.weights @ task.outcome.event)
@@ -34,17 +32,12 @@ def learn_boosted(task: HazardTask, signs: Ints | None = None) -> Learned:
         "colsample_bynode": 0.5,
         "min_child_weight": max(2.0, np.sqrt(events) / 5),
         "lambda": 5.0,
-        "base_score": 0.0,
-        "max_bin": (bins := 32 if rows < 5000 else 128),
-        "seed": task.seed,
-        "nthread": 1,
     }
     if signs is not None and signs.any():
         options["monotone_constraints"], courses = tuple(signs.tolist()), _never_negative(courses)
     outputs = np.zeros((rows, folds, len(courses)))
     table = np.clip(task.features, -1e30, 1e30).astype(np.float32)
-    matrix = xgboost.QuantileDMatrix(table, outputs.reshape(rows, -1), max_bin=bins, nthread=1)
-    booster = xgboost.Booster(options, [matrix])
+    matrix, booster = start_booster(table, folds * len(courses), options, task.seed)
     paced = courses * _PACES[: len(courses), None]
     training = task.fold[:, None, None] != np.arange(folds)[:, None]
     best, rounds, held_out = -np.inf, 0, outputs[:, 0]
