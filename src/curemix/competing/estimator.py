@@ -18,7 +18,7 @@ from curemix.competing.summary import CompetingSummary, cautions, lifetime_table
 from curemix.data.causes import CauseSamples, gather_causes
 from curemix.data.frames import as_frame
 from curemix.errors import CuremixWarning, InputError
-from curemix.model.arguments import as_times
+from curemix.model.arguments import points_to_predict
 from curemix.model.competing_curves import NO_EVENT, CompetingCurves, imputed_by
 from curemix.model.estimator import CureModel, as_estimator
 from curemix.model.influence import refuse_deciding_values
@@ -101,9 +101,7 @@ class CompetingEvents(Predictions, BaseEstimator):  # type: ignore[misc]
         DataFrame
             A row for each subject, and a column for each (event, time).
         """
-        request, at = self._request(X, given), as_times(times, "times")
-        if not len(at):
-            raise InputError("Give at least one time to predict at.")
+        request, at = self._request(X, given), points_to_predict(times)
         shares = self._fitted.shares(request, at[None])[:-1]
         events, ends = pd.Index(self._fitted.events), np.tile(np.atleast_1d(times), len(shares))
         columns = pd.MultiIndex.from_arrays([events.repeat(len(at)), ends], names=["event", "time"])

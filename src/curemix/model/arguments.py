@@ -23,6 +23,13 @@ def as_times(values: ArrayLike, name: str, *, gaps: bool = False) -> Floats:
     return times
 
 
+def points_to_predict(values: ArrayLike, axis: str = "time") -> Floats:
+    """What the columns of a table of predictions stand for. There must be one at least."""
+    if not len(points := as_times(values, "times")):
+        raise InputError(f"Give at least one {axis} to predict at.")
+    return points
+
+
 def one_a_row(frame: pd.DataFrame, values: ArrayLike, name: str) -> Floats:
     """A column of times, or a single cell if one time serves all rows."""
     if isinstance(values, str):

@@ -12,7 +12,13 @@ from curemix.core.quantiles_and_areas import Background
 from curemix.data.frames import array_width, as_frame
 from curemix.data.paths import Paths, read_paths
 from curemix.errors import InputError
-from curemix.model.arguments import as_times, expected_function, expected_values, one_a_row
+from curemix.model.arguments import (
+    as_times,
+    expected_function,
+    expected_values,
+    one_a_row,
+    points_to_predict,
+)
 from curemix.model.batches import Request
 
 if TYPE_CHECKING:
@@ -254,8 +260,7 @@ class Predictions:
     def _table(
         self, request: Request, quantity: str, times: ArrayLike, axis: str = "time"
     ) -> pd.DataFrame:
-        if not len(at := as_times(times, "times")):
-            raise InputError(f"Give at least one {axis} to predict at.")
+        at = points_to_predict(times, axis)
         if axis == "time" and self is not self._fitted:  # asked by a user, and not from within
             self._fitted.training.warn_of_lifetime(at)
         values = self._fitted.evaluate(request, quantity, at[None])
