@@ -88,7 +88,7 @@ def judge(follow_up, seed, baseline):
         "over the zero tail's": (upper - lower) / (2 * margin),
         "identified": identified,
         "then right": error <= max(0.05, margin) if identified else np.nan,
-        "within 8 points": error <= 0.08,
+        "error": error,
     }
     if follow_up == "0.1%":
         data.loc[data["time"].idxmax(), "event"] = True
@@ -114,7 +114,7 @@ def main():
     measures = table.columns[table.columns.get_loc("truth") + 1 :]
     print(table.groupby("follow-up", sort=False)[measures].mean().T.round(3).to_string())
     print(f"\nOf all those called identified, {table['then right'].mean():.1%} were right.")
-    for measure in ("holds the truth", "identified", "within 8 points", "a delay seems to cure"):
+    for measure in ("holds the truth", "identified", "error", "a delay seems to cure"):
         for factor in ("shape", "rows", "formula", "censoring"):
             by_factor = table.pivot_table(measure, factor, "follow-up", sort=False)
             print(f"\n{measure}\n{by_factor.round(2).to_string()}")

@@ -28,7 +28,6 @@ from curemix.io.saved.schema import columns, options, predictors
 from curemix.latency import FAMILIES
 from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
-from curemix.tail import follow_up_range
 
 DATA = trial()
 OUTCOME = {"time": "time", "event": "event"}

@@ -26,11 +26,12 @@ from curemix.diagnosis.causes import CauseDiagnoses
 from curemix.display import Block, percent, with_interval
 from curemix.errors import CuremixWarning
 from curemix.inference import bootstrap as resampling
-from curemix.inference.competing.averages import AverageShares
-from curemix.inference.competing.replicates import CompetingBootstrap
+from curemix.inference.bootstrap import CompetingBootstrap
+from curemix.inference.means import Means
+from curemix.inference.quantities import EventShares
 from curemix.inference.standardisation import Standardised, standardise
 from curemix.model import CureModel
-from curemix.model.competing_curves import CompetingCurves, competing_of
+from curemix.model.competing_curves import NO_EVENT, CompetingCurves, competing_of
 from curemix.model.summary import Summary
 
 _REPLICATES = 100
@@ -225,8 +226,13 @@ def analyze_causes(
 
     def so_far() -> pd.DataFrame:
         uncertainty = resampling.uncertainty_of(curves, replicates)
-        table = AverageShares(curves, whole, np.array(at)).table(uncertainty, 0.95, fixed=False)
-        return table[["event", "time", *_LIMITS]]
+        shares = EventShares(
+            "cumulative_incidence", np.array(at), events=(*curves.events, NO_EVENT)
+        )
+        table = Means(curves, whole, shares).table(uncertainty, 0.95, fixed=False)
+        return table.sort_values("time", kind="stable", ignore_index=True)[
+            ["event", "time", *_LIMITS]
+        ]
 
     if at:
         incidence = attempt("cumulative incidence", so_far)

@@ -23,9 +23,8 @@ from curemix.data.sample import Sample, gather
 from curemix.data.time_units import years_in
 from curemix.diagnosis.arms import arm_verdicts
 from curemix.errors import CuremixWarning, InputError, counted, look_up, unknown
-from curemix.inference.averages import Averages
-from curemix.inference.contrasts import RATIO
-from curemix.inference.lifetime_quantities import Summaries
+from curemix.inference.lifetime_quantities import LifeYears
+from curemix.inference.means import RATIO, Means
 from curemix.lifetime.averaging import average
 from curemix.lifetime.life_years import assumed, control_arm, discount_rate
 from curemix.lifetime.projection import few_subjects
@@ -205,34 +204,39 @@ def extrapolate(
     # Discounted, undiscounted and during follow-up; then survival at its end, and at other times.
     seen = min(horizon, curves.training.end)
     at = np.array([horizon, horizon, seen, seen, horizon, *times], float)
-    asked = Summaries(
-        at, background, years_in(background.unit), discount, waning, control, cure_time,
-        curves.steps, discounts=(discount, 0.0, discount),
-    )  # fmt: skip
+    asked = LifeYears(
+        "life_years",
+        at,
+        life_table=background,
+        columns=curves.columns,
+        steps=curves.steps,
+        discounts=(discount, 0.0, discount),
+        unit=years_in(background.unit),
+        waning=waning,
+        control=control,
+        cure_time=cure_time,
+    )
 
-    def averages(one: Summaries) -> Averages:
-        return Averages(curves, sample, replace(one, _last=[]), treatment, arms, fixed=False)
-
-    def in_all(one: Summaries) -> pd.DataFrame:
-        return _summarise(averages(one), one)[0]
+    def in_all(one: LifeYears) -> pd.DataFrame:
+        return _summarise(Means(curves, sample, one, treatment, arms))[0]
 
     def by_discount(tables: list[pd.DataFrame]) -> pd.DataFrame:
         return pd.concat({discount > 0: tables[0], False: tables[1]}, names=["discounted"])
 
-    means = averages(asked)
-    whole = _summarise(means, asked)
+    means = Means(curves, sample, asked, treatment, arms)
+    whole = _summarise(means)
     scenarios = {"in all": whole[0], "during follow-up": whole[2]}
     if waning is not None:
         scenarios["without waning"] = in_all(replace(asked, waning=None))
     if cure_time is not None:
         scenarios["without the cure time"] = in_all(replace(asked, cure_time=None))
-    # As in the average, a parameter that is on its boundary is held there.
+    # As in the average, a shape that is at its family's limit is held there.
     alone = {
-        name: every.only(name, one) if is_on_boundary(one) else one
+        name: every.only(name, one) if is_on_boundary(one) and not one.has_cure else one
         for name, one in every.models.items()
         if one.converged_
     }
-    each = {name: by_discount(_summarise(means.under(one), asked)) for name, one in alone.items()}
+    each = {name: by_discount(_summarise(means.under(one))) for name, one in alone.items()}
     alive = [one.loc["life_years"] for one in whole[4:]]
     cure_model, cure = _verdicts(models, sample, treatment, arms)
     found = Extrapolation(
@@ -305,25 +309,25 @@ def _landmarks(times: ArrayLike | None, horizon: float, unit: str) -> Floats:
     return at
 
 
-def _summarise(means: Averages, asked: Summaries) -> list[pd.DataFrame]:
+def _summarise(means: Means) -> list[pd.DataFrame]:
     """A table for each value that is asked for, with a row for each arm and each difference."""
-    table = asked.in_order(means.table(means.model.uncertainty(), 0.95))
+    table = means.table(means.curves.uncertainty(), 0.95, fixed=False)
     table, arms = table[table["kind"] != RATIO], means.arms
     rows = [*(("life_years", arm) for arm in arms), *(("difference", arm) for arm in arms[1:])]
     index = pd.MultiIndex.from_tuples(rows, names=["quantity", "arm"])
-    values = np.split(table[_LIMITS].to_numpy(), len(asked.at))
+    values = np.split(table[_LIMITS].to_numpy(), len(means.quantity.at))
     return [pd.DataFrame(one, index, _LIMITS) for one in values]
 
 
 def _verdicts(
     models: StandardModels, sample: Sample, treatment: str | None, arms: list[Any]
 ) -> tuple[str | None, pd.DataFrame | None]:
-    """Under the best cure model of the arms together; each arm is judged by its own follow-up."""
+    """Under the best cure model of the arms together, allowing for any tail."""
     table = models.table
     usable = table.index[table["cure"] & (table["arms"] == "together") & table["aic"].notna()]
     if not len(usable):
         return None, None
-    fitted = fitted_of(models[usable[0]])
+    fitted = fitted_of(models[usable[0]]).under_tail("auto")
     own = fitted.verdict
     assert own is not None
     if treatment is None:
@@ -333,7 +337,6 @@ def _verdicts(
             ["cure_fraction", "lower", "upper", "identified", "verdict"],
         )
     else:
-        verdicts = arm_verdicts(
-            fitted, fitted.problem(sample), own.follow_up, sample.frame[treatment]
-        )
+        problem = fitted.problem(sample)
+        verdicts = arm_verdicts(fitted, sample, problem, sample.frame[treatment])
     return usable[0], verdicts.loc[arms].rename_axis("arm")

@@ -10,7 +10,7 @@ from curemix.competing.estimator import CompetingEvents
 from curemix.competing.fitting import with_lifetime
 from curemix.data.paths import Paths
 from curemix.errors import InputError
-from curemix.inference.competing.replicates import CompetingBootstrap
+from curemix.inference.bootstrap import CompetingBootstrap
 from curemix.model import CureModel
 from curemix.model.competing_curves import competing_of
 
@@ -19,7 +19,10 @@ def joined(model: CureModel, event: Any, others: Sequence[Any]) -> CompetingEven
     """The others have no cure, and the same latency."""
     if event in others:
         raise InputError(f"{event!r} is the event itself, so it cannot be --competing too.")
-    usual = {name: getattr(CureModel(), name) for name in ("learner", "training", "tail")}
+    usual = {
+        name: getattr(CureModel(), name)
+        for name in ("learner", "training", "tail", "cure_prior", "no_events_after")
+    }
     uncured = clone(model).set_params(structure="none", incidence=None, **usual)
     return CompetingEvents({event: model} | dict.fromkeys(others, uncured))
 

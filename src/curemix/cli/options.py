@@ -35,7 +35,15 @@ Reference = Annotated[
     str | None, option("VALUE", "The control arm. Default: one named so, or else the first.")
 ]
 Shape = Annotated[str, option("FORMULA", "Covariates for a parametric baseline's shape.")]
-Tail = Annotated[str, option("NAME", "After the last event: auto, zero or exponential.")]
+Tail = Annotated[
+    str, option("NAME", "After follow-up: auto, or state zero, exponential or family.")
+]
+CurePrior = Annotated[
+    str | None, option("PRIOR", "On the cure fraction, as in 'beta(8, 12)'. A number fixes it.")
+]
+NoEventsAfter = Annotated[
+    float | None, option("TIME", "After it the event cannot happen, as at a contract's term.")
+]
 Rounding = Annotated[
     str, option("NAME", "How times were rounded: auto, down, nearest, up or none.")
 ]
@@ -146,3 +154,21 @@ def structure_of(text: str) -> Any:
     except ValueError:
         return text
     return cm.Transformation(phi)
+
+
+def prior_of(text: str | None) -> Any:
+    """A number, or a distribution of scipy.stats as Python would call it."""
+    if text is None:
+        return None
+    from scipy import stats
+
+    name, _, arguments = text.strip().lower().removesuffix(")").partition("(")
+    try:
+        if not arguments:
+            return float(name)
+        return getattr(stats, name.strip())(*map(float, arguments.split(",")))
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(
+            f"--cure-prior takes a number, such as 0.4, or a distribution, such as 'beta(8, 12)'; "
+            f"not {text!r}."
+        ) from None

@@ -11,10 +11,10 @@ from curemix.core.log_score import score_cells
 from curemix.data.causes import CauseSamples
 from curemix.data.sample import Sample
 from curemix.errors import InputError
-from curemix.inference.bootstrap import uncertainty_of
-from curemix.inference.competing.averages import AverageShares
-from curemix.inference.competing.replicates import CompetingBootstrap
-from curemix.model.competing_curves import CompetingCurves
+from curemix.inference.bootstrap import CompetingBootstrap, uncertainty_of
+from curemix.inference.means import Means
+from curemix.inference.quantities import EventShares
+from curemix.model.competing_curves import NO_EVENT, CompetingCurves
 from curemix.model.fitted import FittedModel
 from curemix.model.options import Options
 from curemix.nonparametric.kaplan_meier import life_table
@@ -49,11 +49,12 @@ def with_lifetime(
     curves: CompetingCurves, sample: Sample, bootstrap: CompetingBootstrap | None = None
 ) -> CompetingCurves:
     """With these rows' mean lifetime shares, and their limits if there is a way to any."""
-    averages = AverageShares(curves, sample, np.array([np.inf, curves.seen_until]))
-    lifetime = np.full((len(curves.events) + 1, 3), np.nan)
-    (lifetime[:, 0], so_far), uncertainty = averages.estimates()[0].T, None
+    events, times = (*curves.events, NO_EVENT), np.array([np.inf, curves.seen_until])
+    means = Means(curves, sample, EventShares("lifetime", times, events=events))
+    lifetime, uncertainty = np.full((len(events), 3), np.nan), None
+    lifetime[:, 0], so_far = means.means.reshape(-1, 2).T
     with suppress(InputError):  # the summary says that a bootstrap is needed
         uncertainty = uncertainty_of(curves, bootstrap)
     if uncertainty is not None:
-        lifetime[:, 1:] = averages.limits(uncertainty, 0.95, fixed=False)[:, 0, :, 0].T
+        lifetime[:, 1:] = means.table(uncertainty, 0.95, fixed=False)[["lower", "upper"]][::2]
     return replace(curves, lifetime=lifetime, so_far=so_far.copy())

@@ -74,8 +74,8 @@ def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
         )
     if has_limits:
         sentences.append(
-            f"The data say little after {last}, so the lifetime intervals allow for later events "
-            "of each kind, in any order."
+            f"The data say little after {last}, so the lifetime risks rest on the tails"
+            + (", whose doubt their intervals allow for." if curves.doubts_tail else " as stated.")
         )
     elif curves.converged_:
         sentences.append("For intervals of the lifetime risks, use cm.bootstrap.")

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from curemix.arrays import Floats
 from curemix.core import paths
+from curemix.core.continuation import Continuation, Continued
 from curemix.core.jet import Jet
 from curemix.core.likelihood import Hazards, Kind, row_log_likelihood, split_by_kind
 from curemix.core.protocols import ENDED, Incidence, Latency, Smooth
@@ -21,19 +23,33 @@ _SETTLED = 1e3
 
 @dataclass(frozen=True)
 class Curves:
-    """The three parts together. Times broadcast against a column of subjects."""
+    """The three parts together. Times broadcast against a column of subjects.
+
+    Attributes
+    ----------
+    continuation
+        The latency after follow-up, where it has no form of its own.
+    term
+        No event comes after it, so whoever reaches it is cured.
+    """
 
     incidence: Incidence
     latency: Latency
     structure: Structure
+    continuation: Continuation | None = None
+    term: float = np.inf
+
+    @property
+    def timing(self) -> Continued:
+        return Continued(self.latency, self.continuation, self.term)
 
     @property
     def parameters(self) -> Floats:
         return np.concatenate([self.incidence.parameters, self.latency.parameters])
 
     def moved(self, shift: Floats) -> Self:
-        """The same model at ``parameters + shift``."""
-        first, rest = np.split(shift, [len(self.incidence.parameters)])
+        """The same model at ``parameters + shift``; at each row's, if the latency `takes_stacks`."""
+        first, rest = np.split(shift, [len(self.incidence.parameters)], axis=-1)
         return replace(
             self, incidence=self.incidence.moved(first), latency=self.latency.moved(rest)
         )
@@ -58,7 +74,7 @@ class Curves:
         return SubjectCurves(self, covariates, self.incidence.share(covariates.incidence), uncured)
 
     def cure(self, covariates: Covariates) -> Floats:
-        return np.exp(self.incidence.share(covariates.incidence).log_cured.value[:, 0])
+        return np.exp(self.of(covariates).log_cured[:, 0])
 
     def log_likelihoods(self, covariates: Covariates, outcome: Outcome) -> Floats:
         """Each row's unweighted log-likelihood. A step baseline is smoothed, to have a density."""
@@ -96,6 +112,12 @@ class SubjectCurves:
     share: Share
     uncured: bool
 
+    @cached_property
+    def log_cured(self) -> Floats:
+        if self.curves.term == np.inf:
+            return np.asarray(self.share.log_cured.value)
+        return np.asarray(self.curves.structure.log_survival(self.share, Jet(self._last)).value)
+
     def log_survival(self, times: Floats) -> Floats:
         with np.errstate(all="ignore"):
             return self.log_survival_under(self._cumulative(times))
@@ -109,7 +131,10 @@ class SubjectCurves:
         structure, hazard = self.curves.structure, Jet(cumulative)
         with np.errstate(all="ignore"):
             if self.uncured:
-                result = structure.log_drop(self.share, hazard, Jet(ENDED)) - self.share.log_uncured
+                rest = (
+                    ENDED if self.curves.term == np.inf else np.maximum(self._last - cumulative, 0)
+                )
+                result = structure.log_drop(self.share, hazard, Jet(rest)) - self._log_uncured
             else:
                 result = structure.log_survival(self.share, hazard)
         exact = np.where(cumulative == 0, 0.0, np.minimum(result.value, 0.0))
@@ -119,12 +144,22 @@ class SubjectCurves:
         structure = self.curves.structure
         with np.errstate(all="ignore"):
             cumulative = np.minimum(self._cumulative(times), _SETTLED)
-            log_hazard = paths.log_hazard(self.curves.latency, self.covariates, times)
+            log_hazard = paths.log_hazard(self.curves.timing, self.covariates, times)
             density = structure.log_density(self.share, Jet(cumulative))
             if self.uncured:
-                density = density - self.share.log_uncured
+                density = density - self._log_uncured
             share = np.exp(density.value - self.log_survival_under(cumulative))
             return np.where(share == 0, 0.0, share * np.exp(log_hazard))
 
     def _cumulative(self, times: Floats) -> Floats:
-        return paths.cumulative_hazard(self.curves.latency, self.covariates, times)
+        return paths.cumulative_hazard(self.curves.timing, self.covariates, times)
+
+    @cached_property
+    def _last(self) -> Floats:
+        return self._cumulative(np.full((1, 1), self.curves.term))
+
+    @property
+    def _log_uncured(self) -> Jet:
+        if self.curves.term == np.inf:
+            return self.share.log_uncured
+        return Jet(np.log(-np.expm1(self.log_cured)))

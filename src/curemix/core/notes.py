@@ -75,7 +75,7 @@ _UNUSED = {
     "no_covariates": "the incidence has no covariates to learn from",
     "regression": "it is for a learner, and this model is a regression",
     "no_coefficients": "there is no coefficient for it to shrink",
-    "own_tail": "this baseline has a tail of its own",
+    "own_tail": "this baseline has a tail of its own, which is taken as stated",
     "no_steps": "it is for a semiparametric baseline",
     "only_order": "this latency takes the times as they were recorded",
 }

@@ -116,6 +116,11 @@ class Baseline(ABC):
         """If not, it steps at the event times."""
         return True
 
+    @property
+    def has_form(self) -> bool:
+        """Whether it is a formula in time, which goes on after the last event."""
+        return self.has_density and not self.is_learned
+
     def takes(self, role: str) -> bool:
         """Whether it takes an outcome that has this argument, one of `Outcome.special`."""
         return True
@@ -298,6 +303,11 @@ class Latency(ABC):
     @property
     def ratio(self) -> Ratio:
         return self.baseline.ratio
+
+    @property
+    def takes_stacks(self) -> bool:
+        """Whether `moved` takes a row for each of many draws. Its hazards then gain that axis."""
+        return False
 
     @property
     def predictors(self) -> tuple[str, ...]:

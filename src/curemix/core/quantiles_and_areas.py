@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -10,20 +11,32 @@ import numpy as np
 from curemix.arrays import Bools, Floats
 from curemix.core import paths
 from curemix.core.curves import SubjectCurves
+from curemix.core.drawn_curves import DrawnSubjects
 
 Background: TypeAlias = Callable[[Floats], Floats]
 
-_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(10)
+_gauss = cache(np.polynomial.legendre.leggauss)
+_NODES, _NODE_WEIGHTS = _gauss(10)
 # The integral is split where the latency's H has risen by these, so that each piece is gentle.
 _LEVELS = np.array([1e-6, 1e-4, 0.003, 0.03, 0.15, 0.5, 1.2, 2.5, 5.0, 10.0, 20.0])
 # The general population's survival may bend anywhere, so it also gets evenly spaced pieces.
 _EVEN_CUTS = np.arange(1, 32) / 32
 
 
-def log_overall(subjects: SubjectCurves, times: Floats, background: Background | None) -> Floats:
+def log_overall(
+    subjects: SubjectCurves | DrawnSubjects, times: Floats, background: Background | None
+) -> Floats:
     """Log survival, times the general population's if that is given."""
     result = subjects.log_survival(times)
     return result if background is None else result + np.log(background(times))
+
+
+def quadrature(edges: Floats, order: int = 5) -> tuple[Floats, Floats]:
+    """Gauss's nodes and weights, a row for each row of edges."""
+    places, weights = _gauss(order)
+    half = np.diff(edges)[..., None] / 2
+    nodes = edges[..., :-1, None] + half * (places + 1)
+    return nodes.reshape(len(edges), -1), (half * weights).reshape(len(edges), -1)
 
 
 def first_time(
@@ -53,7 +66,10 @@ def quantiles(
     if is_plain and (inverse := subjects.curves.latency.inverse):
         # This searches the event times once, and not at every halving.
         needed = first_time(lambda hazard: subjects.log_survival_under(hazard) <= levels, shape)
-        return inverse(subjects.covariates, needed)
+        times = inverse(subjects.covariates, needed)
+        is_later = times > subjects.curves.timing.own_until(subjects.covariates)
+        if not (is_later & np.isfinite(needed)).any():
+            return np.where(is_later, np.inf, times)
     return first_time(lambda times: log_overall(subjects, times, background) <= levels, shape)
 
 
@@ -68,7 +84,8 @@ def area(
     if subjects.covariates.episodes is not None:
         return _area_along_paths(subjects, start, end, log_scale, background)
     total = np.zeros((len(subjects.covariates), 1))
-    if steps := subjects.curves.latency.steps(subjects.covariates, start, end):
+    stepping = np.clip(subjects.curves.timing.own_until(subjects.covariates), start, end)
+    if steps := subjects.curves.latency.steps(subjects.covariates, start, stepping):
         edges, levels, start = steps
         widths = np.diff(edges)
         if background is not None:
@@ -109,7 +126,7 @@ def _area_along_paths(
 ) -> Floats:
     """Row by row, and then gap by gap, since within each the covariates stand still."""
     curves, covariates = subjects.curves, subjects.covariates
-    stretches, count = paths.stretches(curves.latency, covariates), len(covariates)
+    stretches, count = paths.stretches(curves.timing, covariates), len(covariates)
     total = np.zeros(count)
     for owner, rows, since, until, offset, rate in stretches:
         left, right, scale = (
@@ -129,7 +146,7 @@ def _pieces(
     """Split each subject's span into pieces on which the curve is smooth."""
     if not (start < end).any():
         return
-    latency, covariates = subjects.curves.latency, subjects.covariates
+    latency, covariates = subjects.curves.timing, subjects.covariates
     passed = latency.cumulative_hazard(covariates, start) + _LEVELS
     waits = first_time(
         lambda wait: latency.cumulative_hazard(covariates, start + wait) >= passed,
@@ -138,7 +155,8 @@ def _pieces(
     )
     shares = np.concatenate([[0.0, 1.0], _EVEN_CUTS if even else []])
     span = np.broadcast_to(end - start, (len(covariates), 1))
-    cuts = start + np.sort(np.hstack([np.minimum(waits, span), span * shares]))
+    turn = np.clip(latency.own_until(covariates) - start, 0, span)
+    cuts = start + np.sort(np.hstack([np.minimum(waits, span), span * shares, turn]))
     for left, right in pairwise(cuts.T[:, :, None]):
         if (left < right).any():
             yield left, right

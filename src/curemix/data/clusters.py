@@ -1,5 +1,6 @@
 """Groups of subjects that are not independent, such as a trial's centres."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,19 @@ def require_enough(count: int) -> None:
         )
 
 
-def totals(values: Floats, clusters: Ints) -> Floats:
-    """The sum within each cluster, along the first axis."""
-    from scipy.sparse import csr_array
+def totals(arrays: Sequence[Floats], groups: Ints, weights: Floats) -> list[Floats]:
+    """Each array's weighted sum within each group that has a row, along its first axis."""
+    from scipy.sparse import csc_array
 
-    rows = np.arange(len(clusters))
-    members = csr_array((np.ones(len(rows)), (np.unique(clusters, return_inverse=True)[1], rows)))
-    return np.asarray(members @ values.reshape(len(rows), -1)).reshape((-1, *values.shape[1:]))
+    codes, rows = np.cumsum(np.bincount(groups) > 0) - 1, np.arange(len(groups) + 1)
+    members = csc_array((weights, codes[groups], rows), (codes[-1] + 1, len(groups)))
+    sums = (
+        members @ one.reshape(len(groups), -1) if one.size else one[: codes[-1] + 1]
+        for one in arrays
+    )
+    return [
+        own.reshape(codes[-1] + 1, *one.shape[1:]) for own, one in zip(sums, arrays, strict=True)
+    ]
 
 
 def critical_value(level: float, clusters: int) -> float:

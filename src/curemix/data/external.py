@@ -139,22 +139,6 @@ class ExternalRows:
             type(self)(self.counts.take(rows), self.covariates.take(rows)) if rows.any() else None
         )
 
-    def share_described(self, covariates: Covariates, weights: Floats) -> float:
-        """Of these subjects, those who have the categories of some count."""
-        pairs = zip(covariates.matrices, self.covariates.matrices, strict=True)
-        own, theirs = (
-            np.hstack(covariates.matrices),
-            np.hstack([b[:, : a.shape[1]] for a, b in pairs]),
-        )
-        low, high = own.min(axis=0), own.max(axis=0)
-        is_indicator = ((own == low) | (own == high)).all(axis=0)
-        described = np.zeros(len(own), dtype=bool)
-        for group in np.unique(theirs, axis=0):
-            # A value in between is a proportion, and describes both categories.
-            stated = is_indicator & (np.isclose(group, low) | np.isclose(group, high))
-            described |= np.isclose(own[:, stated], group[stated]).all(axis=1)
-        return float(np.average(described, weights=weights))
-
     def redrawn(self, rng: np.random.Generator, chances: Floats | None = None) -> Self:
         """With binomial survivors, by these chances or by those that were seen."""
         at_risk = np.array(self.counts.at_risk)

@@ -60,7 +60,16 @@ def first_rows(outcome: Outcome, covariates: Covariates) -> Covariates:
     return Covariates(covariates.incidence, latency[first], shape[first])
 
 
-def rows_before(outcome: Outcome, covariates: Covariates, end: float) -> tuple[Covariates, Floats]:
+def cut_short(outcome: Outcome, covariates: Covariates, end: float) -> tuple[Outcome, Covariates]:
+    """The rows as they were known at an earlier time."""
+    covariates, stop = _rows_before(outcome, covariates, end)
+    event, time = outcome.event & (outcome.end <= end), np.minimum(stop, end)
+    upper = None if outcome.upper is None else np.where(event, outcome.upper, time)
+    entry = None if outcome.entry is None else np.minimum(outcome.entry, end)
+    return replace(outcome, time=time, event=event, upper=upper, entry=entry), covariates
+
+
+def _rows_before(outcome: Outcome, covariates: Covariates, end: float) -> tuple[Covariates, Floats]:
     """Without the rows that start at ``end`` or later, and when each subject's last then stops."""
     if covariates.episodes is None:
         return covariates, outcome.time

@@ -84,7 +84,7 @@ class Subjects:
         """That of a mean, given each row's deviation from it, which a cluster's rows may share."""
         if self.clusters is None:
             return self.variance_of_mean(deviations**2)
-        sums = totals((deviations.T * (self.weights / self.weights.sum())).T, self.clusters)
+        (sums,) = totals([deviations], self.clusters, self.weights / self.weights.sum())
         return np.asarray((sums**2).sum(axis=0) * len(sums) / max(len(sums) - 1, 1))
 
     def mean_and_error(self, values: Floats) -> tuple[float, float]:

@@ -1,22 +1,24 @@
 """The verdict within each level of a column, such as the arms of a trial."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from curemix.core.normal import Z95
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
 from curemix.data.sample import Sample
-from curemix.data.subgroups import require_one_a_subject
+from curemix.data.subgroups import groups_of, require_one_a_subject
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
-from curemix.model.estimates import with_follow_up
+from curemix.inference.means import Means
+from curemix.inference.quantities import Prediction
 from curemix.model.fitted import FittedModel
-from curemix.tail.arms import shares_tail
-from curemix.tail.choice import follow_up_of
-from curemix.tail.follow_up_range import FollowUp
+from curemix.tail.cohorts import RATIO
+from curemix.tail.estimate import follow_up_of
+from curemix.tail.follow_up import FollowUp
 from curemix.tail.verdict import Verdict
 
 MOST_ARMS = 20
@@ -40,41 +42,46 @@ def arm_of_each_row(data: Any, sample: Sample, by: str) -> "pd.Series[Any]":
     return arms
 
 
-@dataclass(frozen=True, kw_only=True)
-class _SharedTail(FollowUp):
-    """An arm's own plateau, with the doubt about the tail that the whole sample leaves."""
-
-    whole: FollowUp
-
-    @property
-    def most_unseen(self) -> float:
-        return self.whole.most_unseen
-
-    def limits(self, z: float = Z95) -> tuple[float, float]:
-        lower = self.plateau - z * self.error - self.whole.unseen
-        return max(lower, 0.0), min(self.plateau + z * self.error, 1.0)
-
-
 def arm_verdicts(
-    model: FittedModel, problem: Problem, whole: FollowUp, arms: "pd.Series[Any]"
+    model: FittedModel, sample: Sample, problem: Problem, arms: "pd.Series[Any]"
 ) -> pd.DataFrame:
     """The model's mean cure in each arm's own rows, against that arm's follow-up."""
-    codes, levels = pd.factorize(arms, sort=True)
-    cures, rows = model.curves.cure(problem.covariates), []
-    for code in range(len(levels)):
-        arm = problem.of_group(codes == code, str(arms.name), levels[code])
-        cure = float(arm.outcome.subjects.mean(cures[codes == code]))
+    groups, rows, cure = groups_of(arms), [], Prediction("cure", np.full(1, np.inf))
+    for level, members in groups.items():
+        arm = problem.of_group(members, str(arms.name), level)
+        means = Means(model, sample.take(members), cure)
+        estimate = float(means.means[0, 0])
         if not arm.outcome.end[arm.outcome.event].any():
-            rows.append([cure, 0.0, 1.0, False, "There are no events, so follow-up says nothing."])
+            rows.append([estimate, 0, 1, False, "There are no events, so follow-up says nothing."])
             continue
-        follow_up = follow_up_of(arm, model.curves)
-        # External counts for one arm say nothing of another's tail.
-        in_doubt = whole.is_long_enough and not (follow_up.is_long_enough or problem.external)
-        if in_doubt and shares_tail(follow_up, whole, problem.outcome, codes == code):
-            follow_up = _SharedTail(follow_up.table, follow_up.adjustment, whole=whole)
-        verdict = Verdict(
-            cure, with_follow_up(cure, follow_up, (cure, cure)), follow_up, model.converged_
+        follow_up = _sharing_tail(
+            follow_up_of(replace(arm, prior=None), model.curves), model.follow_up
         )
-        rows.append([cure, *verdict.interval, verdict.identified, " ".join(verdict.sentences)])
+        lower, upper = follow_up.limits()
+        with suppress(InputError):  # a learner has no draws
+            if arms.name in model.columns and not (uncertainty := model.uncertainty()).is_unbounded:
+                lower, upper = means.table(uncertainty, 0.95, fixed=False).loc[
+                    0, ["lower", "upper"]
+                ]
+        interval = min(lower, estimate), max(upper, estimate)
+        verdict = Verdict(estimate, interval, follow_up, model.converged_, not model.doubts_tail)
+        rows.append([estimate, *interval, verdict.identified, " ".join(verdict.sentences)])
     columns = ["cure_fraction", "lower", "upper", "identified", "verdict"]
-    return pd.DataFrame(rows, pd.Index(list(levels), name=arms.name), columns)
+    return pd.DataFrame(rows, pd.Index(list(groups), name=arms.name), columns)
+
+
+def _sharing_tail(own: FollowUp, whole: FollowUp | None) -> FollowUp:
+    """An arm that is followed about as long as any shares that tail.
+
+    Its share is its hazard in the second half of follow-up, with one more event, over everyone's.
+    """
+    if whole is None or len(own.each) > 1 or RATIO * own.each[0].end < whole.each[0].end:
+        return own
+    arm, cohort, tail = own.each[0], whole.each[0], whole.tails[0]
+    late = [
+        np.log(one.table.survival_at(cohort.end / 2) / one.table.survival_at(cohort.end))
+        + 1 / arm.table.actuarial.at_risk[arm.plateau_edge]
+        for one in (arm, cohort)
+    ]
+    shared = replace(tail, multiple=tail.multiple * late[0] / late[1])
+    return replace(own, evidence=whole.evidence, _tails=[shared])

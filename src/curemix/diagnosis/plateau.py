@@ -1,10 +1,9 @@
 """What the end of follow-up looks like, with no model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from curemix.arrays import Floats
 from curemix.data.outcome import Outcome
 
 _FEWEST_FOLLOWED = 5
@@ -57,10 +56,3 @@ def effective_end(outcome: Outcome) -> float:
     followed = np.cumsum(outcome.weights[order])
     end = outcome.end[order[min(int(np.searchsorted(followed, _FEWEST_FOLLOWED)), len(order) - 1)]]
     return float(end or outcome.end.max())
-
-
-def cut_short(outcome: Outcome, end: float, stop: Floats) -> Outcome:
-    """The outcome as it was known at an earlier time, in rows that run to ``stop``."""
-    event, time = outcome.event & (outcome.end <= end), np.minimum(stop, end)
-    upper = None if outcome.upper is None else np.where(event, outcome.upper, time)
-    return replace(outcome, time=time, event=event, upper=upper)

@@ -21,13 +21,12 @@ from curemix.inference.likelihood_ratio import LikelihoodRatioTest
 from curemix.inference.training_rows import training_rows
 from curemix.latency import baseline_title
 from curemix.model.competing_curves import competing_of
-from curemix.model.estimates import with_follow_up
 from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.fitted_curves import curves_of
 from curemix.model.options import TAILS
 from curemix.model.prediction import Predictions
 from curemix.model.sentences import isolated_event_sentences, warning_sentences
-from curemix.tail.choice import follow_up_of
+from curemix.tail.estimate import follow_up_of
 from curemix.tail.verdict import Check, Verdict
 from curemix.threads import one_thread
 
@@ -46,9 +45,11 @@ class Diagnosis(Printable):
     checks : DataFrame
         ``passed`` and ``reason``, for each check.
     cure_fraction, cure_interval
-        The model's estimate, and a 95% interval that includes the follow-up range.
+        The model's estimate, and its 95% interval.
+    no_cure_probability : float
+        The posterior probability that nobody is cured.
     follow_up_range : tuple of float
-        The cure fractions compatible with the late event times, with no covariates.
+        The central 95% of the posterior from the life table alone, with no covariates.
     arms : DataFrame or None
         With ``by``: each arm's ``cure_fraction``, ``lower`` and ``upper`` limit, whether it is
         ``identified``, and its ``verdict``.
@@ -57,14 +58,14 @@ class Diagnosis(Printable):
     no_cure : LikelihoodRatioTest
         In the best-fitting of the ``rivals``.
     rivals : DataFrame
-        For each family behind the range: its ``cure_fraction``, the proportion of the uncured
+        For each family behind the posterior: its ``cure_fraction``, the proportion of the uncured
         whose event is ``still_to_come`` at the end of follow-up, and the deviance, against the best
         fit of all, of three hypotheses: cure is ``free``; there is ``no_cure``; and follow-up is
         ``short``, with a third or more of the events still to come.
     profile : DataFrame
         ``cure_fraction`` and ``log_likelihood``.
     profile_interval : tuple of float
-        95%, under the model's own tail or family.
+        95%, under the stated tail or the family's, or else an exponential one.
     sensitivity : DataFrame
         ``cure_fraction``, ``log_likelihood``, ``delta_aic`` and ``converged``, for each tail and
         family. A Cox baseline's likelihood cannot be compared with a family's.
@@ -84,6 +85,7 @@ class Diagnosis(Printable):
     checks: pd.DataFrame
     cure_fraction: float
     cure_interval: tuple[float, float]
+    no_cure_probability: float
     follow_up_range: tuple[float, float]
     arms: pd.DataFrame | None
     plateau: Plateau
@@ -197,12 +199,15 @@ def _diagnose(
 ) -> Diagnosis:
     """``data`` has the column ``by``, and ``rows`` are those of the fit."""
     sample, whole = training_rows(fitted, rows, y, **outcome)
-    follow_up = fitted.follow_up or follow_up_of(whole, fitted.curves)
-    interval = with_follow_up(fitted.cure_fraction_, follow_up, fitted.cure_interval_)
-    verdict = Verdict(fitted.cure_fraction_, interval, follow_up, fitted.converged_)
+    if fitted.follow_up is None:  # it was saved without one
+        found = follow_up_of(whole, fitted.curves)
+        fitted = replace(fitted, fit=replace(fitted.fit, follow_up=found))
+    verdict = fitted.verdict
+    assert verdict is not None
+    follow_up = replace(verdict.follow_up, prior=None, evidence=None)
     checks, arms = list(verdict.checks), None
     if by is not None:
-        arms = arm_verdicts(fitted, whole, follow_up, arm_of_each_row(data, sample, by))
+        arms = arm_verdicts(fitted, sample, whole, arm_of_each_row(data, sample, by))
         checks += [
             Check(f"{by} {level}", passed, f"Where {by} is {level_name(level)}: {reason}")
             for level, passed, reason in arms[["identified", "verdict"]].itertuples()
@@ -211,7 +216,7 @@ def _diagnose(
 
     side = side_model(fitted, whole)
     own = side_solution(side.problem, side.start)
-    asked = TAILS[fitted.options.tail] if side.problem.has_tail else None
+    asked = replace(side.problem, hold=None).with_tail(TAILS[fitted.options.tail])
     (profile, profile_interval), rivals = profile_cure(own), rival_accounts(follow_up)
     plateau, maller_zhou = describe_end(whole.outcome, fitted.training.plateau)
     return Diagnosis(
@@ -220,17 +225,18 @@ def _diagnose(
         reasons=tuple(check.reason for check in failed or checks),
         checks=pd.DataFrame(checks).set_index("check"),
         cure_fraction=fitted.cure_fraction_,
-        cure_interval=interval,
+        cure_interval=verdict.interval,
+        no_cure_probability=verdict.follow_up.without_prior.no_cure,
         follow_up_range=follow_up.limits(),
         arms=arms,
         plateau=plateau,
         maller_zhou=maller_zhou,
-        no_cure=no_cure_test(rivals, follow_up, fitted.training.roles),
+        no_cure=no_cure_test(rivals),
         rivals=rivals,
         profile=profile,
         profile_interval=profile_interval,
         sensitivity=sensitivity.sensitivity(side.problem),
-        shortened=sensitivity.shortened(replace(side.problem, tail=asked, hold=None)),
+        shortened=sensitivity.shortened(asked),
         starts=sensitivity.starts(own),
         correlations=sensitivity.correlations(own, fitted.encoder),
         notes=(*warning_sentences(fitted), *isolated_event_sentences(fitted), *side.notes),
@@ -244,7 +250,7 @@ def _conclude(model: FittedModel, verdict: Verdict, arms: pd.DataFrame | None, *
         sentences = [*verdict.sentences, "So the cure fraction is not identified."]
         if net:
             sentences.append("Report the cumulative incidence during follow-up instead.")
-        elif not verdict.follow_up.is_long_enough:
+        elif not verdict.checks[1].passed:
             kind = "relative survival" if known.is_relative else "survival"
             sentences.append(f"Report {kind} instead, at a time when many are still at risk.")
         return " ".join(sentences)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from curemix.core.protocols import Tail
 from curemix.data.encoding import Encoder
-from curemix.data.spells import rows_before, timing_columns, with_columns, without_shape
-from curemix.diagnosis.plateau import cut_short, effective_end
+from curemix.data.spells import cut_short, timing_columns, with_columns, without_shape
+from curemix.diagnosis.plateau import effective_end
 from curemix.diagnosis.side_fits import TOLERANCE, events, side_fit
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Problem
@@ -30,7 +30,7 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
 
     Covariates on the shape stay, in every baseline that has one.
     """
-    free = replace(problem, tail="auto", hold=None)
+    free = replace(problem, tail="auto", hold=None, prior=None)
     forms = {}
     if problem.external is None and all(map(BASELINES["cox"].takes, problem.outcome.special)):
         cox = free if problem.baseline.strata else replace(free, baseline=BASELINES["cox"])
@@ -61,8 +61,7 @@ def shortened(problem: Problem) -> pd.DataFrame:
         cut, some = float(problem.outcome.end.max()), problem
         if share < 1:
             cut = share * end
-            covariates, stop = rows_before(problem.outcome, problem.covariates, cut)
-            outcome = cut_short(problem.outcome, cut, stop)
+            outcome, covariates = cut_short(problem.outcome, problem.covariates, cut)
             some = replace(problem, outcome=outcome, covariates=covariates)
             if some.outcome.entry is not None:
                 some = some.take(some.outcome.entry < cut)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from curemix.core.curves import Curves
-from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.data.thinning import case_control
 from curemix.errors import InputError
@@ -17,7 +16,7 @@ from curemix.latency import BASELINES
 from curemix.model.fitted import FittedModel
 from curemix.nonparametric.clustering import cluster_effect
 from curemix.nonparametric.kaplan_meier import kaplan_meier
-from curemix.tail.choice import fit_with_tail
+from curemix.tail.estimate import fit_with_tail
 from curemix.threads import one_thread
 
 # Of log-likelihood. A side fit is read to two decimals, and flat ridges make the rest costly.
@@ -59,30 +58,27 @@ def side_model(model: FittedModel, problem: Problem) -> SideModel:
             problem = replace(problem, baseline=BASELINES["cox"])
         columns = sum(matrix.shape[1] for matrix in problem.covariates.matrices)
         crowded = _EVENTS_PER_COEFFICIENT * columns > events(problem.outcome)
-        problem = without_covariates(problem) if crowded else problem
+        problem = problem.without_covariates() if crowded else problem
         notes.append(
             f"The refits need an ordinary likelihood, so an unpenalised {problem.link} regression "
             f"with {'a cox' if problem.has_tail else 'the same'} latency and "
             f"{'no' if crowded else 'the same'} covariates replaces this model in them."
         )
     elif has_thin_levels(problem):
-        problem = without_covariates(problem)
+        problem = problem.without_covariates()
         notes.append(
             "The levels have too few events each for likelihood-ratio tests, so the refits have "
             "no covariates."
         )
-    else:
+    elif model.tail_ != "auto":
         start = model.curves
+    if model.tail_ == "auto":  # a profile needs a stated tail, and this one does not force cure
+        problem = replace(problem, tail="exponential", hold=None)
     return SideModel(problem, start, tuple(notes))
 
 
 def events(outcome: Outcome) -> float:
     return float(outcome.weights @ outcome.event)
-
-
-def without_covariates(problem: Problem) -> Problem:
-    none = np.empty((len(problem.outcome), 0))
-    return replace(problem, covariates=Covariates(none, none, none))
 
 
 def side_solution(problem: Problem, start: Curves | None) -> Solution | None:

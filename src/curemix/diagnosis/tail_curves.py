@@ -1,16 +1,15 @@
-"""The curves behind the follow-up range, one family at a time."""
+"""The curves behind the posterior, one family at a time."""
 
 import numpy as np
 import pandas as pd
 
-from curemix.data.sample import Roles
 from curemix.inference.likelihood_ratio import (
     LikelihoodRatioTest,
     chi_square_name,
     tail_probability,
 )
-from curemix.tail.follow_up_range import FollowUp
-from curemix.tail.profile import TAILS
+from curemix.tail.follow_up import FollowUp
+from curemix.tail.posterior import FAMILIES
 
 # The share of the uncured who outlast follow-up, in the account that is called short.
 _SHORT = 1 / 3
@@ -18,27 +17,28 @@ _SHORT = 1 / 3
 
 def rival_accounts(follow_up: FollowUp) -> pd.DataFrame:
     """For each family, its best fit, and how far three accounts fall short of the best of all."""
-    curves = follow_up.curves
-    reached = follow_up.adjustment * follow_up.table.actuarial.survival[curves.start]
-    cures = reached * curves.cured
-    to_come = (reached * curves.survival[..., -1] - cures) / (1 - cures)
-    deviances = 2 * (curves.log_likelihood.max() - curves.log_likelihood)
+    tail, plateau = follow_up.tails[0], follow_up.each[0].plateau
+    curves, _, log_likelihood, _ = tail.fitted
+    with np.errstate(all="ignore"):
+        at_end, ever = curves.cumulative_hazard(np.array([1.0, np.inf])).T
+    cures = plateau * np.exp(at_end - ever)
+    to_come, deviances = (
+        (plateau - cures) / (1 - cures),
+        2 * (log_likelihood.max() - log_likelihood),
+    )
     rows = []
-    for left, deviance in zip(to_come, deviances, strict=True):
-        best = deviance.argmin()
-        # The fewer are cured, the more are to come; a curve may not get as far as a third.
-        at_a_third = np.interp(_SHORT, np.sort(left), deviance[left.argsort()], right=np.inf)
-        short = deviance[left >= _SHORT].min(initial=at_a_third)
-        rows.append([cures[best], left[best], deviance[best], deviance[0], short])
+    for own in np.split(np.arange(len(cures)), len(FAMILIES)):
+        cure, left, deviance = cures[own], to_come[own], deviances[own]
+        accounts = (deviance[one].min(initial=np.inf) for one in (cure == 0, left >= _SHORT))
+        rows.append([cure[best := deviance.argmin()], left[best], deviance[best], *accounts])
     columns = ["cure_fraction", "still_to_come", "free", "no_cure", "short"]
-    return pd.DataFrame(rows, pd.Index(list(TAILS), name="family"), columns)
+    return pd.DataFrame(rows, pd.Index(list(FAMILIES), name="family"), columns)
 
 
-def no_cure_test(rivals: pd.DataFrame, follow_up: FollowUp, roles: Roles) -> LikelihoodRatioTest:
+def no_cure_test(rivals: pd.DataFrame) -> LikelihoodRatioTest:
     """The boundary test of no cure, in the family that fits best."""
-    family, table = str(rivals["free"].idxmin()), follow_up.table
+    family = str(rivals["free"].idxmin())
     statistic = round(float(rivals["no_cure"][family]), 3)
-    start = table.edges[follow_up.curves.start] * table.end
     return LikelihoodRatioTest(
         statistic,
         1,
@@ -46,9 +46,6 @@ def no_cure_test(rivals: pd.DataFrame, follow_up: FollowUp, roles: Roles) -> Lik
         chi_square_name(1, boundary=True),
         family,
         (
-            (
-                "The null hypothesis is no cure. The fit has no covariates, and starts at "
-                f"{roles.when(start)}."
-            ),
+            "The null hypothesis is no cure. The fit has no covariates, and favours the late events.",
         ),
     )

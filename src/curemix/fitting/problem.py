@@ -3,7 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
+import numpy as np
+
 from curemix.arrays import Bools, Floats, Ints
+from curemix.core.cure_prior import CurePrior
 from curemix.core.protocols import Baseline, Tail
 from curemix.core.structure import Structure
 from curemix.data.covariates import Covariates
@@ -37,13 +40,17 @@ class Problem:
         Whether a step baseline takes an event as the interval since the event time before. If
         not, it takes Breslow's form.
     tail
-        Where the model `has_tail`, "auto" leaves it to the data. Otherwise it is None.
+        "auto" leaves it to the posterior. Only a model that `has_tail` can have another imposed.
     hold
         Fixes the mean cure fraction over the rows.
     offset
         Added to each row's incidence score.
     external
         Outside counts. They add to the likelihood, but not to any mean over the rows.
+    prior, term
+        What the user knows: of the mean cure fraction, and when events must end.
+    quantile
+        Of the posterior, at which to hold the cure fraction in place of its mean. A bootstrap draws it.
     """
 
     outcome: Outcome
@@ -56,6 +63,9 @@ class Problem:
     offset: Floats | None = None
     hold: Hold | None = None
     external: ExternalRows | None = None
+    prior: CurePrior | None = None
+    term: float = np.inf
+    quantile: float | None = None
 
     @property
     def has_cure(self) -> bool:
@@ -72,12 +82,6 @@ class Problem:
         return None if self.tail == "auto" else self.tail
 
     @property
-    def tail_is_settled(self) -> bool:
-        """Whether it can be fitted as it stands, with no look at follow-up."""
-        is_exact = self.tail == "zero" and not self.baseline.has_density
-        return not self.has_tail or self.tail == "exponential" or is_exact
-
-    @property
     def is_plain(self) -> bool:
         """Whether a censored row's only unknown is its cure status, so that labels make sense."""
         unusual = set(self.outcome.special) - {"upper"}
@@ -92,14 +96,18 @@ class Problem:
             offset=None if self.offset is None else self.offset[rows],
         )
 
-    def of_group(self, members: Bools, column: str, level: object) -> Self:
+    def of_group(self, members: Ints, column: str, level: object) -> Self:
         """A group's rows, with only those external counts that are known to be of it."""
         external = self.external and self.external.of_group(column, level)
         return replace(self.take(members), external=external)
 
     def with_tail(self, tail: TailChoice) -> Self:
-        """Under this tail, if it is ours to choose."""
-        return replace(self, tail=tail if self.has_tail else None)
+        """Under this tail. A named family that is given any keeps its own."""
+        return replace(self, tail=tail if self.has_tail or tail == "auto" else None)
+
+    def without_covariates(self) -> Self:
+        none = np.empty((len(self.outcome), 0))
+        return replace(self, covariates=Covariates(none, none, none))
 
     def with_incidence(self, features: Floats, offset: Floats | None = None) -> Self:
         return replace(self, covariates=replace(self.covariates, incidence=features), offset=offset)

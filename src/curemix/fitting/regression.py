@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from curemix.arrays import Floats
 from curemix.core.curves import Curves
 from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import FLAT
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit, ParameterUncertainty
-from curemix.fitting.search import Solution, solve
+from curemix.fitting.search import Solution, logits_of, solve
 from curemix.incidence.mean_cure import cure_of
 
 
@@ -23,7 +24,7 @@ class NewtonFitter(Fitter):
     def _fit(self, problem: Problem, start: Curves | None) -> Fit:
         if start is None or start.latency.baseline != problem.baseline:
             earlier = self.earlier
-            start = earlier.curves if earlier and earlier.tail == problem.tail else None
+            start = earlier.curves if earlier and earlier.tail == problem.imposed_tail else None
         return fit_regression(problem, solve(problem, start), quick=self.quick)
 
 
@@ -57,7 +58,24 @@ def measure_uncertainty(solution: Solution, *, covariance: bool) -> ParameterUnc
         if surface.held is not None:
             root = np.column_stack([root, surface.held.error(root, optimum.point)])
         spread = surface.spread(optimum.point, root)
-    return ParameterUncertainty(spread, flat)
+    return ParameterUncertainty(spread, flat, _way_back(solution, axes[:, ~curved]))
+
+
+def _way_back(solution: Solution, flat: Floats) -> Floats | None:
+    """Along the line on which all that has run off to infinity returns towards 0 together."""
+    surface, point = solution.surface, solution.optimum.point
+    problem, own = surface.problem, surface.slices[0]
+    back = -flat[own] @ (point[own] @ flat[own])
+    if not np.linalg.norm(back) > 1:
+        return None
+    likelihood, shares = surface.incidence_likelihood(point), np.linspace(0, 1, 33)
+    values = np.zeros(len(shares))
+    with np.errstate(all="ignore"):
+        for k, share in enumerate(shares):
+            logits = logits_of(problem.link, problem.scores(point[own] + share * back))
+            values[k] = problem.outcome.weights @ likelihood.values(logits)
+    costs = np.maximum.accumulate(values[0] - values) / (flat[own] ** 2).sum()
+    return np.outer(np.interp([0, 1], np.log(costs + 1e-300), shares), back)
 
 
 def _cure_fraction_error(
@@ -65,13 +83,13 @@ def _cure_fraction_error(
 ) -> float:
     if uncertainty.covariance is None or not curves.incidence.is_linear:
         return np.nan
+    if problem.hold is not None:
+        return problem.hold.error
     # At a boundary the gradient vanishes, so the delta method would take those rows' cure as known.
     if uncertainty.unbounded(
         np.eye(len(curves.incidence.parameters), len(curves.parameters))
     ).any():
         return np.inf
-    if problem.hold is not None:
-        return problem.hold.error
     weights, features = problem.outcome.weights, problem.covariates.incidence
     cures = cure_of(curves.incidence.link, curves.incidence.predictor(features))
     cure, slopes = cures.value, cures.first[0] * weights / weights.sum()

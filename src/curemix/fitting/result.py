@@ -12,7 +12,7 @@ from curemix.core.protocols import Tail
 from curemix.fitting.problem import Hold
 
 if TYPE_CHECKING:
-    from curemix.tail.follow_up_range import FollowUp
+    from curemix.tail.follow_up import FollowUp
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,14 @@ class ParameterUncertainty:
     flat
         A column for each direction in which the likelihood is level, because its maximum is at
         infinity or the data say nothing. The covariance leaves these directions out.
+    way_back
+        For an incidence on its boundary: two shifts of its parameters, which cost 1 and e units of
+        log-likelihood for each such direction.
     """
 
     covariance: Floats | None
     flat: Floats
+    way_back: Floats | None = None
 
     def unbounded(self, gradients: Floats) -> Bools:
         """Whether each function of the parameters, given by a row, moves along a flat direction."""

@@ -56,9 +56,7 @@ class Solution:
     def logits(self) -> Floats:
         """Each row's log odds of being uncured, whatever the link, with the offset."""
         problem = self.surface.problem
-        with np.errstate(all="ignore"):
-            share = LINKS[problem.link].share(Jet(problem.scores(self.optimum.point)))
-        return share.log_uncured.value - share.log_cured.value
+        return logits_of(problem.link, problem.scores(self.optimum.point))
 
     @property
     def undetermined(self) -> Floats:
@@ -71,6 +69,12 @@ class Solution:
         if not self.surface.problem.has_cure:
             return 0.0
         return float(self.surface.problem.outcome.subjects.mean(special.expit(-self.logits)))
+
+
+def logits_of(link: str, scores: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        share = LINKS[link].share(Jet(scores))
+    return share.log_uncured.value - share.log_cured.value
 
 
 def solve(problem: Problem, start: Curves | None = None) -> Solution:

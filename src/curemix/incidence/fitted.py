@@ -30,7 +30,7 @@ class _Scored(ABC):
         return self.parameters[1:]
 
     def share(self, features: Floats) -> Share:
-        return LINKS[self.link].share(Jet(self.predictor(features)[:, None]))
+        return LINKS[self.link].share(Jet(self.predictor(features)[..., None]))
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class LinearIncidence(_Scored):
         return replace(self, parameters=np.append(self.parameters[0], slopes))
 
     def predictor(self, features: Floats) -> Floats:
-        return np.asarray(self.parameters[0] + features @ self.slopes)
+        return np.asarray(self.parameters[..., :1] + self.parameters[..., 1:] @ features.T)
 
 
 class _NoParameters(_Scored):

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
@@ -15,21 +15,19 @@ import pandas as pd
 from curemix.arrays import Floats
 from curemix.core.curves import Curves
 from curemix.core.notes import Note
-from curemix.data.clusters import percentile_level
 from curemix.display import Block, Printable, percent
 from curemix.errors import CuremixWarning, InputError, whole_number
 from curemix.fitting.penalised.penalty import resolve_penalty
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
-from curemix.inference.competing.replicates import CompetingBootstrap, JointReplicates
-from curemix.inference.replicates import Replicates, central
 from curemix.inference.training_rows import training_rows
 from curemix.model.coefficients import coefficient_table, to_user_scale, wald_table
-from curemix.model.competing_curves import competing_of
-from curemix.model.estimates import with_follow_up
+from curemix.model.competing_curves import JoinedCauses, competing_of
+from curemix.model.estimates import cure_interval
 from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.prediction import Predictions
+from curemix.model.replicates import Replicates
 from curemix.model.sentences import boundary_remedy, warning_sentences
 from curemix.model.uncertainty import Uncertainty
 from curemix.parallel import Progress, run_tasks, seed_sequence
@@ -52,8 +50,7 @@ class Bootstrap(Printable):
         Laid out like ``coefficients_``: the fit's estimate, the replicates' standard deviation
         as ``se``, and the 95% limits and p that follow from those. A penalised term has no p.
     cure_fraction, cure_interval
-        The fit's mean probability of cure, and an interval that includes the replicates' central
-        95% and the follow-up range.
+        The fit's mean probability of cure, and the central 95% of the replicates' draws.
     replicates, cure_fractions
         The coefficients and the cure fraction of each replicate that succeeded.
     n, failed, boundary
@@ -90,6 +87,29 @@ class Bootstrap(Printable):
             yield self.coefficients
 
 
+@dataclass(frozen=True, repr=False)
+class CompetingBootstrap(Printable):
+    """What `curemix.bootstrap` returns for competing events. Pass it as ``bootstrap=``.
+
+    Attributes
+    ----------
+    causes
+        Each event's `Bootstrap`, from the same resamples.
+    """
+
+    causes: Mapping[Any, Bootstrap]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        each = self.causes.items()
+        return tuple(f"For {event}: {text}" for event, one in each for text in one.warnings)
+
+    def blocks(self) -> Iterator[Block]:
+        for event, one in self.causes.items():
+            yield f"The model of {event}, whose cure fraction is net of the other events."
+            yield from one.blocks()
+
+
 def bootstrap(
     model: Predictions,
     data: Any,
@@ -115,7 +135,7 @@ def bootstrap(
     n_jobs : int, optional
         The most processes to use, or -1 for one a core. The numbers do not depend on it.
     retune : bool
-        Whether each replicate chooses its own tail, and a learner's or a penalty's settings.
+        Whether each replicate finds the tail's posterior, and any tuned settings, afresh.
     random_state : int or None
         Under one seed, different data are resampled independently.
     progress : callable, optional
@@ -167,7 +187,7 @@ def uncertainty_of(
     if not isinstance(bootstrap, CompetingBootstrap) or tuple(bootstrap.causes) != curves.events:
         raise InputError("bootstrap= takes the result of cm.bootstrap on this CompetingEvents.")
     causes = list(map(_replicates_of, curves.members, bootstrap.causes.values()))
-    return JointReplicates(competing_of(curves), causes)
+    return JoinedCauses(competing_of(curves), causes, is_paired=True)
 
 
 def _replicates_of(model: FittedModel, bootstrap: object) -> Replicates:
@@ -181,7 +201,7 @@ def _replicates_of(model: FittedModel, bootstrap: object) -> Replicates:
         and np.array_equal(own.log_likelihood, model.log_likelihood_, equal_nan=True)
     ):
         raise InputError("This bootstrap is of another model. Run cm.bootstrap on this one.")
-    return Replicates(list(map(model.with_curves, bootstrap.curves, bootstrap.cure_fractions)))
+    return Replicates(model, bootstrap.curves)
 
 
 def _replicates(
@@ -199,7 +219,8 @@ def _replicate(
     external = problem.external and problem.external.redrawn(rng)
     problem = replace(problem, outcome=replace(problem.outcome, subjects=drawn), external=external)
     try:
-        fit = model.refit(problem.take(np.flatnonzero(drawn.weights)), retune=retune)
+        rows = np.flatnonzero(drawn.weights)
+        fit = model.refit(problem.take(rows), retune=retune, quantile=rng.random())
     except (InputError, np.linalg.LinAlgError):
         return None
     return fit if fit.converged else None
@@ -237,8 +258,7 @@ def _summarise(model: FittedModel, fits: list[Fit], n: int, retune: bool) -> Boo
         own["estimate"].to_numpy(), np.where(endless, np.inf, errors), own.index, clusters
     )
     table.loc[table.index.isin(_shrunk_terms(model)), "p"] = np.nan
-    cure, cures = model.cure_fraction_, np.array([one.cure_fraction for one in fits])
-    lower, upper = central(cures, percentile_level(0.95, clusters))
+    refits = Replicates(model, tuple(one.curves for one in fits))
 
     sentences, failed = warning_sentences(model), n - len(fits)
     if failed > _OUTSIDE * n:
@@ -254,18 +274,16 @@ def _summarise(model: FittedModel, fits: list[Fit], n: int, retune: bool) -> Boo
         )
     return Bootstrap(
         coefficients=table,
-        cure_fraction=cure,
-        cure_interval=with_follow_up(
-            cure, model.follow_up, (min(float(lower), cure), max(float(upper), cure))
-        ),
+        cure_fraction=model.cure_fraction_,
+        cure_interval=cure_interval(model, refits),
         replicates=replicates,
-        cure_fractions=cures,
+        cure_fractions=np.array([one.cure_fraction for one in fits]),
         n=n,
         failed=failed,
         boundary=len(on_boundary),
         kept_fixed=_kept_fixed(model, retune),
         warnings=tuple(sentences),
-        curves=tuple(one.curves for one in fits),
+        curves=tuple(refits.refits),
         fit=model.fit,
     )
 
@@ -288,12 +306,13 @@ def _kept_fixed(model: FittedModel, retune: bool) -> str:
     kept, repeated = ["the coding of the covariates"], []
     if model.baseline.has_knots:
         kept.append("the baseline's knots")
-    if model.fit.hold is not None or (model.tail_ and retune and model.options.tail == "auto"):
-        repeated.append("the tail")
+    if model.tail_ == "auto":
+        (repeated if retune else kept).append("the posterior of the tail")
     elif model.tail_:
         kept.append(f"the {model.tail_} tail")
     if model.is_learned or model.options.acting(model.encoder).penalty is not None:
         tuned = "the learner's settings" if model.is_learned else "the penalty's strength"
         (repeated if retune else kept).append(tuned)
     again = f", and chose {' and '.join(repeated)} again" if repeated else ""
-    return f"Each refitted the model, kept {' and '.join(kept)} fixed{again}."
+    drew = " Each drew its own tail." if model.doubts_tail else ""
+    return f"Each refitted the model, kept {' and '.join(kept)} fixed{again}.{drew}"

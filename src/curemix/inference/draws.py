@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from curemix.display import Block, Printable
 from curemix.errors import whole_number
 from curemix.inference.bootstrap import MOST_REPLICATES, Bootstrap, uncertainty_of
-from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.fitted_curves import curves_of
 from curemix.model.prediction import Predictions
-from curemix.parallel import seed_sequence
+from curemix.model.uncertainty import generator_for
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,10 +59,11 @@ def draws(
     *,
     bootstrap: Bootstrap | None = None,
 ) -> Draws:
-    """Draw all of a model's parameters together, from the normal distribution of their estimates.
+    """Draw a model's parameters and its tail together. Every interval is a percentile of these.
 
-    Near a boundary that would give curves far from the data. The draws are then shrunk until they
-    fit, with a warning.
+    With ``tail="auto"`` the parameters give survival to the end of follow-up, and a draw of the
+    tail gives it from there, so take predictions from ``models``. Near a boundary the draws follow
+    the likelihood, where normal ones would give curves far from the data.
 
     Parameters
     ----------
@@ -72,7 +73,7 @@ def draws(
         One seed repeats a fit's draws, and gives different fits independent ones.
     bootstrap : Bootstrap, optional
         Draws its replicates instead, each once before any comes again. Learners, penalties,
-        ``"aft"`` and fits on a boundary need it.
+        ``"aft"`` and some fits on a boundary need it.
 
     Returns
     -------
@@ -82,11 +83,3 @@ def draws(
     whole_number("n", n, 1, MOST_REPLICATES)
     drawn = uncertainty_of(curves, bootstrap).draws(n, generator_for(curves, random_state))
     return Draws(curves.parameters_of(drawn).rename_axis("draw"), tuple(map(model._showing, drawn)))
-
-
-def generator_for(curves: FittedCurves, random_state: int | None) -> np.random.Generator:
-    """The stream of these curves' draws, which no other fit has under the same seed."""
-    marks = [*curves.training.fingerprint]
-    for one in curves.members:
-        marks += [one.log_likelihood_, len(one.curves.parameters)]
-    return np.random.default_rng(seed_sequence(random_state, marks))

@@ -1,38 +1,32 @@
-"""Life lost, deaths from the disease, time to cure and life-years, from any kind of curves.
+"""Life lost, deaths from the disease and life-years, from any kind of curves.
 
-All but time to cure are sums over a grid of times, of relative survival times weights that come
-from the life table. The weights are found once, however often the curves are moved.
+Each is a sum over a grid of times, of relative survival times weights that come from the life
+table. The weights are found once, however often the curves are moved.
 """
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.linalg import block_diag
 
-from curemix.arrays import Bools, Floats, Ints
-from curemix.data.expected_mortality import Peers
+from curemix.arrays import Floats, Ints
+from curemix.core.quantiles_and_areas import quadrature
 from curemix.data.frames import distinct_rows
 from curemix.data.life_table import MatchedTable
-from curemix.data.thinning import slices
 from curemix.data.time_units import years_in
 from curemix.errors import InputError, notify
-from curemix.inference.contrasts import (
-    ARM,
-)
+from curemix.inference.quantities import ORIGIN, Quantity
 from curemix.model.batches import Request
 from curemix.model.fitted_curves import FittedCurves
+from curemix.model.uncertainty import Function, Scale, bounded
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
-# Pieces crowd towards the start, where survival falls fastest.
-_CUTS = (np.arange(49) / 48) ** 3
-NODE_COUNT = len(_NODES) * (len(_CUTS) - 1)
+# Where an integral is cut, as shares of its span, and the nodes a piece. The cuts crowd towards
+# the start, where survival falls fastest.
+_Rule = tuple[Floats, int]
+_FINE, _ROUGH = (np.linspace(0, 1, 49) ** 3, 5), (np.linspace(0, 1, 17) ** 2.5, 4)
+_MOST_STEPS = 480
 _MOST_HAZARD = 700.0
 _LIFETIMES = range(10, 101, 5)
-# Weights are kept for this many subjects × times. More go in parts that fit the cache.
-_KEPT_CELLS = 2**22
 
 
 def life_table_for(curves: FittedCurves, background: MatchedTable | None) -> MatchedTable | None:
@@ -63,255 +57,163 @@ def warn_of_unit(table: MatchedTable | None, horizon: float) -> None:
         )
 
 
-def all_cause(
-    relative: Floats, quantity: str, peers: Peers, times: Floats, given: Floats
-) -> Floats:
-    """A survival, hazard or cumulative hazard, with the general population's part in it."""
-    if quantity == "hazard":
-        return relative + peers.hazard(times[None]) * (times >= given)
-    with np.errstate(all="ignore"):
-        alive = peers.survival(np.maximum(times, given)) / np.maximum(peers.survival(given), 1e-300)
-        return relative * alive if quantity == "survival" else relative - np.log(alive)
+@dataclass(frozen=True, kw_only=True)
+class Loss(Quantity):
+    """Life lost, or the crude probability of death: weights on 1 − R, for relative survival R."""
 
+    table: MatchedTable
 
-def quadrature(edges: Floats) -> tuple[Floats, Floats]:
-    """Nodes and weights, a row for each row of edges."""
-    half = np.diff(edges)[..., None] / 2
-    nodes = edges[..., :-1, None] + half * (_NODES + 1)
-    return nodes.reshape(len(edges), -1), (half * _WEIGHTS).reshape(len(edges), -1)
+    cost = 64
 
+    @property
+    def columns_read(self) -> list[str]:
+        return [*super().columns_read, *self.table.columns]
 
-@dataclass(frozen=True)
-class Loss:
-    """Weights on 1 − R at some times, for relative survival R; and the most that they add up to."""
+    @property
+    def most(self) -> Floats:
+        return self.at * years_in(self.table.unit) if self.name == "life_lost" else 0 * self.at + 1
 
-    request: Request
-    times: list[Floats]
-    weights: list[Floats]
+    def exact(self, request: Request) -> Function:
+        return self._sum(request, _FINE)
 
-    @classmethod
-    def of(
-        cls, quantity: str, request: Request, peers: Peers, horizons: Floats, every: int = 1
-    ) -> "Loss":
-        """Life lost is ∫ S*(1 − R). By parts, −∫ S* dR is ∫ (1 − R) dF* + S*(1 − R) at the end.
+    def rough(self, request: Request) -> Function:
+        return self._sum(request, _ROUGH)
 
-        The integral is cut at ``every`` so many of the usual times.
-        """
-        start = np.zeros((1, 1)) if request.given is None else request.given
-        alive, times, weights = peers.survival(start), [], []
-        for horizon in horizons:
-            edges = start + np.maximum(horizon - start, 0) * _CUTS[::every]
-            nodes, widths = quadrature(edges)
-            if quantity == "life_lost":
+    def scale(self, request: Request) -> Scale:
+        totals = [weights.sum(axis=1) for _, weights in self._weights(request, _FINE)]
+        return bounded(0.0, np.stack(totals, axis=1))
+
+    def _sum(self, request: Request, rule: _Rule) -> Function:
+        each = self._weights(request, rule)
+
+        def total(curves: FittedCurves) -> Floats:
+            lost = (w * (1 - curves.evaluate(request, "survival", times)) for times, w in each)
+            return np.stack([one.sum(axis=-1) for one in lost], axis=-1)
+
+        return total
+
+    def _weights(self, request: Request, rule: _Rule) -> list[tuple[Floats, Floats]]:
+        """Life lost is ∫ S*(1 − R). By parts, −∫ S* dR is ∫ (1 − R) dF* + S*(1 − R) at the end."""
+        peers, (cuts, order) = self.table.peers(request.frame), rule
+        start, found = ORIGIN if request.given is None else request.given, []
+        for horizon in self.at:
+            edges = start + np.maximum(horizon - start, 0) * cuts
+            nodes, widths = quadrature(edges, order)
+            if self.name == "life_lost":
                 weight = widths * peers.unit * peers.survival(nodes)
             else:
                 # The table's hazard jumps, so each piece is scaled to hold its deaths exactly.
                 ends = peers.survival(edges)
                 density = widths * peers.survival(nodes) * peers.hazard(nodes)
-                density = density.reshape(len(density), -1, len(_NODES))
+                density = density.reshape(len(density), -1, order)
                 scale = -np.diff(ends) / np.maximum(density.sum(axis=-1), 1e-300)
                 deaths = (density * scale[..., None]).reshape(len(density), -1)
                 nodes, weight = np.hstack([nodes, edges[:, -1:]]), np.hstack([deaths, ends[:, -1:]])
-            times.append(nodes)
-            weights.append(weight / np.maximum(alive, 1e-300))
-        return cls(request, times, weights)
-
-    @property
-    def most(self) -> Floats:
-        return np.stack([weights.sum(axis=1) for weights in self.weights], axis=1)
-
-    def __call__(self, curves: FittedCurves) -> Floats:
-        parts = [
-            (weights * (1 - curves.evaluate(self.request, "survival", times))).sum(axis=1)
-            for times, weights in zip(self.times, self.weights, strict=True)
-        ]
-        return np.stack(parts, axis=1)
-
-    def plus(self, offset: Floats, curves: FittedCurves) -> Floats:
-        return offset + self(curves)
+            found.append((nodes, weight / np.maximum(peers.survival(start), 1e-300)))
+        return found
 
 
-def uncured_among_survivors(request: Request, times: Floats, curves: FittedCurves) -> Floats:
-    cure = curves.evaluate(request, "cure", np.zeros((1, 1)))
-    survival = curves.evaluate(request, "survival", times[None])
-    return np.maximum(1 - cure / np.maximum(survival, 1e-300), 0)
-
-
-def time_to_cure(request: Request, levels: Floats, curves: FittedCurves) -> Floats:
-    """Cure among survivors is cure / R, so it reaches q when R has fallen to cure / q."""
-    cure = curves.evaluate(request, "cure", np.zeros((1, 1)))
-    shares = 1 - cure / levels
-    times = curves.evaluate(request, "quantile", np.clip(shares, 1e-300, 1 - 1e-16))
-    return np.where(shares <= 0, 0.0, np.where(cure == 0, np.inf, times))
-
-
-@dataclass(frozen=True)
-class LifeYears:
-    """Each subject's discounted years alive up to each horizon in ``at``.
+@dataclass(frozen=True, kw_only=True)
+class LifeYears(Quantity):
+    """Each subject's years alive up to the first times in ``at``, and survival at the others.
 
     Attributes
     ----------
+    discounts
+        A rate for each of those first times.
     unit
         Of the times, in years.
     waning, control
         Between these times, every hazard moves to what it is with these values of the covariates.
-    steps
-        Where the curves jump.
+    columns, steps
+        Those that the curves read, and where they jump.
     """
 
-    at: Floats
-    life_table: MatchedTable | None
-    unit: float
-    discount: float
-    waning: tuple[float, float] | None
-    control: dict[str, Any]
-    cure_time: float | None
+    columns: list[str]
     steps: Floats
-    _last: list[Any] = field(default_factory=list, repr=False)
-
-    quantity = "life_years"
-    is_pointwise = False
-
-    @property
-    def most(self) -> Floats:
-        return self.at * self.unit
-
-    @property
-    def is_survival(self) -> Bools:
-        return np.zeros(len(self.at), dtype=bool)
-
-    @property
-    def _at_most(self) -> Bools:
-        """Whether the value of a row can never be above that of a column."""
-        return self.at[:, None] <= self.at
-
-    def in_order(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A table of averages, with no arm's limit past that of a value which bounds it.
-
-        Where a tail is ill determined, the delta method would take away years that were observed.
-        """
-        arms, ordered = table["kind"] == ARM, self._at_most[..., None]
-        lower, upper = table.loc[arms, ["lower", "upper"]].to_numpy().T.reshape(2, len(self.at), -1)
-        lower = np.where(ordered, lower[:, None], -np.inf).max(axis=0)
-        upper = np.where(ordered, upper, np.inf).min(axis=1)
-        table.loc[arms, ["lower", "upper"]] = np.column_stack([lower.ravel(), upper.ravel()])
-        return table
-
-    def values(self, frame: pd.DataFrame, model: FittedCurves) -> Floats:
-        count = len(self._grid()[0])
-        if len(frame) > _KEPT_CELLS // count + 1:
-            parts = slices(len(frame), _KEPT_CELLS // 16 // count + 1)
-            return np.vstack([self.values(frame.iloc[rows], model) for rows in parts])
-        if not self._last or self._last[0] is not frame:
-            self._last[:] = frame, *self._prepared(frame, model.columns)
-        _, request, kinds, times, weights = self._last
-        hazards = np.minimum(
-            model.evaluate(request, "cumulative_hazard", times[None]), _MOST_HAZARD
-        )
-        if self.waning is not None:
-            own, control = np.split(hazards, 2)
-            hazards = self._waned(own, control, times, *self.waning)
-        return self._summed(weights * np.exp(-hazards)[kinds])
-
-    def _summed(self, alive: Floats) -> Floats:
-        return np.asarray(alive @ (self._grid()[0][:, None] <= self.at))
-
-    def _weighted_grid(self) -> tuple[Floats, Floats]:
-        times, weights = self._grid()
-        return times, weights * self.unit * (1 + self.discount) ** (-times * self.unit)
-
-    def _grid(self) -> tuple[Floats, Floats]:
-        """Rising times and their weights. Those at which an assumption starts have weight 0."""
-        end = self.at.max()
-        turns = np.array(
-            [*(self.waning or ()), *([] if self.cure_time is None else [self.cure_time])]
-        )
-        steps = self.steps if len(self.steps) <= NODE_COUNT * 2 else np.empty(0)
-        edges = np.unique(np.minimum(np.concatenate([end * _CUTS, self.at, turns, steps]), end))
-        nodes, weights = quadrature(edges[None])
-        order = np.argsort(times := np.append(nodes, turns))
-        return times[order], np.append(weights, 0 * turns)[order]
-
-    def _prepared(
-        self, frame: pd.DataFrame, columns: list[str]
-    ) -> tuple[Request, Ints, Floats, Floats]:
-        """Subjects who differ only for the life table share one relative survival."""
-        times, weights = self._weighted_grid()
-        if self.life_table is not None:
-            weights = weights * self.life_table.peers(frame).survival(times[None])
-        firsts, kinds = distinct_rows(frame[columns])
-        distinct = frame.iloc[firsts]
-        if self.waning is not None:
-            distinct = pd.concat([distinct, distinct.assign(**self.control)])
-        # After the cure time no excess hazard is added, so the curves are read at that time.
-        last = np.inf if self.cure_time is None else self.cure_time
-        return Request(distinct), kinds, np.minimum(times, last), weights
-
-    @staticmethod
-    def _waned(own: Floats, control: Floats, times: Floats, start: float, stop: float) -> Floats:
-        """Cumulative hazards, with the difference in hazard falling in a straight line to 0."""
-        middle = (times + np.append(0.0, times[:-1])) / 2
-        kept = np.clip((stop - middle) / max(stop - start, 1e-100), 0, 1)
-        return np.asarray(control + np.cumsum(kept * np.diff(own - control, prepend=0), axis=1))
-
-
-class Alive(LifeYears):
-    """Each subject's survival to each time in ``at``: the curve that life-years lie under."""
-
-    quantity = "survival"
-
-    @property
-    def most(self) -> Floats:
-        return np.ones(len(self.at))
-
-    def _grid(self) -> tuple[Floats, Floats]:
-        times = np.union1d(self.at, super()._grid()[0] if self.waning else [])
-        return times, np.ones(len(times))
-
-    _weighted_grid = _grid
-
-    def _summed(self, alive: Floats) -> Floats:
-        return alive[:, np.searchsorted(self._grid()[0], self.at)]
-
-
-@dataclass(frozen=True)
-class Summaries(LifeYears):
-    """Life-years and survival side by side, so that one pass over the parameters serves them all.
-
-    ``discounts`` has a rate for each of the first times in ``at``, to which life-years are counted.
-    At the other times the value is survival.
-    """
-
     discounts: tuple[float, ...] = ()
+    unit: float = 1.0
+    waning: tuple[float, float] | None = None
+    control: dict[str, Any] = field(default_factory=dict)
+    cure_time: float | None = None
+
+    cost = 64
 
     @property
     def most(self) -> Floats:
-        return np.where(self.is_survival, 1.0, self.at * self.unit)
+        return np.where(np.arange(len(self.at)) < len(self.discounts), self.at * self.unit, 1.0)
 
     @property
-    def is_survival(self) -> Bools:
-        return np.arange(len(self.at)) >= len(self.discounts)
+    def reach(self) -> Floats:
+        return np.minimum(self.at, np.inf if self.cure_time is None else self.cure_time)
 
-    @property
-    def _at_most(self) -> Bools:
-        (horizons, points), rates = np.split(self.at, [len(self.discounts)]), self.discounts
-        years = (horizons[:, None] <= horizons) & np.greater_equal.outer(rates, rates)
-        return np.asarray(block_diag(years, points[:, None] >= points), dtype=bool)
+    def scale(self, request: Request) -> Scale:
+        return bounded(0.0, self.most)
 
-    @cached_property
-    def _columns(self) -> tuple[Floats, Floats]:
+    def exact(self, request: Request) -> Function:
+        return self._each(request, _FINE)
+
+    def rough(self, request: Request) -> Function:
+        return self._each(request, _ROUGH)
+
+    def mean(self, request: Request, shares: Floats) -> Function:
+        relative, kinds, expected, weights = self._parts(request, _ROUGH)
+        alike = kinds == np.arange(kinds.max() + 1)[:, None]
+        summed = (shares[:, None] * alike) @ expected
+        return lambda curves: np.einsum("gkt,...kt->...gt", summed, relative(curves)) @ weights
+
+    def _each(self, request: Request, rule: _Rule) -> Function:
+        relative, kinds, expected, weights = self._parts(request, rule)
+        return lambda curves: (expected * relative(curves)[..., kinds, :]) @ weights
+
+    def _parts(self, request: Request, rule: _Rule) -> tuple[Function, Ints, Floats, Floats]:
+        """Subjects who differ only for the life table are of one kind, with one relative survival.
+
+        Returns that, each subject's kind and expected survival, and each time's weight in a value.
+        """
+        (times, weights), frame = self._grid(rule), request.frame
+        expected = np.ones((len(frame), len(times)))
+        if self.life_table is not None:
+            expected = expected * self.life_table.peers(frame).survival(times[None])
+        firsts, kinds = distinct_rows(frame[self.columns])
+        own = replace(request, life_table=None)
+        own, kinds = (own, np.arange(len(frame))) if own.history else (own.take(firsts), kinds)
+        control = replace(own, frame=own.frame.assign(**self.control))
+        # After the cure time no excess hazard is added, so the curves are read at that time.
+        read = np.minimum(times, np.inf if self.cure_time is None else self.cure_time)
+
+        def relative(curves: FittedCurves) -> Floats:
+            def hazards(whom: Request) -> Floats:
+                return np.minimum(
+                    curves.evaluate(whom, "cumulative_hazard", read[None]), _MOST_HAZARD
+                )
+
+            if self.waning is None:
+                return np.exp(-hazards(own))
+            # The difference in hazard falls in a straight line to 0.
+            (start, stop), base = self.waning, hazards(control)
+            middle = (read + np.append(0.0, read[:-1])) / 2
+            kept = np.clip((stop - middle) / max(stop - start, 1e-100), 0, 1)
+            return np.exp(
+                -base - np.cumsum(kept * np.diff(hazards(own) - base, prepend=0), axis=-1)
+            )
+
+        return relative, kinds, expected, weights
+
+    def _grid(self, rule: _Rule) -> tuple[Floats, Floats]:
         """Rising times, and the weight of survival at each in each value."""
-        nodes, widths = super()._grid()
-        horizons, points = np.split(self.at, [len(self.discounts)])
+        (cuts, order), (horizons, points) = rule, np.split(self.at, [len(self.discounts)])
+        turns = [*(self.waning or ()), *([] if self.cure_time is None else [self.cure_time])]
+        end = (self.at if self.waning else horizons).max(initial=0.0)
+        steps = self.steps if rule is _FINE and len(self.steps) <= _MOST_STEPS else []
+        edges = np.unique(np.minimum(np.concatenate([end * cuts, horizons, turns, steps]), end))
+        (nodes,), (widths,) = quadrature(edges[None], order)
+        times = np.concatenate([nodes, points, turns])
+        weights = np.zeros((len(times), len(self.at)))
         kept = (1 + np.array(self.discounts)) ** (-nodes[:, None] * self.unit)
-        areas = widths[:, None] * self.unit * kept * (nodes[:, None] <= horizons)
-        order = np.argsort(times := np.append(nodes, points))
-        return times[order], block_diag(areas, np.eye(len(points)))[order]
-
-    def _grid(self) -> tuple[Floats, Floats]:
-        return self._columns[0], np.ones(len(self._columns[0]))
-
-    _weighted_grid = _grid
-
-    def _summed(self, alive: Floats) -> Floats:
-        return np.asarray(alive @ self._columns[1])
+        weights[: len(nodes), : len(horizons)] = (
+            (widths * self.unit)[:, None] * kept * (nodes[:, None] <= horizons)
+        )
+        weights[len(nodes) : len(nodes) + len(points), len(horizons) :] = np.eye(len(points))
+        rising = np.argsort(times, kind="stable")
+        return times[rising], weights[rising]

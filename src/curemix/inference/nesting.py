@@ -92,12 +92,8 @@ def nesting(small: FittedModel, large: FittedModel, frame: pd.DataFrame | None) 
 
 def _baselines(small: FittedModel, large: FittedModel) -> Nesting:
     few, many = small.baseline, large.baseline
-    if (small.fit.hold is None) != (large.fit.hold is None):
-        free = "exponential" if many.has_density else "zero"
-        raise NotNested(
-            "One model's cure fraction is constrained by the follow-up range, so it is not a free "
-            f"maximum of the likelihood. Fit with tail={free!r}."
-        )
+    if few.has_density != many.has_density:
+        raise NotNested("A semiparametric likelihood cannot be compared with a parametric one.")
     if not (few.has_density or many.has_density):
         if few.strata != many.strata:
             raise NotNested("The models have different strata, so their likelihoods differ.")
@@ -116,8 +112,11 @@ def _baselines(small: FittedModel, large: FittedModel) -> Nesting:
                 "Fit both with the same tail=."
             )
         return Nesting()
-    if few.has_density != many.has_density:
-        raise NotNested("A semiparametric likelihood cannot be compared with a parametric one.")
+    if (small.fit.hold is None) != (large.fit.hold is None):
+        raise NotNested(
+            "One model's cure fraction is held at its posterior mean, so it is not a free "
+            "maximum of the likelihood. Fit with tail='family'."
+        )
     if small.rounding != large.rounding:
         raise NotNested("They read the rounded times differently. Fit both with one rounding=.")
     if few == many:

@@ -9,7 +9,6 @@ import pandas as pd
 from curemix.data.events import is_event
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
-from curemix.data.life_table import MatchedTable
 from curemix.data.paths import first_rows
 from curemix.data.sample import Sample, gather
 from curemix.errors import InputError, listing, unknown
@@ -28,10 +27,12 @@ def subjects_and_arms(
     reference: Any,
     fixed: bool | None,
     weights: dict[str, Any],
-    life_table: MatchedTable | None,
+    matched: list[str],
 ) -> tuple[Sample, list[Any], bool]:
-    """Whom to average over, the treatment's values, and whether the subjects are taken as fixed."""
-    matched = life_table.columns if life_table else []
+    """Whom to average over, the treatment's values, and whether the subjects are taken as fixed.
+
+    ``matched`` names the columns that are needed besides the covariates.
+    """
     if isinstance(data, Sample):
         frame, weights = data.first_rows, {"cluster": data.outcome.subjects.clusters, **weights}
     else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,23 +10,29 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
+from curemix.data.life_table import MatchedTable
+from curemix.data.sample import Sample
+from curemix.data.subgroups import groups_of
 from curemix.display import Block, Printable
 from curemix.errors import InputError
-from curemix.inference.averages import Averages
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
-from curemix.inference.competing.averages import AverageShares
-from curemix.inference.contrasts import (
-    KINDS,
-)
-from curemix.inference.intervals import Prediction, require_level
+from curemix.inference.intervals import quantity_of, require_level
+from curemix.inference.means import KINDS, Means
 from curemix.inference.population import subjects_and_arms
-from curemix.inference.unseen_tail import arm_gaps
+from curemix.inference.quantities import EventShares, Quantity
 from curemix.model.arguments import as_times
-from curemix.model.competing_curves import competing_of
+from curemix.model.competing_curves import NO_EVENT
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.prediction import Predictions
 
-_RELATIVE = {"survival": "relative_survival", "restricted_mean": "relative_restricted_mean"}
+_RELATIVE = {
+    "survival": "relative_survival",
+    "restricted_mean": "relative_restricted_mean",
+    "quantile": "relative_quantile",
+    "hazard": "excess_hazard",
+    "cumulative_hazard": "excess_cumulative_hazard",
+}
+_RESULTS = ["estimate", "lower", "upper", "p"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +40,8 @@ class Standardised(Printable):
     """What `curemix.standardise` returns.
 
     Each table has the columns ``quantity``, ``time`` (infinite for the cure fraction), ``value``
-    (the treatment's, if there is one), ``estimate``, ``lower`` and ``upper``. For a model with
+    (the treatment's, if there is one), any ``by``, ``estimate``, ``lower`` and ``upper``. Under a
+    stated tail, the contrasts also have Wald's ``p``. For a model with
     ``expected_hazard``, the quantities are ``relative_survival`` and ``relative_restricted_mean``.
     Competing events have ``lifetime``, ``cumulative_incidence`` and ``survival``, by ``event``.
 
@@ -68,6 +76,7 @@ class Standardised(Printable):
             table.drop(columns=["kind", *([] if treatment else ["value"])]),
         )
         estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in KINDS)
+        estimates = estimates.drop(columns="p", errors="ignore")
         return cls(estimates, differences, ratios, treatment, reference, level, notes)
 
     def blocks(self) -> Iterator[Block]:
@@ -80,7 +89,7 @@ class Standardised(Printable):
             if len(table):
                 yield from ([title] if title else [])
                 shown = table.assign(time=[(f"{t:g}" if t < np.inf else "") for t in table["time"]])
-                yield shown.set_index(list(table.columns[:-3]))
+                yield shown.set_index([name for name in table.columns if name not in _RESULTS])
         yield from self.notes
 
 
@@ -90,6 +99,12 @@ def standardise(
     treatment: str | None = None,
     times: ArrayLike | None = None,
     *,
+    quantity: str | None = None,
+    by: str | None = None,
+    q: ArrayLike | None = None,
+    given: float | str | None = None,
+    uncured: bool = False,
+    background: MatchedTable | None = None,
     values: Sequence[Any] | None = None,
     reference: Any = None,
     fixed: bool | None = None,
@@ -98,18 +113,24 @@ def standardise(
     bootstrap: Bootstrap | None = None,
     **weights: Any,
 ) -> Standardised:
-    """Average the cure fraction, survival and restricted mean over a table's subjects.
+    """Average a quantity over a table's subjects, or within groups of them.
 
     Parameters
     ----------
     model : CureModel or CompetingEvents
     data : DataFrame or array
-        The population: the training rows, or any others. It needs no outcome, but with the fit's
-        own, each arm's follow-up also checks a contrast in cure against a wrong formula.
+        The population: the training rows, or any others. It needs no outcome.
     treatment : str, optional
         A covariate, to set to each of its values for everyone in turn.
     times : float or array-like, optional
-        For survival and the restricted mean.
+        For a quantity that needs them.
+    quantity : str, optional
+        Any of those of `intervals`. By default the cure fraction, and with ``times`` survival and
+        the restricted mean too.
+    by : str, optional
+        A column, within each level of which the subjects are averaged as they are.
+    q, given, uncured, background
+        As in `intervals`. ``given`` is one time, or a column's name.
     values : list, optional
         The treatment's values to compare; by default all that the data hold.
     reference : optional
@@ -131,36 +152,64 @@ def standardise(
     Standardised
     """
     curves = curves_of(model)
-    table = None if relative or times is None else curves.training.background
-    sample, arms, fixed = subjects_and_arms(
-        curves, data, treatment, values, reference, fixed, weights, table
-    )
-    predictions = [Prediction("cure")] * curves.has_cure
-    if times is not None:
-        predictions += [Prediction(name, times, relative=relative) for name in _RELATIVE]
-    if not (predictions or curves.events):
+    if np.ndim(given):
+        raise InputError("given= takes one time here, or the name of a column.")
+    names = [quantity] if quantity is not None else ["cure"] * curves.has_cure
+    names += ["survival", "restricted_mean"] if quantity is None and times is not None else []
+    if not (names or curves.events):
         raise InputError("This model has no cure fraction, so give times= for its survival.")
-    require_level(level)
-    uncertainty = uncertainty_of(curves, bootstrap)
-    if curves.events:
+    asked = [
+        quantity_of(curves, name, at, q, given, uncured, relative, background)
+        for name in names
+        for at in [None if name == "cure" and quantity is None else times]
+    ]
+    if curves.events and quantity is None:
         ends = np.unique(np.append(as_times([] if times is None else times, "times"), np.inf))
-        shares = AverageShares(competing_of(curves), sample, ends, treatment, arms)
-        parts = [shares.table(uncertainty, level, fixed=fixed)]
-    else:
-        averages = (Averages(curves, sample, one, treatment, arms, fixed) for one in predictions)
-        gaps = arm_gaps(curves, data, treatment, arms) if treatment else None
-        parts = [one.table(uncertainty, level, gaps) for one in averages]
-    whole, is_relative = pd.concat(parts), curves.training.is_relative and not table
-    curves.training.warn_of_lifetime(whole["time"].to_numpy(), curves.events)
-    notes = (
-        *opening_notes(curves, bootstrap, fixed),
-        *_notes(curves, whole["time"].to_numpy(), is_relative),
+        asked = [EventShares("lifetime", ends, given, events=(*curves.events, NO_EVENT))]
+    needed = [*(name for one in asked for name in one.columns_read), *([by] if by else [])]
+    sample, arms, fixed = subjects_and_arms(
+        curves, data, treatment, values, reference, fixed, weights, needed
     )
+    whole = mean_table(curves, sample, asked, treatment, arms, by, level, bootstrap, fixed=fixed)
+    at = whole["time"].to_numpy()
+    is_relative = curves.training.is_relative and not any(one.life_table for one in asked)
+    is_relative &= quantity is None or asked[0].name in _RELATIVE
+    curves.training.warn_of_lifetime(at, curves.events)
+    notes = (*opening_notes(curves, bootstrap, fixed), *_notes(curves, at, is_relative))
     if times is not None and curves.training.roles.unit == "subject":
         notes = (*notes, "Survival holds each subject's covariates at their first values.")
     if is_relative:
         whole["quantity"] = whole["quantity"].replace(_RELATIVE)
+    if "event" in whole:
+        whole = whole.sort_values("time", kind="stable")
     return Standardised.of(whole, treatment, arms[0], level, notes)
+
+
+def mean_table(
+    curves: FittedCurves,
+    sample: Sample,
+    quantities: Sequence[Quantity],
+    treatment: str | None,
+    arms: list[Any],
+    by: str | None,
+    level: float,
+    bootstrap: Bootstrap | None,
+    *,
+    fixed: bool,
+) -> pd.DataFrame:
+    """`Means.table` of each quantity, in each group."""
+    require_level(level)
+    uncertainty, tables = uncertainty_of(curves, bootstrap), []
+    groups = [(None, sample)]
+    if by is not None:
+        groups = [(name, sample.take(rows)) for name, rows in groups_of(sample.frame[by]).items()]
+    for quantity, (name, own) in product(quantities, groups):
+        table = Means(curves, own, quantity, treatment, arms).table(uncertainty, level, fixed=fixed)
+        if by is not None:
+            column = f"by {by}" if by in table else by
+            table.insert(table.columns.get_indexer(["value"])[0], column, name)
+        tables.append(table)
+    return pd.concat(tables)
 
 
 def opening_notes(model: FittedCurves, bootstrap: Bootstrap | None, fixed: bool) -> list[str]:
@@ -187,10 +236,8 @@ def _notes(model: FittedCurves, times: Floats, is_relative: bool) -> tuple[str, 
             "extrapolated."
         )
         notes += filter(None, [model.tail_caution(times[np.isfinite(times)].max())])
-    if model.events:
-        notes.append("Lifetime intervals allow for events after follow-up, separately in each arm.")
-    elif model.follow_up is not None:
-        notes.append("Intervals for cure allow for events after follow-up, separately in each arm.")
-    elif tails := sorted({one.tail_ for one in model.members if one.tail_}):
-        notes.append(f"The intervals assume the {' or '.join(tails)} tail.")
+    if model.doubts_tail:
+        notes.append("The intervals allow for events after follow-up.")
+    elif model.has_cure:
+        notes.append("The intervals take the stated tail as true.")
     return tuple(notes)

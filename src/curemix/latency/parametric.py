@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from curemix.arrays import Floats
+from curemix.arrays import Floats, Values
 from curemix.core.jet import Jet
 from curemix.core.protocols import Baseline, Family, Formulas, Latency, Natural, Ratio
 from curemix.core.structure import Structure
@@ -97,6 +97,8 @@ class ParametricLatency(Latency):
     coefficients: tuple[Floats, ...]
     rounding: Rounding = field(default_factory=Rounding)
 
+    takes_stacks = True
+
     @property
     def baseline(self) -> Parametric:
         return Parametric(self.family)
@@ -123,9 +125,9 @@ class ParametricLatency(Latency):
         return self._with_slopes(1, slopes)
 
     @property
-    def jump(self) -> float:
+    def jump(self) -> Values:
         """H at time 0."""
-        return float(np.exp(self.coefficients[-1][0])) if self.rounding.instant else 0.0
+        return np.exp(self.coefficients[-1])[..., None] if self.rounding.instant else 0.0
 
     @property
     def parameters(self) -> Floats:
@@ -133,7 +135,9 @@ class ParametricLatency(Latency):
 
     def moved(self, shift: Floats) -> Self:
         ends = np.cumsum([len(part) for part in self.coefficients])
-        return replace(self, coefficients=tuple(np.split(self.parameters + shift, ends[:-1])))
+        return replace(
+            self, coefficients=tuple(np.split(self.parameters + shift, ends[:-1], axis=-1))
+        )
 
     def cumulative_hazard(self, covariates: Covariates, times: Floats) -> Floats:
         log_time = np.log(np.clip(times, TINY_TIME, 1 / TINY_TIME))
@@ -164,4 +168,6 @@ class ParametricLatency(Latency):
 
     def _predictors(self, covariates: Covariates) -> list[Jet]:
         pairs = zip(predictor_columns(self.family, covariates), self.coefficients, strict=False)
-        return [Jet((part[0] + columns @ part[1:])[:, None]) for columns, part in pairs]
+        return [
+            Jet((part[..., :1] + part[..., 1:] @ columns.T)[..., None]) for columns, part in pairs
+        ]

@@ -12,12 +12,10 @@ from curemix.data.column_names import fold
 from curemix.data.life_table import MatchedTable
 from curemix.data.time_units import unit_named, years_in
 from curemix.errors import CuremixWarning, InputError, notify
-from curemix.inference.averages import Averages
-from curemix.inference.bootstrap import Bootstrap, uncertainty_of
-from curemix.inference.intervals import require_level
+from curemix.inference.bootstrap import Bootstrap
 from curemix.inference.lifetime_quantities import LifeYears, life_table_for, warn_of_unit
 from curemix.inference.population import subjects_and_arms
-from curemix.inference.standardisation import Standardised, opening_notes
+from curemix.inference.standardisation import Standardised, mean_table, opening_notes
 from curemix.model.arguments import as_times, one_number
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.prediction import Predictions
@@ -86,23 +84,31 @@ def life_years(
     rate = discount_rate(discount)
     unit = _unit(curves, table, unit, discounted=rate > 0)
     warn_of_unit(table, horizons.max())
-    require_level(level)
     sample, arms, fixed = subjects_and_arms(
-        curves, data, treatment, values, reference, fixed, weights, table
+        curves, data, treatment, values, reference, fixed, weights, table.columns if table else []
     )
     span, control, cure = assumed(treatment, arms, reference, waning, cure_time)
-    length = years_in(unit or "years")
     end, cured_from = curves.training.end, np.inf if cure is None else cure
-    at = np.append(horizons, min(end, horizons.max()))  # the years observed are a floor for all
-    quantity = LifeYears(at, table, length, rate, span, control, cure, curves.steps)
-    averages = Averages(curves, sample, quantity, treatment, arms, fixed)
-    whole = averages.table(uncertainty_of(curves, bootstrap), level)
-    whole = quantity.in_order(whole).iloc[: len(whole) // len(at) * len(horizons)]
+    quantity = LifeYears(
+        "life_years",
+        horizons,
+        life_table=table,
+        columns=curves.columns,
+        steps=curves.steps,
+        discounts=(rate,) * len(horizons),
+        unit=years_in(unit or "years"),
+        waning=span,
+        control=control,
+        cure_time=cure,
+    )
+    whole = mean_table(
+        curves, sample, [quantity], treatment, arms, None, level, bootstrap, fixed=fixed
+    )
     notes = [*opening_notes(curves, bootstrap, fixed), *_assumptions(quantity, unit)]
     if horizons.max() > end:
         notes.append(
             f"Follow-up ends at {curves.training.roles.when(end)}; the years after it rest on the "
-            "model's tail, and the intervals do not allow for another."
+            f"model's tail, and the intervals {'do' if curves.doubts_tail else 'do not'} allow for another."
         )
     cautions = [curves.tail_caution(min(horizons.max(), cured_from))]
     if table is None and horizons.max() > min(end, cured_from):
@@ -181,9 +187,10 @@ def _unit(
 
 
 def _assumptions(quantity: LifeYears, unit: str | None) -> list[str]:
-    rate = f"discounted at {100 * quantity.discount:g}% a year"
+    discount = quantity.discounts[0]
+    rate = f"discounted at {100 * discount:g}% a year"
     units = f"Times are in {unit}" if unit else "They are counted in the unit of the time column"
-    notes = [f"Life-years are {rate if quantity.discount else 'not discounted'}. {units}."]
+    notes = [f"Life-years are {rate if discount else 'not discounted'}. {units}."]
     if quantity.life_table is not None:
         notes.append(f"Other deaths come from {quantity.life_table}.")
     if quantity.waning is not None:

@@ -11,12 +11,13 @@ import pandas as pd
 from curemix.arrays import Floats, Ints
 from curemix.data.sample import Sample
 from curemix.errors import InputError, unknown
-from curemix.inference.lifetime_quantities import Alive
+from curemix.inference.lifetime_quantities import LifeYears
 from curemix.inference.representatives import representatives
 from curemix.lifetime.life_years import assumed
 from curemix.model.averaged_curves import AveragedCurves
+from curemix.model.batches import Request
 from curemix.model.fitted_curves import FittedCurves
-from curemix.model.uncertainty import LOG, Estimand
+from curemix.model.uncertainty import LOG, Estimand, Function
 
 _MOST_ROWS = 300
 # Below this, survival has too few digits left for a hazard to be read from it.
@@ -48,8 +49,7 @@ class Projection:
     names: list[Any]
     frame: pd.DataFrame
     shares: Floats
-    alive: Alive
-    survival: Floats
+    alive: LifeYears
 
     @classmethod
     def of(
@@ -78,10 +78,26 @@ class Projection:
             parts = [few_subjects(sample.take(rows), curves.columns_read) for _, rows in groups]
         group = np.repeat(np.arange(len(parts)), [len(shares) for _, shares in parts])
         shares = np.concatenate([one for _, one in parts]) * np.eye(len(parts))[:, group]
-        assumptions = assumed(by, names, reference, waning, cure_time)
-        alive = Alive(times, curves.training.background, 1.0, 0.0, *assumptions, curves.steps)
-        frame = pd.concat([frame for frame, _ in parts])
-        return cls(curves, names, frame, shares, alive, shares @ alive.values(frame, curves))
+        waning, control, cure_time = assumed(by, names, reference, waning, cure_time)
+        alive = LifeYears(
+            "survival",
+            times,
+            life_table=curves.training.background,
+            columns=curves.columns,
+            steps=curves.steps,
+            waning=waning,
+            control=control,
+            cure_time=cure_time,
+        )
+        return cls(curves, names, pd.concat([frame for frame, _ in parts]), shares, alive)
+
+    @cached_property
+    def survival_under(self) -> Function:
+        return self.alive.mean(Request(self.frame), self.shares)
+
+    @cached_property
+    def survival(self) -> Floats:
+        return self.survival_under(self.curves)
 
     @property
     def times(self) -> Floats:
@@ -95,9 +111,6 @@ class Projection:
     @property
     def control(self) -> int:
         return self.names.index(*self.alive.control.values())
-
-    def survival_under(self, curves: FittedCurves) -> Floats:
-        return np.asarray(self.shares @ self.alive.values(self.frame, curves))
 
     @cached_property
     def alternatives(self) -> list[Alternative]:
@@ -134,7 +147,7 @@ class Projection:
     def hazard_ratio(self, survival: Floats) -> Floats:
         hazard = self.hazard(survival)
         with np.errstate(all="ignore"):
-            return np.asarray(hazard / hazard[self.control])
+            return np.asarray(hazard / hazard[..., [self.control], :])
 
     @cached_property
     def limits(self) -> Limits | None:
@@ -143,17 +156,14 @@ class Projection:
         def positive(curves: FittedCurves) -> Floats:
             survival = self.survival_under(curves)
             ratios = [self.hazard_ratio(survival)] if self.alive.control else []
-            return np.hstack([-np.log(survival), *ratios])
+            return np.concatenate([-np.log(survival), *ratios], axis=-1)
 
-        seen = self.times <= self.curves.training.end
-        seen = np.append(seen, seen[1:]) if self.alive.control else seen
+        reach = np.append(self.times, self.times[1:]) if self.alive.control else self.times
         try:
-            both = self.curves.uncertainty().limits(Estimand(positive, LOG, None, seen), 0.95)
+            both = self.curves.uncertainty().limits(Estimand(positive, LOG, reach), 0.95)
         except InputError:
             return None
-        cumulative, ratios = np.split(np.array(both), [len(self.times)], axis=-1)
-        # Survival never rises, however ill determined its tail is.
-        cumulative[0] = np.maximum.accumulate(cumulative[0], axis=-1)
+        cumulative, ratios = np.split(both, [len(self.times)], axis=-1)
         return Limits(np.exp(-cumulative[::-1]), ratios)
 
 

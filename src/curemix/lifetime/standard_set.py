@@ -123,7 +123,7 @@ def standard_models(
     The families are the exponential, Weibull, Gompertz, log-normal, log-logistic and generalised
     gamma. The splines have 1 to 3 knots, on the hazard, odds and normal scales. Together, the
     treatment acts on the cure fraction and on the location; apart, each arm has a fit of its own.
-    A spline with cure is at its maximum likelihood, as with ``tail="exponential"``.
+    Each states its own tail (``tail="family"``), and it is their `average` that carries the doubt.
 
     Parameters
     ----------
@@ -199,9 +199,7 @@ def _fit(
 
     def fit(formula: str, rows: Sample) -> FittedModel:
         incidence, structure = (formula, "mixture") if has_cure else ("1", "none")
-        # An AIC needs the maximum, so a spline's cure fraction is not held at the plateau.
-        tail = "exponential" if has_cure and family in SPLINES else "auto"
-        model = CureModel(incidence, formula, baseline=family, structure=structure, tail=tail)
+        model = CureModel(incidence, formula, baseline=family, structure=structure, tail="family")
         return FittedModel.of(Options.of(model), rows)
 
     fits: dict[str, FittedCurves] = {}

@@ -15,17 +15,13 @@ from curemix.data.encoding import Encoder
 from curemix.display import percent
 from curemix.errors import InputError, counted, listing
 from curemix.model.batches import Request
-from curemix.model.delta_method import HeldNormal, can_be_held
 from curemix.model.fitted import FittedModel
 from curemix.model.fitted_curves import FittedCurves
+from curemix.model.normal_draws import can_be_held
 from curemix.model.training_data import TrainingData
-from curemix.model.uncertainty import LOGIT, Estimand, Scale, Uncertainty
-from curemix.tail.follow_up_range import FollowUp
+from curemix.model.uncertainty import Estimand, Uncertainty, hull
+from curemix.tail.follow_up import FollowUp
 
-# Models whose weights add up to less than this share of a tail area cannot move a limit.
-_NEGLIGIBLE = 0.01
-# On any scale, this stands for the edge of a value's range.
-_EDGE = 700.0
 _START = np.zeros((1, 1))
 
 
@@ -111,6 +107,10 @@ class AveragedCurves(FittedCurves):
         return "" if len(kinds) > 1 else super().tail_caution(reach)
 
     def uncertainty(self) -> "Mixture":
+        return self._mixture
+
+    @cached_property
+    def _mixture(self) -> "Mixture":
         each = {}
         for name in self.weighted:
             model = self.models[name]
@@ -119,7 +119,7 @@ class AveragedCurves(FittedCurves):
                     f"Model {name!r} has no formula for its uncertainty, so this average has no "
                     "intervals or draws. Average regression models without a penalty."
                 )
-            each[name] = model.uncertainty_from(list(map(HeldNormal.of, model.members)))
+            each[name] = holding_boundaries(model)
         return Mixture(self, each)
 
     def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
@@ -175,82 +175,50 @@ def is_on_boundary(model: FittedCurves) -> bool:
     return any(one.fit.uncertainty.flat.size for one in model.members)
 
 
-@dataclass(frozen=True)
-class Mixture:
+def holding_boundaries(model: FittedCurves) -> Uncertainty:
+    """Within an average, one model at its boundary must not spoil the rest."""
+    each = [
+        one.uncertainty() if one.is_draw else replace(one.normal, holds=True)
+        for one in model.members
+    ]
+    return model.uncertainty_from(each)
+
+
+@dataclass
+class Mixture(Uncertainty):
     """One of the models is true, with the probability of its weight, and then has its own error."""
 
     curves: AveragedCurves
     models: dict[str, Uncertainty]
 
-    needs_slopes = True
-
-    @property
-    def copies(self) -> int:
-        return 8 + 6 * len(self.models)
-
     def draws(self, n: int, rng: np.random.Generator) -> list[AveragedCurves]:
-        """Each model has its share of the draws, to the nearest one, in a random order."""
-        ends = np.floor(n * np.cumsum(list(self.curves.weighted.values()))[:-1] + rng.random())
-        counts = np.diff(np.minimum(ends, n), prepend=0, append=n).astype(int)
         drawn = [
             self.curves.only(name, one)
-            for (name, own), count in zip(self.models.items(), counts, strict=True)
-            if count
-            for one in own.draws(count, rng)
+            for name, count in self._counts(n, rng).items()
+            for one in self.models[name].draws(count, rng)
         ]
         return [drawn[k] for k in rng.permutation(n)]
 
-    def limits(self, estimand: Estimand, level: float) -> tuple[Floats, Floats]:
-        weighted, rows = self._weighty(level), []
-        for name in weighted:
+    def stacks(self, n: int, rng: np.random.Generator) -> list[AveragedCurves]:
+        return [
+            self.curves.only(name, self.models[name].stacks(count, rng)[0])
+            for name, count in self._counts(n, rng).items()
+        ]
 
-            def function(moved: FittedCurves, name: str = name) -> Floats:
-                return estimand.function(self.curves.only(name, moved))
+    def limits(self, estimand: Estimand, level: float) -> Floats:
+        """They take in those of any model that has no draws."""
+        limits = super().limits(estimand, level)
+        for name, own in self.models.items():
+            if own.is_unbounded:
 
-            lower, upper = self.models[name].limits(replace(estimand, function=function), level)
-            with np.errstate(all="ignore"):
-                rows.append((lower, function(self.curves.models[name]), upper))
-        weights = np.array(list(weighted.values()))
-        return tail_area_limits(np.array(rows), weights, estimand.scale, level)
+                def function(moved: FittedCurves, name: str = name) -> Floats:
+                    return estimand.function(self.curves.only(name, moved))
 
-    def cure_limits(self, level: float) -> tuple[float, float]:
-        weighted, rows = self._weighty(level), []
-        for name in weighted:
-            cure = self.curves.models[name].cure_fraction_
-            lower, upper = self.models[name].cure_limits(level)
-            rows.append((np.fmin(lower, cure), cure, np.fmax(upper, cure)))
-        weights = np.array(list(weighted.values()))
-        limits = tail_area_limits(np.clip(rows, 0, 1), weights, LOGIT, level)
-        return float(limits[0]), float(limits[1])
+                limits = hull(limits, own.limits(replace(estimand, function=function), level))
+        return limits
 
-    def _weighty(self, level: float) -> dict[str, float]:
-        weights = np.array(list(self.curves.weighted.values()))
-        kept = np.cumsum(weights[::-1])[::-1] > _NEGLIGIBLE * (1 - level) / 2
-        return dict(list(self.curves.weighted.items())[: kept.sum()])
-
-
-def tail_area_limits(
-    each: Floats, weights: Floats, scale: Scale, level: float
-) -> tuple[Floats, Floats]:
-    """Model-averaged tail area limits (Turek and Fletcher 2012).
-
-    Beyond each lies (1 − level) / 2 of the weighted mean of the models' own distributions. ``each``
-    has a model's lower limit, estimate and upper limit, between which it is normal on the scale.
-    A model that has no value, as for a ratio of two cure fractions of 0, has no say in it.
-    """
-    with np.errstate(all="ignore"):
-        lower, centre, upper = np.clip(scale.to(each), -_EDGE, _EDGE).swapaxes(0, 1)
-        lower, upper = np.fmin(lower, centre), np.fmax(upper, centre)
-        shares = np.where(np.isnan(centre), 0.0, weights.reshape(-1, *[1] * (centre.ndim - 1)))
-        shares, z = shares / shares.sum(axis=0), special.ndtri(0.5 + level / 2)
-        below, above = (centre - lower) / z + 1e-300, (upper - centre) / z + 1e-300
-        limits = []
-        for area, own in ((0.5 - level / 2, lower), (0.5 + level / 2, upper)):
-            low, high = np.fmin.reduce(own), np.fmax.reduce(own)
-            for _ in range(48):
-                middle = (low + high) / 2
-                areas = special.ndtr((middle - centre) / np.where(middle < centre, below, above))
-                short = np.nansum(shares * areas, axis=0) < area
-                low, high = np.where(short, middle, low), np.where(short, high, middle)
-            limits.append(scale.back(np.where(abs(high) > _EDGE - 1, high * np.inf, high)))
-    return limits[0], limits[1]
+    def _counts(self, n: int, rng: np.random.Generator) -> dict[str, int]:
+        """Each model has its share of the draws, to the nearest one."""
+        ends = np.floor(n * np.cumsum(list(self.curves.weighted.values()))[:-1] + rng.random())
+        counts = np.diff(np.minimum(ends, n), prepend=0, append=n).astype(int).tolist()
+        return {name: count for name, count in zip(self.models, counts, strict=True) if count}

@@ -10,6 +10,7 @@ import pandas as pd
 from curemix.arrays import Bools, Floats, Ints
 from curemix.core.conditional_curves import Outlook
 from curemix.core.curves import Curves
+from curemix.core.drawn_curves import DrawnCurves
 from curemix.core.quantiles_and_areas import Background
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder
@@ -19,7 +20,7 @@ from curemix.data.thinning import slices
 
 T = TypeVar("T")
 _ENCODED_ROWS = 2**14
-_CELLS = 2**15
+_CELLS, _STACKED_CELLS = 2**15, 2**21
 _KEPT_ENCODINGS = 4
 
 
@@ -68,7 +69,7 @@ class Request:
 
 
 def evaluate(
-    curves: Curves,
+    curves: Curves | DrawnCurves,
     encoder: Encoder,
     request: Request,
     quantity: str,
@@ -78,11 +79,14 @@ def evaluate(
     """A row for each subject, with NaN where a covariate, a time or ``given`` is missing.
 
     ``times`` has one row for all subjects, or one each. ``cost`` is about how many numbers the
-    ``quantity`` works on for one subject.
+    ``quantity`` works on for one subject. A stack of draws adds an axis in front.
     """
-    result = np.empty((len(request.frame), times.shape[1]))
-    depth = 1 if request.history is None else 1 + len(request.history.spans) // len(result)
+    draws = curves.axis if isinstance(curves, DrawnCurves) else ()
+    result = np.empty((*draws, len(request.frame), times.shape[1]))
+    depth = 1 if request.history is None else 1 + len(request.history.spans) // len(request.frame)
     size = max(1, _CELLS // (depth * max(times.shape[1], cost)))
+    if draws:  # its directions are evaluated once a batch, so that is larger
+        size = max(1, _STACKED_CELLS // (draws[0] * max(times.shape[1], min(cost, 48), 4)))
     for rows, covariates, missing in _batches(encoder, request, size):
         own, given = _rows_of(times, rows), request.given
         unknown = missing | np.isnan(own)
@@ -98,7 +102,7 @@ def evaluate(
             values = outlook.cure() if quantity == "cure" else getattr(outlook, quantity)(own)
             if peers is not None and quantity == "hazard":
                 values = values + peers.hazard(own) * (1 if given is None else own >= given)
-        result[rows] = np.where(unknown, np.nan, values)
+        result[..., rows, :] = np.where(unknown, np.nan, values)
     return result
 
 

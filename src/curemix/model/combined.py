@@ -10,7 +10,7 @@ import pandas as pd
 from curemix.display import Block, Printable, percent
 from curemix.errors import counted
 from curemix.model.averaged_curves import AveragedCurves
-from curemix.model.estimates import aic, bic, with_follow_up
+from curemix.model.estimates import aic, bic, cure_interval
 from curemix.model.estimator import CureModel, as_estimator
 from curemix.model.fitted import fitted_of
 from curemix.model.fitted_curves import FittedCurves
@@ -37,9 +37,8 @@ class _Combined(SavablePredictions, Printable, Generic[Kind]):
 
     @property
     def cure_interval_(self) -> tuple[float, float]:
-        """A 95% interval for `cure_fraction_`, which allows for events after follow-up."""
-        own = self._state.uncertainty().cure_limits(0.95)
-        return with_follow_up(self.cure_fraction_, self._state.follow_up, own)
+        """A 95% interval for `cure_fraction_`."""
+        return cure_interval(self._state)
 
     @property
     def converged_(self) -> bool:

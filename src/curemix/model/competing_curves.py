@@ -19,9 +19,9 @@ from curemix.latency.step import spread_ranks
 from curemix.model.batches import Request
 from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.fitted_curves import FittedCurves, curves_of
-from curemix.model.independent_fits import IndependentFits, JoinedCurves
+from curemix.model.joined_fits import JoinedCurves, JoinedFits
 from curemix.model.options import Options
-from curemix.model.uncertainty import Estimand, Uncertainty
+from curemix.model.uncertainty import Estimand
 
 NO_EVENT = "no event"
 _CELLS, _CACHED_CELLS = 2**19, 2**14
@@ -89,13 +89,13 @@ class CompetingCurves(JoinedCurves):
         causes = dict(zip(self.events, map(fitted_of, members), strict=True))
         return replace(self, causes=causes, lifetime=None, so_far=None)
 
-    def uncertainty(self) -> "IndependentCauses":
+    def uncertainty(self) -> "JoinedCauses":
         if self.members[0].fit.clusters:
             raise InputError(
                 "Within a cluster the causes' errors go together, which no formula here allows "
                 "for. Run b = cm.bootstrap(model, data), and pass bootstrap=b."
             )
-        return IndependentCauses(self, [one.uncertainty() for one in self.members])
+        return JoinedCauses(self, [one.uncertainty() for one in self.members])
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
         if request.uncured or quantity == "quantile":
@@ -185,15 +185,23 @@ class CompetingCurves(JoinedCurves):
             grid = self._grid
         times = np.minimum(times, grid.times[-1])
         grid = grid.up_to(np.nanmax(times, initial=0.0))
-        result = np.empty((len(self.causes) + 2, len(frame), times.shape[1]))
-        for rows in slices(len(frame), max(1, _CELLS // (len(grid.times) + times.shape[1]))):
+        count = int(np.prod(self.axis))
+        result = np.empty((len(self.causes) + 2, count, len(frame), times.shape[1]))
+        size = _CELLS * min(count, 8) // (count * (len(grid.times) + times.shape[1]))
+        for rows in slices(len(frame), max(1, size)):
             part, own = request.take(rows), times if len(times) == 1 else times[rows]
-            on_grid = self.cumulative_hazards(part, grid.times[None], recorded=recorded)
-            at_times = self.cumulative_hazards(part, own, recorded=recorded)
-            for few in slices(len(part.frame), _CACHED_CELLS // len(grid.times) + 1):
+            # Each draw of each subject is a row of its own.
+            both = [
+                self.cumulative_hazards(part, at, recorded=recorded)
+                for at in (grid.times[None], own)
+            ]
+            on_grid, at_times = (one.reshape(len(one), -1, one.shape[-1]) for one in both)
+            own, found = own if len(own) == 1 else np.tile(own, (count, 1)), []
+            for few in slices(on_grid.shape[1], _CACHED_CELLS // len(grid.times) + 1):
                 when = own if len(own) == 1 else own[few]
-                result[:, rows][:, few] = states(grid, on_grid[:, few], when, at_times[:, few])
-        return result
+                found.append(states(grid, on_grid[:, few], when, at_times[:, few]))
+            result[:, :, rows] = np.hstack(found).reshape(result[:, :, rows].shape)
+        return result if self.axis else result[:, 0]
 
 
 def imputed_by(options: Sequence[Options], frame: pd.DataFrame) -> set[str]:
@@ -220,28 +228,29 @@ def _cumulative_hazard(cause: FittedModel, request: Request, times: Floats) -> F
 
 
 def _moved_between(cause: FittedModel) -> FittedModel:
-    covariance = cause.uncertainty().covariance
+    covariance = cause.normal.covariance
     latency = cause.curves.latency.moved_between(covariance, _STEP)
     return cause.with_curves(replace(cause.curves, latency=latency))
 
 
-class IndependentCauses(IndependentFits[CompetingCurves]):
-    """Each cause is fitted with the others censored."""
+class JoinedCauses(JoinedFits[CompetingCurves]):
+    """Each cause is fitted with the others censored. How a value moves is seen on fewer cells."""
 
-    @property
-    def causes(self) -> Sequence[Uncertainty]:
-        return self.each
+    def stacks(self, n: int, rng: np.random.Generator) -> list[CompetingCurves]:
+        return [replace(one, is_coarse=True) for one in super().stacks(n, rng)]
 
-    def limits(self, estimand: Estimand, level: float) -> tuple[Floats, Floats]:
+    def percentiles(self, estimand: Estimand, level: float) -> Floats:
         coarse, scale = replace(self.curves, is_coarse=True), estimand.scale
-        with np.errstate(all="ignore"):
-            middle, variance = scale.to(estimand.function(coarse)), estimand.variance
-            for k, member in enumerate(coarse.members):
-                moved = estimand.function(coarse.with_member(k, _moved_between(member)))
-                slope = (scale.to(moved) - middle) / _STEP
-                variance = variance + np.where(np.isfinite(slope), slope, 0.0) ** 2
+        shift = scale.to(estimand.function(self.curves)) - scale.to(estimand.function(coarse))
+        limits = scale.to(super().percentiles(estimand, level))
+        return scale.back(limits + np.where(np.isfinite(shift), shift, 0.0))
+
+    def delta_limits(self, estimand: Estimand, level: float) -> Floats:
+        coarse, scale = replace(self.curves, is_coarse=True), estimand.scale
+        middle, variance = scale.to(estimand.function(coarse)), estimand.variance
+        for k, member in enumerate(coarse.members):
+            moved = estimand.function(coarse.with_member(k, _moved_between(member)))
+            slope = (scale.to(moved) - middle) / _STEP
+            variance = variance + np.where(np.isfinite(slope), slope, 0.0) ** 2
         # With no ``times``, since an incidence rests on the hazards at all earlier ones.
         return self._limits_near(coarse, replace(estimand, times=None, variance=variance), level)
-
-    def cure_limits(self, level: float) -> tuple[float, float]:
-        return np.nan, np.nan

@@ -1,13 +1,15 @@
 """The attributes of a fitted model, all derived from what it stores."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from curemix.core.normal import Z95
+from curemix.arrays import Floats
 from curemix.data.clusters import critical_value
+from curemix.errors import InputError
 from curemix.fitting.result import Fit
 from curemix.model.coefficients import (
     boundary_terms,
@@ -16,10 +18,11 @@ from curemix.model.coefficients import (
     family_table,
     parameter_map,
 )
-from curemix.tail.follow_up_range import FollowUp
+from curemix.model.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     from curemix.model.fitted import FittedModel
+    from curemix.model.fitted_curves import FittedCurves
 
 
 class Estimates:
@@ -97,26 +100,21 @@ class Estimates:
 
     @property
     def tail_(self) -> str | None:
-        """The tail in use; None for a named family, or with no cure fraction."""
-        return self._fitted.fit.tail
+        """The stated tail, or ``"auto"``. None for a named family, or with no cure fraction."""
+        model = self._fitted
+        if not (model.has_cure and model.baseline.has_open_tail):
+            return None
+        return model.options.tail if model.fit.hold or not model.fit.tail else model.fit.tail
 
     @property
     def cure_fraction_(self) -> float:
         """The mean probability of cure over the training rows."""
-        return float(self._fitted.fit.cure_fraction)
+        return self._fitted.fit.cure_fraction
 
     @property
     def cure_interval_(self) -> tuple[float, float]:
-        """A 95% interval for `cure_fraction_`, which allows for events after follow-up.
-
-        It includes the follow-up range, and the model's own interval if there is one.
-        """
-        fit = self._fitted.fit
-        lower, upper = wald_cure_interval(fit)
-        if self._fitted.data.roles.external is not None:
-            # Near 0 the logit's upper limit runs off, past survival that the counts have seen.
-            upper = min(upper, fit.cure_fraction + Z95 * fit.cure_fraction_se)
-        return with_follow_up(self.cure_fraction_, fit.follow_up, (lower, upper))
+        """A 95% interval for `cure_fraction_`. It allows for the tail, unless that was stated."""
+        return cure_interval(self._fitted)
 
     @property
     def settings_(self) -> dict[str, object]:
@@ -124,24 +122,30 @@ class Estimates:
         return dict(self._fitted.fit.settings)
 
 
-def wald_cure_interval(fit: Fit, level: float = 0.95) -> tuple[float, float]:
+def cure_interval(
+    curves: "FittedCurves", uncertainty: Uncertainty | None = None
+) -> tuple[float, float]:
+    """The posterior's own, for a fit that has no draws and no Wald limits."""
+    cure, limits, follow_up = curves.cure_fraction_, np.full(2, np.nan), curves.follow_up
+    if not curves.has_cure:
+        return np.nan, np.nan
+    if follow_up and follow_up.prior and follow_up.prior.is_fixed:
+        return cure, cure
+    with suppress(InputError):
+        uncertainty = uncertainty or curves.uncertainty()
+        limits = limits if uncertainty.is_unbounded else uncertainty.cure_limits(0.95)
+    if np.isnan(limits).any() and follow_up is not None:
+        limits = np.array(follow_up.limits())
+    return float(np.minimum(limits[0], cure)), float(np.maximum(limits[1], cure))
+
+
+def wald_cure_interval(fit: Fit, level: float) -> Floats:
     """On the logit scale, taking the model and its tail as true; NaN where there is none."""
     cure, error = fit.cure_fraction, fit.cure_fraction_se
     if not (np.isfinite(error) and 0 < cure < 1):
-        return np.nan, np.nan
+        return np.full(2, np.nan)
     reach = critical_value(level, fit.clusters) * error / (cure * (1 - cure))
-    lower, upper = special.expit(special.logit(cure) + np.array([-reach, reach]))
-    return float(lower), float(upper)
-
-
-def with_follow_up(
-    cure: float, follow_up: FollowUp | None, own: tuple[float, float], z: float = Z95
-) -> tuple[float, float]:
-    """The least interval that holds the estimate, its ``own`` limits and the follow-up range."""
-    if follow_up is None or np.isnan(cure):
-        return own
-    ends = (*own, *follow_up.limits(z), cure)
-    return float(np.nanmin(ends)), float(np.nanmax(ends))
+    return np.asarray(special.expit(special.logit(cure) + np.array([-reach, reach])))
 
 
 def aic(log_likelihood: float, k: float) -> float:

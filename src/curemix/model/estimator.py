@@ -53,8 +53,14 @@ class CureModel(Estimates, SavablePredictions, Parameters):
         Formula for a parametric baseline's shape.
     structure : {"mixture", "promotion", "none"} or Transformation
         ``"none"`` has no cure fraction, and ignores ``incidence`` and ``learner``.
-    tail : {"auto", "zero", "exponential"}
-        What ``"cox"``, ``"aft"`` and ``"spline"`` do after the last event time.
+    tail : {"auto", "zero", "exponential", "family"}
+        With ``"auto"``, what follows follow-up is uncertain, in every result. The others state it,
+        and give the conventional analysis: nobody has an event after the last one, the uncured go
+        on at their mean rate, or a parametric baseline keeps its own form.
+    cure_prior : float or a frozen distribution of scipy.stats, optional
+        What is known of the mean cure fraction, such as ``stats.beta(8, 12)``. A number fixes it.
+    no_events_after : float, optional
+        A time after which the event cannot happen, such as a contract's term.
     ties : {"grouped", "breslow"}
         How a semiparametric baseline treats tied times. ``"breslow"`` reproduces R's smcure.
     rounding : {"auto", "down", "nearest", "up", "none"}
@@ -93,6 +99,8 @@ class CureModel(Estimates, SavablePredictions, Parameters):
         shape: Formula = "1",
         structure: str | Transformation = "mixture",
         tail: str = "auto",
+        cure_prior: Any = None,
+        no_events_after: float | None = None,
         ties: str = "grouped",
         rounding: str = "auto",
         training: str = "likelihood",
@@ -109,6 +117,8 @@ class CureModel(Estimates, SavablePredictions, Parameters):
         self.shape = shape
         self.structure = structure
         self.tail = tail
+        self.cure_prior = cure_prior
+        self.no_events_after = no_events_after
         self.ties = ties
         self.rounding = rounding
         self.training = training

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from curemix.arrays import Floats, Ints
 from curemix.core.curves import Curves
+from curemix.core.drawn_curves import DrawnCurves
 from curemix.core.log_score import score_rows
 from curemix.core.protocols import Baseline
 from curemix.data.clusters import require_enough
@@ -22,25 +24,34 @@ from curemix.fitting.result import Fit
 from curemix.latency.stratified import check_strata
 from curemix.model.batches import Request, evaluate
 from curemix.model.coefficients import draws_table
-from curemix.model.delta_method import Normal
 from curemix.model.estimates import Estimates
 from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.normal_draws import Normal
 from curemix.model.options import TAILS, Options
 from curemix.model.preparation_notes import preparation_notes
+from curemix.model.replicates import Replicates
 from curemix.model.rounding import settle_rounding
+from curemix.model.stand_ins import StandIns, late_spans
 from curemix.model.training_data import TrainingData, describe
+from curemix.model.uncertainty import Uncertainty
 from curemix.model.unused_options import unused_option_notes
+from curemix.tail.estimate import hold_for_resample
 from curemix.tail.verdict import Verdict
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedModel(Estimates, FittedCurves):
-    """All that a fit leaves, and all that is saved. It holds no rows."""
+    """All that a fit leaves, and all that is saved. It holds no rows.
+
+    A copy that `is_draw` has no uncertainty of its own. It predicts by ``drawn``, if it has that.
+    """
 
     options: Options
     encoder: Encoder
     fit: Fit
     data: TrainingData
+    drawn: DrawnCurves | None = None
+    is_draw: bool = False
 
     @classmethod
     def of(cls, options: Options, sample: Sample) -> Self:
@@ -68,7 +79,7 @@ class FittedModel(Estimates, FittedCurves):
         fit = replace(
             fit, notes=(*prepared, *fit.notes, *unused_option_notes(options, problem, encoder))
         )
-        return cls(options, encoder, fit, describe(sample, covariates, fit))
+        return cls(options, encoder, fit, describe(sample, covariates, fit, encoder, options.tail))
 
     @property
     def _fitted(self) -> Self:
@@ -101,12 +112,48 @@ class FittedModel(Estimates, FittedCurves):
         return self.options.acting(self.encoder).description
 
     @property
+    def doubts_tail(self) -> bool:
+        """Whether what follows follow-up is drawn from the posterior."""
+        return self.options.tail == "auto" and self.fit.follow_up is not None
+
+    def under_tail(self, tail: str) -> Self:
+        """The same estimates, with the uncertainty of another ``tail=``."""
+        return replace(self, options=replace(self.options, tail=tail))
+
+    @property
+    def seen_until(self) -> float:
+        """Up to this time, every subject's curve rests on the data."""
+        return float(late_spans(self.fit, 0)[:, 1].min()) if self.doubts_tail else self.data.end
+
+    @cached_property
+    def stand_ins(self) -> StandIns:
+        own = self.data.stand_ins
+        return own or StandIns.around_the_mean(self.fit, self.encoder.names, self.data.end)
+
+    @property
+    def relative_sampling_error(self) -> float:
+        """Of the cure fraction, because the covariates are a sample. A prior is on these rows'."""
+        follow_up = self.fit.follow_up
+        if follow_up is None or follow_up.prior is not None:
+            return 0.0
+        return self.stand_ins.sampling_error / follow_up.plateau
+
+    @property
     def verdict(self) -> Verdict | None:
         if self.follow_up is None:
             return None
-        return Verdict(self.cure_fraction_, self.cure_interval_, self.follow_up, self.converged_)
+        found = self.cure_fraction_, self.cure_interval_, self.follow_up, self.converged_
+        return Verdict(*found, is_stated=not self.doubts_tail)
 
-    def uncertainty(self) -> Normal:
+    def uncertainty(self) -> Uncertainty:
+        if self.is_draw:
+            return Replicates(self, [self.curves])
+        # On a boundary a stated tail has no Wald limits, so the posterior's take their place.
+        is_open = self.normal.is_unbounded and self.options.tail != "auto"
+        return self.under_tail("auto").normal if is_open else self.normal
+
+    @cached_property
+    def normal(self) -> Normal:
         if not self.converged_:
             raise InputError(
                 "The fit did not converge, so it has no intervals. Simplify the model."
@@ -124,7 +171,7 @@ class FittedModel(Estimates, FittedCurves):
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
         cost = self.curves.latency.area_cost if quantity == "restricted_mean" else 1
-        return evaluate(self.fit.curves, self.encoder, request, quantity, times, cost)
+        return evaluate(self.drawn or self.curves, self.encoder, request, quantity, times, cost)
 
     def survival_of(
         self, frame: pd.DataFrame, history: History | None = None
@@ -132,7 +179,7 @@ class FittedModel(Estimates, FittedCurves):
         # Encoded once, since a score may ask for a thousand times in turn.
         covariates, subjects = (
             self.encoder.encode(frame, history),
-            np.errstate(all="ignore")(self.curves.of),
+            np.errstate(all="ignore")((self.drawn or self.curves).of),
         )
         everyone = subjects(covariates)
         return lambda times, rows: np.exp(
@@ -172,32 +219,33 @@ class FittedModel(Estimates, FittedCurves):
         )
         return replace(self, encoder=taught[0])
 
-    def refit(self, problem: Problem, *, retune: bool = False) -> Fit:
+    def refit(
+        self, problem: Problem, *, retune: bool = False, quantile: float | None = None
+    ) -> Fit:
         """Fit again, quickly, to a `problem` whose rows or weights were changed.
 
-        The tail and any tuned settings are kept, unless ``retune``. A cure fraction that was
-        held at what follow-up showed is held at what it shows in these rows.
+        The posterior of the tail and any tuned settings are kept, unless ``retune``. A cure
+        fraction that is held is held at this ``quantile`` of its posterior.
         """
         problem.check()
+        problem, follow_up = replace(problem, quantile=quantile), self.fit.follow_up
         if retune or problem.hold is not None:
-            tail = TAILS[self.options.tail] if problem.has_tail else None
-            problem = replace(problem, tail=tail, hold=None)
+            keeps = follow_up and self.doubts_tail and not retune and problem.outcome.upper is None
+            hold = hold_for_resample(follow_up, problem) if follow_up and keeps else None
+            problem = replace(problem, hold=hold)
+            problem = problem if hold else problem.with_tail(TAILS[self.options.tail])
         return self.options.fit(problem, self.encoder, None if retune else self.fit, quick=True)
 
-    def with_curves(self, curves: Curves, cure_fraction: float = np.nan) -> Self:
-        """A copy that predicts from other estimates: a draw, a replicate, or a small shift.
+    def with_curves(self, curves: Curves) -> Self:
+        """A copy that predicts from other estimates."""
+        return replace(self, fit=replace(self.fit, curves=curves))
 
-        It keeps none of the averages that were taken at the fit's own estimates.
-        """
-        fit = replace(
-            self.fit,
-            curves=curves,
-            cure_fraction=cure_fraction,
-            cure_fraction_se=np.nan,
-            follow_up=None,
-        )
-        data = replace(self.data, survival_at_end=np.nan, cure_derivatives=None)
-        return replace(self, fit=fit, data=data)
+    def as_draw(self, curves: Curves, cure: float | Floats, drawn: DrawnCurves | None) -> Self:
+        """One draw, or a stack of them. It keeps no mean that was taken at the fit's estimates."""
+        found = {"cure_fraction": cure, "cure_fraction_se": np.nan, "follow_up": None}
+        fit = replace(self.fit, curves=curves, **found)  # type: ignore[arg-type]
+        data = replace(self.data, survival_at_end=np.nan)
+        return replace(self, fit=fit, data=data, drawn=drawn, is_draw=True)
 
 
 def _with_external(problem: Problem, sample: Sample, options: Options, encoder: Encoder) -> Problem:

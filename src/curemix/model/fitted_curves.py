@@ -20,7 +20,7 @@ from curemix.model.batches import Request
 from curemix.model.prediction import Predictions
 from curemix.model.training_data import TrainingData
 from curemix.model.uncertainty import Uncertainty
-from curemix.tail.follow_up_range import FollowUp
+from curemix.tail.follow_up import FollowUp
 from curemix.tail.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ class FittedCurves(Predictions, ABC):
         ``quantity`` is "cure", "survival", "hazard", "cumulative_hazard", "restricted_mean" or
         "quantile", whose ``times`` are shares. They have one row for all subjects, or one each.
         The curves of a relative model are all-cause only if the request has a life table.
+        A stack of draws has one more axis, in front.
         """
 
     @abstractmethod
@@ -93,6 +94,10 @@ class FittedCurves(Predictions, ABC):
         return any(one.options.has_cure for one in self.members)
 
     @property
+    def doubts_tail(self) -> bool:
+        return any(one.doubts_tail for one in self.members)
+
+    @property
     def converged_(self) -> bool:
         return all(one.fit.converged for one in self.members)
 
@@ -118,19 +123,19 @@ class FittedCurves(Predictions, ABC):
         return [sentence for one in self.members for sentence in warning_sentences(one)]
 
     def tail_caution(self, reach: float) -> str:
-        """What must be said of results up to this time, if follow-up does not settle the tail."""
+        """What must be said of results up to this time, if a stated tail is in doubt."""
         follow_up, end = self.follow_up, self.training.end
-        if follow_up is None or reach <= _NEAR * end:
+        if follow_up is None or reach <= _NEAR * end or self.doubts_tail:
             return ""
-        lower, upper = follow_up.limits()
+        lower, upper = follow_up.without_prior.limits()
         if Verdict(self.cure_fraction_, (lower, upper), follow_up, self.converged_).identified:
             return ""
         tails = "these models' tails" if len(self.members) > 1 else "this model's tail"
         return (
             f"The cure fraction is not identified: follow-up allows {percent(lower)} to "
             f"{percent(upper)}. Results after {self.training.roles.when(end)} take {tails} as "
-            "true, so their intervals may be far too narrow. Compare other baselines and models "
-            "without cure, or add counts of long-term survivors with external=."
+            "true, so their intervals may be far too narrow. Use tail='auto', compare other "
+            "models, or add counts of long-term survivors with external=."
         )
 
     def uncertainty_from(self, each: Sequence[Uncertainty]) -> Uncertainty:

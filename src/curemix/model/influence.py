@@ -105,5 +105,7 @@ def _regression(options: Options, sample: Sample, parts: dict[str, list[str]]) -
         baseline=baseline,
         penalty=None,
         latency_learner=None,
+        tail="zero" if baseline == "cox" else "family",
+        cure_prior=None,
     )
     return FittedModel.of(plain, sample).coefficients_

@@ -5,10 +5,12 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from curemix.arrays import Floats
+from curemix.core.cure_prior import CurePrior
 from curemix.core.links import LINKS
 from curemix.core.protocols import Baseline, Family
 from curemix.core.structure import Transformation, resolve_structure
@@ -20,17 +22,24 @@ from curemix.data.formulas.preparation import Preparation
 from curemix.data.formulas.strata import split_strata
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample, other_columns
-from curemix.errors import InputError, look_up, whole_number
+from curemix.data.spells import cut_short
+from curemix.errors import InputError, counted, look_up, whole_number
 from curemix.fitting.fitter import Fitter
 from curemix.fitting.penalised.penalty import resolve_penalty
 from curemix.fitting.problem import Problem, TailChoice
 from curemix.fitting.regression import NewtonFitter
 from curemix.fitting.result import Fit
 from curemix.latency import baseline_title, resolve_baseline
-from curemix.tail.choice import fit_with_tail
+from curemix.model.arguments import one_number
+from curemix.tail.estimate import fit_with_tail
 from curemix.threads import one_thread
 
-TAILS: dict[str, TailChoice] = {"auto": "auto", "zero": "zero", "exponential": "exponential"}
+TAILS: dict[str, TailChoice] = {
+    "auto": "auto",
+    "zero": "zero",
+    "exponential": "exponential",
+    "family": None,
+}
 _FORMULAS = ("incidence", "latency", "shape")
 
 
@@ -53,6 +62,8 @@ class Options:
     latency_learner: Any
     missing: str
     min_frequency: int | None
+    cure_prior: Any
+    no_events_after: float | None
 
     @classmethod
     def of(cls, model: object) -> Self:
@@ -160,6 +171,9 @@ class Options:
 
     def problem(self, outcome: Outcome, covariates: Covariates) -> Problem:
         baseline, structure = self.form, resolve_structure(self.structure)
+        prior, term = CurePrior.of(self.cure_prior), self._term(outcome)
+        if term < outcome.end.max():  # time after it says nothing
+            outcome, covariates = cut_short(outcome, covariates, term)
         problem = Problem(
             outcome,
             covariates,
@@ -167,10 +181,39 @@ class Options:
             structure,
             link=self.learner if self.is_regression and self.has_cure else "logit",
             grouped=look_up("ties", self.ties, {"grouped": True, "breslow": False}),
+            prior=prior if self.has_cure else None,
+            term=term,
         )
         tail = look_up("tail", self.tail, TAILS)
+        if tail is None and self.has_cure and not baseline.has_form:
+            raise InputError(
+                f"baseline={baseline.name!r} has no tail of its own for tail='family'. Give "
+                "'zero' or 'exponential', or a parametric baseline."
+            )
+        if problem.prior and term < np.inf and (baseline.has_form or tail != "auto"):
+            raise InputError(
+                "cure_prior= and no_events_after= go together only with a 'cox' or 'aft' baseline "
+                "or learned timing, under tail='auto'. Leave one of them out."
+            )
         problem.check()
         return problem.with_tail(tail)
+
+    def _term(self, outcome: Outcome) -> float:
+        if self.no_events_after is None:
+            return np.inf
+        term = one_number(self.no_events_after, "no_events_after", positive=True)
+        if not self.has_cure:
+            raise InputError(
+                "Those who reach no_events_after= are cured, so it needs a model with a cure "
+                "fraction, not structure='none'."
+            )
+        if (late := outcome.event & (outcome.end > term)).any():
+            raise InputError(
+                f"no_events_after is {term:g}, but the data have "
+                f"{counted(outcome.subjects.counts @ late, 'event')} after it, the last at "
+                f"{outcome.end[late].max():g}. Check its unit, or count those rows as censored."
+            )
+        return term
 
     @one_thread()
     def fit(
@@ -178,9 +221,14 @@ class Options:
     ) -> Fit:
         """Fit, keeping the settings that an ``earlier`` fit tuned, if there is one.
 
-        ``quick`` leaves out what only a summary needs: the covariance, and the follow-up range.
+        ``quick`` leaves out what only a summary needs: the covariance, and what follow-up says.
         """
         fit = fit_with_tail(problem, self._fitter(problem, encoder, earlier, quick), quick=quick)
+        if problem.term < np.inf:
+            curves = replace(fit.curves, term=problem.term)
+            with np.errstate(all="ignore"):
+                cure = float(problem.outcome.subjects.mean(curves.cure(problem.covariates)))
+            fit = replace(fit, curves=curves, cure_fraction=cure, cure_fraction_se=np.nan)
         return replace(fit, clusters=problem.outcome.subjects.cluster_count)
 
     def _fitter(

@@ -114,7 +114,7 @@ class Predictions:
         values = self._fitted.evaluate(request, "survival", at)
         later = True if request.given is None else at > request.given
         np.multiply(values, expected, out=values, where=later)
-        return _labelled(values, request, times, "time", "survival", relative=False)
+        return _tabulated(values, request, times, "time", "survival", relative=False)
 
     def predict_survival_at(
         self,
@@ -267,8 +267,9 @@ class Predictions:
         if axis == "time" and self is not self._fitted:  # asked by a user, and not from within
             self._fitted.training.warn_of_lifetime(at, self._fitted.events)
         values = self._fitted.evaluate(request, quantity, at[None])
-        name = quantity.replace("_", " ")
-        return _labelled(values, request, times, axis, name, relative=self._is_relative(request))
+        return _tabulated(
+            values, request, times, axis, quantity, relative=self._is_relative(request)
+        )
 
 
 class SavablePredictions(Predictions):
@@ -281,12 +282,19 @@ class SavablePredictions(Predictions):
         write_model(self._fitted, path)
 
 
-def _labelled(
+def labelled(quantity: str, axis: str, *, relative: bool) -> tuple[str, str]:
+    """What a result's times or shares are called, and its values."""
+    name = quantity.replace("_", " ")
+    if not relative:
+        return axis, name
+    name = f"{'excess' if 'hazard' in name else 'relative'} {name}"
+    return f"{axis} ({name})", name
+
+
+def _tabulated(
     values: Floats, request: Request, times: ArrayLike, axis: str, name: str, *, relative: bool
 ) -> pd.DataFrame:
-    if relative:
-        name = f"{'excess' if 'hazard' in name else 'relative'} {name}"
-        axis = f"{axis} ({name})"
+    axis, name = labelled(name, axis, relative=relative)
     columns = pd.Index(np.atleast_1d(times), name=axis)
     table = pd.DataFrame(values, index=request.frame.index, columns=columns, copy=False)
     table.attrs["quantity"] = name

@@ -21,9 +21,9 @@ from curemix.model.averaged_curves import AveragedCurves
 from curemix.model.competing_curves import CompetingCurves
 from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.fitted_curves import FittedCurves
-from curemix.model.late_events import LateEvents
 from curemix.model.options import Options
 from curemix.model.separate_arms import ArmCurves
+from curemix.model.stand_ins import StandIns
 from curemix.model.summary import Summary
 from curemix.model.training_data import TrainingData
 
@@ -33,6 +33,8 @@ _FORMS = {"causes": COMPETING, "arms": ARMS, "averaged": AVERAGE}
 
 def write_model(curves: FittedCurves, path: str | PathLike[str]) -> None:
     """Whole or not at all. What could not be opened again is refused now."""
+    if any(one.drawn is not None for one in curves.members):
+        raise InputError("A draw of the tail cannot be saved. Save the model, and draw again.")
     form, parts = _parts_of(curves)
     packed = io.BytesIO()
     try:
@@ -119,8 +121,8 @@ def _model_of(parts: dict[str, Any], table: MatchedTable | None = None) -> Fitte
     ((encoder, fit),), training = parts["models"], parts["training"]
     if table is not None:
         training["roles"] = replace(training["roles"], background=table)
-    if late := training["late_events"]:
-        training["late_events"] = LateEvents(**late)
+    if stand_ins := training["stand_ins"]:
+        training["stand_ins"] = StandIns(**stand_ins)
     options = Options.of(SimpleNamespace(**parts["options"]))
     model = FittedModel(options, encoder, fit, TrainingData(**training))
     _try_out(model)

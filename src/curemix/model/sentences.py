@@ -17,6 +17,16 @@ _OUTCOMES = {
     "entry": "Late entry is allowed for.",
     "expected_hazard": "Survival is relative to the general population's.",
 }
+_TAILS = {
+    "auto": "Tail: uncertain. Intervals and draws allow for events after follow-up.",
+    "held": (
+        "Tail: uncertain. The mean cure fraction is held at its posterior mean, and intervals "
+        "and draws allow for events after follow-up."
+    ),
+    "zero": "Tail: zero. Subjects still event-free when the events end are treated as cured.",
+    "exponential": "Tail: exponential. Events continue after the last one observed.",
+    "family": "Tail: the baseline's own, which is taken as true.",
+}
 # A cure fraction below this, on a boundary, is on its way to zero.
 _NO_CURE = 1e-3
 
@@ -159,17 +169,23 @@ def _without_cure(model: FittedModel) -> str:
 
 
 def tail_sentences(model: FittedModel) -> list[str]:
-    fit, sentences = model.fit, []
-    if fit.tail == "exponential":
-        chosen = "" if model.options.tail == "exponential" else ", chosen from the data"
-        sentences.append(f"Tail: exponential{chosen}. Events continue after the last one observed.")
-    elif fit.tail == "zero":
+    follow_up, term, sentences = model.fit.follow_up, model.curves.term, []
+    if model.doubts_tail:
+        sentences.append(_TAILS["held" if model.tail_ == "auto" else "auto"])
+    elif model.has_cure:
+        sentences.append(_TAILS[model.tail_ or "family"])
+    if term < np.inf:
+        sentences.append(f"No event comes after {model.data.roles.when(term)}.")
+        if model.curves.continuation is None:
+            sentences.append("All who reach it count as cured, but not in the coefficients.")
+    if follow_up is not None and (prior := follow_up.prior) is not None:
+        alone = follow_up.without_prior
+        before = with_interval((alone.estimate(), *alone.limits()), percent)
+        moved = 100 * (model.cure_fraction_ - alone.estimate())
         sentences.append(
-            "Tail: zero. Subjects still event-free when the events end are treated as cured."
+            f"The {'fixed value' if prior.is_fixed else 'prior'}, {prior}, moved the cure fraction "
+            f"by {moved:+.1f} percentage points: the data alone give {before}."
         )
-    if fit.hold is not None:
-        source = "the survival plateau" if fit.tail == "zero" else "the follow-up range"
-        sentences.append(f"The mean cure fraction is constrained to {source}.")
     return sentences + isolated_event_sentences(model)
 
 
@@ -259,7 +275,7 @@ def fit_sentences(model: FittedModel) -> list[str]:
     if np.isfinite(model.aic_):
         sentence += f", AIC {model.aic_:,.1f}, BIC {model.bic_:,.1f}"
         sentence += "" if baseline.has_density else " (to compare among Cox baselines only)"
-    if _has_errors(model) and model.has_cure:
+    if _has_errors(model) and model.has_cure and not (model.doubts_tail and model.fit.hold):
         return [
             f"{sentence}.",
             "The coefficients' standard errors assume that the model and its tail are correct.",

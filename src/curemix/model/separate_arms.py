@@ -12,11 +12,11 @@ from curemix.data.encoding import Encoder
 from curemix.model.batches import Request
 from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.fitted_curves import FittedCurves
-from curemix.model.independent_fits import IndependentFits, JoinedCurves
+from curemix.model.joined_fits import JoinedCurves, JoinedFits
 from curemix.model.sentences import warning_sentences
 from curemix.model.training_data import TrainingData
 from curemix.model.uncertainty import Uncertainty
-from curemix.tail.follow_up_range import FollowUp
+from curemix.tail.follow_up import FollowUp
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +59,10 @@ class ArmCurves(JoinedCurves):
 
     @property
     def cure_fraction_(self) -> float:
-        return float(self.sizes @ [one.cure_fraction_ for one in self.members])
+        return sum(
+            size * one.cure_fraction_
+            for size, one in zip(self.sizes.tolist(), self.members, strict=True)
+        )
 
     def cautions(self) -> list[str]:
         return [
@@ -75,7 +78,7 @@ class ArmCurves(JoinedCurves):
         return self.uncertainty_from([one.uncertainty() for one in self.members])
 
     def uncertainty_from(self, each: Sequence[Uncertainty]) -> Uncertainty:
-        return IndependentArms(self, each)
+        return JoinedFits(self, each)
 
     def arm_numbers(self, frame: pd.DataFrame) -> Floats:
         """Each row's place among the `members`; NaN if it has no arm."""
@@ -83,10 +86,10 @@ class ArmCurves(JoinedCurves):
         return self.pooled.encoder.latency.design.matrix(frame) @ np.arange(1, len(self.arms))
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
-        result = np.full((len(request.frame), times.shape[1]), np.nan)
+        result = np.full((*self.axis, len(request.frame), times.shape[1]), np.nan)
         for number, rows, own in request.kept(self.pooled, lambda: list(self._split(request))):
             at = times if len(times) == 1 else times[rows]
-            result[rows] = self.members[number].evaluate(own, quantity, at)
+            result[..., rows, :] = self.members[number].evaluate(own, quantity, at)
         return result
 
     def _split(self, request: Request) -> Iterator[tuple[int, Ints, Request]]:
@@ -95,15 +98,3 @@ class ArmCurves(JoinedCurves):
         for number in range(len(self.arms)):
             if len(rows := np.flatnonzero(numbers == number)):
                 yield number, rows, replace(request, history=None).take(rows)
-
-
-class IndependentArms(IndependentFits[ArmCurves]):
-    """No subject is in two arms."""
-
-    def cure_limits(self, level: float) -> tuple[float, float]:
-        """By the method of variance estimates recovery (Zou and Donner 2008)."""
-        curves = self.curves
-        own = np.array([[one.cure_fraction_] for one in curves.members])
-        gaps = np.array([one.cure_limits(level) for one in self.each]) - own
-        down, up = np.linalg.norm(curves.sizes[:, None] * gaps, axis=0)
-        return curves.cure_fraction_ - down, curves.cure_fraction_ + up

@@ -10,19 +10,20 @@ import numpy as np
 from curemix.arrays import Floats
 from curemix.core.log_score import score_cells
 from curemix.data.covariates import Covariates
+from curemix.data.encoding import Encoder
 from curemix.data.life_table import MatchedTable
 from curemix.data.sample import Omitted, Roles, Sample
+from curemix.data.spells import first_rows
 from curemix.data.time_units import years_in
 from curemix.errors import notify
 from curemix.fitting.result import Fit
-from curemix.model.late_events import LateEvents, late_events
-from curemix.model.mean_cure import derivatives_of
+from curemix.model.stand_ins import StandIns, late_spans, late_tilt
 from curemix.nonparametric.kaplan_meier import life_table
-from curemix.tail.choice import survival_at
 
 # Beyond this multiple of follow-up, ageing can no longer be overlooked.
 _FAR = 3
 _LIFETIME_YEARS = 40
+_MOST_TILTED = 30
 _DEATH = "(?i)died|dea(d|th)"
 
 
@@ -44,10 +45,10 @@ class TrainingData:
         Of the log score.
     fingerprint
         From `Sample.fingerprint`.
-    cure_derivatives
-        Of the rows' mean probability of cure, from which each draw gets its own.
-    late_events
-        By which the doubt about the tail is shared among subjects.
+    stand_ins
+        For the draws. None in a model that was saved without them.
+    late_tilt
+        From the function of that name, if the incidence has a few columns.
     means
         Of each column of numbers, for the typical subject that explanations start from.
     last_event_row
@@ -66,8 +67,8 @@ class TrainingData:
     plateau: float
     cells: Floats
     fingerprint: Floats
-    cure_derivatives: tuple[Floats, Floats] | None
-    late_events: LateEvents | None
+    stand_ins: StandIns | None
+    late_tilt: Floats | None
     means: tuple[tuple[str, float], ...] = ()
     last_event_row: str | None = None
 
@@ -99,18 +100,25 @@ class TrainingData:
         )
 
 
-def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
+def describe(
+    sample: Sample, covariates: Covariates, fit: Fit, encoder: Encoder, tail: str
+) -> TrainingData:
     outcome = sample.outcome
     counts = outcome.subjects.counts
     comparable = not set(outcome.special) - {"entry"}
     table = life_table(outcome)
     end = outcome.end.max(keepdims=True)
     with np.errstate(all="ignore"):
-        subjects, late = fit.curves.of(covariates), None
-        survival = np.exp(subjects.log_survival(end[None]))[:, 0]
-        if fit.follow_up is not None:
-            cure = np.exp(subjects.share.log_cured.value[:, 0])
-            late = late_events(survival_at(subjects, fit.follow_up.landmark), cure, outcome.weights)
+        survival = np.exp(fit.curves.of(covariates).log_survival(end[None]))[:, 0]
+    (incidence, *timing), tilt = encoder.names, None
+    if (
+        fit.follow_up
+        and tail == "auto"
+        and 0 < len(incidence) <= _MOST_TILTED
+        and not outcome.special
+    ):
+        lacking = ~np.isin(incidence, [name for part in timing for name in part])
+        tilt = late_tilt(fit.curves, late_spans(fit, end[0]), covariates, outcome, lacking)
     return TrainingData(
         roles=sample.roles,
         omitted=sample.omitted,
@@ -124,8 +132,8 @@ def describe(sample: Sample, covariates: Covariates, fit: Fit) -> TrainingData:
         plateau=table.survival().plateau if comparable else np.nan,
         cells=score_cells(table),
         fingerprint=sample.fingerprint(covariates),
-        cure_derivatives=derivatives_of(fit, covariates.incidence, outcome.weights),
-        late_events=late,
+        stand_ins=StandIns.of(fit, first_rows(outcome, covariates), outcome),
+        late_tilt=tilt,
         means=_means(sample),
         last_event_row=str(
             sample.frame.index[int(np.where(outcome.event, outcome.end, -1).argmax())]

@@ -1,17 +1,21 @@
-"""What intervals, contrasts and draws ask of any kind of uncertainty."""
+"""From a function of the curves to its interval: a percentile of the draws, or the delta method."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from scipy import special
 
 from curemix.arrays import Bools, Floats
+from curemix.parallel import seed_sequence
+from curemix.tail.posterior import DRAWS
 
 if TYPE_CHECKING:
     from curemix.model.fitted_curves import FittedCurves
 
+# Under a stack of draws, its values have one more axis, in front.
 Function: TypeAlias = Callable[["FittedCurves"], Floats]
 
 
@@ -44,39 +48,115 @@ class Estimand:
     ----------
     scale
         On which its estimate is nearest to normal.
+    reach
+        The latest time on which each of its values rests. NaN if it is not smooth in the curves.
     times
         If given, the only ones at which it looks at the latency.
-    observed
-        Which of its values the data show directly, as they do survival during follow-up.
-    variance, resampled
-        For an average over rows that are a sample: the variance that this adds on the ``scale``,
-        and the function over a new resample of them at each call.
+    variance
+        For a mean over rows that are a sample: what this adds, on the ``scale``.
+    draws
+        How many its percentiles are taken from.
     """
 
     function: Function
     scale: Scale
+    reach: Floats | float = np.inf
     times: Floats | None = None
-    observed: Bools | bool = False
     variance: Floats | float = 0.0
-    resampled: Function | None = None
+    draws: int = DRAWS
 
 
-class Uncertainty(Protocol):
-    """Of some fitted curves."""
+class Uncertainty(ABC):
+    """Of some fitted ``curves``. A kind writes `draws` and `stacks`, and gets its `limits`."""
 
-    @property
-    def needs_slopes(self) -> bool:
-        """Whether a function must be smooth in the parameters, as a quantile is not."""
+    curves: "FittedCurves"
 
-    @property
-    def copies(self) -> int:
-        """About how many arrays of a function's values `limits` holds at once."""
-
+    @abstractmethod
     def draws(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
-        """The curves as they might have come out, each with its own cure fraction."""
+        """The curves as they might truly be, each with its own cure fraction."""
 
-    def limits(self, estimand: Estimand, level: float) -> tuple[Floats, Floats]:
-        """The lower and upper limit of each of a function's values."""
+    @abstractmethod
+    def stacks(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+        """The same draws, many at a time. ``cure_fraction_`` is then an array."""
 
-    def cure_limits(self, level: float) -> tuple[float, float]:
-        """Of the training rows' cure fraction, taking the tail as true; NaN if there are none."""
+    def is_normal(self, reach: Floats | float) -> Bools | bool:
+        """Whether the `delta_limits` of such a value equal its percentiles."""
+        return False
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether the likelihood is level along some direction, which no draw can follow."""
+        return False
+
+    def delta_limits(self, estimand: Estimand, level: float) -> Floats:
+        raise NotImplementedError
+
+    def limits(self, estimand: Estimand, level: float) -> Floats:
+        """The lower limit of each of a function's values, and then the upper."""
+        with np.errstate(all="ignore"):
+            if np.all(is_normal := self.is_normal(estimand.reach)):
+                return self.delta_limits(estimand, level)
+            drawn = self.percentiles(estimand, level)
+            if not (np.any(is_normal) or self.is_unbounded):
+                return drawn
+            closed = self.delta_limits(estimand, level)
+        return np.where(is_normal, closed, hull(drawn, closed) if self.is_unbounded else drawn)
+
+    def percentiles(self, estimand: Estimand, level: float) -> Floats:
+        values = np.concatenate([estimand.function(one) for one in self.fixed(estimand.draws)])
+        if np.any(estimand.variance):
+            noise = normal_scores(len(values), 1, np.random.default_rng(1))[:, 0]
+            scale, error = estimand.scale, np.sqrt(estimand.variance + 0 * values[0])
+            values = scale.back(scale.to(values) + np.multiply.outer(noise, np.nan_to_num(error)))
+        return self.central(values, level)
+
+    def fixed(self, n: int) -> Sequence["FittedCurves"]:
+        """Stacks from the same points every time, so that no limit changes between calls."""
+        known = vars(self).setdefault("_fixed", {})
+        if n not in known:
+            known[n] = self.stacks(n, np.random.default_rng(0))
+        stacks: Sequence[FittedCurves] = known[n]
+        return stacks
+
+    def central(self, values: Floats, level: float) -> Floats:
+        return central(values, level)
+
+    def cure_limits(self, level: float) -> Floats:
+        """Of the training rows' cure fraction, which are a sample."""
+        curves = self.curves
+        relative = np.mean([one.relative_sampling_error for one in curves.members])
+        variance = (relative / (1 - curves.cure_fraction_)) ** 2
+        cure = Estimand(lambda one: np.asarray(one.cure_fraction_), LOGIT, variance=variance)
+        with np.errstate(all="ignore"):
+            return self.percentiles(cure, level)
+
+
+def central(values: Floats, level: float) -> Floats:
+    """Percentile limits along the first axis, of those that exist. They may be infinite."""
+    ordered = np.sort(np.moveaxis(values, 0, -1).copy(), axis=-1)
+    count = len(values) - np.isnan(ordered).sum(axis=-1, keepdims=True)
+    outside = np.maximum(((count + 1) * (1 - level) / 2 + 1e-9).astype(int), 1)
+    ranks = np.concatenate([outside - 1, count - outside], axis=-1)
+    return np.moveaxis(np.take_along_axis(ordered, ranks, -1), -1, 0)
+
+
+def hull(limits: Floats, other: Floats) -> Floats:
+    """The least intervals that hold both."""
+    return np.array([np.fmin(limits[0], other[0]), np.fmax(limits[-1], other[-1])])
+
+
+def normal_scores(n: int, count: int, rng: np.random.Generator) -> Floats:
+    """A Latin hypercube of normal deviates. If there are enough, their covariance is made exact."""
+    ranks = rng.permuted(np.tile(np.arange(n), (count, 1)), axis=1).T
+    if n < 10 * count or n < 100:
+        return np.asarray(special.ndtri((ranks + rng.random(ranks.shape)) / n))
+    scores = special.ndtri((ranks + 0.5) / n)
+    return np.linalg.solve(np.linalg.cholesky(scores.T @ scores / n), scores.T).T
+
+
+def generator_for(curves: "FittedCurves", random_state: int | None) -> np.random.Generator:
+    """The stream of these curves' draws, which no other fit has under the same seed."""
+    marks = [*curves.training.fingerprint]
+    for one in curves.members:
+        marks += [one.log_likelihood_, len(one.curves.parameters)]
+    return np.random.default_rng(seed_sequence(random_state, marks))

@@ -38,8 +38,10 @@ def _idle(options: Options, problem: Problem, encoder: Encoder) -> Iterator[tupl
         yield "training", "regression"
     if acting.penalty is None and options.penalty is not None:
         yield "penalty", "no_coefficients"
-    if options.tail != "auto" and not problem.has_tail:
+    if options.tail not in ("auto", "family") and not problem.has_tail:
         yield "tail", "own_tail" if options.has_cure else "no_cure"
+    if options.cure_prior is not None and not options.has_cure:
+        yield "cure_prior", "no_cure"
     if options.ties != "grouped" and problem.baseline.has_density:
         yield "ties", "no_steps"
     if options.rounding != "auto" and problem.baseline.needs_only_order:

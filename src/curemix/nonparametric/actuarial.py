@@ -112,12 +112,8 @@ class Grouped:
         events = self.actuarial.events
         return np.asarray(events.sum() - np.cumsum(events))
 
-    @property
-    def last_unbroken(self) -> int:
-        """The last edge before a gap in which nobody is followed: past it survival is unknown."""
-        followed = self.actuarial.at_risk > 0.5 + 1e-6
-        gaps = np.maximum.accumulate(followed) & ~followed & (self.actuarial.events < 1e-6)
-        return int(np.append(gaps, True).argmax()) - 1
+    def survival_at(self, time: float) -> float:
+        return float(np.interp(time / self.end, self.edges, self.actuarial.survival))
 
     def edge_leaving(self, events: float) -> int:
         """The last edge that has so many events after it, to the nearest one."""

@@ -122,7 +122,7 @@ def _checks(found: Analysis) -> Iterator[Exhibit]:
             yield Exhibit(
                 lambda ax: plot.profile_likelihood(diagnosis, ax=ax),
                 "The profile likelihood of the cure fraction.",
-                "Its 95% interval assumes the model's tail, so it is not the one in the answer.",
+                "Its 95% interval assumes one tail, so it is not the one in the answer.",
                 height=2.7,
             )
     if found.calibration is not None:

@@ -9,24 +9,46 @@ from dataclasses import replace
 import numpy as np
 
 from curemix.arrays import Floats, Ints
+from curemix.core.curves import Curves
 from curemix.core.normal import Z95
+from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.data.thinning import evenly
 from curemix.nonparametric.actuarial import group
-from curemix.tail.follow_up_range import FollowUp
+from curemix.tail.follow_up import Cohort
 
 _MOST_ROWS = 30_000
 # Beyond this, those at risk say next to nothing of the others.
 _MOST_RATIO = 10
 
 
-def depends_on(follow_up: FollowUp, outcome: Outcome, score: Floats) -> bool:
+def allowed_for(
+    cohort: Cohort, curves: Curves, outcome: Outcome, covariates: Covariates, subjects: int
+) -> Cohort:
+    """The cohort of these rows, of which those after the first ``subjects`` are external."""
+
+    def survival(rows: Ints, times: Floats) -> Floats:
+        return curves.of(covariates.take(rows)).recorded_survival(times)
+
+    # Nearly all events may fall in the first cell, and at time 0 no row differs from another.
+    table, has_external = cohort.table, subjects < len(outcome)
+    late = max(cohort.landmark, table.end * table.edges[table.edges > 0][0])
+    with np.errstate(all="ignore"):
+        score = curves.of(covariates).recorded_survival(np.array([[late]]))[:, 0]
+        if not (np.ptp(score) > 0 and subjects):
+            return cohort
+        if outcome.upper is not None and not has_external:
+            return _reweighted(cohort, outcome, score, survival)
+        # External counts are of chosen groups, so they need no test.
+        if has_external or _depends_on(cohort, outcome, score):
+            return _standardised(cohort, outcome, survival, subjects)
+    return cohort
+
+
+def _depends_on(cohort: Cohort, outcome: Outcome, score: Floats) -> bool:
     """The log-rank test for a trend in this score, in leaving less entering, at the 5% level."""
-    # An interval does not say when its row was last at risk, which the test needs.
-    if outcome.upper is not None or not np.ptp(score) > 0:
-        return False
-    table, score, weights = follow_up.table, score - score.mean(), outcome.weights
-    edges = table.edges[1 : follow_up.plateau_edge] * table.end
+    table, score, weights = cohort.table, score - score.mean(), outcome.weights
+    edges = table.edges[1 : cohort.plateau_edge] * table.end
 
     def totals(times: Floats, order: Ints, counts: Floats) -> Floats:
         """Of 1, the score and its square, in each cell and then after the last."""
@@ -54,19 +76,19 @@ def depends_on(follow_up: FollowUp, outcome: Outcome, score: Floats) -> bool:
     return bool((net[1] - net[0] * mean).sum() ** 2 > Z95**2 * moved @ np.abs(square - mean**2))
 
 
-def standardised(
-    follow_up: FollowUp,
+def _standardised(
+    cohort: Cohort,
     outcome: Outcome,
     survival: Callable[[Ints, Floats], Floats],
     subjects: int,
-) -> FollowUp:
+) -> Cohort:
     """Scale each cell's hazard by a model's: among all the event-free, over among those at risk.
 
     This is indirect standardisation, so the model's baseline cancels. ``survival`` gives it for
     some rows, by their positions, at a row of times. Rows after the first ``subjects`` are
     external: at risk, but no part of the sample.
     """
-    table, cells = follow_up.table, slice(1, follow_up.plateau_edge + 1)
+    table, cells = cohort.table, slice(1, cohort.plateau_edge + 1)
     own = evenly(outcome.order[outcome.order < subjects], _MOST_ROWS)
     rows = np.append(own, np.arange(subjects, len(outcome)))
     weights = outcome.weights[rows] * np.where(rows < subjects, subjects / len(own), 1.0)
@@ -92,27 +114,24 @@ def standardised(
             at_risk > 1e-12, np.clip(everyone / at_risk, 1 / _MOST_RATIO, _MOST_RATIO), 1.0
         )
     hazards = -np.diff(np.log(table.actuarial.survival[: cells.stop]))
-    late = hazards * (edges[1:] > follow_up.landmark)
+    late = hazards * (edges[1:] > cohort.landmark)
     return replace(
-        follow_up,
+        cohort,
         adjustment=float(np.exp(hazards @ (1 - ratios))),
         late_ratio=max(float(late @ ratios / (late.sum() or 1)), 1.0),
     )
 
 
-def reweighted(
-    follow_up: FollowUp, outcome: Outcome, score: Floats, survival: Callable[[Ints, Floats], Floats]
-) -> FollowUp:
+def _reweighted(
+    cohort: Cohort, outcome: Outcome, score: Floats, survival: Callable[[Ints, Floats], Floats]
+) -> Cohort:
     """For interval censoring, where it is the visits that may depend on the covariates.
 
     A row's weight is the probability of its outcome for the average subject, over that for its own
     covariates. The weighted rows then have the sample's survival, whenever they were seen. They
-    serve if their score is correlated with their last visit, at the 5% level. The weights rest on
-    the model, so the range covers the unweighted one too.
+    serve if their score is correlated with their last visit, at the 5% level.
     """
-    if not np.ptp(score) > 0:
-        return follow_up
-    edges, counts = follow_up.table.edges * follow_up.table.end, outcome.weights
+    edges, counts = cohort.table.edges * cohort.table.end, outcome.weights
     entry = np.zeros(len(outcome)) if outcome.entry is None else outcome.entry
     by = np.searchsorted(edges[1:-1], outcome.end) + 1
     entered, after = np.searchsorted(edges[1:], [entry, outcome.time], side="right")
@@ -129,6 +148,6 @@ def reweighted(
     weights = counts * ratios
     products = ratios * np.prod([x - np.average(x, weights=weights) for x in (score, by)], axis=0)
     if (counts @ products) ** 2 <= Z95**2 * counts @ products**2:
-        return follow_up
+        return cohort
     effective = weights * weights.sum() / (weights @ ratios)  # Kish's sample size
-    return FollowUp(group(outcome.take(slice(None), effective)), undescribed=(1.0, follow_up))
+    return Cohort(group(outcome.take(slice(None), effective)), cohort.share)

@@ -11,15 +11,15 @@ from sklearn.base import BaseEstimator
 
 from curemix import __version__
 from curemix.errors import InputError
-from curemix.io.saved import estimators, from_format_1
+from curemix.io.saved import estimators, from_format_1, from_format_2
 from curemix.io.writing import pack
 
-FORMAT, VERSION = "curemix model", 2
+FORMAT, VERSION = "curemix model", 3
 DOCUMENT = "model.json"
 # Unpacked. A Cox baseline with ten million distinct event times takes 160 MB.
 MOST_BYTES = 10**9
 MOST_DOCUMENT_BYTES = 10**8
-_UPGRADES = {1: from_format_1.upgrade}
+_UPGRADES = {1: from_format_1.upgrade, 2: from_format_2.upgrade}
 
 
 def write(file: IO[bytes], content: dict[str, Any]) -> None:

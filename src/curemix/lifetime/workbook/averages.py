@@ -3,11 +3,11 @@
 import numpy as np
 
 from curemix.errors import InputError
-from curemix.inference.draws import generator_for
 from curemix.lifetime.workbook.estimates import Entry, EstimateSheets, numbered
 from curemix.lifetime.workbook.sheets import Input, Sheet
 from curemix.lifetime.workbook.survival import Weights
 from curemix.model.averaged_curves import AveragedCurves
+from curemix.model.uncertainty import generator_for
 
 
 class AverageSheets:

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
-from curemix.inference.draws import generator_for
 from curemix.lifetime.workbook.sheets import Input, Link, Sheet
 from curemix.model.coefficients import parameter_map
-from curemix.model.delta_method import SHRUNK
 from curemix.model.fitted import FittedModel, fitted_of
 from curemix.model.fitted_curves import FittedCurves
+from curemix.model.normal_draws import NOT_NORMAL
 from curemix.model.sentences import warning_sentences
 from curemix.model.separate_arms import ArmCurves
+from curemix.model.uncertainty import generator_for
 
 
 @dataclass
@@ -127,10 +127,10 @@ class EstimateSheets:
                 factors.add(placed.name, term, *row)
         except np.linalg.LinAlgError:
             placed.notes.append("Its covariance is singular, so it has no Cholesky factor.")
-        if (normal := model.uncertainty()).is_shrunk:
-            placed.notes.append(f"{SHRUNK} Do not make your own from its Cholesky factor.")
+        if (normal := model.under_tail("family").normal).strays:
+            placed.notes.append(f"{NOT_NORMAL} Do not make your own from its Cholesky factor.")
         if self.count:
-            shifts = normal.shifts(self.count, generator_for(model, self.random_state))
+            shifts = normal.stack(self.count, generator_for(model, self.random_state)).shifts
             placed.links["draws"] = self._draws.link_to_column(len(self._draws.header))
             self._draws.header += [f"{placed.name}: {term}" for term in terms]
             self._drawn.append(placed.values + shifts @ placed.gradients.T)

@@ -63,7 +63,8 @@ def arm_profiles(
     cohort = None if table and table.columns else pd.DataFrame(index=[0])
     if data is not None:
         asked = arms if treatment else None
-        sample, arms, _ = subjects_and_arms(curves, data, treatment, asked, None, True, {}, table)
+        matched = table.columns if table else []
+        sample, arms, _ = subjects_and_arms(curves, data, treatment, asked, None, True, {}, matched)
         cohort, weights = sample.frame, sample.outcome.weights
     if arms is None:
         raise InputError(f"Give data= or rows=, to say which values of {treatment!r} to take.")

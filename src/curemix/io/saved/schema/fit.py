@@ -4,6 +4,8 @@ from operator import itemgetter
 from typing import Any
 
 from curemix.arrays import Floats
+from curemix.core.continuation import PLACES, Cohorts, Continuation
+from curemix.core.cure_prior import CurePrior
 from curemix.core.curves import Curves
 from curemix.core.notes import Note
 from curemix.data.encoding import Encoder
@@ -11,49 +13,46 @@ from curemix.fitting.problem import Hold
 from curemix.fitting.result import Fit, ParameterUncertainty
 from curemix.io.saved.notation import Array, Either, From, Number, Record
 from curemix.io.saved.schema.columns import part_record
-from curemix.io.saved.schema.options import STRUCTURE, VALUE
+from curemix.io.saved.schema.options import PRIOR, STRUCTURE, VALUE
 from curemix.io.saved.schema.predictors import INCIDENCE, LATENCY
 from curemix.io.saved.schema.rules import TAIL, agree
 from curemix.nonparametric.actuarial import Grouped
-from curemix.tail.follow_up_range import FollowUp, Range
+from curemix.tail.follow_up import Cohort, FollowUp
 
 _PARTS = ("incidence", "latency", "shape")
 
-# What follow-up alone says: the life table, and all that was concluded from it.
+COHORTS = Record(Cohorts, slopes=Array("=timing"), cuts=Array("=cuts"))
+TABLE = Record(
+    Grouped,
+    end=float,
+    edges=Array("edges"),
+    event_free=Array("edges"),
+    after=Array("groups", below=("edges",)),
+    by=Array("groups", below=("edges",)),
+    events=Array("groups"),
+    background=Array("groups"),
+    is_rounded=bool,
+    design_effect=float,
+)
 
 
-def _follow_up(table: Grouped, **found: Any) -> FollowUp:
-    follow_up = FollowUp(table)
-    vars(follow_up).update(found)  # also its cached properties, which are then never computed
-    return follow_up
+def _follow_up(each: tuple[Cohort, ...], cohorts: Cohorts, prior: Any, **rest: Any) -> FollowUp:
+    agree(len(each) == len(cohorts.cuts) + 1, "the cohorts and their life tables")
+    return FollowUp(each, cohorts, prior=CurePrior.of(prior), **rest)
 
 
-FOLLOW_UP: Record = Record(
+# The posterior of the tail is found from these again.
+FOLLOW_UP = Record(
     FollowUp,
-    _make=_follow_up,
-    undescribed=Either(None, (float, lambda: FOLLOW_UP)),  # first: its axes have their own lengths
-    table=Record(
-        Grouped,
-        end=float,
-        edges=Array("edges"),
-        event_free=Array("edges"),
-        after=Array("groups", below=("edges",)),
-        by=Array("groups", below=("edges",)),
-        events=Array("groups"),
-        background=Array("groups"),
-        is_rounded=bool,
-        design_effect=float,
+    lambda one: {"prior": one.prior and one.prior.given},
+    _follow_up,
+    life_tables=From(
+        "each", [Record(Cohort, table=TABLE, share=float, adjustment=float, late_ratio=float)]
     ),
-    adjustment=float,
-    late_ratio=float,
-    landmark=float,
-    plateau=float,
-    error=float,
-    most_unseen=float,
-    last_event_is_isolated=bool,
-    range=Record(
-        Range, ratios=Array("grid"), log_likelihood=Array("grid", rule=None), variance=float
-    ),
+    cohorts=COHORTS,
+    term=Number(),
+    prior=PRIOR,
+    evidence=Either(None, Array(2, "ratios")),
 )
 
 
@@ -85,11 +84,18 @@ def _model_fields(model: tuple[Encoder, Fit]) -> dict[str, Any]:
 def _model(
     structure: Any, parts: Any, parameters: Any, covariance: Any, flat: Floats, **fields: Any
 ) -> tuple[Encoder, Fit]:
-    curves = Curves(parts[0]["predictor"], parts[1]["predictor"], structure)
+    curves = Curves(
+        parts[0]["predictor"],
+        parts[1]["predictor"],
+        structure,
+        fields.pop("continuation"),
+        fields.pop("term"),
+    )
     counts = {len(one) for one in (curves.parameters, flat, parameters) if one is not None}
     agree(len(counts) == 1, "the parameters and their uncertainty")
     encoder = Encoder(*map(itemgetter("covariates"), parts))
-    return encoder, Fit(curves, uncertainty=ParameterUncertainty(covariance, flat), **fields)
+    uncertainty = ParameterUncertainty(covariance, flat, fields.pop("way_back"))
+    return encoder, Fit(curves, uncertainty=uncertainty, **fields)
 
 
 MODEL = Record(
@@ -102,11 +108,19 @@ MODEL = Record(
     parameters=Either(None, [(set(_PARTS), str, str)]),
     covariance=Either(None, Array("parameters", "parameters")),
     flat_directions=From("flat", Array("parameters", "directions")),
+    way_back=Either(None, Array(2, "incidence parameters")),
     log_likelihood=Number(),
     converged=bool,
     cure_fraction=Number(),
     cure_fraction_se=Number(),
     tail=TAIL,
+    continuation=Either(
+        None,
+        Record(
+            Continuation, cohorts=COHORTS, ends=Array("ends"), hazards=Array("ends", len(PLACES))
+        ),
+    ),
+    no_events_after=From("term", Number()),
     held_cure=From("hold", Either(None, Record(Hold, cure=float, error=float))),
     follow_up=Either(None, FOLLOW_UP),
     clusters=int,

@@ -1,5 +1,7 @@
 """What the user chose."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.base import BaseEstimator
 
@@ -8,7 +10,7 @@ from curemix.core import structure
 from curemix.families import gamma, gompertz, location_scale, royston_parmar
 from curemix.fitting.penalised.penalty import Penalty
 from curemix.io.saved.notation import Either, From, Kinds, Number, Record
-from curemix.io.saved.schema.rules import SCALAR
+from curemix.io.saved.schema.rules import SCALAR, agree
 from curemix.latency.learned import fitted as learned
 
 SETTING = Either(SCALAR, [SCALAR])
@@ -75,6 +77,28 @@ STRUCTURE = Kinds(
     transformation=Record(structure.Transformation, phi=float),
     none=Record(structure.NoCure),
 )
+
+
+def _distribution(name: str, arguments: Any, keywords: Any) -> Any:
+    from scipy import stats
+
+    family = vars(stats).get(name)
+    agree(isinstance(family, stats.rv_continuous), "the prior and scipy.stats")
+    return family(*arguments, **keywords)
+
+
+PRIOR = Either(
+    None,
+    float,
+    Record(
+        None,
+        lambda one: {"name": one.dist.name, "arguments": one.args, "keywords": one.kwds},
+        _distribution,
+        name=str,
+        arguments=[float],
+        keywords={str: float},
+    ),
+)
 OPTIONS = Record(
     incidence=Either(None, str, [str]),
     latency=Either(None, str, [str]),
@@ -83,7 +107,9 @@ OPTIONS = Record(
     latency_learner=Either(None, set(learned.MEMBERS), LEARNER),
     baseline=Either(str, FAMILY),
     structure=Either(str, STRUCTURE),
-    tail={"auto", "zero", "exponential"},
+    tail={"auto", "zero", "exponential", "family"},
+    cure_prior=PRIOR,
+    no_events_after=Either(None, float),
     ties={"grouped", "breslow"},
     rounding={"auto", "down", "nearest", "up", "none"},
     training={"likelihood", "imputation"},

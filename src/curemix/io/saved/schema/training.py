@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from curemix.data.covariates import Covariates
 from curemix.data.expected_mortality import Rates
 from curemix.data.external import External
 from curemix.data.life_table import MatchedTable
@@ -66,7 +67,20 @@ TRAINING = Record(
     kaplan_meier_at_end=From("plateau", Number()),
     score_cells=From("cells", Array("cells", rule=rising)),
     fingerprint=Array("sums"),
-    cure_derivatives=Either(None, (Array("terms", rule=None), Array("terms", "terms", rule=None))),
     means=[(str, Number())],
-    late_events=Either(None, Record(share=Number(), hazard=Number(), hazard_variance=Number())),
+    stand_ins=Either(
+        None,
+        Record(
+            covariates=Record(
+                Covariates,
+                incidence=Array("stand-ins", "incidence"),
+                latency=Array("stand-ins", "latency"),
+                shape=Array("stand-ins", "shape"),
+            ),
+            shares=Array("stand-ins"),
+            values=Array("stand-ins", 4, rule=None),
+            sampling_error=Number(),
+        ),
+    ),
+    late_tilt=Either(None, Array("tilts", "incidence")),
 )

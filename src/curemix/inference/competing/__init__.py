@@ -1,1 +1,0 @@
-"""Intervals and contrasts for competing events."""

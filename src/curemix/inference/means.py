@@ -1,0 +1,139 @@
+"""The mean of a quantity over a population, under each arm, with its contrasts and their limits."""
+
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.data.clusters import critical_value
+from curemix.data.frames import distinct_rows
+from curemix.data.paths import Paths
+from curemix.data.sample import Sample
+from curemix.data.thinning import slices
+from curemix.inference.quantities import Quantity
+from curemix.inference.representatives import representatives
+from curemix.model.batches import Request
+from curemix.model.fitted_curves import FittedCurves
+from curemix.model.uncertainty import Estimand, Scale, Uncertainty, hull
+
+KINDS = ARM, DIFFERENCE, RATIO = 0, 1, 2
+
+# How a mean moves with the parameters is itself a mean, for which few rows do: as many as this
+# budget of numbers a draw allows, within these bounds.
+_BUDGET, _FEWEST_ROWS, _MOST_ROWS = 10_000, 50, 1000
+_SLICE_ROWS = 25_000
+_STEP = 1e-6
+
+
+class Means:
+    """Arrays run over (draw or subject,) arm and the quantity's values."""
+
+    def __init__(
+        self,
+        curves: FittedCurves,
+        sample: Sample,
+        quantity: Quantity,
+        treatment: str | None = None,
+        arms: list[Any] | None = None,
+    ) -> None:
+        self.curves, self.subjects, self.quantity = curves, sample.outcome.subjects, quantity
+        self.treatment, self.arms = treatment, arms or [None]
+        frame = sample.first_rows.assign(**{treatment: self.arms[0]} if treatment else {})
+        firsts, kinds = distinct_rows(frame)
+        distinct = frame.iloc[firsts]
+        parts = [self._request(distinct.iloc[rows]) for rows in slices(len(firsts), _SLICE_ROWS)]
+        own = np.concatenate([self._by_arm(quantity.exact(one)(curves)) for one in parts])
+        self.rows = own[kinds]
+        self.means = self.subjects.mean(self.rows)
+
+        shares = np.bincount(kinds, self.subjects.weights) / self.subjects.weights.sum()
+        if len(shares) > (most := int(np.clip(_BUDGET // quantity.cost, _FEWEST_ROWS, _MOST_ROWS))):
+            # Competing events' shares add up to 1, so the first value alone ranks the rows.
+            picks = representatives(own[..., 0].mean(axis=1), shares, most)
+            shares = np.bincount(picks, minlength=len(shares)) / most
+        few = np.flatnonzero(shares)
+        self._few = self._request(distinct.iloc[few])
+        self._rough = quantity.mean(self._few, np.kron(np.eye(len(self.arms)), shares[few]))
+        with np.errstate(all="ignore"):
+            self._multiple = np.nan_to_num(self.means / self._rough(curves), nan=1.0, posinf=1.0)
+
+    def of(self, curves: FittedCurves) -> Floats:
+        """Under like curves, such as draws. Only the few rows are read again."""
+        return np.minimum(self._rough(curves) * self._multiple, self.quantity.most)
+
+    def under(self, curves: FittedCurves) -> Self:
+        """Under another model of the same columns."""
+        other = copy(self)
+        other.curves, other.means = curves, self.of(curves)
+        other.rows = self.rows - self.means + other.means
+        return other
+
+    def table(self, uncertainty: Uncertainty, level: float, *, fixed: bool) -> pd.DataFrame:
+        """A row for each value and each arm or contrast. ``kind`` says which of the `KINDS` it is.
+
+        Unless the subjects are ``fixed``, the limits allow for their being a sample.
+        """
+        quantity, count, scale = self.quantity, len(self.arms), self._scale
+        with np.errstate(all="ignore"):
+            estimate = _contrasts(self.means)
+            estimand = Estimand(
+                lambda curves: _contrasts(self.of(curves)),
+                scale,
+                quantity.reach,
+                quantity.times(self._few),
+                0.0 if fixed else self._sampling_variance(),
+            )
+            limits = hull(uncertainty.limits(estimand, level), estimate[None])
+            columns = {"estimate": estimate, "lower": limits[0], "upper": limits[1]}
+            if not self.curves.doubts_tail and count > 1:
+                columns["p"] = self._p_values(estimate, limits, level)
+        labels, arms = quantity.labels, self.arms + 2 * self.arms[1:]
+        table = labels.loc[labels.index.repeat(len(arms))].assign(value=arms * len(labels))
+        table = table.assign(**{name: one.T.ravel() for name, one in columns.items()})
+        return table.assign(kind=np.tile(self._kinds[:, 0], len(labels))).reset_index(drop=True)
+
+    def _request(self, frame: pd.DataFrame) -> Request:
+        """The rows once for each arm, with the treatment set to it."""
+        if self.treatment is not None:
+            frame = pd.concat([frame.assign(**{self.treatment: arm}) for arm in self.arms])
+        return self.quantity.request(Paths(frame))
+
+    def _by_arm(self, values: Floats) -> Floats:
+        return np.stack(np.split(values, len(self.arms)), axis=1)
+
+    @property
+    def _kinds(self) -> Floats:
+        return np.repeat(KINDS, [len(self.arms), len(self.arms) - 1, len(self.arms) - 1])[:, None]
+
+    @property
+    def _scale(self) -> Scale:
+        """A mean's is its log odds, or with no top its log, as a ratio's. A difference needs none."""
+        most, is_plain = np.maximum(self.quantity.most, 1e-300), self._kinds == DIFFERENCE
+        inverse = np.where(self._kinds == ARM, 1 / most, 0.0)
+        return Scale(
+            lambda x: np.where(is_plain, x, -np.log(np.maximum(1 / x - inverse, 0))),
+            lambda y: np.where(is_plain, np.clip(y, -most, most), 1 / (np.exp(-y) + inverse)),
+        )
+
+    def _sampling_variance(self) -> Floats:
+        """On the scale, from each subject's pull on the means."""
+        scale, moved = self._scale, self.means + _STEP * (self.rows - self.means)
+        pulls = (scale.to(_contrasts(moved)) - scale.to(_contrasts(self.means))) / _STEP
+        return self.subjects.variance_from(np.where(np.isfinite(pulls), pulls, 0))
+
+    def _p_values(self, estimate: Floats, limits: Floats, level: float) -> Floats:
+        """Wald's, by the standard error that the limit on the side of no effect implies."""
+        centre, (lower, upper) = self._scale.to(estimate), self._scale.to(limits)
+        clusters = self.curves.members[0].fit.clusters
+        z = critical_value(level, clusters) * centre / (centre - np.where(centre > 0, lower, upper))
+        tail = special.stdtr(clusters - 1, -np.abs(z)) if clusters else special.ndtr(-np.abs(z))
+        return np.where(self._kinds == ARM, np.nan, 2 * tail)
+
+
+def _contrasts(means: Floats) -> Floats:
+    """The arms, then the others' differences from the first, then their ratios to it."""
+    first, others = means[..., :1, :], means[..., 1:, :]
+    return np.concatenate([means, others - first, others / first], axis=-2)

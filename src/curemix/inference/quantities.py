@@ -1,0 +1,279 @@
+"""Quantities: functions of a subject's curves, which have an interval and a mean."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.arrays import Floats
+from curemix.data.life_table import MatchedTable
+from curemix.data.paths import Paths
+from curemix.latency.step import spread_ranks
+from curemix.model.arguments import one_a_row
+from curemix.model.batches import Request
+from curemix.model.competing_curves import NO_EVENT, competing_of
+from curemix.model.fitted_curves import FittedCurves
+from curemix.model.uncertainty import (
+    LOG,
+    LOG_LOG,
+    LOGIT,
+    Estimand,
+    Function,
+    Scale,
+    Uncertainty,
+    bounded,
+)
+
+ORIGIN = np.zeros((1, 1))
+_GRID = 400
+
+
+@dataclass(frozen=True)
+class Quantity(ABC):
+    """It has a value for each subject and each of ``at``: times, or for a few kinds, shares."""
+
+    name: str
+    at: Floats
+    given: Any = None
+    uncured: bool = False
+    life_table: MatchedTable | None = None
+
+    # About how many numbers a value works on.
+    cost = 1
+
+    @abstractmethod
+    def exact(self, request: Request) -> Function: ...
+
+    def rough(self, request: Request) -> Function:
+        """Good enough to see how the values move. It takes a stack of draws too."""
+        return self.exact(request)
+
+    def mean(self, request: Request, shares: Floats) -> Function:
+        """The `rough` values' mean under each row of ``shares``."""
+        values = self.rough(request)
+
+        def means(curves: FittedCurves) -> Floats:
+            own = values(curves)
+            return np.stack([one[one > 0] @ own[..., one > 0, :] for one in shares], axis=-2)
+
+        return means
+
+    def request(self, paths: Paths) -> Request:
+        since = None if self.given is None else one_a_row(paths.frame, self.given, "given")
+        return Request(paths.frame, since, self.uncured, None, paths.history, self.life_table)
+
+    @property
+    def columns_read(self) -> list[str]:
+        """Besides the covariates."""
+        own = [self.given] if isinstance(self.given, str) else []
+        return [*own, *(self.life_table.columns if self.life_table else [])]
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        """A row for each of a subject's values."""
+        return pd.DataFrame({"quantity": self.name, "time": self.at})
+
+    @property
+    def most(self) -> Floats:
+        """The top of each value's range."""
+        return np.ones(len(self.labels))
+
+    @property
+    def reach(self) -> Floats:
+        """As `Estimand.reach`. To know who is uncured takes the whole tail."""
+        return self.labels["time"].to_numpy() + (np.inf if self.uncured else 0.0)
+
+    def times(self, request: Request) -> Floats | None:
+        """As `Estimand.times`."""
+        return None
+
+    def scale(self, request: Request) -> Scale:
+        return LOGIT
+
+    def limits(
+        self,
+        uncertainty: Uncertainty,
+        request: Request,
+        estimates: Floats,
+        level: float,
+        draws: int,
+    ) -> Floats:
+        """Each subject's lower limits, and then the upper."""
+        rough = self.rough(request)
+        offset = estimates - rough(uncertainty.curves)
+        estimand = Estimand(
+            lambda curves: rough(curves) + offset, self.scale(request), self.reach, draws=draws
+        )
+        return uncertainty.limits(estimand, level)
+
+
+class Prediction(Quantity):
+    """Cure (at infinity), survival, the hazard, the cumulative hazard or the restricted mean."""
+
+    @property
+    def cost(self) -> int:  # type: ignore[override]
+        return 48 if self.name == "restricted_mean" else 1
+
+    def exact(self, request: Request) -> Function:
+        at = ORIGIN if self.name == "cure" else self.at[None]
+        return lambda curves: curves.evaluate(request, self.name, at)
+
+    @property
+    def most(self) -> Floats:
+        if self.name == "restricted_mean":
+            return self.at
+        return np.full(len(self.at), np.inf if "hazard" in self.name else 1.0)
+
+    def times(self, request: Request) -> Floats | None:
+        if self.name in ("hazard", "restricted_mean"):
+            return None
+        since = [] if request.given is None else request.given
+        return np.append([] if self.name == "cure" else self.at, since)
+
+    def limits(
+        self,
+        uncertainty: Uncertainty,
+        request: Request,
+        estimates: Floats,
+        level: float,
+        draws: int,
+    ) -> Floats:
+        """The life table is taken as known, so its part is added to the relative curves' limits."""
+        since, at = ORIGIN if request.given is None else request.given, self.at
+        table = None if self.name == "restricted_mean" else request.life_table
+        scales = {"cure": LOGIT, "survival": LOG_LOG}
+        scales["restricted_mean"] = bounded(np.minimum(since, at), at)
+        function = self.exact(replace(request, life_table=None) if table else request)
+        scale, times = scales.get(self.name, LOG), self.times(request)
+        limits = uncertainty.limits(
+            Estimand(function, scale, self.reach, times, draws=draws), level
+        )
+        if table is None:
+            return limits
+        peers = table.peers(request.frame)
+        if self.name == "hazard":
+            return limits + peers.hazard(at[None]) * (at >= since)
+        alive = peers.survival(np.maximum(at, since)) / np.maximum(peers.survival(since), 1e-300)
+        return limits * alive if self.name == "survival" else limits - np.log(alive)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crossing(Quantity):
+    """When a curve has fallen by a share: a quantile, or the time to cure.
+
+    Its limits are where those of the curve fall so far, if ever they do. ``steps`` and ``end`` are
+    the curves' own.
+    """
+
+    steps: Floats
+    end: float
+
+    cost = 100
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        return pd.DataFrame({"quantity": self.name, "time": np.nan, "q": self.at})
+
+    @property
+    def most(self) -> Floats:
+        return np.full(len(self.at), np.inf)
+
+    def exact(self, request: Request) -> Function:
+        if self.name == "quantile":
+            return lambda curves: curves.evaluate(request, "quantile", self.at[None])
+
+        def time_to_cure(curves: FittedCurves) -> Floats:
+            """Cure among survivors is cure / R, so it reaches q when R has fallen to cure / q."""
+            cure = curves.evaluate(request, "cure", ORIGIN)
+            shares = 1 - cure / self.at
+            times = curves.evaluate(request, "quantile", np.clip(shares, 1e-300, 1 - 1e-16))
+            return np.where(shares <= 0, 0.0, np.where(cure == 0, np.inf, times))
+
+        return time_to_cure
+
+    def rough(self, request: Request) -> Function:
+        falling = self._falling(request, self._grid[1])
+        return lambda curves: self._crossings(falling(curves), request)
+
+    def limits(
+        self,
+        uncertainty: Uncertainty,
+        request: Request,
+        estimates: Floats,
+        level: float,
+        draws: int,
+    ) -> Floats:
+        grid, is_quantile = self._grid[1], self.name == "quantile"
+        reach = grid + (0.0 if is_quantile and not self.uncured else np.inf)
+        is_normal = np.broadcast_to(uncertainty.is_normal(reach), len(grid))
+        bands = np.empty((2, len(estimates), len(grid)))
+        for part in (one for one in (is_normal, ~is_normal) if one.any()):
+            falling, scale = self._falling(request, grid[part]), LOG_LOG if is_quantile else LOGIT
+            bands[..., part] = uncertainty.limits(
+                Estimand(falling, scale, reach[part], draws=draws), level
+            )
+        return self._crossings(bands, request)
+
+    def _falling(self, request: Request, times: Floats) -> Function:
+        def curve(curves: FittedCurves) -> Floats:
+            survival = curves.evaluate(request, "survival", times[None])
+            if self.name == "quantile":
+                return survival
+            cure = curves.evaluate(request, "cure", ORIGIN)
+            return np.maximum(1 - cure / np.maximum(survival, 1e-300), 0)
+
+        return curve
+
+    def _crossings(self, curves: Floats, request: Request) -> Floats:
+        (edges, grid), found = self._grid, []
+        for share in self.at:
+            reached = curves <= 1 - share + 1e-13
+            first = reached.argmax(axis=-1)
+            before, after = (
+                np.take_along_axis(curves, np.maximum(first - back, 0)[..., None], -1)[..., 0]
+                for back in (1, 0)
+            )
+            part = (before - 1 + share) / np.where(before > after, before - after, np.inf)
+            times = edges[first] + part * (grid - edges)[first]
+            found.append(np.where(reached.any(axis=-1), times, np.inf) + 0 * after)
+        return np.maximum(np.stack(found, axis=-1), 0.0 if request.given is None else request.given)
+
+    @property
+    def _grid(self) -> tuple[Floats, Floats]:
+        """The ends of stretches within which a curve is straight. A single step has no width."""
+        if not len(steps := self.steps):
+            spans = [(1e-9, 1e-3, 40), (1e-3, 10, _GRID - 80), (10, 1e6, 40)]
+            grid = self.end * np.concatenate([np.geomspace(*one, endpoint=False) for one in spans])
+            return np.append(0.0, grid[:-1]), grid
+        kept, tail = spread_ranks(len(steps), _GRID), steps[-1] * np.geomspace(1 + 1e-9, 1e3, 100)
+        edges = [steps[np.append(0, kept[:-1] + 1)], steps[-1:], tail[:-1]]
+        return np.concatenate(edges), np.append(steps[kept], tail)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventShares(Quantity):
+    """Who has had each of some competing ``events``, or none, by each time. Infinity is for life."""
+
+    events: tuple[Any, ...]
+
+    cost = 200
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        pairs = [(event, time) for event in self.events for time in self.at]
+        names = [
+            "lifetime" if t == np.inf else "survival" if e == NO_EVENT else "cumulative_incidence"
+            for e, t in pairs
+        ]
+        return (
+            pd.DataFrame(pairs, columns=["event", "time"]).assign(quantity=names).iloc[:, [2, 0, 1]]
+        )
+
+    def exact(self, request: Request) -> Function:
+        def shares(curves: FittedCurves) -> Floats:
+            each = competing_of(curves).shares(request, self.at[None])
+            return np.concatenate(list(each[: len(self.events)]), axis=-1)
+
+        return shares

@@ -1,0 +1,38 @@
+"""A document of format 2, rewritten as one of format 3.
+
+This module imports nothing of curemix, so that no change elsewhere can alter what an old file
+means. Of what follow-up said, the life table is kept, and the posterior is found from that.
+"""
+
+from typing import Any
+
+import numpy as np
+
+
+def upgrade(node: Any) -> Any:
+    """Each fit's document, wherever it lies in the whole."""
+    if isinstance(node, list):
+        return [upgrade(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "options" not in node:
+        return {name: upgrade(item) for name, item in node.items()}
+    (fit,), training = node["models"], dict(node["training"])
+    del training["cure_derivatives"], training["late_events"]
+    added = {"continuation": None, "way_back": None, "no_events_after": np.inf}
+    return node | {
+        "options": node["options"] | {"cure_prior": None, "no_events_after": None},
+        "models": [fit | added | {"follow_up": fit["follow_up"] and _follow_up(fit["follow_up"])}],
+        "training": training | {"stand_ins": None, "late_tilt": None},
+    }
+
+
+def _follow_up(old: dict[str, Any]) -> dict[str, Any]:
+    cohort = {name: old[name] for name in ("table", "adjustment", "late_ratio")}
+    return {
+        "life_tables": [cohort | {"share": 1.0}],
+        "cohorts": {"slopes": np.empty(0), "cuts": np.empty(0)},
+        "term": np.inf,
+        "prior": None,
+        "evidence": None,
+    }

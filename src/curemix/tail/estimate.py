@@ -1,0 +1,159 @@
+"""Fitting a model once, with its mean cure fraction held where the posterior puts it."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats, Ints
+from curemix.core.continuation import Cohorts, Continuation
+from curemix.core.cure_prior import CurePrior
+from curemix.core.curves import Curves
+from curemix.core.protocols import ENDED
+from curemix.data.covariates import Covariates
+from curemix.data.outcome import Outcome
+from curemix.data.spells import first_rows
+from curemix.fitting.fitter import Fitter
+from curemix.fitting.problem import Hold, Problem
+from curemix.fitting.result import Fit
+from curemix.fitting.search import solve
+from curemix.nonparametric.actuarial import group
+from curemix.tail.cohorts import find_cohorts
+from curemix.tail.covariate_evidence import ask_covariates
+from curemix.tail.dependent_censoring import allowed_for
+from curemix.tail.follow_up import Cohort, FollowUp
+
+
+def fit_with_tail(problem: Problem, fitter: Fitter, *, quick: bool = False) -> Fit:
+    """``quick`` leaves out what follow-up says, unless the estimate needs it."""
+    baseline, prior = problem.baseline, problem.prior
+    if not problem.has_cure or problem.hold is not None:
+        return fitter.fit(problem)
+    if problem.tail == "auto" and (baseline.has_open_tail or prior):
+        return _at_posterior(problem, fitter)
+    # A spline's last slope can stand in for cure, so its zero tail is the plateau itself.
+    if problem.tail == "zero" and baseline.has_density and not prior:
+        return _at_plateau(problem, fitter)
+    hold = None if prior is None else _posterior_mode(problem, fitter, prior)
+    fit = fitter.fit(replace(problem, tail=problem.imposed_tail, hold=hold))
+    return fit if quick else replace(fit, follow_up=follow_up_of(problem, fit.curves))
+
+
+def hold_for_resample(follow_up: FollowUp, problem: Problem) -> Hold | None:
+    """The fit's own posterior, scaled by how many of these rows reach the end of follow-up."""
+    members = follow_up.cohorts.of(first_rows(problem.outcome, problem.covariates))
+    if not np.bincount(members, problem.outcome.event, len(follow_up.each)).all():
+        return None
+    levels = np.zeros(2)
+    for own, new in zip(follow_up.each, _cohorts(problem, follow_up.cohorts), strict=True):
+        levels += [one.share * one.table.survival_at(own.end) for one in (own, new)]
+    scale = 1.0 if follow_up.prior else levels[1] / levels[0]
+    return Hold(min(scale * _held(follow_up, problem).estimate(problem.quantile), 1 - 1e-9))
+
+
+def follow_up_of(problem: Problem, curves: Curves | None = None) -> FollowUp:
+    """With a fit's ``curves``, it allows for censoring that depends on the covariates."""
+    cohorts = find_cohorts(*_rows(problem))
+    plain = FollowUp(_cohorts(problem, cohorts), cohorts, problem.term, problem.prior)
+    return plain if curves is None else _adjusted(plain, problem, curves)
+
+
+def _rows(problem: Problem) -> tuple[Outcome, Covariates]:
+    """The subjects as they were at the start, and after them any external counts."""
+    own = problem.outcome, first_rows(problem.outcome, problem.covariates)
+    return own if problem.external is None else problem.external.after(*own, entering=True)
+
+
+def _cohorts(problem: Problem, cohorts: Cohorts) -> tuple[Cohort, ...]:
+    outcome, external, each = problem.outcome, problem.external, []
+    members = cohorts.of(first_rows(outcome, problem.covariates))
+    for number in range(len(cohorts.cuts) + 1):
+        own = outcome.take(members == number) if len(cohorts.cuts) else outcome
+        counts = None
+        if external and (theirs := cohorts.of(external.covariates) == number).any():
+            counts = external.counts.take(theirs)
+        each.append(Cohort(group(own, counts), float(own.weights.sum() / outcome.weights.sum())))
+    return tuple(each)
+
+
+def _adjusted(plain: FollowUp, problem: Problem, curves: Curves) -> FollowUp:
+    (outcome, covariates), subjects, each = _rows(problem), len(problem.outcome), []
+    members = plain.cohorts.of(covariates)
+    for number, cohort in enumerate(plain.each):
+        own = members == number
+        rows = (outcome, covariates) if own.all() else (outcome.take(own), covariates.take(own))
+        each.append(allowed_for(cohort, curves, *rows, int(own[:subjects].sum())))
+    if all(new is old for new, old in zip(each, plain.each, strict=True)):
+        return plain
+    return replace(plain, each=tuple(each), _tails=[])
+
+
+def _at_plateau(problem: Problem, fitter: Fitter) -> Fit:
+    follow_up = follow_up_of(problem, fitter.fit(problem).curves)
+    fit = fitter.fit(replace(problem, hold=Hold(follow_up.plateau, follow_up.error)))
+    return replace(fit, follow_up=follow_up)
+
+
+def _at_posterior(problem: Problem, fitter: Fitter) -> Fit:
+    """A step baseline is left level after its last event, so the data alone shape it."""
+    baseline, plain = problem.baseline, follow_up_of(problem)
+    # With several baselines, only the time after each one's last event says whose tail is longer.
+    is_level = not (baseline.is_learned or baseline.strata or len(plain.each) > 1)
+    open_ended = replace(problem, tail=None if is_level or baseline.has_form else "exponential")
+    evidence, start = ask_covariates(open_ended, fitter, plain)
+
+    def fit_at(follow_up: FollowUp) -> Fit:
+        follow_up = replace(follow_up, evidence=evidence)
+        held = _held(follow_up, problem)
+        cure = held.estimate(problem.quantile)
+        hold = Hold(cure, float(np.sqrt(np.mean((held.draws.cure - cure) ** 2))))
+        return replace(fitter.fit(replace(open_ended, hold=hold), start), follow_up=follow_up)
+
+    fit = fit_at(plain)
+    if _adjusted(plain, problem, fit.curves) is not plain:
+        # The plateau that the fit was held to is biased, so a free fit says by how much.
+        fit = fit_at(_adjusted(plain, problem, fitter.fit(problem.with_tail("zero")).curves))
+    assert fit.follow_up is not None
+    later = _continuation(fit.follow_up) if not baseline.has_form else None
+    return replace(fit, curves=replace(fit.curves, continuation=later))
+
+
+def _held(follow_up: FollowUp, problem: Problem) -> FollowUp:
+    """A smooth curve is cut off at a term afterwards, so it is fitted as if there were none."""
+    is_cut = problem.term < np.inf and problem.baseline.has_form
+    return replace(follow_up, term=np.inf, _tails=[]) if is_cut else follow_up
+
+
+def _continuation(follow_up: FollowUp) -> Continuation:
+    """The uncured who outlast follow-up have their events as the median tail has them."""
+    ends = np.array([one.table.end for one in follow_up.each])
+    tails: Ints = follow_up.draws.tail
+    middle = np.sort(tails[follow_up.ratios[tails] >= np.max(follow_up.ratios[tails]) * 1e-9])
+    middle = middle[len(middle) * 3 // 8 : len(middle) * 5 // 8 + 1]
+    left = [follow_up.still_to_come(k, end)[middle].mean(axis=0) for k, end in enumerate(ends)]
+    hazards: Floats = -np.log(np.maximum(left, 1e-16))
+    hazards[:, -1] = ENDED
+    return Continuation(follow_up.cohorts, ends, hazards)
+
+
+def _posterior_mode(problem: Problem, fitter: Fitter, prior: CurePrior) -> Hold:
+    """Under a stated tail: of the log odds of cure, by its profile likelihood and the prior."""
+    from scipy.optimize import minimize_scalar
+
+    ends = prior.quantiles(np.array([1e-9, 1 - 1e-9]))
+    if prior.is_fixed:
+        return Hold(float(ends[0]))
+    plain = fitter.regression(problem)
+    plain = replace(plain or problem.without_covariates(), tail=problem.imposed_tail)
+
+    def loss(logit: float) -> float:
+        cure = float(special.expit(logit))
+        likelihood = solve(replace(plain, hold=Hold(cure))).optimum.value
+        return float(-likelihood - prior.given.logpdf(cure) - np.log(cure * (1 - cure)))
+
+    bounds = special.logit(ends.clip(1e-4, 1 - 1e-4))
+    best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-3})
+    step = min(0.05, np.ptp(bounds) / 10)
+    curvature = (loss(best.x - step) + loss(best.x + step) - 2 * best.fun) / step**2
+    cure = float(special.expit(best.x))
+    return Hold(cure, cure * (1 - cure) / np.sqrt(max(curvature, 0.1)))

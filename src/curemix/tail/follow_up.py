@@ -1,0 +1,182 @@
+"""What follow-up says of the cure fraction: each cohort's plateau and tail, and all together."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats, Ints
+from curemix.core.continuation import ONE_COHORT, Cohorts, times_after
+from curemix.core.cure_prior import CurePrior
+from curemix.core.normal import Z95
+from curemix.nonparametric.actuarial import Grouped
+from curemix.tail.posterior import DRAWS, TailPosterior, lattice, systematic
+
+# A difference in the cure fraction that is too small to change a conclusion.
+TOLERANCE = 0.05
+_LATE_EVENTS = 0.3
+_PRIOR_POINTS = 400
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Subjects who are followed alike.
+
+    Attributes
+    ----------
+    share
+        Of all the subjects.
+    adjustment, late_ratio
+        For censoring that depends on the covariates: multiples of the table's survival at the
+        plateau, and of its hazard from then on.
+    """
+
+    table: Grouped
+    share: float = 1.0
+    adjustment: float = 1.0
+    late_ratio: float = 1.0
+
+    @cached_property
+    def landmark(self) -> float:
+        """The time after which events count as late; below 0 if all of them do."""
+        edge = self._landmark_edge
+        return float(self.table.edges[edge] * self.table.end) if edge else -1.0
+
+    @property
+    def end(self) -> float:
+        """Of follow-up, without the last stretch if it rests on a few subjects."""
+        return float(self.table.edges[self.plateau_edge] * self.table.end)
+
+    @property
+    def plateau(self) -> float:
+        """Survival at the `end`."""
+        survival = float(self.table.actuarial.survival[self.plateau_edge])
+        return min(survival * self.adjustment, 1 - 1e-12)
+
+    @property
+    def error(self) -> float:
+        """The plateau's standard error, by Greenwood's formula."""
+        return self.plateau * float(np.sqrt(self.table.actuarial.variance[self.plateau_edge]))
+
+    @property
+    def last_event_is_isolated(self) -> bool:
+        """Whether so few were at risk of it that it alone moves survival markedly."""
+        life, last = self.table.actuarial, self.table.by.max()
+        step = life.survival[last - 1] - life.survival[last]
+        return bool(life.events[last] < 1.5 and step > max(TOLERANCE, Z95 * self.error))
+
+    @cached_property
+    def _landmark_edge(self) -> int:
+        return self.table.edge_leaving(_LATE_EVENTS * self.table.events_left[0])
+
+    @cached_property
+    def plateau_edge(self) -> int:
+        """The last at which one more event would leave the error within twice the landmark's."""
+        table, life = self.table, self.table.actuarial
+        first = max(self._landmark_edge + 1, int((table.edges == 0).sum()))
+        one_event = life.survival[first - 1 : -1] / np.maximum(life.at_risk[first:], 1)
+        errors = np.hypot(life.survival[first:] * np.sqrt(life.variance[first:]), one_event)
+        return first - 1 + int(np.append(errors > 2 * errors[0], True).argmax())
+
+
+class CureDraws(NamedTuple):
+    """Each one's draw of the tail, mean survival at the end of follow-up, and cure fraction."""
+
+    tail: Ints
+    level: Floats
+    cure: Floats
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """The posterior of the mean cure fraction. The cohorts' tails are paired by rank.
+
+    Attributes
+    ----------
+    evidence
+        What the covariates add: a row of cure fractions over the plateau, and one of weights.
+    """
+
+    each: tuple[Cohort, ...]
+    cohorts: Cohorts = ONE_COHORT
+    term: float = np.inf
+    prior: CurePrior | None = None
+    evidence: Floats | None = None
+    _tails: list[TailPosterior] = field(default_factory=list, repr=False, compare=False)
+
+    @property
+    def tails(self) -> list[TailPosterior]:
+        """They are found when first needed, and copies with other evidence share them."""
+        if not self._tails:
+            self._tails.extend(
+                TailPosterior(one.table, one.plateau_edge, one.late_ratio, self.term)
+                for one in self.each
+            )
+        return self._tails
+
+    @property
+    def plateau(self) -> float:
+        return sum(one.share * one.plateau for one in self.each)
+
+    @property
+    def error(self) -> float:
+        return float(np.linalg.norm([one.share * one.error for one in self.each]))
+
+    @property
+    def last_event_is_isolated(self) -> bool:
+        return self.each[0].last_event_is_isolated
+
+    @property
+    def without_prior(self) -> "FollowUp":
+        return self if self.prior is None else replace(self, prior=None)
+
+    @cached_property
+    def ratios(self) -> Floats:
+        """Each tail's cure fraction over the plateau, rising."""
+        weights = np.array([one.share * one.plateau for one in self.each]) / self.plateau
+        return np.asarray(weights @ [one.ratios for one in self.tails])
+
+    @cached_property
+    def draws(self) -> CureDraws:
+        """In order of their cure fraction."""
+        ratios, plateau = self.ratios, self.plateau
+        weights = np.ones(DRAWS) if self.evidence is None else np.interp(ratios, *self.evidence)
+        centre, spread = special.logit(plateau), self.error / (plateau * (1 - plateau)) + 1e-12
+        if self.prior is None:
+            tail = systematic(weights)
+            level = special.expit(centre + spread * special.ndtri(lattice(3)))
+            order = np.argsort(level * ratios[tail], kind="stable")
+            return CureDraws(tail[order], level[order], (level * ratios[tail])[order])
+        # Each of the prior's quantiles is paired with each tail, which leaves the level no choice.
+        cures = np.unique(self.prior.quantiles((np.arange(_PRIOR_POINTS) + 0.5) / _PRIOR_POINTS))
+        levels = np.clip(cures[:, None] / np.maximum(ratios, 1e-300), 1e-12, 1 - 1e-12)
+        logs = np.log(weights / (1 - levels)) - ((special.logit(levels) - centre) / spread) ** 2 / 2
+        logs -= np.log(cures[:, None])
+        cure, tail = np.divmod(systematic(special.softmax(logs).ravel()), DRAWS)
+        return CureDraws(tail, levels[cure, tail], cures[cure])
+
+    @property
+    def no_cure(self) -> float:
+        """The probability that nobody is cured."""
+        return float(np.mean(self.draws.cure == 0))
+
+    def limits(self, level: float = 0.95) -> tuple[float, float]:
+        lower, upper = np.quantile(self.draws.cure, [0.5 - level / 2, 0.5 + level / 2])
+        return float(lower), float(upper)
+
+    def estimate(self, quantile: float | None = None) -> float:
+        """The mean, or a quantile, given that some are cured and with the plateau as it was seen."""
+        draws = self.draws
+        cures = draws.cure if self.prior else self.plateau * self.ratios[draws.tail]
+        some = np.maximum(cures[cures > 0] if cures.any() else cures, 1e-3 * self.plateau)
+        return float(some.mean() if quantile is None else np.quantile(some, quantile))
+
+    def still_to_come(self, cohort: int, since: float) -> Floats:
+        """By tail, and `times_after` this one: the share of the later events that are later yet."""
+        times = times_after(since, self.term)
+        survival = self.tails[cohort].survival(times[None])
+        left = survival - survival[:, -1:]
+        with np.errstate(all="ignore"):
+            return np.where(left[:, :1] > 1e-12, left / left[:, :1], times == since)

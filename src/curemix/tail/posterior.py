@@ -1,0 +1,184 @@
+"""The posterior of the tail: what may come after follow-up, given the life table.
+
+Mixture cure curves are laid through the table's survival at the end of follow-up, and weighted by
+their prior and their likelihood (importance sampling). Their latencies are adapted power
+generalised Weibulls (Burke, Jones and Noufaily 2020), whose parameter κ runs from the
+log-logistic's heavy tail to a light one. The points are a fixed lattice, so nothing is random.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Floats, Ints
+from curemix.nonparametric.actuarial import Grouped
+
+DRAWS = 1000
+
+# The prior. It was set on simulated trials and on real studies cut short, together.
+FAMILIES = {"loglogistic": 1e-6, "near lognormal": 0.3, "weibull": 1.0, "near gompertz": 3.0}
+# The mean and SD of the log of the uncured's cumulative hazard by the end, and of the log shape.
+_LOG_HAZARD, _LOG_SHAPE = (0.2, 1.2), (0.0, 2.0)
+_NO_CURE = 0.25
+# No curve is exact. These are the SDs of its error in log hazard: in a cell, and after the end.
+_MISFIT, _LATER_MISFIT = 0.15, 0.3
+_STOPS_EARLY = 0.1
+# Cells count in full once this share of the events have come, and earlier ones in proportion.
+_EARLY = 0.4
+
+# Points a family, with cure and without. The log cumulative hazard goes no higher than this.
+_WITH_CURE, _WITHOUT_CURE, _MOST = 288, 32, 5.0
+# The shape is tried around that at which this share of the events have come when they did.
+_ANCHOR = 0.6
+
+
+def lattice(axis: int, count: int = DRAWS) -> Floats:
+    """One coordinate of Richtmyer's quasi-random points, strictly between 0 and 1."""
+    shares = (0.5 + np.arange(count) * np.sqrt([2, 3, 5, 7][axis])) % 1
+    return np.asarray(shares.clip(0.5 / count, 1 - 0.5 / count))
+
+
+def systematic(weights: Floats, count: int = DRAWS) -> Ints:
+    """Systematic resampling: positions in rising order, each about as often as its weight says."""
+    passed = np.cumsum(weights)
+    return np.searchsorted(passed, (np.arange(count) + 0.5) / count * passed[-1])
+
+
+@dataclass(frozen=True)
+class CureCurves:
+    """Each array is a column, with a row a curve. Time is in units of the length of follow-up."""
+
+    kappa: Floats
+    shape: Floats
+    log_z_at_end: Floats
+    uncured: Floats
+
+    def cumulative_hazard(self, times: Floats, rows: Ints | slice = slice(None)) -> Floats:
+        kappa, uncured = self.kappa[rows], self.uncured[rows]
+        z = np.exp(self.log_z_at_end[rows] + self.shape[rows] * np.log(times))
+        latency = (1 + 1 / kappa) * np.expm1(kappa * np.log1p(z / (1 + kappa)))
+        return np.where(uncured < 1, -np.log1p(uncured * np.expm1(-latency)), latency)
+
+
+def _log_z(latency: Floats, kappa: Floats) -> Floats:
+    """The log of (t / scale)^shape, at which the latency has this cumulative hazard."""
+    return np.log((1 + kappa) * np.expm1(np.log1p(latency / (1 + 1 / kappa)) / kappa))
+
+
+@dataclass(frozen=True)
+class TailPosterior:
+    """Of survival after the edge ``last`` of a life table, given survival to it.
+
+    Attributes
+    ----------
+    multiple
+        Of the hazard from then on, where those still at risk are no fair sample.
+    term
+        The time after which there are no events.
+    """
+
+    table: Grouped
+    last: int
+    multiple: float = 1.0
+    term: float = np.inf
+
+    @cached_property
+    def ratios(self) -> Floats:
+        """Each draw's cure fraction over survival at the end, rising."""
+        return np.asarray(self.survival(np.full((1, 1), np.inf))[:, 0])
+
+    def survival(self, times: Floats) -> Floats:
+        """A row a draw, in the order of the `ratios`."""
+        return self._survival(times, *self._draws)
+
+    @cached_property
+    def fitted(self) -> tuple[CureCurves, Floats, Floats, Floats]:
+        """The curves, and each one's log prior, log-likelihood and best multiple of its hazard."""
+        with np.errstate(all="ignore"):
+            curves, log_prior = self._candidates()
+            return curves, log_prior, *self._likelihood(curves)
+
+    @cached_property
+    def _draws(self) -> tuple[Ints, Floats, Floats]:
+        """Each one's curve, the multiple of its hazard, and when its events stop."""
+        curves, log_prior, log_likelihood, levels = self.fitted
+        order = np.argsort(curves.uncured[:, 0], kind="stable")
+        rows = order[systematic(special.softmax(log_prior + log_likelihood)[order])]
+        multiples = self.multiple * levels[rows] * np.exp(_LATER_MISFIT * special.ndtri(lattice(1)))
+        with np.errstate(divide="ignore"):
+            stops = 1 / np.maximum(1 - lattice(2) / _STOPS_EARLY, 0.0)
+        order = np.argsort(self._survival(np.full((1, 1), np.inf), rows, multiples, stops)[:, 0])
+        return rows[order], multiples[order], stops[order]
+
+    def _survival(self, times: Floats, rows: Ints, multiples: Floats, stops: Floats) -> Floats:
+        end, curves = self.table.end * self.table.edges[self.last], self.fitted[0]
+        clock = np.maximum(np.minimum(np.minimum(times, self.term) / end, stops[:, None]), 1.0)
+        with np.errstate(all="ignore"):
+            later, at_end = (curves.cumulative_hazard(one, rows) for one in (clock, np.ones(1)))
+        return np.exp(-multiples[:, None] * np.maximum(later - at_end, 0.0))
+
+    @property
+    def _first(self) -> int:
+        """Events at time 0 itself are no part of any curve."""
+        return int((self.table.edges == 0).sum()) - 1
+
+    def _candidates(self) -> tuple[CureCurves, Floats]:
+        """With the log of their prior density over that from which they are laid out."""
+        life, seen = self.table.actuarial, slice(self._first, self.last + 1)
+        had = 1 - life.survival[seen] / life.survival[self._first]
+        times, total = self.table.edges[seen] / self.table.edges[self.last], max(had[-1], 1e-12)
+        anchor = np.clip(np.interp(_ANCHOR * total, had, times), 1e-12, 0.99)
+
+        # With no cure the uncured's cumulative hazard is everyone's, and with cure it is higher.
+        least = np.log(-np.log1p(-total))
+        shares = np.append((np.arange(_WITH_CURE) + 0.5) / _WITH_CURE, np.zeros(_WITHOUT_CURE))
+        log_hazard = np.tile(least + (_MOST - least) * shares, len(FAMILIES))
+        kappa = np.repeat(list(FAMILIES.values()), len(shares))
+        has_cure, by_end = log_hazard > least, -np.expm1(-np.exp(log_hazard))
+
+        # Few events, or coarse cells, leave the shape in more doubt.
+        events = life.events + 1e-9
+        spread = np.sqrt(0.1 + 6 / max(events.sum(), 1) + 2 * (events.max() / events.sum()) ** 2)
+        deviates = special.ndtri(lattice(0, len(kappa)))
+        by_anchor = by_end * special.expit(special.logit(_ANCHOR) + spread * deviates)
+        at_end = _log_z(np.exp(log_hazard), kappa)
+        shape = (_log_z(-np.log1p(-by_anchor), kappa) - at_end) / np.log(anchor)
+
+        # A uniform prior on the cure fraction, or on survival at the end where there is none.
+        mass = np.where(
+            has_cure,
+            (1 - _NO_CURE) * (_MOST - least) / _WITH_CURE / by_end,
+            _NO_CURE / _WITHOUT_CURE / ((1 - total) * np.exp(least)),
+        )
+        normals = (log_hazard, _LOG_HAZARD), (np.log(shape), _LOG_SHAPE)
+        squares = sum(((value - mean) / sd) ** 2 for value, (mean, sd) in normals)
+        columns = kappa, shape, at_end, np.where(has_cure, total / by_end, 1.0)
+        curves = CureCurves(*(one[:, None] for one in columns))
+        return curves, np.log(mass) + (deviates**2 - squares) / 2
+
+    def _likelihood(self, curves: CureCurves) -> tuple[Floats, Floats]:
+        """The life table's, with a weight on each cell, at each curve's best level of hazard.
+
+        A cell counts by the share of the events that have come, since it is the late ones that
+        speak of the tail. Its misfit caps what it can say, so no curve wins by sheer size.
+        """
+        table = self.table.in_whole_steps()
+        life, cells = table.actuarial, np.arange(len(table.edges)) > self._first
+        passed = np.cumsum(life.events) / life.events.sum()
+        weights = np.minimum(passed / _EARLY, 1) / (1 + _MISFIT**2 * life.events)
+        if (table.by - table.after > 1).any():  # an interval cannot be shared among weights
+            weights[:] = np.average(weights, weights=life.events)
+        weights *= cells
+        cumulative = curves.cumulative_hazard(table.edges / table.edges[self.last])
+        rises, exposure = np.diff(cumulative, prepend=0.0), life.at_risk - life.events / 2
+        levels = (weights @ life.events + 1e-9) / (rises @ (weights * exposure) + 1e-9)
+
+        leaving = table.event_free + np.bincount(table.after, table.events, len(cells))
+        survivors = np.cumsum(leaving[::-1])[::-1]
+        spans = levels[:, None] * (cumulative[:, table.by] - cumulative[:, table.after])
+        chances = np.maximum(-np.expm1(-spans - table.background), 1e-300)
+        values = np.log(chances) @ (weights[table.by] * table.events)
+        values -= levels * (rises @ (weights * survivors))
+        return np.nan_to_num(values, nan=-np.inf), levels
