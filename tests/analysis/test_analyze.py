@@ -88,7 +88,7 @@ def test_json_is_strict_and_holds_no_row(found):
 
 def test_without_covariates_it_compares_families_and_lists_candidates(trial, undiagnosed):
     found = cm.analyze(trial, **QUICK)
-    assert found.cure.fraction == pytest.approx(found.cure.kaplan_meier, abs=1e-5)
+    assert found.cure.kaplan_meier - 0.02 < found.cure.fraction <= found.cure.kaplan_meier
     assert found.candidates == ("z1", "z2", "z3", "z4", "z5")
     assert {"cox", "weibull", "lognormal"} < set(found.comparison.table.index)
 

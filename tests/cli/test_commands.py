@@ -29,7 +29,7 @@ def test_the_demo_credits_its_data_and_writes_its_files(run):
     assert max(map(len, text.splitlines())) <= 100
     assert "is identified" in Path("curemix-demo.html").read_text(encoding="utf-8")
     cure = json.loads(Path("demo.json").read_text())["cure"]
-    assert cure["fraction"] == pytest.approx(0.48, abs=0.01)
+    assert cure["fraction"] == pytest.approx(0.46, abs=0.01)
 
 
 def test_full_prints_every_section(run, trial):

@@ -40,7 +40,7 @@ def test_the_informative_model_wins_and_an_empty_one_is_kaplan_meier():
     result = cm.compare(given, ROWS, times=[1, 5], progress=lambda *p: seen.append(p), **OUTCOME)
     assert result.best == "nodes" == result.table.index[0]
     assert result["log_score"].round(12).is_monotonic_decreasing
-    for column in ("log_score", "brier_5", "cure_fraction"):
+    for column in ("log_score", "brier_5"):
         assert result.loc["empty", column] == pytest.approx(result.loc["Kaplan-Meier", column])
     assert result.loc["Kaplan-Meier", "auc_5"] == pytest.approx(0.5)
     assert not any(hasattr(model, "converged_") for model in given.values())

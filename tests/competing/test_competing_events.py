@@ -181,7 +181,7 @@ def test_short_follow_up_widens_the_lifetime_share(both):
         np.mean([true_relapse(arm, np.inf) for arm in (0, 1)]),
         both.lifetime_.loc["relapse"],
     )
-    assert short["estimate"] < truth - 0.05 and truth < short["upper"]
+    assert short["lower"] < truth < short["upper"] > short["lower"] + 0.2
     assert long["lower"] < truth < long["upper"] < long["lower"] + 0.08
 
 

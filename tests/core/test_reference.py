@@ -173,9 +173,10 @@ def test_weighted_cox_regression_with_an_offset(shared, reference):
 def test_kaplan_meier_and_greenwood(shared, reference):
     case = reference["survival_km_e1690"]
     data, values = load(shared, case), case["values"]
-    model = fit(data, case)
-    survival = model.predict_survival(data[:1], values["time"])
-    assert_allclose(survival.to_numpy()[0], values["survival"], atol=1e-6)
+    for tail in ("auto", "zero"):
+        model = fit(data, case, tail=tail)
+        survival = model.predict_survival(data[:1], values["time"])
+        assert_allclose(survival.to_numpy()[0], values["survival"], atol=1e-6)
     assert model.cure_fraction_ == pytest.approx(values["final_survival"], abs=1e-6)
     assert model._fitted.fit.cure_fraction_se == pytest.approx(values["final_se"], rel=1e-4)
 
@@ -193,20 +194,23 @@ def test_kaplan_meier_and_greenwood(shared, reference):
         ("colon", "years", "relapse", "treatment + age + sex + over_4_nodes"),
     ],
 )
-def test_the_tail_stays_zero_on_clinical_data(shared, name, time, event, formula, baseline):
+def test_the_estimate_stays_near_the_plateau_on_clinical_data(
+    shared, name, time, event, formula, baseline
+):
     colon = name == "colon"
     data = cm.datasets.load_colon() if colon else pd.read_csv(shared / f"{name}.csv").dropna()
     for terms in ("1", formula):
         model = cm.CureModel(terms, terms, baseline=baseline)
         model.fit(data, time=time, event=event)
         assert model.converged_
-        assert model.tail_ == "zero"
+        plateau = model._fitted.training.plateau
+        assert plateau - 0.1 < model.cure_fraction_ < plateau + 0.01
 
 
-def test_the_tail_switches_on_recidivism(shared):
+def test_the_tail_is_long_on_recidivism(shared):
     data = pd.read_csv(shared / "recid.csv")
     columns = list(data.columns.drop(["follow", "durat", "cens", "event"]))
     model = cm.CureModel(columns, columns).fit(data, time="durat", event="event")
     assert model.converged_
-    assert model.tail_ == "exponential"
+    assert model.cure_fraction_ < model._fitted.training.plateau - 0.05
     assert not model.boundary_

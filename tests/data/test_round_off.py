@@ -14,7 +14,9 @@ TIED = np.array([1.0] * 15 + [2.0] * 15 + [3.0] * 70)
 
 def fit(time, **options):
     data = pd.DataFrame({"time": time, "event": np.arange(100) < 40})
-    return cm.CureModel("1", "1", **options).fit(data, time="time", event="event"), data
+    return cm.CureModel("1", "1", tail="zero", **options).fit(
+        data, time="time", event="event"
+    ), data
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1 / 365.25, 1.0, 86400e9])

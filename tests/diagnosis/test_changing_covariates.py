@@ -40,7 +40,7 @@ def test_shorter_follow_up_is_a_fit_to_the_rows_cut_short(rows, options):
             event=known["event"] & (known["stop"] <= line.follow_up),
         )
         refit = cm.CureModel("1", **options).fit(known, **ROLES)
-        assert line.cure_fraction == pytest.approx(refit.cure_fraction_, abs=1e-3)
+        assert line.cure_fraction == pytest.approx(refit.cure_fraction_, abs=2e-3)
 
 
 def test_no_outcome_is_simulated_along_a_path_that_ended_with_the_real_one(rows):

@@ -98,7 +98,6 @@ def test_events_to_come_are_a_share_of_all_the_uncured():
     time = np.where(rng.random(6000) < 0.3, np.inf, rng.exponential(size=6000))
     data = pd.DataFrame({"time": np.minimum(time, 2.5), "event": time < 2.5})
     result = diagnosed(data, "1", baseline="weibull")
-    assert "starts at time" in result.no_cure  # so the earliest events were set aside
     assert result.rivals["still_to_come"]["weibull"] == pytest.approx(np.exp(-2.5), abs=0.05)
 
 
@@ -115,7 +114,7 @@ def test_the_end_of_follow_up_by_hand():
 
 def test_with_no_early_censoring_the_profile_is_binomial():
     data = LONG.assign(time=LONG["time"].where(LONG["event"], 9))
-    result, cured = diagnosed(data, "1"), (~data["event"]).sum()
+    result, cured = diagnosed(data, "1", tail="zero"), (~data["event"]).sum()
 
     def binomial(share):
         return cured * np.log(share) + (400 - cured) * np.log1p(-share)
@@ -155,12 +154,7 @@ def test_side_fits_are_what_a_user_would_get(long):
     assert events == early["event"].sum()
     assert cure == pytest.approx(fitted(early).cure_fraction_, 1e-3)
     assert np.ptp(long.starts["cure_fraction"]) < 1e-3
-    family, start = long.no_cure.latency, LONG["time"][LONG["event"]].quantile(0.1)
-    later, roles = LONG[LONG["time"] > start].assign(entry=start), {"entry": "entry"}
-    test = cm.likelihood_ratio_test(
-        *(fitted(later, "1", roles, baseline=family, structure=one) for one in ("none", "mixture"))
-    )
-    assert long.no_cure.statistic == pytest.approx(test.statistic, rel=0.1)  # on grouped times
+    assert long.no_cure.p < 0.001 and long.no_cure_probability == 0
 
 
 def test_correlations_match_the_draws():

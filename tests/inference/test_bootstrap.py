@@ -69,8 +69,12 @@ def test_a_sparse_group_has_no_finite_interval():
 
 def test_it_says_what_was_kept_fixed():
     model = fitted(DATA)
-    assert "the zero tail fixed" in cm.bootstrap(model, DATA, n=3).kept_fixed
-    assert "chose the tail again" in cm.bootstrap(model, DATA, n=3, retune=True).kept_fixed
+    assert "the zero tail fixed" in cm.bootstrap(fitted(DATA, tail="zero"), DATA, n=3).kept_fixed
+    assert "the posterior of the tail fixed" in cm.bootstrap(model, DATA, n=3).kept_fixed
+    assert (
+        "chose the posterior of the tail again"
+        in cm.bootstrap(model, DATA, n=3, retune=True).kept_fixed
+    )
 
 
 @pytest.mark.parametrize(

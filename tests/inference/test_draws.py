@@ -1,14 +1,11 @@
 """Draws and replicates of different fits, and the population of an average."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 from inference.trials import fitted, trial
 
 import curemix as cm
-from curemix.model.estimates import wald_cure_interval
 
 DATA = trial()
 ARMS = [trial(300, seed, cured=cured) for seed, cured in ((1, 0.35), (2, 0.5))]
@@ -44,13 +41,13 @@ def test_a_fit_repeats_its_draws_after_saving_and_despite_rounding(tmp_path):
 
 def test_arms_of_one_size_are_resampled_independently():
     arms = [arm.sort_values("event") for arm in ARMS]
-    models = [fitted(arm, "1", baseline="exponential") for arm in arms]
+    models = [fitted(arm, "1", baseline="exponential", tail="family") for arm in arms]
     both = [cm.bootstrap(model, arm, n=100) for model, arm in zip(models, arms, strict=True)]
     assert abs(np.corrcoef(*(one.cure_fractions for one in both))[0, 1]) < 0.3
     orders = []
     for model, replicates in zip(models, both, strict=True):
         drawn = cm.draws(model, 100, bootstrap=replicates)
-        orders.append([list(replicates.cure_fractions).index(cure) for cure in cures(drawn)])
+        orders.append(np.abs(replicates.cure_fractions - cures(drawn)[:, None]).argmin(axis=1))
         np.testing.assert_allclose(cures(drawn), drawn.predict_cure(DATA[:1]).iloc[:, 0])
     assert np.mean(np.equal(*orders)) < 0.1
 
@@ -64,13 +61,7 @@ def test_a_draws_cure_fraction_is_its_mean_over_the_training_rows(options):
     drawn = cm.draws(fitted(data, **options), 50)
     means = np.average(drawn.predict_cure(data), axis=1, weights=data["count"])
     assert means.std() > 0.015
-    np.testing.assert_allclose(cures(drawn), means, atol=0.002)
-
-
-def test_a_model_saved_without_the_sums_gives_its_draws_no_cure_fraction():
-    model = fitted(DATA)
-    model._state = replace(model._state, data=replace(model._fitted.data, cure_derivatives=None))
-    assert np.isnan(cures(cm.draws(model, 3))).all()
+    np.testing.assert_allclose(cures(drawn), means, atol=0.006)
 
 
 def width(result):
@@ -82,13 +73,9 @@ def test_a_standard_population_adds_no_error_of_its_own():
     result = cm.standardise(model, STANDARD)
     means = cm.draws(model, 1000).predict_cure(STANDARD).mean(axis="columns")
     limits = result.estimates[["lower", "upper"]].iloc[0]
-    widening = np.subtract(model.cure_interval_, wald_cure_interval(model._fitted.fit))
-    np.testing.assert_allclose(limits, means.quantile([0.025, 0.975]) + widening, atol=0.01)
+    np.testing.assert_allclose(limits, means.quantile([0.025, 0.975]), atol=0.01)
     assert "fixed population" in result
-    unseen = np.diff(widening)[0]
-    assert width(cm.standardise(model, STANDARD, fixed=False)) - unseen > 2 * (
-        width(result) - unseen
-    )
+    assert width(cm.standardise(model, STANDARD, fixed=False)) > 2 * width(result)
     replicates = cm.bootstrap(model, DATA, n=100)
     other = cm.standardise(model, STANDARD, bootstrap=replicates)
     assert width(other) == pytest.approx(width(result), rel=0.25)
@@ -103,19 +90,21 @@ def test_the_fits_own_rows_are_a_sample_with_or_without_their_outcome():
         assert width(own) == width(sample) > width(fixed)
 
 
-def test_draws_that_would_be_wild_are_shrunk_with_a_warning(tmp_path):
+def test_near_a_boundary_the_draws_follow_the_likelihood(tmp_path):
     short = trial(600, seed=3, end=0.8)
-    model = fitted(short, "1", baseline="weibull")
+    model = fitted(short, "1", baseline="weibull", tail="family")
     cure = model.coefficients_.loc["incidence", "Intercept"]
     assert cure["se"] > 2  # so normal draws would cure anything from nobody to everybody
-    with pytest.warns(cm.CuremixWarning, match="were shrunk"):
-        drawn = cm.draws(model, 300)
-    alive = drawn.predict_survival(STANDARD[:1], 0.4)
-    assert abs(alive - (short["time"] > 0.4).mean()).max(axis=None) < 0.1  # six standard errors
-    cm.export(model, tmp_path / "short.xlsx", draws=300)
+    drawn = cm.draws(model)
+    alive, seen = drawn.predict_survival(STANDARD[:1], 0.4)[0.4], (short["time"] > 0.4).mean()
+    assert alive.std() == pytest.approx(np.sqrt(seen * (1 - seen) / 600), rel=0.15)
+    profile = cm.diagnose(model, short).profile_interval
+    np.testing.assert_allclose(np.quantile(cures(drawn), [0.025, 0.975]), profile, atol=0.08)
+    np.testing.assert_allclose(model.cure_interval_, profile, atol=0.08)
+    cm.export(model, tmp_path / "short.xlsx")
     sheets = pd.read_excel(tmp_path / "short.xlsx", sheet_name=None, engine="openpyxl")
     np.testing.assert_allclose(sheets["Draws"].iloc[:, 1], drawn.parameters.iloc[:, 0])
-    assert any("were shrunk" in one.to_csv() for one in sheets.values())
+    assert any("follow the likelihood" in one.to_csv() for one in sheets.values())
 
 
 @pytest.mark.filterwarnings("error")

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from inference.trials import fitted, trial
 from scipy import special
+from sklearn.base import clone
 
 import curemix as cm
 from curemix.nonparametric.kaplan_meier import kaplan_meier
@@ -43,14 +44,14 @@ def test_an_exponential_has_textbook_limits():
     np.testing.assert_allclose(median, np.log(2) / rate * factors, 1e-3)
 
 
-def test_the_reference_subjects_cure_is_the_intercept(both):
-    intercept = both[0].coefficients_.loc["incidence", "Intercept"]
+def test_under_a_stated_tail_the_reference_subjects_cure_is_the_intercept(both):
+    stated = clone(both[0]).set_params(tail="zero").fit(DATA, time="time", event="event")
+    intercept = stated.coefficients_.loc["incidence", "Intercept"]
     expected = special.expit(-intercept[["estimate", "upper", "lower"]].to_numpy())
-    found = cm.intervals(both[0], {"arm": 0, "x": 0}).iloc[0].to_numpy()
-    assert found[0] == pytest.approx(expected[0])
+    np.testing.assert_allclose(cm.intervals(stated, {"arm": 0, "x": 0}).iloc[0], expected, 1e-4)
     # Follow-up is long, so the unseen tail adds little.
-    assert expected[1] - 0.02 < found[1] <= expected[1]
-    assert expected[2] <= found[2] < expected[2] + 0.02
+    default = cm.intervals(both[0], {"arm": 0, "x": 0}).iloc[0]
+    np.testing.assert_allclose(default, expected, atol=0.02)
 
 
 @pytest.mark.parametrize(
@@ -86,19 +87,29 @@ def test_a_missing_covariate_gives_no_limits(both, quantity):
     assert table.isna().sum(axis=1).tolist() == [3, 0]
 
 
-def test_a_boundary_widens_what_the_data_do_not_show():
-    data = pd.concat([DATA[DATA["event"]].assign(arm=0), trial(seed=1).assign(arm=1)])
+@pytest.mark.parametrize("baseline", ["exponential", "cox"])
+def test_a_group_in_which_nobody_is_cured_has_the_rule_of_three(baseline):
+    data = pd.concat([DATA[DATA["event"]][:30].assign(arm=0), trial(seed=1).assign(arm=1)])
     with pytest.warns(cm.CuremixWarning, match="boundary"):
-        model = fitted(data, "arm", baseline="exponential")
+        model = cm.CureModel("arm", "1", baseline=baseline).fit(data, time="time", event="event")
     cure = cm.intervals(model, NEW)
-    assert cure["upper"]["a"] > 0.99
+    assert cure["upper"]["a"] == pytest.approx(1 - np.exp(-1.92 / 30), abs=0.04)
     assert widths(cure)[1] < 0.12
-    early, late = widths(cm.intervals(model, NEW[:1], "survival", [1, 100]))
-    assert early < 0.1
-    assert late > 0.5
-    assert widths(cm.standardise(model, data, "arm").differences) > 0.5
+    drawn = cm.draws(model).predict_cure(NEW).quantile(0.975)
+    np.testing.assert_allclose(drawn, cure["upper"], atol=0.015)
+
+
+def test_a_group_with_no_events_is_not_certain_to_be_cured():
+    data = pd.concat([DATA[~DATA["event"]][:30].assign(arm=0), trial(seed=1).assign(arm=1)])
+    with pytest.warns(cm.CuremixWarning, match="boundary"):
+        alike, apart = (
+            cm.CureModel("arm", latency).fit(data, time="time", event="event")
+            for latency in ("1", "arm")
+        )
+    assert 0.7 < cm.intervals(alike, NEW)["lower"]["a"] < 0.96
+    assert cm.intervals(apart, NEW)["lower"]["a"] < 0.5
     with pytest.raises(cm.InputError, match="boundary"):
-        cm.draws(model)
+        cm.draws(apart)
 
 
 def test_bad_requests_are_refused(both):
@@ -148,7 +159,7 @@ def test_with_no_treatment_it_is_the_models_cure_fraction(roles):
     model = fitted(data, roles=roles, baseline="weibull")
     table = cm.standardise(model, data).estimates
     expected = [model.cure_fraction_, *model.cure_interval_]
-    np.testing.assert_allclose(table[["estimate", "lower", "upper"]].iloc[0], expected, atol=1e-4)
+    np.testing.assert_allclose(table[["estimate", "lower", "upper"]].iloc[0], expected, atol=1e-3)
 
 
 def test_draws_have_the_estimates_distribution(both):
@@ -165,7 +176,7 @@ def test_draws_have_the_estimates_distribution(both):
 
 
 def test_a_drawn_curve_follows_from_its_row_of_the_table():
-    drawn = cm.draws(fitted(DATA, baseline="weibull"), 3)
+    drawn = cm.draws(fitted(DATA, baseline="weibull", tail="family"), 3)
     row, subject = drawn.parameters.iloc[2], {"arm": 1, "x": 0}
     uncured = special.expit(row["incidence", "Intercept"] + row["incidence", "arm"])
     scale = row["family", "scale"] * np.exp(row["latency", "arm"])

@@ -157,7 +157,7 @@ def test_a_fit_that_is_no_maximum_is_refused():
 
 def test_a_spline_is_tested_against_a_family_with_its_tail_free():
     small = fit("1", "sex", "exponential")
-    with pytest.raises(cm.InputError, match=r"by the follow-up range.*tail='exponential'"):
+    with pytest.raises(cm.InputError, match=r"at its posterior mean.*tail='family'"):
         cm.likelihood_ratio_test(small, fit("1", "sex", "spline"))
     free = cm.CureModel("1", "sex", baseline="spline", tail="exponential")
     result = cm.likelihood_ratio_test(small, free.fit(COLON, time="years", event="relapse"))

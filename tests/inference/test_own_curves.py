@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import curemix as cm
-from curemix.inference.replicates import Replicates
 from curemix.model.fitted import fitted_of
 from curemix.model.fitted_curves import FittedCurves
+from curemix.model.uncertainty import Uncertainty
 
 ROWS = cm.datasets.load_colon()
 OUTCOME = {"time": "years", "event": "relapse"}
@@ -35,9 +35,17 @@ class Mean(FittedCurves):
         return np.mean([one.evaluate(request, quantity, times) for one in self.fits], axis=0)
 
     def uncertainty(self):
-        # The fits are of the same rows, so a draw is of one fit, and not a mean of two draws.
-        rng = np.random.default_rng(0)
-        return Replicates([draw for one in self.fits for draw in one.uncertainty().draws(40, rng)])
+        return EachInTurn(self)
+
+
+@dataclass
+class EachInTurn(Uncertainty):
+    """The fits are of the same rows, so a draw is of one fit, and not a mean of two draws."""
+
+    curves: Mean
+
+    def draws(self, n, rng):
+        return [draw for one in self.curves.fits for draw in one.uncertainty().draws(40, rng)]
 
 
 @pytest.fixture(scope="module")
@@ -79,19 +87,17 @@ def test_it_is_standardised_and_drawn(models, mean):
         assert_allclose(table["estimate"], (first["estimate"] + second["estimate"]) / 2)
         assert ((table["lower"] < table["estimate"]) & (table["estimate"] < table["upper"])).all()
     cures = cm.draws(mean, 80).predict_cure(ROWS).mean(axis=None)
-    assert cures == pytest.approx(mean.cure_fraction_, abs=0.01)
+    assert cures == pytest.approx(mean.cure_fraction_, abs=0.02)
 
 
 def test_any_uncertainty_gives_the_limits(mean):
-    class Halved:
-        needs_slopes, copies = False, 1
-
+    class Halved(EachInTurn):
         def limits(self, estimand, level):
-            return estimand.function(mean) / 2, estimand.function(mean)
+            return np.array([estimand.function(mean) / 2, estimand.function(mean)])
 
     class Vague(Mean):
         def uncertainty(self):
-            return Halved()
+            return Halved(self)
 
     table = cm.intervals(Vague(mean.fits), ROWS[:3], "survival", TIMES)
     assert_allclose(table["lower"], table["estimate"] / 2)

@@ -115,8 +115,10 @@ def test_one_slope_is_shrunk_by_the_factor_of_empirical_bayes():
 def test_a_doubtful_gain_is_averaged_with_the_ridge_logit():
     data = cm.simulate("threshold", 500, 0)
     formula = Auto((Spline(),))
-    auto, alone = fit(data, FIVE, formula), fit(data, FIVE, replace(formula, weights=(1.0,)))
-    ridge = fit(data, FIVE, Auto((Linear(),), (1.0,)))
+    auto, alone = (
+        fit(data, FIVE, one, tail="zero") for one in (formula, replace(formula, weights=(1.0,)))
+    )
+    ridge = fit(data, FIVE, Auto((Linear(),), (1.0,)), tail="zero")
     share = gains(auto)[0]["share"]
     assert 0.1 < share < 0.9
     mean = share * alone.predict(data) + (1 - share) * ridge.predict(data)

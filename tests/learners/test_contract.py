@@ -156,7 +156,7 @@ def test_a_refit_keeps_the_settings_and_the_tail(name, data):
         model._fitted.problem(model._fitted.sample(data)).take(np.arange(300))
     )
     assert again.settings == model._fitted.fit.settings
-    assert again.curves.latency.tail == model.tail_
+    assert again.cure_fraction == pytest.approx(model.cure_fraction_, abs=0.05)
 
 
 @pytest.mark.parametrize("value", [0, -1, [], "deep", 2.5, [3, 0]])

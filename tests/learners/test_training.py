@@ -48,7 +48,7 @@ def test_a_learner_takes_the_long_tail_where_there_is_one():
         )
         for tail in ("auto", "zero")
     )
-    assert (chosen.tail_, zero.tail_) == ("exponential", "zero")
+    assert chosen.cure_fraction_ < zero.cure_fraction_ - 0.03
     assert error(chosen, data) < error(zero, data)
 
 
@@ -58,8 +58,7 @@ def test_no_learner_takes_the_long_tail_on_a_real_trial(learner):
     formula = "treatment + age + sex + nodes + extent"
     model = cm.CureModel(formula, formula, learner=learner)
     model.fit(cm.datasets.load_colon(), time="years", event="relapse")
-    assert model.tail_ == "zero"
-    assert model.cure_fraction_ == pytest.approx(0.48, abs=0.03)
+    assert model.cure_fraction_ == pytest.approx(0.47, abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +119,8 @@ def test_imputation_searches_ten_folds_and_averages_five_draws(crossed):
         def predict_proba(self, X):
             return self.tree_.predict_proba(X)
 
-    model = fit(crossed, cm.learners.Classifier(Spy(), {"depth": [1, 6]}), training="imputation")
+    learner = cm.learners.Classifier(Spy(), {"depth": [1, 6]})
+    model = fit(crossed, learner, training="imputation", tail="zero")
     assert sizes[:20] == [360] * 20
     assert model.settings_ == {"values": {"depth": [6]}}
     assert len(model._fitted.fit.curves.incidence.score.scores) == 5

@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
-from curemix.inference.replicates import Replicates
 from curemix.model.fitted import fitted_of
 from curemix.model.fitted_curves import FittedCurves
+from curemix.model.uncertainty import Uncertainty
 
 DEATHS = cm.datasets.load_colon_deaths()
 US = cm.LifeTable(cm.datasets.load_us_rates())
@@ -129,7 +129,7 @@ def test_cure_summaries_of_r(shared):
     case = next(one for one in cases if one["id"] == "cuRe_colondc_summaries")
     data, subject, lost = pd.read_csv(shared / "colondc.csv"), case["subject"], case["life_lost"]
     table = cm.LifeTable(shared / "dk_rates.csv").match(age="age", sex="sex", year="dx")
-    model = cm.CureModel("1", "1", baseline="weibull")
+    model = cm.CureModel("1", "1", baseline="weibull", tail="family")
     model.fit(data, time="fuyear", event="status", expected_hazard="bhazard")
     rows = pd.DataFrame([subject] * 3)
     found = cm.intervals(model, rows, "life_lost", 60, given=lost["given"], background=table)
@@ -220,9 +220,18 @@ class Apart(FittedCurves):
         return np.select([arms == arm for arm in self.fits], each)
 
     def uncertainty(self):
-        rng = np.random.default_rng(0)
-        draws = zip(*(one.uncertainty().draws(200, rng) for one in self.members), strict=True)
-        return Replicates([Apart(dict(zip(self.fits, one, strict=True))) for one in draws])
+        return DrawnApart(self)
+
+
+@dataclass
+class DrawnApart(Uncertainty):
+    curves: Apart
+
+    def draws(self, n, rng):
+        draws = zip(
+            *(one.uncertainty().draws(200, rng) for one in self.curves.members), strict=True
+        )
+        return [Apart(dict(zip(self.curves.fits, one, strict=True))) for one in draws]
 
 
 def test_life_years_serve_other_curves_such_as_arms_fitted_apart():
@@ -292,7 +301,7 @@ def test_the_command_fits_and_predicts_with_it(tmp_path, monkeypatch, typed, mat
 def test_results_past_a_short_follow_up_say_that_they_take_the_tail_as_true(tmp_path):
     cut = DEATHS.assign(died=DEATHS["died"] * (DEATHS["years"] <= 2.5))
     cut["years"] = cut["years"].clip(upper=2.5)
-    short = unfitted("weibull").fit(cut, background=TABLE, **OUTCOME)
+    short = unfitted("weibull").set_params(tail="family").fit(cut, background=TABLE, **OUTCOME)
     said = "not identified.*after 2.5 years take this model's tail as true"
     with pytest.warns(cm.CuremixWarning, match=said):
         assert "far too narrow" in cm.life_years(short, cut, horizon=50).notes[-1]
@@ -306,7 +315,9 @@ def test_results_past_a_short_follow_up_say_that_they_take_the_tail_as_true(tmp_
     assert "far too narrow" in guide.loc["Tail"].item()
 
     relapses = cm.datasets.load_colon()
-    mature = unfitted("weibull").fit(relapses, time="years", event="relapse")
+    mature = (
+        unfitted("weibull").set_params(tail="family").fit(relapses, time="years", event="relapse")
+    )
     with warnings.catch_warnings(action="error"):
         cm.intervals(short, NEW, "survival", 2.5)
         cm.life_years(short, cut, horizon=50, cure_time=2)

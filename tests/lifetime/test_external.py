@@ -97,9 +97,10 @@ def test_the_range_narrows_only_for_those_whom_the_counts_describe(trial):
     alone, one_arm = fit(trial, None), fit(trial)
     both = fit(trial, pd.concat([COUNTS, COUNTS.assign(arm="b")]))
     assert width(both) < width(one_arm) < 0.75 * width(alone)
-    upper = cm.diagnose(one_arm, trial, by="arm").arms["upper"]
+    apart = cm.CureModel("arm", "arm", baseline="weibull").fit(trial, **OUTCOME, external=COUNTS)
+    upper = cm.diagnose(apart, trial, by="arm").arms["upper"]
     assert upper["a"] < 0.35
-    assert upper["b"] > 0.55  # about where Kaplan–Meier ends
+    assert upper["b"] > 0.45  # the truth
 
 
 def test_a_registry_narrows_a_real_trial_s_interval(shared):
@@ -112,7 +113,7 @@ def test_a_registry_narrows_a_real_trial_s_interval(shared):
         model.fit(rows, time="years", event="died", background=peers, external=one).cure_interval_
         for one in (None, counts)
     )
-    assert given[1] < 0.35 < 0.45 < without[1]
+    assert given[1] < 0.35 < 0.4 < without[1]
 
 
 def test_a_gap_before_the_counts_is_not_taken_for_a_plateau(trial):

@@ -158,7 +158,7 @@ def test_expected_survival_makes_every_curve_all_cause(view):
 
 
 def test_expected_survival_counts_over_steps_too():
-    model = fitted()
+    model = fitted(tail="zero")
     subjects = model._fitted.fit.curves.of(model._fitted.encoder.encode(NEW))
     edges = np.r_[0, model._fitted.fit.curves.latency.times, 20]
     heights = survival(model, edges[:-1] + np.diff(edges) / 2)

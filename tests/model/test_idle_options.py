@@ -12,7 +12,8 @@ NO_CURE, WEIBULL, BARE = {"structure": "none"}, {"baseline": "weibull"}, {"incid
     ("model", "idle"),
     [
         ({}, {"training": "imputation"}),
-        (WEIBULL, {"tail": "exponential"}),
+        (WEIBULL | {"tail": "family"}, {"tail": "exponential"}),
+        (NO_CURE | BARE, {"cure_prior": 0.3}),
         (WEIBULL, {"ties": "breslow"}),
         (NO_CURE | BARE, {"tail": "zero"}),
         (NO_CURE | BARE, {"learner": "probit"}),

@@ -113,8 +113,10 @@ def test_a_restrained_interaction_has_each_combinations_indicator(formula):
 
 def test_a_ridge_shrinks_every_level_as_it_would_their_own_columns():
     penalty, dummies = cm.Penalty("ridge", 0.05, 0.05), pd.get_dummies(DATA["site"])
-    own = fit(DATA.join(dummies), [*"abcd"], [*"abcd"], penalty=penalty).coefficients_["estimate"]
-    model = fit(DATA, "C(site, ref='b')", "site", penalty=penalty)
+    own = fit(DATA.join(dummies), [*"abcd"], [*"abcd"], penalty=penalty, tail="zero").coefficients_[
+        "estimate"
+    ]
+    model = fit(DATA, "C(site, ref='b')", "site", penalty=penalty, tail="zero")
     table = model.coefficients_["estimate"]
     assert table["incidence", "C(site, ref='b')[T.a]"] == pytest.approx(
         own["incidence", "a"] - own["incidence", "b"], abs=1e-5
@@ -137,8 +139,10 @@ def test_sparing_every_term_gives_the_plain_regression():
 
 
 def test_a_coefficient_is_spared_by_name():
-    model = fit(DATA, "site", "site", penalty=cm.Penalty("lasso", 5.0, 5.0, "site[T.b]"))
-    plain = fit(DATA, "I(site == 'b')", "I(site == 'b')")
+    model = fit(
+        DATA, "site", "site", penalty=cm.Penalty("lasso", 5.0, 5.0, "site[T.b]"), tail="zero"
+    )
+    plain = fit(DATA, "I(site == 'b')", "I(site == 'b')", tail="zero")
     np.testing.assert_allclose(predictions(model, DATA), predictions(plain, DATA), atol=1e-4)
     assert np.count_nonzero(model.coefficients_["estimate"]) == 3
 

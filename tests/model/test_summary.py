@@ -46,7 +46,14 @@ def test_no_ratio_is_shown_where_it_means_nothing():
 @pytest.mark.parametrize(
     ("options", "phrases"),
     [
-        ({}, ["positive one means more likely uncured", "hazard ratios among them", "Tail: zero"]),
+        (
+            {},
+            [
+                "positive one means more likely uncured",
+                "hazard ratios among them",
+                "Tail: uncertain",
+            ],
+        ),
         ({"tail": "exponential"}, ["Tail: exponential", "continue after the last one"]),
         ({"baseline": "aft"}, ["time ratios", "later events", "cm.bootstrap"]),
         ({"structure": "promotion"}, ["not that of the uncured"]),

@@ -1,7 +1,5 @@
 """A penalised fit is the optimum of what it says it maximises."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,6 +65,7 @@ def test_derivatives_in_precision_units_match_finite_differences(baseline):
 def test_a_vanishing_penalty_gives_the_plain_fit(options):
     data = cm.datasets.load_colon().rename(columns={"years": "time", "relapse": "event"})
     columns = ["treatment", "age", "over_4_nodes"]
+    options = {"tail": "zero"} | options
     plain = cm.CureModel(columns, columns, **options).fit(data, **OUTCOME)
     penalty = cm.Penalty("elasticnet", 1e-10, 1e-10)
     model = cm.CureModel(columns, columns, penalty=penalty, **options).fit(data, **OUTCOME)
@@ -144,9 +143,11 @@ def test_a_lasso_without_cure_equals_scikit_survivals():
 
 def test_a_refit_keeps_the_strengths_and_the_tail():
     data = cm.simulate(1, 500, 2)
-    model = cm.CureModel("z1 + z2", "z1 + z2", penalty="lasso").fit(data, **OUTCOME)
+    model = cm.CureModel("z1 + z2", "z1 + z2", penalty="lasso", tail="exponential").fit(
+        data, **OUTCOME
+    )
     problem = model._fitted.problem(model._fitted.sample(data))
-    again = model._fitted.refit(replace(problem.take(np.arange(300)), tail="auto"))
+    again = model._fitted.refit(problem.take(np.arange(300)))
     assert again.settings == model._fitted.fit.settings
     assert again.curves.latency.tail == model.tail_ == "exponential"
     same = model._fitted.refit(problem).curves.parameters

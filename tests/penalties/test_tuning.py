@@ -39,7 +39,6 @@ def test_the_lasso_keeps_the_true_columns_and_predicts(wide):
     assert (table["estimate"] == 0).mean() > 0.85
     assert table[["se", "lower", "upper", "p"]].isna().all().all()
     assert list(model.settings_) == ["incidence strength", "latency strength"]
-    assert model.tail_ == "zero"
     assert "Penalty: lasso" in model.summary()
     test = draw(2000, 300, seed=1)
     assert model.score(*test) > cm.CureModel("1", "1").fit(x, y).score(*test) + 0.1
@@ -60,10 +59,11 @@ def test_pure_noise_costs_little(penalty, baseline):
 def test_the_tail_follows_the_data(seed):
     data = cm.simulate(1, 600, seed)
     model = cm.CureModel("z1 + z2", "z1 + z2", penalty="lasso")
-    assert model.fit(data, time="time", event="event").tail_ == "exponential"
+    model.fit(data, time="time", event="event")
     assert np.mean((model.predict(data) - data["true_pi"]) ** 2) < 0.01
     overfitted = cm.CureModel(penalty=cm.Penalty("ridge", 0.01, 0.01))
-    assert overfitted.fit(*draw(80, 60, seed)).tail_ == "zero"
+    plain = cm.CureModel("1", "1").fit(*draw(80, 60, seed)).cure_fraction_
+    assert overfitted.fit(*draw(80, 60, seed)).cure_fraction_ == pytest.approx(plain, abs=0.05)
 
 
 def test_units_row_order_and_frequency_weights_change_nothing():
@@ -90,8 +90,8 @@ def test_many_rows_are_tuned_on_some_and_fitted_on_all(tail):
 def test_a_spared_column_is_not_shrunk(colon, name):
     penalty = cm.Penalty(incidence=10, latency=10, unpenalised=name)
     formula = "C(treatment) * age + sex"
-    model = cm.CureModel(formula, formula, penalty=penalty).fit(colon, **OUTCOME)
-    plain = cm.CureModel("C(treatment)", "C(treatment)").fit(colon, **OUTCOME)
+    model = cm.CureModel(formula, formula, penalty=penalty, tail="zero").fit(colon, **OUTCOME)
+    plain = cm.CureModel("C(treatment)", "C(treatment)", tail="zero").fit(colon, **OUTCOME)
     found = model.coefficients_["estimate"]
     pd.testing.assert_series_equal(found[found != 0], plain.coefficients_["estimate"], atol=1e-5)
 

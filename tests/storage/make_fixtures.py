@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
 import curemix as cm
@@ -36,6 +37,10 @@ KINDS = {
     **{name: ({"baseline": name}, {}) for name in ("cox", "aft", *FAMILIES)},
     "formulas": ({"incidence": _RICH, "latency": ["age", "arm"], "learner": "probit"}, {}),
     "breslow": ({"ties": "breslow", "tail": "exponential"}, {}),
+    "zero-tail": ({"tail": "zero"}, {}),
+    "prior": ({"cure_prior": stats.beta(8, b=12), "no_events_after": 12}, {}),
+    "fixed-cure": ({"baseline": "weibull", "tail": "family", "cure_prior": 0.3}, {}),
+    "cohorts": ({"latency": "age + arm"}, {"time": "shortened", "event": "early"}),
     "knots": ({"baseline": cm.RoystonParmar(1), "shape": "dose"}, {"entry": "entry"}),
     "spline-odds": ({"baseline": "spline-odds-1", "structure": "none"}, {}),
     "relative": ({"baseline": "weibull"}, {"expected_hazard": "rate", "sampling_weights": "dose"}),
@@ -95,6 +100,8 @@ def trial(rows=300):
             "event": time == event_time,
             "entry": time * rng.uniform(0, 0.1, rows),
             "gappy": np.where(age > 62, np.nan, dose),
+            "shortened": np.minimum(time, np.where(arm == 2, 0.8, np.inf)),
+            "early": (time == event_time) & ((arm < 2) | (time < 0.8)),
             "rate": age * 2e-4,
         }
     )
@@ -103,7 +110,7 @@ def trial(rows=300):
 def fit(kind, data):
     options, outcome = KINDS[kind]
     model = cm.CureModel(**{"incidence": "age + dose + arm", "latency": "age", **options})
-    return model.fit(data, time="time", event="event", **outcome)
+    return model.fit(data, **{"time": "time", "event": "event"} | outcome)
 
 
 def fit_competing(data):

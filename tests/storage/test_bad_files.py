@@ -103,8 +103,8 @@ def test_a_flipped_bit_is_refused_or_harmless(saved, tmp_path):
 
 
 def test_a_newer_file_says_to_upgrade(altered):
-    with pytest.raises(cm.InputError, match=r"format 3, from a newer curemix.*Upgrade"):
-        cm.load(altered('"version":2', '"version":3'))
+    with pytest.raises(cm.InputError, match=r"format 4, from a newer curemix.*Upgrade"):
+        cm.load(altered('"version":3', '"version":4'))
     with pytest.raises(cm.InputError, match=r"'novel'.*upgrade"):
         cm.load(altered('"kind":"weibull"', '"kind":"novel"'))
 

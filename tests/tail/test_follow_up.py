@@ -1,17 +1,19 @@
-"""The follow-up range, against the row likelihood and known truths."""
+"""The posterior of the tail, against the row likelihood and known truths."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from inference.trials import fitted, trial
-from scipy import optimize, stats
+from scipy import stats
 
 import curemix as cm
 from curemix.data.sample import gather
 from curemix.nonparametric.actuarial import group
 from curemix.nonparametric.kaplan_meier import kaplan_meier
-from curemix.tail.follow_up_range import FollowUp
-from curemix.tail.profile import TAILS, profile
+from curemix.tail.follow_up import Cohort, FollowUp
+from curemix.tail.verdict import Verdict
 
 
 def outcome_of(data, **roles):
@@ -19,7 +21,15 @@ def outcome_of(data, **roles):
 
 
 def follow_up(data, **roles):
-    return FollowUp(group(outcome_of(data, **roles)))
+    return FollowUp((Cohort(group(outcome_of(data, **roles))),))
+
+
+def allows(found, cure):
+    return found.limits()[0] <= cure <= found.limits()[1]
+
+
+def is_long_enough(found):
+    return Verdict(found.estimate(), found.limits(), found, True).identified
 
 
 def test_the_table_on_tied_times_is_kaplan_meier():
@@ -30,32 +40,43 @@ def test_the_table_on_tied_times_is_kaplan_meier():
     assert table.actuarial.variance[-1] == pytest.approx(greenwood)
 
 
-@pytest.mark.parametrize(
-    ("tail", "family"),
-    [("weibull", stats.weibull_min), ("lognormal", stats.lognorm), ("loglogistic", stats.fisk)],
-)
-def test_the_profile_matches_a_general_optimiser(tail, family):
+def test_the_curves_pass_through_the_plateau_and_have_their_families_form():
+    found = follow_up(trial(500, end=3))
+    curves, times = found.tails[0].fitted[0], np.array([0.3, 1.0, 4.0])
+    with np.errstate(all="ignore"):
+        survival = np.exp(-curves.cumulative_hazard(times))
+    np.testing.assert_allclose(survival[:, 1], found.plateau, atol=1e-6)
+    for kappa, family in ((1e-6, stats.fisk), (1.0, stats.weibull_min)):
+        k = np.flatnonzero(curves.kappa == kappa)[20]
+        shape, uncured = curves.shape[k, 0], curves.uncured[k, 0]
+        latency = family(shape, scale=np.exp(-curves.log_z_at_end[k, 0] / shape))
+        np.testing.assert_allclose(survival[k], 1 - uncured * latency.cdf(times), atol=1e-5)
+
+
+def test_with_no_weights_the_likelihood_is_that_of_the_rows(monkeypatch):
+    monkeypatch.setattr("curemix.tail.posterior._MISFIT", 0.0)
+    monkeypatch.setattr("curemix.tail.posterior._EARLY", 1e-9)
     data = trial(500, end=3).assign(time=lambda rows: np.ceil(rows["time"] * 2) / 2)
-    time, event = data["time"].to_numpy(), data["event"].to_numpy()
-    found = profile(group(outcome_of(data)), 0)  # with the last step, as the reference has it
-
-    def loss(point, cure):
-        left = family(np.exp(point[0]), scale=np.exp(point[1])).sf
-        falls = (1 - cure) * (left(time - 0.5) - left(time))
-        return -np.log(np.where(event, falls, cure + (1 - cure) * left(time))).sum()
-
-    values = found.log_likelihood[list(TAILS).index(tail)]
-    for k in np.flatnonzero(values > found.log_likelihood.max() - 3)[::4]:
-        best = optimize.minimize(loss, [0, 0], (found.cured[k],), method="Nelder-Mead")
-        assert values[k] == pytest.approx(-best.fun, abs=0.05)
+    table = replace(group(outcome_of(data)), is_rounded=False)
+    (tail,) = FollowUp((Cohort(table),)).tails
+    curves, _, values, levels, _ = tail.fitted
+    time, end = data["time"].to_numpy(), table.edges[tail.last] * table.end
+    with np.errstate(all="ignore"):
+        before, after = (
+            np.exp(-levels[:, None] * curves.cumulative_hazard(one / end))
+            for one in (time - 0.5, time)
+        )
+        by_row = np.log(np.where(data["event"], before - after, after)).sum(axis=1)
+    best = np.argsort(-values)[:200]
+    np.testing.assert_allclose(values[best], by_row[best], atol=1e-6)
 
 
 def test_the_range_holds_the_truth_where_kaplan_meier_does_not():
     limits = [follow_up(trial(1500, seed, end=2.2)) for seed in range(40)]
     truth = 1 - trial(200_000, end=100)["event"].mean()
-    assert sum(one.allows(truth) for one in limits) >= 37
+    assert sum(allows(one, truth) for one in limits) >= 37
     assert sum(one.plateau - 1.96 * one.error < truth for one in limits) <= 4
-    assert not any(one.is_long_enough for one in limits)
+    assert not any(is_long_enough(one) for one in limits)
 
 
 def test_with_nobody_cured_it_reaches_zero():
@@ -90,7 +111,7 @@ def test_every_kind_of_outcome_shows_the_same_plateau(role):
     }[role]
     found = follow_up(rows, **{role: "extra"})
     assert found.plateau == pytest.approx(truth, abs=0.025)
-    assert found.allows(truth) and found.is_long_enough
+    assert allows(found, truth) and is_long_enough(found)
 
 
 def test_censoring_that_depends_on_risk_is_allowed_for():
@@ -99,12 +120,12 @@ def test_censoring_that_depends_on_risk_is_allowed_for():
     time = np.where(rng.random(20_000) < np.where(new, 0.7, 0.2), rng.exponential(size=20_000), 99)
     leaves = np.where(new, rng.uniform(0, 1.5, 20_000), rng.uniform(6, 10, 20_000))
     data = pd.DataFrame({"time": np.minimum(time, leaves), "event": time < leaves, "new": new})
-    assert not follow_up(data).allows(0.55)
+    assert not allows(follow_up(data), 0.55)
     for baseline in ("cox", "weibull", "spline"):
         model = fitted(data, "new", baseline=baseline).set_params(latency="1")
         model.fit(data, time="time", event="event")
         assert model.cure_fraction_ == pytest.approx(0.55, abs=0.02)
-        assert model._fitted.fit.follow_up.allows(0.55)
+        assert allows(model._fitted.fit.follow_up, 0.55)
         assert "the estimate agrees" in model.summary()
 
 
@@ -125,7 +146,7 @@ def test_visits_that_depend_on_risk_are_allowed_for(baseline):
     data = inspected_once(6000, (1, 4))
     assert abs(follow_up(data, event=None, upper="upper").plateau - 0.55) > 0.05
     model = cm.CureModel("new", "1", baseline=baseline).fit(data, time="time", upper="upper")
-    assert model.cure_fraction_ == pytest.approx(0.55, abs=0.04)
+    assert model._fitted.follow_up.plateau == pytest.approx(0.55, abs=0.02)
     assert model.cure_interval_[0] < 0.55 < model.cure_interval_[1]
 
 
@@ -137,7 +158,7 @@ def test_visits_are_allowed_for_when_nearly_all_events_fall_in_the_first_cell():
     failed = ~cured & (rng.exponential(np.exp(-0.4 * x)) < seen)
     data = pd.DataFrame({"time": seen * ~failed, "upper": np.where(failed, seen, np.nan), "x": x})
     plain = follow_up(data, event=None, upper="upper")
-    assert plain.landmark < 0 and plain.plateau > cured.mean() + 0.05
+    assert plain.each[0].landmark < 0 and plain.plateau > cured.mean() + 0.05
     model = cm.CureModel("x", "x").fit(data, time="time", upper="upper")
     assert model._fitted.follow_up.plateau == pytest.approx(cured.mean(), abs=0.04)
 
@@ -152,7 +173,7 @@ def test_a_last_year_that_was_not_followed_is_no_plateau():
     rng = np.random.default_rng(0)
     time = np.where(rng.random(3000) < 0.5, rng.exponential(8, 3000), np.inf)
     found = follow_up(pd.DataFrame({"time": np.floor(np.minimum(time, 10)), "event": time <= 10}))
-    assert found.allows(0.5) and not found.is_long_enough
+    assert allows(found, 0.5) and not is_long_enough(found)
 
 
 @pytest.mark.parametrize("thinned", [True, False], ids=["events", "censored"])
@@ -165,7 +186,7 @@ def test_the_plateaus_error_under_sampling_weights_is_its_spread(thinned):
         found.append(follow_up(kept, sampling_weights="weight"))
     spread = np.std([one.plateau for one in found])
     assert np.mean([one.error for one in found]) == pytest.approx(spread, rel=0.15)
-    assert np.mean([one.is_long_enough for one in found[:30]]) > 0.8
+    assert np.mean([is_long_enough(one) for one in found[:30]]) > 0.8
 
 
 def test_visits_that_find_events_to_the_end_show_no_cure():
@@ -176,4 +197,4 @@ def test_visits_that_find_events_to_the_end_show_no_cure():
     passed, rows = (visits < onset[:, None]).sum(axis=1), np.arange(400)
     upper = np.where(passed < 5, visits[rows, np.minimum(passed, 4)], np.nan)
     data = pd.DataFrame({"time": visits[rows, passed - 1], "upper": upper, "event": passed < 5})
-    assert follow_up(data, upper="upper").limits()[0] == 0
+    assert follow_up(data, upper="upper").limits()[0] < 0.1

@@ -72,7 +72,8 @@ class Outlook:
             for end in horizons.T[:, :, None]:
                 nodes, widths = quadrature(since + np.maximum(end - since, 0) * _CUTS, 3)
                 gaps.append((widths * (self.survival(nodes) - fitted.survival(nodes))).sum(axis=-1))
-            return np.clip(fitted.restricted_mean(horizons) + np.stack(gaps, axis=-1), 0, horizons)
+            means: Floats = fitted.restricted_mean(horizons) + np.stack(gaps, axis=-1)
+            return means.clip(0, horizons)
         # Where nobody could be event-free at ``given``, survival is 0 after it on any scale.
         log_scale = np.where(np.isneginf(self._base), 0.0, self._base)
         spans = [(np.minimum(since, end), end) for end in horizons.T[:, :, None]]

@@ -5,11 +5,12 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
 from curemix.arrays import Floats
 from curemix.errors import InputError
 
-_EDGE = 1e-9
+_NEGLIGIBLE, _EDGE, _POINTS = 1e-20, 1e-5, 1000
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,18 @@ class CurePrior:
     def is_fixed(self) -> bool:
         return isinstance(self.given, Real)
 
-    def quantiles(self, shares: Floats) -> Floats:
-        """Of the part that lies between 0 and 1."""
+    @property
+    def points(self) -> tuple[Floats, Floats]:
+        """Cure fractions that are even in their log odds, and the log of the mass at each."""
         if self.is_fixed:
-            return np.full(len(shares), float(self.given))
-        below, within = self.given.cdf([0, 1])
-        return np.asarray(self.given.ppf(below + shares * (within - below)).clip(_EDGE, 1 - _EDGE))
+            return np.array([float(self.given)]), np.zeros(1)
+        ends = np.clip([self.given.ppf(_NEGLIGIBLE), self.given.isf(_NEGLIGIBLE)], _EDGE, 1 - _EDGE)
+        cures = special.expit(np.linspace(*special.logit(ends), _POINTS))
+        return cures, self.log_density(cures)
+
+    def log_density(self, cures: Floats | float) -> Floats:
+        """Of the log odds of cure."""
+        return np.asarray(self.given.logpdf(cures) + np.log(cures * (1 - cures)))
 
     def __str__(self) -> str:
         if not hasattr(self.given, "kwds"):

@@ -48,7 +48,7 @@ class Curves:
         return np.concatenate([self.incidence.parameters, self.latency.parameters])
 
     def moved(self, shift: Floats) -> Self:
-        """The same model at ``parameters + shift``; at each row's, if the latency `takes_stacks`."""
+        """The same model at ``parameters + shift``; at each row's if the latency `takes_stacks`."""
         first, rest = np.split(shift, [len(self.incidence.parameters)], axis=-1)
         return replace(
             self, incidence=self.incidence.moved(first), latency=self.latency.moved(rest)

@@ -19,7 +19,7 @@ from curemix.data.covariates import Covariates
 # Positive values of some subjects under some curves, a row a subject.
 Measure: TypeAlias = Callable[[SubjectCurves], Floats]
 
-_STEP = 1e-5
+_STEP, _LAST_EDGES = 1e-5, 5
 # Nobody is left at this cumulative hazard, and a cap keeps differences finite.
 _MOST_HAZARD = 700.0
 # The weight of a subject's late hazard in their share of the tail, beside the model's own tail.
@@ -123,7 +123,8 @@ class Linearised(Shifted):
 
     def cumulative_hazard(self, covariates: Covariates, times: Floats, until: Floats) -> Floats:
         if (times >= until).all():
-            at_end = super().cumulative_hazard(covariates, until, until)
+            last = np.minimum(self.edges[-_LAST_EDGES:], until)
+            at_end = super().cumulative_hazard(covariates, last, until).max(axis=-1, keepdims=True)
             return np.broadcast_to(at_end, (*at_end.shape[:-1], times.shape[-1]))
         before, drawn, slope = self._cells(covariates, times, until)
         own = np.minimum(-self.fitted.of(covariates).log_survival(times), _MOST_HAZARD)
@@ -141,7 +142,9 @@ class Linearised(Shifted):
             return np.concatenate([np.zeros_like(values[..., :1]), values], axis=-1)
 
         own, drawn = at_edges(self.fitted.of(covariates)), self.under(at_edges, covariates, edges)
-        for edge in range(len(self.edges), 1, -1):  # survival never rises
+        # Survival never rises. The last steps rest on few subjects, so there the earlier ones win.
+        drawn[..., -_LAST_EDGES:] = np.maximum.accumulate(drawn[..., -_LAST_EDGES:], axis=-1)
+        for edge in range(len(self.edges), 1, -1):
             np.minimum(drawn[..., edge - 1], drawn[..., edge], out=drawn[..., edge - 1])
         slopes = np.diff(drawn) / np.maximum(np.diff(own), 1e-300)
         rows, cell = np.arange(len(own))[:, None], np.searchsorted(self.edges[:-1], times)

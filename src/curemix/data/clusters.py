@@ -35,13 +35,9 @@ def totals(arrays: Sequence[Floats], groups: Ints, weights: Floats) -> list[Floa
 
     codes, rows = np.cumsum(np.bincount(groups) > 0) - 1, np.arange(len(groups) + 1)
     members = csc_array((weights, codes[groups], rows), (codes[-1] + 1, len(groups)))
-    sums = (
-        members @ one.reshape(len(groups), -1) if one.size else one[: codes[-1] + 1]
-        for one in arrays
-    )
-    return [
-        own.reshape(codes[-1] + 1, *one.shape[1:]) for own, one in zip(sums, arrays, strict=True)
-    ]
+    flat = (one.reshape(len(groups), one.size // len(groups)) for one in arrays)
+    sums = (np.asarray(members @ one) for one in flat)
+    return [own.reshape(len(own), *one.shape[1:]) for own, one in zip(sums, arrays, strict=True)]
 
 
 def critical_value(level: float, clusters: int) -> float:

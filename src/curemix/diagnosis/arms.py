@@ -60,9 +60,8 @@ def arm_verdicts(
         lower, upper = follow_up.limits()
         with suppress(InputError):  # a learner has no draws
             if arms.name in model.columns and not (uncertainty := model.uncertainty()).is_unbounded:
-                lower, upper = means.table(uncertainty, 0.95, fixed=False).loc[
-                    0, ["lower", "upper"]
-                ]
+                table = means.table(uncertainty, 0.95, fixed=False)
+                lower, upper = table[["lower", "upper"]].to_numpy()[0]
         interval = min(lower, estimate), max(upper, estimate)
         verdict = Verdict(estimate, interval, follow_up, model.converged_, not model.doubts_tail)
         rows.append([estimate, *interval, verdict.identified, " ".join(verdict.sentences)])
@@ -73,15 +72,16 @@ def arm_verdicts(
 def _sharing_tail(own: FollowUp, whole: FollowUp | None) -> FollowUp:
     """An arm that is followed about as long as any shares that tail.
 
-    Its share is its hazard in the second half of follow-up, with one more event, over everyone's.
+    If its hazard in the second half of follow-up is so many times everyone's, it also falls so many
+    times more slowly.
     """
     if whole is None or len(own.each) > 1 or RATIO * own.each[0].end < whole.each[0].end:
         return own
     arm, cohort, tail = own.each[0], whole.each[0], whole.tails[0]
     late = [
-        np.log(one.table.survival_at(cohort.end / 2) / one.table.survival_at(cohort.end))
+        np.log(one.survival_at(cohort.end / 2) / one.survival_at(cohort.end))
         + 1 / arm.table.actuarial.at_risk[arm.plateau_edge]
         for one in (arm, cohort)
     ]
-    shared = replace(tail, multiple=tail.multiple * late[0] / late[1])
+    shared = replace(tail, multiple=tail.multiple * max(late[0] / late[1], 1.0) ** 2)
     return replace(own, evidence=whole.evidence, _tails=[shared])

@@ -18,7 +18,7 @@ _SHORT = 1 / 3
 def rival_accounts(follow_up: FollowUp) -> pd.DataFrame:
     """For each family, its best fit, and how far three accounts fall short of the best of all."""
     tail, plateau = follow_up.tails[0], follow_up.each[0].plateau
-    curves, _, log_likelihood, _ = tail.fitted
+    curves, log_likelihood = tail.fitted.curves, tail.fitted.log_likelihood
     with np.errstate(all="ignore"):
         at_end, ever = curves.cumulative_hazard(np.array([1.0, np.inf])).T
     cures = plateau * np.exp(at_end - ever)
@@ -45,7 +45,5 @@ def no_cure_test(rivals: pd.DataFrame) -> LikelihoodRatioTest:
         tail_probability(statistic, 1, boundary=True),
         chi_square_name(1, boundary=True),
         family,
-        (
-            "The null hypothesis is no cure. The fit has no covariates, and favours the late events.",
-        ),
+        ("The null hypothesis is no cure. The fit has no covariates, and weights late events.",),
     )

@@ -50,7 +50,7 @@ class Problem:
     prior, term
         What the user knows: of the mean cure fraction, and when events must end.
     quantile
-        Of the posterior, at which to hold the cure fraction in place of its mean. A bootstrap draws it.
+        Of the posterior, at which a bootstrap holds the cure fraction in place of its mean.
     """
 
     outcome: Outcome

@@ -303,7 +303,7 @@ def _shrunk_terms(model: FittedModel) -> list[tuple[str, str]]:
 
 
 def _kept_fixed(model: FittedModel, retune: bool) -> str:
-    kept, repeated = ["the coding of the covariates"], []
+    kept, repeated = ["the coding of the covariates"], list[str]()
     if model.baseline.has_knots:
         kept.append("the baseline's knots")
     if model.tail_ == "auto":

@@ -107,7 +107,7 @@ def intervals(
     is_relative = curves.training.is_relative and not asked.life_table
     is_relative &= asked.name in (*_PREDICTIONS[1:], "quantile")
     axis, title = labelled(asked.name, "q" if "q" in labels else "time", relative=is_relative)
-    inner = [labels["event"]] if "event" in labels else []
+    inner: list[Any] = [labels["event"]] if "event" in labels else []
     if times is not None or "q" in labels:
         own = np.atleast_1d(np.asarray(asked.at if times is None else times))
         inner.append(pd.Index(np.resize(own, len(labels)), name=axis))
@@ -194,5 +194,5 @@ def quantity_of(
 
 def _latest(asked: Quantity, estimates: Floats) -> float:
     """The latest time that the results speak of."""
-    times = {"quantile": estimates, "time_to_cure": np.inf}.get(asked.name, asked.at)
+    times: Any = {"quantile": estimates, "time_to_cure": np.inf}.get(asked.name, asked.at)
     return float(np.fmax.reduce(np.ravel(times), initial=0.0))

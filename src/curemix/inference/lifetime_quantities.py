@@ -194,9 +194,8 @@ class LifeYears(Quantity):
             (start, stop), base = self.waning, hazards(control)
             middle = (read + np.append(0.0, read[:-1])) / 2
             kept = np.clip((stop - middle) / max(stop - start, 1e-100), 0, 1)
-            return np.exp(
-                -base - np.cumsum(kept * np.diff(hazards(own) - base, prepend=0), axis=-1)
-            )
+            gap: Floats = np.cumsum(kept * np.diff(hazards(own) - base, prepend=0), axis=-1)
+            return np.exp(-base - gap)
 
         return relative, kinds, expected, weights
 
@@ -205,7 +204,7 @@ class LifeYears(Quantity):
         (cuts, order), (horizons, points) = rule, np.split(self.at, [len(self.discounts)])
         turns = [*(self.waning or ()), *([] if self.cure_time is None else [self.cure_time])]
         end = (self.at if self.waning else horizons).max(initial=0.0)
-        steps = self.steps if rule is _FINE and len(self.steps) <= _MOST_STEPS else []
+        steps = self.steps if rule is _FINE and len(self.steps) <= _MOST_STEPS else np.empty(0)
         edges = np.unique(np.minimum(np.concatenate([end * cuts, horizons, turns, steps]), end))
         (nodes,), (widths,) = quadrature(edges[None], order)
         times = np.concatenate([nodes, points, turns])

@@ -110,7 +110,7 @@ class Means:
 
     @property
     def _scale(self) -> Scale:
-        """A mean's is its log odds, or with no top its log, as a ratio's. A difference needs none."""
+        """The log odds of a mean, the log of what has no top, and a difference as it is."""
         most, is_plain = np.maximum(self.quantity.most, 1e-300), self._kinds == DIFFERENCE
         inverse = np.where(self._kinds == ARM, 1 / most, 0.0)
         return Scale(

@@ -129,7 +129,7 @@ class Prediction(Quantity):
     def times(self, request: Request) -> Floats | None:
         if self.name in ("hazard", "restricted_mean"):
             return None
-        since = [] if request.given is None else request.given
+        since = np.empty(0) if request.given is None else request.given
         return np.append([] if self.name == "cure" else self.at, since)
 
     def limits(
@@ -254,7 +254,7 @@ class Crossing(Quantity):
 
 @dataclass(frozen=True, kw_only=True)
 class EventShares(Quantity):
-    """Who has had each of some competing ``events``, or none, by each time. Infinity is for life."""
+    """Who has had each of some competing ``events``, or none, by each time or ever."""
 
     events: tuple[Any, ...]
 

@@ -152,7 +152,7 @@ def standardise(
     Standardised
     """
     curves = curves_of(model)
-    if np.ndim(given):
+    if np.iterable(given) and not isinstance(given, str):
         raise InputError("given= takes one time here, or the name of a column.")
     names = [quantity] if quantity is not None else ["cure"] * curves.has_cure
     names += ["survival", "restricted_mean"] if quantity is None and times is not None else []
@@ -207,7 +207,7 @@ def mean_table(
         table = Means(curves, own, quantity, treatment, arms).table(uncertainty, level, fixed=fixed)
         if by is not None:
             column = f"by {by}" if by in table else by
-            table.insert(table.columns.get_indexer(["value"])[0], column, name)
+            table.insert(list(table).index("value"), column, name)
         tables.append(table)
     return pd.concat(tables)
 

@@ -108,7 +108,7 @@ def life_years(
     if horizons.max() > end:
         notes.append(
             f"Follow-up ends at {curves.training.roles.when(end)}; the years after it rest on the "
-            f"model's tail, and the intervals {'do' if curves.doubts_tail else 'do not'} allow for another."
+            f"tail, which the intervals take as {'uncertain' if curves.doubts_tail else 'stated'}."
         )
     cautions = [curves.tail_caution(min(horizons.max(), cured_from))]
     if table is None and horizons.max() > min(end, cured_from):

@@ -206,16 +206,16 @@ class Mixture(Uncertainty):
         ]
 
     def limits(self, estimand: Estimand, level: float) -> Floats:
-        """They take in those of any model that has no draws."""
-        limits = super().limits(estimand, level)
+        """A model that is alone, or that has no draws, gives its own."""
+        found = [] if len(self.models) == 1 else [super().limits(estimand, level)]
         for name, own in self.models.items():
-            if own.is_unbounded:
+            if own.is_unbounded or len(self.models) == 1:
 
                 def function(moved: FittedCurves, name: str = name) -> Floats:
                     return estimand.function(self.curves.only(name, moved))
 
-                limits = hull(limits, own.limits(replace(estimand, function=function), level))
-        return limits
+                found.append(own.limits(replace(estimand, function=function), level))
+        return reduce(hull, found)
 
     def _counts(self, n: int, rng: np.random.Generator) -> dict[str, int]:
         """Each model has its share of the draws, to the nearest one."""

@@ -46,7 +46,7 @@ def with_tails(
     for number, cohort in enumerate(follow_up.each):
         # Where the model leaves more than the life table does, the tail makes up the difference.
         ratio = np.minimum(follow_up.tails[number].ratios[tail] * level / reached, 1.0)[:, None]
-        survival = ratio + (1 - ratio) * follow_up.still_to_come(number, cohort.end)[tail]
+        survival = ratio + (1 - ratio) * follow_up.still_to_come(number, cohort.end, tail[:, None])
         own = members == number
         weights = survivors * (own if own.any() else 1.0)
         hazards.append(_shared_hazard(survival, shares, weights))
@@ -65,4 +65,5 @@ def _shared_hazard(survival: Floats, shares: Floats, weights: Floats) -> Floats:
     mean = np.maximum((weights * shares).sum(axis=1, keepdims=True), 1e-100)
     variance = np.maximum((weights * (shares / mean - 1) ** 2).sum(axis=1, keepdims=True), 1e-9)
     with np.errstate(all="ignore"):
-        return np.minimum(np.expm1(-variance * np.log(survival)) / (variance * mean), 1e100)
+        hazard: Floats = np.expm1(-variance * np.log(survival)) / (variance * mean)
+    return np.minimum(hazard, 1e100)

@@ -29,11 +29,10 @@ from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.normal_draws import Normal
 from curemix.model.options import TAILS, Options
 from curemix.model.preparation_notes import preparation_notes
-from curemix.model.replicates import Replicates
 from curemix.model.rounding import settle_rounding
 from curemix.model.stand_ins import StandIns, late_spans
 from curemix.model.training_data import TrainingData, describe
-from curemix.model.uncertainty import Uncertainty
+from curemix.model.uncertainty import Certainty, Uncertainty
 from curemix.model.unused_options import unused_option_notes
 from curemix.tail.estimate import hold_for_resample
 from curemix.tail.verdict import Verdict
@@ -147,7 +146,7 @@ class FittedModel(Estimates, FittedCurves):
 
     def uncertainty(self) -> Uncertainty:
         if self.is_draw:
-            return Replicates(self, [self.curves])
+            return Certainty(self)
         # On a boundary a stated tail has no Wald limits, so the posterior's take their place.
         is_open = self.normal.is_unbounded and self.options.tail != "auto"
         return self.under_tail("auto").normal if is_open else self.normal

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from curemix.arrays import Bools, Floats
-from curemix.core.curves import SubjectCurves
 from curemix.core.drawn_curves import Linearised, Shifted
 from curemix.core.normal import Z95
 from curemix.data.clusters import critical_value
-from curemix.data.thinning import evenly
 from curemix.errors import InputError, listing
 from curemix.model.drawn_tails import with_tails
 from curemix.model.estimates import wald_cure_interval
+from curemix.model.probes import Probes
 from curemix.model.uncertainty import Estimand, Uncertainty, normal_scores
 
 if TYPE_CHECKING:
@@ -24,9 +23,11 @@ _STEP = 1e-4
 # Along a flat direction, in standardised parameters. The far ones lead back from infinity.
 _NEAR, _FAR = 0.01, (-40.0, -10.0, 10.0, 40.0)
 _LEAST_SLOPE = 1e-3
-# In standard errors of survival during follow-up: a draw that strays, and one that is near enough.
-_STRAYED, _SETTLED = 1.0, 0.1
-_TRIED, _PROBES, _MOST_ROUNDS = 40, 8, 12
+# The `Probes.gap` at which the delta method begins to differ from the draws, and at which normal
+# draws are of no use.
+_CURVED, _STRAYED = 0.25, 1.0
+# Multiples of follow-up at which a family's own tail is probed.
+_LATER = np.array([1.5, 3.0, 10.0])
 NOT_NORMAL = (
     "Normal draws of this fit would give curves far from the data, as they do near a boundary. "
     "Its draws follow the likelihood instead."
@@ -53,11 +54,10 @@ class Normal(Uncertainty):
         seen = reach <= model.seen_until
         if model.doubts_tail or np.all(seen):
             return np.asarray(seen & (self._way_back is None))
-        if self.is_unbounded:
-            return ~np.isnan(reach)
-        # Under a stated tail, cure has its Wald limits. A family's later survival is not linear.
-        is_linear = np.isinf(reach) | (not model.curves.latency.takes_stacks) & ~np.isnan(reach)
-        return np.asarray(seen | (is_linear & (not (is_linear.any() and self.strays))))
+        # A stated tail has Wald's limits, unless the draws show that they would mislead.
+        gap = self._later_gap if model.curves.latency.takes_stacks else 0.0
+        is_linear = np.isinf(reach) | (gap < _CURVED)
+        return np.asarray(seen | (self.is_unbounded or (is_linear & (not self.strays))))
 
     def cure_limits(self, level: float) -> Floats:
         if self.is_normal(np.inf) and self.curves.curves.term == np.inf:
@@ -91,10 +91,14 @@ class Normal(Uncertainty):
         normals *= critical_value(0.95, model.fit.clusters) / Z95
         returns = self._returns(n, rng)
         if not model.curves.latency.takes_stacks:
-            edges = np.append(self._times, np.inf)
+            # With the second, eighth and 32nd steps from the end, where the doubt grows fastest.
+            steps = model.steps[::-1].take([1, 7, 31], mode="clip") if len(model.steps) else []
+            edges = np.union1d(np.append(self._times, steps), np.inf)
             return Linearised(model.curves, normals @ self._whole_root.T, edges, returns)
         with np.errstate(all="ignore"):
-            shifts = (self._refitted(normals) if self.strays else normals) @ self._whole_root.T
+            shifts = (
+                self._during.refitted(normals) if self.strays else normals
+            ) @ self._whole_root.T
         if returns is not None:
             shifts[:, : returns.shape[1]] += returns
         return Shifted(model.curves, shifts)
@@ -113,68 +117,17 @@ class Normal(Uncertainty):
 
     @cached_property
     def strays(self) -> bool:
-        """Whether a tenth of plain normal draws would put survival far from where they mean to."""
-        normals = normal_scores(_TRIED, len(self.covariance), np.random.default_rng(0))
-        with np.errstate(all="ignore"):
-            gaps = self._standardised(normals) - normals @ self._slopes
-        return not np.quantile(np.linalg.norm(gaps, axis=1), 0.9) < _STRAYED
-
-    def _refitted(self, normals: Floats) -> Floats:
-        """Randomise, then optimise (Bardsley et al. 2014), by Levenberg and Marquardt's method.
-
-        Survival during follow-up is near normal even where the parameters are not. So each draw
-        is the fit to a normal draw of that survival.
-        """
-        targets, points, size = normals @ self._slopes, 0 * normals, normals.shape[1]
-        gaps, damping = targets.copy(), np.full(len(points), 1e-4)
-        moving, trial = np.arange(len(points)), normals
-        for _ in range(_MOST_ROUNDS):
-            left = targets[moving] - self._standardised(trial)
-            before, after = (np.linalg.norm(one, axis=1) for one in (gaps[moving], left))
-            better = after < before
-            points[moving[better]], gaps[moving[better]] = trial[better], left[better]
-            damping[moving] *= np.where(better, 0.3, 10)
-            moving = moving[~(better & (np.minimum(after, before - after) < _SETTLED / 10))]
-            moving = moving[np.linalg.norm(gaps[moving], axis=1) > _SETTLED]
-            if not len(moving):
-                break
-            near = self._standardised(
-                (points[moving, None] + _STEP * np.eye(size)).reshape(-1, size)
-            )
-            here = (targets - gaps)[moving, None]
-            slopes = np.nan_to_num((near.reshape(len(moving), size, -1) - here) / _STEP)
-            squares = slopes @ slopes.mT + damping[moving, None, None] * np.eye(size)
-            trial = (
-                points[moving] + np.linalg.solve(squares, slopes @ gaps[moving, :, None])[..., 0]
-            )
-        return np.asarray(points)
-
-    def _standardised(self, normals: Floats) -> Floats:
-        """How far some stand-ins' log cumulative hazards move. One standard error has length 1."""
-        centre, _, errors = self._probed
-        return np.asarray((self._probe(normals) - centre) / errors)
-
-    @property
-    def _slopes(self) -> Floats:
-        return np.asarray(self._probed[1] / self._probed[2])
+        """Whether plain normal draws would put survival during follow-up far from the data."""
+        limit = _CURVED if self.curves.doubts_tail else _STRAYED
+        return not self._during.gap() < limit
 
     @cached_property
-    def _probed(self) -> tuple[Floats, Floats, Floats]:
-        size = len(self.covariance)
-        centre, *near = self._probe(_STEP * np.eye(size + 1, size, -1))
-        slopes = (np.array(near) - centre) / _STEP
-        return centre, slopes, np.linalg.norm(slopes, axis=0).clip(1e-6) * np.sqrt(len(centre))
+    def _during(self) -> "Probes":
+        return Probes(self.curves, self._whole_root, self._times[1:])
 
-    def _probe(self, normals: Floats) -> Floats:
-        model, times = self.curves, self._times[None, 1:]
-        everyone = model.stand_ins.covariates
-        covariates = everyone.take(evenly(np.arange(len(everyone)), _PROBES))
-
-        def measure(subjects: SubjectCurves) -> Floats:
-            return np.log(np.clip(-subjects.log_survival(times), 1e-12, 1e3))
-
-        stack = Shifted(model.curves, normals @ self._whole_root.T)
-        return stack.under(measure, covariates, times).reshape(len(normals), -1)
+    @cached_property
+    def _later_gap(self) -> float:
+        return Probes(self.curves, self._whole_root, self.curves.training.end * _LATER).gap()
 
     @property
     def _times(self) -> Floats:

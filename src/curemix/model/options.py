@@ -210,7 +210,7 @@ class Options:
         if (late := outcome.event & (outcome.end > term)).any():
             raise InputError(
                 f"no_events_after is {term:g}, but the data have "
-                f"{counted(outcome.subjects.counts @ late, 'event')} after it, the last at "
+                f"{counted(outcome.subjects.take(late).count, 'event')} after it, the last at "
                 f"{outcome.end[late].max():g}. Check its unit, or count those rows as censored."
             )
         return term

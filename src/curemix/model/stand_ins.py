@@ -53,15 +53,15 @@ class StandIns:
         bins = np.searchsorted(cuts + 1e-9, key)
         ones = np.ones((len(key), 1))
         sums = totals((ones, values, *covariates.matrices), bins, outcome.weights)
-        means, *matrices = (one / sums[0] for one in sums[1:])
+        means, incidence, latency, shape = (one / sums[0] for one in sums[1:])
         means[:, 0] = -np.log(np.maximum(means[:, 0], 1e-300))
         subjects = outcome.subjects
         error = np.sqrt(subjects.variance_from(survival - subjects.mean(survival)))
         shares = sums[0][:, 0] / sums[0].sum()
-        return cls(Covariates(*matrices), shares, means, float(error))
+        return cls(Covariates(incidence, latency, shape), shares, means, float(error))
 
     @classmethod
-    def around_the_mean(cls, fit: Fit, names: tuple[tuple[str, ...], ...], end: float) -> Self:
+    def around_the_mean(cls, fit: Fit, names: list[tuple[str, ...]], end: float) -> Self:
         """For a model that was saved without any: a standard deviation to each side."""
         every = list(dict.fromkeys(name for part in names for name in part))
         steps = np.eye(min(len(every), _MOST // 2) or 1, len(every))
@@ -111,7 +111,7 @@ def late_tilt(
         features.T * expected @ features + len(lacking) * np.eye(len(lacking))
     )
     estimate = covariance @ ((outcome.weights * seen - expected) @ features)
-    return _GROWTH * np.vstack([estimate, np.linalg.cholesky(covariance).T * lacking])
+    return np.asarray(_GROWTH * np.vstack([estimate, np.linalg.cholesky(covariance).T * lacking]))
 
 
 def _measure(fit: Fit, end: float) -> tuple[Measure, Floats]:

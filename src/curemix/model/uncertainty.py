@@ -49,7 +49,7 @@ class Estimand:
     scale
         On which its estimate is nearest to normal.
     reach
-        The latest time on which each of its values rests. NaN if it is not smooth in the curves.
+        The latest time on which each of its values rests.
     times
         If given, the only ones at which it looks at the latency.
     variance
@@ -67,7 +67,7 @@ class Estimand:
 
 
 class Uncertainty(ABC):
-    """Of some fitted ``curves``. A kind writes `draws` and `stacks`, and gets its `limits`."""
+    """Of some fitted ``curves``. A kind writes `draws`, and gets its `limits`."""
 
     curves: "FittedCurves"
 
@@ -75,9 +75,9 @@ class Uncertainty(ABC):
     def draws(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
         """The curves as they might truly be, each with its own cure fraction."""
 
-    @abstractmethod
     def stacks(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
-        """The same draws, many at a time. ``cure_fraction_`` is then an array."""
+        """The same draws, many at once if that is quicker. ``cure_fraction_`` is then an array."""
+        return self.draws(n, rng)
 
     def is_normal(self, reach: Floats | float) -> Bools | bool:
         """Whether the `delta_limits` of such a value equal its percentiles."""
@@ -103,7 +103,9 @@ class Uncertainty(ABC):
         return np.where(is_normal, closed, hull(drawn, closed) if self.is_unbounded else drawn)
 
     def percentiles(self, estimand: Estimand, level: float) -> Floats:
-        values = np.concatenate([estimand.function(one) for one in self.fixed(estimand.draws)])
+        stacks = self.fixed(estimand.draws)
+        join = np.concatenate if np.ndim(stacks[0].members[0].cure_fraction_) else np.stack
+        values = join([estimand.function(one) for one in stacks])
         if np.any(estimand.variance):
             noise = normal_scores(len(values), 1, np.random.default_rng(1))[:, 0]
             scale, error = estimand.scale, np.sqrt(estimand.variance + 0 * values[0])
@@ -129,6 +131,19 @@ class Uncertainty(ABC):
         cure = Estimand(lambda one: np.asarray(one.cure_fraction_), LOGIT, variance=variance)
         with np.errstate(all="ignore"):
             return self.percentiles(cure, level)
+
+
+@dataclass
+class Certainty(Uncertainty):
+    """That of one draw."""
+
+    curves: "FittedCurves"
+
+    def draws(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+        return [self.curves] * n
+
+    def stacks(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+        return [self.curves]
 
 
 def central(values: Floats, level: float) -> Floats:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Bools, Floats, Ints
 from curemix.data.external import External
 from curemix.data.outcome import Outcome
 from curemix.data.thinning import evenly
@@ -61,16 +61,25 @@ class Grouped:
     is_rounded: bool = False
     design_effect: float = 1.0
 
+    @property
+    def inside(self) -> Bools:
+        """Which cells each group of events may lie in."""
+        cells = np.arange(len(self.edges))
+        return np.asarray((self.after[:, None] < cells) & (cells <= self.by[:, None]))
+
+    @property
+    def has_intervals(self) -> bool:
+        return bool((self.by - self.after > 1).any())
+
     @cached_property
     def actuarial(self) -> Actuarial:
         """By self-consistency, which takes one round unless there are intervals or other deaths.
 
         With a background hazard it is of relative survival, and counts the deaths in excess.
         """
-        cells = np.arange(len(self.edges))
-        inside = (self.after[:, None] < cells) & (cells <= self.by[:, None])
+        cells, inside = np.arange(len(self.edges)), self.inside
         spared, survival = np.exp(-self.background), 1 - 0.5 * cells / len(cells)
-        is_plain = not self.background.any() and (self.by - self.after == 1).all()
+        is_plain = not (self.background.any() or self.has_intervals)
         for _ in range(1 if is_plain else _MOST_ROUNDS):
             chances = survival[self.after] - survival[self.by] * spared
             shares = self.events / np.maximum(chances, 1e-300)
@@ -111,9 +120,6 @@ class Grouped:
     def events_left(self) -> Floats:
         events = self.actuarial.events
         return np.asarray(events.sum() - np.cumsum(events))
-
-    def survival_at(self, time: float) -> float:
-        return float(np.interp(time / self.end, self.edges, self.actuarial.survival))
 
     def edge_leaving(self, events: float) -> int:
         """The last edge that has so many events after it, to the nearest one."""

@@ -115,8 +115,12 @@ def _standardised(
         )
     hazards = -np.diff(np.log(table.actuarial.survival[: cells.stop]))
     late = hazards * (edges[1:] > cohort.landmark)
+    # A cell that counts for more adds more of its error.
+    variances = np.diff(table.actuarial.variance[: cells.stop])
+    inflation = max(float(variances @ ratios**2 / (variances.sum() or 1)), 1.0)
     return replace(
         cohort,
+        table=replace(table, design_effect=table.design_effect * inflation),
         adjustment=float(np.exp(hazards @ (1 - ratios))),
         late_ratio=max(float(late @ ratios / (late.sum() or 1)), 1.0),
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Floats
 from curemix.core.continuation import Cohorts, Continuation
 from curemix.core.cure_prior import CurePrior
 from curemix.core.curves import Curves
@@ -46,7 +46,7 @@ def hold_for_resample(follow_up: FollowUp, problem: Problem) -> Hold | None:
         return None
     levels = np.zeros(2)
     for own, new in zip(follow_up.each, _cohorts(problem, follow_up.cohorts), strict=True):
-        levels += [one.share * one.table.survival_at(own.end) for one in (own, new)]
+        levels += [one.share * one.survival_at(own.end) for one in (own, new)]
     scale = 1.0 if follow_up.prior else levels[1] / levels[0]
     return Hold(min(scale * _held(follow_up, problem).estimate(problem.quantile), 1 - 1e-9))
 
@@ -125,12 +125,10 @@ def _held(follow_up: FollowUp, problem: Problem) -> FollowUp:
 
 
 def _continuation(follow_up: FollowUp) -> Continuation:
-    """The uncured who outlast follow-up have their events as the median tail has them."""
-    ends = np.array([one.table.end for one in follow_up.each])
-    tails: Ints = follow_up.draws.tail
-    middle = np.sort(tails[follow_up.ratios[tails] >= np.max(follow_up.ratios[tails]) * 1e-9])
-    middle = middle[len(middle) * 3 // 8 : len(middle) * 5 // 8 + 1]
-    left = [follow_up.still_to_come(k, end)[middle].mean(axis=0) for k, end in enumerate(ends)]
+    """The uncured who outlast follow-up have their events as the posterior's mean curve does."""
+    ends, tails = np.array([one.table.end for one in follow_up.each]), follow_up.draws.tail
+    tails = tails[follow_up.ratios[tails] > 0] if follow_up.no_cure < 1 else tails
+    left = [follow_up.still_to_come(k, end, tails[None])[0] for k, end in enumerate(ends)]
     hazards: Floats = -np.log(np.maximum(left, 1e-16))
     hazards[:, -1] = ENDED
     return Continuation(follow_up.cohorts, ends, hazards)
@@ -140,7 +138,7 @@ def _posterior_mode(problem: Problem, fitter: Fitter, prior: CurePrior) -> Hold:
     """Under a stated tail: of the log odds of cure, by its profile likelihood and the prior."""
     from scipy.optimize import minimize_scalar
 
-    ends = prior.quantiles(np.array([1e-9, 1 - 1e-9]))
+    ends = prior.points[0][[0, -1]]
     if prior.is_fixed:
         return Hold(float(ends[0]))
     plain = fitter.regression(problem)
@@ -149,11 +147,11 @@ def _posterior_mode(problem: Problem, fitter: Fitter, prior: CurePrior) -> Hold:
     def loss(logit: float) -> float:
         cure = float(special.expit(logit))
         likelihood = solve(replace(plain, hold=Hold(cure))).optimum.value
-        return float(-likelihood - prior.given.logpdf(cure) - np.log(cure * (1 - cure)))
+        return float(-likelihood - prior.log_density(cure))
 
-    bounds = special.logit(ends.clip(1e-4, 1 - 1e-4))
-    best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-3})
-    step = min(0.05, np.ptp(bounds) / 10)
+    low, high = special.logit(ends).tolist()
+    best = minimize_scalar(loss, bounds=(low, high), method="bounded", options={"xatol": 1e-3})
+    step = min(0.05, (high - low) / 10)
     curvature = (loss(best.x - step) + loss(best.x + step) - 2 * best.fun) / step**2
     cure = float(special.expit(best.x))
     return Hold(cure, cure * (1 - cure) / np.sqrt(max(curvature, 0.1)))

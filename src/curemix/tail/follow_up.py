@@ -17,7 +17,6 @@ from curemix.tail.posterior import DRAWS, TailPosterior, lattice, systematic
 # A difference in the cure fraction that is too small to change a conclusion.
 TOLERANCE = 0.05
 _LATE_EVENTS = 0.3
-_PRIOR_POINTS = 400
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,27 @@ class Cohort:
     @property
     def plateau(self) -> float:
         """Survival at the `end`."""
-        survival = float(self.table.actuarial.survival[self.plateau_edge])
-        return min(survival * self.adjustment, 1 - 1e-12)
+        return min(float(self._reached.mean()) * self.adjustment, 1 - 1e-12)
 
     @property
     def error(self) -> float:
         """The plateau's standard error, by Greenwood's formula."""
-        return self.plateau * float(np.sqrt(self.table.actuarial.variance[self.plateau_edge]))
+        variance = self.table.actuarial.variance[self.plateau_edge] + np.log(self._reached).var()
+        return self.plateau * float(np.sqrt(variance))
+
+    @cached_property
+    def _reached(self) -> Floats:
+        """With intervals a life table ends too low, so the posterior's curves say where it ends."""
+        if self.table.has_intervals:
+            return TailPosterior(self.table, self.plateau_edge).reached
+        return self.table.actuarial.survival[[self.plateau_edge]]
+
+    def survival_at(self, time: float) -> float:
+        """In the table as it stands, and no further than the `end`."""
+        table = self.table
+        return float(
+            np.interp(min(time, self.end) / table.end, table.edges, table.actuarial.survival)
+        )
 
     @property
     def last_event_is_isolated(self) -> bool:
@@ -149,11 +162,11 @@ class FollowUp:
             level = special.expit(centre + spread * special.ndtri(lattice(3)))
             order = np.argsort(level * ratios[tail], kind="stable")
             return CureDraws(tail[order], level[order], (level * ratios[tail])[order])
-        # Each of the prior's quantiles is paired with each tail, which leaves the level no choice.
-        cures = np.unique(self.prior.quantiles((np.arange(_PRIOR_POINTS) + 0.5) / _PRIOR_POINTS))
+        # Each point of the prior is paired with each tail, which leaves the level no choice.
+        cures, log_prior = self.prior.points
         levels = np.clip(cures[:, None] / np.maximum(ratios, 1e-300), 1e-12, 1 - 1e-12)
         logs = np.log(weights / (1 - levels)) - ((special.logit(levels) - centre) / spread) ** 2 / 2
-        logs -= np.log(cures[:, None])
+        logs += (log_prior - np.log(cures))[:, None]
         cure, tail = np.divmod(systematic(special.softmax(logs).ravel()), DRAWS)
         return CureDraws(tail, levels[cure, tail], cures[cure])
 
@@ -167,16 +180,19 @@ class FollowUp:
         return float(lower), float(upper)
 
     def estimate(self, quantile: float | None = None) -> float:
-        """The mean, or a quantile, given that some are cured and with the plateau as it was seen."""
+        """The mean, or a quantile, given that some are cured, with the plateau as it was seen."""
         draws = self.draws
         cures = draws.cure if self.prior else self.plateau * self.ratios[draws.tail]
         some = np.maximum(cures[cures > 0] if cures.any() else cures, 1e-3 * self.plateau)
         return float(some.mean() if quantile is None else np.quantile(some, quantile))
 
-    def still_to_come(self, cohort: int, since: float) -> Floats:
-        """By tail, and `times_after` this one: the share of the later events that are later yet."""
+    def still_to_come(self, cohort: int, since: float, tails: Ints) -> Floats:
+        """The share of the events after a time that are later than each of the `times_after` it.
+
+        It is that under the mean of each row of ``tails``.
+        """
         times = times_after(since, self.term)
-        survival = self.tails[cohort].survival(times[None])
+        survival = self.tails[cohort].survival(times[None])[tails].mean(axis=1)
         left = survival - survival[:, -1:]
         with np.errstate(all="ignore"):
             return np.where(left[:, :1] > 1e-12, left / left[:, :1], times == since)

@@ -8,6 +8,7 @@ log-logistic's heavy tail to a light one. The points are a fixed lattice, so not
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -32,6 +33,7 @@ _EARLY = 0.4
 _WITH_CURE, _WITHOUT_CURE, _MOST = 288, 32, 5.0
 # The shape is tried around that at which this share of the events have come when they did.
 _ANCHOR = 0.6
+_NEWTON_STEPS = 3
 
 
 def lattice(axis: int, count: int = DRAWS) -> Floats:
@@ -43,7 +45,7 @@ def lattice(axis: int, count: int = DRAWS) -> Floats:
 def systematic(weights: Floats, count: int = DRAWS) -> Ints:
     """Systematic resampling: positions in rising order, each about as often as its weight says."""
     passed = np.cumsum(weights)
-    return np.searchsorted(passed, (np.arange(count) + 0.5) / count * passed[-1])
+    return np.asarray(np.searchsorted(passed, (np.arange(count) + 0.5) / count * passed[-1]))
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,16 @@ class CureCurves:
         z = np.exp(self.log_z_at_end[rows] + self.shape[rows] * np.log(times))
         latency = (1 + 1 / kappa) * np.expm1(kappa * np.log1p(z / (1 + kappa)))
         return np.where(uncured < 1, -np.log1p(uncured * np.expm1(-latency)), latency)
+
+
+class Weighed(NamedTuple):
+    """Each curve is at its best ``level`` of hazard, and ``reached`` is its survival to the end."""
+
+    curves: CureCurves
+    log_prior: Floats
+    log_likelihood: Floats
+    level: Floats
+    reached: Floats
 
 
 def _log_z(latency: Floats, kappa: Floats) -> Floats:
@@ -94,16 +106,19 @@ class TailPosterior:
         return self._survival(times, *self._draws)
 
     @cached_property
-    def fitted(self) -> tuple[CureCurves, Floats, Floats, Floats]:
-        """The curves, and each one's log prior, log-likelihood and best multiple of its hazard."""
+    def fitted(self) -> Weighed:
         with np.errstate(all="ignore"):
-            curves, log_prior = self._candidates()
-            return curves, log_prior, *self._likelihood(curves)
+            return self._weighed(*self._candidates())
+
+    @property
+    def reached(self) -> Floats:
+        """Survival to the end, under each draw's curve."""
+        return np.asarray(self.fitted.reached[self._draws[0]])
 
     @cached_property
     def _draws(self) -> tuple[Ints, Floats, Floats]:
         """Each one's curve, the multiple of its hazard, and when its events stop."""
-        curves, log_prior, log_likelihood, levels = self.fitted
+        curves, log_prior, log_likelihood, levels, _ = self.fitted
         order = np.argsort(curves.uncured[:, 0], kind="stable")
         rows = order[systematic(special.softmax(log_prior + log_likelihood)[order])]
         multiples = self.multiple * levels[rows] * np.exp(_LATER_MISFIT * special.ndtri(lattice(1)))
@@ -113,7 +128,7 @@ class TailPosterior:
         return rows[order], multiples[order], stops[order]
 
     def _survival(self, times: Floats, rows: Ints, multiples: Floats, stops: Floats) -> Floats:
-        end, curves = self.table.end * self.table.edges[self.last], self.fitted[0]
+        end, curves = self.table.end * self.table.edges[self.last], self.fitted.curves
         clock = np.maximum(np.minimum(np.minimum(times, self.term) / end, stops[:, None]), 1.0)
         with np.errstate(all="ignore"):
             later, at_end = (curves.cumulative_hazard(one, rows) for one in (clock, np.ones(1)))
@@ -158,27 +173,33 @@ class TailPosterior:
         curves = CureCurves(*(one[:, None] for one in columns))
         return curves, np.log(mass) + (deviates**2 - squares) / 2
 
-    def _likelihood(self, curves: CureCurves) -> tuple[Floats, Floats]:
-        """The life table's, with a weight on each cell, at each curve's best level of hazard.
+    def _weighed(self, curves: CureCurves, log_prior: Floats) -> Weighed:
+        """By the life table's likelihood, with a weight on each cell.
 
-        A cell counts by the share of the events that have come, since it is the late ones that
-        speak of the tail. Its misfit caps what it can say, so no curve wins by sheer size.
+        Early cells count for less, since it is the late events that speak of the tail. A cell's
+        misfit caps what it can say, so no curve wins by sheer size.
         """
         table = self.table.in_whole_steps()
         life, cells = table.actuarial, np.arange(len(table.edges)) > self._first
-        passed = np.cumsum(life.events) / life.events.sum()
-        weights = np.minimum(passed / _EARLY, 1) / (1 + _MISFIT**2 * life.events)
-        if (table.by - table.after > 1).any():  # an interval cannot be shared among weights
-            weights[:] = np.average(weights, weights=life.events)
-        weights *= cells
-        cumulative = curves.cumulative_hazard(table.edges / table.edges[self.last])
-        rises, exposure = np.diff(cumulative, prepend=0.0), life.at_risk - life.events / 2
-        levels = (weights @ life.events + 1e-9) / (rises @ (weights * exposure) + 1e-9)
+        heeded = cells * np.minimum(np.cumsum(life.events) / life.events.sum() / _EARLY, 1)
+        rises = np.diff(curves.cumulative_hazard(table.edges / table.edges[self.last]), prepend=0.0)
+        weights, own = heeded / (1 + _MISFIT**2 * life.events), np.zeros(len(cells))
+        exposure = weights * (life.at_risk - life.events / 2)
+        levels = (weights @ life.events + 1e-9) / (rises @ exposure + 1e-9)
+        if table.has_intervals:
+            # An interval has one weight, so its early cells take the table's own hazard instead.
+            weights = np.full(len(cells), 1 / (1 + _MISFIT**2 * life.events.mean()))
+            rises, own = rises * heeded, (heeded - 1) * np.diff(np.log(life.survival), prepend=0.0)
 
         leaving = table.event_free + np.bincount(table.after, table.events, len(cells))
-        survivors = np.cumsum(leaving[::-1])[::-1]
-        spans = levels[:, None] * (cumulative[:, table.by] - cumulative[:, table.after])
-        chances = np.maximum(-np.expm1(-spans - table.background), 1e-300)
-        values = np.log(chances) @ (weights[table.by] * table.events)
-        values -= levels * (rises @ (weights * survivors))
-        return np.nan_to_num(values, nan=-np.inf), levels
+        spared = rises @ (weights * np.cumsum(leaving[::-1])[::-1])
+        spans, known = rises @ table.inside.T, table.background + table.inside @ own
+        counts = weights[table.by] * table.events
+        for _ in range(_NEWTON_STEPS if table.has_intervals else 0):
+            pull = spans / np.expm1(np.maximum(levels[:, None] * spans + known, 1e-12))
+            step = (pull @ counts - spared) / ((pull * (pull + spans)) @ counts)
+            levels = np.clip(levels + np.nan_to_num(step), levels / 3, levels * 3)
+        chances = np.maximum(-np.expm1(-levels[:, None] * spans - known), 1e-300)
+        values = np.nan_to_num(np.log(chances) @ counts - levels * spared, nan=-np.inf)
+        by_end = (levels[:, None] * rises + own)[:, : self.last + 1].sum(axis=1)
+        return Weighed(curves, log_prior, values, levels, np.exp(-by_end))

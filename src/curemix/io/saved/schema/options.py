@@ -82,7 +82,7 @@ STRUCTURE = Kinds(
 def _distribution(name: str, arguments: Any, keywords: Any) -> Any:
     from scipy import stats
 
-    family = vars(stats).get(name)
+    family: Any = vars(stats).get(name)
     agree(isinstance(family, stats.rv_continuous), "the prior and scipy.stats")
     return family(*arguments, **keywords)
 
