@@ -66,10 +66,12 @@ class Case:
     rows: int
     fit: Callable
     baseline: str
+    tail: str = "auto"
 
 
 CASES = [
     Case("greenwood", "none", 10_000, partial(fit_greenwood, nboot=0), "cox"),
+    Case("greenwood", "none", 10_000, partial(fit_greenwood, nboot=0), "cox", "zero"),
     Case("greenwood", "100 resamples", 600, partial(fit_greenwood, nboot=100), "cox"),
     Case("splitpopsurv", "included", 100_000, fit_splitpopsurv, "weibull"),
     Case("surpyval", "included", 600, fit_surpyval, "weibull"),
@@ -94,14 +96,15 @@ def main():
     for case in CASES:
         data = cm.simulate(1, case.rows, random_state=0)[[*COVARIATES, "time", "event"]]
         theirs, estimates = best_time(case.fit, data)
-        ours, coefficients = best_time(partial(fit_curemix, baseline=case.baseline), data)
+        options = {"baseline": case.baseline, "tail": case.tail}
+        ours, coefficients = best_time(partial(fit_curemix, **options), data)
         if case.baseline == "cox":
             # Our defaults are timed, but the peer's conventions make the estimates comparable.
             coefficients = fit_curemix(data, tail="zero", ties="breslow")
         coefficients = coefficients.loc[TERMS]
         gaps.append(((coefficients["estimate"] - estimates).abs() / coefficients["se"]).max())
         print(
-            f"| {case.baseline} | {case.rows:,} | {case.peer} {version(case.peer)} | {case.errors} "
+            f"| {case.baseline}, {case.tail} tail | {case.rows:,} | {case.peer} {version(case.peer)} | {case.errors} "
             f"| {theirs:.3g} | {ours:.3g} | {theirs / ours:,.1f} | {gaps[-1]:.4f} |",
             flush=True,
         )

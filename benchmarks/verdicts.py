@@ -96,8 +96,10 @@ def judge(follow_up, seed, baseline):
         found["also with a stray event"] = abs(stray - facts["truth"]) <= 0.08
     if follow_up != "no cure":
         data, other = trial(follow_up, seed, delay=True)
-        contrast = cm.standardise(fit(data, other, baseline=baseline), data, "arm")
+        model = fit(data, other, baseline=baseline)
+        contrast = cm.standardise(model, data, "arm")
         found["a delay seems to cure"] = contrast.differences["lower"].iloc[0] > 0
+        found["by the odds ratio"] = model.coefficients_.loc[("incidence", "arm"), "upper"] < 0
     return facts | {name: float(value) for name, value in found.items()}
 
 
