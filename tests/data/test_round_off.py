@@ -43,7 +43,7 @@ def test_a_32_bit_step_is_reached_at_its_decimal():
 
 
 def test_round_off_does_not_carry_a_subject_into_the_zero_tail():
-    model, data = fit(np.where(np.arange(100) < 70, TIED, 9), ties="breslow", tail="zero")
+    model, data = fit(np.where(np.arange(100) < 70, TIED, 9), ties="breslow")
     at, nearly = (model.predict_cure(data[:1], given=time)[0] for time in (3, 33.2 - 30.2))
     assert nearly == at < 1
 

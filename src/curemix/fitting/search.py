@@ -80,12 +80,13 @@ def logits_of(link: str, scores: Floats) -> Floats:
 def solve(problem: Problem, start: Curves | None = None) -> Solution:
     """Maximise the likelihood under the problem's own tail.
 
-    A step baseline's exponential tail starts from the zero tail's optimum. It also has far-off
+    A step baseline's longer tails start from the zero tail's optimum. They also have far-off
     maxima where the two parts swap roles and next to nobody is cured, whose gain grows with the
     number of covariates and says nothing of the tail.
     """
-    if start is None and problem.tail == "exponential" and not problem.baseline.has_density:
-        start = solve(replace(problem, tail="zero")).curves
+    is_longer = problem.has_cure and problem.tail != "zero" and not problem.baseline.has_density
+    if start is None and is_longer:
+        start = solve(replace(problem, tail="zero", hold=None)).curves
     return (problem.baseline.solver or search)(problem, start)
 
 

@@ -19,7 +19,7 @@ from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.search import Solution, has_thin_levels
-from curemix.fitting.starts import build_surface, first_point
+from curemix.fitting.starts import build_surface, first_point, point_of
 from curemix.latency.cox import Cox
 from curemix.tail.follow_up import FollowUp
 
@@ -30,8 +30,8 @@ _NODES = np.array([0.0, 0.1, 0.25, 0.5, 1.0])
 _POWER, _TRUST = 0.5, 0.8
 # With less doubt than this about the tail, as a share of the events, nothing is left to settle.
 _SETTLED = 0.05
-# In log-likelihood: what a fit may leave, what the richer one may, and a fall that ends the walk.
-_GAIN, _RICHER_GAIN, _RULED_OUT = 0.05, 0.5, 15.0
+# In log-likelihood: what a fit may leave, what a rough one may, and a fall that ends the walk.
+_GAIN, _ROUGH_GAIN, _RULED_OUT = 0.05, 0.5, 15.0
 
 
 def ask_covariates(
@@ -55,7 +55,7 @@ def ask_covariates(
         for k, one in enumerate(fits):
             surface = build_surface(replace(richer, hold=Hold(cures[k])))
             start = np.insert(one.optimum.point, own, np.zeros(added))
-            values[k] = np.logaddexp(values[k], maximise(surface, start, _RICHER_GAIN).value - cost)
+            values[k] = np.logaddexp(values[k], maximise(surface, start, _ROUGH_GAIN).value - cost)
     if not np.isfinite(values).all():
         return None, None
     grid = np.append(0.0, np.linspace(ratios[-1], 1, 100))
@@ -83,11 +83,12 @@ def _as_cox(problem: Problem) -> Problem | None:
 
 
 def _profile(problem: Problem, cures: Floats) -> list[Solution]:
-    """Each fit starts from the last, so that the two parts keep their roles."""
-    fits: list[Solution] = []
+    """Each fit starts from the last, and the first from the zero tail's, so the parts keep their roles."""
+    fits, zero = list[Solution](), build_surface(replace(problem, tail="zero"))
+    near = zero.curves(maximise(zero, first_point(zero, 0.9), _ROUGH_GAIN).point)
     for cure in cures:
         surface = build_surface(replace(problem, hold=Hold(cure)))
-        start = fits[-1].optimum.point if fits else first_point(surface, 0.9)
+        start = fits[-1].optimum.point if fits else point_of(surface, near)
         fits.append(Solution(surface, maximise(surface, start, _GAIN)))
         if len(fits) > 2 and fits[-1].optimum.value < fits[0].optimum.value - _RULED_OUT:
             break
@@ -100,14 +101,12 @@ def _richer(plain: Solution) -> tuple[Problem, int]:
     features, columns, _ = first_rows(problem.outcome, problem.covariates).matrices
     scores = features @ plain.curves.slopes[0], columns @ plain.curves.slopes[1]
     first, second = (one / (one.std() or 1.0) for one in scores)
-    terms = new_in(np.column_stack([second, first**2, first * second, second**2]), features)
-    return problem.with_incidence(np.hstack([features, terms])), terms.shape[1]
-
-
-def new_in(columns: Floats, known: Floats) -> Floats:
-    """What these columns add to the known ones and a constant, as uncorrelated ones of SD 1."""
-    known = np.column_stack([np.ones(len(known)), known])
-    rest = columns - known @ np.linalg.lstsq(known.T @ known, known.T @ columns)[0]
-    variances, axes = np.linalg.eigh(rest.T @ rest / len(rest))
+    terms = np.column_stack([second, first**2, first * second, second**2])
+    # Only what is new in them, as uncorrelated columns on the scale of the others.
+    shares = problem.outcome.weights / problem.outcome.weights.sum()
+    known = np.column_stack([np.ones(len(features)), features])
+    terms -= known @ np.linalg.lstsq(known.T * shares @ known, known.T * shares @ terms)[0]
+    variances, axes = np.linalg.eigh(terms.T * shares @ terms)
     new = variances > 1e-8
-    return np.asarray(rest @ (axes[:, new] / np.sqrt(variances[new])))
+    terms = terms @ (axes[:, new] / np.sqrt(variances[new]))
+    return problem.with_incidence(np.hstack([features, terms])), terms.shape[1]

@@ -91,6 +91,11 @@ class Cohort:
         first = max(self._landmark_edge + 1, int((table.edges == 0).sum()))
         one_event = life.survival[first - 1 : -1] / np.maximum(life.at_risk[first:], 1)
         errors = np.hypot(life.survival[first:] * np.sqrt(life.variance[first:]), one_event)
+        if table.has_intervals:  # then survival rests on those who were seen later, as Peto has it
+            seen = np.cumsum(table.event_free[::-1])[::-1][first:].clip(1)
+            errors = np.hypot(
+                errors, life.survival[first:] * np.sqrt((1 - life.survival[first:]) / seen)
+            )
         return first - 1 + int(np.append(errors > 2 * errors[0], True).argmax())
 
 
