@@ -99,7 +99,29 @@ def test_the_hazard_ratio_wanes_to_one_against_the_control_arm(trial, models):
     drug, control = models["plain"].predict_hazard({"arm": ["a $drug$", "control"]}, 1)[1]
     ratio = drug / control
     assert height(dashed(ax)[0], [2, 7.5, 15]) == pytest.approx([ratio, (1 + ratio) / 2, 1], 1e-3)
-    assert ax.get_ylabel() == "Hazard ratio to control"
+    assert ax.get_ylabel() == "All-cause hazard ratio to control"
+
+
+def test_the_excess_hazard_ratio_leaves_out_other_deaths(trial, models):
+    by_column = cm.CureModel("1", "arm", baseline="exponential", structure="none")
+    rows = trial.assign(other=OTHER)
+    by_column.fit(rows, **OUTCOME, expected_hazard="other")
+    excess = models["plain"].predict_hazard({"arm": ["a $drug$", "control"]}, 1, relative=True)[1]
+    for model in (models["plain"], by_column):
+        ax = draw("hazard_ratio", model, rows, "arm", relative=True)
+        assert dashed(ax)[0].get_ydata() == pytest.approx(excess[0] / excess[1], rel=1e-4)
+        assert ax.get_ylabel() == "Excess hazard ratio to control"
+
+
+def test_a_ratio_of_hazards_that_have_ended_is_not_drawn_from_round_off():
+    rows = cm.datasets.load_colon().query("treatment != 'levamisole'")
+    model = cm.CureModel("treatment", "1", baseline="weibull", tail="family")
+    model.fit(rows, time="years", event="relapse")
+    times, ratio = dashed(draw("hazard_ratio", model, rows, "treatment", until=39))[0].get_data()
+    late = ratio[(times > 15) & ~np.isnan(ratio)]
+    assert late == pytest.approx(late[0], rel=0.01)
+    with pytest.raises(cm.InputError, match="relative=True is for a model fitted with background="):
+        draw("hazard_ratio", model, rows, "treatment", relative=True)
 
 
 def test_the_cumulative_hazard_is_drawn_on_log_scales_with_or_without_a_model(trial, models):

@@ -22,11 +22,13 @@ from curemix.data.life_table import OLDEST, MatchedTable
 from curemix.data.sample import Sample, gather
 from curemix.data.time_units import years_in
 from curemix.diagnosis.arms import arm_verdicts
-from curemix.errors import CuremixWarning, InputError, counted, look_up, unknown
-from curemix.inference.lifetime_quantities import LifeYears
+from curemix.errors import CuremixWarning, InputError, counted, look_up, notify
+from curemix.inference.lifetime_quantities import LifeYears, refuse_far_horizon
 from curemix.inference.means import RATIO, Means
+from curemix.inference.population import control_first
+from curemix.lifetime.assumptions import assumed, check_assumptions
 from curemix.lifetime.averaging import average
-from curemix.lifetime.life_years import assumed, control_arm, discount_rate
+from curemix.lifetime.life_years import discount_rate
 from curemix.lifetime.projection import few_subjects
 from curemix.lifetime.standard_set import StandardModels, standard_models
 from curemix.lifetime.workbook.export import export
@@ -68,6 +70,8 @@ class Extrapolation(Memo):
         The control arm first.
     treatment, horizon, discount, waning, cure_time
         As they were used.
+    waning_cautions : list of str
+        For each arm whose gain is raised by waning.
     """
 
     life_years: pd.DataFrame
@@ -86,6 +90,7 @@ class Extrapolation(Memo):
     discount: float
     waning: tuple[float, float] | None
     cure_time: float | None
+    waning_cautions: list[str]
     reconstruction: Any
 
     title = "Lifetime survival"
@@ -115,7 +120,12 @@ class Extrapolation(Memo):
     def export(self, path: str | PathLike[str], **options: Any) -> None:
         """Write the workbook for these subjects and horizon, with `curemix.export`'s options."""
         rows = weighted_table(self.sample)
+        self.warn_of_assumptions("workbook")
         export(self.average, path, rows, self.treatment, horizon=self.horizon, **options)
+
+    def warn_of_assumptions(self, output: str) -> None:
+        if self.waning or self.cure_time is not None:
+            notify(f"The {output} has the models as fitted, with no waning or cure time.")
 
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain values for `json.dumps`: no NaN, and no subject's row."""
@@ -140,6 +150,7 @@ def extrapolate(
     cure_time: float | None = None,
     times: ArrayLike | None = None,
     choose: str | Sequence[str] | None = None,
+    rounding: str = "auto",
     n_jobs: int | None = 1,
     progress: Progress | None = None,
     **outcome: Any,
@@ -157,16 +168,17 @@ def extrapolate(
     background
         A life table, from `LifeTable.match`. It is required.
     reference : optional
-        The control arm. By default one that is named as a control is, or else the first.
+        The control arm. By default one that is plainly named so, or else the first. Waning never
+        takes the first.
     horizon : float, optional
         By default, until fewer than 1 in 1,000 of the matched general population are alive.
     discount, waning, cure_time
-        As in `life_years`.
+        As in `life_years`, and so is ``trust=`` for the last two.
     times : array-like, optional
         For the table of survival. By default 1, 2, 5, 10, 20 and 30 years.
     choose : str or list of str, optional
         The plausible models, such as ``"lognormal, cure"``, which alone are averaged.
-    n_jobs, progress
+    rounding, n_jobs, progress
         As in `standard_models`.
     **outcome
         ``time=``, ``event=``, ``external=`` and the rest, as in `CureModel.fit`.
@@ -180,10 +192,16 @@ def extrapolate(
             "A lifetime projection needs a life table, or the survivors would never age. Give "
             "background=cm.LifeTable(rates).match(...)."
         )
+    for name in outcome.keys() & {"covariates", "incidence", "latency"}:
+        raise InputError(
+            f"extrapolate compares the arms as randomised, so it takes no {name}=. To adjust for "
+            "covariates, fit a CureModel with background=, and give it to cm.life_years."
+        )
     frame = as_frame(data).copy(deep=False)
     reconstruction = frame.attrs.pop("reconstruction", None)
     outcome["background"] = background
     sample = gather(frame, columns_used([] if treatment is None else [treatment], frame), **outcome)
+    background = sample.roles.background or background  # it now has the times' unit
     if sample.outcome.subjects.sampled or sample.outcome.subjects.cluster_count:
         raise InputError(
             "Models are averaged by AIC, which does not apply with sampling_weights= or cluster=. "
@@ -194,11 +212,13 @@ def extrapolate(
     discount = discount_rate(discount)
     horizon = _lifetime(sample, background) if horizon is None else horizon
     horizon = one_number(horizon, "horizon", positive=True)
+    refuse_far_horizon(background, horizon, sample.outcome.time.max())
     times = _landmarks(times, horizon, background.unit)
+    outcome |= {} if rounding == "auto" else {"rounding": rounding}
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):
         models = standard_models(frame, treatment, n_jobs=n_jobs, progress=progress, **outcome)
         every = average(models)._fitted
-        mean = average(_chosen(models, choose) if choose else models)
+        mean = average(models if choose is None else _chosen(models, choose))
     curves = mean._fitted
 
     # Discounted, undiscounted and during follow-up; then survival at its end, and at other times.
@@ -216,6 +236,8 @@ def extrapolate(
         control=control,
         cure_time=cure_time,
     )
+
+    cautions = check_assumptions(curves, sample, asked, treatment, arms, sample.roles.trusted)
 
     def in_all(one: LifeYears) -> pd.DataFrame:
         return _summarise(Means(curves, sample, one, treatment, arms))[0]
@@ -256,6 +278,7 @@ def extrapolate(
         discount=discount,
         waning=waning,
         cure_time=cure_time,
+        waning_cautions=cautions,
         reconstruction=reconstruction,
     )
     for sentence in wording.cautions(found):
@@ -277,10 +300,7 @@ def _arms(sample: Sample, treatment: str | None, reference: Any) -> list[Any]:
             "extrapolate as an arm. Correct that value, or leave those rows out."
         )
     arms = sample.frame[treatment].drop_duplicates().sort_values().tolist()
-    if reference is not None and reference not in arms:
-        raise unknown(f"value of {treatment}", reference, arms)
-    control = control_arm(arms, reference)
-    return sorted(arms, key=lambda arm: arm != control)
+    return control_first(arms, reference, treatment)
 
 
 def _chosen(models: StandardModels, names: str | Sequence[str]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """``curemix extrapolate``."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -79,6 +79,7 @@ def extrapolate(
         list[str] | None,
         option("MODEL", "Average only those named, as in 'lognormal, cure'. May be repeated."),
     ] = None,
+    rounding: options.Rounding = "auto",
     output: memos.Page = None,
     book: WorkbookOptions,
     save: Annotated[Path | None, option("MODEL", "Save the average, for curemix predict.")] = None,
@@ -98,8 +99,12 @@ def extrapolate(
     inputs = [file, external, curve.at_risk, None if table in (None, "us") else Path(str(table))]
     others = {".xlsx": workbook, ".csv": curve.rows, ".curemix": save}
     memos.check_outputs(output, json, *filter(None, inputs), others=others)
-    if table is None and (curve.rows is None or output or workbook or save or json):
+    typed = _typed(context)
+    rebuilding = {"file", *(one.name for group in (curve, reading) for one in fields(group))}
+    if table is None and (curve.rows is None or typed - rebuilding):
         raise InputError(_NO_TABLE)
+    if workbook is None and typed & {"draws", "cycle"}:
+        raise InputError("--draws and --cycle are for --workbook.")
     if outcome.competing:
         raise InputError("Life-years count deaths from any cause, so leave --competing out.")
     frame = curve.rebuilt(files.read(file, reading), reading)
@@ -110,9 +115,11 @@ def extrapolate(
         if table is None:
             show(rebuilt.blocks())
             return say("Give --life-table to extrapolate these rows.")
-        outcome = replace(outcome, time=outcome.time or rebuilt.time, event="event")
+        outcome = replace(
+            outcome, time=outcome.time or rebuilt.time, event=outcome.event or "event"
+        )
         treatment = treatment or rebuilt.arm
-    frame, job = with_background(frame, _with_unit(outcome, frame), population, reading.dayfirst)
+    frame, job = with_background(frame, outcome, population, reading.dayfirst)
     treatment = treatment and match_column(treatment, frame.columns)
     if reference is not None:
         job["reference"] = files.as_held(reference, frame[treatment]) if treatment else reference
@@ -120,32 +127,27 @@ def extrapolate(
         "treatment": treatment,
         "horizon": horizon,
         "discount": discount,
-        "waning": waning and _span(waning),
+        "waning": None if waning is None else _span(waning),
         "cure_time": cure_time,
         "choose": choose,
-        "times": times and options.numbers_in(times, "--times", float),
+        "rounding": rounding,
+        "times": None if times is None else options.numbers_in(times, "--times", float),
     }
     with workers.running("Fitting") as parallel:
         found = cm.extrapolate(frame, **job, **parallel)
     if workbook is not None:
         found.export(workbook, draws=book.draws, cycle=book.cycle, random_state=seed)
     if save is not None:
+        found.warn_of_assumptions("saved model")
         found.average.save(save)
     memos.deliver(context, found, file.name, output, json, full=full)
     wrote(workbook, save)
 
 
-def _with_unit(outcome: OutcomeOptions, frame: "pd.DataFrame") -> OutcomeOptions:
-    """Dates and durations are counted in years, but plain numbers could be in anything."""
-    from curemix.data.column_names import match_column
-    from curemix.data.time_units import unit_named
-
-    if outcome.unit is not None or outcome.time is None:
-        return outcome
-    name = match_column(outcome.time, frame.columns)
-    if (unit := unit_named(name)) is None and frame[name].dtype.kind in "iuf":
-        raise InputError(f"Give the unit of column {name!r}: --unit years, months, weeks or days.")
-    return replace(outcome, unit=unit)
+def _typed(context: Context) -> set[str]:
+    """The options that were given, and not left at their defaults."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return {name for name, source in sources.items() if source and source.name != "DEFAULT"}
 
 
 def _span(typed: str) -> list[float]:

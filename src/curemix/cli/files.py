@@ -13,6 +13,8 @@ from curemix.data.column_names import fold, match_column
 from curemix.data.events import as_values, censored_beside, is_label
 from curemix.data.formulas.parsing import columns_of, parse
 from curemix.data.outcome import ROLES
+from curemix.data.sample import TIME_UNIT
+from curemix.data.time_units import unit_named, years_in
 from curemix.errors import CuremixWarning, InputError, listing
 from curemix.io.tables.follow_up_time import follow_up
 from curemix.io.tables.reading import EXTENSIONS, read_table
@@ -22,6 +24,8 @@ from curemix.io.writing import refuse_overwriting, require_writable
 
 # A file under one of these names would not open, and could be the user's data.
 _FORMATS = {*EXTENSIONS, ".html", ".curemix", ".png", ".doc"}
+# What --trust takes besides columns.
+_CHECKS = ("all", "background", "external", "waning", "cure_time")
 
 
 def check_outputs(outputs: Mapping[str, Path | None], *inputs: Path) -> None:
@@ -101,10 +105,7 @@ def with_outcome(
                 raise InputError(f"--{name.replace('_', '-')} needs --event.")
             read = [as_held(one, frame[roles["event"]]) for one in given]
             values[name] = read[0] if name == "event_value" else read
-    trust = [
-        n if n in ("all", "external") else match_column(n, frame.columns)
-        for n in options.trust or ()
-    ]
+    trust = [n if n in _CHECKS else match_column(n, frame.columns) for n in options.trust or ()]
     unit = options.unit or "years"
     if options.start is not None and options.end is not None and options.time is None:
         dates = [match_column(name, frame.columns) for name in (options.start, options.end)]
@@ -126,14 +127,7 @@ def with_outcome(
     elif options.cutoff is not None:
         raise InputError("--cutoff is for --start and --end.")
     elif "time" in roles and (options.unit is not None or frame[roles["time"]].dtype.kind == "m"):
-        if frame[roles["time"]].dtype.kind in "iuf":
-            raise InputError(
-                "--unit is for --start and --end, or durations. Numbers keep their own unit."
-            )
-        times = [roles[role] for role in ("time", "entry", "upper") if role in roles]
-        frame = frame.assign(**{name: follow_up(frame, name, unit=unit) for name in times})
-        roles["time"] = f"{unit} of {times[0]}"  # summaries read the unit from the name
-        frame = frame.rename(columns={times[0]: roles["time"]})
+        frame = _in_unit(frame, roles, unit, trust)
     if "time" not in roles or not roles.keys() & {"event", "upper"}:
         raise InputError(
             "Say which columns hold the outcome: --time (or --start and --end), and --event (or "
@@ -146,6 +140,25 @@ def with_outcome(
         )
     settings = {**values, "drop_missing": options.drop_missing, "trust": trust}
     return frame, roles | settings
+
+
+def _in_unit(
+    frame: pd.DataFrame, roles: dict[str, str], unit: str, trust: list[str]
+) -> pd.DataFrame:
+    """Durations are converted to the unit, and plain numbers are said to be in it."""
+    years_in(unit)
+    time, converted = roles["time"], {}
+    if frame[time].dtype.kind not in "iuf":
+        times = [roles[role] for role in ("time", "entry", "upper") if role in roles]
+        converted = {name: follow_up(frame, name, unit=unit) for name in times}
+    elif unit_named(time) not in (None, unit) and {time, "background", "all"}.isdisjoint(trust):
+        raise InputError(
+            f"By its name column {time!r} is in {unit_named(time)}, not {unit}, and numbers are "
+            f"not converted. If the name is wrong, give trust={time!r}."
+        )
+    frame = frame.assign(**converted)
+    frame.attrs[TIME_UNIT] = unit
+    return frame
 
 
 def as_held(typed: str, column: "pd.Series[Any]") -> object:

@@ -1,12 +1,14 @@
-"""Whether a background hazard is in the unit of the times."""
+"""Whether a life table or a background hazard is in the unit of the times."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import gammaincinv, ndtri
 
 from curemix.arrays import Floats
+from curemix.data.life_table import MatchedTable
 from curemix.data.outcome import Outcome
 from curemix.errors import CuremixWarning, InputError
 
@@ -21,6 +23,16 @@ _MOST_WITH_EXCESS = 150.0
 _LEVEL = 0.025
 # Below any population's rate, even by the day: such a column stands for no background at all.
 _NOMINAL = 1e-8
+
+
+def in_unit(table: MatchedTable, unit: str | None, column: str | None = None) -> MatchedTable:
+    """The table with the times' unit, unless it was matched with one. Years are never assumed."""
+    if (unit := MatchedTable.checked(table).unit or unit) is None:
+        raise InputError(
+            f"Give the unit of {f'column {column!r}' if column else 'the times'} where the life "
+            "table is matched, as in unit='years' or unit='months'."
+        )
+    return replace(table, unit=unit)
 
 
 def check_hazard_unit(outcome: Outcome, rates: Floats, name: object) -> None:

@@ -11,6 +11,7 @@ YES = {"yes", "true", "ja", "wahr", "oui", "vrai", "sí", "si"}
 NO = {"no", "false", "nein", "falsch", "non", "faux"}
 # Meant as a number, though perhaps not readable as one: 1.234,5 or <5 or 12%.
 NUMBER_LIKE = r"[-+−<>≤≥~($€£ ]*[.,]?[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?[-%)€ ]*"
+_DURATION = r"-?[0-9]+ days?\b.*|[0-9]+:[0-9]{2}:[0-9]{2}"
 _FEW_LEVELS = 10
 
 
@@ -18,13 +19,13 @@ def as_numbers(column: pd.Series) -> Floats:
     """Return a column as floats, NaN where missing, or name a cell that is no number."""
     if pd.api.types.is_numeric_dtype(column.dtype):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
-    if column.dtype.kind == "m":
+    codes, text = distinct_text(column)
+    numbers, unread = _read(text)
+    if column.dtype.kind == "m" or 0 < text.str.match(_DURATION).sum() == (text != "").sum():
         raise InputError(
             f"Column {column.name!r} holds durations. Turn them into numbers of one unit, with "
             f"curemix.follow_up(data, {column.name!r}, unit='days')."
         )
-    codes, text = distinct_text(column)
-    numbers, unread = _read(text)
     if unread.any():
         # Among decimal commas or yes and no, another word is what kept the column from being read.
         truths = text.str.casefold().isin(YES | NO).to_numpy(dtype=bool)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.background import check_hazard_unit
+from curemix.data.background import check_hazard_unit, in_unit
 from curemix.data.cells import as_numbers
 from curemix.data.continued_rows import refuse_continued_rows
 from curemix.data.covariates import Covariates
@@ -25,6 +25,9 @@ from curemix.data.outcome_columns import as_column, read_roles
 from curemix.data.time_units import unit_named
 from curemix.display import figure
 from curemix.errors import CuremixWarning, InputError, counted, listing, unknown
+
+# In a table's ``attrs``: its times' unit, where the command was told it or converted them to it.
+TIME_UNIT = "curemix: unit of time"
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Roles:
     ``trusted`` names the columns, or roles, whose values are right however odd they look.
     ``background`` is the life table that gave the expected hazards, if one did.
     ``external`` has any outside counts, which go with every part and resample of the rows.
+    ``time_unit`` is such as "years", if it was given or the time column's name says it.
     """
 
     columns: tuple[tuple[str, str | None], ...]
@@ -61,6 +65,7 @@ class Roles:
     censored: tuple[Any, ...] = ()
     background: MatchedTable | None = None
     external: External | None = None
+    time_unit: str | None = None
 
     @property
     def names(self) -> list[str]:
@@ -70,13 +75,6 @@ class Roles:
     def unit(self) -> str:
         """What is counted, and is left out for a missing value."""
         return "subject" if "subject" in dict(self.columns) else "row"
-
-    @property
-    def time_unit(self) -> str | None:
-        """Such as "years", if a life table or the time column's name gives it."""
-        if self.background is not None:
-            return self.background.unit
-        return unit_named(dict(self.columns).get("time"))
 
     def when(self, time: float) -> str:
         """A time with its unit, as "5 years"; if that is unknown, with its column's name."""
@@ -145,6 +143,7 @@ class Sample:
 def gather(
     frame: pd.DataFrame,
     covariates: Iterable[str],
+    /,
     y: Any = None,
     *,
     event_value: object = None,
@@ -182,6 +181,10 @@ def gather(
     columns = {role: column_of(frame, source, role) for role, source in given.items()}
     numbers = read_roles(columns, event_value, censored)
     trusted = _trusted(trust, columns.get("expected_hazard"))
+    unit = frame.attrs.get(TIME_UNIT) or unit_named(named["time"])
+    # The name of a column of durations says nothing of the unit that they were converted to.
+    time_name = named["time"] if unit_named(named["time"]) == unit else None
+    background = None if background is None else in_unit(background, unit, time_name)
     roles = Roles(
         tuple(named.items()),
         event_value,
@@ -190,6 +193,7 @@ def gather(
         trusted,
         as_values(censored),
         background,
+        time_unit=unit if background is None else background.unit,
     )
     used, history = frame[covariates], None
     absent = used.isna().to_numpy(dtype=bool) & ~used.columns.isin(imputed)
@@ -233,7 +237,7 @@ def gather(
         numbers["expected_hazard"] = np.where(numbers["event"] == 0, 0, at_exit)
     outcome = build_outcome(numbers)
     if background is not None and not roles.trusts("background"):
-        background.check_unit(used, outcome, named.get("time"))
+        background.check_unit(used, outcome, time_name)
     if history is not None:  # subjects whose last rows are equal may differ in earlier ones
         outcome = replace(outcome, subjects=replace(outcome.subjects, distinct=True))
     if rates is not None and not roles.trusts("expected_hazard"):

@@ -27,6 +27,7 @@ _FINE, _ROUGH = (np.linspace(0, 1, 49) ** 3, 5), (np.linspace(0, 1, 17) ** 2.5, 
 _MOST_STEPS = 480
 _MOST_HAZARD = 700.0
 _LIFETIMES = range(10, 101, 5)
+_FARTHEST = 1000
 
 
 def life_table_for(curves: FittedCurves, background: MatchedTable | None) -> MatchedTable | None:
@@ -45,6 +46,16 @@ def life_table_for(curves: FittedCurves, background: MatchedTable | None) -> Mat
             "Give background= to fit."
         )
     return MatchedTable.checked(background)
+
+
+def refuse_far_horizon(table: MatchedTable | None, horizon: float, end: float) -> None:
+    """The grid spans the horizon, so beyond this its first cells would step over the curve."""
+    most = _FARTHEST * (end if table is None else 1 / years_in(table.unit))
+    if horizon > most:
+        span = "times the follow-up" if table is None else "years"
+        raise InputError(
+            f"A horizon can be at most {most:,g}, which is {_FARTHEST:,} {span}; not {horizon:g}."
+        )
 
 
 def warn_of_unit(table: MatchedTable | None, horizon: float) -> None:

@@ -1,11 +1,13 @@
 """Whom to average over, and under which values of a treatment."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from curemix.data.column_names import fold
 from curemix.data.events import is_event
 from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
@@ -17,6 +19,38 @@ from curemix.model.fitted_curves import FittedCurves
 from curemix.model.preparation_notes import pooled_rows
 
 _MOST_VALUES = 20
+_CONTROL = re.compile(
+    "(controls?|placebo|observation|comparator|soc|bsc|standard|usual|(best )?supportive)"
+    "( of)?( care| therapy| treatment| arm| group)?"
+)
+
+
+def control_first(arms: list[Any], reference: Any, treatment: str | None) -> list[Any]:
+    """The arms, led by the one that the others are compared with."""
+    if reference is not None and reference not in arms:
+        raise unknown(f"value of {treatment}", reference, arms)
+    control = control_arm(arms, reference)
+    return sorted(arms, key=lambda arm: arm != control)
+
+
+def control_arm(arms: list[Any], reference: Any) -> Any:
+    """The alphabet may put the treated arm first, as it puts cetuximab before control."""
+    return (named_control(arms) or arms)[0] if reference is None else reference
+
+
+def named_control(arms: list[Any]) -> list[Any]:
+    """The arm, if just one is called a control and nothing else, as "tight control" is not.
+
+    Words that every arm has, such as a drug that all are given, may be left out.
+    """
+    names = [re.findall(r"[^\W\d_]{2,}", fold(str(arm))) for arm in arms]
+    own = [[word for word in one if not all(word in other for other in names)] for one in names]
+    named = [
+        arm
+        for arm, *forms in zip(arms, names, own, strict=True)
+        if any(_CONTROL.fullmatch(" ".join(words)) for words in forms)
+    ]
+    return named if len(named) == 1 else []
 
 
 def subjects_and_arms(
@@ -126,6 +160,8 @@ def _arms(
         )
     if values is None:
         values = frame[treatment].dropna().drop_duplicates().sort_values().tolist()
+    elif reference is None:
+        reference = next(iter(values), None)
     arms = list(dict.fromkeys(values))
     if not 0 < len(arms) <= _MOST_VALUES or pd.isna(arms).any():
         raise InputError(
@@ -138,6 +174,4 @@ def _arms(
                 f"{treatment!r} has no level {arms[pooled.argmax()]!r} of its own, since rare and "
                 f"new ones are pooled. Choose values= from {listing(design.levels[treatment])}."
             )
-    if reference is not None and reference not in arms:
-        raise unknown(f"value of {treatment}", reference, arms)
-    return sorted(arms, key=lambda arm: reference is not None and arm != reference)
+    return control_first(arms, reference, treatment)

@@ -1,6 +1,5 @@
 """Discounted life-years by arm, under treatment waning or a cure time."""
 
-import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -8,19 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from curemix.data.column_names import fold
+from curemix.data.background import in_unit
 from curemix.data.life_table import MatchedTable
-from curemix.data.time_units import unit_named, years_in
-from curemix.errors import CuremixWarning, InputError, notify
+from curemix.data.time_units import years_in
+from curemix.errors import CuremixWarning, InputError
 from curemix.inference.bootstrap import Bootstrap
-from curemix.inference.lifetime_quantities import LifeYears, life_table_for, warn_of_unit
+from curemix.inference.lifetime_quantities import (
+    LifeYears,
+    life_table_for,
+    refuse_far_horizon,
+    warn_of_unit,
+)
+from curemix.inference.population import control_arm as control_arm
 from curemix.inference.population import subjects_and_arms
 from curemix.inference.standardisation import Standardised, mean_table, opening_notes
+from curemix.lifetime.assumptions import assumed, check_assumptions
 from curemix.model.arguments import as_times, one_number
-from curemix.model.fitted_curves import FittedCurves, curves_of
+from curemix.model.fitted_curves import curves_of
 from curemix.model.prediction import Predictions
 
-_CONTROLS = ("control", "placebo", "observation", "comparator", "standard", "usual", "soc", "bsc")
 _MOST_DISCOUNT = 0.25
 
 
@@ -37,6 +42,7 @@ def life_years(
     reference: Any = None,
     background: MatchedTable | None = None,
     unit: str | None = None,
+    trust: str | Sequence[str] = (),
     fixed: bool | None = None,
     level: float = 0.95,
     bootstrap: Bootstrap | None = None,
@@ -54,17 +60,20 @@ def life_years(
         The population. It needs the covariates, and the columns that the life table matches.
     treatment : str, optional
     horizon : float or array-like
+        At most 1,000 years; without a life table, 1,000 times the follow-up.
     discount : float
         A year, such as 0.035. A moment t years on counts 1 / (1 + discount)^t.
     waning : pair of floats, optional
         Between these times, each arm's hazard moves in a straight line to the control arm's. That
-        is the ``reference``; if none is given, an arm named as a control is, or else the first.
+        is the ``reference``, which is needed unless an arm is plainly named as a control.
     cure_time : float, optional
         After it, survivors die at the life table's rates alone.
     background : optional
         A life table, for a model fitted with ``expected_hazard``.
     unit : {"years", "months", "weeks", "days"}, optional
         Of the times, if neither a life table nor the time column's name gives it.
+    trust : str or list of str, optional
+        ``"waning"`` or ``"cure_time"``, to let it move survival during follow-up by over 5 points.
     values, reference, fixed, level, bootstrap, **weights
         As in `standardise`.
 
@@ -78,11 +87,14 @@ def life_years(
         raise InputError(
             "Life-years need a model of death from any cause, not of competing events."
         )
+    if background is not None:
+        background = in_unit(background, unit or curves.training.roles.time_unit)
     table, horizons = life_table_for(curves, background), as_times(horizon, "horizon")
     if not (len(horizons) and ((horizons > 0) & np.isfinite(horizons)).all()):
         raise InputError(f"horizon must be finite and above 0, such as 50 years; not {horizon!r}.")
     rate = discount_rate(discount)
-    unit = _unit(curves, table, unit, discounted=rate > 0)
+    unit = _unit(table, unit, curves.training.roles.time_unit)
+    refuse_far_horizon(table, horizons.max(), curves.training.end)
     warn_of_unit(table, horizons.max())
     sample, arms, fixed = subjects_and_arms(
         curves, data, treatment, values, reference, fixed, weights, table.columns if table else []
@@ -96,11 +108,13 @@ def life_years(
         columns=curves.columns,
         steps=curves.steps,
         discounts=(rate,) * len(horizons),
-        unit=years_in(unit or "years"),
+        unit=years_in(unit),
         waning=span,
         control=control,
         cure_time=cure,
     )
+    trusted = [trust] if isinstance(trust, str) else trust
+    cautions = check_assumptions(curves, sample, quantity, treatment, arms, trusted)
     whole = mean_table(
         curves, sample, [quantity], treatment, arms, None, level, bootstrap, fixed=fixed
     )
@@ -108,9 +122,10 @@ def life_years(
     if horizons.max() > end:
         notes.append(
             f"Follow-up ends at {curves.training.roles.when(end)}; the years after it rest on the "
-            f"model's tail, and the intervals {'do' if curves.doubts_tail else 'do not'} allow for another."
+            f"model's tail, and the intervals do{'' if curves.doubts_tail else ' not'} allow for "
+            "another."
         )
-    cautions = [curves.tail_caution(min(horizons.max(), cured_from))]
+    cautions.append(curves.tail_caution(min(horizons.max(), cured_from)))
     if table is None and horizons.max() > min(end, cured_from):
         cautions.append(
             f"This model has no life table, so up to {horizons.max():g} its survivors never age, "
@@ -128,69 +143,20 @@ def discount_rate(discount: Any) -> float:
     return rate
 
 
-def assumed(
-    treatment: str | None, arms: list[Any], reference: Any, waning: Any, cure_time: Any
-) -> tuple[tuple[float, float] | None, dict[str, Any], float | None]:
-    """The times of waning, the control arm that it leads to, and the cure time, checked."""
-    span = None if waning is None else _span(waning, arms)
-    if span and reference is None and isinstance(arms[0], str) and not _named_control(arms):
-        notify(
-            f"No arm is named as a control, so the others wane to the first, {arms[0]!r}. Give the "
-            "control arm as reference=."
-        )
-    return (
-        span,
-        {treatment: control_arm(arms, reference)} if treatment else {},
-        None if cure_time is None else one_number(cure_time, "cure_time"),
-    )
-
-
-def _span(waning: Any, arms: list[Any]) -> tuple[float, float]:
-    times = as_times(waning, "waning")
-    if len(times) != 2 or not times[0] <= times[1] < np.inf:
-        raise InputError(
-            f"waning is when the effect starts to fade and when it is gone, such as (5, 10); "
-            f"not {waning!r:.60}."
-        )
-    if len(arms) < 2:
-        raise InputError("waning= needs a treatment with a control arm to move towards.")
-    return float(times[0]), float(times[1])
-
-
-def control_arm(arms: list[Any], reference: Any) -> Any:
-    """The alphabet may put the treated arm first, as it puts cetuximab before control."""
-    return (_named_control(arms) or arms)[0] if reference is None else reference
-
-
-def _named_control(arms: list[Any]) -> list[Any]:
-    """The arm, if just one is named as a control is. A comparator may be in both names."""
-    for word in _CONTROLS:
-        pattern = f"(?<![a-z]){word}(?![a-z])"
-        if len(named := [arm for arm in arms if re.search(pattern, fold(str(arm)))]) == 1:
-            return named
-    return []
-
-
-def _unit(
-    curves: FittedCurves, table: MatchedTable | None, given: str | None, *, discounted: bool
-) -> str | None:
+def _unit(table: MatchedTable | None, given: str | None, fitted: str | None) -> str:
     if table is not None and given not in (None, table.unit):
         raise InputError(f"The life table takes times to be in {table.unit}, not {given!r}.")
-    column = dict(curves.training.roles.columns).get("time")
-    unit = table.unit if table else given or unit_named(column)
-    if unit is None and discounted:
+    if (unit := table.unit if table else given or fitted) is None:
         raise InputError(
-            "The discount is by the year, so give the times' unit=: 'years', 'months', 'weeks' "
-            "or 'days'."
+            "The result is in years, so give the times' unit, as in unit='years' or unit='months'."
         )
     return unit
 
 
-def _assumptions(quantity: LifeYears, unit: str | None) -> list[str]:
+def _assumptions(quantity: LifeYears, unit: str) -> list[str]:
     discount = quantity.discounts[0]
     rate = f"discounted at {100 * discount:g}% a year"
-    units = f"Times are in {unit}" if unit else "They are counted in the unit of the time column"
-    notes = [f"Life-years are {rate if discount else 'not discounted'}. {units}."]
+    notes = [f"Life-years are {rate if discount else 'not discounted'}. Times are in {unit}."]
     if quantity.life_table is not None:
         notes.append(f"Other deaths come from {quantity.life_table}.")
     if quantity.waning is not None:

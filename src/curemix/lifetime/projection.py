@@ -10,17 +10,18 @@ import pandas as pd
 
 from curemix.arrays import Floats, Ints
 from curemix.data.sample import Sample
-from curemix.errors import InputError, unknown
-from curemix.inference.lifetime_quantities import LifeYears
+from curemix.errors import InputError
+from curemix.inference.lifetime_quantities import LifeYears, life_table_for
+from curemix.inference.population import control_first
 from curemix.inference.representatives import representatives
-from curemix.lifetime.life_years import assumed
+from curemix.lifetime.assumptions import assumed
 from curemix.model.averaged_curves import AveragedCurves
 from curemix.model.batches import Request
 from curemix.model.fitted_curves import FittedCurves
 from curemix.model.uncertainty import LOG, Estimand, Function
 
 _MOST_ROWS = 300
-# Below this, survival has too few digits left for a hazard to be read from it.
+# Below this, survival or its fall has too few digits left for a hazard to be read from it.
 _NOBODY = 1e-12
 
 
@@ -61,6 +62,7 @@ class Projection:
         times: Floats,
         *,
         standardised: bool = False,
+        relative: bool = False,
         reference: Any = None,
         waning: Any = None,
         cure_time: Any = None,
@@ -69,8 +71,9 @@ class Projection:
         names = [name for name, _ in groups]
         if (waning is not None or standardised) and by not in curves.columns:
             raise InputError("Comparing arms needs the name of the model's treatment column.")
-        if reference is not None and reference not in names:
-            raise unknown(f"value of {by}", reference, names)
+        if relative and not curves.training.is_relative:
+            raise InputError("relative=True is for a model fitted with background=.")
+        arms = control_first(names, reference, by)
         if standardised:
             frame, shares = few_subjects(sample, curves.columns_read)
             parts = [(frame.assign(**{str(by): name}), shares) for name in names]
@@ -78,11 +81,11 @@ class Projection:
             parts = [few_subjects(sample.take(rows), curves.columns_read) for _, rows in groups]
         group = np.repeat(np.arange(len(parts)), [len(shares) for _, shares in parts])
         shares = np.concatenate([one for _, one in parts]) * np.eye(len(parts))[:, group]
-        waning, control, cure_time = assumed(by, names, reference, waning, cure_time)
+        waning, control, cure_time = assumed(by, arms, reference, waning, cure_time)
         alive = LifeYears(
             "survival",
             times,
-            life_table=curves.training.background,
+            life_table=None if relative else life_table_for(curves, None),
             columns=curves.columns,
             steps=curves.steps,
             waning=waning,
@@ -146,8 +149,8 @@ class Projection:
 
     def hazard_ratio(self, survival: Floats) -> Floats:
         hazard = self.hazard(survival)
-        with np.errstate(all="ignore"):
-            return np.asarray(hazard / hazard[..., [self.control], :])
+        hazard = np.where(hazard * np.diff(self.times) > _NOBODY, hazard, np.nan)
+        return np.asarray(hazard / hazard[..., [self.control], :])
 
     @cached_property
     def limits(self) -> Limits | None:

@@ -22,7 +22,8 @@ from curemix.nonparametric.kaplan_meier import life_table
 
 # Beyond this multiple of follow-up, ageing can no longer be overlooked.
 _FAR = 3
-_LIFETIME_YEARS = 40
+# Ageing tells within the first if the event is named as a death, and within the second on any.
+_DEATH_YEARS, _LIFETIME_YEARS = 5, 40
 _MOST_TILTED = 30
 _DEATH = "(?i)died|dea(d|th)"
 
@@ -86,8 +87,9 @@ class TrainingData:
         names = " ".join(map(str, [dict(self.roles.columns).get("event"), *competing]))
         last = times.max(where=times < np.inf, initial=0)
         is_death = re.search(_DEATH, names)
-        is_lifetime = last * years_in(self.roles.time_unit or "years") >= _LIFETIME_YEARS
-        if last <= _FAR * self.end or self.is_relative or not (is_death or is_lifetime):
+        unit, years = self.roles.time_unit, _DEATH_YEARS if is_death else _LIFETIME_YEARS
+        is_long = last * years_in(unit) >= years if unit else is_death
+        if last <= _FAR * self.end or self.is_relative or not is_long:
             return
         lead = f"Follow-up ended at {self.roles.when(self.end)}, and this model has no life table"
         until = self.roles.when(last)

@@ -70,6 +70,7 @@ def discounted_by_model(found: "Extrapolation") -> pd.DataFrame:
 
 def cautions(found: "Extrapolation") -> Iterator[str]:
     yield from found.models.notes
+    yield from found.waning_cautions
     counts = found.sample.roles.external
     if counts and (conflict := external_agreement(found.together, counts)[1]):
         yield f"Even the best model fits the external counts badly {conflict}."

@@ -4,6 +4,7 @@ This module imports nothing of curemix, so that no change elsewhere can alter wh
 means. Of what follow-up said, the life table is kept, and the posterior is found from that.
 """
 
+import re
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,22 @@ def upgrade(node: Any) -> Any:
         return {name: upgrade(item) for name, item in node.items()}
     (fit,), training = node["models"], dict(node["training"])
     del training["cure_derivatives"], training["late_events"]
+    training["outcome"] = training["outcome"] | {"time_unit": _time_unit(training["outcome"])}
     added = {"continuation": None, "way_back": None, "no_events_after": np.inf}
     return node | {
         "options": node["options"] | {"cure_prior": None, "no_events_after": None},
         "models": [fit | added | {"follow_up": fit["follow_up"] and _follow_up(fit["follow_up"])}],
         "training": training | {"stand_ins": None, "late_tilt": None},
     }
+
+
+def _time_unit(outcome: dict[str, Any]) -> str | None:
+    """That of the life table, or else the first that the time column's name has."""
+    if outcome["background"]:
+        return str(outcome["background"]["unit"])
+    name = (dict(outcome["columns"])["time"] or "").casefold()
+    found = re.search("(?<![a-z0-9])(year|month|week|day)s*(?![a-z0-9])", name)
+    return f"{found[1]}s" if found else None
 
 
 def _follow_up(old: dict[str, Any]) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def extrapolation(
     curves = _curves(models)
     if until is None and (table := curves.training.background):
         until = max(40 / years_in(table.unit), curves.training.end)
-    return draw_extrapolation(View.read(curves, data, by, until, **assumptions), None, ax)
+    return draw_extrapolation(View.read(curves, data, by, until, assumptions), None, ax)
 
 
 def hazard(
@@ -71,7 +71,7 @@ def hazard(
     The observed hazard is a penalised Poisson spline, which ends when fewer than ten are at risk.
     Past follow-up the scale is logarithmic. The parameters are those of `extrapolation`.
     """
-    view = View.read(_smooth(_curves(models)), data, by, until, **assumptions)
+    view = View.read(_smooth(_curves(models)), data, by, until, assumptions)
     return draw_hazard(view, None, ax, view.projection.times[-1])
 
 
@@ -80,6 +80,7 @@ def hazard_ratio(
     data: Any,
     treatment: str,
     *,
+    relative: bool = False,
     until: float | None = None,
     ax: Axes | None = None,
     **assumptions: Any,
@@ -87,10 +88,13 @@ def hazard_ratio(
     """Each arm's hazard over the control arm's, had everyone been given each, with 95% limits.
 
     It is the ratio among all survivors, cured or not, so it moves with time even where the latency
-    has proportional hazards. The parameters are those of `extrapolation`.
+    has proportional hazards. With a life table it is of death from any cause, or if ``relative``,
+    of the excess hazards. The other parameters are those of `extrapolation`.
     """
     curves = _smooth(_curves(model))
-    view = View.read(curves, data, treatment, until, standardised=True, **assumptions)
+    view = View.read(
+        curves, data, treatment, until, assumptions, standardised=True, relative=relative
+    )
     return draw_hazard_ratio(view, ax)
 
 
@@ -110,7 +114,7 @@ def log_cumulative_hazard(
     """
     frame = as_frame(data)
     if model is not None:
-        return draw_cumulative(View.read(_curves(model), frame, by, None, outcome), ax)
+        return draw_cumulative(View.read(_curves(model), frame, by, None, {}, outcome), ax)
     sample = gather(frame, [], None, **outcome)
     groups = named_groups(sample, groups_in(sample, by, frame))
     outcomes = [all_cause_outcome(sample.outcome.take(rows)) for _, rows in groups]

@@ -106,7 +106,10 @@ def draw_hazard_ratio(view: View, ax: Axes | None) -> Axes:
     style.legend_above(ax, entries + _time_axis(ax, view, found.times[-1]))
     control = found.names[found.control]
     name = control if isinstance(control, str) else f"{view.by} {control}"
-    ax.set_ylabel(plain(f"Hazard ratio to {name}", 30))
+    kind = "Hazard"
+    if found.curves.training.is_relative:
+        kind = "Excess hazard" if found.alive.life_table is None else "All-cause hazard"
+    ax.set_ylabel(plain(f"{kind} ratio to {name}", 40))
     return ax
 
 

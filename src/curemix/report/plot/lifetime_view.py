@@ -11,7 +11,6 @@ from curemix.data.frames import as_frame
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Roles, Sample
 from curemix.errors import unknown
-from curemix.inference.lifetime_quantities import life_table_for
 from curemix.lifetime.projection import Projection
 from curemix.metrics.scored_rows import groups_in
 from curemix.model.fitted_curves import FittedCurves
@@ -36,16 +35,14 @@ class View:
         data: Any,
         by: str | None,
         until: float | None,
+        assumptions: dict[str, Any],
         outcome: dict[str, Any] | None = None,
         **options: Any,
     ) -> Self:
-        for name in options.keys() - {
-            *(known := ("waning", "cure_time", "reference")),
-            "standardised",
-        }:
+        for name in assumptions.keys() - {*(known := ("waning", "cure_time", "reference"))}:
             raise unknown("argument", name, known)
         sample = curves.sample(frame := as_frame(data), **(outcome or {}))
-        return cls.of(curves, sample, groups_in(sample, by, frame), until, **options)
+        return cls.of(curves, sample, groups_in(sample, by, frame), until, **assumptions, **options)
 
     @classmethod
     def of(
@@ -57,7 +54,6 @@ class View:
         **options: Any,
     ) -> Self:
         style.require_until(until)
-        life_table_for(curves, None)
         end, groups = curves.training.end, named_groups(sample, labels)
         until = until or end
         curves.training.warn_of_lifetime(np.array([until]))

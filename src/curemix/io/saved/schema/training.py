@@ -54,6 +54,7 @@ TRAINING = Record(
             trusted=[str],
             background=Either(None, LIFE_TABLE),
             external=Either(None, EXTERNAL),
+            time_unit=Either(None, set(DAYS_IN)),
         ),
     ),
     omitted=Record(Omitted, rows=int, events=int, columns=[str]),
