@@ -183,7 +183,9 @@ def lifetime_coverage(trials, rows):
         model = cm.CureModel("arm", "arm", baseline="weibull")
         model.fit(data, time="years", event="died", background=background)
         for name, (options, _) in assumed.items():
-            found = cm.life_years(model, data, "arm", horizon=40, **options)
+            found = cm.life_years(
+                model, data, "arm", horizon=40, reference=0, trust="all", **options
+            )
             table = pd.concat([found.estimates, found.differences])
             held[name].append((table["lower"] <= true[name]) & (true[name] <= table["upper"]))
     labels = ["control", "treated", "difference"]

@@ -61,7 +61,7 @@ def test_life_years_and_survival_hold_the_truth(found):
 
 
 def test_the_figures_are_those_of_life_years_under_the_same_assumptions(trial):
-    asked = {"horizon": 100, "waning": (2, 4), "cure_time": 3, "discount": 0.02}
+    asked = {"horizon": 100, "waning": (2, 4), "cure_time": 3, "discount": 0.02, "trust": "all"}
     found = cm.extrapolate(trial, **JOB, **asked, choose=["weibull", "exponential, apart"])
     assert found.table["weight"][["weibull", "exponential, apart"]].sum() == pytest.approx(1)
     pairs = [

@@ -110,7 +110,7 @@ def test_a_warning_is_one_plain_line_given_once(run, trial):
         (f"{FIT} -o ./trial.csv", "would overwrite the input"),
         (f"{FIT} -o nowhere/m", "there is no folder"),
         (f"{FIT} -o report.html", "is a .curemix file"),
-        (f"{FIT} --unit days", "--unit is for --start"),
+        (f"{FIT} --unit days", "is in years, not days"),
         (f"{FIT} --event-value ''", "is not in column"),
         (f"{FIT} --sheet 2", "Error: --sheet is for workbooks"),
         (f"{ANALYZE} -o report.pdf", "Name it 'report.html'"),

@@ -131,7 +131,9 @@ def test_intervals_and_draws_hold_the_disagreement(models, mean):
     assert "cure_fraction" in draws
 
 
-@pytest.mark.parametrize("options", [{}, {"cure_time": 5}, {"waning": (4, 6)}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"cure_time": 5}, {"waning": (4, 6), "reference": "a"}], ids=str
+)
 def test_life_years(models, mean, options):
     def years(model):
         return cm.life_years(model, NEW, "arm", horizon=40, discount=0.035, **options).estimates

@@ -18,7 +18,7 @@ from curemix.model.fitted_curves import FittedCurves
 
 DEATHS = cm.datasets.load_colon_deaths()
 US = cm.LifeTable(cm.datasets.load_us_rates())
-TABLE = US.match(age="age", sex="sex", year=1985)
+TABLE = US.match(age="age", sex="sex", year=1985, unit="years")
 OUTCOME = {"time": "years", "event": "died"}
 NEW, TIMES = DEATHS[:3], np.array([1.0, 5.0, 30.0])
 GRID = np.linspace(0, 40, 8001)
@@ -128,7 +128,9 @@ def test_cure_summaries_of_r(shared):
     cases = json.loads((shared / "reference_extended.json").read_text())
     case = next(one for one in cases if one["id"] == "cuRe_colondc_summaries")
     data, subject, lost = pd.read_csv(shared / "colondc.csv"), case["subject"], case["life_lost"]
-    table = cm.LifeTable(shared / "dk_rates.csv").match(age="age", sex="sex", year="dx")
+    table = cm.LifeTable(shared / "dk_rates.csv").match(
+        age="age", sex="sex", year="dx", unit="years"
+    )
     model = cm.CureModel("1", "1", baseline="weibull")
     model.fit(data, time="fuyear", event="status", expected_hazard="bhazard")
     rows = pd.DataFrame([subject] * 3)
@@ -161,6 +163,7 @@ def test_life_years_are_the_discounted_area_under_the_assumed_hazard(model, wani
         discount=0.035,
         waning=waning,
         cure_time=cure_time,
+        trust="all",
     )
     middles = GRID[1:] - 0.0025
     hazards = model.predict_hazard({"treatment": arms}, middles, relative=True).to_numpy()
@@ -181,7 +184,7 @@ def test_life_years_are_years_whatever_the_unit(model):
     data = DEATHS.assign(months=12 * DEATHS["years"])
     monthly = unfitted().fit(data, time="months", event="died", background=table)
     ours, theirs = (
-        cm.life_years(one, data, "treatment", horizon=40 * k, discount=0.03, waning=(2 * k, 5 * k))
+        cm.life_years(one, data, "treatment", horizon=40 * k, discount=0.03, waning=(5 * k, 10 * k))
         for one, k in ((model, 1), (monthly, 12))
     )
     limits = ["estimate", "lower", "upper"]
@@ -193,10 +196,10 @@ def test_waning_goes_to_the_control_arm_wherever_the_alphabet_puts_it():
     model = cm.CureModel("arm", "1", baseline="weibull").fit(data, background=TABLE, **OUTCOME)
     plain, waned = (
         cm.life_years(model, data, "arm", horizon=40, waning=one).estimates["estimate"]
-        for one in (None, (1, 2))
+        for one in (None, (5, 10))
     )
-    assert waned[0] < plain[0]
-    assert waned[1] == pytest.approx(plain[1])
+    assert waned[0] == pytest.approx(plain[0])
+    assert waned[1] < plain[1]
 
 
 @dataclass(frozen=True)
@@ -232,7 +235,7 @@ def test_life_years_serve_other_curves_such_as_arms_fitted_apart():
 
     apart = Apart({arm: fitted_of(fit("1", rows)) for arm, rows in DEATHS.groupby("treatment")})
     found, joint = (
-        cm.life_years(one, DEATHS, "treatment", horizon=40, waning=(2, 5)).differences
+        cm.life_years(one, DEATHS, "treatment", horizon=40, waning=(2, 5), trust="all").differences
         for one in (apart, fit("treatment", DEATHS))
     )
     assert np.allclose(found["estimate"], joint["estimate"], atol=1e-3)
@@ -311,20 +314,6 @@ def test_results_past_a_short_follow_up_say_that_they_take_the_tail_as_true(tmp_
         cm.intervals(short, NEW, "survival", 2.5)
         cm.life_years(short, cut, horizon=50, cure_time=2)
         cm.intervals(mature, relapses[:1], "survival", 20)
-
-
-def test_arms_wane_to_the_control_however_it_is_named():
-    two = DEATHS[DEATHS["treatment"] != "levamisole"]
-
-    def note(treated, control):
-        rows = two.assign(treatment=np.where(two["treatment"] == "observation", control, treated))
-        fitted = unfitted().fit(rows, background=TABLE, **OUTCOME)
-        return " ".join(cm.life_years(fitted, rows, "treatment", horizon=9, waning=(2, 4)).notes)
-
-    assert "that of Placebo+SoC" in note("Pembrolizumab+SoC", "Placebo+SoC")
-    assert "that of B_control" in note("A_drug", "B_control")
-    with pytest.warns(cm.CuremixWarning, match="wane to the first, 'CAR-T'.*reference="):
-        note("CAR-T", "chemotherapy")
 
 
 def test_a_horizon_in_years_for_times_in_months_is_queried():

@@ -51,7 +51,7 @@ def test_the_fit_maximises_a_binomial_likelihood_written_by_hand(trial, rate):
         return -np.log(own).sum() - r @ np.log(p) - (n - r) @ np.log1p(-p)
 
     best = optimize.minimize(minus, [0.5, 0, 0, 1], method="BFGS")
-    model = fit(trial, background=TABLE.match(age=50) if rate else None)
+    model = fit(trial, background=TABLE.match(age=50, unit="years") if rate else None)
     assert model.coefficients_["estimate"][:2].tolist() == pytest.approx(best.x[:2], abs=1e-3)
     # As for a censored row, the survivors' expected survival is a constant, and is left out.
     assert model.log_likelihood_ == pytest.approx(rate * r @ (stop - start) - best.fun, abs=1e-5)
@@ -78,7 +78,8 @@ def test_the_counts_are_not_subjects(trial):
 
 def test_the_background_is_that_of_the_cohort_s_survivors(trial):
     table = cm.LifeTable(pd.DataFrame({"age": range(110), "hazard": [0.01] * 70 + [0.1] * 40}))
-    counts = fit(trial, background=table.match(age="age"))._fitted.data.roles.external
+    peers = table.match(age="age", unit="years")
+    counts = fit(trial, background=peers)._fitted.data.roles.external
 
     def alive(t):
         return np.exp(-0.01 * t) + np.exp(-0.1 * t)
@@ -86,7 +87,7 @@ def test_the_background_is_that_of_the_cohort_s_survivors(trial):
     assert counts.background == pytest.approx(
         np.log(alive(COUNTS["start"]) / alive(COUNTS["stop"]))
     )
-    young = fit(trial, COUNTS.assign(age=40), background=table.match(age="age"))
+    young = fit(trial, COUNTS.assign(age=40), background=peers)
     assert young._fitted.data.roles.external.background == pytest.approx([0.01, 0.02, 0.03, 0.07])
 
 

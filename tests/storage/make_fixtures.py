@@ -24,7 +24,7 @@ NEW = pd.DataFrame(
     {"age": [35.5, 52.0, 71.25, 60.0], "dose": [0.5, 2.0, 1.0, 3.5], "arm": ["a", "c", "b", "a"]}
 ).assign(gappy=[1.0, np.nan, 2.0, np.nan])
 _BACKGROUND = cm.LifeTable(cm.datasets.load_us_rates().query("year > 2011")).match(
-    age="age", sex={"female": 0.4, "male": 0.6}, year=2012.5, smr=1.1
+    age="age", sex={"female": 0.4, "male": 0.6}, year=2012.5, unit="years", smr=1.1
 )
 _COUNTS = pd.DataFrame(
     {"start": [6, 10], "stop": [10, 15], "at_risk": [200, 150], "survivors": [188, 139]}
