@@ -212,8 +212,8 @@ def extrapolate(
     discount = discount_rate(discount)
     horizon = _lifetime(sample, background) if horizon is None else horizon
     horizon = one_number(horizon, "horizon", positive=True)
-    refuse_far_horizon(background, horizon, sample.outcome.time.max())
     times = _landmarks(times, horizon, background.unit)
+    refuse_far_horizon(background, max(horizon, *times), sample.outcome.time.max())
     outcome |= {} if rounding == "auto" else {"rounding": rounding}
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):
         models = standard_models(frame, treatment, n_jobs=n_jobs, progress=progress, **outcome)

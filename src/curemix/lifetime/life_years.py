@@ -113,7 +113,7 @@ def life_years(
         control=control,
         cure_time=cure,
     )
-    trusted = [trust] if isinstance(trust, str) else trust
+    trusted = np.atleast_1d(trust).tolist()
     cautions = check_assumptions(curves, sample, quantity, treatment, arms, trusted)
     whole = mean_table(
         curves, sample, [quantity], treatment, arms, None, level, bootstrap, fixed=fixed
