@@ -14,7 +14,8 @@ from curemix.inference.population import control_arm
 from curemix.lifetime import standard_set
 
 DEATHS = cm.datasets.load_colon_deaths().query("treatment != 'levamisole'")
-TABLE = cm.LifeTable(cm.datasets.load_us_rates()).match(age=60, sex={"male": 1}, year=1985)
+US = cm.LifeTable(cm.datasets.load_us_rates())
+TABLE = US.match(age=60, sex={"male": 1}, year=1985, unit="months")
 OUTCOME = {"time": "months", "event": "died", "background": TABLE}
 LINE = "extrapolate trial.csv --time months --event died --treatment arm --jobs 1"
 LINE += " --life-table us --age 60 --sex male --year 1985"
