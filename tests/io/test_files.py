@@ -215,7 +215,7 @@ def test_ditto_marks_swallow_no_row(read, rows, places, arm):
         "a,time,b,c,arm,d\n" + "".join(",".join([*line[:4], arm, line[4]]) + "\n" for line in lines)
     )
     assert frame.time.tolist() == [n + 0.5 for n in range(80)]
-    assert (frame == '"').sum(axis=None) == len(rows) * len(places)
+    assert (frame == '"').to_numpy().sum() == len(rows) * len(places)
 
 
 @pytest.mark.parametrize("note", ["x\ny", "a, b,\nc, d, e", ",", "a,", ",a", 'said, "no"', "\nx"])
