@@ -102,7 +102,7 @@ def test_recalculated_survival_is_curemix_s_and_follows_the_parameters(tmp_path)
     for name, part, term, estimate, _ in book["Parameters"].iter_rows(min_row=2):
         if name.value in models:
             estimate.value = written["Draws"].loc[1, f"{name.value}: {part.value} {term.value}"]
-    book["Weights"]["C2"] = 0
+    book["Weights"]["C2"] = None
     book.save(tmp_path / "changed.xlsx")
     profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
     command = ["localc", profile, "--headless", "--convert-to", "xlsx", "--outdir", "out"]
@@ -111,7 +111,10 @@ def test_recalculated_survival_is_curemix_s_and_follows_the_parameters(tmp_path)
     same, changed = (read(tmp_path / "out" / name) for name in ("same.xlsx", "changed.xlsx"))
     assert_survival(same, models | mean)
     np.testing.assert_allclose(same["Workings"]["value"], written["Workings"]["value"], atol=1e-9)
-    assert_survival(changed, {name: cm.draws(one, 2).models[1] for name, one in models.items()})
+    # The workbook's draws move the parameters, and leave each family its own tail.
+    stated = {name: one._fitted.under_tail("family") for name, one in models.items()}
+    assert_survival(changed, {name: cm.draws(one, 2).models[1] for name, one in stated.items()})
+    assert changed["Weights"]["share"].tolist() == [0, 1]
     assert_survival(changed, {"mean": two["spline-odds-1, apart"]})
 
 
@@ -130,6 +133,23 @@ def test_the_tables_hold_the_model_s_own_numbers(tmp_path):
     np.testing.assert_allclose(sheets["Draws"].iloc[:, 1 : 1 + count], drawn.iloc[:, :count])
     arms = [f"spline mixture: treatment = {arm}" for arm in TRIAL["treatment"].cat.categories]
     assert list(sheets["Survival"]) == ["cycle", "time (years)", *arms]
+
+
+@pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
+def test_nothing_offers_to_sort_and_every_note_can_be_read(tmp_path):
+    early = TRIAL.assign(years=TRIAL["years"].clip(0, 2), relapse=TRIAL.eval("relapse & years < 2"))
+    model = fit("weibull", "treatment + age", early, tail="family")
+    models = {f"model {k}": model for k in range(8)} | {"mean": cm.average([model, model])}
+    cm.export(models, tmp_path / "many.xlsx", rows=TRIAL[:50], horizon=8, cycle=4, draws=2)
+    book, sheets = openpyxl.load_workbook(tmp_path / "many.xlsx"), read(tmp_path / "many.xlsx")
+    assert not any(sheet.auto_filter.ref for sheet in book)
+    # Excel's MMULT, unlike LibreOffice's, fails on an empty cell. So it is given none to clear.
+    assert book["Survival"].cell(2, 3 + 8 * 50).value.endswith("Weights!$D$2:$D$3))")
+    told = sheets["Read me"].groupby("topic")["what to know"].agg(" ".join)
+    assert sheets["Read me"]["what to know"].str.len().max() <= 1500 < len(told["Subjects"])
+    assert "draws take each family's tail as true" in told["Tail"]
+    assert "not identified" in told["Average"]
+    assert sheets["Models"]["notes"][:8].str.contains("take this model's tail as true").all()
 
 
 def test_survival_from_all_causes_is_that_of_the_population(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 
 from curemix.errors import InputError
 from curemix.lifetime.workbook.estimates import Entry, EstimateSheets, numbered
-from curemix.lifetime.workbook.sheets import Input, Sheet
+from curemix.lifetime.workbook.sheets import Formula, Input, Sheet
 from curemix.lifetime.workbook.survival import Weights
 from curemix.model.averaged_curves import AveragedCurves
 from curemix.model.uncertainty import generator_for
@@ -16,8 +16,8 @@ class AverageSheets:
         self.notes: list[str] = []
         self.weights = Sheet(
             "Weights",
-            "Of each model in the average. They can be changed, and are divided by their sum.",
-            ["average", "model", "weight"],
+            "Of each model in the average. They can be changed, and their shares are used.",
+            ["average", "model", "weight", "share"],
         )
         self.draws = Sheet(
             "Average draws",
@@ -36,13 +36,17 @@ class AverageSheets:
             if average.models[key].converged_
         }
         shares = {entries[key].name: average.weighted.get(key, 0.0) for key in entries}
-        cells = [self.weights.add(name, key, Input(share)) for key, share in shares.items()]
+        first, last = (len(self.weights.rows) + 1 + k for k in (1, len(shares)))
+        for row, (key, share) in enumerate(shares.items(), start=first):
+            # MMULT fails on a cell that was cleared, whose share is still a number.
+            part = Formula(f"C{row}/SUM(C{first}:C{last})", share)
+            self.weights.add(name, key, Input(share), part)
         self.notes += average.cautions()
         try:
             self._draw(name, average, entries)
         except InputError as error:
             self.notes.append(str(error))
-        span = f"{cells[0]}:{cells[-1].removeprefix(self.weights.prefix)}"
+        span = f"{self.weights.address(first, 3)}:$D${last}"
         return list(entries.values()), Weights(name, np.array(list(shares.values())), span)
 
     def _draw(self, name: str, average: AveragedCurves, entries: dict[str, Entry]) -> None:

@@ -80,7 +80,7 @@ class EstimateSheets:
         self._draws = Sheet(
             "Draws",
             "Joint draws of each model's parameters: a row a draw, and a column a "
-            f"parameter. They are those of curemix.draws with random_state={random_state}.",
+            f"parameter. They are the parameters of curemix.draws(random_state={random_state}).",
             ["draw"],
         )
         self._drawn: list[Floats] = []

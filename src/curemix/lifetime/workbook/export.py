@@ -101,6 +101,9 @@ def export(
         else:
             entries = [estimates.place(name, curves)]
             undrawn += [one.name for one in entries[0].fits if draws and "draws" not in one.links]
+        if caution := curves.tail_caution(times[-1]):
+            for notes in [averages.notes] if weights else [one.notes for one in entries[0].fits]:
+                notes.append(caution)
         for profile in profiles:
             own = {one.name: one.serving(profile.row) for one in entries}
             survival.add(own, profile, table, weights)
@@ -125,11 +128,6 @@ def export(
     facts = {
         "Time": f"Times are in {unit or 'the unit of the time column'}, and a cycle lasts "
         f"{times[1]:.6g}. Follow-up ends at {end:.4g}; after that the curves are extrapolated.",
-        "Tail": " ".join(
-            f"For {name!r}: {sentence}"
-            for name, curves in named.items()
-            if (sentence := curves.tail_caution(times[-1]))
-        ),
         "Subjects": _subjects(list(dict.fromkeys(filter(None, whom))), typical=rows is None),
         "Other deaths": _other_deaths(tables, kinds, data is not None),
         "Evidence": " ".join(dict.fromkeys(evidence)),

@@ -1,6 +1,7 @@
 """The workbook's first sheets: what is where and on which scale, and a row for each model."""
 
 from collections.abc import Collection, Sequence
+from textwrap import wrap
 
 import curemix
 from curemix.core.links import LINKS
@@ -9,6 +10,8 @@ from curemix.lifetime.workbook.sheets import Link, Sheet
 from curemix.lifetime.workbook.workings import in_words
 
 _LINKED = ("survival", "parameters", "covariance", "Cholesky", "draws")
+# In characters. Excel's highest row shows little more.
+_LONGEST_TEXT = 1500
 _RATIOS = {
     "time": "log time ratios, so a positive one means later events",
     "hazard": "log hazard ratios, so a positive one means earlier events",
@@ -53,6 +56,12 @@ def read_me(sheets: Sequence[Sheet], fits: Collection[Placed], facts: dict[str, 
     for sheet in sheets:
         page.add(Link(sheet.name, sheet.address(1, 0)), sheet.about)
     topics = dict(facts)
+    topics["Tail"] = (
+        "The formulas, covariances and parameter draws take each family's tail as true. They "
+        "leave out the doubt about events after follow-up that curemix's own intervals have under "
+        "tail='auto', and may be far too narrow there. Compare several models, or use an average."
+    )
+    topics["Sorting"] = "Formulas find their numbers by position, so sort only a copy of a sheet."
     topics["Scale"] = (
         "Each linear predictor is its constant plus slopes times covariates, in their own units "
         "and not centred. The latency's Intercept and slopes make the family's first predictor. "
@@ -76,5 +85,5 @@ def read_me(sheets: Sequence[Sheet], fits: Collection[Placed], facts: dict[str, 
     if count := sum(bool(one.notes) for one in fits):
         topics["Warnings"] = f"See the notes in Models, for {count} of the {len(fits)} fits."
     topics["Source"] = f"curemix {curemix.__version__}"
-    page.rows += [(topic, text) for topic, text in topics.items() if text]
+    page.rows += [(topic, text) for topic in topics for text in wrap(topics[topic], _LONGEST_TEXT)]
     return page

@@ -157,8 +157,7 @@ def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
     for row, cells in enumerate([] if sheet.labels else sheet.rows, start=1):
         page.set_row(row, min(_LINE * _lines(str(cells[-1]), widths[-1]), _HIGHEST))
     page.freeze_panes(1, sheet.labels)
-    if sheet.labels and isinstance(sheet.rows[0][0], str):
-        page.autofilter(0, 0, len(sheet.rows), len(sheet.header) - 1)
+    # There are no filter buttons: they sort, and Excel's sort leaves references behind.
     page.set_landscape()
     return page
 

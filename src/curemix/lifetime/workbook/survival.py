@@ -142,7 +142,7 @@ class SurvivalSheets:
         page.leading.append(page.next)
         if weights is not None:
             first, last = (xl_col_to_name(page.next + k) + ROW for k in (1, len(columns)))
-            formula = f"SUMPRODUCT(MMULT({first}:{last},{weights.cells}))/SUM({weights.cells})"
+            formula = f"SUMPRODUCT(MMULT({first}:{last},{weights.cells}))"
             mean = weights.values @ np.array([one.values for one in columns])
             page.add(Column(weights.title + suffix, mean, formula))
         links = [page.sheet.link_to_column(page.next + k) for k in range(len(columns))]
