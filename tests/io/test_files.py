@@ -89,7 +89,6 @@ def test_same_table_with_a_warning(read, told):
     [
         ("", "empty"),
         ("a,b\n", "no rows"),
-        ("1,2\n3,4\n", "no column names"),
         ("a,b\n1,2\n1,5,2\n3,4\n", "Line 3 has 3 cells"),
         ('a,b\n1,x\n2,"y\n3,z\n', "Line 3 opens a quote"),
         ('a,b\n"1,234",1\n', r"'a' are ambiguous.*'1,234'.*decimal="),
@@ -160,6 +159,40 @@ def test_rows_that_look_like_footers_are_kept(read):
 def test_units_may_stand_under_a_few_columns_only(read):
     with pytest.warns(CuremixWarning, match="below the column names"):
         assert read("a,b,c,d,e\n,kg,,-,\n1,2,3,4,5\n6,7,8,9,0\n").b.tolist() == [2, 7]
+
+
+@pytest.mark.parametrize("last", ["", ",Drug"])
+@pytest.mark.parametrize("title", ["", "Export\n"])
+def test_a_table_without_names_loses_no_row(read, title, last):
+    with pytest.warns(CuremixWarning) as told:
+        frame = read(f"{title}0,1{last}\n2.5, 0.9{last}\n4,0.8{last}\n")
+    assert "columns are numbered" in str(told[-1].message)
+    assert (frame.column_1.tolist(), frame.column_2.tolist()) == ([0, 2.5, 4], [1, 0.9, 0.8])
+
+
+def test_rising_numbers_may_be_names(read):
+    assert list(read("sex,0,1,2\nmale,0.1,0.2,0.3\n")) == ["sex", "0", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("header", "arm"),
+    [("time event arm", "arm"), ("time event\tarm", "arm"), (" time  event  the arm", "the arm")],
+)
+def test_a_spaced_header_over_tabbed_rows(read, header, arm):
+    frame = read(f"{header}\n1.5\t1\tDrug A\n3\t0\tNone\n", "t.txt")
+    assert frame.to_dict("list") == {"time": [1.5, 3], "event": [1, 0], arm: ["Drug A", "None"]}
+
+
+def test_a_title_over_spaced_columns_is_no_header(read):
+    with pytest.warns(CuremixWarning, match="above the column names"):
+        assert list(read("The trial as it stood in May\n\n a  b\n" + " 1  2\n" * 9)) == ["a", "b"]
+
+
+def test_groups_tell_repeated_names_apart(read):
+    rows = "\nid,age,kg,age,kg\n1,2,3,4,5\n6,7,8,9,0\n"
+    assert list(read(",Mother,,Child," + rows))[2:4] == ["Mother kg", "Child age"]
+    with pytest.warns(CuremixWarning):
+        assert list(read(",,Mother,,Child" + rows))[2:4] == ["kg_1", "age_2"]
 
 
 def test_a_table_of_words_keeps_its_first_row_as_header(read):

@@ -31,13 +31,15 @@ def read_delimited(path: Path, encoding: str | None) -> tuple[dict[str, pa.Array
     refuse_large_table(text.count("\n"), width)
     if separator == " ":
         text = re.sub(r'(?m)("[^"\n]*")|^ +| +$|(?<= ) +', r"\1", text)
+    elif separator == "\t":
+        text = _with_tabbed_header(text, top, width)
     data = _with_literal_dittos(text, separator, width).encode()
     del text
     chunked, widths = _parse(data, separator, width)
     del data
     columns = [chunked.pop(0).combine_chunks() for _ in range(len(chunked))]
     place, header = find_header(columns)
-    named, body = widths[place], data_rows(columns, place)
+    named, body = widths[place + (not any(header))], data_rows(columns, place)
     extra = np.zeros(len(widths), dtype=bool)
     for column in columns[named:]:
         extra |= ~blank(column)
@@ -94,6 +96,17 @@ def _separator(lines: list[str]) -> tuple[str, int]:
     votes = {(mark, width): 3 * n for mark in tallies for width, n in tallies[mark].items()}
     votes |= {(" ", width): n for width, n in spaced.items()}
     return max((key for key in votes if key[1] > 1), key=votes.__getitem__, default=("\t", 1))
+
+
+def _with_tabbed_header(text: str, top: list[str], width: int) -> str:
+    """Names are often typed with spaces above rows that were pasted with tabs."""
+    lines = [line for line in top if line.strip()]
+    first = next((at for at, line in enumerate(lines) if line.count("\t") == width - 1), 0)
+    if first and re.search(r"(^|\t)[-.,0-9]+(\t|$)", lines[first]):
+        for gap in (r"\s{2,}|\t", r"\s+"):
+            if len(names := re.split(gap, lines[first - 1].strip())) == width:
+                return text.replace(lines[first - 1] + "\n", "\t".join(names) + "\n", 1)
+    return text
 
 
 def _with_literal_dittos(text: str, separator: str, width: int) -> str:

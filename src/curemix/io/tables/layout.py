@@ -1,8 +1,10 @@
 """Finding the table in columns of text: its header, and where its rows begin and end."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,7 @@ Row = Sequence[str]
 
 
 def find_header(columns: list[pa.Array]) -> tuple[int, list[str]]:
-    """Return the place of the column names, below any title, and those names."""
+    """Return the place of the row above the data, and the column names, empty if it has none."""
     rows = _rows(columns, np.arange(min(TOP_ROWS, len(columns[0]) if columns else 0)))
     top = [[cell for cell in row if cell] for row in rows]
     widths = sorted(len(row) for row in top if row)
@@ -41,14 +43,44 @@ def find_header(columns: list[pa.Array]) -> tuple[int, list[str]]:
         full = (at for at in wide[1:] if len(top[at]) >= usual and _has_value(top[at]))
         data = next(full, wide[-1])
         worded = [at for at in wide if at < data and not _has_value(top[at])]
-        header = max([header, *worded], key=lambda at: (_words(top[at]), at and not top[at - 1]))
-    if not _words(top[header]):
-        raise InputError(
-            f"The table has no column names: it starts with {listing(top[header], 4)}. "
-            "Add a row of names above the data."
+        widest = max(map(len, top[data:]))
+        # So may a title that spaces have cut into words, but an empty line sets it apart.
+        titles = {at for at in range(data) if len(top[at]) > widest and not top[at + 1]}
+        header = max(
+            [header, *worded],
+            key=lambda at: (at not in titles, _words(top[at]), at and not top[at - 1]),
         )
-    _report("above the column names", top[:header])
-    return header, [column[header].as_py() for column in columns]
+    below = next((rows[at] for at in wide if at > header), [])
+    if _is_data(rows[header], below):
+        _report("above the data", top[:header])
+        notify(f"The table starts with {listing(top[header], 4)}, so its columns are numbered.")
+        return header - 1, [""] * len(columns)
+    groups, names = ([one[at].as_py() for one in columns] for at in (max(header - 1, 0), header))
+    grouped = _grouped(groups, names)
+    _report("above the column names", top[: header - (grouped != names)])
+    return header, grouped
+
+
+def _is_data(row: Row, below: Row) -> bool:
+    """Tell a first row of data from column names, which as numbers are rising years or ages."""
+    values = [cell for cell in row if _has_value([cell])]
+    rising = len(values) > 2 and all(map(str.isdecimal, values))
+    rising = rising and all(int(one) < int(later) for one, later in pairwise(values))
+    pairs = [pair for pair in zip(row, below, strict=False) if not set(pair) & set(MISSING)]
+    alike = all(_has_value([one]) == _has_value([other]) for one, other in pairs)
+    return not _words(row) or (bool(values and pairs) and alike and not rising)
+
+
+def _grouped(above: Row, names: list[str]) -> list[str]:
+    """Put a group's name, such as Males, before the names that every group repeats."""
+    groups = accumulate(map(str.strip, above), lambda last, cell: cell or last)
+    counts = Counter(filter(str.strip, names))
+    pairs = {at: (group, names[at]) for at, group in enumerate(groups) if counts[names[at]] > 1}
+    # A group's name that is not over its first column would cut the groups unevenly.
+    kinds, repeated = {group for group, _ in pairs.values()}, {names[at] for at in pairs}
+    if "" in kinds or not len(pairs) == len(set(pairs.values())) == len(kinds) * len(repeated):
+        return names
+    return [" ".join(pairs.get(at, [name])) for at, name in enumerate(names)]
 
 
 def data_rows(columns: list[pa.Array], header: int) -> Ints:
