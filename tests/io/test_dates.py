@@ -3,6 +3,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from curemix.data.time_units import unit_named
 from curemix.errors import InputError
 from curemix.io.tables.follow_up_time import follow_up
 from curemix.io.tables.reading import read_table
@@ -131,3 +132,13 @@ def test_durations_and_arrow_tables():
     assert follow_up({"a": ["14 days", ""]}, "a", unit="weeks").fillna(-1).tolist() == [2, -1]
     with pytest.raises(InputError, match="should hold durations"):
         follow_up({"a": [14]}, "a")
+
+
+@pytest.mark.parametrize(
+    ("unit", "wanted"), [("hours", 36), ("minutes", 2160), ("seconds", 129600)]
+)
+def test_units_shorter_than_a_day(unit, wanted):
+    frame = {"on": "2020-01-31 06:00", "off": "2020-02-01 18:00", "lasted": "1 days 12:00:00"}
+    assert follow_up(frame, "on", "off", unit=unit).item() == pytest.approx(wanted)
+    assert follow_up(frame, "lasted", unit=unit).item() == pytest.approx(wanted)
+    assert (unit_named(f"{unit} on"), unit_named("second relapse, days")) == (unit, "days")

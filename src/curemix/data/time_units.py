@@ -5,6 +5,7 @@ import re
 from curemix.errors import look_up
 
 DAYS_IN = {"years": 365.25, "months": 365.25 / 12, "weeks": 7.0, "days": 1.0}
+DAYS_IN |= {"hours": 1 / 24, "minutes": 1 / 1440, "seconds": 1 / 86_400}
 
 
 def years_in(unit: str) -> float:
@@ -14,4 +15,6 @@ def years_in(unit: str) -> float:
 def unit_named(column: str | None) -> str | None:
     """The unit that a time column's name gives, as ``os_months`` does."""
     words = re.findall("[a-z0-9]+", (column or "").casefold())
-    return next((f"{one}s" for word in words if f"{(one := word.rstrip('s'))}s" in DAYS_IN), None)
+    # A second relapse is not in seconds.
+    units = (word.removesuffix("s") + "s" for word in words if word != "second")
+    return next((unit for unit in units if unit in DAYS_IN), None)

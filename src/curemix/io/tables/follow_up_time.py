@@ -49,8 +49,9 @@ def follow_up(
         Names of two columns of dates, which may be text or Excel's serial numbers, or of two
         columns of durations. Without `end`, `start` holds the durations themselves.
     unit
-        ``"years"``, ``"months"``, ``"weeks"`` or ``"days"``. Between dates, years and months are
-        those of the calendar. For durations, a year is 365.25 days and a month a twelfth of that.
+        ``"years"``, ``"months"``, ``"weeks"``, ``"days"``, ``"hours"``, ``"minutes"`` or
+        ``"seconds"``. Between dates, years and months are those of the calendar. For durations, a
+        year is 365.25 days and a month a twelfth of that.
     dayfirst
         Whether 03/04/2020 is 3 April. Needed only if no date in either column settles it.
     cutoff
