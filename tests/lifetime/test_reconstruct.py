@@ -66,6 +66,56 @@ def test_the_size_of_a_step_tells_how_many_were_at_risk():
     assert (rows["time"] >= 4).sum() == 4
 
 
+def test_a_curve_clicked_once_at_each_drop_has_no_event_on_its_plateau():
+    points = {"time": [0, 1, 2, 39, 44], "survival": [1, 0.975, 0.95, 0.87, 0.87]}
+    rows = cm.reconstruct(points, {"time": [0, 24, 30, 36, 42], "at_risk": [40, 38, 24, 14, 4]})
+    assert rows.loc[rows["event"] == 1, "time"].tolist() == [1, 2, 39]
+    # Where the other drops are single, one of two events is a step too.
+    points = {"time": [0, 1, 3, 4, 9, 30, 40], "survival": [100, 95, 90, 85, 80, 70, 70]}
+    rows = cm.reconstruct(points, {"time": [0, 20, 35], "at_risk": [20, 16, 14]})
+    assert rows.loc[rows["event"] == 1, "time"].tolist() == [1, 3, 4, 9, 30, 30]
+
+
+@pytest.mark.filterwarnings("ignore:The table starts with")
+@pytest.mark.parametrize(
+    ("clicked", "listed"),
+    [
+        ("", ""),
+        ("V1 V2", "V1 V2"),
+        ("X Y", "t.risk n.risk"),
+        ("ID V1 V2", "ID V1 V2"),
+        ("ID Time Surv", "ID Time Lower Upper nrisk"),
+        ("k Tk Sk", "ID trisk Lower Upper nrisk"),
+    ],
+)
+def test_a_digitiser_s_own_files_give_the_same_rows(clicked, listed, tmp_path):
+    _, points, at_risk = figure(n=60)
+    tables = []
+    for table, names in ((points, clicked.split()), (at_risk, listed.split())):
+        time, value = table.to_numpy().T
+        count = np.arange(len(table)) + 1
+        columns = {3: [count, time, value], 5: [count, time, 3 * count - 2, 3 * count, value]}
+        written = pd.DataFrame(np.column_stack(columns.get(len(names), [time, value])))
+        written.to_csv(tmp_path / "raw.csv", header=names or False, index=False)
+        tables.append(cm.read_table(tmp_path / "raw.csv"))
+    pd.testing.assert_frame_equal(cm.reconstruct(*tables), cm.reconstruct(points, at_risk))
+
+
+def test_unnamed_columns_in_the_other_order_are_refused():
+    points = figure()[1]
+    swapped = np.column_stack([points["survival"] / 100, 1.3 * points["time"].clip(0)])
+    with pytest.raises(cm.InputError, match="Name the columns time and survival"):
+        cm.reconstruct(swapped, 300)
+
+
+def test_the_number_at_the_start_may_stand_alone():
+    true, points, _ = figure()
+    rows = cm.reconstruct(points.to_numpy(), 300, events=true["event"].sum())
+    assert (len(rows), rows["event"].sum()) == (300, true["event"].sum())
+    with pytest.raises(cm.InputError, match="the limit is 5,000,000 an arm"):
+        cm.reconstruct(points, 1e8)
+
+
 @pytest.mark.parametrize("every", [12, 100])
 def test_a_total_of_events_is_met_or_refused(every):
     true, points, at_risk = figure(dropout=40, every=every)

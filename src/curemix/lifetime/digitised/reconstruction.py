@@ -1,6 +1,7 @@
 """`reconstruct`: rows from a published curve, and how well they match it."""
 
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,13 @@ from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, notify, prefixed, whole_number
 from curemix.lifetime.digitised.clicks import as_shares, check_agreement, trace
 from curemix.lifetime.digitised.risk_sets import rebuild
-from curemix.lifetime.digitised.tables import arm_column, columns_of, numbers_in, read_at_risk
+from curemix.lifetime.digitised.tables import (
+    arm_column,
+    check_order,
+    columns_of,
+    numbers_in,
+    read_at_risk,
+)
 from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 # A click may miss sideways by this share of the figure's width, which at a step is no error.
@@ -72,9 +79,10 @@ def reconstruct(points: Any, at_risk: Any, events: Any = None) -> pd.DataFrame:
     ----------
     points : DataFrame
         Clicks on the curve, in any order: ``time`` and ``survival``, as proportions or per cent.
-        The time may be named by its unit, such as ``months``.
-    at_risk : DataFrame
-        ``time`` and ``at_risk``, from time 0. One more column that both tables have is the arm.
+        The time may be named by its unit, such as ``months``. Of two unnamed columns it is first.
+    at_risk : DataFrame or int
+        ``time`` and ``at_risk``, from time 0, or just the number at time 0. One more column that
+        both tables have is the arm.
     events : int or dict, optional
         The total number of events, if it was published; with arms, one for each by name.
 
@@ -92,6 +100,8 @@ def reconstruct(points: Any, at_risk: Any, events: Any = None) -> pd.DataFrame:
     >>> rows.loc[rows["event"] == 1, "time"].tolist()
     [2.0, 5.0]
     """
+    if isinstance(at_risk, Real):
+        at_risk = {"time": 0, "at_risk": at_risk}
     points, at_risk = as_frame(points), as_frame(at_risk)
     arm = arm_column(points, at_risk)
     with prefixed("In the points,"):
@@ -111,6 +121,7 @@ def reconstruct(points: Any, at_risk: Any, events: Any = None) -> pd.DataFrame:
         with prefixed(f"In the points{where},"):
             times, values = numbers_in(curve_rows, clicked)
             shares, scaled = as_shares(values, curve_rows.index)
+            check_order(clicked, times, shares)
             curve, cleaned = trace(times, shares, curve_rows.index)
         with prefixed(f"In the numbers at risk{where},"):
             table = read_at_risk(risk_rows, listed)

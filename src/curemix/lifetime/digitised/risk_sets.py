@@ -23,6 +23,8 @@ _SHIFTS = np.array([-13, -8, -5, -3, -2, -1, 0, 1, 2, 3, 5, 8, 13])
 _BRIEF = 0.01
 # The weight of a height that was not clicked, beside that of one click.
 _UNCLICKED = 0.1
+# A fall of fewer events than this, by the numbers at risk, is taken for one.
+_SINGLE = 1.7
 _MOST_TILT, _HALVINGS = 3.0, 7
 
 
@@ -44,7 +46,7 @@ def rebuild(curve: Curve, table: AtRisk, events: int | None) -> tuple[Floats, Bo
         end = min(end, empty) if end > times[followed][-1] else empty
     knots = np.append(times[followed], end)
     table = AtRisk(knots, np.append(counts[followed], 0))
-    curve = _aligned(curve, table)
+    curve = _aligned(_stepped(curve, table), table)
     falls = _falls(curve, table)
     best, reach, tilt = _rows(curve, table, falls, 0.0), _MOST_TILT, 0.0
     if events is not None:
@@ -57,6 +59,25 @@ def rebuild(curve: Curve, table: AtRisk, events: int | None) -> tuple[Floats, Bo
             found = _rows(curve, table, falls, tilt)
             best = min(best, found, key=lambda rows: abs(rows[1].sum() - events))
     return best
+
+
+def _events(curve: Curve, table: AtRisk) -> Floats:
+    """About how many each fall holds."""
+    at_risk = np.interp(curve.first[1:], *table)
+    return np.asarray(at_risk * -np.diff(curve.survival) / curve.survival[:-1])
+
+
+def _stepped(curve: Curve, table: AtRisk) -> Curve:
+    """A fall of one event is a step at its click, unless the clicks are evenly spaced there.
+
+    If such steps hold most events, every drop was clicked, and the others are steps of tied events.
+    """
+    events, spans = _events(curve, table), curve.first[1:] - curve.last[:-1]
+    usual = np.median(spans) if len(spans) > 2 else 0.0
+    steps = (events < _SINGLE) & ~np.isclose(spans, usual, rtol=0.15)
+    steps |= 2 * events[steps].sum() > events.sum()
+    last = np.append(np.where(steps, curve.first[1:], curve.last[:-1]), curve.end)
+    return replace(curve, last=last)
 
 
 def _aligned(curve: Curve, table: AtRisk) -> Curve:
@@ -86,9 +107,8 @@ def _falls(curve: Curve, table: AtRisk) -> Falls:
     start, stop, end = curve.last[:-1], curve.first[1:], table.times[-1]
     held = np.diff(curve.first[1:], append=np.inf) / (_BRIEF * end)
     weights = curve.clicks[1:] * np.clip(held, _UNCLICKED, 1)
-    at_risk = np.interp(stop, *table)
-    events = at_risk * -np.diff(curve.survival) / curve.survival[:-1]
-    pieces = np.clip(events + 0.3, 1, 1 + (stop - start) / (_BRIEF * end)).astype(int)
+    most = 1 + (stop - start) / (_BRIEF * end)
+    pieces = np.clip(_events(curve, table) + 2 - _SINGLE, 1, most).astype(int)
     falls = [(0.0, 0.0, 1.0, 0.0)]
     for k, count in enumerate(pieces):
         inside = table.times[(table.times > start[k]) & (table.times < stop[k])]

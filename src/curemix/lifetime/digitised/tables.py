@@ -1,7 +1,7 @@
 """The two tables that are read off a figure: which column is which, and the numbers at risk."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,11 @@ from curemix.data.cells import as_numbers, name_cell
 from curemix.data.column_names import fold
 from curemix.data.time_units import unit_named
 from curemix.errors import InputError, listing
+
+MOST_AT_RISK = 5_000_000
+# As digitisers, survHE and Guyot's script name the columns.
+_TIME = r"time|^(t|x|tk|t.?risk)$"
+_VALUES = {"survival": r"surv|^(s|sk|y)$", "at_risk": r"risk|^n$"}
 
 
 class Columns(NamedTuple):
@@ -26,9 +31,15 @@ class AtRisk(NamedTuple):
 
 
 def arm_column(points: pd.DataFrame, at_risk: pd.DataFrame) -> str | None:
-    """The one column, besides the time, that both tables have."""
+    """The one column of groups that both tables have. Row numbers and clicks hardly repeat."""
     shared = [n for n in points.columns if n in at_risk and not _is_time(n)]
-    shared = [name for name in shared if fold(name) not in ("survival", "at_risk")]
+    shared = [
+        name
+        for name in shared
+        if fold(name) not in _VALUES
+        and (points[name].dtype.kind == "O" or 2 * points[name].nunique() < len(points))
+        and points.shape[1] > 2
+    ]
     if len(shared) > 1:
         raise InputError(f"Both tables have {listing(shared)}. Keep only the one that is the arm.")
     for name, table in (("points", points), ("numbers at risk", at_risk)):
@@ -43,11 +54,17 @@ def arm_column(points: pd.DataFrame, at_risk: pd.DataFrame) -> str | None:
 
 
 def columns_of(table: pd.DataFrame, value: str, arm: str | None) -> Columns:
-    """The time is known by its name, and the value by its name or as the only other column."""
+    """Each is known by its name, or as the only one left. Of two without names, time is first."""
     names = [name for name in table.columns if name != arm]
-    times = [name for name in names if fold(name) == "time"] or list(filter(_is_time, names))
+    if len(names) > 2 and not _is_time(names[0]) and _counts_rows(table[names[0]]):
+        del names[0]
+    times = _called(names, "time") or list(filter(_is_time, names))
     rest = [name for name in names if name not in times]
-    values = [name for name in rest if fold(name).replace(" ", "_") == value] or rest
+    values = _called(rest, value) or [n for n in rest if re.search(_VALUES[value], fold(n))]
+    if not times and len(names) == 2:
+        times = [name for name in names if name not in values][:1]
+        rest = [name for name in names if name not in times]
+    values = values or rest
     if len(times) != 1 or len(values) != 1:
         raise InputError(
             f"expected columns 'time' and {value!r}, but there are {listing(table.columns)}. "
@@ -60,6 +77,16 @@ def columns_of(table: pd.DataFrame, value: str, arm: str | None) -> Columns:
                 "both if it is the arm, and otherwise leave it out."
             )
     return Columns(times[0], values[0])
+
+
+def check_order(columns: Columns, times: Floats, shares: Floats) -> None:
+    """Where only their order tells the columns apart, the curve must start near the top left."""
+    near_corner = (times <= times.max(initial=0) / 5) & (shares >= 0.5)
+    if not (_is_time(columns.time) or near_corner.any()):
+        raise InputError(
+            f"with column {columns.time!r} as the time, the curve does not start near time 0 and "
+            "100%. Name the columns time and survival."
+        )
 
 
 def numbers_in(table: pd.DataFrame, columns: Columns) -> tuple[Floats, Floats]:
@@ -77,6 +104,9 @@ def read_at_risk(table: pd.DataFrame, columns: Columns) -> AtRisk:
         raise InputError("the numbers at risk must start at time 0, with everyone in the arm.")
     faults = {
         "a number at risk must be a whole number of people": (counts < 0) | (counts % 1 != 0),
+        f"the limit is {MOST_AT_RISK:,} an arm. Divide them all by one number": (
+            counts > MOST_AT_RISK
+        ),
         "that time comes twice. For several arms, give both tables a column that names them": (
             np.diff(times, prepend=-1) == 0
         ),
@@ -91,5 +121,13 @@ def read_at_risk(table: pd.DataFrame, columns: Columns) -> AtRisk:
     return AtRisk(times, counts.astype(np.intp))
 
 
+def _called(names: list[str], wanted: str) -> list[str]:
+    return [name for name in names if fold(name).replace(" ", "_") == wanted]
+
+
+def _counts_rows(column: "pd.Series[Any]") -> bool:
+    return column.dtype.kind in "iuf" and bool((np.diff(column) == 1).all())
+
+
 def _is_time(name: str) -> bool:
-    return bool(unit_named(name) or re.search("time|^[tx]$", fold(name)))
+    return bool(unit_named(name) or re.search(_TIME, fold(name)))
