@@ -22,11 +22,12 @@ class LifeTableOptions:
     life_table_values: Annotated[
         str | None, option("NAME", "What a wide life table holds: hazard or qx.")
     ] = None
+    life_table_sheet: Annotated[str | None, option("NAME", "The life table's sheet.")] = None
     age: Annotated[
         str | None, option("COLUMN", "For the life table: age at time 0, or the cohort's mean.")
     ] = None
     sex: Annotated[
-        str | None, option("COLUMN", "For the life table; or shares, as in male=0.8,female=0.2.")
+        str | None, option("COLUMN", "For the life table; or male, or male=0.8,female=0.2.")
     ] = None
     year: Annotated[
         str | None, option("COLUMN", "For the life table: year or date of time 0, or one for all.")
@@ -42,11 +43,15 @@ class LifeTableOptions:
         if self.age is None:
             raise InputError("--life-table needs --age: a column, or the cohort's mean age.")
         rates = cm.datasets.load_us_rates() if self.life_table == "us" else self.life_table
-        return cm.LifeTable(rates, self.life_table_values).match(
+        try:
+            table = cm.LifeTable(rates, self.life_table_values, sheet=self.life_table_sheet)
+        except InputError as error:  # --sheet is the data file's
+            raise InputError(re.sub(r"\b(sheet|values)=", r"life_table_\1=", str(error))) from None
+        return table.match(
             age=_source(self.age, frame),
             sex=_sex(self.sex, frame),
             year=_source(self.year, frame),
-            unit=unit or "years",
+            unit=unit,
             smr=1.0 if self.smr is None else self.smr,
         )
 
@@ -61,7 +66,7 @@ def with_background(
 
     time = outcome.time and match_column(outcome.time, frame.columns)
     is_plain = bool(time) and frame[time].dtype.kind in "iuf"
-    unit = outcome.unit or (unit_named(time) if is_plain else None)
+    unit = outcome.unit or (unit_named(time) if is_plain else "years")
     if (background := table.matched(frame, unit)) is None:
         return with_outcome(frame, outcome, dayfirst)
     if is_plain:
@@ -87,15 +92,12 @@ def _source(typed: str | None, frame: "pd.DataFrame") -> Any:
 
 
 def _sex(typed: str | None, frame: "pd.DataFrame") -> Any:
-    """Shares, or a column; or one sex for everyone, if no column has that name."""
-    from curemix.data.column_names import fold
+    """Shares, one sex for everyone, or a column."""
     from curemix.data.life_table import is_sex
 
     if typed and "=" in typed:
         return _shares(typed)
-    if typed and is_sex(typed) and fold(typed) not in [fold(str(name)) for name in frame.columns]:
-        return {typed: 1.0}
-    return _source(typed, frame)
+    return typed if is_sex(typed) else _source(typed, frame)
 
 
 def _shares(typed: str) -> dict[str, float]:

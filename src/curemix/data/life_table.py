@@ -45,18 +45,19 @@ def is_sex(label: object) -> bool:
 class MatchedTable:
     """What `LifeTable.match` returns, for ``fit(background=)``.
 
-    ``age``, ``sex`` and ``year`` are each a column's name, or what holds for everyone.
+    ``age``, ``sex`` and ``year`` are each a column's name, or what holds for everyone. With no
+    ``unit``, a fit puts in that of its outcome, and the table by itself takes years.
     """
 
     rates: Rates
     age: str | float
     sex: str | tuple[tuple[str, float], ...]
     year: str | float
-    unit: str
+    unit: str | None
     smr: float
 
     def __str__(self) -> str:
-        sex = self.sex
+        sex = self._sex
         if not isinstance(sex, str):
             sex = ", ".join(f"{share:.0%} {name}" for name, share in sex)
         parts = [_shown("age", self.age)]
@@ -66,7 +67,7 @@ class MatchedTable:
         return f"a life table ({self.rates}), matched by {', '.join(parts)}{ratio}"
 
     def __repr__(self) -> str:
-        return f"<{self}; times in {self.unit}>"
+        return f"<{self}; times in {self.unit}>" if self.unit else f"<{self}>"
 
     @classmethod
     def checked(cls, background: object) -> "MatchedTable":
@@ -80,7 +81,12 @@ class MatchedTable:
     @property
     def columns(self) -> list[str]:
         """The subjects' columns that are read."""
-        return [one for one in (self.age, self.sex, self.year) if isinstance(one, str)]
+        return [one for one in (self.age, self._sex, self.year) if isinstance(one, str)]
+
+    @property
+    def _sex(self) -> str | tuple[tuple[str, float], ...]:
+        """A column's name, or shares. A sex's own name is that sex for everyone."""
+        return ((sex_key(self.sex), 1.0),) if is_sex(self.sex) else self.sex
 
     def expected_survival(self, subjects: Any, times: Any) -> pd.DataFrame:
         """The general population's survival: a row for each subject, a column for each time."""
@@ -98,6 +104,12 @@ class MatchedTable:
             raise InputError(
                 "A life table needs each death's own time, so it cannot go with upper=."
             )
+        if is_sex(self.sex) and fold(str(self.sex)) in map(fold, map(str, frame.columns)):
+            raise InputError(
+                f"The life table's sex {self.sex!r} could mean everyone, or the column of that "
+                f"name. Give sex= as shares, with 1 for {sex_key(self.sex)}; or as a column of the "
+                f"labels {listing(self.rates.sexes)}, under another name."
+            )
         for name in self.columns:
             if name not in frame.columns:
                 raise InputError(
@@ -112,14 +124,14 @@ class MatchedTable:
         age, year = _within(frame, self.age, "age", rates.first_age, OLDEST), np.zeros((1, 1))
         if rates.first_year is not None:
             year = _within(frame, self.year, "year", rates.first_year, LATEST)
-        if isinstance(self.sex, str):
-            codes = self._sexes(frame[self.sex])[:, None]
+        if isinstance(sex := self._sex, str):
+            codes = self._sexes(frame[sex])[:, None]
             age, mix = np.where(codes < 0, np.nan, age), [(np.maximum(codes, 0), 1.0)]
         else:
-            mix = [(np.full((1, 1), rates.sexes.index(name)), part) for name, part in self.sex]
+            mix = [(np.full((1, 1), rates.sexes.index(name)), part) for name, part in sex]
         age = np.where(np.isnan(year), np.nan, age)
         mix = mix or [(np.zeros((1, 1), dtype=np.intp), 1.0)]
-        return Peers(rates, age, year, tuple(mix), years_in(self.unit), self.smr)
+        return Peers(rates, age, year, tuple(mix), years_in(self.unit or "years"), self.smr)
 
     def cohort_survival(self, frame: pd.DataFrame, weights: Floats, times: Floats) -> Floats:
         """The weighted mean of these subjects' expected survival (Ederer I)."""
@@ -139,14 +151,14 @@ class MatchedTable:
 
     def check_unit(self, frame: pd.DataFrame, outcome: Outcome, time_column: str | None) -> None:
         """Refuse times that cannot be in the unit that was stated."""
-        peers, time = self.peers(frame), outcome.time[:, None]
+        peers, time, unit = self.peers(frame), outcome.time[:, None], self.unit or "years"
         ages = self.rates.first_age + peers.age + time * peers.unit
         entry = np.zeros((1, 1)) if outcome.entry is None else outcome.entry[:, None]
         with np.errstate(all="ignore"):
             hazards = np.log(peers.survival(entry) / peers.survival(time))[:, 0]
         counts = outcome.subjects.counts
         seen, expected = counts @ outcome.event, counts @ hazards
-        if (named := unit_named(time_column)) not in (None, self.unit):
+        if (named := unit_named(time_column)) not in (None, unit):
             finding = f"by its name column {time_column!r} is in {named}"
         elif ages.max() > OLDEST:
             row = int(ages.argmax())
@@ -154,11 +166,11 @@ class MatchedTable:
         elif gammaincinv(seen + 1, 0.999) < _LEAST_RATIO * expected:
             finding = f"then it expects {expected:,.0f} deaths, and there are {seen:,.0f}"
         elif named is None and time.max() * peers.unit < _SHORTEST_YEARS:
-            finding = f"then all follow-up ends within {time.max():.3g} {self.unit}"
+            finding = f"then all follow-up ends within {time.max():.3g} {unit}"
         else:
             return
         raise InputError(
-            f"The life table takes times to be in {self.unit}, but {finding}. Give the time "
+            f"The life table takes times to be in {unit}, but {finding}. Give the time "
             "column's unit= when matching the table, and count deaths from any cause as events. "
             "If all is right as it stands, give trust='background'."
         )

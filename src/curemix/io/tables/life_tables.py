@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping
 from datetime import date
-from io import StringIO
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from curemix.data.cells import as_numbers, distinct_text, name_cell
 from curemix.data.expected_mortality import Rates
 from curemix.data.frames import as_frame
 from curemix.data.life_table import LATEST, OLDEST, MatchedTable, decimal_years, is_sex, sex_key
-from curemix.data.time_units import years_in
 from curemix.errors import InputError, listing, look_up, notify, prefixed
 from curemix.io.tables.reading import read_table
 
@@ -30,14 +28,16 @@ _KEYS = {
     **dict.fromkeys(("sex", "gender"), "sex"),
     "year": "year",
 }
-_HMD = ["year", "age", "female", "male", "total"]
 _BAND = r"(\d+)(?:\.0)?(?: ?(?:[-–]|to) ?(\d+))?(?: years?)?(\+| and over| and older)?(?: years)?"
-# From this age a table may run out of people, and show no rate, or 0.
-_THIN = 100
+# From this age a small country's table may run out of people, and show no rate, or 0.
+_THIN = 80
 # No rate passes this. One that stays the same from an earlier age than this leaves too many alive.
 _MOST, _OLD = 20.0, 90
 # At ages 60 to 79 every population's yearly rate is well within these, and a monthly one is not.
 _USUAL_AGES, _USUAL_RATES = (60, 79), (0.003, 0.5)
+
+# Long tables, each with the kind of its values if a name says it.
+_Parts = list[tuple[pd.DataFrame, str | None]]
 
 
 class LifeTable:
@@ -49,10 +49,12 @@ class LifeTable:
     ----------
     rates : DataFrame or path
         Long: the columns ``age``, and ``hazard`` (a year; or ``mx``) or ``qx``; ``sex`` and
-        ``year`` are optional. Wide: a column for each sex, year or age in place of those. Or a
-        text file of the Human Mortality Database. Ages and years may be bands, such as ``1-4``.
+        ``year`` are optional. Wide: columns for each sex, year or age in place of those. Or a
+        period file of the Human Mortality Database. Ages and years may be bands, such as ``1-4``.
     values : {"hazard", "qx"}, optional
         What a wide table holds, unless its columns say so, as ``male_qx`` does.
+    sheet : str or int, optional
+        A workbook's sheet, by name or by number from 1.
 
     Examples
     --------
@@ -63,11 +65,17 @@ class LifeTable:
     0.88
     """
 
-    def __init__(self, rates: Any, values: str | None = None) -> None:
+    def __init__(
+        self, rates: Any, values: str | None = None, *, sheet: str | int | None = None
+    ) -> None:
         kind = None if values is None else look_up("kind of values", values, _KINDS)
-        frame = _read(Path(rates)) if isinstance(rates, str | os.PathLike) else as_frame(rates)
         with prefixed("In the life table:"):
-            self.rates = _rates(*_long(frame, kind))
+            if isinstance(rates, str | os.PathLike):
+                rates, titled = read_table(rates, sheet=sheet), _kind_in_title(Path(rates))
+                kind = kind or titled
+            elif sheet is not None:
+                raise InputError("sheet= is for the path of a workbook.")
+            self.rates = _rates(*_long(as_frame(rates), kind))
 
     def __repr__(self) -> str:
         return f"<LifeTable: {self.rates}>"
@@ -78,7 +86,7 @@ class LifeTable:
         age: str | float,
         sex: str | Mapping[Any, float] | None = None,
         year: str | float | date | None = None,
-        unit: str = "years",
+        unit: str | None = None,
         smr: float = 1.0,
     ) -> MatchedTable:
         """Say who the subjects are at time 0, for ``fit(background=)``.
@@ -88,11 +96,12 @@ class LifeTable:
         age : str or float
             In years: a column, or one age for everyone, such as the mean.
         sex : str or dict, optional
-            A column, or the cohort's shares, such as ``{"male": 0.8, "female": 0.2}``.
+            A column, one sex for everyone, or shares such as ``{"male": 0.8, "female": 0.2}``.
         year : str, float or date, optional
             A column of years or dates, or one for everyone. 1985 is the start of that year.
-        unit : {"years", "months", "weeks", "days"}
-            Of the time column.
+        unit : str, optional
+            Of the times, such as ``"months"``. By default a fit takes its outcome's unit, and
+            a table that is used by itself takes years.
         smr : float
             The standardised mortality ratio of the cured, which multiplies every rate.
 
@@ -101,7 +110,6 @@ class LifeTable:
         MatchedTable
             Its ``expected_survival(subjects, times)`` and ``expected_hazard`` show the match.
         """
-        years_in(unit)
         if _number("smr", smr) <= 0:
             raise InputError(f"smr must be above 0, not {smr!r}.")
         age = age if isinstance(age, str) else _number("age", age)
@@ -117,13 +125,13 @@ class LifeTable:
             return ()
         if sex is None and (len(sexes) == 1 or "total" in sexes):
             sex = {"total" if "total" in sexes else sexes[0]: 1}
-        if isinstance(sex, str) and not is_sex(sex):
+        if isinstance(sex, str) and (not is_sex(sex) or sex_key(sex) in sexes):
             return sex
+        sex = {sex: 1} if isinstance(sex, str) else sex
         if not isinstance(sex, Mapping):
-            # A column called "male" would hold 0 and 1, so the bare word has two readings.
             raise InputError(
-                f"The life table has {listing(sexes)}, so give sex= as a column of those labels, "
-                f"or as shares such as {{{sexes[0]!r}: 1}}; not {sex!r:.60}."
+                f"The life table has {listing(sexes)}, so give sex= as one of those, a column of "
+                f"them, or the share of each; not {sex!r:.60}."
             )
         shares = tuple((sex_key(name), _number("A share", part)) for name, part in sex.items())
         for name in {name for name, _ in shares} - set(sexes):
@@ -152,58 +160,82 @@ def _number(name: str, value: Any) -> float:
     return float(value)
 
 
-def _read(path: Path) -> pd.DataFrame:
-    """The Human Mortality Database puts a title above columns that spaces line up."""
-    if path.expanduser().is_file():
-        with path.expanduser().open(encoding="latin-1") as file:
-            top = [file.readline(1000) for _ in range(4)]
-            for k, line in enumerate(top):
-                if re.match(r" *Year +Age ", line):
-                    return pd.read_csv(StringIO("".join(top[k:]) + file.read()), sep=r"\s+")
-    return read_table(path)
+def _kind_in_title(path: Path) -> str | None:
+    """The Human Mortality Database says only in a file's title what its columns hold."""
+    with path.expanduser().open(encoding="latin-1") as file:
+        title = file.read(200).casefold()
+    if re.search(r"\(cohort \d+x\d", title):
+        raise InputError("Its years are those of birth. Use the period table, by calendar year.")
+    return "hazard" if re.search(r"death rates \((period )?\d+x\d", title) else None
 
 
 def _long(frame: pd.DataFrame, kind: str | None) -> tuple[pd.DataFrame, str]:
     """The columns age, value, and any sex and year; and the kind of the values."""
     frame = frame.reset_index() if any(frame.index.names) else frame
     words = {name: re.findall(r"[^\W_]+", str(name).casefold()) for name in frame.columns}
-    plain = {"".join(parts): name for name, parts in words.items()}
-    keys = {key: frame[plain[word]] for word, key in reversed(_KEYS.items()) if word in plain}
-    kinds = {word: one for word, one in _KINDS.items() if kind in (None, one)}
-    if "age" in keys and (word := next((word for word in kinds if word in plain), None)):
-        # A reader numbers a repeated header, as qx.1.
-        if len(alike := [plain[one] for one in plain if re.fullmatch(rf"{word}\d?", one)]) > 1:
-            raise InputError(
-                f"It has several columns of rates, {listing(alike)}. If the sexes stand side by "
-                f"side, name them male_{word} and female_{word}."
-            )
-        return pd.DataFrame({**keys, "value": as_numbers(frame[plain[word]])}), kinds[word]
-
-    # Wide: each column of values is named for the key that is lacking.
-    sexes = {name: [one for one in parts if is_sex(one)] for name, parts in words.items()}
-    labels = {name: found[0] for name, found in sexes.items() if found and "sex" not in keys}
-    said = next((word for word in kinds if any(word in words[name] for name in labels)), None)
-    labels = {n: one for n, one in labels.items() if said in words[n] or words[n] == [one]}
-    key = "sex"
-    if not labels:
-        key = "year" if "age" in keys else "age"
-        labels = {n: n for n in frame.columns if re.fullmatch(_BAND, str(n)) and key not in keys}
-    if not labels or "age" not in (key, *keys):
+    plain = {name: "".join(parts) for name, parts in words.items()}
+    found = _named(frame, plain, kind) or _by_sex(frame, words, kind) or _by_number(frame, plain)
+    if not found:
         raise InputError(
             "It needs the columns age, and hazard (a year) or qx, or else a column for each sex, "
             f"year or age. It has {listing(frame.columns)}."
         )
-    long = pd.concat(
-        pd.DataFrame({**keys, key: label, "value": as_numbers(frame[name])})
-        for name, label in labels.items()
-    )
-    is_rate = list(plain) == _HMD or long["value"].max() > 1
-    if (kind := kind or _KINDS.get(said or "") or ("hazard" if is_rate else None)) is None:
+    long, kinds = pd.concat(part for part, _ in found), {said or kind for _, said in found}
+    if kinds == {None} and long["value"].max() > 1:
+        return long, "hazard"
+    if len(kinds) > 1 or (kind := kinds.pop()) is None:
         raise InputError(
-            "Nothing says whether its values are yearly rates or probabilities of death. Give "
+            "Nothing says whether all its values are yearly rates or probabilities of death. Give "
             "values='hazard' or values='qx'."
         )
     return long, kind
+
+
+def _keys(frame: pd.DataFrame, plain: dict[str, str]) -> "dict[str, pd.Series[Any]]":
+    names = {word: name for name, word in plain.items()}
+    return {key: frame[names[word]] for word, key in reversed(_KEYS.items()) if word in names}
+
+
+def _named(frame: pd.DataFrame, plain: dict[str, str], kind: str | None) -> _Parts:
+    """A column whose ``plain`` name says that it holds the values."""
+    keys, found = _keys(frame, plain), {}
+    for word in (word for word in (*_KINDS, "value") if kind in (None, _KINDS.get(word, kind))):
+        # A reader numbers a repeated header, as qx.1.
+        alike = [name for name in plain if re.fullmatch(rf"{word}\d?", plain[name])]
+        if len(alike) > 1:
+            raise InputError(
+                f"It has several columns of rates, {listing(alike)}. If the sexes stand side by "
+                f"side, name them male_{word} and female_{word}."
+            )
+        if alike and "age" in keys:
+            found[word] = frame[alike[0]]
+    # An actuary's M(x) is no rate, and runs to thousands.
+    usable = (word for word in found if not (as_numbers(found[word]) > _MOST).any())
+    if (word := next(usable, next(iter(found), ""))) not in found:
+        return []
+    return [(pd.DataFrame({**keys, "value": as_numbers(found[word])}), _KINDS.get(word))]
+
+
+def _by_sex(frame: pd.DataFrame, words: dict[str, list[str]], kind: str | None) -> _Parts:
+    """The sexes side by side: each has its own columns, and those of no sex."""
+    own: dict[str, dict[str, str]] = {"": {}}
+    for name, parts in words.items():
+        sex = next(filter(is_sex, parts), "")
+        rest = "".join(one for one in parts if one != sex)
+        said = next((one for one in parts if one in _KINDS), rest or "value")
+        own.setdefault(sex, {})[name] = said if sex else rest
+    if "sex" in _keys(frame, common := own.pop("")):
+        return []
+    found = ((sex, *part) for sex in own for part in _named(frame, common | own[sex], kind))
+    return [(long.assign(sex=sex), said) for sex, long, said in found]
+
+
+def _by_number(frame: pd.DataFrame, plain: dict[str, str]) -> _Parts:
+    """A column for each year, or else for each age."""
+    keys = _keys(frame, plain)
+    key = "year" if "age" in keys else "age"
+    names = [name for name in plain if re.fullmatch(_BAND, name) and key not in keys]
+    return [(pd.DataFrame({**keys, key: n, "value": as_numbers(frame[n])}), None) for n in names]
 
 
 def _rates(long: pd.DataFrame, kind: str) -> Rates:
@@ -217,6 +249,12 @@ def _rates(long: pd.DataFrame, kind: str) -> Rates:
             first, width = _bands(long[key], most)
             long = long.assign(**{key: first}).iloc[np.arange(len(long)).repeat(width)]
             long[key] += np.arange(len(long)) - (np.cumsum(width) - width).repeat(width)
+    if "year" in long:
+        # Some tables list the years of a war, with no rates.
+        known = long.groupby("year")["value"].max() > 0
+        if (blank := known.index[~known].max()) < known.index[-2:].min():
+            notify(f"The life table has no rates for {blank}, so it is used from {blank + 1}.")
+            long = long[long["year"] > blank].copy()
     if "sex" in long:
         codes, text = distinct_text(long["sex"])
         long["sex"] = np.array([sex_key(one) for one in text])[codes]
@@ -233,14 +271,18 @@ def _rates(long: pd.DataFrame, kind: str) -> Rates:
     axes |= {key: range(long[key].min(), long[key].max() + 1) for key in keys if key != "sex"}
     cells = pd.MultiIndex.from_product([axes[key] for key in keys])
     values = values.reindex(cells if len(keys) > 1 else axes["age"])
-    hazards = _closed(values.to_numpy().reshape(-1, len(axes["age"])), np.array(axes["age"]))
+    hazards, oldest = _closed(
+        values.to_numpy().reshape(-1, len(axes["age"])), np.array(axes["age"])
+    )
     if (gaps := ~np.isfinite(hazards).ravel()).any():
         raise InputError(
             f"There is a gap: no rate for {_cell(keys, cells[gaps])}. Give every single year, or "
             "name the bands, such as 60-64."
         )
     _check_size(hazards, np.array(axes["age"]))
-    if (last := axes["age"][-1]) < (_OLD - 10 if is_open else _OLD):
+    # The last year's rates go on for ever, so that is where an early end matters.
+    last = oldest.reshape(len(sexes) or 1, -1)[:, -1].min()
+    if last < (_THIN if is_open else _OLD):
         notify(
             f"The life table's rates stop rising at age {last}, so it overstates survival at older "
             "ages. Extend it, or end it with the death rate of an open band, such as 85+."
@@ -288,12 +330,15 @@ def _bands(column: "pd.Series[Any]", most: int) -> tuple[Any, Any]:
     return first.astype(int), (last - first + 1).astype(int)
 
 
-def _closed(hazards: Floats, ages: Ints) -> Floats:
-    """Carry a rate on over a closing qx of 1, and over the oldest ages where nobody was seen."""
+def _closed(hazards: Floats, ages: Ints) -> tuple[Floats, Ints]:
+    """Carry a rate on over a closing qx of 1, and over old ages where nobody was seen.
+
+    Also gives each row's oldest age with a rate of its own.
+    """
     certain = np.logical_and.accumulate(np.isinf(hazards)[:, ::-1], axis=1)[:, ::-1]
     unseen = certain | (~((hazards > 0) & np.isfinite(hazards)) & (ages >= _THIN))
     last_seen = np.maximum.accumulate(np.where(unseen, 0, np.arange(len(ages))), axis=1)
-    return np.take_along_axis(hazards, last_seen, axis=1)
+    return np.take_along_axis(hazards, last_seen, axis=1), ages[last_seen[:, -1]]
 
 
 def _check_size(hazards: Floats, ages: Ints) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from math import ceil, floor, log10
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,7 @@ def export(
     averages, whom, undrawn, kinds = AverageSheets(estimates), [], [], {}
     for name, curves in named.items():
         table, weights = tables[name], None
+        table = table and replace(table, unit=unit)
         with prefixed(f"For {name!r}:"):
             if rows is None:
                 profiles = arm_profiles(curves, data, treatment, table)
@@ -171,7 +173,7 @@ def _name(curves: FittedCurves) -> str:
 def _unit(
     named: dict[str, FittedCurves], tables: dict[str, MatchedTable | None], given: str | None
 ) -> str | None:
-    units = {table.unit for table in tables.values() if table} | ({given} if given else set())
+    units = {*filter(None, [given, *(table.unit for table in tables.values() if table)])}
     if given is None:
         units |= {unit for one in named.values() if (unit := one.training.roles.time_unit)}
     if len(units) > 1:
