@@ -101,6 +101,21 @@ def test_a_digitiser_s_own_files_give_the_same_rows(clicked, listed, tmp_path):
     pd.testing.assert_frame_equal(cm.reconstruct(*tables), cm.reconstruct(points, at_risk))
 
 
+def test_a_spreadsheet_s_habits_change_nothing():
+    _, points, at_risk = (table.assign(arm="a") for table in figure(n=60))
+    points = points.round(2)
+    typed = points.assign(survival=points["survival"].astype(str) + "%", note=None)
+    typed = typed.rename(columns={"survival": "DFS"})
+    typed.loc[3, "note"] = "checked"
+    rows = cm.reconstruct(typed, at_risk.rename(columns=str.upper))
+    pd.testing.assert_frame_equal(rows, cm.reconstruct(points, at_risk))
+
+
+def test_a_first_point_that_became_the_header_is_not_lost():
+    with pytest.raises(cm.InputError, match="a row of numbers names the columns"):
+        cm.reconstruct({"0.4": [2, 5], "0.97": [0.9, 0.8]}, 30)
+
+
 def test_unnamed_columns_in_the_other_order_are_refused():
     points = figure()[1]
     swapped = np.column_stack([points["survival"] / 100, 1.3 * points["time"].clip(0)])

@@ -162,11 +162,11 @@ def _number(name: str, value: Any) -> float:
 
 def _kind_in_title(path: Path) -> str | None:
     """The Human Mortality Database says only in a file's title what its columns hold."""
-    with path.expanduser().open(encoding="latin-1") as file:
+    with path.expanduser().open(encoding="ascii", errors="replace") as file:
         title = file.read(200).casefold()
-    if re.search(r"\(cohort \d+x\d", title):
+    if re.search(r"cohort\W+\d+x\d", title):
         raise InputError("Its years are those of birth. Use the period table, by calendar year.")
-    return "hazard" if re.search(r"death rates \((period )?\d+x\d", title) else None
+    return "hazard" if re.search(r"death\W+rates\W+(period\W+)?\d+x\d", title) else None
 
 
 def _long(frame: pd.DataFrame, kind: str | None) -> tuple[pd.DataFrame, str]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
+from curemix.data.column_names import spelled_as
 from curemix.data.frames import as_frame
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
@@ -103,6 +104,7 @@ def reconstruct(points: Any, at_risk: Any, events: Any = None) -> pd.DataFrame:
     if isinstance(at_risk, Real):
         at_risk = {"time": 0, "at_risk": at_risk}
     points, at_risk = as_frame(points), as_frame(at_risk)
+    at_risk = at_risk.rename(columns=spelled_as(points.columns))
     arm = arm_column(points, at_risk)
     with prefixed("In the points,"):
         clicked = columns_of(points, "survival", arm)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
-from curemix.data.cells import as_numbers, name_cell
+from curemix.data.cells import NUMBER_LIKE, as_numbers, name_cell
 from curemix.data.column_names import fold
 from curemix.data.time_units import unit_named
 from curemix.errors import InputError, listing
@@ -55,7 +55,10 @@ def arm_column(points: pd.DataFrame, at_risk: pd.DataFrame) -> str | None:
 
 def columns_of(table: pd.DataFrame, value: str, arm: str | None) -> Columns:
     """Each is known by its name, or as the only one left. Of two without names, time is first."""
-    names = [name for name in table.columns if name != arm]
+    if list(table.columns) != ["0", "1"] and table.columns.str.fullmatch(NUMBER_LIKE).all():
+        raise InputError("a row of numbers names the columns. Read the file with cm.read_table.")
+    others = [name for name in table.columns if name != arm]
+    names = [name for name in others if table[name].astype(str).str.match(NUMBER_LIKE).any()]
     if len(names) > 2 and not _is_time(names[0]) and _counts_rows(table[names[0]]):
         del names[0]
     times = _called(names, "time") or list(filter(_is_time, names))
@@ -70,8 +73,13 @@ def columns_of(table: pd.DataFrame, value: str, arm: str | None) -> Columns:
             f"expected columns 'time' and {value!r}, but there are {listing(table.columns)}. "
             "A column for the arm must have the same name in both tables."
         )
-    for name in (name for name in rest if name not in values):
-        if table[name].dtype.kind == "O" and 1 < table[name].nunique() <= len(table) / 2:
+    for name in (name for name in others if name not in (*times, *values) and arm is None):
+        groups = table[name]
+        if (
+            groups.dtype.kind == "O"
+            and not groups.hasnans
+            and 1 < groups.nunique() <= len(table) / 2
+        ):
             raise InputError(
                 f"column {name!r} has several groups, and the other table lacks it. Give it to "
                 "both if it is the arm, and otherwise leave it out."
@@ -90,7 +98,7 @@ def check_order(columns: Columns, times: Floats, shares: Floats) -> None:
 
 
 def numbers_in(table: pd.DataFrame, columns: Columns) -> tuple[Floats, Floats]:
-    time, value = (as_numbers(table[name]) for name in columns)
+    time, value = (as_numbers(table[name].replace(" *%$", "", regex=True)) for name in columns)
     for name, numbers in zip(columns, (time, value), strict=True):
         if (wrong := ~np.isfinite(numbers)).any():
             raise InputError(f"column {name!r} needs numbers, but {name_cell(table[name], wrong)}.")
