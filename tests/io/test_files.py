@@ -172,6 +172,10 @@ def test_a_table_without_names_loses_no_row(read, title, last):
 
 def test_rising_numbers_may_be_names(read):
     assert list(read("sex,0,1,2\nmale,0.1,0.2,0.3\n")) == ["sex", "0", "1", "2"]
+    with pytest.warns(CuremixWarning, match="US death rates"):
+        assert (
+            list(read("US death rates\nage\t1980\t1981\n0\t0.2\t0.3\n1\t0.1\t0.1\n"))[1] == "1980"
+        )
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,11 @@ class MatchedTable:
         return [one for one in (self.age, self._sex, self.year) if isinstance(one, str)]
 
     @property
+    def years(self) -> float:
+        """How many there are in the unit of time."""
+        return years_in(self.unit or "years")
+
+    @property
     def _sex(self) -> str | tuple[tuple[str, float], ...]:
         """A column's name, or shares. A sex's own name is that sex for everyone."""
         return ((sex_key(self.sex), 1.0),) if is_sex(self.sex) else self.sex
@@ -131,7 +136,7 @@ class MatchedTable:
             mix = [(np.full((1, 1), rates.sexes.index(name)), part) for name, part in sex]
         age = np.where(np.isnan(year), np.nan, age)
         mix = mix or [(np.zeros((1, 1), dtype=np.intp), 1.0)]
-        return Peers(rates, age, year, tuple(mix), years_in(self.unit or "years"), self.smr)
+        return Peers(rates, age, year, tuple(mix), self.years, self.smr)
 
     def cohort_survival(self, frame: pd.DataFrame, weights: Floats, times: Floats) -> Floats:
         """The weighted mean of these subjects' expected survival (Ederer I)."""

@@ -13,7 +13,7 @@ import pyarrow.csv
 from curemix.arrays import Ints
 from curemix.data.size_limits import refuse_large_table
 from curemix.errors import InputError, listing, notify
-from curemix.io.tables.layout import TOP_ROWS, blank, data_rows, find_header, named_columns
+from curemix.io.tables.layout import TOP_ROWS, blank, data_rows, find_header, is_data, named_columns
 
 # A table of numbers has too few letters to tell one code page from another.
 _NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
@@ -101,8 +101,8 @@ def _separator(lines: list[str]) -> tuple[str, int]:
 def _with_tabbed_header(text: str, top: list[str], width: int) -> str:
     """Names are often typed with spaces above rows that were pasted with tabs."""
     lines = [line for line in top if line.strip()]
-    first = next((at for at, line in enumerate(lines) if line.count("\t") == width - 1), 0)
-    if first and re.search(r"(^|\t)[-.,0-9]+(\t|$)", lines[first]):
+    first = next((at for at, line in enumerate(lines[:-1]) if line.count("\t") == width - 1), 0)
+    if first and is_data(lines[first].split("\t"), lines[first + 1].split("\t")):
         for gap in (r"\s{2,}|\t", r"\s+"):
             if len(names := re.split(gap, lines[first - 1].strip())) == width:
                 return text.replace(lines[first - 1] + "\n", "\t".join(names) + "\n", 1)

@@ -51,7 +51,7 @@ def find_header(columns: list[pa.Array]) -> tuple[int, list[str]]:
             key=lambda at: (at not in titles, _words(top[at]), at and not top[at - 1]),
         )
     below = next((rows[at] for at in wide if at > header), [])
-    if _is_data(rows[header], below):
+    if is_data(rows[header], below):
         _report("above the data", top[:header])
         notify(f"The table starts with {listing(top[header], 4)}, so its columns are numbered.")
         return header - 1, [""] * len(columns)
@@ -61,7 +61,7 @@ def find_header(columns: list[pa.Array]) -> tuple[int, list[str]]:
     return header, grouped
 
 
-def _is_data(row: Row, below: Row) -> bool:
+def is_data(row: Row, below: Row) -> bool:
     """Tell a first row of data from column names, which as numbers are rising years or ages."""
     values = [cell for cell in row if _has_value([cell])]
     rising = len(values) > 2 and all(map(str.isdecimal, values))
@@ -73,7 +73,7 @@ def _is_data(row: Row, below: Row) -> bool:
 
 def _grouped(above: Row, names: list[str]) -> list[str]:
     """Put a group's name, such as Males, before the names that every group repeats."""
-    groups = accumulate(map(str.strip, above), lambda last, cell: cell or last)
+    groups: Iterable[str] = accumulate(map(str.strip, above), lambda last, cell: cell or last)
     counts = Counter(filter(str.strip, names))
     pairs = {at: (group, names[at]) for at, group in enumerate(groups) if counts[names[at]] > 1}
     # A group's name that is not over its first column would cut the groups unevenly.

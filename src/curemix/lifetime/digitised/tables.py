@@ -55,10 +55,13 @@ def arm_column(points: pd.DataFrame, at_risk: pd.DataFrame) -> str | None:
 
 def columns_of(table: pd.DataFrame, value: str, arm: str | None) -> Columns:
     """Each is known by its name, or as the only one left. Of two without names, time is first."""
-    if list(table.columns) != ["0", "1"] and table.columns.str.fullmatch(NUMBER_LIKE).all():
+    # pandas calls unnamed columns 0, 1, ...
+    labels = [name for k, name in enumerate(table.columns) if name != str(k)]
+    if labels and all(re.fullmatch(NUMBER_LIKE, name) for name in table.columns):
         raise InputError("a row of numbers names the columns. Read the file with cm.read_table.")
     others = [name for name in table.columns if name != arm]
     names = [name for name in others if table[name].astype(str).str.match(NUMBER_LIKE).any()]
+    names = names if len(names) > 1 else others  # so that a column without numbers is named
     if len(names) > 2 and not _is_time(names[0]) and _counts_rows(table[names[0]]):
         del names[0]
     times = _called(names, "time") or list(filter(_is_time, names))

@@ -22,11 +22,8 @@ TIME = f"$B{ROW}"
 
 def in_words(model: FittedModel) -> str | None:
     """Survival at time t in terms of the workings' names; None if a part has no formula."""
-    if (
-        (formulas := model.baseline.formulas) is None
-        or model.is_learned
-        or model.curves.term < np.inf
-    ):
+    formulas = model.baseline.formulas
+    if formulas is None or model.is_learned or model.curves.term < np.inf:
         return None
     names = {name: name for name in (*formulas.natural, "t")}
     basis = [f"basis{k + 2}" for k in range(len(formulas.basis))]
@@ -38,11 +35,7 @@ def survival_formula(
 ) -> str | None:
     """Add a curve's workings to the sheet, and give its formula, for any `ROW`."""
     model, start = placed.model, len(sheet.rows)
-    if (
-        (formulas := model.baseline.formulas) is None
-        or model.is_learned
-        or model.curves.term < np.inf
-    ):
+    if (formulas := model.baseline.formulas) is None or in_words(model) is None:
         return None
     parameters, covariates = iter(zip(placed.parameters, placed.values, strict=True)), {}
 
