@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from math import ceil, floor, log10
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,7 @@ def export(
     averages, whom, undrawn, kinds = AverageSheets(estimates), [], [], {}
     for name, curves in named.items():
         table, weights = tables[name], None
+        table = table and replace(table, unit=unit)
         with prefixed(f"For {name!r}:"):
             if rows is None:
                 profiles = arm_profiles(curves, data, treatment, table)
@@ -101,6 +103,9 @@ def export(
         else:
             entries = [estimates.place(name, curves)]
             undrawn += [one.name for one in entries[0].fits if draws and "draws" not in one.links]
+        if caution := curves.tail_caution(times[-1]):
+            for notes in [averages.notes] if weights else [one.notes for one in entries[0].fits]:
+                notes.append(caution)
         for profile in profiles:
             own = {one.name: one.serving(profile.row) for one in entries}
             survival.add(own, profile, table, weights)
@@ -125,11 +130,6 @@ def export(
     facts = {
         "Time": f"Times are in {unit or 'the unit of the time column'}, and a cycle lasts "
         f"{times[1]:.6g}. Follow-up ends at {end:.4g}; after that the curves are extrapolated.",
-        "Tail": " ".join(
-            f"For {name!r}: {sentence}"
-            for name, curves in named.items()
-            if (sentence := curves.tail_caution(times[-1]))
-        ),
         "Subjects": _subjects(list(dict.fromkeys(filter(None, whom))), typical=rows is None),
         "Other deaths": _other_deaths(tables, kinds, data is not None),
         "Evidence": " ".join(dict.fromkeys(evidence)),
@@ -173,7 +173,7 @@ def _name(curves: FittedCurves) -> str:
 def _unit(
     named: dict[str, FittedCurves], tables: dict[str, MatchedTable | None], given: str | None
 ) -> str | None:
-    units = {table.unit for table in tables.values() if table} | ({given} if given else set())
+    units = {*filter(None, [given, *(table.unit for table in tables.values() if table)])}
     if given is None:
         units |= {unit for one in named.values() if (unit := one.training.roles.time_unit)}
     if len(units) > 1:
