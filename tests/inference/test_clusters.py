@@ -27,7 +27,7 @@ def test_errors_equal_those_of_coxph(shared):
         "latency"
     ]
     assert table["estimate"].to_dict() == pytest.approx(case["estimates"], abs=1e-3)
-    assert table["se"].to_dict() == pytest.approx(case["se"], rel=0.01)
+    assert (table["se"] * np.sqrt(196 / 197)).to_dict() == pytest.approx(case["se"], rel=1e-5)
 
 
 @pytest.mark.parametrize("baseline", ["cox", "weibull"])

@@ -20,7 +20,6 @@ from curemix.data.formulas.design import columns_used
 from curemix.data.frames import as_frame
 from curemix.data.life_table import OLDEST, MatchedTable
 from curemix.data.sample import Sample, gather
-from curemix.data.time_units import years_in
 from curemix.diagnosis.arms import arm_verdicts
 from curemix.errors import CuremixWarning, InputError, counted, look_up, notify
 from curemix.inference.lifetime_quantities import LifeYears, refuse_far_horizon
@@ -212,7 +211,7 @@ def extrapolate(
     discount = discount_rate(discount)
     horizon = _lifetime(sample, background) if horizon is None else horizon
     horizon = one_number(horizon, "horizon", positive=True)
-    times = _landmarks(times, horizon, background.unit)
+    times = _landmarks(times, horizon, background.years)
     refuse_far_horizon(background, max(horizon, *times), sample.outcome.time.max())
     outcome |= {} if rounding == "auto" else {"rounding": rounding}
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):
@@ -231,7 +230,7 @@ def extrapolate(
         columns=curves.columns,
         steps=curves.steps,
         discounts=(discount, 0.0, discount),
-        unit=years_in(background.unit),
+        unit=background.years,
         waning=waning,
         control=control,
         cure_time=cure_time,
@@ -315,14 +314,14 @@ def _chosen(models: StandardModels, names: str | Sequence[str]) -> dict[str, Any
 def _lifetime(sample: Sample, table: MatchedTable) -> float:
     """Whole years, until next to nobody like these subjects is alive."""
     frame, shares = few_subjects(sample, table.columns)
-    times = np.arange(1, OLDEST + 1) / years_in(table.unit)
+    times = np.arange(1, OLDEST + 1) / table.years
     alive = table.cohort_survival(frame, shares, times)
     return float(times[np.count_nonzero(alive[:-1] >= _NOBODY)])
 
 
-def _landmarks(times: ArrayLike | None, horizon: float, unit: str) -> Floats:
+def _landmarks(times: ArrayLike | None, horizon: float, years: float) -> Floats:
     if times is None:
-        usual = _LANDMARK_YEARS / years_in(unit)
+        usual = _LANDMARK_YEARS / years
         return usual[usual <= horizon] if usual[0] <= horizon else np.array([horizon])
     if not (len(at := np.unique(as_times(times, "times"))) and np.isfinite(at).all()):
         raise InputError(f"times must be one finite time or more, not {times!r:.60}.")

@@ -30,8 +30,8 @@ from curemix.explanation.importance import permutation_importance
 from curemix.explanation.partial_dependence import partial_dependence
 from curemix.inference import bootstrap as resampling
 from curemix.inference.criteria import why_no_likelihood
+from curemix.inference.population import control_arm
 from curemix.inference.standardisation import standardise
-from curemix.lifetime.life_years import control_arm
 from curemix.metrics.residual_checks import proportional_hazards_test
 from curemix.metrics.scored_rows import kept_rows
 from curemix.model import CureModel
@@ -293,8 +293,7 @@ def _with_control_first(frame: pd.DataFrame, treatment: str | None, reference: A
     arms = categories.categories.tolist()
     if reference is not None and reference not in arms:
         raise unknown(f"value of {treatment}", reference, arms)
-    is_ordered_by_user = reference is None and column.dtype == "category"
-    if column.dtype.kind != "O" or is_ordered_by_user or not arms:
+    if column.dtype.kind != "O" or not arms:
         return frame
     if (control := control_arm(arms, reference)) == arms[0]:
         return frame

@@ -1,6 +1,5 @@
 """``curemix analyze`` and ``curemix demo``."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -108,7 +107,7 @@ def analyze(
     # As values, since the column of --start is about to become a time.
     asked = {"validate_by": validate_by, "out_of_time": out_of_time}
     held = {k: frame[match_column(n, frame.columns)] for k, n in asked.items() if n is not None}
-    frame, job = with_background(*_with_named_unit(frame, outcome), population, reading.dayfirst)
+    frame, job = with_background(frame, outcome, population, reading.dayfirst)
     if covariates is not None and covariates.strip().lower() == "all":
         job["covariates"] = "all"
     elif covariates is not None:
@@ -131,23 +130,6 @@ def analyze(
         "random_state": seed,
     }
     memos.deliver(context, _analysis(job, learners, workers), file.name, output, json, full=full)
-
-
-def _with_named_unit(frame: Any, outcome: OutcomeOptions) -> tuple[Any, OutcomeOptions]:
-    """For plain numbers --unit converts nothing. It goes into the name, which the report reads."""
-    from curemix.data.column_names import fold, match_column
-    from curemix.data.time_units import unit_named, years_in
-
-    if outcome.unit is None or outcome.time is None:
-        return frame, outcome
-    if frame[name := match_column(outcome.time, frame.columns)].dtype.kind not in "iuf":
-        return frame, outcome
-    years_in(outcome.unit)
-    if (named := unit_named(name)) not in (None, outcome.unit):
-        raise InputError(f"By its name column {name!r} is in {named}, not {outcome.unit}.")
-    full = name if named else f"{name} ({outcome.unit})"
-    trust = [full if fold(one) == fold(name) else one for one in outcome.trust or ()]
-    return frame.rename(columns={name: full}), replace(outcome, time=full, unit=None, trust=trust)
 
 
 def _analysis(job: dict[str, Any], learners: str | None, workers: Workers) -> Any:

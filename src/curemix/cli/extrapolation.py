@@ -28,7 +28,7 @@ _NO_TABLE = (
 @dataclass(frozen=True)
 class CurveOptions:
     at_risk: Annotated[
-        Path | None, option("FILE", "Numbers at risk. The data are then a digitised curve.")
+        Path | None, option("FILE", "Numbers at risk, or the first. The data are then a curve.")
     ] = None
     events: Annotated[
         str | None, option("N", "The curve's published total of events, or a=120,b=95 by arm.")
@@ -45,6 +45,9 @@ class CurveOptions:
             if self.events is not None or self.rows is not None:
                 raise InputError("--events and --rows are for a digitised curve, with --at-risk.")
             return frame
+        if str(self.at_risk).isdecimal():
+            events = self.events and _totals(self.events, None)
+            return cm.reconstruct(frame, int(str(self.at_risk)), events)
         counts = files.read(self.at_risk, replace(reading, sheet=None))
         counts = counts.rename(columns=spelled_as(frame.columns))
         if self.events is None:

@@ -1,7 +1,7 @@
 """The options that match a life table to a file's subjects."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import curemix as cm
@@ -61,22 +61,13 @@ def with_background(
 ) -> "tuple[pd.DataFrame, dict[str, Any]]":
     """As `files.with_outcome`, with ``background`` among the arguments if there is a life table."""
     from curemix.cli.files import with_outcome
-    from curemix.data.column_names import match_column
-    from curemix.data.time_units import unit_named
 
-    time = outcome.time and match_column(outcome.time, frame.columns)
-    is_plain = bool(time) and frame[time].dtype.kind in "iuf"
-    unit = outcome.unit or (unit_named(time) if is_plain else "years")
-    if (background := table.matched(frame, unit)) is None:
-        return with_outcome(frame, outcome, dayfirst)
-    if is_plain:
-        outcome = replace(outcome, unit=None)  # it only says what the numbers are in
-    trusted = [name for name in outcome.trust or () if name == "background"]
-    outcome = replace(outcome, trust=[name for name in outcome.trust or () if name not in trusted])
     rows, roles = with_outcome(frame, outcome, dayfirst)
+    if (background := table.matched(frame, outcome.unit)) is None:
+        return rows, roles
     # The date of time 0 may also be --start, which that has turned into a time.
     rows = rows.assign(**{name: frame[name] for name in background.columns})
-    return rows, roles | {"background": background, "trust": [*roles["trust"], *trusted]}
+    return rows, roles | {"background": background}
 
 
 def _source(typed: str | None, frame: "pd.DataFrame") -> Any:

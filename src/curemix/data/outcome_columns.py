@@ -159,7 +159,8 @@ def _refuse_endless(column: "pd.Series[Any]", time: Floats, upper: Floats) -> No
 def _amounts(column: "pd.Series[Any]", role: str) -> Floats:
     if column.dtype.kind in "mMb":
         kind = "true/false values" if column.dtype.kind == "b" else "dates or durations"
-        raise InputError(f"Column {column.name!r} ({role}) holds {kind}; it must hold numbers.")
+        wanted = "numbers" if column.dtype.kind == "b" else "numbers, as from curemix.follow_up"
+        raise InputError(f"Column {column.name!r} ({role}) holds {kind}; it must hold {wanted}.")
     values = as_numbers(column)
     if role in CLOCK and (values < 0).any():  # a difference of equal times may fall short of 0
         values = np.where(values < 0, merge_round_off({role: values})[role], values)

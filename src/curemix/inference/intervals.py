@@ -13,7 +13,13 @@ from curemix.data.thinning import slices
 from curemix.data.time_units import years_in
 from curemix.errors import InputError, listing, look_up, notify
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
-from curemix.inference.lifetime_quantities import LifeYears, Loss, life_table_for, warn_of_unit
+from curemix.inference.lifetime_quantities import (
+    LifeYears,
+    Loss,
+    life_table_for,
+    refuse_far_horizon,
+    warn_of_unit,
+)
 from curemix.inference.quantities import Crossing, EventShares, Prediction, Quantity
 from curemix.model.arguments import points_to_predict
 from curemix.model.competing_curves import NO_EVENT
@@ -171,17 +177,15 @@ def quantity_of(
     at = points_to_predict(np.inf if times is None else times)
     if name in _COMPETING:
         return EventShares(name, at, given, events=(*curves.events, *[NO_EVENT] * (times is None)))
-    if name in ("restricted_mean", *_LIFETIME) and np.isinf(at).any():
-        raise InputError(
-            f"{name!r} needs finite times, such as 60 years for life, not {times!r:.60}."
-        )
+    if name in ("restricted_mean", *_LIFETIME):
+        refuse_far_horizon(curves.training.background, at.max(), curves.training.end)
     if name in _PREDICTIONS:
         return Prediction(name, at, given, uncured, table)
     table = life_table_for(curves, background)
     if name != "crude_death":
         warn_of_unit(table, at.max())
     if name == "life_years":
-        unit = years_in(table.unit if table else curves.training.roles.time_unit or "years")
+        unit = table.years if table else years_in(curves.training.roles.time_unit or "years")
         read = {"columns": curves.columns, "steps": curves.steps, "discounts": (0.0,) * len(at)}
         return LifeYears(name, at, life_table=table, unit=unit, **read)  # type: ignore[arg-type]
     if table is None:

@@ -11,9 +11,9 @@ import numpy as np
 
 from curemix.arrays import Floats, Ints
 from curemix.core.quantiles_and_areas import quadrature
+from curemix.data.background import in_unit
 from curemix.data.frames import distinct_rows
 from curemix.data.life_table import MatchedTable
-from curemix.data.time_units import years_in
 from curemix.errors import InputError, notify
 from curemix.inference.quantities import ORIGIN, Quantity
 from curemix.model.batches import Request
@@ -45,12 +45,12 @@ def life_table_for(curves: FittedCurves, background: MatchedTable | None) -> Mat
             "This model's events may include the life table's deaths, which would count twice. "
             "Give background= to fit."
         )
-    return MatchedTable.checked(background)
+    return in_unit(background, curves.training.roles.time_unit)
 
 
 def refuse_far_horizon(table: MatchedTable | None, horizon: float, end: float) -> None:
     """The grid spans the horizon, so beyond this its first cells would step over the curve."""
-    most = _FARTHEST * (end if table is None else 1 / years_in(table.unit))
+    most = _FARTHEST * (end if table is None else 1 / table.years)
     if horizon > most:
         span = "times the follow-up" if table is None else "years"
         raise InputError(
@@ -63,8 +63,8 @@ def warn_of_unit(table: MatchedTable | None, horizon: float) -> None:
     if table is not None and table.unit != "years" and horizon in _LIFETIMES:
         notify(
             f"Times are in {table.unit}, so this counts only the first "
-            f"{horizon * years_in(table.unit):.3g} years. For {horizon:g} years, give "
-            f"{horizon / years_in(table.unit):g}."
+            f"{horizon * table.years:.3g} years. For {horizon:g} years, give "
+            f"{horizon / table.years:g}."
         )
 
 
@@ -82,7 +82,7 @@ class Loss(Quantity):
 
     @property
     def most(self) -> Floats:
-        return self.at * years_in(self.table.unit) if self.name == "life_lost" else 0 * self.at + 1
+        return self.at * self.table.years if self.name == "life_lost" else 0 * self.at + 1
 
     def exact(self, request: Request) -> Function:
         return self._sum(request, _FINE)

@@ -134,7 +134,8 @@ def standardise(
     values : list, optional
         The treatment's values to compare; by default all that the data hold.
     reference : optional
-        The value that the others are compared with; by default the first.
+        The value that the others are compared with. By default the first of ``values``, or
+        one plainly named as a control, or else the first in the data's order of levels.
     fixed : bool, optional
         Whether the table is the population itself, such as a standard one. If not, the intervals
         also allow for its rows being a sample. By default only the fit's own rows are a sample.

@@ -18,7 +18,6 @@ from curemix.inference.lifetime_quantities import (
     refuse_far_horizon,
     warn_of_unit,
 )
-from curemix.inference.population import control_arm as control_arm
 from curemix.inference.population import subjects_and_arms
 from curemix.inference.standardisation import Standardised, mean_table, opening_notes
 from curemix.lifetime.assumptions import assumed, check_assumptions

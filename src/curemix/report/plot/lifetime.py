@@ -6,7 +6,6 @@ from matplotlib.axes import Axes
 
 from curemix.data.frames import as_frame
 from curemix.data.sample import gather
-from curemix.data.time_units import years_in
 from curemix.errors import InputError
 from curemix.lifetime.averaging import average
 from curemix.metrics.scored_rows import groups_in
@@ -53,7 +52,7 @@ def extrapolation(
     """
     curves = _curves(models)
     if until is None and (table := curves.training.background):
-        until = max(40 / years_in(table.unit), curves.training.end)
+        until = max(40 / table.years, curves.training.end)
     return draw_extrapolation(View.read(curves, data, by, until, assumptions), None, ax)
 
 
