@@ -35,6 +35,10 @@ def labelled(codes, labels):
         "cens",
         "os_cens",
         "isCensored",
+        "iscens",
+        "rightcens",
+        "oscens",
+        "censflag",
         "alive",
         "event_free",
         "no_event",
@@ -55,7 +59,9 @@ def test_a_censoring_flag_needs_its_event_value(name):
     assert fit(data, event=1 - data[name]).cure_fraction_ == pytest.approx(0.12)
 
 
-@pytest.mark.parametrize("name", ["failcens", "censrec", "uncensored", "licensed", "no_show"])
+@pytest.mark.parametrize(
+    "name", ["failcens", "censrec", "uncensored", "licensed", "census", "no_show"]
+)
 def test_other_names_mean_an_event(name):
     assert fit(DATA.rename(columns={"e": name}), event=name).cure_fraction_ == pytest.approx(0.12)
 

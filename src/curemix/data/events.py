@@ -11,11 +11,12 @@ from curemix.arrays import Bools, Floats
 from curemix.data.column_names import fold
 from curemix.errors import InputError, listing
 
-# Words for having had no event. "cens" counts only alone: in failcens or censrec, 1 is an event.
+# Words for having had no event. In failcens and censrec, two classic trials' names, 1 is an event.
 _CENSORED = (
-    r"cnsr|(?<!un)censor|(?<![a-z])cens(?![a-z])|alive|living|surviv(ed|or)"
-    r"|^cured$|^no event|\bfree$"
+    r"cnsr|(?<!un|li)(?<!fail)cens(?!rec|us)|alive|living|surviv(ed|or)|^cured$|^no event|\bfree$"
 )
+# The whole of a value that cannot name an event, as "living donor" or "death, no relapse" can.
+_NO_EVENT = r"^(0|false|no|none|no event|event.free|censor(ed)?|alive|open|active|current)$"
 _NEGATIVE = r"\b(no|not|none|never|false|without|free)\b"
 
 
@@ -61,7 +62,7 @@ def as_values(censored: Any) -> tuple[Any, ...]:
 def censored_beside(
     column: "pd.Series[Any]", events: Sequence[Any], censored: object
 ) -> tuple[Any, ...]:
-    """The values that mean none of these competing events: as given, or the one that is left."""
+    """The values that mean none of these competing events: as given, or one that says so."""
     found, labels = _values_in(column), _value_labels(column)
     each = [value for event in events for value in _matching(found, event, labels)]
     if len(set(each)) < len(each):
@@ -72,7 +73,16 @@ def censored_beside(
             f"{listing(found)}{f' ({_legend(labels)})' if labels else ''}."
         )
     _refuse_unaccounted(column, each, censored)
-    return as_values(censored) or tuple(value for value in found if value not in each)
+    if given := as_values(censored):
+        return given
+    rest = tuple(value for value in found if value not in each)
+    if rest and not _says(_NO_EVENT, _key(labels.get(rest[0], rest[0]))):
+        raise InputError(
+            f"Column {column.name!r} holds {rest[0]!r} besides {listing(each)}. If it only ends "
+            "follow-up, name it with censored=. If it rules the others out, make it one of the "
+            "events of cm.CompetingEvents."
+        )
+    return rest
 
 
 def is_event(column: "pd.Series[Any]", event_value: object) -> Bools:
