@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,6 +52,28 @@ def test_a_code_in_several_rows_does_not_mask_itself(code):
         cm.CureModel("age", "1").fit(data, **OUTCOME)
 
 
+@pytest.mark.parametrize("share", [0.11, 0.3, 0.7])
+def test_a_code_is_caught_however_many_rows_hold_it(share):
+    data = with_age(999, DATA.index[: int(400 * share)])
+    with pytest.raises(cm.InputError, match="'age', row 0: 999 is far"):
+        cm.CureModel("age", "1").fit(data, **OUTCOME)
+
+
+def test_a_few_doses_are_no_code():
+    assert not far_values(pd.DataFrame({"dose": [0, 0.2, 1, 5] * 100}), ["dose"])
+
+
+@pytest.mark.parametrize("formula", ["age", "ns(age, df=3)", "bs(age, df=5)"])
+def test_a_far_value_in_a_new_row_is_warned_of(formula):
+    model, new = cm.CureModel(formula, "1").fit(DATA, **OUTCOME), with_age(9999, [2])[:3]
+    for call in (model.predict_cure, lambda rows: cm.explain(model, rows)):
+        with pytest.warns(cm.CuremixWarning, match="'age', row 2: 9,?999 is over 10 standard"):
+            call(new)
+    with warnings.catch_warnings(action="error"):
+        model.predict_cure(DATA)
+        model.fit(DATA, **OUTCOME, trust="age").predict_cure(new)
+
+
 @pytest.mark.parametrize("baseline", ["cox", "aft", "weibull"])
 def test_a_value_a_million_deviations_out_is_not_called_a_boundary(baseline):
     with pytest.raises(cm.InputError, match=f"row {CURED[0]}: 12000000 is far"):
@@ -96,9 +120,9 @@ def test_compare_and_analyze_stop_once_and_go_on_when_trusted():
 def test_skewed_columns_seldom_have_a_far_value(draw):
     rng = np.random.default_rng(0)
     columns = (pd.DataFrame({"x": draw(rng)}) for _ in range(200))
-    assert sum(bool(far_values(one, ["x"], np.ones(300))) for one in columns) <= 2
+    assert sum(bool(far_values(one, ["x"])) for one in columns) <= 2
 
 
 def test_no_gene_has_a_far_value(shared):
     genes = pd.read_csv(shared / "aml_train.csv")
-    assert far_values(genes, list(genes), np.ones(len(genes))) == {}
+    assert far_values(genes, list(genes)) == {}

@@ -13,12 +13,10 @@ from curemix.cli.terminal import warn
 from curemix.data.cells import MISSING
 from curemix.data.column_names import fold, match_column
 from curemix.data.missing import IMPUTE
-from curemix.display import figure
+from curemix.data.outliers import warn_of_far_values
 from curemix.errors import CuremixWarning, InputError, listing
 from curemix.model.fitted_curves import FittedCurves
 from curemix.model.preparation_notes import stand_ins
-
-_FAR = 10
 
 
 def read(
@@ -39,7 +37,7 @@ def read(
     retyped = [
         name
         for name, known in levels.items()
-        if rows[name].dtype.kind != "O" and all(isinstance(level, str) for level in known)
+        if rows[name].dtype.kind not in "OM" and all(isinstance(level, str) for level in known)
     ]
     if ids or retyped:
         with warnings.catch_warnings(action="ignore", category=CuremixWarning):
@@ -51,24 +49,8 @@ def read(
 
 
 def cautions(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
-    replaced = (one for part in _parts(model) for one in stand_ins(part.design, rows))
-    return [*dict.fromkeys(replaced), *_far_values(rows, model)]
-
-
-def _far_values(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
-    """A sentence for each column with a value so far out that it suggests a slip or a new unit."""
-    sentences = {}
-    for part in _parts(model):
-        for name, centre, scale in zip(part.design.names, part.centre, part.scale, strict=True):
-            if name in part.design.columns and rows[name].dtype.kind in "iuf":
-                values = rows[name][~rows[name].isin([0, 1])]  # a rare 1 is far out, and no slip
-                if len(far := values[(values - centre).abs() > _FAR * scale]):
-                    sentences[name] = (
-                        f"Column {name!r}, row {far.index[0]}: {figure(far.iloc[0])} is over "
-                        f"{_FAR} standard deviations from the training mean of {figure(centre)}. "
-                        "Check the value and its unit."
-                    )
-    return list(sentences.values())
+    warn_of_far_values(rows, model.encoders, model.training.roles)
+    return [*dict.fromkeys(one for part in _parts(model) for one in stand_ins(part.design, rows))]
 
 
 def time_or_column(typed: str, rows: pd.DataFrame) -> float | str:

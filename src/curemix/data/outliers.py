@@ -1,11 +1,17 @@
 """Values that lie apart from the rest of their column, beyond what its own tail would give."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
+from curemix.data.encoding import Encoder
+from curemix.data.formulas.splines import CovariateSpline
+from curemix.data.sample import Roles
+from curemix.display import figure
+from curemix.errors import notify
 
 _MOST_SHARE = 0.10
 _TAIL_ROWS, _SHALLOWEST = 20, 5
@@ -15,38 +21,59 @@ _LEAST_INDEX = 0.2
 # Minus the log of the chance of such a gap in a Pareto tail. Lighter tails give it less often.
 _SURPRISE = 4.0
 _TABLE_LEVEL = 0.05  # that chance over all the columns of a wide table
+_MOST_DEVIATIONS = 10
 
 
-def far_values(frame: pd.DataFrame, names: Sequence[str], counts: Floats) -> dict[str, Bools]:
+def far_values(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, Bools]:
     """The rows that lie apart, for each of these columns of numbers that has any."""
     frame = frame.infer_objects()
     kinds = dict(zip(frame.columns.tolist(), frame.dtypes, strict=True))
     names = [name for name in names if kinds[name].kind in "iuf"]
-    found = {}
+    found, surprise = {}, max(_SURPRISE, np.log(max(len(names), 1) / _TABLE_LEVEL))
     for name, values in zip(
         names, frame[names].to_numpy(dtype=float, na_value=np.nan).T, strict=True
     ):
         ordered = np.sort(values[~np.isnan(values)])
-        if not len(ordered):
-            continue
-        centre = ordered[len(ordered) // 2]
-        reach = _reach(ordered, centre, max(_SURPRISE, np.log(len(names) / _TABLE_LEVEL)))
-        if reach is not None:
-            far = np.abs(values - centre) > reach
-            if counts @ far <= max(1, _MOST_SHARE * counts.sum()):
-                found[name] = far
+        # Among the distinct values a code is one, however many rows hold it.
+        if end := _end(ordered, surprise) or _end(np.unique(ordered), surprise):
+            found[name] = np.abs(values - end[0]) > end[1]
     return found
 
 
-def _reach(ordered: Floats, centre: float, surprise: float) -> float | None:
-    """The distance from the centre at which the column ends, if a few values lie far beyond it.
+def warn_of_far_values(frame: pd.DataFrame, encoders: Iterable[Encoder], roles: Roles) -> None:
+    """Name a new row's value that is so far out that it suggests a code, a slip or a new unit."""
+    usual: dict[str | None, tuple[Any, Any]] = {}
+    for part in (part for encoder in encoders for part in encoder.parts):
+        for factor in part.design.factors:
+            if isinstance(factor.curve, CovariateSpline):  # its knots spread more than its values
+                usual[factor.column] = np.mean(factor.curve.knots), np.std(factor.curve.knots)
+        usual |= zip(part.design.names, zip(part.centre, part.scale, strict=True), strict=True)
+    numbers = (str(name) for name, dtype in frame.dtypes.items() if dtype.kind in "iuf")
+    names = [name for name in numbers if name in usual and not roles.trusts(name)]
+    values = frame[names].to_numpy(dtype=float, na_value=np.nan)
+    centres, scales = np.reshape([usual[name] for name in names], (-1, 2)).T
+    # A rare 1 is far out, and no slip.
+    far = (np.abs(values - centres) > _MOST_DEVIATIONS * scales) & ~np.isin(values, (0, 1))
+    for k in np.flatnonzero(far.any(axis=0)):
+        row = far[:, k].argmax()
+        notify(
+            f"Column {names[k]!r}, row {frame.index[row]}: {figure(values[row, k])} is over "
+            f"{_MOST_DEVIATIONS} standard deviations from the training values, which are around "
+            f"{figure(centres[k])}. Check the value and its unit."
+        )
+
+
+def _end(ordered: Floats, surprise: float) -> tuple[float, float] | None:
+    """The column's centre, and the distance at which it ends, if a few values lie far beyond.
 
     In a Pareto tail, the gap in log distance below the farthest value is exponential. Its mean is
     the tail index, which Hill's estimator takes from the values below the gap. Gaps further in
     shrink as 1 / k. To give a skewed column the benefit of the doubt, they are taken to shrink as
     its root, and the index is the largest estimate at any depth.
     """
-    most = max(1, int(_MOST_SHARE * len(ordered)))
+    if not len(ordered):
+        return None
+    centre, most = ordered[len(ordered) // 2], max(1, int(_MOST_SHARE * len(ordered)))
     depth = max(most, _TAIL_ROWS)
     count = most + depth + 1
     ends = ordered if 2 * count >= len(ordered) else np.append(ordered[:count], ordered[-count:])
@@ -60,5 +87,5 @@ def _reach(ordered: Floats, centre: float, surprise: float) -> float | None:
         tail = logs[k : k + depth + 1]
         hill = np.cumsum(tail[:-1]) / np.arange(1, len(tail)) - tail[1:]
         if np.sqrt(k) * gaps[k - 1] > surprise * hill[_SHALLOWEST - 1 :].max(initial=_LEAST_INDEX):
-            return float(distances[k])
+            return float(centre), float(distances[k])
     return None

@@ -32,7 +32,7 @@ def refuse_deciding_values(options: Options, sample: Sample) -> None:
     frame, owner = sample.every_row, np.arange(len(sample))
     if sample.history is not None:
         owner = np.append(owner, sample.history.spans.subject)
-    cells = far_values(frame, names, sample.outcome.subjects.counts[owner])
+    cells = far_values(frame, names)
     suspects = {name: np.bincount(owner, far) > 0 for name, far in cells.items()}
     for name, far in suspects.items():
         # Another column's far values could mask this one's.

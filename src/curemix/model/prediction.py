@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from curemix.arrays import Floats
 from curemix.core.quantiles_and_areas import Background
 from curemix.data.frames import array_width, as_frame
+from curemix.data.outliers import warn_of_far_values
 from curemix.data.paths import Paths, read_paths
 from curemix.errors import InputError
 from curemix.model.arguments import (
@@ -222,7 +223,9 @@ class Predictions:
     def _paths(self, X: Any) -> Paths:
         if isinstance(X, Paths):
             return X
-        return read_paths(self._new_rows(X), self._fitted.training.roles)
+        rows, roles = self._new_rows(X), self._fitted.training.roles
+        warn_of_far_values(rows, self._fitted.encoders, roles)
+        return read_paths(rows, roles)
 
     def _request(
         self,
