@@ -1,4 +1,4 @@
-"""Start-stop rows that were given as if each were a subject who entered late."""
+"""Entry times that may mean something else: parts of one subject, or another clock."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,14 +9,43 @@ import pandas as pd
 
 from curemix.arrays import Floats, Ints
 from curemix.data.round_off import merge_round_off
-from curemix.errors import InputError
+from curemix.errors import InputError, notify
 
 # So many rows that continue another are no accident, however many others enter late.
 _PLENTY = 20
 _FEWEST = 4
+_NEARLY_ALL = 0.9
 
 
-def refuse_continued_rows(
+def check_entries(
+    frame: pd.DataFrame, columns: Mapping[str, "pd.Series[Any]"], numbers: Mapping[str, Floats]
+) -> None:
+    """Of a table's rows, before they are tied to their subjects."""
+    name, rows = columns["entry"].name, pd.DataFrame(numbers)
+    if "subject" not in columns:
+        _refuse_continued_rows(frame, columns, numbers)
+    else:
+        rows = rows.assign(subject=pd.factorize(columns["subject"])[0])
+        rows = rows.sort_values(["subject", "entry"])
+        follows = rows["subject"].duplicated()
+        gaps = (rows["entry"] - rows["time"].shift())[follows]
+        if len(gaps) >= _FEWEST and np.isclose(gaps, 1).mean() > _NEARLY_ALL:
+            raise InputError(
+                "Rows start 1 after the subject's row before stops, as in days 1 to 30 and 31 to "
+                f"60, so each would lose a unit of time at risk. Subtract 1 from column {name!r}. "
+                f"If the gaps are real, give trust={name!r}."
+            )
+        rows = rows[~follows]
+    counts = pd.Series(rows.get("weights", 1), rows.index)
+    if (late := counts[rows["entry"] > 0].sum()) > max(_NEARLY_ALL * counts.sum(), _PLENTY):
+        notify(
+            f"{late:,.0f} of {counts.sum():,.0f} subjects enter late (column {name!r}), so early "
+            "survival rests on few or none. If the times are on the study's clock, subtract each "
+            f"subject's first entry from them. If entry is really late, give trust={name!r}."
+        )
+
+
+def _refuse_continued_rows(
     frame: pd.DataFrame, columns: Mapping[str, "pd.Series[Any]"], numbers: Mapping[str, Floats]
 ) -> None:
     """Stop if most rows start just where the row before was censored, beyond what chance gives.

@@ -136,8 +136,13 @@ def read_roles(
     if "entry" in numbers:
         clock = merge_round_off(numbers)
         entry, time, end = clock["entry"], clock["time"], clock.get("upper", clock["time"])
-        late = (entry > time) | ((entry == end) & (event == 1) & (entry > 0))
-        _refuse(columns["entry"], late, "is not before the row's time")
+        _refuse(columns["entry"], entry > time, "is not before the row's time")
+        problem = (
+            "is not before the row's time, so its event has no time at risk. If rows include their "
+            "first day, as in days 31 to 60, subtract 1 from this whole column. Otherwise mark the "
+            "event on the subject's row before, or add half a unit to this row's time"
+        )
+        _refuse(columns["entry"], (entry == end) & (event == 1) & (entry > 0), problem)
     if "weights" in numbers:
         problem = "is not a whole count; for survey or propensity weights use sampling_weights="
         _refuse(columns["weights"], numbers["weights"] % 1 > 0, problem)
