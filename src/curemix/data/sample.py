@@ -11,7 +11,7 @@ import pandas as pd
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.background import check_hazard_unit
 from curemix.data.cells import as_numbers
-from curemix.data.continued_rows import refuse_continued_rows
+from curemix.data.continued_rows import check_entries
 from curemix.data.covariates import Covariates
 from curemix.data.events import as_values
 from curemix.data.external import External, check_clock, read_external
@@ -193,14 +193,14 @@ def gather(
     )
     used, history = frame[covariates], None
     absent = used.isna().to_numpy(dtype=bool) & ~used.columns.isin(imputed)
+    if "entry" in columns and not roles.trusts(str(columns["entry"].name)):
+        check_entries(frame, columns, numbers)
     if "subject" in columns:
         tied, numbers = by_subject(columns, numbers)
         history, used, absent = tied.history(used), used.iloc[tied.last_rows], tied.any(absent)
         columns = {
             role: one.iloc[tied.last_rows] for role, one in columns.items() if role in numbers
         }
-    elif "entry" in columns and not roles.trusts(str(columns["entry"].name)):
-        refuse_continued_rows(frame, columns, numbers)
     rates = numbers.get("expected_hazard")
     if rates is not None:  # only an event's rate enters the likelihood
         numbers["expected_hazard"] = np.where(numbers["event"] == 0, 0, rates)
