@@ -45,7 +45,8 @@ def _encoding(part: str, centre: Floats, scale: Floats, **fields: Any) -> Encodi
     categories = dict(design.categories)
     for factor in design.factors:
         agree(factor.reference < max(len(factor.levels), 1), "the levels")
-        agree(len(factor.pooled) == (len(factor.levels) if design.pools else 0), "the levels")
+        pools = design.pools or factor.pooled
+        agree(len(factor.pooled) == (len(factor.levels) if pools else 0), "the levels")
         if (column := factor.column) in categories:
             agree(factor.levels == categories[column], "the levels")
         elif column is not None and factor.levels:  # then it is a number, in C()
