@@ -13,15 +13,15 @@ from curemix.arrays import Floats
 from curemix.data.cells import as_numbers, refuse_stray_words
 from curemix.data.formulas.expressions import Values
 from curemix.data.formulas.factors import Factor, declared_category, learn_factor, refuse_undefined
-from curemix.data.formulas.levels import OTHER, Coded, Level, encode
+from curemix.data.formulas.levels import OTHER, POOLED, Coded, Level, encode
 from curemix.data.formulas.parsing import Product, Variable, columns_of, parse, quote
 from curemix.data.formulas.preparation import Preparation, filled, gaps_in, indicator_name
 from curemix.data.formulas.strata import STRATA, refuse_new_strata
 from curemix.data.size_limits import MAX_COLUMNS, MAX_LEVELS, MAX_MATRIX_CELLS
-from curemix.errors import InputError, listing, prefixed, unknown
+from curemix.errors import InputError, listing, notify, prefixed, unknown
 
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
-_DATES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
+_DATES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64")
 
 # Columns made by multiplying factors: each factor's position, and whether every level has a column.
 Block = tuple[tuple[int, bool], ...]
@@ -95,7 +95,8 @@ class Design:
             columns: dict[str, Values] = {}
             for name, column in _select(self.columns, frame):
                 if name in categories:
-                    columns[name] = encode(name, column, categories[name], rows, pool=self.pools)
+                    pool = self.pools or self._stands_in(name, column)
+                    columns[name] = encode(name, column, categories[name], rows, pool=pool)
                 else:
                     columns[name] = _numbers(name, column)
             columns = filled(columns, dict(self.fills), self.indicators)
@@ -113,6 +114,20 @@ class Design:
                         refuse_undefined(matrix[:, position], rows, missing, f"Term {term.label}")
         matrix[np.flatnonzero(missing)] = np.nan
         return matrix
+
+    def _stands_in(self, name: str, column: pd.Series | Floats) -> bool:
+        """Whether a Categorical may bring a level that the training one declared, but lacked."""
+        if column.dtype != "category" or not any(
+            f.pooled and f.column == name for f in self.factors
+        ):
+            return False
+        coded = encode(name, column, self.levels[name], pd.RangeIndex(len(column)), pool=True)
+        if lacked := pd.Series(column)[coded.codes == POOLED].unique().tolist():
+            notify(
+                f"No training row had {listing(lacked)} in {name!r}, so such rows are predicted "
+                "as the average of the other levels."
+            )
+        return True
 
     def _parts(self, term: Term, values: list[Values]) -> Iterator[tuple[np.ndarray, ...]]:
         for block in term.blocks:
@@ -260,7 +275,8 @@ def _kind(column: pd.Series) -> str:
 def _learn_column(
     name: str, column: pd.Series | Floats, declared_as_category: bool, preparation: Preparation
 ) -> Values:
-    if isinstance(column, np.ndarray) or _kind(column) in (*_NUMBERS, *_DATES, "complex"):
+    refused = ("complex",) if declared_as_category else ("complex", *_DATES)
+    if isinstance(column, np.ndarray) or _kind(column) in (*_NUMBERS, *refused):
         return _numbers(name, column)
     if not declared_as_category:
         refuse_stray_words(column)
@@ -274,7 +290,7 @@ def _numbers(name: str, column: pd.Series | Floats) -> Floats:
     if kind in _DATES:
         raise InputError(
             f"Column {name!r} holds dates or times. Turn it into a number first, such as the "
-            "years since the study began."
+            f"years since the study began, or write C({quote(name)}) for a category of each."
         )
     if kind == "complex":
         raise InputError(f"Column {name!r} holds complex numbers.")

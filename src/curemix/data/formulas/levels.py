@@ -20,11 +20,15 @@ MISSING, POOLED = -1, -2
 
 @dataclass(frozen=True)
 class Coded:
-    """A category as positions among its levels, or `MISSING`, or `POOLED`."""
+    """A category as positions among its levels, or `MISSING`, or `POOLED`.
+
+    ``is_open`` says that other rows may bring other levels, which are then pooled.
+    """
 
     name: str
     codes: Ints
     levels: tuple[Level, ...]
+    is_open: bool = False
 
     def position(self, level: object) -> int:
         """Find a level that a formula names."""
@@ -100,12 +104,12 @@ def encode(
             f"{rows[int((coded == POOLED).argmax())]}). The known levels are "
             f"{listing(levels, 15)}. To pool rare and new levels, fit with min_frequency=."
         )
-    return Coded(name, coded, levels)
+    return Coded(name, coded, levels, pool)
 
 
 def _positions(values: Iterable[object], levels: tuple[Level, ...]) -> list[int]:
     # By value, then by spelling: one file may give 2 where another gave "2".
-    known: dict[Level, int] = {str(level): i for i, level in enumerate(levels)}
+    known: dict[Level, int] = {str(_level(level)): i for i, level in enumerate(levels)}
     known |= {level: i for i, level in enumerate(levels)}
     return [known.get(level, known.get(str(level), POOLED)) for level in map(_level, values)]
 
@@ -115,4 +119,4 @@ def _level(value: object) -> Level:
         value = value.item()
     if isinstance(value, float):
         return int(value) if value.is_integer() else value
-    return value if isinstance(value, int) else str(value)
+    return value if isinstance(value, int) else str(value).removesuffix(" 00:00:00")

@@ -44,12 +44,13 @@ class Preparation:
     def category(self, name: str, values: pd.Series | Floats, rows: pd.Index) -> Coded:
         """Find the levels, and code these rows by them."""
         if self.min_frequency is None:
-            return encode(name, values, find_levels(name, values), rows)
+            levels, declared = find_levels(name, values), getattr(values.dtype, "categories", ())
+            return encode(name, values, levels, rows, pool=len(declared) > len(levels))
         levels = frequent_levels(name, values, self.counts, self.min_frequency)
         return encode(name, values, levels, rows, pool=True)
 
     def shares(self, category: Coded) -> tuple[float, ...]:
-        return () if self.min_frequency is None else category.pooled_shares(self.counts)
+        return category.pooled_shares(self.counts) if category.is_open else ()
 
     def fill(self, name: str, column: Values, *, is_code: bool) -> Level:
         """The median of a number, and the commonest level of a category or a code."""
@@ -113,7 +114,7 @@ def filled(
     for name, fill in fills.items():
         if (gaps := gaps_in(column := columns[name])).any():
             whole[name] = (
-                Coded(name, np.where(gaps, column.position(fill), column.codes), column.levels)
+                replace(column, codes=np.where(gaps, column.position(fill), column.codes))
                 if isinstance(column, Coded)
                 else np.where(gaps, float(fill), column)
             )
