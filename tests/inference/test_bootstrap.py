@@ -34,6 +34,25 @@ def test_workers_give_the_same_numbers(monkeypatch):
     assert not alone.replicates.equals(cm.bootstrap(model, DATA, n=12, random_state=1).replicates)
 
 
+def correlation(first, second):
+    one, other = (
+        cm.bootstrap(fitted(rows, "1", baseline="exponential"), rows, n=60)
+        for rows in (first, second)
+    )
+    return np.corrcoef(one.cure_fractions, other.cure_fractions)[0, 1]
+
+
+def test_endpoints_of_the_same_rows_are_paired():
+    later = DATA.assign(time=DATA["time"] * 1.1, event=DATA["event"] * (DATA.index % 10 > 0))
+    assert correlation(DATA, later) > 0.7
+
+
+def test_other_rows_are_resampled_independently():
+    assert abs(correlation(DATA, DATA.set_axis(DATA.index + len(DATA)))) < 0.4
+    ranked = (one.sort_values("time", ignore_index=True) for one in (DATA[::2], DATA[1::2]))
+    assert abs(correlation(*ranked)) < 0.4
+
+
 def test_a_frequency_weight_is_so_many_subjects():
     times = [0.5, 1.0, 2.0, 9.0]
     data = pd.DataFrame({"time": times, "event": [1, 1, 1, 0], "count": [100, 200, 100, 600]})

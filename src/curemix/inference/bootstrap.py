@@ -15,6 +15,7 @@ import pandas as pd
 from curemix.arrays import Floats
 from curemix.core.curves import Curves
 from curemix.core.notes import Note
+from curemix.data.sample import Sample
 from curemix.display import Block, Printable, percent
 from curemix.errors import CuremixWarning, InputError, whole_number
 from curemix.fitting.penalised.penalty import resolve_penalty
@@ -137,7 +138,8 @@ def bootstrap(
     retune : bool
         Whether each replicate finds the tail's posterior, and any tuned settings, afresh.
     random_state : int or None
-        Under one seed, different data are resampled independently.
+        Under one seed, rows with the same labels get the same resamples, whatever the model or the
+        endpoint. Other rows are resampled independently.
     progress : callable, optional
         Called with the number of replicates done, and their total.
 
@@ -154,8 +156,7 @@ def bootstrap(
     else:
         rows = [training_rows(fitted_of(model), data, y, **outcome)]
     problems = [(one, problem) for one, (_, problem) in zip(fitted.members, rows, strict=True)]
-    # Keyed by the outcome alone, so that two models of the same rows see the same resamples.
-    seeds = seed_sequence(random_state, fitted.training.fingerprint[:1]).spawn(n)
+    seeds = seed_sequence(random_state, _marks_of_rows(rows[0][0])).spawn(n)
     fits = []
     for done, fit in enumerate(_run(partial(_replicates, problems, retune), seeds, n_jobs), 1):
         fits += [] if fit is None else [fit]
@@ -174,6 +175,17 @@ def bootstrap(
     for sentence in result.warnings:
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     return result
+
+
+def _marks_of_rows(sample: Sample) -> list[float]:
+    """Numbers that say which rows these are, and not what happened to them."""
+    labels = sample.frame.index if sample.history is None else sample.history.names
+    hashes = pd.util.hash_pandas_object(labels).to_numpy() / 2.0**64
+    marks = [float(sample.outcome.subjects.counts @ hashes)]
+    # Rows in order of time, such as two arms rebuilt from curves, are labelled by rank alone.
+    steps = np.diff(sample.outcome.time)
+    is_ranked = (steps >= 0).all() or (steps <= 0).all()
+    return [*marks, sample.marks.sum()] if is_ranked else marks
 
 
 def uncertainty_of(
