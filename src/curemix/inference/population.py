@@ -79,14 +79,15 @@ def _population(
     known = dict(model.training.roles.columns).get("event")
     if known in frame.columns:  # only so that the account of rows left out counts their events
         event = is_event(frame[known], model.training.roles.event_value)
-    drop_missing, imputed = model.training.roles.drop_missing, columns if model.imputes else ()
+    imputed = {name for one in model.members if one.imputes for name in one.columns}
+    whole = [name for one in model.members if not one.imputes for name in one.columns]
     return gather(
         frame,
         [*columns, *columns_used(matched, frame)],
         time=blank,
         event=event,
-        drop_missing=drop_missing,
-        imputed=set(imputed) - set(matched),
+        drop_missing=model.training.roles.drop_missing,
+        imputed=imputed - {*whole, *matched},
         cluster=cluster,
         **weights,
     )
