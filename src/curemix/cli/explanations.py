@@ -1,6 +1,6 @@
 """``predict --explain``, and ``fit --monotone``."""
 
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 import pandas as pd
@@ -14,18 +14,21 @@ from curemix.errors import InputError
 
 
 def contributions(
-    model: Any, rows: Paths, times: list[float], background: pd.DataFrame | None
+    model: Any, rows: Paths, times: list[float], causes: list[Any], background: pd.DataFrame | None
 ) -> pd.DataFrame:
-    """Columns such as ``cure[age]``, and for each time ``risk_5`` and ``risk_5[age]``."""
+    """Columns like ``cure[age]``, ``risk_5[age]``, or for a competing event ``death_5[age]``."""
     tables = []
-    if model.has_cure or not times:
-        found = cm.explain(model, rows, background=background)
-        tables.append(found.rename(columns="cure[{}]".format))
-    for time in times:
-        name = f"{'net_' if model.training.is_relative else ''}risk_{time:.12g}"
-        found = cm.explain(model, rows, time, background=background)
-        total = found.sum(axis="columns", skipna=False).to_frame(name)
-        tables += [total, found.add_prefix(f"{name}[").add_suffix("]")]
+    risk = "net_risk" if model.training.is_relative else "risk"
+    ever = [None] if model.has_cure or model.events or not times else []
+    for cause, time in product(causes or model.events or [None], [*ever, *times]):
+        found = cm.explain(model, rows, time, cause=cause, background=background)
+        if time is None:
+            name = "cure" if cause is None else f"lifetime_{cause}"
+        else:
+            name = f"{risk if cause is None else cause}_{time:.12g}"
+        if time is not None and cause is None:  # the other totals are among the predictions
+            tables.append(found.sum(axis="columns", skipna=False).to_frame(name))
+        tables.append(found.add_prefix(f"{name}[").add_suffix("]"))
     return pd.concat(tables, axis="columns")
 
 

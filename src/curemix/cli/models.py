@@ -148,6 +148,9 @@ def predict(
     explain: Annotated[
         bool, Option("--explain", help="Add each covariate's contribution to cure and to risk.")
     ] = False,
+    cause: Annotated[
+        list[str] | None, option("VALUE", "For --explain: a competing event. Default: each.")
+    ] = None,
     background: Annotated[
         Path | None, option("FILE", "For --explain: rows to compare with, not a typical subject.")
     ] = None,
@@ -158,6 +161,7 @@ def predict(
 ) -> None:
     """Write each row's probability of cure, and its survival, as CSV or Parquet."""
     import numpy as np
+    import pandas as pd
 
     from curemix.cli import competing, explanations, files, prediction_rows
     from curemix.data.paths import read_paths
@@ -171,14 +175,15 @@ def predict(
         file,
         *([background] if background else []),
     )
-    if background is not None and not explain:
-        raise InputError("--background is for --explain.")
+    if (background or cause) and not explain:
+        raise InputError("--background and --cause are for --explain.")
     if explain and (uncured or given is not None):
         raise InputError(
             "--explain is of the risk from time 0, so it takes no --given or --uncured."
         )
-    if uncured and times is None:
-        raise InputError("--uncured is about survival, so it needs --times.")
+    if (uncured or relative) and times is None:
+        flag = "--uncured" if uncured else "--relative"
+        raise InputError(f"{flag} is about survival, so it needs --times.")
     at = [] if times is None else options.numbers_in(times, "--times", float)
     fitted = curves_of(loaded := cm.load(model))
     rows, labels = prediction_rows.read(file, reading, fitted, id or [])
@@ -199,7 +204,8 @@ def predict(
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
     if explain:
         others = prediction_rows.read(background, reading, fitted, [])[0] if background else None
-        results = results.join(explanations.contributions(fitted, paths, at, others))
+        causes = [files.as_held(one, pd.Series(fitted.events)) for one in cause or ()]
+        results = results.join(explanations.contributions(fitted, paths, at, causes, others))
     for sentence in (*fitted.cautions(), *prediction_rows.cautions(rows, fitted)):
         warn(sentence)
     if max(at, default=0) > (end := fitted.training.end):

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from curemix.arrays import Floats, Ints
-from curemix.data.events import censored_beside
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.events import as_values, censored_beside
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample, column_of, gather
-from curemix.errors import CuremixWarning, InputError
+from curemix.errors import CuremixWarning, InputError, listing, unknown
 
 _REFUSED = {
     "upper": (
@@ -60,6 +60,22 @@ class CauseSamples:
 
     def take(self, rows: Ints, weights: Floats | None = None) -> Self:
         return type(self)({event: one.take(rows, weights) for event, one in self.causes.items()})
+
+
+def events_meant(events: Sequence[Any], cause: Any) -> Bools:
+    """Which of a model's competing events ``cause=`` names. Only a list pools them."""
+    named = as_values(cause)
+    if named and not events:
+        raise InputError("cause= is for a fitted CompetingEvents. Here there is one event.")
+    if events and not named:
+        raise InputError(
+            f"These events compete, so say which is meant with cause=: {listing(events)}. A list "
+            "of them counts as one event."
+        )
+    for one in named:
+        if one not in events:
+            raise unknown("event", one, events)
+    return np.array([event in named for event in events], dtype=bool)
 
 
 def gather_causes(

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
+from curemix.data.causes import events_meant
+from curemix.data.events import as_values
 from curemix.data.formulas.design import columns_used
 from curemix.data.history import History
 from curemix.data.paths import first_rows
@@ -17,6 +19,7 @@ from curemix.explanation.typical_subject import typical_subject
 from curemix.inference.representatives import representatives
 from curemix.model.arguments import as_times
 from curemix.model.batches import Request
+from curemix.model.competing_curves import competing_of
 from curemix.model.fitted_curves import FittedCurves, curves_of
 
 _MOST_BACKGROUND = 128
@@ -26,7 +29,7 @@ Predict = Callable[..., Floats]
 
 
 def explain(
-    model: Any, rows: Any, time: float | None = None, *, background: Any = None
+    model: Any, rows: Any, time: float | None = None, *, cause: Any = None, background: Any = None
 ) -> pd.DataFrame:
     """Each covariate's contribution to each subject's probability of cure, or risk by a time.
 
@@ -36,12 +39,15 @@ def explain(
 
     Parameters
     ----------
-    model : CureModel
+    model : CureModel or CompetingEvents
         Fitted or loaded, of any kind.
     rows : DataFrame or array
         The subjects to explain. One's result does not depend on the others.
     time : float, optional
         Explains the risk of the event by then, 1 minus survival, in place of cure.
+    cause : optional
+        Of competing events, the one whose risk is explained: by ``time``, or else ever. A list
+        pools several.
     background : DataFrame or array, optional
         The subjects to compare with; of more than 128, that many stand for the rest. By default
         it is one typical training subject, with each number at its mean, and each category or
@@ -63,9 +69,9 @@ def explain(
     ['treatment', 'age', 'baseline']
     """
     curves = curves_of(model)
-    predict, quantity = _predictor(curves, time)
-    frame = covariates_of(curves, rows)
-    own, paths = predict(frame), curves._paths(rows)
+    predict, quantity = _predictor(curves, time, cause)
+    frame = covariates_of(curves, paths := curves._paths(rows))
+    own = predict(frame)
     if paths.history is not None:
         along = predict(paths.frame, paths.history)
         if (differs := ~np.isclose(along, own, rtol=0, atol=1e-9, equal_nan=True)).any():
@@ -96,22 +102,27 @@ def covariates_of(curves: FittedCurves, rows: Any) -> pd.DataFrame:
     return frame[columns_used(curves.columns, frame)]
 
 
-def _predictor(curves: FittedCurves, time: float | None) -> tuple[Predict, str]:
-    if time is None and not curves.has_cure:
+def _predictor(curves: FittedCurves, time: float | None, cause: Any) -> tuple[Predict, str]:
+    meant = events_meant(curves.events, cause)
+    if time is None and not (curves.has_cure or curves.events):
         raise InputError("This model has no cure. Explain the risk by some time, with time=.")
-    at = as_times(0 if time is None else time, "time")[None]
+    at = as_times(np.inf if time is None else time, "time")[None]
     if at.size != 1 or np.isnan(at).any():
         raise InputError(f"time must be one number, not {time!r:.60}.")
 
     def predict(rows: pd.DataFrame, history: History | None = None) -> Floats:
         request = Request(rows, history=history)
+        if curves.events:
+            return np.asarray(meant @ competing_of(curves).shares(request, at)[:-1, :, 0])
         if time is None:
-            return curves.evaluate(request, "cure", at)[:, 0]
+            return curves.evaluate(request, "cure", np.zeros((1, 1)))[:, 0]
         return 1 - curves.evaluate(request, "survival", at)[:, 0]
 
-    when = curves.training.roles.when(at.item())
-    risk = f"{'net ' if curves.training.is_relative else ''}risk by {when}"
-    return predict, "probability of cure" if time is None else risk
+    risk = "net risk" if curves.training.is_relative else "risk"
+    risk += f" of {' or '.join(map(str, as_values(cause)))}" if curves.events else ""
+    if time is None:
+        return predict, f"lifetime {risk}" if curves.events else "probability of cure"
+    return predict, f"{risk} by {curves.training.roles.when(at.item())}"
 
 
 def _background(

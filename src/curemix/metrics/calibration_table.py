@@ -1,12 +1,13 @@
 """Predicted against observed risk."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from curemix.arrays import Floats
+from curemix.arrays import Bools, Floats, Ints
 from curemix.data.outcome import Outcome
 from curemix.errors import whole_number
 from curemix.metrics.scored_rows import (
@@ -16,7 +17,7 @@ from curemix.metrics.scored_rows import (
     require_right_censored,
     subgroups,
 )
-from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
 
 MAX_BINS = 100
 
@@ -32,6 +33,8 @@ def calibration_table(
     **outcome: Any,
 ) -> pd.DataFrame:
     """The predicted probability of the event by each time, beside Kaplan–Meier's.
+
+    For one ``cause=`` of competing events, the observed one is Aalen–Johansen's.
 
     Parameters
     ----------
@@ -57,31 +60,45 @@ def calibrate(rows: ScoredRows, times: Floats, bins: int) -> pd.DataFrame:
     require_right_censored(rows.outcome, "Calibration against Kaplan–Meier", allowed=("entry",))
     risks = {time: 1 - rows.survival(time) for time in times.tolist()}
 
-    def table(some: Any) -> pd.DataFrame:
-        outcome = rows.outcome.take(some)
-        parts = {time: _binned(risk[some], outcome, time, bins) for time, risk in risks.items()}
+    def table(some: Ints) -> pd.DataFrame:
+        parts = {time: _binned(risk, rows, some, time, bins) for time, risk in risks.items()}
         return pd.DataFrame(pd.concat(parts, names=["time"]))
 
     if rows.groups is None:
-        return table(slice(None))
+        return table(np.arange(len(rows.outcome)))
     tables = {label: table(some) for label, some in subgroups(rows.groups)}
     return pd.concat(tables, names=[rows.groups.name])
 
 
-def _binned(risk: Floats, outcome: Outcome, time: float, bins: int) -> pd.DataFrame:
-    rank = np.unique(risk, return_inverse=True)[1]
-    shares = np.bincount(rank, outcome.weights) / outcome.weights.sum()
+def _binned(risk: Floats, rows: ScoredRows, some: Ints, time: float, bins: int) -> pd.DataFrame:
+    rank, weights = np.unique(risk[some], return_inverse=True)[1], rows.outcome.weights[some]
+    shares = np.bincount(rank, weights) / weights.sum()
     places = ((np.cumsum(shares) - shares / 2) * bins).astype(int)[rank]
-    members = [places == place for place in np.unique(places)]
-    lines = [_line(risk[some], outcome.take(some), time) for some in members]
+    members = [some[places == place] for place in np.unique(places)]
+    lines = [_line(risk[own], *rows.take(own), time) for own in members]
     return pd.DataFrame(lines, index=pd.RangeIndex(1, len(lines) + 1, name="bin"))
 
 
-def _line(risk: Floats, outcome: Outcome, time: float) -> dict[str, float]:
-    weights, curve = outcome.weights, kaplan_meier(outcome)
+def _without_event(outcome: Outcome, diverted: Bools) -> KaplanMeier:
+    """One minus the cumulative incidence, in Geskus's product-limit form.
+
+    Those whom a competing event diverted stay at risk, as far as they would have been followed.
+    """
+    own = kaplan_meier(replace(outcome, event=outcome.event & ~diverted))
+    if not diverted.any():
+        return own
+    free = kaplan_meier(outcome).before(own.times)
+    rises = free * own.events / own.at_risk
+    left = np.maximum(1 - np.cumsum(rises), 0.0)
+    return replace(own, at_risk=own.at_risk * (left + rises) / free, survival=left)
+
+
+def _line(risk: Floats, outcome: Outcome, diverted: Bools, time: float) -> dict[str, float]:
+    weights, curve = outcome.weights, _without_event(outcome, diverted)
     survival = float(curve.at(time))
-    if survival > 0 and outcome.time.max() < time:
+    if outcome.time.max() < time and kaplan_meier(outcome).plateau > 0:
         survival = np.nan
+    outcome = replace(outcome, event=outcome.event & ~diverted)
     limits = np.full(2, np.nan)
     if 0 < survival < 1:
         step = np.searchsorted(curve.times, time, side="right") - 1

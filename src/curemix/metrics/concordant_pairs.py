@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Bools, Floats, Ints
 from curemix.data.outcome import Outcome
 from curemix.nonparametric.kaplan_meier import KaplanMeier
 
@@ -10,23 +10,37 @@ from curemix.nonparametric.kaplan_meier import KaplanMeier
 class ConcordantPairs:
     """The pairs in which one row had the event, by the horizon, while the other was still followed.
 
-    They are weighted as Uno's with ``censoring``, and otherwise as Harrell's.
+    They are weighted as Uno's with ``censoring``, and otherwise as Harrell's. A row that a
+    competing event ``diverted`` earlier never has this one, so it makes a pair too (Wolbers).
     """
 
     def __init__(
-        self, survival: Floats, outcome: Outcome, horizon: float, censoring: KaplanMeier | None
+        self,
+        survival: Floats,
+        outcome: Outcome,
+        horizon: float,
+        censoring: KaplanMeier | None,
+        diverted: Bools | np.bool_ = np.False_,
     ) -> None:
         # In order of time, every later sort and look-up is quick.
         self._rows = rows = outcome.order
-        time, event, self._weights = outcome.time[rows], outcome.event[rows], outcome.weights[rows]
+        time, self._weights = outcome.time[rows], outcome.weights[rows]
+        event, others = (outcome.event & ~diverted)[rows], (outcome.event & diverted)[rows]
         self._cases = cases = event & (time <= horizon)
-        self._emphasis = 1.0 if censoring is None else censoring.before(time[cases]) ** -2.0
+        followed = np.ones(len(time)) if censoring is None else censoring.before(time)
+        self._emphasis = followed[cases] ** -2.0
         # At a tied time events come before censoring.
         self._order = order = 2 * np.cumsum(np.diff(time, prepend=0.0) > 0) + ~event
         self._rank = np.unique(survival[rows], return_inverse=True)[1]
         turned = self._rank.max() - self._rank
         later = _earlier_and_lower(-order, turned, self._weights, -order[cases], turned[cases])
         self._as_case = later * self._emphasis
+        if others.any():
+            masses = self._weights[others] / followed[others]
+            gone = _earlier_and_lower(
+                order[others], turned[others], masses, order[cases], turned[cases]
+            )
+            self._as_case += gone / followed[cases]
         self._right, self._total = self._as_case @ self._weights[cases]
 
     @property

@@ -23,7 +23,8 @@ class Status:
 
     ``known`` is the inverse probability of still being followed, and 0 for a row censored before
     the horizon: its status is unknown, so the rows that were followed stand in for it. It is NaN
-    if follow-up ends before the horizon.
+    if follow-up ends before the horizon. A row that a competing event ``diverted`` is known not to
+    have had this one.
     """
 
     happened: Bools
@@ -31,18 +32,20 @@ class Status:
     weights: Floats
 
     @classmethod
-    def at(cls, horizon: float, outcome: Outcome, censoring: KaplanMeier) -> Self:
-        return cls.given(horizon, outcome, censoring, censoring.before_each(outcome))
-
-    @classmethod
-    def given(
-        cls, horizon: float, outcome: Outcome, censoring: KaplanMeier, uncensored: Floats
+    def at(
+        cls,
+        horizon: float,
+        outcome: Outcome,
+        censoring: KaplanMeier,
+        diverted: Bools | np.bool_ = np.False_,
+        uncensored: Floats | None = None,
     ) -> Self:
-        """As `at`, with each row's probability of being followed up to its own time."""
-        happened = outcome.event & (outcome.time <= horizon)
+        """``uncensored`` is `KaplanMeier.before_each`, where several horizons share it."""
+        uncensored = censoring.before_each(outcome) if uncensored is None else uncensored
+        ended = outcome.event & (outcome.time <= horizon)
         followed = float(censoring.before(horizon)) or np.nan
-        known = (happened | (outcome.time >= horizon)) / np.maximum(uncensored, followed)
-        return cls(happened, known, outcome.weights)
+        known = (ended | (outcome.time >= horizon)) / np.maximum(uncensored, followed)
+        return cls(ended & ~diverted, known, outcome.weights)
 
 
 def brier_values(survival: Floats, status: Status) -> Floats:
@@ -91,7 +94,11 @@ def integration_times(horizon: float) -> Floats:
 
 
 def integrated_brier_values(
-    survival_at: Callable[[int], Floats], times: Floats, outcome: Outcome, censoring: KaplanMeier
+    survival_at: Callable[[int], Floats],
+    times: Floats,
+    outcome: Outcome,
+    censoring: KaplanMeier,
+    diverted: Bools | np.bool_ = np.False_,
 ) -> Floats:
     """The mean Brier score between rising times, by the trapezoid rule.
 
@@ -101,6 +108,6 @@ def integrated_brier_values(
     shares = (steps[:-1] + steps[1:]) / (2 * steps.sum())
     total, uncensored = np.zeros(len(outcome)), censoring.before_each(outcome)
     for k, time in enumerate(times):
-        status = Status.given(time, outcome, censoring, uncensored)
+        status = Status.at(time, outcome, censoring, diverted, uncensored)
         total += shares[k] * brier_values(survival_at(k), status)
     return total

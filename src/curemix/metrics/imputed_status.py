@@ -8,7 +8,7 @@ import pandas as pd
 from curemix.data.paths import Paths
 from curemix.errors import InputError
 from curemix.metrics.horizon_scores import roc_rates
-from curemix.metrics.scored_rows import require_right_censored, unwrap
+from curemix.metrics.scored_rows import one_event, require_right_censored
 
 
 def imputed_roc(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFrame:
@@ -30,7 +30,7 @@ def imputed_roc(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.Data
         ``false_positive_rate`` and ``true_positive_rate`` from (0, 0) to (1, 1), where rows whose
         probability of being uncured is at least ``threshold`` are called uncured.
     """
-    model, frame = unwrap(model, data)
+    model, frame = one_event(model, data)
     sample = model.sample(frame, y, **outcome)
     rows = sample.outcome
     require_right_censored(rows, "The imputed ROC curve", allowed=("entry", "upper"))

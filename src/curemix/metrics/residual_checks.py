@@ -14,7 +14,7 @@ from curemix.fitting.problem import Hold
 from curemix.fitting.search import Solution, solve
 from curemix.inference.criteria import why_no_likelihood
 from curemix.latency import resolve_baseline
-from curemix.metrics.scored_rows import require_right_censored, unwrap
+from curemix.metrics.scored_rows import one_event, require_right_censored
 from curemix.model.fitted import fitted_of
 from curemix.threads import one_thread
 
@@ -37,7 +37,7 @@ def residuals(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFr
         ``cox_snell``, the cumulative hazard over the row's follow-up; ``event``; and
         ``martingale``, the second less the first.
     """
-    model, frame = unwrap(model, data)
+    model, frame = one_event(model, data)
     sample = model.sample(frame, y, **outcome)
     rows = sample.outcome
     require_right_censored(rows, "Residuals", allowed=("entry",))
@@ -73,7 +73,7 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
         ``statistic``, ``df`` and ``p`` for each term, and for "(all)" if there are several. A
         small p suggests non-proportional hazards. NaN means that a refit did not converge.
     """
-    model, frame = unwrap(model, data)
+    model, frame = one_event(model, data)
     model = fitted_of(model)
     problem = model.problem(model.sample(frame, y, **outcome))
     design = model.encoder.latency.design

@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.causes import events_meant
 from curemix.data.frames import as_frame, require_same_index
 from curemix.data.outcome import Outcome
 from curemix.data.outcome_columns import as_column
@@ -17,6 +18,9 @@ from curemix.data.sample import Roles, Sample, gather
 from curemix.data.subgroups import require_one_a_subject
 from curemix.errors import InputError, unknown
 from curemix.model.arguments import as_times
+from curemix.model.batches import Request
+from curemix.model.competing_curves import competing_of
+from curemix.model.fitted import fitted_of
 from curemix.model.fitted_curves import FittedCurves, curves_of
 from curemix.model.prediction import Predictions
 from curemix.nonparametric.kaplan_meier import kaplan_meier
@@ -27,44 +31,64 @@ MAX_HORIZONS = 1000
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """``survival`` gives every row's predicted survival at a time, and ``groups`` its subgroup."""
+    """``survival`` gives every row's predicted survival at a time, and ``groups`` its subgroup.
+
+    Where events compete, the outcome is of any, and ``survival`` is of not having had the one that
+    is judged. ``diverted`` marks the rows that had another.
+    """
 
     outcome: Outcome
     roles: Roles
     survival: Callable[[float], Floats]
     groups: "pd.Series[Any] | None" = None
     converged: bool = True
+    diverted: Bools | np.bool_ = np.False_
+
+    def take(self, rows: Ints) -> tuple[Outcome, Bools]:
+        """Some rows' outcome, and which of them had an event that competes."""
+        return self.outcome.take(rows), np.broadcast_to(self.diverted, len(self.outcome))[rows]
 
 
 def read_scored(
     model: Any, data: Any, y: Any, times: Floats | None, by: Any, outcome: dict[str, Any]
 ) -> ScoredRows:
     """Read the arguments that the metrics share. ``model`` may be predicted survival itself."""
-    frame = as_frame(data)
-    if not is_model(model):
+    frame, outcome = as_frame(data), dict(outcome)
+    curves, seen = unwrap(model, data) if is_model(model) else (None, None)
+    meant = events_meant(curves.events if curves else (), outcome.pop("cause", None))
+    if curves is None:
         sample = gather(frame, [], y, **outcome)
         numbers = _from_numbers(model, frame, sample, times)
         return ScoredRows(sample.outcome, sample.roles, numbers, groups_in(sample, by, frame))
-    curves, seen = unwrap(model, data)
-    sample = curves.sample(seen, y, **outcome)
+    causes = competing_of(curves).cause_samples(seen, y, **outcome) if curves.events else None
+    sample = causes.any_event if causes else curves.sample(seen, y, **outcome)
     if sample.history is not None:
         raise InputError(
             "This score needs each subject's survival at a horizon, and these covariates change "
             "and are known only up to the event. Use model.score or cm.compare, or give one row a "
             "subject, with the first values."
         )
-    survival = curves.survival_of(sample.frame)
+    groups = groups_in(sample, by, frame, seen)
+    if causes is None:
+        survival = curves.survival_of(sample.frame)
 
-    def recorded(time: float) -> Floats:
-        return survival(curves.rounding.passed(np.full((1, 1), time)), None)[:, 0]
+        def recorded(time: float) -> Floats:
+            return survival(curves.rounding.passed(np.full((1, 1), time)), None)[:, 0]
 
-    return ScoredRows(
-        sample.outcome,
-        sample.roles,
-        recorded,
-        groups_in(sample, by, frame, seen),
-        curves.converged_,
-    )
+        return ScoredRows(sample.outcome, sample.roles, recorded, groups, curves.converged_)
+
+    def spared(at: Floats) -> Floats:
+        shares = competing_of(curves).shares(Request(sample.frame), at[None], recorded=True)
+        return np.asarray(1 - shares[:-1][meant].sum(axis=0).T)
+
+    # An incidence is an integral from 0, so all the horizons cost no more than the last.
+    known = {} if times is None else dict(zip(times.tolist(), spared(times), strict=True))
+
+    def without(time: float) -> Floats:
+        return known[time] if known else spared(np.array([time]))[0]
+
+    diverted = sample.outcome.event & ~meant[causes.which]
+    return ScoredRows(sample.outcome, sample.roles, without, groups, curves.converged_, diverted)
 
 
 def is_model(model: Any) -> bool:
@@ -79,6 +103,12 @@ def unwrap(model: Any, data: Any) -> tuple[FittedCurves, Any]:
     if isinstance(model, Pipeline):
         return unwrap(model[-1], model[:-1].transform(data) if len(model) > 1 else data)
     return curves_of(model), data
+
+
+def one_event(model: Any, data: Any) -> tuple[FittedCurves, Any]:
+    """As `unwrap`, for a check that would pool competing events."""
+    curves, seen = unwrap(model, data)
+    return fitted_of(curves) if curves.events else curves, seen
 
 
 def read_times(times: ArrayLike | None) -> Floats:

@@ -43,13 +43,15 @@ def brier_score(
 
     Parameters
     ----------
-    model : CureModel or array-like
+    model : CureModel, CompetingEvents or array-like
         A fitted model, also at the end of a pipeline or a search. Or predicted survival itself:
         a row for each subject and a column for each time, or one number for all.
     data : DataFrame or array
         The rows to score.
     y, **outcome
         The outcome, as in `CureModel.fit`. A model fitted to named columns finds them again.
+        Competing events need ``cause=``: the one to score, or a list of some to pool. A row that
+        had another counts as one without it.
     times : float or array-like
     by : str or array-like, optional
         Subgroups: a column's name, or one value a row. Each is scored on its own, and gets NaN at
@@ -98,9 +100,10 @@ def integrated_brier_score(
     rows, grid = _right_censored(model, data, y, horizons, by, outcome), np.sort(horizons)
 
     def score(some: Ints) -> float:
-        part = rows.outcome.take(some)
+        part, diverted = rows.take(some)
+        censoring = kaplan_meier(part, censoring=True)
         values = integrated_brier_values(
-            lambda k: rows.survival(grid[k])[some], grid, part, kaplan_meier(part, censoring=True)
+            lambda k: rows.survival(grid[k])[some], grid, part, censoring, diverted
         )
         return float(np.average(values, weights=part.weights))
 
@@ -136,9 +139,9 @@ def concordance(
     survival = rows.survival(end)
 
     def score(some: Ints) -> float:
-        part = rows.outcome.take(some)
+        part, diverted = rows.take(some)
         censoring = kaplan_meier(part, censoring=True) if weighted else None
-        return ConcordantPairs(survival[some], part, end, censoring).concordance
+        return ConcordantPairs(survival[some], part, end, censoring, diverted).concordance
 
     return in_each_group(rows, score, "concordance")
 
@@ -200,14 +203,14 @@ def _at_horizons(
     rows = _right_censored(model, data, y, horizons, by, outcome)
     everyone = [(metric, np.arange(len(rows.outcome)))]
     members = dict(everyone if rows.groups is None else subgroups(rows.groups))
-    parts = [rows.outcome.take(some) for some in members.values()]
+    parts, diverted = zip(*map(rows.take, members.values()), strict=True)
     censorings = [kaplan_meier(part, censoring=True) for part in parts]
     uncensored = list(map(KaplanMeier.before_each, censorings, parts))
     scores = np.empty((len(parts), len(horizons)))
     for k, time in enumerate(horizons.tolist()):
         survival = rows.survival(time)
         for g, (some, part) in enumerate(zip(members.values(), parts, strict=True)):
-            status = Status.given(time, part, censorings[g], uncensored[g])
+            status = Status.at(time, part, censorings[g], diverted[g], uncensored[g])
             values = AT_HORIZON[metric](survival[some], status)
             scores[g, k] = np.average(values, weights=part.weights)
     table = pd.DataFrame(scores, pd.Index(list(members)), pd.Index(horizons, name="time"))

@@ -43,10 +43,10 @@ def roc(
 
     Parameters
     ----------
-    model : CureModel or Comparison
+    model : CureModel, CompetingEvents or Comparison
         Of a comparison, the best model's held-out predictions are drawn, and no data are needed.
     data, y, **outcome
-        As in `CureModel.score`: best, rows that the model has not seen.
+        As in `metrics.brier_score`, ``cause=`` included: best, rows that the model has not seen.
     times : float or array-like
         Up to 8 horizons; by default a comparison's own.
     ax : Axes, optional
@@ -56,7 +56,7 @@ def roc(
     scored_rows.require_follow_up(rows.outcome, horizons)
     censoring, curves = kaplan_meier(rows.outcome, censoring=True), {}
     for time in horizons:
-        status = Status.at(time, rows.outcome, censoring)
+        status = Status.at(time, rows.outcome, censoring, rows.diverted)
         mass = status.known * status.weights
         rates = roc_rates(rows.survival(time), mass * ~status.happened, mass * status.happened)
         if rates is None:
@@ -72,7 +72,7 @@ def imputed_roc(
     table = metrics.imputed_roc(model, data, y, **outcome)
     rates = [table[f"{kind}_positive_rate"].to_numpy() for kind in ("false", "true")]
     name = "Cure status imputed by the\nmodel itself: imputed AUC"
-    return _draw_roc(ax, {name: rates}, scored_rows.unwrap(model, data)[0].converged_)
+    return _draw_roc(ax, {name: rates}, scored_rows.one_event(model, data)[0].converged_)
 
 
 def _draw_roc(ax: Axes | None, curves: dict[str, list[Floats]], converged: bool) -> Axes:
@@ -120,7 +120,7 @@ def draw_calibration(table: pd.DataFrame, converged: bool, roles: Roles, ax: Axe
         entries.append((line, f"By {plain(roles.when(time))}{lost}"))
     style.legend(ax, entries, loc="upper left")
     style.as_percent(ax, "xy")
-    ax.set(xlabel="Predicted risk of the event", ylabel="Observed risk (Kaplan–Meier)")
+    ax.set(xlabel="Predicted risk of the event", ylabel="Observed risk")
     return ax
 
 
@@ -165,7 +165,7 @@ def residuals(
         category of it, and should be near 0.
     ax : Axes, optional
     """
-    model, frame = scored_rows.unwrap(model, data)
+    model, frame = scored_rows.one_event(model, data)
     sample = model.sample(frame, y, **outcome)
     table = metrics.residuals(model, sample)
     if against is not None:

@@ -19,6 +19,7 @@ def explanation(
     row: Any,
     time: float | None = None,
     *,
+    cause: Any = None,
     background: Any = None,
     top: int = 10,
     ax: Axes | None = None,
@@ -31,7 +32,7 @@ def explanation(
     curves = curves_of(model)
     if len(subject := covariates_of(curves, row)) != 1:
         raise InputError(f"This plot is of one subject, not {len(subject):,}. Give one row.")
-    table = explain(model, row, time, background=background)
+    table = explain(model, row, time, cause=cause, background=background)
     if np.isnan(baseline := float(table.to_numpy()[0, -1])):
         raise InputError("This row lacks a covariate, so it has no prediction to explain.")
     steps = table.iloc[0, :-1].sort_values(key=np.abs, ascending=False, kind="stable")
@@ -45,7 +46,8 @@ def explanation(
 
     ax = style.prepare(ax, 1.4 + 0.36 * last, converged=curves.converged_)
     room = style.columns(ax)
-    colours = [RED if (size > 0) == (time is not None) else BLUE for size in sizes]
+    is_risk = time is not None or cause is not None
+    colours = [RED if (size > 0) == is_risk else BLUE for size in sizes]
     ax.barh(range(1, last), sizes, 0.6, levels[:-1], color=colours)
     ax.vlines(levels, range(last), range(1, last + 1), **style.GUIDE)
     ax.plot(levels[[0, -1]], [0, last], "o", color=INK)
