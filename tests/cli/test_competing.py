@@ -39,6 +39,30 @@ def test_a_saved_model_predicts(run):
     np.testing.assert_allclose(table.filter(like="lifetime_").sum(axis=1), 1, 1e-5)
 
 
+def test_each_event_is_explained_by_itself(run):
+    run(f"fit {OUTCOME} --competing death --incidence arm --latency age -o both.curemix")
+    line = "predict both.curemix cohort.csv --times 2 --explain"
+    table = pd.read_csv(io.StringIO(run(line).stdout))
+    for name in ("relapse_2", "death_2", "lifetime_relapse"):
+        np.testing.assert_allclose(table.filter(like=f"{name}[").sum(axis=1), table[name], 1e-4)
+    header = run(f"{line} --cause death").stdout.partition("\n")[0]
+    assert "death_2[age]" in header and "relapse_2[" not in header and "risk_2" not in header
+
+
+def test_a_third_event_is_not_taken_for_censoring(run):
+    DATA[:500].replace("alive", "transplant").to_csv("cohort.csv", index=False)
+    said = run(f"fit {OUTCOME} --competing death", 2).output
+    assert "'transplant'" in said and "--censored" in said and "--competing" in said
+
+
+def test_what_is_known_of_cure_is_for_the_event_itself(run):
+    line = f"analyze {OUTCOME} --competing death --learners logit --cv 2 --jobs 1"
+    run(f"{line} --cure-prior 0.55 --no-events-after 5 --json found.json")
+    found = json.loads(Path("found.json").read_text())
+    assert found["causes"]["relapse"]["net_cure"][0] == pytest.approx(0.55, abs=1e-3)
+    assert not found["failures"]
+
+
 def test_analyze_reports_who_has_each_event(run):
     line = f"analyze {OUTCOME} --competing death --treatment arm --times 2 --learners logit"
     run(f"{line} --jobs 1 -o report.html --json found.json")

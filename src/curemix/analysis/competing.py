@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from curemix.analysis.export import paragraphs, plain_values
-from curemix.analysis.planning import horizons, line_up
+from curemix.analysis.planning import HeldOut, horizons, line_up
 from curemix.analysis.sections import Memo, Written
 from curemix.analysis.wording.checks import failures
 from curemix.analysis.wording.opening import suspect_sentences
 from curemix.analysis.wording.phrases import bullets, series
 from curemix.comparison.competing import CompetingComparison, compare_causes
-from curemix.competing.estimator import CompetingEvents, fit_samples
+from curemix.competing.estimator import CompetingEvents, fit_samples, without_cure
 from curemix.competing.fitting import with_lifetime
 from curemix.competing.summary import cause_remark, cautions, lifetime_blocks
 from curemix.data.causes import CauseSamples
@@ -188,6 +187,7 @@ def analyze_causes(
     reference: Any,
     times: Any,
     cv: int | None,
+    held: HeldOut | None,
     bootstrap: int | None,
     common: Mapping[str, Any],
     progress: Any,
@@ -196,7 +196,7 @@ def analyze_causes(
     """The first event may be cured, as ``asked``. The others have no cure fraction."""
     event, *others = samples.causes
     lineup = line_up(samples.first, asked, baseline, learners, treatment)
-    uncured = clone(asked).set_params(structure="none", incidence=None)
+    uncured = without_cure(asked)
     rest = {one: line_up(samples.causes[one], uncured, baseline, None, treatment) for one in others}
     decisions = [
         f"No cure fraction is fitted for {series(others)}: everyone stays at risk.",
@@ -211,7 +211,7 @@ def analyze_causes(
         name: CompetingEvents({event: one, **competing}) for name, one in lineup.rivals.items()
     }
     model, whole = fit_samples(rivals[lineup.name], samples), samples.any_event
-    curves, at = competing_of(model), horizons(whole, times)
+    curves, at = competing_of(model), horizons(whole, times, held)
 
     if bootstrap is None:
         bootstrap = _REPLICATES if model.lifetime_["lower"].isna().all() else 0
@@ -241,11 +241,17 @@ def analyze_causes(
         average = partial(standardise, model, whole, treatment, at or None, fixed=False)
         average = partial(average, reference=reference, **weighting)
         contrast = attempt("contrast", lambda: average(bootstrap=replicates))
-    compare = partial(compare_causes, rivals, samples, cv=cv or 5, times=at or None, **common)
-    comparison = attempt("comparison", lambda: compare(progress=progress))
+    compare = partial(compare_causes, rivals, samples, cv=cv or 5)
+    notes = [f"The models differ only for {event}. The estimates are from {lineup.name!r}."]
+    if held and held.rows is not None:
+        some = samples.take(held.rows)
+        compare = partial(compare_causes, rivals, some, cv=held.folds, groups=held.groups)
+        notes.append(held.sentence)
+    comparison = attempt(
+        "comparison", partial(compare, times=at or None, progress=progress, **common)
+    )
     if comparison is not None:
-        varied = f"The models differ only for {event}. The estimates are from {lineup.name!r}."
-        comparison = replace(comparison, notes=(varied, *comparison.notes))
+        comparison = replace(comparison, notes=(*notes, *comparison.notes))
     for sentence in cautions(curves):
         warnings.warn(sentence, CuremixWarning, stacklevel=3)
     return CompetingAnalysis(

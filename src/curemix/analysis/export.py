@@ -47,7 +47,7 @@ def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
         "importance": found.importance and found.importance.table,
         "dependence": {name: one.rename_axis("value") for name, one in found.dependence.items()},
         **_pick(found, "coefficients", "times", "calibration", "proportional_hazards", "contrast"),
-        **_pick(found, "decisions", "failures"),
+        **_pick(found, "survival", "decisions", "failures"),
         "text": paragraphs(sections),
     }
     return {name: plain_values(value) for name, value in values.items()}

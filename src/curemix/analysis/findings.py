@@ -55,6 +55,7 @@ class Findings:
     calibration: pd.DataFrame | None
     proportional_hazards: pd.DataFrame | None
     contrast: Standardised | None
+    survival: pd.DataFrame | None
     failures: dict[str, str]
 
     @property

@@ -35,6 +35,7 @@ _USUAL_FAMILIES = ("weibull", "lognormal", "loglogistic")
 _NEEDS = {
     "expected_hazard": "a background hazard",
     "shape": "covariates on its shape",
+    "family": "tail='family'",
 }
 EVENTS_PER_COEFFICIENT = 5
 # Past the first many rows, one split is as sharp as folds. Past the second, more add only time.
@@ -53,7 +54,10 @@ class Lineup:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """``test`` is None for cross-validation within ``training``, in any ``folds`` given."""
+    """``test`` is None for cross-validation within ``training``, in any ``folds`` given.
+
+    Those are of the sample's ``rows``.
+    """
 
     training: Sample
     test: Sample | None
@@ -61,6 +65,7 @@ class HeldOut:
     sentence: str
     folds: GivenFolds | None = None
     groups: "pd.Series[Any] | None" = None
+    rows: Ints | None = None
 
 
 def line_up(
@@ -73,19 +78,20 @@ def line_up(
     """``model`` is the logit regression as the user asked for it, but for its baseline."""
     for learner in set(learners or ()) - {*LINKS, FULLY_LEARNED}:
         resolve_learner(learner)
-    decisions, covariates = [], list(model.latency or ())
+    decisions = []
     penalty, crowding = _penalty(sample, model, treatment)
     decisions += [crowding] if crowding else []
     model = _variant(model, penalty=penalty, baseline=baseline or "cox")
     refused = [role for role in sample.outcome.special if not BASELINES["cox"].takes(role)]
-    needs = [_NEEDS[role] for role in [*refused, *(["shape"] if model.shape != "1" else [])]]
-    if baseline is None and needs:
+    refused += ["shape"] * (model.shape != "1") + ["family"] * (model.tail == "family")
+    if baseline is None and refused:
         model = _variant(model, baseline=_best_family(sample, model))
         decisions.append(
-            f"A Cox baseline cannot take {needs[0]}, so the latency is {model.baseline}: by AIC, "
-            f"the best of {series(_USUAL_FAMILIES)}. Choose another with baseline=."
+            f"A Cox baseline cannot take {_NEEDS[refused[0]]}, so the latency is "
+            f"{model.baseline}: by AIC, the best of {series(_USUAL_FAMILIES)}. Choose another "
+            "with baseline=."
         )
-    if not covariates or model.structure == "none":
+    if not model.latency or model.structure == "none":
         name = resolve_baseline(model.baseline).name
         shaped = [one for one in FAMILIES if BASELINES[one].has_shape or model.shape == "1"]
         rivals = {name: model} | {f: _variant(model, baseline=f) for f in shaped if f != name}
@@ -95,21 +101,22 @@ def line_up(
     else:
         name = "logit"
         names = dict.fromkeys([name, *(LEARNERS if learners is None else learners)])
-        rivals = {one: _variant(model, learner=one) for one in names if one != FULLY_LEARNED}
-        if FULLY_LEARNED in names:
-            full = _variant(model, learner="auto", latency_learner="auto", baseline="cox")
-            try:
-                _check(full, sample)
-                rivals[FULLY_LEARNED] = full
-            except InputError as refusal:
-                decisions += [f"Not run: {FULLY_LEARNED}. {refusal}"] if learners else []
-                learners = [one for one in learners or () if one != FULLY_LEARNED]
+        both = {"learner": "auto", "latency_learner": "auto", "baseline": "cox"}
+        changes = {one: both if one == FULLY_LEARNED else {"learner": one} for one in names}
+        rivals = {one: _variant(model, **own) for one, own in changes.items()}
     if learners and (skipped := [one for one in learners if one not in (*rivals, "logit")]):
         decisions.append(
             f"Not run: {listing(skipped)}. A learner needs a cure fraction, covariates, and enough "
             "events for them."
         )
     model = fit_sample(model, sample)
+    covariates = fitted_of(model).encoder.encode(sample.frame, sample.history)
+    for other in [one for one in rivals if one != name]:
+        try:
+            Options.of(rivals[other]).problem(sample.outcome, covariates)
+        except InputError as refusal:
+            del rivals[other]
+            decisions += [f"Not run: {other}. {refusal}"] if other in (learners or ()) else []
     notes = fitted_of(model).fit.notes
     decisions += [str(note) for note in notes if note.topic in ("filled", "pooled")]
     return Lineup(name, model, rivals, tuple(decisions))
@@ -118,15 +125,6 @@ def line_up(
 def _variant(model: CureModel, **changes: Any) -> CureModel:
     other: CureModel = clone(model).set_params(**changes)
     return other
-
-
-def _check(model: CureModel, sample: Sample) -> None:
-    """Raise what the model would, if it does not take such rows."""
-    options, weights = Options.of(model), sample.outcome.weights
-    formulas = options.formulas(sample)
-    preparation = options.preparation(sample.outcome.subjects.counts)
-    covariates = learn_encoder(formulas, sample.frame, weights, preparation, sample.history)[1]
-    options.problem(sample.outcome, covariates)
 
 
 def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[Penalty | None, str]:
@@ -192,9 +190,13 @@ def hold_out(sample: Sample, model: FittedModel, cv: int | None, seed: int | Non
     return HeldOut(training, test, 0, sentence)
 
 
-def horizons(sample: Sample, asked: ArrayLike | None) -> tuple[float, ...]:
+def horizons(
+    sample: Sample, asked: ArrayLike | None, held: HeldOut | None = None
+) -> tuple[float, ...]:
     """Those asked for, or a round time with most events past and a fifth still followed."""
     outcome = sample.outcome
+    if held and held.folds:  # the latest subjects may not have been followed as long as the rest
+        outcome = outcome.take(np.asarray(held.rows)[held.folds.held])
     if asked is not None:
         times = read_times(asked)
         if len(times) > MAX_HORIZONS or not times.all():

@@ -38,6 +38,8 @@ class Analysis(Findings, Memo):
         The model that is explained: that regression, unless another predicts clearly better.
     times : tuple of float
         The horizons.
+    survival : DataFrame
+        Its mean at the horizons, if they were given and there is no treatment.
     diagnosis, bootstrap, contrast, proportional_hazards
         Of ``model``.
     comparison, held_out

@@ -30,7 +30,7 @@ from curemix.explanation.importance import permutation_importance
 from curemix.explanation.partial_dependence import partial_dependence
 from curemix.inference import bootstrap as resampling
 from curemix.inference.criteria import why_no_likelihood
-from curemix.inference.standardisation import standardise
+from curemix.inference.standardisation import Standardised, standardise
 from curemix.lifetime.life_years import control_arm
 from curemix.metrics.residual_checks import proportional_hazards_test
 from curemix.metrics.scored_rows import kept_rows
@@ -69,6 +69,9 @@ def analyze(
     baseline: Any = None,
     structure: Any = "mixture",
     shape: Formula = "1",
+    tail: str = "auto",
+    cure_prior: Any = None,
+    no_events_after: float | None = None,
     rounding: str = "auto",
     missing: str = "drop",
     min_frequency: int | None = None,
@@ -105,11 +108,13 @@ def analyze(
         the outcome and other columns that cannot serve. By default there are none.
     baseline, structure, shape, rounding, missing, min_frequency
         As in `CureModel`. The baseline is ``"cox"`` unless the outcome needs a parametric one.
+    tail, cure_prior, no_events_after
+        As in `CureModel`, for every model with a cure fraction.
     learners : list of str, optional
         Those to compare with the logit. By default the paper's six, ``"auto"``, and
         ``"auto+timing"``, which also has ``latency_learner="auto"``.
     times : array-like, optional
-        Horizons for scores, calibration and the treatment's effect. By default one is chosen.
+        Horizons for survival, scores and the treatment's effect. By default one is chosen.
     treatment : str, optional
         A column whose values are contrasted. It is added to the covariates.
     reference : optional
@@ -163,6 +168,9 @@ def analyze(
     asked = CureModel(
         shape=shape,
         structure=structure,
+        tail=tail,
+        cure_prior=cure_prior,
+        no_events_after=no_events_after,
         rounding=rounding,
         missing=missing,
         min_frequency=min_frequency,
@@ -191,18 +199,17 @@ def analyze(
     failures = dict[str, str]()
     attempt = partial(_attempt, failures)
     common: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state}
+    held = hold_out_as_asked(frame, sample, validate_by, out_of_time, cv, random_state)
     if causes:
         return analyze_causes(
             causes, asked, attempt, baseline=baseline, learners=learners, treatment=treatment,
-            reference=reference, times=times, cv=cv, bootstrap=bootstrap, common=common,
+            reference=reference, times=times, cv=cv, held=held, bootstrap=bootstrap, common=common,
             progress=progress, covariates=tuple(names), left_out=left_out, suspects=suspects,
             failures=failures,
         )  # fmt: skip
     refuse_deciding_values(Options.of(asked), sample)
-    held = hold_out_as_asked(frame, sample, validate_by, out_of_time, cv, random_state)
     lineup = line_up(sample, asked, baseline, learners, treatment)
-    # The latest subjects may not have been followed for as long as the rest.
-    at = horizons(held.training.take(held.folds.held) if held and held.folds else sample, times)
+    at = horizons(sample, times, held)
     model, rows, fitted = lineup.model, weighted_table(sample), fitted_of(lineup.model)
 
     held = held or hold_out(sample, fitted, cv, random_state)
@@ -224,18 +231,20 @@ def analyze(
     chosen_name = _choose(comparison, lineup.name)
     chosen = comparison.models.get(chosen_name, model) if comparison else model
 
-    replicates = importance = calibration = hazards = contrast = None
+    replicates = importance = calibration = hazards = means = None
     dependence: dict[str, Any] = {}
     if bootstrap is None:
         bootstrap = _REPLICATES * (fitted.fit.uncertainty.covariance is None)
     if bootstrap:
         resample = partial(resampling.bootstrap, model, sample, n=bootstrap, **common)
         replicates = attempt("bootstrap", resample)
-    if treatment is not None:
+    if treatment is not None or times is not None:
         weighting: dict[str, Any] = {sample.outcome.subjects.role: sample.outcome.weights}
         average = partial(standardise, model, sample, treatment, at or None, reference=reference)
         average = partial(average, fixed=False, relative=background is not None, **weighting)
-        contrast = attempt("contrast", lambda: average(bootstrap=replicates))
+        means = attempt(
+            "contrast" if treatment else "survival", lambda: average(bootstrap=replicates)
+        )
     if names and comparison:
         scored, folds = (held.training, held.cv) if held.test is None else (held.test, None)
         shuffle = partial(permutation_importance, chosen, scored, cv=folds, **common)
@@ -277,9 +286,15 @@ def analyze(
         dependence=dependence,
         calibration=calibration,
         proportional_hazards=hazards,
-        contrast=contrast,
+        contrast=means if treatment else None,
+        survival=_survival(means) if means and not treatment else None,
         failures=failures,
     )
+
+
+def _survival(means: Standardised) -> pd.DataFrame:
+    table = means.estimates
+    return table[table["quantity"].str.endswith("survival")].reset_index(drop=True)
 
 
 def _with_control_first(frame: pd.DataFrame, treatment: str | None, reference: Any) -> pd.DataFrame:

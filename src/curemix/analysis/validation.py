@@ -32,14 +32,15 @@ def hold_out_as_asked(
         some, aside = sample.take(rows), f" A random {len(rows):,} rows were used, to save time."
     if when is not None:
         folds, sentence = _latest(labels, some)
-        return HeldOut(some, None, _FOLDS, sentence + aside, folds)
+        return HeldOut(some, None, _FOLDS, sentence + aside, folds, rows=rows)
     values = labels.nunique()
     count = max(2, min(_FOLDS, values)) if cv is None else whole_number("cv", cv, 2)
     sentence = (
         f"Each row was predicted by fits that had seen no row with its {labels.name!r} "
         f"({values:,} values, in {count} folds).{aside}"
     )
-    return HeldOut(some, None, _FOLDS, sentence, folds_by_group(labels, count, 1, rng), labels)
+    folds = folds_by_group(labels, count, 1, rng)
+    return HeldOut(some, None, _FOLDS, sentence, folds, labels, rows)
 
 
 def _latest(when: "pd.Series[Any]", sample: Sample) -> tuple[GivenFolds, str]:

@@ -70,11 +70,14 @@ def analyze(
     treatment: Annotated[str | None, column("Contrast the values of this column.")] = None,
     reference: options.Reference = None,
     times: Annotated[
-        str | None, option("LIST", "Horizons for scores and contrasts, such as 1,2,5.")
+        str | None, option("LIST", "Horizons for survival, scores and contrasts, such as 1,2,5.")
     ] = None,
     baseline: Annotated[str | None, option("NAME", options.BASELINES)] = None,
     structure: options.Structure = "mixture",
     shape: options.Shape = "1",
+    tail: options.Tail = "auto",
+    cure_prior: options.CurePrior = None,
+    no_events_after: options.NoEventsAfter = None,
     rounding: options.Rounding = "auto",
     missing: options.Missing = "drop",
     min_frequency: options.MinFrequency = None,
@@ -122,6 +125,9 @@ def analyze(
         "baseline": baseline,
         "structure": options.structure_of(structure),
         "shape": shape,
+        "tail": tail,
+        "cure_prior": options.prior_of(cure_prior),
+        "no_events_after": no_events_after,
         "rounding": rounding,
         "missing": missing,
         "min_frequency": min_frequency,

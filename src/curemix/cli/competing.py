@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from sklearn.base import clone
 
-from curemix.competing.estimator import CompetingEvents
+from curemix.competing.estimator import CompetingEvents, without_cure
 from curemix.competing.fitting import with_lifetime
 from curemix.data.paths import Paths
 from curemix.errors import InputError
@@ -19,12 +18,7 @@ def joined(model: CureModel, event: Any, others: Sequence[Any]) -> CompetingEven
     """The others have no cure, and the same latency."""
     if event in others:
         raise InputError(f"{event!r} is the event itself, so it cannot be --competing too.")
-    usual = {
-        name: getattr(CureModel(), name)
-        for name in ("learner", "training", "tail", "cure_prior", "no_events_after")
-    }
-    uncured = clone(model).set_params(structure="none", incidence=None, **usual)
-    return CompetingEvents({event: model} | dict.fromkeys(others, uncured))
+    return CompetingEvents({event: model} | dict.fromkeys(others, without_cure(model)))
 
 
 def with_limits(

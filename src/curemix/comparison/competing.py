@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
-from curemix.comparison.given_folds import read_cv, row_labels
+from curemix.comparison.given_folds import GivenFolds, read_cv, row_labels
 from curemix.comparison.ranking import ranked_scores
-from curemix.comparison.result import fixed, tie_notes
+from curemix.comparison.result import CLEAR, clear_with, fixed, tie_notes
 from curemix.comparison.splits import (
     Split,
     cells_reached,
@@ -27,7 +27,8 @@ from curemix.data.causes import CauseSamples, gather_causes
 from curemix.data.frames import as_frame
 from curemix.data.sample import Roles
 from curemix.display import Block, Printable, percent
-from curemix.errors import InputError
+from curemix.errors import InputError, counted
+from curemix.metrics.horizon_scores import Status, brier_values
 from curemix.model.batches import Request
 from curemix.model.competing_curves import NO_EVENT, imputed_by
 from curemix.nonparametric.aalen_johansen import aalen_johansen
@@ -146,7 +147,9 @@ def compare_causes(
 ) -> CompetingComparison:
     """On rows that are already checked."""
     scored, whole = test or samples, samples.any_event
-    horizons = plan_scoring(scored.any_event, times, None).times
+    rows = cv.held if isinstance(cv, GivenFolds) else None
+    scoring = plan_scoring(scored.any_event, times, None, rows, groups)
+    horizons = scoring.times
     # Rows that differ only in their event are not the same row.
     dealt = replace(whole, frame=whole.frame.assign(**{"(event)": samples.which}))
     splits = split_rows(dealt, test.any_event if test else None, cv, repeats, random_state, groups)
@@ -173,15 +176,21 @@ def compare_causes(
                 notes.setdefault(name, f"A fit of {name!r} did not converge, so do not rely on it.")
     with np.errstate(invalid="ignore"):
         values = {name: one / weights for name, one in sums.items()}
-    clusters = None if groups is None else pd.factorize(groups)[0]
-    table = ranked_scores(values, ["log_score", *metrics], scored.first.outcome.subjects, clusters)
+    table = ranked_scores(
+        values, ["log_score", *metrics], scored.first.outcome.subjects, scoring.clusters
+    )
+    clear = CLEAR if groups is None else clear_with(groups.iloc[scoring.rows].nunique())
     shares = pd.DataFrame({name: one.lifetime_["estimate"] for name, one in fitted.items()}).T
     table = table.join(shares[[*samples.causes, NO_EVENT]].add_prefix("lifetime_"))
     kind = "log score" if reference else "log-likelihood"
-    source = "the test rows" if test else f"{len(splits):,} cross-validation folds"
+    source = "the test rows" if test else counted(len(splits), "fold")
     description = f"Held-out {kind} of which event came and when, from {source}: larger is better."
     return CompetingComparison(
-        table, fitted, (*notes.values(), *tie_notes(table)), description, samples.any_event.roles
+        table,
+        fitted,
+        (*notes.values(), *tie_notes(table, clear)),
+        description,
+        samples.any_event.roles,
     )
 
 
@@ -223,15 +232,15 @@ def _try_scores(
             def shares_at(times: Floats) -> Floats:
                 return curves.shares(Request(held.first.frame), times, recorded=True)
 
-        censoring = kaplan_meier(scored.any_event.outcome, censoring=True)
-        values = [share_scores(shares_at, held, cells_reached(split.cells, censoring), censoring)]
+        outcome = held.any_event.outcome
+        censoring = split.censoring(outcome, kaplan_meier(scored.any_event.outcome, censoring=True))
+        values = [np.full(len(outcome), np.nan)]
+        if len(cells := cells_reached(split.cells, censoring)):
+            values = [share_scores(shares_at, held, cells, censoring)]
         shares = shares_at(horizons[None]) if len(horizons) else np.empty((len(held.causes), 0, 0))
     except InputError as error:
         return str(error)
-    outcome = held.any_event.outcome
     for own, predicted in zip(held.outcomes, shares, strict=False):
         for time, share in zip(horizons, predicted.T, strict=True):
-            known = outcome.event | (outcome.time >= time)
-            uncensored = np.where(known, censoring.before(np.minimum(outcome.time, time)), np.inf)
-            values.append(((own.event & (own.time <= time)) - share) ** 2 / uncensored)
+            values.append(brier_values(1 - share, Status.at(time, outcome, censoring, ~own.event)))
     return np.array(values), converged

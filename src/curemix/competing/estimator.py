@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from curemix.competing.fitting import each_cause, fit_causes, with_lifetime
@@ -63,7 +63,8 @@ class CompetingEvents(SavablePredictions, BaseEstimator):  # type: ignore[misc]
         time, event
             Of the first event or of censoring, and which it was.
         censored : optional
-            The value of ``event`` that means none, or a list of such. Needed if there are several.
+            The value of ``event`` that means none, or a list of such. Needed unless there is just
+            one, which says so, as 0, ``"censored"``, ``"alive"`` and ``"open"`` do.
         **outcome
             As in `CureModel.fit`, but for ``upper`` and ``expected_hazard``.
 
@@ -150,6 +151,14 @@ class CompetingEvents(SavablePredictions, BaseEstimator):  # type: ignore[misc]
         other = copy.copy(self)
         other._state = curves
         return other
+
+
+def without_cure(model: CureModel) -> CureModel:
+    """The same latency, for an event from which nobody is safe."""
+    of_cure = ("incidence", "learner", "training", "tail", "cure_prior", "no_events_after")
+    usual = {name: getattr(CureModel(), name) for name in of_cure}
+    other: CureModel = clone(model).set_params(structure="none", **usual)
+    return other
 
 
 def options_of(model: CompetingEvents) -> dict[Any, Options]:

@@ -22,7 +22,7 @@ def checks(found: Findings) -> Iterator[Block]:
     if diagnosis is not None:
         yield from _other_tails(diagnosis, roles)
         if found.fitted.fit.hold is not None and not found.fitted.baseline.has_density:
-            yield "The model's own estimate is constrained, so it may differ from both Cox fits."
+            yield "The model's own estimate is a posterior mean, so it may differ from these."
         said = [*warning_sentences(found.fitted), *tails]
         yield from (note for note in diagnosis.notes if note not in said)
     if found.calibration is not None:
@@ -61,8 +61,8 @@ def _other_tails(diagnosis: Diagnosis, roles: Roles) -> Iterator[Block]:
     if table.empty:
         return
     yield (
-        "Sensitivity analysis: the cure fraction under other tails and latency distributions. A "
-        "smaller ΔAIC is a better fit."
+        "Sensitivity analysis: the cure fraction under other tails and latency distributions, "
+        "from the data alone. A smaller ΔAIC is a better fit."
     )
     shown = {
         "cured": table["cure_fraction"].map(percent),

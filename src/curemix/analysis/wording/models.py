@@ -62,7 +62,7 @@ def ranking_sentences(found: Findings) -> list[str]:
             "no covariates."
         )
     if not found.covariates and fitted_of(result.models[best]).baseline.needs_only_order:
-        sentences.append("With no covariates, that model is essentially the Kaplan–Meier curve.")
+        sentences.append("With no covariates, it is essentially Kaplan–Meier within follow-up.")
     if "not converged" in row["flags"]:
         sentences.append("But a fit of it did not converge, so its rank cannot be relied on.")
     if found.chosen_name == found.model_name != best:
@@ -102,9 +102,6 @@ def ranking(found: Findings) -> Iterator[Block]:
     }
     if not found.fitted.has_cure:
         del columns["cured"]
-    tails = {name: model.tail_ for name, model in result.models.items() if model.tail_}
-    if len(set(tails.values())) > 1:
-        columns["tail"] = pd.Series(tails).reindex(table.index, fill_value="–")
     if table["aic"].count() > 2:
         columns["ΔAIC"] = table["aic_difference"].map(partial(fixed, digits=1))
     if table["flags"].any():

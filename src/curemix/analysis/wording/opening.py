@@ -6,7 +6,7 @@ from curemix.analysis.findings import Findings
 from curemix.analysis.wording.effects import treatment_sentences
 from curemix.analysis.wording.models import ranking_sentences
 from curemix.analysis.wording.phrases import bullets, series
-from curemix.display import Block, percent
+from curemix.display import Block, percent, with_interval
 from curemix.model.sentences import cure_sentences, data_sentences, warning_sentences
 
 _MOST_REASONS, _FEW_CODES = 30, 6
@@ -37,6 +37,7 @@ def answer(found: Findings) -> Iterator[Block]:
 def _cure_sentences(found: Findings) -> Iterator[str]:
     cure, model = found.cure, found.fitted
     relative = model.training.is_relative
+    fitted = "fitted relative survival" if relative else "fitted survival"
     if not model.has_cure:
         yield "This model has no cure fraction."
     elif found.covariates:
@@ -50,10 +51,12 @@ def _cure_sentences(found: Findings) -> Iterator[str]:
         [f"Kaplan–Meier survival is {percent(cure.kaplan_meier)}"] if cure.kaplan_meier >= 0 else []
     )
     if not ends or percent(cure.survival_at_end) != percent(cure.fraction):
-        ends.append(
-            f"fitted {'relative ' if relative else ''}survival is {percent(cure.survival_at_end)}"
-        )
+        ends.append(f"{fitted} is {percent(cure.survival_at_end)}")
     yield f"At the end of follow-up ({model.training.roles.when(cure.end)}), {series(ends)}."
+    if found.survival is not None:
+        for time, *row in found.survival[["time", "estimate", "lower", "upper"]].to_numpy():
+            when = model.training.roles.when(time)
+            yield f"At {when}, {fitted} is {with_interval(row, percent)}."
 
 
 def data(found: Findings) -> Iterator[Block]:
