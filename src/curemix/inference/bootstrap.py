@@ -39,6 +39,8 @@ _WORTH_WORKERS = 4.0
 _TIMED_REPLICATES, _TIMED_SECONDS = 5, 0.5
 # A 95% interval leaves this share of the replicates out on each side.
 _OUTSIDE = 0.025
+# Von Neumann's ratio, which is 2 for values in random order and near 0 for sorted ones.
+_SORTED = 0.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,8 +140,9 @@ def bootstrap(
     retune : bool
         Whether each replicate finds the tail's posterior, and any tuned settings, afresh.
     random_state : int or None
-        Under one seed, rows with the same labels get the same resamples, whatever the model or the
-        endpoint. Other rows are resampled independently.
+        Under one seed, rows with the same labels and order get the same resamples, whatever the
+        model or the endpoint. Other rows are resampled independently, as is another endpoint of
+        rows that are sorted by outcome.
     progress : callable, optional
         Called with the number of replicates done, and their total.
 
@@ -182,10 +185,10 @@ def _marks_of_rows(sample: Sample) -> list[float]:
     labels = sample.frame.index if sample.history is None else sample.history.names
     hashes = pd.util.hash_pandas_object(labels).to_numpy() / 2.0**64
     marks = [float(sample.outcome.subjects.counts @ hashes)]
-    # Rows in order of time, such as two arms rebuilt from curves, are labelled by rank alone.
-    steps = np.diff(sample.outcome.time)
-    is_ranked = (steps >= 0).all() or (steps <= 0).all()
-    return [*marks, sample.marks.sum()] if is_ranked else marks
+    # Resampling goes by position, so two arms that are both sorted by outcome would go together.
+    outcome = np.array([sample.outcome.time, sample.outcome.event])
+    is_sorted = (np.diff(outcome).var(axis=1) < _SORTED * outcome.var(axis=1)).any()
+    return [*marks, sample.marks.sum()] if is_sorted else marks
 
 
 def uncertainty_of(
