@@ -85,7 +85,7 @@ def read_scored(
     known = {} if times is None else dict(zip(times.tolist(), spared(times), strict=True))
 
     def without(time: float) -> Floats:
-        return known[time] if known else spared(np.array([time]))[0]
+        return np.asarray(known[time] if known else spared(np.array([time]))[0])
 
     diverted = sample.outcome.event & ~meant[causes.which]
     return ScoredRows(sample.outcome, sample.roles, without, groups, curves.converged_, diverted)

@@ -290,7 +290,8 @@ def _numbers(name: str, column: pd.Series | Floats) -> Floats:
     if kind in _DATES:
         raise InputError(
             f"Column {name!r} holds dates or times. Turn it into a number first, such as the "
-            f"years since the study began, or write C({quote(name)}) for a category of each."
+            f"years since the study began. For a category of each, write C({quote(name)}), or "
+            "read the file's column with text=."
         )
     if kind == "complex":
         raise InputError(f"Column {name!r} holds complex numbers.")
