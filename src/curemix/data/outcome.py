@@ -1,6 +1,6 @@
 """Outcomes: checked once, then plain arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -106,8 +106,6 @@ class Outcome:
         if not rounding.step:
             return self
         lower, upper = rounding.ends(self.time)
-        # Where nothing is rounded to 0, an event recorded then happened then.
-        upper = np.where(self.time + rounding.lag > 0, upper, 0.0)
         time, entry = np.where(event, lower, rounding.censoring(self.time)), self.entry
         if entry is not None:
             # A row is only in the data if its recorded time is after its entry.
@@ -130,8 +128,16 @@ def build_outcome(numbers: Mapping[str, Floats]) -> Outcome:
     return replace(outcome, rounding=_rounding_of(outcome, choice))
 
 
+def read_alike(causes: Sequence[Outcome]) -> list[Outcome]:
+    """Competing causes share one column of times, so all their events say how it is read."""
+    event = np.any([one.event for one in causes], axis=0)
+    shared = _rounding_of(replace(causes[0], event=event, rounding=Rounding()), "auto")
+    return [one.read_as(replace(shared, instant=False)) for one in causes]
+
+
 def _rounding_of(outcome: Outcome, choice: str) -> Rounding:
-    return find_rounding(outcome.end, outcome.event, outcome.subjects.counts, choice)
+    counts, step = outcome.subjects.counts, outcome.rounding.step
+    return find_rounding(outcome.end, outcome.event, counts, choice, step)
 
 
 def _assemble(numbers: Mapping[str, Floats]) -> Outcome:

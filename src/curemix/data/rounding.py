@@ -1,7 +1,6 @@
 """How times were recorded: on a coarse grid or exactly, and whether events come at 0 itself."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +9,12 @@ from curemix.errors import InputError, look_up
 
 # How far each way of rounding can lower a time, in steps.
 LAGS = {"down": 1.0, "nearest": 0.5, "up": 0.0}
-# A grid is coarse if two events share a time this often: about 25 steps hold them all. Times
-# rounded down matter on a finer one, since their first step would otherwise be lost.
-_COARSE, _COARSE_WITH_ZEROS = 1 / 25, 1 / 100
-# Fewer others at an event's time than this, on average, can be chance in a small sample.
-_FEWEST_TIED = 3
-# The events at 0, over what the next two steps foretell. Smooth densities lie between these.
-_STRAY, _HEAPED = 0.05, 2.5
+# If half a step is less than this many standard deviations of log time, as with whole days, a
+# density gives the same answers as the steps' probabilities do, and is what R reports.
+_NEGLIGIBLE = 0.025
+# No smooth density has more events at 0 than this many times what the next two steps foretell.
+_HEAPED = 2.5
+_JUST_AFTER = 1e-30
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,8 @@ class Rounding:
     ----------
     step
         The grid's spacing; 0 for times that are taken as exact.
+    lag
+        0 unless the user states it, which leaves the model on the scale of the recorded times.
     last
         The last recorded time. Follow-up often ends for all at once, exactly then.
     instant
@@ -39,14 +39,16 @@ class Rounding:
     instant: bool = False
 
     def ends(self, times: Floats) -> tuple[Floats, Floats]:
-        """The interval in which an event lay. No time falls short of the first step."""
-        upper = np.maximum(times + self.lag, self.lag or self.step)
+        """The interval in which an event lay."""
+        upper = times + self.lag
         lower = upper - self.step
-        return np.where(lower > self.step / 10, lower, 0.0), upper
+        # An interval from 0 includes the events then, unless those are recorded apart.
+        origin = _JUST_AFTER * upper if self.instant and not self.lag else 0.0
+        return np.where(lower > self.step / 10, lower, origin), upper
 
     def censoring(self, times: Floats) -> Floats:
-        """When a row was censored: halfway through its step, as in an actuarial life table."""
-        return np.where((times == self.last) | (times + self.lag == 0), times, self.middle(times))
+        """When a row was censored: as recorded, or halfway through a step that lies after that."""
+        return np.where(times == self.last, times, np.maximum(times, self.middle(times)))
 
     def middle(self, times: Floats) -> Floats:
         lower, upper = self.ends(times)
@@ -68,57 +70,54 @@ class Rounding:
         return np.where(on_grid > self.step / 10, on_grid, 0.0)
 
 
-class _Grid(NamedTuple):
-    step: float
-    # Whether the times are the middles of steps: 0.5, 1.5, ...
-    centred: bool
-    # The mean number of other events at an event's time, and that as a share of all events.
-    others: float
-    share: float
+def find_rounding(
+    time: Floats, event: Bools, counts: Floats, choice: str = "auto", step: float = 0.0
+) -> Rounding:
+    """Fit the user's ``choice`` to the times' grid, whose ``step`` may be known already.
 
-
-def find_rounding(time: Floats, event: Bools, counts: Floats, choice: str = "auto") -> Rounding:
-    """Read from the times how they were rounded, or fit the user's ``choice`` to their grid."""
+    With no choice, times on a grid are a discrete outcome, read as Kaplan–Meier reads them.
+    """
     look_up("rounding", choice, dict.fromkeys(["auto", *LAGS, "none"]))
     zeros = float(counts[event & (time == 0)].sum())
-    positive = event & (time > 0)
-    grid = None if choice == "none" else _grid(time[positive], counts[positive])
-    if grid is None:
-        if choice in LAGS:
-            raise InputError(
-                f"rounding={choice!r} needs event times on an even grid, such as whole months. "
-                "Give each event's interval with upper=, or leave rounding= out."
-            )
+    timed = time[event & (time > 0)], counts[event & (time > 0)]
+    step = 0.0 if choice == "none" else step or _step(*timed)
+    if choice in LAGS and not step:
+        raise InputError(
+            f"rounding={choice!r} needs event times on an even grid, such as whole months. "
+            "Give each event's interval with upper=, or leave rounding= out."
+        )
+    if not step or (choice == "auto" and _is_fine(step, *timed)):
         return Rounding(instant=zeros > 0)
-    steps = np.rint(time / grid.step)
-    first, second = (counts[event & (steps == k)].sum() + 0.5 for k in (1, 2))
-    foretold, noise = first**2 / second, np.sqrt(4 / first + 1 / second)
-    if choice == "auto":
-        # Less one, so that a single row cannot decide.
-        is_floored = counts[time == 0].sum() - 1 > _STRAY * foretold
-        if grid.others < _FEWEST_TIED or grid.share < (
-            _COARSE_WITH_ZEROS if is_floored else _COARSE
-        ):
-            return Rounding(instant=zeros > 0)
-        choice = "nearest" if grid.centred else "down" if is_floored else "up"
-    has_room = LAGS[choice] > 0 and not grid.centred
-    is_heaped = zeros > _HEAPED * np.exp(1.5 * noise) * foretold * LAGS[choice]
-    instant = is_heaped if has_room else zeros > 0
-    return Rounding(grid.step, LAGS[choice] * grid.step, float(time.max()), bool(instant))
+    lag = LAGS.get(choice, 0.0)
+    first, second = (counts[event & (np.rint(time / step) == k)].sum() + 0.5 for k in (1, 2))
+    foretold, noise = lag * first**2 / second, np.sqrt(4 / first + 1 / second)
+    instant = zeros > _HEAPED * np.exp(1.5 * noise) * foretold
+    return Rounding(step, lag * step, float(time.max()), bool(instant))
 
 
-def _grid(times: Floats, counts: Floats) -> _Grid | None:
-    """The even grid that holds nine in ten of these positive times, if there is one."""
+def _step(times: Floats, counts: Floats) -> float:
+    """Of the even grid that holds nine in ten of these positive times; 0 if none, or none tie."""
     values, ranks = np.unique(times, return_inverse=True)
     totals = np.bincount(ranks, counts)
     tied = totals > 1
-    if tied.sum() < 2:
-        return None
-    gaps = np.diff(values[tied])
-    step = float(np.quantile(gaps, 0.5, weights=totals[tied][:-1], method="inverted_cdf"))
-    others = float(np.average(totals - 1, weights=totals))
-    for centred in (False, True):
-        steps = values / step - 0.5 * centred
-        if np.average(np.abs(steps - np.rint(steps)) < 0.1, weights=totals) >= 0.9:
-            return _Grid(step, centred, others, others / totals.sum())
-    return None
+    if len(values) < 2 or not tied.any():
+        return 0.0
+    # The least gap is a step unless there are stray times, and those are seldom tied.
+    steps = [np.diff(values).min()]
+    if len(gaps := np.diff(values[tied])):
+        usual = np.quantile(gaps, 0.5, weights=totals[tied][:-1], method="inverted_cdf")
+        # Months that are written in days, or in years to two decimals, are a little uneven.
+        steps = [usual, gaps[np.abs(gaps / usual - 1) < 0.2].mean(), *steps]
+    # The times may be the middles of steps: 0.5, 1.5, ...
+    for step, offset in [*((one, 0.0) for one in steps), (steps[0], 0.5)]:
+        places = values / step - offset
+        if np.average(np.abs(places - np.rint(places)) < 0.1, weights=totals) >= 0.9:
+            return float(step)
+    return 0.0
+
+
+def _is_fine(step: float, times: Floats, counts: Floats) -> bool:
+    shift = np.average(0.5 * step / np.maximum(times, step), weights=counts)
+    logs = np.log(times)
+    variance = np.average((logs - np.average(logs, weights=counts)) ** 2, weights=counts)
+    return bool(shift < _NEGLIGIBLE * np.sqrt(variance))

@@ -18,7 +18,6 @@ from curemix.fitting.result import Fit
 from curemix.fitting.search import Solution
 from curemix.fitting.starts import random_points
 from curemix.latency import BASELINES, FAMILIES
-from curemix.model.rounding import settle_rounding
 
 _SHARES_OF_FOLLOW_UP = (1.0, 0.8, 0.6, 0.4)
 _STARTS = 5
@@ -38,8 +37,6 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
     if problem.baseline.strata:  # a family's own baseline is its own location and shape
         columns = np.hstack(timing_columns(problem.covariates))
         free = replace(free, covariates=with_columns(problem.covariates, latency=columns))
-    if problem.baseline.needs_only_order:
-        free = settle_rounding(free)
     forms |= {name: replace(free, baseline=BASELINES[name]).with_tail("auto") for name in FAMILIES}
     shapeless = without_shape(free.covariates)
     rows = {}

@@ -88,13 +88,19 @@ class StandardModels(Printable, Mapping[str, Any]):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Which models failed and why, and which did not converge."""
+        """Which models failed and why, which did not converge, and any doubt about the times."""
         reasons = pd.Series(self.failed, dtype=object)
         notes = [
             f"No fit for {listing(n)}: {why}" for why, n in reasons.groupby(reasons).groups.items()
         ]
         if lost := [name for name, one in self.items() if not one.converged_]:
             notes.append(f"The fit of {listing(lost)} did not converge, and has no AIC.")
+        one = curves_of(next(iter(self.values()))).members[0]
+        if one.options.rounding == "auto" and one.rounding.step and one.data.zero_times:
+            notes.append(
+                f"Times are in steps of {one.rounding.step:.4g}, and some are 0. If they were "
+                "rounded down or to the nearest, set rounding=, or events are up to a step early."
+            )
         return tuple(notes)
 
     def blocks(self) -> Iterator[Block]:
@@ -114,6 +120,7 @@ def standard_models(
     data: Any,
     treatment: str | None = None,
     *,
+    rounding: str = "auto",
     n_jobs: int | None = None,
     progress: Progress | None = None,
     **outcome: Any,
@@ -130,6 +137,8 @@ def standard_models(
     data : DataFrame
     treatment : str, optional
         The column of arms. Without it there are 30 models, and with it 60.
+    rounding : str
+        As in `CureModel`.
     n_jobs, progress
         As in `bootstrap`. Fewer than 5,000 rows are fitted in this process.
     **outcome
@@ -150,10 +159,12 @@ def standard_models(
             f"Column {treatment!r} has {counted(arms, 'value')}, and a treatment needs 2 to "
             f"{_MOST_ARMS}. For a single arm, leave it out."
         )
+    sample = replace(sample, outcome=sample.outcome.rounded(rounding))
     forms = list(product(FAMILIES, (False, True)))
     if n_jobs and len(sample) < _ROWS_FOR_WORKERS:
         n_jobs = 1
-    results = run_tasks(partial(_fit, sample, treatment), forms, n_jobs=n_jobs, progress=progress)
+    fit = partial(_fit, sample, treatment, rounding)
+    results = run_tasks(fit, forms, n_jobs=n_jobs, progress=progress)
     fits, failed = dict[str, FittedCurves](), dict[str, str]()
     for own_fits, own_failures in results:
         fits |= own_fits
@@ -190,7 +201,7 @@ def _require_hazard(best: FittedCurves, sample: Sample, treatment: str | None) -
 
 
 def _fit(
-    sample: Sample, treatment: str | None, form: tuple[str, bool]
+    sample: Sample, treatment: str | None, rounding: str, form: tuple[str, bool]
 ) -> tuple[dict[str, FittedCurves], dict[str, str]]:
     """One form with the arms together and apart: the fits, and the reason for any that failed."""
     family, has_cure = form
@@ -200,7 +211,7 @@ def _fit(
     def fit(formula: str, rows: Sample) -> FittedModel:
         incidence, structure = (formula, "mixture") if has_cure else ("1", "none")
         model = CureModel(incidence, formula, baseline=family, structure=structure, tail="family")
-        return FittedModel.of(Options.of(model), rows)
+        return FittedModel.of(replace(Options.of(model), rounding=rounding), rows, as_read=True)
 
     fits: dict[str, FittedCurves] = {}
     place = ""

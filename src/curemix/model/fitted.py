@@ -30,7 +30,7 @@ from curemix.model.normal_draws import Normal
 from curemix.model.options import TAILS, Options
 from curemix.model.preparation_notes import preparation_notes
 from curemix.model.replicates import Replicates
-from curemix.model.rounding import settle_rounding
+from curemix.model.rounding import ask_for_rounding
 from curemix.model.stand_ins import StandIns, late_spans
 from curemix.model.training_data import TrainingData, describe
 from curemix.model.uncertainty import Uncertainty
@@ -54,15 +54,15 @@ class FittedModel(Estimates, FittedCurves):
     is_draw: bool = False
 
     @classmethod
-    def of(cls, options: Options, sample: Sample) -> Self:
-        """Fit to rows that are already checked. This gives no warning."""
-        outcome = sample.outcome
+    def of(cls, options: Options, sample: Sample, *, as_read: bool = False) -> Self:
+        """Fit to checked rows, with no warning. ``as_read`` takes their rounding as settled."""
+        outcome = sample.outcome if as_read else sample.outcome.rounded(options.rounding)
         require_enough(outcome.subjects.cluster_count)
         preparation = options.preparation(outcome.subjects.counts)
         encoder, covariates = learn_encoder(
             options.formulas(sample), sample.frame, outcome.weights, preparation, sample.history
         )
-        problem = options.problem(outcome.rounded(options.rounding), covariates)
+        problem = options.problem(outcome, covariates)
         problem = _with_external(problem, sample, options, encoder)
         check_strata(problem, encoder.shape)
         every_row = covariates.every_row
@@ -72,8 +72,8 @@ class FittedModel(Estimates, FittedCurves):
             if not problem.baseline.is_learned:
                 refuse_collinear(encoder.latency.design, every_row.latency)
         refuse_collinear(encoder.shape.design, every_row.shape)
-        if options.rounding == "auto" and not problem.baseline.needs_only_order:
-            problem = settle_rounding(problem)
+        if options.rounding == "auto" and options.penalty is None and not as_read:
+            ask_for_rounding(problem)
         fit = options.fit(problem, encoder)
         prepared = preparation_notes(encoder, sample, options.min_frequency)
         fit = replace(

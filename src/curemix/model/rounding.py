@@ -1,54 +1,53 @@
-"""What the times alone leave open about their rounding."""
+"""What times on a grid leave open: where the steps really lie, on which a ratio may depend."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from curemix.data.spells import timing_columns, with_columns
-from curemix.fitting.newton import maximise
+from curemix.data.rounding import LAGS, Rounding
+from curemix.data.thinning import by_time
+from curemix.errors import InputError
 from curemix.fitting.problem import Problem
-from curemix.fitting.starts import build_surface, first_point
+from curemix.fitting.regression import measure_uncertainty
+from curemix.fitting.search import search
 from curemix.latency import BASELINES
 
-# Twice the log-likelihood by which the nearest step must lead.
-_LEAD = 3.84
+# The data rule out a reading whose log-likelihood is this far below another's.
+_RULED_OUT = 3.0
 # Enough to tell by, and few enough to cost little.
-_MOST_ROWS, _MOST_COLUMNS = 20_000, 10
-# Follow-up with more steps than this is in days or months rather than years.
-_MOST_STEPS = 20
+_MOST_ROWS = 5000
 
 
-def settle_rounding(problem: Problem) -> Problem:
-    """Choose the reading of a grid that suits this model.
+def ask_for_rounding(problem: Problem) -> None:
+    """Stop if a rounding that the data allow moves a ratio by more than its standard error."""
+    baseline, rounding = problem.baseline, problem.outcome.rounding
+    if baseline.needs_only_order or not rounding.step or not problem.covariates.latency.shape[1]:
+        return
+    baseline = baseline if baseline.maximises_likelihood else BASELINES["weibull"]
+    problem = replace(problem, baseline=baseline, tail=None, external=None)
+    if len(problem.outcome) > _MOST_ROWS:
+        problem = problem.take(*by_time(problem.outcome, _MOST_ROWS))
+    own = search(problem)
+    slopes, uncertainty = own.surface.slopes(1), measure_uncertainty(own, covariance=True)
+    errors = uncertainty.standard_errors(np.eye(own.surface.size)[slopes])
+    for way in ("down", "nearest"):
+        other = search(_read(problem, way), own.curves).optimum
+        lead = other.value - own.optimum.value
+        moves = (np.abs(other.point[slopes] - own.optimum.point[slopes]) > errors).any()
+        # The default gives all the uncured one chance of an event at 0, which may be ruled out.
+        if (moves and lead > -_RULED_OUT) or (rounding.instant and lead > _RULED_OUT):
+            raise InputError(
+                f"Times are in steps of {rounding.step:.4g}, and the latency's coefficients depend "
+                "on how they were rounded. Set rounding= to 'down' if they count whole steps "
+                "completed, 'up' if they number the step in which the event came, or 'nearest'."
+            )
 
-    Without zeros, rounding up is only a guess, and over many steps a density does without it, as
-    in R. Rounding down and to the nearest both leave zeros, but the nearest makes the first step
-    half as wide. They give probabilities to the same records, so a flexible fit can compare them.
-    """
-    rounding = problem.outcome.rounding
-    by_likelihood = problem.baseline.maximises_likelihood
-    if rounding.last > _MOST_STEPS * rounding.step and not rounding.lag and by_likelihood:
-        return replace(problem, outcome=problem.outcome.rounded("none"))
-    if not (rounding.step and rounding.lag == rounding.step) or rounding.instant:
-        return problem
-    nearest = replace(problem, outcome=problem.outcome.rounded("nearest"))
-    if nearest.outcome.rounding.instant:
-        return problem
-    return nearest if 2 * (_best_fit(nearest) - _best_fit(problem)) > _LEAD else problem
 
-
-def _best_fit(problem: Problem) -> float:
-    outcome = problem.outcome
-    if len(outcome) > _MOST_ROWS:
-        order = np.lexsort((outcome.time, outcome.event))
-        problem = problem.take(order[:: -(-len(order) // _MOST_ROWS)])
-    incidence, latency = (
-        columns if columns.shape[1] <= _MOST_COLUMNS else columns[:, :0]
-        for columns in (problem.covariates.incidence, timing_columns(problem.covariates)[0])
-    )
-    covariates = with_columns(
-        problem.covariates, incidence=incidence, latency=latency, shape=latency[:, :0]
-    )
-    flexible = replace(problem, covariates=covariates, baseline=BASELINES["gengamma"], tail=None)
-    surface = build_surface(replace(flexible, external=None))
-    return maximise(surface, first_point(surface, 0.9), 0.02, 30).value
+def _read(problem: Problem, way: str) -> Problem:
+    """As intervals. A censored row lasts its whole step, so that likelihoods can be compared."""
+    outcome, own = problem.outcome, problem.outcome.rounding
+    rounding = Rounding(own.step, LAGS[way] * own.step, own.last)
+    spans = replace(outcome, rounding=rounding).unrounded()
+    end = outcome.time + rounding.lag
+    spans = replace(spans, time=np.where(outcome.event, spans.time, end), upper=end)
+    return replace(problem, outcome=spans)

@@ -61,13 +61,15 @@ def _recording_sentences(model: FittedModel) -> list[str]:
         way = next(way for way, lag in LAGS.items() if lag * rounding.step == rounding.lag)
         example = rounding.recorded(np.array([2.25 * rounding.step]))
         time, lower, upper = (f"{one[0]:.4g}" for one in (example, *rounding.ends(example)))
+        how = f"rounded {'to the nearest' if way == 'nearest' else way}"
+        advice = ""
+        if model.options.rounding == "auto" and not rounding.lag:
+            how = "Kaplan–Meier reads them"
+            advice = " If they were rounded down or to the nearest, say so with rounding=."
         sentences.append(
-            f"Times are read as rounded {'to the nearest' if way == 'nearest' else way}, in steps "
-            f"of {rounding.step:.4g}: an event at {time} came between {lower} and {upper}."
+            f"Times are read as {how}, in steps of {rounding.step:.4g}: an event at {time} came "
+            f"between {lower} and {upper}.{advice}"
         )
-        if model.options.rounding == "auto":
-            others = [repr(other) for other in LAGS if other != way]
-            sentences.append(f"If that is wrong, set rounding= to {', '.join(others)} or 'none'.")
     if zeros:
         who = "1 subject has" if zeros == 1 else f"{zeros:,} subjects have"
         jump = (

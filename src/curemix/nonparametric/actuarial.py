@@ -45,7 +45,7 @@ class Grouped:
         For each group of events: the edges that it lies between, its count, and the general
         population's cumulative hazard from one to the other.
     is_rounded
-        Whether times are on a coarse grid, whose last step may have been followed only in part.
+        Whether the last cell is one step of a grid, which may have been followed only in part.
     design_effect
         How many times survival's variance exceeds what the counts give, for sampling weights
         or clusters.
@@ -135,7 +135,7 @@ def group(outcome: Outcome, external: External | None = None) -> Grouped:
     if outcome.upper is not None and 0 < (onset := outcome.time[event].min()) < edges[1]:
         # Or the first intervals would start at the nearest edge, which is where they end.
         edges = np.insert(edges, 1, onset)
-    is_rounded = bool(outcome.rounding.step)
+    is_rounded = bool(edges[-1] - edges[-2] < 1.5 * outcome.rounding.step)
     if external is not None:
         cuts = evenly(np.unique([external.start, external.stop])[::-1], _MOST_EXTERNAL_EDGES)
         is_rounded &= bool(cuts[0] <= edges[-1])
