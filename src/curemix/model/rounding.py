@@ -20,13 +20,15 @@ _MOST_ROWS = 5000
 
 def ask_for_rounding(problem: Problem) -> None:
     """Stop if a rounding that the data allow moves a ratio by more than its standard error."""
-    baseline, rounding = problem.baseline, problem.outcome.rounding
+    baseline, outcome, rounding = problem.baseline, problem.outcome, problem.outcome.rounding
     if baseline.needs_only_order or not rounding.step or not problem.covariates.latency.shape[1]:
         return
+    # Rounding up gives no events at 0, so no fit can vouch for it against more than a stray one.
+    has_zeros = outcome.subjects.counts @ (outcome.event & (outcome.time == 0)) > 1
     baseline = baseline if baseline.maximises_likelihood else BASELINES["weibull"]
     problem = replace(problem, baseline=baseline, tail=None, external=None)
-    if len(problem.outcome) > _MOST_ROWS:
-        problem = problem.take(*by_time(problem.outcome, _MOST_ROWS))
+    if len(outcome) > _MOST_ROWS:
+        problem = problem.take(*by_time(outcome, _MOST_ROWS))
     own = search(problem)
     slopes, uncertainty = own.surface.slopes(1), measure_uncertainty(own, covariance=True)
     errors = uncertainty.standard_errors(np.eye(own.surface.size)[slopes])
@@ -35,7 +37,7 @@ def ask_for_rounding(problem: Problem) -> None:
         lead = other.value - own.optimum.value
         moves = (np.abs(other.point[slopes] - own.optimum.point[slopes]) > errors).any()
         # The default gives all the uncured one chance of an event at 0, which may be ruled out.
-        if (moves and lead > -_RULED_OUT) or (rounding.instant and lead > _RULED_OUT):
+        if (moves and (has_zeros or lead > -_RULED_OUT)) or (has_zeros and lead > _RULED_OUT):
             raise InputError(
                 f"Times are in steps of {rounding.step:.4g}, and the latency's coefficients depend "
                 "on how they were rounded. Set rounding= to 'down' if they count whole steps "
