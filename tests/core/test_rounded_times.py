@@ -309,4 +309,4 @@ def test_whole_months_are_a_discrete_outcome_and_whole_days_are_exact_as_in_r():
         whole = data.assign(time=np.ceil(steps * data["time"]))
         assert fit(whole).log_likelihood_ == fit(whole, rounding=same).log_likelihood_
     months = fit(data.assign(time=np.ceil(12 * data["time"])))
-    assert "read as Kaplan–Meier reads them" in " ".join(str(months.summary()).split())
+    assert "an event at 3 came between 2 and 3" in " ".join(str(months.summary()).split())

@@ -118,6 +118,4 @@ def _step(times: Floats, counts: Floats) -> float:
 
 def _is_fine(step: float, times: Floats, counts: Floats) -> bool:
     shift = np.average(0.5 * step / np.maximum(times, step), weights=counts)
-    logs = np.log(times)
-    variance = np.average((logs - np.average(logs, weights=counts)) ** 2, weights=counts)
-    return bool(shift < _NEGLIGIBLE * np.sqrt(variance))
+    return bool(shift < _NEGLIGIBLE * np.sqrt(np.cov(np.log(times), aweights=counts, ddof=0)))

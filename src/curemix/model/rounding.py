@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from curemix.data.rounding import LAGS, Rounding
+from curemix.data.rounding import LAGS
 from curemix.data.thinning import by_time
 from curemix.errors import InputError
 from curemix.fitting.problem import Problem
@@ -33,7 +33,7 @@ def ask_for_rounding(problem: Problem) -> None:
     slopes, uncertainty = own.surface.slopes(1), measure_uncertainty(own, covariance=True)
     errors = uncertainty.standard_errors(np.eye(own.surface.size)[slopes])
     for way in ("down", "nearest"):
-        other = search(_read(problem, way), own.curves).optimum
+        other = search(_read(problem, LAGS[way] * rounding.step), own.curves).optimum
         lead = other.value - own.optimum.value
         moves = (np.abs(other.point[slopes] - own.optimum.point[slopes]) > errors).any()
         # The default gives all the uncured one chance of an event at 0, which may be ruled out.
@@ -45,11 +45,10 @@ def ask_for_rounding(problem: Problem) -> None:
             )
 
 
-def _read(problem: Problem, way: str) -> Problem:
+def _read(problem: Problem, lag: float) -> Problem:
     """As intervals. A censored row lasts its whole step, so that likelihoods can be compared."""
     outcome, own = problem.outcome, problem.outcome.rounding
-    rounding = Rounding(own.step, LAGS[way] * own.step, own.last)
-    spans = replace(outcome, rounding=rounding).unrounded()
-    end = outcome.time + rounding.lag
+    spans = replace(outcome, rounding=replace(own, lag=lag, instant=False)).unrounded()
+    end = outcome.time + lag
     spans = replace(spans, time=np.where(outcome.event, spans.time, end), upper=end)
     return replace(problem, outcome=spans)

@@ -6,7 +6,6 @@ from curemix.core.links import LINKS
 from curemix.data.clusters import AMPLE
 from curemix.data.covariates import Covariates
 from curemix.data.formulas.design import Design
-from curemix.data.rounding import LAGS
 from curemix.display import percent, with_interval
 from curemix.errors import counted, listing
 from curemix.model.external_fit import external_sentences
@@ -58,18 +57,14 @@ def _recording_sentences(model: FittedModel) -> list[str]:
     rounding, zeros = model.rounding, model.data.zero_times
     sentences = []
     if rounding.step:
-        way = next(way for way, lag in LAGS.items() if lag * rounding.step == rounding.lag)
         example = rounding.recorded(np.array([2.25 * rounding.step]))
         time, lower, upper = (f"{one[0]:.4g}" for one in (example, *rounding.ends(example)))
-        how = f"rounded {'to the nearest' if way == 'nearest' else way}"
-        advice = ""
-        if model.options.rounding == "auto" and not rounding.lag:
-            how = "Kaplan–Meier reads them"
-            advice = " If they were rounded down or to the nearest, say so with rounding=."
         sentences.append(
-            f"Times are read as {how}, in steps of {rounding.step:.4g}: an event at {time} came "
-            f"between {lower} and {upper}.{advice}"
+            f"Times are read in steps of {rounding.step:.4g}: an event at {time} came between "
+            f"{lower} and {upper}."
         )
+        if model.options.rounding == "auto":
+            sentences.append("If they were rounded another way, say which with rounding=.")
     if zeros:
         who = "1 subject has" if zeros == 1 else f"{zeros:,} subjects have"
         jump = (
