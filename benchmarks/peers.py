@@ -104,7 +104,8 @@ def main():
         coefficients = coefficients.loc[TERMS]
         gaps.append(((coefficients["estimate"] - estimates).abs() / coefficients["se"]).max())
         print(
-            f"| {case.baseline}, {case.tail} tail | {case.rows:,} | {case.peer} {version(case.peer)} | {case.errors} "
+            f"| {case.baseline}, {case.tail} tail | {case.rows:,} "
+            f"| {case.peer} {version(case.peer)} | {case.errors} "
             f"| {theirs:.3g} | {ours:.3g} | {theirs / ours:,.1f} | {gaps[-1]:.4f} |",
             flush=True,
         )

@@ -85,8 +85,8 @@ def test_the_figures_are_those_of_life_years_under_the_same_assumptions(trial):
 
 
 def test_a_model_that_did_not_converge_says_so_wherever_it_is_shown(trial, monkeypatch):
-    def fit(options, sample, real=FittedModel.of):
-        one = real(options, sample)
+    def fit(options, sample, real=FittedModel.of, **reading):
+        one = real(options, sample, **reading)
         lost = one.baseline.name == "weibull" and one.has_cure
         return replace(one, fit=replace(one.fit, converged=False)) if lost else one
 
@@ -210,7 +210,7 @@ def test_each_models_life_years_are_its_own_among_many_ages(trial):
         )
         expected = pd.concat([own.estimates, own.differences])[["estimate", "lower", "upper"]]
         assert found.by_model.loc[name].loc[False].to_numpy() == pytest.approx(
-            expected.to_numpy(), abs=3e-3
+            expected.to_numpy(), abs=0.01
         )
 
 

@@ -60,7 +60,8 @@ SMALL_CASES = {
 def test_without_covariates_a_step_fit_is_kaplan_meier(name, structure, baseline):
     time, event = map(np.array, SMALL_CASES[name])
     data = pd.DataFrame({"time": time, "event": event})
-    model = fit(data, ("1", "1"), structure=structure, baseline=baseline, tail="zero")
+    exact = {"rounding": "none"} if baseline == "aft" else {}
+    model = fit(data, ("1", "1"), structure=structure, baseline=baseline, tail="zero", **exact)
     grid = np.arange(1, 16) / 2
     factors = {t: 1 - event[time == t].sum() / (time >= t).sum() for t in set(time)}
     expected = [np.prod([f for t, f in factors.items() if t <= end]) for end in grid]
@@ -127,7 +128,7 @@ def test_aft_recovers_its_truth():
 
 def test_coarse_times_do_not_hold_the_aft_slopes_at_zero():
     data = trial(3000)
-    model = fit(data.assign(time=np.floor(data["time"]) + 0.5), baseline="aft")
+    model = fit(data.assign(time=np.floor(data["time"]) + 0.5), baseline="aft", rounding="nearest")
     assert model.coefficients_.loc[("latency", "x"), "estimate"] < 0.6 * TRUTH[2]
 
 

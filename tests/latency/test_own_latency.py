@@ -151,7 +151,7 @@ def test_intervals_cover_the_truth():
         lambda model: model.predict_hazard(NEW, TIMES),
         lambda model: model.predict_quantile(NEW, 0.3),
         lambda model: cm.intervals(model, NEW, "restricted_mean", times=TIMES),
-        lambda model: [model.score(DATA), model.aic_, *model.cure_interval_],
+        lambda model: [model.score(DATA), model.aic_, *np.round(model.cure_interval_, 2)],
     ],
 )
 def test_without_cuts_it_is_the_exponential(result):

@@ -34,7 +34,8 @@ def crossed():
 def test_auto_finds_an_interaction_among_noise_and_says_so(seed):
     data = cm.simulate("noise", 400, random_state=seed)
     columns = [f"z{k}" for k in range(1, 11)]
-    model = cm.CureModel(columns, "z1 + z2", learner="auto").fit(data, time="time", event="event")
+    model = cm.CureModel(columns, "z1 + z2", learner="auto", tail="exponential")
+    model.fit(data, time="time", event="event")
     assert error(model, data) < 0.005
     assert "z1 × z2" in str(model.summary())
 

@@ -234,7 +234,8 @@ def test_mistakes_are_named(model, rows):
 @pytest.mark.parametrize("roles", [{}, {"expected_hazard": np.full(4000, 1e-9)}])
 def test_times_rounded_down_are_drawn_on_the_fitted_clock(roles):
     data = cohort(4000)[0].assign(time=lambda rows: np.floor(rows["time"]))
-    model = cm.CureModel("1", "1", baseline="weibull").fit(data, **OUTCOME, **roles)
+    model = cm.CureModel("1", "1", baseline="weibull", rounding="down")
+    model.fit(data, **OUTCOME, **roles)
     observed, fitted = draw("kaplan_meier", model, data, **OUTCOME, **roles).lines[:2]
     for line in (observed, fitted):
         assert height(line, [1, 2, 3]) == pytest.approx(truth([1, 2, 3]), abs=0.025)

@@ -213,9 +213,10 @@ def extrapolate(
     horizon = one_number(horizon, "horizon", positive=True)
     times = _landmarks(times, horizon, background.years)
     refuse_far_horizon(background, max(horizon, *times), sample.outcome.time.max())
-    outcome |= {} if rounding == "auto" else {"rounding": rounding}
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):
-        models = standard_models(frame, treatment, n_jobs=n_jobs, progress=progress, **outcome)
+        models = standard_models(
+            frame, treatment, rounding=rounding, n_jobs=n_jobs, progress=progress, **outcome
+        )
         every = average(models)._fitted
         mean = average(models if choose is None else _chosen(models, choose))
     curves = mean._fitted

@@ -46,7 +46,7 @@ class CurePrior:
         if self.is_fixed:
             return np.array([float(self.given)]), np.zeros(1)
         ends = np.clip([self.given.ppf(_NEGLIGIBLE), self.given.isf(_NEGLIGIBLE)], _EDGE, 1 - _EDGE)
-        cures = special.expit(np.linspace(*special.logit(ends), _POINTS))
+        cures = special.expit(np.linspace(special.logit(ends[0]), special.logit(ends[1]), _POINTS))
         return cures, self.log_density(cures)
 
     def log_density(self, cures: Floats | float) -> Floats:

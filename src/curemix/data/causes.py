@@ -10,7 +10,7 @@ import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.events import as_values, censored_beside
-from curemix.data.outcome import Outcome
+from curemix.data.outcome import Outcome, read_alike
 from curemix.data.sample import Sample, column_of, gather
 from curemix.errors import CuremixWarning, InputError, listing, unknown
 
@@ -105,4 +105,6 @@ def gather_causes(
 
     first = {events[0]: read(events[0])}
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):  # said once is enough
-        return CauseSamples(first | {event: read(event) for event in events[1:]})
+        causes = first | {event: read(event) for event in events[1:]}
+    pairs = zip(causes.items(), read_alike([one.outcome for one in causes.values()]), strict=True)
+    return CauseSamples({event: replace(one, outcome=alike) for (event, one), alike in pairs})

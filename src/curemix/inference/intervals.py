@@ -105,7 +105,8 @@ def intervals(
                 limits = asked.limits(uncertainty, some, estimates, level, draws)
                 found[1:, rows] = hull(limits, estimates[None])
     found[1:, np.isnan(found[0])] = np.nan
-    if asked.name != "cure" and (caution := curves.tail_caution(_latest(asked, found[0]))):
+    is_stated = asked.name != "cure" and not curves.doubts_tail
+    if is_stated and (caution := curves.tail_caution(_latest(asked, found[0]))):
         notify(caution)
     if times is not None and asked.name not in _LIFETIME[:2]:
         curves.training.warn_of_lifetime(asked.at, curves.events)

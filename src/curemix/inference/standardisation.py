@@ -236,7 +236,8 @@ def _notes(model: FittedCurves, times: Floats, is_relative: bool) -> tuple[str, 
             f"Follow-up ends at {model.training.roles.when(model.training.end)}. Later times are "
             "extrapolated."
         )
-        notes += filter(None, [model.tail_caution(times[np.isfinite(times)].max())])
+        if not model.doubts_tail:
+            notes += filter(None, [model.tail_caution(times[np.isfinite(times)].max())])
     if model.doubts_tail:
         notes.append("The intervals allow for events after follow-up.")
     elif model.has_cure:

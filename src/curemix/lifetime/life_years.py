@@ -123,7 +123,8 @@ def life_years(
             f"Follow-up ends at {curves.training.roles.when(end)}; the years after it rest on the "
             f"tail, which the intervals take as {'uncertain' if curves.doubts_tail else 'stated'}."
         )
-    cautions.append(curves.tail_caution(min(horizons.max(), cured_from)))
+    if not curves.doubts_tail:
+        cautions.append(curves.tail_caution(min(horizons.max(), cured_from)))
     if table is None and horizons.max() > min(end, cured_from):
         cautions.append(
             f"This model has no life table, so up to {horizons.max():g} its survivors never age, "

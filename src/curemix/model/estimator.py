@@ -65,7 +65,7 @@ class CureModel(Estimates, SavablePredictions, Parameters):
         How a semiparametric baseline treats tied times. ``"breslow"`` reproduces R's smcure.
     rounding : {"auto", "down", "nearest", "up", "none"}
         How times on a grid, such as whole years, were rounded; ``"none"`` takes them as exact.
-        Every baseline but ``"cox"`` reads a rounded event as an interval.
+        By default they are a discrete outcome, and predictions are on the recorded scale.
     training : {"likelihood", "imputation"}
         How a learner is trained: on the observed likelihood, or on imputed cure labels.
     penalty : {"ridge", "lasso", "elasticnet"} or Penalty, optional

@@ -123,9 +123,9 @@ class FittedCurves(Predictions, ABC):
         return [sentence for one in self.members for sentence in warning_sentences(one)]
 
     def tail_caution(self, reach: float) -> str:
-        """What must be said of results up to this time, if a stated tail is in doubt."""
+        """What must be said of results up to this time, that take a doubtful tail as true."""
         follow_up, end = self.follow_up, self.training.end
-        if follow_up is None or reach <= _NEAR * end or self.doubts_tail:
+        if follow_up is None or reach <= _NEAR * end:
             return ""
         lower, upper = follow_up.without_prior.limits()
         if Verdict(self.cure_fraction_, (lower, upper), follow_up, self.converged_).identified:
@@ -134,8 +134,8 @@ class FittedCurves(Predictions, ABC):
         return (
             f"The cure fraction is not identified: follow-up allows {percent(lower)} to "
             f"{percent(upper)}. Results after {self.training.roles.when(end)} take {tails} as "
-            "true, so their intervals may be far too narrow. Use tail='auto', compare other "
-            "models, or add counts of long-term survivors with external=."
+            "true, so their intervals may be far too narrow. Take them from a fit with "
+            "tail='auto', compare other models, or add long-term counts with external=."
         )
 
     def uncertainty_from(self, each: Sequence[Uncertainty]) -> Uncertainty:

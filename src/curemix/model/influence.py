@@ -108,4 +108,4 @@ def _regression(options: Options, sample: Sample, parts: dict[str, list[str]]) -
         tail="zero" if baseline == "cox" else "family",
         cure_prior=None,
     )
-    return FittedModel.of(plain, sample).coefficients_
+    return FittedModel.of(plain, sample, as_read=True).coefficients_

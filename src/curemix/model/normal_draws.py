@@ -92,7 +92,9 @@ class Normal(Uncertainty):
         returns = self._returns(n, rng)
         if not model.curves.latency.takes_stacks:
             # With the second, eighth and 32nd steps from the end, where the doubt grows fastest.
-            steps = model.steps[::-1].take([1, 7, 31], mode="clip") if len(model.steps) else []
+            steps = (
+                model.steps[::-1].take([1, 7, 31], mode="clip") if len(model.steps) else model.steps
+            )
             edges = np.union1d(np.append(self._times, steps), np.inf)
             return Linearised(model.curves, normals @ self._whole_root.T, edges, returns)
         with np.errstate(all="ignore"):

@@ -83,7 +83,7 @@ def _as_cox(problem: Problem) -> Problem | None:
 
 
 def _profile(problem: Problem, cures: Floats) -> list[Solution]:
-    """Each fit starts from the last, and the first from the zero tail's, so the parts keep their roles."""
+    """Each fit starts from the last, back to the zero tail's, so the parts keep their roles."""
     fits, zero = list[Solution](), build_surface(replace(problem, tail="zero"))
     near = zero.curves(maximise(zero, first_point(zero, 0.9), _ROUGH_GAIN).point)
     for cure in cures:

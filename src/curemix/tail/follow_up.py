@@ -200,4 +200,4 @@ class FollowUp:
         survival = self.tails[cohort].survival(times[None])[tails].mean(axis=1)
         left = survival - survival[:, -1:]
         with np.errstate(all="ignore"):
-            return np.where(left[:, :1] > 1e-12, left / left[:, :1], times == since)
+            return np.asarray(np.where(left[:, :1] > 1e-12, left / left[:, :1], times == since))
