@@ -291,9 +291,8 @@ def _arms(sample: Sample, treatment: str | None, reference: Any) -> list[Any]:
         if reference is not None:
             raise InputError("reference= needs treatment=, the column of arms.")
         return [wording.EVERYONE]
-    sizes = (
-        pd.Series(sample.outcome.subjects.counts, sample.frame[treatment]).groupby(level=0).sum()
-    )
+    counts = pd.Series(sample.outcome.subjects.counts)
+    sizes = counts.groupby(sample.frame[treatment].to_numpy()).sum()
     for arm, size in sizes[(sizes > 0) & (sizes < _SMALLEST_ARM)].items():
         raise InputError(
             f"Column {treatment!r} is {arm!r} for only {counted(size, 'patient')}, too few to "

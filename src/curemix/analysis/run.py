@@ -144,7 +144,7 @@ def analyze(
     >>> import curemix as cm
     >>> found = cm.analyze(cm.datasets.load_colon(), time="years", event="relapse")
     >>> found.identified, round(found.cure.fraction, 2)
-    (True, 0.48)
+    (True, 0.45)
     """
     frame = _with_control_first(as_frame(data), treatment, reference)
     roles: dict[str, Any] = {

@@ -26,9 +26,8 @@ def average(models: Any, weights: Mapping[str, float] | ArrayLike | None = None)
     """Average the survival curves of models that were fitted to the same rows.
 
     The result serves wherever a model predicts: `intervals`, `draws`, `standardise`, `life_years`,
-    scores and plots. Its limits are model-averaged tail areas, and each draw comes from one model,
-    so both hold the models' disagreement. A model that did not converge gets no weight, with a
-    warning.
+    scores and plots. Each draw comes from one model, so its limits hold the models' disagreement.
+    A model that did not converge gets no weight, with a warning.
 
     Parameters
     ----------

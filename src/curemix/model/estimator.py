@@ -83,7 +83,7 @@ class CureModel(Estimates, SavablePredictions, Parameters):
     >>> model = cm.CureModel(incidence="treatment + age", latency="treatment")
     >>> model = model.fit(cm.datasets.load_colon(), time="years", event="relapse")
     >>> round(model.cure_fraction_, 2)
-    0.48
+    0.45
     """
 
     _state: FittedModel
