@@ -83,6 +83,8 @@ def test_after_the_term_nothing_happens(options):
     np.testing.assert_allclose(
         cm.intervals(model, new), cm.intervals(model, new, "survival", 9), 0, 5e-3
     )
+    treated = model.predict_cure(SHORT.assign(arm=1)).mean()
+    assert cm.partial_dependence(model, SHORT, "arm")[1] == pytest.approx(treated)
 
 
 def test_a_term_that_everyone_reached_gives_the_proportion():

@@ -97,7 +97,8 @@ def _complete_rows(
     model: FittedModel, frame: pd.DataFrame, names: list[str]
 ) -> tuple[pd.DataFrame, Floats]:
     """The rows that have every covariate, with their weights."""
-    columns = columns_used([*model.encoder.incidence.design.columns, *names], frame)
+    read = model.columns if model.curves.term < np.inf else model.encoder.incidence.design.columns
+    columns = columns_used([*read, *names], frame)
     weights = model.training.roles.weights_in(frame)
     missing = frame[[] if model.imputes else columns].isna()
     lacking = missing.any(axis="columns").to_numpy()
@@ -128,7 +129,8 @@ def _grid(model: FittedModel, column: "pd.Series[Any]", weights: Floats) -> Any:
 
 
 def _cure(model: FittedModel, frame: pd.DataFrame) -> Floats:
-    encoding = model.encoder.incidence
-    features = encoding.matrix(frame)
     with np.errstate(all="ignore"):
+        if model.curves.term < np.inf:  # whoever reaches it is cured, so the timing has a say
+            return np.ravel(model.curves.cure(model.encoder.encode(frame)))
+        features = model.encoder.incidence.matrix(frame)
         return np.exp(model.curves.incidence.share(features).log_cured.value[:, 0])
