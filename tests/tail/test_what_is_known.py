@@ -64,7 +64,7 @@ def test_with_long_follow_up_a_beta_prior_is_conjugate(tail):
     np.testing.assert_allclose(model.cure_interval_, exact.ppf([0.025, 0.975]), atol=0.008)
 
 
-@pytest.mark.parametrize("prior", [0, 30, -0.1, "beta", stats.beta, stats.norm(30, 5)], ids=str)
+@pytest.mark.parametrize("prior", [0, 30, -0.1, "beta", stats.beta, stats.norm(30, 5)])
 def test_what_is_no_prior_is_refused(prior):
     with pytest.raises(cm.InputError, match="between 0 and 1"):
         fitted(SHORT, cure_prior=prior)
