@@ -1,6 +1,6 @@
 """What is to be fitted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -24,10 +24,15 @@ NO_EVENTS = (
 
 @dataclass(frozen=True)
 class Hold:
-    """A mean cure fraction that is taken from follow-up, and its standard error."""
+    """A mean cure fraction that is taken from follow-up, and its standard error.
+
+    The likelihood cannot share that mean among strata. So ``reached`` has each one's prior guess at
+    its uncured's cumulative hazard by the end.
+    """
 
     cure: float
     error: float = 0.0
+    reached: tuple[float, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

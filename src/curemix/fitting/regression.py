@@ -55,8 +55,6 @@ def measure_uncertainty(solution: Solution, *, covariance: bool) -> ParameterUnc
         return ParameterUncertainty(None, flat)
     root = axes[:, curved] / np.sqrt(curvatures[curved])
     with np.errstate(all="ignore"):
-        if surface.held is not None:
-            root = np.column_stack([root, surface.held.error(root, optimum.point)])
         spread = surface.spread(optimum.point, root)
     return ParameterUncertainty(spread, flat, _way_back(solution, axes[:, ~curved]))
 

@@ -151,18 +151,20 @@ class Surface(ABC):
 
     def spread(self, point: Floats, root: Floats) -> Floats:
         """The covariance of `Curves.parameters`, given a root of the inverse information."""
+        whole = np.column_stack([root, self.held.error(root, point)]) if self.held else root
+        subjects, plain = self.problem.outcome.subjects, self.linearise(point, whole)[0]
+        if subjects.clusters is None and not subjects.sampled:
+            return plain
         inverse, influence = self.linearise(point, root)
-        subjects = self.problem.outcome.subjects
-        influences = starmap(influence, self.terms(point))
-        if subjects.clusters is not None:
-            names, cluster = np.unique(subjects.clusters, return_inverse=True)
-            sums = np.zeros((len(names), len(inverse)))
-            for block, rows in zip(self.blocks, influences, strict=True):
-                np.add.at(sums, cluster[block.rows], rows)
-            return np.asarray(sums.T @ sums * len(names) / max(len(names) - 1, 1))
-        if not subjects.sampled:
-            return inverse
-        return np.asarray(sum(rows.T @ rows for rows in influences))  # the sandwich
+        # A held cure fraction's error is not the rows' doing, so it stays outside the sandwich.
+        held, influences = plain - inverse, starmap(influence, self.terms(point))
+        if subjects.clusters is None:
+            return np.asarray(held + sum(rows.T @ rows for rows in influences))
+        names, cluster = np.unique(subjects.clusters, return_inverse=True)
+        sums = np.zeros((len(names), len(inverse)))
+        for block, rows in zip(self.blocks, influences, strict=True):
+            np.add.at(sums, cluster[block.rows], rows)
+        return np.asarray(held + sums.T @ sums * len(names) / max(len(names) - 1, 1))
 
     def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:
         """The inverse information of `Curves.parameters`, and how each row moves them."""

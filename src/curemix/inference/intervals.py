@@ -186,7 +186,12 @@ def quantity_of(
     if name != "crude_death":
         warn_of_unit(table, at.max())
     if name == "life_years":
-        unit = table.years if table else years_in(curves.training.roles.time_unit or "years")
+        if (named := table.unit if table else curves.training.roles.time_unit) is None:
+            raise InputError(
+                "Life-years need the times' unit. Use cm.life_years, with unit=, or ask for "
+                "'restricted_mean'."
+            )
+        unit = years_in(named)
         read = {"columns": curves.columns, "steps": curves.steps, "discounts": (0.0,) * len(at)}
         return LifeYears(name, at, life_table=table, unit=unit, **read)  # type: ignore[arg-type]
     if table is None:

@@ -13,7 +13,7 @@ from curemix.data.frames import distinct_rows
 from curemix.data.paths import Paths
 from curemix.data.sample import Sample
 from curemix.data.thinning import slices
-from curemix.inference.quantities import Quantity
+from curemix.inference.quantities import Crossing, Quantity
 from curemix.inference.representatives import representatives
 from curemix.model.batches import Request
 from curemix.model.fitted_curves import FittedCurves
@@ -85,11 +85,13 @@ class Means:
                 quantity.reach,
                 quantity.times(self._few),
                 0.0 if fixed else self._sampling_variance(),
+                is_smooth=not isinstance(quantity, Crossing),
             )
             limits = hull(uncertainty.limits(estimand, level), estimate[None])
             columns = {"estimate": estimate, "lower": limits[0], "upper": limits[1]}
-            if not self.curves.doubts_tail and count > 1:
-                columns["p"] = self._p_values(estimate, limits, level)
+            is_wald = uncertainty.is_normal(quantity.reach) & estimand.is_smooth
+            if count > 1 and not (self.curves.doubts_tail or uncertainty.is_unbounded):
+                columns["p"] = np.where(is_wald, self._p_values(estimate, limits, level), np.nan)
         labels, arms = quantity.labels, self.arms + 2 * self.arms[1:]
         table = labels.loc[labels.index.repeat(len(arms))].assign(value=arms * len(labels))
         table = table.assign(**{name: one.T.ravel() for name, one in columns.items()})
@@ -125,7 +127,7 @@ class Means:
         return self.subjects.variance_from(np.where(np.isfinite(pulls), pulls, 0))
 
     def _p_values(self, estimate: Floats, limits: Floats, level: float) -> Floats:
-        """Wald's, by the standard error that the limit on the side of no effect implies."""
+        """Wald's, from Wald's limits."""
         centre, (lower, upper) = self._scale.to(estimate), self._scale.to(limits)
         clusters = self.curves.members[0].fit.clusters
         z = critical_value(level, clusters) * centre / (centre - np.where(centre > 0, lower, upper))

@@ -32,6 +32,10 @@ _RELATIVE = {
     "hazard": "excess_hazard",
     "cumulative_hazard": "excess_cumulative_hazard",
 }
+_MEAN_OF_TIMES = (
+    "These are means of the subjects' own times, and are infinite if any is. They are not the "
+    "times at which the population's curve falls so far."
+)
 _RESULTS = ["estimate", "lower", "upper", "p"]
 
 
@@ -41,7 +45,7 @@ class Standardised(Printable):
 
     Each table has the columns ``quantity``, ``time`` (infinite for the cure fraction), ``value``
     (the treatment's, if there is one), any ``by``, ``estimate``, ``lower`` and ``upper``. Under a
-    stated tail, the contrasts also have Wald's ``p``. For a model with
+    stated tail, the contrasts that have Wald's limits also have his ``p``. For a model with
     ``expected_hazard``, the quantities are ``relative_survival`` and ``relative_restricted_mean``.
     Competing events have ``lifetime``, ``cumulative_incidence`` and ``survival``, by ``event``.
 
@@ -75,8 +79,10 @@ class Standardised(Printable):
             table["kind"],
             table.drop(columns=["kind", *([] if treatment else ["value"])]),
         )
-        estimates, differences, ratios = (table[kinds == k].reset_index(drop=True) for k in KINDS)
-        estimates = estimates.drop(columns="p", errors="ignore")
+        parts = (table[kinds == k].reset_index(drop=True) for k in KINDS)
+        estimates, differences, ratios = (
+            one.drop(columns="p") if "p" in one and one["p"].isna().all() else one for one in parts
+        )
         return cls(estimates, differences, ratios, treatment, reference, level, notes)
 
     def blocks(self) -> Iterator[Block]:
@@ -179,6 +185,8 @@ def standardise(
     notes = (*opening_notes(curves, bootstrap, fixed), *_notes(curves, at, is_relative))
     if times is not None and curves.training.roles.unit == "subject":
         notes = (*notes, "Survival holds each subject's covariates at their first values.")
+    if quantity in ("quantile", "time_to_cure"):
+        notes = (*notes, _MEAN_OF_TIMES)
     if is_relative:
         whole["quantity"] = whole["quantity"].replace(_RELATIVE)
     if "event" in whole:

@@ -40,6 +40,8 @@ from curemix.latency.step import StepLatency, spread_ranks
 _BARRIER = 1e-7
 # In all, and the fewest for a stratum. They move a standard error by less than 0.1%.
 _KNOTS, _FEWEST_KNOTS = 400, 80
+# In the log of a stratum's last H: how closely it keeps to `Hold.reached`, and that guess's error.
+_REACHED_SD, _REACHED_ERROR = 0.15, 0.5
 
 
 class Strata(Protocol):
@@ -98,6 +100,7 @@ class CoupledCoxSurface(SummedSurface):
         self._real = cells % width > 0
         slots, levels = np.divmod(cells[self._real], width)
         self._pattern = levels - 1, np.searchsorted(slots, np.arange(self.slots + 1))
+        self._reached = np.array(problem.hold.reached if problem.hold else ())
 
     def term_values(self, point: Floats, *, derivatives: bool) -> Jet:
         jumps, spans = np.exp(point[self.size :]), self._spans
@@ -126,6 +129,7 @@ class CoupledCoxSurface(SummedSurface):
         expansion, information, sides = self._expand(point)
         own, log_jumps = expansion.quadratic, point[self.size :]
         value = own.value + float(self._barrier @ (log_jumps - np.exp(log_jumps)))
+        value -= float(np.sum(self._departures(point)[1] ** 2)) / 2
         if not (own.finite and np.isfinite(sides.sum())):
             return Quadratic(np.nan, own.gradient, own.information)
         knots, alone = self._solve(information, sides[:, 0], point)
@@ -137,6 +141,14 @@ class CoupledCoxSurface(SummedSurface):
     def move(self, point: Floats, step: Floats) -> Floats:
         # Loose jumps on their way to 0 share nothing with the rest.
         return super().move(point, tamed(step, self.size, shared=not self._barrier.any()))
+
+    def spread(self, point: Floats, root: Floats) -> Floats:
+        spread = super().spread(point, root)
+        if not len(self._reached):
+            return spread
+        counts = [len(self._strata.knots(one.free)) for one in self._supports]
+        follows = self.linearise(point, root)[0][:, self.size - 1 + np.cumsum(counts)]
+        return np.asarray(spread + follows @ follows.T * (_REACHED_ERROR / _REACHED_SD**2) ** 2)
 
     def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:
         expansion, information, sides = self._expand(point)
@@ -196,6 +208,14 @@ class CoupledCoxSurface(SummedSurface):
     def _jumps(self, point: Floats) -> list[Floats]:
         return np.split(np.exp(point[self.size :]), self._starts[1:-1])
 
+    def _departures(self, point: Floats) -> tuple[sparse.csr_array, Floats]:
+        """Of the strata's last H from their prior, in SDs: the gradient in H, and the value."""
+        count, starts = self._starts[-1], self._starts[: len(self._reached) + 1]
+        levels = sparse.eye_array(count + 1, count, k=-1, format="csr")
+        last = np.array([one.sum() for one in self._jumps(point)[: len(self._reached)]])
+        slopes = (levels[starts[1:]] - levels[starts[:-1]]) / (_REACHED_SD * last[:, None])
+        return sparse.csr_array(slopes), np.log(last / self._reached) / _REACHED_SD
+
     def _risks(self, point: Floats) -> Floats:
         ratios = jet.exp(Jet(self.row_predictors(point)[0])).value
         return ratios[self._spans.row] * self._spans.multiple
@@ -240,7 +260,11 @@ class CoupledCoxSurface(SummedSurface):
         in_levels = sum(
             np.bincount(at[~narrow], bends[~narrow], count + 1) for at in (lower, upper)
         )
-        information = Information(
-            reach, expansion.curvature, stiffness, in_jumps, np.asarray(in_levels)[1:]
-        )
+        curvature = expansion.curvature
+        if len(self._reached):
+            gradient, departures = self._departures(point)
+            sides[:, 0] -= gradient.T @ departures
+            reach = sparse.vstack([reach, gradient], format="csr")
+            curvature = sparse.block_diag([curvature, sparse.eye_array(len(departures))], "csr")
+        information = Information(reach, curvature, stiffness, in_jumps, np.asarray(in_levels)[1:])
         return expansion, information, sides

@@ -56,6 +56,8 @@ class Estimand:
         For a mean over rows that are a sample: what this adds, on the ``scale``.
     draws
         How many its percentiles are taken from.
+    is_smooth
+        If not, it has no slope for the delta method.
     """
 
     function: Function
@@ -64,6 +66,7 @@ class Estimand:
     times: Floats | None = None
     variance: Floats | float = 0.0
     draws: int = DRAWS
+    is_smooth: bool = True
 
 
 class Uncertainty(ABC):
@@ -94,7 +97,7 @@ class Uncertainty(ABC):
     def limits(self, estimand: Estimand, level: float) -> Floats:
         """The lower limit of each of a function's values, and then the upper."""
         with np.errstate(all="ignore"):
-            if np.all(is_normal := self.is_normal(estimand.reach)):
+            if np.all(is_normal := self.is_normal(estimand.reach) & estimand.is_smooth):
                 return self.delta_limits(estimand, level)
             drawn = self.percentiles(estimand, level)
             if not (np.any(is_normal) or self.is_unbounded):
@@ -109,7 +112,13 @@ class Uncertainty(ABC):
         if np.any(estimand.variance):
             noise = normal_scores(len(values), 1, np.random.default_rng(1))[:, 0]
             scale, error = estimand.scale, np.sqrt(estimand.variance + 0 * values[0])
-            values = scale.back(scale.to(values) + np.multiply.outer(noise, np.nan_to_num(error)))
+            shifts = np.multiply.outer(noise, np.nan_to_num(error))
+            # It was measured at the estimate, and the scale must not magnify it elsewhere.
+            own, drawn = (
+                np.nan_to_num(scale.back(scale.to(one) + shifts) - one)
+                for one in (estimand.function(self.curves), values)
+            )
+            values = values + np.where(np.abs(own) < np.abs(drawn), own, drawn)
         return self.central(values, level)
 
     def fixed(self, n: int) -> Sequence["FittedCurves"]:

@@ -1,7 +1,7 @@
 """Finding the subjects who are followed for much less time than the others.
 
-Where the formula lets such a group have its own timing, the others' late events say nothing of
-its tail. So it gets a life table, and a posterior, of its own.
+Where the formulas let such a group have its own timing and its own cure fraction, the others say
+nothing of its tail. So it gets a life table, and a posterior, of its own.
 """
 
 import numpy as np
@@ -43,6 +43,10 @@ def find_cohorts(outcome: Outcome, covariates: Covariates) -> Cohorts:
     score, few = columns @ slopes, min(_FEWEST_SUBJECTS / size, 1.0)
     if np.ptp(score) < np.log(RATIO):
         return ONE_COHORT
+    features, root = covariates.incidence[rows], np.sqrt(shares)
+    features, own = root[:, None] * (features - shares @ features), root * (score - shares @ score)
+    if np.sum((features @ np.linalg.lstsq(features, own)[0]) ** 2) < own @ own / 2:
+        return ONE_COHORT  # the incidence cannot tell them apart
     above, cuts = np.inf, []
     longest = np.quantile(score, 1 - few, weights=shares, method="inverted_cdf")
     for cut in longest - np.log(RATIO) * np.arange(1, _MOST_COHORTS):

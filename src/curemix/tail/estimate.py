@@ -17,6 +17,7 @@ from curemix.fitting.fitter import Fitter
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit
 from curemix.fitting.search import solve
+from curemix.latency.stratified import strata_of
 from curemix.nonparametric.actuarial import group
 from curemix.tail.cohorts import find_cohorts
 from curemix.tail.covariate_evidence import ask_covariates
@@ -48,7 +49,8 @@ def hold_for_resample(follow_up: FollowUp, problem: Problem) -> Hold | None:
     for own, new in zip(follow_up.each, _cohorts(problem, follow_up.cohorts), strict=True):
         levels += [one.share * one.survival_at(own.end) for one in (own, new)]
     scale = 1.0 if follow_up.prior else levels[1] / levels[0]
-    return Hold(min(scale * _held(follow_up, problem).estimate(problem.quantile), 1 - 1e-9))
+    cure = scale * _held(follow_up, problem).estimate(problem.quantile)
+    return Hold(min(cure, 1 - 1e-9), reached=_reached(follow_up, problem))
 
 
 def follow_up_of(problem: Problem, curves: Curves | None = None) -> FollowUp:
@@ -106,16 +108,30 @@ def _at_posterior(problem: Problem, fitter: Fitter) -> Fit:
         follow_up = replace(follow_up, evidence=evidence)
         held = _held(follow_up, problem)
         cure = held.estimate(problem.quantile)
-        hold = Hold(cure, float(np.sqrt(np.mean((held.draws.cure - cure) ** 2))))
+        error = float(np.sqrt(np.mean((held.draws.cure - cure) ** 2)))
+        hold = Hold(cure, error, _reached(held, problem))
         return replace(fitter.fit(replace(open_ended, hold=hold), start), follow_up=follow_up)
 
     fit = fit_at(plain)
     if _adjusted(plain, problem, fit.curves) is not plain:
         # The plateau that the fit was held to is biased, so a free fit says by how much.
-        fit = fit_at(_adjusted(plain, problem, fitter.fit(problem.with_tail("zero")).curves))
+        free = fitter.fit(problem.with_tail("exponential" if baseline.strata else "zero"))
+        fit = fit_at(_adjusted(plain, problem, free.curves))
     assert fit.follow_up is not None
     later = _continuation(fit.follow_up) if not baseline.has_form else None
     return replace(fit, curves=replace(fit.curves, continuation=later))
+
+
+def _reached(follow_up: FollowUp, problem: Problem) -> tuple[float, ...]:
+    """`Hold.reached`, from the posterior of each stratum's cohort."""
+    if not problem.baseline.strata:
+        return ()
+    plateaus = np.array([one.plateau for one in follow_up.each])
+    cures = plateaus * [one.ratios.mean() for one in follow_up.tails]
+    left = np.maximum((plateaus - cures) / (1 - cures), 1e-4)
+    covariates = first_rows(problem.outcome, problem.covariates)
+    strata, own = strata_of(covariates.shape), -np.log(left)[follow_up.cohorts.of(covariates)]
+    return tuple(np.bincount(strata, own) / np.bincount(strata))
 
 
 def _held(follow_up: FollowUp, problem: Problem) -> FollowUp:
