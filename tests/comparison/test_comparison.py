@@ -100,8 +100,10 @@ def test_repeats_do_not_shrink_the_error():
 def test_frequency_weights_equal_repeated_rows():
     counted = ROWS.assign(count=np.where(ROWS.years > 7.5, 40, ROWS.id % 3 + 1))
     repeated = counted.loc[counted.index.repeat(counted["count"])]
-    weighted = cm.compare(models(), counted, weights="count", times=[2], **OUTCOME)
-    plain = cm.compare(models(), repeated, times=[2], **OUTCOME)
+    # By default the covariates' evidence on the tail would come from a sample of so many rows.
+    stated = {name: one.set_params(tail="zero") for name, one in models().items()}
+    weighted = cm.compare(stated, counted, weights="count", times=[2], **OUTCOME)
+    plain = cm.compare(stated, repeated, times=[2], **OUTCOME)
     pd.testing.assert_frame_equal(numbers(weighted), numbers(plain), atol=1e-6)
 
 

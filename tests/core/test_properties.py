@@ -71,7 +71,7 @@ def test_without_covariates_a_step_fit_is_kaplan_meier(name, structure, baseline
 
 def test_promotion_time_with_a_cloglog_link_is_cox_regression():
     data = trial(400)
-    promotion = fit(data, ("z + x", "1"), structure="promotion", learner="cloglog")
+    promotion = fit(data, ("z + x", "1"), structure="promotion", learner="cloglog", tail="zero")
     cox = fit(data, ("1", "z + x"), structure="none")
     assert_allclose(promotion.coefficients_[1:], cox.coefficients_, atol=1e-6)
 

@@ -125,3 +125,46 @@ def test_a_young_cohort_has_its_own_doubt(latency):
 def test_chance_differences_in_follow_up_make_no_cohorts():
     splits = [fitted(trial(200, seed))._fitted.follow_up.cohorts.cuts.size for seed in range(20)]
     assert not any(splits)
+
+
+@pytest.mark.parametrize("latency", ["vintage", "strata(vintage)"])
+def test_a_young_cohort_that_shares_its_cure_fraction_leaves_the_old_one_alone(latency):
+    rng, vintage = np.random.default_rng(2), np.repeat(["old", "young"], 2000)
+    end = np.where(vintage == "old", 120, 12) * rng.uniform(0.85, 1, 4000)
+    time = np.where(rng.random(4000) < 0.15, 18 * rng.weibull(1.5, 4000), np.inf)
+    data = pd.DataFrame({"vintage": vintage, "time": np.minimum(time, end), "event": time <= end})
+    found = cm.intervals(cm.CureModel("1", latency).fit(data, **OUTCOME), data[:1], "survival", 100)
+    seen = 1 - data["event"][:2000].mean()
+    np.testing.assert_allclose(found.iloc[0], seen + np.array([0, -0.016, 0.016]), atol=0.01)
+
+
+def test_strata_that_are_alike_share_the_tail():
+    gaps = []
+    for seed in range(6):
+        data = trial(600, seed, end=2.5)
+        data["site"] = np.arange(600) % 2
+        model = cm.CureModel("site", "strata(site)").fit(data, **OUTCOME)
+        gaps.append(np.diff(model.predict_cure(data[:2])))
+    assert np.abs(gaps).mean() < 0.08  # sampling alone gives about 0.04
+
+
+def test_rows_repeated_within_clusters_leave_survival_about_as_certain():
+    thrice = pd.concat([SHORT.assign(subject=SHORT.index)] * 3, ignore_index=True)
+    plain = cm.CureModel("arm + x", "arm").fit(SHORT, **OUTCOME)
+    clustered = cm.CureModel("arm + x", "arm").fit(thrice, cluster="subject", **OUTCOME)
+    found, expected = (cm.intervals(one, SHORT[:4], "survival", 0.5) for one in (clustered, plain))
+    np.testing.assert_allclose(found, expected, atol=0.02)
+
+
+def test_a_mean_of_step_quantiles_has_the_limits_of_its_subjects():
+    model = fitted(LONG, "arm", tail="zero")
+    found = cm.standardise(model, LONG, "arm", quantity="quantile", q=0.25)
+    expected = cm.intervals(model, LONG[:2].assign(arm=[0, 1]), "quantile", q=0.25)
+    np.testing.assert_allclose(found.estimates[["estimate", "lower", "upper"]], expected, rtol=0.1)
+    assert "p" not in found.differences
+
+
+def test_there_is_no_p_value_without_walds_limits():
+    data = LONG.assign(event=LONG["event"] & (LONG["arm"] == 0))
+    model = cm.CureModel("arm", "1", tail="zero").fit(data, **OUTCOME)
+    assert "p" not in cm.standardise(model, data, "arm").differences

@@ -101,6 +101,8 @@ class CoupledCoxSurface(SummedSurface):
         slots, levels = np.divmod(cells[self._real], width)
         self._pattern = levels - 1, np.searchsorted(slots, np.arange(self.slots + 1))
         self._reached = np.array(problem.hold.reached if problem.hold else ())
+        # What the strata have in common is set by the cure fraction that is held.
+        self._centring = np.eye(len(self._reached)) - 1 / strata.count
 
     def term_values(self, point: Floats, *, derivatives: bool) -> Jet:
         jumps, spans = np.exp(point[self.size :]), self._spans
@@ -148,7 +150,8 @@ class CoupledCoxSurface(SummedSurface):
             return spread
         counts = [len(self._strata.knots(one.free)) for one in self._supports]
         follows = self.linearise(point, root)[0][:, self.size - 1 + np.cumsum(counts)]
-        return np.asarray(spread + follows @ follows.T * (_REACHED_ERROR / _REACHED_SD**2) ** 2)
+        follows = follows @ self._centring * _REACHED_ERROR / _REACHED_SD**2
+        return np.asarray(spread + follows @ follows.T)
 
     def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:
         expansion, information, sides = self._expand(point)
@@ -214,7 +217,10 @@ class CoupledCoxSurface(SummedSurface):
         levels = sparse.eye_array(count + 1, count, k=-1, format="csr")
         last = np.array([one.sum() for one in self._jumps(point)[: len(self._reached)]])
         slopes = (levels[starts[1:]] - levels[starts[:-1]]) / (_REACHED_SD * last[:, None])
-        return sparse.csr_array(slopes), np.log(last / self._reached) / _REACHED_SD
+        departures = np.log(last / self._reached) / _REACHED_SD
+        return sparse.csr_array(
+            sparse.csr_array(self._centring) @ slopes
+        ), self._centring @ departures
 
     def _risks(self, point: Floats) -> Floats:
         ratios = jet.exp(Jet(self.row_predictors(point)[0])).value

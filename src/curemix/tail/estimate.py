@@ -99,8 +99,10 @@ def _at_plateau(problem: Problem, fitter: Fitter) -> Fit:
 def _at_posterior(problem: Problem, fitter: Fitter) -> Fit:
     """A step baseline is left level after its last event, so the data alone shape it."""
     baseline, plain = problem.baseline, follow_up_of(problem)
+    # The posterior's curves are mixtures, so they can continue no other structure's latency.
+    is_continued = problem.structure.is_mixture and not baseline.has_form
     # With several baselines, only the time after each one's last event says whose tail is longer.
-    is_level = not (baseline.is_learned or baseline.strata or len(plain.each) > 1)
+    is_level = is_continued and not (baseline.is_learned or baseline.strata or len(plain.each) > 1)
     open_ended = replace(problem, tail=None if is_level or baseline.has_form else "exponential")
     evidence, start = ask_covariates(open_ended, fitter, plain)
 
@@ -118,7 +120,7 @@ def _at_posterior(problem: Problem, fitter: Fitter) -> Fit:
         free = fitter.fit(problem.with_tail("exponential" if baseline.strata else "zero"))
         fit = fit_at(_adjusted(plain, problem, free.curves))
     assert fit.follow_up is not None
-    later = _continuation(fit.follow_up) if not baseline.has_form else None
+    later = _continuation(fit.follow_up) if is_continued else None
     return replace(fit, curves=replace(fit.curves, continuation=later))
 
 

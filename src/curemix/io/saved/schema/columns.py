@@ -42,6 +42,7 @@ def _encoding(part: str, centre: Floats, scale: Floats, **fields: Any) -> Encodi
     agree(positions == [*range(len(scale))] and len(design.names) == len(scale), "the columns")
     inputs = {name for term in design.terms for name in term.columns}
     agree(sorted(inputs) == sorted(design.columns), "the inputs")
+    agree(all(all(term.blocks) for term in design.terms), "the terms")
     categories = dict(design.categories)
     for factor in design.factors:
         agree(factor.reference < max(len(factor.levels), 1), "the levels")
