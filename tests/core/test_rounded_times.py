@@ -88,8 +88,9 @@ def test_rows_censored_at_0_or_a_step_later_change_nothing():
 
 
 def kaplan_meier(data, steps):
-    risks = [(data["event"] & (data["time"] == k)).sum() / (data["time"] >= k).sum() for k in steps]
-    return np.cumprod(1 - np.array(risks))
+    times = np.unique(data["time"])
+    risks = [(data["event"] & (data["time"] == k)).sum() / (data["time"] >= k).sum() for k in times]
+    return np.cumprod(1 - np.array(risks))[np.searchsorted(times, steps, side="right") - 1]
 
 
 @pytest.mark.parametrize("baseline", ["weibull", "spline", "aft"])
@@ -263,7 +264,7 @@ def test_a_finite_hazard_at_time_0_stays_finite(baseline):
 @pytest.mark.parametrize("record", ["nearest", "down"])
 def test_a_ratio_that_rests_on_the_rounding_needs_it_stated(baseline, record):
     data = cohort("lognormal", record, rows=20_000).value_counts().reset_index()
-    with pytest.raises(cm.InputError, match="Set rounding= to 'down' if"):
+    with pytest.raises(cm.InputError, match="rounding= to 'down' if"):
         fit(data, baseline, {"weights": "count"})
     stated = fit(data, baseline, {"weights": "count"}, rounding=record)
     np.testing.assert_allclose(answers(stated), 0.5, atol=0.03)
@@ -275,7 +276,7 @@ def test_a_ratio_that_rests_on_the_rounding_needs_it_stated(baseline, record):
 
 def test_the_rounding_is_asked_for_when_no_time_is_near_0():
     data = cohort("lognormal").assign(time=lambda rows: np.floor(5 * rows["time"] ** 0.5))
-    with pytest.raises(cm.InputError, match="Set rounding= to 'down' if"):
+    with pytest.raises(cm.InputError, match="rounding= to 'down' if"):
         fit(data.query("time > 0"), "lognormal")
 
 
@@ -310,3 +311,44 @@ def test_whole_months_are_a_discrete_outcome_and_whole_days_are_exact_as_in_r():
         assert fit(whole).log_likelihood_ == fit(whole, rounding=same).log_likelihood_
     months = fit(data.assign(time=np.ceil(12 * data["time"])))
     assert "an event at 3 came between 2 and 3" in " ".join(str(months.summary()).split())
+
+
+@pytest.mark.parametrize("baseline", ["weibull", "gengamma", "aft"])
+@pytest.mark.parametrize("written", [0.01, 0.1, 0.5])
+def test_a_number_written_for_0_does_not_bend_the_curve(baseline, written):
+    data = cohort("weibull", "down").replace({"time": {0: written}})
+    model = cm.CureModel("1", "1", baseline=baseline).fit(data, **OUTCOME)
+    predicted = model.predict_survival(data[:1], [1, 2, 6]).iloc[0]
+    np.testing.assert_allclose(predicted, kaplan_meier(data, [1, 2, 6]), atol=0.025)
+
+
+@pytest.mark.parametrize("written", [0.01, 0.5])
+def test_a_stated_rounding_reads_a_number_written_for_0_as_0(written):
+    data = cohort("weibull", "down", rows=1000).query("event or time > 0")
+    model = fit(data.replace({"time": {0: written}}), rounding="down")
+    np.testing.assert_allclose(answers(model), answers(fit(data, rounding="down")), rtol=1e-6)
+    assert f"(or {written}, read as 0)" in " ".join(str(model.summary()).split())
+
+
+def test_some_exact_times_leave_the_others_rounded():
+    data = cohort("weibull", "up", rows=600)
+    data.loc[::4, "time"] = cohort("weibull", rows=600)["time"]
+    model = cm.CureModel("1", "1", baseline="gengamma").fit(data, **OUTCOME)
+    predicted = model.predict_survival(data[:1], [1, 2, 6]).iloc[0]
+    np.testing.assert_allclose(predicted, kaplan_meier(data, [1, 2, 6]), atol=0.025)
+
+
+def test_a_wrong_family_does_not_rule_a_rounding_out():
+    data = cohort("lognormal").assign(time=lambda rows: np.floor(5 * rows["time"] ** 0.5))
+    with pytest.raises(cm.InputError, match="rounding= to 'down' if"):
+        fit(data.query("time > 0"), "weibull")
+
+
+def test_competing_events_take_one_rounding():
+    data = cohort("weibull", "up", rows=300).assign(event=np.arange(300) % 3)
+    models = {
+        event: cm.CureModel("1", "1", baseline="weibull", rounding=rounding)
+        for event, rounding in ((1, "down"), (2, "auto"))
+    }
+    with pytest.raises(cm.InputError, match="Give them all the same"):
+        cm.CompetingEvents(models).fit(data, **OUTCOME)

@@ -47,6 +47,16 @@ def test_endpoints_of_the_same_rows_are_paired():
     assert correlation(DATA, later) > 0.7
 
 
+def test_draws_of_two_endpoints_keep_the_pairing():
+    later = DATA.assign(time=DATA["time"] * 1.1, event=DATA["event"] * (DATA.index % 10 > 0))
+    cures = []
+    for data in (DATA, later):
+        model = fitted(data, "arm", tail="zero")
+        drawn = cm.draws(model, 30, bootstrap=cm.bootstrap(model, data, n=30))
+        cures.append([one.cure_fraction_ for one in drawn.models])
+    assert np.corrcoef(cures)[0, 1] > 0.6
+
+
 def test_other_rows_are_resampled_independently():
     assert abs(correlation(DATA, DATA.set_axis(DATA.index + len(DATA)))) < 0.4
     ranked = (one.sort_values("time", ignore_index=True) for one in (DATA[::2], DATA[1::2]))

@@ -10,7 +10,7 @@ import numpy as np
 from curemix.core.log_score import score_cells
 from curemix.data.causes import CauseSamples
 from curemix.data.sample import Sample
-from curemix.errors import InputError
+from curemix.errors import InputError, listing
 from curemix.inference.bootstrap import CompetingBootstrap, uncertainty_of
 from curemix.inference.means import Means
 from curemix.inference.quantities import EventShares
@@ -38,6 +38,11 @@ def each_cause(
 
 
 def fit_causes(options: Mapping[Any, Options], samples: CauseSamples) -> CompetingCurves:
+    if len(stated := {own.rounding for own in options.values()}) > 1:
+        raise InputError(
+            f"The events share one column of times, but their models have rounding="
+            f"{listing(sorted(stated))}. Give them all the same."
+        )
     causes = each_cause(FittedModel.of, options, samples)
     table = life_table(samples.any_event.outcome)
     enough = table.at_risk >= min(_LEAST_AT_RISK, 0.1 * table.at_risk.max())

@@ -21,7 +21,7 @@ Measure: TypeAlias = Callable[[SubjectCurves], Floats]
 
 _STEP, _LAST_EDGES = 1e-5, 5
 # Nobody is left at this cumulative hazard, and a cap keeps differences finite.
-_MOST_HAZARD = 700.0
+MOST_HAZARD = 700.0
 # The weight of a subject's late hazard in their share of the tail, beside the model's own tail.
 _LATE_WEIGHT = 0.3
 
@@ -127,7 +127,7 @@ class Linearised(Shifted):
             at_end = super().cumulative_hazard(covariates, last, until).max(axis=-1, keepdims=True)
             return np.broadcast_to(at_end, (*at_end.shape[:-1], times.shape[-1]))
         before, drawn, slope = self._cells(covariates, times, until)
-        own = np.minimum(-self.fitted.of(covariates).log_survival(times), _MOST_HAZARD)
+        own = np.minimum(-self.fitted.of(covariates).log_survival(times), MOST_HAZARD)
         return drawn + slope * (own - before)
 
     def hazard(self, covariates: Covariates, times: Floats, until: Floats) -> Floats:
@@ -138,7 +138,7 @@ class Linearised(Shifted):
         edges = np.minimum(self.edges, until)
 
         def at_edges(subjects: SubjectCurves) -> Floats:
-            values = np.minimum(-subjects.log_survival(edges), _MOST_HAZARD)
+            values = np.minimum(-subjects.log_survival(edges), MOST_HAZARD)
             return np.concatenate([np.zeros_like(values[..., :1]), values], axis=-1)
 
         own, drawn = at_edges(self.fitted.of(covariates)), self.under(at_edges, covariates, edges)
@@ -157,7 +157,7 @@ def late_events(subjects: SubjectCurves, span: Floats) -> Floats:
     The last is the model's own chance of an event afterwards. ``span`` has when the late events
     begin, and the end.
     """
-    begun, ended = np.split(np.minimum(-subjects.log_survival(span), _MOST_HAZARD), 2, axis=-1)
+    begun, ended = np.split(np.minimum(-subjects.log_survival(span), MOST_HAZARD), 2, axis=-1)
     left = -np.expm1(np.minimum(subjects.log_cured + ended, 0.0))
     return np.concatenate([ended, ended - begun, left], axis=-1)
 

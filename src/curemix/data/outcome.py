@@ -97,7 +97,7 @@ class Outcome:
         """The same rows, with the rounding that a fit found in its own."""
         if self.upper is not None:
             return self
-        at_zero = not rounding.lag and bool((self.event & (self.time == 0)).any())
+        at_zero = not rounding.lag and bool((self.event & (self.time <= rounding.zero)).any())
         return replace(self, rounding=replace(rounding, instant=rounding.instant or at_zero))
 
     def unrounded(self) -> Self:

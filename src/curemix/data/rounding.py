@@ -1,6 +1,6 @@
 """How times were recorded: on a coarse grid or exactly, and whether events come at 0 itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,19 +31,29 @@ class Rounding:
         The last recorded time. Follow-up often ends for all at once, exactly then.
     instant
         Whether a share of the uncured have the event at time 0 itself.
+    first
+        The earliest event time if it falls short of a step, as 0.01 written for 0 does; else 0.
     """
 
     step: float = 0.0
     lag: float = 0.0
     last: float = 0.0
     instant: bool = False
+    first: float = 0.0
+
+    @property
+    def zero(self) -> float:
+        """Times up to this are read as 0. Rounding that gives zeros leaves no other reading."""
+        return self.first if self.lag or self.first < self.step / 4 else 0.0
 
     def ends(self, times: Floats) -> tuple[Floats, Floats]:
         """The interval in which an event lay."""
-        upper = times + self.lag
+        upper = np.where(times > self.zero, times, 0.0) + self.lag
         lower = upper - self.step
         # An interval from 0 includes the events then, unless those are recorded apart.
         origin = _JUST_AFTER * upper if self.instant and not self.lag else 0.0
+        if self.first > self.zero:
+            origin = np.where(times > self.first, self.first, origin)
         return np.where(lower > self.step / 10, lower, origin), upper
 
     def censoring(self, times: Floats) -> Floats:
@@ -78,7 +88,6 @@ def find_rounding(
     With no choice, times on a grid are a discrete outcome, read as Kaplan–Meier reads them.
     """
     look_up("rounding", choice, dict.fromkeys(["auto", *LAGS, "none"]))
-    zeros = float(counts[event & (time == 0)].sum())
     timed = time[event & (time > 0)], counts[event & (time > 0)]
     step = 0.0 if choice == "none" else step or _step(*timed)
     if choice in LAGS and not step:
@@ -87,31 +96,40 @@ def find_rounding(
             "Give each event's interval with upper=, or leave rounding= out."
         )
     if not step or (choice == "auto" and _is_fine(step, *timed)):
-        return Rounding(instant=zeros > 0)
+        return Rounding(instant=bool((event & (time == 0)).any()))
     lag = LAGS.get(choice, 0.0)
+    earliest, places = timed[0].min(), timed[0] / step
+    on_whole_steps = np.average(np.abs(places - np.rint(places)) < 0.25, weights=places >= 0.9)
+    is_short = earliest < 0.9 * step and on_whole_steps > 0.5
+    rounding = Rounding(step, lag * step, float(time.max()), first=float(earliest * is_short))
+    zeros = counts @ (event & (time <= rounding.zero))
     first, second = (counts[event & (np.rint(time / step) == k)].sum() + 0.5 for k in (1, 2))
     foretold, noise = lag * first**2 / second, np.sqrt(4 / first + 1 / second)
-    instant = zeros > _HEAPED * np.exp(1.5 * noise) * foretold
-    return Rounding(step, lag * step, float(time.max()), bool(instant))
+    return replace(rounding, instant=bool(zeros > _HEAPED * np.exp(1.5 * noise) * foretold))
 
 
 def _step(times: Floats, counts: Floats) -> float:
-    """Of the even grid that holds nine in ten of these positive times; 0 if none, or none tie."""
+    """The spacing of the even grid on which these positive times tie, or 0 if there is none."""
     values, ranks = np.unique(times, return_inverse=True)
     totals = np.bincount(ranks, counts)
-    tied = totals > 1
-    if len(values) < 2 or not tied.any():
+    if len(values) < 2 or not (totals > 1).any():
         return 0.0
+    # The earliest is often a number written for 0, which says nothing of the grid.
+    values, totals = (values[1:], totals[1:]) if len(values) > 3 else (values, totals)
+    tied = totals > 1
     # The least gap is a step unless there are stray times, and those are seldom tied.
     steps = [np.diff(values).min()]
     if len(gaps := np.diff(values[tied])):
         usual = np.quantile(gaps, 0.5, weights=totals[tied][:-1], method="inverted_cdf")
         # Months that are written in days, or in years to two decimals, are a little uneven.
-        steps = [usual, gaps[np.abs(gaps / usual - 1) < 0.2].mean(), *steps]
+        mean = gaps[np.abs(gaps / usual - 1) < 0.2].mean()
+        steps = [usual, totals @ values / max(totals @ np.rint(values / mean), 1), *steps]
+    # Where most events tie, the ties alone decide, however many others were timed exactly.
+    votes = totals * tied if totals @ tied > totals @ ~tied else totals
     # The times may be the middles of steps: 0.5, 1.5, ...
     for step, offset in [*((one, 0.0) for one in steps), (steps[0], 0.5)]:
         places = values / step - offset
-        if np.average(np.abs(places - np.rint(places)) < 0.1, weights=totals) >= 0.9:
+        if np.average(np.abs(places - np.rint(places)) < 0.1, weights=votes) >= 0.9:
             return float(step)
     return 0.0
 

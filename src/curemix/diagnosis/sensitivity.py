@@ -52,8 +52,8 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
 
 
 def shortened(problem: Problem) -> pd.DataFrame:
-    """The same model, had follow-up ended earlier."""
-    rows, end = [], effective_end(problem.outcome)
+    """The same model, had follow-up ended earlier. A prior would hide any drift."""
+    rows, end, problem = [], effective_end(problem.outcome), replace(problem, prior=None)
     for share in _SHARES_OF_FOLLOW_UP:
         cut, some = float(problem.outcome.end.max()), problem
         if share < 1:

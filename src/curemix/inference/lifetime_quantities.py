@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from curemix.arrays import Floats, Ints
+from curemix.core.drawn_curves import MOST_HAZARD
 from curemix.core.quantiles_and_areas import quadrature
 from curemix.data.background import in_unit
 from curemix.data.frames import distinct_rows
@@ -25,7 +26,6 @@ from curemix.model.uncertainty import Function, Scale, bounded
 _Rule = tuple[Floats, int]
 _FINE, _ROUGH = (np.linspace(0, 1, 49) ** 3, 5), (np.linspace(0, 1, 17) ** 2.5, 4)
 _MOST_STEPS = 480
-_MOST_HAZARD = 700.0
 _LIFETIMES = range(10, 101, 5)
 _FARTHEST = 1000
 
@@ -196,7 +196,7 @@ class LifeYears(Quantity):
         def relative(curves: FittedCurves) -> Floats:
             def hazards(whom: Request) -> Floats:
                 return np.minimum(
-                    curves.evaluate(whom, "cumulative_hazard", read[None]), _MOST_HAZARD
+                    curves.evaluate(whom, "cumulative_hazard", read[None]), MOST_HAZARD
                 )
 
             if self.waning is None:

@@ -25,7 +25,7 @@ class Replicates(Uncertainty):
     refits: Sequence[Curves]
 
     def draws(self, n: int, rng: np.random.Generator) -> "list[FittedModel]":
-        model, stack = self.curves, self._stack(n, rng)
+        model, stack = self.curves, self._stack(n)
         drawn, cures = with_tails(model, stack, rng)
         return [
             model.as_draw(self.refits[own], cures[k], drawn.one(k) if model.doubts_tail else None)
@@ -35,7 +35,7 @@ class Replicates(Uncertainty):
     def stacks(self, n: int, rng: np.random.Generator) -> "list[FittedModel]":
         """In whole rounds, so that no replicate counts for more than another."""
         model, count = self.curves, len(self.refits)
-        drawn, cures = with_tails(model, self._stack(count * -(-n // count), rng), rng)
+        drawn, cures = with_tails(model, self._stack(count * -(-n // count)), rng)
         return [model.as_draw(model.curves, cures, drawn)]
 
     def central(self, values: Floats, level: float) -> Floats:
@@ -44,6 +44,6 @@ class Replicates(Uncertainty):
         outside = max(int((count + 1) * (1 - level) / 2 + 1e-9), 1)
         return central(values, 1 - 2 * (outside - 0.5) / count - 1 / (len(values) + 1))
 
-    def _stack(self, n: int, rng: np.random.Generator) -> Refits:
-        chosen = np.resize(rng.permutation(len(self.refits)), n)
-        return Refits(self.curves.curves, self.refits, chosen)
+    def _stack(self, n: int) -> Refits:
+        """In their own order, so that the draws of two endpoints of the same rows are paired."""
+        return Refits(self.curves.curves, self.refits, np.arange(n) % len(self.refits))

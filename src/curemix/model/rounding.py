@@ -24,7 +24,7 @@ def ask_for_rounding(problem: Problem) -> None:
     if baseline.needs_only_order or not rounding.step or not problem.covariates.latency.shape[1]:
         return
     # Rounding up gives no events at 0, so no fit can vouch for it against more than a stray one.
-    has_zeros = outcome.subjects.counts @ (outcome.event & (outcome.time == 0)) > 1
+    has_zeros = outcome.subjects.counts @ (outcome.event & (outcome.time <= rounding.zero)) > 1
     baseline = baseline if baseline.maximises_likelihood else BASELINES["weibull"]
     problem = replace(problem, baseline=baseline, tail=None, external=None)
     if len(outcome) > _MOST_ROWS:
@@ -37,12 +37,22 @@ def ask_for_rounding(problem: Problem) -> None:
         lead = other.value - own.optimum.value
         moves = (np.abs(other.point[slopes] - own.optimum.point[slopes]) > errors).any()
         # The default gives all the uncured one chance of an event at 0, which may be ruled out.
-        if (moves and (has_zeros or lead > -_RULED_OUT)) or (has_zeros and lead > _RULED_OUT):
+        if (has_zeros and (moves or lead > _RULED_OUT)) or (
+            moves and (lead > -_RULED_OUT or _wider_family_allows(problem, way, own.optimum.value))
+        ):
             raise InputError(
                 f"Times are in steps of {rounding.step:.4g}, and the latency's coefficients depend "
-                "on how they were rounded. Set rounding= to 'down' if they count whole steps "
-                "completed, 'up' if they number the step in which the event came, or 'nearest'."
+                "on how they were rounded. Set the model's rounding= to 'down' if they count whole "
+                "steps completed, 'up' if they number the step in which the event came, or "
+                "'nearest'."
             )
+
+
+def _wider_family_allows(problem: Problem, way: str, own: float) -> bool:
+    """A family that the data reject, whose log-likelihood is ``own``, rules no rounding out."""
+    wider = replace(problem, baseline=BASELINES["gengamma"])
+    other = search(_read(wider, LAGS[way] * problem.outcome.rounding.step)).optimum.value
+    return other - own > _RULED_OUT and other - search(wider).optimum.value > -_RULED_OUT
 
 
 def _read(problem: Problem, lag: float) -> Problem:

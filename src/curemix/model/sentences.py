@@ -72,7 +72,8 @@ def _recording_sentences(model: FittedModel) -> list[str]:
             if rounding.instant
             else ""
         )
-        sentences.append(f"{who} time 0{jump}.")
+        written = f" (or {rounding.zero:.4g}, read as 0)" if rounding.zero else ""
+        sentences.append(f"{who} time 0{written}{jump}.")
     return sentences
 
 

@@ -126,7 +126,7 @@ def describe(
         omitted=sample.omitted,
         subjects=float(counts.sum()),
         events=float(counts @ outcome.event),
-        zero_times=int(counts @ (outcome.end == 0)),
+        zero_times=int(counts @ (outcome.end <= fit.curves.latency.rounding.zero)),
         sampled=outcome.subjects.sampled,
         special=tuple(outcome.special),
         end=float(end[0]),

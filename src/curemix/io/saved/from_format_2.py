@@ -11,13 +11,16 @@ import numpy as np
 
 
 def upgrade(node: Any) -> Any:
-    """Each fit's document, wherever it lies in the whole."""
+    """Each fit's document and each rounding, wherever they lie in the whole."""
     if isinstance(node, list):
         return [upgrade(item) for item in node]
     if not isinstance(node, dict):
         return node
+    if node.keys() == {"step", "lag", "last", "instant"}:
+        return node | {"first": 0.0}
+    node = {name: upgrade(item) for name, item in node.items()}
     if "options" not in node:
-        return {name: upgrade(item) for name, item in node.items()}
+        return node
     (fit,), training = node["models"], dict(node["training"])
     del training["cure_derivatives"], training["late_events"]
     training["outcome"] = training["outcome"] | {"time_unit": _time_unit(training["outcome"])}

@@ -92,7 +92,7 @@ INCIDENCE = Kinds(
 
 # The latency.
 
-ROUNDING = Record(Rounding, step=float, lag=float, last=float, instant=bool)
+ROUNDING = Record(Rounding, step=float, lag=float, last=float, instant=bool, first=float)
 
 
 def _steps(of: type[StepLatency]) -> Record:
