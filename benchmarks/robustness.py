@@ -15,9 +15,9 @@ from scipy import special, stats
 from threadpoolctl import threadpool_limits
 
 import curemix as cm
+from curemix.fitting.latency import FAMILIES
 from curemix.fitting.newton import maximise
-from curemix.fitting.starts import build_surface, first_point
-from curemix.latency import FAMILIES
+from curemix.fitting.search import build_surface, first_point
 
 RANDOM_STARTS = 25
 # In log-likelihood units.

@@ -15,8 +15,8 @@ import pandas as pd
 from scipy import special
 
 import curemix as cm
-from curemix.inference.null_bootstrap import null_statistics
 from curemix.parallel import run_tasks
+from curemix.validation.likelihood_ratio import null_statistics
 
 
 def trial(rng, rows, *, cure=True, shape=1.5, follow_up=5.0, log_normal=False, effect=0.5):

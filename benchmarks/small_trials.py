@@ -13,7 +13,7 @@ from learners import TRIALS
 from threadpoolctl import threadpool_limits
 
 import curemix as cm
-from curemix.simulation.scenarios import SCENARIOS
+from curemix.workflows.scenarios import SCENARIOS
 
 MODELS = {"logit": {}, "ridge": {"penalty": "ridge"}, "auto": {"learner": "auto"}}
 

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
-from curemix.lifetime import standard_set
+from curemix.validation import candidates as standard_set
 
 ROOT = Path(__file__).resolve().parents[1]
 README, DOCS = ROOT / "README.md", ROOT / "docs"

@@ -1,20 +1,40 @@
-"""Run independent tasks on one core, on many, or on a Dask cluster, with the same results."""
+"""Run tasks on one core, on many or on a Dask cluster, with one thread each.
 
+NumPy and SciPy each bring a pool of threads. On the small matrices of a fit the two pools fight
+over the cores, which can make it ten times slower, and sums then depend on the number of cores.
+"""
+
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
 from numbers import Integral
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
+import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS now, so that the first call limits it.
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
+from threadpoolctl import ThreadpoolController
 
 from curemix.errors import InputError, whole_number
-from curemix.threads import one_thread
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    with _pools(len(sys.modules)).limit(limits=1):
+        yield
+
+
+@lru_cache(maxsize=1)
+def _pools(modules_loaded: int) -> Any:
+    """Finding the pools takes milliseconds, and only an import can add one."""
+    return ThreadpoolController()
+
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

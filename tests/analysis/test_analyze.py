@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.analysis import run
 from curemix.cli.spelling import for_command
+from curemix.workflows import analyze as run
 
 OUTCOME = {"time": "time", "event": "event"}
 QUICK = {**OUTCOME, "learners": [], "cv": 2}

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.analysis.screening import screen
 from curemix.data.sample import gather
+from curemix.workflows.screening import screen
 
 N = 400
 

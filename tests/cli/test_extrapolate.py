@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.lifetime import standard_set
-from curemix.model.fitted import FittedModel
+from curemix.models.fitted import FittedModel
 from curemix.report.page import render
+from curemix.validation import candidates as standard_set
 
 OTHER, SCRIPT = 0.05, "<script>=1+1</script>"
 RATES = pd.DataFrame({"age": range(110), "hazard": OTHER})

@@ -6,10 +6,10 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import curemix as cm
-from curemix.comparison.splits import cross_validation
 from curemix.data.sample import gather
 from curemix.inference.criteria import criteria_notes, information_criteria, is_nearly_singular
-from curemix.model.fitted import FittedModel
+from curemix.models.fitted import FittedModel
+from curemix.validation.folds import cross_validation
 
 COLON = cm.datasets.load_colon()
 ROWS = COLON.dropna().head(400)

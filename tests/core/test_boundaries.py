@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.latency import BASELINES
+from curemix.fitting.latency import BASELINES
 
 pytestmark = pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
 LINKS = ["logit", "probit", "cloglog"]

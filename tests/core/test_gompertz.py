@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate
 
 import curemix as cm
-from curemix.core.jet import Jet
 from curemix.families.gompertz import Gompertz
+from curemix.likelihood.jet import Jet
 
 ANYONE = pd.DataFrame({"x": [0]})
 

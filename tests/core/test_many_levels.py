@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.fitting import search, sparse_design, surface
+from curemix.fitting import search, surface
+from curemix.fitting import surface as sparse_design
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fit lies on a boundary")
 

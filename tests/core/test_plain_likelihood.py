@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import curemix as cm
-from curemix.core.structure import resolve_structure
 from curemix.data.covariates import Covariates
 from curemix.data.sample import gather
+from curemix.fitting.latency import BASELINES, FAMILIES
 from curemix.fitting.problem import Problem
-from curemix.fitting.starts import build_surface, first_point, point_of
-from curemix.latency import BASELINES, FAMILIES
+from curemix.fitting.search import build_surface, first_point, point_of
+from curemix.likelihood.structure import resolve_structure
 
 LINKS = {
     "logit": special.expit,

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import curemix as cm
-from curemix.latency import BASELINES
+from curemix.fitting.latency import BASELINES
 
 # Incidence intercept and slope, and the latency's log time ratio. Its Weibull shape is 1.5.
 TRUTH = [0.4, 0.8, -0.4]

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 import curemix as cm
 from curemix.fitting.newton import Penalised, maximise
-from curemix.fitting.starts import build_surface, first_point
-from curemix.model.coefficients import weibull_hazard_ratios
+from curemix.fitting.search import build_surface, first_point
+from curemix.models.coefficients import weibull_hazard_ratios
 
 FAMILIES = {"exp": "exponential", "lnorm": "lognormal", "llogis": "loglogistic"}
 FAMILIES |= {"weibullPH": "weibull"}

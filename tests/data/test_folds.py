@@ -1,8 +1,8 @@
 import numpy as np
 
-from curemix.data.folds import deal
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
+from curemix.data.subsamples import deal
 
 RNG = np.random.default_rng(0)
 TIME, EVENT, X = RNG.exponential(size=103), RNG.random(103) < 0.3, RNG.normal(size=(103, 2))

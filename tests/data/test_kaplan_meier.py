@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sksurv.nonparametric import kaplan_meier_estimator
 
+from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.nonparametric.kaplan_meier import kaplan_meier
 
 
 def test_by_hand():

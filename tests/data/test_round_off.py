@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.data.fingerprint import outcome_marks
-from curemix.data.round_off import merge_round_off
-from curemix.inference.training_rows import training_rows
+from curemix.data.outcome import outcome_marks
+from curemix.data.rounding import merge_round_off
+from curemix.inference.bootstrap import training_rows
 
 TIED = np.array([1.0] * 15 + [2.0] * 15 + [3.0] * 70)
 

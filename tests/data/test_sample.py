@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.data.frames import as_frame
+from curemix.data.columns import as_frame
 from curemix.data.sample import Omitted, gather
 
 FRAME = pd.DataFrame(

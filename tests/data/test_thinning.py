@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.data.thinning import at_random, by_time
-from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.data.subsamples import at_random, by_time
 
 
 def drawn(outcome, size):

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 import curemix as cm
-from curemix.fitting.penalised.working_set import Shrinkage
+from curemix.fitting.proximal_newton import Shrinkage
 
 
 @pytest.mark.parametrize("tool", [cm.penalty_path, partial(cm.stability_selection, n=2)])

@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import curemix as cm
-from curemix.data.folds import deal
 from curemix.data.sample import gather
+from curemix.data.subsamples import deal
 
 OUTCOME = {"time": "years", "event": "relapse"}
 

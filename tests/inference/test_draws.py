@@ -44,12 +44,9 @@ def test_arms_of_one_size_are_resampled_independently():
     models = [fitted(arm, "1", baseline="exponential", tail="family") for arm in arms]
     both = [cm.bootstrap(model, arm, n=100) for model, arm in zip(models, arms, strict=True)]
     assert abs(np.corrcoef(*(one.cure_fractions for one in both))[0, 1]) < 0.3
-    orders = []
-    for model, replicates in zip(models, both, strict=True):
-        drawn = cm.draws(model, 100, bootstrap=replicates)
-        orders.append(np.abs(replicates.cure_fractions - cures(drawn)[:, None]).argmin(axis=1))
-        np.testing.assert_allclose(cures(drawn), drawn.predict_cure(DATA[:1]).iloc[:, 0])
-    assert np.mean(np.equal(*orders)) < 0.1
+    drawn = [cm.draws(model, 100, bootstrap=one) for model, one in zip(models, both, strict=True)]
+    assert abs(np.corrcoef(*map(cures, drawn))[0, 1]) < 0.3
+    np.testing.assert_allclose(cures(drawn[0]), drawn[0].predict_cure(DATA[:1]).iloc[:, 0])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from scipy import special
 from sklearn.base import clone
 
 import curemix as cm
-from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.data.nonparametric import kaplan_meier
 
 DATA = trial()
 NEW = pd.DataFrame({"arm": [0, 1], "x": [-0.5, 0.0]}, index=["a", "b"])

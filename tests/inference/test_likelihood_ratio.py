@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 import curemix as cm
-from curemix.inference.likelihood_ratio import tail_probability
-from curemix.inference.null_bootstrap import _censoring_times
+from curemix.validation.likelihood_ratio import _censoring_times, tail_probability
 
 pytestmark = pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
 COLON = cm.datasets.load_colon().dropna().head(400)

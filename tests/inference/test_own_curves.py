@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import curemix as cm
-from curemix.model.fitted import fitted_of
-from curemix.model.fitted_curves import FittedCurves
-from curemix.model.uncertainty import Uncertainty
+from curemix.models.curves import FittedCurves
+from curemix.models.fitted import fitted_of
+from curemix.models.uncertainty import Uncertainty
 
 ROWS = cm.datasets.load_colon()
 OUTCOME = {"time": "years", "event": "relapse"}

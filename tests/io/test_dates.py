@@ -3,10 +3,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from curemix.data.time_units import unit_named
+from curemix.data.columns import unit_named
+from curemix.data.files.follow_up_time import follow_up
+from curemix.data.files.reading import read_table
 from curemix.errors import InputError
-from curemix.io.tables.follow_up_time import follow_up
-from curemix.io.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from curemix.data import size_limits as limits
+from curemix.data import columns as limits
+from curemix.data.files.reading import read_table
 from curemix.errors import CuremixWarning, InputError
-from curemix.io.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 

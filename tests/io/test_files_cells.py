@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from curemix.data.cells import as_numbers, refuse_stray_words
-from curemix.data.column_names import match_column
+from curemix.data.columns import as_numbers, match_column, refuse_stray_words
 from curemix.errors import InputError
 
 

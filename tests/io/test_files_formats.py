@@ -7,8 +7,8 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+from curemix.data.files.reading import read_table
 from curemix.errors import CuremixWarning, InputError
-from curemix.io.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("error::curemix.errors.CuremixWarning")
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from curemix.errors import InputError
-from curemix.io.writing import atomic_path, refuse_overwriting, write_csv
+from curemix.writing import atomic_path, refuse_overwriting, write_csv
 
 
 def test_an_interruption_leaves_the_old_file_alone(tmp_path):

@@ -6,8 +6,8 @@ import pytest
 from scipy import optimize, special
 
 import curemix as cm
-from curemix.latency.coupled_cox_surface import CoupledCoxSurface
-from curemix.latency.cox import Cox, _OneStratum
+from curemix.fitting.latency.coupled_cox_surface import CoupledCoxSurface
+from curemix.fitting.latency.cox import Cox, _OneStratum
 
 
 def cohort(n, seed=0, late=True):

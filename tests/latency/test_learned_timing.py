@@ -12,7 +12,7 @@ from scipy import integrate
 import curemix as cm
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.latency.learned.cells import HazardTask, cut, survival_from
+from curemix.fitting.latency.learned import HazardTask, cut, survival_from
 
 OUTCOME = {"time": "time", "event": "event"}
 BOTH = {"learner": "auto", "latency_learner": "auto"}

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.core import jet
-from curemix.core.likelihood import Hazards, split_by_kind
-from curemix.core.protocols import Baseline, Latency, Natural
 from curemix.data.rounding import Rounding
+from curemix.fitting.latency import BASELINES
 from curemix.fitting.surface import Surface
-from curemix.latency import BASELINES
+from curemix.likelihood import jet
+from curemix.likelihood.protocols import Baseline, Latency, Natural
+from curemix.likelihood.rows import Hazards, split_by_kind
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pytest
 
 import curemix as cm
 from curemix.data.subjects import Subjects
-from curemix.fitting.learned.averaging import stein_share
+from curemix.fitting.learned_incidence import stein_share
 from curemix.learners import Auto, Forest, Linear, Spline, Terms
 from curemix.learners.auto import stack
 from curemix.learners.task import Labels, Task, paired_gain

@@ -7,21 +7,21 @@ import pytest
 from scipy.special import expit
 
 import curemix as cm
-from curemix.core.jet import Jet
-from curemix.core.likelihood import Hazards, IncidenceLikelihood
-from curemix.core.structure import Mixture
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.data.thinning import case_control
-from curemix.fitting.learned.training import LearnerFitter
+from curemix.data.subsamples import case_control
+from curemix.fitting import learned_latency as fitter
+from curemix.fitting.latency.learned import HazardTask, cut
+from curemix.fitting.latency.smooth_hazard import learn_smooth
+from curemix.fitting.learned_incidence import LearnerFitter
 from curemix.fitting.problem import Hold
-from curemix.latency.learned import fitter
-from curemix.latency.learned.cells import HazardTask, cut
-from curemix.latency.learned.smooth import learn_smooth
 from curemix.learners import Forest, GaussianProcess, Spline, Task, trees
 from curemix.learners.learner import tuned_on_enough
 from curemix.learners.task import Labels
-from curemix.model.fitted import fitted_of
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.rows import Hazards, IncidenceLikelihood
+from curemix.likelihood.structure import Mixture
+from curemix.models.fitted import fitted_of
 
 OUTCOME = {"time": "time", "event": "event"}
 

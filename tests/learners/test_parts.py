@@ -8,15 +8,14 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from curemix.core.jet import Jet
-from curemix.core.likelihood import Hazards, IncidenceLikelihood
-from curemix.core.structure import Mixture
 from curemix.learners import XGBoost, boosting, neural, trees
 from curemix.learners.bases import Columns, Kernel, Products
 from curemix.learners.bayesian_logit import Group, fit_ridge
-from curemix.learners.fitted_scores import NetworkScore, with_products
-from curemix.learners.platt import calibrate
+from curemix.learners.fitted_scores import NetworkScore, calibrate, with_products
 from curemix.learners.task import Labels, Task
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.rows import Hazards, IncidenceLikelihood
+from curemix.likelihood.structure import Mixture
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 import curemix as cm
-from curemix.analysis import extrapolation
 from curemix.cli.app import app
 from curemix.inference.population import control_arm
-from curemix.lifetime import standard_set
+from curemix.validation import candidates as standard_set
+from curemix.workflows import extrapolate as extrapolation
 
 DEATHS = cm.datasets.load_colon_deaths().query("treatment != 'levamisole'")
 US = cm.LifeTable(cm.datasets.load_us_rates())

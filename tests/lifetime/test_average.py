@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
-from curemix.lifetime import standard_set
-from curemix.model.estimator import as_estimator
+from curemix.estimators.cure_model import as_estimator
+from curemix.validation import candidates as standard_set
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fit lies on a boundary")
 OUTCOME = {"time": "years", "event": "died"}

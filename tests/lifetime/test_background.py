@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
-from curemix.model.fitted import fitted_of
-from curemix.model.fitted_curves import FittedCurves
-from curemix.model.uncertainty import Uncertainty
+from curemix.models.curves import FittedCurves
+from curemix.models.fitted import fitted_of
+from curemix.models.uncertainty import Uncertainty
 
 DEATHS = cm.datasets.load_colon_deaths()
 US = cm.LifeTable(cm.datasets.load_us_rates())

@@ -14,11 +14,10 @@ from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
 import curemix as cm
+from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.metrics.concordant_pairs import ConcordantPairs
-from curemix.metrics.horizon_scores import Status, auc_values
-from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.validation.scores import ConcordantPairs, Status, auc_values
 
 TIMES = [0.5, 1.0, 2.0]
 OUTCOME = {"time": "time", "event": "event"}

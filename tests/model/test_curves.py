@@ -7,8 +7,8 @@ from model.cohort import cohort, fitted
 from scipy import integrate, special
 
 import curemix as cm
-from curemix.core.conditional_curves import Outlook
-from curemix.latency import FAMILIES
+from curemix.fitting.latency import FAMILIES
+from curemix.models.conditional import Outlook
 
 NEW = pd.DataFrame({"age": [45.0, 78.0], "arm": ["new", "old"]})
 STRUCTURES = ["mixture", "promotion", cm.Transformation(0.4), "none"]

@@ -3,10 +3,10 @@ import pytest
 from model.cohort import OUTCOME, cohort, fit, fitted
 
 import curemix as cm
-from curemix.core.log_score import FLOOR, cell_scores, score_cells
+from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.likelihood.log_score import FLOOR, cell_scores, score_cells
 
 
 def outcome(time, event):

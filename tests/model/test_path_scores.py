@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.core.log_score import cell_scores, path_scores
-from curemix.model.fitted import fitted_of
+from curemix.likelihood.log_score import cell_scores, path_scores
+from curemix.models.fitted import fitted_of
 
 ROLES = {"subject": "id", "entry": "start", "time": "stop", "event": "event"}
 

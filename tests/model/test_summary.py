@@ -8,7 +8,7 @@ from model.cohort import cohort, fit, fitted
 import curemix as cm
 from curemix.display import as_text, percent
 from curemix.fitting.result import ParameterUncertainty
-from curemix.model.coefficients import coefficient_table, weibull_hazard_ratios
+from curemix.models.coefficients import coefficient_table, weibull_hazard_ratios
 
 DATA = cohort()
 

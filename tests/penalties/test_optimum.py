@@ -6,9 +6,8 @@ import pytest
 from sklearn.linear_model import Lasso
 
 import curemix as cm
-from curemix.fitting.penalised.proximal import sparse_maximum
-from curemix.fitting.penalised.scaled_time_ratios import InPrecisionUnits
-from curemix.fitting.starts import build_surface, first_point
+from curemix.fitting.proximal_newton import InPrecisionUnits, sparse_maximum
+from curemix.fitting.search import build_surface, first_point
 
 OUTCOME = {"time": "time", "event": "event"}
 

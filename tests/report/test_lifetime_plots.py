@@ -6,10 +6,10 @@ import pytest
 from report.test_plots import STAMP, draw, height, texts
 
 import curemix as cm
+from curemix.data.nonparametric import smoothed_hazard
 from curemix.data.sample import gather
-from curemix.model.estimator import as_estimator
-from curemix.model.fitted import fitted_of
-from curemix.nonparametric.smoothed_hazard import smoothed_hazard
+from curemix.estimators.cure_model import as_estimator
+from curemix.models.fitted import fitted_of
 
 OTHER = 0.02
 TABLE = cm.LifeTable(pd.DataFrame({"age": range(110), "hazard": OTHER})).match(age=60)

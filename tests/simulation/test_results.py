@@ -2,9 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from curemix.simulation.published import published
-from curemix.simulation.replicate import MEASURES
-from curemix.simulation.results import Study
+from curemix.workflows.study_results import MEASURES, Study, published
 
 
 def made_up(errors):

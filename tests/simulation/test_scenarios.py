@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from curemix.errors import InputError
-from curemix.simulation.scenarios import SCENARIOS, Censoring, Scenario, simulate
+from curemix.workflows.scenarios import SCENARIOS, Censoring, Scenario, simulate
 
 PLAN = Scenario(
     covariates=lambda rng, n: pd.DataFrame({"arm": rng.integers(2, size=n)}),

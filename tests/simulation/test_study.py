@@ -10,9 +10,9 @@ from scipy.stats import mannwhitneyu
 from curemix import CureModel
 from curemix.errors import CuremixWarning, InputError
 from curemix.parallel import cluster
-from curemix.simulation.replicate import Design, Fit
-from curemix.simulation.scenarios import SCENARIOS
-from curemix.simulation.study import study
+from curemix.workflows.scenarios import SCENARIOS
+from curemix.workflows.study import study
+from curemix.workflows.study_results import Design, Fit
 
 SMALL = {
     "scenarios": [2, "weak"],

@@ -14,10 +14,10 @@ from sklearn.linear_model import LogisticRegression
 
 import curemix as cm
 from curemix import learners
-from curemix.fitting.penalised.penalty import Penalty
-from curemix.io.saved.archive import VERSION
-from curemix.latency import FAMILIES
-from curemix.model.combined import ModelAverage
+from curemix.estimators.combined import ModelAverage
+from curemix.estimators.saved.archive import VERSION
+from curemix.fitting.latency import FAMILIES
+from curemix.fitting.penalty import Penalty
 
 FOLDER = Path(__file__).with_name("fixtures")
 TIMES = [0.3, 1.0, 3.0, 20.0]

@@ -12,8 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from storage.make_fixtures import fit, predictions, trial
 
 import curemix as cm
-from curemix.io.saved import archive, estimators
-from curemix.io.writing import pack
+from curemix.estimators.saved import archive
+from curemix.estimators.saved import classifiers as estimators
+from curemix.writing import pack
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import pytest
 from storage.make_fixtures import FOLDER, NEW, TIMES
 
 import curemix as cm
-from curemix.io.writing import pack
+from curemix.writing import pack
 
 DAMAGES = 25
 OTHER_TYPES = (None, True, 0, -1, 7, 0.5, -2.5, 1e308, "", "x", [], [[]], {}, {"float": "nan"})

@@ -21,11 +21,13 @@ from storage.make_fixtures import FOLDER, KINDS, NEW, TIMES, fit, predictions, t
 
 import curemix as cm
 from curemix import learners
+from curemix.estimators.saved import archive
+from curemix.estimators.saved import schema as columns
+from curemix.estimators.saved import schema as options
+from curemix.estimators.saved import schema as predictors
+from curemix.estimators.saved.notation import Kinds, Place
 from curemix.families.location_scale import Weibull
-from curemix.io.saved import archive
-from curemix.io.saved.notation import Kinds, Place
-from curemix.io.saved.schema import columns, options, predictors
-from curemix.latency import FAMILIES
+from curemix.fitting.latency import FAMILIES
 from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
 

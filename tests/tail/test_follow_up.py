@@ -9,9 +9,9 @@ from inference.trials import fitted, trial
 from scipy import stats
 
 import curemix as cm
+from curemix.data.nonparametric import kaplan_meier
 from curemix.data.sample import gather
-from curemix.nonparametric.actuarial import group
-from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.tail.actuarial import group
 from curemix.tail.follow_up import Cohort, FollowUp
 from curemix.tail.verdict import Verdict
 

@@ -103,7 +103,7 @@ def analyze(
 ) -> None:
     """Estimate the cure fraction, check that follow-up identifies it, and compare models."""
     from curemix.cli import files
-    from curemix.data.column_names import match_column
+    from curemix.data.columns import match_column
 
     memos.check_outputs(output, json, file)
     frame = files.respell(files.read(file, reading), files.formula_columns(shape))

@@ -8,11 +8,16 @@ from typer import Context
 
 import curemix as cm
 from curemix.cli import memos, options
-from curemix.cli.external import ExternalFile, with_external
-from curemix.cli.life_tables import LifeTableOptions, with_background
-from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
+from curemix.cli.life_tables import ExternalFile, LifeTableOptions, with_background, with_external
+from curemix.cli.options import (
+    FileOptions,
+    OutcomeOptions,
+    WorkbookOptions,
+    Workers,
+    column,
+    option,
+)
 from curemix.cli.terminal import say, show, wrote
-from curemix.cli.workbook import WorkbookOptions
 from curemix.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,8 +43,8 @@ class CurveOptions:
     def rebuilt(self, frame: "pd.DataFrame", reading: FileOptions) -> "pd.DataFrame":
         """Rows, from a table that holds either them or a curve's points."""
         from curemix.cli import files
-        from curemix.data.column_names import spelled_as
-        from curemix.lifetime.digitised.tables import arm_column
+        from curemix.data.columns import spelled_as
+        from curemix.data.files.digitised import arm_column
 
         if self.at_risk is None:
             if self.events is not None or self.rows is not None:
@@ -95,8 +100,8 @@ def extrapolate(
 ) -> None:
     """Carry a trial's survival over a lifetime, and give life-years by arm."""
     from curemix.cli import files
-    from curemix.data.column_names import match_column
-    from curemix.io.writing import write_csv
+    from curemix.data.columns import match_column
+    from curemix.writing import write_csv
 
     table, workbook = population.life_table, book.workbook
     inputs = [file, external, curve.at_risk, None if table in (None, "us") else Path(str(table))]

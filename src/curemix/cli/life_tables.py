@@ -1,11 +1,12 @@
-"""The options that match a life table to a file's subjects."""
+"""The options that add a life table, or outside counts of survivors, to a fit."""
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import curemix as cm
-from curemix.cli.options import OutcomeOptions, names_in, option
+from curemix.cli.options import FileOptions, OutcomeOptions, names_in, option
 from curemix.errors import InputError
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def with_background(
 
 def _source(typed: str | None, frame: "pd.DataFrame") -> Any:
     """A number or a date for everyone, or else a column."""
-    from curemix.data.column_names import match_column
+    from curemix.data.columns import match_column
 
     if typed is None or typed in frame.columns or re.fullmatch(r"\d{4}-\d\d-\d\d", typed):
         return typed
@@ -97,3 +98,24 @@ def _shares(typed: str) -> dict[str, float]:
         return {name.strip(): float(share) for name, _, share in pairs}
     except ValueError:
         raise InputError(f"--sex takes shares as in male=0.8,female=0.2, not {typed!r}.") from None
+
+
+ExternalFile = Annotated[
+    Path | None,
+    option("FILE", "Outside counts: start, stop, at_risk, survivors, and their covariates."),
+]
+
+
+def with_external(path: Path | None, frame: "pd.DataFrame", reading: FileOptions) -> dict[str, Any]:
+    """The argument for a fit, with its columns spelled and read as the subjects' are."""
+    from curemix.cli import files
+    from curemix.data.columns import fold, spelled_as
+
+    if path is None:
+        return {}
+    shared = FileOptions(decimal=reading.decimal, encoding=reading.encoding)
+    text = {fold(name) for name in reading.text or ()}
+    counts = files.read(path, shared)
+    if typed := [name for name in counts.columns if fold(name) in text]:
+        counts = files.read(path, shared, typed)
+    return {"external": counts.rename(columns=spelled_as(frame.columns))}

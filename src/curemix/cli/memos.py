@@ -36,7 +36,7 @@ def check_outputs(
 def deliver(
     context: Context, found: Any, source: str, page: Path | None, json: Path | None, *, full: bool
 ) -> None:
-    from curemix.io.writing import atomic_path
+    from curemix.writing import atomic_path
 
     found = replace(found, command=context.meta["line"], source=source, _spell=for_command)
     # The files come first, so that a reader who closes the pipe early still gets them.

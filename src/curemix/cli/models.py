@@ -7,11 +7,16 @@ from typer import Argument, Option
 
 import curemix as cm
 from curemix.cli import options
-from curemix.cli.external import ExternalFile, with_external
-from curemix.cli.life_tables import LifeTableOptions, with_background
-from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
+from curemix.cli.life_tables import ExternalFile, LifeTableOptions, with_background, with_external
+from curemix.cli.options import (
+    FileOptions,
+    OutcomeOptions,
+    WorkbookOptions,
+    Workers,
+    column,
+    option,
+)
 from curemix.cli.terminal import show, warn, wrote
-from curemix.cli.workbook import WorkbookOptions
 from curemix.errors import InputError
 
 if TYPE_CHECKING:
@@ -67,8 +72,10 @@ def fit(
     workers: Workers,
 ) -> None:
     """Fit one cure model, and print its summary."""
-    from curemix.cli import competing, explanations, files
-    from curemix.data.column_names import match_column
+    from curemix.cli import files
+    from curemix.cli import predictions as competing
+    from curemix.cli import predictions as explanations
+    from curemix.data.columns import match_column
 
     outputs = {".curemix": output, ".xlsx": book.workbook}
     files.check_outputs(outputs, file, *([external] if external else []))
@@ -163,10 +170,13 @@ def predict(
     import numpy as np
     import pandas as pd
 
-    from curemix.cli import competing, explanations, files, prediction_rows
+    from curemix.cli import files
+    from curemix.cli import files as prediction_rows
+    from curemix.cli import predictions as competing
+    from curemix.cli import predictions as explanations
     from curemix.data.paths import read_paths
-    from curemix.io.writing import write_csv, write_parquet
-    from curemix.model.fitted_curves import curves_of
+    from curemix.models.curves import curves_of
+    from curemix.writing import write_csv, write_parquet
 
     is_parquet = output is not None and output.suffix.lower() == ".parquet"
     files.check_outputs(
@@ -186,7 +196,7 @@ def predict(
         raise InputError(f"{flag} is about survival, so it needs --times.")
     at = [] if times is None else options.numbers_in(times, "--times", float)
     fitted = curves_of(loaded := cm.load(model))
-    rows, labels = prediction_rows.read(file, reading, fitted, id or [])
+    rows, labels = prediction_rows.read_new_rows(file, reading, fitted, id or [])
     since = None if given is None else prediction_rows.time_or_column(given, rows)
     paths = read_paths(rows, fitted.training.roles, relabel=False)
     if explain and len(paths) < len(rows):
@@ -203,7 +213,11 @@ def predict(
         )
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
     if explain:
-        others = prediction_rows.read(background, reading, fitted, [])[0] if background else None
+        others = (
+            prediction_rows.read_new_rows(background, reading, fitted, [])[0]
+            if background
+            else None
+        )
         causes = [files.as_held(one, pd.Series(fitted.events)) for one in cause or ()]
         results = results.join(explanations.contributions(fitted, paths, at, causes, others))
     for sentence in (*fitted.cautions(), *prediction_rows.cautions(rows, fitted)):

@@ -172,3 +172,12 @@ def prior_of(text: str | None) -> Any:
             f"--cure-prior takes a number, such as 0.4, or a distribution, such as 'beta(8, 12)'; "
             f"not {text!r}."
         ) from None
+
+
+@dataclass(frozen=True)
+class WorkbookOptions:
+    workbook: Annotated[
+        Path | None, option("FILE", "Write an .xlsx file, with survival in live formulas.")
+    ] = None
+    draws: Annotated[int, option("N", "Of the parameters, in the workbook.", min=0)] = 1000
+    cycle: Annotated[float | None, option("TIME", "In the workbook. Default: a month.")] = None

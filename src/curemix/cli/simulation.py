@@ -49,9 +49,9 @@ def simulate(
 ) -> None:
     """Draw data from a built-in scenario or your own trial, with the truth attached, as CSV."""
     from curemix.cli.files import check_outputs
-    from curemix.io.writing import write_csv
-    from curemix.simulation import scenarios
-    from curemix.simulation.trial import own_trial
+    from curemix.workflows import scenarios
+    from curemix.workflows.scenarios import own_trial
+    from curemix.writing import write_csv
 
     check_outputs({".csv": output})
     own, changes = _stated(trial), _stated(plan)
@@ -89,7 +89,7 @@ def study(
 ) -> None:
     """Measure learners against the truth in simulations, beside the paper's tables."""
     from curemix.cli.files import check_outputs
-    from curemix.io.writing import write_csv
+    from curemix.writing import write_csv
 
     check_outputs({".csv": output, ".json": checkpoint})
     with workers.running("Fitting") as parallel:

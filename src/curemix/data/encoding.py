@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
-from curemix.data.covariates import Covariates
-from curemix.data.episodes import Episodes
+from curemix.data.covariates import Covariates, Episodes
 from curemix.data.formulas.design import Design, learn_design
-from curemix.data.formulas.preparation import Preparation
+from curemix.data.formulas.levels import Preparation
 from curemix.data.history import History
 from curemix.errors import InputError, listing
 

@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.cells import as_numbers, name_cell
-from curemix.data.column_names import match_column
+from curemix.data.columns import as_frame, as_numbers, distinct_rows, match_column, name_cell
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder
-from curemix.data.frames import as_frame, distinct_rows
 from curemix.data.life_table import OLDEST, MatchedTable
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.data.thinning import evenly
+from curemix.data.subsamples import evenly
 from curemix.errors import InputError, counted, listing, prefixed
 
 COUNTS = ("start", "stop", "at_risk", "survivors")

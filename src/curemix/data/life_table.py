@@ -1,23 +1,150 @@
-"""A life table matched to subjects: which of their columns give age, sex and year, checked."""
+"""A life table matched to subjects, and the expected mortality that it gives them."""
 
+import warnings
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaincinv
+from scipy.optimize import brentq
+from scipy.special import gammaincinv, ndtri
 
 from curemix.arrays import Floats, Ints
-from curemix.data.cells import as_numbers, distinct_text, name_cell
-from curemix.data.column_names import fold
-from curemix.data.expected_mortality import Peers, Rates
-from curemix.data.frames import as_frame
+from curemix.data.columns import (
+    as_frame,
+    as_numbers,
+    distinct_text,
+    fold,
+    name_cell,
+    unit_named,
+    years_in,
+)
 from curemix.data.history import History
 from curemix.data.outcome import Outcome
-from curemix.data.thinning import slices
-from curemix.data.time_units import unit_named, years_in
-from curemix.errors import InputError, listing, unknown
+from curemix.data.subsamples import slices
+from curemix.errors import CuremixWarning, InputError, listing, unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Rates:
+    """Yearly hazards by sex, calendar year and year of age. The last year and age go on.
+
+    ``sexes`` is empty, and ``first_year`` None, where the table is not divided by them.
+    """
+
+    hazards: Floats
+    sexes: tuple[str, ...]
+    first_year: int | None
+    first_age: int
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rates) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __str__(self) -> str:
+        _, years, ages = self.hazards.shape
+        parts = [f"ages {self.first_age} to {self.first_age + ages - 1}"]
+        if self.first_year is not None:
+            parts.append(f"years {self.first_year} to {self.first_year + years - 1}")
+        return ", ".join(parts + ([" and ".join(self.sexes)] if self.sexes else []))
+
+    def at(self, sex: Ints, year: Ints, age: Ints) -> Floats:
+        return np.asarray(self.hazards.take(self._cells(sex, year, age)))
+
+    def summed(self, sex: Ints, year: Ints, age: Ints, count: Ints) -> Floats:
+        """Over ``count`` cells, each a year later and a year older than the one before."""
+        first, past = (self._cells(sex, year + k, age + k) for k in (0, count))
+        last = self.hazards[sex, -1, -1]
+        return np.asarray(self._ahead.take(first) - self._ahead.take(past) + count * last)
+
+    def _cells(self, sex: Ints, year: Ints, age: Ints) -> Ints:
+        _, years, ages = self.hazards.shape
+        rows: Ints = sex * years + np.minimum(year, years - 1)
+        return np.asarray(rows * ages + np.minimum(age, ages - 1))
+
+    @cached_property
+    def _ahead(self) -> Floats:
+        """From each cell down its diagonal, the sum of the rates less the one that they end at."""
+        ahead = self.hazards - self.hazards[:, -1:, -1:]
+        ahead[:, -1] = np.cumsum(ahead[:, -1, ::-1], axis=-1)[:, ::-1]
+        older = np.minimum(np.arange(ahead.shape[2]) + 1, ahead.shape[2] - 1)
+        for year in reversed(range(ahead.shape[1] - 1)):
+            ahead[:, year] += ahead[:, year + 1, older]
+        return ahead
+
+    @cached_property
+    def _key(self) -> tuple[object, ...]:
+        layout = self.hazards.shape, self.sexes, self.first_year, self.first_age
+        return *layout, self.hazards.tobytes()
+
+
+@dataclass(frozen=True)
+class Peers:
+    """People like some subjects, without the disease. Times broadcast against a column of them.
+
+    Attributes
+    ----------
+    age, year
+        At time 0, counted from the table's first; NaN for a subject who cannot be matched.
+    mix
+        The table's sexes, a column each, and the share of each.
+    unit
+        Of the times, in years.
+    """
+
+    rates: Rates
+    age: Floats
+    year: Floats
+    mix: tuple[tuple[Ints, float], ...]
+    unit: float
+    smr: float
+
+    def survival(self, times: Floats) -> Floats:
+        alive = sum(share * np.exp(-self._cumulative(sex, times)) for sex, share in self.mix)
+        return np.minimum(alive, 1.0)
+
+    def hazard(self, times: Floats) -> Floats:
+        """Per unit of time. A mix of sexes drifts towards the one that lives longer."""
+        passed = self._years(times)
+        year, age = (_whole(start + passed) for start in (self.year, self.age))
+        rates = np.array([self.rates.at(sex, year, age) for sex, _ in self.mix])
+        if len(self.mix) > 1:
+            logs = np.array([np.log(share) - self._cumulative(s, times) for s, share in self.mix])
+            alive = np.exp(logs - logs.max(axis=0))
+            rates = rates * alive / alive.sum(axis=0)
+        return np.where(np.isnan(self.age), np.nan, self.smr * self.unit * rates.sum(axis=0))
+
+    def _years(self, times: Floats) -> Floats:
+        # Nobody is left long before this, and it keeps the arithmetic finite.
+        return np.minimum(times * self.unit, 1e9)
+
+    def _cumulative(self, sex: Ints, times: Floats) -> Floats:
+        """Each year of follow-up has three stretches, parted by a birthday and a new year."""
+        year, age, passed = _whole(self.year), _whole(self.age), self._years(times)
+        new_year, birthday = year + 1 - self.year, age + 1 - self.age
+        first, second = np.minimum(new_year, birthday), np.maximum(new_year, birthday)
+        stretches = (
+            (0.0, first, year, age),
+            (first, second, year + (new_year < birthday), age + (new_year >= birthday)),
+            (second, 1.0, year + 1, age + 1),
+        )
+        count, total = _whole(passed), np.zeros(())
+        for start, stop, y, a in stretches:
+            if (width := np.asarray(stop - start)).any():
+                begun = np.clip(passed - count - start, 0, width)
+                total = total + width * self.rates.summed(sex, y, a, count)
+                total = total + begun * self.rates.at(sex, y + count, a + count)
+        return self.smr * np.maximum(total, 0)
+
+
+def _whole(years: Floats) -> Ints:
+    """Completed years, where round-off may leave a birthday just short of itself."""
+    return (np.fmax(years, 0) + 1e-9).astype(np.intp)
+
 
 OLDEST = 125
 LATEST = 2200
@@ -240,3 +367,98 @@ def _within(frame: pd.DataFrame, source: str | float, role: str, first: int, las
 
 def _shown(role: str, source: str | float) -> str:
     return f"{role} in {source!r}" if isinstance(source, str) else f"{role} {source:.6g}"
+
+
+# Closing stretches of follow-up, as shares of all the time at risk. They are short, so that a
+# row's rate at exit can stand for its rate throughout.
+_STRETCHES = (0.1, 0.2)
+# The cured may be healthier or frailer than the population, but a slip of unit is 7-fold or more.
+_LEAST_DEATH_RATIO, _MOST_RATIO = 0.4, 6.0
+# Until the excess ends, young patients may die at 100 times their peers' rate. A daily rate with
+# times in years gives 365 or more.
+_MOST_WITH_EXCESS = 150.0
+_LEVEL = 0.025
+# Below any population's rate, even by the day: such a column stands for no background at all.
+_NOMINAL = 1e-8
+
+
+def in_unit(table: MatchedTable, unit: str | None, column: str | None = None) -> MatchedTable:
+    """The table with the times' unit, unless it was matched with one. Years are never assumed."""
+    if (unit := MatchedTable.checked(table).unit or unit) is None:
+        raise InputError(
+            f"Give the unit of {f'column {column!r}' if column else 'the times'} where the life "
+            "table is matched, as in unit='years' or unit='months'."
+        )
+    return replace(table, unit=unit)
+
+
+def check_hazard_unit(outcome: Outcome, rates: Floats, name: object) -> None:
+    """Refuse rates far from the deaths seen late in follow-up.
+
+    The measure is the standardised mortality ratio, with exact Poisson limits. Excess deaths only
+    add to it, so the lowest stretch speaks for the background. Censored rows may lack ``rates``.
+    """
+    at_death = rates[outcome.event]
+    if not ((at_death > _NOMINAL).any() and _exposure(outcome, 0).any()):
+        return
+    # Where rates are lacking, the deaths' harmonic and plain means give a low and a high guess.
+    known = at_death[at_death > 0]
+    low, high = (np.where(rates > 0, rates, one) for one in (1 / np.mean(1 / known), known.mean()))
+    starts = [_start(outcome, share) for share in _STRETCHES]
+    seen = np.array([_deaths(outcome, start) for start in starts])
+    exposures = np.array([_exposure(outcome, start) for start in starts])
+    least, most = exposures @ low, exposures @ high
+    lower = np.nan_to_num(gammaincinv(seen, _LEVEL)) / most
+    upper = gammaincinv(seen + 1, 1 - _LEVEL) / least
+    if lower.min() > _MOST_RATIO:
+        at, size, expected = lower.argmin(), "small", most
+        advice = "for times in years, multiply a daily rate by 365.25, or a monthly one by 12"
+        is_clear = (seen / most).min() > _MOST_WITH_EXCESS or _levels_off(outcome)
+    elif upper.min() < _LEAST_DEATH_RATIO:
+        at, size, expected, is_clear = upper.argmin(), "large", least, True
+        advice = (
+            "divide a yearly rate by 365.25 for times in days or by 12 for months, and a rate "
+            "per 100,000 by that number"
+        )
+    else:
+        return
+    figure = f"{expected[at]:,.0f}" if expected[at] >= 10 else f"{expected[at]:.2g}"
+    finding = (
+        f"after time {starts[at]:.4g} it would give {figure} deaths, and there are "
+        f"{seen[at]:,.0f}. It must be a rate per person and per unit of the time column: {advice}. "
+        f"If it is right as it stands, give trust={name!r}."
+    )
+    column = f"background hazard in column {name!r}"
+    if is_clear:
+        raise InputError(f"The {column} looks too {size}: {finding}")
+    message = f"Either the excess deaths have not ended, or the {column} is too small: {finding}"
+    warnings.warn(message, CuremixWarning, stacklevel=4)
+
+
+def _levels_off(outcome: Outcome) -> bool:
+    """Whether the death rate comes to rest on a floor, as it does once the excess has ended.
+
+    Against log time, the log of a passing excess falls ever faster. So the last of three stretches
+    must lie clearly above the line through the two before it.
+    """
+    shares = np.array([0.8, 0.5, 0.2, 0.0])
+    seen = -np.diff([_deaths(outcome, _start(outcome, share)) for share in shares]) + 0.5
+    early, middle, late = np.log([_start(outcome, one) for one in (shares[:-1] + shares[1:]) / 2])
+    contrast = np.array([late - middle, early - late, middle - early])
+    bend = contrast @ np.log(seen / -np.diff(shares))
+    return bool(bend > ndtri(1 - _LEVEL) * np.sqrt(contrast**2 @ (1 / seen)))
+
+
+def _start(outcome: Outcome, share: float) -> float:
+    """The time after which this share of all the time at risk lies."""
+    wanted = share * _exposure(outcome, 0).sum()
+    return float(brentq(lambda at: _exposure(outcome, at).sum() - wanted, 0, outcome.time.max()))
+
+
+def _exposure(outcome: Outcome, start: float) -> Floats:
+    entry = 0.0 if outcome.entry is None else outcome.entry
+    return outcome.subjects.counts * np.maximum(outcome.time - np.maximum(entry, start), 0)
+
+
+def _deaths(outcome: Outcome, start: float) -> float:
+    return float(outcome.subjects.counts @ (outcome.event & (outcome.time > start)))

@@ -1,6 +1,9 @@
-"""Outcomes: checked once, then plain arrays."""
+"""Outcomes: checked once, then plain arrays.
 
-from collections.abc import Mapping, Sequence
+Saved models hold those sums, so this definition is part of their format.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,8 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.round_off import merge_round_off
-from curemix.data.rounding import Rounding, find_rounding
+from curemix.data.rounding import Rounding, find_rounding, merge_round_off
 from curemix.data.subjects import Subjects
 from curemix.errors import InputError
 
@@ -155,3 +157,14 @@ def _assemble(numbers: Mapping[str, Floats]) -> Outcome:
         entry=entry if entry is not None and entry.any() else None,
         expected_hazard=numbers.get("expected_hazard"),
     )
+
+
+def outcome_marks(event: Bools, columns: Iterable[Floats]) -> Floats:
+    """From 0 to 1. Each column is mixed in by the finaliser of the SplitMix64 generator."""
+    bits = event.astype(np.uint64)
+    for values in columns:
+        bits += (values + 0.0).view(np.uint64)  # adding 0 turns −0 into 0
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            bits ^= bits >> np.uint64(shift)
+            bits *= np.uint64(factor)
+    return bits / 2.0**64

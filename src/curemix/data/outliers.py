@@ -8,7 +8,7 @@ import pandas as pd
 
 from curemix.arrays import Bools, Floats
 from curemix.data.encoding import Encoder
-from curemix.data.formulas.splines import CovariateSpline
+from curemix.data.formulas.factors import CovariateSpline
 from curemix.data.sample import Roles
 from curemix.display import figure
 from curemix.errors import notify

@@ -1,17 +1,17 @@
-"""Subjects to predict for: a row each, or start-stop rows that trace their covariates."""
+"""Subjects to predict for, a row each or as paths of covariates, and their subgroups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from curemix.arrays import Ints
-from curemix.data.cells import as_numbers
+from curemix.data.columns import as_numbers
 from curemix.data.history import History, TiedRows
-from curemix.data.round_off import merge_round_off
-from curemix.data.sample import Roles
+from curemix.data.rounding import merge_round_off
+from curemix.data.sample import Roles, Sample
 from curemix.errors import InputError
 
 
@@ -81,3 +81,32 @@ def _tied(frame: pd.DataFrame, roles: Roles, *, gaps: bool = False) -> TiedRows 
             "start at 0 or later, and stop no earlier than it starts."
         )
     return TiedRows.of(labels, start, stop)
+
+
+MOST_GROUPS = 100
+
+
+def require_one_a_subject(labels: Any, frame: pd.DataFrame, sample: Sample, what: str) -> None:
+    """``labels`` has an entry for each row of the table that the sample was gathered from."""
+    roles = dict(sample.roles.columns)
+    if "subject" not in roles or len(frame) == len(sample):
+        return
+    if roles["subject"] not in frame.columns:
+        raise InputError(f"With {what}, give subject= as a column's name.")
+    kinds = pd.Series(pd.factorize(labels)[0]).groupby(frame[roles["subject"]].to_numpy()).nunique()
+    if (kinds > 1).any():
+        raise InputError(
+            f"{what} parts the rows of subject {kinds.idxmax()}, which must stay together. "
+            "Go by what was known at the start, such as each subject's first value."
+        )
+
+
+def groups_of(column: "pd.Series[Any]") -> dict[Any, Ints]:
+    """The rows at each level of a column that was given as ``by=``, in order."""
+    codes, levels = pd.factorize(column, sort=True)
+    if len(levels) > MOST_GROUPS:
+        raise InputError(
+            f"Column {column.name!r} has {len(levels):,} values, and by= takes at most "
+            f"{MOST_GROUPS}. Group them first, as with pandas.cut."
+        )
+    return {level: np.flatnonzero(codes == code) for code, level in enumerate(levels)}

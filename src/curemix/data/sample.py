@@ -1,30 +1,93 @@
-"""The rows that a fit, a score or a comparison uses, and an account of those it leaves out."""
+"""The sample: the rows that a fit, a score or a comparison uses, checked once."""
 
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtr
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.background import check_hazard_unit, in_unit
-from curemix.data.cells import as_numbers
-from curemix.data.continued_rows import check_entries
+from curemix.data.columns import array_width, as_numbers, require_same_rows, unit_named
 from curemix.data.covariates import Covariates
-from curemix.data.events import as_values
 from curemix.data.external import External, check_clock, read_external
-from curemix.data.fingerprint import outcome_marks
-from curemix.data.frames import array_width, require_same_rows
-from curemix.data.history import History, by_subject
-from curemix.data.life_table import MatchedTable
-from curemix.data.missing import IMPUTE, MOST_MISSING, refuse_covariate_gaps, refuse_outcome_gaps
-from curemix.data.outcome import ROLES, Outcome, build_outcome
-from curemix.data.outcome_columns import as_column, read_roles
-from curemix.data.time_units import unit_named
+from curemix.data.history import History, by_subject, check_entries
+from curemix.data.life_table import MatchedTable, check_hazard_unit, in_unit
+from curemix.data.outcome import ROLES, Outcome, build_outcome, outcome_marks, read_alike
+from curemix.data.outcome_columns import as_column, as_values, censored_beside, read_roles
 from curemix.display import figure
 from curemix.errors import CuremixWarning, InputError, counted, listing, unknown
+
+MOST_MISSING = 0.10
+IMPUTE = "To keep the rows that lack a covariate, fit with missing='impute'."
+_LEVEL = 0.01
+_SIDES = ("events", "censored rows")
+
+
+def uneven_loss(
+    gap: Bools, side: Bools, counts: Floats, allowed: float, names: tuple[str, str] = _SIDES
+) -> str | None:
+    """Say how a gap falls on the rows of one ``side`` and on the rest, if not by chance.
+
+    That is judged by an exact binomial test, once either has lost over the ``allowed`` share.
+    """
+    sizes = np.array([counts @ side, counts @ ~side])
+    lost = np.array([counts @ (gap & side), counts @ (gap & ~side)])
+    if not (lost > allowed * sizes).any():
+        return None
+    if 2 * bdtr(lost, int(lost.sum()), sizes / sizes.sum()).min() >= _LEVEL:
+        return None
+    return " and ".join(
+        f"{some:,.0f} of {size:,.0f} {name}"
+        for some, size, name in zip(lost, sizes, names, strict=True)
+    )
+
+
+def refuse_outcome_gaps(
+    columns: Mapping[str, "pd.Series[Any]"], numbers: Mapping[str, Floats], counts: Floats
+) -> None:
+    """Refuse empty cells of the outcome that go with it. Rows with a count of 0 are passed over."""
+    time, event = numbers["time"], numbers["event"]
+    for role, column in columns.items():
+        # Each of the time and the event is judged by the other, where that is known.
+        known = counts * ~np.isnan(time if role == "event" else event)
+        gap = np.isnan(numbers[role]) & (known > 0)
+        if not gap.any():
+            continue
+        advice = "Fill the values in"
+        if role == "expected_hazard":
+            how: str | None = f"{known @ gap:,.0f} of the events, and only events need it"
+        elif role != "event":
+            how = uneven_loss(gap, event == 1, known, 0)
+            if role == "time":
+                advice += ": a censored row's time is when it was last seen"
+        elif (event == 0).any() and (event == 1).any():
+            late = time > np.nanmax(time, where=event == 1, initial=0)
+            how = uneven_loss(gap, late, known, 0, ("rows past the last event", "earlier ones"))
+        else:
+            how = f"{known @ gap:,.0f} of the rows, while the rest all have the same outcome"
+        if how:
+            raise InputError(
+                f"Column {column.name!r} is empty for {how} (first in row "
+                f"{column.index[int(gap.argmax())]}). Leaving those rows out would bias the cure "
+                f"fraction. {advice}. If you mean to lose the rows, take them out of the data."
+            )
+
+
+def refuse_covariate_gaps(
+    gaps: Mapping[str, Bools], event: Floats, counts: Floats, rows: pd.Index
+) -> None:
+    """Hold the events and the censored rows each to the limit on what may be left out."""
+    for name, gap in gaps.items():
+        if how := uneven_loss(gap, event == 1, counts * ~np.isnan(event), MOST_MISSING):
+            raise InputError(
+                f"Column {name!r} is empty for {how} (first in row {rows[int(gap.argmax())]}). "
+                "Leaving those rows out would bias the cure fraction: do without the column, or "
+                f"ask for it with drop_missing=True. {IMPUTE}"
+            )
+
 
 # In a table's ``attrs``: its times' unit, where the command was told it or converted them to it.
 TIME_UNIT = "curemix: unit of time"
@@ -324,3 +387,99 @@ def column_of(frame: pd.DataFrame, source: Any, role: str) -> "pd.Series[Any]":
         # Recoded, as in 1 - frame["censored"]: the old name and labels no longer describe it.
         return pd.Series(column.array, frame.index, name=role)
     return column
+
+
+_REFUSED = {
+    "upper": (
+        "Competing events need exact times: within an interval, the causes' likelihoods do not "
+        "factorise. Leave out upper=, or fit one CureModel to the time of any event."
+    ),
+    "expected_hazard": "expected_hazard= stands for the other causes where they are not recorded. "
+    "Here they are: leave it out, or fit one CureModel to death from any cause.",
+    "background": "A life table stands for the other causes where they are not recorded. "
+    "Here they are: leave it out, or fit one CureModel to death from any cause.",
+    "external": "External counts do not say which event came, so competing events cannot take "
+    "them. Leave out external=, or fit one CureModel to the time of any event.",
+    "event_value": "The events are those that the models are named by, so leave out event_value=.",
+}
+
+
+@dataclass(frozen=True)
+class CauseSamples:
+    """A sample for each event, in which the other events are censored."""
+
+    causes: dict[Any, Sample]
+
+    @property
+    def first(self) -> Sample:
+        return next(iter(self.causes.values()))
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [sample.outcome for sample in self.causes.values()]
+
+    @property
+    def censored(self) -> tuple[Any, ...]:
+        """The values of the event column that mean no event."""
+        return self.first.roles.censored[len(self.causes) - 1 :]
+
+    @property
+    def which(self) -> Ints:
+        """The position of each row's event; 0 for a censored row too."""
+        return np.asarray(np.argmax([outcome.event for outcome in self.outcomes], axis=0))
+
+    @property
+    def any_event(self) -> Sample:
+        event = np.logical_or.reduce([outcome.event for outcome in self.outcomes])
+        return replace(self.first, outcome=replace(self.first.outcome, event=event))
+
+    def take(self, rows: Ints, weights: Floats | None = None) -> Self:
+        return type(self)({event: one.take(rows, weights) for event, one in self.causes.items()})
+
+
+def events_meant(events: Sequence[Any], cause: Any) -> Bools:
+    """Which of a model's competing events ``cause=`` names. Only a list pools them."""
+    named = as_values(cause)
+    if named and not events:
+        raise InputError("cause= is for a fitted CompetingEvents. Here there is one event.")
+    if events and not named:
+        raise InputError(
+            f"These events compete, so say which is meant with cause=: {listing(events)}. A list "
+            "of them counts as one event."
+        )
+    for one in named:
+        if one not in events:
+            raise unknown("event", one, events)
+    return np.array([event in named for event in events], dtype=bool)
+
+
+def gather_causes(
+    frame: pd.DataFrame,
+    covariates: Iterable[str],
+    events: Sequence[Any],
+    y: Any = None,
+    *,
+    censored: Any = None,
+    **outcome: Any,
+) -> CauseSamples:
+    """`gather`, for an event column that holds these values."""
+    for name, why in _REFUSED.items():
+        if outcome.pop(name, None) is not None:
+            raise InputError(why)
+    if y is not None or outcome.get("event") is None:
+        raise InputError(
+            "Give competing events as time= and event=, which says which event it was."
+        )
+    column = column_of(frame, outcome["event"], "event")
+    rest = censored_beside(column, events, censored)
+    covariates = list(covariates)
+
+    def read(event: Any) -> Sample:
+        others = (*(other for other in events if other != event), *rest)
+        return gather(frame, covariates, event_value=event, censored=others, **outcome)
+
+    first = {events[0]: read(events[0])}
+    with warnings.catch_warnings(action="ignore", category=CuremixWarning):  # said once is enough
+        causes = first | {event: read(event) for event in events[1:]}
+    pairs = zip(causes.items(), read_alike([one.outcome for one in causes.values()]), strict=True)
+    return CauseSamples({event: replace(one, outcome=alike) for (event, one), alike in pairs})

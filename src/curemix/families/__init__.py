@@ -1,8 +1,5 @@
 """Parametric distributions of the event times, and what it takes to write one."""
 
-from curemix.core import jet
-from curemix.core.jet import Jet
-from curemix.core.protocols import Family, Formulas, Natural
 from curemix.families.gamma import Gamma, GeneralizedGamma
 from curemix.families.gompertz import Gompertz
 from curemix.families.location_scale import (
@@ -13,6 +10,9 @@ from curemix.families.location_scale import (
     Weibull,
 )
 from curemix.families.royston_parmar import RoystonParmar
+from curemix.likelihood import jet
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.protocols import Family, Formulas, Natural
 
 __all__ = [
     "Exponential",

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats, Values
-from curemix.core import jet
-from curemix.core.jet import Jet
-from curemix.core.normal import LOG_ROOT_TWO_PI, log_normal_hazard
-from curemix.core.protocols import Formulas, Natural
 from curemix.families.location_scale import LocationScale
+from curemix.likelihood import jet
+from curemix.likelihood.incidence import LOG_ROOT_TWO_PI, log_normal_hazard
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.protocols import Formulas, Natural
 
 
 def _with_derivatives(series: Floats) -> list[Floats]:

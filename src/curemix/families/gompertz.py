@@ -8,9 +8,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from curemix.arrays import Floats, Values
-from curemix.core import jet
-from curemix.core.jet import Jet
-from curemix.core.protocols import Formulas, Natural, Ratio
+from curemix.likelihood import jet
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.protocols import Formulas, Natural, Ratio
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.core import jet
-from curemix.core.jet import Jet
-from curemix.core.normal import log_normal_hazard, log_normal_survival
-from curemix.core.protocols import Formulas, Natural, Ratio
+from curemix.likelihood import jet
+from curemix.likelihood.incidence import log_normal_hazard, log_normal_survival
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.protocols import Formulas, Natural, Ratio
 
 _SHAPE_AND_SCALE = {"shape": "EXP({1})", "scale": "EXP({0})"}
 # (t/scale)^shape, short of overflow.

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.core import jet
-from curemix.core.jet import Jet
-from curemix.core.protocols import Formulas, Natural, Ratio
 from curemix.errors import InputError, look_up, whole_number
 from curemix.families.location_scale import LocationScale, LogLogistic, LogNormal, Weibull
+from curemix.likelihood import jet
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.protocols import Formulas, Natural, Ratio
 
 if TYPE_CHECKING:
     from scipy.interpolate import BSpline

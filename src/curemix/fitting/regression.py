@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.core.curves import Curves
-from curemix.fitting.fitter import Fitter
 from curemix.fitting.newton import FLAT
 from curemix.fitting.problem import Problem
-from curemix.fitting.result import Fit, ParameterUncertainty
+from curemix.fitting.result import Fit, Fitter, ParameterUncertainty
 from curemix.fitting.search import Solution, logits_of, solve
-from curemix.incidence.mean_cure import cure_of
+from curemix.likelihood.curves import Curves
+from curemix.likelihood.incidence import cure_of
 
 
 @dataclass(frozen=True)

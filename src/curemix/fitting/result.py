@@ -1,15 +1,22 @@
 """What a fit leaves behind: estimates and their uncertainty, but no rows."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 
-from curemix.arrays import Bools, Floats
-from curemix.core.curves import Curves
-from curemix.core.notes import Note
-from curemix.core.protocols import Tail
-from curemix.fitting.problem import Hold
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.covariates import Spells, timing_columns, with_columns
+from curemix.data.encoding import Encoder
+from curemix.data.level_coding import Recoded, recode
+from curemix.fitting.problem import Hold, Problem
+from curemix.learners.fitted_scores import RecodedScore
+from curemix.likelihood.curves import Curves
+from curemix.likelihood.incidence import LearnedIncidence
+from curemix.likelihood.notes import Note
+from curemix.likelihood.protocols import Tail
 
 if TYPE_CHECKING:
     from curemix.tail.follow_up import FollowUp
@@ -91,3 +98,77 @@ class Fit:
     def likelihood_kind(self, ties: str) -> str:
         """Likelihoods of the same rows can be set against each other only if these are equal."""
         return self.curves.latency.baseline.likelihood_kind(self.curves.structure, ties)
+
+
+class Fitter(ABC):
+    """Serves one set of rows, which it may be asked to fit under several tails and holds."""
+
+    def fit(self, problem: Problem, start: Curves | None = None) -> Fit:
+        """``start`` is a plain regression under the same tail, for a fitter that can use one."""
+        return replace(self._fit(problem, start), tail=problem.imposed_tail, hold=problem.hold)
+
+    def fit_in_folds(self, problem: Problem, fold: Ints) -> tuple[Fit, Floats]:
+        """A fit, and each row's chance of being uncured: out of these folds, if it is learned."""
+        fit = self.fit(problem)
+        return fit, 1 - fit.curves.cure(problem.covariates)
+
+    def regression(self, problem: Problem) -> Problem | None:
+        """The rows with covariates that a plain regression can bear, to judge the tail by."""
+        return problem
+
+    @abstractmethod
+    def _fit(self, problem: Problem, start: Curves | None) -> Fit: ...
+
+
+@dataclass(frozen=True)
+class RecodedProblem:
+    """What a penalty or a learner is fitted to."""
+
+    problem: Problem
+    incidence: Recoded
+    latency: Recoded
+    shape: Recoded
+
+    @classmethod
+    def of(cls, problem: Problem, encoder: Encoder, shrunk: Sequence[Bools]) -> Self:
+        """``shrunk`` marks the restrained columns of the first parts; the others have none."""
+        given = problem.covariates
+        matrices, outcome = (given.incidence, *timing_columns(given)), problem.outcome
+        by_row = outcome
+        if given.episodes is not None:
+            spells = Spells.of(outcome, given)
+            by_row = outcome.take(spells.subject, spells.shares(outcome.weights))
+        masks = [*shrunk, *(np.zeros(one.shape[1], dtype=bool) for one in matrices[len(shrunk) :])]
+        incidence, latency, shape = map(
+            recode, encoder.parts, matrices, masks, (outcome, by_row, by_row)
+        )
+        if problem.baseline.strata is not None:  # its columns only tell the strata apart
+            shape = Recoded(matrices[2], encoder.shape.design.names, masks[2], len(masks[2]))
+        covariates = with_columns(
+            given, incidence=incidence.matrix, latency=latency.matrix, shape=shape.matrix
+        )
+        return cls(replace(problem, covariates=covariates), incidence, latency, shape)
+
+    def slopes(self, curves: Curves) -> tuple[Floats, Floats]:
+        """A regression's slopes, for the design's columns."""
+        incidence, latency = curves.slopes
+        return self.incidence.slopes(incidence), self.latency.slopes(latency)
+
+    def restore(self, fit: Fit) -> Fit:
+        """The same fit, for the design's columns. It must have no covariance."""
+        curves, flat = fit.curves.mapped(self._curves, fit.uncertainty.flat)
+        uncertainty = replace(fit.uncertainty, flat=flat / np.linalg.norm(flat, axis=0))
+        return replace(fit, curves=curves, uncertainty=uncertainty)
+
+    def _curves(self, curves: Curves) -> Curves:
+        incidence, latency = curves.incidence, curves.latency
+        if self.shape.recoding:
+            latency = latency.with_shape_slopes(self.shape.slopes(latency.shape_slopes))
+        latency = latency.with_slopes(self.latency.slopes(latency.slopes))
+        if not incidence.is_learned:
+            incidence = incidence.with_slopes(self.incidence.slopes(incidence.slopes))
+        elif recoding := self.incidence.recoding:
+            incidence = LearnedIncidence(
+                RecodedScore(cast(LearnedIncidence, incidence).score, recoding)
+            )
+        return Curves(incidence, latency, curves.structure)

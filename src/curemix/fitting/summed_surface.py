@@ -14,10 +14,10 @@ import numpy as np
 from scipy import sparse
 
 from curemix.arrays import Floats, Ints
-from curemix.core.jet import Jet
-from curemix.core.likelihood import Hazards
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.surface import Block, Influence, Surface, symmetric
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.rows import Hazards
 
 # A subject's variables: its incidence score, H at its time, what the latency says of its event,
 # and H at its entry.

@@ -1,27 +1,159 @@
-"""The log-likelihood as a function of the parameters: rows' derivatives, summed up."""
+"""The log-likelihood as a function of the parameters: rows' derivatives, summed up.
+
+Standardising fills in a dummy's zeros, but with one value. So that value is kept apart.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import starmap
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from curemix.arrays import Floats, Ints, Values
-from curemix.core.curves import Curves
-from curemix.core.jet import Jet
-from curemix.core.likelihood import Hazards, IncidenceLikelihood, Kind, row_log_likelihood
-from curemix.core.links import LINKS
-from curemix.core.protocols import Baseline, Incidence, Latency
-from curemix.data.thinning import BLOCK_ROWS
-from curemix.fitting.held_cure import HeldCure
+from curemix.data.nonparametric import KaplanMeier, kaplan_meier
+from curemix.data.subsamples import BLOCK_ROWS
 from curemix.fitting.newton import Optimum, Quadratic
-from curemix.fitting.problem import Problem
-from curemix.fitting.sparse_design import SparseDesign, is_sparse
-from curemix.incidence.fitted import LinearIncidence, NobodyCured
-from curemix.nonparametric.kaplan_meier import KaplanMeier, kaplan_meier
+from curemix.fitting.problem import Hold, Problem
+from curemix.likelihood.curves import Curves
+from curemix.likelihood.incidence import (
+    LINKS,
+    LinearIncidence,
+    NobodyCured,
+    cure_derivatives,
+    cure_of,
+    level_to,
+)
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.protocols import Baseline, Incidence, Latency
+from curemix.likelihood.rows import Hazards, IncidenceLikelihood, Kind, row_log_likelihood
+
+# Dense products are quicker with fewer columns than this, or a larger share of unusual cells.
+_FEWEST_COLUMNS, _MOST_UNUSUAL = 60, 0.15
+_GLANCE = 101
+
+
+@dataclass(frozen=True)
+class SparseDesign:
+    """The matrix ``entries + outer(usual, base)``, with a row for each coefficient."""
+
+    entries: sparse.csr_array
+    usual: Floats
+    base: Floats
+
+    @classmethod
+    def of(cls, columns: Floats, *, constant: bool) -> Self:
+        usual = np.median(_glance(columns), axis=0)
+        which, rows = np.nonzero((columns != usual).T)
+        shape = columns.shape[1] + constant, len(columns)
+        values = columns[rows, which] - usual[which]
+        entries = sparse.csr_array((values, (which + constant, rows)), shape=shape)
+        return cls(entries, np.append(np.ones(int(constant)), usual), np.ones(len(columns)))
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(self.entries[:, rows], self.usual, self.base[rows])
+
+    def dense(self) -> Floats:
+        return np.asarray(self.entries.toarray() + np.outer(self.usual, self.base))
+
+    def combine(self, coefficients: Floats) -> Floats:
+        return np.asarray(coefficients @ self._by_row.T + (coefficients @ self.usual) * self.base)
+
+    def __matmul__(self, values: Floats) -> Floats:
+        return np.asarray(self.entries @ values + np.multiply.outer(self.usual, self.base @ values))
+
+    def __add__(self, other: Self) -> Self:
+        """For two with the same ``usual``."""
+        return type(self)(self.entries + other.entries, self.usual, self.base + other.base)
+
+    def through(self, mapping: sparse.csr_array) -> Self:
+        return type(self)(self.entries @ mapping, self.usual, self.base @ mapping)
+
+    def gram(self, weights: Floats, other: Self) -> Floats:
+        """The weighted sums of products of these rows and the other's."""
+        left = np.column_stack([self @ (weights * other.base), self.usual])
+        total = left @ np.vstack([other.usual, other.entries @ (weights * self.base)])
+        own = self.entries
+        weighted = sparse.csr_array(
+            (own.data * weights[own.indices], own.indices, own.indptr), own.shape
+        )
+        cells = (weighted @ other._by_row).tocoo()
+        total[cells.row, cells.col] += cells.data
+        return np.asarray(total)
+
+    @cached_property
+    def _by_row(self) -> sparse.csr_array:
+        return self.entries.T.tocsr()
+
+
+def is_sparse(*matrices: Floats) -> bool:
+    """Whether there are many columns in all, and most rows have one value in each."""
+    if max(matrix.shape[1] for matrix in matrices) < _FEWEST_COLUMNS:
+        return False
+    some = np.hstack([_glance(matrix) for matrix in matrices])
+    return bool((some != np.median(some, axis=0)).mean() < _MOST_UNUSUAL)
+
+
+def _glance(columns: Floats) -> Floats:
+    return np.asarray(columns[np.linspace(0, len(columns) - 1, _GLANCE).astype(int)])
+
+
+# Information a subject, across the constraint: so much that a step keeps to it.
+_STIFFNESS = 1e3
+
+
+@dataclass(frozen=True)
+class HeldCure:
+    """A point begins with the incidence's constant, which is set by the coefficients after it."""
+
+    problem: Problem
+    hold: Hold
+    sparse: SparseDesign | None = None
+
+    def level(self, point: Floats) -> Floats:
+        """The point with the constant that meets the constraint."""
+        problem, levelled = self.problem, point.copy()
+        scores, weights = problem.scores(point), problem.outcome.weights
+        levelled[0] += level_to(self.hold.cure, problem.link, scores, weights)
+        return levelled
+
+    def constrain(self, free: Quadratic, point: Floats) -> Quadratic:
+        """The Lagrangian's expansion, with the multiplier that leaves no pull on the constant."""
+        slope, bend = self._derivatives(point)
+        own, multiplier = slice(len(slope)), free.gradient[0] / slope[0]
+        gradient, information = free.gradient.copy(), free.information.copy()
+        gradient[own] -= multiplier * slope
+        stiffness = _STIFFNESS * self.problem.outcome.weights.sum() / (slope @ slope)
+        information[own, own] += multiplier * bend + stiffness * np.outer(slope, slope)
+        return replace(free, gradient=gradient, information=information)
+
+    def constrain_rows(self, scores: Floats, point: Floats) -> Floats:
+        """The same for each row's gradient in its own incidence score."""
+        problem = self.problem
+        slopes = problem.outcome.weights * cure_of(problem.link, problem.scores(point)).first[0]
+        return np.asarray(scores - scores.sum() / slopes.sum() * slopes)
+
+    def error(self, root: Floats, point: Floats) -> Floats:
+        """How the estimates move with one standard error of the value that is held.
+
+        ``root`` is of their covariance given that value.
+        """
+        slope = self._derivatives(point)[0]
+        across = slope @ root[: len(slope)]
+        return np.asarray(self.hold.error * (root @ across) / max(float(across @ across), 1e-300))
+
+    def _derivatives(self, point: Floats) -> tuple[Floats, Floats]:
+        problem = self.problem
+        features, weights = problem.covariates.incidence, problem.outcome.weights
+        if (design := self.sparse) is not None:
+            cure, shares = cure_of(problem.link, problem.scores(point)), weights / weights.sum()
+            return design @ (shares * cure.first[0]), design.gram(
+                shares * cure.second[0, 0], design
+            )
+        return cure_derivatives(problem.link, problem.scores(point), features, weights)
 
 
 @dataclass(frozen=True)

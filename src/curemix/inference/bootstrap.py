@@ -1,4 +1,4 @@
-"""The bootstrap, for any model."""
+"""The bootstrap, and `draws` of any model for a probabilistic sensitivity analysis."""
 
 import time
 import warnings
@@ -11,27 +11,55 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
-from curemix.core.curves import Curves
-from curemix.core.notes import Note
 from curemix.data.sample import Sample
 from curemix.display import Block, Printable, percent
 from curemix.errors import CuremixWarning, InputError, whole_number
-from curemix.fitting.penalised.penalty import resolve_penalty
+from curemix.fitting.penalty import resolve_penalty
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
-from curemix.inference.training_rows import training_rows
-from curemix.model.coefficients import coefficient_table, to_user_scale, wald_table
-from curemix.model.competing_curves import JoinedCauses, competing_of
-from curemix.model.estimates import cure_interval
-from curemix.model.fitted import FittedModel, fitted_of
-from curemix.model.fitted_curves import FittedCurves, curves_of
-from curemix.model.prediction import Predictions
-from curemix.model.replicates import Replicates
-from curemix.model.sentences import boundary_remedy, warning_sentences
-from curemix.model.uncertainty import Uncertainty
+from curemix.likelihood.curves import Curves
+from curemix.likelihood.notes import Note
+from curemix.models.coefficients import coefficient_table, to_user_scale, wald_table
+from curemix.models.competing import JoinedCauses, competing_of
+from curemix.models.curves import FittedCurves, curves_of
+from curemix.models.draws import Replicates
+from curemix.models.estimates import cure_interval
+from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.prediction import Predictions
+from curemix.models.summary import boundary_remedy, warning_sentences
+from curemix.models.uncertainty import Uncertainty, generator_for
 from curemix.parallel import Progress, run_tasks, seed_sequence
+
+
+def same_sums(first: Floats, second: Floats, subjects: float) -> bool:
+    """Whether two fingerprints agree, but for the rounding of sums over that many subjects."""
+    return bool(np.allclose(first, second, rtol=0, atol=1e-7 + 1e-10 * subjects))
+
+
+def training_rows(model: FittedModel, data: Any, y: Any, **outcome: Any) -> tuple[Sample, Problem]:
+    """The rows as a table and as arrays, once they are known to be those of the fit."""
+    sample = model.sample(data, y, **outcome)
+    problem, known = model.problem(sample), model.training
+    found = sample.fingerprint(problem.covariates)
+    if not same_sums(found, known.fingerprint, known.subjects):
+        count = sample.outcome.subjects.counts.sum()
+        if count != known.subjects:
+            fault = f"they hold {count:,.0f} subjects, and the fit had {known.subjects:,.0f}"
+        elif sample.roles.external != known.roles.external:
+            fault = "the external counts differ"
+        elif same_sums(found[:1], known.fingerprint[:1], known.subjects):
+            fault = "the covariates differ"
+        else:
+            fault = "the times, events or weights differ"
+        raise InputError(
+            f"These are not the data that the model was fitted to: {fault}. "
+            "Pass the same rows, or fit the model to these first."
+        )
+    return sample, problem
+
 
 MOST_REPLICATES = 1_000_000
 # Starting workers takes seconds, so a job shorter than this is quicker without them.
@@ -331,3 +359,72 @@ def _kept_fixed(model: FittedModel, retune: bool) -> str:
     again = f", and chose {' and '.join(repeated)} again" if repeated else ""
     drew = " Each drew its own tail." if model.doubts_tail else ""
     return f"Each refitted the model, kept {' and '.join(kept)} fixed{again}.{drew}"
+
+
+@dataclass(frozen=True, repr=False)
+class Draws(Printable):
+    """What `curemix.draws` returns.
+
+    Attributes
+    ----------
+    parameters
+        A row a draw. The columns are the rows of ``coefficients_``, then under ``"family"``
+        those of ``family_parameters_``. For an average, the ``model`` and its ``cure_fraction``.
+    models
+        The model under each draw, for any of its ``predict_`` methods. Each has its own
+        ``cure_fraction_``.
+    """
+
+    parameters: pd.DataFrame
+    models: tuple[Predictions, ...]
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def predict_cure(self, new: Any, **options: Any) -> pd.DataFrame:
+        """The probability of cure: a row a draw, and a column a subject."""
+        cures = [model.predict_cure(new, **options) for model in self.models]
+        return pd.DataFrame(np.array(cures), self.parameters.index, cures[0].index)
+
+    def predict_survival(self, new: Any, times: ArrayLike, **options: Any) -> pd.DataFrame:
+        """A curve for each draw and subject, with the options of `CureModel.predict_survival`."""
+        curves = [model.predict_survival(new, times, **options) for model in self.models]
+        return pd.concat(curves, keys=self.parameters.index)
+
+    def blocks(self) -> Iterator[Block]:
+        yield f"{len(self):,} joint draws of the parameters."
+        if len(self.parameters.columns):
+            yield self.parameters.select_dtypes("number").agg(["mean", "std", "min", "max"]).T
+
+
+def draws(
+    model: Predictions,
+    n: int = 1000,
+    random_state: int | None = 0,
+    *,
+    bootstrap: Bootstrap | None = None,
+) -> Draws:
+    """Draw a model's parameters and its tail together. Every interval is a percentile of these.
+
+    With ``tail="auto"`` the parameters give survival to the end of follow-up, and a draw of the
+    tail gives it from there, so take predictions from ``models``. Near a boundary the draws follow
+    the likelihood, where normal ones would give curves far from the data.
+
+    Parameters
+    ----------
+    model : CureModel
+    n : int
+    random_state : int or None
+        One seed repeats a fit's draws, and gives different fits independent ones.
+    bootstrap : Bootstrap, optional
+        Draws its replicates instead, each once before any comes again. Learners, penalties,
+        ``"aft"`` and some fits on a boundary need it.
+
+    Returns
+    -------
+    Draws
+    """
+    curves = curves_of(model)
+    whole_number("n", n, 1, MOST_REPLICATES)
+    drawn = uncertainty_of(curves, bootstrap).draws(n, generator_for(curves, random_state))
+    return Draws(curves.parameters_of(drawn).rename_axis("draw"), tuple(map(model._showing, drawn)))

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from curemix.core.protocols import DENSITY
 from curemix.errors import CuremixWarning, listing
-from curemix.model.estimates import aic, bic
-from curemix.model.fitted import FittedModel
+from curemix.likelihood.protocols import DENSITY
+from curemix.models.estimates import aic, bic
+from curemix.models.fitted import FittedModel
 
 TIE = 2.0
 UNCONVERGED = "A fit did not converge, so these figures cannot be relied on."

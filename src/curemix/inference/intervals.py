@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
+from curemix.data.columns import years_in
 from curemix.data.life_table import MatchedTable
-from curemix.data.thinning import slices
-from curemix.data.time_units import years_in
+from curemix.data.subsamples import slices
 from curemix.errors import InputError, listing, look_up, notify
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.lifetime_quantities import (
@@ -21,11 +21,11 @@ from curemix.inference.lifetime_quantities import (
     warn_of_unit,
 )
 from curemix.inference.quantities import Crossing, EventShares, Prediction, Quantity
-from curemix.model.arguments import points_to_predict
-from curemix.model.competing_curves import NO_EVENT
-from curemix.model.fitted_curves import FittedCurves, curves_of
-from curemix.model.prediction import Predictions, labelled
-from curemix.model.uncertainty import hull
+from curemix.models.competing import NO_EVENT
+from curemix.models.curves import FittedCurves, curves_of
+from curemix.models.prediction import Predictions, labelled
+from curemix.models.request import points_to_predict
+from curemix.models.uncertainty import hull
 from curemix.tail.posterior import DRAWS
 
 _PREDICTIONS = ("cure", "survival", "hazard", "cumulative_hazard", "restricted_mean")

@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 
 from curemix.arrays import Floats, Ints
-from curemix.core.drawn_curves import MOST_HAZARD
-from curemix.core.quantiles_and_areas import quadrature
-from curemix.data.background import in_unit
-from curemix.data.frames import distinct_rows
-from curemix.data.life_table import MatchedTable
+from curemix.data.columns import distinct_rows
+from curemix.data.life_table import MatchedTable, in_unit
 from curemix.errors import InputError, notify
 from curemix.inference.quantities import ORIGIN, Quantity
-from curemix.model.batches import Request
-from curemix.model.fitted_curves import FittedCurves
-from curemix.model.uncertainty import Function, Scale, bounded
+from curemix.models.conditional import quadrature
+from curemix.models.curves import FittedCurves
+from curemix.models.drawn_curves import MOST_HAZARD
+from curemix.models.request import Request
+from curemix.models.uncertainty import Function, Scale, bounded
 
 # Where an integral is cut, as shares of its span, and the nodes a piece. The cuts crowd towards
 # the start, where survival falls fastest.

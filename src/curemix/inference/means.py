@@ -7,17 +7,24 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from curemix.arrays import Floats
-from curemix.data.clusters import critical_value
-from curemix.data.frames import distinct_rows
+from curemix.arrays import Floats, Ints
+from curemix.data.columns import distinct_rows
 from curemix.data.paths import Paths
 from curemix.data.sample import Sample
-from curemix.data.thinning import slices
+from curemix.data.subjects import critical_value
+from curemix.data.subsamples import slices
 from curemix.inference.quantities import Crossing, Quantity
-from curemix.inference.representatives import representatives
-from curemix.model.batches import Request
-from curemix.model.fitted_curves import FittedCurves
-from curemix.model.uncertainty import Estimand, Scale, Uncertainty, hull
+from curemix.models.curves import FittedCurves
+from curemix.models.request import Request
+from curemix.models.uncertainty import Estimand, Scale, Uncertainty, hull
+
+
+def representatives(predictions: Floats, weights: Floats, count: int) -> Ints:
+    """Rows of equal weight, evenly through the ranking of the predictions, so no kind is missed."""
+    order = np.argsort(predictions)
+    marks = (np.arange(count) + 0.5) / count * weights.sum()
+    return np.asarray(order[np.searchsorted(np.cumsum(weights[order]), marks)])
+
 
 KINDS = ARM, DIFFERENCE, RATIO = 0, 1, 2
 

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curemix.data.column_names import fold
-from curemix.data.events import is_event
+from curemix.data.columns import as_frame, fold
 from curemix.data.formulas.design import columns_used
-from curemix.data.frames import as_frame
+from curemix.data.outcome_columns import is_event
 from curemix.data.paths import first_rows
 from curemix.data.sample import Sample, gather
 from curemix.errors import InputError, listing, unknown
-from curemix.inference.training_rows import same_sums
-from curemix.model.fitted_curves import FittedCurves
-from curemix.model.preparation_notes import pooled_rows
+from curemix.inference.bootstrap import same_sums
+from curemix.models.curves import FittedCurves
+from curemix.models.training_data import pooled_rows
 
 _MOST_VALUES = 20
 _CONTROL = re.compile(

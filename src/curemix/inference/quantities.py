@@ -10,12 +10,11 @@ import pandas as pd
 from curemix.arrays import Floats
 from curemix.data.life_table import MatchedTable
 from curemix.data.paths import Paths
-from curemix.latency.step import spread_ranks
-from curemix.model.arguments import one_a_row
-from curemix.model.batches import Request
-from curemix.model.competing_curves import NO_EVENT, competing_of
-from curemix.model.fitted_curves import FittedCurves
-from curemix.model.uncertainty import (
+from curemix.fitting.latency.step import spread_ranks
+from curemix.models.competing import NO_EVENT, competing_of
+from curemix.models.curves import FittedCurves
+from curemix.models.request import Request, one_a_row
+from curemix.models.uncertainty import (
     LOG,
     LOG_LOG,
     LOGIT,

@@ -2,21 +2,17 @@
 
 from typing import Any
 
-from curemix.core.links import LINKS
 from curemix.errors import unknown
-from curemix.incidence.fitted import Score
 from curemix.learners.auto import Auto
 from curemix.learners.boosting import XGBoost
 from curemix.learners.classifier import Classifier
-from curemix.learners.gaussian_process import GaussianProcess
+from curemix.learners.kernels import SVM, GaussianProcess
 from curemix.learners.learner import Learner, Setting, Tuned, only
-from curemix.learners.linear import Linear
 from curemix.learners.neural import Neural
-from curemix.learners.spline import Spline
-from curemix.learners.svm import SVM
+from curemix.learners.regressions import Linear, Spline, Terms
 from curemix.learners.task import Task
-from curemix.learners.terms import Terms
 from curemix.learners.trees import Forest, Tree
+from curemix.likelihood.incidence import LINKS, Score
 
 __all__ = [
     "SVM",

@@ -7,20 +7,16 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.core.notes import Note
 from curemix.errors import InputError
-from curemix.incidence.fitted import Score
 from curemix.learners.boosting import XGBoost
-from curemix.learners.fitted_scores import Blend, blend
-from curemix.learners.gaussian_process import GaussianProcess
+from curemix.learners.fitted_scores import Blend, blend, calibrate
+from curemix.learners.kernels import SVM, GaussianProcess
 from curemix.learners.learner import Learner, Tuned, tuned_on_enough
-from curemix.learners.linear import Linear
-from curemix.learners.platt import calibrate
-from curemix.learners.spline import Spline
-from curemix.learners.svm import SVM
+from curemix.learners.regressions import Linear, Spline, Terms
 from curemix.learners.task import FARTHEST_LOGIT, Task
-from curemix.learners.terms import Terms
 from curemix.learners.trees import Forest
+from curemix.likelihood.incidence import Score
+from curemix.likelihood.notes import Note
 
 # Laplace's rule: each member is credited with one row, which draws close rivals to equal weights.
 _PRIOR_ROWS = 1.0

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from curemix.arrays import Floats, Ints
-from curemix.data.thinning import evenly, slices
+from curemix.data.subsamples import evenly, slices
 from curemix.learners.bases import Basis, Columns, is_one_of_many_levels
 from curemix.learners.fitted_scores import BasisScore
 from curemix.learners.task import Task

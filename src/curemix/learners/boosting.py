@@ -12,16 +12,13 @@ from numpy.typing import NDArray
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.data.thinning import evenly
-from curemix.incidence.fitted import Score
+from curemix.data.subsamples import evenly
 from curemix.learners.bases import MOST_PAIRED, Products
-from curemix.learners.early_stopping import StepwiseLearner
-from curemix.learners.fitted_scores import Calibrated, TreeScore, with_products
-from curemix.learners.learner import Setting, only
-from curemix.learners.monotone import Directions, held_sentence, read_directions, signs_of
-from curemix.learners.platt import calibrate
-from curemix.learners.task import Task
+from curemix.learners.fitted_scores import Calibrated, TreeScore, calibrate, with_products
+from curemix.learners.learner import Setting, StepwiseLearner, only
+from curemix.learners.task import Directions, Task, held_sentence, read_directions, signs_of
 from curemix.learners.trees import link_nodes, useful_products
+from curemix.likelihood.incidence import Score
 
 if TYPE_CHECKING:
     import xgboost

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from curemix.data.thinning import evenly
+from curemix.data.subsamples import evenly
 from curemix.errors import InputError, unknown
-from curemix.incidence.fitted import Score
 from curemix.learners.fitted_scores import BasisScore, EstimatorScore
 from curemix.learners.learner import Learner
 from curemix.learners.task import HIGHEST_FLOOR, Task
+from curemix.likelihood.incidence import Score
 
 _DRAWS = 5
 _PROBED_ROWS = 500

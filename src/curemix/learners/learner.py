@@ -14,13 +14,12 @@ from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, get_type_hi
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.core.notes import Note
-from curemix.data.thinning import case_control
+from curemix.data.subsamples import case_control
 from curemix.errors import InputError
-from curemix.incidence.fitted import Score
-from curemix.learners.monotone import Directions
-from curemix.learners.platt import calibrate
-from curemix.learners.task import Task
+from curemix.learners.fitted_scores import calibrate
+from curemix.learners.task import Directions, Task
+from curemix.likelihood.incidence import Score
+from curemix.likelihood.notes import Note
 
 T = TypeVar("T")
 # One value, or a grid to choose from.
@@ -180,3 +179,38 @@ def _suits(value: Any, kind: str) -> bool:
         return isinstance(value, bool)
     number = isinstance(value, Integral if "int" in kind else Real)
     return number and isfinite(value) and bool(value > 0)
+
+
+@dataclass(frozen=True)
+class StepwiseLearner(Learner):
+    """A number of steps of None allows up to ``most_steps``, until ``patience`` gain little."""
+
+    stopped_early: ClassVar[str]
+    most_steps: ClassVar[int]
+    patience: ClassVar[int]
+
+    @abstractmethod
+    def path(self, task: Task, weights: Floats) -> Iterator[Floats]:
+        """After each step, the logits of a fit to each row of ``weights``."""
+
+    def steps(self, task: Task) -> int | None:
+        """As set, or else as early stopping chooses."""
+        count: int | None = only(getattr(self, self.stopped_early))
+        return count or getattr(self.search(task).learner, self.stopped_early)
+
+    def search(self, task: Task) -> Tuned[Self]:
+        return best(task, (one._stopped(task) for one in self.grid(but=[self.stopped_early])))
+
+    def _stopped(self, task: Task) -> Tuned[Self]:
+        counts = choices(getattr(self, self.stopped_early))
+        free, most = None in counts, max(count or self.most_steps for count in counts)
+        top, value, last_gain = (0, task.logits), -np.inf, (0, -np.inf)
+        path = map(task.own_fold, self.path(task, task.training_weights))
+        for count, logits in enumerate(path, start=1):
+            if (free or count in counts) and (total := task.total(logits)) > value:
+                top, value = (count, logits), total
+            if value > last_gain[1] + 2e-4 * task.weights.sum():
+                last_gain = count, value
+            if count >= most or (free and count - last_gain[0] >= self.patience):
+                break
+        return Tuned(replace(self, **{self.stopped_early: top[0]}), top[1])

@@ -10,12 +10,10 @@ from numpy.typing import NDArray
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.incidence.fitted import Score
-from curemix.learners.early_stopping import StepwiseLearner
-from curemix.learners.fitted_scores import NetworkScore, by_slices
-from curemix.learners.learner import Setting, only
-from curemix.learners.platt import calibrate
+from curemix.learners.fitted_scores import NetworkScore, by_slices, calibrate
+from curemix.learners.learner import Setting, StepwiseLearner, only
 from curemix.learners.task import Task
+from curemix.likelihood.incidence import Score
 
 _STEPS_AN_EPOCH = 8
 _BATCH = 256

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from curemix.arrays import Floats, Ints
-from curemix.incidence.fitted import Score
 from curemix.learners.bases import MOST_PAIRED, Products, is_one_of_many_levels
 from curemix.learners.fitted_scores import TreeScore, to_logit, with_products
 from curemix.learners.learner import Learner, Setting, Tuned, best, choices, only
 from curemix.learners.task import Task
+from curemix.likelihood.incidence import Score
 
 _MOST_LEAVES = 500
 _IN_BAG = 0.7

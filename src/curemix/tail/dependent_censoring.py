@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from curemix.arrays import Floats, Ints
-from curemix.core.curves import Curves
-from curemix.core.normal import Z95
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
-from curemix.data.thinning import evenly
-from curemix.nonparametric.actuarial import group
+from curemix.data.subsamples import evenly
+from curemix.likelihood.curves import Curves
+from curemix.likelihood.incidence import Z95
+from curemix.tail.actuarial import group
 from curemix.tail.follow_up import Cohort
 
 _MOST_ROWS = 30_000

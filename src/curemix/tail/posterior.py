@@ -14,12 +14,12 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats, Ints
-from curemix.nonparametric.actuarial import Grouped
+from curemix.tail.actuarial import Grouped
 
 DRAWS = 1000
 
 # The prior. It was set on simulated trials and on real studies cut short, together.
-FAMILIES = {"loglogistic": 1e-6, "near lognormal": 0.3, "weibull": 1.0, "near gompertz": 3.0}
+TAIL_FAMILIES = {"loglogistic": 1e-6, "near lognormal": 0.3, "weibull": 1.0, "near gompertz": 3.0}
 # The mean and SD of the log of the uncured's cumulative hazard by the end, and of the log shape.
 _LOG_HAZARD, _LOG_SHAPE = (0.2, 1.2), (0.0, 2.0)
 _NO_CURE = 0.25
@@ -149,8 +149,8 @@ class TailPosterior:
         # With no cure the uncured's cumulative hazard is everyone's, and with cure it is higher.
         least = np.log(-np.log1p(-total))
         shares = np.append((np.arange(_WITH_CURE) + 0.5) / _WITH_CURE, np.zeros(_WITHOUT_CURE))
-        log_hazard = np.tile(least + (_MOST - least) * shares, len(FAMILIES))
-        kappa = np.repeat(list(FAMILIES.values()), len(shares))
+        log_hazard = np.tile(least + (_MOST - least) * shares, len(TAIL_FAMILIES))
+        kappa = np.repeat(list(TAIL_FAMILIES.values()), len(shares))
         has_cure, by_end = log_hazard > least, -np.expm1(-np.exp(log_hazard))
 
         # Few events, or coarse cells, leave the shape in more doubt.

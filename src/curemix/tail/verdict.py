@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from curemix.core.normal import Z95
 from curemix.display import percent
+from curemix.likelihood.incidence import Z95
 from curemix.tail.follow_up import TOLERANCE, FollowUp
 from curemix.tail.posterior import lattice
 

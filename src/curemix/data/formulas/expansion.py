@@ -10,7 +10,7 @@ from formulaic.parser import DefaultOperatorResolver
 from formulaic.parser.algos import tokens_to_ast
 from formulaic.parser.types import Operator, OperatorResolver, OrderedSet, Term, Token
 
-from curemix.data.size_limits import MAX_EXPANSION, MAX_ORDER
+from curemix.data.columns import MAX_EXPANSION, MAX_ORDER
 from curemix.errors import InputError
 
 _USUAL = {sign: found[0] for sign, found in DefaultOperatorResolver().operator_table.items()}

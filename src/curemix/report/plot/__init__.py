@@ -4,13 +4,16 @@ Each draws on ``ax``, or on a new pyplot figure, and returns the axes.
 """
 
 from curemix.report.plot.accuracy import calibration, imputed_roc, residuals, roc
-from curemix.report.plot.competing import cumulative_incidence
-from curemix.report.plot.curves import kaplan_meier, survival
-from curemix.report.plot.effects import forest, importance, partial_dependence
-from curemix.report.plot.identification import profile_likelihood, tail_sensitivity
+from curemix.report.plot.curves import cumulative_incidence, kaplan_meier, survival
+from curemix.report.plot.effects import explanation, forest, importance, partial_dependence
 from curemix.report.plot.lifetime import extrapolation, hazard, hazard_ratio, log_cumulative_hazard
-from curemix.report.plot.selection import comparison, penalty_path, stability_selection
-from curemix.report.plot.waterfall import explanation
+from curemix.report.plot.selection import (
+    comparison,
+    penalty_path,
+    profile_likelihood,
+    stability_selection,
+    tail_sensitivity,
+)
 
 __all__ = [
     "calibration",

@@ -10,20 +10,19 @@ from numpy.typing import ArrayLike
 
 from curemix import metrics
 from curemix.arrays import Floats
-from curemix.comparison.result import Comparison, held_out
-from curemix.core.normal import Z95
-from curemix.data.frames import as_frame
+from curemix.data.columns import as_frame
+from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
+from curemix.data.paths import require_one_a_subject
 from curemix.data.sample import Roles
-from curemix.data.subgroups import require_one_a_subject
 from curemix.errors import InputError, unknown
-from curemix.metrics import scored_rows
-from curemix.metrics.calibration_table import calibrate
-from curemix.metrics.horizon_scores import Status, roc_rates
-from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.likelihood.incidence import Z95
 from curemix.report.plot import style
-from curemix.report.plot.interval_plot import Row, draw_rows
-from curemix.report.plot.style import BLUE, GUIDE, plain
+from curemix.report.plot.style import BLUE, GUIDE, Row, draw_rows, plain
+from curemix.validation import scored_rows
+from curemix.validation.calibration import calibrate
+from curemix.validation.comparison import Comparison, held_out
+from curemix.validation.scores import Status, roc_rates
 
 _BINS = 10
 # A cumulative hazard that rests on fewer subjects than this is mostly noise.

@@ -7,12 +7,12 @@ from scipy import optimize
 
 from curemix.arrays import Floats, Ints
 from curemix.data.history import History
+from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.paths import Paths
 from curemix.data.rounding import Rounding
-from curemix.inference.representatives import representatives
-from curemix.model.fitted_curves import FittedCurves
-from curemix.nonparametric.kaplan_meier import kaplan_meier
+from curemix.inference.means import representatives
+from curemix.models.curves import FittedCurves
 from curemix.report.plot.style import thinned
 
 _MOST_ROWS = 2000

@@ -1,1 +1,0 @@
-"""Comparing models on the same rows."""

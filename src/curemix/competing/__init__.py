@@ -1,1 +1,0 @@
-"""Competing events: a `CureModel` for each cause, joined."""

@@ -1,0 +1,1 @@
+"""Tables read from the files that people really save."""

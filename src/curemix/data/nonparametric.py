@@ -1,0 +1,216 @@
+"""Survival with no model: the Kaplan–Meier and Aalen–Johansen estimates, and a smoothed hazard.
+
+Events are set against time at risk, so there is no kernel to cut off at either end, and late
+entry needs no more. The spline is in the square root of time, since hazards turn fastest early.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.interpolate import BSpline
+from scipy.special import ndtri
+
+from curemix.arrays import Floats, Values
+from curemix.data.outcome import Outcome
+from curemix.data.subjects import critical_value
+
+_LEVEL = 0.95
+_FEW_AT_RISK = 10
+
+
+def cluster_effect(outcome: Outcome, curve: "KaplanMeier") -> float:
+    """The ratio of the two variances of the final cumulative hazard, from each subject's influence.
+
+    It is at least 1, and takes in Student's t, so that normal limits serve.
+    """
+    subjects = outcome.subjects
+    if (count := subjects.cluster_count) < 2 or not len(curve.times):
+        return 1.0
+    # The last steps may rest on a few subjects, who would drown what the others share.
+    heeded = curve.at_risk >= min(_FEW_AT_RISK, curve.at_risk.max())
+    each = np.append(0.0, heeded / curve.at_risk)
+    expected = np.cumsum(each * np.append(0.0, curve.events / curve.at_risk))
+    step = np.searchsorted(curve.times, 0.5 * (outcome.time + outcome.end), side="right")
+    influence = outcome.event * each[step] - expected[step]
+    if outcome.entry is not None:
+        influence += expected[np.searchsorted(curve.times, outcome.entry, side="right")] * (
+            outcome.entry > 0
+        )
+    apart = subjects.variance_of_mean(influence**2)
+    ratio = float(subjects.variance_from(influence) / apart) if apart > 0 else 1.0
+    return max(ratio, 1.0) * (critical_value(_LEVEL, count) / critical_value(_LEVEL, 0)) ** 2
+
+
+@dataclass(frozen=True)
+class KaplanMeier:
+    """A right-continuous step curve, with the numbers behind each step."""
+
+    times: Floats
+    at_risk: Floats
+    events: Floats
+    survival: Floats
+
+    def at(self, times: Values) -> Floats:
+        return np.append(1.0, self.survival)[np.searchsorted(self.times, times, side="right")]
+
+    def before(self, times: Values) -> Floats:
+        return np.append(1.0, self.survival)[np.searchsorted(self.times, times, side="left")]
+
+    def before_each(self, outcome: Outcome) -> Floats:
+        """Just before each row's own time. Taken in order, the look-ups stay in the cache."""
+        survival = np.empty(len(outcome))
+        survival[outcome.order] = self.before(outcome.time[outcome.order])
+        return survival
+
+    def limits(self, outcome: Outcome) -> tuple[Floats, Floats]:
+        """95% limits at each step, from Greenwood's variance on the log–log scale."""
+        effect = outcome.subjects.design_effect * cluster_effect(outcome, self)
+        with np.errstate(all="ignore"):
+            variance = np.cumsum(self.events / (self.at_risk * (self.at_risk - self.events)))
+            reach = ndtri(0.975) * np.sqrt(variance * effect)
+            power = np.exp(reach / np.log(self.survival))
+            return self.survival ** (1 / power), self.survival**power
+
+    @property
+    def plateau(self) -> float:
+        """Survival after the last step."""
+        return float(self.survival[-1]) if len(self.survival) else 1.0
+
+
+@dataclass(frozen=True)
+class LifeTable:
+    """The weight at risk, with an event, and censored, at each distinct time."""
+
+    times: Floats
+    at_risk: Floats
+    events: Floats
+    censored: Floats
+
+    def survival(self) -> KaplanMeier:
+        return _product_limit(self.times, self.at_risk, self.events)
+
+    def censoring(self) -> KaplanMeier:
+        """The probability of remaining uncensored. At a tied time, events come first."""
+        return _product_limit(self.times, self.at_risk - self.events, self.censored)
+
+
+def life_table(outcome: Outcome) -> LifeTable:
+    """Count the rows in one sort, allowing for late entry.
+
+    An interval counts at its midpoint, which is good enough for a starting value but no estimate
+    to report.
+    """
+    exits = outcome.time if outcome.upper is None else 0.5 * (outcome.time + outcome.upper)
+    order = outcome.order if outcome.upper is None else np.argsort(exits)
+    times, weights = exits[order], outcome.weights[order]
+    events = weights * outcome.event[order]
+    censored = weights - events
+    if (tied := times[1:] == times[:-1]).any():
+        starts = np.flatnonzero(np.append(True, ~tied))
+        times = times[starts]
+        events, censored = np.add.reduceat(events, starts), np.add.reduceat(censored, starts)
+    at_risk = np.cumsum((events + censored)[::-1])[::-1]
+    if outcome.entry is not None:
+        # A row is not at risk at the times up to its entry.
+        waited = np.searchsorted(times, outcome.entry, side="right") * (outcome.entry > 0)
+        waiting = np.bincount(waited, outcome.weights, len(times) + 1)
+        at_risk = at_risk - np.cumsum(waiting[::-1])[::-1][1:]
+    return LifeTable(times, at_risk, events, censored)
+
+
+def kaplan_meier(outcome: Outcome, *, censoring: bool = False) -> KaplanMeier:
+    """Estimate survival, or with ``censoring`` the probability of remaining uncensored."""
+    table = life_table(outcome)
+    return table.censoring() if censoring else table.survival()
+
+
+def _product_limit(times: Floats, at_risk: Floats, events: Floats) -> KaplanMeier:
+    steps = np.flatnonzero((events > 0) & (at_risk > 0))
+    at_risk, events = at_risk[steps], events[steps]
+    survival = np.cumprod(np.maximum(1 - events / at_risk, 0.0), dtype=np.float64)
+    return KaplanMeier(times[steps], at_risk, events, survival)
+
+
+@dataclass(frozen=True)
+class AalenJohansen:
+    """``shares`` has a row for each event, then one for being free of all, and a column a time."""
+
+    times: Floats
+    shares: Floats
+
+    def at(self, times: Values) -> Floats:
+        start = np.eye(len(self.shares))[:, -1:]
+        return np.hstack([start, self.shares])[:, np.searchsorted(self.times, times, side="right")]
+
+
+def aalen_johansen(causes: Sequence[Outcome]) -> AalenJohansen:
+    """From the same rows' outcome for each cause, with the others censored."""
+    tables = [life_table(outcome) for outcome in causes]
+    events = np.array([table.events for table in tables])
+    steps = events.any(axis=0) & (tables[0].at_risk > 0)
+    hazards = events[:, steps] / tables[0].at_risk[steps]
+    free = np.cumprod(np.maximum(1 - hazards.sum(axis=0), 0.0))
+    incidence = np.cumsum(np.append(1.0, free[:-1]) * hazards, axis=1)
+    return AalenJohansen(tables[0].times[steps], np.vstack([incidence, free]))
+
+
+FEWEST_AT_RISK = 10
+_BINS, _SEGMENTS, _ROUNDS = 100, 20, 50
+_PENALTIES = np.logspace(5, -1, 13)
+
+
+@dataclass(frozen=True)
+class SmoothedHazard:
+    """Per unit of time, with pointwise 95% limits."""
+
+    times: Floats
+    hazard: Floats
+    lower: Floats
+    upper: Floats
+
+
+def smoothed_hazard(outcome: Outcome) -> SmoothedHazard | None:
+    """Up to the last time with ten at risk; None if events are too few or known to intervals."""
+    if outcome.upper is not None:
+        return None
+    edges, events, exposure = _binned(outcome)
+    if np.count_nonzero(events) < 3:
+        return None
+    times = (edges[:-1] + edges[1:])[exposure > 0] / 2
+    knots = np.arange(-3, _SEGMENTS + 4) / _SEGMENTS
+    basis = BSpline.design_matrix(np.sqrt(times / edges[-1]), knots, 3).toarray()
+    scale = outcome.subjects.design_effect
+    counts, exposure = events[exposure > 0] / scale, exposure[exposure > 0] / scale
+    differences = np.diff(np.eye(basis.shape[1]), 2, axis=0)
+    spline, fits = np.full(basis.shape[1], np.log(counts.sum() / exposure.sum())), []
+    for strength in _PENALTIES:
+        penalty = strength * differences.T @ differences
+        for _ in range(_ROUNDS):
+            expected = exposure * np.exp(basis @ spline)
+            information = basis.T * expected @ basis + penalty
+            step = np.linalg.solve(information, basis.T @ (counts - expected) - penalty @ spline)
+            spline = spline + step / max(np.abs(step).max(), 1.0)
+            if np.abs(step).max() < 1e-6:
+                break
+        fit = counts @ basis @ spline - expected.sum() - spline @ penalty @ spline / 2
+        complexity = np.linalg.slogdet(information)[1] - len(differences) * np.log(strength)
+        fits.append((fit - complexity / 2, spline, information))
+    # The smoothness with the highest marginal likelihood, by Laplace's approximation.
+    _, spline, information = max(fits, key=lambda one: one[0])
+    reach = ndtri(0.975) * np.sqrt((basis * np.linalg.solve(information, basis.T).T).sum(axis=1))
+    return SmoothedHazard(times, *(np.exp(basis @ spline + k * reach) for k in (0, -1, 1)))
+
+
+def _binned(outcome: Outcome) -> tuple[Floats, Floats, Floats]:
+    """Edges, events and time at risk. Edges are recorded times, so rounding empties no bin."""
+    table = life_table(outcome)
+    exits = table.times[(table.times > 0) & (table.at_risk >= FEWEST_AT_RISK)]
+    if not len(exits):
+        return np.zeros(1), np.zeros(0), np.zeros(0)
+    places = np.searchsorted(exits, exits[-1] * np.linspace(0, 1, _BINS + 1)[1:] ** 2)
+    edges = np.append(0.0, exits[np.unique(places)])
+    entry = 0.0 if outcome.entry is None else outcome.entry
+    so_far = [outcome.weights @ np.maximum(np.minimum(outcome.time, at) - entry, 0) for at in edges]
+    events = np.bincount(np.searchsorted(edges[1:], table.times), table.events, len(edges))
+    return edges, events[:-1].astype(float), np.diff(so_far)

@@ -1,0 +1,135 @@
+"""Fewer rows at a time: subsamples, slices, and the folds of a cross-validation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.outcome import Outcome
+
+# Few enough rows that a block's intermediate arrays stay in the processor's cache.
+BLOCK_ROWS = 8192
+
+A = TypeVar("A", bound=NDArray[Any])
+
+
+class Weighted(Protocol):
+    @property
+    def event(self) -> Bools: ...
+
+    @property
+    def weights(self) -> Floats: ...
+
+
+def evenly(rows: A, most: int) -> A:
+    """Every so many of the rows, so that no more than ``most`` are left."""
+    return rows[:: len(rows) // most + 1]  # type: ignore[return-value]
+
+
+def by_time(outcome: Outcome, size: int) -> tuple[Ints, Floats]:
+    """About so many rows, half of them events, spread evenly over time; and their weights."""
+    rows, weights = [], []
+    for kind in (outcome.event, ~outcome.event):
+        members = outcome.order[kind[outcome.order]]
+        stride = max(1, 2 * len(members) // size)
+        rows.append(members[::-stride])
+        weights.append(outcome.weights[rows[-1]] * stride)
+    return np.concatenate(rows), np.concatenate(weights)
+
+
+def at_random(
+    outcome: Weighted, size: int, rng: np.random.Generator, shares: Floats
+) -> tuple[Ints, Floats]:
+    """As `by_time`, but with each row drawn alone, in proportion to its share."""
+    totals = np.maximum(np.bincount(outcome.event, shares, 2), 1)
+    chances = np.minimum(shares * (0.5 * size / totals)[outcome.event.astype(int)], 1)
+    rows = np.flatnonzero(rng.random(len(shares)) < chances)
+    return rows, outcome.weights[rows] / chances[rows]
+
+
+def case_control(outcome: Weighted, size: int, seed: int) -> tuple[Ints, Floats]:
+    """As `at_random`, with weights that claim only the information that the sample holds.
+
+    They are divided by the design effect on the estimate of the share who have the event.
+    """
+    rows, weights = at_random(outcome, size, np.random.default_rng(seed), outcome.weights)
+    residuals = outcome.event[rows] - np.average(outcome.event, weights=outcome.weights)
+    added = np.average(weights - outcome.weights[rows], weights=weights * residuals**2 + 1e-12)
+    return rows, weights / (1 + added)
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    """Of ``size`` rows each, to bound the memory of a sum. No rows make one empty slice."""
+    return (slice(first, first + size) for first in range(0, count or 1, size))
+
+
+# More identical rows than this are different subjects who look alike, not copies of one subject.
+_MOST_COPIES = 12
+_LARGEST_SHARE = 0.01
+_MOSTLY_UNIQUE = 0.9
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Pieces of the data: each is a row's position, how much of that row, and its fold."""
+
+    rows: Ints
+    weights: Floats
+    fold: Ints
+
+
+def row_keys(covariates: Floats) -> Floats:
+    """A number that equal rows share. It is rounded, so that no change of unit reorders them."""
+    return np.round(covariates @ np.sin(np.arange(1, covariates.shape[1] + 1)), 9)
+
+
+def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Generator) -> Folds:
+    """Deal the rows into folds that are balanced in events and in time.
+
+    Identical rows are gathered, so their order does not matter. If they are copies of one subject
+    they stay in one fold, or they would vouch for each other. If they are different subjects who
+    look alike they are shared among the folds, or all of a category's survivors would be held out
+    at once. Subjects known to be `distinct`, as in a resample, are never gathered. Otherwise only
+    the number of copies can tell, since a frequency weight and repeated rows must give one result.
+    ``covariates`` need only tell rows apart. A cluster always stays in one fold.
+    """
+    subjects = outcome.subjects
+    if subjects.clusters is not None:
+        return _deal_clusters(outcome, subjects.clusters, count, rng)
+    special = [getattr(outcome, role) for role in outcome.special]
+    keys: list[np.ndarray] = [row_keys(covariates), *special, outcome.time, outcome.event]
+    order = np.lexsort(keys)
+    differs = np.logical_or.reduce([key[order][1:] != key[order][:-1] for key in keys])
+    starts = np.flatnonzero(np.append(True, differs | subjects.distinct))
+    rows, weights = order[starts], np.add.reduceat(outcome.weights[order], starts)
+
+    sizes = np.add.reduceat(subjects.counts[order], starts)
+    # Where covariates recur with different outcomes, whole rows recur by chance too.
+    recur = len(np.unique(keys[0][rows])) < _MOSTLY_UNIQUE * len(rows) and not subjects.distinct
+    heavy = sizes > (1 if recur else max(_MOST_COPIES, _LARGEST_SHARE * sizes.sum()))
+    light = int((~heavy).sum())
+    turns = rng.permuted(np.tile(np.arange(count), (-(-light // count), 1)), axis=1)
+    shares = (sizes[heavy, None] + np.arange(count)) // count
+    shares = rng.permuted(shares, axis=1) * (weights / sizes)[heavy, None]
+    pieces = (
+        np.concatenate([rows[~heavy], np.repeat(rows[heavy], count)]),
+        np.concatenate([weights[~heavy], shares.ravel()]),
+        np.concatenate([turns.ravel()[:light], np.tile(np.arange(count), int(heavy.sum()))]),
+    )
+    filled = pieces[1] > 0
+    return Folds(pieces[0][filled], pieces[1][filled], pieces[2][filled])
+
+
+def _deal_clusters(outcome: Outcome, clusters: Ints, count: int, rng: np.random.Generator) -> Folds:
+    """In rounds, from the clusters with most events down. Few clusters may leave a fold empty."""
+    cluster = np.unique(clusters, return_inverse=True)[1]
+    events = np.bincount(cluster, outcome.weights * outcome.event)
+    order = np.lexsort((rng.random(len(events)), -events.round(9)))
+    count = min(count, len(events))
+    turns = rng.permuted(np.tile(np.arange(count), (-(-len(events) // count), 1)), axis=1)
+    return Folds(
+        np.arange(len(outcome)), outcome.weights, turns.ravel()[np.argsort(order)][cluster]
+    )

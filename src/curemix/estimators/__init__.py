@@ -1,0 +1,1 @@
+"""The models that a user fits, holds and saves."""

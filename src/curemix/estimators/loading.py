@@ -1,0 +1,33 @@
+"""Opening a saved model of any kind."""
+
+from os import PathLike
+from typing import Any
+
+from curemix.estimators.combined import face_of
+from curemix.estimators.competing_events import CompetingEvents
+from curemix.estimators.cure_model import as_estimator
+from curemix.estimators.saving import read_model
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Open a model that ``save`` or ``curemix fit -o`` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    CureModel, CompetingEvents, or an average of models
+        Fitted, with the parameters that it was fitted with.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, no saved model, or from a newer version of curemix.
+    """
+    curves = read_model(path)
+    if not curves.events:
+        return face_of(curves)
+    models = dict(zip(curves.events, map(as_estimator, curves.members), strict=True))
+    return CompetingEvents(models)._showing(curves)

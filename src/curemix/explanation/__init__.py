@@ -1,1 +1,0 @@
-"""What the covariates do, and which of them matter."""

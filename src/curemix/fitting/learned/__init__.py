@@ -1,1 +1,0 @@
-"""Fitting a model whose incidence is learned."""

@@ -1,0 +1,336 @@
+"""Fitting a model whose incidence is learned, from the first fold to the result."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+from scipy import special
+from scipy.linalg import lapack
+
+from curemix.arrays import Floats, Ints
+from curemix.data.encoding import Encoder
+from curemix.data.subsamples import at_random, deal
+from curemix.errors import InputError
+from curemix.fitting import alternation as imputation
+from curemix.fitting.alternation import (
+    Round,
+    Rows,
+    alternate,
+    held_anew,
+    one_round,
+    refit_latency,
+    shrink,
+)
+from curemix.fitting.problem import Problem
+from curemix.fitting.regression import measure_uncertainty
+from curemix.fitting.result import Fit, Fitter, RecodedProblem
+from curemix.fitting.search import Solution, build_surface, point_of, solve
+from curemix.learners import Auto, Linear
+from curemix.learners.auto import pruned
+from curemix.learners.bases import Columns
+from curemix.learners.fitted_scores import BasisScore, Blend, blend
+from curemix.learners.learner import Learner
+from curemix.learners.task import kept_as_numbers, paired_gain
+from curemix.likelihood.curves import Curves
+from curemix.likelihood.incidence import LearnedIncidence, LinearIncidence
+from curemix.likelihood.notes import Note
+from curemix.likelihood.protocols import Tail
+
+RIDGE = Auto((Linear(),), (1.0,))
+# A learner's constant and slope are calibrated on the held-out rows that judge it. As in AIC, each
+# flatters its log-likelihood by 1.
+_CALIBRATED = 2
+
+
+def logit_columns(features: Floats) -> Ints | slice:
+    """Features that span them all. A redundant one would start a search for local maxima."""
+    count = features.shape[1]
+    # The earlier ones are favoured, so that rounding does not choose among equals.
+    favour = np.linspace(1, 0.5, count)
+    gram = features.T @ features * np.outer(favour, favour) / len(features)
+    _, pivots, rank, _ = lapack.dpstrf(gram, tol=1e-11)
+    return np.sort(pivots[:rank] - 1) if rank < count else slice(None)
+
+
+def ridge_logit(rows: Rows, logit: Solution) -> Round:
+    """The logit with both parts shrunk, in one joint fit."""
+    features, curves = rows.problem.covariates.incidence, logit.curves
+    slopes = np.zeros(features.shape[1])
+    slopes[logit_columns(features)] = curves.incidence.slopes
+    surface = build_surface(rows.problem)
+    start = point_of(surface, replace(curves, incidence=curves.incidence.with_slopes(slopes)))
+    return as_round(rows, *shrink(surface, start))
+
+
+def as_round(rows: Rows, logit: Solution, variance: float = 1.0) -> Round:
+    """A logit in a learner's form. Its slopes have this prior variance, if it has any."""
+    task = rows.task(logit)
+    ridge = Linear(variance).ridge(task)
+    held_out = logit.logits + ridge.held_out - ridge.logits
+    constant, *slopes = logit.curves.incidence.parameters
+    score = BasisScore(float(constant), (Columns(),), (np.array(slopes),))
+    return Round(RIDGE, held_out, logit, task.total(held_out), lambda: score)
+
+
+def stein_share(gain: float, error: float) -> float:
+    """The positive-part James–Stein factor: 0 up to one standard error, and 3/4 at two."""
+    return 1 - (error / gain) ** 2 if gain > error else 0.0
+
+
+class Average:
+    """The models so far, each with a latency of its own, and their shares of the prediction."""
+
+    def __init__(self, rows: Rows, simplest: Round) -> None:
+        self._rows, self._rounds, self._shares = rows, [simplest], np.ones(1)
+        self._values = self._held_out_values(simplest)
+        self._gains: list[Note] = []
+
+    @property
+    def leader(self) -> Round:
+        """The model with the best out-of-fold likelihood."""
+        return max(self._rounds, key=lambda one: one.value)
+
+    def add(self, flexible: Round, member: Learner | None) -> None:
+        """Move towards a more flexible model, as far as its out-of-fold gain is beyond doubt."""
+        subjects = self._rows.problem.outcome.subjects
+        optimism = _CALIBRATED * subjects.design_effect
+        values = self._held_out_values(flexible) - optimism / subjects.weights.sum()
+        gain, error = paired_gain(values, self._values, subjects)
+        share = stein_share(gain, error)
+        self._rounds.append(flexible)
+        self._shares = np.append((1 - share) * self._shares, share)
+        self._values = np.logaddexp(np.log(1 - share) + self._values, np.log(share) + values)
+        facts = {"model": member, "gain": gain, "error": error, "share": share}
+        self._gains.append(Note("gain", facts))
+
+    def result(self) -> Round:
+        """The mean of their probabilities, with a latency fitted to it."""
+        shares = pruned(self._shares)
+        rounds = [one for one, share in zip(self._rounds, shares, strict=True) if share]
+        shares = shares[shares > 0]
+        mean, learner = rounds[shares.argmax()], _flattened(rounds, shares)
+        if len(rounds) > 1:
+            logits = blend(np.array([one.held_out for one in rounds]), shares)
+            solution = refit_latency(self._rows, logits, mean.solution)
+            mean = replace(
+                mean,
+                held_out=solution.logits,
+                solution=solution,
+                value=solution.optimum.value,
+                train=lambda: Blend(tuple(one.train() for one in rounds), shares),
+            )
+        details = [note for one in rounds for note in one.notes if note.topic != "blend"]
+        once = [note for k, note in enumerate(details) if note not in details[:k]]
+        return replace(mean, learner=learner, notes=(learner.note(), *once, *self._gains))
+
+    def _held_out_values(self, one: Round) -> Floats:
+        return self._rows.task(one.solution).likelihood.values(one.held_out)
+
+
+def _flattened(rounds: list[Round], shares: Floats) -> Auto:
+    """One blend that names each learner once, the heaviest first."""
+    parts = [
+        (member, share * weight)
+        for one, share in zip(rounds, shares, strict=True)
+        for member, weight in one.learner.parts()
+    ]
+    members, weights = zip(*parts, strict=True)
+    totals = np.bincount([members.index(one) for one in members], weights)
+    kept = [k for k in np.argsort(-totals, kind="stable") if totals[k]]
+    return Auto(tuple(members[k] for k in kept), tuple(totals[kept]))
+
+
+MOST_FEATURES = 5000
+_FOLDS = 5
+_TUNING_ROWS = 3000
+# With this many rows and events, half of them are plenty to validate on.
+_TWO_FOLD_ROWS, _TWO_FOLD_EVENTS = 40_000, 1000
+
+
+class LearnerFitter(Fitter):
+    """Tunes and trains a learner, or trains it at the settings of an ``earlier`` fit."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        learner: Learner,
+        encoder: Encoder,
+        seed: int | None,
+        earlier: Fit | None,
+        imputing: bool,
+    ) -> None:
+        encoder = replace(encoder, incidence=kept_as_numbers(encoder.incidence, learner.directions))
+        learned = np.ones(problem.covariates.incidence.shape[1], dtype=bool)
+        self._recoded = RecodedProblem.of(problem, encoder, [learned])
+        names = self._recoded.incidence.names
+        if len(names) > MOST_FEATURES:
+            raise InputError(
+                f"A learner takes at most {MOST_FEATURES:,} incidence columns, not {len(names):,}. "
+                "Use learner='logit' with penalty='lasso'."
+            )
+        if imputing and isinstance(learner, Auto):
+            raise InputError("learner='auto' chooses by the likelihood: use training='likelihood'.")
+        if isinstance(learner, Auto) and any(one.directions for one in learner.members):
+            raise InputError("An ensemble cannot keep monotone=. Give that learner by itself.")
+        self._learner = replace(learner, **dict(earlier.settings)) if earlier and names else learner
+        self._seed, self._imputing = seed, imputing
+        self._trained: dict[Tail, tuple[Rows, Round]] = {}
+
+    def regression(self, problem: Problem) -> Problem | None:
+        return _logit_problem(self._recoded.problem)
+
+    def _fit(self, problem: Problem, start: Curves | None) -> Fit:
+        problem = replace(problem, covariates=self._recoded.problem.covariates)
+        if problem.imposed_tail in self._trained and not self._imputing:
+            rows, trained = self._trained[problem.imposed_tail]
+            rows = replace(rows, problem=replace(rows.problem, hold=problem.hold))
+            with np.errstate(all="ignore"):
+                if self._learner != RIDGE and (held := held_anew(rows, trained)):
+                    return self._recoded.restore(_finish(problem, rows, held))
+        event, rng = problem.outcome.event, np.random.default_rng(self._seed)
+        rarer = min(event.sum(), (~event).sum())
+        plenty = len(event) > _TWO_FOLD_ROWS and rarer > _TWO_FOLD_EVENTS
+        folds = imputation.FOLDS if self._imputing else 2 if plenty else _FOLDS
+        rows = _dealt(problem, self._recoded.incidence.names, folds, rng)
+        return self._train(problem, rows, rng)[0]
+
+    def fit_in_folds(self, problem: Problem, fold: Ints) -> tuple[Fit, Floats]:
+        problem = replace(problem, covariates=self._recoded.problem.covariates)
+        rng, names = np.random.default_rng(self._seed), self._recoded.incidence.names
+        return self._train(problem, Rows(problem, fold, int(rng.integers(2**31)), names), rng)
+
+    def _train(self, problem: Problem, rows: Rows, rng: np.random.Generator) -> tuple[Fit, Floats]:
+        shrinks = isinstance(self._learner, Auto) and rows.problem.baseline.maximises_likelihood
+        rows = replace(rows, shrinks_latency=shrinks and bool(rows.names))
+        with np.errstate(all="ignore"):
+            last = _Training(rows, rng).run(self._learner, self._imputing)
+            last = replace(last, train=cache(last.train))
+            fit = _finish(problem, rows, last)
+        self._trained[problem.imposed_tail] = rows, last
+        return self._recoded.restore(fit), special.expit(last.held_out)
+
+
+def _logit_problem(problem: Problem) -> Problem | None:
+    """The plain logit in these columns, if there are events enough for one."""
+    features = problem.covariates.incidence
+    if features.shape[1] > min(problem.outcome.event.sum() / 2, 300):
+        return None
+    return problem.with_incidence(features[:, logit_columns(features)])
+
+
+@dataclass
+class _Training:
+    """Some rows, and the logit fit that training starts from."""
+
+    rows: Rows
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        problem = self.rows.problem
+        plain = _logit_problem(problem)
+        self.has_logit = plain is not None
+        plain = plain or problem.with_incidence(problem.covariates.incidence[:, :0])
+        self.logit = self.start = solve(plain)
+        self.has_long_tail = problem.tail == "exponential" and problem.hold is None
+        if self.has_long_tail:
+            # A logit of the wrong form finds few cured under this tail, and would mislead.
+            self.start = solve(replace(plain, tail="zero"))
+
+    def run(self, learner: Learner, imputing: bool) -> Round:
+        rows = self.rows
+        if not rows.names:
+            return as_round(rows, self.logit)
+        if imputing:
+            return imputation.impute(rows, learner, self.rng)
+        if learner == RIDGE:
+            return self._ridge()
+        if not isinstance(learner, Auto) or learner.weights:
+            return self._train(learner)
+        average = Average(rows, self._ridge())
+        for member in learner.members:
+            if member.is_formula:
+                average.add(self._train(member), member)
+        average.add(self._train(learner, average.leader.solution), None)
+        return average.result()
+
+    def _ridge(self) -> Round:
+        if self.has_logit and self.rows.shrinks_latency:
+            return ridge_logit(self.rows, self.logit)
+        return self._train(RIDGE)
+
+    def _train(self, learner: Learner, leader: Solution | None = None) -> Round:
+        """Of many rows, tune and alternate on a few thousand, then do one round on them all."""
+        rows = self.rows
+        if len(rows.fold) <= 2 * _TUNING_ROWS:
+            starts = [leader or self.start]
+            if leader and self.has_long_tail:
+                # Under a long tail either start can stall, so both are tried.
+                starts.append(self.start)
+            return alternate(rows, learner, *starts)
+        some = self._pilot
+        pilot = alternate(some.rows, learner, some.start)
+        if not some.has_long_tail:  # the next learner goes on from here
+            some.start = pilot.solution
+        start, logit = self.start, some.logit.optimum.value - len(rows.names)
+        if self.has_long_tail or not some.has_logit or pilot.value > logit:
+            guess = pilot.train().logit(rows.problem.covariates.incidence)
+            start = self._from(guess, pilot.solution)
+        return one_round(rows, pilot.learner.for_more_rows(learner), start)
+
+    @cached_property
+    def _pilot(self) -> "_Training":
+        return _Training(_some(self.rows, self.rng), self.rng)
+
+    def _from(self, logits: Floats, near: Solution) -> Solution:
+        """A fit of a line in these logits, or the logit if that is better by AIC."""
+        centre, spread = logits.mean(), max(logits.std(), 1e-3)
+        start = replace(near.curves, incidence=LinearIncidence("logit", np.array([centre, spread])))
+        line = solve(self.rows.problem.with_incidence((logits[:, None] - centre) / spread), start)
+        return max(line, self.start, key=lambda one: one.optimum.value - one.surface.size)
+
+
+def _dealt(problem: Problem, names: tuple[str, ...], count: int, rng: np.random.Generator) -> Rows:
+    folds = deal(problem.outcome, problem.covariates.row_keys, count, rng)
+    fold = np.unique(folds.fold, return_inverse=True)[1]
+    if len(fold) < 2 * count or problem.outcome.event[folds.rows].sum() < 2:
+        raise InputError(
+            "There are too few distinct rows or events to validate a learner on. "
+            "Use learner='logit'."
+        )
+    return Rows(problem.take(folds.rows, folds.weights), fold, int(rng.integers(2**31)), names)
+
+
+def _some(rows: Rows, rng: np.random.Generator) -> Rows:
+    """A weighted subsample that is half events, if there are that many."""
+    outcome = rows.problem.outcome
+    size = max(_TUNING_ROWS, len(outcome) // 80)
+    some, weights = at_random(outcome, size, rng, np.ones(len(outcome)))
+    problem = rows.problem.take(some, weights / weights.mean())
+    return replace(rows, problem=problem, fold=rng.permutation(len(some)) % _FOLDS)
+
+
+def _finish(problem: Problem, rows: Rows, last: Round) -> Fit:
+    """``problem`` has the rows in the user's order."""
+    solution = last.solution
+    curves = Curves(LearnedIncidence(last.train()), solution.curves.latency, problem.structure)
+    cure = float(problem.outcome.subjects.mean(curves.cure(problem.covariates)))
+    uncertainty = measure_uncertainty(solution, covariance=False)
+    flat = uncertainty.flat[len(solution.curves.incidence.parameters) :]
+    notes = last.notes or ((Note("learner", {"learner": last.learner}),) if rows.names else ())
+    caps = {one.label: one.enough_rows for one, _ in last.learner.parts()}
+    notes += tuple(
+        Note("subsample", {"learner": label, "rows": cap})
+        for label, cap in caps.items()
+        if rows.names and cap and len(rows.fold) > cap
+    )
+    if rows.shrinks_latency and problem.covariates.latency.shape[1]:
+        notes = (*notes, Note("shrunk_latency"))
+    return Fit(
+        curves,
+        last.value,
+        solution.optimum.converged and last.settled,
+        replace(uncertainty, flat=flat[:, np.linalg.norm(flat, axis=0) > 1e-3]),
+        cure,
+        settings=tuple(last.learner.settings().items()) if rows.names else (),
+        notes=notes,
+    )

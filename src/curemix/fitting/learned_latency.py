@@ -1,0 +1,410 @@
+"""Fitting a model whose latency is learned: smooth and boosted hazards, and their average.
+
+Given the latency, the uncured have their events at rate 1 on the clock of their own cumulative
+hazard. So the incidence is fitted on that clock, by whatever would fit it otherwise.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+from curemix.arrays import Floats, Ints
+from curemix.data.encoding import Encoder, Encoding
+from curemix.data.level_coding import Recoded, recode
+from curemix.data.rounding import Rounding
+from curemix.data.subsamples import case_control, deal, slices
+from curemix.errors import InputError, look_up
+from curemix.fitting.latency import BASELINES
+from curemix.fitting.latency.learned import (
+    CERTAIN,
+    MEMBERS,
+    BoostedHazard,
+    CellSurvival,
+    HazardTask,
+    Learned,
+    LearnedLatency,
+    MeanSurvival,
+    MixtureSurvival,
+    RecodedSurvival,
+    WholeModel,
+    cut,
+    survival_from,
+)
+from curemix.fitting.latency.smooth_hazard import learn_smooth, smooth_baseline
+from curemix.fitting.problem import Hold, Problem
+from curemix.fitting.result import Fit, Fitter, ParameterUncertainty
+from curemix.fitting.search import solve
+from curemix.learners.bases import Products
+from curemix.learners.boosting import XGBoost, grown_trees, start_booster, tree_score
+from curemix.learners.task import Directions, kept_as_numbers, signs_of
+from curemix.likelihood.curves import Curves
+from curemix.likelihood.incidence import LearnedIncidence, NobodyCured
+from curemix.likelihood.notes import Note
+from curemix.likelihood.protocols import Tail
+
+
+def read_latency_learner(given: Any) -> tuple[str, Directions]:
+    """A key of `MEMBERS`, and the columns that the hazard is monotone in."""
+    if not isinstance(given, XGBoost):
+        look_up("latency_learner", given, MEMBERS)
+        return given, ()
+    if given != XGBoost(monotone=given.monotone):
+        raise InputError("As latency_learner=, XGBoost tunes itself: give it monotone alone.")
+    return "xgboost", given.directions
+
+
+# A Dirichlet prior of this many rows a member keeps the weights equal unless the data differ.
+_PRIOR_ROWS = 2.0
+_REACH = 30.0
+
+
+def average(task: HazardTask, members: Sequence[Learned]) -> tuple[MeanSurvival, Floats]:
+    """Stack the members: their weighted mean, and its out-of-fold survival."""
+    seen = np.column_stack([task.probabilities(one.held_out) for one in members])
+
+    def loss(point: Floats) -> tuple[float, Floats]:
+        shares, weights = special.softmax(point), task.outcome.weights
+        mean = seen @ shares
+        counts = weights / mean @ seen * shares + _PRIOR_ROWS
+        value = weights @ np.log(mean) + _PRIOR_ROWS * np.log(shares).sum()
+        return -value, shares * counts.sum() - counts
+
+    found = optimize.minimize(loss, np.zeros(len(members)), jac=True, method="L-BFGS-B")
+    shares = special.softmax(found.x)
+    held_out = np.tensordot(shares, [one.held_out for one in members], 1)
+    return MeanSurvival(tuple(one.model for one in members), shares), held_out
+
+
+def held_at(whole: WholeModel, cure: float, problem: Problem, task: HazardTask) -> WholeModel:
+    """The nearest model with this mean cure fraction.
+
+    Under a tail, only the split of those who are event-free at the end moves. Otherwise each cell's
+    hazard gives way in inverse proportion to the number at risk, as in a constrained life table.
+    """
+    features = problem.covariates.latency
+    everyone = whole.everyone(features)
+
+    def mean(values: Floats) -> float:
+        return float(problem.outcome.subjects.mean(values))
+
+    if whole.splitter is not None and mean(everyone[:, -1]) > cure:
+        late = whole.late_cure(features)
+        shift = _root(lambda by: mean(everyone[:, -1] * special.expit(late + by)) - cure)
+        return replace(whole, shift=shift)
+    cell, share = task.place
+    leaving = np.bincount(cell, task.outcome.weights)
+    seen = np.bincount(cell, task.outcome.weights * np.where(task.outcome.event, 1.0, share))
+    at_risk = leaving.sum() - np.cumsum(leaving) + seen
+    give = at_risk.min() / at_risk
+    hazards = np.diff(-np.log(everyone), prepend=0.0, axis=1)
+    by = _root(lambda by: mean(np.exp(-hazards @ np.exp(-by * give))) - cure)
+    return replace(whole, multiples=np.exp(-by * give), splitter=None)
+
+
+def _root(rising: Callable[[float], float]) -> float:
+    """Where it crosses 0, or the nearest that it comes."""
+    if rising(-_REACH) > 0:
+        return -_REACH
+    return _REACH if rising(_REACH) < 0 else float(optimize.brentq(rising, -_REACH, _REACH))
+
+
+_MOST_TREES, _PATIENCE = 300, 10
+# So many rows by cells stay in the processor's cache.
+_SLICE = 2048
+# A tilt is harder to see than a level, so its trees take shorter steps.
+_PACES = np.array([1.0, 0.5, 0.5])
+
+
+def learn_boosted(task: HazardTask, signs: Ints | None = None) -> Learned:
+    """Grow trees without each fold until the held-out likelihood stops rising, and average them.
+
+    The trees split subjects, not subjects by cells, so a round costs a row each. Where a feature
+    has one of ``signs``, every cell's hazard moves that way with it.
+    """
+    rows, folds = len(task.fold), int(task.fold.max()) + 1
+    baseline, courses = smooth_baseline(task), task.courses[:2]
+    events = float(task.outcome.weights @ task.outcome.event)
+    options: dict[str, Any] = {
+        "max_depth": int(np.clip(round(np.log10(events) + 0.3), 2, 5)),
+        "eta": float(np.clip(0.1 * (events / 500) ** (1 / 3), 0.1, 0.35)),
+        "subsample": 0.6,
+        "colsample_bynode": 0.5,
+        "min_child_weight": max(2.0, np.sqrt(events) / 5),
+        "lambda": 5.0,
+    }
+    if signs is not None and signs.any():
+        options["monotone_constraints"], courses = tuple(signs.tolist()), _never_negative(courses)
+    outputs = np.zeros((rows, folds, len(courses)))
+    table = np.clip(task.features, -1e30, 1e30).astype(np.float32)
+    matrix, booster = start_booster(table, folds * len(courses), options, task.seed)
+    paced = courses * _PACES[: len(courses), None]
+    training = task.fold[:, None, None] != np.arange(folds)[:, None]
+    pieces = [(some, task.take(some)) for some in slices(rows, _SLICE)]
+    best, rounds, held_out = -np.inf, 0, outputs[:, 0]
+    for number in range(_MOST_TREES):
+        value, slopes, bends = 0.0, np.empty_like(outputs), np.empty_like(outputs)
+        for (some, piece), fold in product(pieces, range(folds)):
+            values, slope, curvature = piece.derivatives(baseline + outputs[some, fold] @ paced)
+            value += values @ (piece.fold == fold)
+            slopes[some, fold], bends[some, fold] = slope @ courses.T, curvature @ (courses**2).T
+        if number and value > best:
+            best, rounds, held_out = value, number, outputs[np.arange(rows), task.fold]
+        if number >= rounds + _PATIENCE:
+            break
+        grad, hess = ((one * training).reshape(rows, -1) for one in (-slopes, bends))
+        booster.boost(matrix, number, grad=grad, hess=hess)
+        margins = booster.predict(matrix, output_margin=True, validate_features=False)
+        outputs = margins.reshape(outputs.shape).astype(float)
+    trees, none = grown_trees(booster[:rounds]), Products.of(task.features, 0)
+    sums = tuple(tree_score(trees[k :: len(courses)], none) for k in range(len(courses)))
+    model = BoostedHazard(baseline, sums, paced / folds)
+    return Learned(model, survival_from(baseline + held_out @ paced))
+
+
+def _never_negative(courses: Floats) -> Floats:
+    """The level, and a tilt as an early and a late part: one that changed sign would turn back."""
+    if len(courses) < 2 or not np.ptp(courses[1]):
+        return np.abs(courses[:1])
+    late = (courses[1] - courses[1].min()) / np.ptp(courses[1])
+    return np.array([np.abs(courses[0]), late, 1 - late])
+
+
+_FEWEST_EVENTS = 10
+_MOST_ROUNDS, _SETTLED = 6, 0.005
+# The more rows there are, the fewer folds validate as well.
+_FOLDS = ((30_000, 2), (5000, 3), (0, 5))
+_ENOUGH_ROWS = {"spline": 100_000, "xgboost": 250_000}
+
+
+class TimingFitter(Fitter):
+    """``incidence`` makes the fitter of who is uncured. ``whole`` may average whole models."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        learner: Any,
+        encoder: Encoder,
+        incidence: Callable[[Problem, Encoder], Fitter],
+        seed: int | None,
+        whole: bool,
+    ) -> None:
+        outcome, rng = problem.outcome, np.random.default_rng(seed)
+        count = next(count for rows, count in _FOLDS if len(outcome) > rows)
+        folds = deal(outcome, problem.covariates.row_keys, count, rng)
+        fold = np.unique(folds.fold, return_inverse=True)[1]
+        if outcome.subjects.take(outcome.event).count < _FEWEST_EVENTS or len(fold) < 2 * count:
+            raise InputError(
+                f"latency_learner= needs {_FEWEST_EVENTS} events or more, in distinct rows, to "
+                "validate on. Leave it out."
+            )
+        self._learner, self._directions = read_latency_learner(learner)
+        self._encoder, self._incidence = encoder, incidence
+        self._rows = problem.take(folds.rows, folds.weights)
+        encoding = kept_as_numbers(encoder.latency, self._directions)
+        recoded = _levels_apart(encoding, self._rows, "latency")
+        features, self._recoding = recoded.matrix, recoded.recoding
+        boosted = partial(learn_boosted, signs=signs_of(recoded.names, self._directions))
+        self._learners: dict[str, Callable[[HazardTask], Learned]] = {
+            "spline": _smooth,
+            "xgboost": partial(_on_enough, boosted, _ENOUGH_ROWS["xgboost"]),
+        }
+        seed = int(rng.integers(2**31))
+        self._task = HazardTask(features, self._rows.outcome, fold, cut(outcome), seed)
+        self._order = _order_of(encoder) if whole and problem.has_cure else None
+        self._wholes: dict[tuple[Tail, Hold | None], _Average] = {}
+
+    def regression(self, problem: Problem) -> Problem | None:
+        rows = self._incidence(problem, self._encoder).regression(problem)
+        columns = problem.covariates.latency
+        if rows is None or columns.shape[1] > min(problem.outcome.event.sum() / 2, 300):
+            return None
+        return rows
+
+    def _fit(self, problem: Problem, start: Curves | None) -> Fit:
+        with np.errstate(all="ignore"):
+            if not problem.has_cure:
+                latency = self._latency(self._task)
+                curves = Curves(NobodyCured(), self._fitted(latency.model, None), problem.structure)
+                return self._finish(problem, curves, latency)
+            rows = replace(self._rows, tail=problem.tail, hold=problem.hold)
+            if rows.tail == "exponential" and rows.hold is None:
+                # Free hazards say nothing of the tail, so a regression says how many are cured.
+                rows = replace(rows, hold=Hold(self._plain(rows)[1]))
+            if self._order is not None:
+                return self._whole(problem, rows, self._order)
+            incidence, latency = self._mixture(rows)
+            curves = replace(
+                incidence.curves, latency=self._fitted(latency.model, rows.imposed_tail)
+            )
+            return self._finish(problem, curves, latency, incidence)
+
+    def _mixture(self, rows: Problem, *, smooth: bool = False) -> tuple[Fit, "_Average"]:
+        """Take turns at the two parts. A learner, which is dear, has one turn."""
+        last = self._first_guess(rows)
+        task = self._task.among(last, rows.imposed_tail)
+        for _ in range(_MOST_ROUNDS):
+            fit, uncured = self._who(rows, task, _smooth(task).held_out)
+            moved, last = np.abs(uncured - last).mean(), uncured
+            task = task.among(uncured, task.tail)
+            if fit.curves.incidence.is_learned or moved < _SETTLED:
+                break
+        return fit, self._latency(task, ("spline",) if smooth else None)
+
+    def _first_guess(self, rows: Problem) -> Floats:
+        """Each row's probability of being uncured."""
+        if rows.tail == "zero":
+            return 1 - self._everyone.held_out[:, -1]
+        return self._plain(rows)[0]
+
+    @cached_property
+    def _everyone(self) -> Learned:
+        """The smooth hazard of the cured and uncured together, in the incidence's columns."""
+        if self._order is not None:
+            return _smooth(self._task)
+        features = _levels_apart(self._encoder.incidence, self._rows, "incidence").matrix
+        return _smooth(replace(self._task, features=features))
+
+    def _plain(self, rows: Problem) -> tuple[Floats, float]:
+        """Who is uncured by a Cox regression, and its cure fraction."""
+        none = rows.covariates.shape
+        bare = replace(rows, covariates=replace(rows.covariates, incidence=none, latency=none))
+        plain = replace(self.regression(rows) or bare, baseline=BASELINES["cox"], grouped=True)
+        solution = solve(plain)
+        return 1 - solution.curves.cure(plain.covariates), solution.cure_fraction
+
+    def _who(self, rows: Problem, task: HazardTask, survival: Floats) -> tuple[Fit, Floats]:
+        """The incidence under this latency, and each row's out-of-fold chance of being uncured."""
+        share = np.where(task.outcome.event, 0.5, task.place[1])
+        clock = np.clip(-np.log(task.event_free(survival, share)), 1e-9, CERTAIN)
+        clocked = replace(
+            rows,
+            outcome=replace(rows.outcome, time=clock, rounding=Rounding()),
+            covariates=replace(rows.covariates, latency=rows.covariates.shape),
+            baseline=BASELINES["exponential"],
+            tail=None,
+        )
+        fitter = self._incidence(clocked, replace(self._encoder, latency=self._encoder.shape))
+        return fitter.fit_in_folds(clocked, task.fold)
+
+    def _latency(self, task: HazardTask, names: tuple[str, ...] | None = None) -> "_Average":
+        names = names or (MEMBERS[self._learner] if task.features.shape[1] else ("spline",))
+        return _Average.of(
+            task, {name: self._designed(self._learners[name](task)) for name in names}
+        )
+
+    def _designed(self, learned: Learned) -> Learned:
+        """For the design's own columns."""
+        if self._recoding is None:
+            return learned
+        return replace(learned, model=RecodedSurvival(learned.model, self._recoding))
+
+    def _whole(self, problem: Problem, rows: Problem, order: Ints) -> Fit:
+        """Average the mixture with hazards of everyone, and then split that into the two parts."""
+        # Under the zero tail the hazards themselves say how many are cured, so one fit serves.
+        key = rows.imposed_tail, None if rows.tail == "zero" else rows.hold
+        if key not in self._wholes:
+            incidence, latency = self._mixture(replace(rows, hold=key[1]), smooth=True)
+            mixture = MixtureSurvival(incidence.curves.incidence, order, latency.model)
+            uncured = np.asarray(latency.task.uncured)[:, None]
+            members = {
+                "mixture": Learned(mixture, 1 - uncured + uncured * latency.held_out),
+                "spline": self._designed(self._everyone),
+                "xgboost": self._designed(self._learners["xgboost"](self._task)),
+            }
+            self._wholes[key] = replace(
+                _Average.of(self._task, members), incidence=incidence, mixture=mixture
+            )
+        mean = self._wholes[key]
+        splitter = mean.mixture if rows.tail == "exponential" else None
+        whole = WholeModel(mean.model, np.argsort(order), np.ones(len(self._task.edges)), splitter)
+        if rows.hold is not None:
+            whole = held_at(whole, rows.hold.cure, problem, self._task)
+        latency_part = self._fitted(whole, rows.imposed_tail)
+        curves = Curves(LearnedIncidence(whole), latency_part, problem.structure)
+        return self._finish(problem, curves, mean, mean.incidence)
+
+    def _fitted(self, model: CellSurvival, tail: Tail) -> LearnedLatency:
+        return LearnedLatency(self._learner, self._task.edges, model, tail)
+
+    def _finish(
+        self, problem: Problem, curves: Curves, mean: "_Average", incidence: Fit | None = None
+    ) -> Fit:
+        facts = {
+            "members": mean.names,
+            "shares": tuple(mean.model.weights.tolist()),
+            "cells": len(self._task.edges),
+        }
+        sampled = (
+            Note("subsample", {"learner": name, "rows": cap})
+            for name, cap in _ENOUGH_ROWS.items()
+            if name in mean.names and len(self._task.fold) > cap
+        )
+        flat = np.empty((0, 0))
+        if incidence is not None:
+            flat = incidence.uncertainty.flat[: len(curves.parameters)]
+        return Fit(
+            curves,
+            mean.log_likelihood,
+            incidence is None or incidence.converged,
+            ParameterUncertainty(None, flat[:, np.linalg.norm(flat, axis=0) > 1e-3]),
+            float(problem.outcome.subjects.mean(curves.cure(problem.covariates))),
+            settings=incidence.settings if incidence else (),
+            notes=(*(incidence.notes if incidence else ()), Note("timing", facts), *sampled),
+        )
+
+
+@dataclass(frozen=True)
+class _Average:
+    """Members averaged on a task. One of whole models keeps its mixture, and that one's fit."""
+
+    task: HazardTask
+    names: tuple[str, ...]
+    model: MeanSurvival
+    held_out: Floats
+    incidence: Fit | None = None
+    mixture: MixtureSurvival | None = None
+
+    @classmethod
+    def of(cls, task: HazardTask, members: Mapping[str, Learned]) -> "_Average":
+        return cls(task, tuple(members), *average(task, list(members.values())))
+
+    @property
+    def log_likelihood(self) -> float:
+        """Out of fold, with each event's probability spread over its cell."""
+        task = self.task
+        widths = np.diff(task.edges, prepend=0.0)[task.place[0]]
+        spread = np.where(task.outcome.event & (widths > 0), widths, 1.0)
+        return float(np.log(task.probabilities(self.held_out) / spread) @ task.outcome.weights)
+
+
+def _on_enough(learn: Callable[[HazardTask], Learned], size: int, task: HazardTask) -> Learned:
+    """Of more rows than this, learn from a sample. The others are held out from the start."""
+    if len(task.fold) <= size:
+        return learn(task)
+    rows, weights = case_control(task.outcome, size, task.seed)
+    learned = learn(task.take(rows, weights))
+    held_out = learned.model.survival(task.features)
+    held_out[rows] = learned.held_out
+    return replace(learned, held_out=held_out)
+
+
+_smooth = partial(_on_enough, learn_smooth, _ENOUGH_ROWS["spline"])
+
+
+def _levels_apart(encoding: Encoding, rows: Problem, part: str) -> Recoded:
+    """A part's columns with one for each level of a category, so that none is favoured."""
+    matrix = getattr(rows.covariates, part)
+    return recode(encoding, matrix, np.ones(matrix.shape[1], dtype=bool), rows.outcome)
+
+
+def _order_of(encoder: Encoder) -> Ints | None:
+    """Where the incidence's columns are among the latency's, if they are the same columns."""
+    incidence, latency = encoder.incidence.design.names, encoder.latency.design.names
+    if not incidence or sorted(incidence) != sorted(latency):
+        return None
+    return np.array([latency.index(name) for name in incidence])

@@ -1,1 +1,0 @@
-"""Fitting with a ridge, lasso or elastic net penalty."""

@@ -1,1 +1,0 @@
-"""Who is uncured: links for regressions, and learners."""

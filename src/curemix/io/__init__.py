@@ -1,1 +1,0 @@
-"""Tables and saved models, to and from files."""

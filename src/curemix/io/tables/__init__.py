@@ -1,1 +1,0 @@
-"""Tables read from the files that people really save, and files written safely."""

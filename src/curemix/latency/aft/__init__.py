@@ -1,1 +1,0 @@
-"""The semiparametric accelerated failure time model."""

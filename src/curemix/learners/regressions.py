@@ -1,0 +1,232 @@
+"""Learners that are logistic regressions: on the features, on splines, or on selected terms."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from curemix.arrays import Bools, Floats
+from curemix.data.subsamples import evenly, slices
+from curemix.learners.bases import Columns, Curve, Products, Steps, is_graded, is_one_of_many_levels
+from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge, lines
+from curemix.learners.learner import Learner, Setting, Tuned, best, only
+from curemix.learners.task import Labels, Task
+from curemix.likelihood.incidence import Score
+from curemix.likelihood.notes import Note
+
+
+@dataclass(frozen=True)
+class RidgeLearner(Learner):
+    """A learner that is a ridge fit, whose leave-one-out logits come almost free."""
+
+    @abstractmethod
+    def ridge(self, task: Task) -> Ridge: ...
+
+    def train(self, task: Task) -> Score:
+        return self.ridge(task).score
+
+    def ridges(self, task: Task) -> Iterator[tuple[Self, Ridge]]:
+        """One for each point of the grid."""
+        return ((one, one.ridge(task)) for one in self.grid())
+
+    def tune(self, task: Task) -> Tuned[Self]:
+        fits = self.ridges(task)
+        return best(task, (Tuned(one, fit.held_out, fit.score) for one, fit in fits))
+
+
+@dataclass(frozen=True)
+class Linear(RidgeLearner):
+    """The logit, with its slopes shrunk.
+
+    Parameters
+    ----------
+    variance : float or list, optional
+        Of each standardised slope's prior. By default chosen by marginal likelihood.
+    """
+
+    variance: Setting[float | None] = None
+
+    label = "shrunken logit"
+
+    def ridge(self, task: Task) -> Ridge:
+        return fit_ridge(task, lines(task.features, only(self.variance)))
+
+
+_MOST_COEFFICIENTS = 400
+
+
+@dataclass(frozen=True)
+class Spline(RidgeLearner):
+    """A straight line plus a smoothing spline in each covariate, with no interactions.
+
+    Parameters
+    ----------
+    knots : int or list
+        For each covariate, at its quantiles; fewer if there are very many covariates.
+    variance : float or list, optional
+        Of each curve's departure from its line. By default chosen by marginal likelihood.
+    """
+
+    knots: Setting[int] = 10
+    variance: Setting[float | None] = None
+
+    label = "additive model (GAM)"
+
+    def ridge(self, task: Task) -> Ridge:
+        features = evenly(task.features, 20_000)
+        graded = np.flatnonzero(is_graded(features))
+        count = min(only(self.knots), 2 + _MOST_COEFFICIENTS // max(len(graded), 1))
+        groups = lines(task.features)
+        for column in graded:
+            values = np.clip(features[:, column], -4, 4)
+            knots = np.unique(np.quantile(values, np.linspace(0.01, 0.99, count)))
+            if len(knots) > 2:
+                curve = Curve(int(column), knots)
+                groups.append(Group(curve, only(self.variance), _bending(knots)))
+        return fit_ridge(task, groups)
+
+
+def _bending(knots: Floats) -> Floats:
+    """Map to natural splines whose squared coefficients sum to their bending energy."""
+    line = np.column_stack([np.ones_like(knots), knots])
+    natural = np.linalg.qr(line, mode="complete")[0][:, 2:]
+    energies, axes = np.linalg.eigh(natural.T @ np.abs(knots[:, None] - knots) ** 3 @ natural)
+    kept = energies > 1e-10 * energies[-1]
+    return np.asarray(natural @ axes[:, kept] / np.sqrt(energies[kept]))
+
+
+_MOST_PAIRED = 40
+_CUTS = 19
+_OWN_VARIANCE = 4.0
+# A threshold can set a few rows apart, and its estimated effect would then run away.
+_STEP_VARIANCE = 1.0
+_SLICE = 2048
+
+
+@dataclass(frozen=True)
+class _Dictionary:
+    """The terms to choose from, numbered: products first, then steps."""
+
+    products: Products
+    steps: Steps
+    levels: Bools
+
+    def expand(self, features: Floats) -> Floats:
+        return np.hstack([self.products.expand(features), self.steps.expand(features)])
+
+    @property
+    def prices(self) -> Floats:
+        """Minus the log prior of each term: the more of its kind, the likelier a fluke."""
+        pairs, steps = len(self.products.left), len(self.steps.columns)
+        return np.asarray(np.log(2.0 * np.repeat([pairs, steps], [pairs, steps]) + 2))
+
+    def names(self, term: int, names: Sequence[str]) -> tuple[str, ...]:
+        """Of the two features in a product, or of the one with a threshold."""
+        pairs = len(self.products.left)
+        if term >= pairs:
+            return (names[self.steps.columns[term - pairs]],)
+        return names[self.products.left[term]], names[self.products.right[term]]
+
+    def groups(self, terms: Sequence[int], *, levels: bool = False) -> list[Group]:
+        """Many rare ``levels`` are dear, and tell little about which terms to choose."""
+        pairs, chosen = len(self.products.left), np.array(terms, dtype=np.intp)
+        paired, cut = chosen[chosen < pairs], chosen[chosen >= pairs] - pairs
+        products = Products(self.products.left[paired], self.products.right[paired])
+        steps = Steps(self.steps.columns[cut], self.steps.cuts[cut])
+        # A product's own features place its centre, so they are not shrunk with the rest.
+        involved = np.isin(np.arange(len(self.levels)), [products.left, products.right])
+        picks, rest = np.eye(len(self.levels)), self.levels & ~involved
+        return [
+            Group(Columns(), _OWN_VARIANCE, picks[:, involved]),
+            Group(Columns(), whitening=picks[:, ~(involved | self.levels)]),
+            Group(products),
+            Group(steps, _STEP_VARIANCE),
+            *([Group(Columns(), whitening=picks[:, rest])] if levels and rest.any() else []),
+        ]
+
+
+@dataclass(frozen=True)
+class Terms(RidgeLearner):
+    """Forward selection of products and thresholds, by marginal likelihood.
+
+    Parameters
+    ----------
+    most : int or list
+        The most terms to add to the linear ones.
+    """
+
+    most: Setting[int] = 6
+
+    label = "logit with selected terms"
+    is_formula = True
+
+    def ridge(self, task: Task) -> Ridge:
+        dictionary = _dictionary(task.features)
+        return fit_ridge(task, dictionary.groups(self._select(task, dictionary), levels=True))
+
+    def tune(self, task: Task) -> Tuned[Self]:
+        return best(task, (one._held_out(task) for one in self.grid()))
+
+    def _held_out(self, task: Task) -> Tuned[Self]:
+        """Select without each fold, so that the choice of terms is validated too."""
+        dictionary, held_out = _dictionary(task.features), np.empty(len(task.weights))
+
+        @cache
+        def fitted(chosen: tuple[int, ...]) -> tuple[Floats, Score]:
+            fit = fit_ridge(task, dictionary.groups(chosen, levels=True))
+            return fit.held_out, fit.score
+
+        for fold, weights in enumerate(task.training_weights):
+            chosen = self._select(replace(task, weights=weights), dictionary)
+            held_out[task.fold == fold] = fitted(chosen)[0][task.fold == fold]
+        chosen = self._select(task, dictionary)
+        terms = tuple(dictionary.names(term, task.names) for term in chosen)
+        notes = (Note("terms", {"terms": terms}),) if terms else ()
+        return Tuned(self, held_out, fitted(chosen)[1], notes)
+
+    def _select(self, task: Task, dictionary: _Dictionary) -> tuple[int, ...]:
+        # On the likelihood itself, a model that lacks its term can find that nobody is cured,
+        # and then no term shows any promise. The labels' log loss has no such trap.
+        labels, weights = task.labels()
+        task = replace(task, weights=weights, likelihood=Labels(labels))
+        chosen: list[int] = []
+        fit = fit_ridge(task, dictionary.groups(chosen))
+        while len(chosen) < min(only(self.most), len(dictionary.prices)):
+            promise = _promise(task.features, dictionary, fit) - dictionary.prices
+            promise[chosen] = -np.inf
+            term = int(promise.argmax())
+            if promise[term] < 0:
+                break
+            trial = fit_ridge(task, dictionary.groups([*chosen, term]))
+            if trial.log_marginal - dictionary.prices[term] < fit.log_marginal:
+                break
+            chosen, fit = [*chosen, term], trial
+        return tuple(sorted(chosen))
+
+
+def _dictionary(features: Floats) -> _Dictionary:
+    some = evenly(features, 20_000)
+    columns, cuts = [], []
+    for column in np.flatnonzero(is_graded(some))[:_MOST_PAIRED]:
+        values = np.unique(some[:, column])
+        below = np.quantile(some[:, column], np.arange(1, _CUTS + 1) / (_CUTS + 1), method="lower")
+        ranks = np.unique(np.searchsorted(values, below).clip(max=len(values) - 2))
+        cuts += ((values[ranks] + values[ranks + 1]) / 2).tolist()
+        columns += [column] * len(ranks)
+    steps = Steps(np.array(columns, dtype=np.intp), np.array(cuts))
+    return _Dictionary(Products.of(some, _MOST_PAIRED), steps, is_one_of_many_levels(features))
+
+
+def _promise(features: Floats, dictionary: _Dictionary, fit: Ridge) -> Floats:
+    """What each term would add to the log-likelihood, by its score test."""
+    count = len(dictionary.prices)
+    slope, own, shared = np.zeros(count), np.zeros(count), np.zeros((len(fit.member), count))
+    for rows in slices(len(features), _SLICE):
+        terms = dictionary.expand(features[rows])
+        slope += fit.slopes[rows] @ terms
+        own += fit.curvatures[rows] @ terms**2
+        shared += (fit.design[rows].T * fit.curvatures[rows]) @ terms
+    return np.asarray(0.5 * slope**2 / (own - (fit.covariance @ shared * shared).sum(axis=0) + 0.5))

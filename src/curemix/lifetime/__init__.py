@@ -1,1 +1,0 @@
-"""From a trial to lifetime survival."""

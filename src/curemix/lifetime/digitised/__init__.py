@@ -1,1 +1,0 @@
-"""From a published Kaplan–Meier curve back to rows."""

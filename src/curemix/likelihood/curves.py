@@ -1,0 +1,255 @@
+"""A fitted model on plain arrays. Every prediction derives from its one survival function.
+
+The first row's values reach back to time 0, the last row's are held for ever, and nobody is at
+risk in a gap.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from curemix.arrays import Floats, Ints
+from curemix.data.covariates import Covariates
+from curemix.data.outcome import Outcome
+from curemix.likelihood.continuation import Continuation, Continued
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.protocols import ENDED, Incidence, Latency, Smooth
+from curemix.likelihood.rows import Hazards, Kind, row_log_likelihood, split_by_kind
+from curemix.likelihood.structure import Share, Structure
+
+
+def cumulative_hazard(latency: Smooth, covariates: Covariates, times: Floats) -> Floats:
+    if covariates.episodes is None:
+        return latency.cumulative_hazard(covariates, times)
+    spans, (earlier, start, own_start) = covariates.episodes.spans, _rows(covariates)
+    times = np.broadcast_to(times, (len(covariates), np.shape(times)[-1]))
+    total = accrued_over(latency, covariates.last_rows, own_start, times)
+    until = np.minimum(times[spans.subject], spans.stop[:, None])
+    some = spans.counts > 0
+    total[some] += np.add.reduceat(accrued_over(latency, earlier, start, until), spans.firsts[some])
+    return total
+
+
+def log_hazard(latency: Smooth, covariates: Covariates, times: Floats) -> Floats:
+    if covariates.episodes is None:
+        return latency.log_hazard(covariates, times)
+    spans, (earlier, start, own_start) = covariates.episodes.spans, _rows(covariates)
+    times = np.broadcast_to(times, (len(covariates), np.shape(times)[-1]))
+    result = np.where(times > own_start, latency.log_hazard(covariates.last_rows, times), -np.inf)
+    at = times[spans.subject]
+    row, column = np.nonzero((at > start) & (at <= spans.stop[:, None]))
+    values = latency.log_hazard(earlier.take(row), at[row, column, None])
+    result[spans.subject[row], column] = values[:, 0]
+    return result
+
+
+class Stretches(NamedTuple):
+    """Parts of paths, within which H is ``offset`` plus ``rate`` times that of these ``rows``."""
+
+    subject: Ints
+    rows: Covariates
+    start: Floats
+    stop: Floats
+    offset: Floats
+    rate: float
+
+
+def stretches(latency: Smooth, covariates: Covariates) -> Iterator[Stretches]:
+    """The last rows, the earlier rows, and any gaps."""
+    assert covariates.episodes is not None
+    spans, (earlier, start, own_start) = covariates.episodes.spans, _rows(covariates)
+    stop = spans.stop[:, None]
+    accrued = accrued_over(latency, earlier, start, stop)
+    before, reached = np.zeros_like(accrued), np.zeros_like(own_start)
+    for step in range(spans.counts.max()):
+        some = np.flatnonzero(spans.counts > step)
+        before[spans.firsts[some] + step] = reached[some]
+        reached[some] += accrued[spans.firsts[some] + step]
+    for subject, rows, since, until, level in (
+        (
+            np.arange(len(covariates)),
+            covariates.last_rows,
+            own_start,
+            np.full_like(own_start, np.inf),
+            reached,
+        ),
+        (spans.subject, earlier, start, stop, before),
+    ):
+        own = accrued_over(latency, rows, np.full_like(since, -np.inf), np.maximum(since, 0.0))
+        offset = level - np.where((since < 0) | (own > ENDED**0.5), 0.0, own)
+        yield Stretches(subject, rows, since, until, offset, 1.0)
+    is_latest = np.append(np.diff(spans.subject) > 0, True)[:, None]
+    resumes = np.where(is_latest, own_start[spans.subject], np.roll(start, -1))
+    if len(gaps := np.flatnonzero(resumes > stop)):
+        level = (before + accrued)[gaps]
+        yield Stretches(
+            spans.subject[gaps], earlier.take(gaps), stop[gaps], resumes[gaps], level, 0.0
+        )
+
+
+def _rows(covariates: Covariates) -> tuple[Covariates, Floats, Floats]:
+    """The earlier rows, and where they and the last rows start. A first row starts at −∞."""
+    assert covariates.episodes is not None
+    spans = covariates.episodes.spans
+    start, some = spans.start.copy(), spans.counts > 0
+    start[spans.firsts[some]] = -np.inf
+    own_start = np.where(some, spans.last_start, -np.inf)
+    return covariates.earlier_rows, start[:, None], own_start[:, None]
+
+
+def accrued_over(latency: Smooth, rows: Covariates, start: Floats, until: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        before = np.where(start < 0, 0.0, latency.cumulative_hazard(rows, np.maximum(start, 0.0)))
+        after = latency.cumulative_hazard(rows, until)
+        return np.where(until <= start, 0.0, np.where(after > ENDED**0.5, after, after - before))
+
+
+# Beyond this H, survival of the uncured is far below anything that a float can hold.
+_SETTLED = 1e3
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The three parts together. Times broadcast against a column of subjects.
+
+    Attributes
+    ----------
+    continuation
+        The latency after follow-up, where it has no form of its own.
+    term
+        No event comes after it, so whoever reaches it is cured.
+    """
+
+    incidence: Incidence
+    latency: Latency
+    structure: Structure
+    continuation: Continuation | None = None
+    term: float = np.inf
+
+    @property
+    def timing(self) -> Continued:
+        return Continued(self.latency, self.continuation, self.term)
+
+    @property
+    def parameters(self) -> Floats:
+        return np.concatenate([self.incidence.parameters, self.latency.parameters])
+
+    def moved(self, shift: Floats) -> Self:
+        """The same model at ``parameters + shift``; at each row's if the latency `takes_stacks`."""
+        first, rest = np.split(shift, [len(self.incidence.parameters)], axis=-1)
+        return replace(
+            self, incidence=self.incidence.moved(first), latency=self.latency.moved(rest)
+        )
+
+    @property
+    def slopes(self) -> tuple[Floats, Floats]:
+        """The covariates' own coefficients, in the incidence (if linear) and in the latency."""
+        return self.incidence.slopes, self.latency.slopes
+
+    def with_slopes(self, slopes: Sequence[Floats]) -> Self:
+        """The same constants and baseline with other slopes, which may be for other columns."""
+        incidence = self.incidence.with_slopes(slopes[0])
+        return replace(self, incidence=incidence, latency=self.latency.with_slopes(slopes[1]))
+
+    def mapped(self, linear: Callable[[Self], Self], directions: Floats) -> tuple[Self, Floats]:
+        """After a linear change of the parameters, with what it makes of columns of directions."""
+        curves = linear(self)
+        moved = [linear(self.moved(shift)).parameters for shift in directions.T]
+        return curves, (np.reshape(moved, (-1, len(curves.parameters))) - curves.parameters).T
+
+    def of(self, covariates: Covariates, *, uncured: bool = False) -> "SubjectCurves":
+        return SubjectCurves(self, covariates, self.incidence.share(covariates.incidence), uncured)
+
+    def cure(self, covariates: Covariates) -> Floats:
+        return np.exp(self.of(covariates).log_cured[:, 0])
+
+    def log_likelihoods(self, covariates: Covariates, outcome: Outcome) -> Floats:
+        """Each row's unweighted log-likelihood. A step baseline is smoothed, to have a density."""
+        result, latency = np.empty(len(outcome)), self.latency.smoothed()
+        outcome = outcome.read_as(latency.rounding).unrounded()
+        for kind, rows in split_by_kind(outcome).items():
+            with np.errstate(all="ignore"):
+                own = covariates.take(rows), outcome.take(rows[:, None])
+                terms = self._terms(latency, kind, *own)
+            result[rows] = terms.value[:, 0]
+        return result
+
+    def _terms(self, latency: Smooth, kind: Kind, covariates: Covariates, rows: Outcome) -> Jet:
+        def cumulative(times: Floats) -> Jet:
+            return Jet(cumulative_hazard(latency, covariates, times))
+
+        jump = cumulative(np.zeros((1, 1)))
+        hazards = Hazards.of(
+            kind,
+            rows,
+            lambda name: cumulative(getattr(rows, name)) - jump,
+            lambda _: Jet(log_hazard(latency, covariates, rows.time)),
+            jump,
+        )
+        share = self.incidence.share(covariates.incidence)
+        return row_log_likelihood(self.structure, share, hazards)
+
+
+@dataclass(frozen=True)
+class SubjectCurves:
+    """The curves of some subjects: of everyone like them, or of the ``uncured`` among those."""
+
+    curves: Curves
+    covariates: Covariates
+    share: Share
+    uncured: bool
+
+    @cached_property
+    def log_cured(self) -> Floats:
+        if self.curves.term == np.inf:
+            return np.asarray(self.share.log_cured.value)
+        return np.asarray(self.curves.structure.log_survival(self.share, Jet(self._last)).value)
+
+    def log_survival(self, times: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.log_survival_under(self._cumulative(times))
+
+    def recorded_survival(self, times: Floats) -> Floats:
+        """The probability that no event is recorded by these times: what rows can be judged on."""
+        return np.exp(self.log_survival(self.curves.latency.rounding.passed(times)))
+
+    def log_survival_under(self, cumulative: Floats) -> Floats:
+        """Log survival at the time when the latency's cumulative hazard has this value."""
+        structure, hazard = self.curves.structure, Jet(cumulative)
+        with np.errstate(all="ignore"):
+            if self.uncured:
+                rest = (
+                    ENDED if self.curves.term == np.inf else np.maximum(self._last - cumulative, 0)
+                )
+                result = structure.log_drop(self.share, hazard, Jet(rest)) - self._log_uncured
+            else:
+                result = structure.log_survival(self.share, hazard)
+        exact = np.where(cumulative == 0, 0.0, np.minimum(result.value, 0.0))
+        return np.where(exact < -(ENDED**0.5), -np.inf, exact)
+
+    def hazard(self, times: Floats) -> Floats:
+        structure = self.curves.structure
+        with np.errstate(all="ignore"):
+            cumulative = np.minimum(self._cumulative(times), _SETTLED)
+            logged = log_hazard(self.curves.timing, self.covariates, times)
+            density = structure.log_density(self.share, Jet(cumulative))
+            if self.uncured:
+                density = density - self._log_uncured
+            share = np.exp(density.value - self.log_survival_under(cumulative))
+            return np.where(share == 0, 0.0, share * np.exp(logged))
+
+    def _cumulative(self, times: Floats) -> Floats:
+        return cumulative_hazard(self.curves.timing, self.covariates, times)
+
+    @cached_property
+    def _last(self) -> Floats:
+        return self._cumulative(np.full((1, 1), self.curves.term))
+
+    @property
+    def _log_uncured(self) -> Jet:
+        if self.curves.term == np.inf:
+            return self.share.log_uncured
+        return Jet(np.log(-np.expm1(self.log_cured)))

@@ -1,0 +1,403 @@
+"""What each part of a model answers, so that nothing needs to know its class.
+
+A `Baseline` is the choice of a latency before fitting, and a `Latency` is the result. Both have
+defaults, which suit a smooth hazard that is fitted by likelihood.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+
+from curemix.arrays import Bools, Floats
+from curemix.data.covariates import Covariates
+from curemix.data.outcome import Outcome
+from curemix.data.rounding import Rounding
+from curemix.errors import InputError
+from curemix.likelihood.jet import Jet
+from curemix.likelihood.structure import Share, Structure
+
+if TYPE_CHECKING:
+    from curemix.fitting.problem import Problem
+    from curemix.fitting.search import Solution
+    from curemix.fitting.surface import Surface
+    from curemix.likelihood.curves import Curves
+
+Ratio: TypeAlias = Literal["hazard", "time", "odds", "probit"]
+# What is imposed after the last event. With None nothing is, and the baseline goes on as it is.
+Tail: TypeAlias = Literal["zero", "exponential"] | None
+Solver: TypeAlias = Callable[["Problem", "Curves | None"], "Solution"]
+
+# The kind of likelihood that every smooth latency has.
+DENSITY = "a density"
+
+# Stands for an infinite cumulative hazard: survival is exactly 0, and derivatives stay finite.
+ENDED = 1e100
+
+
+class Natural(NamedTuple):
+    """A family's parameter under flexsurv's name, on the log scale if it must be positive."""
+
+    name: str
+    estimate: Jet
+    logged: bool = True
+
+
+class Formulas(NamedTuple):
+    """A family in a spreadsheet's terms, as templates for `str.format`.
+
+    ``natural`` gives each natural parameter from the predictors ``{0}``, ``{1}``, ... ``survival``
+    is of those by name, of a time ``{t}`` above 0, and of ``{0}``, ``{1}``, ... from the ``basis``.
+    That has functions of ``{t}`` and the knots, each as a formula and as a function of log time.
+    Use functions of Excel 2007, which need no prefix in the file, and let none overflow.
+    """
+
+    natural: dict[str, str]
+    survival: str
+    basis: Sequence[tuple[str, Callable[[Floats], Floats]]] = ()
+
+
+class Family(Protocol):
+    """A distribution of event times, in terms of a few unconstrained linear predictors.
+
+    Latency covariates act on the first predictor, and shape covariates on the second. A family may
+    also set `Baseline.name`, `Baseline.is_proportional`, `Baseline.has_open_tail` and
+    `Baseline.formulas`.
+    """
+
+    @property
+    def ratio(self) -> Ratio:
+        """What exp(coefficient) is a ratio of. A probit's is none."""
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The name of each linear predictor."""
+
+    def placed(self, log_times: Floats, weights: Floats) -> Self:
+        """The family, with anything that depends on the event times (knots) settled."""
+
+    def start(self, centre: float, spread: float) -> tuple[float, ...]:
+        """Predictors that roughly give log time this mean and standard deviation."""
+
+    def cumulative(self, log_time: Floats, predictors: Sequence[Jet]) -> Jet:
+        """The cumulative hazard H."""
+
+    def log_slope(self, log_time: Floats, predictors: Sequence[Jet], cumulative: Jet) -> Jet:
+        """log(dH / d log t), which is the log hazard plus log t."""
+
+    def natural(self, predictors: Sequence[Jet]) -> list[Natural]: ...
+
+
+class Baseline(ABC):
+    """The choice of a latency, before fitting. Make it a frozen dataclass, so that it compares."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def ratio(self) -> Ratio:
+        """What exp(slope) is a ratio of."""
+        return "hazard"
+
+    @property
+    def is_proportional(self) -> bool:
+        """Whether hazards are proportional, with no covariate on the shape."""
+        return self.ratio == "hazard"
+
+    @property
+    def is_learned(self) -> bool:
+        """If so it has no coefficients, and its own fitter in place of a `surface`."""
+        return False
+
+    @property
+    def has_density(self) -> bool:
+        """If not, it steps at the event times."""
+        return True
+
+    @property
+    def has_form(self) -> bool:
+        """Whether it is a formula in time, which goes on after the last event."""
+        return self.has_density and not self.is_learned
+
+    def takes(self, role: str) -> bool:
+        """Whether it takes an outcome that has this argument, one of `Outcome.special`."""
+        return True
+
+    @property
+    def takes_episodes(self) -> bool:
+        """Whether its likelihood follows covariates that change, and gaps in follow-up."""
+        return False
+
+    @property
+    def takes_external(self) -> bool:
+        """Whether its likelihood adds `Problem.external`."""
+        return False
+
+    @property
+    def has_shape(self) -> bool:
+        """Whether shape covariates have anything to act on."""
+        return False
+
+    @property
+    def strata(self) -> str | None:
+        """The column for each of whose levels it has a baseline of its own."""
+        return None
+
+    def stratified(self, column: str) -> "Baseline":
+        raise InputError(
+            f"baseline={self.name!r} does not take strata(). Use 'cox', or give a family such as "
+            f"'weibull' C({column}) both in the latency and in shape=."
+        )
+
+    @property
+    def has_open_tail(self) -> bool:
+        """Whether it could mimic cure, so that its tail is ours to choose."""
+        return False
+
+    @property
+    def has_knots(self) -> bool:
+        """Whether a fit places knots by the event times, which a refit keeps."""
+        return False
+
+    @property
+    def knots(self) -> tuple[float, ...]:
+        """Where they are, in log time, once a fit has placed them."""
+        return ()
+
+    @property
+    def formulas(self) -> Formulas | None:
+        """For a workbook, which otherwise gives its survival as values."""
+        return None
+
+    @property
+    def needs_mixture(self) -> bool:
+        """Whether it can only be the distribution of the uncured."""
+        return False
+
+    @property
+    def may_level_off(self) -> bool:
+        """Whether a negative shape leaves survival above 0, as in a Gompertz without cure."""
+        return False
+
+    @property
+    def needs_only_order(self) -> bool:
+        """Whether it uses only the order of the times, so that their rounding does not matter."""
+        return False
+
+    @property
+    def solver(self) -> Solver | None:
+        """How it is fitted, if not by maximising the likelihood of its `surface`."""
+        return None
+
+    @property
+    def maximises_likelihood(self) -> bool:
+        """If not, it takes no penalty, and has no covariance or AIC."""
+        return self.solver is None
+
+    @abstractmethod
+    def surface(self, problem: "Problem") -> "Surface":
+        """The log-likelihood of these rows, as a function of the parameters."""
+
+    def under(self, structure: Structure) -> "Baseline":
+        """The form that it takes in this structure."""
+        return self
+
+    def log_precision(self, predictors: Sequence[Jet]) -> Jet:
+        """−log σ, if its slopes are log time ratios and log time has a spread σ. Otherwise 0."""
+        return Jet(0.0)
+
+    def likelihood_kind(self, structure: Structure, ties: str) -> str:
+        """Likelihoods of the same rows can be set against each other only if these are equal."""
+        return DENSITY
+
+    def check(self, outcome: Outcome, covariates: Covariates, structure: Structure) -> None:
+        """Refuse, by name, what it does not take."""
+        if covariates.episodes is not None and not self.takes_episodes:
+            raise InputError(
+                f"baseline={self.name!r} does not take covariates that change, or gaps in "
+                "follow-up. Use another baseline, or one row a subject."
+            )
+        if refused := [role for role in outcome.special if not self.takes(role)]:
+            also = " or a background life table" if refused[0] == "expected_hazard" else ""
+            raise InputError(
+                f"baseline={self.name!r} does not take {refused[0]}={also}. Use "
+                "baseline='spline', which is as flexible, or another parametric baseline."
+            )
+        if covariates.shape.shape[1] and not self.has_shape:
+            raise InputError(
+                "This baseline has no shape for shape= to act on. Use 'weibull' or 'spline'."
+            )
+        if self.needs_mixture and not structure.is_mixture:
+            raise InputError(
+                f"baseline={self.name!r} does not take the {structure.name} structure. Use "
+                "'cox', or a parametric baseline such as 'gengamma' for time ratios."
+            )
+
+    def check_penalty(self) -> None:
+        if not self.maximises_likelihood:
+            raise InputError(
+                f"baseline={self.name!r} does not take a penalty. Use 'cox', or a parametric "
+                "baseline such as 'weibull' or 'lognormal' for time ratios."
+            )
+
+
+class Steps(NamedTuple):
+    """Stretches of time over which H is flat, a row a subject, and where the last one ends.
+
+    Survival over a stretch is its mean at the ``levels`` of H.
+    """
+
+    edges: Floats
+    levels: list[Floats]
+    until: Floats
+
+
+class Smooth(Protocol):
+    """All that a row's likelihood asks of a latency."""
+
+    @property
+    def rounding(self) -> Rounding: ...
+
+    def cumulative_hazard(self, covariates: Covariates, times: Floats) -> Floats: ...
+
+    def log_hazard(self, covariates: Covariates, times: Floats) -> Floats: ...
+
+
+class Latency(ABC):
+    """A fitted latency. ``times`` broadcast against a column of subjects."""
+
+    # How the fit read the recorded times. The latency's own are the true ones.
+    rounding: Rounding
+
+    @property
+    @abstractmethod
+    def baseline(self) -> Baseline:
+        """What fits the same form again, with the same knots."""
+
+    @property
+    @abstractmethod
+    def parameters(self) -> Floats:
+        """The estimates, in the order of the fit's covariance matrix."""
+
+    @abstractmethod
+    def moved(self, shift: Floats) -> Self:
+        """The same latency at ``parameters + shift``."""
+
+    @property
+    @abstractmethod
+    def slopes(self) -> Floats:
+        """The coefficients of the latency's covariates."""
+
+    @abstractmethod
+    def with_slopes(self, slopes: Floats) -> Self:
+        """The same baseline with other slopes, which may be for other columns."""
+
+    @abstractmethod
+    def cumulative_hazard(self, covariates: Covariates, times: Floats) -> Floats: ...
+
+    @abstractmethod
+    def log_hazard(self, covariates: Covariates, times: Floats) -> Floats: ...
+
+    @property
+    def ratio(self) -> Ratio:
+        return self.baseline.ratio
+
+    @property
+    def takes_stacks(self) -> bool:
+        """Whether `moved` takes a row for each of many draws. Its hazards then gain that axis."""
+        return False
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The name of each linear predictor with which `parameters` begin, its constant first.
+
+        Latency covariates act on the first, and shape covariates on the second. If there are none,
+        `parameters` begin with the `slopes`.
+        """
+        return ()
+
+    def natural(self, predictors: Sequence[Jet]) -> list[Natural]:
+        """Its parameters as a user knows them, at these values of the `predictors`."""
+        return []
+
+    @property
+    def shape_slopes(self) -> Floats:
+        return np.empty(0)
+
+    def with_shape_slopes(self, slopes: Floats) -> Self:
+        return self
+
+    @property
+    def n_parameters(self) -> int:
+        """How many of the first `parameters` count towards AIC."""
+        return len(self.parameters)
+
+    def parameters_used(self, times: Floats) -> Bools:
+        """Which `parameters` may bear on the hazards at these times."""
+        return np.ones(len(self.parameters), dtype=bool)
+
+    def moved_between(self, covariance: Floats, size: float) -> Self:
+        """Moved by ``size`` standard errors in what its `parameters` leave out, if anything."""
+        return self
+
+    @property
+    def breakpoints(self) -> Floats:
+        """The times at which H steps, at the mean of the covariates."""
+        return np.empty(0)
+
+    @property
+    def inverse(self) -> Callable[[Covariates, Floats], Floats] | None:
+        """When each subject's H first reaches given values, if a search is not the quickest way."""
+        return None
+
+    def steps(self, covariates: Covariates, start: Floats, end: Floats) -> Steps | None:
+        """Where H is flat between two columns of times, so that an area is a plain sum."""
+        return None
+
+    @property
+    def area_cost(self) -> int:
+        """About how many values a subject's area holds in memory at once."""
+        return 16
+
+    def smoothed(self) -> Smooth:
+        """Itself if it has a density, and otherwise a curve through its steps that has one."""
+        return self
+
+    def restarted(self) -> Self:
+        """With anything that ran off to infinity brought back, as a start for another fit."""
+        return self
+
+
+class Incidence(Protocol):
+    """A fitted incidence: a regression, a learned score, or nobody cured."""
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether its `parameters` are a constant and then `slopes`. Otherwise it has none."""
+
+    @property
+    def is_learned(self) -> bool: ...
+
+    @property
+    def link(self) -> str: ...
+
+    @property
+    def parameters(self) -> Floats:
+        """The estimates, in the order of the fit's covariance matrix."""
+
+    @property
+    def slopes(self) -> Floats: ...
+
+    def moved(self, shift: Floats) -> Self:
+        """The same incidence at ``parameters + shift``."""
+
+    def with_slopes(self, slopes: Floats) -> Self:
+        """The same constant with other slopes, which may be for other columns."""
+
+    def predictor(self, features: Floats) -> Floats:
+        """Each row's score, on the scale of the `link`."""
+
+    def share(self, features: Floats) -> Share:
+        """π for each row, as a column."""

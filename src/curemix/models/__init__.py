@@ -1,0 +1,1 @@
+"""`CureModel`: a scikit-learn estimator over the interchangeable parts."""

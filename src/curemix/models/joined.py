@@ -1,0 +1,188 @@
+"""Curves made of several fits, such as one to each arm, and their uncertainty."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.encoding import Encoder
+from curemix.models.curves import FittedCurves
+from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.request import Request
+from curemix.models.summary import warning_sentences
+from curemix.models.training_data import TrainingData
+from curemix.models.uncertainty import Estimand, Uncertainty
+from curemix.tail.follow_up import FollowUp
+
+
+class JoinedCurves(FittedCurves):
+    """Curves whose `members` can be swapped for others of the same form."""
+
+    @property
+    @abstractmethod
+    def labels(self) -> tuple[Any, ...]:
+        """One for each member."""
+
+    @abstractmethod
+    def with_members(self, members: Sequence[FittedCurves]) -> Self: ...
+
+    @property
+    def axis(self) -> tuple[int, ...]:
+        """That which a stack of draws adds."""
+        return np.shape(self.members[0].cure_fraction_)
+
+    def with_member(self, k: int, member: FittedCurves) -> Self:
+        return self.with_members((*self.members[:k], member, *self.members[k + 1 :]))
+
+    def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
+        tables = [
+            one.parameters_of([draw.members[k] for draw in draws])
+            for k, one in enumerate(self.members)
+        ]
+        return pd.concat(tables, axis="columns", keys=self.labels)
+
+
+Joined = TypeVar("Joined", bound=JoinedCurves)
+
+
+@dataclass
+class JoinedFits(Uncertainty, Generic[Joined]):
+    """The likelihood is a product over the members, so their errors add in squares.
+
+    With ``is_paired`` they are refits to the same resamples, and are drawn alike instead.
+    """
+
+    curves: Joined
+    each: Sequence[Uncertainty]
+    is_paired: bool = False
+
+    def draws(self, n: int, rng: np.random.Generator) -> list[Joined]:
+        drawn = [one.draws(n, deepcopy(rng) if self.is_paired else rng) for one in self.each]
+        return [self.curves.with_members(members) for members in zip(*drawn, strict=True)]
+
+    def stacks(self, n: int, rng: np.random.Generator) -> list[Joined]:
+        drawn = [one.stacks(n, deepcopy(rng) if self.is_paired else rng)[0] for one in self.each]
+        return [self.curves.with_members(drawn)]
+
+    def is_normal(self, reach: Floats | float) -> Bools | bool:
+        return reduce(np.logical_and, [one.is_normal(reach) for one in self.each])
+
+    @property
+    def is_unbounded(self) -> bool:
+        return any(one.is_unbounded for one in self.each)
+
+    def central(self, values: Floats, level: float) -> Floats:
+        return self.each[0].central(values, level)
+
+    def delta_limits(self, estimand: Estimand, level: float) -> Floats:
+        return self._limits_near(self.curves, estimand, level)
+
+    def _limits_near(self, near: Joined, estimand: Estimand, level: float) -> Floats:
+        """How far a value reaches is read from ``near``, which may be a quicker likeness."""
+        scale, own = estimand.scale, replace(estimand, variance=0.0)
+
+        def function(k: int, moved: FittedCurves) -> Floats:
+            return estimand.function(near.with_member(k, moved))
+
+        limits = np.array([
+            one.delta_limits(replace(own, function=partial(function, k)), level)
+            for k, one in enumerate(self.each)
+        ])  # fmt: skip
+        centre = scale.to(estimand.function(self.curves))
+        middle = centre if near is self.curves else scale.to(estimand.function(near))
+        reaches = np.nan_to_num(scale.to(limits) - middle)
+        sampling = special.ndtri(0.5 + level / 2) ** 2 * estimand.variance
+        down, up = np.sqrt((reaches**2).sum(axis=0) + sampling)
+        # At the edge of its range a value has no scale to move on.
+        edges = [limits[:, 0].min(axis=0), limits[:, 1].max(axis=0)]
+        return np.where(
+            np.isfinite(centre), scale.back(np.array([centre - down, centre + up])), edges
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ArmCurves(JoinedCurves):
+    """A fit with no covariates for each value of ``column``.
+
+    ``pooled`` is the same form fitted to all the arms together. It predicts nothing here: it reads
+    the column, and describes the rows as a whole.
+    """
+
+    column: str
+    arms: dict[Any, FittedModel]
+    pooled: FittedModel
+
+    @property
+    def members(self) -> tuple[FittedModel, ...]:
+        return tuple(self.arms.values())
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return tuple(self.arms)
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [self.pooled.encoder]
+
+    @property
+    def training(self) -> TrainingData:
+        return self.pooled.data
+
+    @property
+    def follow_up(self) -> FollowUp | None:
+        return self.pooled.follow_up
+
+    @property
+    def sizes(self) -> Floats:
+        """Each arm's share of the subjects."""
+        counts = np.array([one.data.subjects for one in self.members])
+        return np.asarray(counts / counts.sum())
+
+    @property
+    def cure_fraction_(self) -> float:
+        return sum(
+            size * one.cure_fraction_
+            for size, one in zip(self.sizes.tolist(), self.members, strict=True)
+        )
+
+    def cautions(self) -> list[str]:
+        return [
+            f"Where {self.column} is {arm}: {sentence}"
+            for arm, one in self.arms.items()
+            for sentence in warning_sentences(one)
+        ]
+
+    def with_members(self, members: Sequence[FittedCurves]) -> Self:
+        return replace(self, arms=dict(zip(self.arms, map(fitted_of, members), strict=True)))
+
+    def uncertainty(self) -> Uncertainty:
+        return self.uncertainty_from([one.uncertainty() for one in self.members])
+
+    def uncertainty_from(self, each: Sequence[Uncertainty]) -> Uncertainty:
+        return JoinedFits(self, each)
+
+    def arm_numbers(self, frame: pd.DataFrame) -> Floats:
+        """Each row's place among the `members`; NaN if it has no arm."""
+        # The levels are coded by indicators, of which the first level has none.
+        return self.pooled.encoder.latency.design.matrix(frame) @ np.arange(1, len(self.arms))
+
+    def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
+        result = np.full((*self.axis, len(request.frame), times.shape[1]), np.nan)
+        for number, rows, own in request.kept(self.pooled, lambda: list(self._split(request))):
+            at = times if len(times) == 1 else times[rows]
+            result[..., rows, :] = self.members[number].evaluate(own, quantity, at)
+        return result
+
+    def _split(self, request: Request) -> Iterator[tuple[int, Ints, Request]]:
+        """Each arm that is asked for, its rows, and the request for those."""
+        numbers = self.arm_numbers(request.frame)
+        for number in range(len(self.arms)):
+            if len(rows := np.flatnonzero(numbers == number)):
+                yield number, rows, replace(request, history=None).take(rows)

@@ -1,0 +1,304 @@
+"""A fitted model's predictions, labelled like the rows that they are for."""
+
+from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from curemix.arrays import Floats
+from curemix.data.columns import array_width, as_frame
+from curemix.data.outliers import warn_of_far_values
+from curemix.data.paths import Paths, read_paths
+from curemix.errors import InputError
+from curemix.models.conditional import Background
+from curemix.models.request import (
+    Request,
+    as_times,
+    expected_function,
+    expected_values,
+    one_a_row,
+    points_to_predict,
+)
+
+if TYPE_CHECKING:
+    from curemix.models.curves import FittedCurves
+
+Expected: TypeAlias = ArrayLike | Background | None
+
+
+class Predictions:
+    """The prediction methods of `CureModel`, and of every other kind of curves.
+
+    Each keeps the order and the labels of its rows, and gives NaN for a row that lacks a covariate.
+    ``given`` says that a subject has been event-free until then: one time for all, one a row, or
+    the name of a column. Times still count from the origin. ``uncured=True`` gives the curve among
+    the uncured in place of the whole population's. A model with a life table gives survival from
+    all causes, or with ``relative=True``, survival over the general population's.
+
+    For a model fitted with ``subject=``, rows that have its subject and entry columns are paths of
+    covariates. The result then has a row a subject, and each one's last values are held for ever.
+    """
+
+    @property
+    def _fitted(self) -> "FittedCurves":
+        raise NotImplementedError
+
+    def _showing(self, curves: "FittedCurves") -> "Predictions":
+        """Other curves of this kind, such as a draw, as a user is to be given them."""
+        return curves
+
+    def predict(self, X: Any) -> "pd.Series[float]":
+        """The risk of ever having the event: 1 minus `predict_cure`.
+
+        Higher is worse, as scikit-survival's scorers expect.
+        """
+        return (1 - self.predict_cure(X)).rename("risk")
+
+    def predict_cure(self, X: Any, given: ArrayLike | None = None) -> "pd.Series[float]":
+        """The probability that each subject is cured.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            A row for each subject.
+        given : float, array-like or str, optional
+            The time up to which the subject has been event-free.
+
+        Returns
+        -------
+        Series
+        """
+        request = replace(self._request(X, given), life_table=None)
+        return self._series(request, "cure", np.zeros((1, 1)), "cure")
+
+    def predict_survival(
+        self,
+        X: Any,
+        times: ArrayLike,
+        *,
+        given: ArrayLike | None = None,
+        uncured: bool = False,
+        relative: bool = False,
+        expected_survival: Expected = None,
+    ) -> pd.DataFrame:
+        """The probability of being event-free at each time.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+        times : float or array-like
+        given : float, array-like or str, optional
+            Survival is 1 up to this time.
+        uncured : bool
+            For the uncured alone, in place of everyone like the subject.
+        relative : bool
+            For a model fitted with ``background``: leaves out deaths from other causes.
+        expected_survival : array-like or callable, optional
+            For a model fitted with ``expected_hazard``, whose curves are relative: the general
+            population's survival, which makes them all-cause. A function of time, or values that
+            broadcast to the result (counted from ``given``, if there is one).
+
+        Returns
+        -------
+        DataFrame
+            A row for each subject, and a column for each time.
+        """
+        if expected_survival is None or callable(expected_survival):
+            request = self._request(X, given, uncured, expected_survival, relative)
+            return self._table(request, "survival", times)
+        request, at = self._request(X, given, uncured), as_times(times, "times")[None]
+        self._require_relative(relative)
+        expected = expected_values(expected_survival, request.frame, at.shape[1])
+        values = self._fitted.evaluate(request, "survival", at)
+        later = True if request.given is None else at > request.given
+        np.multiply(values, expected, out=values, where=later)
+        return _tabulated(values, request, times, "time", "survival", relative=False)
+
+    def predict_survival_at(
+        self,
+        X: Any,
+        times: ArrayLike,
+        *,
+        given: ArrayLike | None = None,
+        uncured: bool = False,
+        relative: bool = False,
+        expected_survival: Background | None = None,
+    ) -> "pd.Series[float]":
+        """Survival at each subject's own time: one a row, or the name of a column."""
+        request = self._request(X, given, uncured, expected_survival, relative)
+        name = "relative survival" if self._is_relative(request) else "survival"
+        own = one_a_row(request.frame, times, "times")
+        if self is not self._fitted:
+            self._fitted.training.warn_of_lifetime(own, self._fitted.events)
+        return self._series(request, "survival", own, name)
+
+    def predict_cumulative_hazard(
+        self,
+        X: Any,
+        times: ArrayLike,
+        *,
+        given: ArrayLike | None = None,
+        uncured: bool = False,
+        relative: bool = False,
+        expected_survival: Background | None = None,
+    ) -> pd.DataFrame:
+        """Minus the log of `predict_survival`, laid out in the same way."""
+        request = self._request(X, given, uncured, expected_survival, relative)
+        return self._table(request, "cumulative_hazard", times)
+
+    def predict_hazard(
+        self,
+        X: Any,
+        times: ArrayLike,
+        *,
+        given: ArrayLike | None = None,
+        uncured: bool = False,
+        relative: bool = False,
+    ) -> pd.DataFrame:
+        """The rate of events among those still event-free, laid out like `predict_survival`.
+
+        It needs a parametric baseline. With ``expected_hazard`` it is the excess hazard: add the
+        general population's for all causes.
+        """
+        return self._table(self._request(X, given, uncured, None, relative), "hazard", times)
+
+    def predict_quantile(
+        self,
+        X: Any,
+        q: ArrayLike = 0.5,
+        *,
+        given: ArrayLike | None = None,
+        uncured: bool = False,
+        relative: bool = False,
+        expected_survival: Background | None = None,
+    ) -> pd.DataFrame:
+        """The time by which a proportion ``q`` of such subjects have had the event.
+
+        Without a life table, it is infinite where ``q`` exceeds the probability of being uncured.
+
+        Returns
+        -------
+        DataFrame
+            A row for each subject, and a column for each ``q``.
+        """
+        request, shares = (
+            self._request(X, given, uncured, expected_survival, relative),
+            as_times(q, "q"),
+        )
+        if ((shares <= 0) | (shares >= 1)).any():
+            raise InputError(f"q must lie between 0 and 1, not {q!r:.60}.")
+        return self._table(request, "quantile", q, axis="q")
+
+    def predict_restricted_mean(
+        self,
+        X: Any,
+        times: ArrayLike,
+        *,
+        given: ArrayLike | None = None,
+        uncured: bool = False,
+        relative: bool = False,
+        expected_survival: Background | None = None,
+    ) -> pd.DataFrame:
+        """The mean event-free time up to each horizon: the area under `predict_survival`.
+
+        The time up to ``given`` is part of it. ``expected_survival`` is a function of time.
+        """
+        request = self._request(X, given, uncured, expected_survival, relative)
+        if np.isinf(as_times(times, "times")).any():
+            raise InputError(
+                "A restricted mean needs a finite horizon: the cured never have the event."
+            )
+        return self._table(request, "restricted_mean", times)
+
+    def _new_rows(self, X: Any) -> pd.DataFrame:
+        """X as a table for this fitted model. Arrays go by position, so their widths must agree."""
+        expected, frame = self._fitted.training.roles.array_width, as_frame(X)
+        if (width := array_width(frame)) and expected and width != expected:
+            raise InputError(f"X has {width:,} columns, but the model was fitted to {expected:,}.")
+        return frame
+
+    def _paths(self, X: Any) -> Paths:
+        if isinstance(X, Paths):
+            return X
+        rows, roles = self._new_rows(X), self._fitted.training.roles
+        warn_of_far_values(rows, self._fitted.encoders, roles)
+        return read_paths(rows, roles)
+
+    def _request(
+        self,
+        X: Any,
+        given: ArrayLike | None,
+        uncured: bool = False,
+        expected: Background | None = None,
+        relative: bool = False,
+    ) -> Request:
+        paths = self._paths(X)
+        if expected is not None:
+            self._require_relative(relative)
+            expected = expected_function(expected)
+        if relative and not self._fitted.training.is_relative:
+            raise InputError("relative=True is for a model fitted with background=.")
+        table = None if relative else self._fitted.training.background
+        since = None if given is None else one_a_row(paths.frame, given, "given")
+        return Request(paths.frame, since, uncured, expected, paths.history, table)
+
+    def _require_relative(self, relative: bool) -> None:
+        if relative:
+            raise InputError("Give relative=True or expected_survival=, not both.")
+        if not self._fitted.training.is_relative or self._fitted.training.background:
+            raise InputError(
+                "expected_survival is for a model fitted with expected_hazard=. "
+                "This model's curves are all-cause already."
+            )
+
+    def _is_relative(self, request: Request) -> bool:
+        return self._fitted.training.is_relative and not (request.background or request.life_table)
+
+    def _series(
+        self, request: Request, quantity: str, times: Floats, name: str
+    ) -> "pd.Series[float]":
+        values = self._fitted.evaluate(request, quantity, times)
+        return pd.Series(values[:, 0], index=request.frame.index, name=name, copy=False)
+
+    def _table(
+        self, request: Request, quantity: str, times: ArrayLike, axis: str = "time"
+    ) -> pd.DataFrame:
+        at = points_to_predict(times, axis)
+        if axis == "time" and self is not self._fitted:  # asked by a user, and not from within
+            self._fitted.training.warn_of_lifetime(at, self._fitted.events)
+        values = self._fitted.evaluate(request, quantity, at[None])
+        return _tabulated(
+            values, request, times, axis, quantity, relative=self._is_relative(request)
+        )
+
+
+class SavablePredictions(Predictions):
+    """A fitted model as a user holds it."""
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fitted model to a file that `curemix.load` opens. It holds no rows."""
+        from curemix.estimators.saving import write_model
+
+        write_model(self._fitted, path)
+
+
+def labelled(quantity: str, axis: str, *, relative: bool) -> tuple[str, str]:
+    """What a result's times or shares are called, and its values."""
+    name = quantity.replace("_", " ")
+    if not relative:
+        return axis, name
+    name = f"{'excess' if 'hazard' in name else 'relative'} {name}"
+    return f"{axis} ({name})", name
+
+
+def _tabulated(
+    values: Floats, request: Request, times: ArrayLike, axis: str, name: str, *, relative: bool
+) -> pd.DataFrame:
+    axis, name = labelled(name, axis, relative=relative)
+    columns = pd.Index(np.atleast_1d(times), name=axis)
+    table = pd.DataFrame(values, index=request.frame.index, columns=columns, copy=False)
+    table.attrs["quantity"] = name
+    return table

@@ -1,0 +1,452 @@
+"""A fitted model in words and tables."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.data.covariates import Covariates
+from curemix.data.external import External, ExternalRows
+from curemix.data.formulas.design import Design
+from curemix.data.subjects import AMPLE
+from curemix.display import Block, Printable, percent, with_interval
+from curemix.errors import counted, listing
+from curemix.likelihood.curves import Curves
+from curemix.likelihood.incidence import LINKS
+from curemix.models.coefficients import terms_with_ratios, weibull_hazard_ratios, written_ratios
+from curemix.models.fitted import FittedModel
+
+if TYPE_CHECKING:
+    from curemix.models.fitted import FittedModel
+
+# A registry is large, and no curve is exactly right.
+_CONFLICT = 1e-3
+
+
+def external_chances(curves: Curves, rows: ExternalRows) -> Floats:
+    """Of surviving each count's interval, from all causes."""
+    counts = rows.counts
+    with np.errstate(all="ignore"):
+        logs = curves.of(rows.covariates).log_survival(np.array([counts.start, counts.stop]).T)
+    reached = np.where(np.array(counts.start) > 0, logs[:, 0], 0.0)
+    return np.asarray(np.exp(logs[:, 1] - reached - counts.background))
+
+
+def external_sentences(model: "FittedModel") -> list[str]:
+    """What the counts are, whom they inform, and whether the fit agrees with them."""
+    if (counts := model.data.roles.external) is None:
+        return []
+    sentences, table = [counts.sentence(model.data.roles.when)], model.data.background
+    read = [*model.encoder.columns, *(table.columns if table else [])]
+    if unused := [name for name, _ in counts.groups if name not in read]:
+        sentences.append(f"The model does not use {listing(unused)}, so they speak for everyone.")
+    expected, conflict = external_agreement(model, counts)
+    sentences.append(f"The model expects {expected:,.0f} events among them.")
+    if conflict:
+        sentences.append(f"It fits them badly {conflict}, or try a more flexible baseline.")
+    return sentences
+
+
+def external_agreement(model: "FittedModel", counts: External) -> tuple[float, str]:
+    """The events that the model expects among the counts; and if it fits them badly, advice."""
+    chances = external_chances(model.curves, ExternalRows.of(counts, model.encoder))
+    at_risk = np.array(counts.at_risk)
+    seen, expected = at_risk - counts.survivors, at_risk * (1 - chances)
+    terms = special.rel_entr(seen, expected) + special.rel_entr(at_risk - seen, at_risk - expected)
+    conflict = (
+        f"(deviance {2 * terms.sum():.0f} on {len(seen)} intervals): check their time unit and "
+        "that they are of like patients"
+    )
+    is_bad = special.chdtrc(len(seen), 2 * terms.sum()) < _CONFLICT
+    return float(expected.sum()), conflict if is_bad else ""
+
+
+_OUTCOMES = {
+    "upper": "Some events are known only to lie in an interval.",
+    "entry": "Late entry is allowed for.",
+    "expected_hazard": "Survival is relative to the general population's.",
+}
+_TAILS = {
+    "auto": "Tail: uncertain. Intervals and draws allow for events after follow-up.",
+    "held": (
+        "Tail: uncertain. The mean cure fraction is held at its posterior mean, and intervals "
+        "and draws allow for events after follow-up."
+    ),
+    "zero": "Tail: zero. Subjects still event-free when the events end are treated as cured.",
+    "exponential": "Tail: exponential. Events continue after the last one observed.",
+    "family": "Tail: the baseline's own, which is taken as true.",
+}
+# A cure fraction below this, on a boundary, is on its way to zero.
+_NO_CURE = 1e-3
+
+
+def data_sentences(model: FittedModel) -> list[str]:
+    data = model.data
+    sentences = [f"{data.subjects:,.0f} subjects, {counted(data.events, 'event')}."]
+    sentences += [data.omitted.sentence(data.roles.unit)] if data.omitted.rows else []
+    sentences += [_OUTCOMES[role] for role in data.special]
+    if table := data.background:
+        sentences.append(
+            f"Expected mortality comes from {table}. Times are in {table.unit}, and predictions "
+            "are all-cause."
+        )
+    sentences += external_sentences(model)
+    if data.sampled:
+        sandwich = ", so standard errors are robust (sandwich)" if _has_errors(model) else ""
+        sentences.append(f"Rows have sampling weights{sandwich}.")
+    if clusters := model.fit.clusters:
+        sandwich = "Standard errors are robust (sandwich), and " if _has_errors(model) else ""
+        sentences.append(
+            f"They are in {clusters:,} clusters. {sandwich}AIC and likelihood-ratio tests do "
+            "not apply."
+        )
+    return sentences + _recording_sentences(model)
+
+
+def _recording_sentences(model: FittedModel) -> list[str]:
+    rounding, zeros = model.rounding, model.data.zero_times
+    sentences = []
+    if rounding.step:
+        example = rounding.recorded(np.array([2.25 * rounding.step]))
+        time, lower, upper = (f"{one[0]:.4g}" for one in (example, *rounding.ends(example)))
+        sentences.append(
+            f"Times are read in steps of {rounding.step:.4g}: an event at {time} came between "
+            f"{lower} and {upper}."
+        )
+        if model.options.rounding == "auto":
+            sentences.append("If they were rounded another way, say which with rounding=.")
+    if zeros:
+        who = "1 subject has" if zeros == 1 else f"{zeros:,} subjects have"
+        jump = (
+            (": the model gives the uncured a probability of an event at time 0")
+            if rounding.instant
+            else ""
+        )
+        written = f" (or {rounding.zero:.4g}, read as 0)" if rounding.zero else ""
+        sentences.append(f"{who} time 0{written}{jump}.")
+    return sentences
+
+
+def warning_sentences(model: FittedModel) -> list[str]:
+    """What must be said wherever this fit is shown."""
+    sentences = []
+    if not model.converged_:
+        sentences.append("The fit did not converge, so its estimates cannot be relied on.")
+    if 0 < model.fit.clusters < AMPLE:
+        sentences.append(
+            f"With only {model.fit.clusters} clusters, intervals may be too narrow, above all for "
+            "a covariate that is the same throughout a cluster."
+        )
+    if terms := model.boundary_:
+        sentences.append(
+            f"The fit lies on a boundary, with no finite interval for {listing(terms)}. "
+            + _boundary_advice(model, terms)
+        )
+    return sentences
+
+
+def boundary_remedy(model: FittedModel) -> str:
+    if model.data.roles.external is not None:  # they go with no penalty
+        return "Merge sparse categories, simplify the model, or try another baseline."
+    return "Merge sparse categories, simplify the model, or fit it with penalty='ridge'."
+
+
+def _boundary_advice(model: FittedModel, terms: tuple[str, ...]) -> str:
+    if model.has_cure and model.cure_fraction_ < _NO_CURE:
+        return (
+            "The likelihood is highest with nobody cured: this latency explains the data without "
+            "a cure fraction. Compare structure='none', and other baselines."
+        )
+    shapes = {f"latency {name}" for name in model.curves.latency.predictors}
+    if shapes & set(terms) and all(term.startswith("latency") for term in terms):
+        return "The baseline's shape is at a limit of its family. Try another baseline."
+    advice = (
+        "The maximum likelihood estimate is infinite (as when nobody in a group is cured, or a "
+        "column separates the cured from the uncured), or the data do not determine it. "
+    ) + boundary_remedy(model)
+    if model.data.is_relative:
+        advice += " Also check that the background hazard leaves some deaths in excess."
+    return advice
+
+
+def cure_sentences(model: FittedModel) -> list[str]:
+    """The answer, and how far to trust it."""
+    if (verdict := model.verdict) is not None:
+        return list(verdict.sentences)
+    if model.has_cure:
+        cure = with_interval((model.cure_fraction_, *model.cure_interval_), percent)
+        return [
+            f"Cure fraction: {cure}.",
+            "This assumes that the model and its tail are correct. Fit it again to allow for "
+            "short follow-up.",
+        ]
+    if not model.baseline.has_density or model.baseline.is_learned:
+        return [
+            (
+                "No cure fraction. The baseline hazard is not estimated past the last event, so "
+                "survival stays level there."
+            )
+        ]
+    return [_without_cure(model)]
+
+
+def end_sentence(model: FittedModel) -> str:
+    data = model.data
+    kind = "relative survival" if data.is_relative else "survival"
+    plateau = f" (Kaplan–Meier: {percent(data.plateau)})" if data.plateau >= 0 else ""
+    end = f"Fitted {kind} at the end of follow-up ({data.roles.when(data.end)})"
+    return f"{end}: {percent(data.survival_at_end)}{plateau}."
+
+
+def _without_cure(model: FittedModel) -> str:
+    """Only a Gompertz with a negative shape levels off. Covariates on the shape may make it so."""
+    encoder, first = model.encoder, "No cure fraction is fitted, but"
+    if model.baseline.may_level_off:
+        if len(encoder.shape.scale):
+            return f"{first} survival levels off wherever the Gompertz shape is negative."
+        incidence, timing, shape = (np.zeros((1, len(part.scale))) for part in encoder.parts)
+        average = Covariates(incidence, timing, shape)
+        level = np.exp(model.curves.of(average).log_survival(np.array([[np.inf]])))[0, 0]
+        if level > 0:
+            where = " at the covariates' means" if len(encoder.latency.scale) else ""
+            return (
+                f"{first} the Gompertz shape is negative, so survival levels off at "
+                f"{percent(level)}{where}."
+            )
+    return "No cure fraction: everyone has the event in the end."
+
+
+def tail_sentences(model: FittedModel) -> list[str]:
+    follow_up, term, sentences = model.fit.follow_up, model.curves.term, []
+    if model.doubts_tail:
+        sentences.append(_TAILS["held" if model.tail_ == "auto" else "auto"])
+    elif model.has_cure:
+        sentences.append(_TAILS[model.tail_ or "family"])
+    if term < np.inf:
+        sentences.append(f"No event comes after {model.data.roles.when(term)}.")
+        if model.curves.continuation is None:
+            sentences.append("All who reach it count as cured, but not in the coefficients.")
+    if follow_up is not None and (prior := follow_up.prior) is not None:
+        alone = follow_up.without_prior
+        before = with_interval((alone.estimate(), *alone.limits()), percent)
+        moved = 100 * (model.cure_fraction_ - alone.estimate())
+        sentences.append(
+            f"The {'fixed value' if prior.is_fixed else 'prior'}, {prior}, moved the cure fraction "
+            f"by {moved:+.1f} percentage points: the data alone give {before}."
+        )
+    return sentences + isolated_event_sentences(model)
+
+
+def isolated_event_sentences(model: FittedModel) -> list[str]:
+    follow_up, row = model.fit.follow_up, model.data.last_event_row
+    if follow_up is None or not follow_up.last_event_is_isolated:
+        return []
+    return [
+        f"The last event{'' if row is None else f', in row {row},'} is isolated: so few were "
+        "still at risk that it alone lowers the survival curve markedly. Check that record."
+    ]
+
+
+def incidence_meaning(model: FittedModel) -> str:
+    """For a model with a cure fraction."""
+    incidence, columns = model.curves.incidence, model.encoder.incidence.design.columns
+    if incidence.is_learned:
+        source = f" from {listing(columns)}" if columns else ""
+        chosen = ", ".join(
+            f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value!s}"
+            for name, value in model.settings_.items()
+            if np.isscalar(value)
+        )
+        settings = f" Settings: {chosen}." if chosen else ""
+        return f"who is uncured. It is learned{source}, and has no coefficients.{settings}"
+    if not columns:
+        return f"who is uncured. The intercept is their proportion, on the {incidence.link} scale."
+    return (
+        f"who is uncured. Estimates are {LINKS[incidence.link].meaning}; "
+        "a positive one means more likely uncured."
+    )
+
+
+def latency_meaning(model: FittedModel) -> str:
+    ratio, structure = model.curves.latency.ratio, model.curves.structure
+    if model.baseline.is_learned:
+        who = "the uncured" if structure.has_cure else "subjects"
+        source = listing(model.encoder.latency.design.columns)
+        return f"when {who} have the event. It is learned from {source}, and has no coefficients."
+    sign = f"a positive one means {'later' if ratio == 'time' else 'earlier'} events."
+    relative = model.data.is_relative
+    ratios = (
+        f"Estimates are log {'excess ' if relative and ratio == 'hazard' else ''}{ratio} ratios"
+    )
+    if ratio == "probit":
+        ratios = "Estimates are probit coefficients"
+    if not structure.has_cure:
+        return f"when subjects have the event. {ratios}; {sign}"
+    if structure.is_mixture:
+        return f"when the uncured have the event. {ratios} among them; {sign}"
+    return (
+        f"when events come. {ratios} of the latency distribution F, which in this structure is "
+        f"not that of the uncured; {sign}"
+    )
+
+
+def reference_sentences(design: Design) -> list[str]:
+    """The level that each category's coefficients are measured from."""
+    contrasted = {
+        k for term in design.terms for block in term.blocks for k, every in block if not every
+    }
+    phrases = [
+        f"{factor.levels[factor.reference]} for {factor.column or factor.label}"
+        for k, factor in enumerate(design.factors)
+        if factor.levels and k in contrasted
+    ]
+    lead = "Reference levels" if len(phrases) > 1 else "Reference level"
+    return [f"{lead}: {'; '.join(phrases)}."] if phrases else []
+
+
+def family_heading(model: FittedModel) -> str:
+    varies = model.encoder.latency.design.columns or model.encoder.shape.design.columns
+    at_zero = ", with every covariate at 0" if varies else ""
+    return f"The latency's parameters, as flexsurv names them{at_zero}:"
+
+
+def fit_sentences(model: FittedModel) -> list[str]:
+    """The likelihood, what it can be compared with, and where intervals come from."""
+    kind, baseline = "Log-likelihood", model.baseline
+    if model.is_learned:
+        kind = "Out-of-fold log-likelihood"
+    elif not baseline.maximises_likelihood:
+        kind = "Log-likelihood of the residual times"
+    elif model.data.sampled:
+        kind = "Weighted log-likelihood"
+    sentence = f"{kind} {model.log_likelihood_:,.2f}"
+    if np.isfinite(model.aic_):
+        sentence += f", AIC {model.aic_:,.1f}, BIC {model.bic_:,.1f}"
+        sentence += "" if baseline.has_density else " (to compare among Cox baselines only)"
+    if _has_errors(model) and model.has_cure and not (model.doubts_tail and model.fit.hold):
+        return [
+            f"{sentence}.",
+            "The coefficients' standard errors assume that the model and its tail are correct.",
+        ]
+    if _has_errors(model) or model.is_penalised or not model.converged_:
+        return [f"{sentence}."]
+    return [f"{sentence}.", "For standard errors and intervals use cm.bootstrap."]
+
+
+def _has_errors(model: FittedModel) -> bool:
+    return model.fit.uncertainty.covariance is not None
+
+
+def single_effects(model: FittedModel, table: pd.DataFrame, top: int) -> pd.DataFrame:
+    """Those rows of its coefficients, unless 0; in a part with over ``top``, the largest first."""
+    encoder, parts = model.encoder, []
+    for part, encoding in (("incidence", encoder.incidence), ("latency", encoder.latency)):
+        if part not in table.index.unique("part"):  # it is learned, or has no terms
+            continue
+        terms = terms_with_ratios(
+            encoding.design, encoder.shape.design.columns if part == "latency" else ()
+        )
+        some = table.loc[[(part, term) for term in terms]]
+        sizes = (
+            some["estimate"].abs() * pd.Series(encoding.scale, encoding.design.names)[terms].array
+        )
+        sizes, ranked = sizes[sizes > 0], len(sizes) > top
+        parts.append(some.loc[(sizes.sort_values()[::-1] if ranked else sizes).index])
+    return pd.concat(parts) if parts else table
+
+
+_MOST_ROWS = 40
+
+
+@dataclass(frozen=True, repr=False)
+class Summary(Printable):
+    """What `CureModel.summary` returns. It prints as text, or as HTML in a notebook."""
+
+    model: FittedModel
+
+    def blocks(self) -> Iterator[Block]:
+        model = self.model
+        yield "\n".join([model.description, *cure_sentences(model)])
+        if cautions := warning_sentences(model):
+            yield "\n".join(f"Warning: {sentence}" for sentence in cautions)
+        yield "\n".join([*data_sentences(model), end_sentence(model), *tail_sentences(model)])
+        table = model.coefficients_
+        parts, table = table.index.get_level_values("part"), table.droplevel("part")
+        if model.has_cure:
+            yield from self._incidence(table[parts == "incidence"])
+        yield from self._latency(table[parts == "latency"])
+        yield "\n".join([*map(str, model.fit.notes), *fit_sentences(model)])
+
+    def _incidence(self, table: pd.DataFrame) -> Iterator[Block]:
+        model, incidence = self.model, self.model.curves.incidence
+        yield f"Incidence: {incidence_meaning(model)}"
+        if incidence.is_linear:
+            ratios = {"odds ratio": table} if incidence.link == "logit" else {}
+            yield from _coefficients(
+                table, ratios, terms_with_ratios(model.encoder.incidence.design)
+            )
+            yield from reference_sentences(model.encoder.incidence.design)
+
+    def _latency(self, table: pd.DataFrame) -> Iterator[Block]:
+        model, encoder = self.model, self.model.encoder
+        strata, first_shape = model.baseline.strata, len(encoder.latency.design.names)
+        shaped = encoder.shape.design.columns if strata is None else ()
+        if model.curves.latency.predictors:
+            first_shape = len(table) - len(encoder.shape.design.names)
+        table, shapes = table.iloc[:first_shape], table.iloc[first_shape:]
+        if encoder.latency.design.names:
+            yield f"Latency: {latency_meaning(model)}"
+        if len(table) and encoder.latency.design.names:
+            ratio = model.curves.latency.ratio
+            excess = "excess " if model.data.is_relative and ratio == "hazard" else ""
+            ratios = {} if ratio == "probit" else {f"{excess}{ratio} ratio": table}
+            if (hazards := weibull_hazard_ratios(model.fit, encoder)) is not None:
+                ratios["hazard ratio"] = hazards
+            yield from _coefficients(
+                table, ratios, terms_with_ratios(encoder.latency.design, shaped)
+            )
+            yield from reference_sentences(encoder.latency.design)
+        if strata is not None:
+            count = len(encoder.shape.design.names) + 1
+            yield f"Each of the {count:,} levels of {strata!r} has its own baseline."
+        if shaped:
+            yield (
+                "Shape: each estimate adds to the parameter that it names. A covariate that acts "
+                "on the shape has no single ratio: compare its predicted curves."
+            )
+            yield from _coefficients(shapes, {}, ())
+            yield from reference_sentences(encoder.shape.design)
+        if (family := model.family_parameters_) is not None:
+            yield family_heading(model)
+            yield _tidy(family)
+
+
+def _coefficients(
+    table: pd.DataFrame, log_ratios: Mapping[str, pd.DataFrame], terms: Collection[str]
+) -> Iterator[Block]:
+    """A part's estimates and these terms' ratios; of a long table, the first that are not 0."""
+    count = len(table)
+    if count > _MOST_ROWS:
+        table = table[table["estimate"] != 0]
+        # One category's levels must not crowd out the other terms.
+        own_term = table.index.str.replace(r"\[.*?\]", "", regex=True)
+        table = table.groupby(own_term).head(_MOST_ROWS // 4).head(_MOST_ROWS)
+    if log_ratios and terms:
+        # The limits are given once, where they are easiest to read.
+        table = table.drop(columns=["lower", "upper"])
+        for name, logs in log_ratios.items():
+            logs = logs[logs.index.isin(terms) & ~np.isinf(logs["se"])].reindex(table.index)
+            table[name + (" (95% CI)" if logs["se"].notna().any() else "")] = written_ratios(logs)
+    if len(table):
+        yield _tidy(table)
+    if len(table) < count:
+        yield f"{count - len(table):,} more rows are in coefficients_."
+
+
+def _tidy(table: pd.DataFrame) -> pd.DataFrame:
+    empty = table.isna().all() | table.eq("–").all()
+    return table.loc[:, ~empty].rename_axis(None)

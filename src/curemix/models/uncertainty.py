@@ -1,0 +1,186 @@
+"""From a function of the curves to its interval: a percentile of the draws, or the delta method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from curemix.arrays import Bools, Floats
+from curemix.parallel import seed_sequence
+from curemix.tail.posterior import DRAWS
+
+if TYPE_CHECKING:
+    from curemix.models.curves import FittedCurves
+
+# Under a stack of draws, its values have one more axis, in front.
+Function: TypeAlias = Callable[["FittedCurves"], Floats]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A rising map from a quantity's range to the whole line, and its inverse."""
+
+    to: Callable[[Floats], Floats]
+    back: Callable[[Floats], Floats]
+
+
+LOG = Scale(np.log, np.exp)
+LOGIT = Scale(special.logit, special.expit)
+LOG_LOG = Scale(lambda share: -np.log(-np.log(share)), lambda value: np.exp(-np.exp(-value)))
+
+
+def bounded(low: Floats | float, high: Floats | float) -> Scale:
+    """The logit scale, stretched to this range."""
+    return Scale(
+        lambda value: special.logit(np.clip((value - low) / (high - low), 0, 1)),
+        lambda value: low + (high - low) * special.expit(value),
+    )
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """A function of the curves whose limits are wanted, and what is known of it.
+
+    Attributes
+    ----------
+    scale
+        On which its estimate is nearest to normal.
+    reach
+        The latest time on which each of its values rests.
+    times
+        If given, the only ones at which it looks at the latency.
+    variance
+        For a mean over rows that are a sample: what this adds, on the ``scale``.
+    draws
+        How many its percentiles are taken from.
+    is_smooth
+        If not, it has no slope for the delta method.
+    """
+
+    function: Function
+    scale: Scale
+    reach: Floats | float = np.inf
+    times: Floats | None = None
+    variance: Floats | float = 0.0
+    draws: int = DRAWS
+    is_smooth: bool = True
+
+
+class Uncertainty(ABC):
+    """Of some fitted ``curves``. A kind writes `draws`, and gets its `limits`."""
+
+    curves: "FittedCurves"
+
+    @abstractmethod
+    def draws(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+        """The curves as they might truly be, each with its own cure fraction."""
+
+    def stacks(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+        """The same draws, many at once if that is quicker. ``cure_fraction_`` is then an array."""
+        return self.draws(n, rng)
+
+    def is_normal(self, reach: Floats | float) -> Bools | bool:
+        """Whether the `delta_limits` of such a value equal its percentiles."""
+        return False
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether the likelihood is level along some direction, which no draw can follow."""
+        return False
+
+    def delta_limits(self, estimand: Estimand, level: float) -> Floats:
+        raise NotImplementedError
+
+    def limits(self, estimand: Estimand, level: float) -> Floats:
+        """The lower limit of each of a function's values, and then the upper."""
+        with np.errstate(all="ignore"):
+            if np.all(is_normal := self.is_normal(estimand.reach) & estimand.is_smooth):
+                return self.delta_limits(estimand, level)
+            drawn = self.percentiles(estimand, level)
+            if not (np.any(is_normal) or self.is_unbounded):
+                return drawn
+            closed = self.delta_limits(estimand, level)
+        return np.where(is_normal, closed, hull(drawn, closed) if self.is_unbounded else drawn)
+
+    def percentiles(self, estimand: Estimand, level: float) -> Floats:
+        stacks = self.fixed(estimand.draws)
+        join = np.concatenate if np.ndim(stacks[0].members[0].cure_fraction_) else np.stack
+        values = join([estimand.function(one) for one in stacks])
+        if np.any(estimand.variance):
+            noise = normal_scores(len(values), 1, np.random.default_rng(1))[:, 0]
+            scale, error = estimand.scale, np.sqrt(estimand.variance + 0 * values[0])
+            shifts = np.multiply.outer(noise, np.nan_to_num(error))
+            # It was measured at the estimate, and the scale must not magnify it elsewhere.
+            own, drawn = (
+                np.nan_to_num(scale.back(scale.to(one) + shifts) - one)
+                for one in (estimand.function(self.curves), values)
+            )
+            values = values + np.where(np.abs(own) < np.abs(drawn), own, drawn)
+        return self.central(values, level)
+
+    def fixed(self, n: int) -> Sequence["FittedCurves"]:
+        """Stacks from the same points every time, so that no limit changes between calls."""
+        known = vars(self).setdefault("_fixed", {})
+        if n not in known:
+            known[n] = self.stacks(n, np.random.default_rng(0))
+        stacks: Sequence[FittedCurves] = known[n]
+        return stacks
+
+    def central(self, values: Floats, level: float) -> Floats:
+        return central(values, level)
+
+    def cure_limits(self, level: float) -> Floats:
+        """Of the training rows' cure fraction, which are a sample."""
+        curves = self.curves
+        relative = np.mean([one.relative_sampling_error for one in curves.members])
+        variance = (relative / (1 - curves.cure_fraction_)) ** 2
+        cure = Estimand(lambda one: np.asarray(one.cure_fraction_), LOGIT, variance=variance)
+        with np.errstate(all="ignore"):
+            return self.percentiles(cure, level)
+
+
+@dataclass
+class Certainty(Uncertainty):
+    """That of one draw."""
+
+    curves: "FittedCurves"
+
+    def draws(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+        return [self.curves] * n
+
+    def stacks(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+        return [self.curves]
+
+
+def central(values: Floats, level: float) -> Floats:
+    """Percentile limits along the first axis, of those that exist. They may be infinite."""
+    ordered = np.sort(np.moveaxis(values, 0, -1).copy(), axis=-1)
+    count = len(values) - np.isnan(ordered).sum(axis=-1, keepdims=True)
+    outside = np.maximum(((count + 1) * (1 - level) / 2 + 1e-9).astype(int), 1)
+    ranks = np.concatenate([outside - 1, count - outside], axis=-1)
+    return np.moveaxis(np.take_along_axis(ordered, ranks, -1), -1, 0)
+
+
+def hull(limits: Floats, other: Floats) -> Floats:
+    """The least intervals that hold both."""
+    return np.array([np.fmin(limits[0], other[0]), np.fmax(limits[-1], other[-1])])
+
+
+def normal_scores(n: int, count: int, rng: np.random.Generator) -> Floats:
+    """A Latin hypercube of normal deviates. If there are enough, their covariance is made exact."""
+    ranks = rng.permuted(np.tile(np.arange(n), (count, 1)), axis=1).T
+    if n < 10 * count or n < 100:
+        return np.asarray(special.ndtri((ranks + rng.random(ranks.shape)) / n))
+    scores = special.ndtri((ranks + 0.5) / n)
+    return np.linalg.solve(np.linalg.cholesky(scores.T @ scores / n), scores.T).T
+
+
+def generator_for(curves: "FittedCurves", random_state: int | None) -> np.random.Generator:
+    """The stream of these curves' draws, which no other fit has under the same seed."""
+    marks = [*curves.training.fingerprint]
+    for one in curves.members:
+        marks += [one.log_likelihood_, len(one.curves.parameters)]
+    return np.random.default_rng(seed_sequence(random_state, marks))

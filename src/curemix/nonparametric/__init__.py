@@ -1,1 +1,0 @@
-"""Survival as the data show it, with no model."""

@@ -1,0 +1,143 @@
+"""Averaging fitted models: which may be averaged, and with what weights."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+
+from curemix.arrays import Floats
+from curemix.errors import CuremixWarning, InputError, listing
+from curemix.estimators.combined import ModelAverage
+from curemix.inference.bootstrap import same_sums
+from curemix.inference.criteria import why_no_likelihood
+from curemix.models.average import AveragedCurves
+from curemix.models.curves import FittedCurves, curves_of
+from curemix.validation.comparison import KAPLAN_MEIER, Comparison
+
+_OWN = "Leave it out, or give your own weights=."
+
+
+def average(models: Any, weights: Mapping[str, float] | ArrayLike | None = None) -> ModelAverage:
+    """Average the survival curves of models that were fitted to the same rows.
+
+    The result serves wherever a model predicts: `intervals`, `draws`, `standardise`, `life_years`,
+    scores and plots. Each draw comes from one model, so its limits hold the models' disagreement.
+    A model that did not converge gets no weight, with a warning.
+
+    Parameters
+    ----------
+    models : list, dict, or the result of `standard_models` or `compare`
+    weights : list or dict, optional
+        One for each model, in any unit. By default Akaike's, in proportion to exp(−AIC / 2).
+
+    Returns
+    -------
+    ModelAverage
+        With ``weights``, ``models_`` and ``notes``, the ``predict_`` methods and ``save``.
+    """
+    named, failed = _named(models)
+    curves = {name: _curves(name, one) for name, one in named.items()}
+    _require_same_data(curves)
+    shares = akaike_weights(curves) if weights is None else _own_weights(curves, weights)
+    mean = AveragedCurves(curves, shares, failed)
+    for sentence in mean.left_out():
+        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    return ModelAverage(mean)
+
+
+def akaike_weights(models: Mapping[str, FittedCurves]) -> Floats:
+    """0 for a fit that did not converge. Any other must have a likelihood of the same kind."""
+    kinds, scores = dict[str, str](), np.full(len(models), -np.inf)
+    for k, (name, model) in enumerate(models.items()):
+        if not model.converged_:
+            continue
+        for one in model.members:
+            if reason := why_no_likelihood(one):
+                raise InputError(f"Model {name!r} has no AIC, since {reason}. {_OWN}")
+            kind = one.fit.likelihood_kind(one.options.ties)
+            kinds.setdefault(f"{kind} of rounded times" if one.rounding.step else kind, name)
+        scores[k] = -sum(one.aic_ for one in model.members) / 2
+    if not kinds:
+        raise InputError("No model converged, so there is nothing to average.")
+    if len(kinds) > 1:
+        (first, one_name), (second, other), *_ = kinds.items()
+        raise InputError(
+            f"The AIC of {other!r} cannot be compared with that of {one_name!r}: one has the "
+            f"likelihood of {second}, and the other of {first}. {_OWN}"
+        )
+    return np.asarray(special.softmax(scores))
+
+
+def _named(models: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The models by name, and the names of any that gave no fit."""
+    failed = tuple(getattr(models, "failed", ()))
+    if isinstance(models, Comparison):
+        failed = tuple(models.table.index.difference([*models.models, KAPLAN_MEIER]))
+        models = models.models
+    if isinstance(models, Mapping):
+        named = {str(name): one for name, one in models.items()}
+    elif isinstance(models, Iterable) and not isinstance(models, str):
+        named = {f"model {k}": one for k, one in enumerate(models, start=1)}
+    else:
+        raise InputError(
+            "Give a list or a dict of fitted models, or the result of cm.standard_models or "
+            f"cm.compare; not a {type(models).__name__}."
+        )
+    if not named:
+        raise InputError("There are no models to average.")
+    return named, failed
+
+
+def _curves(name: str, model: object) -> FittedCurves:
+    try:
+        curves = curves_of(model)
+    except ValueError as error:  # as an unfitted model's is
+        raise InputError(f"Cannot average {name!r}. {error}") from None
+    if curves.events or isinstance(curves, AveragedCurves):
+        raise InputError(f"Cannot average {name!r}, a {type(model).__name__}. Give its models_.")
+    return curves
+
+
+def _require_same_data(models: Mapping[str, FittedCurves]) -> None:
+    (first, own), *others = ((name, one.training) for name, one in models.items())
+    for name, other in others:
+        if (own.background, own.is_relative) != (other.background, other.is_relative):
+            fault = "they have different background mortality"
+        elif own.roles.external != other.roles.external:
+            fault = "they have different external counts"
+        elif own.subjects != other.subjects:
+            fault = (
+                f"they were fitted to {own.subjects:,.0f} and {other.subjects:,.0f} subjects. If a "
+                "covariate has gaps, fit every model to the complete rows"
+            )
+        elif not same_sums(own.fingerprint[:1], other.fingerprint[:1], own.subjects):
+            fault = "they were fitted to different rows, or outcomes"
+        else:
+            continue
+        raise InputError(f"Cannot average {first!r} with {name!r}: {fault}.")
+
+
+def _own_weights(models: Mapping[str, FittedCurves], weights: Any) -> Floats:
+    if isinstance(weights, Mapping | pd.Series):
+        given = {str(name): weight for name, weight in weights.items()}
+        if odd := sorted(given.keys() ^ models.keys()):
+            raise InputError(
+                f"weights must name each model ({listing(models)}), and no other. "
+                f"Check {listing(odd)}."
+            )
+        weights = [given[name] for name in models]
+    shares = np.asarray(pd.to_numeric(np.ravel(weights), errors="coerce"), dtype=float)
+    if len(shares) != len(models) or not ((shares >= 0).all() and 0 < shares.sum() < np.inf):
+        raise InputError(
+            f"weights must be {len(models)} numbers, one for each model, none below 0 and not all "
+            f"0; not {weights!r:.60}."
+        )
+    if lost := [
+        n for (n, one), w in zip(models.items(), shares, strict=True) if w and not one.converged_
+    ]:
+        raise InputError(f"The fit of {listing(lost)} did not converge, so its weight must be 0.")
+    return np.asarray(shares / shares.sum())

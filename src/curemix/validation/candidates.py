@@ -1,0 +1,340 @@
+"""The usual sets of models: for a comparison, and for an appraisal (NICE TSD 14 and 21)."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import compress, product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curemix.data.columns import as_frame
+from curemix.data.formulas.design import columns_used
+from curemix.data.formulas.parsing import parse, quote
+from curemix.data.sample import Sample, gather
+from curemix.display import Block, Printable, percent
+from curemix.errors import CuremixWarning, InputError, counted, listing, look_up
+from curemix.estimators.combined import face_of
+from curemix.estimators.cure_model import CureModel
+from curemix.families.royston_parmar import SPLINES
+from curemix.fitting.latency import resolve_baseline
+from curemix.inference.criteria import information_criteria, is_nearly_singular, why_no_likelihood
+from curemix.likelihood.structure import Transformation, resolve_structure
+from curemix.models.average import is_on_boundary
+from curemix.models.curves import FittedCurves, curves_of
+from curemix.models.fitted import FittedModel
+from curemix.models.joined import ArmCurves
+from curemix.models.request import Request
+from curemix.models.specification import Options
+from curemix.parallel import Progress, run_tasks
+from curemix.validation.averaging import akaike_weights
+
+MAX_CANDIDATES = 500
+# Whether a covariate is in the incidence, and in the latency.
+_PLACES = {
+    "both": (True, True),
+    "incidence": (True, False),
+    "latency": (False, True),
+    "neither": (False, False),
+}
+
+
+def candidates(
+    covariates: str | Sequence[str] = (),
+    *,
+    baselines: str | Sequence[str] = ("weibull", "lognormal", "loglogistic"),
+    structures: str | Sequence[str | Transformation] = ("mixture", "none"),
+    parts: str | Sequence[str] = "both",
+    **options: Any,
+) -> dict[str, CureModel]:
+    """Build every combination of baseline, structure and placing of the covariates, for `compare`.
+
+    Parameters
+    ----------
+    covariates : str or list of str
+        Names of columns, or a formula, each of whose terms is placed as one.
+    baselines, structures : list
+        As in `CureModel`. ``"aft"`` is combined with the mixture and with ``"none"`` only.
+    parts : list of {"both", "incidence", "latency", "neither"}
+        Where each covariate may go, independently of the others. All four choices for three
+        covariates make 64 placings. The limit is 500 models.
+    **options
+        Given to every `CureModel`, such as ``learner="probit"``.
+
+    Returns
+    -------
+    dict
+        Unfitted models, named like ``"weibull mixture: age + sex | age"``, where the incidence is
+        before the bar and the latency after it. With one placing, just ``"weibull mixture"``.
+    """
+    if isinstance(covariates, str):
+        terms = [":".join(v.call or quote(v.label) for v in term) for term in parse(covariates)]
+        labels = [":".join(v.label for v in term) for term in parse(covariates)]
+    else:
+        labels = list(dict.fromkeys(map(str, covariates)))
+        terms = [quote(label) for label in labels]
+    places = [look_up("part", part, _PLACES) for part in _listed(parts, "parts")]
+    forms = list(product(_listed(baselines, "baselines"), _listed(structures, "structures")))
+    if len(places) ** len(terms) * len(forms) > MAX_CANDIDATES:
+        raise InputError(
+            f"{len(forms)} forms, with {len(places)} choices of part for each of {len(terms):,} "
+            f"covariates, are more than the limit of {MAX_CANDIDATES} models. Keep to those that "
+            "you could defend, or let penalty='lasso' choose the covariates."
+        )
+    models = {}
+    for baseline, structure in forms:
+        latency_form, form = resolve_baseline(baseline), resolve_structure(structure)
+        if latency_form.needs_mixture and not form.is_mixture:
+            continue
+        for placing in product(places, repeat=len(terms)):
+            chosen = [[place[part] for place in placing] for part in (0, 1)]
+            name = f"{baseline} {form.name if form.has_cure else 'no cure'}"
+            if not form.has_cure:
+                # There is only one part to put a covariate in.
+                chosen = [[], [any(place) for place in placing]]
+            if len(places) > 1 and terms:
+                shown = [
+                    _sum(compress(labels, part)) for part in chosen[0 if form.has_cure else 1 :]
+                ]
+                name += f": {' | '.join(shown)}"
+            incidence, latency = (_sum(compress(terms, part)) for part in chosen)
+            models[name] = CureModel(
+                incidence, latency, baseline=baseline, structure=structure, **options
+            )
+    return models
+
+
+def _listed(choices: Any, name: str) -> list[Any]:
+    listed = (
+        [choices] if isinstance(choices, str | Transformation) else list(dict.fromkeys(choices))
+    )
+    if not listed:
+        raise InputError(f"{name} is empty, so there is no model to build.")
+    return listed
+
+
+def _sum(terms: Iterable[str]) -> str:
+    return " + ".join(terms) or "1"
+
+
+FAMILIES = ("exponential", "weibull", "gompertz", "lognormal", "loglogistic", "gengamma", *SPLINES)
+_MOST_ARMS = 20
+_NO_EVENTS = 0.01
+# Fewer are all fitted in the time that workers take to start.
+_ROWS_FOR_WORKERS = 5000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StandardModels(Printable, Mapping[str, Any]):
+    """What `curemix.standard_models` returns: the fitted models by name, the least AIC first.
+
+    Attributes
+    ----------
+    failed
+        Why each model that gave no fit did not.
+    """
+
+    models: dict[str, Any]
+    failed: dict[str, str]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.models[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.models)
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.models
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each model, failed or not: its form, criteria, Akaike weight and flags."""
+        curves = {name: curves_of(one) for name, one in self.items()}
+        names = pd.Index([*curves, *self.failed], name="model")
+        sound = {name: one for name, one in curves.items() if _has_aic(one)}
+        criteria = information_criteria(
+            pd.Series({name: self[name].n_parameters_ for name in curves}),
+            pd.Series({name: self[name].log_likelihood_ for name in sound}, list(curves), float),
+            next(iter(curves.values())).training.subjects,
+        )
+        parts = [name.split(", ") for name in names]
+        form = {
+            "family": [one[0] for one in parts],
+            "cure": ["cure" in one for one in parts],
+            "arms": ["apart" if "apart" in one else "together" for one in parts],
+        }
+        weights = pd.Series(akaike_weights(sound) if sound else None, list(sound), float)
+        return pd.DataFrame(form, names).assign(
+            **{str(name): column for name, column in criteria.items()},
+            weight=weights.reindex(names, fill_value=0.0),
+            cure_fraction=pd.Series({name: one.cure_fraction_ for name, one in curves.items()}),
+            flags=[_flag(curves[name]) if name in curves else "failed" for name in names],
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Which models failed and why, which did not converge, and any doubt about the times."""
+        reasons = pd.Series(self.failed, dtype=object)
+        notes = [
+            f"No fit for {listing(n)}: {why}" for why, n in reasons.groupby(reasons).groups.items()
+        ]
+        if lost := [name for name, one in self.items() if not one.converged_]:
+            notes.append(f"The fit of {listing(lost)} did not converge, and has no AIC.")
+        one = curves_of(next(iter(self.values()))).members[0]
+        if one.options.rounding == "auto" and one.rounding.step and one.data.zero_times:
+            notes.append(
+                f"Times are in steps of {one.rounding.step:.4g}, and some are 0. If they were "
+                "rounded down or to the nearest, set rounding=, or events are up to a step early."
+            )
+        return tuple(notes)
+
+    def blocks(self) -> Iterator[Block]:
+        table = self.table.rename_axis(None)
+        yield f"{counted(len(table), 'model')}, the least AIC first."
+        shown = table[["k", "aic", "bic"]].set_axis(["k", "AIC", "BIC"], axis="columns")
+        yield shown.map(lambda value: "–" if np.isnan(value) else f"{value:.1f}").assign(
+            k=table["k"].map(lambda k: "–" if np.isnan(k) else f"{k:.0f}"),
+            weight=table["weight"].map(percent),
+            cured=table["cure_fraction"].where(table["cure"]).map(percent),
+            flags=table["flags"],
+        )
+        yield from self.notes
+
+
+def standard_models(
+    data: Any,
+    treatment: str | None = None,
+    *,
+    rounding: str = "auto",
+    n_jobs: int | None = None,
+    progress: Progress | None = None,
+    **outcome: Any,
+) -> StandardModels:
+    """Fit six families and nine splines, each with and without cure, arms together and apart.
+
+    The families are the exponential, Weibull, Gompertz, log-normal, log-logistic and generalised
+    gamma. The splines have 1 to 3 knots, on the hazard, odds and normal scales. Together, the
+    treatment acts on the cure fraction and on the location; apart, each arm has a fit of its own.
+    Each states its own tail (``tail="family"``), and it is their `average` that carries the doubt.
+
+    Parameters
+    ----------
+    data : DataFrame
+    treatment : str, optional
+        The column of arms. Without it there are 30 models, and with it 60.
+    rounding : str
+        As in `CureModel`.
+    n_jobs, progress
+        As in `bootstrap`. Fewer than 5,000 rows are fitted in this process.
+    **outcome
+        ``time=``, ``event=``, ``background=``, ``external=`` and the rest, as in `CureModel.fit`.
+
+    Returns
+    -------
+    StandardModels
+        A mapping from names such as ``"weibull, cure, apart"`` to fitted models, for `average`.
+        ``table`` has their AIC, BIC, weights and flags.
+    """
+    frame = as_frame(data)
+    if treatment is not None and outcome.get("subject") is not None:
+        raise InputError("standard_models takes one row a subject, so leave subject= out.")
+    sample = gather(frame, columns_used([] if treatment is None else [treatment], frame), **outcome)
+    if treatment is not None and not 1 < (arms := sample.frame[treatment].nunique()) <= _MOST_ARMS:
+        raise InputError(
+            f"Column {treatment!r} has {counted(arms, 'value')}, and a treatment needs 2 to "
+            f"{_MOST_ARMS}. For a single arm, leave it out."
+        )
+    sample = replace(sample, outcome=sample.outcome.rounded(rounding))
+    forms = list(product(FAMILIES, (False, True)))
+    if n_jobs and len(sample) < _ROWS_FOR_WORKERS:
+        n_jobs = 1
+    fit = partial(_fit, sample, treatment, rounding)
+    results = run_tasks(fit, forms, n_jobs=n_jobs, progress=progress)
+    fits, failed = dict[str, FittedCurves](), dict[str, str]()
+    for own_fits, own_failures in results:
+        fits |= own_fits
+        failed |= own_failures
+    if not fits:
+        raise InputError(next(iter(failed.values())))
+    faces = {name: face_of(one) for name, one in fits.items()}
+    order = sorted(faces, key=lambda name: faces[name].aic_ if _has_aic(fits[name]) else np.inf)
+    _require_hazard(fits[order[0]], sample, treatment)
+    models = StandardModels({name: faces[name] for name in order}, failed)
+    for sentence in models.notes:
+        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    return models
+
+
+def _require_hazard(best: FittedCurves, sample: Sample, treatment: str | None) -> None:
+    """Refuse an arm whose hazard is 0. Held on that boundary, its survival would look certain."""
+    arms = sample.frame.drop_duplicates(treatment) if treatment else sample.frame.iloc[:1]
+    hazards = best.evaluate(Request(arms), "cumulative_hazard", np.full((1, 1), best.training.end))
+    if not is_on_boundary(best) or hazards.min() * best.training.subjects > _NO_EVENTS:
+        return
+    whom = (
+        f"Where {treatment} is {arms[treatment].iloc[hazards.argmin()]}, there"
+        if treatment
+        else "There"
+    )
+    is_relative = best.training.is_relative
+    fault = "no more deaths than the life table expects" if is_relative else "no events"
+    advice = " Check the table's match and smr=." if is_relative else ""
+    raise InputError(
+        f"{whom} are {fault}, so there is no hazard to extrapolate.{advice}"
+        f"{' The other arms can be fitted without it.' if treatment else ''}"
+    )
+
+
+def _fit(
+    sample: Sample, treatment: str | None, rounding: str, form: tuple[str, bool]
+) -> tuple[dict[str, FittedCurves], dict[str, str]]:
+    """One form with the arms together and apart: the fits, and the reason for any that failed."""
+    family, has_cure = form
+    name = f"{family}, cure" if has_cure else family
+    names = [name] if treatment is None else [name, f"{name}, apart"]
+
+    def fit(formula: str, rows: Sample) -> FittedModel:
+        incidence, structure = (formula, "mixture") if has_cure else ("1", "none")
+        model = CureModel(incidence, formula, baseline=family, structure=structure, tail="family")
+        return FittedModel.of(replace(Options.of(model), rounding=rounding), rows, as_read=True)
+
+    fits: dict[str, FittedCurves] = {}
+    place = ""
+    try:
+        fits[name] = pooled = fit("1" if treatment is None else f"C({quote(treatment)})", sample)
+        if treatment is not None:
+            arms = {}
+            for arm in pooled.encoder.latency.design.factors[0].levels:
+                place = f"Where {treatment} is {arm}: "
+                arms[arm] = fit("1", _arm(sample, treatment, arm))
+            fits[names[1]] = ArmCurves(treatment, arms, pooled)
+    except InputError as error:
+        return fits, dict.fromkeys(names[len(fits) :], f"{place}{error}")
+    return fits, {}
+
+
+def _arm(sample: Sample, treatment: str, arm: Any) -> Sample:
+    """Its times are read as the whole trial's are, so that the likelihoods can be compared."""
+    rows = sample.take((sample.frame[treatment] == arm).to_numpy(dtype=bool))
+    rounding = rows.outcome.rounding
+    own = replace(rounding, instant=rounding.instant and rounding.lag > 0)
+    counts = sample.roles.external
+    roles = replace(sample.roles, external=counts and counts.of_group(treatment, arm))
+    return replace(rows, outcome=rows.outcome.read_as(own), roles=roles)
+
+
+def _has_aic(model: FittedCurves) -> bool:
+    return not any(map(why_no_likelihood, model.members))
+
+
+def _flag(model: FittedCurves) -> str:
+    if not model.converged_:
+        return "not converged"
+    if is_on_boundary(model):
+        return "boundary"
+    return "nearly singular" if any(map(is_nearly_singular, model.members)) else ""

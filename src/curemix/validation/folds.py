@@ -1,0 +1,344 @@
+"""Which rows are held out of a fit: by cross-validation, a splitter, groups or a test set."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from curemix.arrays import Floats, Ints
+from curemix.data.nonparametric import KaplanMeier, kaplan_meier
+from curemix.data.outcome import Outcome
+from curemix.data.paths import require_one_a_subject
+from curemix.data.sample import Sample, column_of
+from curemix.data.subsamples import deal
+from curemix.errors import InputError, whole_number
+from curemix.likelihood.log_score import score_cells
+from curemix.parallel import seed_sequence
+from curemix.validation.scored_rows import kept_rows, read_times, require_follow_up, subgroups
+from curemix.validation.scores import AT_HORIZON
+
+MAX_SPLITS = 1000
+
+
+@dataclass(frozen=True)
+class GivenFolds:
+    """Each fold's training rows and held-out rows, as positions in a sample."""
+
+    pairs: list[tuple[Ints, Ints]]
+
+    @property
+    def held(self) -> Ints:
+        """The rows that are held out at least once."""
+        return np.unique(np.concatenate([held for _, held in self.pairs]))
+
+
+def row_labels(source: Any, name: str, frame: pd.DataFrame, sample: Sample) -> "pd.Series[Any]":
+    """A column, or one value for each row of ``frame``, on the rows that the sample kept."""
+    labels = column_of(frame, source, name)
+    require_one_a_subject(labels, frame, sample, f"{name}=")
+    labels = labels.iloc[kept_rows(frame, sample)]
+    if (gaps := labels.isna().to_numpy()).any():
+        raise InputError(
+            f"{name}= needs a value in every row, but {labels.name!r} has none in row "
+            f"{labels.index[gaps][0]}. Fill it in, or remove such rows."
+        )
+    return labels
+
+
+def read_cv(
+    cv: Any, frame: pd.DataFrame, sample: Sample, groups: "pd.Series[Any] | None", *, has_test: bool
+) -> Any:
+    """A number of folds, or None, as it is; anything else as `GivenFolds`."""
+    if cv is None or isinstance(cv, Number):
+        return cv
+    if has_test:
+        raise InputError("Give the held-out rows by cv= or by test=, not by both.")
+    return _read_folds(cv, frame, sample, groups)
+
+
+def _read_folds(
+    cv: Any, frame: pd.DataFrame, sample: Sample, groups: "pd.Series[Any] | None"
+) -> GivenFolds:
+    """Split the user's whole table, so that a row left out for a missing value shifts no other."""
+    kept = kept_rows(frame, sample)
+    place = np.full(len(frame), -1)
+    place[kept] = np.arange(len(kept))
+    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise InputError(
+            "cv is a whole number of folds, a scikit-learn splitter or a list of (training, "
+            f"held-out) positions; not {cv!r:.60}."
+        )
+    if hasattr(cv, "split"):
+        # A row that was left out borrows the first one's event and group.
+        rows = np.maximum(place, 0)
+        if (subject := dict(sample.roles.columns).get("subject")) is not None:
+            rows = pd.Series(rows).groupby(frame[subject].to_numpy()).transform("max").to_numpy()
+        cv = _split(cv, frame, sample.outcome.event[rows], groups, rows)
+    pairs = []
+    for number, pair in enumerate(islice(cv, MAX_SPLITS + 1), start=1):
+        if number > MAX_SPLITS:
+            raise InputError(f"cv gives more than the limit of {MAX_SPLITS:,} folds.")
+        training, held = _positions(pair, number, len(frame))
+        if len(both := np.intersect1d(training, held)):
+            raise InputError(
+                f"Fold {number} of cv both fits to and scores row {frame.index[both[0]]}."
+            )
+        side = np.zeros(len(frame), dtype=np.intp)
+        side[training], side[held] = 1, 2
+        require_one_a_subject(side, frame, sample, f"Fold {number} of cv")
+        training, held = (place[rows][place[rows] >= 0] for rows in (training, held))
+        if len(held):
+            pairs.append((training, held))
+    if not pairs:
+        raise InputError("cv holds out no row that can be scored.")
+    return GivenFolds(pairs)
+
+
+def _split(
+    splitter: Any, frame: pd.DataFrame, event: Any, groups: "pd.Series[Any] | None", rows: Ints
+) -> Iterator[Any]:
+    # scikit-learn warns of groups that a splitter ignores, but here they serve the errors too.
+    routing = getattr(splitter, "get_metadata_routing", None)
+    reads = routing is None or "groups" in routing().consumes("split", ["groups"])
+    labels = groups.to_numpy()[rows] if groups is not None and reads else None
+    try:
+        yield from splitter.split(frame, event.astype(int), labels)
+    except ValueError as error:
+        advice = " Give groups=, a column's name or one value a row." if groups is None else ""
+        raise InputError(
+            f"{type(splitter).__name__} cannot split these rows: {error}"
+            + (advice if "groups" in str(error) else "")
+        ) from None
+
+
+def _positions(pair: Any, number: int, count: int) -> list[Ints]:
+    sides = [np.asarray(side) for side in pair] if isinstance(pair, Iterable) else []
+    sides = [np.flatnonzero(s) if s.dtype == bool and s.shape == (count,) else s for s in sides]
+    if len(sides) != 2 or any(
+        side.ndim != 1
+        or (side.size and not (side.dtype.kind in "iu" and 0 <= side.min() <= side.max() < count))
+        for side in sides
+    ):
+        raise InputError(
+            f"Fold {number} of cv must be a pair of training and held-out rows, each given as "
+            f"positions from 0 to {count - 1:,} or as a mask of that length."
+        )
+    return [side.astype(np.intp) for side in sides]
+
+
+def folds_by_group(
+    groups: "pd.Series[Any]", count: int, repeats: int, rng: np.random.Generator
+) -> GivenFolds:
+    """Whole groups dealt at random, into folds of nearly as many groups each."""
+    codes, labels = pd.factorize(groups.astype(str), sort=True)
+    if len(labels) < count:
+        raise InputError(
+            f"{groups.name!r} has too few values ({len(labels):,}) for {count} folds. Use a "
+            "smaller cv=, of at least 2."
+        )
+    deals = ((rng.permutation(len(labels)) % count)[codes] for _ in range(repeats))
+    return GivenFolds(
+        [(np.flatnonzero(d != k), np.flatnonzero(d == k)) for d in deals for k in range(count)]
+    )
+
+
+MAX_HORIZONS = 20
+_LEAST_UNCENSORED = 0.05
+_FEWEST_FOR_CENSORING = 50
+
+
+@dataclass(frozen=True)
+class Split:
+    """Positions and weights of the rows to fit to, and of the rows to score."""
+
+    training: Ints
+    training_weights: Floats
+    held: Ints
+    held_weights: Floats
+    cells: Floats
+    at_random: bool = True
+
+    def censoring(self, held: Outcome, pooled: KaplanMeier) -> KaplanMeier:
+        """A period or a centre has a follow-up of its own, if it has the subjects to show it."""
+        if self.at_random or held.subjects.count < _FEWEST_FOR_CENSORING:
+            return pooled
+        return kaplan_meier(held, censoring=True)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Scored rows that share an estimate of the censoring distribution."""
+
+    label: Hashable
+    rows: Ints
+    censoring: KaplanMeier
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The scored rows, and what is measured on them. A layer is all rows, or all subgroups.
+
+    Rows with the same number in ``clusters`` are not independent.
+    """
+
+    sample: Sample
+    times: Floats
+    layers: list[list[Group]]
+    clusters: Ints | None = None
+
+    @property
+    def rows(self) -> Ints:
+        """Those of the sample that are ever held out."""
+        return self.layers[0][0].rows
+
+    @property
+    def metrics(self) -> list[str]:
+        at_horizons = [metric_name(name, time) for time in self.times for name in AT_HORIZON]
+        overall = ["integrated_brier", "concordance"] if len(self.times) else []
+        return ["log_score", *at_horizons, *overall]
+
+
+def metric_name(metric: str, time: float) -> str:
+    return f"{metric}_{time:.12g}"
+
+
+def cells_reached(cells: Floats, censoring: KaplanMeier) -> Floats:
+    """The training rows' cells, as far as the scored rows' own follow-up goes."""
+    return cells[censoring.before(cells) >= _LEAST_UNCENSORED]
+
+
+def plan_scoring(
+    scored: Sample,
+    times: ArrayLike | None,
+    by: "pd.Series[Any] | None",
+    held: Ints | None = None,
+    groups: "pd.Series[Any] | None" = None,
+) -> Scoring:
+    """What to measure on these rows, once the horizons are known to lie within follow-up."""
+    horizons = np.empty(0) if times is None else read_times(times)
+    if len(horizons) > MAX_HORIZONS or (horizons == 0).any():
+        raise InputError(f"times must be above 0, and at most {MAX_HORIZONS} in number.")
+    if scored.outcome.special or scored.history is not None:
+        horizons = horizons[:0]
+    held = np.arange(len(scored)) if held is None else held
+    if len(horizons):
+        require_follow_up(scored.outcome.take(held), horizons)
+    layers: list[list[tuple[Hashable, Ints]]] = [[(None, held)]]
+    if by is not None:
+        layers.append([(label, held[rows]) for label, rows in subgroups(by.iloc[held])])
+    censoring = partial(kaplan_meier, censoring=True)
+    return Scoring(
+        scored,
+        horizons,
+        [
+            [Group(label, rows, censoring(scored.outcome.take(rows))) for label, rows in layer]
+            for layer in layers
+        ],
+        None if groups is None else pd.factorize(groups)[0],
+    )
+
+
+def split_rows(
+    sample: Sample,
+    test: Sample | None,
+    cv: int | GivenFolds | None,
+    repeats: int,
+    seed: int | None,
+    groups: "pd.Series[Any] | None" = None,
+) -> list[Split]:
+    """One split for a test set, a split a fold for cross-validation, or none."""
+    if test is not None:
+        if bool(test.outcome.special) != bool(sample.outcome.special):
+            role = (test.outcome.special or sample.outcome.special)[0]
+            raise InputError(f"{role}= is in effect in only one of the training and test rows.")
+        training, held = np.arange(len(sample)), np.arange(len(test))
+        cells = score_cells(sample.outcome)
+        censoring = kaplan_meier(test.outcome, censoring=True)
+        if not (test.outcome.special or len(cells_reached(cells, censoring))):
+            raise InputError(
+                f"The test rows cannot be scored: next to none is followed to time {cells[0]:g}. "
+                "Check that both sets of rows have the same unit of time."
+            )
+        return [Split(training, sample.outcome.weights, held, test.outcome.weights, cells)]
+    if cv is None:
+        return []
+    if isinstance(cv, GivenFolds):
+        if repeats != 1:
+            raise InputError("repeats= is for a number of folds. Use a splitter that repeats.")
+        return list(_as_given(sample, cv))
+    cv, repeats = whole_number("cv", cv, 2), whole_number("repeats", repeats, 1)
+    if cv * repeats > MAX_SPLITS:
+        raise InputError(f"cv times repeats is {cv * repeats:,}, and the limit is {MAX_SPLITS:,}.")
+    rng = np.random.default_rng(seed_sequence(seed))
+    if groups is not None:
+        return list(_as_given(sample, folds_by_group(groups, cv, repeats, rng)))
+    return list(cross_validation(sample, cv, repeats, rng))
+
+
+def _as_given(sample: Sample, folds: GivenFolds) -> Iterator[Split]:
+    weights = sample.outcome.weights
+    for number, (listed, held) in enumerate(folds.pairs, start=1):
+        (rows, copies), held = np.unique(listed, return_counts=True), np.unique(held)
+        training = sample.outcome.take(rows, weights[rows] * copies)
+        if not training.event.any():
+            raise InputError(f"Fold {number} has no event to fit to. Use fewer or other folds.")
+        cells = score_cells(training)
+        yield Split(rows, training.weights, held, weights[held], cells, at_random=False)
+
+
+def cross_validation(
+    sample: Sample, folds: int, repeats: int, rng: np.random.Generator
+) -> Iterator[Split]:
+    outcome, pattern = sample.outcome, _patterns(sample.frame)
+    keys = [pattern, outcome.time, outcome.event, *(getattr(outcome, r) for r in outcome.special)]
+    if 0 < (clusters := outcome.subjects.cluster_count) < folds:
+        raise InputError(f"There are only {clusters} clusters, too few for cv={folds}.")
+    if clusters or sample.history is not None:
+        keys = [np.arange(len(sample))]
+    # Identical rows are dealt as one. Each of them is held out as far as that one is.
+    twins = pd.DataFrame(dict(enumerate(keys))).groupby(list(range(len(keys))), sort=False)
+    twin = twins.ngroup().to_numpy()
+    totals = np.bincount(twin, outcome.weights)
+    for _ in range(repeats):
+        pieces = deal(outcome, pattern[:, None].astype(float), folds, rng)
+        for fold in range(folds):
+            out = pieces.fold == fold
+            shares = np.bincount(twin[pieces.rows[out]], pieces.weights[out], len(totals)) / totals
+            held, rows, weights = (
+                np.flatnonzero(shares[twin]),
+                pieces.rows[~out],
+                pieces.weights[~out],
+            )
+            training = outcome.take(rows, weights)
+            if not (len(held) and training.event.any()):
+                raise InputError(
+                    f"There are too few distinct rows or events for cv={folds}. Use fewer folds, "
+                    "or cv=None for AIC and BIC alone."
+                )
+            held_weights = (outcome.weights * shares[twin])[held]
+            yield Split(rows, weights, held, held_weights, score_cells(training))
+
+
+def require_whole_clusters(sample: Sample, splits: list[Split]) -> None:
+    if (clusters := sample.outcome.subjects.clusters) is None:
+        return
+    for number, split in enumerate(splits, start=1):
+        if len(parted := split.held[np.isin(clusters[split.held], clusters[split.training])]):
+            raise InputError(
+                f"Fold {number} scores row {sample.frame.index[parted[0]]}, and fits to others of "
+                "the same cluster. Give cv= a number and no groups=, or folds of whole clusters."
+            )
+
+
+def _patterns(frame: pd.DataFrame) -> Ints:
+    """A number for each pattern of covariates, whatever their units and the order of the rows."""
+    key = np.zeros(len(frame))
+    for k, name in enumerate(sorted(frame.columns), start=1):
+        key += pd.factorize(frame[name], sort=True)[0] * (2 + np.sin(k))
+    return np.unique(key, return_inverse=True)[1]

@@ -1,0 +1,218 @@
+"""The rows that a metric judges: their outcome, their subgroups, and their predictions."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.pipeline import Pipeline
+
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.columns import as_frame, require_same_index
+from curemix.data.nonparametric import kaplan_meier
+from curemix.data.outcome import Outcome
+from curemix.data.outcome_columns import as_column
+from curemix.data.paths import require_one_a_subject
+from curemix.data.sample import Roles, Sample, events_meant, gather
+from curemix.errors import InputError, unknown
+from curemix.models.competing import competing_of
+from curemix.models.curves import FittedCurves, curves_of
+from curemix.models.fitted import fitted_of
+from curemix.models.prediction import Predictions
+from curemix.models.request import Request, as_times
+
+MAX_SUBGROUPS = 100
+MAX_HORIZONS = 1000
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """``survival`` gives every row's predicted survival at a time, and ``groups`` its subgroup.
+
+    Where events compete, the outcome is of any, and ``survival`` is of not having had the one that
+    is judged. ``diverted`` marks the rows that had another.
+    """
+
+    outcome: Outcome
+    roles: Roles
+    survival: Callable[[float], Floats]
+    groups: "pd.Series[Any] | None" = None
+    converged: bool = True
+    diverted: Bools | np.bool_ = np.False_
+
+    def take(self, rows: Ints) -> tuple[Outcome, Bools]:
+        """Some rows' outcome, and which of them had an event that competes."""
+        return self.outcome.take(rows), np.broadcast_to(self.diverted, len(self.outcome))[rows]
+
+
+def read_scored(
+    model: Any, data: Any, y: Any, times: Floats | None, by: Any, outcome: dict[str, Any]
+) -> ScoredRows:
+    """Read the arguments that the metrics share. ``model`` may be predicted survival itself."""
+    frame, outcome = as_frame(data), dict(outcome)
+    curves, seen = unwrap(model, data) if is_model(model) else (None, None)
+    meant = events_meant(curves.events if curves else (), outcome.pop("cause", None))
+    if curves is None:
+        sample = gather(frame, [], y, **outcome)
+        numbers = _from_numbers(model, frame, sample, times)
+        return ScoredRows(sample.outcome, sample.roles, numbers, groups_in(sample, by, frame))
+    causes = competing_of(curves).cause_samples(seen, y, **outcome) if curves.events else None
+    sample = causes.any_event if causes else curves.sample(seen, y, **outcome)
+    if sample.history is not None:
+        raise InputError(
+            "This score needs each subject's survival at a horizon, and these covariates change "
+            "and are known only up to the event. Use model.score or cm.compare, or give one row a "
+            "subject, with the first values."
+        )
+    groups = groups_in(sample, by, frame, seen)
+    if causes is None:
+        survival = curves.survival_of(sample.frame)
+
+        def recorded(time: float) -> Floats:
+            return survival(curves.rounding.passed(np.full((1, 1), time)), None)[:, 0]
+
+        return ScoredRows(sample.outcome, sample.roles, recorded, groups, curves.converged_)
+
+    def spared(at: Floats) -> Floats:
+        shares = competing_of(curves).shares(Request(sample.frame), at[None], recorded=True)
+        return np.asarray(1 - shares[:-1][meant].sum(axis=0).T)
+
+    # An incidence is an integral from 0, so all the horizons cost no more than the last.
+    known = {} if times is None else dict(zip(times.tolist(), spared(times), strict=True))
+
+    def without(time: float) -> Floats:
+        return np.asarray(known[time] if known else spared(np.array([time]))[0])
+
+    diverted = sample.outcome.event & ~meant[causes.which]
+    return ScoredRows(sample.outcome, sample.roles, without, groups, curves.converged_, diverted)
+
+
+def is_model(model: Any) -> bool:
+    """Whether it predicts, where predictions themselves could have been given."""
+    return isinstance(model, Predictions) or hasattr(model, "fit")
+
+
+def unwrap(model: Any, data: Any) -> tuple[FittedCurves, Any]:
+    """The curves at the end of any searches and pipelines, and the table as they see it."""
+    if hasattr(model, "best_estimator_"):
+        return unwrap(model.best_estimator_, data)
+    if isinstance(model, Pipeline):
+        return unwrap(model[-1], model[:-1].transform(data) if len(model) > 1 else data)
+    return curves_of(model), data
+
+
+def one_event(model: Any, data: Any) -> tuple[FittedCurves, Any]:
+    """As `unwrap`, for a check that would pool competing events."""
+    curves, seen = unwrap(model, data)
+    return fitted_of(curves) if curves.events else curves, seen
+
+
+def read_times(times: ArrayLike | None) -> Floats:
+    values = np.empty(0) if times is None else as_times(times, "times")
+    if not (len(values) and np.isfinite(values).all()):
+        raise InputError(f"times must be one or more finite times, not {times!r:.60}.")
+    if len(values) > MAX_HORIZONS:
+        raise InputError(f"There are {len(values):,} times, and the limit is {MAX_HORIZONS:,}.")
+    if len(np.unique(values)) < len(values):
+        raise InputError(f"times holds the same time twice: {times!r:.60}.")
+    return values
+
+
+def require_right_censored(outcome: Outcome, what: str, allowed: tuple[str, ...] = ()) -> None:
+    if roles := [role for role in outcome.special if role not in allowed]:
+        raise InputError(
+            f"{what} cannot allow for {roles[0]}=. Judge such a model by its held-out "
+            "log-likelihood, with model.score or cm.compare."
+        )
+
+
+def require_follow_up(outcome: Outcome, times: Floats) -> None:
+    if not kaplan_meier(outcome, censoring=True).before(times.max()) > 0:
+        raise InputError(
+            f"Nobody was followed to time {times.max():g}: follow-up ends at "
+            f"{outcome.time.max():g}. Choose an earlier horizon."
+        )
+
+
+def read_groups(by: Any, frame: pd.DataFrame) -> "pd.Series[Any]":
+    """Each row's subgroup, from a column's name or one value a row."""
+    if isinstance(by, str):
+        if by not in frame.columns:
+            raise unknown("column", by, frame.columns)
+        by = frame[by]
+    groups = as_column(by, "by")
+    if len(groups) != len(frame):
+        raise InputError(f"by has {len(groups):,} values, but there are {len(frame):,} rows.")
+    if isinstance(by, pd.Series):
+        require_same_index(frame.index, groups.index, "by")
+    if (count := groups.nunique()) > MAX_SUBGROUPS:
+        raise InputError(
+            f"{groups.name!r} makes {count:,} subgroups, and the limit is {MAX_SUBGROUPS}. "
+            "Band it first, as with pandas.qcut."
+        )
+    return groups
+
+
+def groups_in(sample: Sample, by: Any, data: Any, seen: Any = None) -> "pd.Series[Any] | None":
+    """The subgroups of a sample's rows. ``seen`` is what a pipeline made of the table, if any."""
+    if by is None:
+        return None
+    kept = kept_rows(as_frame(data if seen is None else seen), sample)
+    groups = read_groups(by, frame := as_frame(data))
+    require_one_a_subject(groups, frame, sample, "by=")
+    return groups.iloc[kept]
+
+
+def subgroups(groups: "pd.Series[Any]") -> Iterator[tuple[Hashable, Ints]]:
+    """Each subgroup's label and rows. Rows that lack a label are a subgroup too."""
+    codes, labels = pd.factorize(groups, sort=True)
+    for code, label in enumerate(labels):
+        yield label, np.flatnonzero(codes == code)
+    if (codes < 0).any():
+        yield "(missing)", np.flatnonzero(codes < 0)
+
+
+def kept_rows(frame: pd.DataFrame, sample: Sample) -> Ints:
+    """Where the sample's rows are in the table that it was gathered from."""
+    if len(sample) == len(frame):
+        return np.arange(len(frame))
+    if not frame.index.is_unique:
+        raise InputError(
+            "Some rows were left out, and the table's index has repeated labels, so the others "
+            "cannot be matched up. Call reset_index(drop=True) on it first."
+        )
+    return np.asarray(frame.index.get_indexer(sample.frame.index))
+
+
+def _from_numbers(
+    predicted: Any, frame: pd.DataFrame, sample: Sample, times: Floats | None
+) -> Callable[[float], Floats]:
+    """Without ``times`` the numbers only rank the rows, so they need not be probabilities."""
+    count = 1 if times is None else len(times)
+    if isinstance(predicted, pd.Series | pd.DataFrame):
+        require_same_index(frame.index, predicted.index, "the predictions")
+    try:
+        values = np.asarray(predicted, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"Expected a fitted CureModel or predicted survival, not {predicted!r:.60}."
+        ) from None
+    values = values[:, None] if values.ndim == 1 else values
+    if values.shape not in ((), (len(frame), count)):
+        raise InputError(
+            f"The predictions have shape {values.shape}, but need a row for each of the "
+            f"{len(frame):,} rows and a column for each of the {count} times."
+        )
+    labelled = isinstance(predicted, pd.DataFrame) and predicted.columns.name == "time"
+    if labelled and times is not None and not np.array_equal(predicted.columns, times):
+        raise InputError(f"The predictions are for times {predicted.columns.tolist()}.")
+    values = np.broadcast_to(values, (len(frame), count))[kept_rows(frame, sample)]
+    if np.isnan(values).any():
+        raise InputError(f"Row {sample.frame.index[np.isnan(values).any(1)][0]} has no prediction.")
+    if times is None:
+        return lambda time: values[:, 0]
+    if (wrong := (values < 0) | (values > 1)).any():
+        raise InputError(f"Predicted survival must lie between 0 and 1, not {values[wrong][0]:g}.")
+    return dict(zip(times.tolist(), values.T, strict=True)).__getitem__

@@ -1,0 +1,276 @@
+"""Which models suit these rows, and which rows to hold out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+
+from curemix.arrays import Ints
+from curemix.data.encoding import learn_encoder
+from curemix.data.nonparametric import kaplan_meier
+from curemix.data.sample import Sample
+from curemix.display import figure
+from curemix.errors import InputError, listing, whole_number
+from curemix.estimators.cure_model import CureModel, fit_sample
+from curemix.fitting.latency import BASELINES, resolve_baseline
+from curemix.fitting.penalty import Penalty
+from curemix.learners import resolve_learner
+from curemix.likelihood.incidence import LINKS
+from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.specification import Options
+from curemix.validation.folds import (
+    MAX_HORIZONS,
+    GivenFolds,
+    cross_validation,
+    folds_by_group,
+    row_labels,
+)
+from curemix.validation.scored_rows import read_times, require_follow_up
+from curemix.workflows.wording.checks import series
+
+# The model with both parts learned.
+FULLY_LEARNED = "auto+timing"
+LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto", FULLY_LEARNED)
+FAMILIES = [name for name, one in BASELINES.items() if not one.has_open_tail]
+_USUAL_FAMILIES = ("weibull", "lognormal", "loglogistic")
+_NEEDS = {
+    "expected_hazard": "a background hazard",
+    "shape": "covariates on its shape",
+    "family": "tail='family'",
+}
+EVENTS_PER_COEFFICIENT = 5
+# Past the first many rows, one split is as sharp as folds. Past the second, more add only time.
+_MOST_FOR_FOLDS, _MOST_COMPARED = 3000, 30_000
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The regression, fitted to all rows; the models to compare, unfitted; and what was decided."""
+
+    name: str
+    model: CureModel
+    rivals: dict[str, CureModel]
+    decisions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """``test`` is None for cross-validation within ``training``, in any ``folds`` given.
+
+    Those are of the sample's ``rows``.
+    """
+
+    training: Sample
+    test: Sample | None
+    cv: int
+    sentence: str
+    folds: GivenFolds | None = None
+    groups: "pd.Series[Any] | None" = None
+    rows: Ints | None = None
+
+
+def line_up(
+    sample: Sample,
+    model: CureModel,
+    baseline: Any,
+    learners: Sequence[str] | None,
+    treatment: str | None,
+) -> Lineup:
+    """``model`` is the logit regression as the user asked for it, but for its baseline."""
+    for learner in set(learners or ()) - {*LINKS, FULLY_LEARNED}:
+        resolve_learner(learner)
+    decisions = []
+    penalty, crowding = _penalty(sample, model, treatment)
+    decisions += [crowding] if crowding else []
+    model = _variant(model, penalty=penalty, baseline=baseline or "cox")
+    refused = [role for role in sample.outcome.special if not BASELINES["cox"].takes(role)]
+    refused += ["shape"] * (model.shape != "1") + ["family"] * (model.tail == "family")
+    if baseline is None and refused:
+        model = _variant(model, baseline=_best_family(sample, model))
+        decisions.append(
+            f"A Cox baseline cannot take {_NEEDS[refused[0]]}, so the latency is "
+            f"{model.baseline}: by AIC, the best of {series(_USUAL_FAMILIES)}. Choose another "
+            "with baseline=."
+        )
+    if not model.latency or model.structure == "none":
+        name = resolve_baseline(model.baseline).name
+        shaped = [one for one in FAMILIES if BASELINES[one].has_shape or model.shape == "1"]
+        rivals = {name: model} | {f: _variant(model, baseline=f) for f in shaped if f != name}
+    elif penalty is not None:
+        name = "ridge"
+        rivals = {name: model, "lasso": _variant(model, penalty=replace(penalty, kind="lasso"))}
+    else:
+        name = "logit"
+        names = dict.fromkeys([name, *(LEARNERS if learners is None else learners)])
+        both = {"learner": "auto", "latency_learner": "auto", "baseline": "cox"}
+        changes = {one: both if one == FULLY_LEARNED else {"learner": one} for one in names}
+        rivals = {one: _variant(model, **own) for one, own in changes.items()}
+    if learners and (skipped := [one for one in learners if one not in (*rivals, "logit")]):
+        decisions.append(
+            f"Not run: {listing(skipped)}. A learner needs a cure fraction, covariates, and enough "
+            "events for them."
+        )
+    model = fit_sample(model, sample)
+    covariates = fitted_of(model).encoder.encode(sample.frame, sample.history)
+    for other in [one for one in rivals if one != name]:
+        try:
+            Options.of(rivals[other]).problem(sample.outcome, covariates)
+        except InputError as refusal:
+            del rivals[other]
+            decisions += [f"Not run: {other}. {refusal}"] if other in (learners or ()) else []
+    notes = fitted_of(model).fit.notes
+    decisions += [str(note) for note in notes if note.topic in ("filled", "pooled")]
+    return Lineup(name, model, rivals, tuple(decisions))
+
+
+def _variant(model: CureModel, **changes: Any) -> CureModel:
+    other: CureModel = clone(model).set_params(**changes)
+    return other
+
+
+def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[Penalty | None, str]:
+    outcome, covariates = sample.outcome, list(model.latency or ())
+    formulas = {"incidence": "1", "latency": covariates, "shape": "1"}
+    preparation = Options.of(model).preparation(outcome.subjects.counts)
+    encoder = learn_encoder(formulas, sample.frame, outcome.weights, preparation, sample.history)[0]
+    count = len(encoder.latency.design.names) * (1 if model.structure == "none" else 2)
+    events = outcome.subjects.take(outcome.event).count
+    free = [treatment] if treatment else []
+    if events >= EVENTS_PER_COEFFICIENT * count or covariates in ([], free):
+        return None, ""
+    kept = f", and leaves {treatment!r} unpenalised" if free else ""
+    return Penalty("ridge", unpenalised=tuple(free)), (
+        f"There are {events:,.0f} events for {count:,} coefficients, fewer than "
+        f"{EVENTS_PER_COEFFICIENT} each. So the regression has a ridge penalty, whose strength is "
+        f"chosen by cross-validation{kept}. Learners are not run: their latency has no penalty."
+    )
+
+
+def _best_family(sample: Sample, model: CureModel) -> str:
+    """The usual family of least AIC, among those that fit cleanly if any does."""
+    if model.penalty is not None:
+        model = _variant(model, incidence="1", latency="1", penalty=None)
+    rows = _thinned(sample, np.random.default_rng(0))
+    fits = {one: fit_sample(_variant(model, baseline=one), rows) for one in _USUAL_FAMILIES}
+    # They have equally many parameters, so the likelihood ranks them as AIC does.
+    return max(fits, key=lambda one: (fits[one].converged_, fits[one].log_likelihood_))
+
+
+def thinned_rows(sample: Sample, rng: np.random.Generator) -> Ints:
+    if len(sample) <= _MOST_COMPARED:
+        return np.arange(len(sample))
+    return np.sort(rng.choice(len(sample), _MOST_COMPARED, replace=False))
+
+
+def _thinned(sample: Sample, rng: np.random.Generator) -> Sample:
+    rows = thinned_rows(sample, rng)
+    return sample if len(rows) == len(sample) else sample.take(rows)
+
+
+def hold_out(sample: Sample, model: FittedModel, cv: int | None, seed: int | None) -> HeldOut:
+    """Folds, or for many rows and no ``cv`` a single split of at most `_MOST_COMPARED` of them."""
+    if cv is not None or len(sample) <= _MOST_FOR_FOLDS:
+        folds = 5 if cv is None else whole_number("cv", cv, 2, sample.outcome.subjects.count)
+        sentence = f"Scores are from {folds}-fold cross-validation."
+        return HeldOut(sample, None, folds, sentence)
+    rng = np.random.default_rng(seed)
+    rows = _thinned(sample, rng)
+    split = next(cross_validation(rows, 3, 1, rng))
+    training = rows.take(split.training, split.training_weights)
+    test = rows.take(split.held, split.held_weights)
+    unpooled = (part.design for part in model.encoder.parts if not part.design.pools)
+    for column in {name for design in unpooled for name in design.levels}:
+        known = test.frame[column].isin(training.frame[column].unique()) | test.frame[column].isna()
+        test = test.take(known.to_numpy())
+    sentence = (
+        f"Of the {sample.outcome.subjects.count:,} subjects, a random "
+        f"{training.outcome.subjects.count:,} were used to fit each model, and "
+        f"{test.outcome.subjects.count:,} others to score it."
+        + (" The rest were set aside, to save time." if rows is not sample else "")
+    )
+    return HeldOut(training, test, 0, sentence)
+
+
+def horizons(
+    sample: Sample, asked: ArrayLike | None, held: HeldOut | None = None
+) -> tuple[float, ...]:
+    """Those asked for, or a round time with most events past and a fifth still followed."""
+    outcome = sample.outcome
+    if held and held.folds:  # the latest subjects may not have been followed as long as the rest
+        outcome = outcome.take(np.asarray(held.rows)[held.folds.held])
+    if asked is not None:
+        times = read_times(asked)
+        if len(times) > MAX_HORIZONS or not times.all():
+            raise InputError(f"times= takes up to {MAX_HORIZONS} horizons, each above 0.")
+        if not outcome.special:
+            require_follow_up(outcome, times)
+        return tuple(times.tolist())
+    events = pd.Series(outcome.weights[outcome.event], outcome.end[outcome.event]).sort_index()
+    most = events.index[int(np.searchsorted(events.cumsum(), 0.9 * events.sum()))]
+    censoring = kaplan_meier(replace(outcome, upper=None, entry=None), censoring=True)
+    latest = min(most, *censoring.times[censoring.survival < 0.2][:1], outcome.time.max() * 0.99)
+    if latest <= 0:
+        return ()
+    steps = 10 ** np.floor(np.log10(latest)) * np.array([1, 1.5, 2, 3, 4, 5, 6, 8])
+    return (float(f"{steps[steps <= latest].max(initial=steps[0]):.2g}"),)
+
+
+_FOLDS = 5
+_EARLIER = 2 / 3
+
+
+def hold_out_as_asked(
+    frame: pd.DataFrame, sample: Sample, by: Any, when: Any, cv: int | None, seed: int | None
+) -> HeldOut | None:
+    """By the groups in ``by``, or out of the time in ``when``; None if neither is given."""
+    if by is None and when is None:
+        return None
+    if when is not None and not (by is None and cv is None):
+        raise InputError("out_of_time= makes one split, so it takes no validate_by= or cv=.")
+    source, name = (by, "validate_by") if when is None else (when, "out_of_time")
+    rng = np.random.default_rng(seed)
+    rows = thinned_rows(sample, rng)
+    labels = row_labels(source, name, frame, sample).iloc[rows]
+    some, aside = sample, ""
+    if len(rows) < len(sample):
+        some, aside = sample.take(rows), f" A random {len(rows):,} rows were used, to save time."
+    if when is not None:
+        folds, sentence = _latest(labels, some)
+        return HeldOut(some, None, _FOLDS, sentence + aside, folds, rows=rows)
+    values = labels.nunique()
+    count = max(2, min(_FOLDS, values)) if cv is None else whole_number("cv", cv, 2)
+    sentence = (
+        f"Each row was predicted by fits that had seen no row with its {labels.name!r} "
+        f"({values:,} values, in {count} folds).{aside}"
+    )
+    folds = folds_by_group(labels, count, 1, rng)
+    return HeldOut(some, None, _FOLDS, sentence, folds, labels, rows)
+
+
+def _latest(when: "pd.Series[Any]", sample: Sample) -> tuple[GivenFolds, str]:
+    """About the last third of the subjects. Those of one date stay together."""
+    if when.dtype.kind not in "iufM" and not isinstance(when.dtype, pd.PeriodDtype):
+        raise InputError(
+            f"out_of_time= needs dates or numbers, such as the year, but {when.name!r} has "
+            f"{when.iloc[0]!r}."
+        )
+    order, dates = pd.factorize(when, sort=True)
+    if len(dates) < 2:
+        raise InputError(f"{when.name!r} has one value in every row, so none comes later.")
+    passed = np.cumsum(np.bincount(order, sample.outcome.subjects.counts))
+    first = int(np.abs(passed[:-1] - _EARLIER * passed[-1]).argmin()) + 1
+    late, cut = order >= first, dates[first]
+    shown = figure(cut) if when.dtype.kind == "f" else str(cut).removesuffix(" 00:00:00")
+    if not (sample.outcome.event[late].any() and sample.outcome.event[~late].any()):
+        raise InputError(
+            f"out_of_time= needs events both before {when.name!r} is {shown} and after."
+        )
+    earlier, later = (sample.outcome.subjects.take(side).count for side in (~late, late))
+    return GivenFolds([(np.flatnonzero(~late), np.flatnonzero(late))]), (
+        f"Each model was fitted to the {earlier:,} subjects with {when.name!r} before {shown}, "
+        f"and scored on the {later:,} from then on."
+    )
