@@ -234,7 +234,8 @@ class CoupledCoxSurface(SummedSurface):
         expansion, information, sides = self._expand(point)
         own, log_jumps = expansion.quadratic, point[self.size :]
         value = own.value + float(self._barrier @ (log_jumps - np.exp(log_jumps)))
-        value -= float(np.sum(self._departures(point)[1] ** 2)) / 2
+        if len(self._reached):
+            value -= float(np.sum(self._departures(point)[1] ** 2)) / 2
         if not (own.finite and np.isfinite(sides.sum())):
             return Quadratic(np.nan, own.gradient, own.information)
         knots, alone = self._solve(information, sides[:, 0], point)
@@ -315,15 +316,16 @@ class CoupledCoxSurface(SummedSurface):
         return np.split(np.exp(point[self.size :]), self._starts[1:-1])
 
     def _departures(self, point: Floats) -> tuple[sparse.csr_array, Floats]:
-        """Of the strata's last H from their prior, in SDs: the gradient in H, and the value."""
-        count, starts = self._starts[-1], self._starts[: len(self._reached) + 1]
+        """The gradient in H of each stratum's last log H, and its departure from the prior.
+
+        Both are in units of the prior's SD, and the departures are from their own mean.
+        """
+        count, starts = self._starts[-1], self._starts
         levels = sparse.eye_array(count + 1, count, k=-1, format="csr")
-        last = np.array([one.sum() for one in self._jumps(point)[: len(self._reached)]])
+        last = np.array([one.sum() for one in self._jumps(point)])
         slopes = (levels[starts[1:]] - levels[starts[:-1]]) / (_REACHED_SD * last[:, None])
-        departures = np.log(last / self._reached) / _REACHED_SD
-        return sparse.csr_array(
-            sparse.csr_array(self._centring) @ slopes
-        ), self._centring @ departures
+        departures = self._centring @ np.log(last / self._reached) / _REACHED_SD
+        return sparse.csr_array(slopes), departures
 
     def _risks(self, point: Floats) -> Floats:
         ratios = jet.exp(Jet(self.row_predictors(point)[0])).value
@@ -374,6 +376,9 @@ class CoupledCoxSurface(SummedSurface):
             gradient, departures = self._departures(point)
             sides[:, 0] -= gradient.T @ departures
             reach = sparse.vstack([reach, gradient], format="csr")
-            curvature = sparse.block_diag([curvature, sparse.eye_array(len(departures))], "csr")
+            # The second term is the logarithm's own curvature. Where the data pull against the
+            # prior, the information at the maximum is not positive definite without it.
+            prior = sparse.csr_array(self._centring - _REACHED_SD * np.diag(departures))
+            curvature = sparse.block_diag([curvature, prior], "csr")
         information = Information(reach, curvature, stiffness, in_jumps, np.asarray(in_levels)[1:])
         return expansion, information, sides
