@@ -10,14 +10,15 @@ import pytest
 import curemix as cm
 from curemix.data.rounding import Rounding
 from curemix.fitting.latency import BASELINES
+from curemix.fitting.search import RegressionBaseline
 from curemix.fitting.surface import Surface
 from curemix.likelihood import jet
-from curemix.likelihood.protocols import Baseline, Latency, Natural
+from curemix.likelihood.protocols import Latency, Natural
 from curemix.likelihood.rows import Hazards, split_by_kind
 
 
 @dataclass(frozen=True)
-class Piecewise(Baseline):
+class Piecewise(RegressionBaseline):
     """Proportional hazards that are constant between the cuts."""
 
     cuts: tuple[float, ...] = (1.0,)

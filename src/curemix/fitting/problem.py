@@ -1,11 +1,9 @@
-"""What is to be fitted, with any prior on the cure fraction."""
+"""What is to be fitted: the rows, the model's form, and anything that is held fixed."""
 
 from dataclasses import dataclass, field, replace
-from numbers import Real
-from typing import Any, Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
-from scipy import special
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.covariates import Covariates
@@ -14,56 +12,7 @@ from curemix.data.outcome import Outcome
 from curemix.errors import InputError
 from curemix.likelihood.protocols import Baseline, Tail
 from curemix.likelihood.structure import Structure
-
-_NEGLIGIBLE, _EDGE, _POINTS = 1e-20, 1e-5, 1000
-
-
-@dataclass(frozen=True)
-class CurePrior:
-    """A frozen distribution of `scipy.stats`, or a number that fixes the cure fraction."""
-
-    given: Any
-
-    @classmethod
-    def of(cls, given: Any) -> Self | None:
-        if given is None:
-            return None
-        prior = cls(given)
-        if prior.is_fixed:
-            is_share = 0 < given < 1
-        else:
-            is_share = hasattr(given, "kwds") and hasattr(given, "logpdf")
-            is_share = is_share and given.cdf(1) - given.cdf(0) > 0.5
-        if not is_share:
-            raise InputError(
-                "cure_prior takes a number between 0 and 1, such as 0.4, or a distribution of one, "
-                f"such as scipy.stats.beta(8, 12); not {prior}. For no cure, use structure='none'."
-            )
-        return prior
-
-    @property
-    def is_fixed(self) -> bool:
-        return isinstance(self.given, Real)
-
-    @property
-    def points(self) -> tuple[Floats, Floats]:
-        """Cure fractions that are even in their log odds, and the log of the mass at each."""
-        if self.is_fixed:
-            return np.array([float(self.given)]), np.zeros(1)
-        ends = np.clip([self.given.ppf(_NEGLIGIBLE), self.given.isf(_NEGLIGIBLE)], _EDGE, 1 - _EDGE)
-        cures = special.expit(np.linspace(special.logit(ends[0]), special.logit(ends[1]), _POINTS))
-        return cures, self.log_density(cures)
-
-    def log_density(self, cures: Floats | float) -> Floats:
-        """Of the log odds of cure."""
-        return np.asarray(self.given.logpdf(cures) + np.log(cures * (1 - cures)))
-
-    def __str__(self) -> str:
-        if not hasattr(self.given, "kwds"):
-            return f"{self.given!r:.60}"
-        named = (f"{name}={value}" for name, value in self.given.kwds.items())
-        return f"{self.given.dist.name}({', '.join([*map(str, self.given.args), *named])})"
-
+from curemix.tail.prior import CurePrior
 
 TailChoice: TypeAlias = Tail | Literal["auto"]
 

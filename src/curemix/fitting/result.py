@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self, cast
+from typing import Self, cast
 
 import numpy as np
 
@@ -17,9 +17,7 @@ from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LearnedIncidence
 from curemix.likelihood.notes import Note
 from curemix.likelihood.protocols import Tail
-
-if TYPE_CHECKING:
-    from curemix.tail.follow_up import FollowUp
+from curemix.tail.follow_up import FollowUp
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ class Fit:
     notes: tuple[Note, ...] = ()
     tail: Tail = None
     hold: Hold | None = None
-    follow_up: "FollowUp | None" = None
+    follow_up: FollowUp | None = None
     clusters: int = 0
 
     @property

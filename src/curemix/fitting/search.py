@@ -1,5 +1,6 @@
 """Finding the best optimum of one surface: good starts, and more of them when the data are weak."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,12 +11,14 @@ from scipy import special
 
 from curemix.arrays import Floats
 from curemix.data.subsamples import by_time
+from curemix.errors import InputError
 from curemix.fitting.newton import TOLERANCE, Optimum, Penalised, maximise
 from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Surface, is_sparse
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LINKS
 from curemix.likelihood.jet import Jet
+from curemix.likelihood.protocols import Baseline
 
 _DIRECTIONS = 200
 _TRIED = 3
@@ -23,8 +26,26 @@ _TRIED = 3
 NEARLY_ALL = 0.995
 
 
+class RegressionBaseline(Baseline, ABC):
+    """A baseline with coefficients, and how they are fitted."""
+
+    @abstractmethod
+    def surface(self, problem: Problem) -> Surface:
+        """The log-likelihood of these rows, as a function of the parameters."""
+
+    def solve(self, problem: Problem, start: Curves | None) -> "Solution":
+        """The estimates. One that overrides this must set `maximises_likelihood` to False."""
+        return search(problem, start)
+
+
+def _regression_of(problem: Problem) -> RegressionBaseline:
+    if not isinstance(problem.baseline, RegressionBaseline):
+        raise InputError("This needs a regression for the latency. Leave latency_learner= out.")
+    return problem.baseline
+
+
 def build_surface(problem: Problem) -> Surface:
-    return problem.baseline.surface(problem)
+    return _regression_of(problem).surface(problem)
 
 
 def point_of(surface: Surface, curves: Curves) -> Floats:
@@ -136,7 +157,7 @@ def solve(problem: Problem, start: Curves | None = None) -> Solution:
     is_longer = problem.has_cure and problem.tail != "zero" and not problem.baseline.has_density
     if start is None and is_longer:
         start = solve(replace(problem, tail="zero", hold=None)).curves
-    return (problem.baseline.solver or search)(problem, start)
+    return _regression_of(problem).solve(problem, start)
 
 
 def search(problem: Problem, start: Curves | None = None) -> Solution:

@@ -6,7 +6,7 @@ defaults, which suit a smooth hazard that is fitted by likelihood.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self, TypeAlias
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -18,16 +18,9 @@ from curemix.errors import InputError
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.structure import Share, Structure
 
-if TYPE_CHECKING:
-    from curemix.fitting.problem import Problem
-    from curemix.fitting.search import Solution
-    from curemix.fitting.surface import Surface
-    from curemix.likelihood.curves import Curves
-
 Ratio: TypeAlias = Literal["hazard", "time", "odds", "probit"]
 # What is imposed after the last event. With None nothing is, and the baseline goes on as it is.
 Tail: TypeAlias = Literal["zero", "exponential"] | None
-Solver: TypeAlias = Callable[["Problem", "Curves | None"], "Solution"]
 
 # The kind of likelihood that every smooth latency has.
 DENSITY = "a density"
@@ -89,8 +82,11 @@ class Family(Protocol):
     def natural(self, predictors: Sequence[Jet]) -> list[Natural]: ...
 
 
-class Baseline(ABC):
-    """The choice of a latency, before fitting. Make it a frozen dataclass, so that it compares."""
+class Baseline:
+    """The choice of a latency, before fitting. Make it a frozen dataclass, so that it compares.
+
+    This says what it is and what it takes. `RegressionBaseline` adds how it is fitted.
+    """
 
     @property
     def name(self) -> str:
@@ -108,7 +104,7 @@ class Baseline(ABC):
 
     @property
     def is_learned(self) -> bool:
-        """If so it has no coefficients, and its own fitter in place of a `surface`."""
+        """If so it has no coefficients, and has a fitter of its own."""
         return False
 
     @property
@@ -187,18 +183,9 @@ class Baseline(ABC):
         return False
 
     @property
-    def solver(self) -> Solver | None:
-        """How it is fitted, if not by maximising the likelihood of its `surface`."""
-        return None
-
-    @property
     def maximises_likelihood(self) -> bool:
         """If not, it takes no penalty, and has no covariance or AIC."""
-        return self.solver is None
-
-    @abstractmethod
-    def surface(self, problem: "Problem") -> "Surface":
-        """The log-likelihood of these rows, as a function of the parameters."""
+        return True
 
     def under(self, structure: Structure) -> "Baseline":
         """The form that it takes in this structure."""

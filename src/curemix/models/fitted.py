@@ -15,6 +15,7 @@ from curemix.data.history import History
 from curemix.data.sample import Sample
 from curemix.data.subjects import require_enough
 from curemix.errors import InputError
+from curemix.fitting.cure_fraction import hold_for_resample
 from curemix.fitting.latency.cox import check_strata
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
@@ -37,7 +38,6 @@ from curemix.models.training_data import (
     preparation_notes,
 )
 from curemix.models.uncertainty import Certainty, Uncertainty
-from curemix.tail.estimate import hold_for_resample
 from curemix.tail.verdict import Verdict
 
 

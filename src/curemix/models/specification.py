@@ -21,9 +21,10 @@ from curemix.data.formulas.parsing import quote
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample, other_columns
 from curemix.errors import InputError, counted, look_up, whole_number
+from curemix.fitting.cure_fraction import fit_with_tail
 from curemix.fitting.latency import baseline_title, resolve_baseline
 from curemix.fitting.penalty import PARTS, resolve_penalty
-from curemix.fitting.problem import CurePrior, Problem, TailChoice
+from curemix.fitting.problem import Problem, TailChoice
 from curemix.fitting.regression import NewtonFitter
 from curemix.fitting.result import Fit, Fitter
 from curemix.likelihood.incidence import LINKS
@@ -32,7 +33,7 @@ from curemix.likelihood.protocols import Baseline, Family
 from curemix.likelihood.structure import Transformation, resolve_structure
 from curemix.models.request import one_number
 from curemix.parallel import one_thread
-from curemix.tail.estimate import fit_with_tail
+from curemix.tail.prior import CurePrior
 
 TAILS: dict[str, TailChoice] = {
     "auto": "auto",

@@ -15,11 +15,11 @@ from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import evenly
-from curemix.fitting.problem import CurePrior
 from curemix.likelihood.continuation import ONE_COHORT, Cohorts, times_after
 from curemix.likelihood.incidence import Z95
 from curemix.tail.actuarial import Grouped
 from curemix.tail.posterior import DRAWS, TailPosterior, lattice, systematic
+from curemix.tail.prior import CurePrior
 
 # Each cohort is followed this many times as long as the next.
 RATIO, _MOST_COHORTS = 1.5, 8

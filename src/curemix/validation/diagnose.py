@@ -15,6 +15,7 @@ from curemix.data.sample import Roles, Sample
 from curemix.display import Block, Printable, level_name, p_value, percent
 from curemix.errors import InputError, listing, unknown
 from curemix.estimators.competing_events import lifetime_blocks
+from curemix.fitting.cure_fraction import follow_up_of
 from curemix.fitting.latency import baseline_title
 from curemix.fitting.problem import Problem
 from curemix.inference.bootstrap import training_rows
@@ -27,7 +28,6 @@ from curemix.models.prediction import Predictions
 from curemix.models.specification import TAILS
 from curemix.models.summary import isolated_event_sentences, warning_sentences
 from curemix.parallel import one_thread
-from curemix.tail.estimate import follow_up_of
 from curemix.tail.follow_up import RATIO, FollowUp
 from curemix.tail.verdict import Check, Verdict
 from curemix.validation import sensitivity

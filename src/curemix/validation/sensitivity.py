@@ -13,6 +13,7 @@ from curemix.data.nonparametric import cluster_effect, kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import case_control
 from curemix.errors import InputError
+from curemix.fitting.cure_fraction import fit_with_tail
 from curemix.fitting.latency import BASELINES, FAMILIES
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Hold, Problem
@@ -24,7 +25,6 @@ from curemix.likelihood.incidence import Z95
 from curemix.likelihood.protocols import Tail
 from curemix.models.fitted import FittedModel
 from curemix.parallel import one_thread
-from curemix.tail.estimate import fit_with_tail
 from curemix.tail.follow_up import FollowUp
 from curemix.tail.posterior import TAIL_FAMILIES
 from curemix.validation.likelihood_ratio import (

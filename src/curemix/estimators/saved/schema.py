@@ -34,7 +34,7 @@ from curemix.fitting.latency.cox import CoxLatency, StratifiedLatency
 from curemix.fitting.latency.parametric import ParametricLatency
 from curemix.fitting.latency.step import StepLatency
 from curemix.fitting.penalty import Penalty
-from curemix.fitting.problem import CurePrior, Hold
+from curemix.fitting.problem import Hold
 from curemix.fitting.result import Fit, ParameterUncertainty
 from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
@@ -47,6 +47,7 @@ from curemix.likelihood.notes import Note
 from curemix.likelihood.protocols import ENDED
 from curemix.tail.actuarial import Grouped
 from curemix.tail.follow_up import Cohort, FollowUp
+from curemix.tail.prior import CurePrior
 
 
 def agree(fit_together: object, what: str) -> None:

@@ -1,7 +1,7 @@
 """The semiparametric accelerated failure time latency, fitted by Gehan's rank equation."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from curemix.fitting.problem import Problem
 from curemix.fitting.search import Solution, search
 from curemix.fitting.surface import Surface
 from curemix.likelihood.curves import Curves
-from curemix.likelihood.protocols import ENDED, Latency, Ratio, Solver
+from curemix.likelihood.protocols import ENDED, Latency, Ratio
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,6 @@ class RankSolution(Solution):
     unranked: Floats
     rounding: Rounding
     spread: KaplanMeier | None
-    fitted: type[StepLatency]
 
     @property
     def undetermined(self) -> Floats:
@@ -163,7 +162,7 @@ class RankSolution(Solution):
         plain = self.surface.curves(self.optimum.point)
         steps = plain.latency
         assert isinstance(steps, StepLatency)
-        latency = self.fitted(self.slopes, steps.times, steps.cumulative, steps.tail, self.rounding)
+        latency = AftLatency(self.slopes, steps.times, steps.cumulative, steps.tail, self.rounding)
         if self.spread is not None:
             with np.errstate(divide="ignore"):
                 cumulative = np.minimum(-np.log(self.spread.survival), ENDED)
@@ -171,7 +170,7 @@ class RankSolution(Solution):
         return replace(plain, latency=latency)
 
 
-def solve_aft(problem: Problem, start: Curves | None, fitted: type[StepLatency]) -> Solution:
+def solve_aft(problem: Problem, start: Curves | None) -> Solution:
     """Alternate between the slopes and everything else, until the slopes settle."""
     outcome, columns = problem.outcome, problem.covariates.latency
     rounding = outcome.rounding
@@ -231,7 +230,7 @@ def solve_aft(problem: Problem, start: Curves | None, fitted: type[StepLatency])
         spread = kaplan_meier(
             Outcome(times, np.append(events > 0, True), Subjects(np.append(uncured, at_zero)))
         )
-    return RankSolution(inner.surface, optimum, slopes, unranked, rounding, spread, fitted)
+    return RankSolution(inner.surface, optimum, slopes, unranked, rounding, spread)
 
 
 def _aitken(before: Floats, after: Floats) -> float:
@@ -298,14 +297,14 @@ def _least_squares(log_time: Floats, columns: Floats, weights: Floats) -> tuple[
 class RankAft(StepBaseline):
     name = "aft"
     needs_mixture = True
+    maximises_likelihood = False
 
     @property
     def ratio(self) -> Ratio:
         return "time"
 
-    @property
-    def solver(self) -> Solver:
-        return partial(solve_aft, fitted=AftLatency)
+    def solve(self, problem: Problem, start: Curves | None) -> Solution:
+        return solve_aft(problem, start)
 
     def surface(self, problem: Problem) -> Surface:
         """Its slopes come from ranks, so the nearest likelihood is Cox's."""

@@ -299,9 +299,6 @@ class LearnedBaseline(Baseline):
     def name(self) -> str:
         return f"learned ({self.learner})"
 
-    def surface(self, problem: object) -> NoReturn:
-        raise InputError("This needs a regression for the latency. Leave latency_learner= out.")
-
     def check(self, outcome: Outcome, covariates: Covariates, structure: Structure) -> None:
         if covariates.episodes is not None:
             self._refuse("start-stop rows", "Use a regression for the latency, or one row each.")

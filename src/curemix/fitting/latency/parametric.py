@@ -17,6 +17,7 @@ from curemix.fitting.latency.parametric_surface import (
     predictor_columns,
 )
 from curemix.fitting.problem import Problem
+from curemix.fitting.search import RegressionBaseline
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.protocols import Baseline, Family, Formulas, Latency, Natural, Ratio
 from curemix.likelihood.structure import Structure
@@ -25,7 +26,7 @@ TINY_TIME = 1e-300
 
 
 @dataclass(frozen=True)
-class Parametric(Baseline):
+class Parametric(RegressionBaseline):
     """A family need only have what `Family` lists, so whatever else it may say has a default."""
 
     family: Family

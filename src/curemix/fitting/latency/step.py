@@ -13,10 +13,11 @@ from curemix.arrays import Floats, Ints, Values
 from curemix.data.covariates import Covariates
 from curemix.data.rounding import SAME_TIME, Rounding
 from curemix.errors import InputError
+from curemix.fitting.search import RegressionBaseline
 from curemix.fitting.surface import Block, Influence
 from curemix.likelihood import jet
 from curemix.likelihood.jet import Jet
-from curemix.likelihood.protocols import ENDED, Baseline, Latency, Smooth, Steps, Tail
+from curemix.likelihood.protocols import ENDED, Latency, Smooth, Steps, Tail
 from curemix.likelihood.structure import Structure
 
 # Shares of the events at which it bends, and an H beyond which a step says only that none are left.
@@ -99,7 +100,7 @@ _KNOTS = 48
 MOST_STEPS = 256
 
 
-class StepBaseline(Baseline):
+class StepBaseline(RegressionBaseline):
     """What the two have in common before fitting."""
 
     has_density = False

@@ -18,7 +18,7 @@ from curemix.data.outcome import Outcome
 from curemix.data.subsamples import by_time
 from curemix.fitting.latency.cox import Cox, strata_of
 from curemix.fitting.newton import maximise
-from curemix.fitting.problem import CurePrior, Hold, Problem
+from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit, Fitter
 from curemix.fitting.search import (
     Solution,
@@ -34,6 +34,7 @@ from curemix.likelihood.protocols import ENDED
 from curemix.tail.actuarial import group
 from curemix.tail.dependent_censoring import allowed_for
 from curemix.tail.follow_up import Cohort, FollowUp, find_cohorts
+from curemix.tail.prior import CurePrior
 
 # The covariates are asked on about this many rows. A fault in the formula gains with every row, so
 # more would only find smaller faults.
