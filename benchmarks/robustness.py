@@ -18,6 +18,7 @@ import curemix as cm
 from curemix.fitting.latency import FAMILIES
 from curemix.fitting.newton import maximise
 from curemix.fitting.search import build_surface, first_point
+from curemix.models.fit import problem_of
 
 RANDOM_STARTS = 25
 # In log-likelihood units.
@@ -88,7 +89,7 @@ def main(sets=500, seed=0):
     rows = []
     for data, model, rng in islice(cases(seed), sets):
         model.fit(data, time="time", event="event")
-        best = best_of_random_starts(model._fitted.problem(model._fitted.sample(data)), rng)
+        best = best_of_random_starts(problem_of(model._fitted, model._fitted.sample(data)), rng)
         name = f"{model.baseline} {model.tail_ or ''}".strip()
         rows.append((name, verdict(model, best), not model.converged_))
     results = pd.DataFrame(rows, columns=["baseline", "verdict", "unconverged"])

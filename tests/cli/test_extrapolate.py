@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.models.fitted import FittedModel
+from curemix.models.curves import FittedModel
+from curemix.models.fit import fit_model
 from curemix.report.page import render
 from curemix.validation import candidates as standard_set
 
@@ -86,7 +87,7 @@ def test_the_figures_are_those_of_life_years_under_the_same_assumptions(trial):
 
 
 def test_a_model_that_did_not_converge_says_so_wherever_it_is_shown(trial, monkeypatch):
-    def fit(options, sample, real=FittedModel.of, **reading):
+    def fit(options, sample, real=fit_model, **reading):
         one = real(options, sample, **reading)
         lost = one.baseline.name == "weibull" and one.has_cure
         return replace(one, fit=replace(one.fit, converged=False)) if lost else one

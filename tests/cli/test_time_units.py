@@ -7,7 +7,7 @@ import pytest
 
 import curemix as cm
 from curemix.estimators.saved.from_format_2 import _time_unit
-from curemix.models.fitted import fitted_of
+from curemix.models.prediction import fitted_of
 
 DEATHS = cm.datasets.load_colon_deaths()
 MONTHS = DEATHS.assign(OS=12 * DEATHS["years"], os_months=12 * DEATHS["years"])

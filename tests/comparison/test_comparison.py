@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 import curemix as cm
 from curemix.data.sample import gather
 from curemix.inference.criteria import criteria_notes, information_criteria, is_nearly_singular
-from curemix.models.fitted import FittedModel
+from curemix.models.curves import FittedModel
 from curemix.validation.folds import cross_validation
 
 COLON = cm.datasets.load_colon()

@@ -11,6 +11,7 @@ import curemix as cm
 from curemix.fitting.newton import Penalised, maximise
 from curemix.fitting.search import build_surface, first_point
 from curemix.models.coefficients import weibull_hazard_ratios
+from curemix.models.fit import problem_of
 
 FAMILIES = {"exp": "exponential", "lnorm": "lognormal", "llogis": "loglogistic"}
 FAMILIES |= {"weibullPH": "weibull"}
@@ -157,8 +158,9 @@ def test_weighted_cox_regression_with_an_offset(shared, reference):
     offset = 0.25 * data["treatment"] - 0.1 * data["performance"]
     weights = 0.5 + data["case"] % 4 / 2
     model = fit(data, case, sampling_weights=weights, structure="none", ties="breslow")
-    problem = model._fitted.problem(
-        model._fitted.sample(data, time="time", event="event", sampling_weights=weights)
+    problem = problem_of(
+        model._fitted,
+        model._fitted.sample(data, time="time", event="event", sampling_weights=weights),
     )
     latency = np.column_stack([problem.covariates.latency, offset])
     surface = build_surface(

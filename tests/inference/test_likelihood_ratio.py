@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import curemix as cm
+from curemix.models.fit import problem_of
 from curemix.validation.likelihood_ratio import _censoring_times, tail_probability
 
 pytestmark = pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
@@ -135,7 +136,7 @@ def test_anything_else_is_refused_with_the_reason(small, large, message):
 def test_the_bootstrap_censors_an_event_at_a_later_censoring_time():
     rows = pd.DataFrame({"years": [1, 2, 3, 4, 5], "relapse": [0, 1, 0, 0, 1]})
     model = fit(baseline="exponential", data=rows, structure="none")
-    problem = model._fitted.problem(model._fitted.sample(rows))
+    problem = problem_of(model._fitted, model._fitted.sample(rows))
     # Of the three rows followed past time 2, one is censored at 3, one at 4, and one never.
     drawn = [_censoring_times(problem, np.full(5, u)).tolist() for u in (0.7, 0.6, 0.3)]
     assert drawn == [[1, end, 3, 4, 5] for end in (3, 4, 5)]

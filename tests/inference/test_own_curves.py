@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 import curemix as cm
 from curemix.models.curves import FittedCurves
-from curemix.models.fitted import fitted_of
-from curemix.models.uncertainty import Uncertainty
+from curemix.models.prediction import Predictions, curves_of, fitted_of
+from curemix.models.uncertainty import Uncertainty, own_uncertainty, uncertainty_by_kind
 
 ROWS = cm.datasets.load_colon()
 OUTCOME = {"time": "years", "event": "relapse"}
@@ -34,9 +34,6 @@ class Mean(FittedCurves):
     def evaluate(self, request, quantity, times):
         return np.mean([one.evaluate(request, quantity, times) for one in self.fits], axis=0)
 
-    def uncertainty(self):
-        return EachInTurn(self)
-
 
 @dataclass
 class EachInTurn(Uncertainty):
@@ -45,7 +42,10 @@ class EachInTurn(Uncertainty):
     curves: Mean
 
     def draws(self, n, rng):
-        return [draw for one in self.curves.fits for draw in one.uncertainty().draws(40, rng)]
+        return [draw for one in self.curves.fits for draw in own_uncertainty(one).draws(40, rng)]
+
+
+uncertainty_by_kind.register(Mean, EachInTurn)
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def models():
 
 @pytest.fixture(scope="module")
 def mean(models):
-    return Mean(tuple(map(fitted_of, models)))
+    return Predictions.of(Mean(tuple(map(fitted_of, models))))
 
 
 def by_hand(models, rows, times):
@@ -87,22 +87,22 @@ def test_it_is_standardised_and_drawn(models, mean):
         assert_allclose(table["estimate"], (first["estimate"] + second["estimate"]) / 2)
         assert ((table["lower"] < table["estimate"]) & (table["estimate"] < table["upper"])).all()
     cures = cm.draws(mean, 80).predict_cure(ROWS).mean(axis=None)
-    assert cures == pytest.approx(mean.cure_fraction_, abs=0.02)
+    assert cures == pytest.approx(curves_of(mean).cure_fraction_, abs=0.02)
 
 
 def test_any_uncertainty_gives_the_limits(mean):
     class Halved(EachInTurn):
         def limits(self, estimand, level):
-            return np.array([estimand.function(mean) / 2, estimand.function(mean)])
+            return np.array([estimand.function(self.curves) / 2, estimand.function(self.curves)])
 
     class Vague(Mean):
-        def uncertainty(self):
-            return Halved(self)
+        pass
 
-    table = cm.intervals(Vague(mean.fits), ROWS[:3], "survival", TIMES)
+    uncertainty_by_kind.register(Vague, Halved)
+    table = cm.intervals(Vague(curves_of(mean).fits), ROWS[:3], "survival", TIMES)
     assert_allclose(table["lower"], table["estimate"] / 2)
 
 
 def test_what_refits_a_model_refuses_other_curves(mean):
-    with pytest.raises(cm.InputError, match="Expected a fitted CureModel, not a Mean"):
+    with pytest.raises(cm.InputError, match="Expected a fitted CureModel, not a Predictions"):
         cm.diagnose(mean, ROWS)

@@ -21,7 +21,8 @@ from curemix.learners.task import Labels
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.rows import Hazards, IncidenceLikelihood
 from curemix.likelihood.structure import Mixture
-from curemix.models.fitted import fitted_of
+from curemix.models.fit import problem_of
+from curemix.models.prediction import fitted_of
 
 OUTCOME = {"time": "time", "event": "event"}
 
@@ -108,7 +109,7 @@ def test_holding_the_cure_fraction_trains_nothing_again():
 
     data = cm.simulate("weak", 1500, 3)
     model = fitted_of(cm.CureModel("z1 + z2 + z3", "z1", learner=Counting()).fit(data, **OUTCOME))
-    free = replace(model.problem(model.sample(data, None, **OUTCOME)), tail="zero", hold=None)
+    free = replace(problem_of(model, model.sample(data, None, **OUTCOME)), tail="zero", hold=None)
     held = replace(free, hold=Hold(model.cure_fraction_ + 0.01))
     fresh, used = (LearnerFitter(free, Counting(), model.encoder, 0, None, False) for _ in "ab")
     expected = fresh.fit(held)

@@ -12,7 +12,6 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
-from curemix.estimators.cure_model import as_estimator
 from curemix.validation import candidates as standard_set
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fit lies on a boundary")
@@ -161,7 +160,9 @@ def test_draws_near_a_boundary_stay_near_the_data():
 
 def test_a_fit_that_did_not_converge_has_no_weight(models):
     state = models["cure"]._fitted
-    lost = models | {"cure": as_estimator(replace(state, fit=replace(state.fit, converged=False)))}
+    lost = models | {
+        "cure": cm.CureModel.of(replace(state, fit=replace(state.fit, converged=False)))
+    }
     with pytest.warns(cm.CuremixWarning, match="No weight for 'cure'"):
         mean = cm.average(lost)
     assert mean.weights["cure"] == 0

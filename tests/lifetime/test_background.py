@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import curemix as cm
 from curemix.cli.app import app
 from curemix.models.curves import FittedCurves
-from curemix.models.fitted import fitted_of
+from curemix.models.prediction import fitted_of
 from curemix.models.uncertainty import Uncertainty
 
 DEATHS = cm.datasets.load_colon_deaths()

@@ -39,7 +39,7 @@ def with_last(model, value):
     """The model with its last parameter at a value that these rows would not give."""
     fitted, shift = model._fitted, np.zeros(len(model.parameters_))
     shift[-1] = value - model.parameters_.iloc[-1]
-    return model._showing(fitted.with_curves(fitted.curves.moved(shift)))
+    return model.of(fitted.with_curves(fitted.curves.moved(shift)))
 
 
 def read(path):

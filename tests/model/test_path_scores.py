@@ -8,7 +8,7 @@ import pytest
 
 import curemix as cm
 from curemix.likelihood.log_score import cell_scores, path_scores
-from curemix.models.fitted import fitted_of
+from curemix.models.prediction import fitted_of
 
 ROLES = {"subject": "id", "entry": "start", "time": "stop", "event": "event"}
 

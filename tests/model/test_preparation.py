@@ -7,7 +7,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import curemix as cm
 from curemix.errors import InputError
-from curemix.models.fitted import fitted_of
+from curemix.models.prediction import fitted_of
 
 OUTCOME = {"time": "time", "event": "event"}
 

@@ -16,6 +16,7 @@ from sksurv import metrics
 from sksurv.util import Surv
 
 import curemix as cm
+from curemix.models.fit import problem_of
 
 DATA = cohort()
 X, Y = DATA[["age", "arm"]], cm.outcome(DATA["time"], DATA["event"])
@@ -121,7 +122,7 @@ def test_a_parallel_grid_search_equals_a_serial_one():
 
 
 def state(model):
-    refit = model._fitted.refit(model._fitted.problem(model._fitted.sample(DATA)), retune=True)
+    refit = model._fitted.refit(problem_of(model._fitted, model._fitted.sample(DATA)), retune=True)
     attributes = [repr(getattr(model, name)) for name in ATTRIBUTES]
     return attributes, repr(model.summary()), model.score(DATA), refit.log_likelihood
 

@@ -8,6 +8,7 @@ from sklearn.linear_model import Lasso
 import curemix as cm
 from curemix.fitting.proximal_newton import InPrecisionUnits, sparse_maximum
 from curemix.fitting.search import build_surface, first_point
+from curemix.models.fit import problem_of
 
 OUTCOME = {"time": "time", "event": "event"}
 
@@ -38,7 +39,7 @@ def test_the_inner_solver_equals_scikit_learns_lasso(seed):
 def test_derivatives_in_precision_units_match_finite_differences(baseline):
     data, columns = with_noise(80, 0)
     model = cm.CureModel("z1", columns, baseline=baseline).fit(data, **OUTCOME)
-    surface = build_surface(model._fitted.problem(model._fitted.sample(data)))
+    surface = build_surface(problem_of(model._fitted, model._fitted.sample(data)))
     units, point = InPrecisionUnits(surface, 3), first_point(surface, 0.8) + 0.2
     pairs = [(units.expand(point + h), units.expand(point - h)) for h in 1e-5 * np.eye(len(point))]
     here = units.expand(point)
@@ -97,7 +98,10 @@ def test_wide_fits_meet_the_conditions_for_an_optimum(mix, strength, baseline, s
     outcome = {**OUTCOME, "weights": "count", **({special: special} if special else {})}
     penalty = cm.Penalty(mix, strength, strength, unpenalised="z2")
     model = cm.CureModel(columns, columns, baseline=baseline, penalty=penalty).fit(data, **outcome)
-    problem, curves = model._fitted.problem(model._fitted.sample(data)), model._fitted.fit.curves
+    problem, curves = (
+        problem_of(model._fitted, model._fitted.sample(data)),
+        model._fitted.fit.curves,
+    )
     shape = np.exp(curves.latency.coefficients[1][0]) if baseline == "weibull" else 1.0
 
     def mean_log_likelihood(part, step):
@@ -145,7 +149,7 @@ def test_a_refit_keeps_the_strengths_and_the_tail():
     model = cm.CureModel("z1 + z2", "z1 + z2", penalty="lasso", tail="exponential").fit(
         data, **OUTCOME
     )
-    problem = model._fitted.problem(model._fitted.sample(data))
+    problem = problem_of(model._fitted, model._fitted.sample(data))
     again = model._fitted.refit(problem.take(np.arange(300)))
     assert again.settings == model._fitted.fit.settings
     assert again.curves.latency.tail == model.tail_ == "exponential"

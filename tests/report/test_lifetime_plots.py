@@ -8,8 +8,7 @@ from report.test_plots import STAMP, draw, height, texts
 import curemix as cm
 from curemix.data.nonparametric import smoothed_hazard
 from curemix.data.sample import gather
-from curemix.estimators.cure_model import as_estimator
-from curemix.models.fitted import fitted_of
+from curemix.models.prediction import fitted_of
 
 OTHER = 0.02
 TABLE = cm.LifeTable(pd.DataFrame({"age": range(110), "hazard": OTHER})).match(age=60)
@@ -135,7 +134,7 @@ def test_the_cumulative_hazard_is_drawn_on_log_scales_with_or_without_a_model(tr
 
 def test_a_fit_that_did_not_converge_says_so(trial, models):
     fitted = fitted_of(models["cure"])
-    lost = as_estimator(replace(fitted, fit=replace(fitted.fit, converged=False)))
+    lost = cm.CureModel.of(replace(fitted, fit=replace(fitted.fit, converged=False)))
     for name in ("extrapolation", "hazard", "log_cumulative_hazard"):
         assert STAMP in texts(draw(name, lost, trial))
     assert STAMP in texts(draw("hazard_ratio", lost, trial, "arm"))

@@ -12,6 +12,7 @@ from scipy import special
 import curemix as cm
 from curemix.fitting.problem import Hold
 from curemix.fitting.search import solve
+from curemix.models.fit import problem_of
 
 COLON = cm.datasets.load_colon()
 RELAPSE = {"time": "years", "event": "relapse"}
@@ -93,7 +94,9 @@ def test_a_held_fit_keeps_the_error_of_the_value_that_is_held(tmp_path):
 def test_holding_at_the_maximum_changes_nothing(baseline):
     model = fitted(data := trial(), baseline=baseline, learner="probit")
     held = solve(
-        replace(model._fitted.problem(model._fitted.sample(data)), hold=Hold(model.cure_fraction_))
+        replace(
+            problem_of(model._fitted, model._fitted.sample(data)), hold=Hold(model.cure_fraction_)
+        )
     )
     assert held.optimum.value == pytest.approx(model.log_likelihood_, abs=1e-6)
     np.testing.assert_allclose(

@@ -167,7 +167,6 @@ def predict(
     reading: FileOptions,
 ) -> None:
     """Write each row's probability of cure, and its survival, as CSV or Parquet."""
-    import numpy as np
     import pandas as pd
 
     from curemix.cli import files
@@ -175,7 +174,7 @@ def predict(
     from curemix.cli import predictions as competing
     from curemix.cli import predictions as explanations
     from curemix.data.paths import read_paths
-    from curemix.models.curves import curves_of
+    from curemix.models.prediction import curves_of
     from curemix.writing import write_csv, write_parquet
 
     is_parquet = output is not None and output.suffix.lower() == ".parquet"
@@ -201,14 +200,14 @@ def predict(
     paths = read_paths(rows, fitted.training.roles, relabel=False)
     if explain and len(paths) < len(rows):
         raise InputError("--explain takes one row a subject, and these subjects have several.")
-    if fitted.events:
+    if len(fitted.events) > 1:
         results = competing.predictions(loaded, paths, at, since)
     else:
-        results = fitted.predict_cure(paths, given=since).to_frame("cure")
+        results = loaded.predict_cure(paths, given=since).to_frame("cure")
     if at:
         relative = relative or (fitted.training.is_relative and not fitted.training.background)
         kind = ("uncured_" if uncured else "") + ("relative_" if relative else "")
-        survival = fitted.predict_survival(
+        survival = loaded.predict_survival(
             paths, at, given=since, uncured=uncured, relative=relative
         )
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
@@ -225,7 +224,6 @@ def predict(
     if max(at, default=0) > (end := fitted.training.end):
         when = fitted.training.roles.when(end)
         warn(f"Follow-up ended at {when}, so survival after that is extrapolated.")
-        fitted.training.warn_of_lifetime(np.array(at), fitted.events)
     table = prediction_rows.labelled(results, labels)
     if output is not None and is_parquet:
         write_parquet(table, output)

@@ -29,7 +29,7 @@ def with_limits(
     model: CompetingEvents, frame: pd.DataFrame, replicates: CompetingBootstrap
 ) -> CompetingEvents:
     curves = competing_of(model)
-    return model._showing(with_lifetime(curves, curves.sample(frame), replicates))
+    return model.of(with_lifetime(curves, curves.sample(frame), replicates))
 
 
 def predictions(
@@ -49,8 +49,10 @@ def contributions(
     """Columns like ``cure[age]``, ``risk_5[age]``, or for a competing event ``death_5[age]``."""
     tables = []
     risk = "net_risk" if model.training.is_relative else "risk"
-    ever = [None] if model.has_cure or model.events or not times else []
-    for cause, time in product(causes or model.events or [None], [*ever, *times]):
+    ever = [None] if model.has_cure or len(model.events) > 1 or not times else []
+    for cause, time in product(
+        causes or (model.events if len(model.events) > 1 else [None]), [*ever, *times]
+    ):
         found = cm.explain(model, rows, time, cause=cause, background=background)
         if time is None:
             name = "cure" if cause is None else f"lifetime_{cause}"

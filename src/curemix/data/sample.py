@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -89,6 +89,8 @@ def refuse_covariate_gaps(
             )
 
 
+# The two states of a subject who can have one kind of event.
+EVENT, NO_EVENT = "event", "no event"
 # In a table's ``attrs``: its times' unit, where the command was told it or converted them to it.
 TIME_UNIT = "curemix: unit of time"
 
@@ -162,6 +164,7 @@ class Sample:
 
     ``marks`` stand for each row's outcome as it was given, before near-equal times were merged.
     Where subjects have several rows, ``frame`` has the last of each and ``history`` the others.
+    With ``competing`` events, ``outcome`` is of the first event of any kind.
     """
 
     frame: pd.DataFrame
@@ -170,9 +173,26 @@ class Sample:
     roles: Roles
     omitted: Omitted = Omitted()
     history: History | None = None
+    competing: "Mapping[Any, Sample]" = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.outcome)
+
+    @property
+    def causes(self) -> "dict[Any, Sample]":
+        """A sample for each kind of event, in which any others are censored."""
+        each = (self.competing or {EVENT: self}).items()
+        return {event: replace(one, frame=self.frame) for event, one in each}
+
+    @property
+    def which(self) -> Ints:
+        """The position of each row's event among the `causes`; 0 for a censored row too."""
+        return np.asarray(np.argmax([one.outcome.event for one in self.causes.values()], axis=0))
+
+    @property
+    def censored(self) -> tuple[Any, ...]:
+        """The values of the event column that mean no event of any kind."""
+        return tuple(value for value in self.roles.censored if value not in self.competing)
 
     @property
     def every_row(self) -> pd.DataFrame:
@@ -193,7 +213,8 @@ class Sample:
         outcome = self.outcome.take(rows, weights)
         history = None if self.history is None else self.history.take(rows)
         frame, marks = self.frame.iloc[rows], self.marks[rows]
-        return type(self)(frame, outcome, marks, self.roles, history=history)
+        competing = {event: one.take(rows, weights) for event, one in self.competing.items()}
+        return type(self)(frame, outcome, marks, self.roles, history=history, competing=competing)
 
     def fingerprint(self, covariates: Covariates) -> Floats:
         """Sums that are equal for equal rows in any order: the outcome's, then each column's."""
@@ -209,6 +230,25 @@ def gather(
     /,
     y: Any = None,
     *,
+    events: Sequence[Any] = (),
+    **outcome: Any,
+) -> Sample:
+    """Check the outcome, and keep the rows that have it and all these covariates.
+
+    ``outcome`` has `OutcomeOptions`, and ``imputed``: the covariates that may have gaps. Two or
+    more ``events`` are the values of the event column that compete.
+    """
+    if len(events) > 1:
+        return _gather_causes(frame, covariates, events, y, **outcome)
+    return _gather(frame, covariates, y, **outcome)
+
+
+def _gather(
+    frame: pd.DataFrame,
+    covariates: Iterable[str],
+    /,
+    y: Any = None,
+    *,
     event_value: object = None,
     censored: object = None,
     drop_missing: bool = False,
@@ -218,11 +258,7 @@ def gather(
     external: Any = None,
     **given: Any,
 ) -> Sample:
-    """Check the outcome, and keep the rows that have it and all these covariates.
-
-    ``given`` holds the outcome's roles (``time=``, ``event=``, ...), each a column's name or an
-    array. With ``y`` they add to what it holds. The ``imputed`` covariates may have gaps.
-    """
+    """``given`` has the outcome's roles, as names or arrays. They add to those that ``y`` holds."""
     for role in given.keys() - set(ROLES):
         raise unknown("argument", role, ROLES)
     given = {role: source for role, source in given.items() if source is not None}
@@ -404,45 +440,14 @@ _REFUSED = {
 }
 
 
-@dataclass(frozen=True)
-class CauseSamples:
-    """A sample for each event, in which the other events are censored."""
-
-    causes: dict[Any, Sample]
-
-    @property
-    def first(self) -> Sample:
-        return next(iter(self.causes.values()))
-
-    @property
-    def outcomes(self) -> list[Outcome]:
-        return [sample.outcome for sample in self.causes.values()]
-
-    @property
-    def censored(self) -> tuple[Any, ...]:
-        """The values of the event column that mean no event."""
-        return self.first.roles.censored[len(self.causes) - 1 :]
-
-    @property
-    def which(self) -> Ints:
-        """The position of each row's event; 0 for a censored row too."""
-        return np.asarray(np.argmax([outcome.event for outcome in self.outcomes], axis=0))
-
-    @property
-    def any_event(self) -> Sample:
-        event = np.logical_or.reduce([outcome.event for outcome in self.outcomes])
-        return replace(self.first, outcome=replace(self.first.outcome, event=event))
-
-    def take(self, rows: Ints, weights: Floats | None = None) -> Self:
-        return type(self)({event: one.take(rows, weights) for event, one in self.causes.items()})
-
-
 def events_meant(events: Sequence[Any], cause: Any) -> Bools:
-    """Which of a model's competing events ``cause=`` names. Only a list pools them."""
+    """Which of a model's events ``cause=`` names. Only a list pools them."""
     named = as_values(cause)
-    if named and not events:
-        raise InputError("cause= is for a fitted CompetingEvents. Here there is one event.")
-    if events and not named:
+    if len(events) == 1:
+        if named:
+            raise InputError("cause= is for a fitted CompetingEvents. Here there is one event.")
+        return np.ones(1, dtype=bool)
+    if not named:
         raise InputError(
             f"These events compete, so say which is meant with cause=: {listing(events)}. A list "
             "of them counts as one event."
@@ -453,7 +458,7 @@ def events_meant(events: Sequence[Any], cause: Any) -> Bools:
     return np.array([event in named for event in events], dtype=bool)
 
 
-def gather_causes(
+def _gather_causes(
     frame: pd.DataFrame,
     covariates: Iterable[str],
     events: Sequence[Any],
@@ -461,7 +466,7 @@ def gather_causes(
     *,
     censored: Any = None,
     **outcome: Any,
-) -> CauseSamples:
+) -> Sample:
     """`gather`, for an event column that holds these values."""
     for name, why in _REFUSED.items():
         if outcome.pop(name, None) is not None:
@@ -476,10 +481,13 @@ def gather_causes(
 
     def read(event: Any) -> Sample:
         others = (*(other for other in events if other != event), *rest)
-        return gather(frame, covariates, event_value=event, censored=others, **outcome)
+        return _gather(frame, covariates, event_value=event, censored=others, **outcome)
 
     first = {events[0]: read(events[0])}
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):  # said once is enough
         causes = first | {event: read(event) for event in events[1:]}
     pairs = zip(causes.items(), read_alike([one.outcome for one in causes.values()]), strict=True)
-    return CauseSamples({event: replace(one, outcome=alike) for (event, one), alike in pairs})
+    causes = {event: replace(one, outcome=alike) for (event, one), alike in pairs}
+    whole = causes[events[0]]
+    any_event = np.logical_or.reduce([one.outcome.event for one in causes.values()])
+    return replace(whole, outcome=replace(whole.outcome, event=any_event), competing=causes)

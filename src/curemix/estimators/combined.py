@@ -1,34 +1,25 @@
 """What a user is given of curves that are made of several fits: arms apart, or an average."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from curemix.display import Block, Printable, percent
-from curemix.errors import counted
-from curemix.estimators.cure_model import CureModel, as_estimator
+from curemix.display import Block, Printable
+from curemix.estimators.base import SavedModel
+from curemix.estimators.competing_events import CompetingEvents
+from curemix.estimators.cure_model import CureModel
 from curemix.models.average import AveragedCurves
-from curemix.models.curves import FittedCurves
-from curemix.models.estimates import aic, bic, cure_interval
-from curemix.models.fitted import fitted_of
+from curemix.models.competing import CompetingCurves
+from curemix.models.curves import FittedCurves, FittedModel, aic, bic
+from curemix.models.draws import cure_interval
 from curemix.models.joined import ArmCurves
-from curemix.models.prediction import SavablePredictions
-from curemix.models.summary import Summary
-
-Kind = TypeVar("Kind", bound=FittedCurves)
-_MOST_ROWS = 12
+from curemix.models.prediction import AnyCurves
+from curemix.models.summary import summary_blocks
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _Combined(SavablePredictions, Printable, Generic[Kind]):
-    _state: Kind
-
-    @property
-    def _fitted(self) -> Kind:
-        return self._state
+class SeveralFits(SavedModel[AnyCurves], Printable):
+    """It prints as its own summary."""
 
     @property
     def cure_fraction_(self) -> float:
@@ -40,16 +31,11 @@ class _Combined(SavablePredictions, Printable, Generic[Kind]):
         """A 95% interval for `cure_fraction_`."""
         return cure_interval(self._state)
 
-    @property
-    def converged_(self) -> bool:
-        return self._state.converged_
-
-    def summary(self) -> Self:
-        """It prints as its own summary."""
-        return self
+    def blocks(self) -> Iterator[Block]:
+        return summary_blocks(self._state)
 
 
-class SeparateArms(_Combined[ArmCurves]):
+class SeparateArms(SeveralFits[ArmCurves]):
     """One form of model, fitted to each arm on its own. It predicts as a `CureModel` does."""
 
     @property
@@ -60,7 +46,7 @@ class SeparateArms(_Combined[ArmCurves]):
     @property
     def models_(self) -> dict[Any, CureModel]:
         """Each arm's own fit."""
-        return {arm: as_estimator(one) for arm, one in self._state.arms.items()}
+        return {arm: CureModel.of(one) for arm, one in self._state.arms.items()}
 
     @property
     def log_likelihood_(self) -> float:
@@ -78,13 +64,8 @@ class SeparateArms(_Combined[ArmCurves]):
     def bic_(self) -> float:
         return bic(self.log_likelihood_, self.n_parameters_, self._state.training.subjects)
 
-    def blocks(self) -> Iterator[Block]:
-        for arm, one in self._state.arms.items():
-            yield f"Where {self.treatment} is {arm}:"
-            yield from Summary(one).blocks()
 
-
-class ModelAverage(_Combined[AveragedCurves]):
+class ModelAverage(SeveralFits[AveragedCurves]):
     """What `curemix.average` returns. It predicts as a `CureModel` does."""
 
     @property
@@ -96,29 +77,20 @@ class ModelAverage(_Combined[AveragedCurves]):
     @property
     def models_(self) -> dict[str, Any]:
         """In the order of the `weights`."""
-        return {name: face_of(one) for name, one in self._state.models.items()}
+        return {name: model_of(one) for name, one in self._state.models.items()}
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Which models have no weight and why, and which lie on a boundary."""
         return tuple(self._state.cautions())
 
-    def blocks(self) -> Iterator[Block]:
-        weighted, models = self._state.weighted, self._state.models
-        yield f"The average of {counted(len(weighted), 'model')}."
-        names = list(weighted)[:_MOST_ROWS]
-        cells = [[weighted[name], models[name].cure_fraction_] for name in names]
-        yield pd.DataFrame(np.array(cells), names, ["weight", "cure fraction"]).map(percent)
-        if rest := list(weighted.values())[_MOST_ROWS:]:
-            yield f"{percent(sum(rest))} of the weight is on {counted(len(rest), 'other')}."
-        yield from self.notes
 
-
-def face_of(curves: FittedCurves) -> Any:
-    """What a user is given of these curves."""
-    match curves:
-        case AveragedCurves():
-            return ModelAverage(curves)
-        case ArmCurves():
-            return SeparateArms(curves)
-    return as_estimator(fitted_of(curves))
+def model_of(curves: FittedCurves) -> Any:
+    """The kind of model that a user is given of these curves."""
+    kinds: dict[type, type[SavedModel[Any]]] = {
+        FittedModel: CureModel,
+        CompetingCurves: CompetingEvents,
+        ArmCurves: SeparateArms,
+        AveragedCurves: ModelAverage,
+    }
+    return kinds[type(curves)].of(curves)

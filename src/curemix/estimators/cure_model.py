@@ -1,128 +1,30 @@
 """`CureModel`: its options, and the way from a table to a fit."""
 
-import copy
-import warnings
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import fields, is_dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, Self, Unpack
 
-import numpy as np
-from sklearn.base import BaseEstimator, clone
-from sklearn.exceptions import NotFittedError
+from sklearn.base import clone
 
-from curemix.data.columns import as_frame
-from curemix.data.encoding import Formula
-from curemix.data.life_table import MatchedTable
-from curemix.data.sample import Sample, gather
-from curemix.errors import CuremixWarning, InputError, unknown
+from curemix.data.sample import EVENT, Sample
+from curemix.errors import InputError, unknown
+from curemix.estimators.base import Estimator
 from curemix.families import FAMILIES
 from curemix.families.royston_parmar import SPLINES
 from curemix.fitting.latency import resolve_baseline
 from curemix.fitting.penalty import Penalty
 from curemix.likelihood.incidence import LINKS
-from curemix.likelihood.protocols import Family
-from curemix.likelihood.structure import Transformation
-from curemix.models.curves import FittedCurves
-from curemix.models.estimates import Estimates
-from curemix.models.fitted import FittedModel, fitted_of
-from curemix.models.influence import refuse_deciding_values
-from curemix.models.prediction import SavablePredictions
-from curemix.models.specification import Options
-from curemix.models.summary import Summary, warning_sentences
+from curemix.models.curves import Estimates, FittedModel
+from curemix.models.draws import cure_interval
+from curemix.models.fit import fit_model
+from curemix.models.specification import Specification
+from curemix.options import Options, OutcomeOptions
 
-_OUTCOME = (
-    "time",
-    "event",
-    "entry",
-    "upper",
-    "expected_hazard",
-    "background",
-    "weights",
-    "sampling_weights",
-    "subject",
-    "cluster",
-    "event_value",
-    "censored",
-    "drop_missing",
-)
+_ROUTED = [name for name in OutcomeOptions.__annotations__ if name not in ("external", "trust")]
 
 
-class Parameters(BaseEstimator):  # type: ignore[misc]
-    """A part's settings are set on a copy of it, so that models never change one they share."""
-
-    # Under metadata routing, the parts of the outcome reach a model without being asked for.
-    __metadata_request__fit = dict.fromkeys(_OUTCOME, True)
-    # A pipeline passes sample_weight=None to its last step's score, and fails unless that is known.
-    __metadata_request__score = dict.fromkeys(_OUTCOME, True) | {"sample_weight": None}
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters; if ``deep``, also the settings of those given as objects."""
-        own = super().get_params(deep=False)
-        return _with_nested(own) if deep else own
-
-    def set_params(self, **params: Any) -> Self:
-        """Change the next fit. ``learner__depth=2`` also serves a part that was given by name."""
-        for name, value in _changes(self.get_params(deep=False), params).items():
-            setattr(self, name, value)
-        return self
-
-
-def _settings(part: Any) -> dict[str, Any]:
-    if isinstance(part, type):
-        return {}
-    if hasattr(part, "get_params"):
-        return dict(part.get_params())
-    own = fields(part) if is_dataclass(part) else ()
-    return _with_nested({field.name: getattr(part, field.name) for field in own if field.init})
-
-
-def _with_nested(own: dict[str, Any]) -> dict[str, Any]:
-    return own | {
-        f"{name}__{inner}": value
-        for name, part in own.items()
-        for inner, value in _settings(part).items()
-    }
-
-
-def _changes(own: dict[str, Any], params: dict[str, Any]) -> dict[str, Any]:
-    """New values for some of ``own``. A part is replaced before its settings are changed."""
-    changes: dict[str, Any] = {}
-    nested: dict[str, dict[str, Any]] = defaultdict(dict)
-    for key, value in params.items():
-        name, _, inner = key.partition("__")
-        if name not in own:
-            raise unknown("parameter", name, own)
-        if inner:
-            nested[name][inner] = value
-        else:
-            changes[name] = value
-    for name, settings in nested.items():
-        given = (own | changes)[name]
-        part = _named(name, given) if isinstance(given, str) else given
-        if not (known := _settings(part)):
-            raise InputError(f"{name}={given!r} has no setting {next(iter(settings))!r}.")
-        if hasattr(part, "set_params"):
-            changes[name] = clone(part).set_params(**settings)
-        else:
-            changes[name] = replace(part, **_changes(known, settings))
-    return changes
-
-
-def _named(parameter: str, name: str) -> Any:
-    """The object that a name stands for, if any."""
-    if parameter == "learner" and name not in LINKS:
-        from curemix.learners import resolve_learner
-
-        return resolve_learner(name)
-    if parameter == "penalty":
-        return Penalty(name)
-    if parameter == "baseline":
-        return (FAMILIES | SPLINES).get(name) or resolve_baseline(name)
-    return None
-
-
-class CureModel(Estimates, SavablePredictions, Parameters):
+@dataclass(eq=False, repr=False)
+class CureModel(Options, Estimator[FittedModel], Estimates):
     """A survival model in which some subjects never have the event.
 
     An option that does not apply to the model has no effect, and `summary` says so.
@@ -181,68 +83,23 @@ class CureModel(Estimates, SavablePredictions, Parameters):
     0.45
     """
 
-    _state: FittedModel
+    # Under metadata routing, the parts of the outcome reach a model without being asked for.
+    __metadata_request__fit = dict.fromkeys(_ROUTED, True)
+    # A pipeline passes sample_weight=None to its last step's score, and fails unless that is known.
+    __metadata_request__score = dict.fromkeys(_ROUTED, True) | {"sample_weight": None}
 
-    def __init__(
-        self,
-        incidence: Formula | None = None,
-        latency: Formula | None = None,
-        *,
-        learner: Any = "logit",
-        latency_learner: Any = None,
-        baseline: str | Family = "cox",
-        shape: Formula = "1",
-        structure: str | Transformation = "mixture",
-        tail: str = "auto",
-        cure_prior: Any = None,
-        no_events_after: float | None = None,
-        ties: str = "grouped",
-        rounding: str = "auto",
-        training: str = "likelihood",
-        penalty: Any = None,
-        missing: str = "drop",
-        min_frequency: int | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        self.incidence = incidence
-        self.latency = latency
-        self.learner = learner
-        self.latency_learner = latency_learner
-        self.baseline = baseline
-        self.shape = shape
-        self.structure = structure
-        self.tail = tail
-        self.cure_prior = cure_prior
-        self.no_events_after = no_events_after
-        self.ties = ties
-        self.rounding = rounding
-        self.training = training
-        self.penalty = penalty
-        self.missing = missing
-        self.min_frequency = min_frequency
-        self.random_state = random_state
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; if ``deep``, also the settings of those given as objects."""
+        own = super().get_params(deep=False)
+        return _with_nested(own) if deep else own
 
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        *,
-        time: Any = None,
-        event: Any = None,
-        entry: Any = None,
-        upper: Any = None,
-        expected_hazard: Any = None,
-        background: MatchedTable | None = None,
-        external: Any = None,
-        weights: Any = None,
-        sampling_weights: Any = None,
-        subject: Any = None,
-        cluster: Any = None,
-        event_value: object = None,
-        censored: object = None,
-        drop_missing: bool = False,
-        trust: str | Sequence[str] = (),
-    ) -> Self:
+    def set_params(self, **params: Any) -> Self:
+        """Change the next fit. ``learner__depth=2`` also serves a part that was given by name."""
+        for name, value in _changes(self.get_params(deep=False), params).items():
+            setattr(self, name, value)
+        return self
+
+    def fit(self, X: Any, y: Any = None, **outcome: Unpack[OutcomeOptions]) -> Self:
         """Fit to a table and the names of its outcome columns, or to ``X`` and ``y``.
 
         Each part of the outcome is a column's name, or one value a row.
@@ -253,6 +110,9 @@ class CureModel(Estimates, SavablePredictions, Parameters):
             A row for each subject. An array's columns are called x0, x1, ...
         y : structured array, optional
             From `curemix.outcome`, or scikit-survival's.
+
+        Other Parameters
+        ----------------
         time
             Of the event or of censoring. With ``upper``, the interval's lower end.
         event
@@ -296,79 +156,82 @@ class CureModel(Estimates, SavablePredictions, Parameters):
         CureModel
             This model, fitted.
         """
-        frame, options = as_frame(X), Options.of(self)
-        columns = options.columns_needed(frame, whole=y is not None)
-        sample = gather(
-            frame,
-            columns,
-            y,
-            time=time,
-            event=event,
-            entry=entry,
-            upper=upper,
-            expected_hazard=expected_hazard,
-            background=background,
-            external=external,
-            weights=weights,
-            sampling_weights=sampling_weights,
-            subject=subject,
-            cluster=cluster,
-            event_value=event_value,
-            censored=censored,
-            drop_missing=drop_missing,
-            trust=trust,
-            imputed=columns if options.imputes else (),
-        )
-        refuse_deciding_values(options, sample)
-        self._state = FittedModel.of(options, sample)
-        for sentence in warning_sentences(self._state):
-            warnings.warn(sentence, CuremixWarning, stacklevel=2)
-        return self
+        return self._fit(X, y, outcome)
 
-    def score(self, X: Any, y: Any = None, **outcome: Any) -> float:
-        """The mean log score of these rows; larger is better.
+    @classmethod
+    def of(cls, curves: FittedModel) -> Self:
+        # The parameters are copies, so that `set_params` cannot reach into the fit's own.
+        model = cls(**vars(Specification.of(curves.options)))
+        model._state = curves
+        return model
 
-        The outcome is ``y``, or is named as in `fit`, or is in the columns that `fit` was given.
-        Right-censored rows are scored on cells of time that depend on the training outcome alone,
-        so any two models can be compared. Late entry, intervals and background hazards are scored
-        by their log-likelihood.
-        """
-        sample = self._fitted.sample(X, y, **outcome)
-        return float(np.average(self._fitted.row_scores(sample), weights=sample.outcome.weights))
+    def specifications(self) -> dict[Any, Specification]:
+        return {EVENT: Specification.of(self)}
 
-    def summary(self) -> Summary:
-        """The fit in words and tables; print it, or show it in a notebook."""
-        return Summary(self._fitted)
+    def fit_curves(self, sample: Sample) -> FittedModel:
+        return fit_model(Specification.of(self), sample)
+
+    @property
+    def cure_interval_(self) -> tuple[float, float]:
+        """A 95% interval for `cure_fraction_`. It allows for the tail, unless that was stated."""
+        return cure_interval(self._fitted)
 
     @property
     def description_(self) -> str:
         """The kind of model, in one line: the one that was fitted, if any was."""
-        return (self._state if self.__sklearn_is_fitted__() else Options.of(self)).description
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_state" in vars(self)
-
-    @property
-    def _fitted(self) -> FittedModel:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError("This CureModel is not fitted yet. Call fit first.")
-        return self._state
-
-    def _showing(self, curves: FittedCurves) -> Self:
-        other = copy.copy(self)
-        other._state = fitted_of(curves)
-        return other
+        return (self._state if self.__sklearn_is_fitted__() else Specification.of(self)).description
 
 
-def fit_sample(model: CureModel, sample: Sample) -> CureModel:
-    """A copy, fitted to rows that are already checked. This gives no warning."""
-    unfitted: CureModel = clone(model)
-    return unfitted._showing(FittedModel.of(Options.of(model), sample))
+# A part's settings are set on a copy of it, so that models never change one that they share.
+def _settings(part: Any) -> dict[str, Any]:
+    if isinstance(part, type):
+        return {}
+    if hasattr(part, "get_params"):
+        return dict(part.get_params())
+    own = fields(part) if is_dataclass(part) else ()
+    return _with_nested({field.name: getattr(part, field.name) for field in own if field.init})
 
 
-def as_estimator(fitted: FittedModel) -> CureModel:
-    """The face that a user is given."""
-    # The parameters are copies, so that `set_params` cannot reach into the fit's own.
-    model = CureModel(**vars(Options.of(fitted.options)))
-    model._state = fitted
-    return model
+def _with_nested(own: dict[str, Any]) -> dict[str, Any]:
+    return own | {
+        f"{name}__{inner}": value
+        for name, part in own.items()
+        for inner, value in _settings(part).items()
+    }
+
+
+def _changes(own: dict[str, Any], params: dict[str, Any]) -> dict[str, Any]:
+    """New values for some of ``own``. A part is replaced before its settings are changed."""
+    changes: dict[str, Any] = {}
+    nested: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key, value in params.items():
+        name, _, inner = key.partition("__")
+        if name not in own:
+            raise unknown("parameter", name, own)
+        if inner:
+            nested[name][inner] = value
+        else:
+            changes[name] = value
+    for name, settings in nested.items():
+        given = (own | changes)[name]
+        part = _named(name, given) if isinstance(given, str) else given
+        if not (known := _settings(part)):
+            raise InputError(f"{name}={given!r} has no setting {next(iter(settings))!r}.")
+        if hasattr(part, "set_params"):
+            changes[name] = clone(part).set_params(**settings)
+        else:
+            changes[name] = replace(part, **_changes(known, settings))
+    return changes
+
+
+def _named(parameter: str, name: str) -> Any:
+    """The object that a name stands for, if any."""
+    if parameter == "learner" and name not in LINKS:
+        from curemix.learners import resolve_learner
+
+        return resolve_learner(name)
+    if parameter == "penalty":
+        return Penalty(name)
+    if parameter == "baseline":
+        return (FAMILIES | SPLINES).get(name) or resolve_baseline(name)
+    return None

@@ -3,9 +3,7 @@
 from os import PathLike
 from typing import Any
 
-from curemix.estimators.combined import face_of
-from curemix.estimators.competing_events import CompetingEvents
-from curemix.estimators.cure_model import as_estimator
+from curemix.estimators.combined import model_of
 from curemix.estimators.saving import read_model
 
 
@@ -26,8 +24,4 @@ def load(path: str | PathLike[str]) -> Any:
     InputError
         If the file is missing, damaged, no saved model, or from a newer version of curemix.
     """
-    curves = read_model(path)
-    if not curves.events:
-        return face_of(curves)
-    models = dict(zip(curves.events, map(as_estimator, curves.members), strict=True))
-    return CompetingEvents(models)._showing(curves)
+    return model_of(read_model(path))

@@ -4,7 +4,6 @@ import io
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -18,12 +17,13 @@ from curemix.estimators.saved.notation import Place, Record
 from curemix.estimators.saved.schema import ARMS, AVERAGE, COMPETING, DOCUMENT
 from curemix.models.average import AveragedCurves
 from curemix.models.competing import CompetingCurves
-from curemix.models.curves import FittedCurves
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.joined import ArmCurves
-from curemix.models.specification import Options
+from curemix.models.prediction import fitted_of
+from curemix.models.specification import Specification
 from curemix.models.summary import Summary
 from curemix.models.training_data import StandIns, TrainingData
+from curemix.options import Options
 from curemix.writing import atomic_path
 
 # A document of several fits is known by the field that holds them.
@@ -75,7 +75,9 @@ def _parts_of(curves: FittedCurves, *, table: bool = True) -> tuple[Record, dict
 
     def document(one: FittedModel) -> dict[str, Any]:
         data = (
-            one.data if table else replace(one.data, roles=replace(one.data.roles, background=None))
+            one.training
+            if table
+            else replace(one.training, roles=replace(one.training.roles, background=None))
         )
         return {"options": one.options, "models": [(one.encoder, one.fit)], "training": data}
 
@@ -122,7 +124,7 @@ def _model_of(parts: dict[str, Any], table: MatchedTable | None = None) -> Fitte
         training["roles"] = replace(training["roles"], background=table)
     if stand_ins := training["stand_ins"]:
         training["stand_ins"] = StandIns(**stand_ins)
-    options = Options.of(SimpleNamespace(**parts["options"]))
+    options = Specification.of(Options(**parts["options"]))
     model = FittedModel(options, encoder, fit, TrainingData(**training))
     _try_out(model)
     return model
@@ -133,8 +135,8 @@ def _try_out(model: FittedModel) -> None:
     unknown = model.encoder.encode(pd.DataFrame(np.nan, [0], model.encoder.columns))
     incidence, latency, shape = map(np.zeros_like, unknown.matrices)
     average = Covariates(incidence, latency, shape)
-    if len(model.data.fingerprint) != 1 + sum(len(part.scale) for part in model.encoder.parts):
+    if len(model.training.fingerprint) != 1 + sum(len(part.scale) for part in model.encoder.parts):
         raise ValueError("the fingerprint is of other columns")
     with np.errstate(all="ignore"):
-        model.fit.curves.of(average).log_survival(model.data.cells[None])
+        model.fit.curves.of(average).log_survival(model.training.cells[None])
     list(Summary(model).blocks())

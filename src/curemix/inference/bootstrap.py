@@ -23,14 +23,12 @@ from curemix.fitting.result import Fit
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.notes import Note
 from curemix.models.coefficients import coefficient_table, to_user_scale, wald_table
-from curemix.models.competing import JoinedCauses, competing_of
-from curemix.models.curves import FittedCurves, curves_of
-from curemix.models.draws import Replicates
-from curemix.models.estimates import cure_interval
-from curemix.models.fitted import FittedModel, fitted_of
-from curemix.models.prediction import Predictions
-from curemix.models.summary import boundary_remedy, warning_sentences
-from curemix.models.uncertainty import Uncertainty, generator_for
+from curemix.models.curves import FittedCurves, FittedModel, boundary_remedy
+from curemix.models.draws import Replicates, cure_interval
+from curemix.models.fit import problem_of, refit
+from curemix.models.joined import joined_uncertainty
+from curemix.models.prediction import Predictions, curves_of, fitted_of
+from curemix.models.uncertainty import Uncertainty, generator_for, own_uncertainty
 from curemix.parallel import Progress, run_tasks, seed_sequence
 
 
@@ -42,7 +40,7 @@ def same_sums(first: Floats, second: Floats, subjects: float) -> bool:
 def training_rows(model: FittedModel, data: Any, y: Any, **outcome: Any) -> tuple[Sample, Problem]:
     """The rows as a table and as arrays, once they are known to be those of the fit."""
     sample = model.sample(data, y, **outcome)
-    problem, known = model.problem(sample), model.training
+    problem, known = problem_of(model, sample), model.training
     found = sample.fingerprint(problem.covariates)
     if not same_sums(found, known.fingerprint, known.subjects):
         count = sample.outcome.subjects.counts.sum()
@@ -142,7 +140,7 @@ class CompetingBootstrap(Printable):
 
 
 def bootstrap(
-    model: Predictions,
+    model: Predictions[Any] | FittedCurves,
     data: Any,
     y: Any = None,
     n: int = 200,
@@ -181,11 +179,9 @@ def bootstrap(
     """
     whole_number("n", n, 2, MOST_REPLICATES)
     fitted = curves_of(model)
-    if fitted.events:
-        causes = competing_of(fitted).cause_samples(data, y, **outcome).causes.values()
-        rows = [training_rows(*pair, None) for pair in zip(fitted.members, causes, strict=True)]
-    else:
-        rows = [training_rows(fitted_of(model), data, y, **outcome)]
+    fits_of = fitted.members if len(fitted.events) > 1 else [fitted_of(model)]
+    causes = fitted.sample(data, y, **outcome).causes.values()
+    rows = [training_rows(one, own, None) for one, own in zip(fits_of, causes, strict=True)]
     problems = [(one, problem) for one, (_, problem) in zip(fitted.members, rows, strict=True)]
     seeds = seed_sequence(random_state, _marks_of_rows(rows[0][0])).spawn(n)
     fits = []
@@ -201,8 +197,8 @@ def bootstrap(
     each = [
         _summarise(one, [f[k] for f in fits], n, retune) for k, one in enumerate(fitted.members)
     ]
-    causes_of = dict(zip(fitted.events, each, strict=False))
-    result = CompetingBootstrap(causes_of) if fitted.events else each[0]
+    causes_of = dict(zip(fitted.events, each, strict=True))
+    result = CompetingBootstrap(causes_of) if len(each) > 1 else each[0]
     for sentence in result.warnings:
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     return result
@@ -224,13 +220,13 @@ def uncertainty_of(
 ) -> Uncertainty:
     """That of the user's bootstrap if there is one, and otherwise the curves' own."""
     if bootstrap is None:
-        return curves.uncertainty()
-    if not curves.events:
+        return own_uncertainty(curves)
+    if len(curves.events) == 1:
         return _replicates_of(fitted_of(curves), bootstrap)
     if not isinstance(bootstrap, CompetingBootstrap) or tuple(bootstrap.causes) != curves.events:
         raise InputError("bootstrap= takes the result of cm.bootstrap on this CompetingEvents.")
     causes = list(map(_replicates_of, curves.members, bootstrap.causes.values()))
-    return JoinedCauses(competing_of(curves), causes, is_paired=True)
+    return joined_uncertainty(curves, causes, is_paired=True)
 
 
 def _replicates_of(model: FittedModel, bootstrap: object) -> Replicates:
@@ -263,7 +259,7 @@ def _replicate(
     problem = replace(problem, outcome=replace(problem.outcome, subjects=drawn), external=external)
     try:
         rows = np.flatnonzero(drawn.weights)
-        fit = model.refit(problem.take(rows), retune=retune, quantile=rng.random())
+        fit = refit(model, problem.take(rows), retune=retune, quantile=rng.random())
     except (InputError, np.linalg.LinAlgError):
         return None
     return fit if fit.converged else None
@@ -303,7 +299,7 @@ def _summarise(model: FittedModel, fits: list[Fit], n: int, retune: bool) -> Boo
     table.loc[table.index.isin(_shrunk_terms(model)), "p"] = np.nan
     refits = Replicates(model, tuple(one.curves for one in fits))
 
-    sentences, failed = warning_sentences(model), n - len(fits)
+    sentences, failed = model.cautions(), n - len(fits)
     if failed > _OUTSIDE * n:
         sentences.append(
             f"{failed:,} of {n:,} replicates could not be fitted and are left out, so the "
@@ -353,7 +349,7 @@ def _kept_fixed(model: FittedModel, retune: bool) -> str:
         (repeated if retune else kept).append("the posterior of the tail")
     elif model.tail_:
         kept.append(f"the {model.tail_} tail")
-    if model.is_learned or model.options.acting(model.encoder).penalty is not None:
+    if model.is_learned or model.options.effective(model.encoder).penalty is not None:
         tuned = "the learner's settings" if model.is_learned else "the penalty's strength"
         (repeated if retune else kept).append(tuned)
     again = f", and chose {' and '.join(repeated)} again" if repeated else ""
@@ -376,7 +372,7 @@ class Draws(Printable):
     """
 
     parameters: pd.DataFrame
-    models: tuple[Predictions, ...]
+    models: tuple[Predictions[Any], ...]
 
     def __len__(self) -> int:
         return len(self.models)
@@ -398,7 +394,7 @@ class Draws(Printable):
 
 
 def draws(
-    model: Predictions,
+    model: Predictions[Any],
     n: int = 1000,
     random_state: int | None = 0,
     *,
@@ -427,4 +423,4 @@ def draws(
     curves = curves_of(model)
     whole_number("n", n, 1, MOST_REPLICATES)
     drawn = uncertainty_of(curves, bootstrap).draws(n, generator_for(curves, random_state))
-    return Draws(curves.parameters_of(drawn).rename_axis("draw"), tuple(map(model._showing, drawn)))
+    return Draws(curves.parameters_of(drawn).rename_axis("draw"), tuple(map(model.of, drawn)))

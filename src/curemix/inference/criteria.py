@@ -9,8 +9,7 @@ import pandas as pd
 
 from curemix.errors import CuremixWarning, listing
 from curemix.likelihood.protocols import DENSITY
-from curemix.models.estimates import aic, bic
-from curemix.models.fitted import FittedModel
+from curemix.models.curves import FittedModel, aic, bic
 
 TIE = 2.0
 UNCONVERGED = "A fit did not converge, so these figures cannot be relied on."

@@ -21,9 +21,8 @@ from curemix.inference.lifetime_quantities import (
     warn_of_unit,
 )
 from curemix.inference.quantities import Crossing, EventShares, Prediction, Quantity
-from curemix.models.competing import NO_EVENT
-from curemix.models.curves import FittedCurves, curves_of
-from curemix.models.prediction import Predictions, labelled
+from curemix.models.curves import FittedCurves
+from curemix.models.prediction import Predictions, curves_of, labelled
 from curemix.models.request import points_to_predict
 from curemix.models.uncertainty import hull
 from curemix.tail.posterior import DRAWS
@@ -40,7 +39,7 @@ _MOST_CELLS, _FEWEST_DRAWS = 10**8, 200
 
 
 def intervals(
-    model: Predictions,
+    model: Predictions[Any] | FittedCurves,
     new: Any,
     quantity: str = "cure",
     times: ArrayLike | None = None,
@@ -87,7 +86,7 @@ def intervals(
         ``estimate``, ``lower`` and ``upper``, indexed by the row's label and by any time or ``q``.
     """
     curves = curves_of(model)
-    paths = curves._paths(new)
+    paths = curves.paths(new)
     asked = quantity_of(curves, quantity, times, q, given, uncured, relative, background)
     require_level(level)
     request, uncertainty = asked.request(paths), uncertainty_of(curves, bootstrap)
@@ -109,7 +108,7 @@ def intervals(
     if is_stated and (caution := curves.tail_caution(_latest(asked, found[0]))):
         notify(caution)
     if times is not None and asked.name not in _LIFETIME[:2]:
-        curves.training.warn_of_lifetime(asked.at, curves.events)
+        curves.warn_of_lifetime(asked.at)
 
     is_relative = curves.training.is_relative and not asked.life_table
     is_relative &= asked.name in (*_PREDICTIONS[1:], "quantile")
@@ -145,7 +144,7 @@ def quantity_of(
 ) -> Quantity:
     """What a user's arguments ask for, checked."""
     name = quantity.replace(" ", "_") if isinstance(quantity, str) else quantity
-    known = *_PREDICTIONS, *_SHARES, *_LIFETIME, *(_COMPETING if curves.events else ())
+    known = *_PREDICTIONS, *_SHARES, *_LIFETIME, *(_COMPETING if len(curves.events) > 1 else ())
     look_up("quantity", name, dict.fromkeys(known))
     if (times is None) != (name in ("cure", "lifetime", *_SHARES)):
         raise InputError(f"{quantity!r} {'needs' if times is None else 'takes no'} times=.")
@@ -177,7 +176,9 @@ def quantity_of(
         )
     at = points_to_predict(np.inf if times is None else times)
     if name in _COMPETING:
-        return EventShares(name, at, given, events=(*curves.events, *[NO_EVENT] * (times is None)))
+        return EventShares(
+            name, at, given, events=curves.states if times is None else curves.events
+        )
     if name in ("restricted_mean", *_LIFETIME):
         refuse_far_horizon(curves.training.background, at.max(), curves.training.end)
     if name in _PREDICTIONS:

@@ -27,10 +27,10 @@ from curemix.inference.means import Means, representatives
 from curemix.inference.population import control_first, named_control, subjects_and_arms
 from curemix.inference.standardise import Standardised, mean_table, opening_notes
 from curemix.models.average import AveragedCurves
-from curemix.models.curves import FittedCurves, curves_of
-from curemix.models.prediction import Predictions
+from curemix.models.curves import FittedCurves
+from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import Request, as_times, one_number
-from curemix.models.uncertainty import LOG, Estimand, Function
+from curemix.models.uncertainty import LOG, Estimand, Function, own_uncertainty
 
 # An assumption that moves survival during follow-up by more than this overrules the trial.
 _MOST_MOVED = 0.05
@@ -256,7 +256,7 @@ class Projection:
 
         reach = np.append(self.times, self.times[1:]) if self.alive.control else self.times
         try:
-            both = self.curves.uncertainty().limits(Estimand(positive, LOG, reach), 0.95)
+            both = own_uncertainty(self.curves).limits(Estimand(positive, LOG, reach), 0.95)
         except InputError:
             return None
         cumulative, ratios = np.split(both, [len(self.times)], axis=-1)
@@ -279,7 +279,7 @@ _MOST_DISCOUNT = 0.25
 
 
 def life_years(
-    model: Predictions,
+    model: Predictions[Any] | FittedCurves,
     data: Any,
     treatment: str | None = None,
     *,
@@ -332,7 +332,7 @@ def life_years(
         Its quantity is ``life_years``, and its ``time`` the horizon.
     """
     curves = curves_of(model)
-    if curves.events:
+    if len(curves.events) > 1:
         raise InputError(
             "Life-years need a model of death from any cause, not of competing events."
         )

@@ -13,11 +13,11 @@ from curemix.arrays import Floats, Ints
 from curemix.data.columns import distinct_rows
 from curemix.data.life_table import MatchedTable, in_unit
 from curemix.errors import InputError, notify
-from curemix.inference.quantities import ORIGIN, Quantity
+from curemix.inference.quantities import Quantity
 from curemix.models.conditional import quadrature
 from curemix.models.curves import FittedCurves
 from curemix.models.drawn_curves import MOST_HAZARD
-from curemix.models.request import Request
+from curemix.models.request import ORIGIN, Request
 from curemix.models.uncertainty import Function, Scale, bounded
 
 # Where an integral is cut, as shares of its span, and the nodes a piece. The cuts crowd towards

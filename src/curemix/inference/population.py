@@ -112,8 +112,8 @@ def _population(
     known = dict(model.training.roles.columns).get("event")
     if known in frame.columns:  # only so that the account of rows left out counts their events
         event = is_event(frame[known], model.training.roles.event_value)
-    imputed = {name for one in model.members if one.imputes for name in one.columns}
-    whole = [name for one in model.members if not one.imputes for name in one.columns]
+    imputed = {name for one in model.members if one.options.imputes for name in one.columns}
+    whole = [name for one in model.members if not one.options.imputes for name in one.columns]
     return gather(
         frame,
         [*columns, *columns_used(matched, frame)],

@@ -10,10 +10,10 @@ import pandas as pd
 from curemix.arrays import Floats
 from curemix.data.life_table import MatchedTable
 from curemix.data.paths import Paths
+from curemix.data.sample import NO_EVENT
 from curemix.fitting.latency.step import spread_ranks
-from curemix.models.competing import NO_EVENT, competing_of
 from curemix.models.curves import FittedCurves
-from curemix.models.request import Request, one_a_row
+from curemix.models.request import ORIGIN, Request, one_a_row
 from curemix.models.uncertainty import (
     LOG,
     LOG_LOG,
@@ -25,7 +25,6 @@ from curemix.models.uncertainty import (
     bounded,
 )
 
-ORIGIN = np.zeros((1, 1))
 _GRID = 400
 
 
@@ -272,7 +271,7 @@ class EventShares(Quantity):
 
     def exact(self, request: Request) -> Function:
         def shares(curves: FittedCurves) -> Floats:
-            each = competing_of(curves).shares(request, self.at[None])
+            each = curves.shares(request, self.at[None])
             return np.concatenate(list(each[: len(self.events)]), axis=-1)
 
         return shares

@@ -20,9 +20,8 @@ from curemix.inference.intervals import quantity_of, require_level
 from curemix.inference.means import KINDS, Means
 from curemix.inference.population import subjects_and_arms
 from curemix.inference.quantities import EventShares, Quantity
-from curemix.models.competing import NO_EVENT
-from curemix.models.curves import FittedCurves, curves_of
-from curemix.models.prediction import Predictions
+from curemix.models.curves import FittedCurves
+from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import as_times
 
 _RELATIVE = {
@@ -100,7 +99,7 @@ class Standardised(Printable):
 
 
 def standardise(
-    model: Predictions,
+    model: Predictions[Any] | FittedCurves,
     data: Any,
     treatment: str | None = None,
     times: ArrayLike | None = None,
@@ -163,16 +162,16 @@ def standardise(
         raise InputError("given= takes one time here, or the name of a column.")
     names = [quantity] if quantity is not None else ["cure"] * curves.has_cure
     names += ["survival", "restricted_mean"] if quantity is None and times is not None else []
-    if not (names or curves.events):
+    if not (names or len(curves.events) > 1):
         raise InputError("This model has no cure fraction, so give times= for its survival.")
     asked = [
         quantity_of(curves, name, at, q, given, uncured, relative, background)
         for name in names
         for at in [None if name == "cure" and quantity is None else times]
     ]
-    if curves.events and quantity is None:
+    if len(curves.events) > 1 and quantity is None:
         ends = np.unique(np.append(as_times([] if times is None else times, "times"), np.inf))
-        asked = [EventShares("lifetime", ends, given, events=(*curves.events, NO_EVENT))]
+        asked = [EventShares("lifetime", ends, given, events=curves.states)]
     needed = [*(name for one in asked for name in one.columns_read), *([by] if by else [])]
     sample, arms, fixed = subjects_and_arms(
         curves, data, treatment, values, reference, fixed, weights, needed
@@ -181,7 +180,7 @@ def standardise(
     at = whole["time"].to_numpy()
     is_relative = curves.training.is_relative and not any(one.life_table for one in asked)
     is_relative &= quantity is None or asked[0].name in _RELATIVE
-    curves.training.warn_of_lifetime(at, curves.events)
+    curves.warn_of_lifetime(at)
     notes = (*opening_notes(curves, bootstrap, fixed), *_notes(curves, at, is_relative))
     if times is not None and curves.training.roles.unit == "subject":
         notes = (*notes, "Survival holds each subject's covariates at their first values.")

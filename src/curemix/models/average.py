@@ -1,6 +1,6 @@
 """The weighted mean of several models' survival curves, and its uncertainty."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Self
@@ -11,18 +11,19 @@ from scipy import special
 
 from curemix.arrays import Floats
 from curemix.data.encoding import Encoder
-from curemix.display import percent
+from curemix.display import Block, percent
 from curemix.errors import InputError, counted, listing
 from curemix.models.conditional import first_time
-from curemix.models.curves import FittedCurves
-from curemix.models.draws import can_be_held
-from curemix.models.fitted import FittedModel
-from curemix.models.request import Request
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.draws import Normal, can_be_held
+from curemix.models.joined import joined_uncertainty
+from curemix.models.request import ORIGIN, Request
+from curemix.models.summary import summary_blocks
 from curemix.models.training_data import TrainingData
-from curemix.models.uncertainty import Estimand, Uncertainty, hull
+from curemix.models.uncertainty import Certainty, Estimand, Uncertainty, hull, uncertainty_by_kind
 from curemix.tail.follow_up import FollowUp
 
-_START = np.zeros((1, 1))
+_MODELS_LISTED = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,22 +107,6 @@ class AveragedCurves(FittedCurves):
         kinds = {self.models[name].has_cure for name in self.weighted}
         return "" if len(kinds) > 1 else super().tail_caution(reach)
 
-    def uncertainty(self) -> "Mixture":
-        return self._mixture
-
-    @cached_property
-    def _mixture(self) -> "Mixture":
-        each = {}
-        for name in self.weighted:
-            model = self.models[name]
-            if any(one.fit.uncertainty.covariance is None for one in model.members):
-                raise InputError(
-                    f"Model {name!r} has no formula for its uncertainty, so this average has no "
-                    "intervals or draws. Average regression models without a penalty."
-                )
-            each[name] = holding_boundaries(model)
-        return Mixture(self, each)
-
     def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
         """The models share no parameter, so this says which one each draw is from."""
         names = [next(iter(one.weighted)) for one in draws if isinstance(one, AveragedCurves)]
@@ -156,7 +141,7 @@ class AveragedCurves(FittedCurves):
         models = [self.models[name] for name in self.weighted]
         with np.errstate(all="ignore"):
             if request.uncured:
-                logs = logs + np.log1p([-one.evaluate(plain, "cure", _START) for one in models])
+                logs = logs + np.log1p([-one.evaluate(plain, "cure", ORIGIN) for one in models])
             if times is not None:
                 logs = logs - [one.evaluate(plain, "cumulative_hazard", times) for one in models]
             logs = np.where(np.isneginf(logs).all(axis=0), prior, logs)
@@ -168,7 +153,7 @@ class AveragedCurves(FittedCurves):
             lambda times: self.evaluate(request, "cumulative_hazard", times) >= needed,
             (len(request.frame), shares.shape[1]),
         )
-        return np.asarray(times + 0 * shares + 0 * self.evaluate(request, "survival", _START))
+        return np.asarray(times + 0 * shares + 0 * self.evaluate(request, "survival", ORIGIN))
 
 
 def is_on_boundary(model: FittedCurves) -> bool:
@@ -177,19 +162,27 @@ def is_on_boundary(model: FittedCurves) -> bool:
 
 def holding_boundaries(model: FittedCurves) -> Uncertainty:
     """Within an average, one model at its boundary must not spoil the rest."""
-    each = [
-        one.uncertainty() if one.is_draw else replace(one.normal, holds=True)
-        for one in model.members
-    ]
-    return model.uncertainty_from(each)
+    each = [Certainty(one) if one.is_draw else Normal.of(one, holds=True) for one in model.members]
+    return joined_uncertainty(model, each)
 
 
 @dataclass
-class Mixture(Uncertainty):
+class ModelMixture(Uncertainty):
     """One of the models is true, with the probability of its weight, and then has its own error."""
 
     curves: AveragedCurves
     models: dict[str, Uncertainty]
+
+    @classmethod
+    def of(cls, curves: AveragedCurves) -> Self:
+        for name in curves.weighted:
+            if any(one.fit.uncertainty.covariance is None for one in curves.models[name].members):
+                raise InputError(
+                    f"Model {name!r} has no formula for its uncertainty, so this average has no "
+                    "intervals or draws. Average regression models without a penalty."
+                )
+        each = {name: holding_boundaries(curves.models[name]) for name in curves.weighted}
+        return cls(curves, each)
 
     def draws(self, n: int, rng: np.random.Generator) -> list[AveragedCurves]:
         drawn = [
@@ -222,3 +215,18 @@ class Mixture(Uncertainty):
         ends = np.floor(n * np.cumsum(list(self.curves.weighted.values()))[:-1] + rng.random())
         counts = np.diff(np.minimum(ends, n), prepend=0, append=n).astype(int).tolist()
         return {name: count for name, count in zip(self.models, counts, strict=True) if count}
+
+
+@summary_blocks.register
+def _summary(curves: AveragedCurves) -> Iterator[Block]:
+    weighted, models = curves.weighted, curves.models
+    yield f"The average of {counted(len(weighted), 'model')}."
+    names = list(weighted)[:_MODELS_LISTED]
+    cells = [[weighted[name], models[name].cure_fraction_] for name in names]
+    yield pd.DataFrame(np.array(cells), names, ["weight", "cure fraction"]).map(percent)
+    if rest := list(weighted.values())[_MODELS_LISTED:]:
+        yield f"{percent(sum(rest))} of the weight is on {counted(len(rest), 'other')}."
+    yield from curves.cautions()
+
+
+uncertainty_by_kind.register(AveragedCurves, ModelMixture.of)

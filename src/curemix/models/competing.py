@@ -1,26 +1,29 @@
 """The curves of several causes together: who has each event, and who has none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
-from curemix.data.formulas.design import columns_used
+from curemix.data.nonparametric import KaplanMeier
 from curemix.data.rounding import SAME_TIME
-from curemix.data.sample import CauseSamples, Sample, gather_causes
+from curemix.data.sample import Sample
 from curemix.data.subsamples import slices
-from curemix.errors import InputError
+from curemix.display import Block, percent, with_interval
+from curemix.errors import InputError, listing
 from curemix.fitting.latency.step import spread_ranks
-from curemix.models.curves import FittedCurves, curves_of
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.likelihood.log_score import cell_scores
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.draws import Normal, cure_interval
 from curemix.models.joined import JoinedCurves, JoinedFits
+from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.request import Request
-from curemix.models.specification import Options
-from curemix.models.uncertainty import Estimand
+from curemix.models.summary import summary_blocks
+from curemix.models.uncertainty import Estimand, Uncertainty, own_uncertainty, uncertainty_by_kind
 
 # Nobody is left at this cumulative hazard, and a cap keeps differences finite.
 MOST_HAZARD = 1e3
@@ -92,7 +95,6 @@ def _cells(rises: Floats, is_step: Bools) -> tuple[Floats, Floats, Floats]:
     return claims * each, kept, each
 
 
-NO_EVENT = "no event"
 _CELLS, _CACHED_CELLS = 2**19, 2**14
 _STEP = 1e-4
 # The most steps that have a cell to themselves, and the cells for smooth hazards.
@@ -158,13 +160,9 @@ class CompetingCurves(JoinedCurves):
         causes = dict(zip(self.events, map(fitted_of, members), strict=True))
         return replace(self, causes=causes, lifetime=None, so_far=None)
 
-    def uncertainty(self) -> "JoinedCauses":
-        if self.members[0].fit.clusters:
-            raise InputError(
-                "Within a cluster the causes' errors go together, which no formula here allows "
-                "for. Run b = cm.bootstrap(model, data), and pass bootstrap=b."
-            )
-        return JoinedCauses(self, [one.uncertainty() for one in self.members])
+    @property
+    def uncertainty_class(self) -> "type[JoinedCauses]":
+        return JoinedCauses
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
         if request.uncured or quantity == "quantile":
@@ -198,26 +196,22 @@ class CompetingCurves(JoinedCurves):
         ]
         return np.minimum(each, MOST_HAZARD)
 
-    def cause_samples(self, X: Any, y: Any = None, **outcome: Any) -> CauseSamples:
-        """The rows of a table that all the causes can use, with each one's outcome."""
-        if isinstance(X, CauseSamples):
-            return X
-        frame, roles = self._new_rows(X), self.training.roles
-        outcome = {role: source for role, source in outcome.items() if source is not None}
-        if "time" not in outcome:
-            outcome = {**dict(roles.columns), **outcome}
-        if outcome.get("event") is not None and "censored" not in outcome:
-            outcome["censored"] = self.censored or None
-        outcome = {"drop_missing": roles.drop_missing, "trust": roles.trusted, **outcome}
-        columns = columns_used(self.columns, frame)
-        for one in self.members:
-            columns += one.options.columns_needed(frame, whole=False)
-        imputed = imputed_by([one.options for one in self.members], frame)
-        return gather_causes(frame, columns, self.events, y, imputed=imputed, **outcome)
+    def _event_coding(self, outcome: dict[str, Any]) -> dict[str, Any]:
+        return {"censored": self.censored or None}
 
-    def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
-        """With any of the events as the event, which is what survival is judged on."""
-        return X if isinstance(X, Sample) else self.cause_samples(X, y, **outcome).any_event
+    def row_scores(self, sample: Sample, *, on_cells: bool = True) -> Floats:
+        """The log score of which event came, and when; or else the causes' log-likelihood."""
+        if not on_cells or self.training.special or sample.outcome.special:
+            each = zip(self.members, sample.causes.values(), strict=True)
+            return np.asarray(sum(one.row_scores(own, on_cells=False) for one, own in each))
+        if sample.history is not None:
+            raise InputError(
+                "These covariates change and are known only up to the event, so competing events "
+                "cannot be scored on time intervals. Use cm.compare, with cv= or test=, which "
+                "scores every model by its log-likelihood."
+            )
+        shares = partial(self.shares, Request(sample.frame), recorded=True)
+        return share_scores(shares, sample, self.cells)
 
     @cached_property
     def _grid(self) -> Grid:
@@ -273,13 +267,6 @@ class CompetingCurves(JoinedCurves):
         return result if self.axis else result[:, 0]
 
 
-def imputed_by(options: Sequence[Options], frame: pd.DataFrame) -> set[str]:
-    """The columns in which every model that reads them fills the gaps."""
-    read = [(one.imputes, one.columns_needed(frame, whole=False)) for one in options]
-    whole = {name for imputes, names in read if not imputes for name in names}
-    return {name for _, names in read for name in names} - whole
-
-
 def competing_of(model: object) -> CompetingCurves:
     if not isinstance(curves := curves_of(model), CompetingCurves):
         raise InputError(f"Expected a fitted CompetingEvents, not a {type(model).__name__}.")
@@ -297,7 +284,7 @@ def _cumulative_hazard(cause: FittedModel, request: Request, times: Floats) -> F
 
 
 def _moved_between(cause: FittedModel) -> FittedModel:
-    covariance = cause.normal.covariance
+    covariance = Normal.of(cause).covariance
     latency = cause.curves.latency.moved_between(covariance, _STEP)
     return cause.with_curves(replace(cause.curves, latency=latency))
 
@@ -323,3 +310,93 @@ class JoinedCauses(JoinedFits[CompetingCurves]):
             variance = variance + np.where(np.isfinite(slope), slope, 0.0) ** 2
         # With no ``times``, since an incidence rests on the hazards at all earlier ones.
         return self._limits_near(coarse, replace(estimand, times=None, variance=variance), level)
+
+
+@uncertainty_by_kind.register
+def _of_competing_events(curves: CompetingCurves) -> Uncertainty:
+    if curves.members[0].fit.clusters:
+        raise InputError(
+            "Within a cluster the causes' errors go together, which no formula here allows "
+            "for. Run b = cm.bootstrap(model, data), and pass bootstrap=b."
+        )
+    return JoinedCauses(curves, [own_uncertainty(one) for one in curves.members])
+
+
+def share_scores(
+    shares_at: Callable[[Floats], Floats],
+    sample: Sample,
+    cells: Floats,
+    censoring: KaplanMeier | None = None,
+) -> Floats:
+    """``shares_at`` gives the shares by event (and last none), row and each row's own times."""
+    outcome, rows = sample.outcome, np.arange(len(sample))
+    happened = (outcome.event & (outcome.time <= cells[-1]))[:, None]
+
+    def falling(times: Floats) -> Floats:
+        """The curve whose drop in a cell is the probability of the row's own event."""
+        shares = shares_at(times)
+        return np.where(happened, 1 - shares[sample.which, rows], shares[-1])
+
+    return cell_scores(falling, cells, outcome, censoring)
+
+
+NET = (
+    "Net cure is the proportion who would never have that event if the competing events were "
+    "removed. It is not the proportion who stay event-free, and it assumes that the events are "
+    "independent given the covariates."
+)
+
+
+def cause_remark(model: FittedModel) -> str:
+    """Ends the heading of one event's model."""
+    net = " Its cure fraction and survival are net of them." if model.has_cure else ""
+    return f", with the other events censored.{net}"
+
+
+def lifetime_table(curves: CompetingCurves) -> pd.DataFrame:
+    index = pd.Index(curves.states, name="event")
+    return pd.DataFrame(curves.lifetime, index, ["estimate", "lower", "upper"], float, copy=True)
+
+
+def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
+    table, members, data = lifetime_table(curves), curves.members, curves.training
+    counts = [one.training.events for one in members]
+    censored = f" Censored: {listing(curves.censored)}." if curves.censored else ""
+    last = data.roles.when(curves.seen_until)
+    yield f"Competing events in {data.subjects:,.0f} subjects: the risk of each one.{censored}"
+    has_limits = table["lower"].notna().any()
+    shown = {
+        "observed": [f"{count:,.0f}" for count in (*counts, data.subjects - sum(counts))],
+        f"by {last}": list(map(percent, np.asarray(curves.so_far))),
+        "lifetime risk" + (" (95% interval)" if has_limits else ""): [
+            with_interval(row, percent) for row in table.to_numpy()
+        ],
+    }
+    if any(one.has_cure for one in members):
+        nets = [(m.cure_fraction_ if m.has_cure else np.nan, *cure_interval(m)) for m in members]
+        shown["net cure"] = [*(with_interval(net, percent) for net in nets), "–"]
+    yield pd.DataFrame(shown, table.index.rename(None))
+    sentences = [NET] if "net cure" in shown else []
+    if certain := [event for event, one in curves.causes.items() if not one.has_cure]:
+        sentences.append(
+            f"The model has no cure for {listing(certain)}, so in the end everyone has an event."
+        )
+    if has_limits:
+        sentences.append(
+            f"The data say little after {last}, so the lifetime risks rest on the tails"
+            + (", whose doubt their intervals allow for." if curves.doubts_tail else " as stated.")
+        )
+    elif curves.converged_:
+        sentences.append("For intervals of the lifetime risks, use cm.bootstrap.")
+    if curves.training.roles.unit == "subject":
+        sentences.append("These risks hold each subject's covariates at their first values.")
+    yield "\n".join([*sentences, *(f"Warning: {text}" for text in curves.cautions())])
+
+
+@summary_blocks.register
+def _summary(curves: CompetingCurves) -> Iterator[Block]:
+    """A net cure fraction never stands alone, so the lifetime risks come first."""
+    yield from lifetime_blocks(curves)
+    for event, one in curves.causes.items():
+        yield f"THE CAUSE-SPECIFIC MODEL OF {event}{cause_remark(one)}"
+        yield from summary_blocks(one)

@@ -1,39 +1,65 @@
-"""What scores, plots, intervals and contrasts ask of anything that predicts cure and survival."""
+"""Curves: each subject's probability of being in each state, from one fit or from several.
 
+Predictions, scores, plots, intervals and contrasts all go through `FittedCurves`.
+"""
+
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
+from curemix.data.columns import array_width, as_frame, years_in
 from curemix.data.encoding import Encoder
 from curemix.data.formulas.design import columns_used
 from curemix.data.history import History
-from curemix.data.paths import Paths
+from curemix.data.outliers import warn_of_far_values
+from curemix.data.paths import Paths, read_paths
 from curemix.data.rounding import Rounding
-from curemix.data.sample import Sample, gather
+from curemix.data.sample import EVENT, NO_EVENT, Sample, gather
+from curemix.data.subjects import AMPLE
 from curemix.display import percent
-from curemix.errors import InputError
-from curemix.models.prediction import Predictions
-from curemix.models.request import Request
-from curemix.models.training_data import TrainingData
-from curemix.models.uncertainty import Uncertainty
+from curemix.errors import InputError, listing, notify
+from curemix.fitting.result import Fit
+from curemix.likelihood.curves import Curves
+from curemix.likelihood.log_score import score_rows
+from curemix.likelihood.protocols import Baseline
+from curemix.models.coefficients import (
+    boundary_terms,
+    coefficient_table,
+    covariance_table,
+    draws_table,
+    family_table,
+    parameter_map,
+)
+from curemix.models.drawn_curves import DrawnCurves
+from curemix.models.request import Request, evaluate
+from curemix.models.specification import Specification
+from curemix.models.training_data import StandIns, TrainingData, late_spans
 from curemix.tail.follow_up import FollowUp
 from curemix.tail.verdict import Verdict
 
-if TYPE_CHECKING:
-    from curemix.models.fitted import FittedModel
-
 # Up to this multiple of follow-up, models that fit the data hardly differ.
 _NEAR = 1.25
+# Beyond this multiple of follow-up, ageing can no longer be overlooked.
+_FAR = 3
+# Ageing tells within the first if the event is named as a death, and within the second on any.
+_DEATH_YEARS, _LIFETIME_YEARS = 5, 40
+_DEATH = "(?i)died|dea(d|th)"
+# A cure fraction below this, on a boundary, is on its way to zero.
+_NO_CURE = 1e-3
 
 
-class FittedCurves(Predictions, ABC):
+class FittedCurves(ABC):
     """Curves that are made of one fit, or of several to the same rows.
 
-    A kind of curves writes the abstract members, and gets every ``predict_`` method.
+    They give each subject's probability of being in each of the `states`, over time. A new kind
+    writes the abstract members, and registers with `uncertainty_by_kind`.
     """
 
     @property
@@ -51,23 +77,35 @@ class FittedCurves(Predictions, ABC):
         A stack of draws has one more axis, in front.
         """
 
-    @abstractmethod
-    def uncertainty(self) -> Uncertainty:
-        """Their own, with no bootstrap. If they have none, an `InputError` says what to do."""
-
     @property
     @abstractmethod
     def cure_fraction_(self) -> float:
         """The mean probability of cure over the training rows."""
 
     @property
-    def _fitted(self) -> "FittedCurves":
-        return self
+    def events(self) -> tuple[Any, ...]:
+        """The kinds of event. Each puts a subject in a state of its own."""
+        return (EVENT,)
 
     @property
-    def events(self) -> tuple[Any, ...]:
-        """The events that compete, if there is one for each of the `members`."""
-        return ()
+    def states(self) -> tuple[Any, ...]:
+        """The `events`, and last being event-free, whose probability is survival."""
+        return *self.events, NO_EVENT
+
+    def shares(self, request: Request, times: Floats, *, recorded: bool = False) -> Floats:
+        """The probability of being in each of the `states`: by state, subject and time.
+
+        With ``recorded``, the times are on the clock of the data, which may be rounded.
+        """
+        free = self.evaluate(
+            request, "survival", self.rounding.passed(times) if recorded else times
+        )
+        return np.array([1 - free, free])
+
+    def require_two_states(self, message: str) -> None:
+        """Refuse with this message, for a job that has no meaning with several kinds of event."""
+        if len(self.states) > 2:
+            raise InputError(message)
 
     @property
     def training(self) -> TrainingData:
@@ -118,9 +156,7 @@ class FittedCurves(Predictions, ABC):
 
     def cautions(self) -> list[str]:
         """What must be said wherever these curves are shown."""
-        from curemix.models.summary import warning_sentences
-
-        return [sentence for one in self.members for sentence in warning_sentences(one)]
+        return [sentence for one in self.members for sentence in _fit_cautions(one)]
 
     def tail_caution(self, reach: float) -> str:
         """What must be said of results up to this time, that take a doubtful tail as true."""
@@ -138,11 +174,6 @@ class FittedCurves(Predictions, ABC):
             "tail='auto', compare other models, or add long-term counts with external=."
         )
 
-    def uncertainty_from(self, each: Sequence[Uncertainty]) -> Uncertainty:
-        """Theirs, if that of each of the `members` is this."""
-        (only,) = each
-        return only
-
     def parameters_of(self, draws: Sequence["FittedCurves"]) -> pd.DataFrame:
         """A row for each draw, and a column for each parameter that they all have."""
         return pd.DataFrame(index=range(len(draws)))
@@ -158,16 +189,46 @@ class FittedCurves(Predictions, ABC):
 
         return survival
 
-    @property
-    def imputes(self) -> bool:
-        """Whether a row that lacks a covariate has a prediction."""
-        return all(one.options.imputes for one in self.members)
+    def warn_of_lifetime(self, times: Floats) -> None:
+        """Say so if a model with no life table is asked about times when ageing will tell."""
+        data, competing = self.training, len(self.events) > 1
+        names = " ".join(map(str, [dict(data.roles.columns).get("event"), *self.events]))
+        last = times.max(where=times < np.inf, initial=0)
+        is_death = re.search(_DEATH, names)
+        unit, years = data.roles.time_unit, _DEATH_YEARS if is_death else _LIFETIME_YEARS
+        is_long = last * years_in(unit) >= years if unit else is_death
+        if last <= _FAR * data.end or data.is_relative or not is_long:
+            return
+        lead = f"Follow-up ended at {data.roles.when(data.end)}, and this model has no life table"
+        until = data.roles.when(last)
+        notify(
+            f"{lead}, so it does not allow for ageing: do not rely on its risks up to {until}."
+            if competing
+            else f"{lead}, so it does not allow for ageing: "
+            f"{'' if is_death else 'if deaths are among its events, '}survival to {until} is "
+            "overstated. Fit it with background=cm.LifeTable(rates).match(...)."
+        )
+
+    def new_rows(self, X: Any) -> pd.DataFrame:
+        """X as a table for these curves. Arrays go by position, so their widths must agree."""
+        expected, frame = self.training.roles.array_width, as_frame(X)
+        if (width := array_width(frame)) and expected and width != expected:
+            raise InputError(f"X has {width:,} columns, but the model was fitted to {expected:,}.")
+        return frame
+
+    def paths(self, X: Any) -> Paths:
+        """The subjects to predict for, with a warning of any value far from the training rows'."""
+        if isinstance(X, Paths):
+            return X
+        rows, roles = self.new_rows(X), self.training.roles
+        warn_of_far_values(rows, self.encoders, roles)
+        return read_paths(rows, roles)
 
     def sample(self, X: Any, y: Any = None, **outcome: Any) -> Sample:
-        """The rows of a table that these curves can use, with their outcome."""
+        """The rows of a table that these curves can use. Their outcome is read as the fit's was."""
         if isinstance(X, Sample):
             return X
-        frame, roles = self._new_rows(X), self.training.roles
+        frame, roles = self.new_rows(X), self.training.roles
         outcome = {role: source for role, source in outcome.items() if source is not None}
         if y is None and "time" not in outcome:
             if len(roles.names) < len(roles.columns):
@@ -175,30 +236,292 @@ class FittedCurves(Predictions, ABC):
                     "This model was fitted to arrays, not named columns, so give the outcome "
                     "again: as y, or with time= and event=."
                 )
-            outcome = {**dict(roles.columns), **outcome}
-        if isinstance(event := outcome.get("event"), str) and ("event", event) in roles.columns:
-            outcome.setdefault("event_value", roles.event_value)
-            if outcome["event_value"] == roles.event_value:
-                outcome.setdefault("censored", roles.censored or None)
-        outcome.setdefault("drop_missing", roles.drop_missing)
-        outcome.setdefault("trust", roles.trusted)
-        outcome.setdefault("external", roles.external)
+            outcome = dict(roles.columns) | outcome
+        usual = {"drop_missing": roles.drop_missing, "trust": roles.trusted}
+        usual |= {"external": roles.external, **self._event_coding(outcome)}
         if "expected_hazard" not in outcome:
-            outcome.setdefault("background", roles.background)
+            usual["background"] = roles.background
         columns = columns_used(self.columns, frame)
         for options in (one.options for one in self.members):
             if not options.has_cure and options.incidence is not None:
                 columns += columns_used(options.incidence, frame)
-        sample = gather(frame, columns, y, imputed=columns if self.imputes else (), **outcome)
+        complete = [name for one in self.members if not one.options.imputes for name in one.columns]
+        imputed = (
+            set(columns) - set(complete) if any(one.options.imputes for one in self.members) else ()
+        )
+        sample = gather(frame, columns, y, events=self.events, imputed=imputed, **usual | outcome)
         if self.training.is_relative and sample.outcome.expected_hazard is None:
             raise InputError(
                 "This model is of relative survival, so these rows need expected_hazard= too."
             )
         return sample
 
+    def _event_coding(self, outcome: dict[str, Any]) -> dict[str, Any]:
+        """What the fit was told of the event column's values, if this is the same column."""
+        roles, event = self.training.roles, outcome.get("event")
+        is_same = isinstance(event, str) and ("event", event) in roles.columns
+        if not is_same or outcome.get("event_value", roles.event_value) != roles.event_value:
+            return {}
+        return {"event_value": roles.event_value, "censored": roles.censored or None}
 
-def curves_of(model: object) -> FittedCurves:
-    """The curves behind whatever a user gave as a fitted model."""
-    if not isinstance(model, Predictions):
-        raise InputError(f"Expected a fitted CureModel, not a {type(model).__name__}.")
-    return model._fitted
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """For what is slow to find, and the same each time, such as the draws behind intervals."""
+        return {}
+
+
+class Estimates:
+    """The fitted attributes of the manual, which `CureModel` and its `FittedModel` share."""
+
+    @property
+    def _fitted(self) -> "FittedModel":
+        raise NotImplementedError
+
+    @property
+    def coefficients_(self) -> pd.DataFrame:
+        """Estimate, se, 95% limits and p, indexed by (part, term), on the user's scale."""
+        return coefficient_table(self._fitted.fit, self._fitted.encoder)
+
+    @property
+    def family_parameters_(self) -> pd.DataFrame | None:
+        """A parametric baseline's parameters as flexsurv names them, with every covariate at 0."""
+        return family_table(self._fitted.fit, self._fitted.encoder)
+
+    @property
+    def parameters_(self) -> "pd.Series[float]":
+        """The estimates that `covariance_` is of, indexed by (part, term).
+
+        They are those of `coefficients_`, for covariates in their own units and not centred, and a
+        family's other parameters on the unbounded scale that each names, such as ``log(shape)``.
+        """
+        curves = self._fitted.curves
+        index, gradients = parameter_map(curves, self._fitted.encoder)
+        return pd.Series(gradients @ curves.parameters, index, name="estimate")
+
+    @property
+    def covariance_(self) -> pd.DataFrame | None:
+        """Of `parameters_`, on their scale. None for a learner, a penalty or ``"aft"``.
+
+        It has full rank, but that a term in `boundary_` has infinite variance and NaN covariances.
+        """
+        return covariance_table(self._fitted.fit, self._fitted.encoder)
+
+    @property
+    def knots_(self) -> tuple[float, ...]:
+        """A spline baseline's knots in log time, the two boundary knots included; else empty."""
+        return self._fitted.baseline.knots
+
+    @property
+    def boundary_(self) -> tuple[str, ...]:
+        """The terms whose estimate is infinite, or that the data do not determine."""
+        return boundary_terms(self._fitted.fit, self._fitted.encoder)
+
+    @property
+    def converged_(self) -> bool:
+        return bool(self._fitted.fit.converged)
+
+    @property
+    def log_likelihood_(self) -> float:
+        """Out-of-fold for a learner."""
+        return float(self._fitted.fit.log_likelihood)
+
+    @property
+    def n_parameters_(self) -> float:
+        """The k of AIC and BIC, without a step baseline's jumps.
+
+        NaN where the fit is no maximum of a likelihood: a learner, a penalty, the rank-based AFT,
+        sampling weights or clusters.
+        """
+        count = self._fitted.fit.n_parameters
+        return np.nan if self._fitted.training.sampled or self._fitted.fit.clusters else count
+
+    @property
+    def aic_(self) -> float:
+        return aic(self.log_likelihood_, self.n_parameters_)
+
+    @property
+    def bic_(self) -> float:
+        return bic(self.log_likelihood_, self.n_parameters_, self._fitted.training.subjects)
+
+    @property
+    def tail_(self) -> str | None:
+        """The stated tail, or ``"auto"``. None for a named family, or with no cure fraction."""
+        model = self._fitted
+        if not (model.has_cure and model.baseline.has_open_tail):
+            return None
+        return model.options.tail if model.fit.hold or not model.fit.tail else model.fit.tail
+
+    @property
+    def cure_fraction_(self) -> float:
+        """The mean probability of cure over the training rows."""
+        return self._fitted.fit.cure_fraction
+
+    @property
+    def settings_(self) -> dict[str, object]:
+        """What a learner or a penalty chose when it tuned itself."""
+        return dict(self._fitted.fit.settings)
+
+
+def aic(log_likelihood: float, k: float) -> float:
+    return 2 * k - 2 * log_likelihood
+
+
+def bic(log_likelihood: float, k: float, n: float) -> float:
+    return k * float(np.log(n)) - 2 * log_likelihood
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedModel(Estimates, FittedCurves):
+    """All that a fit leaves, and all that is saved. It holds no rows.
+
+    A copy that `is_draw` has no uncertainty of its own. It predicts by ``drawn``, if it has that.
+    """
+
+    options: Specification
+    encoder: Encoder
+    fit: Fit
+    data: TrainingData
+    drawn: DrawnCurves | None = None
+    is_draw: bool = False
+
+    @property
+    def _fitted(self) -> Self:
+        return self
+
+    @property
+    def members(self) -> tuple[Self]:
+        return (self,)
+
+    @property
+    def curves(self) -> Curves:
+        """On plain arrays."""
+        return self.fit.curves
+
+    @property
+    def baseline(self) -> Baseline:
+        return self.curves.latency.baseline
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.options.penalty is not None
+
+    @property
+    def is_learned(self) -> bool:
+        """In either part."""
+        return self.curves.incidence.is_learned or self.baseline.is_learned
+
+    @property
+    def description(self) -> str:
+        return self.options.effective(self.encoder).description
+
+    @property
+    def doubts_tail(self) -> bool:
+        """Whether what follows follow-up is drawn from the posterior."""
+        return self.options.tail == "auto" and self.fit.follow_up is not None
+
+    def under_tail(self, tail: str) -> Self:
+        """The same estimates, with the uncertainty of another ``tail=``."""
+        return replace(self, options=replace(self.options, tail=tail))
+
+    @property
+    def seen_until(self) -> float:
+        """Up to this time, every subject's curve rests on the data."""
+        return float(late_spans(self.fit, 0)[:, 1].min()) if self.doubts_tail else self.training.end
+
+    @cached_property
+    def stand_ins(self) -> StandIns:
+        own = self.training.stand_ins
+        return own or StandIns.around_the_mean(self.fit, self.encoder.names, self.training.end)
+
+    @property
+    def relative_sampling_error(self) -> float:
+        """Of the cure fraction, because the covariates are a sample. A prior is on these rows'."""
+        follow_up = self.fit.follow_up
+        if follow_up is None or follow_up.prior is not None:
+            return 0.0
+        return self.stand_ins.sampling_error / follow_up.plateau
+
+    def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
+        return draws_table(self.fit, self.encoder, [one.members[0].curves for one in draws])
+
+    def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
+        cost = self.curves.latency.area_cost if quantity == "restricted_mean" else 1
+        return evaluate(self.drawn or self.curves, self.encoder, request, quantity, times, cost)
+
+    def survival_of(
+        self, frame: pd.DataFrame, history: History | None = None
+    ) -> Callable[[Floats, Ints | None], Floats]:
+        # Encoded once, since a score may ask for a thousand times in turn.
+        covariates, subjects = (
+            self.encoder.encode(frame, history),
+            np.errstate(all="ignore")((self.drawn or self.curves).of),
+        )
+        everyone = subjects(covariates)
+        return lambda times, rows: np.exp(
+            (everyone if rows is None else subjects(covariates.take(rows))).log_survival(times)
+        )
+
+    def row_scores(self, sample: Sample, *, on_cells: bool = True) -> Floats:
+        """Each row's log score; without ``on_cells``, always its log-likelihood."""
+        curves, outcome = self.fit.curves, sample.outcome
+        covariates = self.encoder.encode(sample.frame, sample.history)
+        if refused := [role for role in outcome.special if not self.baseline.takes(role)]:
+            raise InputError(
+                f"baseline={self.baseline.name!r} cannot score rows with {refused[0]}=. "
+                "Fit baseline='spline', or another parametric baseline."
+            )
+        cells = self.training.cells if on_cells and not self.training.special else None
+        return score_rows(curves, covariates, outcome, cells, None)
+
+    def with_curves(self, curves: Curves) -> Self:
+        """A copy that predicts from other estimates."""
+        return replace(self, fit=replace(self.fit, curves=curves))
+
+    def as_draw(self, curves: Curves, cure: float | Floats, drawn: DrawnCurves | None) -> Self:
+        """One draw, or a stack of them. It keeps no mean that was taken at the fit's estimates."""
+        found = {"cure_fraction": cure, "cure_fraction_se": np.nan, "follow_up": None}
+        fit = replace(self.fit, curves=curves, **found)  # type: ignore[arg-type]
+        data = replace(self.training, survival_at_end=np.nan)
+        return replace(self, fit=fit, data=data, drawn=drawn, is_draw=True)
+
+
+def _fit_cautions(model: FittedModel) -> list[str]:
+    """What must be said wherever this fit is shown."""
+    sentences = []
+    if not model.converged_:
+        sentences.append("The fit did not converge, so its estimates cannot be relied on.")
+    if 0 < model.fit.clusters < AMPLE:
+        sentences.append(
+            f"With only {model.fit.clusters} clusters, intervals may be too narrow, above all for "
+            "a covariate that is the same throughout a cluster."
+        )
+    if terms := model.boundary_:
+        sentences.append(
+            f"The fit lies on a boundary, with no finite interval for {listing(terms)}. "
+            + _boundary_advice(model, terms)
+        )
+    return sentences
+
+
+def boundary_remedy(model: FittedModel) -> str:
+    if model.training.roles.external is not None:  # they go with no penalty
+        return "Merge sparse categories, simplify the model, or try another baseline."
+    return "Merge sparse categories, simplify the model, or fit it with penalty='ridge'."
+
+
+def _boundary_advice(model: FittedModel, terms: tuple[str, ...]) -> str:
+    if model.has_cure and model.cure_fraction_ < _NO_CURE:
+        return (
+            "The likelihood is highest with nobody cured: this latency explains the data without "
+            "a cure fraction. Compare structure='none', and other baselines."
+        )
+    shapes = {f"latency {name}" for name in model.curves.latency.predictors}
+    if shapes & set(terms) and all(term.startswith("latency") for term in terms):
+        return "The baseline's shape is at a limit of its family. Try another baseline."
+    advice = (
+        "The maximum likelihood estimate is infinite (as when nobody in a group is cured, or a "
+        "column separates the cured from the uncured), or the data do not determine it. "
+    ) + boundary_remedy(model)
+    if model.training.is_relative:
+        advice += " Also check that the background hazard leaves some deaths in excess."
+    return advice

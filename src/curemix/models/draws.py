@@ -1,19 +1,23 @@
 """The draws of one fit: of its parameters, normal or by the bootstrap, and of its tail."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Self
 
 import numpy as np
+from scipy import special
 
 from curemix.arrays import Bools, Floats
 from curemix.data.subjects import critical_value, percentile_level
 from curemix.data.subsamples import evenly
 from curemix.errors import InputError, listing
+from curemix.fitting.result import Fit
 from curemix.likelihood.continuation import Continuation
 from curemix.likelihood.curves import Curves, SubjectCurves
 from curemix.likelihood.incidence import Z95
+from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.drawn_curves import (
     DrawnCurves,
     Linearised,
@@ -23,17 +27,22 @@ from curemix.models.drawn_curves import (
     Tails,
     tail_shares,
 )
-from curemix.models.estimates import wald_cure_interval
 from curemix.models.training_data import late_spans
-from curemix.models.uncertainty import Estimand, Uncertainty, central, normal_scores
+from curemix.models.uncertainty import (
+    Certainty,
+    Estimand,
+    Uncertainty,
+    central,
+    normal_scores,
+    own_uncertainty,
+    uncertainty_by_kind,
+)
 from curemix.tail.posterior import DRAWS
-
-if TYPE_CHECKING:
-    from curemix.models.fitted import FittedModel
+from curemix.tail.verdict import Verdict
 
 
 def with_tails(
-    model: "FittedModel", stack: Stack, rng: np.random.Generator
+    model: FittedModel, stack: Stack, rng: np.random.Generator
 ) -> tuple[DrawnCurves, Floats]:
     """The whole draws, and each one's cure fraction over the training rows."""
     stand_ins, follow_up, end = model.stand_ins, model.follow_up, model.training.end
@@ -54,7 +63,7 @@ def with_tails(
         kept = np.sqrt(max(1 - (stand_ins.sampling_error / follow_up.error) ** 2, 0.0))
         level = follow_up.plateau + kept * (level - follow_up.plateau)
 
-    tilt = model.data.late_tilt
+    tilt = model.training.late_tilt
     tilts = np.empty((count, 0))
     shares = tail_shares(values)[..., 0]
     if tilt is not None:
@@ -99,7 +108,7 @@ class Probes:
     ``root`` turns those into shifts of the parameters. One standard error has length 1.
     """
 
-    def __init__(self, model: "FittedModel", root: Floats, times: Floats) -> None:
+    def __init__(self, model: FittedModel, root: Floats, times: Floats) -> None:
         everyone = model.stand_ins.covariates
         self._covariates = everyone.take(evenly(np.arange(len(everyone)), _SUBJECTS))
         self._curves, self._root, self._times = model.curves, root, times[None]
@@ -172,9 +181,23 @@ NOT_NORMAL = (
 class Normal(Uncertainty):
     """With ``holds``, as in an average, a parameter that lies on a boundary is held there."""
 
-    curves: "FittedModel"
+    curves: FittedModel
     covariance: Floats
     holds: bool = False
+
+    @classmethod
+    def of(cls, model: FittedModel, *, holds: bool = False) -> Self:
+        if not model.converged_:
+            raise InputError(
+                "The fit did not converge, so it has no intervals. Simplify the model."
+            )
+        if (covariance := model.fit.uncertainty.covariance) is None:
+            kind = "A penalised fit" if model.is_penalised else f"baseline={model.baseline.name!r}"
+            raise InputError(
+                f"{'A learner' if model.is_learned else kind} has no formula for its "
+                "uncertainty. Run b = cm.bootstrap(model, data), and pass bootstrap=b."
+            )
+        return cls(model, covariance, holds)
 
     @property
     def is_unbounded(self) -> bool:
@@ -198,7 +221,7 @@ class Normal(Uncertainty):
             return wald_cure_interval(self.curves.fit, level)
         return super().cure_limits(level)
 
-    def draws(self, n: int, rng: np.random.Generator) -> "list[FittedModel]":
+    def draws(self, n: int, rng: np.random.Generator) -> list[FittedModel]:
         model = self.curves
         if self.is_unbounded:
             raise InputError(
@@ -215,7 +238,7 @@ class Normal(Uncertainty):
                 for k, (shift, cure) in enumerate(zip(stack.shifts, cures, strict=True))
             ]
 
-    def stacks(self, n: int, rng: np.random.Generator) -> "list[FittedModel]":
+    def stacks(self, n: int, rng: np.random.Generator) -> list[FittedModel]:
         drawn, cures = with_tails(self.curves, self.stack(n, rng), rng)
         return [self.curves.as_draw(self.curves.curves, cures, drawn)]
 
@@ -258,7 +281,7 @@ class Normal(Uncertainty):
         return not self._during.gap() < limit
 
     @cached_property
-    def _during(self) -> "Probes":
+    def _during(self) -> Probes:
         return Probes(self.curves, self._whole_root, self._times[1:])
 
     @cached_property
@@ -321,7 +344,7 @@ class Normal(Uncertainty):
         return root
 
 
-def can_be_held(model: "FittedModel") -> bool:
+def can_be_held(model: FittedModel) -> bool:
     """Whether any boundary leaves the events' timing determined for everyone.
 
     That of a group with no events is not: held there, its survival would look certain.
@@ -335,10 +358,10 @@ def can_be_held(model: "FittedModel") -> bool:
 class Replicates(Uncertainty):
     """Each of the ``refits`` is drawn once before any comes again, with another tail."""
 
-    curves: "FittedModel"
+    curves: FittedModel
     refits: Sequence[Curves]
 
-    def draws(self, n: int, rng: np.random.Generator) -> "list[FittedModel]":
+    def draws(self, n: int, rng: np.random.Generator) -> list[FittedModel]:
         model, stack = self.curves, self._stack(n)
         drawn, cures = with_tails(model, stack, rng)
         return [
@@ -346,7 +369,7 @@ class Replicates(Uncertainty):
             for k, own in enumerate(stack.chosen)
         ]
 
-    def stacks(self, n: int, rng: np.random.Generator) -> "list[FittedModel]":
+    def stacks(self, n: int, rng: np.random.Generator) -> list[FittedModel]:
         """In whole rounds, so that no replicate counts for more than another."""
         model, count = self.curves, len(self.refits)
         drawn, cures = with_tails(model, self._stack(count * -(-n // count)), rng)
@@ -361,3 +384,47 @@ class Replicates(Uncertainty):
     def _stack(self, n: int) -> Refits:
         """In their own order, so that the draws of two endpoints of the same rows are paired."""
         return Refits(self.curves.curves, self.refits, np.arange(n) % len(self.refits))
+
+
+@uncertainty_by_kind.register
+def _of_one_fit(model: FittedModel) -> Uncertainty:
+    if model.is_draw:
+        return Certainty(model)
+    normal = Normal.of(model)
+    # On a boundary a stated tail has no Wald limits, so the posterior's take their place.
+    is_open = normal.is_unbounded and model.options.tail != "auto"
+    return Normal.of(model.under_tail("auto")) if is_open else normal
+
+
+def cure_interval(
+    curves: FittedCurves, uncertainty: Uncertainty | None = None
+) -> tuple[float, float]:
+    """The posterior's own, for a fit that has no draws and no Wald limits."""
+    cure, limits, follow_up = curves.cure_fraction_, np.full(2, np.nan), curves.follow_up
+    if not curves.has_cure:
+        return np.nan, np.nan
+    if follow_up and follow_up.prior and follow_up.prior.is_fixed:
+        return cure, cure
+    with suppress(InputError):
+        uncertainty = uncertainty or own_uncertainty(curves)
+        limits = limits if uncertainty.is_unbounded else uncertainty.cure_limits(0.95)
+    if np.isnan(limits).any() and follow_up is not None:
+        limits = np.array(follow_up.limits())
+    return float(np.minimum(limits[0], cure)), float(np.maximum(limits[1], cure))
+
+
+def wald_cure_interval(fit: Fit, level: float) -> Floats:
+    """On the logit scale, taking the model and its tail as true; NaN where there is none."""
+    cure, error = fit.cure_fraction, fit.cure_fraction_se
+    if not (np.isfinite(error) and 0 < cure < 1):
+        return np.full(2, np.nan)
+    reach = critical_value(level, fit.clusters) * error / (cure * (1 - cure))
+    return np.asarray(special.expit(special.logit(cure) + np.array([-reach, reach])))
+
+
+def verdict_of(model: FittedModel) -> Verdict | None:
+    """Whether follow-up identifies the cure fraction. None if the model has none."""
+    if model.follow_up is None:
+        return None
+    found = model.cure_fraction_, cure_interval(model), model.follow_up, model.converged_
+    return Verdict(*found, is_stated=not model.doubts_tail)

@@ -13,8 +13,8 @@ from curemix.data.sample import Sample
 from curemix.display import number
 from curemix.errors import InputError
 from curemix.fitting.latency import resolve_baseline
-from curemix.models.fitted import FittedModel
-from curemix.models.specification import Options
+from curemix.models.fit import fit_model
+from curemix.models.specification import Specification
 
 # With more coefficients than this in a part, a column is judged on its own.
 _WIDEST = 30
@@ -22,7 +22,7 @@ _MOST_SHIFT = 1.0  # in standard errors: the usual cut-off for DFBETAS
 _MOST_ERROR_RATIO = 2.0
 
 
-def refuse_deciding_values(options: Options, sample: Sample) -> None:
+def refuse_deciding_values(options: Specification, sample: Sample) -> None:
     """Name a cell of high leverage if leaving its row out changes its column's coefficient.
 
     The model is really fitted twice. A far value pulls the fit to itself, and so hides from any
@@ -53,7 +53,7 @@ def refuse_deciding_values(options: Options, sample: Sample) -> None:
             )
 
 
-def _change(options: Options, sample: Sample, name: str, far: Bools) -> str | None:
+def _change(options: Specification, sample: Sample, name: str, far: Bools) -> str | None:
     """Say which of a column's coefficients its far rows decide, if any."""
     columns, parts, own = dict[str, Floats](), {}, set()
     frame, weights = sample.every_row, sample.outcome.weights
@@ -91,7 +91,9 @@ def _change(options: Options, sample: Sample, name: str, far: Bools) -> str | No
     return f"The {at[0]} coefficient of {at[1]!r} is {with_} with {those}, and {without} without."
 
 
-def _regression(options: Options, sample: Sample, parts: dict[str, list[str]]) -> pd.DataFrame:
+def _regression(
+    options: Specification, sample: Sample, parts: dict[str, list[str]]
+) -> pd.DataFrame:
     """The coefficients of the nearest model that has standard errors."""
     varies = sample.every_row.nunique() > 1
     baseline = options.baseline
@@ -108,4 +110,4 @@ def _regression(options: Options, sample: Sample, parts: dict[str, list[str]]) -
         tail="zero" if baseline == "cox" else "family",
         cure_prior=None,
     )
-    return FittedModel.of(plain, sample, as_read=True).coefficients_
+    return fit_model(plain, sample, as_read=True).coefficients_

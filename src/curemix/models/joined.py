@@ -13,12 +13,13 @@ from scipy import special
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.encoding import Encoder
-from curemix.models.curves import FittedCurves
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.display import Block
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.prediction import fitted_of
 from curemix.models.request import Request
-from curemix.models.summary import warning_sentences
+from curemix.models.summary import summary_blocks
 from curemix.models.training_data import TrainingData
-from curemix.models.uncertainty import Estimand, Uncertainty
+from curemix.models.uncertainty import Estimand, Uncertainty, own_uncertainty, uncertainty_by_kind
 from curemix.tail.follow_up import FollowUp
 
 
@@ -37,6 +38,18 @@ class JoinedCurves(FittedCurves):
     def axis(self) -> tuple[int, ...]:
         """That which a stack of draws adds."""
         return np.shape(self.members[0].cure_fraction_)
+
+    @property
+    def uncertainty_class(self) -> "type[JoinedFits[Any]]":
+        return JoinedFits
+
+    def heading(self, label: Any) -> str:
+        """Introduces what is said of one member."""
+        return f"For {label}:"
+
+    def cautions(self) -> list[str]:
+        each = zip(self.labels, self.members, strict=True)
+        return [f"{self.heading(label)} {text}" for label, one in each for text in one.cautions()]
 
     def with_member(self, k: int, member: FittedCurves) -> Self:
         return self.with_members((*self.members[:k], member, *self.members[k + 1 :]))
@@ -142,7 +155,7 @@ class ArmCurves(JoinedCurves):
     @property
     def sizes(self) -> Floats:
         """Each arm's share of the subjects."""
-        counts = np.array([one.data.subjects for one in self.members])
+        counts = np.array([one.training.subjects for one in self.members])
         return np.asarray(counts / counts.sum())
 
     @property
@@ -152,21 +165,11 @@ class ArmCurves(JoinedCurves):
             for size, one in zip(self.sizes.tolist(), self.members, strict=True)
         )
 
-    def cautions(self) -> list[str]:
-        return [
-            f"Where {self.column} is {arm}: {sentence}"
-            for arm, one in self.arms.items()
-            for sentence in warning_sentences(one)
-        ]
+    def heading(self, label: Any) -> str:
+        return f"Where {self.column} is {label}:"
 
     def with_members(self, members: Sequence[FittedCurves]) -> Self:
         return replace(self, arms=dict(zip(self.arms, map(fitted_of, members), strict=True)))
-
-    def uncertainty(self) -> Uncertainty:
-        return self.uncertainty_from([one.uncertainty() for one in self.members])
-
-    def uncertainty_from(self, each: Sequence[Uncertainty]) -> Uncertainty:
-        return JoinedFits(self, each)
 
     def arm_numbers(self, frame: pd.DataFrame) -> Floats:
         """Each row's place among the `members`; NaN if it has no arm."""
@@ -186,3 +189,24 @@ class ArmCurves(JoinedCurves):
         for number in range(len(self.arms)):
             if len(rows := np.flatnonzero(numbers == number)):
                 yield number, rows, replace(request, history=None).take(rows)
+
+
+def joined_uncertainty(
+    curves: FittedCurves, each: Sequence[Uncertainty], *, is_paired: bool = False
+) -> Uncertainty:
+    """That of one fit or of several, if that of each of the members is this."""
+    if isinstance(curves, JoinedCurves):
+        return curves.uncertainty_class(curves, each, is_paired)
+    return each[0]
+
+
+@uncertainty_by_kind.register
+def _of_joined_fits(curves: JoinedCurves) -> Uncertainty:
+    return joined_uncertainty(curves, [own_uncertainty(one) for one in curves.members])
+
+
+@summary_blocks.register
+def _summary(curves: ArmCurves) -> Iterator[Block]:
+    for arm, one in curves.arms.items():
+        yield curves.heading(arm)
+        yield from summary_blocks(one)

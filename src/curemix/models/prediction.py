@@ -1,19 +1,16 @@
 """A fitted model's predictions, labelled like the rows that they are for."""
 
 from dataclasses import replace
-from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Generic, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
-from curemix.data.columns import array_width, as_frame
-from curemix.data.outliers import warn_of_far_values
-from curemix.data.paths import Paths, read_paths
 from curemix.errors import InputError
 from curemix.models.conditional import Background
+from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.request import (
     Request,
     as_times,
@@ -23,13 +20,11 @@ from curemix.models.request import (
     points_to_predict,
 )
 
-if TYPE_CHECKING:
-    from curemix.models.curves import FittedCurves
-
+AnyCurves = TypeVar("AnyCurves", bound=FittedCurves, covariant=True)
 Expected: TypeAlias = ArrayLike | Background | None
 
 
-class Predictions:
+class Predictions(Generic[AnyCurves]):
     """The prediction methods of `CureModel`, and of every other kind of curves.
 
     Each keeps the order and the labels of its rows, and gives NaN for a row that lacks a covariate.
@@ -42,13 +37,18 @@ class Predictions:
     covariates. The result then has a row a subject, and each one's last values are held for ever.
     """
 
-    @property
-    def _fitted(self) -> "FittedCurves":
-        raise NotImplementedError
+    _state: AnyCurves
 
-    def _showing(self, curves: "FittedCurves") -> "Predictions":
-        """Other curves of this kind, such as a draw, as a user is to be given them."""
-        return curves
+    @classmethod
+    def of(cls, curves: Any) -> Self:
+        """The model that predicts by these curves."""
+        model = cls.__new__(cls)
+        model._state = curves
+        return model
+
+    @property
+    def _fitted(self) -> AnyCurves:
+        return self._state
 
     def predict(self, X: Any) -> "pd.Series[float]":
         """The risk of ever having the event: 1 minus `predict_cure`.
@@ -131,8 +131,7 @@ class Predictions:
         request = self._request(X, given, uncured, expected_survival, relative)
         name = "relative survival" if self._is_relative(request) else "survival"
         own = one_a_row(request.frame, times, "times")
-        if self is not self._fitted:
-            self._fitted.training.warn_of_lifetime(own, self._fitted.events)
+        self._fitted.warn_of_lifetime(own)
         return self._series(request, "survival", own, name)
 
     def predict_cumulative_hazard(
@@ -213,20 +212,6 @@ class Predictions:
             )
         return self._table(request, "restricted_mean", times)
 
-    def _new_rows(self, X: Any) -> pd.DataFrame:
-        """X as a table for this fitted model. Arrays go by position, so their widths must agree."""
-        expected, frame = self._fitted.training.roles.array_width, as_frame(X)
-        if (width := array_width(frame)) and expected and width != expected:
-            raise InputError(f"X has {width:,} columns, but the model was fitted to {expected:,}.")
-        return frame
-
-    def _paths(self, X: Any) -> Paths:
-        if isinstance(X, Paths):
-            return X
-        rows, roles = self._new_rows(X), self._fitted.training.roles
-        warn_of_far_values(rows, self._fitted.encoders, roles)
-        return read_paths(rows, roles)
-
     def _request(
         self,
         X: Any,
@@ -235,7 +220,7 @@ class Predictions:
         expected: Background | None = None,
         relative: bool = False,
     ) -> Request:
-        paths = self._paths(X)
+        paths = self._fitted.paths(X)
         if expected is not None:
             self._require_relative(relative)
             expected = expected_function(expected)
@@ -267,22 +252,12 @@ class Predictions:
         self, request: Request, quantity: str, times: ArrayLike, axis: str = "time"
     ) -> pd.DataFrame:
         at = points_to_predict(times, axis)
-        if axis == "time" and self is not self._fitted:  # asked by a user, and not from within
-            self._fitted.training.warn_of_lifetime(at, self._fitted.events)
+        if axis == "time":
+            self._fitted.warn_of_lifetime(at)
         values = self._fitted.evaluate(request, quantity, at[None])
         return _tabulated(
             values, request, times, axis, quantity, relative=self._is_relative(request)
         )
-
-
-class SavablePredictions(Predictions):
-    """A fitted model as a user holds it."""
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted model to a file that `curemix.load` opens. It holds no rows."""
-        from curemix.estimators.saving import write_model
-
-        write_model(self._fitted, path)
 
 
 def labelled(quantity: str, axis: str, *, relative: bool) -> tuple[str, str]:
@@ -302,3 +277,23 @@ def _tabulated(
     table = pd.DataFrame(values, index=request.frame.index, columns=columns, copy=False)
     table.attrs["quantity"] = name
     return table
+
+
+def curves_of(model: object) -> FittedCurves:
+    """The curves behind whatever a user gave as a fitted model."""
+    if isinstance(model, FittedCurves):
+        return model
+    if not isinstance(model, Predictions):
+        raise InputError(f"Expected a fitted CureModel, not a {type(model).__name__}.")
+    return cast(FittedCurves, model._fitted)
+
+
+def fitted_of(model: object) -> FittedModel:
+    """The one fit behind a user's model, for what refits it or reads its coefficients."""
+    if not isinstance(curves := curves_of(model), FittedModel):
+        lead = f"Expected a fitted CureModel, not a {type(model).__name__}."
+        curves.require_two_states(
+            f"{lead} Give one event's model, such as .models_[{curves.events[0]!r}]."
+        )
+        raise InputError(f"{lead} This needs a single fit: give one of its models_.")
+    return curves

@@ -113,6 +113,8 @@ def _numbers(values: Any, name: str) -> Floats:
 
 
 T = TypeVar("T")
+# The times for a quantity that needs none, such as cure.
+ORIGIN = np.zeros((1, 1))
 _ENCODED_ROWS = 2**14
 _CELLS, _STACKED_CELLS = 2**15, 2**21
 _KEPT_ENCODINGS = 4

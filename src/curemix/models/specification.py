@@ -1,11 +1,7 @@
-"""A model's options, frozen when it is fitted, and what they call for.
+"""A specification: a model's options as they were when it was fitted, and the problem they pose."""
 
-They are named in the summary and not refused, so that a search over a grid of options can run.
-"""
-
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,20 +15,16 @@ from curemix.data.formulas.design import columns_used, split_strata
 from curemix.data.formulas.levels import Preparation
 from curemix.data.formulas.parsing import quote
 from curemix.data.outcome import Outcome
-from curemix.data.sample import Sample, other_columns
+from curemix.data.sample import Sample, gather, other_columns
 from curemix.errors import InputError, counted, look_up, whole_number
-from curemix.fitting.cure_fraction import fit_with_tail
 from curemix.fitting.latency import baseline_title, resolve_baseline
-from curemix.fitting.penalty import PARTS, resolve_penalty
+from curemix.fitting.penalty import resolve_penalty
 from curemix.fitting.problem import Problem, TailChoice
-from curemix.fitting.regression import NewtonFitter
-from curemix.fitting.result import Fit, Fitter
 from curemix.likelihood.incidence import LINKS
-from curemix.likelihood.notes import Note
-from curemix.likelihood.protocols import Baseline, Family
-from curemix.likelihood.structure import Transformation, resolve_structure
+from curemix.likelihood.protocols import Baseline
+from curemix.likelihood.structure import resolve_structure
 from curemix.models.request import one_number
-from curemix.parallel import one_thread
+from curemix.options import Options
 from curemix.tail.prior import CurePrior
 
 TAILS: dict[str, TailChoice] = {
@@ -44,32 +36,13 @@ TAILS: dict[str, TailChoice] = {
 _FORMULAS = ("incidence", "latency", "shape")
 
 
-@dataclass(frozen=True)
-class Options:
-    """The parameters of `CureModel`. A fit keeps its own, so `set_params` cannot alter it."""
-
-    incidence: Formula | None
-    latency: Formula | None
-    learner: Any
-    baseline: str | Family | Baseline
-    shape: Formula
-    structure: str | Transformation
-    tail: str
-    ties: str
-    training: str
-    penalty: Any
-    random_state: int | None
-    rounding: str
-    latency_learner: Any
-    missing: str
-    min_frequency: int | None
-    cure_prior: Any
-    no_events_after: float | None
+class Specification(Options):
+    """A model's options, and what they call for. `set_params` cannot alter a fit's own."""
 
     @classmethod
     def of(cls, model: object) -> Self:
         """Copy a model's parameters as they are now."""
-        values = {field.name: getattr(model, field.name) for field in fields(cls)}
+        values = {field.name: getattr(model, field.name) for field in fields(Options)}
         for name, value in values.items():
             if name in _FORMULAS and isinstance(value, Iterable) and not isinstance(value, str):
                 values[name] = [str(column) for column in value]
@@ -124,7 +97,7 @@ class Options:
             )
         return LearnedBaseline(name)
 
-    def acting(self, encoder: Encoder) -> Self:
+    def effective(self, encoder: Encoder) -> Self:
         """These options, less a learner or a penalty that has no column to work on."""
         if self.penalty is None:
             idle = not (self.is_regression or encoder.incidence.design.names)
@@ -216,86 +189,16 @@ class Options:
             )
         return term
 
-    @one_thread()
-    def fit(
-        self, problem: Problem, encoder: Encoder, earlier: Fit | None = None, *, quick: bool = False
-    ) -> Fit:
-        """Fit, keeping the settings that an ``earlier`` fit tuned, if there is one.
 
-        ``quick`` leaves out what only a summary needs: the covariance, and what follow-up says.
-        """
-        fit = fit_with_tail(problem, self._fitter(problem, encoder, earlier, quick), quick=quick)
-        if problem.term < np.inf:
-            curves = replace(fit.curves, term=problem.term)
-            with np.errstate(all="ignore"):
-                cure = float(problem.outcome.subjects.mean(curves.cure(problem.covariates)))
-            fit = replace(fit, curves=curves, cure_fraction=cure, cure_fraction_se=np.nan)
-        return replace(fit, clusters=problem.outcome.subjects.cluster_count)
-
-    def _fitter(
-        self, problem: Problem, encoder: Encoder, earlier: Fit | None, quick: bool
-    ) -> Fitter:
-        acting, seed = self.acting(encoder), self.random_state
-        if self.latency_learner is not None:
-            from curemix.fitting.learned_latency import TimingFitter
-
-            if self.penalty is not None:
-                problem.baseline.check_penalty()
-            plain = replace(self, latency_learner=None)
-            incidence = partial(plain._fitter, earlier=earlier, quick=True)
-            whole = self.latency_learner == "auto" and self.learner == "auto"
-            return TimingFitter(problem, self.latency_learner, encoder, incidence, seed, whole)
-        imputing = look_up("training", self.training, {"likelihood": False, "imputation": True})
-        if acting.penalty is not None and not acting.is_regression:
-            raise InputError(
-                "penalty= is for a regression, and a learner does its own shrinking. "
-                "Use learner='logit', or leave the penalty out."
-            )
-        if acting.penalty is not None:
-            from curemix.fitting.penalised import PenalisedFitter
-
-            return PenalisedFitter(problem, acting.penalty, encoder, seed, earlier)
-        if not self.is_regression:
-            from curemix.fitting.learned_incidence import LearnerFitter
-            from curemix.learners import resolve_learner
-
-            learner = resolve_learner(self.learner)  # a misspelt one is refused even if idle
-            if not acting.is_regression:
-                return LearnerFitter(problem, learner, encoder, seed, earlier, imputing)
-        return NewtonFitter(earlier, quick)
-
-
-def unused_option_notes(options: Options, problem: Problem, encoder: Encoder) -> Iterator[Note]:
-    for name, reason in _idle(options, problem, encoder):
-        value = getattr(options, name)
-        shown = value if isinstance(value, str) and value.isalnum() else None
-        yield Note("unused_option", {"option": name, "value": shown, "reason": reason})
-    if (penalty := options.acting(encoder).penalty) is not None:
-        penalty = resolve_penalty(penalty)
-        for part, strength, mask in zip(
-            PARTS, penalty.strengths, penalty.shrinks(encoder), strict=True
-        ):
-            if strength is not None and not mask.any():
-                yield Note("unused_strength", {"part": part})
-
-
-def _idle(options: Options, problem: Problem, encoder: Encoder) -> Iterator[tuple[str, str]]:
-    acting = options.acting(encoder)
-    if not options.has_cure and options.incidence not in (None, "1", []):
-        yield "incidence", "only_omits"
-    if not options.has_cure and options.learner != "logit":
-        yield "learner", "no_cure"
-    elif acting.is_regression and not options.is_regression:
-        yield "learner", "no_covariates"
-    if acting.is_regression and options.training != "likelihood":
-        yield "training", "regression"
-    if acting.penalty is None and options.penalty is not None:
-        yield "penalty", "no_coefficients"
-    if options.tail not in ("auto", "family") and not problem.has_tail:
-        yield "tail", "own_tail" if options.has_cure else "no_cure"
-    if options.cure_prior is not None and not options.has_cure:
-        yield "cure_prior", "no_cure"
-    if options.ties != "grouped" and problem.baseline.has_density:
-        yield "ties", "no_steps"
-    if options.rounding != "auto" and problem.baseline.needs_only_order:
-        yield "rounding", "only_order"
+def gather_for(
+    specifications: Iterable[Specification],
+    frame: pd.DataFrame,
+    y: Any,
+    events: Sequence[Any] = (),
+    **outcome: Any,
+) -> Sample:
+    """The rows that all these models can use. Gaps stay where each that reads them fills them."""
+    read = [(one.imputes, one.columns_needed(frame, whole=y is not None)) for one in specifications]
+    columns = [name for _, names in read for name in names]
+    complete = {name for imputes, names in read if not imputes for name in names}
+    return gather(frame, columns, y, events=events, imputed=set(columns) - complete, **outcome)

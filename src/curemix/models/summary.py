@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import singledispatch
 
 import numpy as np
 import pandas as pd
@@ -12,16 +12,13 @@ from curemix.arrays import Floats
 from curemix.data.covariates import Covariates
 from curemix.data.external import External, ExternalRows
 from curemix.data.formulas.design import Design
-from curemix.data.subjects import AMPLE
 from curemix.display import Block, Printable, percent, with_interval
 from curemix.errors import counted, listing
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LINKS
 from curemix.models.coefficients import terms_with_ratios, weibull_hazard_ratios, written_ratios
-from curemix.models.fitted import FittedModel
-
-if TYPE_CHECKING:
-    from curemix.models.fitted import FittedModel
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.draws import cure_interval, verdict_of
 
 # A registry is large, and no curve is exactly right.
 _CONFLICT = 1e-3
@@ -36,11 +33,11 @@ def external_chances(curves: Curves, rows: ExternalRows) -> Floats:
     return np.asarray(np.exp(logs[:, 1] - reached - counts.background))
 
 
-def external_sentences(model: "FittedModel") -> list[str]:
+def external_sentences(model: FittedModel) -> list[str]:
     """What the counts are, whom they inform, and whether the fit agrees with them."""
-    if (counts := model.data.roles.external) is None:
+    if (counts := model.training.roles.external) is None:
         return []
-    sentences, table = [counts.sentence(model.data.roles.when)], model.data.background
+    sentences, table = [counts.sentence(model.training.roles.when)], model.training.background
     read = [*model.encoder.columns, *(table.columns if table else [])]
     if unused := [name for name, _ in counts.groups if name not in read]:
         sentences.append(f"The model does not use {listing(unused)}, so they speak for everyone.")
@@ -51,7 +48,7 @@ def external_sentences(model: "FittedModel") -> list[str]:
     return sentences
 
 
-def external_agreement(model: "FittedModel", counts: External) -> tuple[float, str]:
+def external_agreement(model: FittedModel, counts: External) -> tuple[float, str]:
     """The events that the model expects among the counts; and if it fits them badly, advice."""
     chances = external_chances(model.curves, ExternalRows.of(counts, model.encoder))
     at_risk = np.array(counts.at_risk)
@@ -80,12 +77,10 @@ _TAILS = {
     "exponential": "Tail: exponential. Events continue after the last one observed.",
     "family": "Tail: the baseline's own, which is taken as true.",
 }
-# A cure fraction below this, on a boundary, is on its way to zero.
-_NO_CURE = 1e-3
 
 
 def data_sentences(model: FittedModel) -> list[str]:
-    data = model.data
+    data = model.training
     sentences = [f"{data.subjects:,.0f} subjects, {counted(data.events, 'event')}."]
     sentences += [data.omitted.sentence(data.roles.unit)] if data.omitted.rows else []
     sentences += [_OUTCOMES[role] for role in data.special]
@@ -108,7 +103,7 @@ def data_sentences(model: FittedModel) -> list[str]:
 
 
 def _recording_sentences(model: FittedModel) -> list[str]:
-    rounding, zeros = model.rounding, model.data.zero_times
+    rounding, zeros = model.rounding, model.training.zero_times
     sentences = []
     if rounding.step:
         example = rounding.recorded(np.array([2.25 * rounding.step]))
@@ -131,54 +126,12 @@ def _recording_sentences(model: FittedModel) -> list[str]:
     return sentences
 
 
-def warning_sentences(model: FittedModel) -> list[str]:
-    """What must be said wherever this fit is shown."""
-    sentences = []
-    if not model.converged_:
-        sentences.append("The fit did not converge, so its estimates cannot be relied on.")
-    if 0 < model.fit.clusters < AMPLE:
-        sentences.append(
-            f"With only {model.fit.clusters} clusters, intervals may be too narrow, above all for "
-            "a covariate that is the same throughout a cluster."
-        )
-    if terms := model.boundary_:
-        sentences.append(
-            f"The fit lies on a boundary, with no finite interval for {listing(terms)}. "
-            + _boundary_advice(model, terms)
-        )
-    return sentences
-
-
-def boundary_remedy(model: FittedModel) -> str:
-    if model.data.roles.external is not None:  # they go with no penalty
-        return "Merge sparse categories, simplify the model, or try another baseline."
-    return "Merge sparse categories, simplify the model, or fit it with penalty='ridge'."
-
-
-def _boundary_advice(model: FittedModel, terms: tuple[str, ...]) -> str:
-    if model.has_cure and model.cure_fraction_ < _NO_CURE:
-        return (
-            "The likelihood is highest with nobody cured: this latency explains the data without "
-            "a cure fraction. Compare structure='none', and other baselines."
-        )
-    shapes = {f"latency {name}" for name in model.curves.latency.predictors}
-    if shapes & set(terms) and all(term.startswith("latency") for term in terms):
-        return "The baseline's shape is at a limit of its family. Try another baseline."
-    advice = (
-        "The maximum likelihood estimate is infinite (as when nobody in a group is cured, or a "
-        "column separates the cured from the uncured), or the data do not determine it. "
-    ) + boundary_remedy(model)
-    if model.data.is_relative:
-        advice += " Also check that the background hazard leaves some deaths in excess."
-    return advice
-
-
 def cure_sentences(model: FittedModel) -> list[str]:
     """The answer, and how far to trust it."""
-    if (verdict := model.verdict) is not None:
+    if (verdict := verdict_of(model)) is not None:
         return list(verdict.sentences)
     if model.has_cure:
-        cure = with_interval((model.cure_fraction_, *model.cure_interval_), percent)
+        cure = with_interval((model.cure_fraction_, *cure_interval(model)), percent)
         return [
             f"Cure fraction: {cure}.",
             "This assumes that the model and its tail are correct. Fit it again to allow for "
@@ -195,7 +148,7 @@ def cure_sentences(model: FittedModel) -> list[str]:
 
 
 def end_sentence(model: FittedModel) -> str:
-    data = model.data
+    data = model.training
     kind = "relative survival" if data.is_relative else "survival"
     plateau = f" (Kaplan–Meier: {percent(data.plateau)})" if data.plateau >= 0 else ""
     end = f"Fitted {kind} at the end of follow-up ({data.roles.when(data.end)})"
@@ -227,7 +180,7 @@ def tail_sentences(model: FittedModel) -> list[str]:
     elif model.has_cure:
         sentences.append(_TAILS[model.tail_ or "family"])
     if term < np.inf:
-        sentences.append(f"No event comes after {model.data.roles.when(term)}.")
+        sentences.append(f"No event comes after {model.training.roles.when(term)}.")
         if model.curves.continuation is None:
             sentences.append("All who reach it count as cured, but not in the coefficients.")
     if follow_up is not None and (prior := follow_up.prior) is not None:
@@ -242,7 +195,7 @@ def tail_sentences(model: FittedModel) -> list[str]:
 
 
 def isolated_event_sentences(model: FittedModel) -> list[str]:
-    follow_up, row = model.fit.follow_up, model.data.last_event_row
+    follow_up, row = model.fit.follow_up, model.training.last_event_row
     if follow_up is None or not follow_up.last_event_is_isolated:
         return []
     return [
@@ -278,7 +231,7 @@ def latency_meaning(model: FittedModel) -> str:
         source = listing(model.encoder.latency.design.columns)
         return f"when {who} have the event. It is learned from {source}, and has no coefficients."
     sign = f"a positive one means {'later' if ratio == 'time' else 'earlier'} events."
-    relative = model.data.is_relative
+    relative = model.training.is_relative
     ratios = (
         f"Estimates are log {'excess ' if relative and ratio == 'hazard' else ''}{ratio} ratios"
     )
@@ -321,7 +274,7 @@ def fit_sentences(model: FittedModel) -> list[str]:
         kind = "Out-of-fold log-likelihood"
     elif not baseline.maximises_likelihood:
         kind = "Log-likelihood of the residual times"
-    elif model.data.sampled:
+    elif model.training.sampled:
         kind = "Weighted log-likelihood"
     sentence = f"{kind} {model.log_likelihood_:,.2f}"
     if np.isfinite(model.aic_):
@@ -364,65 +317,73 @@ _MOST_ROWS = 40
 
 @dataclass(frozen=True, repr=False)
 class Summary(Printable):
-    """What `CureModel.summary` returns. It prints as text, or as HTML in a notebook."""
+    """What a model's ``summary`` returns. It prints as text, or as HTML in a notebook."""
 
-    model: FittedModel
+    curves: FittedCurves
 
     def blocks(self) -> Iterator[Block]:
-        model = self.model
-        yield "\n".join([model.description, *cure_sentences(model)])
-        if cautions := warning_sentences(model):
-            yield "\n".join(f"Warning: {sentence}" for sentence in cautions)
-        yield "\n".join([*data_sentences(model), end_sentence(model), *tail_sentences(model)])
-        table = model.coefficients_
-        parts, table = table.index.get_level_values("part"), table.droplevel("part")
-        if model.has_cure:
-            yield from self._incidence(table[parts == "incidence"])
-        yield from self._latency(table[parts == "latency"])
-        yield "\n".join([*map(str, model.fit.notes), *fit_sentences(model)])
+        return summary_blocks(self.curves)
 
-    def _incidence(self, table: pd.DataFrame) -> Iterator[Block]:
-        model, incidence = self.model, self.model.curves.incidence
-        yield f"Incidence: {incidence_meaning(model)}"
-        if incidence.is_linear:
-            ratios = {"odds ratio": table} if incidence.link == "logit" else {}
-            yield from _coefficients(
-                table, ratios, terms_with_ratios(model.encoder.incidence.design)
-            )
-            yield from reference_sentences(model.encoder.incidence.design)
 
-    def _latency(self, table: pd.DataFrame) -> Iterator[Block]:
-        model, encoder = self.model, self.model.encoder
-        strata, first_shape = model.baseline.strata, len(encoder.latency.design.names)
-        shaped = encoder.shape.design.columns if strata is None else ()
-        if model.curves.latency.predictors:
-            first_shape = len(table) - len(encoder.shape.design.names)
-        table, shapes = table.iloc[:first_shape], table.iloc[first_shape:]
-        if encoder.latency.design.names:
-            yield f"Latency: {latency_meaning(model)}"
-        if len(table) and encoder.latency.design.names:
-            ratio = model.curves.latency.ratio
-            excess = "excess " if model.data.is_relative and ratio == "hazard" else ""
-            ratios = {} if ratio == "probit" else {f"{excess}{ratio} ratio": table}
-            if (hazards := weibull_hazard_ratios(model.fit, encoder)) is not None:
-                ratios["hazard ratio"] = hazards
-            yield from _coefficients(
-                table, ratios, terms_with_ratios(encoder.latency.design, shaped)
-            )
-            yield from reference_sentences(encoder.latency.design)
-        if strata is not None:
-            count = len(encoder.shape.design.names) + 1
-            yield f"Each of the {count:,} levels of {strata!r} has its own baseline."
-        if shaped:
-            yield (
-                "Shape: each estimate adds to the parameter that it names. A covariate that acts "
-                "on the shape has no single ratio: compare its predicted curves."
-            )
-            yield from _coefficients(shapes, {}, ())
-            yield from reference_sentences(encoder.shape.design)
-        if (family := model.family_parameters_) is not None:
-            yield family_heading(model)
-            yield _tidy(family)
+@singledispatch
+def summary_blocks(curves: FittedCurves) -> Iterator[Block]:
+    """Each kind of curves registers its own."""
+    raise NotImplementedError(f"{type(curves).__name__} has registered no summary.")
+
+
+@summary_blocks.register
+def _of_one_fit(model: FittedModel) -> Iterator[Block]:
+    yield "\n".join([model.description, *cure_sentences(model)])
+    if cautions := model.cautions():
+        yield "\n".join(f"Warning: {sentence}" for sentence in cautions)
+    yield "\n".join([*data_sentences(model), end_sentence(model), *tail_sentences(model)])
+    table = model.coefficients_
+    parts, table = table.index.get_level_values("part"), table.droplevel("part")
+    if model.has_cure:
+        yield from _incidence(model, table[parts == "incidence"])
+    yield from _latency(model, table[parts == "latency"])
+    yield "\n".join([*map(str, model.fit.notes), *fit_sentences(model)])
+
+
+def _incidence(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:
+    incidence = model.curves.incidence
+    yield f"Incidence: {incidence_meaning(model)}"
+    if incidence.is_linear:
+        ratios = {"odds ratio": table} if incidence.link == "logit" else {}
+        yield from _coefficients(table, ratios, terms_with_ratios(model.encoder.incidence.design))
+        yield from reference_sentences(model.encoder.incidence.design)
+
+
+def _latency(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:
+    encoder = model.encoder
+    strata, first_shape = model.baseline.strata, len(encoder.latency.design.names)
+    shaped = encoder.shape.design.columns if strata is None else ()
+    if model.curves.latency.predictors:
+        first_shape = len(table) - len(encoder.shape.design.names)
+    table, shapes = table.iloc[:first_shape], table.iloc[first_shape:]
+    if encoder.latency.design.names:
+        yield f"Latency: {latency_meaning(model)}"
+    if len(table) and encoder.latency.design.names:
+        ratio = model.curves.latency.ratio
+        excess = "excess " if model.training.is_relative and ratio == "hazard" else ""
+        ratios = {} if ratio == "probit" else {f"{excess}{ratio} ratio": table}
+        if (hazards := weibull_hazard_ratios(model.fit, encoder)) is not None:
+            ratios["hazard ratio"] = hazards
+        yield from _coefficients(table, ratios, terms_with_ratios(encoder.latency.design, shaped))
+        yield from reference_sentences(encoder.latency.design)
+    if strata is not None:
+        count = len(encoder.shape.design.names) + 1
+        yield f"Each of the {count:,} levels of {strata!r} has its own baseline."
+    if shaped:
+        yield (
+            "Shape: each estimate adds to the parameter that it names. A covariate that acts "
+            "on the shape has no single ratio: compare its predicted curves."
+        )
+        yield from _coefficients(shapes, {}, ())
+        yield from reference_sentences(encoder.shape.design)
+    if (family := model.family_parameters_) is not None:
+        yield family_heading(model)
+        yield _tidy(family)
 
 
 def _coefficients(

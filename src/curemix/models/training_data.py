@@ -1,15 +1,13 @@
 """What a fitted model remembers of its training rows: counts and sums, but no row."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
-from curemix.data.columns import years_in
 from curemix.data.covariates import Covariates, first_rows
 from curemix.data.encoding import Encoder
 from curemix.data.formulas.design import Design
@@ -20,7 +18,6 @@ from curemix.data.outcome import Outcome
 from curemix.data.sample import Omitted, Roles, Sample
 from curemix.data.subjects import totals
 from curemix.data.subsamples import evenly
-from curemix.errors import notify
 from curemix.fitting.result import Fit
 from curemix.likelihood.curves import Curves, SubjectCurves
 from curemix.likelihood.log_score import score_cells
@@ -143,12 +140,7 @@ def _measure(fit: Fit, end: float) -> tuple[Measure, Floats]:
     return measure, spans
 
 
-# Beyond this multiple of follow-up, ageing can no longer be overlooked.
-_FAR = 3
-# Ageing tells within the first if the event is named as a death, and within the second on any.
-_DEATH_YEARS, _LIFETIME_YEARS = 5, 40
 _MOST_TILTED = 30
-_DEATH = "(?i)died|dea(d|th)"
 
 
 @dataclass(frozen=True)
@@ -204,25 +196,6 @@ class TrainingData:
     @property
     def background(self) -> MatchedTable | None:
         return self.roles.background
-
-    def warn_of_lifetime(self, times: Floats, competing: Sequence[Any] = ()) -> None:
-        """Say so if a model with no life table is asked about times when ageing will tell."""
-        names = " ".join(map(str, [dict(self.roles.columns).get("event"), *competing]))
-        last = times.max(where=times < np.inf, initial=0)
-        is_death = re.search(_DEATH, names)
-        unit, years = self.roles.time_unit, _DEATH_YEARS if is_death else _LIFETIME_YEARS
-        is_long = last * years_in(unit) >= years if unit else is_death
-        if last <= _FAR * self.end or self.is_relative or not is_long:
-            return
-        lead = f"Follow-up ended at {self.roles.when(self.end)}, and this model has no life table"
-        until = self.roles.when(last)
-        notify(
-            f"{lead}, so it does not allow for ageing: do not rely on its risks up to {until}."
-            if competing
-            else f"{lead}, so it does not allow for ageing: "
-            f"{'' if is_death else 'if deaths are among its events, '}survival to {until} is "
-            "overstated. Fit it with background=cm.LifeTable(rates).match(...)."
-        )
 
 
 def describe(

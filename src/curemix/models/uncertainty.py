@@ -3,20 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from functools import singledispatch
+from typing import TypeAlias, cast
 
 import numpy as np
 from scipy import special
 
 from curemix.arrays import Bools, Floats
+from curemix.models.curves import FittedCurves
 from curemix.parallel import seed_sequence
 from curemix.tail.posterior import DRAWS
 
-if TYPE_CHECKING:
-    from curemix.models.curves import FittedCurves
-
 # Under a stack of draws, its values have one more axis, in front.
-Function: TypeAlias = Callable[["FittedCurves"], Floats]
+Function: TypeAlias = Callable[[FittedCurves], Floats]
 
 
 @dataclass(frozen=True)
@@ -72,13 +71,13 @@ class Estimand:
 class Uncertainty(ABC):
     """Of some fitted ``curves``. A kind writes `draws`, and gets its `limits`."""
 
-    curves: "FittedCurves"
+    curves: FittedCurves
 
     @abstractmethod
-    def draws(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+    def draws(self, n: int, rng: np.random.Generator) -> Sequence[FittedCurves]:
         """The curves as they might truly be, each with its own cure fraction."""
 
-    def stacks(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+    def stacks(self, n: int, rng: np.random.Generator) -> Sequence[FittedCurves]:
         """The same draws, many at once if that is quicker. ``cure_fraction_`` is then an array."""
         return self.draws(n, rng)
 
@@ -121,7 +120,7 @@ class Uncertainty(ABC):
             values = values + np.where(np.abs(own) < np.abs(drawn), own, drawn)
         return self.central(values, level)
 
-    def fixed(self, n: int) -> Sequence["FittedCurves"]:
+    def fixed(self, n: int) -> Sequence[FittedCurves]:
         """Stacks from the same points every time, so that no limit changes between calls."""
         known = vars(self).setdefault("_fixed", {})
         if n not in known:
@@ -146,12 +145,12 @@ class Uncertainty(ABC):
 class Certainty(Uncertainty):
     """That of one draw."""
 
-    curves: "FittedCurves"
+    curves: FittedCurves
 
-    def draws(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+    def draws(self, n: int, rng: np.random.Generator) -> Sequence[FittedCurves]:
         return [self.curves] * n
 
-    def stacks(self, n: int, rng: np.random.Generator) -> Sequence["FittedCurves"]:
+    def stacks(self, n: int, rng: np.random.Generator) -> Sequence[FittedCurves]:
         return [self.curves]
 
 
@@ -178,9 +177,22 @@ def normal_scores(n: int, count: int, rng: np.random.Generator) -> Floats:
     return np.linalg.solve(np.linalg.cholesky(scores.T @ scores / n), scores.T).T
 
 
-def generator_for(curves: "FittedCurves", random_state: int | None) -> np.random.Generator:
+def generator_for(curves: FittedCurves, random_state: int | None) -> np.random.Generator:
     """The stream of these curves' draws, which no other fit has under the same seed."""
     marks = [*curves.training.fingerprint]
     for one in curves.members:
         marks += [one.log_likelihood_, len(one.curves.parameters)]
     return np.random.default_rng(seed_sequence(random_state, marks))
+
+
+@singledispatch
+def uncertainty_by_kind(curves: FittedCurves) -> Uncertainty:
+    """Each kind of curves registers its own. If they have none, an `InputError` says what to do."""
+    raise NotImplementedError(f"{type(curves).__name__} has registered no uncertainty.")
+
+
+def own_uncertainty(curves: FittedCurves) -> Uncertainty:
+    """That of the curves themselves, with no bootstrap."""
+    if "uncertainty" not in curves.memo:
+        curves.memo["uncertainty"] = uncertainty_by_kind(curves)
+    return cast(Uncertainty, curves.memo["uncertainty"])

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from curemix.display import with_interval
-from curemix.models.curves import curves_of
+from curemix.models.prediction import curves_of
 from curemix.report import plot
 from curemix.report.plot import lifetime as drawing
 from curemix.report.plot.accuracy import draw_calibration
@@ -152,7 +152,7 @@ def _events(found: CompetingAnalysis) -> Iterator[Exhibit]:
 
 
 def _arms(found: CompetingAnalysis) -> Iterator[Exhibit]:
-    arms = found.samples.first.frame[found.covariates[0]]
+    arms = found.samples.frame[found.covariates[0]]
     if arms.nunique() * len(found.fitted.events) <= len(COLOURS):
         yield Exhibit(
             partial(draw_causes, found.fitted, found.samples, arms),

@@ -15,7 +15,8 @@ from curemix.estimators.combined import ModelAverage
 from curemix.inference.bootstrap import same_sums
 from curemix.inference.criteria import why_no_likelihood
 from curemix.models.average import AveragedCurves
-from curemix.models.curves import FittedCurves, curves_of
+from curemix.models.curves import FittedCurves
+from curemix.models.prediction import curves_of
 from curemix.validation.comparison import KAPLAN_MEIER, Comparison
 
 _OWN = "Leave it out, or give your own weights=."
@@ -46,7 +47,7 @@ def average(models: Any, weights: Mapping[str, float] | ArrayLike | None = None)
     mean = AveragedCurves(curves, shares, failed)
     for sentence in mean.left_out():
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
-    return ModelAverage(mean)
+    return ModelAverage.of(mean)
 
 
 def akaike_weights(models: Mapping[str, FittedCurves]) -> Floats:
@@ -97,7 +98,7 @@ def _curves(name: str, model: object) -> FittedCurves:
         curves = curves_of(model)
     except ValueError as error:  # as an unfitted model's is
         raise InputError(f"Cannot average {name!r}. {error}") from None
-    if curves.events or isinstance(curves, AveragedCurves):
+    if len(curves.events) > 1 or isinstance(curves, AveragedCurves):
         raise InputError(f"Cannot average {name!r}, a {type(model).__name__}. Give its models_.")
     return curves
 

@@ -18,7 +18,8 @@ from curemix.fitting.latency import resolve_baseline
 from curemix.fitting.problem import Hold
 from curemix.fitting.search import Solution, solve
 from curemix.inference.criteria import why_no_likelihood
-from curemix.models.fitted import fitted_of
+from curemix.models.fit import problem_of
+from curemix.models.prediction import Predictions, fitted_of
 from curemix.parallel import one_thread
 from curemix.validation.scored_rows import (
     ScoredRows,
@@ -148,7 +149,7 @@ def residuals(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFr
     require_right_censored(rows, "Residuals", allowed=("entry",))
     spans = rows.read_as(model.rounding).unrounded()
     exits = 0.5 * (spans.time + spans.end)
-    survival = model.predict_survival_at(
+    survival = Predictions.of(model).predict_survival_at(
         Paths(sample.frame, sample.history), exits, given=spans.entry
     )
     with np.errstate(divide="ignore"):
@@ -180,7 +181,7 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
     """
     model, frame = one_event(model, data)
     model = fitted_of(model)
-    problem = model.problem(model.sample(frame, y, **outcome))
+    problem = problem_of(model, model.sample(frame, y, **outcome))
     design = model.encoder.latency.design
     if problem.baseline.strata is not None:
         raise InputError(

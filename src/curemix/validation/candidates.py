@@ -16,18 +16,19 @@ from curemix.data.formulas.parsing import parse, quote
 from curemix.data.sample import Sample, gather
 from curemix.display import Block, Printable, percent
 from curemix.errors import CuremixWarning, InputError, counted, listing, look_up
-from curemix.estimators.combined import face_of
+from curemix.estimators.combined import model_of
 from curemix.estimators.cure_model import CureModel
 from curemix.families.royston_parmar import SPLINES
 from curemix.fitting.latency import resolve_baseline
 from curemix.inference.criteria import information_criteria, is_nearly_singular, why_no_likelihood
 from curemix.likelihood.structure import Transformation, resolve_structure
 from curemix.models.average import is_on_boundary
-from curemix.models.curves import FittedCurves, curves_of
-from curemix.models.fitted import FittedModel
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.fit import fit_model
 from curemix.models.joined import ArmCurves
+from curemix.models.prediction import curves_of
 from curemix.models.request import Request
-from curemix.models.specification import Options
+from curemix.models.specification import Specification
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.averaging import akaike_weights
 
@@ -186,7 +187,7 @@ class StandardModels(Printable, Mapping[str, Any]):
         if lost := [name for name, one in self.items() if not one.converged_]:
             notes.append(f"The fit of {listing(lost)} did not converge, and has no AIC.")
         one = curves_of(next(iter(self.values()))).members[0]
-        if one.options.rounding == "auto" and one.rounding.step and one.data.zero_times:
+        if one.options.rounding == "auto" and one.rounding.step and one.training.zero_times:
             notes.append(
                 f"Times are in steps of {one.rounding.step:.4g}, and some are 0. If they were "
                 "rounded down or to the nearest, set rounding=, or events are up to a step early."
@@ -261,7 +262,7 @@ def standard_models(
         failed |= own_failures
     if not fits:
         raise InputError(next(iter(failed.values())))
-    faces = {name: face_of(one) for name, one in fits.items()}
+    faces = {name: model_of(one) for name, one in fits.items()}
     order = sorted(faces, key=lambda name: faces[name].aic_ if _has_aic(fits[name]) else np.inf)
     _require_hazard(fits[order[0]], sample, treatment)
     models = StandardModels({name: faces[name] for name in order}, failed)
@@ -301,7 +302,7 @@ def _fit(
     def fit(formula: str, rows: Sample) -> FittedModel:
         incidence, structure = (formula, "mixture") if has_cure else ("1", "none")
         model = CureModel(incidence, formula, baseline=family, structure=structure, tail="family")
-        return FittedModel.of(replace(Options.of(model), rounding=rounding), rows, as_read=True)
+        return fit_model(replace(Specification.of(model), rounding=rounding), rows, as_read=True)
 
     fits: dict[str, FittedCurves] = {}
     place = ""

@@ -16,9 +16,10 @@ from curemix.errors import CuremixWarning, InputError, counted, listing
 from curemix.estimators.competing_events import CompetingEvents
 from curemix.estimators.cure_model import CureModel
 from curemix.fitting.problem import NO_EVENTS
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.curves import FittedModel
 from curemix.models.influence import refuse_deciding_values
-from curemix.models.specification import Options
+from curemix.models.prediction import fitted_of
+from curemix.models.specification import Specification
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.compare_competing import compare_competing
 from curemix.validation.comparison import (
@@ -119,7 +120,7 @@ def compare(
         )  # fmt: skip
     _check_models(models)
     frame, held = as_frame(data), None
-    options = [Options.of(model) for model in models.values() if isinstance(model, CureModel)]
+    options = [Specification.of(model) for model in models.values() if isinstance(model, CureModel)]
     needed = (one.columns_needed(frame, whole=y is not None) for one in options)
     columns = list(dict.fromkeys(name for names in needed for name in names))
     named = {source for source in outcome.values() if isinstance(source, str)}

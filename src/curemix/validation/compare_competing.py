@@ -12,20 +12,15 @@ from numpy.typing import ArrayLike
 from curemix.arrays import Floats
 from curemix.data.columns import as_frame
 from curemix.data.nonparametric import aalen_johansen, kaplan_meier
-from curemix.data.sample import CauseSamples, Roles, gather_causes
+from curemix.data.sample import NO_EVENT, Roles, Sample
 from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, counted
-from curemix.estimators.competing_events import (
-    CompetingEvents,
-    columns_needed,
-    fit_causes,
-    fit_samples,
-    log_likelihoods,
-    options_of,
-    share_scores,
-)
-from curemix.models.competing import NO_EVENT, imputed_by
+from curemix.estimators.base import for_each_cause
+from curemix.estimators.competing_events import CompetingEvents, fit_causes
+from curemix.models.competing import share_scores
+from curemix.models.influence import refuse_deciding_values
 from curemix.models.request import Request
+from curemix.models.specification import gather_for
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.comparison import CLEAR, clear_with, fixed, ranked_scores, tie_notes
 from curemix.validation.folds import (
@@ -111,7 +106,9 @@ def compare_competing(
     **options: Any,
 ) -> CompetingComparison:
     """`curemix.compare`, for models of the same competing events."""
-    kinds = [set(options_of(m)) if isinstance(m, CompetingEvents) else {} for m in models.values()]
+    kinds = [
+        set(m.specifications()) if isinstance(m, CompetingEvents) else {} for m in models.values()
+    ]
     if any(kind != kinds[0] for kind in kinds):
         raise InputError(
             "A CompetingEvents can be compared only with others of the same events. To compare "
@@ -123,27 +120,23 @@ def compare_competing(
             "leave out by=. For a subgroup, give it as test=."
         )
     frame, events = as_frame(data), list(next(iter(models.values())).models)
-    columns = [name for model in models.values() for name in columns_needed(model, frame)]
-    every = [one for model in models.values() for one in options_of(model).values()]
-    outcome = {**outcome, "imputed": imputed_by(every, frame)}
-    samples, held = gather_causes(frame, columns, events, y, **outcome), None
+    every = [one for model in models.values() for one in model.specifications().values()]
+    samples, held = gather_for(every, frame, y, events, **outcome), None
     if test is not None:
         known = {**outcome, "censored": samples.censored or None}
-        held = gather_causes(frame := as_frame(test), columns, events, **known)
-    labels = (
-        groups if groups is None else row_labels(groups, "groups", frame, (held or samples).first)
-    )
-    cv = read_cv(cv, frame, samples.any_event, labels, has_test=test is not None)
+        held = gather_for(every, frame := as_frame(test), None, events, **known)
+    labels = groups if groups is None else row_labels(groups, "groups", frame, held or samples)
+    cv = read_cv(cv, frame, samples, labels, has_test=test is not None)
     return compare_causes(models, samples, cv=cv, test=held, groups=labels, **options)
 
 
 def compare_causes(
     models: Mapping[str, CompetingEvents],
-    samples: CauseSamples,
+    samples: Sample,
     *,
     cv: Any = 5,
     repeats: int = 1,
-    test: CauseSamples | None = None,
+    test: Sample | None = None,
     times: ArrayLike | None = None,
     groups: "pd.Series[Any] | None" = None,
     n_jobs: int | None = None,
@@ -151,13 +144,13 @@ def compare_causes(
     progress: Progress | None = None,
 ) -> CompetingComparison:
     """On rows that are already checked."""
-    scored, whole = test or samples, samples.any_event
+    scored, whole = test or samples, samples
     rows = cv.held if isinstance(cv, GivenFolds) else None
-    scoring = plan_scoring(scored.any_event, times, None, rows, groups)
+    scoring = plan_scoring(scored, times, None, rows, groups)
     horizons = scoring.times
     # Rows that differ only in their event are not the same row.
     dealt = replace(whole, frame=whole.frame.assign(**{"(event)": samples.which}))
-    splits = split_rows(dealt, test.any_event if test else None, cv, repeats, random_state, groups)
+    splits = split_rows(dealt, test if test else None, cv, repeats, random_state, groups)
     if test is None:
         require_whole_clusters(whole, splits)
     fitted = {name: _fit(name, model, samples) for name, model in models.items()}
@@ -168,8 +161,8 @@ def compare_causes(
     results = run_tasks(score, tasks, n_jobs=n_jobs, progress=progress)
 
     metrics = [f"brier_{event}_{time:.12g}" for event in samples.causes for time in horizons]
-    sums = {name: np.zeros((1 + len(metrics), len(scored.first))) for name in entrants}
-    weights, notes = np.zeros(len(scored.first)), dict[str, str]()
+    sums = {name: np.zeros((1 + len(metrics), len(scored))) for name in entrants}
+    weights, notes = np.zeros(len(scored)), dict[str, str]()
     for split in splits:
         weights[split.held] += split.held_weights
     for (name, _, split), result in zip(tasks, results, strict=True):
@@ -182,7 +175,7 @@ def compare_causes(
     with np.errstate(invalid="ignore"):
         values = {name: one / weights for name, one in sums.items()}
     table = ranked_scores(
-        values, ["log_score", *metrics], scored.first.outcome.subjects, scoring.clusters
+        values, ["log_score", *metrics], scored.outcome.subjects, scoring.clusters
     )
     clear = CLEAR if groups is None else clear_with(groups.iloc[scoring.rows].nunique())
     shares = pd.DataFrame({name: one.lifetime_["estimate"] for name, one in fitted.items()}).T
@@ -195,25 +188,26 @@ def compare_causes(
         fitted,
         (*notes.values(), *tie_notes(table, clear)),
         description,
-        samples.any_event.roles,
+        samples.roles,
     )
 
 
-def _needs_likelihood(scored: CauseSamples) -> bool:
+def _needs_likelihood(scored: Sample) -> bool:
     """Cells of time need every subject's curves from 0, and to the end of the event's cell."""
-    return bool(scored.first.outcome.special) or scored.first.history is not None
+    return bool(scored.outcome.special) or scored.history is not None
 
 
-def _fit(name: str, model: CompetingEvents, samples: CauseSamples) -> CompetingEvents:
+def _fit(name: str, model: CompetingEvents, samples: Sample) -> CompetingEvents:
     try:
-        return fit_samples(model, samples)
+        for_each_cause(refuse_deciding_values, model.specifications(), samples)
+        return model.fitted_to(samples)
     except InputError as error:
         raise InputError(f"Model {name!r}: {error}") from None
 
 
 def _try_scores(
-    samples: CauseSamples,
-    scored: CauseSamples,
+    samples: Sample,
+    scored: Sample,
     horizons: Floats,
     task: tuple[str, CompetingEvents | None, Split],
 ) -> tuple[Floats, bool] | str:
@@ -223,29 +217,29 @@ def _try_scores(
     held, converged = scored.take(split.held, split.held_weights), True
     try:
         if model is None:
-            curve = aalen_johansen(training.outcomes)
+            curve = aalen_johansen([one.outcome for one in training.causes.values()])
 
             def shares_at(times: Floats) -> Floats:
                 return curve.at(np.broadcast_to(times, (len(split.held), times.shape[1])))
         else:
-            options = options_of(model)
+            options = model.specifications()
             curves = fit_causes({event: options[event] for event in samples.causes}, training)
             converged = curves.converged_
             if _needs_likelihood(scored):
-                return log_likelihoods(curves, held)[None], converged
+                return curves.row_scores(held, on_cells=False)[None], converged
 
             def shares_at(times: Floats) -> Floats:
-                return curves.shares(Request(held.first.frame), times, recorded=True)
+                return curves.shares(Request(held.frame), times, recorded=True)
 
-        outcome = held.any_event.outcome
-        censoring = split.censoring(outcome, kaplan_meier(scored.any_event.outcome, censoring=True))
+        outcome = held.outcome
+        censoring = split.censoring(outcome, kaplan_meier(scored.outcome, censoring=True))
         values = [np.full(len(outcome), np.nan)]
         if len(cells := cells_reached(split.cells, censoring)):
             values = [share_scores(shares_at, held, cells, censoring)]
         shares = shares_at(horizons[None]) if len(horizons) else np.empty((len(held.causes), 0, 0))
     except InputError as error:
         return str(error)
-    for own, predicted in zip(held.outcomes, shares, strict=False):
+    for own, predicted in zip([one.outcome for one in held.causes.values()], shares, strict=False):
         for time, share in zip(horizons, predicted.T, strict=True):
             values.append(brier_values(1 - share, Status.at(time, outcome, censoring, ~own.event)))
     return np.array(values), converged

@@ -15,7 +15,7 @@ from curemix.data.subjects import Subjects
 from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, listing, look_up
 from curemix.inference.criteria import criteria_notes, criteria_table, is_nearly_singular
-from curemix.models.fitted import FittedModel
+from curemix.models.curves import FittedModel
 from curemix.validation.calibration import calibrate
 from curemix.validation.fold_scores import FoldScores
 from curemix.validation.folds import Scoring, Split, metric_name

@@ -14,19 +14,19 @@ from curemix.data.paths import groups_of, require_one_a_subject
 from curemix.data.sample import Roles, Sample
 from curemix.display import Block, Printable, level_name, p_value, percent
 from curemix.errors import InputError, listing, unknown
-from curemix.estimators.competing_events import lifetime_blocks
 from curemix.fitting.cure_fraction import follow_up_of
 from curemix.fitting.latency import baseline_title
 from curemix.fitting.problem import Problem
 from curemix.inference.bootstrap import training_rows
 from curemix.inference.means import Means
 from curemix.inference.quantities import Prediction
-from curemix.models.competing import CompetingCurves, competing_of
-from curemix.models.curves import curves_of
-from curemix.models.fitted import FittedModel, fitted_of
-from curemix.models.prediction import Predictions
+from curemix.models.competing import CompetingCurves, competing_of, lifetime_blocks
+from curemix.models.curves import FittedModel
+from curemix.models.draws import verdict_of
+from curemix.models.prediction import Predictions, curves_of, fitted_of
 from curemix.models.specification import TAILS
-from curemix.models.summary import isolated_event_sentences, warning_sentences
+from curemix.models.summary import isolated_event_sentences
+from curemix.models.uncertainty import own_uncertainty
 from curemix.parallel import one_thread
 from curemix.tail.follow_up import RATIO, FollowUp
 from curemix.tail.verdict import Check, Verdict
@@ -81,7 +81,10 @@ def arm_verdicts(
         )
         lower, upper = follow_up.limits()
         with suppress(InputError):  # a learner has no draws
-            if arms.name in model.columns and not (uncertainty := model.uncertainty()).is_unbounded:
+            if (
+                arms.name in model.columns
+                and not (uncertainty := own_uncertainty(model)).is_unbounded
+            ):
                 table = means.table(uncertainty, 0.95, fixed=False)
                 lower, upper = table[["lower", "upper"]].to_numpy()[0]
         interval = min(lower, estimate), max(upper, estimate)
@@ -263,7 +266,7 @@ def _briefly(table: pd.DataFrame) -> pd.DataFrame:
 
 @one_thread()
 def diagnose(
-    model: Predictions, data: Any, y: Any = None, *, by: str | None = None, **outcome: Any
+    model: Predictions[Any], data: Any, y: Any = None, *, by: str | None = None, **outcome: Any
 ) -> Any:
     """Judge whether the data identify a model's cure fraction, or it depends on the assumed tail.
 
@@ -287,11 +290,11 @@ def diagnose(
             "This model has no cure fraction to diagnose. Fit it with structure='mixture': the "
             "diagnosis then says whether the data show any cure."
         )
-    if not curves.events:
+    if len(curves.events) == 1:
         return _diagnose(fitted_of(model), data, by, data, y, **outcome)
     joined = competing_of(curves)
-    samples = joined.cause_samples(data, y, **outcome)
-    table = samples.first.frame if data is samples else data
+    samples = joined.sample(data, y, **outcome)
+    table = samples.frame if data is samples else data
     each = {
         event: _diagnose(one, table, by, samples.causes[event], None, net=True)
         for event, one in joined.causes.items()
@@ -315,7 +318,7 @@ def _diagnose(
     if fitted.follow_up is None:  # it was saved without one
         found = follow_up_of(whole, fitted.curves)
         fitted = replace(fitted, fit=replace(fitted.fit, follow_up=found))
-    verdict = fitted.verdict
+    verdict = verdict_of(fitted)
     assert verdict is not None
     follow_up = replace(verdict.follow_up, prior=None, evidence=None)
     checks, arms = list(verdict.checks), None
@@ -352,7 +355,7 @@ def _diagnose(
         shortened=sensitivity.shortened(asked),
         starts=sensitivity.starts(own),
         correlations=sensitivity.correlations(own, fitted.encoder),
-        notes=(*warning_sentences(fitted), *isolated_event_sentences(fitted), *side.notes),
+        notes=(*fitted.cautions(), *isolated_event_sentences(fitted), *side.notes),
         roles=fitted.training.roles,
     )
 

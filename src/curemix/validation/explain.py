@@ -18,8 +18,8 @@ from curemix.data.paths import first_rows
 from curemix.data.sample import events_meant
 from curemix.errors import CuremixWarning, InputError, counted, listing, prefixed
 from curemix.inference.means import representatives
-from curemix.models.competing import competing_of
-from curemix.models.curves import FittedCurves, curves_of
+from curemix.models.curves import FittedCurves
+from curemix.models.prediction import curves_of
 from curemix.models.request import Request, as_times
 
 _MOST_EXACT_COLUMNS, _MOST_EXACT_MIXTURES = 10, 2**15
@@ -185,7 +185,7 @@ def explain(
     """
     curves = curves_of(model)
     predict, quantity = _predictor(curves, time, cause)
-    frame = covariates_of(curves, paths := curves._paths(rows))
+    frame = covariates_of(curves, paths := curves.paths(rows))
     own = predict(frame)
     if paths.history is not None:
         along = predict(paths.frame, paths.history)
@@ -213,13 +213,13 @@ def explain(
 
 
 def covariates_of(curves: FittedCurves, rows: Any) -> pd.DataFrame:
-    frame = curves._paths(rows).frame
+    frame = curves.paths(rows).frame
     return frame[columns_used(curves.columns, frame)]
 
 
 def _predictor(curves: FittedCurves, time: float | None, cause: Any) -> tuple[Predict, str]:
     meant = events_meant(curves.events, cause)
-    if time is None and not (curves.has_cure or curves.events):
+    if time is None and not (curves.has_cure or len(curves.events) > 1):
         raise InputError("This model has no cure. Explain the risk by some time, with time=.")
     at = as_times(np.inf if time is None else time, "time")[None]
     if at.size != 1 or np.isnan(at).any():
@@ -227,16 +227,16 @@ def _predictor(curves: FittedCurves, time: float | None, cause: Any) -> tuple[Pr
 
     def predict(rows: pd.DataFrame, history: History | None = None) -> Floats:
         request = Request(rows, history=history)
-        if curves.events:
-            return np.asarray(meant @ competing_of(curves).shares(request, at)[:-1, :, 0])
+        if len(curves.events) > 1:
+            return np.asarray(meant @ curves.shares(request, at)[:-1, :, 0])
         if time is None:
             return curves.evaluate(request, "cure", np.zeros((1, 1)))[:, 0]
         return 1 - curves.evaluate(request, "survival", at)[:, 0]
 
     risk = "net risk" if curves.training.is_relative else "risk"
-    risk += f" of {' or '.join(map(str, as_values(cause)))}" if curves.events else ""
+    risk += f" of {' or '.join(map(str, as_values(cause)))}" if len(curves.events) > 1 else ""
     if time is None:
-        return predict, f"lifetime {risk}" if curves.events else "probability of cure"
+        return predict, f"lifetime {risk}" if len(curves.events) > 1 else "probability of cure"
     return predict, f"{risk} by {curves.training.roles.when(at.item())}"
 
 
@@ -246,7 +246,7 @@ def _background(
     """Its rows and their shares. The column that weighted the fit counts, if it is there."""
     if typical is not None:
         return pd.DataFrame(typical, index=["typical subject"]), np.ones(1)
-    whole = first_rows(curves._new_rows(given), curves.training.roles, curves.columns)
+    whole = first_rows(curves.new_rows(given), curves.training.roles, curves.columns)
     frame = whole[columns_used(curves.columns, whole)]
     weights = curves.training.roles.weights_in(whole)
     predictions = predict(frame)

@@ -11,11 +11,12 @@ from curemix.data.nonparametric import KaplanMeier, kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
 from curemix.errors import InputError
-from curemix.estimators.cure_model import CureModel, fit_sample
+from curemix.estimators.cure_model import CureModel
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.log_score import cell_scores, path_scores
-from curemix.models.fitted import FittedModel
-from curemix.models.specification import Options
+from curemix.models.curves import FittedModel
+from curemix.models.fit import for_fold, problem_of, refit
+from curemix.models.specification import Specification
 from curemix.validation.folds import Scoring, Split, cells_reached
 from curemix.validation.rivals import FittedRival, Rival
 from curemix.validation.scores import (
@@ -48,8 +49,8 @@ def try_fit(sample: Sample, task: tuple[str, CureModel | Rival]) -> CureModel | 
     try:
         if isinstance(model, Rival):
             return model.fit(sample)
-        columns = Options.of(model).columns_needed(sample.frame, whole=True)
-        return fit_sample(model, replace(sample, frame=sample.frame[columns]))
+        columns = Specification.of(model).columns_needed(sample.frame, whole=True)
+        return model.fitted_to(replace(sample, frame=sample.frame[columns]))
     except InputError as error:
         raise InputError(f"Model {name!r}: {error}") from None
     except Exception as error:  # a user's own learner may raise anything
@@ -64,7 +65,7 @@ def try_scores(
     try:
         if not isinstance(model, FittedModel):
             return _score_rival(model, split, scoring)
-        scores = _score_model(model, split, scoring, refit=refit)
+        scores = _score_model(model, split, scoring, refits=refit)
     except Exception as error:
         if not refit and isinstance(model, FittedModel):
             raise
@@ -92,20 +93,20 @@ def _score_rival(rival: Rival | FittedRival, split: Split, scoring: Scoring) -> 
     return _score(survival_in, np.full(len(split.held), np.nan), split, scoring)
 
 
-def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refit: bool) -> FoldScores:
+def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refits: bool) -> FoldScores:
     """Score a model that was fitted to all rows, after refitting it to the training rows alone.
 
     Only the coding of the covariates is kept from that fit, and it never sees an outcome. What is
     filled or pooled, the tail, the baseline's knots and a learner's settings are chosen afresh.
     """
-    if not refit:
+    if not refits:
         held = scoring.sample.take(split.held)
         covariates = model.encoder.encode(held.frame, held.history)
         return _score_curves(model.curves, covariates, split, scoring)
-    model = model.for_fold(scoring.sample, split.training, split.training_weights)
-    problem = replace(model.problem(scoring.sample), baseline=model.options.form)
+    model = for_fold(model, scoring.sample, split.training, split.training_weights)
+    problem = replace(problem_of(model, scoring.sample), baseline=model.options.form)
     training = problem.take(split.training, split.training_weights)
-    fit = model.refit(training, retune=True)
+    fit = refit(model, training, retune=True)
     covariates = problem.covariates.take(split.held)
     unseen = False
     if not model.is_penalised:

@@ -24,7 +24,9 @@ from curemix.inference.criteria import UNCONVERGED, warn_unless
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import Z95, LinearIncidence
 from curemix.likelihood.log_score import score_rows
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.curves import FittedModel
+from curemix.models.fit import for_fold, problem_of, refit
+from curemix.models.prediction import fitted_of
 from curemix.parallel import Progress, run_tasks, seed_sequence
 from curemix.validation.folds import MAX_SPLITS, Split, cross_validation
 
@@ -317,10 +319,10 @@ def _losses(
     split, rng = task
     fit = model.fit
     if len(split.training):
-        whole, model = model, model.for_fold(sample, split.training, split.training_weights)
-        training = model.problem(sample).take(split.training, split.training_weights)
+        whole, model = model, for_fold(model, sample, split.training, split.training_weights)
+        training = problem_of(model, sample).take(split.training, split.training_weights)
         # Earlier estimates are a start only for the same columns.
-        fit = model.refit(training, retune=model.encoder.names != whole.encoder.names)
+        fit = refit(model, training, retune=model.encoder.names != whole.encoder.names)
     held = sample.take(split.held, split.held_weights)
     censoring = kaplan_meier(sample.outcome, censoring=True)
     cells = None if model.training.special else split.cells

@@ -19,7 +19,9 @@ from curemix.inference.bootstrap import MOST_REPLICATES, training_rows
 from curemix.inference.criteria import why_no_likelihood
 from curemix.likelihood.structure import NoCure
 from curemix.models.conditional import quantiles
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.curves import FittedModel
+from curemix.models.fit import problem_of, refit
+from curemix.models.prediction import fitted_of
 from curemix.models.summary import external_chances
 from curemix.parallel import Progress, run_tasks, seed_sequence
 from curemix.validation.nesting import NotNested, nesting, require_same_outcome
@@ -49,7 +51,7 @@ def null_statistics(
     """One statistic for each seed, or NaN where a replicate could not be fitted."""
     rows = np.repeat(np.arange(len(sample)), sample.outcome.weights.astype(int))
     subjects = sample.take(rows, np.ones(len(rows)))
-    null, free = small.problem(subjects), large.problem(subjects)
+    null, free = problem_of(small, subjects), problem_of(large, subjects)
     if null.baseline.may_level_off and null.baseline.name == free.baseline.name:
         # Under the null everyone has the event, so the shape stays positive as in the cure model.
         null = replace(null, baseline=free.baseline)
@@ -84,8 +86,8 @@ def _replicate(
     # Estimates with a signed shape are no start for a shape that is kept positive.
     afresh = null.baseline != null.baseline.under(NoCure())
     try:
-        first = small.refit(replace(null, outcome=outcome), retune=afresh)
-        second = large.refit(replace(free, outcome=outcome), retune=True)
+        first = refit(small, replace(null, outcome=outcome), retune=afresh)
+        second = refit(large, replace(free, outcome=outcome), retune=True)
     except InputError:
         return np.nan
     return max(2 * (second.log_likelihood - first.log_likelihood), 0.0)

@@ -10,7 +10,7 @@ from curemix.data.encoding import Encoding
 from curemix.data.formulas.factors import CovariateSpline
 from curemix.errors import InputError, listing
 from curemix.inference.bootstrap import same_sums
-from curemix.models.fitted import FittedModel
+from curemix.models.curves import FittedModel
 
 # The families that hold each family away from any boundary.
 _WIDER = {

@@ -15,7 +15,8 @@ from curemix.data.paths import first_rows
 from curemix.errors import CuremixWarning, InputError, listing, unknown
 from curemix.estimators.cure_model import CureModel
 from curemix.inference.means import representatives
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.curves import FittedModel
+from curemix.models.prediction import fitted_of
 
 # Rows times points of the grid. Past this, some rows stand for the rest.
 _CHEAP_PREDICTIONS, _FEWEST_ROWS = 100_000, 400
@@ -99,7 +100,7 @@ def _complete_rows(
     read = model.columns if model.curves.term < np.inf else model.encoder.incidence.design.columns
     columns = columns_used([*read, *names], frame)
     weights = model.training.roles.weights_in(frame)
-    missing = frame[[] if model.imputes else columns].isna()
+    missing = frame[[] if model.options.imputes else columns].isna()
     lacking = missing.any(axis="columns").to_numpy()
     complete = ~lacking & (weights > 0)
     if not complete.any():

@@ -15,12 +15,10 @@ from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.outcome_columns import as_column
 from curemix.data.paths import require_one_a_subject
-from curemix.data.sample import Roles, Sample, events_meant, gather
+from curemix.data.sample import EVENT, Roles, Sample, events_meant, gather
 from curemix.errors import InputError, unknown
-from curemix.models.competing import competing_of
-from curemix.models.curves import FittedCurves, curves_of
-from curemix.models.fitted import fitted_of
-from curemix.models.prediction import Predictions
+from curemix.models.curves import FittedCurves
+from curemix.models.prediction import Predictions, curves_of, fitted_of
 from curemix.models.request import Request, as_times
 
 MAX_SUBGROUPS = 100
@@ -53,13 +51,12 @@ def read_scored(
     """Read the arguments that the metrics share. ``model`` may be predicted survival itself."""
     frame, outcome = as_frame(data), dict(outcome)
     curves, seen = unwrap(model, data) if is_model(model) else (None, None)
-    meant = events_meant(curves.events if curves else (), outcome.pop("cause", None))
+    meant = events_meant(curves.events if curves else [EVENT], outcome.pop("cause", None))
     if curves is None:
         sample = gather(frame, [], y, **outcome)
         numbers = _from_numbers(model, frame, sample, times)
         return ScoredRows(sample.outcome, sample.roles, numbers, groups_in(sample, by, frame))
-    causes = competing_of(curves).cause_samples(seen, y, **outcome) if curves.events else None
-    sample = causes.any_event if causes else curves.sample(seen, y, **outcome)
+    sample = curves.sample(seen, y, **outcome)
     if sample.history is not None:
         raise InputError(
             "This score needs each subject's survival at a horizon, and these covariates change "
@@ -67,7 +64,7 @@ def read_scored(
             "subject, with the first values."
         )
     groups = groups_in(sample, by, frame, seen)
-    if causes is None:
+    if len(meant) == 1:
         survival = curves.survival_of(sample.frame)
 
         def recorded(time: float) -> Floats:
@@ -76,7 +73,7 @@ def read_scored(
         return ScoredRows(sample.outcome, sample.roles, recorded, groups, curves.converged_)
 
     def spared(at: Floats) -> Floats:
-        shares = competing_of(curves).shares(Request(sample.frame), at[None], recorded=True)
+        shares = curves.shares(Request(sample.frame), at[None], recorded=True)
         return np.asarray(1 - shares[:-1][meant].sum(axis=0).T)
 
     # An incidence is an integral from 0, so all the horizons cost no more than the last.
@@ -85,13 +82,13 @@ def read_scored(
     def without(time: float) -> Floats:
         return np.asarray(known[time] if known else spared(np.array([time]))[0])
 
-    diverted = sample.outcome.event & ~meant[causes.which]
+    diverted = sample.outcome.event & ~meant[sample.which]
     return ScoredRows(sample.outcome, sample.roles, without, groups, curves.converged_, diverted)
 
 
 def is_model(model: Any) -> bool:
     """Whether it predicts, where predictions themselves could have been given."""
-    return isinstance(model, Predictions) or hasattr(model, "fit")
+    return isinstance(model, Predictions | FittedCurves) or hasattr(model, "fit")
 
 
 def unwrap(model: Any, data: Any) -> tuple[FittedCurves, Any]:
@@ -106,7 +103,7 @@ def unwrap(model: Any, data: Any) -> tuple[FittedCurves, Any]:
 def one_event(model: Any, data: Any) -> tuple[FittedCurves, Any]:
     """As `unwrap`, for a check that would pool competing events."""
     curves, seen = unwrap(model, data)
-    return fitted_of(curves) if curves.events else curves, seen
+    return fitted_of(curves) if len(curves.events) > 1 else curves, seen
 
 
 def read_times(times: ArrayLike | None) -> Floats:

@@ -18,6 +18,8 @@ from curemix.data.outcome import Outcome
 from curemix.data.paths import Paths
 from curemix.errors import InputError, look_up
 from curemix.likelihood.log_score import FLOOR
+from curemix.models.prediction import Predictions
+from curemix.models.request import ORIGIN, Request
 from curemix.validation.scored_rows import (
     ScoredRows,
     is_model,
@@ -237,10 +239,12 @@ def imputed_roc(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.Data
     rows = sample.outcome
     require_right_censored(rows, "The imputed ROC curve", allowed=("entry", "upper"))
     cured = (
-        model.predict_cure(Paths(sample.frame, sample.history), given=rows.time).to_numpy()
+        Predictions.of(model)
+        .predict_cure(Paths(sample.frame, sample.history), given=rows.time)
+        .to_numpy()
         * ~rows.event
     )
-    cures = model.predict_cure(sample.frame).to_numpy()
+    cures = model.evaluate(Request(sample.frame), "cure", ORIGIN)[:, 0]
     if (rates := roc_rates(cures, cured * rows.weights, (1 - cured) * rows.weights)) is None:
         raise InputError("The imputed ROC curve needs both cured and uncured subjects.")
     columns = {"false_positive_rate": rates[0], "true_positive_rate": rates[1]}

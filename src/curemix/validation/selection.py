@@ -20,7 +20,8 @@ from curemix.fitting.proximal_newton import Estimate, Shrinkage, Strengths, narr
 from curemix.fitting.result import RecodedProblem
 from curemix.inference.bootstrap import MOST_REPLICATES, training_rows
 from curemix.inference.criteria import UNCONVERGED, warn_unless
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.curves import FittedModel
+from curemix.models.prediction import fitted_of
 from curemix.parallel import Progress, one_thread, run_tasks, seed_sequence
 
 _PATH_POINTS, _TALL_PATH_POINTS = 24, 10

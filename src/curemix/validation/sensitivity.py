@@ -23,7 +23,7 @@ from curemix.fitting.search import Solution, build_surface, has_thin_levels, ran
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import Z95
 from curemix.likelihood.protocols import Tail
-from curemix.models.fitted import FittedModel
+from curemix.models.curves import FittedModel
 from curemix.parallel import one_thread
 from curemix.tail.follow_up import FollowUp
 from curemix.tail.posterior import TAIL_FAMILIES

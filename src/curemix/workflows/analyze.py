@@ -14,17 +14,16 @@ from curemix.data.encoding import Formula
 from curemix.data.formulas.design import columns_used
 from curemix.data.life_table import MatchedTable
 from curemix.data.outcome_columns import as_values
-from curemix.data.sample import CauseSamples, Sample, gather, gather_causes
+from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning, InputError, unknown, whole_number
 from curemix.estimators.cure_model import CureModel
 from curemix.inference import bootstrap as resampling
 from curemix.inference.criteria import why_no_likelihood
 from curemix.inference.population import control_arm
 from curemix.inference.standardise import Standardised, standardise
-from curemix.models.fitted import fitted_of
 from curemix.models.influence import refuse_deciding_values
-from curemix.models.specification import Options
-from curemix.models.summary import warning_sentences
+from curemix.models.prediction import fitted_of
+from curemix.models.specification import Specification
 from curemix.parallel import Progress, workers_starting
 from curemix.validation.calibration import proportional_hazards_test
 from curemix.validation.compare import compare_sample
@@ -238,8 +237,8 @@ def analyze(
     read: Callable[..., Sample] = partial(gather, event_value=event_value, **roles)
     if others := as_values(competing):
         events = [1 if event_value is None else event_value, *others]
-        read_causes: Callable[..., CauseSamples] = partial(gather_causes, events=events, **roles)
-        read = lambda rows, columns: read_causes(rows, columns).first  # noqa: E731
+        read_causes: Callable[..., Sample] = partial(gather, events=events, **roles)
+        read = lambda rows, columns: read_causes(rows, columns).causes[events[0]]  # noqa: E731
     asked = CureModel(
         shape=shape,
         structure=structure,
@@ -251,13 +250,13 @@ def analyze(
         min_frequency=min_frequency,
         random_state=random_state,
     )
-    options = Options.of(asked)
+    options = Specification.of(asked)
     names, left_out, candidates = _covariates(frame, covariates, treatment, read, options)
     columns = [*names, *columns_used(shape, frame)]
     # A subject of no known arm belongs in no contrast.
     imputed = set(columns) - {treatment} if options.imputes else set()
     causes = read_causes(frame, columns, imputed=imputed) if others else None
-    sample = causes.first if causes else read(frame, columns, imputed=imputed)
+    sample = causes.causes[events[0]] if causes else read(frame, columns, imputed=imputed)
     suspects = {} if _is_all(covariates) else find_leaks(sample.first_rows, sample.outcome)
     for sentence in suspect_sentences(suspects):
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
@@ -282,7 +281,7 @@ def analyze(
             progress=progress, covariates=tuple(names), left_out=left_out, suspects=suspects,
             failures=failures,
         )  # fmt: skip
-    refuse_deciding_values(Options.of(asked), sample)
+    refuse_deciding_values(Specification.of(asked), sample)
     lineup = line_up(sample, asked, baseline, learners, treatment)
     at = horizons(sample, times, held)
     model, rows, fitted = lineup.model, weighted_table(sample), fitted_of(lineup.model)
@@ -339,7 +338,7 @@ def analyze(
     if names and fitted.baseline.is_proportional and shape == "1" and not why_no_likelihood(fitted):
         check = partial(proportional_hazards_test, model, held.training)
         hazards = attempt("check of proportional hazards", check)
-    for sentence in warning_sentences(fitted):
+    for sentence in fitted.cautions():
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     return Analysis(
         sample=sample,
@@ -400,7 +399,7 @@ def _covariates(
     asked: str | Sequence[str] | None,
     treatment: str | None,
     read: Callable[..., Sample],
-    options: Options,
+    options: Specification,
 ) -> tuple[list[str], dict[str, str], list[str]]:
     """The columns to use, those left out with the reason, and those that could have been used."""
     first = [] if treatment is None else [treatment]

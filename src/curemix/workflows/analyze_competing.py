@@ -9,25 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curemix.data.sample import CauseSamples
+from curemix.data.sample import Sample
 from curemix.display import Block, percent, with_interval
 from curemix.errors import CuremixWarning
-from curemix.estimators.competing_events import (
-    CompetingEvents,
-    cause_remark,
-    cautions,
-    fit_samples,
-    lifetime_blocks,
-    with_lifetime,
-    without_cure,
-)
+from curemix.estimators.base import for_each_cause
+from curemix.estimators.competing_events import CompetingEvents, with_lifetime, without_cure
 from curemix.estimators.cure_model import CureModel
 from curemix.inference import bootstrap as resampling
 from curemix.inference.bootstrap import CompetingBootstrap
 from curemix.inference.means import Means
 from curemix.inference.quantities import EventShares
 from curemix.inference.standardise import Standardised, standardise
-from curemix.models.competing import NO_EVENT, CompetingCurves, competing_of
+from curemix.models.competing import CompetingCurves, cause_remark, competing_of, lifetime_blocks
+from curemix.models.draws import cure_interval
+from curemix.models.influence import refuse_deciding_values
 from curemix.models.summary import Summary
 from curemix.validation.compare_competing import CompetingComparison, compare_causes
 from curemix.validation.diagnose import CauseDiagnoses, diagnose
@@ -56,7 +51,7 @@ class CompetingAnalysis(Memo):
         As in `Analysis`.
     """
 
-    samples: CauseSamples
+    samples: Sample
     model: CompetingEvents
     times: tuple[float, ...]
     incidence: pd.DataFrame | None
@@ -106,7 +101,7 @@ class CompetingAnalysis(Memo):
                 "events": round(one.training.events),
                 "description": one.description,
                 "converged": one.converged_,
-                "net_cure": [one.cure_fraction_, *one.cure_interval_] if one.has_cure else None,
+                "net_cure": [one.cure_fraction_, *cure_interval(one)] if one.has_cure else None,
                 "verdict": verdicts[event].verdict if event in verdicts else None,
                 "coefficients": one.coefficients_,
             }
@@ -127,7 +122,7 @@ class CompetingAnalysis(Memo):
         if self.diagnosis is not None:
             yield self.diagnosis.verdict
         if self.incidence is not None:
-            changing = self.samples.first.history is not None
+            changing = self.samples.history is not None
             kept = ", with covariates held at their first values" if changing else ""
             yield f"Fitted cumulative incidence{kept}, with 95% intervals:"
             yield _by_event(self.incidence, self.incidence["time"].map(self._when), percent)
@@ -180,7 +175,7 @@ def _by_event(
 
 
 def analyze_causes(
-    samples: CauseSamples,
+    samples: Sample,
     asked: CureModel,
     attempt: Callable[..., Any],
     *,
@@ -198,7 +193,7 @@ def analyze_causes(
 ) -> CompetingAnalysis:
     """The first event may be cured, as ``asked``. The others have no cure fraction."""
     event, *others = samples.causes
-    lineup = line_up(samples.first, asked, baseline, learners, treatment)
+    lineup = line_up(samples.causes[event], asked, baseline, learners, treatment)
     uncured = without_cure(asked)
     rest = {one: line_up(samples.causes[one], uncured, baseline, None, treatment) for one in others}
     decisions = [
@@ -213,7 +208,8 @@ def analyze_causes(
     rivals = {
         name: CompetingEvents({event: one, **competing}) for name, one in lineup.rivals.items()
     }
-    model, whole = fit_samples(rivals[lineup.name], samples), samples.any_event
+    for_each_cause(refuse_deciding_values, rivals[lineup.name].specifications(), samples)
+    model, whole = rivals[lineup.name].fitted_to(samples), samples
     curves, at = competing_of(model), horizons(whole, times, held)
 
     if bootstrap is None:
@@ -223,15 +219,13 @@ def analyze_causes(
         resample = partial(resampling.bootstrap, model, samples, n=bootstrap, **common)
         replicates = attempt("bootstrap", resample)
     if replicates is not None:
-        model = model._showing(curves := with_lifetime(curves, whole, replicates))
+        model = model.of(curves := with_lifetime(curves, whole, replicates))
     if curves.members[0].has_cure:
         diagnosis = attempt("diagnosis", lambda: diagnose(model, samples, by=treatment))
 
     def so_far() -> pd.DataFrame:
         uncertainty = resampling.uncertainty_of(curves, replicates)
-        shares = EventShares(
-            "cumulative_incidence", np.array(at), events=(*curves.events, NO_EVENT)
-        )
+        shares = EventShares("cumulative_incidence", np.array(at), events=curves.states)
         table = Means(curves, whole, shares).table(uncertainty, 0.95, fixed=False)
         return table.sort_values("time", kind="stable", ignore_index=True)[
             ["event", "time", *_LIMITS]
@@ -255,7 +249,7 @@ def analyze_causes(
     )
     if comparison is not None:
         comparison = replace(comparison, notes=(*notes, *comparison.notes))
-    for sentence in cautions(curves):
+    for sentence in curves.cautions():
         warnings.warn(sentence, CuremixWarning, stacklevel=3)
     return CompetingAnalysis(
         samples, model, at, incidence, diagnosis, comparison, contrast, replicates,

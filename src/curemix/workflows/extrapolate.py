@@ -23,8 +23,12 @@ from curemix.inference.lifetime_quantities import LifeYears, refuse_far_horizon
 from curemix.inference.means import RATIO, Means
 from curemix.inference.population import control_first
 from curemix.models.average import is_on_boundary
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.curves import FittedModel
+from curemix.models.draws import verdict_of
+from curemix.models.fit import problem_of
+from curemix.models.prediction import fitted_of
 from curemix.models.request import as_times, one_number
+from curemix.models.uncertainty import own_uncertainty
 from curemix.parallel import Progress, one_thread
 from curemix.validation.averaging import average
 from curemix.validation.candidates import StandardModels, standard_models
@@ -326,7 +330,7 @@ def _landmarks(times: ArrayLike | None, horizon: float, years: float) -> Floats:
 
 def _summarise(means: Means) -> list[pd.DataFrame]:
     """A table for each value that is asked for, with a row for each arm and each difference."""
-    table = means.table(means.curves.uncertainty(), 0.95, fixed=False)
+    table = means.table(own_uncertainty(means.curves), 0.95, fixed=False)
     table, arms = table[table["kind"] != RATIO], means.arms
     rows = [*(("life_years", arm) for arm in arms), *(("difference", arm) for arm in arms[1:])]
     index = pd.MultiIndex.from_tuples(rows, names=["quantity", "arm"])
@@ -343,7 +347,7 @@ def _verdicts(
     if not len(usable):
         return None, None
     fitted = fitted_of(models[usable[0]]).under_tail("auto")
-    own = fitted.verdict
+    own = verdict_of(fitted)
     assert own is not None
     if treatment is None:
         verdicts = pd.DataFrame(
@@ -352,6 +356,6 @@ def _verdicts(
             ["cure_fraction", "lower", "upper", "identified", "verdict"],
         )
     else:
-        problem = fitted.problem(sample)
+        problem = problem_of(fitted, sample)
         verdicts = arm_verdicts(fitted, sample, problem, sample.frame[treatment])
     return usable[0], verdicts.loc[arms].rename_axis("arm")

@@ -18,8 +18,8 @@ from curemix.display import Block, Printable
 from curemix.estimators.cure_model import CureModel
 from curemix.inference.bootstrap import Bootstrap
 from curemix.inference.standardise import Standardised
-from curemix.models.fitted import FittedModel, fitted_of
-from curemix.models.summary import warning_sentences
+from curemix.models.curves import FittedModel
+from curemix.models.prediction import fitted_of
 from curemix.validation.comparison import Comparison
 from curemix.validation.diagnose import Diagnosis
 from curemix.validation.importance import Importance
@@ -187,7 +187,7 @@ def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
             "name": found.model_name,
             "description": model.description,
             "converged": model.converged_,
-            "warnings": warning_sentences(model),
+            "warnings": model.cautions(),
             "tail": model.tail_,
             "log_likelihood": model.log_likelihood_,
         },

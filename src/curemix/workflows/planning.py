@@ -15,13 +15,14 @@ from curemix.data.nonparametric import kaplan_meier
 from curemix.data.sample import Sample
 from curemix.display import figure
 from curemix.errors import InputError, listing, whole_number
-from curemix.estimators.cure_model import CureModel, fit_sample
+from curemix.estimators.cure_model import CureModel
 from curemix.fitting.latency import BASELINES, resolve_baseline
 from curemix.fitting.penalty import Penalty
 from curemix.learners import resolve_learner
 from curemix.likelihood.incidence import LINKS
-from curemix.models.fitted import FittedModel, fitted_of
-from curemix.models.specification import Options
+from curemix.models.curves import FittedModel
+from curemix.models.prediction import fitted_of
+from curemix.models.specification import Specification
 from curemix.validation.folds import (
     MAX_HORIZONS,
     GivenFolds,
@@ -114,11 +115,11 @@ def line_up(
             f"Not run: {listing(skipped)}. A learner needs a cure fraction, covariates, and enough "
             "events for them."
         )
-    model = fit_sample(model, sample)
+    model = model.fitted_to(sample)
     covariates = fitted_of(model).encoder.encode(sample.frame, sample.history)
     for other in [one for one in rivals if one != name]:
         try:
-            Options.of(rivals[other]).problem(sample.outcome, covariates)
+            Specification.of(rivals[other]).problem(sample.outcome, covariates)
         except InputError as refusal:
             del rivals[other]
             decisions += [f"Not run: {other}. {refusal}"] if other in (learners or ()) else []
@@ -135,7 +136,7 @@ def _variant(model: CureModel, **changes: Any) -> CureModel:
 def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[Penalty | None, str]:
     outcome, covariates = sample.outcome, list(model.latency or ())
     formulas = {"incidence": "1", "latency": covariates, "shape": "1"}
-    preparation = Options.of(model).preparation(outcome.subjects.counts)
+    preparation = Specification.of(model).preparation(outcome.subjects.counts)
     encoder = learn_encoder(formulas, sample.frame, outcome.weights, preparation, sample.history)[0]
     count = len(encoder.latency.design.names) * (1 if model.structure == "none" else 2)
     events = outcome.subjects.take(outcome.event).count
@@ -155,7 +156,7 @@ def _best_family(sample: Sample, model: CureModel) -> str:
     if model.penalty is not None:
         model = _variant(model, incidence="1", latency="1", penalty=None)
     rows = _thinned(sample, np.random.default_rng(0))
-    fits = {one: fit_sample(_variant(model, baseline=one), rows) for one in _USUAL_FAMILIES}
+    fits = {one: _variant(model, baseline=one).fitted_to(rows) for one in _USUAL_FAMILIES}
     # They have equally many parameters, so the likelihood ranks them as AIC does.
     return max(fits, key=lambda one: (fits[one].converged_, fits[one].log_likelihood_))
 

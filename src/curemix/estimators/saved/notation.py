@@ -15,11 +15,11 @@ The classes below are the rest. An array's axes have names, and axes of one name
 name holds from its first use to the end of the innermost list item or `Kinds` that the use is in.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
-from types import FunctionType
-from typing import Any, NamedTuple
+from types import FunctionType, NoneType
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import numpy as np
 
@@ -208,3 +208,15 @@ class Kinds:
                 "know. If a newer version saved it, upgrade curemix"
             )
         return self.records[kind].convert(fields, at)
+
+
+def form_of(annotation: Any) -> Any:
+    """The form of a plain type, a choice of words, a sequence, or a union of those."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return set(parts[1])
+    if origin is Sequence:
+        return [form_of(parts[0])]
+    if parts:
+        return Either(*map(form_of, parts))
+    return None if annotation is NoneType else annotation

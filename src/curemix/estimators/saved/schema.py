@@ -4,6 +4,7 @@ The names here are the format. A class may change as it likes: `From`, ``_take``
 join it to the same fields. A new kind may be added. Any other change needs a new version.
 """
 
+from dataclasses import fields
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -25,7 +26,7 @@ from curemix.data.life_table import MatchedTable, Rates
 from curemix.data.outcome import ROLES
 from curemix.data.rounding import Rounding
 from curemix.data.sample import Omitted, Roles
-from curemix.estimators.saved.notation import Array, Either, From, Kinds, Number, Record
+from curemix.estimators.saved.notation import Array, Either, From, Kinds, Number, Record, form_of
 from curemix.families import gamma, gompertz, location_scale, royston_parmar
 from curemix.fitting.latency import learned as hazards
 from curemix.fitting.latency import learned as learned
@@ -45,6 +46,7 @@ from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LINKS
 from curemix.likelihood.notes import Note
 from curemix.likelihood.protocols import ENDED
+from curemix.options import Options
 from curemix.tail.actuarial import Grouped
 from curemix.tail.follow_up import Cohort, FollowUp
 from curemix.tail.prior import CurePrior
@@ -221,21 +223,14 @@ PRIOR = Either(
         keywords={str: float},
     ),
 )
-OPTIONS = Record(
-    incidence=Either(None, str, [str]),
-    latency=Either(None, str, [str]),
-    shape=Either(str, [str]),
-    learner=Either(str, BaseEstimator, LEARNER),
-    latency_learner=Either(None, set(learned.MEMBERS), LEARNER),
-    baseline=Either(str, FAMILY),
-    structure=Either(str, STRUCTURE),
-    tail={"auto", "zero", "exponential", "family"},
-    cure_prior=PRIOR,
-    no_events_after=Either(None, float),
-    ties={"grouped", "breslow"},
-    rounding={"auto", "down", "nearest", "up", "none"},
-    training={"likelihood", "imputation"},
-    penalty=Either(
+# The other options are saved as their declared types say.
+_OWN_FORMS: dict[str, Any] = {
+    "learner": Either(str, BaseEstimator, LEARNER),
+    "latency_learner": Either(None, set(learned.MEMBERS), LEARNER),
+    "baseline": Either(str, FAMILY),
+    "structure": Either(str, STRUCTURE),
+    "cure_prior": PRIOR,
+    "penalty": Either(
         None,
         str,
         Record(
@@ -247,9 +242,11 @@ OPTIONS = Record(
             folds=int,
         ),
     ),
-    missing={"drop", "impute"},
-    min_frequency=SCALAR,
-    random_state=SCALAR,
+    "min_frequency": SCALAR,
+    "random_state": SCALAR,
+}
+OPTIONS = Record(
+    **{one.name: _OWN_FORMS.get(one.name) or form_of(one.type) for one in fields(Options)}
 )
 
 

@@ -1,6 +1,7 @@
 """Survival curves: as observed, as fitted, and as predicted."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from curemix.data.columns import as_frame
 from curemix.data.nonparametric import aalen_johansen
 from curemix.data.outcome import Outcome
 from curemix.data.paths import Paths
-from curemix.data.sample import CauseSamples, Roles, Sample, gather
+from curemix.data.sample import Roles, Sample, gather
 from curemix.data.subsamples import evenly
 from curemix.display import percent
 from curemix.errors import InputError
@@ -22,9 +23,9 @@ from curemix.inference import intervals as quantities
 from curemix.inference.bootstrap import Bootstrap
 from curemix.inference.means import representatives
 from curemix.models.competing import CompetingCurves, competing_of
-from curemix.models.curves import FittedCurves, curves_of
-from curemix.models.prediction import Predictions
-from curemix.models.request import Request
+from curemix.models.curves import FittedCurves
+from curemix.models.prediction import Predictions, curves_of
+from curemix.models.request import ORIGIN, Request
 from curemix.report.plot import observed_survival, style
 from curemix.report.plot.style import BLUE, COLOURS, GUIDE, INK, key, plain
 from curemix.validation.scored_rows import groups_in, subgroups
@@ -34,7 +35,7 @@ DASHED: dict[str, Any] = {"linestyle": (0, (4, 1.5)), "linewidth": 1.7}
 
 
 def kaplan_meier(
-    model: Predictions | None,
+    model: Predictions[Any] | None,
     data: Any,
     y: Any = None,
     *,
@@ -99,7 +100,9 @@ def draw_sample(
         )
         entries.append((key(color=BLUE if alone else INK, **DASHED), f"Fitted{averaged}"))
         if alone and model.has_cure:
-            cure = np.average(model.predict_cure(sample.frame), weights=whole.weights)
+            cure = np.average(
+                model.evaluate(Request(sample.frame), "cure", ORIGIN)[:, 0], weights=whole.weights
+            )
             entries.append((ax.axhline(cure, **GUIDE), f"Cure fraction, {percent(cure)}"))
     if labels is None:
         style.legend(ax, entries)
@@ -154,7 +157,7 @@ def risk_table(ax: Axes, groups: Sequence[tuple[object, Outcome]]) -> None:
 
 
 def survival(
-    model: Predictions,
+    model: Predictions[Any],
     profiles: Any = None,
     *,
     until: float | None = None,
@@ -182,18 +185,21 @@ def survival(
     ax : Axes, optional
     """
     fitted = curves_of(model)
-    paths = fitted._paths(pd.DataFrame(index=[0]) if profiles is None else profiles)
+    paths = fitted.paths(pd.DataFrame(index=[0]) if profiles is None else profiles)
     frame = paths.frame
     style.require_few(len(frame), "profiles")
     end = fitted.training.end
     style.require_until(until)
-    fitted.training.warn_of_lifetime(np.array([until or end]), fitted.events)
+    fitted.warn_of_lifetime(np.array([until or end]))
     times, kinds = (
         time_grid(until or end),
-        [False, True][: 1 + (uncured and fitted.has_cure and not fitted.events)],
+        [False, True][: 1 + (uncured and fitted.has_cure and len(fitted.events) == 1)],
     )
-    curves = [fitted.predict_survival(paths, times, uncured=kind).to_numpy() for kind in kinds]
-    if (lacking := np.isnan(curves[0]).any(axis=1)).any():
+    request = Request(frame, history=paths.history, life_table=fitted.training.background)
+    curves = [
+        fitted.evaluate(replace(request, uncured=kind), "survival", times[None]) for kind in kinds
+    ]
+    if (lacking := np.asarray(np.isnan(curves[0]).any(axis=1))).any():
         raise InputError(f"Profile {frame.index[lacking][0]!r} lacks a value of a covariate.")
     bands = [
         quantities.intervals(fitted, paths, "survival", times, uncured=kind, bootstrap=bootstrap)
@@ -251,7 +257,7 @@ _MOST_ROWS = 1000
 
 
 def cumulative_incidence(
-    model: Predictions, data: Any, *, by: Any = None, ax: Axes | None = None, **outcome: Any
+    model: Predictions[Any], data: Any, *, by: Any = None, ax: Axes | None = None, **outcome: Any
 ) -> Axes:
     """Aalen–Johansen for each event with the numbers at risk, and the model's mean over it.
 
@@ -266,29 +272,29 @@ def cumulative_incidence(
     ax : Axes, optional
     """
     curves, frame = competing_of(model), as_frame(data)
-    samples = curves.cause_samples(frame, **outcome)
-    return draw_causes(curves, samples, groups_in(samples.first, by, frame), ax)
+    samples = curves.sample(frame, **outcome)
+    return draw_causes(curves, samples, groups_in(samples, by, frame), ax)
 
 
 def draw_causes(
-    curves: CompetingCurves, samples: CauseSamples, labels: "pd.Series[Any] | None", ax: Axes | None
+    curves: CompetingCurves, samples: Sample, labels: "pd.Series[Any] | None", ax: Axes | None
 ) -> Axes:
-    whole = samples.any_event
+    whole = samples
     groups = [("", np.arange(len(whole)))] if labels is None else list(subgroups(labels))
     style.require_few(count := len(groups) * len(curves.events), "curves")
     ax = style.prepare(ax, 4.3 + 0.3 * len(groups), converged=curves.converged_)
     entries: list[tuple[Artist, str]] = []
     for name, rows in groups:
         some = samples.take(rows)
-        frame, outcome = some.first.frame, some.first.outcome
+        frame, outcome = some.frame, some.outcome
         seen, times, weights = (
-            aalen_johansen(some.outcomes),
+            aalen_johansen([one.outcome for one in some.causes.values()]),
             time_grid(outcome.end.max()),
             outcome.weights,
         )
         steps = np.concatenate([[0.0], seen.times, times[-1:]])
-        if some.first.history is not None:
-            means = _among_those_at_risk(curves, some.first, times)
+        if some.history is not None:
+            means = _among_those_at_risk(curves, some, times)
         else:
             means = _among_all(curves, frame, weights, times)
         for event, observed, mean in zip(curves.events, seen.at(steps), means, strict=False):

@@ -12,8 +12,8 @@ from curemix.display import figure, percent
 from curemix.errors import InputError, whole_number
 from curemix.estimators.cure_model import CureModel
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
-from curemix.models.curves import curves_of
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.curves import FittedModel
+from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.summary import single_effects
 from curemix.report.plot import style
 from curemix.report.plot.style import BLUE, INK, RED, Row, draw_rows, leading, plain, readable_term

@@ -20,8 +20,8 @@ from curemix.data.outcome import Outcome
 from curemix.data.sample import Roles, Sample, gather
 from curemix.errors import InputError, unknown
 from curemix.inference.life_years import Projection
-from curemix.models.curves import FittedCurves, curves_of
-from curemix.models.prediction import Predictions
+from curemix.models.curves import FittedCurves
+from curemix.models.prediction import Predictions, curves_of
 from curemix.report.plot import observed_survival, style
 from curemix.report.plot.curves import DASHED, label_axes, label_time, named_groups, time_grid
 from curemix.report.plot.style import BLUE, COLOURS, GREY, GUIDE, INK, key, plain
@@ -66,7 +66,7 @@ class View:
         style.require_until(until)
         end, groups = curves.training.end, named_groups(sample, labels)
         until = until or end
-        curves.training.warn_of_lifetime(np.array([until]))
+        curves.warn_of_lifetime(np.array([until]))
         times = time_grid(min(until, end), 61)
         times = np.append(times, np.geomspace(end, until, 61)[1:] if until > end else [])
         by = None if labels is None else str(labels.name)
@@ -409,7 +409,7 @@ def log_cumulative_hazard(
 
 def _curves(models: Any) -> FittedCurves:
     curves = curves_of(models if isinstance(models, Predictions) else average(models))
-    if curves.events:
+    if len(curves.events) > 1:
         raise InputError("For competing events, draw cm.plot.cumulative_incidence.")
     return curves
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 from curemix.data.sample import Roles
 from curemix.display import Block, percent, with_interval
-from curemix.models.fitted import fitted_of
-from curemix.models.summary import cure_sentences, data_sentences, warning_sentences
+from curemix.models.prediction import fitted_of
+from curemix.models.summary import cure_sentences, data_sentences
 from curemix.validation.comparison import KAPLAN_MEIER, PLATEAU_NOTE, Comparison, fixed
 from curemix.validation.folds import metric_name
 from curemix.workflows.findings import Findings
@@ -156,7 +156,7 @@ def answer(found: Findings) -> Iterator[Block]:
         yield bullets(diagnosis.verdict, reasons)
     elif found.fitted.has_cure:
         yield " ".join(cure_sentences(found.fitted))
-    cautions = found.bootstrap.warnings if found.bootstrap else warning_sentences(found.fitted)
+    cautions = found.bootstrap.warnings if found.bootstrap else found.fitted.cautions()
     yield from (f"Warning: {one}" for one in [*cautions, *suspect_sentences(found.suspects)])
     yield " ".join(_cure_sentences(found))
     for sentences in (treatment_sentences(found), ranking_sentences(found)):

@@ -7,7 +7,7 @@ import pandas as pd
 from curemix.data.sample import Roles
 from curemix.display import Block, p_value, percent, with_interval
 from curemix.fitting.latency import baseline_title
-from curemix.models.summary import tail_sentences, warning_sentences
+from curemix.models.summary import tail_sentences
 from curemix.validation.diagnose import Diagnosis
 from curemix.workflows.findings import Findings
 
@@ -34,7 +34,7 @@ def checks(found: Findings) -> Iterator[Block]:
         yield from _other_tails(diagnosis, roles)
         if found.fitted.fit.hold is not None and not found.fitted.baseline.has_density:
             yield "The model's own estimate is a posterior mean, so it may differ from these."
-        said = [*warning_sentences(found.fitted), *tails]
+        said = [*found.fitted.cautions(), *tails]
         yield from (note for note in diagnosis.notes if note not in said)
     if found.calibration is not None:
         for time, table in found.calibration.groupby("time"):

@@ -9,7 +9,7 @@ import pandas as pd
 from curemix.data.columns import years_in
 from curemix.data.nonparametric import kaplan_meier
 from curemix.display import Block, figure, percent, with_interval
-from curemix.models.curves import curves_of
+from curemix.models.prediction import curves_of
 from curemix.models.summary import data_sentences, external_agreement
 from curemix.workflows.findings import Written
 from curemix.workflows.wording.checks import bullets, series

@@ -8,11 +8,10 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.models.coefficients import parameter_map
-from curemix.models.curves import FittedCurves
-from curemix.models.draws import NOT_NORMAL
-from curemix.models.fitted import FittedModel, fitted_of
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.draws import NOT_NORMAL, Normal
 from curemix.models.joined import ArmCurves
-from curemix.models.summary import warning_sentences
+from curemix.models.prediction import fitted_of
 from curemix.models.uncertainty import generator_for
 from curemix.workflows.workbook.sheets import Input, Link, Sheet
 
@@ -96,7 +95,7 @@ class EstimateSheets:
     def _place(self, name: str, model: FittedModel) -> Placed:
         index, gradients = parameter_map(model.curves, model.encoder)
         self.placed.append(placed := Placed(name, model, gradients))
-        placed.notes += warning_sentences(model)
+        placed.notes += model.cautions()
         errors = model.fit.uncertainty.standard_errors(gradients)
         for label, value, error in zip(index, placed.values, errors, strict=True):
             placed.links.setdefault("parameters", self.parameters.next_row())
@@ -127,7 +126,7 @@ class EstimateSheets:
                 factors.add(placed.name, term, *row)
         except np.linalg.LinAlgError:
             placed.notes.append("Its covariance is singular, so it has no Cholesky factor.")
-        if (normal := model.under_tail("family").normal).strays:
+        if (normal := Normal.of(model.under_tail("family"))).strays:
             placed.notes.append(f"{NOT_NORMAL} Do not make your own from its Cholesky factor.")
         if self.count:
             shifts = normal.stack(self.count, generator_for(model, self.random_state)).shifts

@@ -20,8 +20,8 @@ from curemix.inference.bootstrap import MOST_REPLICATES
 from curemix.inference.lifetime_quantities import life_table_for
 from curemix.likelihood.incidence import LINKS
 from curemix.models.average import AveragedCurves
-from curemix.models.curves import FittedCurves, curves_of
-from curemix.models.prediction import Predictions
+from curemix.models.curves import FittedCurves
+from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import one_number
 from curemix.validation.comparison import Comparison
 from curemix.workflows.workbook.estimates import EstimateSheets, Placed
@@ -205,7 +205,7 @@ def export(
                 f"The life table is matched by {listing(table.columns)}, so the workbook has only "
                 "relative survival. For survival from all causes, give data= or rows=."
             )
-        curves.training.warn_of_lifetime(times)
+        curves.warn_of_lifetime(times)
 
     fits = estimates.placed
     if undrawn:
@@ -241,7 +241,7 @@ def _named(models: Any) -> dict[str, FittedCurves]:
         pairs = [(_name(one), one) for one in listed]
     named: dict[str, FittedCurves] = {}
     for name, curves in pairs:
-        if curves.events:
+        if len(curves.events) > 1:
             raise InputError("Competing events have no workbook. Export their .models_ instead.")
         names = (name, *(f"{name} ({k})" for k in range(2, len(pairs) + 2)))
         named[next(one for one in names if one not in named)] = curves

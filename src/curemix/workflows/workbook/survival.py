@@ -17,9 +17,9 @@ from curemix.errors import InputError, listing
 from curemix.inference.population import subjects_and_arms
 from curemix.likelihood.incidence import LINKS
 from curemix.likelihood.jet import Jet
-from curemix.models.average import AveragedCurves
-from curemix.models.curves import FittedCurves
-from curemix.models.fitted import FittedModel
+from curemix.models.average import AveragedCurves, ModelMixture
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.prediction import Predictions
 from curemix.models.request import Request
 from curemix.models.uncertainty import generator_for
 from curemix.validation.explain import typical_subject
@@ -128,7 +128,7 @@ def given_profiles(curves: FittedCurves, rows: Any, table: MatchedTable | None) 
         )
     if frame.index.has_duplicates:
         frame = frame.reset_index(drop=True)
-    lacking = curves.predict_cure(frame).isna().to_numpy()
+    lacking = Predictions.of(curves).predict_cure(frame).isna().to_numpy()
     if table is not None:
         lacking = lacking | table.expected_survival(frame, 0).isna().to_numpy()[:, 0]
     if lacking.any():
@@ -364,7 +364,7 @@ class AverageSheets:
         if not (count := self.estimates.count):
             return
         rng = generator_for(average, self.estimates.random_state)
-        for number, drawn in enumerate(average.uncertainty().draws(count, rng)):
+        for number, drawn in enumerate(ModelMixture.of(average).draws(count, rng)):
             (key,) = drawn.weighted
             for placed, moved in zip(entries[key].fits, drawn.members, strict=True):
                 values = placed.gradients @ moved.curves.parameters

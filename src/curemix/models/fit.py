@@ -1,0 +1,264 @@
+"""The fit: from a specification and a sample to a `FittedModel`, and the quick refits of one."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from curemix.arrays import Floats, Ints
+from curemix.data.encoding import Encoder, learn_encoder, refuse_collinear
+from curemix.data.external import ExternalRows
+from curemix.data.rounding import LAGS
+from curemix.data.sample import Sample
+from curemix.data.subjects import require_enough
+from curemix.data.subsamples import by_time
+from curemix.errors import InputError, look_up
+from curemix.fitting.cure_fraction import fit_with_tail, hold_for_resample
+from curemix.fitting.latency import BASELINES
+from curemix.fitting.latency.cox import check_strata
+from curemix.fitting.penalty import PARTS, resolve_penalty
+from curemix.fitting.problem import Problem
+from curemix.fitting.regression import NewtonFitter, measure_uncertainty
+from curemix.fitting.result import Fit, Fitter
+from curemix.fitting.search import search
+from curemix.likelihood.notes import Note
+from curemix.models.curves import FittedModel
+from curemix.models.specification import TAILS, Specification
+from curemix.models.training_data import describe, preparation_notes
+from curemix.parallel import one_thread
+
+
+def fit_model(options: Specification, sample: Sample, *, as_read: bool = False) -> FittedModel:
+    """Fit to checked rows, with no warning. ``as_read`` takes their rounding as settled."""
+    outcome = sample.outcome if as_read else sample.outcome.rounded(options.rounding)
+    require_enough(outcome.subjects.cluster_count)
+    preparation = options.preparation(outcome.subjects.counts)
+    encoder, covariates = learn_encoder(
+        options.formulas(sample), sample.frame, outcome.weights, preparation, sample.history
+    )
+    problem = options.problem(outcome, covariates)
+    problem = _with_external(problem, sample, options, encoder)
+    check_strata(problem, encoder.shape)
+    every_row = covariates.every_row
+    if options.effective(encoder).penalty is None:
+        if options.is_regression:
+            refuse_collinear(encoder.incidence.design, covariates.incidence)
+        if not problem.baseline.is_learned:
+            refuse_collinear(encoder.latency.design, every_row.latency)
+    refuse_collinear(encoder.shape.design, every_row.shape)
+    if options.rounding == "auto" and options.penalty is None and not as_read:
+        ask_for_rounding(problem)
+    fit = solve_problem(options, problem, encoder)
+    prepared = preparation_notes(encoder, sample, options.min_frequency)
+    fit = replace(
+        fit, notes=(*prepared, *fit.notes, *unused_option_notes(options, problem, encoder))
+    )
+    return FittedModel(
+        options, encoder, fit, describe(sample, covariates, fit, encoder, options.tail)
+    )
+
+
+def problem_of(model: FittedModel, sample: Sample) -> Problem:
+    """These rows as arrays, in this model's own coding, tail, knots and rounding."""
+    outcome = sample.outcome
+    if not model.baseline.needs_only_order:
+        outcome = outcome.read_as(model.rounding)
+    problem = model.options.problem(outcome, model.encoder.encode(sample.frame, sample.history))
+    problem = _with_external(problem, sample, model.options, model.encoder)
+    return replace(problem, baseline=model.baseline, tail=model.fit.tail, hold=model.fit.hold)
+
+
+def for_fold(model: FittedModel, sample: Sample, rows: Ints, weights: Floats) -> FittedModel:
+    """A copy to `refit` to these rows of the sample, which alone say what to fill and pool."""
+    options, subjects = model.options, sample.outcome.subjects
+    if not options.imputes and options.min_frequency is None:
+        return model
+    counts = np.bincount(rows, subjects.take(rows, weights).counts, len(sample)).astype(float)
+    formulas = options.formulas(replace(sample, frame=sample.frame[model.columns]))
+    taught = learn_encoder(
+        formulas, sample.frame, subjects.weights, options.preparation(counts), sample.history
+    )
+    return replace(model, encoder=taught[0])
+
+
+def refit(
+    model: FittedModel, problem: Problem, *, retune: bool = False, quantile: float | None = None
+) -> Fit:
+    """Fit again, quickly, to a problem whose rows or weights were changed.
+
+    The posterior of the tail and any tuned settings are kept, unless ``retune``. A cure
+    fraction that is held is held at this ``quantile`` of its posterior.
+    """
+    problem.check()
+    problem, follow_up = replace(problem, quantile=quantile), model.fit.follow_up
+    if retune or problem.hold is not None:
+        keeps = follow_up and model.doubts_tail and not retune and problem.outcome.upper is None
+        hold = hold_for_resample(follow_up, problem) if follow_up and keeps else None
+        problem = replace(problem, hold=hold)
+        problem = problem if hold else problem.with_tail(TAILS[model.options.tail])
+    return solve_problem(
+        model.options, problem, model.encoder, None if retune else model.fit, quick=True
+    )
+
+
+@one_thread()
+def solve_problem(
+    options: Specification,
+    problem: Problem,
+    encoder: Encoder,
+    earlier: Fit | None = None,
+    *,
+    quick: bool = False,
+) -> Fit:
+    """Fit, keeping the settings that an ``earlier`` fit tuned, if there is one.
+
+    ``quick`` leaves out what only a summary needs: the covariance, and what follow-up says.
+    """
+    fit = fit_with_tail(problem, _fitter(options, problem, encoder, earlier, quick), quick=quick)
+    if problem.term < np.inf:
+        curves = replace(fit.curves, term=problem.term)
+        with np.errstate(all="ignore"):
+            cure = float(problem.outcome.subjects.mean(curves.cure(problem.covariates)))
+        fit = replace(fit, curves=curves, cure_fraction=cure, cure_fraction_se=np.nan)
+    return replace(fit, clusters=problem.outcome.subjects.cluster_count)
+
+
+def _fitter(
+    options: Specification, problem: Problem, encoder: Encoder, earlier: Fit | None, quick: bool
+) -> Fitter:
+    effective, seed = options.effective(encoder), options.random_state
+    if options.latency_learner is not None:
+        from curemix.fitting.learned_latency import TimingFitter
+
+        if options.penalty is not None:
+            problem.baseline.check_penalty()
+        plain = replace(options, latency_learner=None)
+        incidence = partial(_fitter, plain, earlier=earlier, quick=True)
+        whole = options.latency_learner == "auto" and options.learner == "auto"
+        return TimingFitter(problem, options.latency_learner, encoder, incidence, seed, whole)
+    imputing = look_up("training", options.training, {"likelihood": False, "imputation": True})
+    if effective.penalty is not None and not effective.is_regression:
+        raise InputError(
+            "penalty= is for a regression, and a learner does its own shrinking. "
+            "Use learner='logit', or leave the penalty out."
+        )
+    if effective.penalty is not None:
+        from curemix.fitting.penalised import PenalisedFitter
+
+        return PenalisedFitter(problem, effective.penalty, encoder, seed, earlier)
+    if not options.is_regression:
+        from curemix.fitting.learned_incidence import LearnerFitter
+        from curemix.learners import resolve_learner
+
+        learner = resolve_learner(options.learner)  # a misspelt one is refused even if idle
+        if not effective.is_regression:
+            return LearnerFitter(problem, learner, encoder, seed, earlier, imputing)
+    return NewtonFitter(earlier, quick)
+
+
+def _with_external(
+    problem: Problem, sample: Sample, options: Specification, encoder: Encoder
+) -> Problem:
+    if (counts := sample.roles.external) is None:
+        return problem
+    effective = options.effective(encoder)
+    if effective.penalty is not None or effective.latency_learner or not effective.is_regression:
+        raise InputError(
+            "external= is for a plain regression with a parametric baseline, such as 'spline'. "
+            "Leave out the learner or the penalty."
+        )
+    problem = replace(problem, external=ExternalRows.of(counts, encoder))
+    problem.check()
+    return problem
+
+
+# An option that has no effect is named in the summary, and not refused, so that a grid can run.
+def unused_option_notes(
+    options: Specification, problem: Problem, encoder: Encoder
+) -> Iterator[Note]:
+    for name, reason in _idle(options, problem, encoder):
+        value = getattr(options, name)
+        shown = value if isinstance(value, str) and value.isalnum() else None
+        yield Note("unused_option", {"option": name, "value": shown, "reason": reason})
+    if (penalty := options.effective(encoder).penalty) is not None:
+        penalty = resolve_penalty(penalty)
+        for part, strength, mask in zip(
+            PARTS, penalty.strengths, penalty.shrinks(encoder), strict=True
+        ):
+            if strength is not None and not mask.any():
+                yield Note("unused_strength", {"part": part})
+
+
+def _idle(options: Specification, problem: Problem, encoder: Encoder) -> Iterator[tuple[str, str]]:
+    effective = options.effective(encoder)
+    if not options.has_cure and options.incidence not in (None, "1", []):
+        yield "incidence", "only_omits"
+    if not options.has_cure and options.learner != "logit":
+        yield "learner", "no_cure"
+    elif effective.is_regression and not options.is_regression:
+        yield "learner", "no_covariates"
+    if effective.is_regression and options.training != "likelihood":
+        yield "training", "regression"
+    if effective.penalty is None and options.penalty is not None:
+        yield "penalty", "no_coefficients"
+    if options.tail not in ("auto", "family") and not problem.has_tail:
+        yield "tail", "own_tail" if options.has_cure else "no_cure"
+    if options.cure_prior is not None and not options.has_cure:
+        yield "cure_prior", "no_cure"
+    if options.ties != "grouped" and problem.baseline.has_density:
+        yield "ties", "no_steps"
+    if options.rounding != "auto" and problem.baseline.needs_only_order:
+        yield "rounding", "only_order"
+
+
+# The data rule out a reading whose log-likelihood is this far below another's.
+_RULED_OUT = 3.0
+# Enough to tell by, and few enough to cost little.
+_ROUNDING_ROWS = 5000
+
+
+def ask_for_rounding(problem: Problem) -> None:
+    """Stop if a rounding that the data allow moves a ratio by more than its standard error."""
+    baseline, outcome, rounding = problem.baseline, problem.outcome, problem.outcome.rounding
+    if baseline.needs_only_order or not rounding.step or not problem.covariates.latency.shape[1]:
+        return
+    # Rounding up gives no events at 0, so no fit can vouch for it against more than a stray one.
+    has_zeros = outcome.subjects.counts @ (outcome.event & (outcome.time <= rounding.zero)) > 1
+    baseline = baseline if baseline.maximises_likelihood else BASELINES["weibull"]
+    problem = replace(problem, baseline=baseline, tail=None, external=None)
+    if len(outcome) > _ROUNDING_ROWS:
+        problem = problem.take(*by_time(outcome, _ROUNDING_ROWS))
+    own = search(problem)
+    slopes, uncertainty = own.surface.slopes(1), measure_uncertainty(own, covariance=True)
+    errors = uncertainty.standard_errors(np.eye(own.surface.size)[slopes])
+    for way in ("down", "nearest"):
+        other = search(_read(problem, LAGS[way] * rounding.step), own.curves).optimum
+        lead = other.value - own.optimum.value
+        moves = (np.abs(other.point[slopes] - own.optimum.point[slopes]) > errors).any()
+        # The default gives all the uncured one chance of an event at 0, which may be ruled out.
+        if (has_zeros and (moves or lead > _RULED_OUT)) or (
+            moves and (lead > -_RULED_OUT or _wider_family_allows(problem, way, own.optimum.value))
+        ):
+            raise InputError(
+                f"Times are in steps of {rounding.step:.4g}, and the latency's coefficients depend "
+                "on how they were rounded. Set the model's rounding= to 'down' if they count whole "
+                "steps completed, 'up' if they number the step in which the event came, or "
+                "'nearest'."
+            )
+
+
+def _wider_family_allows(problem: Problem, way: str, own: float) -> bool:
+    """A family that the data reject, whose log-likelihood is ``own``, rules no rounding out."""
+    wider = replace(problem, baseline=BASELINES["gengamma"])
+    other = search(_read(wider, LAGS[way] * problem.outcome.rounding.step)).optimum.value
+    return other - own > _RULED_OUT and other - search(wider).optimum.value > -_RULED_OUT
+
+
+def _read(problem: Problem, lag: float) -> Problem:
+    """As intervals. A censored row lasts its whole step, so that likelihoods can be compared."""
+    outcome, own = problem.outcome, problem.outcome.rounding
+    spans = replace(outcome, rounding=replace(own, lag=lag, instant=False)).unrounded()
+    end = outcome.time + lag
+    spans = replace(spans, time=np.where(outcome.event, spans.time, end), upper=end)
+    return replace(problem, outcome=spans)
