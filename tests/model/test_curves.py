@@ -8,7 +8,7 @@ from scipy import integrate, special
 
 import curemix as cm
 from curemix.fitting.latency import FAMILIES
-from curemix.models.conditional import Outlook
+from curemix.models.conditional import ConditionalCurves
 
 NEW = pd.DataFrame({"age": [45.0, 78.0], "arm": ["new", "old"]})
 STRUCTURES = ["mixture", "promotion", cm.Transformation(0.4), "none"]
@@ -163,7 +163,9 @@ def test_expected_survival_counts_over_steps_too():
     edges = np.r_[0, model._fitted.fit.curves.latency.times, 20]
     heights = survival(model, edges[:-1] + np.diff(edges) / 2)
     with np.errstate(all="ignore"):
-        found = Outlook(subjects, None, lambda t: np.exp(-t / 5)).restricted_mean(edges[None, -1:])
+        found = ConditionalCurves(subjects, None, lambda t: np.exp(-t / 5)).restricted_mean(
+            edges[None, -1:]
+        )
     np.testing.assert_allclose(found[:, 0], heights @ np.diff(-5 * np.exp(-edges / 5)))
 
 

@@ -16,7 +16,7 @@ from sksurv import metrics
 from sksurv.util import Surv
 
 import curemix as cm
-from curemix.models.fit import problem_of
+from curemix.models.fit import problem_of, refit
 
 DATA = cohort()
 X, Y = DATA[["age", "arm"]], cm.outcome(DATA["time"], DATA["event"])
@@ -122,9 +122,9 @@ def test_a_parallel_grid_search_equals_a_serial_one():
 
 
 def state(model):
-    refit = model._fitted.refit(problem_of(model._fitted, model._fitted.sample(DATA)), retune=True)
+    again = refit(model._fitted, problem_of(model._fitted, model._fitted.sample(DATA)), retune=True)
     attributes = [repr(getattr(model, name)) for name in ATTRIBUTES]
-    return attributes, repr(model.summary()), model.score(DATA), refit.log_likelihood
+    return attributes, repr(model.summary()), model.score(DATA), again.log_likelihood
 
 
 def test_new_parameters_change_nothing_until_a_refit():

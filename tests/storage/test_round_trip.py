@@ -110,7 +110,7 @@ def test_every_kind_has_a_saved_model_and_every_part_a_kind():
     for module in (bases, scores, learners):
         found = (kind for _, kind in inspect.getmembers(module, inspect.isclass))
         parts |= {kind for kind in found if is_dataclass(kind) and not inspect.isabstract(kind)}
-    parts -= {learners.Task, learners.Tuned, scores.Recoding}
+    parts -= {learners.Task, learners.Tuned, scores.Recoding, scores.Calibration}
     assert parts <= {record.of for kinds in ALL_KINDS for record in kinds.records.values()}
 
 

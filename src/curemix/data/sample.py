@@ -20,10 +20,30 @@ from curemix.data.outcome_columns import as_column, as_values, censored_beside, 
 from curemix.display import figure
 from curemix.errors import CuremixWarning, InputError, counted, listing, unknown
 
+# The share of rows that may be left out for missing values unasked. Past it, a complete-case
+# analysis is commonly held to risk bias.
 MOST_MISSING = 0.10
 IMPUTE = "To keep the rows that lack a covariate, fit with missing='impute'."
-_LEVEL = 0.01
+# The p-value below which missing values are taken to go with the outcome.
+UNEVEN_LOSS_P = 0.01
 _SIDES = ("events", "censored rows")
+# The two states of a subject who can have one kind of event.
+EVENT, NO_EVENT = "event", "no event"
+# In a table's ``attrs``: its times' unit, where the command was told it or converted them to it.
+TIME_UNIT = "curemix: unit of time"
+_NOT_WITH_COMPETING = {
+    "upper": (
+        "Competing events need exact times: within an interval, the causes' likelihoods do not "
+        "factorise. Leave out upper=, or fit one CureModel to the time of any event."
+    ),
+    "expected_hazard": "expected_hazard= stands for the other causes where they are not recorded. "
+    "Here they are: leave it out, or fit one CureModel to death from any cause.",
+    "background": "A life table stands for the other causes where they are not recorded. "
+    "Here they are: leave it out, or fit one CureModel to death from any cause.",
+    "external": "External counts do not say which event came, so competing events cannot take "
+    "them. Leave out external=, or fit one CureModel to the time of any event.",
+    "event_value": "The events are those that the models are named by, so leave out event_value=.",
+}
 
 
 def uneven_loss(
@@ -37,7 +57,7 @@ def uneven_loss(
     lost = np.array([counts @ (gap & side), counts @ (gap & ~side)])
     if not (lost > allowed * sizes).any():
         return None
-    if 2 * bdtr(lost, int(lost.sum()), sizes / sizes.sum()).min() >= _LEVEL:
+    if 2 * bdtr(lost, int(lost.sum()), sizes / sizes.sum()).min() >= UNEVEN_LOSS_P:
         return None
     return " and ".join(
         f"{some:,.0f} of {size:,.0f} {name}"
@@ -87,12 +107,6 @@ def refuse_covariate_gaps(
                 "Leaving those rows out would bias the cure fraction: do without the column, or "
                 f"ask for it with drop_missing=True. {IMPUTE}"
             )
-
-
-# The two states of a subject who can have one kind of event.
-EVENT, NO_EVENT = "event", "no event"
-# In a table's ``attrs``: its times' unit, where the command was told it or converted them to it.
-TIME_UNIT = "curemix: unit of time"
 
 
 @dataclass(frozen=True)
@@ -386,7 +400,7 @@ def _announce(omitted: Omitted, total: float, roles: Roles, first: object) -> No
             f"first in row {first}. Leaving out more than {MOST_MISSING:.0%} can bias the fit: do "
             f"without the column, or ask for it with drop_missing=True. {IMPUTE}"
         )
-    warnings.warn(omitted.sentence(roles.unit), CuremixWarning, stacklevel=4)
+    warnings.warn(omitted.sentence(roles.unit), CuremixWarning, stacklevel=7)
 
 
 def _fields(y: Any, frame: pd.DataFrame) -> dict[str, Any]:
@@ -425,21 +439,6 @@ def column_of(frame: pd.DataFrame, source: Any, role: str) -> "pd.Series[Any]":
     return column
 
 
-_REFUSED = {
-    "upper": (
-        "Competing events need exact times: within an interval, the causes' likelihoods do not "
-        "factorise. Leave out upper=, or fit one CureModel to the time of any event."
-    ),
-    "expected_hazard": "expected_hazard= stands for the other causes where they are not recorded. "
-    "Here they are: leave it out, or fit one CureModel to death from any cause.",
-    "background": "A life table stands for the other causes where they are not recorded. "
-    "Here they are: leave it out, or fit one CureModel to death from any cause.",
-    "external": "External counts do not say which event came, so competing events cannot take "
-    "them. Leave out external=, or fit one CureModel to the time of any event.",
-    "event_value": "The events are those that the models are named by, so leave out event_value=.",
-}
-
-
 def events_meant(events: Sequence[Any], cause: Any) -> Bools:
     """Which of a model's events ``cause=`` names. Only a list pools them."""
     named = as_values(cause)
@@ -468,7 +467,7 @@ def _gather_causes(
     **outcome: Any,
 ) -> Sample:
     """`gather`, for an event column that holds these values."""
-    for name, why in _REFUSED.items():
+    for name, why in _NOT_WITH_COMPETING.items():
         if outcome.pop(name, None) is not None:
             raise InputError(why)
     if y is not None or outcome.get("event") is None:

@@ -24,8 +24,9 @@ from curemix.models.fit import fit_model
 from curemix.models.request import points_to_predict
 from curemix.models.specification import Specification
 
-# With fewer at risk than this, or than a tenth of a small sample, a curve is mostly noise.
-_LEAST_AT_RISK = 10
+# Competing risks are called observed while this many are at risk, or a tenth of a small sample.
+# With fewer, a curve is mostly noise.
+LEAST_AT_RISK = 10
 
 
 def fit_causes(options: Mapping[Any, Specification], sample: Sample) -> CompetingCurves:
@@ -36,7 +37,7 @@ def fit_causes(options: Mapping[Any, Specification], sample: Sample) -> Competin
         )
     causes = for_each_cause(fit_model, options, sample)
     table = life_table(sample.outcome)
-    enough = table.at_risk >= min(_LEAST_AT_RISK, 0.1 * table.at_risk.max())
+    enough = table.at_risk >= min(LEAST_AT_RISK, 0.1 * table.at_risk.max())
     seen_until = float(table.times[enough][-1])
     return CompetingCurves(causes, sample.censored, seen_until, score_cells(table))
 

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
-from curemix.data.sample import Sample
+from curemix.data.sample import EVENT, Sample
 from curemix.display import Block, Printable, percent
 from curemix.errors import CuremixWarning, InputError, whole_number
 from curemix.fitting.penalty import resolve_penalty
@@ -27,9 +27,18 @@ from curemix.models.curves import FittedCurves, FittedModel, boundary_remedy
 from curemix.models.draws import Replicates, cure_interval
 from curemix.models.fit import problem_of, refit
 from curemix.models.joined import joined_uncertainty
-from curemix.models.prediction import Predictions, curves_of, fitted_of
+from curemix.models.prediction import Predictions, curves_of
 from curemix.models.uncertainty import Uncertainty, generator_for, own_uncertainty
 from curemix.parallel import Progress, run_tasks, seed_sequence
+
+MOST_REPLICATES = 1_000_000
+# Starting workers takes seconds, so a job shorter than this is quicker without them.
+_WORTH_WORKERS = 4.0
+_TIMED_REPLICATES, _TIMED_SECONDS = 5, 0.5
+# A 95% interval leaves this share of the replicates out on each side.
+_TAIL_SHARE = 0.025
+# Rows count as sorted by outcome below this von Neumann ratio, which is 2 in random order.
+_SORTED_RATIO = 0.5
 
 
 def same_sums(first: Floats, second: Floats, subjects: float) -> bool:
@@ -57,16 +66,6 @@ def training_rows(model: FittedModel, data: Any, y: Any, **outcome: Any) -> tupl
             "Pass the same rows, or fit the model to these first."
         )
     return sample, problem
-
-
-MOST_REPLICATES = 1_000_000
-# Starting workers takes seconds, so a job shorter than this is quicker without them.
-_WORTH_WORKERS = 4.0
-_TIMED_REPLICATES, _TIMED_SECONDS = 5, 0.5
-# A 95% interval leaves this share of the replicates out on each side.
-_OUTSIDE = 0.025
-# Von Neumann's ratio, which is 2 for values in random order and near 0 for sorted ones.
-_SORTED = 0.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -179,11 +178,11 @@ def bootstrap(
     """
     whole_number("n", n, 2, MOST_REPLICATES)
     fitted = curves_of(model)
-    fits_of = fitted.members if len(fitted.events) > 1 else [fitted_of(model)]
-    causes = fitted.sample(data, y, **outcome).causes.values()
-    rows = [training_rows(one, own, None) for one, own in zip(fits_of, causes, strict=True)]
-    problems = [(one, problem) for one, (_, problem) in zip(fitted.members, rows, strict=True)]
-    seeds = seed_sequence(random_state, _marks_of_rows(rows[0][0])).spawn(n)
+    models, sample = fitted.cause_fits(), fitted.sample(data, y, **outcome)
+    problems = [
+        (one, training_rows(one, sample.causes[event], None)[1]) for event, one in models.items()
+    ]
+    seeds = seed_sequence(random_state, _marks_of_rows(sample.causes[fitted.events[0]])).spawn(n)
     fits = []
     for done, fit in enumerate(_run(partial(_replicates, problems, retune), seeds, n_jobs), 1):
         fits += [] if fit is None else [fit]
@@ -194,11 +193,11 @@ def bootstrap(
             f"Only {len(fits)} of {n:,} resamples could be fitted. The data are too few for this "
             "model: simplify it."
         )
-    each = [
-        _summarise(one, [f[k] for f in fits], n, retune) for k, one in enumerate(fitted.members)
-    ]
-    causes_of = dict(zip(fitted.events, each, strict=True))
-    result = CompetingBootstrap(causes_of) if len(each) > 1 else each[0]
+    each = {
+        event: _summarise(one, [replicate[k] for replicate in fits], n, retune)
+        for k, (event, one) in enumerate(models.items())
+    }
+    result = CompetingBootstrap(each) if len(each) > 1 else each[EVENT]
     for sentence in result.warnings:
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     return result
@@ -211,7 +210,7 @@ def _marks_of_rows(sample: Sample) -> list[float]:
     marks = [float(sample.outcome.subjects.counts @ hashes)]
     # Resampling goes by position, so two arms that are both sorted by outcome would go together.
     outcome = np.array([sample.outcome.time, sample.outcome.event])
-    is_sorted = (np.diff(outcome).var(axis=1) < _SORTED * outcome.var(axis=1)).any()
+    is_sorted = (np.diff(outcome).var(axis=1) < _SORTED_RATIO * outcome.var(axis=1)).any()
     return [*marks, sample.marks.sum()] if is_sorted else marks
 
 
@@ -221,23 +220,19 @@ def uncertainty_of(
     """That of the user's bootstrap if there is one, and otherwise the curves' own."""
     if bootstrap is None:
         return own_uncertainty(curves)
-    if len(curves.events) == 1:
-        return _replicates_of(fitted_of(curves), bootstrap)
-    if not isinstance(bootstrap, CompetingBootstrap) or tuple(bootstrap.causes) != curves.events:
-        raise InputError("bootstrap= takes the result of cm.bootstrap on this CompetingEvents.")
-    causes = list(map(_replicates_of, curves.members, bootstrap.causes.values()))
-    return joined_uncertainty(curves, causes, is_paired=True)
-
-
-def _replicates_of(model: FittedModel, bootstrap: object) -> Replicates:
-    if not isinstance(bootstrap, Bootstrap):
+    if not isinstance(bootstrap, Bootstrap | CompetingBootstrap):
         raise InputError(
             f"bootstrap= takes the result of cm.bootstrap(model, data), not {bootstrap!r:.60}."
         )
-    own = bootstrap.fit
-    if not (
-        np.array_equal(own.curves.parameters, model.curves.parameters)
-        and np.array_equal(own.log_likelihood, model.log_likelihood_, equal_nan=True)
+    own = bootstrap.causes if isinstance(bootstrap, CompetingBootstrap) else {EVENT: bootstrap}
+    each = [_replicates_of(one, own.get(event)) for event, one in curves.cause_fits().items()]
+    return joined_uncertainty(curves, each, is_paired=True)
+
+
+def _replicates_of(model: FittedModel, bootstrap: Bootstrap | None) -> Replicates:
+    if bootstrap is None or not (
+        np.array_equal(bootstrap.fit.curves.parameters, model.curves.parameters)
+        and np.array_equal(bootstrap.fit.log_likelihood, model.log_likelihood_, equal_nan=True)
     ):
         raise InputError("This bootstrap is of another model. Run cm.bootstrap on this one.")
     return Replicates(model, bootstrap.curves)
@@ -292,7 +287,7 @@ def _summarise(model: FittedModel, fits: list[Fit], n: int, retune: bool) -> Boo
     errors = replicates.mask(unbounded).std().to_numpy()
     if clusters := model.fit.clusters:
         errors = errors * np.sqrt(clusters / (clusters - 1))
-    endless = (unbounded.mean(axis=0) > _OUTSIDE) | np.isinf(own["se"].to_numpy())
+    endless = (unbounded.mean(axis=0) > _TAIL_SHARE) | np.isinf(own["se"].to_numpy())
     table = wald_table(
         own["estimate"].to_numpy(), np.where(endless, np.inf, errors), own.index, clusters
     )
@@ -300,7 +295,7 @@ def _summarise(model: FittedModel, fits: list[Fit], n: int, retune: bool) -> Boo
     refits = Replicates(model, tuple(one.curves for one in fits))
 
     sentences, failed = model.cautions(), n - len(fits)
-    if failed > _OUTSIDE * n:
+    if failed > _TAIL_SHARE * n:
         sentences.append(
             f"{failed:,} of {n:,} replicates could not be fitted and are left out, so the "
             "intervals may be too narrow. Simplify the model."

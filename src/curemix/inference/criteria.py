@@ -11,12 +11,14 @@ from curemix.errors import CuremixWarning, listing
 from curemix.likelihood.protocols import DENSITY
 from curemix.models.curves import FittedModel, aic, bic
 
-TIE = 2.0
+# Models whose AIC or BIC differ by less than this are tied (Burnham and Anderson 2002).
+CRITERION_TIE = 2.0
 UNCONVERGED = "A fit did not converge, so these figures cannot be relied on."
-# Covariates and time are standardised, so a standard error of 10 says next to nothing.
-_LARGEST_VARIANCE = 100.0
-# Two estimates that correlate at 0.999 give this eigenvalue.
-_LEAST_EIGENVALUE = 1e-3
+# A fit is flagged as nearly singular past this variance. Covariates and time are standardised, so
+# a standard error of 10 says next to nothing.
+SINGULAR_VARIANCE = 100.0
+# It is flagged too below this eigenvalue, which two estimates that correlate at 0.999 have.
+SINGULAR_EIGENVALUE = 1e-3
 
 
 def why_no_likelihood(model: FittedModel) -> str:
@@ -44,10 +46,10 @@ def is_nearly_singular(model: FittedModel) -> bool:
     count = int(model.fit.n_parameters)
     covariance = covariance[:count, :count]
     variances = np.diag(covariance)
-    if not ((variances > 0) & (variances < _LARGEST_VARIANCE)).all():
+    if not ((variances > 0) & (variances < SINGULAR_VARIANCE)).all():
         return True
     correlation = covariance / np.sqrt(np.outer(variances, variances))
-    return bool(np.linalg.eigvalsh(correlation).min(initial=1) < _LEAST_EIGENVALUE)
+    return bool(np.linalg.eigvalsh(correlation).min(initial=1) < SINGULAR_EIGENVALUE)
 
 
 def warn_unless(converged: bool) -> bool:
@@ -62,9 +64,8 @@ def information_criteria(
 ) -> pd.DataFrame:
     """AIC and BIC of fits to the same ``n`` subjects, and how far each is above the least."""
     table = pd.DataFrame({"k": k, "log_likelihood": log_likelihood}, dtype=float)
-    pairs = list(zip(log_likelihood, k, strict=True))
-    table["aic"] = np.array([aic(*pair) for pair in pairs], dtype=float)
-    table["bic"] = np.array([bic(*pair, n) for pair in pairs], dtype=float)
+    table["aic"] = aic(table["log_likelihood"], table["k"])
+    table["bic"] = bic(table["log_likelihood"], table["k"], n)
     for name in ("aic", "bic"):
         table[f"{name}_difference"] = table[name] - table[name].min()
     return table
@@ -102,8 +103,11 @@ def criteria_notes(table: pd.DataFrame) -> list[str]:
             f"{first['bic']!r}. BIC penalises each parameter more."
         )
     for name, best in first.items():
-        if near := [one for one in valid.index[valid[f"{name}_difference"] < TIE] if one != best]:
+        if near := [
+            one for one in valid.index[valid[f"{name}_difference"] < CRITERION_TIE] if one != best
+        ]:
             notes.append(
-                f"By {name.upper()}, {best!r} ties with {listing(near)}: less than {TIE:g} apart."
+                f"By {name.upper()}, {best!r} ties with {listing(near)}: less than "
+                f"{CRITERION_TIE:g} apart."
             )
     return notes

@@ -14,8 +14,8 @@ from curemix.data.subsamples import slices
 from curemix.errors import InputError, listing, look_up, notify
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.lifetime_quantities import (
+    LifeLost,
     LifeYears,
-    Loss,
     life_table_for,
     refuse_far_horizon,
     warn_of_unit,
@@ -28,14 +28,16 @@ from curemix.models.uncertainty import hull
 from curemix.tail.posterior import DRAWS
 
 _PREDICTIONS = ("cure", "survival", "hazard", "cumulative_hazard", "restricted_mean")
-_LIFETIME = ("life_lost", "crude_death", "life_years")
-_COMPETING = ("cumulative_incidence", "lifetime")
+_OF_A_LIFETIME = ("life_lost", "crude_death", "life_years")
+_BY_STATE = ("cumulative_incidence", "lifetime")
 # The quantities that take q=, and its default.
-_SHARES = {"quantile": 0.5, "time_to_cure": 0.95}
+_DEFAULT_Q = {"quantile": 0.5, "time_to_cure": 0.95}
 # Rows are taken a slice at a time, so that memory goes to the result and little else.
 _SLICE_CELLS = 2**23
-# A job of more numbers than this takes fewer draws, but never fewer than these.
-_MOST_CELLS, _FEWEST_DRAWS = 10**8, 200
+# A job of more numbers than this takes fewer draws.
+_DRAWN_CELLS = 10**8
+# An interval never rests on fewer draws than this, however many rows and times are asked for.
+FEWEST_DRAWS = 200
 
 
 def intervals(
@@ -92,7 +94,7 @@ def intervals(
     request, uncertainty = asked.request(paths), uncertainty_of(curves, bootstrap)
     labels = asked.labels
     cells = asked.cost * len(asked.at)
-    draws = int(np.clip(_MOST_CELLS // (cells * len(paths) + 1), _FEWEST_DRAWS, DRAWS))
+    draws = int(np.clip(_DRAWN_CELLS // (cells * len(paths) + 1), FEWEST_DRAWS, DRAWS))
     copies = 8 if np.all(uncertainty.is_normal(asked.reach)) else draws
     found = np.empty((3, len(paths), len(labels)))
     for rows in slices(len(paths), max(1, _SLICE_CELLS // (cells * copies))):
@@ -107,7 +109,7 @@ def intervals(
     is_stated = asked.name != "cure" and not curves.doubts_tail
     if is_stated and (caution := curves.tail_caution(_latest(asked, found[0]))):
         notify(caution)
-    if times is not None and asked.name not in _LIFETIME[:2]:
+    if times is not None and asked.name not in _OF_A_LIFETIME[:2]:
         curves.warn_of_lifetime(asked.at)
 
     is_relative = curves.training.is_relative and not asked.life_table
@@ -144,20 +146,25 @@ def quantity_of(
 ) -> Quantity:
     """What a user's arguments ask for, checked."""
     name = quantity.replace(" ", "_") if isinstance(quantity, str) else quantity
-    known = *_PREDICTIONS, *_SHARES, *_LIFETIME, *(_COMPETING if len(curves.events) > 1 else ())
+    known = (
+        *_PREDICTIONS,
+        *_DEFAULT_Q,
+        *_OF_A_LIFETIME,
+        *(_BY_STATE if len(curves.events) > 1 else ()),
+    )
     look_up("quantity", name, dict.fromkeys(known))
-    if (times is None) != (name in ("cure", "lifetime", *_SHARES)):
+    if (times is None) != (name in ("cure", "lifetime", *_DEFAULT_Q)):
         raise InputError(f"{quantity!r} {'needs' if times is None else 'takes no'} times=.")
-    if name in _COMPETING and (q is not None or uncured):
+    if name in _BY_STATE and (q is not None or uncured):
         raise InputError("q= and uncured=True are for one cause's own model, in models_.")
-    if q is not None and name not in _SHARES:
+    if q is not None and name not in _DEFAULT_Q:
         raise InputError(f"q= is for 'quantile' and 'time_to_cure', not {quantity!r}.")
     if uncured and name == "cure":
         raise InputError("uncured=True does not go with 'cure': none of the uncured is cured.")
-    if background is not None and name not in _LIFETIME:
-        raise InputError(f"background= is for {listing(_LIFETIME)}. Otherwise give it to fit.")
+    if background is not None and name not in _OF_A_LIFETIME:
+        raise InputError(f"background= is for {listing(_OF_A_LIFETIME)}. Otherwise give it to fit.")
     is_plain = name in ("time_to_cure", "life_years")
-    if (relative and name in ("time_to_cure", *_LIFETIME)) or (
+    if (relative and name in ("time_to_cure", *_OF_A_LIFETIME)) or (
         is_plain and (uncured or given is not None)
     ):
         others = "given=, uncured= or relative=" if is_plain else "relative="
@@ -165,8 +172,8 @@ def quantity_of(
     if relative and not curves.training.is_relative:
         raise InputError("relative=True is for a model fitted with background=.")
     table = None if relative or name in ("cure", "time_to_cure") else curves.training.background
-    if name in _SHARES:
-        at = points_to_predict(_SHARES[name] if q is None else q, "q")
+    if name in _DEFAULT_Q:
+        at = points_to_predict(_DEFAULT_Q[name] if q is None else q, "q")
         if ((at <= 0) | (at >= 1)).any():
             raise InputError(f"{name!r} needs q between 0 and 1, not {q!r:.60}.")
         if is_plain and not curves.has_cure:
@@ -175,11 +182,11 @@ def quantity_of(
             name, at, given, uncured, table, steps=curves.steps, end=curves.training.end
         )
     at = points_to_predict(np.inf if times is None else times)
-    if name in _COMPETING:
+    if name in _BY_STATE:
         return EventShares(
             name, at, given, events=curves.states if times is None else curves.events
         )
-    if name in ("restricted_mean", *_LIFETIME):
+    if name in ("restricted_mean", *_OF_A_LIFETIME):
         refuse_far_horizon(curves.training.background, at.max(), curves.training.end)
     if name in _PREDICTIONS:
         return Prediction(name, at, given, uncured, table)
@@ -200,7 +207,7 @@ def quantity_of(
             f"{name!r} compares the subjects with the general population, so fit the model with "
             "background=cm.LifeTable(rates).match(...)."
         )
-    return Loss(name, at, given, uncured, table=table)
+    return LifeLost(name, at, given, uncured, table=table)
 
 
 def _latest(asked: Quantity, estimates: Floats) -> float:

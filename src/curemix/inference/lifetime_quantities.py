@@ -23,10 +23,14 @@ from curemix.models.uncertainty import Function, Scale, bounded
 # Where an integral is cut, as shares of its span, and the nodes a piece. The cuts crowd towards
 # the start, where survival falls fastest.
 _Rule = tuple[Floats, int]
-_FINE, _ROUGH = (np.linspace(0, 1, 49) ** 3, 5), (np.linspace(0, 1, 17) ** 2.5, 4)
-_MOST_STEPS = 480
-_LIFETIMES = range(10, 101, 5)
-_FARTHEST = 1000
+_FINE_RULE, _ROUGH_RULE = (np.linspace(0, 1, 49) ** 3, 5), (np.linspace(0, 1, 17) ** 2.5, 4)
+# A step baseline with up to this many steps is integrated exactly, a piece for each.
+_EXACT_STEPS = 480
+# Horizons that look like a number of years.
+_USUAL_HORIZONS = range(10, 101, 5)
+# The longest horizon, in years or else in multiples of follow-up. Past it the quadrature's first
+# pieces would step over the curve.
+LONGEST_HORIZON = 1000
 
 
 def life_table_for(curves: FittedCurves, background: MatchedTable | None) -> MatchedTable | None:
@@ -48,18 +52,18 @@ def life_table_for(curves: FittedCurves, background: MatchedTable | None) -> Mat
 
 
 def refuse_far_horizon(table: MatchedTable | None, horizon: float, end: float) -> None:
-    """The grid spans the horizon, so beyond this its first cells would step over the curve."""
-    most = _FARTHEST * (end if table is None else 1 / table.years)
+    most = LONGEST_HORIZON * (end if table is None else 1 / table.years)
     if horizon > most:
         span = "times the follow-up" if table is None else "years"
         raise InputError(
-            f"A horizon can be at most {most:,g}, which is {_FARTHEST:,} {span}; not {horizon:g}."
+            f"A horizon can be at most {most:,g}, which is {LONGEST_HORIZON:,} {span}; "
+            f"not {horizon:g}."
         )
 
 
 def warn_of_unit(table: MatchedTable | None, horizon: float) -> None:
     """The result is in years, so a horizon is easily given in them too."""
-    if table is not None and table.unit != "years" and horizon in _LIFETIMES:
+    if table is not None and table.unit != "years" and horizon in _USUAL_HORIZONS:
         notify(
             f"Times are in {table.unit}, so this counts only the first "
             f"{horizon * table.years:.3g} years. For {horizon:g} years, give "
@@ -68,7 +72,7 @@ def warn_of_unit(table: MatchedTable | None, horizon: float) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loss(Quantity):
+class LifeLost(Quantity):
     """Life lost, or the crude probability of death: weights on 1 − R, for relative survival R."""
 
     table: MatchedTable
@@ -84,13 +88,13 @@ class Loss(Quantity):
         return self.at * self.table.years if self.name == "life_lost" else 0 * self.at + 1
 
     def exact(self, request: Request) -> Function:
-        return self._sum(request, _FINE)
+        return self._sum(request, _FINE_RULE)
 
     def rough(self, request: Request) -> Function:
-        return self._sum(request, _ROUGH)
+        return self._sum(request, _ROUGH_RULE)
 
     def scale(self, request: Request) -> Scale:
-        totals = [weights.sum(axis=1) for _, weights in self._weights(request, _FINE)]
+        totals = [weights.sum(axis=1) for _, weights in self._weights(request, _FINE_RULE)]
         return bounded(0.0, np.stack(totals, axis=1))
 
     def _sum(self, request: Request, rule: _Rule) -> Function:
@@ -161,13 +165,13 @@ class LifeYears(Quantity):
         return bounded(0.0, self.most)
 
     def exact(self, request: Request) -> Function:
-        return self._each(request, _FINE)
+        return self._each(request, _FINE_RULE)
 
     def rough(self, request: Request) -> Function:
-        return self._each(request, _ROUGH)
+        return self._each(request, _ROUGH_RULE)
 
     def mean(self, request: Request, shares: Floats) -> Function:
-        relative, kinds, expected, weights = self._parts(request, _ROUGH)
+        relative, kinds, expected, weights = self._parts(request, _ROUGH_RULE)
         alike = kinds == np.arange(kinds.max() + 1)[:, None]
         summed = (shares[:, None] * alike) @ expected
         return lambda curves: np.einsum("gkt,...kt->...gt", summed, relative(curves)) @ weights
@@ -214,7 +218,9 @@ class LifeYears(Quantity):
         (cuts, order), (horizons, points) = rule, np.split(self.at, [len(self.discounts)])
         turns = [*(self.waning or ()), *([] if self.cure_time is None else [self.cure_time])]
         end = (self.at if self.waning else horizons).max(initial=0.0)
-        steps = self.steps if rule is _FINE and len(self.steps) <= _MOST_STEPS else np.empty(0)
+        steps = (
+            self.steps if rule is _FINE_RULE and len(self.steps) <= _EXACT_STEPS else np.empty(0)
+        )
         edges = np.unique(np.minimum(np.concatenate([end * cuts, horizons, turns, steps]), end))
         (nodes,), (widths,) = quadrature(edges[None], order)
         times = np.concatenate([nodes, points, turns])

@@ -18,21 +18,20 @@ from curemix.models.curves import FittedCurves
 from curemix.models.request import Request
 from curemix.models.uncertainty import Estimand, Scale, Uncertainty, hull
 
+KINDS = ARM, DIFFERENCE, RATIO = 0, 1, 2
+# A mean is exact over all rows, but its draws are taken over representative ones: as many as this
+# many numbers a draw allow, and from 50 to 1,000.
+_NUMBERS_A_DRAW, _REPRESENTATIVE_ROWS = 10_000, (50, 1000)
+_SLICE_ROWS = 25_000
+# The step of the finite difference that gives each subject's influence on a contrast.
+_INFLUENCE_STEP = 1e-6
+
 
 def representatives(predictions: Floats, weights: Floats, count: int) -> Ints:
     """Rows of equal weight, evenly through the ranking of the predictions, so no kind is missed."""
     order = np.argsort(predictions)
     marks = (np.arange(count) + 0.5) / count * weights.sum()
     return np.asarray(order[np.searchsorted(np.cumsum(weights[order]), marks)])
-
-
-KINDS = ARM, DIFFERENCE, RATIO = 0, 1, 2
-
-# How a mean moves with the parameters is itself a mean, for which few rows do: as many as this
-# budget of numbers a draw allows, within these bounds.
-_BUDGET, _FEWEST_ROWS, _MOST_ROWS = 10_000, 50, 1000
-_SLICE_ROWS = 25_000
-_STEP = 1e-6
 
 
 class Means:
@@ -57,7 +56,9 @@ class Means:
         self.means = self.subjects.mean(self.rows)
 
         shares = np.bincount(kinds, self.subjects.weights) / self.subjects.weights.sum()
-        if len(shares) > (most := int(np.clip(_BUDGET // quantity.cost, _FEWEST_ROWS, _MOST_ROWS))):
+        if len(shares) > (
+            most := int(np.clip(_NUMBERS_A_DRAW // quantity.cost, *_REPRESENTATIVE_ROWS))
+        ):
             # Competing events' shares add up to 1, so the first value alone ranks the rows.
             picks = representatives(own[..., 0].mean(axis=1), shares, most)
             shares = np.bincount(picks, minlength=len(shares)) / most
@@ -128,13 +129,13 @@ class Means:
         )
 
     def _sampling_variance(self) -> Floats:
-        """On the scale, from each subject's pull on the means."""
-        scale, moved = self._scale, self.means + _STEP * (self.rows - self.means)
-        pulls = (scale.to(_contrasts(moved)) - scale.to(_contrasts(self.means))) / _STEP
+        """What the subjects' being a sample adds on the scale, from their influence functions."""
+        scale, moved = self._scale, self.means + _INFLUENCE_STEP * (self.rows - self.means)
+        pulls = (scale.to(_contrasts(moved)) - scale.to(_contrasts(self.means))) / _INFLUENCE_STEP
         return self.subjects.variance_from(np.where(np.isfinite(pulls), pulls, 0))
 
     def _p_values(self, estimate: Floats, limits: Floats, level: float) -> Floats:
-        """Wald's, from Wald's limits."""
+        """The p-values of Wald tests, read back from Wald limits."""
         centre, (lower, upper) = self._scale.to(estimate), self._scale.to(limits)
         clusters = self.curves.members[0].fit.clusters
         z = critical_value(level, clusters) * centre / (centre - np.where(centre > 0, lower, upper))

@@ -17,7 +17,8 @@ from curemix.inference.bootstrap import same_sums
 from curemix.models.curves import FittedCurves
 from curemix.models.training_data import pooled_rows
 
-_MOST_VALUES = 20
+# More values than this are taken for a measurement, of which the user must choose some.
+_MOST_ARMS = 20
 _CONTROL = re.compile(
     "(controls?|placebo|observation|comparator|soc|bsc|standard|usual|(best )?supportive)"
     "( of)?( care| therapy| treatment| arm| group)?"
@@ -112,15 +113,13 @@ def _population(
     known = dict(model.training.roles.columns).get("event")
     if known in frame.columns:  # only so that the account of rows left out counts their events
         event = is_event(frame[known], model.training.roles.event_value)
-    imputed = {name for one in model.members if one.options.imputes for name in one.columns}
-    whole = [name for one in model.members if not one.options.imputes for name in one.columns]
     return gather(
         frame,
         [*columns, *columns_used(matched, frame)],
         time=blank,
         event=event,
         drop_missing=model.training.roles.drop_missing,
-        imputed=imputed - {*whole, *matched},
+        imputed=model.imputed(columns) - set(matched),
         cluster=cluster,
         **weights,
     )
@@ -163,10 +162,10 @@ def _arms(
     elif reference is None:
         reference = next(iter(values), None)
     arms = list(dict.fromkeys(values))
-    if not 0 < len(arms) <= _MOST_VALUES or pd.isna(arms).any():
+    if not 0 < len(arms) <= _MOST_ARMS or pd.isna(arms).any():
         raise InputError(
             f"There are {len(arms):,} values of {treatment!r}: {listing(arms)}. Choose from 1 to "
-            f"{_MOST_VALUES} of them with values=[...]."
+            f"{_MOST_ARMS} of them with values=[...]."
         )
     for design in (part.design for one in model.encoders for part in one.parts):
         if any(pooled := pooled_rows(design, treatment, pd.Series(arms))):

@@ -25,7 +25,8 @@ from curemix.models.uncertainty import (
     bounded,
 )
 
-_GRID = 400
+# The times at which a curve is read, to find where its limits cross a level.
+_CROSSING_TIMES = 400
 
 
 @dataclass(frozen=True)
@@ -242,10 +243,13 @@ class Crossing(Quantity):
     def _grid(self) -> tuple[Floats, Floats]:
         """The ends of stretches within which a curve is straight. A single step has no width."""
         if not len(steps := self.steps):
-            spans = [(1e-9, 1e-3, 40), (1e-3, 10, _GRID - 80), (10, 1e6, 40)]
+            spans = [(1e-9, 1e-3, 40), (1e-3, 10, _CROSSING_TIMES - 80), (10, 1e6, 40)]
             grid = self.end * np.concatenate([np.geomspace(*one, endpoint=False) for one in spans])
             return np.append(0.0, grid[:-1]), grid
-        kept, tail = spread_ranks(len(steps), _GRID), steps[-1] * np.geomspace(1 + 1e-9, 1e3, 100)
+        kept, tail = (
+            spread_ranks(len(steps), _CROSSING_TIMES),
+            steps[-1] * np.geomspace(1 + 1e-9, 1e3, 100),
+        )
         edges = [steps[np.append(0, kept[:-1] + 1)], steps[-1:], tail[:-1]]
         return np.concatenate(edges), np.append(steps[kept], tail)
 

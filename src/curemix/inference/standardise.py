@@ -44,7 +44,7 @@ class Standardised(Printable):
 
     Each table has the columns ``quantity``, ``time`` (infinite for the cure fraction), ``value``
     (the treatment's, if there is one), any ``by``, ``estimate``, ``lower`` and ``upper``. Under a
-    stated tail, the contrasts that have Wald's limits also have his ``p``. For a model with
+    stated tail, the contrasts that have Wald limits also have a ``p``. For a model with
     ``expected_hazard``, the quantities are ``relative_survival`` and ``relative_restricted_mean``.
     Competing events have ``lifetime``, ``cumulative_incidence`` and ``survival``, by ``event``.
 

@@ -18,17 +18,29 @@ from curemix.errors import InputError, listing
 from curemix.fitting.latency.step import spread_ranks
 from curemix.likelihood.log_score import cell_scores
 from curemix.models.curves import FittedCurves, FittedModel
-from curemix.models.draws import Normal, cure_interval
+from curemix.models.draws import FINITE_DIFFERENCE, Normal, cure_interval
 from curemix.models.joined import JoinedCurves, JoinedFits
 from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.request import Request
 from curemix.models.summary import summary_blocks
 from curemix.models.uncertainty import Estimand, Uncertainty, own_uncertainty, uncertainty_by_kind
 
-# Nobody is left at this cumulative hazard, and a cap keeps differences finite.
-MOST_HAZARD = 1e3
+# Cumulative hazards are capped here, where survival is 0, so that their differences stay finite.
+_HAZARD_CAP = 1e3
 # In units of the follow-up's length, this time stands for infinity.
 _FOREVER = 1e30
+# Numbers in a batch of rows, and in the part of it that is worked on within the processor's cache.
+_BATCH_CELLS, _CACHED_CELLS = 2**19, 2**14
+# Grids of time, as the most steps that have a cell to themselves, and the cells for smooth hazards.
+_FINE_GRID, _MEDIUM_GRID, _COARSE_GRID = (2000, 400), (160, 96), (64, 48)
+# Past this many rows the medium grid is used, which moves a probability by about this much.
+_FINE_GRID_ROWS, _GRID_ERROR = 20_000, 1e-4
+_TYPICAL_ROWS = 200
+NET = (
+    "Net cure is the proportion who would never have that event if the competing events were "
+    "removed. It is not the proportion who stay event-free, and it assumes that the events are "
+    "independent given the covariates."
+)
 
 
 def just_before(steps: Floats) -> Floats:
@@ -60,8 +72,8 @@ class Grid:
         return type(self)(self.times[:count], self.is_step[:count])
 
 
-def states(grid: Grid, on_grid: Floats, times: Floats, at_times: Floats) -> Floats:
-    """Each event's cumulative incidence, then event-free survival, then the area under that.
+def integrate_hazards(grid: Grid, on_grid: Floats, times: Floats, at_times: Floats) -> Floats:
+    """Aalen–Johansen's product integral: each event's incidence, survival, and the area under that.
 
     ``on_grid`` and ``at_times`` are cumulative hazards by cause, subject and time. ``times`` has
     one row for all subjects, or one each.
@@ -93,15 +105,6 @@ def _cells(rises: Floats, is_step: Bools) -> tuple[Floats, Floats, Floats]:
     kept = np.where(is_step, np.maximum(1 - total, 0.0), np.exp(-total))
     each = np.where(is_step, 1 / np.maximum(total, 1.0), -np.expm1(-total) / total)
     return claims * each, kept, each
-
-
-_CELLS, _CACHED_CELLS = 2**19, 2**14
-_STEP = 1e-4
-# The most steps that have a cell to themselves, and the cells for smooth hazards.
-_FINE, _MEDIUM, _COARSE = (2000, 400), (160, 96), (64, 48)
-# For more rows the medium grid serves, which moves a probability by about this much.
-_MANY_ROWS, _ERROR = 20_000, 1e-4
-_TYPICAL_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,6 +159,9 @@ class CompetingCurves(JoinedCurves):
     def follow_up(self) -> None:
         return None  # each cause has its own
 
+    def cause_fits(self) -> dict[Any, FittedModel]:
+        return self.causes
+
     def with_members(self, members: Sequence[FittedCurves]) -> Self:
         causes = dict(zip(self.events, map(fitted_of, members), strict=True))
         return replace(self, causes=causes, lifetime=None, so_far=None)
@@ -194,7 +200,7 @@ class CompetingCurves(JoinedCurves):
             _cumulative_hazard(one, request, one.rounding.passed(times) if recorded else times)
             for one in self.members
         ]
-        return np.minimum(each, MOST_HAZARD)
+        return np.minimum(each, _HAZARD_CAP)
 
     def _event_coding(self, outcome: dict[str, Any]) -> dict[str, Any]:
         return {"censored": self.censored or None}
@@ -215,20 +221,20 @@ class CompetingCurves(JoinedCurves):
 
     @cached_property
     def _grid(self) -> Grid:
-        return self._grid_of(*(_COARSE if self.is_coarse else _FINE))
+        return self._grid_of(*(_COARSE_GRID if self.is_coarse else _FINE_GRID))
 
     def _grid_of(self, most: int, count: int, typical: Request | None = None) -> Grid:
         each = np.concatenate([one.steps for one in self.members])
         steps, causes = np.unique(each, return_counts=True)
-        # At a step that causes share, survival falls short of the product of theirs.
+        # Where several causes step at once, survival is less than the product of their own curves.
         kept = (causes > 1) & (not self.is_coarse)
         if typical is not None and kept.any():
-            kept[kept] = self._matter(steps[kept], typical)
+            kept[kept] = self._steps_that_matter(steps[kept], typical)
         kept[spread_ranks(len(steps), most)] = True
         return Grid.of(steps[kept], self.training.end, count)
 
-    def _matter(self, steps: Floats, typical: Request) -> Bools:
-        """All but the least of these steps, whose shortfalls for typical rows sum to `_ERROR`."""
+    def _steps_that_matter(self, steps: Floats, typical: Request) -> Bools:
+        """Which shared steps need their own cell. The rest add up to an error of `_GRID_ERROR`."""
         before, at = (
             self.cumulative_hazards(typical, one[None]) for one in (just_before(steps), steps)
         )
@@ -236,21 +242,21 @@ class CompetingCurves(JoinedCurves):
         pairs = (rises.sum(axis=0) ** 2 - (rises**2).sum(axis=0)) / 2
         shortfalls = pairs.sum(axis=0) / max(len(pairs), 1)
         order = np.argsort(shortfalls)
-        return np.asarray(np.cumsum(shortfalls[order])[np.argsort(order)] > _ERROR)
+        return np.asarray(np.cumsum(shortfalls[order])[np.argsort(order)] > _GRID_ERROR)
 
     def _states(self, request: Request, times: Floats, recorded: bool) -> Floats:
         frame = request.frame
-        if len(frame) > _MANY_ROWS and not self.is_coarse:
+        if len(frame) > _FINE_GRID_ROWS and not self.is_coarse:
             drawn = np.random.default_rng(0).choice(len(frame), _TYPICAL_ROWS, replace=False)
             typical = request.take(np.sort(drawn))
-            grid = self._grid_of(*_MEDIUM, replace(typical, given=None))
+            grid = self._grid_of(*_MEDIUM_GRID, replace(typical, given=None))
         else:
             grid = self._grid
         times = np.minimum(times, grid.times[-1])
         grid = grid.up_to(np.nanmax(times, initial=0.0))
         count = int(np.prod(self.axis))
         result = np.empty((len(self.causes) + 2, count, len(frame), times.shape[1]))
-        size = _CELLS * min(count, 8) // (count * (len(grid.times) + times.shape[1]))
+        size = _BATCH_CELLS * min(count, 8) // (count * (len(grid.times) + times.shape[1]))
         for rows in slices(len(frame), max(1, size)):
             part, own = request.take(rows), times if len(times) == 1 else times[rows]
             # Each draw of each subject is a row of its own.
@@ -262,7 +268,7 @@ class CompetingCurves(JoinedCurves):
             own, found = own if len(own) == 1 else np.tile(own, (count, 1)), []
             for few in slices(on_grid.shape[1], _CACHED_CELLS // len(grid.times) + 1):
                 when = own if len(own) == 1 else own[few]
-                found.append(states(grid, on_grid[:, few], when, at_times[:, few]))
+                found.append(integrate_hazards(grid, on_grid[:, few], when, at_times[:, few]))
             result[:, :, rows] = np.hstack(found).reshape(result[:, :, rows].shape)
         return result if self.axis else result[:, 0]
 
@@ -277,20 +283,20 @@ def _cumulative_hazard(cause: FittedModel, request: Request, times: Floats) -> F
     own, end = cause.evaluate(request, "cumulative_hazard", times), cause.training.end
     if cause.has_cure or cause.baseline.has_density or not (times > end).any():
         return own
-    # Steps stop with the data, which would cure everyone left. So the mean hazard goes on.
+    # A step baseline ends with the data, which would cure all left. So its mean hazard goes on.
     total = cause.evaluate(replace(request, given=None), "cumulative_hazard", np.full((1, 1), end))
     since = end if request.given is None else np.maximum(request.given, end)
-    return np.asarray(own + np.minimum(total, MOST_HAZARD) / end * np.maximum(times - since, 0.0))
+    return np.asarray(own + np.minimum(total, _HAZARD_CAP) / end * np.maximum(times - since, 0.0))
 
 
 def _moved_between(cause: FittedModel) -> FittedModel:
     covariance = Normal.of(cause).covariance
-    latency = cause.curves.latency.moved_between(covariance, _STEP)
+    latency = cause.curves.latency.moved_between(covariance, FINITE_DIFFERENCE)
     return cause.with_curves(replace(cause.curves, latency=latency))
 
 
 class JoinedCauses(JoinedFits[CompetingCurves]):
-    """Each cause is fitted with the others censored. How a value moves is seen on fewer cells."""
+    """The causes' errors are independent. Draws use the coarse grid, shifted to the estimate."""
 
     def stacks(self, n: int, rng: np.random.Generator) -> list[CompetingCurves]:
         return [replace(one, is_coarse=True) for one in super().stacks(n, rng)]
@@ -306,7 +312,7 @@ class JoinedCauses(JoinedFits[CompetingCurves]):
         middle, variance = scale.to(estimand.function(coarse)), estimand.variance
         for k, member in enumerate(coarse.members):
             moved = estimand.function(coarse.with_member(k, _moved_between(member)))
-            slope = (scale.to(moved) - middle) / _STEP
+            slope = (scale.to(moved) - middle) / FINITE_DIFFERENCE
             variance = variance + np.where(np.isfinite(slope), slope, 0.0) ** 2
         # With no ``times``, since an incidence rests on the hazards at all earlier ones.
         return self._limits_near(coarse, replace(estimand, times=None, variance=variance), level)
@@ -338,13 +344,6 @@ def share_scores(
         return np.where(happened, 1 - shares[sample.which, rows], shares[-1])
 
     return cell_scores(falling, cells, outcome, censoring)
-
-
-NET = (
-    "Net cure is the proportion who would never have that event if the competing events were "
-    "removed. It is not the proportion who stay event-free, and it assumes that the events are "
-    "independent given the covariates."
-)
 
 
 def cause_remark(model: FittedModel) -> str:

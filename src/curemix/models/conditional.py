@@ -9,8 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from curemix.arrays import Bools, Floats
-from curemix.likelihood import curves as paths
-from curemix.likelihood.curves import SubjectCurves
+from curemix.likelihood.curves import SubjectCurves, stretches
 from curemix.models.drawn_curves import DrawnSubjects
 
 Background: TypeAlias = Callable[[Floats], Floats]
@@ -18,9 +17,11 @@ Background: TypeAlias = Callable[[Floats], Floats]
 _gauss = cache(np.polynomial.legendre.leggauss)
 _NODES, _NODE_WEIGHTS = _gauss(10)
 # The integral is split where the latency's H has risen by these, so that each piece is gentle.
-_LEVELS = np.array([1e-6, 1e-4, 0.003, 0.03, 0.15, 0.5, 1.2, 2.5, 5.0, 10.0, 20.0])
+_HAZARD_RISES = np.array([1e-6, 1e-4, 0.003, 0.03, 0.15, 0.5, 1.2, 2.5, 5.0, 10.0, 20.0])
 # The general population's survival may bend anywhere, so it also gets evenly spaced pieces.
 _EVEN_CUTS = np.arange(1, 32) / 32
+# Shares of the horizon at which the gap between a draw's survival and the fit's is integrated.
+_DRAW_CUTS = np.linspace(0, 1, 17) ** 3
 
 
 def log_overall(
@@ -32,7 +33,7 @@ def log_overall(
 
 
 def quadrature(edges: Floats, order: int = 5) -> tuple[Floats, Floats]:
-    """Gauss's nodes and weights, a row for each row of edges."""
+    """Gauss–Legendre nodes and weights, a row for each row of edges."""
     places, weights = _gauss(order)
     half = np.diff(edges)[..., None] / 2
     nodes = edges[..., :-1, None] + half * (places + 1)
@@ -126,9 +127,9 @@ def _area_along_paths(
 ) -> Floats:
     """Row by row, and then gap by gap, since within each the covariates stand still."""
     curves, covariates = subjects.curves, subjects.covariates
-    stretches, count = paths.stretches(curves.timing, covariates), len(covariates)
+    count = len(covariates)
     total = np.zeros(count)
-    for owner, rows, since, until, offset, rate in stretches:
+    for owner, rows, since, until, offset, rate in stretches(curves.timing, covariates):
         left, right, scale = (
             np.broadcast_to(one, (count, 1))[owner] for one in (start, end, log_scale)
         )
@@ -147,10 +148,10 @@ def _pieces(
     if not (start < end).any():
         return
     latency, covariates = subjects.curves.timing, subjects.covariates
-    passed = latency.cumulative_hazard(covariates, start) + _LEVELS
+    passed = latency.cumulative_hazard(covariates, start) + _HAZARD_RISES
     waits = first_time(
         lambda wait: latency.cumulative_hazard(covariates, start + wait) >= passed,
-        (len(covariates), len(_LEVELS)),
+        (len(covariates), len(_HAZARD_RISES)),
         bits=15,
     )
     shares = np.concatenate([[0.0, 1.0], _EVEN_CUTS if even else []])
@@ -162,12 +163,8 @@ def _pieces(
             yield left, right
 
 
-# Where the gap between a draw and the fit is cut, to be integrated.
-_CUTS = np.linspace(0, 1, 17) ** 3
-
-
 @dataclass(frozen=True)
-class Outlook:
+class ConditionalCurves:
     """Times broadcast against a column of subjects. Call the methods with NumPy's warnings off.
 
     Attributes
@@ -215,7 +212,7 @@ class Outlook:
         if isinstance(self.subjects, DrawnSubjects):
             fitted, gaps = replace(self, subjects=self.subjects.fitted), []
             for end in horizons.T[:, :, None]:
-                nodes, widths = quadrature(since + np.maximum(end - since, 0) * _CUTS, 3)
+                nodes, widths = quadrature(since + np.maximum(end - since, 0) * _DRAW_CUTS, 3)
                 gaps.append((widths * (self.survival(nodes) - fitted.survival(nodes))).sum(axis=-1))
             means: Floats = fitted.restricted_mean(horizons) + np.stack(gaps, axis=-1)
             return means.clip(0, horizons)

@@ -5,10 +5,10 @@ Predictions, scores, plots, intervals and contrasts all go through `FittedCurves
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -44,15 +44,19 @@ from curemix.models.training_data import StandIns, TrainingData, late_spans
 from curemix.tail.follow_up import FollowUp
 from curemix.tail.verdict import Verdict
 
-# Up to this multiple of follow-up, models that fit the data hardly differ.
-_NEAR = 1.25
-# Beyond this multiple of follow-up, ageing can no longer be overlooked.
-_FAR = 3
-# Ageing tells within the first if the event is named as a death, and within the second on any.
-_DEATH_YEARS, _LIFETIME_YEARS = 5, 40
+# Up to this multiple of follow-up, models that fit the data hardly differ, so a stated tail gets no
+# caution.
+SAFE_EXTRAPOLATION = 1.25
+# Past this multiple of follow-up, a model with no life table is warned of ageing.
+AGEING_EXTRAPOLATION = 3
+# The years over which ageing starts to matter, if the event is named as a death.
+AGEING_YEARS_FOR_DEATH = 5
+# The same for any other event, which may still be cut short by death.
+AGEING_YEARS = 40
+Numbers = TypeVar("Numbers", float, "pd.Series[float]")
 _DEATH = "(?i)died|dea(d|th)"
-# A cure fraction below this, on a boundary, is on its way to zero.
-_NO_CURE = 1e-3
+# A cure fraction below this is taken to be on its way to the boundary at zero.
+NEGLIGIBLE_CURE = 1e-3
 
 
 class FittedCurves(ABC):
@@ -101,6 +105,12 @@ class FittedCurves(ABC):
             request, "survival", self.rounding.passed(times) if recorded else times
         )
         return np.array([1 - free, free])
+
+    def cause_fits(self) -> "dict[Any, FittedModel]":
+        """The fit of each of the `events`, for what refits it."""
+        raise InputError(
+            "This needs a fitted CureModel or CompetingEvents. Give one of its models_."
+        )
 
     def require_two_states(self, message: str) -> None:
         """Refuse with this message, for a job that has no meaning with several kinds of event."""
@@ -161,7 +171,7 @@ class FittedCurves(ABC):
     def tail_caution(self, reach: float) -> str:
         """What must be said of results up to this time, that take a doubtful tail as true."""
         follow_up, end = self.follow_up, self.training.end
-        if follow_up is None or reach <= _NEAR * end:
+        if follow_up is None or reach <= SAFE_EXTRAPOLATION * end:
             return ""
         lower, upper = follow_up.without_prior.limits()
         if Verdict(self.cure_fraction_, (lower, upper), follow_up, self.converged_).identified:
@@ -195,9 +205,9 @@ class FittedCurves(ABC):
         names = " ".join(map(str, [dict(data.roles.columns).get("event"), *self.events]))
         last = times.max(where=times < np.inf, initial=0)
         is_death = re.search(_DEATH, names)
-        unit, years = data.roles.time_unit, _DEATH_YEARS if is_death else _LIFETIME_YEARS
+        unit, years = data.roles.time_unit, AGEING_YEARS_FOR_DEATH if is_death else AGEING_YEARS
         is_long = last * years_in(unit) >= years if unit else is_death
-        if last <= _FAR * data.end or data.is_relative or not is_long:
+        if last <= AGEING_EXTRAPOLATION * data.end or data.is_relative or not is_long:
             return
         lead = f"Follow-up ended at {data.roles.when(data.end)}, and this model has no life table"
         until = data.roles.when(last)
@@ -245,16 +255,18 @@ class FittedCurves(ABC):
         for options in (one.options for one in self.members):
             if not options.has_cure and options.incidence is not None:
                 columns += columns_used(options.incidence, frame)
-        complete = [name for one in self.members if not one.options.imputes for name in one.columns]
-        imputed = (
-            set(columns) - set(complete) if any(one.options.imputes for one in self.members) else ()
-        )
+        imputed = self.imputed(columns)
         sample = gather(frame, columns, y, events=self.events, imputed=imputed, **usual | outcome)
         if self.training.is_relative and sample.outcome.expected_hazard is None:
             raise InputError(
                 "This model is of relative survival, so these rows need expected_hazard= too."
             )
         return sample
+
+    def imputed(self, columns: Iterable[str]) -> set[str]:
+        """Those of these columns that may have gaps: every member that reads them fills them."""
+        complete = [one.columns for one in self.members if not one.options.imputes]
+        return set(columns).difference(*complete) if len(complete) < len(self.members) else set()
 
     def _event_coding(self, outcome: dict[str, Any]) -> dict[str, Any]:
         """What the fit was told of the event column's values, if this is the same column."""
@@ -362,11 +374,11 @@ class Estimates:
         return dict(self._fitted.fit.settings)
 
 
-def aic(log_likelihood: float, k: float) -> float:
+def aic(log_likelihood: Numbers, k: Numbers) -> Numbers:
     return 2 * k - 2 * log_likelihood
 
 
-def bic(log_likelihood: float, k: float, n: float) -> float:
+def bic(log_likelihood: Numbers, k: Numbers, n: float) -> Numbers:
     return k * float(np.log(n)) - 2 * log_likelihood
 
 
@@ -391,6 +403,9 @@ class FittedModel(Estimates, FittedCurves):
     @property
     def members(self) -> tuple[Self]:
         return (self,)
+
+    def cause_fits(self) -> "dict[Any, FittedModel]":
+        return {EVENT: self}
 
     @property
     def curves(self) -> Curves:
@@ -510,7 +525,7 @@ def boundary_remedy(model: FittedModel) -> str:
 
 
 def _boundary_advice(model: FittedModel, terms: tuple[str, ...]) -> str:
-    if model.has_cure and model.cure_fraction_ < _NO_CURE:
+    if model.has_cure and model.cure_fraction_ < NEGLIGIBLE_CURE:
         return (
             "The likelihood is highest with nobody cured: this latency explains the data without "
             "a cure fraction. Compare structure='none', and other baselines."

@@ -19,11 +19,15 @@ from curemix.likelihood.curves import Curves, SubjectCurves
 # Positive values of some subjects under some curves, a row a subject.
 Measure: TypeAlias = Callable[[SubjectCurves], Floats]
 
-_STEP, _LAST_EDGES = 1e-5, 5
+# The step of the finite differences that linearise a fit, as a shift of its parameters.
+_LINEARISING_STEP = 1e-5
+# How many of a step baseline's last edges rest on few subjects.
+_LAST_EDGES = 5
 # Nobody is left at this cumulative hazard, and a cap keeps differences finite.
 MOST_HAZARD = 700.0
-# The weight of a subject's late hazard in their share of the tail, beside the model's own tail.
-_LATE_WEIGHT = 0.3
+# A subject's share of the tail is the model's own chance of a later event, plus this much of their
+# hazard late in follow-up. It was set on simulated trials with right and wrong formulas.
+LATE_HAZARD_WEIGHT = 0.3
 
 
 class Stack(ABC):
@@ -113,8 +117,12 @@ class Linearised(Shifted):
             lengths = np.maximum(np.linalg.norm(self.shifts, axis=1, keepdims=True), 1e-300)
             directions, mix = self.shifts / lengths, np.diagflat(lengths)
         centre = measure(fitted.of(covariates))
-        moved = [measure(fitted.moved(_STEP * one).of(covariates)) for one in directions]
-        slopes = np.nan_to_num(np.log(np.array(moved) / centre) / _STEP, posinf=0, neginf=0)
+        moved = [
+            measure(fitted.moved(_LINEARISING_STEP * one).of(covariates)) for one in directions
+        ]
+        slopes = np.nan_to_num(
+            np.log(np.array(moved) / centre) / _LINEARISING_STEP, posinf=0, neginf=0
+        )
         if self.returns is not None:
             centre = measure(
                 replace(fitted, incidence=fitted.incidence.moved(self.returns)).of(covariates)
@@ -163,8 +171,8 @@ def late_events(subjects: SubjectCurves, span: Floats) -> Floats:
 
 
 def tail_shares(late: Floats) -> Floats:
-    """Those who still have events at the end are the ones to have more afterwards."""
-    return np.asarray(_LATE_WEIGHT * late[..., 1:2] + late[..., 2:] + 1e-12)
+    """Each subject's share of the hazard after follow-up, from their `late_events`."""
+    return np.asarray(LATE_HAZARD_WEIGHT * late[..., 1:2] + late[..., 2:] + 1e-12)
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,28 @@ from curemix.models.uncertainty import (
 from curemix.tail.posterior import DRAWS
 from curemix.tail.verdict import Verdict
 
+# The step of the delta method's finite differences, in standard errors.
+FINITE_DIFFERENCE = 1e-4
+# The draws and subjects on which normality is probed, and the most steps that refit a draw.
+_PROBE_DRAWS, _PROBE_SUBJECTS, _REFIT_STEPS = 40, 8, 12
+# A draw that is within this many standard errors of its target is left there.
+_REFIT_TOLERANCE = 0.1
+# Steps along a flat direction of the likelihood, in standardised parameters. The short one tells
+# whether a value moves at all, and the long ones lead back from an estimate at infinity.
+_SHORT_STEP, _LONG_STEPS = 0.01, (-40.0, -10.0, 10.0, 40.0)
+_LEAST_SLOPE = 1e-3
+# When normal draws put survival this many standard errors from its linear approximation, the delta
+# method no longer agrees with the draws.
+DELTA_METHOD_GAP = 0.25
+# At this many, normal draws are of no use even under a stated tail.
+NORMAL_DRAWS_GAP = 1.0
+# Multiples of follow-up at which a family's own tail is probed.
+_PROBED_MULTIPLES = np.array([1.5, 3.0, 10.0])
+NOT_NORMAL = (
+    "Normal draws of this fit would give curves far from the data, as they do near a boundary. "
+    "Its draws follow the likelihood instead."
+)
+
 
 def with_tails(
     model: FittedModel, stack: Stack, rng: np.random.Generator
@@ -96,12 +118,6 @@ def _shared_hazard(survival: Floats, shares: Floats, weights: Floats) -> Floats:
     return np.minimum(hazard, 1e100)
 
 
-_STEP = 1e-4
-_TRIED, _SUBJECTS, _MOST_ROUNDS = 40, 8, 12
-# A draw that is within this many standard errors of its target is left there.
-_SETTLED = 0.1
-
-
 class Probes:
     """A few stand-ins' log cumulative hazards at some times, as functions of normal deviates.
 
@@ -110,10 +126,10 @@ class Probes:
 
     def __init__(self, model: FittedModel, root: Floats, times: Floats) -> None:
         everyone = model.stand_ins.covariates
-        self._covariates = everyone.take(evenly(np.arange(len(everyone)), _SUBJECTS))
+        self._covariates = everyone.take(evenly(np.arange(len(everyone)), _PROBE_SUBJECTS))
         self._curves, self._root, self._times = model.curves, root, times[None]
-        self._centre, *near = self._values(_STEP * np.eye(len(root) + 1, len(root), -1))
-        slopes = (np.array(near) - self._centre) / _STEP
+        self._centre, *near = self._values(FINITE_DIFFERENCE * np.eye(len(root) + 1, len(root), -1))
+        slopes = (np.array(near) - self._centre) / FINITE_DIFFERENCE
         self._errors = np.linalg.norm(slopes, axis=0).clip(1e-6) * np.sqrt(len(self._centre))
         self.slopes: Floats = slopes / self._errors
 
@@ -122,7 +138,7 @@ class Probes:
 
     def gap(self) -> float:
         """How far the worst tenth of normal draws fall from where the slopes would put them."""
-        normals = normal_scores(_TRIED, len(self._root), np.random.default_rng(0))
+        normals = normal_scores(_PROBE_DRAWS, len(self._root), np.random.default_rng(0))
         gaps = np.linalg.norm(self.moved(normals) - normals @ self.slopes, axis=1)
         return float(np.quantile(gaps, 0.9))
 
@@ -135,19 +151,21 @@ class Probes:
         targets, points, size = normals @ self.slopes, 0 * normals, normals.shape[1]
         gaps, damping = targets.copy(), np.full(len(points), 1e-4)
         moving, trial = np.arange(len(points)), normals
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_REFIT_STEPS):
             left = targets[moving] - self.moved(trial)
             before, after = (np.linalg.norm(one, axis=1) for one in (gaps[moving], left))
             better = after < before
             points[moving[better]], gaps[moving[better]] = trial[better], left[better]
             damping[moving] *= np.where(better, 0.3, 10)
-            moving = moving[~(better & (np.minimum(after, before - after) < _SETTLED / 10))]
-            moving = moving[np.linalg.norm(gaps[moving], axis=1) > _SETTLED]
+            moving = moving[~(better & (np.minimum(after, before - after) < _REFIT_TOLERANCE / 10))]
+            moving = moving[np.linalg.norm(gaps[moving], axis=1) > _REFIT_TOLERANCE]
             if not len(moving):
                 break
-            near = self.moved((points[moving, None] + _STEP * np.eye(size)).reshape(-1, size))
+            near = self.moved(
+                (points[moving, None] + FINITE_DIFFERENCE * np.eye(size)).reshape(-1, size)
+            )
             here = (targets - gaps)[moving, None]
-            slopes = np.nan_to_num((near.reshape(len(moving), size, -1) - here) / _STEP)
+            slopes = np.nan_to_num((near.reshape(len(moving), size, -1) - here) / FINITE_DIFFERENCE)
             squares = slopes @ slopes.mT + damping[moving, None, None] * np.eye(size)
             trial = (
                 points[moving] + np.linalg.solve(squares, slopes @ gaps[moving, :, None])[..., 0]
@@ -161,20 +179,6 @@ class Probes:
         stack = Shifted(self._curves, normals @ self._root.T)
         with np.errstate(all="ignore"):
             return stack.under(measure, self._covariates, self._times).reshape(len(normals), -1)
-
-
-# Along a flat direction, in standardised parameters. The far ones lead back from infinity.
-_NEAR, _FAR = 0.01, (-40.0, -10.0, 10.0, 40.0)
-_LEAST_SLOPE = 1e-3
-# The `Probes.gap` at which the delta method begins to differ from the draws, and at which normal
-# draws are of no use.
-_CURVED, _STRAYED = 0.25, 1.0
-# Multiples of follow-up at which a family's own tail is probed.
-_LATER = np.array([1.5, 3.0, 10.0])
-NOT_NORMAL = (
-    "Normal draws of this fit would give curves far from the data, as they do near a boundary. "
-    "Its draws follow the likelihood instead."
-)
 
 
 @dataclass
@@ -213,7 +217,7 @@ class Normal(Uncertainty):
             return np.asarray(seen & (self._way_back is None))
         # A stated tail has Wald's limits, unless the draws show that they would mislead.
         gap = self._later_gap if model.curves.latency.takes_stacks else 0.0
-        is_linear = np.isinf(reach) | (gap < _CURVED)
+        is_linear = np.isinf(reach) | (gap < DELTA_METHOD_GAP)
         return np.asarray(seen | (self.is_unbounded or (is_linear & (not self.strays))))
 
     def cure_limits(self, level: float) -> Floats:
@@ -267,7 +271,10 @@ class Normal(Uncertainty):
         return self.curves.fit.uncertainty.way_back if self.curves.doubts_tail else None
 
     def _returns(self, n: int, rng: np.random.Generator) -> Floats | None:
-        """Half the draws stay on the incidence's boundary. The rest lose half a chi-square."""
+        """Shifts of an incidence on its boundary, by the half-and-half mixture of chi-squares.
+
+        Half the draws stay there. The others move in until the deviance is a chi-square draw.
+        """
         if (way_back := self._way_back) is None:
             return None
         deviates = normal_scores(n, 1, rng)
@@ -277,7 +284,7 @@ class Normal(Uncertainty):
     @cached_property
     def strays(self) -> bool:
         """Whether plain normal draws would put survival during follow-up far from the data."""
-        limit = _CURVED if self.curves.doubts_tail else _STRAYED
+        limit = DELTA_METHOD_GAP if self.curves.doubts_tail else NORMAL_DRAWS_GAP
         return not self._during.gap() < limit
 
     @cached_property
@@ -286,7 +293,9 @@ class Normal(Uncertainty):
 
     @cached_property
     def _later_gap(self) -> float:
-        return Probes(self.curves, self._whole_root, self.curves.training.end * _LATER).gap()
+        return Probes(
+            self.curves, self._whole_root, self.curves.training.end * _PROBED_MULTIPLES
+        ).gap()
 
     @property
     def _times(self) -> Floats:
@@ -297,9 +306,9 @@ class Normal(Uncertainty):
         return np.unique(np.append([first / 16, first / 4], cells[cells > 0]))
 
     def delta_limits(self, estimand: Estimand, level: float) -> Floats:
-        """They take in whatever the value can become along a flat direction.
+        """Wald limits, widened to whatever the value can become where the likelihood is flat.
 
-        This is waived for a value that the data have observed, unless it moves with the first step.
+        A value within follow-up is not widened, unless a short step along that direction moves it.
         """
         model, scale, variance = self.curves, estimand.scale, estimand.variance
 
@@ -316,10 +325,10 @@ class Normal(Uncertainty):
         low = high = estimate = estimand.function(model)
         centre, observed = scale.to(estimate), estimand.reach <= model.training.end
         for direction in self._root(estimand.times).T:
-            variance = variance + slope(direction, _STEP) ** 2
+            variance = variance + slope(direction, FINITE_DIFFERENCE) ** 2
         for direction in model.fit.uncertainty.flat.T if self.is_unbounded else ():
-            pinned = observed & (np.abs(slope(direction, _NEAR)) < _LEAST_SLOPE)
-            for step in _FAR:
+            pinned = observed & (np.abs(slope(direction, _SHORT_STEP)) < _LEAST_SLOPE)
+            for step in _LONG_STEPS:
                 far = np.where(pinned, estimate, moved(step * direction))
                 low, high = np.fmin(low, far), np.fmax(high, far)
         reach = critical_value(level, model.fit.clusters) * np.sqrt(variance)
@@ -399,7 +408,7 @@ def _of_one_fit(model: FittedModel) -> Uncertainty:
 def cure_interval(
     curves: FittedCurves, uncertainty: Uncertainty | None = None
 ) -> tuple[float, float]:
-    """The posterior's own, for a fit that has no draws and no Wald limits."""
+    """The cure fraction's 95% interval. With no draws or Wald limits, it is the posterior's."""
     cure, limits, follow_up = curves.cure_fraction_, np.full(2, np.nan), curves.follow_up
     if not curves.has_cure:
         return np.nan, np.nan

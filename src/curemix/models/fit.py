@@ -28,6 +28,12 @@ from curemix.models.specification import TAILS, Specification
 from curemix.models.training_data import describe, preparation_notes
 from curemix.parallel import one_thread
 
+# The data rule out a way of rounding whose log-likelihood is this far below another's. That is a
+# likelihood ratio of 20, or strong evidence by Kass and Raftery (1995).
+ROUNDING_EVIDENCE = 3.0
+# The rows on which the ways of rounding are compared: enough to tell by, and quick to fit.
+ROUNDING_ROWS = 5000
+
 
 def fit_model(options: Specification, sample: Sample, *, as_read: bool = False) -> FittedModel:
     """Fit to checked rows, with no warning. ``as_read`` takes their rounding as settled."""
@@ -212,12 +218,6 @@ def _idle(options: Specification, problem: Problem, encoder: Encoder) -> Iterato
         yield "rounding", "only_order"
 
 
-# The data rule out a reading whose log-likelihood is this far below another's.
-_RULED_OUT = 3.0
-# Enough to tell by, and few enough to cost little.
-_ROUNDING_ROWS = 5000
-
-
 def ask_for_rounding(problem: Problem) -> None:
     """Stop if a rounding that the data allow moves a ratio by more than its standard error."""
     baseline, outcome, rounding = problem.baseline, problem.outcome, problem.outcome.rounding
@@ -227,18 +227,19 @@ def ask_for_rounding(problem: Problem) -> None:
     has_zeros = outcome.subjects.counts @ (outcome.event & (outcome.time <= rounding.zero)) > 1
     baseline = baseline if baseline.maximises_likelihood else BASELINES["weibull"]
     problem = replace(problem, baseline=baseline, tail=None, external=None)
-    if len(outcome) > _ROUNDING_ROWS:
-        problem = problem.take(*by_time(outcome, _ROUNDING_ROWS))
+    if len(outcome) > ROUNDING_ROWS:
+        problem = problem.take(*by_time(outcome, ROUNDING_ROWS))
     own = search(problem)
     slopes, uncertainty = own.surface.slopes(1), measure_uncertainty(own, covariance=True)
     errors = uncertainty.standard_errors(np.eye(own.surface.size)[slopes])
     for way in ("down", "nearest"):
-        other = search(_read(problem, LAGS[way] * rounding.step), own.curves).optimum
+        other = search(_as_intervals(problem, LAGS[way] * rounding.step), own.curves).optimum
         lead = other.value - own.optimum.value
         moves = (np.abs(other.point[slopes] - own.optimum.point[slopes]) > errors).any()
         # The default gives all the uncured one chance of an event at 0, which may be ruled out.
-        if (has_zeros and (moves or lead > _RULED_OUT)) or (
-            moves and (lead > -_RULED_OUT or _wider_family_allows(problem, way, own.optimum.value))
+        if (has_zeros and (moves or lead > ROUNDING_EVIDENCE)) or (
+            moves
+            and (lead > -ROUNDING_EVIDENCE or _wider_family_allows(problem, way, own.optimum.value))
         ):
             raise InputError(
                 f"Times are in steps of {rounding.step:.4g}, and the latency's coefficients depend "
@@ -251,11 +252,13 @@ def ask_for_rounding(problem: Problem) -> None:
 def _wider_family_allows(problem: Problem, way: str, own: float) -> bool:
     """A family that the data reject, whose log-likelihood is ``own``, rules no rounding out."""
     wider = replace(problem, baseline=BASELINES["gengamma"])
-    other = search(_read(wider, LAGS[way] * problem.outcome.rounding.step)).optimum.value
-    return other - own > _RULED_OUT and other - search(wider).optimum.value > -_RULED_OUT
+    other = search(_as_intervals(wider, LAGS[way] * problem.outcome.rounding.step)).optimum.value
+    return (
+        other - own > ROUNDING_EVIDENCE and other - search(wider).optimum.value > -ROUNDING_EVIDENCE
+    )
 
 
-def _read(problem: Problem, lag: float) -> Problem:
+def _as_intervals(problem: Problem, lag: float) -> Problem:
     """As intervals. A censored row lasts its whole step, so that likelihoods can be compared."""
     outcome, own = problem.outcome, problem.outcome.rounding
     spans = replace(outcome, rounding=replace(own, lag=lag, instant=False)).unrounded()

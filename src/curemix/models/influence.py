@@ -16,10 +16,13 @@ from curemix.fitting.latency import resolve_baseline
 from curemix.models.fit import fit_model
 from curemix.models.specification import Specification
 
-# With more coefficients than this in a part, a column is judged on its own.
-_WIDEST = 30
-_MOST_SHIFT = 1.0  # in standard errors: the usual cut-off for DFBETAS
-_MOST_ERROR_RATIO = 2.0
+# With more coefficients than this in a part, a far value's column is refitted on its own.
+_WIDEST_REFIT = 30
+# A far value is refused if it moves a coefficient by this many standard errors: the usual cut-off
+# for DFBETAS.
+INFLUENCE_SHIFT = 1.0
+# It is also refused if it changes a standard error by this factor.
+INFLUENCE_ERROR_RATIO = 2.0
 
 
 def refuse_deciding_values(options: Specification, sample: Sample) -> None:
@@ -64,7 +67,7 @@ def _change(options: Specification, sample: Sample, name: str, far: Bools) -> st
         matrix = design.matrix(frame)
         places = [k for term in design.terms if name in term.columns for k in term.positions]
         own |= {design.names[k] for k in places}
-        if options.penalty is None and len(design.names) <= _WIDEST:
+        if options.penalty is None and len(design.names) <= _WIDEST_REFIT:
             places = list(range(len(design.names)))
         parts[part] = [design.names[k] for k in places]
         columns |= {design.names[k]: matrix[:, k] for k in places}
@@ -79,8 +82,8 @@ def _change(options: Specification, sample: Sample, name: str, far: Bools) -> st
     rest = rest[[bool({term, term.partition(": ")[2]} & own) for _, term in rest.index]]
     every = every.loc[rest.index]
     shift = (every["estimate"] - rest["estimate"]).abs() / rest["se"]
-    steady = (every["se"] / rest["se"]).between(1 / _MOST_ERROR_RATIO, _MOST_ERROR_RATIO)
-    decided = shift[np.isfinite(rest["se"]) & ((shift > _MOST_SHIFT) | ~steady)]
+    steady = (every["se"] / rest["se"]).between(1 / INFLUENCE_ERROR_RATIO, INFLUENCE_ERROR_RATIO)
+    decided = shift[np.isfinite(rest["se"]) & ((shift > INFLUENCE_SHIFT) | ~steady)]
     if decided.empty:
         return None
     at: Any = decided.idxmax()

@@ -18,8 +18,16 @@ from curemix.data.life_table import MatchedTable
 from curemix.data.subsamples import slices
 from curemix.errors import InputError, unknown
 from curemix.likelihood.curves import Curves
-from curemix.models.conditional import Background, Outlook
+from curemix.models.conditional import Background, ConditionalCurves
 from curemix.models.drawn_curves import DrawnCurves
+
+T = TypeVar("T")
+# The times for a quantity that needs none, such as cure.
+ORIGIN = np.zeros((1, 1))
+_ENCODED_ROWS = 2**14
+# Numbers in a batch of predictions, and in a batch of a stack of draws.
+_PREDICTED_CELLS, _STACKED_CELLS = 2**15, 2**21
+_KEPT_ENCODINGS = 4
 
 
 def as_times(values: ArrayLike, name: str, *, gaps: bool = False) -> Floats:
@@ -112,14 +120,6 @@ def _numbers(values: Any, name: str) -> Floats:
     raise InputError(f"{name} must be numbers, not {shown!r:.60}.")
 
 
-T = TypeVar("T")
-# The times for a quantity that needs none, such as cure.
-ORIGIN = np.zeros((1, 1))
-_ENCODED_ROWS = 2**14
-_CELLS, _STACKED_CELLS = 2**15, 2**21
-_KEPT_ENCODINGS = 4
-
-
 @dataclass(frozen=True)
 class Request:
     """Whom a prediction is for. ``given`` has one row for all subjects, or one each.
@@ -180,7 +180,7 @@ def evaluate(
     draws = curves.axis if isinstance(curves, DrawnCurves) else ()
     result = np.empty((*draws, len(request.frame), times.shape[1]))
     depth = 1 if request.history is None else 1 + len(request.history.spans) // len(request.frame)
-    size = max(1, _CELLS // (depth * max(times.shape[1], cost)))
+    size = max(1, _PREDICTED_CELLS // (depth * max(times.shape[1], cost)))
     if draws:  # its directions are evaluated once a batch, so that is larger
         size = max(1, _STACKED_CELLS // (draws[0] * max(times.shape[1], min(cost, 48), 4)))
     for rows, covariates, missing in _batches(encoder, request, size):
@@ -194,8 +194,12 @@ def evaluate(
             unknown = unknown | np.isnan(peers.age)
         with np.errstate(all="ignore"):
             subjects = curves.of(covariates, uncured=request.uncured)
-            outlook = Outlook(subjects, given, peers.survival if peers else request.background)
-            values = outlook.cure() if quantity == "cure" else getattr(outlook, quantity)(own)
+            conditional = ConditionalCurves(
+                subjects, given, peers.survival if peers else request.background
+            )
+            values = (
+                conditional.cure() if quantity == "cure" else getattr(conditional, quantity)(own)
+            )
             if peers is not None and quantity == "hazard":
                 values = values + peers.hazard(own) * (1 if given is None else own >= given)
         result[..., rows, :] = np.where(unknown, np.nan, values)

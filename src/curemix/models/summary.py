@@ -20,8 +20,25 @@ from curemix.models.coefficients import terms_with_ratios, weibull_hazard_ratios
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.draws import cure_interval, verdict_of
 
-# A registry is large, and no curve is exactly right.
-_CONFLICT = 1e-3
+# The p-value below which a fit is said to conflict with external counts. It is strict, since a
+# registry is large and no curve is exactly right.
+EXTERNAL_CONFLICT_P = 1e-3
+_OUTCOME_SENTENCES = {
+    "upper": "Some events are known only to lie in an interval.",
+    "entry": "Late entry is allowed for.",
+    "expected_hazard": "Survival is relative to the general population's.",
+}
+_TAIL_SENTENCES = {
+    "auto": "Tail: uncertain. Intervals and draws allow for events after follow-up.",
+    "held": (
+        "Tail: uncertain. The mean cure fraction is held at its posterior mean, and intervals "
+        "and draws allow for events after follow-up."
+    ),
+    "zero": "Tail: zero. Subjects still event-free when the events end are treated as cured.",
+    "exponential": "Tail: exponential. Events continue after the last one observed.",
+    "family": "Tail: the baseline's own, which is taken as true.",
+}
+_COEFFICIENTS_LISTED = 40
 
 
 def external_chances(curves: Curves, rows: ExternalRows) -> Floats:
@@ -58,32 +75,15 @@ def external_agreement(model: FittedModel, counts: External) -> tuple[float, str
         f"(deviance {2 * terms.sum():.0f} on {len(seen)} intervals): check their time unit and "
         "that they are of like patients"
     )
-    is_bad = special.chdtrc(len(seen), 2 * terms.sum()) < _CONFLICT
+    is_bad = special.chdtrc(len(seen), 2 * terms.sum()) < EXTERNAL_CONFLICT_P
     return float(expected.sum()), conflict if is_bad else ""
-
-
-_OUTCOMES = {
-    "upper": "Some events are known only to lie in an interval.",
-    "entry": "Late entry is allowed for.",
-    "expected_hazard": "Survival is relative to the general population's.",
-}
-_TAILS = {
-    "auto": "Tail: uncertain. Intervals and draws allow for events after follow-up.",
-    "held": (
-        "Tail: uncertain. The mean cure fraction is held at its posterior mean, and intervals "
-        "and draws allow for events after follow-up."
-    ),
-    "zero": "Tail: zero. Subjects still event-free when the events end are treated as cured.",
-    "exponential": "Tail: exponential. Events continue after the last one observed.",
-    "family": "Tail: the baseline's own, which is taken as true.",
-}
 
 
 def data_sentences(model: FittedModel) -> list[str]:
     data = model.training
     sentences = [f"{data.subjects:,.0f} subjects, {counted(data.events, 'event')}."]
     sentences += [data.omitted.sentence(data.roles.unit)] if data.omitted.rows else []
-    sentences += [_OUTCOMES[role] for role in data.special]
+    sentences += [_OUTCOME_SENTENCES[role] for role in data.special]
     if table := data.background:
         sentences.append(
             f"Expected mortality comes from {table}. Times are in {table.unit}, and predictions "
@@ -176,9 +176,9 @@ def _without_cure(model: FittedModel) -> str:
 def tail_sentences(model: FittedModel) -> list[str]:
     follow_up, term, sentences = model.fit.follow_up, model.curves.term, []
     if model.doubts_tail:
-        sentences.append(_TAILS["held" if model.tail_ == "auto" else "auto"])
+        sentences.append(_TAIL_SENTENCES["held" if model.tail_ == "auto" else "auto"])
     elif model.has_cure:
-        sentences.append(_TAILS[model.tail_ or "family"])
+        sentences.append(_TAIL_SENTENCES[model.tail_ or "family"])
     if term < np.inf:
         sentences.append(f"No event comes after {model.training.roles.when(term)}.")
         if model.curves.continuation is None:
@@ -312,9 +312,6 @@ def single_effects(model: FittedModel, table: pd.DataFrame, top: int) -> pd.Data
     return pd.concat(parts) if parts else table
 
 
-_MOST_ROWS = 40
-
-
 @dataclass(frozen=True, repr=False)
 class Summary(Printable):
     """What a model's ``summary`` returns. It prints as text, or as HTML in a notebook."""
@@ -391,11 +388,11 @@ def _coefficients(
 ) -> Iterator[Block]:
     """A part's estimates and these terms' ratios; of a long table, the first that are not 0."""
     count = len(table)
-    if count > _MOST_ROWS:
+    if count > _COEFFICIENTS_LISTED:
         table = table[table["estimate"] != 0]
         # One category's levels must not crowd out the other terms.
         own_term = table.index.str.replace(r"\[.*?\]", "", regex=True)
-        table = table.groupby(own_term).head(_MOST_ROWS // 4).head(_MOST_ROWS)
+        table = table.groupby(own_term).head(_COEFFICIENTS_LISTED // 4).head(_COEFFICIENTS_LISTED)
     if log_ratios and terms:
         # The limits are given once, where they are easiest to read.
         table = table.drop(columns=["lower", "upper"])

@@ -24,9 +24,17 @@ from curemix.likelihood.log_score import score_cells
 from curemix.likelihood.notes import Note
 from curemix.models.drawn_curves import Measure, Stack, late_events
 
-_MOST, _FEWEST_ROWS, _MOST_NUMBERS = 32, 10, 50_000
-# A departure that shows in the late events is taken to grow this many times in the tail.
-_GROWTH = 3.0
+# How many average subjects stand in for the training rows in the draws of the cure fraction.
+STAND_INS = 32
+# Each is the mean of at least this many rows, so that a saved model discloses none.
+ROWS_PER_STAND_IN = 10
+# A wide model has fewer, so that they hold no more than this many numbers.
+_STAND_IN_NUMBERS = 50_000
+# A departure from the model that shows in the late events is taken to be this many times as large
+# in the tail. It was set on simulated trials whose latency formula lacks a delay.
+TAIL_DEPARTURE_GROWTH = 3.0
+# That departure is estimated only for an incidence of up to this many columns.
+TAIL_DEPARTURE_COLUMNS = 30
 
 
 @dataclass(frozen=True)
@@ -53,7 +61,12 @@ class StandIns:
         survival = values[:, 0] = np.exp(-values[:, 0])
         columns = sum(matrix.shape[1] for matrix in covariates.matrices)
         count = (
-            min(_MOST, outcome.subjects.count // _FEWEST_ROWS, _MOST_NUMBERS // (columns + 1)) or 1
+            min(
+                STAND_INS,
+                outcome.subjects.count // ROWS_PER_STAND_IN,
+                _STAND_IN_NUMBERS // (columns + 1),
+            )
+            or 1
         )
         key = survival + 2 * (fit.follow_up.cohorts.of(covariates) if fit.follow_up else 0)
         if fit.curves.latency.baseline.strata is not None:  # a mean of strata is in none
@@ -74,7 +87,7 @@ class StandIns:
     def around_the_mean(cls, fit: Fit, names: list[tuple[str, ...]], end: float) -> Self:
         """For a model that was saved without any: a standard deviation to each side."""
         every = list(dict.fromkeys(name for part in names for name in part))
-        steps = np.eye(min(len(every), _MOST // 2) or 1, len(every))
+        steps = np.eye(min(len(every), STAND_INS // 2) or 1, len(every))
         rows = np.vstack([steps, -steps])
         incidence, latency, shape = (rows[:, list(map(every.index, part))] for part in names)
         # The exact mean of a stratum's indicators is in no stratum; just below it is the first.
@@ -106,7 +119,7 @@ def late_spans(fit: Fit, end: float) -> Floats:
 def late_tilt(
     curves: Curves, spans: Floats, covariates: Covariates, outcome: Outcome, lacking: Bools
 ) -> Floats:
-    """How the tail departs from the model's, by the incidence's columns, if the late events do.
+    """How the late events depart from the model, by the incidence's columns. The tail follows them.
 
     A wrong latency formula can miss a delay, and would take it for a cure. This is one scoring step
     of a Poisson regression with a ridge. The first row is its estimate, and the rest a root of its
@@ -121,7 +134,9 @@ def late_tilt(
         features.T * expected @ features + len(lacking) * np.eye(len(lacking))
     )
     estimate = covariance @ ((outcome.weights * seen - expected) @ features)
-    return np.asarray(_GROWTH * np.vstack([estimate, np.linalg.cholesky(covariance).T * lacking]))
+    return np.asarray(
+        TAIL_DEPARTURE_GROWTH * np.vstack([estimate, np.linalg.cholesky(covariance).T * lacking])
+    )
 
 
 def _measure(fit: Fit, end: float) -> tuple[Measure, Floats]:
@@ -138,9 +153,6 @@ def _measure(fit: Fit, end: float) -> tuple[Measure, Floats]:
         return np.concatenate([late, np.exp(subjects.log_cured) + 0 * late[..., :1]], axis=-1)
 
     return measure, spans
-
-
-_MOST_TILTED = 30
 
 
 @dataclass(frozen=True)
@@ -212,7 +224,7 @@ def describe(
     if (
         fit.follow_up
         and tail == "auto"
-        and 0 < len(incidence) <= _MOST_TILTED
+        and 0 < len(incidence) <= TAIL_DEPARTURE_COLUMNS
         and not outcome.special
     ):
         lacking = ~np.isin(incidence, [name for part in timing for name in part])

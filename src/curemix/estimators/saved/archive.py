@@ -11,8 +11,7 @@ from sklearn.base import BaseEstimator
 
 from curemix import __version__
 from curemix.errors import InputError
-from curemix.estimators.saved import classifiers as estimators
-from curemix.estimators.saved import from_format_1, from_format_2
+from curemix.estimators.saved import classifiers, from_format_1, from_format_2
 from curemix.writing import pack
 
 FORMAT, VERSION = "curemix model", 3
@@ -42,7 +41,7 @@ def write(file: IO[bytes], content: dict[str, Any]) -> None:
                 np.save(stream := io.BytesIO(), _of_numbers(node), allow_pickle=False)
                 return {"array": member("npy", stream.getvalue())}
             case BaseEstimator():
-                return {"estimator": member("skops", estimators.to_bytes(node))}
+                return {"estimator": member("skops", classifiers.to_bytes(node))}
         return node
 
     document = {"format": FORMAT, "version": VERSION, "curemix": __version__, **as_json(content)}
@@ -71,7 +70,7 @@ def read(file: IO[bytes]) -> dict[str, Any]:
                     stream = io.BytesIO(member(name))
                     return _of_numbers(np.lib.format.read_array(stream, allow_pickle=False))
                 case {"estimator": str(name)}:
-                    return estimators.from_bytes(member(name))
+                    return classifiers.from_bytes(member(name))
                 case dict():
                     return {key: from_json(item) for key, item in node.items()}
                 case list():

@@ -1,4 +1,4 @@
-"""Format 2: every field of a saved model, in the `notation`. Saving and loading both follow it.
+"""Format 3: every field of a saved model, in the `notation`. Saving and loading both follow it.
 
 The names here are the format. A class may change as it likes: `From`, ``_take`` and ``_make`` then
 join it to the same fields. A new kind may be added. Any other change needs a new version.
@@ -28,8 +28,7 @@ from curemix.data.rounding import Rounding
 from curemix.data.sample import Omitted, Roles
 from curemix.estimators.saved.notation import Array, Either, From, Kinds, Number, Record, form_of
 from curemix.families import gamma, gompertz, location_scale, royston_parmar
-from curemix.fitting.latency import learned as hazards
-from curemix.fitting.latency import learned as learned
+from curemix.fitting.latency import learned
 from curemix.fitting.latency.aft import AftLatency
 from curemix.fitting.latency.cox import CoxLatency, StratifiedLatency
 from curemix.fitting.latency.parametric import ParametricLatency
@@ -39,8 +38,7 @@ from curemix.fitting.problem import Hold
 from curemix.fitting.result import Fit, ParameterUncertainty
 from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
-from curemix.likelihood import incidence as fitted
-from curemix.likelihood import structure
+from curemix.likelihood import incidence, structure
 from curemix.likelihood.continuation import PLACES, Cohorts, Continuation
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LINKS
@@ -310,10 +308,10 @@ SCORE: Kinds = Kinds(
 )
 INCIDENCE = Kinds(
     linear=Record(
-        fitted.LinearIncidence, link=set(LINKS), coefficients=From("parameters", Array("terms"))
+        incidence.LinearIncidence, link=set(LINKS), coefficients=From("parameters", Array("terms"))
     ),
-    learned=Record(fitted.LearnedIncidence, score=SCORE),
-    none=Record(fitted.NobodyCured),
+    learned=Record(incidence.LearnedIncidence, score=SCORE),
+    none=Record(incidence.NobodyCured),
 )
 
 # The latency.
@@ -353,10 +351,10 @@ def _parametric(**fields: Any) -> ParametricLatency:
 
 SURVIVAL: Kinds = Kinds(
     smooth=Record(
-        hazards.SmoothHazard,
+        learned.SmoothHazard,
         baseline=Array("cells"),
         expansion=Record(
-            hazards.Expansion,
+            learned.Expansion,
             graded=Array("graded", below=("columns",)),
             quantiles=Array("graded", "shares"),
             left=Array("products", below=("columns",)),
@@ -365,17 +363,17 @@ SURVIVAL: Kinds = Kinds(
         coefficients=Array("expanded", "cells"),
     ),
     boosted=Record(
-        hazards.BoostedHazard,
+        learned.BoostedHazard,
         baseline=Array("cells"),
         trees=[SCORE],
         courses=Array("courses", "cells"),
     ),
-    recoded=Record(hazards.RecodedSurvival, recoding=RECODING, model=lambda: SURVIVAL),
+    recoded=Record(learned.RecodedSurvival, recoding=RECODING, model=lambda: SURVIVAL),
     mixture=Record(
-        hazards.MixtureSurvival, order=ORDER, incidence=INCIDENCE, latency=lambda: SURVIVAL
+        learned.MixtureSurvival, order=ORDER, incidence=INCIDENCE, latency=lambda: SURVIVAL
     ),
     mean=Record(
-        hazards.MeanSurvival, members=[lambda: SURVIVAL], weights=Array("averaged", rule=positive)
+        learned.MeanSurvival, members=[lambda: SURVIVAL], weights=Array("averaged", rule=positive)
     ),
     whole=WHOLE,
 )
@@ -439,8 +437,8 @@ FOLLOW_UP = Record(
 
 def _labels(encoder: Encoder, curves: Curves) -> list[tuple[str, str, str]]:
     """The part, the linear predictor and the term of each of `Curves.parameters`."""
-    incidence, latency, shape = (part.design.names for part in encoder.parts)
-    terms = ("Intercept", *incidence) if curves.incidence.is_linear else ()
+    odds, latency, shape = (part.design.names for part in encoder.parts)
+    terms = ("Intercept", *odds) if curves.incidence.is_linear else ()
     labels = [("incidence", curves.incidence.link, term) for term in terms]
     for k, name in enumerate(curves.latency.predictors):
         terms = ("Intercept", *{0: latency, 1: shape}.get(k, ()))
