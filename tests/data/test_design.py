@@ -8,9 +8,9 @@ import pytest
 from formulaic import model_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 
+from curemix import InputError
 from curemix.data.formulas.design import columns_used, learn_design
 from curemix.data.formulas.parsing import quote
-from curemix.errors import InputError
 
 
 @pytest.fixture
@@ -254,12 +254,13 @@ def test_mistakes_in_new_rows_are_named(change, message, frame):
 
 def test_a_wide_table_is_checked_like_any_other():
     numbers = np.random.default_rng(3).normal(size=(4, 200))
-    frame = pd.DataFrame(numbers).assign(sex=list("fmmf"), count=pd.array([1, 2, 3, 4]))
+    frame = pd.DataFrame(numbers).rename(columns=str)
+    frame = frame.assign(sex=list("fmmf"), count=pd.array([1, 2, 3, 4]))
     design = learn_design(frame.columns, frame, "")
     expected = np.column_stack([numbers, [0, 1, 1, 0], [1, 2, 3, 4]])
-    frame.loc[0, 7] = frame.loc[1, "count"] = expected[:2] = np.nan
+    frame.loc[0, "7"] = frame.loc[1, "count"] = expected[:2] = np.nan
     assert_array_equal(design.matrix(frame.iloc[:, ::-1]), expected)
-    frame.loc[2, 9] = np.inf
+    frame.loc[2, "9"] = np.inf
     with pytest.raises(InputError, match=r"'9' is infinite.*labelled 2"):
         design.matrix(frame)
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from formulaic import Formula
 
+from curemix import InputError
 from curemix.data.formulas.parsing import parse, quote
-from curemix.errors import InputError
 
 
 def labels(formula):

@@ -40,3 +40,13 @@ def test_a_column_of_another_library_keeps_its_name():
 
     with pytest.raises(cm.InputError, match="'CNSR' is named like a censoring flag"):
         cm.outcome(TRIAL["years"].to_numpy(), Named(1 - TRIAL["relapse"]))
+
+
+def test_columns_may_be_labelled_by_numbers():
+    trial = cm.datasets.load_colon()
+    numbered = trial.rename(columns={"age": 7})
+    named, by_number = (
+        cm.CureModel([name], "1").fit(table, time="years", event="relapse").predict_cure(table)
+        for name, table in (("age", trial), ("7", numbered))
+    )
+    assert named.tolist() == by_number.tolist()

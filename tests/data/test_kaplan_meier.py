@@ -41,3 +41,12 @@ def test_weighted_rows_against_scikit_survival_on_repeated_ones(kind, decimals):
     np.testing.assert_allclose(
         kaplan_meier(rows, censoring=reverse).at(times), expected, atol=1e-12
     )
+
+
+def test_turnbull_shares_a_wide_interval_between_the_narrow_ones():
+    # Two events in (0, 1], one in (1, 2], one in (0, 2], and one row censored at 2. So 4/5 have the
+    # event by time 2, and the narrow intervals divide that share as 2 to 1.
+    lower, upper = np.array([0.0, 0, 1, 0, 2]), np.array([1.0, 1, 2, 2, 2])
+    times, survival = turnbull(Outcome(lower, upper > lower, Subjects(np.ones(5)), upper))
+    assert times.tolist() == [0, 1, 2]
+    np.testing.assert_allclose(survival, [1, 1 - 8 / 15, 1 / 5], atol=1e-5)

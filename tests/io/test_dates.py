@@ -3,10 +3,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from curemix import InputError, follow_up, read_table
 from curemix.data.columns import unit_named
-from curemix.data.files.follow_up_time import follow_up
-from curemix.data.files.reading import read_table
-from curemix.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from curemix.data import columns as limits
-from curemix.data.files.reading import read_table
-from curemix.errors import CuremixWarning, InputError
+from curemix import CuremixWarning, InputError, read_table
+from curemix.data.files import layout as limits
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -231,28 +230,31 @@ def test_random_numbers_come_back_exactly(read, sep, decimal):
     pd.testing.assert_frame_equal(read(written), frame, check_exact=True)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("name", ["age ≥65", "возраст", "年齢", "Größe"])
-def test_unicode_without_a_byte_order_mark(read, encoding, name):
-    frame = read(f"{name},time,event\n61,1.5,1\n47,3.5,0\n".encode(encoding))
+def test_unicode_is_read_or_its_encoding_is_asked_for(read, encoding, name):
+    content, options = f"{name},time,event\n61,1.5,1\n47,3.5,0\n".encode(encoding), {}
+    if encoding in ("utf-16-le", "utf-16-be"):  # These have no byte-order mark.
+        with pytest.raises(InputError, match="encoding="):
+            read(content)
+        options = {"encoding": encoding}
+    frame = read(content, **options)
     assert frame.to_dict("list") == {name: [61, 47], "time": [1.5, 3.5], "event": [1, 0]}
 
 
 @pytest.mark.parametrize("rows", [(10, 40), (10, 11), (10, 11, 12), (79,)])
 @pytest.mark.parametrize("places", [(0,), (2,), (4,), (2, 3)])
 @pytest.mark.parametrize("arm", ["Drug", '"Drug, low"'])
-def test_ditto_marks_swallow_no_row(read, rows, places, arm):
+def test_a_ditto_mark_is_refused_by_its_line(read, rows, places, arm):
     if len(places) == 2 and "," in arm:
         arm = '"Drug"'
     lines = [["seen", f"{n}.5", "seen", "seen", "seen"] for n in range(80)]
     for row in rows:
         for place in places:
             lines[row][place] = '"'
-    frame = read(
-        "a,time,b,c,arm,d\n" + "".join(",".join([*line[:4], arm, line[4]]) + "\n" for line in lines)
-    )
-    assert frame.time.tolist() == [n + 0.5 for n in range(80)]
-    assert (frame == '"').to_numpy().sum() == len(rows) * len(places)
+    body = "".join(",".join([*line[:4], arm, line[4]]) + "\n" for line in lines)
+    with pytest.raises(InputError, match=f"Line {rows[0] + 2} opens a quote.*ditto"):
+        read("a,time,b,c,arm,d\n" + body)
 
 
 @pytest.mark.parametrize("note", ["x\ny", "a, b,\nc, d, e", ",", "a,", ",a", 'said, "no"', "\nx"])
@@ -261,6 +263,10 @@ def test_quoted_notes_come_back(read, note, columns):
     frame = pd.DataFrame({"n": ["fine", note, "fine"], "a": [1, 2, 3], "b": [4, 5, 6]})
     found = read(frame[list(columns)].to_csv(index=False))
     assert found.to_dict("list") == frame.assign(n=frame.n.str.strip()).to_dict("list")
+
+
+def test_a_quote_within_a_cell_is_text(read):
+    assert read('a,height\n1,5 ft 10"\n2,6 ft\n').height.tolist() == ['5 ft 10"', "6 ft"]
 
 
 def test_a_quote_may_not_run_over_rows(read):

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from curemix import InputError
 from curemix.data.columns import as_numbers, match_column, refuse_stray_words
-from curemix.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from curemix.data.files.reading import read_table
-from curemix.errors import CuremixWarning, InputError
+from curemix import CuremixWarning, InputError, read_table
 
 pytestmark = pytest.mark.filterwarnings("error::curemix.errors.CuremixWarning")
 
@@ -43,6 +42,11 @@ def test_a_damaged_file_is_named(tmp_path, suffix):
     (tmp_path / f"trial.{suffix}").write_bytes(b"not a table")
     with pytest.raises(InputError, match=f"trial.{suffix}"):
         read_table(tmp_path / f"trial.{suffix}")
+
+
+def test_a_workbook_opens_under_another_kind_s_extension(tmp_path):
+    TRIAL.to_excel(tmp_path / "trial.xlsx", index=False)
+    assert len(read_table((tmp_path / "trial.xlsx").rename(tmp_path / "trial.xls"))) == 3
 
 
 def test_a_missing_file_is_named(tmp_path):
@@ -162,7 +166,7 @@ def open_document(path, rows, manifest=""):
     return path
 
 
-def test_a_password_is_not_called_damage(tmp_path):
+def test_a_password_is_named_as_a_cause(tmp_path):
     path = open_document(tmp_path / "t.ods", "", "<manifest:encryption-data/>")
     with pytest.raises(InputError, match="without the password"):
         read_table(path)

@@ -4,7 +4,7 @@ import os
 import pandas as pd
 import pytest
 
-from curemix.errors import InputError
+from curemix import InputError
 from curemix.writing import atomic_path, refuse_overwriting, write_csv
 
 

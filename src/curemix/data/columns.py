@@ -1,8 +1,7 @@
-"""A user's table and its columns: as a DataFrame, as numbers, and by name."""
+"""A user's table and its columns: as a DataFrame, as numbers, by name, and by unit of time."""
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -10,8 +9,23 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.errors import InputError, listing, look_up, notify, unknown
+from curemix.errors import InputError, look_up, unknown
 
+MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
+YES = {"yes", "true", "ja", "wahr", "oui", "vrai", "sí", "si"}
+NO = {"no", "false", "nein", "falsch", "non", "faux"}
+# Meant as a number, though perhaps not readable as one: 1.234,5 or <5 or 12%.
+NUMBER_LIKE = r"[-+−<>≤≥~($€£ ]*[.,]?[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?[-%)€ ]*"
+DAYS_IN = {"years": 365.25, "months": 365.25 / 12, "weeks": 7.0, "days": 1.0}
+DAYS_IN |= {"hours": 1 / 24, "minutes": 1 / 1440, "seconds": 1 / 86_400}
+# Limits on the columns of a table or a design matrix, and on the levels of a category.
+MAX_COLUMNS = 100_000
+MAX_LEVELS = 1000
+MAX_ORDER = 8  # variables in one interaction
+
+_DURATION = r"-?[0-9]+ days?\b.*|[0-9]+:[0-9]{2}:[0-9]{2}"
+# Text with more distinct numbers than this is a measurement, and not a set of codes.
+_MOST_NUMERIC_CODES = 10
 # Marks a table made from an array, whose rows and columns are known by position alone.
 _FROM_ARRAY = "curemix: from an array"
 
@@ -30,7 +44,11 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def _with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
-    """Arrow's and nullable floats hold NaN as a value, and a dictionary's order is unseen."""
+    """Convert the types that would mislead later checks.
+
+    In Arrow's and pandas' nullable floats, NaN does not count as missing. An Arrow dictionary
+    becomes a Categorical, so that its order of levels is kept.
+    """
     given = frame
     for place, dtype in enumerate(given.dtypes):
         if isinstance(dtype, np.dtype):
@@ -92,15 +110,6 @@ def distinct_rows(frame: pd.DataFrame) -> tuple[Ints, Ints]:
     return np.unique(kinds, return_index=True)[1], kinds
 
 
-MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
-YES = {"yes", "true", "ja", "wahr", "oui", "vrai", "sí", "si"}
-NO = {"no", "false", "nein", "falsch", "non", "faux"}
-# Meant as a number, though perhaps not readable as one: 1.234,5 or <5 or 12%.
-NUMBER_LIKE = r"[-+−<>≤≥~($€£ ]*[.,]?[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?[-%)€ ]*"
-_DURATION = r"-?[0-9]+ days?\b.*|[0-9]+:[0-9]{2}:[0-9]{2}"
-_FEW_LEVELS = 10
-
-
 def as_numbers(column: pd.Series) -> Floats:
     """Return a column as floats, NaN where missing, or name a cell that is no number."""
     if pd.api.types.is_numeric_dtype(column.dtype):
@@ -119,11 +128,8 @@ def as_numbers(column: pd.Series) -> Floats:
         kind, wanted = "numbers", "a plain number"
         if words.any() and truths.sum() > (~unread & (text != "")).sum():
             kind, wanted = "yes or no", "one of those"
-        cell = name_cell(column, (words if words.any() else unread)[codes])
-        raise InputError(
-            f"Column {column.name!r} should hold {kind}, but {cell}. "
-            f"Write {wanted} there, or leave the cell empty if it is missing."
-        )
+        remedy = f"Write {wanted} there, or leave the cell empty if it is missing."
+        refuse_cells(column, (words if words.any() else unread)[codes], kind, remedy)
     return numbers[codes]
 
 
@@ -140,7 +146,7 @@ def refuse_stray_words(column: pd.Series) -> None:
         return
     numbers, unread = _read(text)
     counts = np.bincount(codes)
-    measured = like.sum() > max(_FEW_LEVELS, (unread & ~like).sum())
+    measured = like.sum() > max(_MOST_NUMERIC_CODES, (unread & ~like).sum())
     rare = counts[unread].sum() <= max(1, 0.05 * len(column)) < counts[~np.isnan(numbers)].sum()
     if measured or rare:
         as_numbers(column)
@@ -157,6 +163,13 @@ def name_cell(column: pd.Series, faulty: Bools) -> str:
     """Say where the first faulty cell is, by its index, and what it holds."""
     row = int(faulty.argmax())
     return f"row {column.index[row]} has {str(column.iloc[row])[:60]!r}"
+
+
+def refuse_cells(column: pd.Series, faulty: Bools, wanted: str, remedy: str) -> None:
+    """If any cell is faulty, name the first, with what the column should hold and the remedy."""
+    if faulty.any():
+        cell = name_cell(column, faulty)
+        raise InputError(f"Column {column.name!r} should hold {wanted}, but {cell}. {remedy}")
 
 
 def _read(text: pd.Series) -> tuple[Floats, Bools]:
@@ -182,7 +195,7 @@ def match_column(name: str, columns: Iterable[str]) -> str:
 
 
 def spelled_as(columns: Iterable[str]) -> Callable[[str], str]:
-    """Renames another table's columns to these, where they differ only in case or spacing."""
+    """A function that renames another table's columns to these, up to case and spacing."""
     spellings = {fold(name): name for name in columns}
     return lambda name: spellings.get(fold(name), name)
 
@@ -195,54 +208,6 @@ def tidy(text: str) -> str:
 def fold(text: str) -> str:
     """Give spellings that differ in letter case or spacing the same key."""
     return tidy(unicodedata.normalize("NFKC", text)).casefold()
-
-
-def column_names(header: list[str]) -> list[str]:
-    """Give each column a name of its own."""
-    names = [tidy(cell) or f"column_{place}" for place, cell in enumerate(header, 1)]
-    taken = Counter(names)
-    # Every namesake is renamed, so that the bare name cannot pick the wrong one.
-    last_number = {name: 0 for name, count in taken.items() if count > 1}
-    for place, name in enumerate(names):
-        while name in last_number and names[place] in taken:
-            last_number[name] += 1
-            names[place] = f"{name}_{last_number[name]}"
-    if last_number:
-        notify(f"Columns that share a name are numbered _1, _2, …: {listing(last_number)}.")
-    return names
-
-
-MAX_FILE_BYTES = 2 * 10**9
-MAX_COLUMNS = 100_000
-MAX_CELLS = 500_000_000
-MAX_MATRIX_CELLS = 10**9
-MAX_LEVELS = 1000
-MAX_EXPANSION = 100_000  # products formed by : * / and ** in one formula
-MAX_ORDER = 8  # variables in one interaction
-
-
-def refuse_large_file(size: int) -> None:
-    """Refuse a file of more bytes than the limit."""
-    if size > MAX_FILE_BYTES:
-        raise InputError(
-            f"The file holds {size / 1e9:.1f} GB, and the limit is {MAX_FILE_BYTES / 1e9:g} GB. "
-            "Save only the columns that the analysis needs."
-        )
-
-
-def refuse_large_table(rows: int, columns: int) -> None:
-    """Refuse a table of more columns or cells than the limits."""
-    if columns > MAX_COLUMNS:
-        raise InputError(f"The table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
-    if rows * columns > MAX_CELLS:
-        raise InputError(
-            f"The table has {rows:,} rows of {columns:,} columns, "
-            f"and the limit is {MAX_CELLS:,} cells."
-        )
-
-
-DAYS_IN = {"years": 365.25, "months": 365.25 / 12, "weeks": 7.0, "days": 1.0}
-DAYS_IN |= {"hours": 1 / 24, "minutes": 1 / 1440, "seconds": 1 / 86_400}
 
 
 def years_in(unit: str) -> float:

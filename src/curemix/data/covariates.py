@@ -1,6 +1,7 @@
-"""The covariates of each part as plain arrays, and the spells over which they hold.
+"""The covariates of each part as plain arrays, and the spells of time over which they hold.
 
-Its rows are each subject's last row, in the subjects' order, and then the earlier rows.
+Where a function speaks of every row, the order is each subject's last row, and then the earlier
+rows.
 """
 
 from dataclasses import dataclass, replace
@@ -36,7 +37,7 @@ class Spans:
 
     @cached_property
     def counts(self) -> Ints:
-        """Of each subject's earlier rows."""
+        """How many earlier rows each subject has."""
         return np.bincount(self.subject, minlength=len(self.last_start))
 
     @cached_property
@@ -117,7 +118,10 @@ class Covariates:
 
 @dataclass(frozen=True)
 class Spells:
-    """A subject's ``first`` row is carried back to 0, to stand for the time before entry."""
+    """Every row's subject and its stretch (start, stop], as in counting-process data.
+
+    A subject's ``first`` row is carried back to 0, to stand for the time before entry.
+    """
 
     subject: Ints
     start: Floats
@@ -162,7 +166,7 @@ def first_rows(outcome: Outcome, covariates: Covariates) -> Covariates:
 
 
 def cut_short(outcome: Outcome, covariates: Covariates, end: float) -> tuple[Outcome, Covariates]:
-    """The rows as they were known at an earlier time."""
+    """The data as they were known at an earlier time, with everyone censored at ``end``."""
     covariates, stop = _rows_before(outcome, covariates, end)
     event, time = outcome.event & (outcome.end <= end), np.minimum(stop, end)
     upper = None if outcome.upper is None else np.where(event, outcome.upper, time)

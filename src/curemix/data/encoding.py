@@ -89,27 +89,23 @@ def learn_encoder(
 ) -> tuple[Encoder, Covariates]:
     """Learn each part's design and scaling, and refuse a constant column."""
 
-    def learn(
-        part: str, rows: pd.DataFrame, shares: Floats, own: Preparation
-    ) -> tuple[Encoding, Floats]:
-        design = learn_design(formulas[part], rows, part, shares, own)
-        return _learn_scaling(design, rows, shares)
+    def learn(part: str, rows: pd.DataFrame, earlier: History | None) -> tuple[Encoding, Floats]:
+        shares = weights if earlier is None else earlier.shares(weights)
+        own = (preparation or Preparation(weights)).over(earlier)
+        return _learn_scaling(learn_design(formulas[part], rows, part, shares, own), rows, shares)
 
-    preparation = preparation or Preparation(weights)
-    incidence, features = learn("incidence", frame, weights, preparation)
+    incidence, features = learn("incidence", frame, None)
     if history is not None and (history := history.merged(frame)) is not None:
-        rows, shares = history.every_row(frame), history.shares(weights)
-        timing = (
-            learn(part, rows, shares, preparation.over(history))[0] for part in ("latency", "shape")
-        )
+        rows = history.every_row(frame)
+        timing = (learn(part, rows, history)[0] for part in ("latency", "shape"))
         encoder = Encoder(incidence, *timing)
         return encoder, encoder.encode(frame, history)
     if formulas["latency"] == formulas["incidence"]:
         latency = replace(incidence, design=replace(incidence.design, part="latency"))
         columns = features
     else:
-        latency, columns = learn("latency", frame, weights, preparation)
-    shape, shapes = learn("shape", frame, weights, preparation)
+        latency, columns = learn("latency", frame, None)
+    shape, shapes = learn("shape", frame, None)
     return Encoder(incidence, latency, shape), Covariates(features, columns, shapes)
 
 
@@ -118,22 +114,21 @@ def _learn_scaling(design: Design, frame: pd.DataFrame, weights: Floats) -> tupl
     centre = shares @ matrix
     matrix -= centre
     scale = np.sqrt(np.einsum("i,ij,ij->j", shares, matrix, matrix))
-    # Which combination of levels has a column depends on their names, so an empty one is let by.
+    # An interaction's column may be all 0 under one reference level and not under another. It is
+    # allowed here, so that a penalised fit does not depend on the levels' names.
     vacant = np.zeros(len(scale), dtype=bool)
     for term in design.terms:
         if len(term.columns) > 1:
             positions = list(term.positions)
             vacant[positions] = (scale[positions] == 0) & (centre[positions] == 0)
     scale[vacant] = 1.0
+    is_constant = (np.ptp(matrix, axis=0) <= 1e-14 * np.abs(centre)) & ~vacant
     faults = {
-        "is constant: it has one value in every row used. Take it out of the formula": (
-            (np.ptp(matrix, axis=0) <= 1e-14 * np.abs(centre)) & ~vacant
-        ),
+        "is constant: it has one value in every row used. Take it out of the formula": is_constant,
         "is too large or too small to square. Change its unit": np.isinf(scale) | (scale == 0),
     }
     for fault, columns in faults.items():
-        if columns.any():
-            names = listing(compress(design.names, columns))
+        if names := listing(compress(design.names, columns)):
             raise InputError(f"In the {design.part} part, {names} {fault}.")
     matrix /= scale
     return Encoding(design, centre, scale), matrix

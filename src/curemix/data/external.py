@@ -1,4 +1,4 @@
-"""Outside evidence: of so many alive at one time, so many were alive at a later one."""
+"""External counts: of so many alive at one time, so many were alive at a later one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,16 +19,21 @@ from curemix.errors import InputError, counted, listing, prefixed
 
 COUNTS = ("start", "stop", "at_risk", "survivors")
 _WHERE = "In the external counts:"
-# A cohort's expected survival is a mean, for which these are enough.
-_MOST_PEERS = 20_000
-# Patients differ from place to place, but a slip of unit is fourfold or more.
-_MOST_RATIO, _MOST_GAP = 3, 10
-_MOST_LEVELS = 10
+# A cohort's expected survival is a mean over at most this many subjects, which is ample for a mean.
+EXPECTED_SURVIVAL_SUBJECTS = 20_000
+# External counts are refused if their death rate clearly differs from the subjects' by more than
+# this ratio. Patients differ from place to place, but a wrong unit of time is fourfold or more.
+MOST_EXTERNAL_RATE_RATIO = 3
+# External counts are refused if they start later than this many times the subjects' follow-up, as
+# months do when taken for years.
+MOST_EXTERNAL_START_RATIO = 10
+# The rates are compared within the groups of each column that has at most this many values.
+_MOST_COMPARED_GROUPS = 10
 
 
 @dataclass(frozen=True)
 class External:
-    """Checked counts, in tuples so that they compare.
+    """Checked counts. They are held in tuples, so that two sets can be compared with ``==``.
 
     Attributes
     ----------
@@ -80,10 +85,11 @@ class External:
             )
 
     def after(self, outcome: Outcome, *, entering: bool) -> tuple[Outcome, Ints]:
-        """Some subjects' rows, then each count's survivors and deaths; and which count each is.
+        """Append each count to an outcome, as a row of survivors and a row of deaths.
 
-        Those enter at its start. Without ``entering``, a censored row of negative weight divides by
-        survival to the start instead, which spares the subjects' rows a time of entry.
+        Also returns the count that each new row came from. The new rows are left-truncated at the
+        count's start. Without ``entering``, a censored row of negative weight divides by survival
+        to the start instead, so that the outcome needs no entry times.
         """
         start, stop, at_risk, survivors = np.array([getattr(self, name) for name in COUNTS])
         leaving = np.where(entering | (start == 0), 0.0, -at_risk)
@@ -132,10 +138,9 @@ class ExternalRows:
 
     def of_group(self, column: str, level: object) -> Self | None:
         """Those known to be of this group, if there are any."""
-        rows = self.counts.members(column, level)
-        return (
-            type(self)(self.counts.take(rows), self.covariates.take(rows)) if rows.any() else None
-        )
+        if not (rows := self.counts.members(column, level)).any():
+            return None
+        return type(self)(self.counts.take(rows), self.covariates.take(rows))
 
     def redrawn(self, rng: np.random.Generator, chances: Floats | None = None) -> Self:
         """With binomial survivors, by these chances or by those that were seen."""
@@ -176,17 +181,15 @@ def read_external(
         frame = as_frame(given)
         names = [match_column(name, frame.columns) for name in COUNTS]
         counts, others = _checked(frame, names), frame.drop(columns=names)
-        shared = [name for name in others if name in subjects]
+        shared = [name for name in others.columns if name in subjects]
         for name in shared:
             _check_group(others[name], subjects[name])
         background = np.zeros(len(frame))
         if table is not None:
             background = _cohort_hazards(table, cohort, outcome, others, counts[:2].T)
-    # Nobody at risk is no evidence, as a row of weight zero is no subject.
-    groups = tuple(
-        (str(n), tuple(others[n].tolist())) for n in shared if others[n].dtype.kind != "M"
-    )
+    groups = tuple((n, tuple(others[n].tolist())) for n in shared if others[n].dtype.kind != "M")
     numbers = (tuple(values.tolist()) for values in (*counts, background))
+    # A count with nobody at risk is left out, as a row of weight zero is.
     return External(groups, *numbers).take(counts[2] > 0)
 
 
@@ -214,9 +217,7 @@ def _checked(frame: pd.DataFrame, names: list[str]) -> Floats:
     for fault, wrong in faults.items():
         if wrong.any():
             row = int(wrong.argmax())
-            cells = ", ".join(
-                f"{n} {value:g}" for n, value in zip(names, counts[:, row], strict=True)
-            )
+            cells = ", ".join(f"{name} {counts[k, row]:g}" for k, name in enumerate(names))
             raise InputError(f"row {frame.index[row]} has {cells}, but {fault}.")
     return counts
 
@@ -237,8 +238,11 @@ def _check_group(column: "pd.Series[Any]", subjects: "pd.Series[Any]") -> None:
 def _cohort_hazards(
     table: MatchedTable, cohort: pd.DataFrame, outcome: Outcome, own: pd.DataFrame, spans: Floats
 ) -> Floats:
-    """For people like the subjects, but for any age, sex or year that a count has of its own."""
-    rows = evenly(outcome.order, _MOST_PEERS if table.columns else 1)
+    """The expected cumulative hazard over each interval, in a cohort like the subjects (Ederer I).
+
+    A count's ``own`` age, sex or year takes the place of the subjects'.
+    """
+    rows = evenly(outcome.order, EXPECTED_SURVIVAL_SUBJECTS if table.columns else 1)
     cohort, weights = cohort[table.columns].iloc[rows], outcome.weights[rows]
     own, hazards = own[[name for name in table.columns if name in own]], np.empty(len(spans))
     keys = distinct_rows(own)[1]
@@ -259,29 +263,27 @@ def _cohort_hazards(
 def check_clock(counts: External, cohort: pd.DataFrame, outcome: Outcome) -> None:
     """Refuse counts that look to be in another unit of time than the subjects' rows.
 
-    Where both are followed, the measure is Mantel and Haenszel's rate ratio within each group.
+    Where both are followed, the measure is the Mantel–Haenszel rate ratio within each group. It
+    counts as clear at four standard errors.
     """
     table, end = counts.table, outcome.end.max()
-    entry = 0.0 if outcome.entry is None else outcome.entry
-    labels = [n for n, _ in counts.groups if n in cohort and cohort[n].nunique() <= _MOST_LEVELS]
+    shared = [name for name, _ in counts.groups if name in cohort]
+    labels = [name for name in shared if cohort[name].nunique() <= _MOST_COMPARED_GROUPS]
     above = below = variance = 0.0
     for count in table[table["stop"] <= end].to_dict("records"):
         start, stop, at_risk, survivors = (count[name] for name in COUNTS)
         weights = outcome.weights * cohort[labels].eq([count[n] for n in labels]).all(axis=1)
         own = weights @ (outcome.event & (start < outcome.end) & (outcome.end <= stop))
-        time = weights @ np.maximum(np.minimum(outcome.end, stop) - np.maximum(entry, start), 0)
+        time = weights @ outcome.time_at_risk(start, stop)
         share = time / (time + (stop - start) * (at_risk + survivors) / 2)
         above, below = above + (at_risk - survivors) * share, below + own * (1 - share)
         variance += (own + at_risk - survivors) * share * (1 - share)
-    if min(counts.start) > _MOST_GAP * end:
+    first, is_clear = min(counts.start), (above - below) ** 2 > 16 * variance
+    if first > MOST_EXTERNAL_START_RATIO * end:
+        finding = f"they start at {first:g}, and the subjects' follow-up ends at {end:g}"
+    elif is_clear and max(above, below) > MOST_EXTERNAL_RATE_RATIO * min(above, below):
         finding = (
-            f"they start at {min(counts.start):g}, and the subjects' follow-up ends at {end:g}"
-        )
-    elif (
-        max(above, below) > _MOST_RATIO * min(above, below) and (above - below) ** 2 > 16 * variance
-    ):
-        finding = (
-            f"while both are followed, their death rate is over {_MOST_RATIO} times "
+            f"while both are followed, their death rate is over {MOST_EXTERNAL_RATE_RATIO} times "
             f"{'higher' if above > below else 'lower'} than that of the subjects"
         )
     else:

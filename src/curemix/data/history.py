@@ -14,6 +14,13 @@ from curemix.data.rounding import merge_round_off
 from curemix.errors import InputError, notify
 
 _FIXED_ROLES = ("weights", "sampling_weights", "cluster")
+# So many rows that continue another, or that enter late, are no accident in a table of any size.
+AMPLE_SUSPECT_ENTRIES = 20
+# Fewer rows than this that continue another, or that start 1 after it, may well be chance.
+FEWEST_SUSPECT_ENTRIES = 4
+# If over this share of rows start 1 after the row before, or of subjects enter late, the times
+# were probably counted in another way than the model takes them.
+SUSPECT_ENTRY_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class History:
         return pd.concat([last, self.frame[last.columns]])
 
     def shares(self, weights: Floats) -> Floats:
-        """Each subject's weight, shared among `every_row` by time, so that splitting is idle."""
+        """Each subject's weight, shared among `every_row` by length, so splits change nothing."""
         spans = self.spans
         last, earlier = self.end - spans.last_start, spans.stop - spans.start
         total = last + np.bincount(spans.subject, earlier, len(last))
@@ -62,7 +69,7 @@ class History:
             )
 
     def merged(self, last: pd.DataFrame) -> Self | None:
-        """With neighbours joined that are equal in ``last``'s columns; None if no row is left."""
+        """Join adjacent rows that are equal in ``last``'s columns. None if all rows are joined."""
         spans, count = self.spans, len(last)
         if not len(spans):
             return None
@@ -105,7 +112,7 @@ class TiedRows:
 
     @classmethod
     def of(cls, labels: "pd.Series[Any]", start: Floats | None, stop: Floats | None) -> Self:
-        """With no ``stop``, a row lasts until the next one starts."""
+        """Tie rows by their subjects' ``labels``. With no ``stop``, a row lasts until the next."""
         codes, names = pd.factorize(labels)
         if len(empty := labels.index[codes < 0]):
             raise InputError(
@@ -130,12 +137,11 @@ class TiedRows:
         lasts = np.cumsum(counts) - 1
         order = order[np.arange(len(order)) + np.repeat(past[ranked] - 1 - lasts, counts)]
         start, ends = start[order], ends[order]
-        if stop is None:
-            ends = np.append(start[1:], np.inf)
-        tied = cls(pd.Index(names)[ranked], order, lasts - counts + 1, lasts, start, ends)
         overlaps = np.append(start[1:] < ends[:-1] * (1 - 1e-12), False)
         if stop is None:
+            ends = np.append(start[1:], np.inf)
             overlaps = start == ends
+        tied = cls(pd.Index(names)[ranked], order, lasts - counts + 1, lasts, start, ends)
         if (at := tied.first_earlier(overlaps)) is not None:
             raise InputError(
                 f"Subject {tied.name_at(at)} has rows that overlap: row {labels.index[order[at]]} "
@@ -167,7 +173,7 @@ class TiedRows:
         return np.asarray(np.logical_or.reduceat(marked[self.order], self.firsts))
 
     def history(self, frame: pd.DataFrame) -> History:
-        """A row of no length has no time at risk, and so adds nothing."""
+        """The earlier rows, without those of no length, which add no time at risk."""
         kept = self.is_earlier & ~(self.stop <= self.start)
         subject = np.repeat(np.arange(len(self.names)), self.lasts - self.firsts + 1)
         spans = Spans(subject[kept], self.start[kept], self.stop[kept], self.start[self.lasts])
@@ -204,16 +210,10 @@ def by_subject(
     return tied, own
 
 
-# So many rows that continue another are no accident, however many others enter late.
-_PLENTY = 20
-_FEWEST = 4
-_NEARLY_ALL = 0.9
-
-
 def check_entries(
     frame: pd.DataFrame, columns: Mapping[str, "pd.Series[Any]"], numbers: Mapping[str, Floats]
 ) -> None:
-    """Of a table's rows, before they are tied to their subjects."""
+    """Look for the usual mistakes in entry times, before rows are tied to their subjects."""
     name, rows = columns["entry"].name, pd.DataFrame(numbers)
     if "subject" not in columns:
         _refuse_continued_rows(frame, columns, numbers)
@@ -222,7 +222,7 @@ def check_entries(
         rows = rows.sort_values(["subject", "entry"])
         follows = rows["subject"].duplicated()
         gaps = (rows["entry"] - rows["time"].shift())[follows]
-        if len(gaps) >= _FEWEST and np.isclose(gaps, 1).mean() > _NEARLY_ALL:
+        if len(gaps) >= FEWEST_SUSPECT_ENTRIES and np.isclose(gaps, 1).mean() > SUSPECT_ENTRY_SHARE:
             raise InputError(
                 "Rows start 1 after the subject's row before stops, as in days 1 to 30 and 31 to "
                 f"60, so each would lose a unit of time at risk. Subtract 1 from column {name!r}. "
@@ -230,7 +230,8 @@ def check_entries(
             )
         rows = rows[~follows]
     counts = pd.Series(rows.get("weights", 1), rows.index)
-    if (late := counts[rows["entry"] > 0].sum()) > max(_NEARLY_ALL * counts.sum(), _PLENTY):
+    late = counts[rows["entry"] > 0].sum()
+    if late > max(SUSPECT_ENTRY_SHARE * counts.sum(), AMPLE_SUSPECT_ENTRIES):
         notify(
             f"{late:,.0f} of {counts.sum():,.0f} subjects enter late (column {name!r}), so early "
             "survival rests on few or none. If the times are on the study's clock, subtract each "
@@ -250,7 +251,7 @@ def _refuse_continued_rows(
     start, stop = clock["entry"], np.where(numbers["event"] == 0, clock["time"], np.nan)
     late = start > 0
     chances = pd.Series(stop).value_counts().reindex(start).fillna(0).to_numpy() / len(stop) * late
-    needed = np.clip(late.sum() / 2, _FEWEST, _PLENTY)
+    needed = np.clip(late.sum() / 2, FEWEST_SUSPECT_ENTRIES, AMPLE_SUSPECT_ENTRIES)
     if np.count_nonzero(chances) < needed:
         return
     others = frame.drop(columns=[column.name for column in columns.values()], errors="ignore")

@@ -21,6 +21,9 @@ from curemix.data.formulas.design import Block, Design, Term
 from curemix.data.formulas.factors import Factor
 from curemix.data.outcome import Outcome
 
+# In standardised columns, a smaller difference is floating-point error.
+_ROUND_OFF = 1e-9
+
 # A product of factors' columns, none of them a reference level's: pairs of a factor and a column.
 _Monomial: TypeAlias = frozenset[tuple[int, int]]
 _CONSTANT: _Monomial = frozenset()
@@ -138,9 +141,6 @@ def _indicators(factor: Factor, *, centred: bool) -> list[_Form]:
     return list(zip(names, forms, strict=True))
 
 
-_ROUNDING = 1e-9
-
-
 @dataclass(frozen=True)
 class Recoding:
     """A sparse linear map from a part's standardised columns to other standardised columns.
@@ -160,7 +160,7 @@ class Recoding:
         recoded = self._map(matrix.shape[1]).T @ matrix.T
         # Rounding must not tell apart the rows that are outside a level.
         for column, zero in zip(recoded, self.zeros, strict=True):
-            column[np.abs(column - zero) < _ROUNDING] = zero
+            column[np.abs(column - zero) < _ROUND_OFF] = zero
         return np.asarray(recoded.T)
 
     def slopes(self, recoded: Floats, width: int) -> Floats:
@@ -208,14 +208,13 @@ def recode(encoding: Encoding, matrix: Floats, shrunk: Bools, outcome: Outcome) 
     columns = [column for group in groups for column in group.columns]
     member = np.repeat(np.arange(len(groups)), [len(group.columns) for group in groups])
     plain, restrained = np.array([(group.plain, group.shrunk) for group in groups])[member].T
-    sizes = np.array(
-        [np.abs([*one.weights.values()]) @ encoding.scale[[*one.weights]] for one in columns]
-    )
+    weights = [column.weights for column in columns]
+    sizes = np.array([np.abs([*one.values()]) @ encoding.scale[[*one]] for one in weights])
     values = _recoding(columns, encoding, sizes, plain).columns(matrix)
     shares = outcome.weights / outcome.weights.sum()
     values -= shares @ values
     spreads = np.sqrt(np.einsum("i,ij,ij->j", shares, values, values))
-    varies = spreads > _ROUNDING
+    varies = spreads > _ROUND_OFF
     spreads[plain | ~varies] = 1.0
     values /= spreads
     order = _order(values, member, plain, outcome)
@@ -225,7 +224,7 @@ def recode(encoding: Encoding, matrix: Floats, shrunk: Bools, outcome: Outcome) 
     for group, some in zip(groups, np.split(order, starts), strict=True):
         if group.plain or (group.shrunk and len(group.columns) > 2):
             kept += some.tolist()
-        else:  # of two levels, either one's column says it all
+        else:  # Redundant columns go, such as the second of two levels.
             kept += some[_independent([columns[k] for k in some])].tolist()
     chosen = [columns[k] for k in kept]
     recoding = _recoding(chosen, encoding, (sizes * spreads)[kept], plain[kept])
@@ -265,7 +264,10 @@ def _recoding(
 
 
 def _order(values: Floats, member: Ints, plain: Bools, outcome: Outcome) -> Ints:
-    """Sort each group's columns by their rows' outcomes, then other covariates, then positions."""
+    """Order each group's columns by hashes of the data, which the levels' names do not affect.
+
+    The hashes are of their rows' outcomes, then of the other covariates, then of the rows' places.
+    """
     shares = outcome.weights / outcome.weights.sum()
     ranks = 2 * np.unique(outcome.time, return_inverse=True)[1] + outcome.event
     by_outcome = shares * np.sin(ranks) @ values
@@ -275,7 +277,7 @@ def _order(values: Floats, member: Ints, plain: Bools, outcome: Outcome) -> Ints
 
 
 def _independent(columns: Sequence[Column]) -> Bools:
-    """Whether each column adds to those before it, in any rows, by Gram and Schmidt."""
+    """Whether each column adds to those before it, in any rows, by Gram–Schmidt."""
     positions = sorted({at for column in columns for at in column.weights})
     axes, adds = np.zeros((len(columns), len(positions))), np.zeros(len(columns), dtype=bool)
     for k, column in enumerate(columns):

@@ -1,6 +1,5 @@
 """A life table matched to subjects, and the expected mortality that it gives them."""
 
-import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,19 +11,43 @@ from scipy.optimize import brentq
 from scipy.special import gammaincinv, ndtri
 
 from curemix.arrays import Floats, Ints
-from curemix.data.columns import (
-    as_frame,
-    as_numbers,
-    distinct_text,
-    fold,
-    name_cell,
-    unit_named,
-    years_in,
-)
+from curemix.data import columns
 from curemix.data.history import History
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import slices
-from curemix.errors import CuremixWarning, InputError, listing, unknown
+from curemix.errors import InputError, listing, notify, unknown
+
+# Nobody has lived to this age, so a greater one is a mistake of unit.
+OLDEST = 125
+# No life table is projected beyond this year, so a greater number is no year.
+LATEST = 2200
+_SEXES = {
+    **dict.fromkeys(("m", "male", "males", "man", "men"), "male"),
+    **dict.fromkeys(("f", "female", "females", "woman", "women"), "female"),
+    **dict.fromkeys(("total", "both", "all", "persons"), "total"),
+}
+# A life table is refused if the deaths are clearly below this share of those that it expects.
+# Patients may be healthier than the population, but a wrong unit of time is fourfold or more.
+LEAST_SMR_WITH_LIFE_TABLE = 0.25
+# A life table is refused if all follow-up is shorter than this many years, and the time column's
+# name does not confirm its unit. Background mortality would hardly matter in so short a study.
+SHORTEST_YEARS_WITH_LIFE_TABLE = 0.25
+# A column of background hazards is checked in these last shares of all the time at risk. They are
+# short, so that a row's rate at exit can stand for its rate throughout.
+LATE_EXPOSURE_SHARES = (0.1, 0.2)
+# A column of background hazards is refused if the late standardised mortality ratio is clearly
+# below this. The cured may be healthier than the population, but a wrong unit is 7-fold or more.
+LEAST_LATE_SMR = 0.4
+# A late standardised mortality ratio clearly above this brings a warning, or a refusal if the death
+# rate has levelled off. The cured may be frail, but a wrong unit is 7-fold or more.
+MOST_LATE_SMR = 6.0
+# Above this ratio the column is always refused. Until their excess ends, young patients may die at
+# 100 times their peers' rate, but a daily rate with times in years gives 365 or more.
+MOST_SMR_WITH_EXCESS = 150.0
+# The one-sided level of those checks, as for the usual 95% limits.
+LATE_SMR_TEST_LEVEL = 0.025
+# Below any population's rate, even by the day: such a column stands for no background at all.
+_NEGLIGIBLE_RATE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +79,7 @@ class Rates:
         return np.asarray(self.hazards.take(self._cells(sex, year, age)))
 
     def summed(self, sex: Ints, year: Ints, age: Ints, count: Ints) -> Floats:
-        """Over ``count`` cells, each a year later and a year older than the one before."""
+        """The sum of ``count`` rates along a diagonal of the Lexis diagram, from these cells."""
         first, past = (self._cells(sex, year + k, age + k) for k in (0, count))
         last = self.hazards[sex, -1, -1]
         return np.asarray(self._ahead.take(first) - self._ahead.take(past) + count * last)
@@ -68,7 +91,7 @@ class Rates:
 
     @cached_property
     def _ahead(self) -> Floats:
-        """From each cell down its diagonal, the sum of the rates less the one that they end at."""
+        """For each cell, the sum along its diagonal of each rate minus the table's final rate."""
         ahead = self.hazards - self.hazards[:, -1:, -1:]
         ahead[:, -1] = np.cumsum(ahead[:, -1, ::-1], axis=-1)[:, ::-1]
         older = np.minimum(np.arange(ahead.shape[2]) + 1, ahead.shape[2] - 1)
@@ -84,7 +107,7 @@ class Rates:
 
 @dataclass(frozen=True)
 class Peers:
-    """People like some subjects, without the disease. Times broadcast against a column of them.
+    """The general population, matched to each subject. Arrays are columns, a row a subject.
 
     Attributes
     ----------
@@ -123,7 +146,7 @@ class Peers:
         return np.minimum(times * self.unit, 1e9)
 
     def _cumulative(self, sex: Ints, times: Floats) -> Floats:
-        """Each year of follow-up has three stretches, parted by a birthday and a new year."""
+        """The cumulative hazard. A birthday and a new year cut each year into three stretches."""
         year, age, passed = _whole(self.year), _whole(self.age), self._years(times)
         new_year, birthday = year + 1 - self.year, age + 1 - self.age
         first, second = np.minimum(new_year, birthday), np.maximum(new_year, birthday)
@@ -139,33 +162,6 @@ class Peers:
                 total = total + width * self.rates.summed(sex, y, a, count)
                 total = total + begun * self.rates.at(sex, y + count, a + count)
         return self.smr * np.maximum(total, 0)
-
-
-def _whole(years: Floats) -> Ints:
-    """Completed years, where round-off may leave a birthday just short of itself."""
-    return (np.fmax(years, 0) + 1e-9).astype(np.intp)
-
-
-OLDEST = 125
-LATEST = 2200
-_SEXES = {
-    **dict.fromkeys(("m", "male", "males", "man", "men"), "male"),
-    **dict.fromkeys(("f", "female", "females", "woman", "women"), "female"),
-    **dict.fromkeys(("total", "both", "all", "persons"), "total"),
-}
-# Patients may be healthier than the population, but a slip of unit is fourfold or more.
-_LEAST_RATIO = 0.25
-_SHORTEST_YEARS = 0.25
-
-
-def sex_key(label: object) -> str:
-    """One spelling for each sex. A code stays a code, since 1 means either."""
-    text = fold(str(label)).removesuffix(".0")
-    return _SEXES.get(text, text)
-
-
-def is_sex(label: object) -> bool:
-    return fold(str(label)) in _SEXES
 
 
 @dataclass(frozen=True, repr=False)
@@ -212,8 +208,8 @@ class MatchedTable:
 
     @property
     def years(self) -> float:
-        """How many there are in the unit of time."""
-        return years_in(self.unit or "years")
+        """The unit of time, in years."""
+        return columns.years_in(self.unit or "years")
 
     @property
     def _sex(self) -> str | tuple[tuple[str, float], ...]:
@@ -236,7 +232,8 @@ class MatchedTable:
             raise InputError(
                 "A life table needs each death's own time, so it cannot go with upper=."
             )
-        if is_sex(self.sex) and fold(str(self.sex)) in map(fold, map(str, frame.columns)):
+        names = (columns.fold(str(name)) for name in frame.columns)
+        if is_sex(self.sex) and columns.fold(str(self.sex)) in names:
             raise InputError(
                 f"The life table's sex {self.sex!r} could mean everyone, or the column of that "
                 f"name. Give sex= as shares, with 1 for {sex_key(self.sex)}; or as a column of the "
@@ -285,19 +282,19 @@ class MatchedTable:
         """Refuse times that cannot be in the unit that was stated."""
         peers, time, unit = self.peers(frame), outcome.time[:, None], self.unit or "years"
         ages = self.rates.first_age + peers.age + time * peers.unit
-        entry = np.zeros((1, 1)) if outcome.entry is None else outcome.entry[:, None]
+        entry = np.reshape(outcome.start, (-1, 1))
         with np.errstate(all="ignore"):
             hazards = np.log(peers.survival(entry) / peers.survival(time))[:, 0]
         counts = outcome.subjects.counts
         seen, expected = counts @ outcome.event, counts @ hazards
-        if (named := unit_named(time_column)) not in (None, unit):
+        if (named := columns.unit_named(time_column)) not in (None, unit):
             finding = f"by its name column {time_column!r} is in {named}"
         elif ages.max() > OLDEST:
             row = int(ages.argmax())
             finding = f"then row {frame.index[row]} is followed to age {ages[row, 0]:,.0f}"
-        elif gammaincinv(seen + 1, 0.999) < _LEAST_RATIO * expected:
+        elif gammaincinv(seen + 1, 0.999) < LEAST_SMR_WITH_LIFE_TABLE * expected:
             finding = f"then it expects {expected:,.0f} deaths, and there are {seen:,.0f}"
-        elif named is None and time.max() * peers.unit < _SHORTEST_YEARS:
+        elif named is None and time.max() * peers.unit < SHORTEST_YEARS_WITH_LIFE_TABLE:
             finding = f"then all follow-up ends within {time.max():.3g} {unit}"
         else:
             return
@@ -309,77 +306,22 @@ class MatchedTable:
 
     def _sexes(self, column: "pd.Series[Any]") -> Ints:
         """Each row's place among the table's sexes, or -1 where it is missing."""
-        codes, text = distinct_text(column)
+        codes, text = columns.distinct_text(column)
         places = pd.Index(self.rates.sexes).get_indexer(pd.Index([sex_key(one) for one in text]))
         if (unmatched := (places < 0) & (text != "").to_numpy(dtype=bool)).any():
             raise InputError(
-                f"In column {column.name!r} (sex), {name_cell(column, unmatched[codes])}, but the "
-                f"life table has {listing(self.rates.sexes)}. Use the same labels in both."
+                f"In column {column.name!r} (sex), {columns.name_cell(column, unmatched[codes])}, "
+                f"but the life table has {listing(self.rates.sexes)}. Use the same labels in both."
             )
         return np.asarray(places[codes], dtype=np.intp)
 
     def _table(self, subjects: Any, times: Any, quantity: str) -> pd.DataFrame:
-        frame, at = as_frame(subjects), np.atleast_1d(np.asarray(times, dtype=float))
+        frame, at = columns.as_frame(subjects), np.atleast_1d(np.asarray(times, dtype=float))
         if at.ndim > 1 or not (at >= 0).all():
             raise InputError(f"times must be a flat list of 0 or more, not {times!r:.60}.")
         values = getattr(self.peers(frame), quantity)(at[None])
         values = np.broadcast_to(values, (len(frame), len(at))).copy()
         return pd.DataFrame(values, frame.index, pd.Index(np.atleast_1d(times), name="time"))
-
-
-def decimal_years(column: "pd.Series[Any]") -> Floats:
-    """Numbers as they are, so that 1985 is its 1 January; dates as 1985.5 and the like."""
-    if column.dtype.kind not in "MO":
-        return as_numbers(column)
-    if column.dtype.kind == "O":
-        codes, text = distinct_text(column)
-        if not text.str.contains(r"\d[-/]").any():
-            return as_numbers(column)
-        dates = pd.to_datetime(text, format="ISO8601", errors="coerce")
-        if (unread := (dates.isna() & (text != "")).to_numpy(dtype=bool)).any():
-            raise InputError(
-                f"Column {column.name!r} (year) should hold years, or dates such as 1985-07-01, "
-                f"but {name_cell(column, unread[codes])}."
-            )
-        column = dates.iloc[codes]
-    when = pd.DatetimeIndex(column)
-    return np.asarray(when.year + (when.day_of_year - 1) / (365 + when.is_leap_year), dtype=float)
-
-
-def _within(frame: pd.DataFrame, source: str | float, role: str, first: int, last: int) -> Floats:
-    """A column of ages or years, counted from the table's first."""
-    if isinstance(source, str):
-        values = (decimal_years if role == "year" else as_numbers)(frame[source])
-    else:
-        values = np.array([source])
-    if (wrong := (values < first) | (values > last)).any():
-        found = f"{role}={source:g}" if not isinstance(source, str) else ""
-        found = found or f"In column {source!r} ({role}), {name_cell(frame[source], wrong)}, which"
-        if values[wrong][0] < first:
-            raise InputError(f"{found} is before the life table's first {role}, {first}.")
-        advice = {
-            "age": "no age in years. If it is in days, divide by 365.25; if in months, by 12",
-            "year": "no calendar year. Give years, or dates such as 1985-07-01",
-        }
-        raise InputError(f"{found} is {advice[role]}.")
-    return values[:, None] - first
-
-
-def _shown(role: str, source: str | float) -> str:
-    return f"{role} in {source!r}" if isinstance(source, str) else f"{role} {source:.6g}"
-
-
-# Closing stretches of follow-up, as shares of all the time at risk. They are short, so that a
-# row's rate at exit can stand for its rate throughout.
-_STRETCHES = (0.1, 0.2)
-# The cured may be healthier or frailer than the population, but a slip of unit is 7-fold or more.
-_LEAST_DEATH_RATIO, _MOST_RATIO = 0.4, 6.0
-# Until the excess ends, young patients may die at 100 times their peers' rate. A daily rate with
-# times in years gives 365 or more.
-_MOST_WITH_EXCESS = 150.0
-_LEVEL = 0.025
-# Below any population's rate, even by the day: such a column stands for no background at all.
-_NOMINAL = 1e-8
 
 
 def in_unit(table: MatchedTable, unit: str | None, column: str | None = None) -> MatchedTable:
@@ -392,29 +334,83 @@ def in_unit(table: MatchedTable, unit: str | None, column: str | None = None) ->
     return replace(table, unit=unit)
 
 
+def sex_key(label: object) -> str:
+    """One spelling for each sex. A numeric code is left alone, since 1 may mean either sex."""
+    text = columns.fold(str(label)).removesuffix(".0")
+    return _SEXES.get(text, text)
+
+
+def is_sex(label: object) -> bool:
+    return columns.fold(str(label)) in _SEXES
+
+
+def decimal_years(column: "pd.Series[Any]") -> Floats:
+    """Numbers as they are, so that 1985 is its 1 January; dates as 1985.5 and the like."""
+    if column.dtype.kind == "O":
+        codes, text = columns.distinct_text(column)
+        if not text.str.contains(r"\d[-/]").any():
+            return columns.as_numbers(column)
+        dates = pd.to_datetime(text, format="ISO8601", errors="coerce")
+        unread = (dates.isna() & (text != "")).to_numpy(dtype=bool)[codes]
+        columns.refuse_cells(column, unread, "years or dates", "Write dates like 1985-07-01.")
+        column = dates.iloc[codes]
+    if column.dtype.kind != "M":
+        return columns.as_numbers(column)
+    when = pd.DatetimeIndex(column)
+    return np.asarray(when.year + (when.day_of_year - 1) / (365 + when.is_leap_year), dtype=float)
+
+
+def _within(frame: pd.DataFrame, source: str | float, role: str, first: int, last: int) -> Floats:
+    """A column of ages or years, counted from the table's first."""
+    read = decimal_years if role == "year" else columns.as_numbers
+    values = read(frame[source]) if isinstance(source, str) else np.array([source])
+    if (wrong := (values < first) | (values > last)).any():
+        found = f"{role}={values[0]:g}"
+        if isinstance(source, str):
+            cell = columns.name_cell(frame[source], wrong)
+            found = f"In column {source!r} ({role}), {cell}, which"
+        if values[wrong][0] < first:
+            raise InputError(f"{found} is before the life table's first {role}, {first}.")
+        advice = {
+            "age": "no age in years. If it is in days, divide by 365.25; if in months, by 12",
+            "year": "no calendar year. Give years, or dates such as 1985-07-01",
+        }
+        raise InputError(f"{found} is {advice[role]}.")
+    return values[:, None] - first
+
+
+def _whole(years: Floats) -> Ints:
+    """Completed years, where round-off may leave a birthday just short of itself."""
+    return (np.fmax(years, 0) + 1e-9).astype(np.intp)
+
+
+def _shown(role: str, source: str | float) -> str:
+    return f"{role} in {source!r}" if isinstance(source, str) else f"{role} {source:.6g}"
+
+
 def check_hazard_unit(outcome: Outcome, rates: Floats, name: object) -> None:
     """Refuse rates far from the deaths seen late in follow-up.
 
     The measure is the standardised mortality ratio, with exact Poisson limits. Excess deaths only
-    add to it, so the lowest stretch speaks for the background. Censored rows may lack ``rates``.
+    raise it, so the stretch with the lowest ratio is judged. Censored rows may lack ``rates``.
     """
     at_death = rates[outcome.event]
-    if not ((at_death > _NOMINAL).any() and _exposure(outcome, 0).any()):
+    if not ((at_death > _NEGLIGIBLE_RATE).any() and _exposure(outcome, 0).any()):
         return
     # Where rates are lacking, the deaths' harmonic and plain means give a low and a high guess.
     known = at_death[at_death > 0]
     low, high = (np.where(rates > 0, rates, one) for one in (1 / np.mean(1 / known), known.mean()))
-    starts = [_start(outcome, share) for share in _STRETCHES]
+    starts = [_start(outcome, share) for share in LATE_EXPOSURE_SHARES]
     seen = np.array([_deaths(outcome, start) for start in starts])
     exposures = np.array([_exposure(outcome, start) for start in starts])
     least, most = exposures @ low, exposures @ high
-    lower = np.nan_to_num(gammaincinv(seen, _LEVEL)) / most
-    upper = gammaincinv(seen + 1, 1 - _LEVEL) / least
-    if lower.min() > _MOST_RATIO:
+    lower = np.nan_to_num(gammaincinv(seen, LATE_SMR_TEST_LEVEL)) / most
+    upper = gammaincinv(seen + 1, 1 - LATE_SMR_TEST_LEVEL) / least
+    if lower.min() > MOST_LATE_SMR:
         at, size, expected = lower.argmin(), "small", most
         advice = "for times in years, multiply a daily rate by 365.25, or a monthly one by 12"
-        is_clear = (seen / most).min() > _MOST_WITH_EXCESS or _levels_off(outcome)
-    elif upper.min() < _LEAST_DEATH_RATIO:
+        is_clear = (seen / most).min() > MOST_SMR_WITH_EXCESS or _levels_off(outcome)
+    elif upper.min() < LEAST_LATE_SMR:
         at, size, expected, is_clear = upper.argmin(), "large", least, True
         advice = (
             "divide a yearly rate by 365.25 for times in days or by 12 for months, and a rate "
@@ -431,22 +427,21 @@ def check_hazard_unit(outcome: Outcome, rates: Floats, name: object) -> None:
     column = f"background hazard in column {name!r}"
     if is_clear:
         raise InputError(f"The {column} looks too {size}: {finding}")
-    message = f"Either the excess deaths have not ended, or the {column} is too small: {finding}"
-    warnings.warn(message, CuremixWarning, stacklevel=4)
+    notify(f"Either the excess deaths have not ended, or the {column} is too small: {finding}")
 
 
 def _levels_off(outcome: Outcome) -> bool:
     """Whether the death rate comes to rest on a floor, as it does once the excess has ended.
 
-    Against log time, the log of a passing excess falls ever faster. So the last of three stretches
-    must lie clearly above the line through the two before it.
+    While an excess hazard dies away, log rate is concave in log time. A floor makes it convex, so
+    the last of three stretches must lie clearly above the line through the two before it.
     """
     shares = np.array([0.8, 0.5, 0.2, 0.0])
     seen = -np.diff([_deaths(outcome, _start(outcome, share)) for share in shares]) + 0.5
     early, middle, late = np.log([_start(outcome, one) for one in (shares[:-1] + shares[1:]) / 2])
     contrast = np.array([late - middle, early - late, middle - early])
     bend = contrast @ np.log(seen / -np.diff(shares))
-    return bool(bend > ndtri(1 - _LEVEL) * np.sqrt(contrast**2 @ (1 / seen)))
+    return bool(bend > ndtri(1 - LATE_SMR_TEST_LEVEL) * np.sqrt(contrast**2 @ (1 / seen)))
 
 
 def _start(outcome: Outcome, share: float) -> float:
@@ -456,8 +451,7 @@ def _start(outcome: Outcome, share: float) -> float:
 
 
 def _exposure(outcome: Outcome, start: float) -> Floats:
-    entry = 0.0 if outcome.entry is None else outcome.entry
-    return outcome.subjects.counts * np.maximum(outcome.time - np.maximum(entry, start), 0)
+    return outcome.subjects.counts * outcome.time_at_risk(start)
 
 
 def _deaths(outcome: Outcome, start: float) -> float:

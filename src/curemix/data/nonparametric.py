@@ -1,8 +1,4 @@
-"""Survival with no model: the Kaplan–Meier and Aalen–Johansen estimates, and a smoothed hazard.
-
-Events are set against time at risk, so there is no kernel to cut off at either end, and late
-entry needs no more. The spline is in the square root of time, since hazards turn fastest early.
-"""
+"""Nonparametric estimates: Kaplan–Meier, Turnbull, Aalen–Johansen, and a P-spline hazard."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,35 +7,19 @@ import numpy as np
 from scipy.interpolate import BSpline
 from scipy.special import ndtri
 
-from curemix.arrays import Floats, Values
+from curemix.arrays import Floats, Ints, Values
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import critical_value
 
-_LEVEL = 0.95
-_FEW_AT_RISK = 10
-
-
-def cluster_effect(outcome: Outcome, curve: "KaplanMeier") -> float:
-    """The ratio of the two variances of the final cumulative hazard, from each subject's influence.
-
-    It is at least 1, and takes in Student's t, so that normal limits serve.
-    """
-    subjects = outcome.subjects
-    if (count := subjects.cluster_count) < 2 or not len(curve.times):
-        return 1.0
-    # The last steps may rest on a few subjects, who would drown what the others share.
-    heeded = curve.at_risk >= min(_FEW_AT_RISK, curve.at_risk.max())
-    each = np.append(0.0, heeded / curve.at_risk)
-    expected = np.cumsum(each * np.append(0.0, curve.events / curve.at_risk))
-    step = np.searchsorted(curve.times, 0.5 * (outcome.time + outcome.end), side="right")
-    influence = outcome.event * each[step] - expected[step]
-    if outcome.entry is not None:
-        influence += expected[np.searchsorted(curve.times, outcome.entry, side="right")] * (
-            outcome.entry > 0
-        )
-    apart = subjects.variance_of_mean(influence**2)
-    ratio = float(subjects.variance_from(influence) / apart) if apart > 0 else 1.0
-    return max(ratio, 1.0) * (critical_value(_LEVEL, count) / critical_value(_LEVEL, 0)) ** 2
+# With fewer at risk the hazard is mostly noise. So the smoothed hazard stops there, and so does the
+# cumulative hazard from which the design effect of clusters is found.
+FEWEST_AT_RISK_FOR_HAZARD = 10
+# The smoothed hazard: bins of time, segments of the spline, and the penalties that are tried.
+_HAZARD_BINS, _HAZARD_SEGMENTS, _HAZARD_PENALTIES = 100, 20, np.logspace(5, -1, 13)
+_MOST_NEWTON_STEPS = 50
+# Turnbull's estimator rounds times outwards to a grid of this many, which is finer than a plot.
+_TURNBULL_GRID_SIZE = 500
+_MOST_EM_STEPS = 5000
 
 
 @dataclass(frozen=True)
@@ -112,8 +92,7 @@ def life_table(outcome: Outcome) -> LifeTable:
         events, censored = np.add.reduceat(events, starts), np.add.reduceat(censored, starts)
     at_risk = np.cumsum((events + censored)[::-1])[::-1]
     if outcome.entry is not None:
-        # A row is not at risk at the times up to its entry.
-        waited = np.searchsorted(times, outcome.entry, side="right") * (outcome.entry > 0)
+        waited = _times_before_entry(times, outcome.entry)
         waiting = np.bincount(waited, outcome.weights, len(times) + 1)
         at_risk = at_risk - np.cumsum(waiting[::-1])[::-1][1:]
     return LifeTable(times, at_risk, events, censored)
@@ -132,6 +111,62 @@ def _product_limit(times: Floats, at_risk: Floats, events: Floats) -> KaplanMeie
     return KaplanMeier(times[steps], at_risk, events, survival)
 
 
+def _times_before_entry(times: Floats, entry: Floats) -> Ints:
+    """At how many of the times each row is not yet at risk. Entry at 0 includes time 0."""
+    return np.searchsorted(times, entry, side="right") * (entry > 0)
+
+
+def cluster_effect(outcome: Outcome, curve: KaplanMeier) -> float:
+    """The design effect of clusters on the final Nelson–Aalen estimate, by influence functions.
+
+    It is at least 1, and includes the widening by Student's t, so that normal limits can be used.
+    """
+    subjects = outcome.subjects
+    if (count := subjects.cluster_count) < 2 or not len(curve.times):
+        return 1.0
+    heeded = curve.at_risk >= min(FEWEST_AT_RISK_FOR_HAZARD, curve.at_risk.max())
+    each = np.append(0.0, heeded / curve.at_risk)
+    expected = np.cumsum(each * np.append(0.0, curve.events / curve.at_risk))
+    step = np.searchsorted(curve.times, 0.5 * (outcome.time + outcome.end), side="right")
+    influence = outcome.event * each[step] - expected[step]
+    if outcome.entry is not None:
+        influence += expected[_times_before_entry(curve.times, outcome.entry)]
+    apart = subjects.variance_of_mean(influence**2)
+    ratio = float(subjects.variance_from(influence) / apart) if apart > 0 else 1.0
+    return max(ratio, 1.0) * (critical_value(0.95, count) / critical_value(0.95, 0)) ** 2
+
+
+def turnbull(outcome: Outcome) -> tuple[Floats, Floats]:
+    """Turnbull's (1976) estimator, for interval-censored rows that may enter late.
+
+    Returns a grid of times and the survival at each, found by self-consistency (the EM algorithm).
+    """
+    entry = np.zeros(len(outcome)) + outcome.start
+    grid = np.unique(np.concatenate([[0.0], entry, outcome.time, outcome.end]))
+    grid = grid[np.unique(np.linspace(0, len(grid) - 1, _TURNBULL_GRID_SIZE).round().astype(int))]
+    # Cell k ends at grid[k], and the last lies past follow-up. A row spans cells [first, stop).
+    size = len(grid) + 1
+    stop = np.where(outcome.event, np.searchsorted(grid, outcome.end) + 1, size)
+    first = np.minimum(np.searchsorted(grid, outcome.time, side="right"), stop - 1)
+    entered = np.minimum(_times_before_entry(grid, entry), first)
+    arrivals = np.bincount(entered, outcome.weights, size)
+    spans, kind = np.unique(first * (size + 1) + stop, return_inverse=True)
+    (first, stop), weights = np.divmod(spans, size + 1), np.bincount(kind, outcome.weights)
+    mass = np.full(size, 1 / size)
+    for _ in range(_MOST_EM_STEPS):
+        beyond = np.append(np.cumsum(mass[::-1])[::-1], 0.0)
+        rates = weights / np.maximum(beyond[first] - beyond[stop], 1e-300)
+        seen = np.cumsum(np.bincount(first, rates, size + 1) - np.bincount(stop, rates, size + 1))
+        # Each late entrant stands for others like it, whose event came too early to be seen.
+        unseen = np.cumsum((arrivals / np.maximum(beyond[:-1], 1e-300))[::-1])[::-1]
+        counts = mass * np.maximum(seen[:-1] + np.append(unseen[1:], 0.0), 0)
+        counts[: entered.min()] = 0
+        mass, before = counts / counts.sum(), mass
+        if np.abs(mass - before).sum() < 1e-6:
+            break
+    return grid, 1 - np.cumsum(mass[:-1])
+
+
 @dataclass(frozen=True)
 class AalenJohansen:
     """``shares`` has a row for each event, then one for being free of all, and a column a time."""
@@ -145,7 +180,7 @@ class AalenJohansen:
 
 
 def aalen_johansen(causes: Sequence[Outcome]) -> AalenJohansen:
-    """From the same rows' outcome for each cause, with the others censored."""
+    """The Aalen–Johansen estimator, from an outcome for each cause with the others censored."""
     tables = [life_table(outcome) for outcome in causes]
     events = np.array([table.events for table in tables])
     steps = events.any(axis=0) & (tables[0].at_risk > 0)
@@ -153,11 +188,6 @@ def aalen_johansen(causes: Sequence[Outcome]) -> AalenJohansen:
     free = np.cumprod(np.maximum(1 - hazards.sum(axis=0), 0.0))
     incidence = np.cumsum(np.append(1.0, free[:-1]) * hazards, axis=1)
     return AalenJohansen(tables[0].times[steps], np.vstack([incidence, free]))
-
-
-FEWEST_AT_RISK = 10
-_BINS, _SEGMENTS, _ROUNDS = 100, 20, 50
-_PENALTIES = np.logspace(5, -1, 13)
 
 
 @dataclass(frozen=True)
@@ -171,22 +201,26 @@ class SmoothedHazard:
 
 
 def smoothed_hazard(outcome: Outcome) -> SmoothedHazard | None:
-    """Up to the last time with ten at risk; None if events are too few or known to intervals."""
+    """The hazard by Poisson regression on a P-spline (Eilers and Marx), while enough are at risk.
+
+    None if events are too few, or interval-censored. Unlike a kernel, this has no bias at the ends
+    and allows for late entry. The spline is in the square root of time, as hazards bend most early.
+    """
     if outcome.upper is not None:
         return None
     edges, events, exposure = _binned(outcome)
     if np.count_nonzero(events) < 3:
         return None
     times = (edges[:-1] + edges[1:])[exposure > 0] / 2
-    knots = np.arange(-3, _SEGMENTS + 4) / _SEGMENTS
+    knots = np.arange(-3, _HAZARD_SEGMENTS + 4) / _HAZARD_SEGMENTS
     basis = BSpline.design_matrix(np.sqrt(times / edges[-1]), knots, 3).toarray()
     scale = outcome.subjects.design_effect
     counts, exposure = events[exposure > 0] / scale, exposure[exposure > 0] / scale
     differences = np.diff(np.eye(basis.shape[1]), 2, axis=0)
     spline, fits = np.full(basis.shape[1], np.log(counts.sum() / exposure.sum())), []
-    for strength in _PENALTIES:
+    for strength in _HAZARD_PENALTIES:
         penalty = strength * differences.T @ differences
-        for _ in range(_ROUNDS):
+        for _ in range(_MOST_NEWTON_STEPS):
             expected = exposure * np.exp(basis @ spline)
             information = basis.T * expected @ basis + penalty
             step = np.linalg.solve(information, basis.T @ (counts - expected) - penalty @ spline)
@@ -205,12 +239,11 @@ def smoothed_hazard(outcome: Outcome) -> SmoothedHazard | None:
 def _binned(outcome: Outcome) -> tuple[Floats, Floats, Floats]:
     """Edges, events and time at risk. Edges are recorded times, so rounding empties no bin."""
     table = life_table(outcome)
-    exits = table.times[(table.times > 0) & (table.at_risk >= FEWEST_AT_RISK)]
+    exits = table.times[(table.times > 0) & (table.at_risk >= FEWEST_AT_RISK_FOR_HAZARD)]
     if not len(exits):
         return np.zeros(1), np.zeros(0), np.zeros(0)
-    places = np.searchsorted(exits, exits[-1] * np.linspace(0, 1, _BINS + 1)[1:] ** 2)
+    places = np.searchsorted(exits, exits[-1] * np.linspace(0, 1, _HAZARD_BINS + 1)[1:] ** 2)
     edges = np.append(0.0, exits[np.unique(places)])
-    entry = 0.0 if outcome.entry is None else outcome.entry
-    so_far = [outcome.weights @ np.maximum(np.minimum(outcome.time, at) - entry, 0) for at in edges]
+    so_far = [outcome.weights @ outcome.time_at_risk(0, at) for at in edges]
     events = np.bincount(np.searchsorted(edges[1:], table.times), table.events, len(edges))
     return edges, events[:-1].astype(float), np.diff(so_far)

@@ -1,12 +1,9 @@
-"""Outcomes: checked once, then plain arrays.
-
-Saved models hold those sums, so this definition is part of their format.
-"""
+"""The outcome of each row as plain arrays: its times, its event, and whom it stands for."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,16 +14,9 @@ from curemix.errors import InputError
 
 # These name whom a row belongs to, in values of any kind.
 LABELS = ("subject", "cluster")
-ROLES = (
-    "event",
-    "time",
-    "upper",
-    "entry",
-    "expected_hazard",
-    "weights",
-    "sampling_weights",
-    *LABELS,
-)
+# These make an outcome more than right-censored times to an event of any cause.
+_SPECIAL = ("upper", "entry", "expected_hazard")
+ROLES = ("event", "time", *_SPECIAL, "weights", "sampling_weights", *LABELS)
 
 
 @dataclass(frozen=True)
@@ -63,29 +53,33 @@ class Outcome:
         return self.subjects.weights
 
     @property
+    def start(self) -> Floats | float:
+        """When each row comes under observation."""
+        return 0.0 if self.entry is None else self.entry
+
+    @property
     def end(self) -> Floats:
-        """The last time that each row speaks of."""
+        """Each row's time, or the upper end of its interval."""
         return self.time if self.upper is None else self.upper
 
     @cached_property
     def order(self) -> Ints:
-        """The rows by their `end`. Many steps need it, and it costs more than most of them."""
+        """The rows in order of their `end`. It is kept, as the sort costs more than most uses."""
         return np.argsort(self.end)
 
     @property
     def special(self) -> list[str]:
         """The arguments that make this more than right-censored, all-cause data."""
-        return [role for role in ROLES[2:5] if getattr(self, role) is not None]
+        return [role for role in _SPECIAL if getattr(self, role) is not None]
+
+    def time_at_risk(self, start: float, stop: float = np.inf) -> Floats:
+        """How long each row is at risk between two times."""
+        return np.asarray(np.minimum(self.end, stop) - np.maximum(self.start, start)).clip(min=0)
 
     def take(self, rows: Ints | Bools | slice, weights: Floats | None = None) -> Self:
         """Some of the rows, with new weights if given."""
-        taken: dict[str, Any] = {
-            name: value[rows] if isinstance(value, np.ndarray) else value
-            for name, value in vars(self).items()
-            if name != "order"
-        }
-        taken["subjects"] = self.subjects.take(rows, weights)
-        return type(self)(**taken)
+        taken = {role: getattr(self, role)[rows] for role in ("time", "event", *self.special)}
+        return replace(self, **taken, subjects=self.subjects.take(rows, weights))
 
     def rounded(self, choice: str) -> Self:
         """The same rows, with their rounding as the user states it."""
@@ -103,7 +97,7 @@ class Outcome:
         return replace(self, rounding=replace(rounding, instant=rounding.instant or at_zero))
 
     def unrounded(self) -> Self:
-        """The rows on the true clock: a rounded event is an interval, and nothing is rounded."""
+        """The same rows in unrounded time, where a rounded event is interval-censored."""
         rounding, event = self.rounding, self.event
         if not rounding.step:
             return self
@@ -114,24 +108,27 @@ class Outcome:
             entry = np.where(entry > 0, np.maximum(rounding.passed(entry), entry), 0.0)
             entry = np.where(event & (entry >= upper), lower, entry)
             time = np.maximum(time, entry)
-        return replace(
-            self,
-            time=time,
-            upper=np.where(event, upper, time),
-            entry=entry,
-            rounding=Rounding(instant=rounding.instant),
-        )
+        upper, exact = np.where(event, upper, time), Rounding(instant=rounding.instant)
+        return replace(self, time=time, upper=upper, entry=entry, rounding=exact)
 
 
 def build_outcome(numbers: Mapping[str, Floats]) -> Outcome:
-    """From `read_roles`, once the rows with a missing value are gone."""
-    outcome = _assemble({**numbers, **merge_round_off(numbers)})
-    choice = "auto" if outcome.upper is None else "none"
-    return replace(outcome, rounding=_rounding_of(outcome, choice))
+    """Make the outcome from `read_roles`'s numbers, once the rows with a missing value are gone."""
+    numbers = {**numbers, **merge_round_off(numbers)}
+    time, sampled = numbers["time"], "sampling_weights" in numbers
+    weights = numbers.get("weights", numbers.get("sampling_weights", np.ones(len(time))))
+    clusters = numbers["cluster"].astype(np.intp) if "cluster" in numbers else None
+    subjects = Subjects(weights / weights.mean() if sampled else weights, sampled, False, clusters)
+    upper, entry = numbers.get("upper"), numbers.get("entry")
+    upper = upper if upper is not None and (upper > time).any() else None
+    entry = entry if entry is not None and entry.any() else None
+    event, rates = numbers["event"] == 1, numbers.get("expected_hazard")
+    outcome = Outcome(time, event, subjects, upper, entry, rates)
+    return replace(outcome, rounding=_rounding_of(outcome, "auto" if upper is None else "none"))
 
 
 def read_alike(causes: Sequence[Outcome]) -> list[Outcome]:
-    """Competing causes share one column of times, so all their events say how it is read."""
+    """Give competing causes one rounding, found from the events of them all."""
     event = np.any([one.event for one in causes], axis=0)
     shared = _rounding_of(replace(causes[0], event=event, rounding=Rounding()), "auto")
     return [one.read_as(replace(shared, instant=False)) for one in causes]
@@ -142,25 +139,11 @@ def _rounding_of(outcome: Outcome, choice: str) -> Rounding:
     return find_rounding(outcome.end, outcome.event, counts, choice, step)
 
 
-def _assemble(numbers: Mapping[str, Floats]) -> Outcome:
-    time, sampled = numbers["time"], "sampling_weights" in numbers
-    weights = numbers.get("weights", numbers.get("sampling_weights", np.ones(len(time))))
-    upper, entry = numbers.get("upper"), numbers.get("entry")
-    clusters = numbers["cluster"].astype(np.intp) if "cluster" in numbers else None
-    return Outcome(
-        time=time,
-        event=numbers["event"] == 1,
-        subjects=Subjects(
-            weights / weights.mean() if sampled else weights, sampled, clusters=clusters
-        ),
-        upper=upper if upper is not None and (upper > time).any() else None,
-        entry=entry if entry is not None and entry.any() else None,
-        expected_hazard=numbers.get("expected_hazard"),
-    )
-
-
 def outcome_marks(event: Bools, columns: Iterable[Floats]) -> Floats:
-    """From 0 to 1. Each column is mixed in by the finaliser of the SplitMix64 generator."""
+    """A hash of each row's outcome, from 0 to 1, by the finaliser of the SplitMix64 generator.
+
+    Saved models hold sums of these, so this definition is part of their format.
+    """
     bits = event.astype(np.uint64)
     for values in columns:
         bits += (values + 0.0).view(np.uint64)  # adding 0 turns −0 into 0

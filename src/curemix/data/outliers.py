@@ -13,15 +13,23 @@ from curemix.data.sample import Roles
 from curemix.display import figure
 from curemix.errors import notify
 
-_MOST_SHARE = 0.10
-_TAIL_ROWS, _SHALLOWEST = 20, 5
-_LEAST_GAP = np.log(3)
+# At most this share of a column's values can be outliers. More are a part of its distribution.
+MOST_OUTLIER_SHARE = 0.10
+# An outlier lies at least this many times as far from the median as the next value does, so that
+# a skewed column's own tail is not named.
+LEAST_OUTLIER_DISTANCE_RATIO = 3
+# Minus the log of the chance of an outlier's gap in a Pareto tail, which is about 2%. Lighter tails
+# give such a gap less often.
+OUTLIER_SURPRISE = 4.0
+# In a wide table that chance is lowered, by Bonferroni's correction, to this over all the columns.
+OUTLIER_FAMILYWISE_LEVEL = 0.05
+# A new row's value brings a warning this many standard deviations from the training mean. Skewed
+# columns seldom reach so far, but codes such as 999 and wrong units do.
+MOST_NEW_VALUE_DEVIATIONS = 10
+# Hill's estimator is tried on tails of at least the first of these sizes, up to the second or more.
+_FEWEST_HILL_VALUES, _HILL_VALUES = 5, 20
 # A normal column's tail index. One with a few distinct values would otherwise have 0.
-_LEAST_INDEX = 0.2
-# Minus the log of the chance of such a gap in a Pareto tail. Lighter tails give it less often.
-_SURPRISE = 4.0
-_TABLE_LEVEL = 0.05  # that chance over all the columns of a wide table
-_MOST_DEVIATIONS = 10
+_LEAST_TAIL_INDEX = 0.2
 
 
 def far_values(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, Bools]:
@@ -29,12 +37,11 @@ def far_values(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, Bools]:
     frame = frame.infer_objects()
     kinds = dict(zip(frame.columns.tolist(), frame.dtypes, strict=True))
     names = [name for name in names if kinds[name].kind in "iuf"]
-    found, surprise = {}, max(_SURPRISE, np.log(max(len(names), 1) / _TABLE_LEVEL))
-    for name, values in zip(
-        names, frame[names].to_numpy(dtype=float, na_value=np.nan).T, strict=True
-    ):
+    surprise = max(OUTLIER_SURPRISE, np.log(max(len(names), 1) / OUTLIER_FAMILYWISE_LEVEL))
+    found, columns = {}, frame[names].to_numpy(dtype=float, na_value=np.nan).T
+    for name, values in zip(names, columns, strict=True):
         ordered = np.sort(values[~np.isnan(values)])
-        # Among the distinct values a code is one, however many rows hold it.
+        # A code such as 999 may fill many rows, but among the distinct values it stands alone.
         if end := _end(ordered, surprise) or _end(np.unique(ordered), surprise):
             found[name] = np.abs(values - end[0]) > end[1]
     return found
@@ -52,14 +59,14 @@ def warn_of_far_values(frame: pd.DataFrame, encoders: Iterable[Encoder], roles: 
     names = [name for name in numbers if name in usual and not roles.trusts(name)]
     values = frame[names].to_numpy(dtype=float, na_value=np.nan)
     centres, scales = np.reshape([usual[name] for name in names], (-1, 2)).T
-    # A rare 1 is far out, and no slip.
-    far = (np.abs(values - centres) > _MOST_DEVIATIONS * scales) & ~np.isin(values, (0, 1))
+    # In a rare 0/1 column, a 1 is many standard deviations out without being a mistake.
+    far = (np.abs(values - centres) > MOST_NEW_VALUE_DEVIATIONS * scales) & ~np.isin(values, (0, 1))
     for k in np.flatnonzero(far.any(axis=0)):
         row = far[:, k].argmax()
         notify(
             f"Column {names[k]!r}, row {frame.index[row]}: {figure(values[row, k])} is over "
-            f"{_MOST_DEVIATIONS} standard deviations from the training values, which are around "
-            f"{figure(centres[k])}. Check the value and its unit."
+            f"{MOST_NEW_VALUE_DEVIATIONS} standard deviations from the training values, which are "
+            f"around {figure(centres[k])}. Check the value and its unit."
         )
 
 
@@ -73,19 +80,20 @@ def _end(ordered: Floats, surprise: float) -> tuple[float, float] | None:
     """
     if not len(ordered):
         return None
-    centre, most = ordered[len(ordered) // 2], max(1, int(_MOST_SHARE * len(ordered)))
-    depth = max(most, _TAIL_ROWS)
+    centre, most = ordered[len(ordered) // 2], max(1, int(MOST_OUTLIER_SHARE * len(ordered)))
+    depth = max(most, _HILL_VALUES)
     count = most + depth + 1
     ends = ordered if 2 * count >= len(ordered) else np.append(ordered[:count], ordered[-count:])
     distances = np.sort(np.abs(ends - centre))[::-1][:count]
     distances = distances[distances > 0]
-    if len(distances) <= _TAIL_ROWS // 2 or not np.isfinite(distances[0]):
+    if len(distances) <= _HILL_VALUES // 2 or not np.isfinite(distances[0]):
         return None
     logs = np.log(distances)
-    gaps = -np.diff(logs[: min(most, len(logs) - _TAIL_ROWS // 2) + 1])
-    for k in np.flatnonzero(gaps > _LEAST_GAP)[::-1] + 1:
+    gaps = -np.diff(logs[: min(most, len(logs) - _HILL_VALUES // 2) + 1])
+    for k in np.flatnonzero(gaps > np.log(LEAST_OUTLIER_DISTANCE_RATIO))[::-1] + 1:
         tail = logs[k : k + depth + 1]
         hill = np.cumsum(tail[:-1]) / np.arange(1, len(tail)) - tail[1:]
-        if np.sqrt(k) * gaps[k - 1] > surprise * hill[_SHALLOWEST - 1 :].max(initial=_LEAST_INDEX):
+        index = hill[_FEWEST_HILL_VALUES - 1 :].max(initial=_LEAST_TAIL_INDEX)
+        if np.sqrt(k) * gaps[k - 1] > surprise * index:
             return float(centre), float(distances[k])
     return None

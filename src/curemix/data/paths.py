@@ -14,6 +14,9 @@ from curemix.data.rounding import merge_round_off
 from curemix.data.sample import Roles, Sample
 from curemix.errors import InputError
 
+# More groups than this are no table that anyone reads, and suggest a continuous column.
+_MOST_BY_GROUPS = 100
+
 
 @dataclass(frozen=True)
 class Paths:
@@ -31,8 +34,9 @@ class Paths:
 
 
 def read_paths(frame: pd.DataFrame, roles: Roles, *, relabel: bool = True) -> Paths:
-    """Rows are tied, and labelled by subject, if they have the fit's subject and entry columns.
+    """Read the subjects to predict for, each from one row or from start-stop rows.
 
+    Rows are tied, and labelled by subject, if they have the fit's subject and entry columns.
     Without ``relabel``, a subject keeps the label of the last row.
     """
     if (tied := _tied(frame, roles)) is None:
@@ -42,15 +46,14 @@ def read_paths(frame: pd.DataFrame, roles: Roles, *, relabel: bool = True) -> Pa
 
 
 def first_rows(frame: pd.DataFrame, roles: Roles, covariates: Sequence[str]) -> pd.DataFrame:
-    """A row a subject, for averages. What any of a subject's rows lacks, this one lacks too."""
+    """Each subject's first row, for averages. A value missing in any of the rows is missing."""
     if (tied := _tied(frame, roles, gaps=True)) is None:
         return frame
     first = frame.iloc[tied.order[tied.firsts]].copy()
-    for name in first.columns.intersection([*covariates, *roles.names]):
-        if (
-            name != dict(roles.columns).get("upper")
-            and (gap := tied.any(frame[name].isna().to_numpy())).any()
-        ):
+    # An empty upper end means a censored row, and is not missing.
+    names = {*covariates, *roles.names} - {dict(roles.columns).get("upper")}
+    for name in names.intersection(first.columns):
+        if (gap := tied.any(frame[name].isna().to_numpy())).any():
             first[name] = first[name].mask(gap)
     return first
 
@@ -68,9 +71,8 @@ def _tied(frame: pd.DataFrame, roles: Roles, *, gaps: bool = False) -> TiedRows 
                 f"each row alone, leave column {labels.name!r} out."
             )
         return None
-    clock = merge_round_off(
-        {r: as_numbers(frame[named[r]]) for r in ("entry", "time") if r in named}
-    )
+    given = named.keys() & {"entry", "time"}
+    clock = merge_round_off({role: as_numbers(frame[named[role]]) for role in given})
     start, stop = clock["entry"], clock.get("time")
     if stop is not None and not gaps:
         stop = np.where(np.isnan(stop), np.inf, stop)  # a last row may be left open
@@ -83,11 +85,8 @@ def _tied(frame: pd.DataFrame, roles: Roles, *, gaps: bool = False) -> TiedRows 
     return TiedRows.of(labels, start, stop)
 
 
-MOST_GROUPS = 100
-
-
 def require_one_a_subject(labels: Any, frame: pd.DataFrame, sample: Sample, what: str) -> None:
-    """``labels`` has an entry for each row of the table that the sample was gathered from."""
+    """Refuse ``labels``, one for each row of the sample's table, that change within a subject."""
     roles = dict(sample.roles.columns)
     if "subject" not in roles or len(frame) == len(sample):
         return
@@ -104,9 +103,9 @@ def require_one_a_subject(labels: Any, frame: pd.DataFrame, sample: Sample, what
 def groups_of(column: "pd.Series[Any]") -> dict[Any, Ints]:
     """The rows at each level of a column that was given as ``by=``, in order."""
     codes, levels = pd.factorize(column, sort=True)
-    if len(levels) > MOST_GROUPS:
+    if len(levels) > _MOST_BY_GROUPS:
         raise InputError(
             f"Column {column.name!r} has {len(levels):,} values, and by= takes at most "
-            f"{MOST_GROUPS}. Group them first, as with pandas.cut."
+            f"{_MOST_BY_GROUPS}. Group them first, as with pandas.cut."
         )
     return {level: np.flatnonzero(codes == code) for code, level in enumerate(levels)}

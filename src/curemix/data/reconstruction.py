@@ -1,6 +1,6 @@
 """`reconstruct`: rows from a published Kaplan–Meier curve, after Guyot et al. (2012).
 
-As in Guyot et al. (2012), the numbers at risk are met exactly, and censoring is spread between
+As in their method, the numbers at risk are met exactly, and censoring is spread between
 them. Here it may also shift to suit the size of each step, which late in follow-up tells how many
 were at risk. A beam search goes down the curve, choosing at each step the risk set and the events.
 """
@@ -17,220 +17,34 @@ from scipy.interpolate import PchipInterpolator
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.columns import as_frame, spelled_as, unit_named
-from curemix.data.files.digitised import (
-    AtRisk,
-    Curve,
-    arm_column,
-    as_shares,
-    check_agreement,
-    check_order,
-    columns_of,
-    numbers_in,
-    read_at_risk,
-    trace,
-)
+from curemix.data.files import digitised
+from curemix.data.files.digitised import AtRisk, Curve
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
 from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, notify, prefixed, whole_number
 
-_BEAM = 60
+# The paths that the beam search keeps at each step.
+_BEAM_WIDTH = 60
 # Risk sets to try, about the one that smooth censoring would leave.
-_SHIFTS = np.array([-13, -8, -5, -3, -2, -1, 0, 1, 2, 3, 5, 8, 13])
+_RISK_SET_SHIFTS = np.array([-13, -8, -5, -3, -2, -1, 0, 1, 2, 3, 5, 8, 13])
 # As a share of the figure's width: a level that is held for less may be a click on an upright.
-_BRIEF = 0.01
+_BRIEF_LEVEL = 0.01
 # The weight of a height that was not clicked, beside that of one click.
-_UNCLICKED = 0.1
+_UNCLICKED_WEIGHT = 0.1
 # A fall of fewer events than this, by the numbers at risk, is taken for one.
-_SINGLE = 1.7
-_MOST_TILT, _HALVINGS = 3.0, 7
-
-
-class Falls(NamedTuple):
-    """Stretches of time, each with the survival that it ends at and the weight of that."""
-
-    start: Floats
-    stop: Floats
-    survival: Floats
-    weight: Floats
-
-
-def rebuild(curve: Curve, table: AtRisk, events: int | None) -> tuple[Floats, Bools]:
-    """Times in order, and which are events. A total of ``events`` is met as nearly as it can be."""
-    (times, counts), followed = table, table.counts > 0
-    end = max(curve.end, times[followed][-1])
-    if not followed.all():  # a curve that was not clicked to its end runs on until nobody is left
-        empty = times[~followed][0]
-        end = min(end, empty) if end > times[followed][-1] else empty
-    knots = np.append(times[followed], end)
-    table = AtRisk(knots, np.append(counts[followed], 0))
-    curve = _aligned(_stepped(curve, table), table)
-    falls = _falls(curve, table)
-    best, reach, tilt = _rows(curve, table, falls, 0.0), _MOST_TILT, 0.0
-    if events is not None:
-        found = best
-        for _ in range(_HALVINGS):
-            if not (excess := found[1].sum() - events):
-                break
-            reach /= 2
-            tilt += reach * np.sign(excess)
-            found = _rows(curve, table, falls, tilt)
-            best = min(best, found, key=lambda rows: abs(rows[1].sum() - events))
-    return best
-
-
-def _events(curve: Curve, table: AtRisk) -> Floats:
-    """About how many each fall holds."""
-    at_risk = np.interp(curve.first[1:], *table)
-    return np.asarray(at_risk * -np.diff(curve.survival) / curve.survival[:-1])
-
-
-def _stepped(curve: Curve, table: AtRisk) -> Curve:
-    """A fall of one event is a step at its click, unless the clicks are evenly spaced there.
-
-    If such steps hold most events, every drop was clicked, and the others are steps of tied events.
-    """
-    events, spans = _events(curve, table), curve.first[1:] - curve.last[:-1]
-    usual = np.median(spans) if len(spans) > 2 else 0.0
-    steps = (events < _SINGLE) & ~np.isclose(spans, usual, rtol=0.15)
-    steps |= 2 * events[steps].sum() > events.sum()
-    last = np.append(np.where(steps, curve.first[1:], curve.last[:-1]), curve.end)
-    return replace(curve, last=last)
-
-
-def _aligned(curve: Curve, table: AtRisk) -> Curve:
-    """Move a step that was clicked just on the wrong side of one of the table's times.
-
-    That shows as a rise in the number at risk over survival, which censoring can only lower.
-    """
-    times, counts = table.times[:-1], table.counts[:-1]
-    if len(times) < 2:
-        return curve
-    reach = min(_BRIEF * curve.end, np.diff(times).min() / 5)
-    shifts = np.outer(times > 0, reach * np.array([0, -1, 1, -2, 2, -3, 3, -4, 4]) / 4)
-    survival = np.maximum(curve.at(times[:, None] + shifts), 1e-9)
-    ratios = counts[:, None] / survival
-    most = np.minimum.accumulate(ratios.max(axis=1))[:, None]
-    least = np.maximum.accumulate(ratios.min(axis=1)[::-1])[::-1, None]
-    misses = survival * np.maximum(ratios - most, least - ratios) / ratios
-    best = shifts[np.arange(len(times)), np.maximum(misses, curve.noise).argmin(axis=1)]
-    around = (times + best)[:, None] + 1.5 * reach * np.array([-1, 0, 1])
-    moves = np.outer(best, [0, 1, 0]).ravel()
-    first, last = (one - np.interp(one, around.ravel(), moves) for one in (curve.first, curve.last))
-    return replace(curve, first=first, last=last)
-
-
-def _falls(curve: Curve, table: AtRisk) -> Falls:
-    """Each fall is cut at the table's times, and into short pieces if it holds several events."""
-    start, stop, end = curve.last[:-1], curve.first[1:], table.times[-1]
-    held = np.diff(curve.first[1:], append=np.inf) / (_BRIEF * end)
-    weights = curve.clicks[1:] * np.clip(held, _UNCLICKED, 1)
-    most = 1 + (stop - start) / (_BRIEF * end)
-    pieces = np.clip(_events(curve, table) + 2 - _SINGLE, 1, most).astype(int)
-    falls = [(0.0, 0.0, 1.0, 0.0)]
-    for k, count in enumerate(pieces):
-        inside = table.times[(table.times > start[k]) & (table.times < stop[k])]
-        cuts = np.union1d(np.linspace(start[k], stop[k], count + 1)[1:-1], inside)
-        edges = [start[k], *cuts, stop[k]]
-        heights = [*curve.at(cuts), curve.survival[k + 1]]
-        weight = [*[_UNCLICKED / count] * len(cuts), weights[k]]
-        falls += zip(edges[:-1], edges[1:], heights, weight, strict=True)
-    return Falls(*np.array(falls).T)
-
-
-def _uncensored(curve: Curve, table: AtRisk, times: Floats, tilt: float) -> Floats:
-    """The number at risk over survival. A positive ``tilt`` brings censoring forward."""
-    knots, counts = table
-    known = np.minimum.accumulate(counts[:-1] / np.maximum(curve.at(knots[:-1]), 1e-9))
-    # After the last number at risk, censoring goes on as before it.
-    slope = (known[-1] - known[-2]) / (knots[-2] - knots[-3]) if len(known) > 1 else 0.0
-    final = max(known[-1] + slope * (knots[-1] - knots[-2]), 0) * np.exp(-2 * max(tilt, 0))
-    if knots[-1] == knots[-2]:
-        knots = np.append(knots[:-1], knots[-1] * 1.01)
-    interval, passed = np.divmod(np.interp(times, knots, np.arange(len(knots))), 1)
-    tilted = np.interp(interval + passed ** np.exp(-tilt), np.arange(len(knots)), knots)
-    return np.asarray(PchipInterpolator(knots, np.append(known, final))(tilted))
-
-
-def _rows(curve: Curve, table: AtRisk, falls: Falls, tilt: float) -> tuple[Floats, Bools]:
-    knots, counts = table
-    interval = np.searchsorted(knots[1:-1], (falls.start + falls.stop) / 2, side="right")
-    uncensored = _uncensored(curve, table, falls.stop, tilt)
-    at_knots = _uncensored(curve, table, knots, tilt)
-    at_knots[-1] = 0.0
-    # Given the numbers at either end of an interval, those censored so far are binomial.
-    gone, to_go = at_knots[interval] - uncensored, uncensored - at_knots[interval + 1]
-    spread = np.maximum(gone * to_go / np.maximum(gone + to_go, 1e-9), 0) * falls.survival + 0.25
-    stiffness = 2 / (spread * np.bincount(interval)[interval])  # its falls share about one variance
-    # Someone is followed to the end of the curve, unless it falls to 0.
-    fewest = np.maximum(counts[interval + 1], falls.survival > 2 * curve.noise)
-    at_risk, events = _search(falls, curve.noise, counts[interval], fewest, uncensored, stiffness)
-
-    times: list[Floats] = []
-    kinds: list[Bools] = []
-
-    def add(start: float, stop: float, count: int, is_event: bool) -> None:
-        # A fall's last event is at its end, where a step's lower corner is clicked.
-        shares = (np.arange(count) + (1.0 if is_event else 0.5)) / max(count, 1)
-        times.append(start + (stop - start) * shares)
-        kinds.append(np.full(count, is_event))
-
-    for k, (opening, closing) in enumerate(pairwise(knots)):
-        now, left, latest = opening, counts[k], max(closing * (1 - 1e-6), opening)
-        for j in np.flatnonzero((interval == k) & (events > 0)):
-            start, stop = np.clip([falls.start[j], falls.stop[j]], opening, latest)
-            add(now, start + (stop - start) / events[j], left - at_risk[j], False)
-            add(start, stop, events[j], True)
-            now, left = stop, at_risk[j] - events[j]
-        staying = counts[k + 1]
-        if not staying:
-            final = _uncensored(curve, table, knots[-1:], tilt)[0] * curve.survival[-1]
-            staying = min(max(round(final), 1), left)
-            add(latest, latest, staying, False)
-        add(now, latest, left - staying, False)
-    time, event = np.concatenate(times), np.concatenate(kinds)
-    order = np.lexsort((~event, time))
-    return time[order], event[order]
-
-
-def _search(
-    falls: Falls, noise: float, most: Ints, fewest: Ints, uncensored: Floats, stiffness: Floats
-) -> tuple[Ints, Ints]:
-    """The number at risk of each fall and its events, by least squares in height and risk set."""
-    closing = falls.survival[np.searchsorted(-fewest, -fewest, side="right") - 1]
-    left, survival, cost, steps = most[:1], np.ones(1), np.zeros(1), []
-    for j, height in enumerate(falls.survival):
-        left, expected = np.minimum(left, most[j])[:, None], (uncensored[j] * survival)[:, None]
-        at_risk = np.clip(np.rint(expected) + _SHIFTS, fewest[j], left).astype(np.intp)
-        wanted = at_risk * (1 - height / np.maximum(survival, 1e-300))[:, None]
-        events = np.clip([np.floor(wanted), np.ceil(wanted)], 0, np.maximum(at_risk - fewest[j], 0))
-        after = survival[:, None] * (1 - events / np.maximum(at_risk, 1))
-        costs = cost[:, None] + stiffness[j] * (at_risk - expected) ** 2
-        costs = (costs + falls.weight[j] * ((after - height) / noise) ** 2).ravel()
-        remaining = (at_risk - events).astype(np.intp).ravel()
-        # One that has censored too many cannot fall as far as the curve will, and is ranked so.
-        lowest = after.ravel() * fewest[j] / np.maximum(remaining, 1)
-        # Paths that leave as many at risk, at much the same height, have the same future.
-        order = np.argsort(costs + (np.maximum(lowest - closing[j], 0) / noise) ** 2, kind="stable")
-        keys = remaining + 1j * np.rint(after.ravel() / noise * 4)
-        kept = order[np.sort(np.unique(keys[order], return_index=True)[1])[:_BEAM]]
-        _, parent, shift = np.unravel_index(kept, after.shape)
-        steps.append((parent, at_risk[parent, shift], events.ravel()[kept]))
-        left, survival, cost = remaining[kept], after.ravel()[kept], costs[kept]
-    path, best = [], 0
-    for parent, sizes, counts in reversed(steps):
-        path.append((sizes[best], counts[best]))
-        best = parent[best]
-    sizes, counts = np.array(path[::-1], dtype=np.intp).T
-    return sizes, counts
-
-
+_SINGLE_EVENT_FALL = 1.7
+# To meet a total of events, censoring is moved earlier or later by bisection within this range.
+_MOST_TILT, _BISECTIONS = 3.0, 7
 # A click may miss sideways by this share of the figure's width, which at a step is no error.
-_SIDEWAYS = 0.005
-_POOR_MATCH = 0.02
-# Of the subjects: how many may be relabelled to meet a total of events.
-_MOST_RELABELLED = 0.02
+_SIDEWAYS_MISS = 0.005
+# A warning is given if the rebuilt curve misses the clicks by more than this in survival, as a root
+# mean square. Careful clicks are matched several times more closely.
+POOR_RECONSTRUCTION_ERROR = 0.02
+# To meet a published total of events, at most this share of subjects is relabelled. A larger
+# difference suggests that the total is of another outcome or arm, and is refused.
+MOST_RELABELLED_SHARE = 0.02
 
 
 class Reconstruction(Printable, dict[str, Any]):  # type: ignore[misc]
@@ -305,12 +119,12 @@ def reconstruct(points: Any, at_risk: Any, events: Any = None) -> pd.DataFrame:
         at_risk = {"time": 0, "at_risk": at_risk}
     points, at_risk = as_frame(points), as_frame(at_risk)
     at_risk = at_risk.rename(columns=spelled_as(points.columns))
-    arm = arm_column(points, at_risk)
+    arm = digitised.arm_column(points, at_risk)
     with prefixed("In the points,"):
-        clicked = columns_of(points, "survival", arm)
+        clicked = digitised.columns_of(points, "survival", arm)
     with prefixed("In the numbers at risk,"):
-        listed = columns_of(at_risk, "at_risk", arm)
-    units = [unit_named(one.time) for one in (clicked, listed)]
+        listed = digitised.columns_of(at_risk, "at_risk", arm)
+    units = unit_named(clicked[0]), unit_named(listed[0])
     if all(units) and units[0] != units[1]:
         raise InputError(
             f"The points are in {units[0]} and the numbers at risk in {units[1]}. Use one unit."
@@ -321,14 +135,10 @@ def reconstruct(points: Any, at_risk: Any, events: Any = None) -> pd.DataFrame:
         curve_rows, risk_rows = (t if arm is None else t[t[arm] == name] for t in (points, at_risk))
         where = "" if arm is None else f" of {name!r}"
         with prefixed(f"In the points{where},"):
-            times, values = numbers_in(curve_rows, clicked)
-            shares, scaled = as_shares(values, curve_rows.index)
-            check_order(clicked, times, shares)
-            curve, cleaned = trace(times, shares, curve_rows.index)
+            times, shares, curve, cleaned = digitised.read_points(curve_rows, clicked)
         with prefixed(f"In the numbers at risk{where},"):
-            table = read_at_risk(risk_rows, listed)
-            check_agreement(curve, table)
-        time, event = rebuild(curve, table, totals[name])
+            table = digitised.read_at_risk(risk_rows, listed, curve)
+        time, event = _rebuild(curve, table, totals[name])
         if totals[name] is not None:
             with prefixed(f"For the curve{where},"):
                 event = _with_total(event, totals[name])
@@ -345,16 +155,15 @@ def reconstruct(points: Any, at_risk: Any, events: Any = None) -> pd.DataFrame:
             | {"rms_error": error, "max_error": float(errors.max())}
             | {"at_risk_error": int(np.abs(rebuilt - table.counts).max())}
         )
-        if error > _POOR_MATCH:
+        if error > POOR_RECONSTRUCTION_ERROR:
             notify(f"The rows{where} miss the points by {error:.1%} on average. Check both tables.")
-        if scaled or cleaned:
-            notes.append(f"In the points{where}: {'; '.join([*scaled, *cleaned])}.")
+        if cleaned:
+            notes.append(f"In the points{where}: {'; '.join(cleaned)}.")
         clicks.append(pd.DataFrame({"arm": name, "time": times, "survival": shares}))
-        tables.append(
-            pd.DataFrame({"time": time, "event": event.astype(int)} | ({arm: name} if arm else {}))
-        )
+        label = {arm: name} if arm else {}
+        tables.append(pd.DataFrame({"time": time, "event": event.astype(int), **label}))
     rows = pd.concat(tables, ignore_index=True)
-    named = clicked.time if units[0] else listed.time if units[1] else "time"
+    named = clicked[0] if units[0] else listed[0] if units[1] else "time"
     rows[named] = rows["time"]
     rows.attrs["reconstruction"] = Reconstruction(
         match=matches, points=pd.concat(clicks).to_dict("list"), notes=notes, arm=arm, time=named
@@ -374,7 +183,7 @@ def _totals(events: Any, arms: list[Any]) -> dict[Any, Any]:
 def _with_total(event: Bools, total: int) -> Bools:
     """Relabel the earliest rows that will do, where one event moves the curve least."""
     excess = int(event.sum()) - total
-    if abs(excess) > max(2, _MOST_RELABELLED * len(event)) or total > len(event):
+    if abs(excess) > max(2, MOST_RELABELLED_SHARE * len(event)) or total > len(event):
         raise InputError(
             f"the points and the numbers at risk allow {'no fewer' if excess > 0 else 'no more'} "
             f"than about {event.sum():,} events, not {total:,}. Check that the total is of this "
@@ -388,6 +197,186 @@ def _with_total(event: Bools, total: int) -> Bools:
 def _errors(time: Floats, event: Bools, times: Floats, shares: Floats) -> Floats:
     """How far each click lies above or below the rows' curve, with its uprights drawn in."""
     estimate = kaplan_meier(Outcome(time, event, Subjects(np.ones(len(time)))))
-    reach = _SIDEWAYS * times.max()
+    reach = _SIDEWAYS_MISS * times.max()
     nearest = np.clip(shares, estimate.at(times + reach), estimate.before(times - reach))
     return np.asarray(np.abs(shares - nearest))
+
+
+class Falls(NamedTuple):
+    """Stretches of time, each with the survival that it ends at and the weight of that."""
+
+    start: Floats
+    stop: Floats
+    survival: Floats
+    weight: Floats
+
+
+def _rebuild(curve: Curve, table: AtRisk, events: int | None) -> tuple[Floats, Bools]:
+    """Times in order, and which are events. A total of ``events`` is met as nearly as it can be."""
+    (times, counts), followed = table, table.counts > 0
+    end = max(curve.end, times[followed][-1])
+    if not followed.all():  # a curve that was not clicked to its end runs on until nobody is left
+        empty = times[~followed][0]
+        end = min(end, empty) if end > times[followed][-1] else empty
+    knots = np.append(times[followed], end)
+    table = AtRisk(knots, np.append(counts[followed], 0))
+    curve = _aligned(_stepped(curve, table), table)
+    falls = _falls(curve, table)
+    best, reach, tilt = _rows(curve, table, falls, 0.0), _MOST_TILT, 0.0
+    if events is not None:
+        found = best
+        for _ in range(_BISECTIONS):
+            if not (excess := found[1].sum() - events):
+                break
+            reach /= 2
+            tilt += reach * np.sign(excess)
+            found = _rows(curve, table, falls, tilt)
+            best = min(best, found, key=lambda rows: abs(rows[1].sum() - events))
+    return best
+
+
+def _events(curve: Curve, table: AtRisk) -> Floats:
+    """About how many events each fall of the curve holds."""
+    at_risk = np.interp(curve.first[1:], *table)
+    return np.asarray(at_risk * -np.diff(curve.survival) / curve.survival[:-1])
+
+
+def _stepped(curve: Curve, table: AtRisk) -> Curve:
+    """A fall of one event is a step at its click, unless the clicks are evenly spaced there.
+
+    If such steps hold most events, every drop was clicked, and the others are steps of tied events.
+    """
+    events, spans = _events(curve, table), curve.first[1:] - curve.last[:-1]
+    usual = np.median(spans) if len(spans) > 2 else 0.0
+    steps = (events < _SINGLE_EVENT_FALL) & ~np.isclose(spans, usual, rtol=0.15)
+    steps |= 2 * events[steps].sum() > events.sum()
+    last = np.append(np.where(steps, curve.first[1:], curve.last[:-1]), curve.end)
+    return replace(curve, last=last)
+
+
+def _aligned(curve: Curve, table: AtRisk) -> Curve:
+    """Move a step that was clicked just on the wrong side of one of the table's times.
+
+    That shows as a rise in the number at risk over survival, which censoring can only lower.
+    """
+    times, counts = table.times[:-1], table.counts[:-1]
+    if len(times) < 2:
+        return curve
+    reach = min(_BRIEF_LEVEL * curve.end, np.diff(times).min() / 5)
+    shifts = np.outer(times > 0, reach * np.array([0, -1, 1, -2, 2, -3, 3, -4, 4]) / 4)
+    survival = np.maximum(curve.at(times[:, None] + shifts), 1e-9)
+    ratios = counts[:, None] / survival
+    most = np.minimum.accumulate(ratios.max(axis=1))[:, None]
+    least = np.maximum.accumulate(ratios.min(axis=1)[::-1])[::-1, None]
+    misses = survival * np.maximum(ratios - most, least - ratios) / ratios
+    best = shifts[np.arange(len(times)), np.maximum(misses, curve.noise).argmin(axis=1)]
+    around = (times + best)[:, None] + 1.5 * reach * np.array([-1, 0, 1])
+    moves = np.outer(best, [0, 1, 0]).ravel()
+    first, last = (one - np.interp(one, around.ravel(), moves) for one in (curve.first, curve.last))
+    return replace(curve, first=first, last=last)
+
+
+def _falls(curve: Curve, table: AtRisk) -> Falls:
+    """Each fall is cut at the table's times, and into short pieces if it holds several events."""
+    start, stop, end = curve.last[:-1], curve.first[1:], table.times[-1]
+    held = np.diff(curve.first[1:], append=np.inf) / (_BRIEF_LEVEL * end)
+    weights = curve.clicks[1:] * np.clip(held, _UNCLICKED_WEIGHT, 1)
+    most = 1 + (stop - start) / (_BRIEF_LEVEL * end)
+    pieces = np.clip(_events(curve, table) + 2 - _SINGLE_EVENT_FALL, 1, most).astype(int)
+    falls = [(0.0, 0.0, 1.0, 0.0)]
+    for k, count in enumerate(pieces):
+        inside = table.times[(table.times > start[k]) & (table.times < stop[k])]
+        cuts = np.union1d(np.linspace(start[k], stop[k], count + 1)[1:-1], inside)
+        edges = [start[k], *cuts, stop[k]]
+        heights = [*curve.at(cuts), curve.survival[k + 1]]
+        weight = [*[_UNCLICKED_WEIGHT / count] * len(cuts), weights[k]]
+        falls += zip(edges[:-1], edges[1:], heights, weight, strict=True)
+    return Falls(*np.array(falls).T)
+
+
+def _uncensored(curve: Curve, table: AtRisk, times: Floats, tilt: float) -> Floats:
+    """The number at risk over survival. A positive ``tilt`` brings censoring forward."""
+    knots, counts = table
+    known = np.minimum.accumulate(counts[:-1] / np.maximum(curve.at(knots[:-1]), 1e-9))
+    # After the last number at risk, censoring goes on as before it.
+    slope = (known[-1] - known[-2]) / (knots[-2] - knots[-3]) if len(known) > 1 else 0.0
+    final = max(known[-1] + slope * (knots[-1] - knots[-2]), 0) * np.exp(-2 * max(tilt, 0))
+    if knots[-1] == knots[-2]:
+        knots = np.append(knots[:-1], knots[-1] * 1.01)
+    interval, passed = np.divmod(np.interp(times, knots, np.arange(len(knots))), 1)
+    tilted = np.interp(interval + passed ** np.exp(-tilt), np.arange(len(knots)), knots)
+    return np.asarray(PchipInterpolator(knots, np.append(known, final))(tilted))
+
+
+def _rows(curve: Curve, table: AtRisk, falls: Falls, tilt: float) -> tuple[Floats, Bools]:
+    """Search for each fall's risk set and events, and spread the censored rows between them."""
+    knots, counts = table
+    interval = np.searchsorted(knots[1:-1], (falls.start + falls.stop) / 2, side="right")
+    uncensored = _uncensored(curve, table, falls.stop, tilt)
+    at_knots = _uncensored(curve, table, knots, tilt)
+    at_knots[-1] = 0.0
+    # Given the numbers at either end of an interval, those censored so far are binomial.
+    gone, to_go = at_knots[interval] - uncensored, uncensored - at_knots[interval + 1]
+    spread = np.maximum(gone * to_go / np.maximum(gone + to_go, 1e-9), 0) * falls.survival + 0.25
+    stiffness = 2 / (spread * np.bincount(interval)[interval])  # its falls share about one variance
+    # Someone is followed to the end of the curve, unless it falls to 0.
+    fewest = np.maximum(counts[interval + 1], falls.survival > 2 * curve.noise)
+    at_risk, events = _search(falls, curve.noise, counts[interval], fewest, uncensored, stiffness)
+
+    times: list[Floats] = []
+    kinds: list[Bools] = []
+
+    def add(start: float, stop: float, count: int, is_event: bool) -> None:
+        # A fall's last event is at its end, where a step's lower corner is clicked.
+        shares = (np.arange(count) + (1.0 if is_event else 0.5)) / max(count, 1)
+        times.append(start + (stop - start) * shares)
+        kinds.append(np.full(count, is_event))
+
+    for k, (opening, closing) in enumerate(pairwise(knots)):
+        now, left, latest = opening, counts[k], max(closing * (1 - 1e-6), opening)
+        for j in np.flatnonzero((interval == k) & (events > 0)):
+            start, stop = np.clip([falls.start[j], falls.stop[j]], opening, latest)
+            add(now, start + (stop - start) / events[j], left - at_risk[j], False)
+            add(start, stop, events[j], True)
+            now, left = stop, at_risk[j] - events[j]
+        staying = counts[k + 1]
+        if not staying:
+            final = _uncensored(curve, table, knots[-1:], tilt)[0] * curve.survival[-1]
+            staying = min(max(round(final), 1), left)
+            add(latest, latest, staying, False)
+        add(now, latest, left - staying, False)
+    time, event = np.concatenate(times), np.concatenate(kinds)
+    order = np.lexsort((~event, time))
+    return time[order], event[order]
+
+
+def _search(
+    falls: Falls, noise: float, most: Ints, fewest: Ints, uncensored: Floats, stiffness: Floats
+) -> tuple[Ints, Ints]:
+    """The number at risk of each fall and its events, by least squares in height and risk set."""
+    closing = falls.survival[np.searchsorted(-fewest, -fewest, side="right") - 1]
+    left, survival, cost, steps = most[:1], np.ones(1), np.zeros(1), []
+    for j, height in enumerate(falls.survival):
+        left, expected = np.minimum(left, most[j])[:, None], (uncensored[j] * survival)[:, None]
+        at_risk = np.clip(np.rint(expected) + _RISK_SET_SHIFTS, fewest[j], left).astype(np.intp)
+        wanted = at_risk * (1 - height / np.maximum(survival, 1e-300))[:, None]
+        events = np.clip([np.floor(wanted), np.ceil(wanted)], 0, np.maximum(at_risk - fewest[j], 0))
+        after = survival[:, None] * (1 - events / np.maximum(at_risk, 1))
+        costs = cost[:, None] + stiffness[j] * (at_risk - expected) ** 2
+        costs = (costs + falls.weight[j] * ((after - height) / noise) ** 2).ravel()
+        remaining = (at_risk - events).astype(np.intp).ravel()
+        # A path that has censored too many cannot fall as far as the curve will, so it ranks lower.
+        lowest = after.ravel() * fewest[j] / np.maximum(remaining, 1)
+        # Paths that leave as many at risk, at much the same height, have the same future.
+        order = np.argsort(costs + (np.maximum(lowest - closing[j], 0) / noise) ** 2, kind="stable")
+        keys = remaining + 1j * np.rint(after.ravel() / noise * 4)
+        kept = order[np.sort(np.unique(keys[order], return_index=True)[1])[:_BEAM_WIDTH]]
+        _, parent, shift = np.unravel_index(kept, after.shape)
+        steps.append((parent, at_risk[parent, shift], events.ravel()[kept]))
+        left, survival, cost = remaining[kept], after.ravel()[kept], costs[kept]
+    path, best = [], 0
+    for parent, sizes, counts in reversed(steps):
+        path.append((sizes[best], counts[best]))
+        best = parent[best]
+    sizes, counts = np.array(path[::-1], dtype=np.intp).T
+    return sizes, counts

@@ -15,6 +15,16 @@ SAME_TIME = float(np.finfo(np.float32).eps)
 # A difference of ages or dates has the error of those larger numbers, however small it is. So this
 # share of the median time is allowed too, for 64-bit and for 32-bit columns.
 _LOST_IN_DOUBLE, _LOST_IN_SINGLE = 1e-11, 1e-4
+# How far each way of rounding can lower a time, in steps.
+LAGS = {"down": 1.0, "nearest": 0.5, "up": 0.0}
+# Rounding is ignored if half a step is less than this many standard deviations of log time, as with
+# whole days. A density then gives the same answers as the steps' probabilities, as R reports them.
+NEGLIGIBLE_ROUNDING = 0.025
+# Events at time 0 get a point mass if they are over this many times the number that the next two
+# steps predict, which no smooth density gives.
+HEAPING_AT_ZERO_RATIO = 2.5
+# As a share of the first interval: where it starts, so that it leaves out a point mass at time 0.
+_JUST_AFTER_ZERO = 1e-30
 
 
 def merge_round_off(numbers: Mapping[str, Floats]) -> dict[str, Floats]:
@@ -32,7 +42,7 @@ def merge_round_off(numbers: Mapping[str, Floats]) -> dict[str, Floats]:
     scale = values[np.searchsorted(passed, passed[-1] / 2)]
     lost = _LOST_IN_SINGLE if any(map(_is_single, given.values())) else _LOST_IN_DOUBLE
     tolerance = SAME_TIME * values + lost * scale
-    # An event at 0 is of another kind than a very early one.
+    # An event at time 0 may be a point mass, so a very early event is not merged with it.
     tolerance[values == 0] = _LOST_IN_DOUBLE * scale
     close = np.diff(values) <= np.minimum(tolerance[1:], tolerance[:-1])
     if not close.any():
@@ -62,16 +72,6 @@ def _is_single(column: Floats) -> bool:
         return fits and bool((column * 1024 % 1 > 0).any())
 
 
-# How far each way of rounding can lower a time, in steps.
-LAGS = {"down": 1.0, "nearest": 0.5, "up": 0.0}
-# If half a step is less than this many standard deviations of log time, as with whole days, a
-# density gives the same answers as the steps' probabilities do, and is what R reports.
-_NEGLIGIBLE = 0.025
-# No smooth density has more events at 0 than this many times what the next two steps foretell.
-_HEAPED = 2.5
-_JUST_AFTER = 1e-30
-
-
 @dataclass(frozen=True)
 class Rounding:
     """A time recorded as t lay between t + ``lag`` − ``step`` and t + ``lag``.
@@ -98,7 +98,7 @@ class Rounding:
 
     @property
     def zero(self) -> float:
-        """Times up to this are read as 0. Rounding that gives zeros leaves no other reading."""
+        """Times up to this are read as 0: `first`, if it is tiny or the rounding can give 0."""
         return self.first if self.lag or self.first < self.step / 4 else 0.0
 
     def ends(self, times: Floats) -> tuple[Floats, Floats]:
@@ -106,7 +106,7 @@ class Rounding:
         upper = np.where(times > self.zero, times, 0.0) + self.lag
         lower = upper - self.step
         # An interval from 0 includes the events then, unless those are recorded apart.
-        origin = _JUST_AFTER * upper if self.instant and not self.lag else 0.0
+        origin = _JUST_AFTER_ZERO * upper if self.instant and not self.lag else 0.0
         if self.first > self.zero:
             origin = np.where(times > self.first, self.first, origin)
         return np.where(lower > self.step / 10, lower, origin), upper
@@ -159,8 +159,9 @@ def find_rounding(
     rounding = Rounding(step, lag * step, float(time.max()), first=float(earliest * is_short))
     zeros = counts @ (event & (time <= rounding.zero))
     first, second = (counts[event & (np.rint(time / step) == k)].sum() + 0.5 for k in (1, 2))
-    foretold, noise = lag * first**2 / second, np.sqrt(4 / first + 1 / second)
-    return replace(rounding, instant=bool(zeros > _HEAPED * np.exp(1.5 * noise) * foretold))
+    predicted, noise = lag * first**2 / second, np.sqrt(4 / first + 1 / second)
+    is_heaped = zeros > HEAPING_AT_ZERO_RATIO * np.exp(1.5 * noise) * predicted
+    return replace(rounding, instant=bool(is_heaped))
 
 
 def _step(times: Floats, counts: Floats) -> float:
@@ -191,4 +192,5 @@ def _step(times: Floats, counts: Floats) -> float:
 
 def _is_fine(step: float, times: Floats, counts: Floats) -> bool:
     shift = np.average(0.5 * step / np.maximum(times, step), weights=counts)
-    return bool(shift < _NEGLIGIBLE * np.sqrt(np.cov(np.log(times), aweights=counts, ddof=0)))
+    spread = np.sqrt(np.cov(np.log(times), aweights=counts, ddof=0))
+    return bool(shift < NEGLIGIBLE_ROUNDING * spread)

@@ -11,22 +11,24 @@ from scipy import special
 from curemix.arrays import Bools, Floats, Ints
 from curemix.errors import InputError
 
-FEWEST = 5
-# With fewer, a sandwich is too small even on Student's t, most of all for a cluster's own trait.
+# With fewer clusters, a sandwich variance has too few degrees of freedom to be of any use.
+FEWEST_CLUSTERS = 5
+# With fewer clusters, a sandwich variance is too small even with Student's t, above all for a
+# covariate that is constant within clusters. The summary then warns.
 AMPLE = 30
 
 
 def number_clusters(labels: "pd.Series[Any]") -> Floats:
-    """In the labels' order, so that the rows' order changes no fold. NaN where one is missing."""
+    """Number clusters in sorted order, so that row order changes no fold. NaN where missing."""
     codes = pd.factorize(labels, sort=True)[0]
     return np.where(codes < 0, np.nan, codes)
 
 
 def require_enough(count: int) -> None:
-    if 0 < count < FEWEST:
+    if 0 < count < FEWEST_CLUSTERS:
         raise InputError(
             f"cluster= has only {count} different values, and robust standard errors need at "
-            f"least {FEWEST}. Make the column a covariate instead."
+            f"least {FEWEST_CLUSTERS}. Make the column a covariate instead."
         )
 
 

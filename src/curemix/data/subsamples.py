@@ -12,6 +12,15 @@ from curemix.data.outcome import Outcome
 
 # Few enough rows that a block's intermediate arrays stay in the processor's cache.
 BLOCK_ROWS = 8192
+# More identical rows than this are taken for different subjects, and are shared among the folds. A
+# bootstrap sample hardly ever holds so many copies of one subject.
+MOST_COPIES_OF_A_SUBJECT = 12
+# Identical rows also stay in one fold if they are under this share of all rows, since a fold's
+# balance then does not suffer.
+MOST_COPIES_SHARE = 0.01
+# If under this share of rows have covariates of their own, identical rows arise by chance, and are
+# always taken for different subjects.
+LEAST_UNIQUE_COVARIATES_SHARE = 0.9
 
 A = TypeVar("A", bound=NDArray[Any])
 
@@ -43,7 +52,7 @@ def by_time(outcome: Outcome, size: int) -> tuple[Ints, Floats]:
 def at_random(
     outcome: Weighted, size: int, rng: np.random.Generator, shares: Floats
 ) -> tuple[Ints, Floats]:
-    """As `by_time`, but with each row drawn alone, in proportion to its share."""
+    """As `by_time`, but by Poisson sampling in proportion to ``shares``, with inverse weights."""
     totals = np.maximum(np.bincount(outcome.event, shares, 2), 1)
     chances = np.minimum(shares * (0.5 * size / totals)[outcome.event.astype(int)], 1)
     rows = np.flatnonzero(rng.random(len(shares)) < chances)
@@ -66,12 +75,6 @@ def slices(count: int, size: int) -> Iterator[slice]:
     return (slice(first, first + size) for first in range(0, count or 1, size))
 
 
-# More identical rows than this are different subjects who look alike, not copies of one subject.
-_MOST_COPIES = 12
-_LARGEST_SHARE = 0.01
-_MOSTLY_UNIQUE = 0.9
-
-
 @dataclass(frozen=True)
 class Folds:
     """Pieces of the data: each is a row's position, how much of that row, and its fold."""
@@ -90,7 +93,7 @@ def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Genera
     """Deal the rows into folds that are balanced in events and in time.
 
     Identical rows are gathered, so their order does not matter. If they are copies of one subject
-    they stay in one fold, or they would vouch for each other. If they are different subjects who
+    they stay in one fold, or held-out rows would leak into training. If they are subjects who
     look alike they are shared among the folds, or all of a category's survivors would be held out
     at once. Subjects known to be `distinct`, as in a resample, are never gathered. Otherwise only
     the number of copies can tell, since a frequency weight and repeated rows must give one result.
@@ -107,20 +110,16 @@ def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Genera
     rows, weights = order[starts], np.add.reduceat(outcome.weights[order], starts)
 
     sizes = np.add.reduceat(subjects.counts[order], starts)
-    # Where covariates recur with different outcomes, whole rows recur by chance too.
-    recur = len(np.unique(keys[0][rows])) < _MOSTLY_UNIQUE * len(rows) and not subjects.distinct
-    heavy = sizes > (1 if recur else max(_MOST_COPIES, _LARGEST_SHARE * sizes.sum()))
-    light = int((~heavy).sum())
-    turns = rng.permuted(np.tile(np.arange(count), (-(-light // count), 1)), axis=1)
+    recur = len(np.unique(keys[0][rows])) < LEAST_UNIQUE_COVARIATES_SHARE * len(rows)
+    most_copies = max(MOST_COPIES_OF_A_SUBJECT, MOST_COPIES_SHARE * sizes.sum())
+    heavy = sizes > (1 if recur and not subjects.distinct else most_copies)
+    turns = _turns(int((~heavy).sum()), count, rng)
     shares = (sizes[heavy, None] + np.arange(count)) // count
     shares = rng.permuted(shares, axis=1) * (weights / sizes)[heavy, None]
-    pieces = (
-        np.concatenate([rows[~heavy], np.repeat(rows[heavy], count)]),
-        np.concatenate([weights[~heavy], shares.ravel()]),
-        np.concatenate([turns.ravel()[:light], np.tile(np.arange(count), int(heavy.sum()))]),
-    )
-    filled = pieces[1] > 0
-    return Folds(pieces[0][filled], pieces[1][filled], pieces[2][filled])
+    rows = np.append(rows[~heavy], np.repeat(rows[heavy], count))
+    weights = np.append(weights[~heavy], shares)
+    fold = np.append(turns, np.tile(np.arange(count), int(heavy.sum())))
+    return Folds(rows[weights > 0], weights[weights > 0], fold[weights > 0])
 
 
 def _deal_clusters(outcome: Outcome, clusters: Ints, count: int, rng: np.random.Generator) -> Folds:
@@ -128,8 +127,10 @@ def _deal_clusters(outcome: Outcome, clusters: Ints, count: int, rng: np.random.
     cluster = np.unique(clusters, return_inverse=True)[1]
     events = np.bincount(cluster, outcome.weights * outcome.event)
     order = np.lexsort((rng.random(len(events)), -events.round(9)))
-    count = min(count, len(events))
-    turns = rng.permuted(np.tile(np.arange(count), (-(-len(events) // count), 1)), axis=1)
-    return Folds(
-        np.arange(len(outcome)), outcome.weights, turns.ravel()[np.argsort(order)][cluster]
-    )
+    turns = _turns(len(events), min(count, len(events)), rng)
+    return Folds(np.arange(len(outcome)), outcome.weights, turns[np.argsort(order)][cluster])
+
+
+def _turns(size: int, count: int, rng: np.random.Generator) -> Ints:
+    """A fold for each of ``size`` items, in randomly permuted blocks of the ``count`` folds."""
+    return rng.permuted(np.tile(np.arange(count), (-(-size // count), 1)), axis=1).ravel()[:size]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -25,6 +26,98 @@ _WRITTEN_WITH = {
 }
 _MISSING, _NULL = pa.array(MISSING), pa.scalar(None, pa.string())
 _LARGEST_EXACT = 2**53
+_composed = partial(unicodedata.normalize, "NFC")
+# Such as EU, but not a stage such as II or IVA.
+_ABBREVIATION = re.compile(r"(?![IVX]+[ABC]?$)[A-Z]{2,3}")
+_KEEP_AS_TYPED = "To keep a column as typed, name it in text=."
+_CLOCK = r"[ T,]+([0-9]{1,2}:[0-9]{2}.*)$"
+_NAMED_MONTH = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y", "%d %b %y", "%d%b%y")
+_BY_ORDER = {True: ("%d %m %Y", "%d %m %y"), False: ("%m %d %Y", "%m %d %y")}
+_DATE_LIKE = re.compile(r"\w+[-/., ]+\w+[-/., ]+[0-9]{2}|[0-9]{1,2}[A-Za-z]{3}[0-9]{2}")
+
+# A way to read a column: a decimal mark, or whether the day comes first.
+Convention = TypeVar("Convention")
+
+
+def type_columns(
+    columns: Mapping[str, pa.Array],
+    *,
+    decimal: str | None,
+    dayfirst: bool | None,
+    separator: str = ",",
+    stored: Collection[str] = (),
+) -> dict[str, np.ndarray | pd.Series]:
+    """Turn columns of text into numbers, dates, booleans or categories.
+
+    A column that can be read in two ways follows the file's other columns. Where a comma is the
+    decimal mark, spreadsheets save with another `separator`, so in such a file 3.576 is ambiguous.
+    `stored` names the columns that a workbook held as numbers, which are never ambiguous.
+    """
+    numbers, dates, words = {}, {}, {}
+    na_is_missing = False
+    for name, raw in columns.items():
+        cells = present(raw)
+        if readings := number_readings(cells, "." if name in stored else decimal):
+            numbers[name] = readings
+            if cells.null_count and pc.match_substring_regex(raw, "^ *NA *$").true_count:
+                na_is_missing = True
+        else:
+            words[name] = pc.utf8_trim_whitespace(raw).to_pandas().rename(name)
+            dates[name] = _date_readings(words[name], cells, dayfirst)
+
+    typed: dict[str, np.ndarray | pd.Series] = {}
+    marks = _shown(readings for name, readings in numbers.items() if name not in stored)
+    if len(marks) == 2:
+        commas = [name for name, readings in numbers.items() if "." not in readings]
+        notify(f"Read a decimal comma in {listing(commas)}, a point elsewhere. {_KEEP_AS_TYPED}")
+    for name, readings in numbers.items():
+        settled = _settle(readings, marks)
+        if settled is None and not marks and separator in ", ":
+            settled = None if pc.match_substring(columns[name], ",").true_count else readings["."]
+        if settled is None:
+            raise _ambiguous_number(columns[name].to_pandas().rename(name), readings)
+        typed[name] = settled
+    orders = _shown(dates.values())
+    for name, column in words.items():
+        settled = _settle(dates[name], orders)
+        typed[name] = read_words(column, na_is_missing) if settled is None else settled
+    return typed
+
+
+def _date_readings(
+    column: pd.Series, cells: pa.Array, dayfirst: bool | None
+) -> dict[bool, np.ndarray]:
+    if not all(map(_DATE_LIKE.match, cells.drop_null()[:5].to_pylist())):
+        return {}
+    orders = (True, False) if dayfirst is None else (dayfirst,)
+    readings = {order: read_dates(column, order) for order in orders}
+    return {order: dates for order, (dates, unread) in readings.items() if not unread.any()}
+
+
+def _shown(columns: Iterable[Mapping[Convention, np.ndarray]]) -> set[Convention]:
+    """Return the conventions of the columns that can be read in one way only."""
+    return {key for readings in columns if len(readings) == 1 for key in readings}
+
+
+def _settle(readings: Mapping[Convention, np.ndarray], usual: set[Convention]) -> np.ndarray | None:
+    """Return a column's only reading, or the one in the file's only convention."""
+    if not readings:
+        return None
+    first, *others = readings.values()
+    if all(other is first or np.array_equal(first, other, equal_nan=True) for other in others):
+        return first
+    return readings[next(iter(usual))] if len(usual) == 1 else None
+
+
+def _ambiguous_number(column: pd.Series, readings: Mapping[str, np.ndarray]) -> InputError:
+    column.index += 1  # the first row of data is row 1
+    differ = np.abs(readings["."] - readings[","]) > 0
+    point, comma = (readings[mark][differ][0] for mark in ".,")
+    return InputError(
+        f"The numbers in column {column.name!r} are ambiguous: {name_cell(column, differ)}. "
+        f"Give decimal='.' to read it as {point:g}, "
+        f"or decimal=',' to read it as {comma:g}."
+    )
 
 
 def present(cells: pa.Array) -> pa.Array:
@@ -79,10 +172,6 @@ def _cast(cells: pa.Array) -> np.ndarray | None:
         return None
 
 
-_ABBREVIATION = re.compile(r"(?![IVX]+[ABC]?$)[A-Z]{2,3}")
-KEEP_AS_TYPED = "To keep a column as typed, name it in text=."
-
-
 def read_words(column: pd.Series, na_is_missing: bool) -> pd.Series:
     """Return trimmed text as booleans, or with one spelling for each category.
 
@@ -94,7 +183,7 @@ def read_words(column: pd.Series, na_is_missing: bool) -> pd.Series:
         return present
     keys = {spelling: fold(spelling).removesuffix(".") for spelling in map(str, counts.index)}
     levels = set(keys.values())
-    # Alone, F may be a sex and N a node status.
+    # A column of F alone may be a sex, and one of N alone a node status.
     initials = len(levels) > 1 and (levels <= {"t", "f"} or levels <= {"yes", "no", "y", "n"})
     if levels <= YES | NO or initials:
         truth = present.isin([word for word, key in keys.items() if key in YES | {"y", "t"}])
@@ -107,15 +196,11 @@ def read_words(column: pd.Series, na_is_missing: bool) -> pd.Series:
             )
             present = present.mask(column == "NA", "NA")
         else:
-            notify(f"In column {column.name!r}, 'NA' is taken as missing. {KEEP_AS_TYPED}")
+            notify(f"In column {column.name!r}, 'NA' is taken as missing. {_KEEP_AS_TYPED}")
     # Case is all that tells genotypes (AA, Aa, aa) apart, and it may matter in identifiers.
     if not 1 < len(levels) <= np.sum(counts) / 2:
         keys = {spelling: _composed(spelling) for spelling in keys}
     return _merge_spellings(present, keys)
-
-
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
 
 
 def _merge_spellings(column: pd.Series, keys: dict[str, str]) -> pd.Series:
@@ -124,16 +209,10 @@ def _merge_spellings(column: pd.Series, keys: dict[str, str]) -> pd.Series:
     for spelling, key in keys.items():
         usual.setdefault(key, _composed(spelling))
     changes = {spelling: usual[key] for spelling, key in keys.items() if spelling != usual[key]}
-    visible = [f"{old!r} as {new!r}" for old, new in changes.items() if _composed(old) != new]
-    if visible:
+    if visible := [f"{old!r} as {new!r}" for old, new in changes.items() if _composed(old) != new]:
         more = ", and more" if len(visible) > 5 else ""
-        notify(f"In column {column.name!r}, read {', '.join(visible[:5])}{more}. {KEEP_AS_TYPED}")
+        notify(f"In column {column.name!r}, read {', '.join(visible[:5])}{more}. {_KEEP_AS_TYPED}")
     return column.mask(column.isin(changes), column.map(changes)) if changes else column
-
-
-_CLOCK = r"[ T,]+([0-9]{1,2}:[0-9]{2}.*)$"
-_NAMED_MONTH = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y", "%d %b %y", "%d%b%y")
-_BY_ORDER = {True: ("%d %m %Y", "%d %m %y"), False: ("%m %d %Y", "%m %d %y")}
 
 
 def read_dates(column: pd.Series, dayfirst: bool) -> tuple[np.ndarray, Bools]:
@@ -144,7 +223,9 @@ def read_dates(column: pd.Series, dayfirst: bool) -> tuple[np.ndarray, Bools]:
     codes, text = distinct_text(column)
     dates = _days(text.str.replace(_CLOCK, "", regex=True), dayfirst)
     if text.str.contains(":", regex=False).any():
-        dates = dates + _times_of_day(text.str.extract(_CLOCK)[0].fillna("00:00"))
+        clock = "2000-01-01 " + text.str.extract(_CLOCK)[0].fillna("00:00")
+        moments = pd.to_datetime(clock, format="mixed", errors="coerce", utc=True)
+        dates += np.asarray(moments - pd.Timestamp("2000-01-01", tz="UTC"), "timedelta64[us]")
     return dates[codes], (np.isnat(dates) & (text != "").to_numpy(dtype=bool))[codes]
 
 
@@ -163,95 +244,3 @@ def _days(column: pd.Series, dayfirst: bool) -> np.ndarray:
             found = found.mask(found > pd.Timestamp.now(), found - pd.DateOffset(years=100))
         days[left] = found.to_numpy("datetime64[us]")
     return days[codes]
-
-
-def _times_of_day(clock: pd.Series) -> np.ndarray:
-    moments = pd.to_datetime("2000-01-01 " + clock, format="mixed", errors="coerce", utc=True)
-    return np.asarray(moments - pd.Timestamp("2000-01-01", tz="UTC"), dtype="timedelta64[us]")
-
-
-Convention = TypeVar("Convention")
-Column = np.ndarray | pd.Series
-
-_DATE_LIKE = re.compile(r"\w+[-/., ]+\w+[-/., ]+[0-9]{2}|[0-9]{1,2}[A-Za-z]{3}[0-9]{2}")
-
-
-def type_columns(
-    columns: Mapping[str, pa.Array],
-    *,
-    decimal: str | None,
-    dayfirst: bool | None,
-    separator: str = ",",
-    stored: Collection[str] = (),
-) -> dict[str, Column]:
-    """Turn columns of text into numbers, dates, booleans or categories.
-
-    Where a comma is the decimal mark, spreadsheets save with another `separator`, so 3.576 is in
-    doubt there. `stored` names columns that the file held as numbers, which leave no doubt.
-    """
-    numbers, dates, words = {}, {}, {}
-    na_is_missing = False
-    for name, raw in columns.items():
-        cells = present(raw)
-        if readings := number_readings(cells, "." if name in stored else decimal):
-            numbers[name] = readings
-            na_is_missing |= bool(
-                cells.null_count and pc.match_substring_regex(raw, "^ *NA *$").true_count
-            )
-        else:
-            words[name] = pc.utf8_trim_whitespace(raw).to_pandas().rename(name)
-            dates[name] = _date_readings(words[name], cells, dayfirst)
-
-    typed: dict[str, Column] = {}
-    marks = _shown(readings for name, readings in numbers.items() if name not in stored)
-    if len(marks) == 2:
-        commas = [name for name, readings in numbers.items() if "." not in readings]
-        notify(f"Read a decimal comma in {listing(commas)}, a point elsewhere. {KEEP_AS_TYPED}")
-    for name, readings in numbers.items():
-        settled = _settle(readings, marks)
-        if settled is None and not marks and separator in ", ":
-            settled = None if pc.match_substring(columns[name], ",").true_count else readings["."]
-        if settled is None:
-            raise _ambiguous_number(columns[name].to_pandas().rename(name), readings)
-        typed[name] = settled
-    orders = _shown(dates.values())
-    for name, column in words.items():
-        settled = _settle(dates[name], orders)
-        typed[name] = read_words(column, na_is_missing) if settled is None else settled
-    return typed
-
-
-def _date_readings(
-    column: pd.Series, cells: pa.Array, dayfirst: bool | None
-) -> dict[bool, np.ndarray]:
-    if not all(map(_DATE_LIKE.match, cells.drop_null()[:5].to_pylist())):
-        return {}
-    orders = (True, False) if dayfirst is None else (dayfirst,)
-    readings = {order: read_dates(column, order) for order in orders}
-    return {order: dates for order, (dates, unread) in readings.items() if not unread.any()}
-
-
-def _shown(columns: Iterable[Mapping[Convention, np.ndarray]]) -> set[Convention]:
-    """Return the conventions of the columns that can be read in one way only."""
-    return {key for readings in columns if len(readings) == 1 for key in readings}
-
-
-def _settle(readings: Mapping[Convention, np.ndarray], usual: set[Convention]) -> np.ndarray | None:
-    """Return a column's only reading, or the one in the file's only convention."""
-    if not readings:
-        return None
-    first, *others = readings.values()
-    if all(other is first or np.array_equal(first, other, equal_nan=True) for other in others):
-        return first
-    return readings[next(iter(usual))] if len(usual) == 1 else None
-
-
-def _ambiguous_number(column: pd.Series, readings: Mapping[str, np.ndarray]) -> InputError:
-    column.index += 1  # the first row of data is row 1
-    differ = np.abs(readings["."] - readings[","]) > 0
-    point, comma = (readings[mark][differ][0] for mark in ".,")
-    return InputError(
-        f"The numbers in column {column.name!r} are ambiguous: {name_cell(column, differ)}. "
-        f"Give decimal='.' to read it as {point:g}, "
-        f"or decimal=',' to read it as {comma:g}."
-    )

@@ -4,26 +4,18 @@ import re
 from collections import Counter
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from charset_normalizer import from_bytes
 
 from curemix.arrays import Ints
-from curemix.data.columns import refuse_large_table
-from curemix.data.files.layout import (
-    TOP_ROWS,
-    blank,
-    data_rows,
-    find_header,
-    is_data,
-    named_columns,
-)
+from curemix.data.files import layout
 from curemix.errors import InputError, listing, notify
 
-# A table of numbers has too few letters to tell one code page from another.
-_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# What spreadsheets save. A table of numbers has too few letters to tell other code pages apart.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _NAME_ENCODING = "name its encoding, as in encoding='cp1250'"
 
 
@@ -33,33 +25,32 @@ def read_delimited(path: Path, encoding: str | None) -> tuple[dict[str, pa.Array
     # Excel's hint of the separator is not part of the table.
     text = re.sub(r"\A\ufeff?(sep=.(?=\n))?", "", text.replace("\0", ""), count=1)
     text = text if text.endswith("\n") else text + "\n"
-    top = text.split("\n", TOP_ROWS)[:TOP_ROWS]
+    top = text.split("\n", layout.TOP_ROWS)[: layout.TOP_ROWS]
     separator, width = _separator(top)
-    refuse_large_table(text.count("\n"), width)
+    layout.refuse_large_table(text.count("\n"), width)
     if separator == " ":
         text = re.sub(r'(?m)("[^"\n]*")|^ +| +$|(?<= ) +', r"\1", text)
     elif separator == "\t":
         text = _with_tabbed_header(text, top, width)
-    data = _with_literal_dittos(text, separator, width).encode()
+    if f'{separator} "' in text:  # Arrow sees a quote only at the very start of a cell.
+        text = re.sub(rf'[{separator}] +"(?!"[^{separator}\n])', f'{separator}"', text)
+    _refuse_stray_quotes(text, separator, width)
+    data = text.encode()
     del text
     chunked, widths = _parse(data, separator, width)
     del data
     columns = [chunked.pop(0).combine_chunks() for _ in range(len(chunked))]
-    place, header = find_header(columns)
-    named, body = widths[place + (not any(header))], data_rows(columns, place)
-    extra = np.zeros(len(widths), dtype=bool)
-    for column in columns[named:]:
-        extra |= ~blank(column)
-    if extra[body].any():
+    place, header = layout.find_header(columns)
+    named, body = widths[place + (not any(header))], layout.data_rows(columns, place)
+    if len(long := body[layout.any_filled(columns[named:], len(widths))[body]]):
         # With commas, every line is also one too long if a decimal comma is left unquoted.
         like_r = separator != "," or all(line.startswith('"') for line in top if line)
         distinct = len(columns[0].take(body).unique()) == len(body)
         if not (like_r and distinct and (widths[body] == named + 1).all()):
-            row = body[extra[body]][0]
             raise InputError(
-                f"Line {_lines(columns)[row]} has {widths[row]} cells, but there are {named} "
-                f"column names. Name every column, and put quotes around any cell that holds "
-                f"{separator!r}."
+                f"Line {_lines(columns)[long[0]]} has {widths[long[0]]} cells, but there are "
+                f"{named} column names. Name every column, and put quotes around any cell that "
+                f"holds {separator!r}."
             )
         notify("The header is one name short, so the first column is read as R's row names.")
         header = ["", *header[:-1]]
@@ -68,26 +59,23 @@ def read_delimited(path: Path, encoding: str | None) -> tuple[dict[str, pa.Array
             f"Some lines have fewer than {named} cells, and their last columns are taken as "
             f"missing: line {listing(_lines(columns)[short])}."
         )
-    return named_columns(header, columns, body), separator
+    return layout.named_columns(header, columns, body), separator
 
 
 def _decode(data: bytes, encoding: str | None) -> str:
     if encoding is not None:
-        try:
-            return data.decode(encoding)
-        except (LookupError, UnicodeError) as error:
-            raise InputError(f"The file cannot be read as {encoding!r}: {error}.") from None
-    # Only UTF-16 is judged by how its letters look. By that test, "≥65" is no UTF-8.
-    codecs, judged = (_WIDE, 512) if b"\0" in data[:4096] else (_NARROW, 1)
-    match = charset_normalizer.from_bytes(
+        return data.decode(encoding)
+    # These settings take the first encoding in which the bytes are valid, however the text looks.
+    match = from_bytes(
         data,
+        chunk_size=1,
         steps=1,
-        chunk_size=judged,
         threshold=10,
-        cp_isolation=codecs,
+        cp_isolation=_ENCODINGS,
         preemptive_behaviour=False,
     ).best()
-    if match is None:
+    # Zero bytes among the column names mean UTF-16 that lacks its byte-order mark.
+    if match is None or re.match(r".*\x00", str(match)):
         raise InputError(f"The file is not in a usual encoding. If it is text, {_NAME_ENCODING}.")
     if match.encoding == "cp1252":
         notify(f"The file was read as Western European. If letters look wrong, {_NAME_ENCODING}.")
@@ -106,46 +94,38 @@ def _separator(lines: list[str]) -> tuple[str, int]:
 
 
 def _with_tabbed_header(text: str, top: list[str], width: int) -> str:
-    """Names are often typed with spaces above rows that were pasted with tabs."""
+    """Put tabs between names that were typed with spaces, above rows pasted with tabs."""
     lines = [line for line in top if line.strip()]
     first = next((at for at, line in enumerate(lines[:-1]) if line.count("\t") == width - 1), 0)
-    if first and is_data(lines[first].split("\t"), lines[first + 1].split("\t")):
+    if first and layout.is_data(lines[first].split("\t"), lines[first + 1].split("\t")):
         for gap in (r"\s{2,}|\t", r"\s+"):
             if len(names := re.split(gap, lines[first - 1].strip())) == width:
                 return text.replace(lines[first - 1] + "\n", "\t".join(names) + "\n", 1)
     return text
 
 
-def _with_literal_dittos(text: str, separator: str, width: int) -> str:
-    """Escape each quote that stands alone in its cell. No quoted cell may run over a row."""
+def _refuse_stray_quotes(text: str, separator: str, width: int) -> None:
+    """Refuse a quote, such as a ditto mark, that would join several cells or rows into one."""
     mark = re.escape(separator)
-    end = rf"[{mark}\n]"
-    # A line is a row if it has a number and all its separators.
-    row = rf'(?=(?:[^"\n]*{mark})? *[-0-9.,]+ *{end})(?:[^{mark}\n"]*+{mark}){{{width - 1}}}'
-    one_line = r'(?:[^"\n]|"")*+"'
-    many_lines = rf'(?! *{mark})(?:[^"\n]|""|\n(?!{row}))*+"(?= *{end})'
+    end = rf" *[{mark}\n]"
+    # A quoted cell may hold a line break, but not a row: a line with a number and all separators.
+    row = rf'(?=(?:[^"\n]*{mark})? *[-0-9.,]+{end})(?:[^{mark}\n"]*+{mark}){{{width - 1}}}'
+    inside = rf'(?:[^"\n]|"")*+|(?! *{mark})(?:[^"\n]|""|\n(?!{row}))*+'
     # Most quoted cells hold no separator, and are passed over at once.
-    opening = rf'"(?<![^{mark}\n]")(?![^{mark}\n"]*+"{end})'
-
-    def literal(quote: re.Match[str]) -> str:
-        if quote["dittos"] is not None:
-            # "," is two dittos if the line needs that separator, and otherwise a quoted comma.
-            line = text[text.rfind("\n", 0, quote.start()) + 1 : text.find("\n", quote.end())]
-            alone = quote[0] == '"' or line.count(separator) == width - 1
-            return quote[0].replace('"', '""""') if alone else quote[0]
-        if quote[0] == '"':
-            line_number = text.count("\n", 0, quote.start()) + 1
+    opening = rf'"(?<![^{mark}\n]")(?![^{mark}\n"]*+"(?!"))'
+    for cell in re.finditer(rf'{opening}(?:(?:{inside})"(?={end}))?', text):
+        # Two ditto marks look like one quoted cell, but the line needs the separators between them.
+        dittos = cell[0][1:2] == separator and _line_at(text, cell).count(separator) == width - 1
+        if dittos or cell[0] == '"':
+            number = text.count("\n", 0, cell.start()) + 1
             raise InputError(
-                f"Line {line_number} opens a quote that does not close with its cell. "
-                "Close it, or take it out."
+                f"Line {number} opens a quote that does not close with its cell. Close it, or take "
+                "it out. If it is a ditto mark, write the value in its place."
             )
-        return quote[0]
 
-    if f'{separator} "' in text:
-        text = re.sub(rf'{mark} +"(?!"[^{mark}\n])', f'{separator}"', text)
-    closed = rf"(?!{mark}\"{end})(?:{one_line}(?= *{end})|{many_lines})"
-    dittos = rf'(?:{mark}")*(?= *{end})'
-    return re.sub(rf"{opening}(?:{closed}|(?P<dittos>{dittos})|{one_line})?", literal, text)
+
+def _line_at(text: str, cell: re.Match[str]) -> str:
+    return text[text.rfind("\n", 0, cell.start()) + 1 : text.find("\n", cell.end())]
 
 
 def _parse(data: bytes, separator: str, width: int) -> tuple[list[pa.ChunkedArray], Ints]:
@@ -179,7 +159,7 @@ def _parse(data: bytes, separator: str, width: int) -> tuple[list[pa.ChunkedArra
     # Arrow reads rows of one width at a time, so the others are padded and put back in place.
     widths[[row.number - 1 for row in ragged]] = [row.actual_columns for row in ragged]
     widest = max(width, widths.max())
-    refuse_large_table(len(widths), widest)
+    layout.refuse_large_table(len(widths), widest)
     padded = "".join(row.text + separator * (widest - row.actual_columns) + "\n" for row in ragged)
     columns += [pa.chunked_array([pa.repeat("", regular)])] * (widest - width)
     order = np.argsort(np.argsort(widths != width, kind="stable"))

@@ -16,139 +16,24 @@ MOST_AT_RISK = 5_000_000
 # As digitisers, survHE and Guyot's script name the columns.
 _TIME = r"time|^(t|x|tk|t.?risk)$"
 _VALUES = {"survival": r"surv|^(s|sk|y)$", "at_risk": r"risk|^n$"}
+# As a share of the figure's height: no click is taken to be more exact, as that is about a pixel.
+LEAST_CLICK_NOISE = 0.002
+# As a share of the figure's width or height: a click that misses by more is refused as a stray.
+MOST_CLICK_MISS = 0.05
+# A curve and its numbers at risk are refused if their ends differ by more than this ratio, since a
+# wrong unit of time is fourfold or more.
+MOST_CURVE_LENGTH_RATIO = 3
+_UNITS = "Check that both tables are of one arm, and have the same unit of time."
 
-
-class Columns(NamedTuple):
-    time: str
-    value: str
+# The names of a table's time column and its column of survival or numbers at risk.
+Columns = tuple[str, str]
 
 
 class AtRisk(NamedTuple):
-    """From time 0, in order."""
+    """The numbers at risk, from time 0 and in order."""
 
     times: Floats
     counts: Ints
-
-
-def arm_column(points: pd.DataFrame, at_risk: pd.DataFrame) -> str | None:
-    """The one column of groups that both tables have. Row numbers and clicks hardly repeat."""
-    shared = [n for n in points.columns if n in at_risk and not _is_time(n)]
-    shared = [
-        name
-        for name in shared
-        if fold(name) not in _VALUES
-        and (points[name].dtype.kind == "O" or 2 * points[name].nunique() < len(points))
-        and points.shape[1] > 2
-    ]
-    if len(shared) > 1:
-        raise InputError(f"Both tables have {listing(shared)}. Keep only the one that is the arm.")
-    for name, table in (("points", points), ("numbers at risk", at_risk)):
-        if shared and (empty := table[shared[0]].isna().to_numpy()).any():
-            raise InputError(f"In the {name}, row {table.index[empty][0]} has no {shared[0]}.")
-    if shared and (odd := set(points[shared[0]]) ^ set(at_risk[shared[0]])):
-        raise InputError(
-            f"Column {shared[0]!r} has {listing(sorted(odd, key=str))} in only one of the tables. "
-            "Give each arm its points and its numbers at risk, under one name."
-        )
-    return shared[0] if shared else None
-
-
-def columns_of(table: pd.DataFrame, value: str, arm: str | None) -> Columns:
-    """Each is known by its name, or as the only one left. Of two without names, time is first."""
-    # pandas calls unnamed columns 0, 1, ...
-    labels = [name for k, name in enumerate(table.columns) if name != str(k)]
-    if labels and all(re.fullmatch(NUMBER_LIKE, name) for name in table.columns):
-        raise InputError("a row of numbers names the columns. Read the file with cm.read_table.")
-    others = [name for name in table.columns if name != arm]
-    names = [name for name in others if table[name].astype(str).str.match(NUMBER_LIKE).any()]
-    names = names if len(names) > 1 else others  # so that a column without numbers is named
-    if len(names) > 2 and not _is_time(names[0]) and _counts_rows(table[names[0]]):
-        del names[0]
-    times = _called(names, "time") or list(filter(_is_time, names))
-    rest = [name for name in names if name not in times]
-    values = _called(rest, value) or [n for n in rest if re.search(_VALUES[value], fold(n))]
-    if not times and len(names) == 2:
-        times = [name for name in names if name not in values][:1]
-        rest = [name for name in names if name not in times]
-    values = values or rest
-    if len(times) != 1 or len(values) != 1:
-        raise InputError(
-            f"expected columns 'time' and {value!r}, but there are {listing(table.columns)}. "
-            "A column for the arm must have the same name in both tables."
-        )
-    for name in (name for name in others if name not in (*times, *values) and arm is None):
-        groups = table[name]
-        if (
-            groups.dtype.kind == "O"
-            and not groups.hasnans
-            and 1 < groups.nunique() <= len(table) / 2
-        ):
-            raise InputError(
-                f"column {name!r} has several groups, and the other table lacks it. Give it to "
-                "both if it is the arm, and otherwise leave it out."
-            )
-    return Columns(times[0], values[0])
-
-
-def check_order(columns: Columns, times: Floats, shares: Floats) -> None:
-    """Where only their order tells the columns apart, the curve must start near the top left."""
-    near_corner = (times <= times.max(initial=0) / 5) & (shares >= 0.5)
-    if not (_is_time(columns.time) or near_corner.any()):
-        raise InputError(
-            f"with column {columns.time!r} as the time, the curve does not start near time 0 and "
-            "100%. Name the columns time and survival."
-        )
-
-
-def numbers_in(table: pd.DataFrame, columns: Columns) -> tuple[Floats, Floats]:
-    time, value = (as_numbers(table[name].replace(" *%$", "", regex=True)) for name in columns)
-    for name, numbers in zip(columns, (time, value), strict=True):
-        if (wrong := ~np.isfinite(numbers)).any():
-            raise InputError(f"column {name!r} needs numbers, but {name_cell(table[name], wrong)}.")
-    return time, value
-
-
-def read_at_risk(table: pd.DataFrame, columns: Columns) -> AtRisk:
-    table = table.iloc[np.argsort(numbers_in(table, columns)[0], kind="stable")]
-    times, counts = numbers_in(table, columns)
-    if not len(times) or times[0] != 0 or counts[0] < 1:
-        raise InputError("the numbers at risk must start at time 0, with everyone in the arm.")
-    faults = {
-        "a number at risk must be a whole number of people": (counts < 0) | (counts % 1 != 0),
-        f"the limit is {MOST_AT_RISK:,} an arm. Divide them all by one number": (
-            counts > MOST_AT_RISK
-        ),
-        "that time comes twice. For several arms, give both tables a column that names them": (
-            np.diff(times, prepend=-1) == 0
-        ),
-        "numbers at risk cannot rise": np.diff(counts, prepend=np.inf) > 0,
-    }
-    for fault, wrong in faults.items():
-        if wrong.any():
-            k = int(wrong.argmax())
-            raise InputError(
-                f"row {table.index[k]} has {counts[k]:g} at risk at {times[k]:g}, but {fault}."
-            )
-    return AtRisk(times, counts.astype(np.intp))
-
-
-def _called(names: list[str], wanted: str) -> list[str]:
-    return [name for name in names if fold(name).replace(" ", "_") == wanted]
-
-
-def _counts_rows(column: "pd.Series[Any]") -> bool:
-    return column.dtype.kind in "iuf" and bool((np.diff(column) == 1).all())
-
-
-def _is_time(name: str) -> bool:
-    return bool(unit_named(name) or re.search(_TIME, fold(name)))
-
-
-# As shares of the figure's width or height: no click is trusted more, or misses by more.
-_LEAST_NOISE, _MOST_MISS = 0.002, 0.05
-# A slip of unit is fourfold or more.
-_MOST_RATIO = 3
-_UNITS = "Check that both tables are of one arm, and have the same unit of time."
 
 
 @dataclass(frozen=True)
@@ -178,26 +63,136 @@ class Curve:
         return np.interp(times, corners, self.survival.repeat(2))
 
 
-def as_shares(values: Floats, rows: "pd.Index[Any]") -> tuple[Floats, list[str]]:
-    top = 100 if np.median(values) > 1 + _MOST_MISS else 1
-    if (wrong := np.abs(values / top - 0.5) > 0.5 + _MOST_MISS).any():
+def arm_column(points: pd.DataFrame, at_risk: pd.DataFrame) -> str | None:
+    """The one column that both tables have whose values are text, or numbers that repeat."""
+    both = [n for n in points.columns if n in at_risk and not (_is_time(n) or fold(n) in _VALUES)]
+    few = len(points) / 2
+    shared = [n for n in both if points[n].dtype.kind == "O" or points[n].nunique() < few]
+    if not shared or points.shape[1] <= 2:
+        return None
+    if len(shared) > 1:
+        raise InputError(f"Both tables have {listing(shared)}. Keep only the one that is the arm.")
+    for name, table in (("points", points), ("numbers at risk", at_risk)):
+        if (empty := table[shared[0]].isna().to_numpy()).any():
+            raise InputError(f"In the {name}, row {table.index[empty][0]} has no {shared[0]}.")
+    if odd := set(points[shared[0]]) ^ set(at_risk[shared[0]]):
+        raise InputError(
+            f"Column {shared[0]!r} has {listing(sorted(odd, key=str))} in only one of the tables. "
+            "Give each arm its points and its numbers at risk, under one name."
+        )
+    return shared[0]
+
+
+def columns_of(table: pd.DataFrame, value: str, arm: str | None) -> Columns:
+    """Find the time and the ``value``: by name, or as the only column left, or else in order."""
+    # pandas calls unnamed columns 0, 1, ...
+    labels = [name for k, name in enumerate(table.columns) if name != str(k)]
+    if labels and all(re.fullmatch(NUMBER_LIKE, name) for name in table.columns):
+        raise InputError("a row of numbers names the columns. Read the file with cm.read_table.")
+    others = [name for name in table.columns if name != arm]
+    names = [name for name in others if table[name].astype(str).str.match(NUMBER_LIKE).any()]
+    names = names if len(names) > 1 else others  # so that a column without numbers is named
+    if len(names) > 2 and not _is_time(names[0]) and _counts_rows(table[names[0]]):
+        del names[0]
+    times = _called(names, "time") or list(filter(_is_time, names))
+    rest = [name for name in names if name not in times]
+    values = _called(rest, value) or [n for n in rest if re.search(_VALUES[value], fold(n))]
+    if not times and len(names) == 2:
+        times = [name for name in names if name not in values][:1]
+        rest = [name for name in names if name not in times]
+    values = values or rest
+    if len(times) != 1 or len(values) != 1:
+        raise InputError(
+            f"expected columns 'time' and {value!r}, but there are {listing(table.columns)}. "
+            "A column for the arm must have the same name in both tables."
+        )
+    for name in (name for name in others if name not in (*times, *values) and arm is None):
+        is_text = table[name].dtype.kind == "O" and not table[name].hasnans
+        if is_text and 1 < table[name].nunique() <= len(table) / 2:
+            raise InputError(
+                f"column {name!r} has several groups, and the other table lacks it. Give it to "
+                "both if it is the arm, and otherwise leave it out."
+            )
+    return times[0], values[0]
+
+
+def _numbers_in(table: pd.DataFrame, columns: Columns) -> tuple[Floats, Floats]:
+    time, value = (as_numbers(table[name].replace(" *%$", "", regex=True)) for name in columns)
+    for name, numbers in zip(columns, (time, value), strict=True):
+        if (wrong := ~np.isfinite(numbers)).any():
+            raise InputError(f"column {name!r} needs numbers, but {name_cell(table[name], wrong)}.")
+    return time, value
+
+
+def read_points(table: pd.DataFrame, columns: Columns) -> tuple[Floats, Floats, Curve, list[str]]:
+    """The clicks' times and survival as a proportion, their curve, and what had to be cleaned."""
+    times, values = _numbers_in(table, columns)
+    top = 100 if np.median(values) > 1 + MOST_CLICK_MISS else 1
+    shares, rows = values / top, table.index
+    if (wrong := np.abs(shares - 0.5) > 0.5 + MOST_CLICK_MISS).any():
         raise InputError(
             f"row {rows[wrong][0]} has survival {values[wrong][0]:g}, outside 0 to {top}."
         )
-    return values / top, ["survival was read as per cent"] if top == 100 else []
+    # Where only their order tells the columns apart, the curve must start near the top left.
+    near_corner = (times <= times.max(initial=0) / 5) & (shares >= 0.5)
+    if not (_is_time(columns[0]) or near_corner.any()):
+        raise InputError(
+            f"with column {columns[0]!r} as the time, the curve does not start near time 0 and "
+            "100%. Name the columns time and survival."
+        )
+    curve, notes = _trace(times, shares, rows)
+    return times, shares, curve, ["survival was read as per cent", *notes] if top == 100 else notes
 
 
-def trace(times: Floats, shares: Floats, rows: "pd.Index[Any]") -> tuple[Curve, list[str]]:
-    """The nearest curve that never rises, and what had to be cleaned.
+def read_at_risk(table: pd.DataFrame, columns: Columns, curve: Curve) -> AtRisk:
+    """The numbers at risk, checked against each other and against their curve."""
+    table = table.iloc[np.argsort(_numbers_in(table, columns)[0], kind="stable")]
+    times, counts = _numbers_in(table, columns)
+    if not len(times) or times[0] != 0 or counts[0] < 1:
+        raise InputError("the numbers at risk must start at time 0, with everyone in the arm.")
+    faults = {
+        "a number at risk must be a whole number of people": (counts < 0) | (counts % 1 != 0),
+        f"the limit is {MOST_AT_RISK:,} an arm. Divide them all by one number": (
+            counts > MOST_AT_RISK
+        ),
+        "that time comes twice. For several arms, give both tables a column that names them": (
+            np.diff(times, prepend=-1) == 0
+        ),
+        "numbers at risk cannot rise": np.diff(counts, prepend=np.inf) > 0,
+    }
+    for fault, wrong in faults.items():
+        if wrong.any():
+            k = int(wrong.argmax())
+            raise InputError(
+                f"row {table.index[k]} has {counts[k]:g} at risk at {times[k]:g}, but {fault}."
+            )
+    _check_agreement(curve, times, counts.astype(np.intp))
+    return AtRisk(times, counts.astype(np.intp))
+
+
+def _called(names: list[str], wanted: str) -> list[str]:
+    return [name for name in names if fold(name).replace(" ", "_") == wanted]
+
+
+def _counts_rows(column: "pd.Series[Any]") -> bool:
+    return column.dtype.kind in "iuf" and bool((np.diff(column) == 1).all())
+
+
+def _is_time(name: str) -> bool:
+    return bool(unit_named(name) or re.search(_TIME, fold(name)))
+
+
+def _trace(times: Floats, shares: Floats, rows: "pd.Index[Any]") -> tuple[Curve, list[str]]:
+    """The nearest curve that never rises, by isotonic regression, and what had to be cleaned.
 
     Clicks miss in both directions, and a curve has both flat and upright parts. So they are put in
     order by their distance along it, and time and survival are each made monotone in that.
     """
     if len(times) < 2 or not (width := times.max()) > 0:
         raise InputError("a curve needs two points or more, and one after time 0.")
-    if (early := times < -_MOST_MISS * width).any():
+    if (early := times < -MOST_CLICK_MISS * width).any():
         raise InputError(f"row {rows[early][0]} has time {times[early][0]:g}, well below 0.")
-    if np.cov(times, shares)[0, 1] > 0 and np.ptp(shares) > _MOST_MISS / 2:
+    if np.cov(times, shares)[0, 1] > 0 and np.ptp(shares) > MOST_CLICK_MISS / 2:
         raise InputError(
             "the curve rises, as a cumulative incidence does. If it is 1 minus Kaplan–Meier, give "
             "1 minus it (or 100 minus it); one with competing events cannot be rebuilt."
@@ -214,38 +209,36 @@ def trace(times: Floats, shares: Floats, rows: "pd.Index[Any]") -> tuple[Curve, 
     time = np.maximum(isotonic_regression(x).x, 0)
     level = np.clip(isotonic_regression(y, increasing=False).x, 0, 1)
     misses = np.hypot((time - np.maximum(x, 0)) / width, level - np.clip(y, 0, 1))
-    if misses.max() > _MOST_MISS:
+    if misses.max() > MOST_CLICK_MISS:
         k = int(misses.argmax())
         raise InputError(
             f"row {rows[order[k]]} (time {x[k]:g}, survival {y[k]:.1%}) is far from any curve that "
             "never rises. Remove a stray click, or give each arm's points a name in both tables."
         )
-    if time[0] < 0.01 * width and level[0] < 1 - 2 * _MOST_MISS:
+    if time[0] < 0.01 * width and level[0] < 1 - 2 * MOST_CLICK_MISS:
         raise InputError(f"the curve starts at {level[0]:.0%}, not at 100%. Check the axis.")
     pooled = len(y) - len(np.unique(level))
-    noise = float(np.sqrt(((level - y) ** 2).sum() / max(pooled, 1)))
-    # An event at time 0 itself would be read as a sign of rounding.
+    noise = max(float(np.sqrt(((level - y) ** 2).sum() / max(pooled, 1))), LEAST_CLICK_NOISE)
+    # Events are kept away from time 0 itself, where a fit would take them as a sign of rounding.
     time, level = np.append(0.0, np.maximum(time, 1e-3 * width)), np.append(1.0, level)
     starts = np.flatnonzero(np.diff(level, prepend=2) < 0)
     stops = np.append(starts[1:], len(level))
     clicks = (stops - starts).astype(float)
-    return Curve(
-        time[starts], time[stops - 1], level[starts], clicks, max(noise, _LEAST_NOISE)
-    ), notes
+    return Curve(time[starts], time[stops - 1], level[starts], clicks, noise), notes
 
 
-def check_agreement(curve: Curve, table: AtRisk) -> None:
+def _check_agreement(curve: Curve, times: Floats, counts: Ints) -> None:
     """Refuse numbers at risk that cannot belong to this curve."""
-    (times, counts), end = table, curve.end
-    last, left = times[counts > 0][-1], counts[counts > 0][-1]
+    end, last, left = curve.end, times[counts > 0][-1], counts[counts > 0][-1]
     thinned = 2 * left < counts[0] * curve.at(np.array(last))
-    if last > _MOST_RATIO * end or (thinned and end > _MOST_RATIO * times[-1]):
+    outlasts = thinned and end > MOST_CURVE_LENGTH_RATIO * times[-1]
+    if outlasts or last > MOST_CURVE_LENGTH_RATIO * end:
         raise InputError(
             f"the curve ends at time {end:g}, and the numbers at risk at {times[-1]:g}. Give both "
             "in one unit of time, and to the end of follow-up."
         )
     # Wherever the curve lies between its clicks, survival at each time is within these.
-    slack = 0.4 * _MOST_MISS
+    slack = 0.4 * MOST_CLICK_MISS
     lowest = np.append(curve.survival, curve.survival[-1])
     lowest = lowest[np.searchsorted(curve.last, times + slack * end)]
     lowest[0] = 1.0
@@ -258,7 +251,7 @@ def check_agreement(curve: Curve, table: AtRisk) -> None:
             f"times {times[i]:g} and {times[j]:g}, so of {counts[i]:,} at risk there cannot be "
             f"{counts[j]:,} left. {_UNITS}"
         )
-    if counts[-1] == 0 and end > (empty := times[counts == 0][0]) + _MOST_MISS * end:
+    if counts[-1] == 0 and end > (empty := times[counts == 0][0]) + MOST_CLICK_MISS * end:
         raise InputError(
             f"nobody is at risk at time {empty:g}, but the curve goes on to {end:g}. {_UNITS}"
         )

@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
-from curemix.data.columns import DAYS_IN, as_frame, distinct_text, match_column, name_cell
+from curemix.data.columns import (
+    DAYS_IN,
+    as_frame,
+    distinct_text,
+    match_column,
+    name_cell,
+    refuse_cells,
+)
 from curemix.data.files.column_types import read_dates
 from curemix.data.outcome_columns import as_values, is_event, read_events
 from curemix.errors import InputError, look_up
@@ -15,7 +22,7 @@ from curemix.errors import InputError, look_up
 _MONTHS_IN = {"years": 12, "months": 1}
 _DAY = np.timedelta64(1, "D")
 _EXCEL_EPOCH = np.datetime64("1899-12-30", "us")
-# 1970 by Excel's count of days, and 2030 by that of SAS and Stata.
+# A larger count of days must be Excel's: it is after 1970 there, but after 2030 in SAS or Stata.
 _SURELY_EXCEL = 25_569
 _MONTH_ALONE = {
     r"^([0-9]{4})[-/]([0-9]{1,2})$": r"\1-\2-01",
@@ -87,10 +94,7 @@ def follow_up(
                     "row's follow-up: fill in the date of each event."
                 )
         ended = np.where(np.isnat(ended), closed[0], ended)
-    shown = [
-        pd.Series(dates, index=table.index, name=name)
-        for dates, name in ((begun, start), (ended, end))
-    ]
+    shown = [pd.Series(begun, table.index, name=start), pd.Series(ended, table.index, name=end)]
     _refuse_backwards(ended < begun, shown)
     if unit in _MONTHS_IN:
         elapsed = _calendar_months(begun, ended) / _MONTHS_IN[unit]
@@ -102,10 +106,8 @@ def follow_up(
 def _refuse_backwards(backwards: Bools, columns: list[pd.Series]) -> None:
     if backwards.any():
         row = int(backwards.argmax())
-        spelling = (
-            "{0.name!r} on {1:%d %B %Y}" if columns[0].dtype.kind == "M" else "{0.name!r} {1}"
-        )
-        cells = " and ".join(spelling.format(column, column.iloc[row]) for column in columns)
+        spelling = "{!r} on {:%d %B %Y}" if columns[0].dtype.kind == "M" else "{!r} {}"
+        cells = " and ".join(spelling.format(column.name, column.iloc[row]) for column in columns)
         raise InputError(
             f"Follow-up ends before it starts in {backwards.sum():,} of {len(backwards):,} rows. "
             f"Row {columns[0].index[row]} has {cells}."
@@ -131,7 +133,7 @@ def _calendar_months(begun: np.ndarray, ended: np.ndarray) -> Floats:
 
 
 def _dated_events(column: "pd.Series[Any]", event_value: object, censored: object) -> Any:
-    """The rows that must have a date: with ``censored``, every other, since it may compete."""
+    """The rows that must have a date. With ``censored``, any other value may be an event."""
     if not (values := as_values(censored)):
         return read_events(column, event_value) == 1
     return column.notna().to_numpy() & ~np.any([is_event(column, one) for one in values], axis=0)
@@ -143,11 +145,9 @@ def _days_lasted(column: pd.Series) -> Floats:
     codes, text = distinct_text(column)
     # A bare number has no unit.
     spans = pd.to_timedelta(text.where(text.str.contains("[:a-z]"), ""), errors="coerce")
-    if (unread := (spans.isna() & (text != "")).to_numpy(dtype=bool)[codes]).any():
-        raise InputError(
-            f"Column {column.name!r} should hold durations such as '12 days', but "
-            f"{name_cell(column, unread)}. For dates, name both a start and an end."
-        )
+    unread = (spans.isna() & (text != "")).to_numpy(dtype=bool)[codes]
+    remedy = "For dates, name both a start and an end."
+    refuse_cells(column, unread, "durations such as '12 days'", remedy)
     return np.asarray(spans.to_numpy()[codes] / _DAY)
 
 
@@ -177,16 +177,12 @@ def _in_one_order(columns: list[pd.Series], dayfirst: bool | None) -> list[np.nd
     readings = [[read_dates(column, order) for column in full] for order in orders]
     readings.sort(key=lambda reading: sum(unread.sum() for _, unread in reading))
     best, other = readings[0], readings[-1]
+    remedy = "Write dates like 2020-04-23, or with day and month in the same order throughout."
     for column, (_, unread) in zip(columns, best, strict=True):
-        if unread.any():
-            raise InputError(
-                f"Column {column.name!r} should hold dates, but {name_cell(column, unread)}. "
-                "Write dates like 2020-04-23, or with day and month in the same order throughout."
-            )
+        refuse_cells(column, unread, "dates", remedy)
     if not any(unread.any() for _, unread in other):
         for column, (dates, _), (swapped, _) in zip(columns, best, other, strict=True):
-            differ = (dates != swapped) & ~np.isnat(dates)
-            if differ.any():
+            if (differ := (dates != swapped) & ~np.isnat(dates)).any():
                 raise InputError(
                     f"The dates in column {column.name!r} are ambiguous: "
                     f"{name_cell(column, differ)}. Say whether the day comes first, with "

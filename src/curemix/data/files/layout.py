@@ -1,4 +1,4 @@
-"""Finding the table in columns of text: its header, and where its rows begin and end."""
+"""Finding the table in columns of text: its header, its first and last rows, and its size."""
 
 import re
 from collections import Counter
@@ -12,19 +12,42 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.columns import MISSING, NUMBER_LIKE, column_names
+from curemix.data.columns import MAX_COLUMNS, MISSING, NUMBER_LIKE, tidy
 from curemix.data.files.column_types import number_readings, present
 from curemix.errors import InputError, listing, notify
 
-TOP_ROWS = 100
-_JUDGED_COLUMNS = 200
-_MOST_FOOTER_ROWS = 20
+MAX_FILE_BYTES = 2 * 10**9
+MAX_CELLS = 500_000_000
+# The header and the footer are sought in this much of the table, so that its size costs no time.
+TOP_ROWS, _MOST_FOOTER_ROWS, _JUDGED_COLUMNS = 100, 20, 200
+# A number or a date; and a word with a digit in it, such as the identifier P12.
 _VALUE = re.compile(rf"{NUMBER_LIKE}|[0-9]+[-/][0-9A-Za-z]+[-/][0-9].*")
 _CODE = re.compile(r"\S*[0-9]\S*$")
+# The statistics that a row below the data may hold.
 _TOTALS: list[Any] = [np.sum, np.mean, partial(np.std, ddof=1), len]
 _ORDER_STATISTICS: list[Any] = [np.min, np.max, np.median]
 
 Row = Sequence[str]
+
+
+def refuse_large_file(size: int) -> None:
+    """Refuse a file of more bytes than the limit."""
+    if size > MAX_FILE_BYTES:
+        raise InputError(
+            f"The file holds {size / 1e9:.1f} GB, and the limit is {MAX_FILE_BYTES / 1e9:g} GB. "
+            "Save only the columns that the analysis needs."
+        )
+
+
+def refuse_large_table(rows: int, columns: int) -> None:
+    """Refuse a table of more columns or cells than the limits."""
+    if columns > MAX_COLUMNS:
+        raise InputError(f"The table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
+    if rows * columns > MAX_CELLS:
+        raise InputError(
+            f"The table has {rows:,} rows of {columns:,} columns, "
+            f"and the limit is {MAX_CELLS:,} cells."
+        )
 
 
 def find_header(columns: list[pa.Array]) -> tuple[int, list[str]]:
@@ -43,7 +66,7 @@ def find_header(columns: list[pa.Array]) -> tuple[int, list[str]]:
         data = next(full, wide[-1])
         worded = [at for at in wide if at < data and not _has_value(top[at])]
         widest = max(map(len, top[data:]))
-        # So may a title that spaces have cut into words, but an empty line sets it apart.
+        # A title that was split at its spaces is wide too, but an empty line follows it.
         titles = {at for at in range(data) if len(top[at]) > widest and not top[at + 1]}
         header = max(
             [header, *worded],
@@ -61,7 +84,7 @@ def find_header(columns: list[pa.Array]) -> tuple[int, list[str]]:
 
 
 def is_data(row: Row, below: Row) -> bool:
-    """Tell a first row of data from column names, which as numbers are rising years or ages."""
+    """Tell a first row of data from column names. Rising whole numbers, as of ages, are names."""
     values = [cell for cell in row if _has_value([cell])]
     rising = len(values) > 2 and all(map(str.isdecimal, values))
     rising = rising and all(int(one) < int(later) for one, later in pairwise(values))
@@ -84,11 +107,8 @@ def _grouped(above: Row, names: list[str]) -> list[str]:
 
 def data_rows(columns: list[pa.Array], header: int) -> Ints:
     """Return the rows below the header, but for empty ones, units, and notes or totals."""
-    filled = np.arange(len(columns[0])) <= header
-    for column in columns:
-        if not filled.all():
-            filled |= ~blank(column)
-    rows = np.flatnonzero(filled)[header + 1 :]
+    below = [column[header + 1 :] for column in columns]
+    rows = header + 1 + np.flatnonzero(any_filled(below, len(below[0])))
     if len(rows) > 2 and _are_units(*_rows(columns, rows[:2])):
         _report("below the column names", _rows(columns, rows[:1]))
         rows = rows[1:]
@@ -102,13 +122,33 @@ def named_columns(header: Row, columns: list[pa.Array], rows: Ints) -> dict[str,
     adjacent = len(rows) and rows[-1] - rows[0] < len(rows)
     cells = (one[rows[0] : rows[-1] + 1] if adjacent else one.take(rows) for one in columns)
     pairs = zip(header, cells, strict=True)
-    used = [(name, column) for name, column in pairs if name.strip() or not blank(column).all()]
+    used = [(name, one) for name, one in pairs if name.strip() or any_filled([one], len(one)).any()]
     names = column_names([name for name, _ in used])
     return {name: column for name, (_, column) in zip(names, used, strict=True)}
 
 
-def blank(column: pa.Array) -> Bools:
-    return np.asarray(pc.equal(pc.utf8_trim_whitespace(column), ""))
+def column_names(header: list[str]) -> list[str]:
+    """Give each column a name of its own."""
+    names = [tidy(cell) or f"column_{place}" for place, cell in enumerate(header, 1)]
+    taken = Counter(names)
+    # All columns that share a name are renamed, so that the bare name cannot pick the wrong one.
+    last_number = {name: 0 for name, count in taken.items() if count > 1}
+    for place, name in enumerate(names):
+        while name in last_number and names[place] in taken:
+            last_number[name] += 1
+            names[place] = f"{name}_{last_number[name]}"
+    if last_number:
+        notify(f"Columns that share a name are numbered _1, _2, …: {listing(last_number)}.")
+    return names
+
+
+def any_filled(columns: list[pa.Array], count: int) -> Bools:
+    """Whether each of ``count`` rows has more than spaces in any of these columns."""
+    filled = np.zeros(count, dtype=bool)
+    for column in columns:
+        if not filled.all():
+            filled |= np.asarray(pc.not_equal(pc.utf8_trim_whitespace(column), ""))
+    return filled
 
 
 def _are_units(first: Row, second: Row) -> bool:
@@ -118,7 +158,11 @@ def _are_units(first: Row, second: Row) -> bool:
 
 
 def _footer_start(columns: list[pa.Array], rows: Ints) -> int:
-    """Return where the labelled rows at the end start to be notes or summaries."""
+    """Return the place of the first row of notes or summaries at the end, or the number of rows.
+
+    Such a row has a label: a word that no other row has in that column. It is a note if the label
+    stands alone or among identifiers, and a summary if its numbers are a statistic of those above.
+    """
     last = _rows(columns, rows[1:][-_MOST_FOOTER_ROWS:])
     by_place = dict(enumerate(last, len(rows) - len(last)))
     cells = cache(lambda at: present(columns[at].take(rows)))
@@ -144,7 +188,7 @@ def _footer_start(columns: list[pa.Array], rows: Ints) -> int:
                 return rows[place] - rows[place - 1] > 1 or not row[at].isalnum()
         written = {at: cell for at, cell in enumerate(row) if re.fullmatch(NUMBER_LIKE, cell)}
         found = ((cell, numbers(at)[:end], numbers(at)[place:][:1]) for at, cell in written.items())
-        # Among names or notes, the least or the median could well be a subject.
+        # In a column of names, a row that equals the minimum or the median may be a subject.
         stands_out = coded or place > end or len(set(above)) < len(above) / 2
         statistics = _TOTALS + _ORDER_STATISTICS if stands_out else _TOTALS
         telling = sum(cell != "0" for cell in written.values())

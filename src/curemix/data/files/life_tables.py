@@ -12,33 +12,25 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
-from curemix.data.columns import as_frame, as_numbers, distinct_text, name_cell
+from curemix.data import life_table
+from curemix.data.columns import as_frame, as_numbers, distinct_text, refuse_cells
 from curemix.data.files.reading import read_table
-from curemix.data.life_table import (
-    LATEST,
-    OLDEST,
-    MatchedTable,
-    Rates,
-    decimal_years,
-    is_sex,
-    sex_key,
-)
+from curemix.data.life_table import LATEST, OLDEST, MatchedTable, Rates, is_sex, sex_key
 from curemix.errors import InputError, listing, look_up, notify, prefixed
 
-_KINDS = {
-    **dict.fromkeys(("hazard", "rate", "mx", "nmx"), "hazard"),
-    **dict.fromkeys(("qx", "nqx"), "qx"),
-}
-_KEYS = {
-    **dict.fromkeys(("age", "ageyears", "agegroup", "x"), "age"),
-    **dict.fromkeys(("sex", "gender"), "sex"),
-    "year": "year",
-}
+# What a column holds, by its name in lower case without spaces or signs.
+_KINDS = dict.fromkeys(("hazard", "rate", "mx", "nmx"), "hazard") | {"qx": "qx", "nqx": "qx"}
+_KEYS = dict.fromkeys(("age", "ageyears", "agegroup", "x"), "age")
+_KEYS |= {"sex": "sex", "gender": "sex", "year": "year"}
 _BAND = r"(\d+)(?:\.0)?(?: ?(?:[-–]|to) ?(\d+))?(?: years?)?(\+| and over| and older)?(?: years)?"
-# From this age a small country's table may run out of people, and show no rate, or 0.
-_THIN = 80
-# No rate passes this. One that stays the same from an earlier age than this leaves too many alive.
-_MOST, _OLD = 20.0, 90
+# From this age a small country's table may run out of people. A rate that is missing or 0 there is
+# replaced by that of the age before.
+SPARSE_LIFE_TABLE_AGE = 80
+# A life table whose rates stop rising before this age brings a warning, since a constant rate from
+# then on leaves too many alive.
+LEAST_FINAL_LIFE_TABLE_AGE = 90
+# No yearly death rate is higher, even at 110, so a larger figure is per 1,000 or is no rate.
+_HIGHEST_DEATH_RATE = 20.0
 # At ages 60 to 79 every population's yearly rate is well within these, and a monthly one is not.
 _USUAL_AGES, _USUAL_RATES = (60, 79), (0.003, 0.5)
 
@@ -156,7 +148,7 @@ class LifeTable:
                 "years or dates, or the year in which follow-up starts."
             )
         if isinstance(year, date) or re.fullmatch(r"\d{4}-\d\d-\d\d", str(year)):
-            return float(decimal_years(pd.Series([str(year)], name="year"))[0])
+            return float(life_table.decimal_years(pd.Series([str(year)], name="year"))[0])
         return year if isinstance(year, str) else _number("year", year)
 
 
@@ -203,7 +195,7 @@ def _keys(frame: pd.DataFrame, plain: dict[str, str]) -> "dict[str, pd.Series[An
 
 
 def _named(frame: pd.DataFrame, plain: dict[str, str], kind: str | None) -> _Parts:
-    """A column whose ``plain`` name says that it holds the values."""
+    """The long layout: one column whose ``plain`` name says that it holds the values."""
     keys, found = _keys(frame, plain), {}
     for word in (word for word in (*_KINDS, "value") if kind in (None, _KINDS.get(word, kind))):
         # A reader numbers a repeated header, as qx.1.
@@ -215,9 +207,9 @@ def _named(frame: pd.DataFrame, plain: dict[str, str], kind: str | None) -> _Par
             )
         if alike and "age" in keys:
             found[word] = frame[alike[0]]
-    # An actuary's M(x) is no rate, and runs to thousands.
-    usable = (word for word in found if not (as_numbers(found[word]) > _MOST).any())
-    if (word := next(usable, next(iter(found), ""))) not in found:
+    # In an actuarial table M(x) is a commutation function, which runs to thousands, and not a rate.
+    usable = (word for word in found if not (as_numbers(found[word]) > _HIGHEST_DEATH_RATE).any())
+    if not (word := next(usable, next(iter(found), ""))):
         return []
     return [(pd.DataFrame({**keys, "value": as_numbers(found[word])}), _KINDS.get(word))]
 
@@ -245,6 +237,7 @@ def _by_number(frame: pd.DataFrame, plain: dict[str, str]) -> _Parts:
 
 
 def _rates(long: pd.DataFrame, kind: str) -> Rates:
+    """Lay a long table out by sex, year and single year of age, and check it."""
     if long.empty:
         raise InputError("There are no rows.")
     # The rate of an open band, such as 85+, is the mean over the rest of life. Its qx is just 1.
@@ -277,18 +270,17 @@ def _rates(long: pd.DataFrame, kind: str) -> Rates:
     axes |= {key: range(long[key].min(), long[key].max() + 1) for key in keys if key != "sex"}
     cells = pd.MultiIndex.from_product([axes[key] for key in keys])
     values = values.reindex(cells if len(keys) > 1 else axes["age"])
-    hazards, oldest = _closed(
-        values.to_numpy().reshape(-1, len(axes["age"])), np.array(axes["age"])
-    )
+    ages = np.array(axes["age"])
+    hazards, oldest = _closed(values.to_numpy().reshape(-1, len(ages)), ages)
     if (gaps := ~np.isfinite(hazards).ravel()).any():
         raise InputError(
             f"There is a gap: no rate for {_cell(keys, cells[gaps])}. Give every single year, or "
             "name the bands, such as 60-64."
         )
-    _check_size(hazards, np.array(axes["age"]))
+    _check_size(hazards, ages)
     # The last year's rates go on for ever, so that is where an early end matters.
     last = oldest.reshape(len(sexes) or 1, -1)[:, -1].min()
-    if last < (_THIN if is_open else _OLD):
+    if last < (SPARSE_LIFE_TABLE_AGE if is_open else LEAST_FINAL_LIFE_TABLE_AGE):
         notify(
             f"The life table's rates stop rising at age {last}, so it overstates survival at older "
             "ages. Extend it, or end it with the death rate of an open band, such as 85+."
@@ -302,7 +294,7 @@ def _rates(long: pd.DataFrame, kind: str) -> Rates:
 
 def _hazards(long: pd.DataFrame, kind: str) -> Floats:
     values = long["value"].to_numpy(dtype=float)
-    if (wrong := (values < 0) | (values > (1 if kind == "qx" else _MOST))).any():
+    if (wrong := (values < 0) | (values > (1 if kind == "qx" else _HIGHEST_DEATH_RATE))).any():
         what = "a probability" if kind == "qx" else "a rate per person and year"
         raise InputError(
             f"At age {long['age'].iloc[wrong.argmax()]}, {values[wrong][0]:g} is not {what}. "
@@ -328,11 +320,8 @@ def _bands(column: "pd.Series[Any]", most: int) -> tuple[Any, Any]:
     # Where bands share their ends, as 0-1 and 1-2 do, each stops short of the next.
     last = last - np.isin(last[first < last], first).any()
     last = np.where(np.isnan(last), first, last)
-    if (wrong := ~((first <= last) & (last <= most))).any():
-        raise InputError(
-            f"Column {column.name!r} should hold whole years, or bands such as 60-64, but "
-            f"{name_cell(column, wrong)}. If it is in days, divide by 365.25."
-        )
+    wrong, remedy = ~((first <= last) & (last <= most)), "If it is in days, divide by 365.25."
+    refuse_cells(column, wrong, "whole years, or bands such as 60-64", remedy)
     return first.astype(int), (last - first + 1).astype(int)
 
 
@@ -342,16 +331,16 @@ def _closed(hazards: Floats, ages: Ints) -> tuple[Floats, Ints]:
     Also gives each row's oldest age with a rate of its own.
     """
     certain = np.logical_and.accumulate(np.isinf(hazards)[:, ::-1], axis=1)[:, ::-1]
-    unseen = certain | (~((hazards > 0) & np.isfinite(hazards)) & (ages >= _THIN))
+    unseen = certain | (~((hazards > 0) & np.isfinite(hazards)) & (ages >= SPARSE_LIFE_TABLE_AGE))
     last_seen = np.maximum.accumulate(np.where(unseen, 0, np.arange(len(ages))), axis=1)
     return np.take_along_axis(hazards, last_seen, axis=1), ages[last_seen[:, -1]]
 
 
 def _check_size(hazards: Floats, ages: Ints) -> None:
-    """Refuse rates that no population has. Those that hardly change with age are made up."""
+    """Refuse rates that no population has. Nearly constant ones are hypothetical, and pass."""
     if hazards.max() <= 3 * hazards.min():
         return
-    if ages[-1] >= _OLD and not hazards[:, -1].all():
+    if ages[-1] >= LEAST_FINAL_LIFE_TABLE_AGE and not hazards[:, -1].all():
         raise InputError(
             "Its last rates are 0, so the oldest would never die. Leave out the ages with no rate."
         )

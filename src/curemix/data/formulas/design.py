@@ -11,88 +11,17 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
-from curemix.data.columns import (
-    MAX_COLUMNS,
-    MAX_LEVELS,
-    MAX_MATRIX_CELLS,
-    as_numbers,
-    refuse_stray_words,
-)
+from curemix.data.columns import MAX_COLUMNS, MAX_LEVELS, as_numbers, refuse_stray_words
+from curemix.data.formulas import levels
 from curemix.data.formulas.factors import Factor, declared_category, learn_factor, refuse_undefined
-from curemix.data.formulas.levels import (
-    OTHER,
-    POOLED,
-    Coded,
-    Level,
-    Preparation,
-    Values,
-    encode,
-    filled,
-    gaps_in,
-    indicator_name,
-)
-from curemix.data.formulas.parsing import (
-    Product,
-    Variable,
-    columns_of,
-    parse,
-    quote,
-    syntax_tree,
-)
+from curemix.data.formulas.levels import OTHER, POOLED, Coded, Level, Preparation, Values
+from curemix.data.formulas.parsing import Variable, columns_of, parse, quote, syntax_tree
 from curemix.errors import InputError, listing, notify, prefixed, unknown
 
-# The part whose columns say which stratum a row is in.
+MAX_MATRIX_CELLS = 10**9
+# The part whose columns say which stratum a row is in. It takes the place of the shape.
 STRATA = "strata"
-
-
-def split_strata(formula: str | Sequence[str]) -> tuple[str | Sequence[str], str | None]:
-    """The formula without that term, and the column that it names."""
-    if not isinstance(formula, str):
-        return formula, None
-    terms = parse(formula)
-    marked = [term for term in terms if any(map(_is_strata, term))]
-    if not marked:
-        return formula, None
-    if any(len(term) > 1 for term in marked):
-        raise InputError(
-            "strata() is a term of its own. For an effect that differs between the strata, write "
-            "'x + x:C(centre) + strata(centre)'."
-        )
-    match [syntax_tree(term[0].call) for term in marked]:
-        case [ast.Call(args=[ast.Name(id=column)], keywords=[])]:
-            rest = [term for term in terms if term not in marked]
-        case _:
-            raise InputError(
-                "strata() comes once, and takes one column. For several, make a column of their "
-                "combinations."
-            )
-    if any({one.columns for one in term} == {(column,)} for term in rest):
-        raise InputError(
-            f"Each level of {column!r} has its own baseline, so it has no hazard ratio as well. "
-            "Keep only its strata() term in the latency."
-        )
-    written = (":".join(one.call or quote(one.label) for one in term) for term in rest)
-    return " + ".join(written) or "1", column
-
-
-def refuse_new_strata(
-    name: str, values: pd.Series | Floats, rows: pd.Index, levels: tuple[Level, ...]
-) -> None:
-    """A new stratum has no baseline, and none can be pooled for it."""
-    new = encode(name, values, levels, rows, pool=True).codes == POOLED
-    if new.any():
-        unseen = pd.Series(values)[new].unique().tolist()
-        raise InputError(
-            f"strata({name}) has no baseline for {listing(unseen)}, which "
-            f"the training data did not have (first in row {rows[int(new.argmax())]}). "
-            f"The strata are {listing(levels, 15)}. Recode it as one of those."
-        )
-
-
-def _is_strata(variable: Variable) -> bool:
-    return bool(variable.call) and variable.label.startswith("strata(")
-
-
+# Kinds of column, as pandas infers them.
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
 _DATES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64")
 
@@ -149,33 +78,29 @@ class Design:
     @property
     def levels(self) -> dict[str, tuple[Level, ...]]:
         """The levels of each column that is used as a category, numbers in `C()` included."""
-        coded = {
-            factor.column: tuple(level for level in factor.levels if level != OTHER)
-            for factor in self.factors
-            if factor.levels
-        }
+        categories = (factor for factor in self.factors if factor.levels)
+        coded = {f.column: tuple(one for one in f.levels if one != OTHER) for f in categories}
         coded |= dict(self.categories)
         return {name: coded[name] for name in self.columns if name in coded}
 
     def matrix(self, frame: pd.DataFrame) -> Floats:
         """Build the matrix, in Fortran order. A row with a gap that is not filled is all NaN."""
         if self.part == STRATA:
-            for name, column in _select(self.columns, frame):
-                refuse_new_strata(name, column, frame.index, self.levels[name])
-        # Results are checked, and the row is named.
+            self._refuse_new_strata(frame)
+        # NumPy's warnings are silenced, since an undefined result is refused with its row.
         with prefixed(f"In the {self.part} formula:"), np.errstate(all="ignore"):
             rows, categories = frame.index, dict(self.categories)
             columns: dict[str, Values] = {}
             for name, column in _select(self.columns, frame):
                 if name in categories:
                     pool = self.pools or self._stands_in(name, column)
-                    columns[name] = encode(name, column, categories[name], rows, pool=pool)
+                    columns[name] = levels.encode(name, column, categories[name], rows, pool=pool)
                 else:
                     columns[name] = _numbers(name, column)
-            columns = filled(columns, dict(self.fills), self.indicators)
+            columns = levels.filled(columns, dict(self.fills), self.indicators)
             missing = np.zeros(len(rows), dtype=bool)
             for checked in columns.values():
-                missing |= gaps_in(checked)
+                missing |= levels.gaps_in(checked)
             values = [factor.evaluate(columns, rows, missing) for factor in self.factors]
             matrix = np.empty((len(rows), len(self.names)), order="F")
             for term in self.terms:
@@ -188,14 +113,27 @@ class Design:
         matrix[np.flatnonzero(missing)] = np.nan
         return matrix
 
+    def _unseen(self, name: str, column: pd.Series | Floats) -> pd.Series:
+        """The cells whose level no training row had."""
+        cells: pd.Series = pd.Series(column)
+        coded = levels.encode(name, cells, self.levels[name], cells.index, pool=True)
+        return cells.iloc[np.flatnonzero(coded.codes == POOLED)]
+
+    def _refuse_new_strata(self, frame: pd.DataFrame) -> None:
+        for name, column in _select(self.columns, frame):
+            if len(new := self._unseen(name, column)):
+                raise InputError(
+                    f"strata({name}) has no baseline for {listing(new.unique().tolist())}, which "
+                    f"the training data did not have (first in row {new.index[0]}). "
+                    f"The strata are {listing(self.levels[name], 15)}. Recode it as one of those."
+                )
+
     def _stands_in(self, name: str, column: pd.Series | Floats) -> bool:
         """Whether a Categorical may bring a level that the training one declared, but lacked."""
-        if column.dtype != "category" or not any(
-            f.pooled and f.column == name for f in self.factors
-        ):
+        pooled = (factor.column for factor in self.factors if factor.pooled)
+        if column.dtype != "category" or name not in pooled:
             return False
-        coded = encode(name, column, self.levels[name], pd.RangeIndex(len(column)), pool=True)
-        if lacked := pd.Series(column)[coded.codes == POOLED].unique().tolist():
+        if lacked := self._unseen(name, column).unique().tolist():
             notify(
                 f"No training row had {listing(lacked)} in {name!r}, so such rows are predicted "
                 "as the average of the other levels."
@@ -205,16 +143,45 @@ class Design:
     def _parts(self, term: Term, values: list[Values]) -> Iterator[tuple[np.ndarray, ...]]:
         for block in term.blocks:
             # Reversed, because the first factor changes fastest.
-            yield from product(
-                *[self.factors[i].spread(values[i], all_) for i, all_ in block[::-1]]
-            )
+            spread = [self.factors[i].spread(values[i], every) for i, every in block[::-1]]
+            yield from product(*spread)
 
 
 def columns_used(formula: str | Sequence[str], frame: pd.DataFrame) -> list[str]:
     """List the table's columns that a formula reads, in the order written."""
     names = columns_of(_terms(formula))
-    _labels(names, frame)
+    _require_columns(names, frame)
     return list(names)
+
+
+def split_strata(formula: str | Sequence[str]) -> tuple[str | Sequence[str], str | None]:
+    """The formula without its strata() term, and the column that the term names."""
+    if not isinstance(formula, str):
+        return formula, None
+    terms = parse(formula)
+    marked = [term for term in terms if any(one.call.startswith("strata (") for one in term)]
+    if not marked:
+        return formula, None
+    if any(len(term) > 1 for term in marked):
+        raise InputError(
+            "strata() is a term of its own. For an effect that differs between the strata, write "
+            "'x + x:C(centre) + strata(centre)'."
+        )
+    match [syntax_tree(term[0].call) for term in marked]:
+        case [ast.Call(args=[ast.Name(id=column)], keywords=[])]:
+            rest = [term for term in terms if term not in marked]
+        case _:
+            raise InputError(
+                "strata() comes once, and takes one column. For several, make a column of their "
+                "combinations."
+            )
+    if any({one.columns for one in term} == {(column,)} for term in rest):
+        raise InputError(
+            f"Each level of {column!r} has its own baseline, so it has no hazard ratio as well. "
+            "Keep only its strata() term in the latency."
+        )
+    written = (":".join(one.call or quote(one.label) for one in term) for term in rest)
+    return " + ".join(written) or "1", column
 
 
 def learn_design(
@@ -240,24 +207,25 @@ def learn_design(
         What to do about missing values and rare levels. By default nothing.
     """
     weights = np.ones(len(frame)) if weights is None else weights
-    preparation = (preparation or Preparation(weights)).for_part(part)
-    part = STRATA if preparation.stratified and part == "shape" else part
+    preparation = preparation or Preparation(weights)
+    if preparation.stratified and part == "shape":
+        # A row is in exactly one stratum, so strata are not pooled, and get no missing indicator.
+        part, preparation = STRATA, replace(preparation, min_frequency=None)
     with prefixed(f"In the {part} formula:"), np.errstate(all="ignore"):
         products = _terms(formula)
         used = columns_of(products)
         if used and not len(frame):
             raise InputError("The table has no rows.")
         declared = {declared_category(variable) for term in products for variable in term}
-        columns = {
-            n: _learn_column(n, c, n in declared, preparation) for n, c in _select(used, frame)
-        }
+        given = _select(used, frame)
+        columns = {n: _learn_column(n, c, n in declared, preparation) for n, c in given}
         fills: dict[str, Level] = {}
         indicators: tuple[tuple[str, ...], ...] = ()
         if preparation.impute:
             fills = {n: preparation.fill(n, c, is_code=n in declared) for n, c in columns.items()}
-            indicators = tuple(preparation.gap_groups(columns))
-            columns = filled(columns, fills, indicators)
-            products += tuple((Variable(indicator_name(group), group),) for group in indicators)
+            indicators = () if part == STRATA else tuple(preparation.gap_groups(columns))
+            columns = levels.filled(columns, fills, indicators)
+            products += tuple((Variable(levels.indicator_name(one), one),) for one in indicators)
         index = {v: i for i, v in enumerate(dict.fromkeys(v for term in products for v in term))}
         factors = tuple(learn_factor(v, columns, frame.index, weights, preparation) for v in index)
         codings = _full_rank_blocks([tuple(index[v] for v in term) for term in products], factors)
@@ -269,9 +237,8 @@ def learn_design(
                 parts = [factors[i].names(every_level) for i, every_level in block[::-1]]
                 _refuse_large(label, len(frame), len(names) + prod(map(len, parts)))
                 names += [":".join(chosen[::-1]) for chosen in product(*parts)]
-            terms.append(
-                Term(label, columns_of([variables]), tuple(range(start, len(names))), blocks)
-            )
+            positions = tuple(range(start, len(names)))
+            terms.append(Term(label, columns_of([variables]), positions, blocks))
             if part in preparation.unshrunk:
                 _refuse_undetermined(terms[-1], frame)
         if clashes := _repeated([*names, "Intercept"]):
@@ -280,28 +247,26 @@ def learn_design(
             )
     text = formula if isinstance(formula, str) else " + ".join(map(quote, used)) or "1"
     categories = tuple((n, c.levels) for n, c in columns.items() if isinstance(c, Coded))
-    design = Design(text, part, used, tuple(names), tuple(terms), factors, categories)
-    pools = preparation.min_frequency is not None
-    design = replace(design, fills=tuple(fills.items()), indicators=indicators, pools=pools)
+    learned = tuple(names), tuple(terms), factors, categories, tuple(fills.items()), indicators
+    design = Design(text, part, used, *learned, pools=preparation.min_frequency is not None)
     if not indicators:
         return design
     return _with_indicators(design, preparation.informative(design.matrix(frame), len(indicators)))
 
 
 def _with_indicators(design: Design, kept: list[bool]) -> Design:
-    """With only some of them. Each is one term, one factor and one column, and they come last."""
+    """Keep some of the missing indicators, which are the last terms, factors and columns."""
     count = len(kept)
     names, terms, factors = design.names[:-count], design.terms[:-count], design.factors[:-count]
-    for term, factor in compress(
-        zip(design.terms[-count:], design.factors[-count:], strict=True), kept
-    ):
+    added = zip(design.terms[-count:], design.factors[-count:], strict=True)
+    for term, factor in compress(added, kept):
         terms += (replace(term, positions=(len(names),), blocks=(((len(factors), False),),)),)
         names, factors = (*names, term.label), (*factors, factor)
     indicators = tuple(compress(design.indicators, kept))
     return replace(design, names=names, terms=terms, factors=factors, indicators=indicators)
 
 
-def _terms(formula: str | Sequence[str]) -> tuple[Product, ...]:
+def _terms(formula: str | Sequence[str]) -> tuple[tuple[Variable, ...], ...]:
     if isinstance(formula, str):
         return parse(formula)
     if not isinstance(formula, Iterable):
@@ -313,32 +278,25 @@ def _repeated(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def _labels(names: tuple[str, ...], frame: pd.DataFrame) -> list[object]:
-    """Find the table's own labels, which need not be text."""
-    labels = frame.columns.tolist()
-    by_name = {str(label): label for label in labels}
-    if len(by_name) < len(labels) and (twice := set(_repeated(map(str, labels))) & set(names)):
+def _require_columns(names: tuple[str, ...], frame: pd.DataFrame) -> None:
+    if not frame.columns.is_unique and (twice := set(_repeated(frame.columns)) & set(names)):
         raise InputError(f"The table has more than one column named {listing(sorted(twice))}.")
-    try:
-        return [by_name[name] for name in names]
-    except KeyError as error:
-        raise unknown("column", error.args[0], by_name) from None
+    known = set(frame.columns.tolist())
+    for name in (name for name in names if name not in known):
+        raise unknown("column", name, frame.columns)
 
 
 def _select(names: tuple[str, ...], frame: pd.DataFrame) -> list[tuple[str, pd.Series | Floats]]:
     """Fetch columns: as Series, or as arrays if they are known to be finite numbers."""
-    labels = _labels(names, frame)
+    _require_columns(names, frame)
     ready = {}
     if len(names) > max(len(frame), 100):  # in a wide table, making the Series is the main cost
-        wide = frame[labels]
+        wide = frame[list(names)]
         wide = wide.loc[:, [dtype.kind in "iuf" for dtype in wide.dtypes]]
         block = wide.to_numpy(dtype=np.float64, na_value=np.nan).T
         finite = np.isfinite(block).all(axis=1)
         ready = dict(compress(zip(wide.columns.tolist(), block, strict=True), finite))
-    return [
-        (name, ready[label] if label in ready else frame[label])
-        for name, label in zip(names, labels, strict=True)
-    ]
+    return [(name, ready[name] if name in ready else frame[name]) for name in names]
 
 
 def _kind(column: pd.Series) -> str:
@@ -383,9 +341,9 @@ def _refuse_large(label: str, rows: int, width: int) -> None:
 
 
 def _refuse_undetermined(term: Term, frame: pd.DataFrame) -> None:
-    """Before a vast matrix is built. In a small one, the very column at fault is named later."""
+    """Refuse a vast term before its matrix is built. A small one is checked for collinearity."""
     if (width := len(term.positions)) > MAX_LEVELS:
-        distinct = len(frame[_labels(term.columns, frame)].drop_duplicates())
+        distinct = len(frame[list(term.columns)].drop_duplicates())
         if width >= distinct:
             raise InputError(
                 f"The term {term.label} has {width:,} coefficients, but the rows have only "

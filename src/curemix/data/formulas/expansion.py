@@ -10,8 +10,10 @@ from formulaic.parser import DefaultOperatorResolver
 from formulaic.parser.algos import tokens_to_ast
 from formulaic.parser.types import Operator, OperatorResolver, OrderedSet, Term, Token
 
-from curemix.data.columns import MAX_EXPANSION, MAX_ORDER
+from curemix.data.columns import MAX_ORDER
 from curemix.errors import InputError
+
+MAX_EXPANSION = 100_000  # products formed by : * / and ** in one formula
 
 _USUAL = {sign: found[0] for sign, found in DefaultOperatorResolver().operator_table.items()}
 _INTERCEPT = Term([])

@@ -1,22 +1,46 @@
-"""One variable of a formula as columns of numbers, with what training taught it."""
+"""One variable of a formula as columns of numbers: arithmetic, a category, or a curve."""
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
 from curemix.data.formulas.levels import POOLED, Coded, Level, Preparation, Values, encode
-from curemix.data.formulas.parsing import (
-    WHOLE_TERMS,
-    Calculator,
-    Variable,
-    literal,
-    syntax_tree,
-)
-from curemix.errors import InputError, prefixed
+from curemix.data.formulas.parsing import Variable, syntax_tree
+from curemix.errors import InputError, prefixed, unknown
+
+MAX_CURVE_COLUMNS = 50
+# The functions that make a whole term, each with its arguments after the first, in order.
+_WHOLE_TERMS = {
+    "C": ("ref",),
+    "bs": ("df", "knots", "degree"),
+    "cr": ("df", "knots"),
+    "ns": ("df", "knots"),
+    "poly": ("degree",),
+}
+_FUNCTIONS = ("abs", "exp", "log", "log10", "log1p", "log2", "sqrt")  # NumPy's, by name
+_OPERATORS: dict[type[ast.AST], np.ufunc] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Not: np.logical_not,
+    ast.And: np.logical_and,
+    ast.Or: np.logical_or,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
 
 
 @dataclass(frozen=True)
@@ -67,70 +91,6 @@ class Polynomial:
         return np.array(columns[2:]).T
 
 
-def learn_polynomial(x: Floats, weights: Floats, degree: int) -> Polynomial:
-    """Find the three-term recurrence of the orthonormal polynomials on x."""
-    _distinct(x, degree)
-    centres, norms = [], [float(np.sqrt(weights.sum()))]
-    before, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
-    for _ in range(degree):
-        centres.append(float((weights * x) @ current**2))
-        following = (x - centres[-1]) * current - norms[-1] * before
-        norms.append(float(np.linalg.norm(np.sqrt(weights) * following)))
-        before, current = current, following / norms[-1]
-    return Polynomial(tuple(centres), tuple(norms))
-
-
-def quantile_knots(
-    x: Floats, weights: Floats, inner: int, width: int, ignore_ties: bool
-) -> tuple[float, ...]:
-    """Space knots by quantiles: of the distinct values if asked, or if ties would merge knots."""
-    distinct = _distinct(x, width)
-    shares = np.linspace(0, 1, inner + 2)
-    knots = np.r_[distinct[0], _quantiles(x, weights, shares)[1:-1], distinct[-1]]
-    if ignore_ties or not np.diff(knots).all():
-        knots = np.quantile(distinct, shares)
-    return tuple(knots.tolist())
-
-
-def chosen_knots(x: Floats, inner: Sequence[float]) -> tuple[float, ...]:
-    """Put the user's knots between the ends of the data."""
-    knots = (float(x.min()), *sorted(map(float, inner)), float(x.max()))
-    if not (np.diff(knots) > 0).all():
-        raise InputError(f"Knots must differ, and lie between {knots[0]:g} and {knots[-1]:g}.")
-    return knots
-
-
-def _quantiles(x: Floats, weights: Floats, shares: Floats) -> Floats:
-    """The usual, interpolated quantiles of repeated rows. NumPy weights only the stepwise kind."""
-    total = weights.sum()
-    ranks, fractions = np.divmod(shares * (total - 1), 1)
-    middles = np.clip(np.array([ranks + 0.5, ranks + 1.5]) / total, 0, 1)
-    below, above = np.quantile(x, middles, weights=weights, method="inverted_cdf")
-    return np.asarray(below + fractions * (above - below))
-
-
-def _distinct(x: Floats, width: int) -> Floats:
-    distinct = np.unique(x)
-    if len(distinct) <= width:
-        raise InputError(
-            f"A curve with {width} columns needs {width + 1} different values, and there are "
-            f"{len(distinct)}. Ask for a simpler curve, or use C() for a category."
-        )
-    return distinct
-
-
-MAX_CURVE_COLUMNS = 50
-
-# Each function's arguments after the first, in order.
-_OPTIONS = {
-    "C": ("ref",),
-    "bs": ("df", "knots", "degree"),
-    "cr": ("df", "knots"),
-    "ns": ("df", "knots"),
-    "poly": ("degree",),
-}
-
-
 @dataclass(frozen=True)
 class Factor:
     """A number, a category (it has `levels`) or a curve."""
@@ -149,7 +109,7 @@ class Factor:
         """The column that the factor takes as it stands, if it does no arithmetic."""
         if not self.call:
             return self.label
-        argument = _argument(syntax_tree(self.call))
+        argument = _split(self.call)[1]
         return argument.id if isinstance(argument, ast.Name) else None
 
     def names(self, every_level: bool) -> list[str]:
@@ -166,8 +126,8 @@ class Factor:
         if not self.call:
             return columns[self.label]
         with prefixed(f"Term {self.label}:"):
-            argument = _argument(syntax_tree(self.call))
-            values = Calculator(columns, self.moments).values(argument)
+            argument = _split(self.call)[1]
+            values = _Calculator(columns, list(self.moments)).values(argument)
             if isinstance(values, Coded):
                 return values
             refuse_undefined(values, rows, missing, "The result")
@@ -200,16 +160,16 @@ def learn_factor(
     preparation: Preparation,
 ) -> Factor:
     """Learn a variable's levels, knots and moments from the training columns."""
-    label, _, call = variable
+    (label, _, call), counts = variable, preparation.counts
     if not call:
         column = columns[label]
         if isinstance(column, Coded):
-            return Factor(label, levels=_several(column), pooled=preparation.shares(column))
+            return Factor(label, levels=_several(column), pooled=column.pooled_shares(counts))
         return Factor(label, pair=_pair(column))
     with prefixed(f"Term {label}:"):
-        tree = syntax_tree(call)
-        function, argument, options = _function(tree), _argument(tree), _options(tree)
-        calculator = Calculator(columns, weights=weights)
+        function, argument = _split(call)
+        options = _options(function, syntax_tree(call))
+        calculator = _Calculator(columns, [], weights)
         is_curve = function not in ("", "C")
         values = calculator.numbers(argument) if is_curve else calculator.values(argument)
         moments = tuple(calculator.moments)
@@ -223,7 +183,7 @@ def learn_factor(
             values = preparation.category(ast.unparse(argument), values, rows)
         reference = values.position(options["ref"]) if options else 0
         levels = _several(values)
-        return Factor(label, call, moments, levels, reference, pooled=preparation.shares(values))
+        return Factor(label, call, moments, levels, reference, pooled=values.pooled_shares(counts))
 
 
 def declared_category(variable: Variable) -> str | None:
@@ -236,11 +196,9 @@ def declared_category(variable: Variable) -> str | None:
 
 def refuse_undefined(values: Floats, rows: pd.Index, missing: Bools, what: str) -> None:
     """Name the first row that is infinite or NaN, unless its data are missing."""
-    finite = np.isfinite(values)
-    if finite.all():
+    if (finite := np.isfinite(values)).all():
         return
-    bad = np.flatnonzero(~finite.reshape(len(rows), -1).all(axis=1) & ~missing)
-    if len(bad):
+    if len(bad := np.flatnonzero(~finite.reshape(len(rows), -1).all(axis=1) & ~missing)):
         others = f" and {len(bad) - 1:,} more" if len(bad) > 1 else ""
         raise InputError(
             f"{what} is infinite or undefined in the row labelled {rows[bad[0]]}{others}."
@@ -263,26 +221,20 @@ def _pair(values: Floats) -> tuple[float, ...]:
     return (low, high) if low < high and ((values == low) | (values == high)).all() else ()
 
 
-def _function(tree: ast.expr) -> str:
-    match tree:
-        case ast.Call(func=ast.Name(id=name)) if name in WHOLE_TERMS:
-            return name
-    return ""
+def _split(call: str) -> tuple[str, ast.expr]:
+    """The function that makes a whole term, if there is one, and the arithmetic inside it."""
+    match tree := syntax_tree(call):
+        case ast.Call(func=ast.Name(id=name), args=args) if name in _WHOLE_TERMS:
+            if not args:
+                raise InputError("The column comes first, without a keyword.")
+            return name, args[0]
+    return "", tree
 
 
-def _argument(tree: ast.expr) -> ast.expr:
-    """The part of a call that is arithmetic on columns."""
-    if not (isinstance(tree, ast.Call) and _function(tree)):
-        return tree
-    if not tree.args:
-        raise InputError("The column comes first, without a keyword.")
-    return tree.args[0]
-
-
-def _options(tree: ast.expr) -> dict[str, object]:
-    if not (isinstance(tree, ast.Call) and (function := _function(tree))):
+def _options(function: str, tree: ast.expr) -> dict[str, object]:
+    if not (function and isinstance(tree, ast.Call)):
         return {}
-    allowed = _OPTIONS[function]
+    allowed = _WHOLE_TERMS[function]
     given = dict(zip(allowed, tree.args[1:], strict=False))
     given |= {option.arg: option.value for option in tree.keywords if option.arg in allowed}
     if len(given) < len(tree.args) - 1 + len(tree.keywords):
@@ -291,14 +243,14 @@ def _options(tree: ast.expr) -> dict[str, object]:
         case ast.Call(func=ast.Name(id="Treatment" | "contr.treatment"), args=args, keywords=named):
             if len(levels := [*args, *(option.value for option in named)]) == 1:
                 given["ref"] = levels[0]
-    return {name: literal(node) for name, node in given.items()}
+    return {name: _literal(node) for name, node in given.items()}
 
 
 def _learn_curve(
     function: str, x: Floats, weights: Floats, options: dict[str, object]
 ) -> CovariateSpline | Polynomial:
     if function == "poly":
-        return learn_polynomial(x, weights, _count("degree", options.get("degree"), 1))
+        return _learn_polynomial(x, weights, _count("degree", options.get("degree"), 1))
     natural = function != "bs"
     degree = _count("degree", options.get("degree", 3), 1)
     fewest = 1 if natural else degree
@@ -306,17 +258,154 @@ def _learn_curve(
         raise InputError(f"Give either df or knots, as in {function}(x, df=4).")
     if "df" in options:
         df = _count("df", options["df"], fewest)
-        knots = quantile_knots(x, weights, df - fewest, df, ignore_ties=function == "cr")
+        distinct, shares = _distinct(x, df), np.linspace(0, 1, df - fewest + 2)
+        knots = np.r_[distinct[0], _quantiles(x, weights, shares)[1:-1], distinct[-1]]
+        # cr() always takes quantiles of the distinct values. The others do if ties merge knots.
+        if function == "cr" or not np.diff(knots).all():
+            knots = np.quantile(distinct, shares)
     else:
         inner = options["knots"]
         if not (isinstance(inner, list) and all(isinstance(k, int | float) for k in inner)):
             raise InputError("knots should be a list of numbers, as in knots=[40, 60].")
         _count("The number of columns", len(inner) + fewest, fewest)
-        knots = chosen_knots(x, inner)
-    return CovariateSpline(knots, degree, natural)
+        knots = np.array([x.min(), *sorted(inner), x.max()], dtype=float)
+        if not (np.diff(knots) > 0).all():
+            raise InputError(f"Knots must differ, and lie between {knots[0]:g} and {knots[-1]:g}.")
+    return CovariateSpline(tuple(knots.tolist()), degree, natural)
+
+
+def _learn_polynomial(x: Floats, weights: Floats, degree: int) -> Polynomial:
+    """Find the three-term recurrence of the orthonormal polynomials on x."""
+    _distinct(x, degree)
+    centres, norms = [], [float(np.sqrt(weights.sum()))]
+    before, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
+    for _ in range(degree):
+        centres.append(float((weights * x) @ current**2))
+        following = (x - centres[-1]) * current - norms[-1] * before
+        norms.append(float(np.linalg.norm(np.sqrt(weights) * following)))
+        before, current = current, following / norms[-1]
+    return Polynomial(tuple(centres), tuple(norms))
+
+
+def _quantiles(x: Floats, weights: Floats, shares: Floats) -> Floats:
+    """The usual, interpolated quantiles of repeated rows. NumPy weights only the stepwise kind."""
+    total = weights.sum()
+    ranks, fractions = np.divmod(shares * (total - 1), 1)
+    middles = np.clip(np.array([ranks + 0.5, ranks + 1.5]) / total, 0, 1)
+    below, above = np.quantile(x, middles, weights=weights, method="inverted_cdf")
+    return np.asarray(below + fractions * (above - below))
+
+
+def _distinct(x: Floats, width: int) -> Floats:
+    distinct = np.unique(x)
+    if len(distinct) <= width:
+        raise InputError(
+            f"A curve with {width} columns needs {width + 1} different values, and there are "
+            f"{len(distinct)}. Ask for a simpler curve, or use C() for a category."
+        )
+    return distinct
 
 
 def _count(name: str, value: object, least: int) -> int:
     if not isinstance(value, int) or not least <= value <= MAX_CURVE_COLUMNS:
         raise InputError(f"{name} should be a whole number from {least} to {MAX_CURVE_COLUMNS}.")
     return value
+
+
+@dataclass
+class _Calculator:
+    """Works out an expression on columns.
+
+    `moments` holds a mean and a divisor for each `center` or `scale`, in the order met.
+    Those not given are learned from these columns, with the rows' `weights`, and added.
+    """
+
+    columns: Mapping[str, Values]
+    moments: list[tuple[float, float]]
+    weights: Floats | float = 1.0
+    _used: int = 0
+
+    def values(self, node: ast.expr) -> Values:
+        """Compute numbers, or pass on a categorical column."""
+        match node:
+            case ast.Name(id=name):
+                return self.columns[name]
+            case ast.Constant(value=int() | float() as number):
+                return np.array(str(number + 0), dtype=np.float64)  # too large gives infinity
+            case ast.Constant(value=str() as text):
+                raise InputError(f"{text!r} is text, where a number is needed.")
+            case ast.UnaryOp(op=op, operand=operand):
+                return _apply(op, self.numbers(operand))
+            case ast.BinOp(left=left, op=op, right=right):
+                return _apply(op, self.numbers(left), self.numbers(right))
+            case ast.BoolOp(op=op, values=operands):
+                return reduce(partial(_apply, op), map(self.numbers, operands))
+            case ast.Compare(left=left, ops=ops, comparators=rights):
+                links = map(self._compare, [left, *rights], ops, rights)
+                return np.asarray(np.prod(np.broadcast_arrays(*links), axis=0))
+            case ast.Call(func=ast.Name(id=name)):
+                return self._call(name.removeprefix("np."), node)
+        raise InputError(f"{ast.unparse(node)} is not arithmetic that a formula can do.")
+
+    def numbers(self, node: ast.expr) -> Floats:
+        """Compute numbers, and refuse a category."""
+        values = self.values(node)
+        if isinstance(values, Coded):
+            raise InputError(f"{values.name!r} holds categories, and numbers are needed here.")
+        return values
+
+    def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Floats:
+        for side, other in ((left, right), (right, left)):
+            column = self.columns[side.id] if isinstance(side, ast.Name) else None
+            if isinstance(column, Coded) and isinstance(op, ast.Eq | ast.NotEq):
+                level = np.array(float(column.position(_literal(other))))
+                return _apply(op, column.codes.astype(np.float64), level)
+        return _apply(op, self.numbers(left), self.numbers(right))
+
+    def _call(self, name: str, call: ast.Call) -> Values:
+        if name in _WHOLE_TERMS:
+            raise InputError(f"{name}() cannot go inside another function.")
+        if name not in (known := ("I", "center", "scale", *_FUNCTIONS)):
+            raise unknown("function", name, (*_WHOLE_TERMS, *known))
+        if len(call.args) != 1 or call.keywords:
+            raise InputError(f"{name}() takes one argument.")
+        if name == "I":
+            return self.values(call.args[0])
+        x = self.numbers(call.args[0])
+        if name in _FUNCTIONS:
+            return np.asarray(getattr(np, name)(x))
+        if self._used == len(self.moments):
+            self.moments.append(_moments(x, self.weights, scaled=name == "scale"))
+        mean, divisor = self.moments[self._used]
+        self._used += 1
+        return (x - mean) / divisor
+
+
+def _literal(node: ast.expr) -> object:
+    """Read an argument that is a number, text, or a list of them."""
+    match node:
+        case ast.Constant(value=int() | float() | str() as value):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_literal(item) for item in items]
+    raise InputError(f"{ast.unparse(node)} should be a plain number, or text in quotes.")
+
+
+def _moments(x: Floats, weights: Floats | float, scaled: bool) -> tuple[float, float]:
+    x, weights = np.broadcast_arrays(x, weights)
+    finite = np.isfinite(x)  # the other rows are reported by the caller
+    x, weights, total = x[finite], weights[finite], weights[finite].sum()
+    mean = weights @ x / total
+    spread = np.sqrt(weights @ (x - mean) ** 2 / (total - 1)) if scaled and total > 1 else 1
+    return float(mean), float(spread) or 1.0
+
+
+def _apply(op: ast.AST, *operands: Floats) -> Floats:
+    if type(op) not in _OPERATORS:
+        raise InputError("A formula can use + - * / **, comparisons, and & | ! between them.")
+    result = np.asarray(_OPERATORS[type(op)](*operands), dtype=np.float64)
+    for operand in operands:  # a comparison would turn an undefined value into a plain 0
+        result = np.where(np.isnan(operand), np.nan, result)
+    return result

@@ -1,4 +1,4 @@
-"""The levels of a category, and what the training rows teach of rare ones and of missing values."""
+"""The levels of a category, the pooling of rare ones, and the imputation of missing values."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -16,12 +16,15 @@ Level: TypeAlias = str | bool | int | float
 
 OTHER = "(other)"
 # The codes of a row that has no level of its own.
-MISSING, POOLED = -1, -2
+_ABSENT, POOLED = -1, -2
+# An imputed column gets a missing indicator if this many subjects lack it. With fewer, its
+# coefficient would be erratic, and would decide the prediction for every later missing value.
+FEWEST_MISSING_FOR_INDICATOR = 10
 
 
 @dataclass(frozen=True)
 class Coded:
-    """A category as positions among its levels, or `MISSING`, or `POOLED`.
+    """A category as positions among its levels, or `_ABSENT`, or `POOLED`.
 
     ``is_open`` says that other rows may bring other levels, which are then pooled.
     """
@@ -42,6 +45,8 @@ class Coded:
 
     def pooled_shares(self, counts: Floats) -> tuple[float, ...]:
         """What a pooled row counts as: `OTHER`, or without that level the average of the rest."""
+        if not self.is_open:
+            return ()
         if OTHER in self.levels:
             return tuple(float(level == OTHER) for level in self.levels)
         own = self.codes >= 0
@@ -52,10 +57,9 @@ class Coded:
 Values: TypeAlias = Floats | Coded
 
 
-def find_levels(name: str, values: pd.Series | Floats) -> tuple[Level, ...]:
+def _find_levels(name: str, values: pd.Series | Floats) -> tuple[Level, ...]:
     """List the levels in use: in a pandas Categorical's own order, and otherwise sorted."""
-    distinct = pd.Series(values.unique() if isinstance(values, pd.Series) else pd.unique(values))
-    distinct = distinct.dropna()
+    distinct = pd.Series(pd.unique(values)).dropna()
     if len(distinct) > MAX_LEVELS:
         raise InputError(
             f"{name!r} has {len(distinct):,} different values, and a category may have at most "
@@ -69,7 +73,7 @@ def find_levels(name: str, values: pd.Series | Floats) -> tuple[Level, ...]:
     return tuple({str(level): level for level in levels}.values())
 
 
-def frequent_levels(
+def _frequent_levels(
     name: str, values: pd.Series | Floats, counts: Floats, least: int
 ) -> tuple[Level, ...]:
     """Those with at least so many subjects, and `OTHER` if the rest have as many between them."""
@@ -83,7 +87,7 @@ def frequent_levels(
         raise InputError(
             f"No level of {name!r} has {least:,} subjects. Lower min_frequency=, or leave it out."
         )
-    levels = find_levels(name, pd.Series(values).iloc[seen[common]])
+    levels = _find_levels(name, pd.Series(values).iloc[seen[common]])
     has_pool = counts[~common].sum() >= least or (len(levels) == 1 and not common.all())
     return (*levels, OTHER) if has_pool and OTHER not in levels else levels
 
@@ -100,7 +104,7 @@ def encode(
     codes, distinct = pd.factorize(values)
     found = distinct.tolist()
     positions = _positions(found, levels)
-    coded = np.array([*positions, MISSING], dtype=np.intp)[codes]
+    coded = np.array([*positions, _ABSENT], dtype=np.intp)[codes]
     if POOLED in positions and not pool:
         unseen = [_level(v) for v, at in zip(found, positions, strict=True) if at == POOLED]
         raise InputError(
@@ -126,14 +130,11 @@ def _level(value: object) -> Level:
     return value if isinstance(value, int) else str(value).removesuffix(" 00:00:00")
 
 
-# Fewer subjects would give an indicator a wild coefficient, and every later gap its prediction.
-FEWEST_GAPS = 10
-
-
 @dataclass(frozen=True)
 class Preparation:
-    """``counts`` are the subjects that each row stands for. A held-out row has 0.
+    """How to treat missing values and rare levels, and the training rows to learn that from.
 
+    ``counts`` are the subjects that each row stands for. A held-out row has 0.
     The ``unshrunk`` parts have no penalty or learner, so the rows must determine each coefficient.
     """
 
@@ -142,13 +143,6 @@ class Preparation:
     min_frequency: int | None = None
     unshrunk: frozenset[str] = frozenset()
     stratified: bool = False
-    marks_gaps: bool = True
-
-    def for_part(self, part: str) -> Self:
-        """Strata stand in the shape's place. A row is in just one, so none is a blend or a mark."""
-        if self.stratified and part == "shape":
-            return replace(self, min_frequency=None, marks_gaps=False)
-        return self
 
     def over(self, history: History | None) -> Self:
         """For every start-stop row, each of which is a share of its subject."""
@@ -157,13 +151,10 @@ class Preparation:
     def category(self, name: str, values: pd.Series | Floats, rows: pd.Index) -> Coded:
         """Find the levels, and code these rows by them."""
         if self.min_frequency is None:
-            levels, declared = find_levels(name, values), getattr(values.dtype, "categories", ())
+            levels, declared = _find_levels(name, values), getattr(values.dtype, "categories", ())
             return encode(name, values, levels, rows, pool=len(declared) > len(levels))
-        levels = frequent_levels(name, values, self.counts, self.min_frequency)
+        levels = _frequent_levels(name, values, self.counts, self.min_frequency)
         return encode(name, values, levels, rows, pool=True)
-
-    def shares(self, category: Coded) -> tuple[float, ...]:
-        return category.pooled_shares(self.counts) if category.is_open else ()
 
     def fill(self, name: str, column: Values, *, is_code: bool) -> Level:
         """The median of a number, and the commonest level of a category or a code."""
@@ -184,7 +175,7 @@ class Preparation:
         groups: dict[bytes, list[str]] = {}
         for name, column in columns.items():
             gaps = gaps_in(column) & (self.counts > 0)
-            if self.marks_gaps and self.counts @ gaps >= FEWEST_GAPS:
+            if self.counts @ gaps >= FEWEST_MISSING_FOR_INDICATOR:
                 groups.setdefault(gaps.tobytes(), []).append(name)
         return [tuple(names) for names in groups.values()]
 
@@ -210,7 +201,7 @@ class Preparation:
 
 
 def gaps_in(column: Values) -> Bools:
-    return column.codes == MISSING if isinstance(column, Coded) else np.isnan(column)
+    return column.codes == _ABSENT if isinstance(column, Coded) else np.isnan(column)
 
 
 def indicator_name(columns: tuple[str, ...]) -> str:
