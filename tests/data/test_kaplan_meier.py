@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sksurv.nonparametric import kaplan_meier_estimator
 
-from curemix.data.nonparametric import kaplan_meier
+from curemix.data.nonparametric import kaplan_meier, turnbull
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
 
