@@ -15,8 +15,8 @@ from curemix.errors import InputError
 # These name whom a row belongs to, in values of any kind.
 LABELS = ("subject", "cluster")
 # These make an outcome more than right-censored times to an event of any cause.
-_SPECIAL = ("upper", "entry", "expected_hazard")
-ROLES = ("event", "time", *_SPECIAL, "weights", "sampling_weights", *LABELS)
+_SPECIAL_ROLES = ("upper", "entry", "expected_hazard")
+ROLES = ("event", "time", *_SPECIAL_ROLES, "weights", "sampling_weights", *LABELS)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Outcome:
     @property
     def special(self) -> list[str]:
         """The arguments that make this more than right-censored, all-cause data."""
-        return [role for role in _SPECIAL if getattr(self, role) is not None]
+        return [role for role in _SPECIAL_ROLES if getattr(self, role) is not None]
 
     def time_at_risk(self, start: float, stop: float = np.inf) -> Floats:
         """How long each row is at risk between two times."""

@@ -16,12 +16,12 @@ from curemix.data.subjects import number_clusters
 from curemix.errors import InputError, listing
 
 # Words for having had no event. In failcens and censrec, two classic trials' names, 1 is an event.
-_CENSORED = (
+_CENSORED_WORDS = (
     r"cnsr|(?<!un|li)(?<!fail)cens(?!rec|us)|alive|living|surviv(ed|or)|^cured$|^no event|\bfree$"
 )
 # Whole values that mean no event. A part is not enough: "death, no relapse" is an event.
-_NO_EVENT = r"^(0|false|no|none|no event|event.free|censor(ed)?|alive|open|active|current)$"
-_NEGATIVE = r"\b(no|not|none|never|false|without|free)\b"
+_NO_EVENT_VALUES = r"^(0|false|no|none|no event|event.free|censor(ed)?|alive|open|active|current)$"
+_NEGATIVE_WORDS = r"\b(no|not|none|never|false|without|free)\b"
 
 
 # An upper end this many times every other time is taken for a code, not for an inspection.
@@ -213,7 +213,7 @@ def censored_beside(
     if len(set(each)) < len(each):
         raise InputError(f"Two of the events {listing(events)} are one value of {column.name!r}.")
     rest = codes.others(each, censored)
-    if rest and not _says(_NO_EVENT, _key(codes.labels.get(rest[0], rest[0]))):
+    if rest and not _says(_NO_EVENT_VALUES, _key(codes.labels.get(rest[0], rest[0]))):
         raise InputError(
             f"Column {column.name!r} holds {rest[0]!r} besides {listing(each)}. If it only ends "
             "follow-up, name it with censored=. If it rules the others out, make it one of the "
@@ -292,10 +292,11 @@ def _refuse_censoring_flag(column: "pd.Series[Any]") -> None:
     """Take 1 for the event only if neither the column's name nor its labels suggest otherwise."""
     every = _value_labels(column)
     labels = {code: every[code] for code in (0, 1) if code in every}
-    denials = [code for code in labels if _says(f"{_CENSORED}|{_NEGATIVE}", labels[code])]
+    denial = f"{_CENSORED_WORDS}|{_NEGATIVE_WORDS}"
+    denials = [code for code in labels if _says(denial, labels[code])]
     if labels and denials != [0]:
         doubt = f"is labelled {_legend(labels)}, so 1 may not be the event"
-    elif _says(_CENSORED, column.name):
+    elif _says(_CENSORED_WORDS, column.name):
         doubt = "is named like a censoring flag, in which 1 or true means no event"
     else:
         return

@@ -24,13 +24,13 @@ _WRITTEN_WITH = {
     )
     for mark, grouping in _GROUPING.items()
 }
-_MISSING, _NULL = pa.array(MISSING), pa.scalar(None, pa.string())
+_MISSING_CELLS, _NULL = pa.array(MISSING), pa.scalar(None, pa.string())
 _LARGEST_EXACT = 2**53
 _composed = partial(unicodedata.normalize, "NFC")
 # Such as EU, but not a stage such as II or IVA.
 _ABBREVIATION = re.compile(r"(?![IVX]+[ABC]?$)[A-Z]{2,3}")
 _KEEP_AS_TYPED = "To keep a column as typed, name it in text=."
-_CLOCK = r"[ T,]+([0-9]{1,2}:[0-9]{2}.*)$"
+_TIME_OF_DAY = r"[ T,]+([0-9]{1,2}:[0-9]{2}.*)$"
 _NAMED_MONTH = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y", "%d %b %y", "%d%b%y")
 _BY_ORDER = {True: ("%d %m %Y", "%d %m %y"), False: ("%m %d %Y", "%m %d %y")}
 _DATE_LIKE = re.compile(r"\w+[-/., ]+\w+[-/., ]+[0-9]{2}|[0-9]{1,2}[A-Za-z]{3}[0-9]{2}")
@@ -123,7 +123,7 @@ def _ambiguous_number(column: pd.Series, readings: Mapping[str, np.ndarray]) -> 
 def present(cells: pa.Array) -> pa.Array:
     """Return cells without the spaces around them, and null where missing."""
     trimmed = pc.utf8_trim_whitespace(cells)
-    missing = pc.is_in(trimmed, _MISSING)
+    missing = pc.is_in(trimmed, _MISSING_CELLS)
     return pc.if_else(missing, _NULL, trimmed) if missing.true_count else trimmed
 
 
@@ -221,9 +221,9 @@ def read_dates(column: pd.Series, dayfirst: bool) -> tuple[np.ndarray, Bools]:
         dates = pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
         return dates, np.zeros(len(column), dtype=bool)
     codes, text = distinct_text(column)
-    dates = _days(text.str.replace(_CLOCK, "", regex=True), dayfirst)
+    dates = _days(text.str.replace(_TIME_OF_DAY, "", regex=True), dayfirst)
     if text.str.contains(":", regex=False).any():
-        clock = "2000-01-01 " + text.str.extract(_CLOCK)[0].fillna("00:00")
+        clock = "2000-01-01 " + text.str.extract(_TIME_OF_DAY)[0].fillna("00:00")
         moments = pd.to_datetime(clock, format="mixed", errors="coerce", utc=True)
         dates += np.asarray(moments - pd.Timestamp("2000-01-01", tz="UTC"), "timedelta64[us]")
     return dates[codes], (np.isnat(dates) & (text != "").to_numpy(dtype=bool))[codes]

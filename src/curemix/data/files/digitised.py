@@ -14,8 +14,8 @@ from curemix.errors import InputError, counted, listing
 
 MOST_AT_RISK = 5_000_000
 # As digitisers, survHE and Guyot's script name the columns.
-_TIME = r"time|^(t|x|tk|t.?risk)$"
-_VALUES = {"survival": r"surv|^(s|sk|y)$", "at_risk": r"risk|^n$"}
+_TIME_NAMES = r"time|^(t|x|tk|t.?risk)$"
+_VALUE_NAMES = {"survival": r"surv|^(s|sk|y)$", "at_risk": r"risk|^n$"}
 # As a share of the figure's height: no click is taken to be more exact, as that is about a pixel.
 LEAST_CLICK_NOISE = 0.002
 # As a share of the figure's width or height: a click that misses by more is refused as a stray.
@@ -23,7 +23,7 @@ MOST_CLICK_MISS = 0.05
 # A curve and its numbers at risk are refused if their ends differ by more than this ratio, since a
 # wrong unit of time is fourfold or more.
 MOST_CURVE_LENGTH_RATIO = 3
-_UNITS = "Check that both tables are of one arm, and have the same unit of time."
+_CHECK_UNITS = "Check that both tables are of one arm, and have the same unit of time."
 
 # The names of a table's time column and its column of survival or numbers at risk.
 Columns = tuple[str, str]
@@ -65,8 +65,8 @@ class Curve:
 
 def arm_column(points: pd.DataFrame, at_risk: pd.DataFrame) -> str | None:
     """The one column that both tables have whose values are text, or numbers that repeat."""
-    both = [n for n in points.columns if n in at_risk and not (_is_time(n) or fold(n) in _VALUES)]
-    few = len(points) / 2
+    both = [n for n in points.columns if n in at_risk and fold(n) not in _VALUE_NAMES]
+    both, few = [name for name in both if not _is_time(name)], len(points) / 2
     shared = [n for n in both if points[n].dtype.kind == "O" or points[n].nunique() < few]
     if not shared or points.shape[1] <= 2:
         return None
@@ -96,7 +96,7 @@ def columns_of(table: pd.DataFrame, value: str, arm: str | None) -> Columns:
         del names[0]
     times = _called(names, "time") or list(filter(_is_time, names))
     rest = [name for name in names if name not in times]
-    values = _called(rest, value) or [n for n in rest if re.search(_VALUES[value], fold(n))]
+    values = _called(rest, value) or [n for n in rest if re.search(_VALUE_NAMES[value], fold(n))]
     if not times and len(names) == 2:
         times = [name for name in names if name not in values][:1]
         rest = [name for name in names if name not in times]
@@ -179,7 +179,7 @@ def _counts_rows(column: "pd.Series[Any]") -> bool:
 
 
 def _is_time(name: str) -> bool:
-    return bool(unit_named(name) or re.search(_TIME, fold(name)))
+    return bool(unit_named(name) or re.search(_TIME_NAMES, fold(name)))
 
 
 def _trace(times: Floats, shares: Floats, rows: "pd.Index[Any]") -> tuple[Curve, list[str]]:
@@ -249,9 +249,9 @@ def _check_agreement(curve: Curve, times: Floats, counts: Ints) -> None:
         raise InputError(
             f"survival falls from {curve.at(times[i]):.0%} to {curve.at(times[j]):.0%} between "
             f"times {times[i]:g} and {times[j]:g}, so of {counts[i]:,} at risk there cannot be "
-            f"{counts[j]:,} left. {_UNITS}"
+            f"{counts[j]:,} left. {_CHECK_UNITS}"
         )
     if counts[-1] == 0 and end > (empty := times[counts == 0][0]) + MOST_CLICK_MISS * end:
         raise InputError(
-            f"nobody is at risk at time {empty:g}, but the curve goes on to {end:g}. {_UNITS}"
+            f"nobody is at risk at time {empty:g}, but the curve goes on to {end:g}. {_CHECK_UNITS}"
         )

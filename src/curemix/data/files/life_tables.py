@@ -19,9 +19,9 @@ from curemix.data.life_table import LATEST, OLDEST, MatchedTable, Rates, is_sex,
 from curemix.errors import InputError, listing, look_up, notify, prefixed
 
 # What a column holds, by its name in lower case without spaces or signs.
-_KINDS = dict.fromkeys(("hazard", "rate", "mx", "nmx"), "hazard") | {"qx": "qx", "nqx": "qx"}
-_KEYS = dict.fromkeys(("age", "ageyears", "agegroup", "x"), "age")
-_KEYS |= {"sex": "sex", "gender": "sex", "year": "year"}
+_VALUE_KINDS = dict.fromkeys(("hazard", "rate", "mx", "nmx"), "hazard") | {"qx": "qx", "nqx": "qx"}
+_KEY_NAMES = dict.fromkeys(("age", "ageyears", "agegroup", "x"), "age")
+_KEY_NAMES |= {"sex": "sex", "gender": "sex", "year": "year"}
 _BAND = r"(\d+)(?:\.0)?(?: ?(?:[-–]|to) ?(\d+))?(?: years?)?(\+| and over| and older)?(?: years)?"
 # From this age a small country's table may run out of people. A rate that is missing or 0 there is
 # replaced by that of the age before.
@@ -66,7 +66,7 @@ class LifeTable:
     def __init__(
         self, rates: Any, values: str | None = None, *, sheet: str | int | None = None
     ) -> None:
-        kind = None if values is None else look_up("kind of values", values, _KINDS)
+        kind = None if values is None else look_up("kind of values", values, _VALUE_KINDS)
         with prefixed("In the life table:"):
             if isinstance(rates, str | os.PathLike):
                 rates, titled = read_table(rates, sheet=sheet), _kind_in_title(Path(rates))
@@ -191,13 +191,14 @@ def _long(frame: pd.DataFrame, kind: str | None) -> tuple[pd.DataFrame, str]:
 
 def _keys(frame: pd.DataFrame, plain: dict[str, str]) -> "dict[str, pd.Series[Any]]":
     names = {word: name for name, word in plain.items()}
-    return {key: frame[names[word]] for word, key in reversed(_KEYS.items()) if word in names}
+    return {key: frame[names[word]] for word, key in reversed(_KEY_NAMES.items()) if word in names}
 
 
 def _named(frame: pd.DataFrame, plain: dict[str, str], kind: str | None) -> _Parts:
     """The long layout: one column whose ``plain`` name says that it holds the values."""
     keys, found = _keys(frame, plain), {}
-    for word in (word for word in (*_KINDS, "value") if kind in (None, _KINDS.get(word, kind))):
+    wanted = [word for word, holds in _VALUE_KINDS.items() if kind in (None, holds)]
+    for word in (*wanted, "value"):
         # A reader numbers a repeated header, as qx.1.
         alike = [name for name in plain if re.fullmatch(rf"{word}\d?", plain[name])]
         if len(alike) > 1:
@@ -211,7 +212,7 @@ def _named(frame: pd.DataFrame, plain: dict[str, str], kind: str | None) -> _Par
     usable = (word for word in found if not (as_numbers(found[word]) > _HIGHEST_DEATH_RATE).any())
     if not (word := next(usable, next(iter(found), ""))):
         return []
-    return [(pd.DataFrame({**keys, "value": as_numbers(found[word])}), _KINDS.get(word))]
+    return [(pd.DataFrame({**keys, "value": as_numbers(found[word])}), _VALUE_KINDS.get(word))]
 
 
 def _by_sex(frame: pd.DataFrame, words: dict[str, list[str]], kind: str | None) -> _Parts:
@@ -220,7 +221,7 @@ def _by_sex(frame: pd.DataFrame, words: dict[str, list[str]], kind: str | None) 
     for name, parts in words.items():
         sex = next(filter(is_sex, parts), "")
         rest = "".join(one for one in parts if one != sex)
-        said = next((one for one in parts if one in _KINDS), rest or "value")
+        said = next((one for one in parts if one in _VALUE_KINDS), rest or "value")
         own.setdefault(sex, {})[name] = said if sex else rest
     if "sex" in _keys(frame, common := own.pop("")):
         return []

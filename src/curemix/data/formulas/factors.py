@@ -22,7 +22,7 @@ _WHOLE_TERMS = {
     "ns": ("df", "knots"),
     "poly": ("degree",),
 }
-_FUNCTIONS = ("abs", "exp", "log", "log10", "log1p", "log2", "sqrt")  # NumPy's, by name
+_NUMPY_FUNCTIONS = ("abs", "exp", "log", "log10", "log1p", "log2", "sqrt")
 _OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -365,14 +365,14 @@ class _Calculator:
     def _call(self, name: str, call: ast.Call) -> Values:
         if name in _WHOLE_TERMS:
             raise InputError(f"{name}() cannot go inside another function.")
-        if name not in (known := ("I", "center", "scale", *_FUNCTIONS)):
+        if name not in (known := ("I", "center", "scale", *_NUMPY_FUNCTIONS)):
             raise unknown("function", name, (*_WHOLE_TERMS, *known))
         if len(call.args) != 1 or call.keywords:
             raise InputError(f"{name}() takes one argument.")
         if name == "I":
             return self.values(call.args[0])
         x = self.numbers(call.args[0])
-        if name in _FUNCTIONS:
+        if name in _NUMPY_FUNCTIONS:
             return np.asarray(getattr(np, name)(x))
         if self._used == len(self.moments):
             self.moments.append(_moments(x, self.weights, scaled=name == "scale"))
