@@ -13,7 +13,7 @@ from curemix.data.covariates import Covariates
 from curemix.data.sample import gather
 from curemix.fitting.latency import BASELINES, FAMILIES
 from curemix.fitting.problem import Problem
-from curemix.fitting.search import build_surface, first_point, point_of
+from curemix.fitting.search import build_surface, first_point
 from curemix.likelihood.structure import resolve_structure
 from curemix.models.fit import problem_of
 
@@ -141,7 +141,7 @@ def test_a_cox_step_is_newtons_away_from_the_optimum(tied, form):
     model = cm.CureModel("z", "x", learner=link, structure=structure, ties=ties, tail=tail)
     model.fit(tied, time="time", event="event", weights="w")
     surface = build_surface(problem_of(model._fitted, model._fitted.sample(tied)))
-    point = point_of(surface, model._fitted.fit.curves) - 0.03
+    point = surface.point_of(model._fitted.fit.curves) - 0.03
     here = surface.expand(point)
     step = here.complete(np.linalg.solve(here.information, here.gradient))
     size, rows = surface.size, step_rows(tied, *form)

@@ -166,7 +166,7 @@ def test_weighted_cox_regression_with_an_offset(shared, reference):
     surface = build_surface(
         replace(problem, covariates=replace(problem.covariates, latency=latency))
     )
-    held = Penalised(surface, 1e10 * np.eye(5)[-1], 1.0)
+    held = Penalised(surface, np.diag([0, 0, 0, 0, 1e10]), 1.0)
     point = maximise(held, first_point(surface, 0.0)).point
     expected = list(case["values"]["coefficients"].values())
     assert_allclose(point[:4] / model._fitted.encoder.latency.scale, expected, atol=1e-5)

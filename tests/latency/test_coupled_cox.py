@@ -6,8 +6,7 @@ import pytest
 from scipy import optimize, special
 
 import curemix as cm
-from curemix.fitting.latency.coupled_cox_surface import CoupledCoxSurface
-from curemix.fitting.latency.cox import Cox, _OneStratum
+from curemix.fitting.latency.cox import CoupledCox, Cox
 
 
 def cohort(n, seed=0, late=True):
@@ -47,7 +46,7 @@ def test_it_agrees_with_the_tridiagonal_solve(monkeypatch, structure, tail, ties
         return model.log_likelihood_, model.coefficients_[["estimate", "se"]], limits
 
     direct = results()
-    monkeypatch.setattr(Cox, "surface", lambda _, one: CoupledCoxSurface(one, _OneStratum(one)))
+    monkeypatch.setattr(Cox, "surface", lambda _, one: CoupledCox(one))
     for found, expected in zip(results(), direct, strict=True):
         np.testing.assert_allclose(found, expected, atol=2e-4)
 

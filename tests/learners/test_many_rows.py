@@ -125,7 +125,7 @@ def test_holding_the_cure_fraction_trains_nothing_again():
 
 
 def test_the_summary_tells_of_a_sample(monkeypatch):
-    monkeypatch.setitem(fitter._ENOUGH_ROWS, "xgboost", 1000)
+    monkeypatch.setitem(fitter.HAZARD_TRAINING_ROWS, "xgboost", 1000)
     data = cm.simulate(1, 2000, random_state=0)
 
     def summary(**options):

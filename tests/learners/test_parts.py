@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from curemix.learners import XGBoost, boosting, neural, trees
+from curemix.learners import XGBoost, neural, trees
 from curemix.learners.bases import Columns, Kernel, Products
 from curemix.learners.bayesian_logit import Group, fit_ridge
 from curemix.learners.fitted_scores import NetworkScore, calibrate, with_products
@@ -82,9 +82,9 @@ def test_exported_trees_predict_as_scikit_learn_does(task):
 
 
 def test_exported_boosting_predicts_as_xgboost_does(task):
-    booster = boosting.Booster(next(XGBoost(products=True).grid()), task, task.weights[None])
-    *_, logits = islice(booster.rounds(), 20)
-    found = booster.score().logit(task.features) + booster.constant
+    path = next(XGBoost(products=True).grid()).path(task, task.weights[None])
+    *_, (logits, score) = islice(path, 20)
+    found = score().logit(task.features)
     np.testing.assert_allclose(found, logits[0], atol=1e-5)
 
 

@@ -54,8 +54,8 @@ def test_the_curves_pass_through_the_plateau_and_have_their_families_form():
 
 
 def test_with_no_weights_the_likelihood_is_that_of_the_rows(monkeypatch):
-    monkeypatch.setattr("curemix.tail.posterior._MISFIT", 0.0)
-    monkeypatch.setattr("curemix.tail.posterior._EARLY", 1e-9)
+    monkeypatch.setattr("curemix.tail.posterior.TAIL_MISFIT_SD", 0.0)
+    monkeypatch.setattr("curemix.tail.posterior.TAIL_EARLY_SHARE", 1e-9)
     data = trial(500, end=3).assign(time=lambda rows: np.ceil(rows["time"] * 2) / 2)
     table = replace(group(outcome_of(data)), is_rounded=False)
     (tail,) = FollowUp((Cohort(table),)).tails

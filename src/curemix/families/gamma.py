@@ -20,8 +20,10 @@ def _with_derivatives(series: Floats) -> list[Floats]:
     return [np.asarray(np.polyder(series[::-1], order), float) for order in range(3)]
 
 
+# Near 0 the closed forms of `_excess` and `_stirling_error` cancel, so power series stand in.
 _EXCESS_SERIES = _with_derivatives(1 / special.factorial(np.arange(2, 14)))
 _STIRLING_SERIES = _with_derivatives(np.array([0, 0, 1 / 12, 0, 0, 0, -1 / 360, 0, 0, 0, 1 / 1260]))
+# Below this, SciPy's incomplete gamma ratios give way to asymptotic forms of their logarithms.
 _UNDERFLOW = 1e-250
 
 
@@ -108,10 +110,6 @@ def _log_density(w: Jet, q: Jet) -> Jet:
     return -(w * w * _excess(q * w)) - _stirling_error(q) - LOG_ROOT_TWO_PI
 
 
-def _series(x: Floats, series: list[Floats], order: int) -> Floats:
-    return np.asarray(np.polyval(series[order], x))
-
-
 def _excess(u: Jet) -> Jet:
     """(exp(u) − 1 − u)/u²."""
     small = np.abs(u.value) < 0.2
@@ -122,12 +120,10 @@ def _excess(u: Jet) -> Jet:
     def derivatives() -> tuple[Values, Values]:
         slope = (grown - 1) / far**2 - 2 * value / far
         bend = (grown - 2 * value) / far**2 - 4 * slope / far
-        return (
-            np.where(small, _series(near, _EXCESS_SERIES, 1), slope),
-            np.where(small, _series(near, _EXCESS_SERIES, 2), bend),
-        )
+        near_slope, near_bend = (np.polyval(series, near) for series in _EXCESS_SERIES[1:])
+        return np.where(small, near_slope, slope), np.where(small, near_bend, bend)
 
-    return u.chain(np.where(small, _series(near, _EXCESS_SERIES, 0), value), derivatives)
+    return u.chain(np.where(small, np.polyval(_EXCESS_SERIES[0], near), value), derivatives)
 
 
 def _stirling_error(q: Jet) -> Jet:
@@ -140,14 +136,11 @@ def _stirling_error(q: Jet) -> Jet:
     def derivatives() -> tuple[Values, Values]:
         in_a = special.digamma(a) - np.log(a) + 0.5 / a
         in_aa = special.zeta(2, a) - 1 / a - 0.5 / a**2
-        return (
-            np.where(small, _series(q.value, _STIRLING_SERIES, 1), -2 * a / far * in_a),
-            np.where(
-                small, _series(q.value, _STIRLING_SERIES, 2), a**2 * (4 * a * in_aa + 6 * in_a)
-            ),
-        )
+        slope, bend = -2 * a / far * in_a, a**2 * (4 * a * in_aa + 6 * in_a)
+        near_slope, near_bend = (np.polyval(series, q.value) for series in _STIRLING_SERIES[1:])
+        return np.where(small, near_slope, slope), np.where(small, near_bend, bend)
 
-    return q.chain(np.where(small, _series(q.value, _STIRLING_SERIES, 0), value), derivatives)
+    return q.chain(np.where(small, np.polyval(_STIRLING_SERIES[0], q.value), value), derivatives)
 
 
 def _log_survival(w: Floats, q: Floats) -> Floats:
@@ -171,14 +164,10 @@ def _log_nearly_normal(w: Floats, q: Floats) -> Floats:
     z = w * np.sqrt(2 * _excess(Jet(q * w)).value)
     small = np.abs(eta := q * z) < 0.02
     of_eta, of_growth = 1 / np.where(small, 1, eta), 1 / np.where(small, 1, np.expm1(q * w))
-    first = np.where(
-        small, np.polyval([1 / 2835, 1 / 864, -2 / 135, 1 / 12, -1 / 3], eta), of_growth - of_eta
-    )
-    second = np.where(
-        small,
-        np.polyval([1 / 378, -1 / 288, -1 / 540], eta),
-        of_eta**3 - of_growth**3 - of_growth**2 - of_growth / 12,
-    )
+    first_near = np.polyval([1 / 2835, 1 / 864, -2 / 135, 1 / 12, -1 / 3], eta)
+    second_near = np.polyval([1 / 378, -1 / 288, -1 / 540], eta)
+    first = np.where(small, first_near, of_growth - of_eta)
+    second = np.where(small, second_near, of_eta**3 - of_growth**3 - of_growth**2 - of_growth / 12)
     hazard = np.exp(log_normal_hazard(Jet(z)).value)
     return np.asarray(special.log_ndtr(-z) + np.log1p(hazard * q * (first + q * q * second)))
 

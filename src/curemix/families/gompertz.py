@@ -12,6 +12,9 @@ from curemix.likelihood import jet
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.protocols import Formulas, Natural, Ratio
 
+# Far enough for any curve to have settled, and near enough not to overflow.
+_LATEST_LOG_TIME = 150.0
+
 
 @dataclass(frozen=True)
 class Gompertz:
@@ -54,11 +57,12 @@ class Gompertz:
         return -centre - 0.8 * max(spread, 1.0), shape
 
     def cumulative(self, log_time: Floats, predictors: Sequence[Jet]) -> Jet:
-        log_time = self._bounded(log_time)
+        log_time = np.minimum(log_time, _LATEST_LOG_TIME)
         return jet.exp(predictors[0] + log_time + _log_exprel(self._growth(log_time, predictors)))
 
     def log_slope(self, log_time: Floats, predictors: Sequence[Jet], cumulative: Jet) -> Jet:
-        return predictors[0] + self._growth(self._bounded(log_time), predictors) + log_time
+        growth = self._growth(np.minimum(log_time, _LATEST_LOG_TIME), predictors)
+        return predictors[0] + growth + log_time
 
     def natural(self, predictors: Sequence[Jet]) -> list[Natural]:
         shape = predictors[1] * (1 / (self.unit or 1.0))
@@ -69,10 +73,6 @@ class Gompertz:
         if self.signed:
             return predictors[1] * (np.exp(log_time) / (self.unit or 1.0))
         return jet.exp(predictors[1] + log_time)
-
-    def _bounded(self, log_time: Floats) -> Floats:
-        """Far enough for any curve to have settled, and near enough not to overflow."""
-        return np.minimum(log_time, 150.0)
 
 
 def _log_exprel(x: Jet) -> Jet:

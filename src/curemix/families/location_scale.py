@@ -1,4 +1,4 @@
-"""Families in which log T = μ + σ W, for a standard distribution W."""
+"""Accelerated failure time families: log T = μ + σ W, for a standard distribution W."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from math import log
 from statistics import median
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -19,18 +19,28 @@ from curemix.likelihood.protocols import Formulas, Natural, Ratio
 if TYPE_CHECKING:
     from scipy.interpolate import BSpline
 
-# A tail that may go flat would be a second cure fraction.
-_LEAST_SLOPE = 0.05
-# On each scale: the family that is a straight line in log time, and what a covariate shifts.
-SCALES: dict[str, tuple[LocationScale, Ratio]] = {
-    "hazard": (Weibull(), "hazard"),
-    "odds": (LogLogistic(), "odds"),
-    "normal": (LogNormal(), "probit"),
-}
-_SURVIVAL = {
-    "hazard": "EXP(-EXP(MIN({},600)))",
-    "odds": "1/(1+EXP(MIN({},600)))",
-    "normal": "NORMSDIST(-({}))",
+# The least slope of a spline in log time. A tail that could go flat would be a second cure
+# fraction.
+SPLINE_LEAST_SLOPE = 0.05
+
+
+class _Scale(NamedTuple):
+    """What the spline gives.
+
+    ``line`` is the family that it is without a bend, ``ratio`` what a covariate multiplies,
+    ``level`` the name of its constant, and ``survival`` its inverse link in a spreadsheet.
+    """
+
+    line: LocationScale
+    ratio: Ratio
+    level: str
+    survival: str
+
+
+SCALES = {
+    "hazard": _Scale(Weibull(), "hazard", "log(H)", "EXP(-EXP(MIN({},600)))"),
+    "odds": _Scale(LogLogistic(), "odds", "log(odds)", "1/(1+EXP(MIN({},600)))"),
+    "normal": _Scale(LogNormal(), "probit", "probit", "NORMSDIST(-({}))"),
 }
 
 
@@ -72,13 +82,13 @@ class RoystonParmar:
 
     @property
     def ratio(self) -> Ratio:
-        return SCALES[self.scale][1]
+        return SCALES[self.scale].ratio
 
     @property
     def predictors(self) -> tuple[str, ...]:
         interior = len(self.log_times) - 2 if self.log_times else self.knots
-        level = {"hazard": "log(H)", "odds": "log(odds)", "normal": "probit"}[self.scale]
-        return (level, "log(slope)", *(f"log(bend {k + 1})" for k in range(interior)))
+        bends = (f"log(bend {k + 1})" for k in range(interior))
+        return SCALES[self.scale].level, "log(slope)", *bends
 
     @property
     def has_open_tail(self) -> bool:
@@ -96,7 +106,7 @@ class RoystonParmar:
 
     def start(self, centre: float, spread: float) -> tuple[float, ...]:
         slope = self._standard.deviation / spread
-        level = slope * (self._anchor - centre) + self._standard.mean
+        level = slope * (median(self.log_times) - centre) + self._standard.mean
         return level, log(slope), *[0.0] * (len(self.predictors) - 2)
 
     def cumulative(self, log_time: Floats, predictors: Sequence[Jet]) -> Jet:
@@ -118,7 +128,8 @@ class RoystonParmar:
     @property
     def formulas(self) -> Formulas:
         bumps = self._to_gammas @ self._bumps(np.array(self.log_times), integrated=True).T
-        floors = [f"{{0}}{-_LEAST_SLOPE * self._anchor:+.16G}+", f"{_LEAST_SLOPE}+"]
+        shift = -SPLINE_LEAST_SLOPE * median(self.log_times)
+        floors = [f"{{0}}{shift:+.16G}+", f"{SPLINE_LEAST_SLOPE}+"]
         natural = {}
         for k, (own, *others) in enumerate(bumps.round(15)):
             bends = "".join(f"{c:+.16G}*EXP({{{j}}})" for j, c in enumerate(others, 2) if c)
@@ -129,7 +140,7 @@ class RoystonParmar:
             ends = f"(({last}-{{{k}}})*{cubes[0]}+({{{k}}}-{{0}})*{cubes[-1]})/({last}-{{0}})"
             basis.append((f"{cubes[k]}-{ends}", partial(self._cubic, k)))
             spline += f"+{{gamma{k + 1}}}*{{{k - 1}}}"
-        return Formulas(natural, _SURVIVAL[self.scale].format(spline), basis)
+        return Formulas(natural, SCALES[self.scale].survival.format(spline), basis)
 
     def _cubic(self, k: int, log_time: Floats) -> Floats:
         """flexsurv's term for an interior knot."""
@@ -146,11 +157,7 @@ class RoystonParmar:
 
     @property
     def _standard(self) -> LocationScale:
-        return SCALES[self.scale][0]
-
-    @property
-    def _anchor(self) -> float:
-        return median(self.log_times)
+        return SCALES[self.scale].line
 
     def _spline(self, log_time: Floats, predictors: Sequence[Jet]) -> Jet:
         return predictors[0] + _combine(self._bumps(log_time, integrated=True), predictors)
@@ -195,5 +202,5 @@ def _combine(bumps: Floats, predictors: Sequence[Jet]) -> Jet:
     relative = Jet(bumps[0])
     for bump, bend in zip(bumps[1:], predictors[2:], strict=True):
         relative = relative + jet.exp(bend) * bump
-    floor: Floats = _LEAST_SLOPE * bumps.sum(axis=0)
+    floor: Floats = SPLINE_LEAST_SLOPE * bumps.sum(axis=0)
     return jet.exp(predictors[1]) * relative + floor

@@ -1,16 +1,20 @@
-"""Training a learner with the latency refitted in turn: on the observed likelihood, or by EM."""
+"""Training a learner of the incidence, with the latency refitted in turn.
+
+That is done on the observed likelihood, or by EM with multiple imputation of who is uncured.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats, Ints
 from curemix.data.subjects import Subjects
-from curemix.data.subsamples import evenly
+from curemix.data.subsamples import deal, evenly
 from curemix.errors import InputError
-from curemix.fitting.newton import FLAT, Quadratic, maximise
+from curemix.fitting.newton import FLAT_INFORMATION, Penalised, maximise
 from curemix.fitting.problem import Problem
 from curemix.fitting.search import Solution, solve
 from curemix.fitting.surface import Surface
@@ -19,33 +23,18 @@ from curemix.learners.learner import Learner, tuned_on_enough
 from curemix.learners.task import Labels, RowLikelihood, Task
 from curemix.likelihood.incidence import LinearIncidence, Score, level_to
 from curemix.likelihood.notes import Note
-from curemix.likelihood.rows import IncidenceLikelihood
 from curemix.likelihood.structure import NoCure
 
-_MOST_TURNS = 25
-_VARIANCES = (1e-4, 100.0)
-
-
-@dataclass(frozen=True)
-class _Posterior:
-    surface: Surface
-    precision: Floats
-
-    def penalty(self, point: Floats) -> float:
-        slopes = point[: self.surface.size]
-        return 0.5 * float(slopes @ self.precision @ slopes)
-
-    def expand(self, point: Floats) -> Quadratic:
-        plain = self.surface.expand(point)
-        return replace(
-            plain,
-            value=plain.value - self.penalty(point),
-            gradient=plain.gradient - self.precision @ point[: self.surface.size],
-            information=plain.information + self.precision,
-        )
-
-    def move(self, point: Floats, step: Floats) -> Floats:
-        return self.surface.move(point, step)
+# The range in which a ridge's prior variance is sought, and the most updates in which to find it.
+_RIDGE_VARIANCES, _RIDGE_UPDATES = (1e-4, 100.0), 25
+# The most alternations between a learner and the latency. Only the first few tune the learner.
+_MOST_ALTERNATIONS, _TUNED_ALTERNATIONS = 12, 2
+# A learner whose rows' weights would move by less than this share would learn the same again.
+_UNMOVED = 0.02
+# Training by imputation averages over this many draws of who is uncured, in each round of EM.
+IMPUTATION_DRAWS = 5
+# EM stops when its squared change falls below this, or after so many rounds.
+_EM_TOLERANCE, _MOST_EM_ROUNDS = 1e-3, 30
 
 
 def shrink(surface: Surface, point: Floats) -> tuple[Solution, float]:
@@ -65,26 +54,21 @@ def shrink(surface: Surface, point: Floats) -> tuple[Solution, float]:
     shapes *= subjects.design_effect
     counts = np.array([part.stop - part.start for part in (incidence, latency)])
     variances = np.ones(2)
-    for _ in range(_MOST_TURNS):
-        posterior, used = _Posterior(surface, np.tensordot(1 / variances, shapes, 1)), variances
+    for _ in range(_RIDGE_UPDATES):
+        posterior, used = Penalised(surface, np.tensordot(1 / variances, shapes, 1)), variances
         mode = maximise(posterior, point, 1e-6)
         point, slopes = mode.point, mode.point[: surface.size]
         if not mode.quadratic.finite:
             break
-        covariance = np.linalg.inv(mode.quadratic.information + FLAT * np.eye(surface.size))
+        information = mode.quadratic.information + FLAT_INFORMATION * np.eye(surface.size)
+        covariance = np.linalg.inv(information)
         freedom = np.maximum(counts - (shapes * covariance).sum(axis=(1, 2)) / variances, 1e-9)
-        variances = np.clip(shapes @ slopes @ slopes / freedom, *_VARIANCES)
+        variances = np.clip(shapes @ slopes @ slopes / freedom, *_RIDGE_VARIANCES)
         if (np.abs(np.log(variances / used)) * np.sqrt(freedom)).max() < 0.03:
             break
-    plain = replace(mode.quadratic, value=mode.quadratic.value + posterior.penalty(point))
+    plain = replace(mode.quadratic, value=mode.quadratic.value + posterior.penalty(point)[0])
     variance = float(used[0] / subjects.design_effect)
     return Solution(surface, replace(mode, quadratic=plain)), variance
-
-
-_MOST_ROUNDS = 12
-_TUNED_ROUNDS = 2
-# A learner whose rows' weights would move by less than this share would learn the same again.
-_UNMOVED = 0.02
 
 
 @dataclass(frozen=True)
@@ -94,16 +78,23 @@ class Rows:
     problem: Problem
     fold: Ints
     seed: int
-    names: tuple[str, ...]
+    names: tuple[str, ...] = ()
     shrinks_latency: bool = False
+
+    @classmethod
+    def dealt(cls, problem: Problem, count: int, rng: np.random.Generator) -> Self:
+        """In so many folds, with copies of a row merged."""
+        folds = deal(problem.outcome, problem.covariates.row_keys, count, rng)
+        fold = np.unique(folds.fold, return_inverse=True)[1]
+        return cls(problem.take(folds.rows, folds.weights), fold, int(rng.integers(2**31)))
 
     def task(self, solution: Solution) -> Task:
         """What a learner sees, at this solution's latency and logits."""
-        likelihood = solution.surface.incidence_likelihood(solution.optimum.point)
+        return self.task_of(solution.likelihood(), solution.logits, self.seed)
+
+    def task_of(self, likelihood: RowLikelihood, logits: Floats, seed: int) -> Task:
         features, weights = self.problem.covariates.incidence, self.problem.outcome.weights
-        return Task(
-            features, weights, self.fold, likelihood, solution.logits, self.seed, self.names
-        )
+        return Task(features, weights, self.fold, likelihood, logits, seed, self.names)
 
 
 @dataclass(frozen=True)
@@ -141,10 +132,11 @@ def refit_latency(rows: Rows, logits: Floats, last: Solution) -> Solution:
 def alternate(rows: Rows, learner: Learner, *starts: Solution) -> Round:
     """Take turns until the weights settle or the out-of-fold likelihood stops rising."""
     top = max((one_round(rows, learner, start) for start in starts), key=lambda one: one.value)
-    for number in range(1, _MOST_ROUNDS):
+    for number in range(1, _MOST_ALTERNATIONS):
         if top.moved < _UNMOVED:
             return top
-        again = one_round(rows, learner if number < _TUNED_ROUNDS else top.learner, top.solution)
+        tried = learner if number < _TUNED_ALTERNATIONS else top.learner
+        again = one_round(rows, tried, top.solution)
         gain = again.value - top.value
         if gain > 0:
             top = again
@@ -178,13 +170,12 @@ def held_anew(rows: Rows, trained: Round) -> Round | None:
     task = rows.task(solution)
     if not movement(rows.task(trained.solution), task) < _UNMOVED:
         return None
-    return replace(
-        trained,
-        held_out=solution.logits,
-        solution=solution,
-        value=solution.optimum.value,
-        train=lambda: _levelled(Calibrated(trained.train(), 0.0, 1.0), task, solution),
-    )
+
+    def train() -> Score:
+        return _levelled(Calibrated(trained.train(), 0.0, 1.0), task, solution)
+
+    value = solution.optimum.value
+    return replace(trained, held_out=solution.logits, solution=solution, value=value, train=train)
 
 
 def _levelled(score: Calibrated, task: Task, solution: Solution) -> Calibrated:
@@ -196,14 +187,12 @@ def _levelled(score: Calibrated, task: Task, solution: Solution) -> Calibrated:
     return replace(score, constant=score.constant + shift)
 
 
-FOLDS = 10
-_DRAWS = 5
-_MOST_EM_ROUNDS = 30
-_TOLERANCE = 1e-3
-
-
 def impute(rows: Rows, learner: Learner, rng: np.random.Generator) -> Round:
-    """From w = δ: draw labels, average the classifiers, refit the latency, update w, and repeat."""
+    """EM with multiple imputation.
+
+    Each row's probability w of being uncured starts as its event indicator. Draw labels from w,
+    average the classifiers that they train, refit the latency, update w, and repeat.
+    """
     problem = rows.problem
     if not problem.is_plain:
         raise InputError(
@@ -211,34 +200,28 @@ def impute(rows: Rows, learner: Learner, rng: np.random.Generator) -> Round:
             "expected_hazard=. Use training='likelihood', which takes them all."
         )
     features, weights = problem.covariates.incidence, problem.outcome.weights
-    uncured = problem.outcome.event.astype(float)
-
-    def task(labels: RowLikelihood, seed: int) -> Task:
-        return Task(features, weights, rows.fold, labels, np.zeros(len(weights)), seed, rows.names)
-
+    uncured, zeros = problem.outcome.event.astype(float), np.zeros(len(weights))
     if len(list(learner.grid())) > 1 or learner.stopped_early:
-        learner = learner.search(task(Labels(uncured), rows.seed)).learner
+        learner = learner.search(rows.task_of(Labels(uncured), zeros, rows.seed)).learner
     counts = problem.outcome.subjects.counts.round().astype(int)
-    even, last = np.full(_DRAWS, 1 / _DRAWS), np.array(np.inf)
+    even, last = np.full(IMPUTATION_DRAWS, 1 / IMPUTATION_DRAWS), np.array(np.inf)
     latency = _weighted_latency(problem, uncured, None)
     for _ in range(_MOST_EM_ROUNDS):
-        draws = [
-            task(Labels(rng.binomial(counts, uncured) / counts), int(rng.integers(2**31)))
-            for _ in range(_DRAWS)
-        ]
+        labels = (Labels(rng.binomial(counts, uncured) / counts) for _ in even)
+        draws = [rows.task_of(one, zeros, int(rng.integers(2**31))) for one in labels]
         score: Score = Blend(tuple(_classifier(learner, draw) for draw in draws), even)
         logits, shift = score.logit(features), 0.0
         if problem.hold is not None:
             shift = level_to(problem.hold.cure, "logit", logits, weights)
             score, logits = Calibrated(score, shift, 1.0), logits + shift
         latency = _weighted_latency(problem, uncured, latency)
-        likelihood = _likelihood(problem, latency)
+        likelihood = replace(latency.likelihood(), structure=problem.structure)
         uncured = likelihood.uncured(logits)
         # Each row's π jitters with the draws for ever, so it is the means that must settle.
         slopes = latency.curves.latency.parameters[: problem.covariates.latency.shape[1]]
         means = np.average([special.expit(logits), uncured], axis=1, weights=weights)
         now = np.concatenate([means, slopes])
-        if settled := bool(((now - last) ** 2).sum() < _TOLERANCE):
+        if settled := bool(((now - last) ** 2).sum() < _EM_TOLERANCE):
             break
         last = now
     held_out = blend(np.array([_held_out(learner, draw) for draw in draws]), even) + shift
@@ -261,12 +244,5 @@ def _held_out(learner: Learner, task: Task) -> Floats:
 def _weighted_latency(problem: Problem, uncured: Floats, last: Solution | None) -> Solution:
     """The M-step: a fit with no cure and weights w, which is Cox's with log w as an offset."""
     outcome = replace(problem.outcome, subjects=Subjects(problem.outcome.weights * uncured))
-    return solve(
-        replace(problem, outcome=outcome, structure=NoCure(), hold=None),
-        last.curves if last else None,
-    )
-
-
-def _likelihood(problem: Problem, latency: Solution) -> IncidenceLikelihood:
-    without_cure = latency.surface.incidence_likelihood(latency.optimum.point)
-    return replace(without_cure, structure=problem.structure)
+    without_cure = replace(problem, outcome=outcome, structure=NoCure(), hold=None)
+    return solve(without_cure, last.curves if last else None)

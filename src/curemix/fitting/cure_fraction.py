@@ -1,9 +1,9 @@
-"""Fitting a model once, with its mean cure fraction held where the posterior puts it.
+"""Fitting a model once, with its mean cure fraction held where the posterior of the tail puts it.
 
-Those whose events come fast reach their plateau early, so a regression has a profile likelihood
-for the cure fraction. But a wrong formula is also relieved by a longer tail. So the evidence is
-tempered, and enters as a robust mixture does (Schmidli et al. 2014): where it conflicts with the
-life table, it loses its say.
+Covariates add to what the life table says. Subjects whose events come fast reach their plateau
+early, so a regression has a profile likelihood for the cure fraction. But a longer tail also
+improves the fit of a wrong formula. So that evidence is tempered, and enters as a robust mixture
+prior does (Schmidli et al. 2014): where it conflicts with the life table, it loses its weight.
 """
 
 from dataclasses import replace
@@ -16,18 +16,12 @@ from curemix.arrays import Floats
 from curemix.data.covariates import Covariates, first_rows, without_shape
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import by_time
-from curemix.fitting.latency.cox import Cox, strata_of
+from curemix.fitting.latency.coupled_cox_surface import strata_of
+from curemix.fitting.latency.cox import Cox
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit, Fitter
-from curemix.fitting.search import (
-    Solution,
-    build_surface,
-    first_point,
-    has_thin_levels,
-    point_of,
-    solve,
-)
+from curemix.fitting.search import Solution, build_surface, first_point, has_thin_levels, solve
 from curemix.likelihood.continuation import Cohorts, Continuation
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.protocols import ENDED
@@ -36,97 +30,25 @@ from curemix.tail.dependent_censoring import allowed_for
 from curemix.tail.follow_up import Cohort, FollowUp, find_cohorts
 from curemix.tail.prior import CurePrior
 
-# The covariates are asked on about this many rows. A fault in the formula gains with every row, so
-# more would only find smaller faults.
-_MOST_ROWS, _ROWS_A_COLUMN = 1500, 100
-_NODES = np.array([0.0, 0.1, 0.25, 0.5, 1.0])
-_POWER, _TRUST = 0.5, 0.8
-# With less doubt than this about the tail, as a share of the events, nothing is left to settle.
-_SETTLED = 0.05
-# In log-likelihood: what a fit may leave, what a rough one may, and a fall that ends the walk.
-_GAIN, _ROUGH_GAIN, _RULED_OUT = 0.05, 0.5, 15.0
-
-
-def ask_covariates(
-    problem: Problem, fitter: Fitter, follow_up: FollowUp
-) -> tuple[Floats | None, Curves | None]:
-    """`FollowUp.evidence`, and a Cox regression near the estimate, to start a fit from."""
-    least, plateau = max(float(follow_up.ratios[2]), 0.05), follow_up.plateau
-    is_settled = plateau * (1 - least) < _SETTLED * (1 - plateau)
-    if is_settled or problem.external or not all(map(Cox().takes, problem.outcome.special)):
-        return None, None
-    if (rows := fitter.regression(problem)) is None or (cox := _as_cox(rows)) is None:
-        return None, None
-    ratios = 1 - (1 - least) * (_NODES + 0.01)
-    cures = plateau * ratios
-    fits = _profile(cox, cures)
-    values, ratios = np.array([one.optimum.value for one in fits]), ratios[: len(fits)]
-    if values.argmax() > 0:
-        # As in Pregibon's link test, a richer incidence shares the say by its BIC.
-        richer, added = _richer(fits[int(values.argmax())])
-        own, cost = fits[0].surface.slices[0].stop, added / 2 * np.log(cox.outcome.weights.sum())
-        for k, one in enumerate(fits):
-            surface = build_surface(replace(richer, hold=Hold(cures[k])))
-            start = np.insert(one.optimum.point, own, np.zeros(added))
-            values[k] = np.logaddexp(values[k], maximise(surface, start, _ROUGH_GAIN).value - cost)
-    if not np.isfinite(values).all():
-        return None, None
-    grid = np.append(0.0, np.linspace(ratios[-1], 1, 100))
-    profile = CubicSpline(ratios[::-1], values[::-1])(np.maximum(grid, ratios[-1]))
-    likelihood = np.exp(_POWER * (profile - profile.max()))
-    evidence = np.array([grid, 1 - _TRUST + _TRUST * likelihood / np.trapezoid(likelihood, grid)])
-    cure = replace(follow_up, evidence=evidence).estimate()
-    nearest = fits[int(np.abs(plateau * ratios - cure).argmin())]
-    return evidence, nearest.curves if rows is problem else None
-
-
-def _as_cox(problem: Problem) -> Problem | None:
-    covariates = without_shape(problem.covariates)
-    columns = covariates.incidence.shape[1] + covariates.latency.shape[1]
-    # Some thin levels lie on a boundary, and a stratum's own baseline fits any cure fraction.
-    if not columns or has_thin_levels(problem) or problem.baseline.strata:
-        return None
-    # Breslow's form loses probability on tied times, which a long tail would make up for.
-    cox = replace(problem, grouped=True, tail=None, baseline=Cox(), covariates=covariates)
-    if len(cox.outcome) > 2 * (size := max(_MOST_ROWS, _ROWS_A_COLUMN * columns)):
-        cox = cox.take(*by_time(cox.outcome, size))
-        weights = cox.outcome.weights
-        cox = cox.take(weights > 0, weights / weights[cox.outcome.event].mean())
-    return cox
-
-
-def _profile(problem: Problem, cures: Floats) -> list[Solution]:
-    """Each fit starts from the last, back to the zero tail's, so the parts keep their roles."""
-    fits, zero = list[Solution](), build_surface(replace(problem, tail="zero"))
-    near = zero.curves(maximise(zero, first_point(zero, 0.9), _ROUGH_GAIN).point)
-    for cure in cures:
-        surface = build_surface(replace(problem, hold=Hold(cure)))
-        start = fits[-1].optimum.point if fits else point_of(surface, near)
-        fits.append(Solution(surface, maximise(surface, start, _GAIN)))
-        if len(fits) > 2 and fits[-1].optimum.value < fits[0].optimum.value - _RULED_OUT:
-            break
-    return fits
-
-
-def _richer(plain: Solution) -> tuple[Problem, int]:
-    """With the latency's score, both scores' squares and their product; and how many that adds."""
-    problem = plain.surface.problem
-    features, columns, _ = first_rows(problem.outcome, problem.covariates).matrices
-    scores = features @ plain.curves.slopes[0], columns @ plain.curves.slopes[1]
-    first, second = (one / (one.std() or 1.0) for one in scores)
-    terms = np.column_stack([second, first**2, first * second, second**2])
-    # Only what is new in them, as uncorrelated columns on the scale of the others.
-    shares = problem.outcome.weights / problem.outcome.weights.sum()
-    known = np.column_stack([np.ones(len(features)), features])
-    terms -= known @ np.linalg.lstsq(known.T * shares @ known, known.T * shares @ terms)[0]
-    variances, axes = np.linalg.eigh(terms.T * shares @ terms)
-    new = variances > 1e-8
-    terms = terms @ (axes[:, new] / np.sqrt(variances[new]))
-    return problem.with_incidence(np.hstack([features, terms])), terms.shape[1]
+# The covariates' evidence on the tail is taken from a subsample of about this many rows. A fault
+# in the formula gains with every row, so more would only find smaller faults.
+TAIL_EVIDENCE_ROWS = 1500
+# That subsample has at least this many rows for each column.
+TAIL_EVIDENCE_ROWS_PER_COLUMN = 100
+# The covariates' profile likelihood for the cure fraction is tempered by this power.
+TAIL_EVIDENCE_POWER = 0.5
+# Its weight in a mixture with a flat likelihood, which takes over where the two conflict.
+TAIL_EVIDENCE_WEIGHT = 0.8
+# The covariates are not asked if the events that may be unseen are under this share of those seen.
+TAIL_EVIDENCE_LEAST_DOUBT = 0.05
+# Where the profile is evaluated, from the plateau down to the least cure fraction in doubt.
+_PROFILE_NODES = np.array([0.0, 0.1, 0.25, 0.5, 1.0])
+# In log-likelihood: what a fit may leave, what a rough one may, and a fall that ends the profile.
+_PROFILE_GAIN, _ROUGH_GAIN, _RULED_OUT = 0.05, 0.5, 15.0
 
 
 def fit_with_tail(problem: Problem, fitter: Fitter, *, quick: bool = False) -> Fit:
-    """``quick`` leaves out what follow-up says, unless the estimate needs it."""
+    """Fit under the problem's tail. ``quick`` leaves out `Fit.follow_up`, unless it is needed."""
     baseline, prior = problem.baseline, problem.prior
     if not problem.has_cure or problem.hold is not None:
         return fitter.fit(problem)
@@ -134,7 +56,9 @@ def fit_with_tail(problem: Problem, fitter: Fitter, *, quick: bool = False) -> F
         return _at_posterior(problem, fitter)
     # A spline's last slope can stand in for cure, so its zero tail is the plateau itself.
     if problem.tail == "zero" and baseline.has_density and not prior:
-        return _at_plateau(problem, fitter)
+        follow_up = follow_up_of(problem, fitter.fit(problem).curves)
+        fit = fitter.fit(replace(problem, hold=Hold(follow_up.plateau, follow_up.error)))
+        return replace(fit, follow_up=follow_up)
     hold = None if prior is None else _posterior_mode(problem, fitter, prior)
     fit = fitter.fit(replace(problem, tail=problem.imposed_tail, hold=hold))
     return fit if quick else replace(fit, follow_up=follow_up_of(problem, fit.curves))
@@ -190,21 +114,15 @@ def _adjusted(plain: FollowUp, problem: Problem, curves: Curves) -> FollowUp:
     return replace(plain, each=tuple(each), _tails=[])
 
 
-def _at_plateau(problem: Problem, fitter: Fitter) -> Fit:
-    follow_up = follow_up_of(problem, fitter.fit(problem).curves)
-    fit = fitter.fit(replace(problem, hold=Hold(follow_up.plateau, follow_up.error)))
-    return replace(fit, follow_up=follow_up)
-
-
 def _at_posterior(problem: Problem, fitter: Fitter) -> Fit:
-    """A step baseline is left level after its last event, so the data alone shape it."""
+    """Hold the posterior mean. A step baseline stays level after its last event if it can."""
     baseline, plain = problem.baseline, follow_up_of(problem)
     # The posterior's curves are mixtures, so they can continue no other structure's latency.
     is_continued = problem.structure.is_mixture and not baseline.has_form
     # With several baselines, only the time after each one's last event says whose tail is longer.
     is_level = is_continued and not (baseline.is_learned or baseline.strata or len(plain.each) > 1)
     open_ended = replace(problem, tail=None if is_level or baseline.has_form else "exponential")
-    evidence, start = ask_covariates(open_ended, fitter, plain)
+    evidence, start = _ask_covariates(open_ended, fitter, plain)
 
     def fit_at(follow_up: FollowUp) -> Fit:
         follow_up = replace(follow_up, evidence=evidence)
@@ -273,3 +191,89 @@ def _posterior_mode(problem: Problem, fitter: Fitter, prior: CurePrior) -> Hold:
     curvature = (loss(best.x - step) + loss(best.x + step) - 2 * best.fun) / step**2
     cure = float(special.expit(best.x))
     return Hold(cure, cure * (1 - cure) / np.sqrt(max(curvature, 0.1)))
+
+
+def _ask_covariates(
+    problem: Problem, fitter: Fitter, follow_up: FollowUp
+) -> tuple[Floats | None, Curves | None]:
+    """`FollowUp.evidence`, and a Cox regression near the estimate, to start a fit from."""
+    least, plateau = max(float(follow_up.ratios[2]), 0.05), follow_up.plateau
+    is_settled = plateau * (1 - least) < TAIL_EVIDENCE_LEAST_DOUBT * (1 - plateau)
+    if is_settled or problem.external or not all(map(Cox().takes, problem.outcome.special)):
+        return None, None
+    if (rows := fitter.regression(problem)) is None or (cox := _as_cox(rows)) is None:
+        return None, None
+    ratios = 1 - (1 - least) * (_PROFILE_NODES + 0.01)
+    cures = plateau * ratios
+    fits = _profile(cox, cures)
+    values, ratios = np.array([one.optimum.value for one in fits]), ratios[: len(fits)]
+    if values.argmax() > 0:
+        # As in Pregibon's link test, a richer incidence is averaged in, weighted by its BIC.
+        richer, added = _richer(fits[int(values.argmax())])
+        own, cost = fits[0].surface.slices[0].stop, added / 2 * np.log(cox.outcome.weights.sum())
+        for k, one in enumerate(fits):
+            surface = build_surface(replace(richer, hold=Hold(cures[k])))
+            start = np.insert(one.optimum.point, own, np.zeros(added))
+            values[k] = np.logaddexp(values[k], maximise(surface, start, _ROUGH_GAIN).value - cost)
+    if not np.isfinite(values).all():
+        return None, None
+    grid = np.append(0.0, np.linspace(ratios[-1], 1, 100))
+    profile = CubicSpline(ratios[::-1], values[::-1])(np.maximum(grid, ratios[-1]))
+    likelihood = np.exp(TAIL_EVIDENCE_POWER * (profile - profile.max()))
+    informed = TAIL_EVIDENCE_WEIGHT * likelihood / np.trapezoid(likelihood, grid)
+    evidence = np.array([grid, 1 - TAIL_EVIDENCE_WEIGHT + informed])
+    cure = replace(follow_up, evidence=evidence).estimate()
+    nearest = fits[int(np.abs(plateau * ratios - cure).argmin())]
+    return evidence, nearest.curves if rows is problem else None
+
+
+def _as_cox(problem: Problem) -> Problem | None:
+    covariates = without_shape(problem.covariates)
+    columns = covariates.incidence.shape[1] + covariates.latency.shape[1]
+    # Some thin levels lie on a boundary, and a stratum's own baseline fits any cure fraction.
+    if not columns or has_thin_levels(problem) or problem.baseline.strata:
+        return None
+    # Breslow's form loses probability on tied times, which a long tail would make up for.
+    cox = replace(problem, grouped=True, tail=None, baseline=Cox(), covariates=covariates)
+    size = max(TAIL_EVIDENCE_ROWS, TAIL_EVIDENCE_ROWS_PER_COLUMN * columns)
+    if len(cox.outcome) > 2 * size:
+        cox = cox.take(*by_time(cox.outcome, size))
+        weights = cox.outcome.weights
+        cox = cox.take(weights > 0, weights / weights[cox.outcome.event].mean())
+    return cox
+
+
+def _profile(problem: Problem, cures: Floats) -> list[Solution]:
+    """The fit at each cure fraction.
+
+    Each starts from the last, and the first from the zero tail's, so the parts keep their roles.
+    """
+    fits, zero = list[Solution](), build_surface(replace(problem, tail="zero"))
+    near = zero.curves(maximise(zero, first_point(zero, 0.9), _ROUGH_GAIN).point)
+    for cure in cures:
+        surface = build_surface(replace(problem, hold=Hold(cure)))
+        start = fits[-1].optimum.point if fits else surface.point_of(near)
+        fits.append(Solution(surface, maximise(surface, start, _PROFILE_GAIN)))
+        if len(fits) > 2 and fits[-1].optimum.value < fits[0].optimum.value - _RULED_OUT:
+            break
+    return fits
+
+
+def _richer(plain: Solution) -> tuple[Problem, int]:
+    """The problem with more terms in its incidence, and how many.
+
+    They are the latency's linear predictor, the squares of both parts', and their product.
+    """
+    problem = plain.surface.problem
+    features, columns, _ = first_rows(problem.outcome, problem.covariates).matrices
+    scores = features @ plain.curves.slopes[0], columns @ plain.curves.slopes[1]
+    first, second = (one / (one.std() or 1.0) for one in scores)
+    terms = np.column_stack([second, first**2, first * second, second**2])
+    # Only what is new in them, as uncorrelated columns on the scale of the others.
+    shares = problem.outcome.weights / problem.outcome.weights.sum()
+    known = np.column_stack([np.ones(len(features)), features])
+    terms -= known @ np.linalg.lstsq(known.T * shares @ known, known.T * shares @ terms)[0]
+    variances, axes = np.linalg.eigh(terms.T * shares @ terms)
+    new = variances > 1e-8
+    terms = terms @ (axes[:, new] / np.sqrt(variances[new]))
+    return problem.with_incidence(np.hstack([features, terms])), terms.shape[1]

@@ -1,6 +1,6 @@
 """Fitting a model whose incidence is learned, from the first fold to the result."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -9,22 +9,14 @@ from scipy.linalg import lapack
 
 from curemix.arrays import Floats, Ints
 from curemix.data.encoding import Encoder
-from curemix.data.subsamples import at_random, deal
+from curemix.data.subsamples import at_random
 from curemix.errors import InputError
-from curemix.fitting import alternation as imputation
-from curemix.fitting.alternation import (
-    Round,
-    Rows,
-    alternate,
-    held_anew,
-    one_round,
-    refit_latency,
-    shrink,
-)
+from curemix.fitting import alternation
+from curemix.fitting.alternation import Round, Rows, alternate, one_round
 from curemix.fitting.problem import Problem
 from curemix.fitting.regression import measure_uncertainty
-from curemix.fitting.result import Fit, Fitter, RecodedProblem
-from curemix.fitting.search import Solution, build_surface, point_of, solve
+from curemix.fitting.result import Fit, Fitter, RecodedProblem, learned_fit, subsample_notes
+from curemix.fitting.search import Solution, build_surface, solve
 from curemix.learners import Auto, Linear
 from curemix.learners.auto import pruned
 from curemix.learners.bases import Columns
@@ -36,14 +28,24 @@ from curemix.likelihood.incidence import LearnedIncidence, LinearIncidence
 from curemix.likelihood.notes import Note
 from curemix.likelihood.protocols import Tail
 
-RIDGE = Auto((Linear(),), (1.0,))
+# The simplest learner, towards which the others are shrunk.
+_RIDGE = Auto((Linear(),), (1.0,))
 # A learner's constant and slope are calibrated on the held-out rows that judge it. As in AIC, each
 # flatters its log-likelihood by 1.
 _CALIBRATED = 2
+# A learner refuses more columns than this, which would take it too long.
+MOST_LEARNER_FEATURES = 5000
+# Folds for training on the likelihood, and for training by imputation.
+_LEARNER_FOLDS, _IMPUTATION_FOLDS = 5, 10
+# With this many rows and events, half of them are plenty to validate on.
+_TWO_FOLD_ROWS, _TWO_FOLD_EVENTS = 40_000, 1000
+# With over twice this many rows, a learner's settings are tuned on a subsample of this size or
+# more, and it is then trained on them all.
+LEARNER_TUNING_ROWS = 3000
 
 
-def logit_columns(features: Floats) -> Ints | slice:
-    """Features that span them all. A redundant one would start a search for local maxima."""
+def _logit_columns(features: Floats) -> Ints | slice:
+    """A linearly independent set of features. A redundant one would set off a search for modes."""
     count = features.shape[1]
     # The earlier ones are favoured, so that rounding does not choose among equals.
     favour = np.linspace(1, 0.5, count)
@@ -52,24 +54,24 @@ def logit_columns(features: Floats) -> Ints | slice:
     return np.sort(pivots[:rank] - 1) if rank < count else slice(None)
 
 
-def ridge_logit(rows: Rows, logit: Solution) -> Round:
+def _ridge_logit(rows: Rows, logit: Solution) -> Round:
     """The logit with both parts shrunk, in one joint fit."""
     features, curves = rows.problem.covariates.incidence, logit.curves
     slopes = np.zeros(features.shape[1])
-    slopes[logit_columns(features)] = curves.incidence.slopes
+    slopes[_logit_columns(features)] = curves.incidence.slopes
     surface = build_surface(rows.problem)
-    start = point_of(surface, replace(curves, incidence=curves.incidence.with_slopes(slopes)))
-    return as_round(rows, *shrink(surface, start))
+    start = surface.point_of(replace(curves, incidence=curves.incidence.with_slopes(slopes)))
+    return _as_round(rows, *alternation.shrink(surface, start))
 
 
-def as_round(rows: Rows, logit: Solution, variance: float = 1.0) -> Round:
+def _as_round(rows: Rows, logit: Solution, variance: float = 1.0) -> Round:
     """A logit in a learner's form. Its slopes have this prior variance, if it has any."""
     task = rows.task(logit)
     ridge = Linear(variance).ridge(task)
     held_out = logit.logits + ridge.held_out - ridge.logits
     constant, *slopes = logit.curves.incidence.parameters
     score = BasisScore(float(constant), (Columns(),), (np.array(slopes),))
-    return Round(RIDGE, held_out, logit, task.total(held_out), lambda: score)
+    return Round(_RIDGE, held_out, logit, task.total(held_out), lambda: score)
 
 
 def stein_share(gain: float, error: float) -> float:
@@ -111,14 +113,13 @@ class Average:
         mean, learner = rounds[shares.argmax()], _flattened(rounds, shares)
         if len(rounds) > 1:
             logits = blend(np.array([one.held_out for one in rounds]), shares)
-            solution = refit_latency(self._rows, logits, mean.solution)
-            mean = replace(
-                mean,
-                held_out=solution.logits,
-                solution=solution,
-                value=solution.optimum.value,
-                train=lambda: Blend(tuple(one.train() for one in rounds), shares),
-            )
+            solution = alternation.refit_latency(self._rows, logits, mean.solution)
+            value, settled = solution.optimum.value, mean.settled
+
+            def train() -> Blend:
+                return Blend(tuple(one.train() for one in rounds), shares)
+
+            mean = Round(learner, solution.logits, solution, value, train, settled=settled)
         details = [note for one in rounds for note in one.notes if note.topic != "blend"]
         once = [note for k, note in enumerate(details) if note not in details[:k]]
         return replace(mean, learner=learner, notes=(learner.note(), *once, *self._gains))
@@ -140,13 +141,6 @@ def _flattened(rounds: list[Round], shares: Floats) -> Auto:
     return Auto(tuple(members[k] for k in kept), tuple(totals[kept]))
 
 
-MOST_FEATURES = 5000
-_FOLDS = 5
-_TUNING_ROWS = 3000
-# With this many rows and events, half of them are plenty to validate on.
-_TWO_FOLD_ROWS, _TWO_FOLD_EVENTS = 40_000, 1000
-
-
 class LearnerFitter(Fitter):
     """Tunes and trains a learner, or trains it at the settings of an ``earlier`` fit."""
 
@@ -163,10 +157,10 @@ class LearnerFitter(Fitter):
         learned = np.ones(problem.covariates.incidence.shape[1], dtype=bool)
         self._recoded = RecodedProblem.of(problem, encoder, [learned])
         names = self._recoded.incidence.names
-        if len(names) > MOST_FEATURES:
+        if len(names) > MOST_LEARNER_FEATURES:
             raise InputError(
-                f"A learner takes at most {MOST_FEATURES:,} incidence columns, not {len(names):,}. "
-                "Use learner='logit' with penalty='lasso'."
+                f"A learner takes at most {MOST_LEARNER_FEATURES:,} incidence columns, not "
+                f"{len(names):,}. Use learner='logit' with penalty='lasso'."
             )
         if imputing and isinstance(learner, Auto):
             raise InputError("learner='auto' chooses by the likelihood: use training='likelihood'.")
@@ -185,23 +179,29 @@ class LearnerFitter(Fitter):
             rows, trained = self._trained[problem.imposed_tail]
             rows = replace(rows, problem=replace(rows.problem, hold=problem.hold))
             with np.errstate(all="ignore"):
-                if self._learner != RIDGE and (held := held_anew(rows, trained)):
+                if self._learner != _RIDGE and (held := alternation.held_anew(rows, trained)):
                     return self._recoded.restore(_finish(problem, rows, held))
         event, rng = problem.outcome.event, np.random.default_rng(self._seed)
         rarer = min(event.sum(), (~event).sum())
         plenty = len(event) > _TWO_FOLD_ROWS and rarer > _TWO_FOLD_EVENTS
-        folds = imputation.FOLDS if self._imputing else 2 if plenty else _FOLDS
-        rows = _dealt(problem, self._recoded.incidence.names, folds, rng)
+        folds = _IMPUTATION_FOLDS if self._imputing else 2 if plenty else _LEARNER_FOLDS
+        rows = Rows.dealt(problem, folds, rng)
+        if len(rows.fold) < 2 * folds or rows.problem.outcome.event.sum() < 2:
+            raise InputError(
+                "There are too few distinct rows or events to validate a learner on. "
+                "Use learner='logit'."
+            )
         return self._train(problem, rows, rng)[0]
 
     def fit_in_folds(self, problem: Problem, fold: Ints) -> tuple[Fit, Floats]:
         problem = replace(problem, covariates=self._recoded.problem.covariates)
-        rng, names = np.random.default_rng(self._seed), self._recoded.incidence.names
-        return self._train(problem, Rows(problem, fold, int(rng.integers(2**31)), names), rng)
+        rng = np.random.default_rng(self._seed)
+        return self._train(problem, Rows(problem, fold, int(rng.integers(2**31))), rng)
 
     def _train(self, problem: Problem, rows: Rows, rng: np.random.Generator) -> tuple[Fit, Floats]:
         shrinks = isinstance(self._learner, Auto) and rows.problem.baseline.maximises_likelihood
-        rows = replace(rows, shrinks_latency=shrinks and bool(rows.names))
+        names = self._recoded.incidence.names
+        rows = replace(rows, names=names, shrinks_latency=shrinks and bool(names))
         with np.errstate(all="ignore"):
             last = _Training(rows, rng).run(self._learner, self._imputing)
             last = replace(last, train=cache(last.train))
@@ -213,20 +213,16 @@ class LearnerFitter(Fitter):
 def _logit_problem(problem: Problem) -> Problem | None:
     """The plain logit in these columns, if there are events enough for one."""
     features = problem.covariates.incidence
-    if features.shape[1] > min(problem.outcome.event.sum() / 2, 300):
+    if not problem.bears(features.shape[1]):
         return None
-    return problem.with_incidence(features[:, logit_columns(features)])
+    return problem.with_incidence(features[:, _logit_columns(features)])
 
 
-@dataclass
 class _Training:
     """Some rows, and the logit fit that training starts from."""
 
-    rows: Rows
-    rng: np.random.Generator
-
-    def __post_init__(self) -> None:
-        problem = self.rows.problem
+    def __init__(self, rows: Rows, rng: np.random.Generator) -> None:
+        self.rows, self.rng, problem = rows, rng, rows.problem
         plain = _logit_problem(problem)
         self.has_logit = plain is not None
         plain = plain or problem.with_incidence(problem.covariates.incidence[:, :0])
@@ -239,10 +235,10 @@ class _Training:
     def run(self, learner: Learner, imputing: bool) -> Round:
         rows = self.rows
         if not rows.names:
-            return as_round(rows, self.logit)
+            return _as_round(rows, self.logit)
         if imputing:
-            return imputation.impute(rows, learner, self.rng)
-        if learner == RIDGE:
+            return alternation.impute(rows, learner, self.rng)
+        if learner == _RIDGE:
             return self._ridge()
         if not isinstance(learner, Auto) or learner.weights:
             return self._train(learner)
@@ -255,13 +251,13 @@ class _Training:
 
     def _ridge(self) -> Round:
         if self.has_logit and self.rows.shrinks_latency:
-            return ridge_logit(self.rows, self.logit)
-        return self._train(RIDGE)
+            return _ridge_logit(self.rows, self.logit)
+        return self._train(_RIDGE)
 
     def _train(self, learner: Learner, leader: Solution | None = None) -> Round:
         """Of many rows, tune and alternate on a few thousand, then do one round on them all."""
         rows = self.rows
-        if len(rows.fold) <= 2 * _TUNING_ROWS:
+        if len(rows.fold) <= 2 * LEARNER_TUNING_ROWS:
             starts = [leader or self.start]
             if leader and self.has_long_tail:
                 # Under a long tail either start can stall, so both are tried.
@@ -279,7 +275,13 @@ class _Training:
 
     @cached_property
     def _pilot(self) -> "_Training":
-        return _Training(_some(self.rows, self.rng), self.rng)
+        """On a weighted subsample that is half events, if there are that many."""
+        outcome, rng = self.rows.problem.outcome, self.rng
+        size = max(LEARNER_TUNING_ROWS, len(outcome) // 80)
+        some, weights = at_random(outcome, size, rng, np.ones(len(outcome)))
+        problem = self.rows.problem.take(some, weights / weights.mean())
+        fold = rng.permutation(len(some)) % _LEARNER_FOLDS
+        return _Training(replace(self.rows, problem=problem, fold=fold), rng)
 
     def _from(self, logits: Floats, near: Solution) -> Solution:
         """A fit of a line in these logits, or the logit if that is better by AIC."""
@@ -289,48 +291,19 @@ class _Training:
         return max(line, self.start, key=lambda one: one.optimum.value - one.surface.size)
 
 
-def _dealt(problem: Problem, names: tuple[str, ...], count: int, rng: np.random.Generator) -> Rows:
-    folds = deal(problem.outcome, problem.covariates.row_keys, count, rng)
-    fold = np.unique(folds.fold, return_inverse=True)[1]
-    if len(fold) < 2 * count or problem.outcome.event[folds.rows].sum() < 2:
-        raise InputError(
-            "There are too few distinct rows or events to validate a learner on. "
-            "Use learner='logit'."
-        )
-    return Rows(problem.take(folds.rows, folds.weights), fold, int(rng.integers(2**31)), names)
-
-
-def _some(rows: Rows, rng: np.random.Generator) -> Rows:
-    """A weighted subsample that is half events, if there are that many."""
-    outcome = rows.problem.outcome
-    size = max(_TUNING_ROWS, len(outcome) // 80)
-    some, weights = at_random(outcome, size, rng, np.ones(len(outcome)))
-    problem = rows.problem.take(some, weights / weights.mean())
-    return replace(rows, problem=problem, fold=rng.permutation(len(some)) % _FOLDS)
-
-
 def _finish(problem: Problem, rows: Rows, last: Round) -> Fit:
     """``problem`` has the rows in the user's order."""
     solution = last.solution
     curves = Curves(LearnedIncidence(last.train()), solution.curves.latency, problem.structure)
-    cure = float(problem.outcome.subjects.mean(curves.cure(problem.covariates)))
-    uncertainty = measure_uncertainty(solution, covariance=False)
-    flat = uncertainty.flat[len(solution.curves.incidence.parameters) :]
-    notes = last.notes or ((Note("learner", {"learner": last.learner}),) if rows.names else ())
+    flat = measure_uncertainty(solution, covariance=False).flat
+    flat = flat[len(solution.curves.incidence.parameters) :]
+    settled = solution.optimum.converged and last.settled
+    fit = learned_fit(problem, curves, last.value, settled, flat)
+    if not rows.names:  # there was nothing to learn from
+        return fit
     caps = {one.label: one.enough_rows for one, _ in last.learner.parts()}
-    notes += tuple(
-        Note("subsample", {"learner": label, "rows": cap})
-        for label, cap in caps.items()
-        if rows.names and cap and len(rows.fold) > cap
-    )
+    notes = last.notes or (Note("learner", {"learner": last.learner}),)
+    notes += subsample_notes(caps, len(rows.fold))
     if rows.shrinks_latency and problem.covariates.latency.shape[1]:
-        notes = (*notes, Note("shrunk_latency"))
-    return Fit(
-        curves,
-        last.value,
-        solution.optimum.converged and last.settled,
-        replace(uncertainty, flat=flat[:, np.linalg.norm(flat, axis=0) > 1e-3]),
-        cure,
-        settings=tuple(last.learner.settings().items()) if rows.names else (),
-        notes=notes,
-    )
+        notes += (Note("shrunk_latency"),)
+    return replace(fit, settings=tuple(last.learner.settings().items()), notes=notes)

@@ -4,11 +4,11 @@ Given the latency, the uncured have their events at rate 1 on the clock of their
 hazard. So the incidence is fitted on that clock, by whatever would fit it otherwise.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import optimize, special
@@ -17,35 +17,42 @@ from curemix.arrays import Floats, Ints
 from curemix.data.encoding import Encoder, Encoding
 from curemix.data.level_coding import Recoded, recode
 from curemix.data.rounding import Rounding
-from curemix.data.subsamples import case_control, deal, slices
+from curemix.data.subsamples import case_control, slices
 from curemix.errors import InputError, look_up
-from curemix.fitting.latency import BASELINES
-from curemix.fitting.latency.learned import (
-    CERTAIN,
-    MEMBERS,
-    BoostedHazard,
-    CellSurvival,
-    HazardTask,
-    Learned,
-    LearnedLatency,
-    MeanSurvival,
-    MixtureSurvival,
-    RecodedSurvival,
-    WholeModel,
-    cut,
-    survival_from,
-)
+from curemix.fitting.alternation import Rows
+from curemix.fitting.latency import BASELINES, learned
+from curemix.fitting.latency.learned import MEMBERS, CellSurvival, HazardTask, Learned, WholeModel
 from curemix.fitting.latency.smooth_hazard import learn_smooth, smooth_baseline
 from curemix.fitting.problem import Hold, Problem
-from curemix.fitting.result import Fit, Fitter, ParameterUncertainty
+from curemix.fitting.result import Fit, Fitter, learned_fit, subsample_notes
 from curemix.fitting.search import solve
 from curemix.learners.bases import Products
-from curemix.learners.boosting import XGBoost, grown_trees, start_booster, tree_score
 from curemix.learners.task import Directions, kept_as_numbers, signs_of
+from curemix.learners.trees import XGBoost, grown_trees, start_booster, tree_score
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LearnedIncidence, NobodyCured
 from curemix.likelihood.notes import Note
 from curemix.likelihood.protocols import Tail
+
+# A learned latency needs at least this many events to validate on.
+FEWEST_TIMING_EVENTS = 10
+# A Dirichlet prior credits each averaged hazard with this many rows, which keeps the weights equal
+# unless the data differ.
+HAZARD_STACKING_PRIOR_ROWS = 2.0
+# Each kind of hazard is learned from a case-control sample of at most this many rows.
+HAZARD_TRAINING_ROWS = {"spline": 100_000, "xgboost": 250_000}
+# Above each number of rows, so many folds. The more rows there are, the fewer validate as well.
+_TIMING_FOLDS = ((30_000, 2), (5000, 3), (0, 5))
+# The two parts take at most so many turns, until the mean change in who is uncured is this small.
+_TIMING_TURNS, _TIMING_TOLERANCE = 6, 0.005
+# A shift in log odds or log hazard is sought within this distance of 0.
+_ROOT_BRACKET = 30.0
+# Boosting grows at most so many trees, and stops after so many that gain nothing.
+_MOST_HAZARD_TREES, _HAZARD_PATIENCE = 300, 10
+# A tilt is harder to see than a level, so its trees take shorter steps.
+_PACES = np.array([1.0, 0.5, 0.5])
+# So many rows by cells stay in the processor's cache.
+_HAZARD_BLOCK_ROWS = 2048
 
 
 def read_latency_learner(given: Any) -> tuple[str, Directions]:
@@ -58,29 +65,39 @@ def read_latency_learner(given: Any) -> tuple[str, Directions]:
     return "xgboost", given.directions
 
 
-# A Dirichlet prior of this many rows a member keeps the weights equal unless the data differ.
-_PRIOR_ROWS = 2.0
-_REACH = 30.0
+class _Stack:
+    """Stacking: a weighted mean of the members' survival, by their out-of-fold likelihood."""
+
+    def __init__(self, task: HazardTask, members: Mapping[str, Learned]) -> None:
+        self.task, self.names, each = task, tuple(members), members.values()
+        seen = np.column_stack([task.probabilities(one.held_out) for one in each])
+
+        def loss(point: Floats) -> tuple[float, Floats]:
+            shares, weights = special.softmax(point), task.outcome.weights
+            mean = seen @ shares
+            counts = weights / mean @ seen * shares + HAZARD_STACKING_PRIOR_ROWS
+            value = weights @ np.log(mean) + HAZARD_STACKING_PRIOR_ROWS * np.log(shares).sum()
+            return -value, shares * counts.sum() - counts
+
+        found = optimize.minimize(loss, np.zeros(len(members)), jac=True, method="L-BFGS-B")
+        shares = special.softmax(found.x)
+        self.held_out = np.tensordot(shares, [one.held_out for one in each], 1)
+        self.model = learned.MeanSurvival(tuple(one.model for one in each), shares)
+
+    @property
+    def log_likelihood(self) -> float:
+        """Out of fold, with each event's probability spread over its cell."""
+        task = self.task
+        widths = np.diff(task.edges, prepend=0.0)[task.place[0]]
+        spread = np.where(task.outcome.event & (widths > 0), widths, 1.0)
+        return float(np.log(task.probabilities(self.held_out) / spread) @ task.outcome.weights)
 
 
-def average(task: HazardTask, members: Sequence[Learned]) -> tuple[MeanSurvival, Floats]:
-    """Stack the members: their weighted mean, and its out-of-fold survival."""
-    seen = np.column_stack([task.probabilities(one.held_out) for one in members])
-
-    def loss(point: Floats) -> tuple[float, Floats]:
-        shares, weights = special.softmax(point), task.outcome.weights
-        mean = seen @ shares
-        counts = weights / mean @ seen * shares + _PRIOR_ROWS
-        value = weights @ np.log(mean) + _PRIOR_ROWS * np.log(shares).sum()
-        return -value, shares * counts.sum() - counts
-
-    found = optimize.minimize(loss, np.zeros(len(members)), jac=True, method="L-BFGS-B")
-    shares = special.softmax(found.x)
-    held_out = np.tensordot(shares, [one.held_out for one in members], 1)
-    return MeanSurvival(tuple(one.model for one in members), shares), held_out
+# The stack of whole models, the mixture among them, and the fit of that mixture's incidence.
+_Whole: TypeAlias = tuple[_Stack, learned.MixtureSurvival, Fit]
 
 
-def held_at(whole: WholeModel, cure: float, problem: Problem, task: HazardTask) -> WholeModel:
+def _held_at(whole: WholeModel, cure: float, problem: Problem, task: HazardTask) -> WholeModel:
     """The nearest model with this mean cure fraction.
 
     Under a tail, only the split of those who are event-free at the end moves. Otherwise each cell's
@@ -108,19 +125,13 @@ def held_at(whole: WholeModel, cure: float, problem: Problem, task: HazardTask) 
 
 def _root(rising: Callable[[float], float]) -> float:
     """Where it crosses 0, or the nearest that it comes."""
-    if rising(-_REACH) > 0:
-        return -_REACH
-    return _REACH if rising(_REACH) < 0 else float(optimize.brentq(rising, -_REACH, _REACH))
+    low, high = -_ROOT_BRACKET, _ROOT_BRACKET
+    if rising(low) > 0:
+        return low
+    return high if rising(high) < 0 else float(optimize.brentq(rising, low, high))
 
 
-_MOST_TREES, _PATIENCE = 300, 10
-# So many rows by cells stay in the processor's cache.
-_SLICE = 2048
-# A tilt is harder to see than a level, so its trees take shorter steps.
-_PACES = np.array([1.0, 0.5, 0.5])
-
-
-def learn_boosted(task: HazardTask, signs: Ints | None = None) -> Learned:
+def _learn_boosted(task: HazardTask, signs: Ints | None = None) -> Learned:
     """Grow trees without each fold until the held-out likelihood stops rising, and average them.
 
     The trees split subjects, not subjects by cells, so a round costs a row each. Where a feature
@@ -144,9 +155,9 @@ def learn_boosted(task: HazardTask, signs: Ints | None = None) -> Learned:
     matrix, booster = start_booster(table, folds * len(courses), options, task.seed)
     paced = courses * _PACES[: len(courses), None]
     training = task.fold[:, None, None] != np.arange(folds)[:, None]
-    pieces = [(some, task.take(some)) for some in slices(rows, _SLICE)]
+    pieces = [(some, task.take(some)) for some in slices(rows, _HAZARD_BLOCK_ROWS)]
     best, rounds, held_out = -np.inf, 0, outputs[:, 0]
-    for number in range(_MOST_TREES):
+    for number in range(_MOST_HAZARD_TREES):
         value, slopes, bends = 0.0, np.empty_like(outputs), np.empty_like(outputs)
         for (some, piece), fold in product(pieces, range(folds)):
             values, slope, curvature = piece.derivatives(baseline + outputs[some, fold] @ paced)
@@ -154,7 +165,7 @@ def learn_boosted(task: HazardTask, signs: Ints | None = None) -> Learned:
             slopes[some, fold], bends[some, fold] = slope @ courses.T, curvature @ (courses**2).T
         if number and value > best:
             best, rounds, held_out = value, number, outputs[np.arange(rows), task.fold]
-        if number >= rounds + _PATIENCE:
+        if number >= rounds + _HAZARD_PATIENCE:
             break
         grad, hess = ((one * training).reshape(rows, -1) for one in (-slopes, bends))
         booster.boost(matrix, number, grad=grad, hess=hess)
@@ -162,23 +173,16 @@ def learn_boosted(task: HazardTask, signs: Ints | None = None) -> Learned:
         outputs = margins.reshape(outputs.shape).astype(float)
     trees, none = grown_trees(booster[:rounds]), Products.of(task.features, 0)
     sums = tuple(tree_score(trees[k :: len(courses)], none) for k in range(len(courses)))
-    model = BoostedHazard(baseline, sums, paced / folds)
-    return Learned(model, survival_from(baseline + held_out @ paced))
+    model = learned.BoostedHazard(baseline, sums, paced / folds)
+    return Learned.from_logits(model, baseline + held_out @ paced)
 
 
 def _never_negative(courses: Floats) -> Floats:
-    """The level, and a tilt as an early and a late part: one that changed sign would turn back."""
+    """The courses as a level, an early and a late part, since a negative one reverses a sign."""
     if len(courses) < 2 or not np.ptp(courses[1]):
         return np.abs(courses[:1])
     late = (courses[1] - courses[1].min()) / np.ptp(courses[1])
     return np.array([np.abs(courses[0]), late, 1 - late])
-
-
-_FEWEST_EVENTS = 10
-_MOST_ROUNDS, _SETTLED = 6, 0.005
-# The more rows there are, the fewer folds validate as well.
-_FOLDS = ((30_000, 2), (5000, 3), (0, 5))
-_ENOUGH_ROWS = {"spline": 100_000, "xgboost": 250_000}
 
 
 class TimingFitter(Fitter):
@@ -193,37 +197,29 @@ class TimingFitter(Fitter):
         seed: int | None,
         whole: bool,
     ) -> None:
-        outcome, rng = problem.outcome, np.random.default_rng(seed)
-        count = next(count for rows, count in _FOLDS if len(outcome) > rows)
-        folds = deal(outcome, problem.covariates.row_keys, count, rng)
-        fold = np.unique(folds.fold, return_inverse=True)[1]
-        if outcome.subjects.take(outcome.event).count < _FEWEST_EVENTS or len(fold) < 2 * count:
+        outcome = problem.outcome
+        count = next(count for rows, count in _TIMING_FOLDS if len(outcome) > rows)
+        dealt = Rows.dealt(problem, count, np.random.default_rng(seed))
+        events = outcome.subjects.take(outcome.event).count
+        if events < FEWEST_TIMING_EVENTS or len(dealt.fold) < 2 * count:
             raise InputError(
-                f"latency_learner= needs {_FEWEST_EVENTS} events or more, in distinct rows, to "
-                "validate on. Leave it out."
+                f"latency_learner= needs {FEWEST_TIMING_EVENTS} events or more, in distinct rows, "
+                "to validate on. Leave it out."
             )
-        self._learner, self._directions = read_latency_learner(learner)
-        self._encoder, self._incidence = encoder, incidence
-        self._rows = problem.take(folds.rows, folds.weights)
-        encoding = kept_as_numbers(encoder.latency, self._directions)
+        self._learner, directions = read_latency_learner(learner)
+        self._encoder, self._incidence, self._rows = encoder, incidence, dealt.problem
+        encoding = kept_as_numbers(encoder.latency, directions)
         recoded = _levels_apart(encoding, self._rows, "latency")
         features, self._recoding = recoded.matrix, recoded.recoding
-        boosted = partial(learn_boosted, signs=signs_of(recoded.names, self._directions))
-        self._learners: dict[str, Callable[[HazardTask], Learned]] = {
-            "spline": _smooth,
-            "xgboost": partial(_on_enough, boosted, _ENOUGH_ROWS["xgboost"]),
-        }
-        seed = int(rng.integers(2**31))
-        self._task = HazardTask(features, self._rows.outcome, fold, cut(outcome), seed)
+        self._boosted = partial(_learn_boosted, signs=signs_of(recoded.names, directions))
+        edges = learned.cut(outcome)
+        self._task = HazardTask(features, self._rows.outcome, dealt.fold, edges, dealt.seed)
         self._order = _order_of(encoder) if whole and problem.has_cure else None
-        self._wholes: dict[tuple[Tail, Hold | None], _Average] = {}
+        self._wholes: dict[tuple[Tail, Hold | None], _Whole] = {}
 
     def regression(self, problem: Problem) -> Problem | None:
         rows = self._incidence(problem, self._encoder).regression(problem)
-        columns = problem.covariates.latency
-        if rows is None or columns.shape[1] > min(problem.outcome.event.sum() / 2, 300):
-            return None
-        return rows
+        return rows if problem.bears(problem.covariates.latency.shape[1]) else None
 
     def _fit(self, problem: Problem, start: Curves | None) -> Fit:
         with np.errstate(all="ignore"):
@@ -238,28 +234,21 @@ class TimingFitter(Fitter):
             if self._order is not None:
                 return self._whole(problem, rows, self._order)
             incidence, latency = self._mixture(rows)
-            curves = replace(
-                incidence.curves, latency=self._fitted(latency.model, rows.imposed_tail)
-            )
+            timing = self._fitted(latency.model, rows.imposed_tail)
+            curves = replace(incidence.curves, latency=timing)
             return self._finish(problem, curves, latency, incidence)
 
-    def _mixture(self, rows: Problem, *, smooth: bool = False) -> tuple[Fit, "_Average"]:
-        """Take turns at the two parts. A learner, which is dear, has one turn."""
-        last = self._first_guess(rows)
-        task = self._task.among(last, rows.imposed_tail)
-        for _ in range(_MOST_ROUNDS):
+    def _mixture(self, rows: Problem, *, smooth: bool = False) -> tuple[Fit, _Stack]:
+        """Alternate between the two parts. A learned incidence is costly, so it has one turn."""
+        last = 1 - self._everyone.held_out[:, -1] if rows.tail == "zero" else self._plain(rows)[0]
+        task = replace(self._task, uncured=last, tail=rows.imposed_tail)
+        for _ in range(_TIMING_TURNS):
             fit, uncured = self._who(rows, task, _smooth(task).held_out)
             moved, last = np.abs(uncured - last).mean(), uncured
-            task = task.among(uncured, task.tail)
-            if fit.curves.incidence.is_learned or moved < _SETTLED:
+            task = replace(task, uncured=uncured)
+            if fit.curves.incidence.is_learned or moved < _TIMING_TOLERANCE:
                 break
         return fit, self._latency(task, ("spline",) if smooth else None)
-
-    def _first_guess(self, rows: Problem) -> Floats:
-        """Each row's probability of being uncured."""
-        if rows.tail == "zero":
-            return 1 - self._everyone.held_out[:, -1]
-        return self._plain(rows)[0]
 
     @cached_property
     def _everyone(self) -> Learned:
@@ -272,7 +261,7 @@ class TimingFitter(Fitter):
     def _plain(self, rows: Problem) -> tuple[Floats, float]:
         """Who is uncured by a Cox regression, and its cure fraction."""
         none = rows.covariates.shape
-        bare = replace(rows, covariates=replace(rows.covariates, incidence=none, latency=none))
+        bare = rows.with_columns(incidence=none, latency=none)
         plain = replace(self.regression(rows) or bare, baseline=BASELINES["cox"], grouped=True)
         solution = solve(plain)
         return 1 - solution.curves.cure(plain.covariates), solution.cure_fraction
@@ -280,28 +269,26 @@ class TimingFitter(Fitter):
     def _who(self, rows: Problem, task: HazardTask, survival: Floats) -> tuple[Fit, Floats]:
         """The incidence under this latency, and each row's out-of-fold chance of being uncured."""
         share = np.where(task.outcome.event, 0.5, task.place[1])
-        clock = np.clip(-np.log(task.event_free(survival, share)), 1e-9, CERTAIN)
-        clocked = replace(
-            rows,
-            outcome=replace(rows.outcome, time=clock, rounding=Rounding()),
-            covariates=replace(rows.covariates, latency=rows.covariates.shape),
-            baseline=BASELINES["exponential"],
-            tail=None,
-        )
+        clock = np.clip(-np.log(task.event_free(survival, share)), 1e-9, learned.CERTAIN)
+        outcome = replace(rows.outcome, time=clock, rounding=Rounding())
+        bare = rows.with_columns(latency=rows.covariates.shape)
+        clocked = replace(bare, outcome=outcome, baseline=BASELINES["exponential"], tail=None)
         fitter = self._incidence(clocked, replace(self._encoder, latency=self._encoder.shape))
         return fitter.fit_in_folds(clocked, task.fold)
 
-    def _latency(self, task: HazardTask, names: tuple[str, ...] | None = None) -> "_Average":
+    def _latency(self, task: HazardTask, names: tuple[str, ...] | None = None) -> _Stack:
         names = names or (MEMBERS[self._learner] if task.features.shape[1] else ("spline",))
-        return _Average.of(
-            task, {name: self._designed(self._learners[name](task)) for name in names}
-        )
+        return _Stack(task, {name: self._member(name, task) for name in names})
 
-    def _designed(self, learned: Learned) -> Learned:
+    def _member(self, name: str, task: HazardTask) -> Learned:
+        learn = learn_smooth if name == "spline" else self._boosted
+        return self._designed(_on_enough(learn, HAZARD_TRAINING_ROWS[name], task))
+
+    def _designed(self, member: Learned) -> Learned:
         """For the design's own columns."""
         if self._recoding is None:
-            return learned
-        return replace(learned, model=RecodedSurvival(learned.model, self._recoding))
+            return member
+        return replace(member, model=learned.RecodedSurvival(member.model, self._recoding))
 
     def _whole(self, problem: Problem, rows: Problem, order: Ints) -> Fit:
         """Average the mixture with hazards of everyone, and then split that into the two parts."""
@@ -309,77 +296,38 @@ class TimingFitter(Fitter):
         key = rows.imposed_tail, None if rows.tail == "zero" else rows.hold
         if key not in self._wholes:
             incidence, latency = self._mixture(replace(rows, hold=key[1]), smooth=True)
-            mixture = MixtureSurvival(incidence.curves.incidence, order, latency.model)
+            mixture = learned.MixtureSurvival(incidence.curves.incidence, order, latency.model)
             uncured = np.asarray(latency.task.uncured)[:, None]
             members = {
                 "mixture": Learned(mixture, 1 - uncured + uncured * latency.held_out),
                 "spline": self._designed(self._everyone),
-                "xgboost": self._designed(self._learners["xgboost"](self._task)),
+                "xgboost": self._member("xgboost", self._task),
             }
-            self._wholes[key] = replace(
-                _Average.of(self._task, members), incidence=incidence, mixture=mixture
-            )
-        mean = self._wholes[key]
-        splitter = mean.mixture if rows.tail == "exponential" else None
+            self._wholes[key] = _Stack(self._task, members), mixture, incidence
+        mean, mixture, incidence = self._wholes[key]
+        splitter = mixture if rows.tail == "exponential" else None
         whole = WholeModel(mean.model, np.argsort(order), np.ones(len(self._task.edges)), splitter)
         if rows.hold is not None:
-            whole = held_at(whole, rows.hold.cure, problem, self._task)
+            whole = _held_at(whole, rows.hold.cure, problem, self._task)
         latency_part = self._fitted(whole, rows.imposed_tail)
         curves = Curves(LearnedIncidence(whole), latency_part, problem.structure)
-        return self._finish(problem, curves, mean, mean.incidence)
+        return self._finish(problem, curves, mean, incidence)
 
-    def _fitted(self, model: CellSurvival, tail: Tail) -> LearnedLatency:
-        return LearnedLatency(self._learner, self._task.edges, model, tail)
+    def _fitted(self, model: CellSurvival, tail: Tail) -> learned.LearnedLatency:
+        return learned.LearnedLatency(self._learner, self._task.edges, model, tail)
 
     def _finish(
-        self, problem: Problem, curves: Curves, mean: "_Average", incidence: Fit | None = None
+        self, problem: Problem, curves: Curves, mean: _Stack, incidence: Fit | None = None
     ) -> Fit:
-        facts = {
-            "members": mean.names,
-            "shares": tuple(mean.model.weights.tolist()),
-            "cells": len(self._task.edges),
-        }
-        sampled = (
-            Note("subsample", {"learner": name, "rows": cap})
-            for name, cap in _ENOUGH_ROWS.items()
-            if name in mean.names and len(self._task.fold) > cap
-        )
-        flat = np.empty((0, 0))
-        if incidence is not None:
-            flat = incidence.uncertainty.flat[: len(curves.parameters)]
-        return Fit(
-            curves,
-            mean.log_likelihood,
-            incidence is None or incidence.converged,
-            ParameterUncertainty(None, flat[:, np.linalg.norm(flat, axis=0) > 1e-3]),
-            float(problem.outcome.subjects.mean(curves.cure(problem.covariates))),
-            settings=incidence.settings if incidence else (),
-            notes=(*(incidence.notes if incidence else ()), Note("timing", facts), *sampled),
-        )
-
-
-@dataclass(frozen=True)
-class _Average:
-    """Members averaged on a task. One of whole models keeps its mixture, and that one's fit."""
-
-    task: HazardTask
-    names: tuple[str, ...]
-    model: MeanSurvival
-    held_out: Floats
-    incidence: Fit | None = None
-    mixture: MixtureSurvival | None = None
-
-    @classmethod
-    def of(cls, task: HazardTask, members: Mapping[str, Learned]) -> "_Average":
-        return cls(task, tuple(members), *average(task, list(members.values())))
-
-    @property
-    def log_likelihood(self) -> float:
-        """Out of fold, with each event's probability spread over its cell."""
-        task = self.task
-        widths = np.diff(task.edges, prepend=0.0)[task.place[0]]
-        spread = np.where(task.outcome.event & (widths > 0), widths, 1.0)
-        return float(np.log(task.probabilities(self.held_out) / spread) @ task.outcome.weights)
+        shares, cells = tuple(mean.model.weights.tolist()), len(self._task.edges)
+        timing = Note("timing", {"members": mean.names, "shares": shares, "cells": cells})
+        caps = {name: cap for name, cap in HAZARD_TRAINING_ROWS.items() if name in mean.names}
+        notes, value = (timing, *subsample_notes(caps, len(self._task.fold))), mean.log_likelihood
+        if incidence is None:
+            return replace(learned_fit(problem, curves, value, True, np.empty((0, 0))), notes=notes)
+        flat = incidence.uncertainty.flat[: len(curves.parameters)]
+        fit = learned_fit(problem, curves, value, incidence.converged, flat)
+        return replace(fit, settings=incidence.settings, notes=(*incidence.notes, *notes))
 
 
 def _on_enough(learn: Callable[[HazardTask], Learned], size: int, task: HazardTask) -> Learned:
@@ -387,13 +335,13 @@ def _on_enough(learn: Callable[[HazardTask], Learned], size: int, task: HazardTa
     if len(task.fold) <= size:
         return learn(task)
     rows, weights = case_control(task.outcome, size, task.seed)
-    learned = learn(task.take(rows, weights))
-    held_out = learned.model.survival(task.features)
-    held_out[rows] = learned.held_out
-    return replace(learned, held_out=held_out)
+    member = learn(task.take(rows, weights))
+    held_out = member.model.survival(task.features)
+    held_out[rows] = member.held_out
+    return replace(member, held_out=held_out)
 
 
-_smooth = partial(_on_enough, learn_smooth, _ENOUGH_ROWS["spline"])
+_smooth = partial(_on_enough, learn_smooth, HAZARD_TRAINING_ROWS["spline"])
 
 
 def _levels_apart(encoding: Encoding, rows: Problem, part: str) -> Recoded:

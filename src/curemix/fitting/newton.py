@@ -9,9 +9,11 @@ from scipy.linalg import lapack
 
 from curemix.arrays import Floats
 
-# Information below this, for standardised parameters, means a standard error above 100.
-FLAT = 1e-4
-TOLERANCE = 1e-9
+# Information below this, for standardised parameters, means a standard error above 100. Such a
+# direction counts as flat: the estimate is on a boundary, or not identified.
+FLAT_INFORMATION = 1e-4
+# A gain in log-likelihood that is too small to pursue.
+NEWTON_TOLERANCE = 1e-9
 _MOST_EVALUATIONS = 400
 
 
@@ -49,20 +51,22 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class Penalised:
-    """An objective less a ridge, which pulls each regression parameter towards its ``centre``."""
+    """An objective plus the log of a normal prior on its regression parameters: a ridge."""
 
     objective: Objective
-    stiffness: Floats
+    precision: Floats
     centre: Floats | float = 0.0
 
+    def penalty(self, point: Floats) -> tuple[float, Floats]:
+        """Its value and its gradient."""
+        gap = point[: len(self.precision)] - self.centre
+        pull = gap @ self.precision
+        return 0.5 * float(pull @ gap), pull
+
     def expand(self, point: Floats) -> Quadratic:
-        plain, gap = self.objective.expand(point), point[: len(self.stiffness)] - self.centre
-        return replace(
-            plain,
-            value=plain.value - 0.5 * float(self.stiffness @ gap**2),
-            gradient=plain.gradient - self.stiffness * gap,
-            information=plain.information + np.diag(self.stiffness),
-        )
+        plain, (cost, pull) = self.objective.expand(point), self.penalty(point)
+        gradient, information = plain.gradient - pull, plain.information + self.precision
+        return replace(plain, value=plain.value - cost, gradient=gradient, information=information)
 
     def move(self, point: Floats, step: Floats) -> Floats:
         return self.objective.move(point, step)
@@ -82,7 +86,7 @@ class Optimum:
 def maximise(
     objective: Objective,
     start: Floats,
-    tolerance: float = TOLERANCE,
+    tolerance: float = NEWTON_TOLERANCE,
     evaluations: int = _MOST_EVALUATIONS,
 ) -> Optimum:
     """Maximise from ``start`` until a full step would gain less than ``tolerance``."""
@@ -99,19 +103,23 @@ def maximise(
             moves = slopes / np.maximum(np.abs(curvatures), 1e-10)
             gain = 0.5 * float(slopes @ moves) + here.inner_gain
             lowest = curvatures.min(initial=np.inf)
-            is_maximum = bool(lowest > -FLAT)
-            if gain < tolerance and (is_maximum or gain < TOLERANCE):
+            is_maximum = bool(lowest > -FLAT_INFORMATION)
+            if gain < tolerance and (is_maximum or gain < NEWTON_TOLERANCE):
                 last = here.complete(axes @ moves)
                 if np.abs(last).max(initial=0.0) < 1e-3:
                     point = objective.move(point, last)
                 return Optimum(point, here.lightened(), is_maximum)
             # A curved ridge to infinity is followed in ever smaller steps, and never ends.
-            if len(values) > 10 and values[-1] - values[-11] < 1e-5 and abs(lowest) < FLAT:
+            if (
+                len(values) > 10
+                and values[-1] - values[-11] < 1e-5
+                and abs(lowest) < FLAT_INFORMATION
+            ):
                 return Optimum(point, here, converged=gain < 1e-3)
             # Only the long moves are cut, so a flat direction does not hold the others back.
             longest = float(np.abs(moves).max(initial=0.0))
             step = here.complete(axes @ np.clip(moves, -radius, radius))
-            here, found = here.lightened(), None
+            here, found = here.lightened(), None  # frees the last step's arrays
             if (found := backtrack(objective, point, here, step)) is None:
                 return Optimum(point, here, is_maximum and gain < 1e-5)
             point, here, halvings = found
@@ -136,12 +144,12 @@ def _maximise_damped(
             damping *= 4
         moves = lapack.dpotrs(root, here.gradient, lower=True)[0]
         gain = 0.5 * float(moves @ (here.gradient + damping * moves)) + here.inner_gain
-        if gain < tolerance and damping < max(FLAT, tolerance):
+        if gain < tolerance and damping < max(FLAT_INFORMATION, tolerance):
             return Optimum(point, here, converged=True)
         if (found := backtrack(objective, point, here, here.complete(moves))) is None:
             return Optimum(point, here, gain < 1e-5)
         point, there, halvings = found
-        poor = halvings or (gain > 10 * TOLERANCE and there.value - here.value < 0.25 * gain)
+        poor = halvings or (gain > 10 * NEWTON_TOLERANCE and there.value - here.value < 0.25 * gain)
         damping = max(damping * (4 if poor else 0.2), 1e-9)
         here, evaluations = there, evaluations - 1 - halvings
     return Optimum(point, here, converged=False)

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from curemix.arrays import Bools, Floats, Ints
-from curemix.data.covariates import owners, timing_columns, with_columns
+from curemix.arrays import Floats, Ints
+from curemix.data.covariates import owners, timing_columns
 from curemix.data.encoding import Encoder
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.subsamples import deal
 from curemix.errors import InputError
 from curemix.fitting.penalty import PARTS, Penalty, resolve_penalty
 from curemix.fitting.problem import Hold, Problem
-from curemix.fitting.proximal_newton import EXACT, Estimate, Shrinkage, Strengths, narrow_ridge
+from curemix.fitting.proximal_newton import FINAL_GAIN, Estimate, Shrinkage, Strengths, narrow_ridge
 from curemix.fitting.result import Fit, Fitter, ParameterUncertainty, RecodedProblem
 from curemix.fitting.search import build_surface
 from curemix.likelihood.curves import Curves
@@ -21,21 +21,26 @@ from curemix.likelihood.log_score import score_cells, score_rows
 from curemix.likelihood.notes import Note
 from curemix.likelihood.protocols import Tail
 
-_ENOUGH_ROWS, _ENOUGH_EVENTS, _ROWS_A_COLUMN = 4000, 500, 20
+# Of many rows, a penalty is tuned on a share that has at least this many.
+PENALTY_TUNING_ROWS = 4000
+# That share has at least this many events, and as many censored rows.
+PENALTY_TUNING_EVENTS = 500
+# It also has at least this many rows for each column.
+PENALTY_TUNING_ROWS_PER_COLUMN = 20
 # Against the summed log-likelihood: the weakest penalty tried, and the least gain worth a step.
 _WEAKEST, _WORTHWHILE = 0.1, 0.02
 # A path that has lost this much is overfitting, and its further steps would be the costliest.
 _CLEARLY_WORSE = 8.0
-_MOST_ROUNDS = 3
+# The two strengths are tuned in turn at most this often.
+_TUNING_SWEEPS = 3
 
 
 def pilot_of(whole: Shrinkage, seed: int | None) -> Shrinkage:
     """Of many rows, a share that is enough to tune on. It has its share of the events."""
     outcome, columns = whole.bare.outcome, sum(map(len, whole.shrunk))
-    count = min(
-        len(outcome) // max(_ENOUGH_ROWS, _ROWS_A_COLUMN * columns),
-        min(outcome.event.sum(), (~outcome.event).sum()) // _ENOUGH_EVENTS,
-    )
+    enough = max(PENALTY_TUNING_ROWS, PENALTY_TUNING_ROWS_PER_COLUMN * columns)
+    rarer = min(outcome.event.sum(), (~outcome.event).sum())
+    count = min(len(outcome) // enough, rarer // PENALTY_TUNING_EVENTS)
     if count < 2:
         return whole
     pieces = deal(outcome, whole.problem.covariates.row_keys, count, np.random.default_rng(seed))
@@ -51,10 +56,8 @@ class CrossValidation:
         self.pilot = pilot = pilot_of(whole, seed)
         # Noise in a mean gradient falls as the root of the rows; a ridge is a prior, and fades.
         self._inflation = float((whole.total / pilot.total) ** (0.5 if whole.mix else 1.0))
-        outcome = pilot.bare.outcome
-        pieces = deal(
-            outcome, pilot.problem.covariates.row_keys, folds, np.random.default_rng(seed)
-        )
+        outcome, keys = pilot.bare.outcome, pilot.problem.covariates.row_keys
+        pieces = deal(outcome, keys, folds, np.random.default_rng(seed))
         if len(np.unique(pieces.fold[(outcome.event & (outcome.end > 0))[pieces.rows]])) < 2:
             raise InputError(
                 "There are too few events to cross-validate a penalty. Fix its strengths and the "
@@ -65,7 +68,7 @@ class CrossValidation:
         self._held_out = [pilot.problem.take(pieces.rows[m], pieces.weights[m]) for m in masks]
         rows = np.concatenate([pieces.rows[m] for m in masks])
         self.bare = pilot.bare.take(rows, np.concatenate([pieces.weights[m] for m in masks]))
-        self._cells, self._censoring = score_cells(outcome), kaplan_meier(outcome, censoring=True)
+        self._scoring = score_cells(outcome), kaplan_meier(outcome, censoring=True)
         self._estimates: dict[Strengths, list[Estimate]] = {}
         self._scores: dict[Strengths, Floats] = {}
 
@@ -78,9 +81,11 @@ class CrossValidation:
                 starts = self._estimates[solved[np.square(gaps).sum(axis=1).argmin()]]
             own = tuple(one * self._inflation for one in strengths)
             found = [one.follow(own, s) for one, s in zip(self._training, starts, strict=True)]
-            scores = map(self._score_rows, (one.curves for one in found), self._held_out)
-            self._estimates[strengths] = found
-            self._scores[strengths] = np.concatenate(list(scores))
+            scores = [
+                score_rows(one.curves, rows.covariates, rows.outcome, *self._scoring)
+                for one, rows in zip(found, self._held_out, strict=True)
+            ]
+            self._estimates[strengths], self._scores[strengths] = found, np.concatenate(scores)
         return self._scores[strengths]
 
     def tune(self, fixed: Sequence[float | None]) -> Strengths:
@@ -105,7 +110,7 @@ class CrossValidation:
             return best
 
         best = walk(np.zeros(2, dtype=np.intp), (1, 1))
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_TUNING_SWEEPS):
             before = best
             for direction in ((0, -1), (-1, 0), (0, 1), (1, 0)):
                 best = walk(best, direction)
@@ -116,24 +121,19 @@ class CrossValidation:
     def out_of_fold(self, strengths: Strengths) -> Problem:
         """The rows with two covariates: each part's predictor, from a fit that did not see them."""
         self.row_scores(strengths)
-        columns: list[list[Floats]] = [[], []]
-        earlier = []
+        cure, last, earlier = [], [], []
         for estimate, rows in zip(self._estimates[strengths], self._held_out, strict=True):
             incidence, latency = estimate.curves.slopes
-            columns[0].append(rows.covariates.incidence @ incidence)
-            last, others = np.split(
-                timing_columns(rows.covariates)[0] @ latency, [len(rows.outcome)]
-            )
-            columns[1].append(last)
-            earlier.append(others)
+            cure.append(rows.covariates.incidence @ incidence)
+            timing = timing_columns(rows.covariates)[0] @ latency
+            last.append(timing[: len(rows.outcome)])
+            earlier.append(timing[len(rows.outcome) :])
         bare = self.bare.covariates
-        scores = _standardised(np.concatenate(columns[0]))
-        both = np.hstack(
-            [scores[owners(bare)], _standardised(np.concatenate(columns[1] + earlier))]
-        )
+        scores = _standardised(np.concatenate(cure))
+        both = np.hstack([scores[owners(bare)], _standardised(np.concatenate(last + earlier))])
         # A predictor that changes over time cannot say who is cured.
         incidence = both if bare.episodes is None else scores
-        return replace(self.bare, covariates=with_columns(bare, incidence=incidence, latency=both))
+        return self.bare.with_columns(incidence=incidence, latency=both)
 
     def _grid(self, part: int) -> list[float]:
         pilot = self.pilot
@@ -143,9 +143,6 @@ class CrossValidation:
         top = max(pilot.null.strengths[part], weakest)
         steps = np.arange(0, np.log10(top / weakest) + 1e-9, 0.1 if pilot.mix else 0.4)
         return [float(top / self._inflation * 10**-step) for step in steps]
-
-    def _score_rows(self, curves: Curves, rows: Problem) -> Floats:
-        return score_rows(curves, rows.covariates, rows.outcome, self._cells, self._censoring)
 
 
 def _standardised(values: Floats) -> Floats:
@@ -196,21 +193,26 @@ class PenalisedFitter(Fitter):
     def _fit(self, problem: Problem, start: Curves | None) -> Fit:
         whole = self._whole.under(tail=problem.tail, hold=problem.hold)
         strengths = self._strengths(problem.imposed_tail, problem.hold)
-        estimate = _solve(whole, strengths, self._seed)
+        # The path is followed on the pilot, so that many rows need only the last few steps.
+        pilot = pilot_of(whole, self._seed)
+        estimate = whole.solve(strengths, pilot.best_route(strengths), FINAL_GAIN)
+        if not estimate.converged and pilot is not whole:
+            estimate = whole.solve(strengths, whole.best_route(strengths), FINAL_GAIN)
         with np.errstate(all="ignore"):
-            cure = problem.outcome.subjects.mean(estimate.curves.cure(whole.problem.covariates))
-        estimate = self._restore(estimate)
-        used = zip(PARTS, strengths, self._shrunk, strict=True)
-        slopes = self._recoded.slopes(estimate.curves)
-        fit = Fit(
-            estimate.curves,
-            estimate.log_likelihood,
-            estimate.converged,
-            ParameterUncertainty(None, estimate.flat),
-            float(cure),
-            settings=tuple((f"{part} strength", one) for part, one, mask in used if mask.any()),
-            notes=_notes(self._penalty, self._shrunk, slopes, strengths),
+            cures = estimate.curves.cure(whole.problem.covariates)
+        estimate, cure = self._restore(estimate), float(problem.outcome.subjects.mean(cures))
+        uncertainty = ParameterUncertainty(None, estimate.flat)
+        fit = Fit(estimate.curves, estimate.log_likelihood, estimate.converged, uncertainty, cure)
+        slopes, penalty = self._recoded.slopes(estimate.curves), self._penalty
+        each = zip(PARTS, strengths, penalty.strengths, slopes, self._shrunk, strict=True)
+        parts = tuple(
+            (part, strength, given is None, np.count_nonzero(own[mask]), mask.sum())
+            for part, strength, given, own, mask in each
+            if mask.any()
         )
+        facts = {"mix": penalty.mix, "parts": parts, "spared": penalty.unpenalised}
+        settings = tuple((f"{part} strength", strength) for part, strength, *_ in parts)
+        fit = replace(fit, settings=settings, notes=(Note("penalty", facts), Note("shrunk")))
         return self._recoded.restore(fit)
 
     def _strengths(self, tail: Tail, hold: Hold | None) -> Strengths:
@@ -225,27 +227,3 @@ class PenalisedFitter(Fitter):
             whole = self._whole.under(tail=tail, hold=hold)
             self._validations[tail, hold] = CrossValidation(whole, self._penalty.folds, self._seed)
         return self._validations[tail, hold]
-
-
-def _solve(whole: Shrinkage, strengths: Strengths, seed: int | None) -> Estimate:
-    """The path is followed on the pilot, so that many rows need only the last few steps."""
-    pilot = pilot_of(whole, seed)
-    estimate = whole.solve(strengths, pilot.best_route(strengths), EXACT)
-    if estimate.converged or pilot is whole:
-        return estimate
-    return whole.solve(strengths, whole.best_route(strengths), EXACT)
-
-
-def _notes(
-    penalty: Penalty,
-    shrunk: Sequence[Bools],
-    slopes: Sequence[Floats],
-    strengths: Strengths,
-) -> tuple[Note, Note]:
-    parts = tuple(
-        (PARTS[k], strengths[k], given is None, np.count_nonzero(slopes[k][mask]), mask.sum())
-        for k, (given, mask) in enumerate(zip(penalty.strengths, shrunk, strict=True))
-        if mask.any()
-    )
-    facts = {"mix": penalty.mix, "parts": parts, "spared": penalty.unpenalised}
-    return Note("penalty", facts), Note("shrunk")

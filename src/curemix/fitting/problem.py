@@ -6,13 +6,17 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.covariates import Covariates
+from curemix.data.covariates import Covariates, with_columns
 from curemix.data.external import ExternalRows
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError
 from curemix.likelihood.protocols import Baseline, Tail
 from curemix.likelihood.structure import Structure
 from curemix.tail.prior import CurePrior
+
+# A learner starts from a plain regression only if it has at most this many columns, and two events
+# for each. A wider one would be slow, and would overfit.
+MOST_UNSHRUNK_COLUMNS = 300
 
 TailChoice: TypeAlias = Tail | Literal["auto"]
 
@@ -26,8 +30,8 @@ NO_EVENTS = (
 class Hold:
     """A mean cure fraction that is taken from follow-up, and its standard error.
 
-    The likelihood cannot share that mean among strata. So ``reached`` has each one's prior guess at
-    its uncured's cumulative hazard by the end.
+    With short follow-up, the likelihood cannot say how strata share that mean. So ``reached`` has,
+    for each stratum, a prior guess at the cumulative hazard of the uncured by the end.
     """
 
     cure: float
@@ -45,7 +49,7 @@ class Problem:
         Whether a step baseline takes an event as the interval since the event time before. If
         not, it takes Breslow's form.
     tail
-        "auto" leaves it to the posterior. Only a model that `has_tail` can have another imposed.
+        "auto" leaves it to the posterior. Another can be imposed only on an open tail.
     hold
         Fixes the mean cure fraction over the rows.
     offset
@@ -78,7 +82,7 @@ class Problem:
 
     @property
     def has_tail(self) -> bool:
-        """Whether the tail is ours to choose."""
+        """Whether a tail has to be chosen for it."""
         return self.has_cure and self.baseline.has_open_tail
 
     @property
@@ -94,12 +98,9 @@ class Problem:
 
     def take(self, rows: Ints | Bools, weights: Floats | None = None) -> Self:
         """Some of the rows, with new weights if given."""
-        return replace(
-            self,
-            outcome=self.outcome.take(rows, weights),
-            covariates=self.covariates.take(rows),
-            offset=None if self.offset is None else self.offset[rows],
-        )
+        outcome, covariates = self.outcome.take(rows, weights), self.covariates.take(rows)
+        offset = None if self.offset is None else self.offset[rows]
+        return replace(self, outcome=outcome, covariates=covariates, offset=offset)
 
     def of_group(self, members: Ints, column: str, level: object) -> Self:
         """A group's rows, with only those external counts that are known to be of it."""
@@ -113,6 +114,14 @@ class Problem:
     def without_covariates(self) -> Self:
         none = np.empty((len(self.outcome), 0))
         return replace(self, covariates=Covariates(none, none, none))
+
+    def with_columns(self, **matrices: Floats) -> Self:
+        """With other matrices for some parts, as `with_columns` takes them."""
+        return replace(self, covariates=with_columns(self.covariates, **matrices))
+
+    def bears(self, columns: int) -> bool:
+        """Whether there are events enough for a plain regression on so many columns."""
+        return bool(columns <= min(self.outcome.event.sum() / 2, MOST_UNSHRUNK_COLUMNS))
 
     def with_incidence(self, features: Floats, offset: Floats | None = None) -> Self:
         return replace(self, covariates=replace(self.covariates, incidence=features), offset=offset)

@@ -13,6 +13,7 @@ squares: the problem is the same along any orthonormal directions that span its 
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeAlias
@@ -21,18 +22,26 @@ import numpy as np
 from scipy.linalg import LinAlgError, lapack
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.covariates import owners, rows_of, timing_columns, with_columns
-from curemix.fitting.newton import FLAT, Objective, Optimum, Penalised, Quadratic, backtrack
+from curemix.data.covariates import owners, rows_of, timing_columns
+from curemix.fitting import newton
+from curemix.fitting.newton import Objective, Optimum, Penalised, Quadratic
 from curemix.fitting.problem import Problem
-from curemix.fitting.search import build_surface, point_of, search
+from curemix.fitting.search import build_surface, search
 from curemix.fitting.surface import Surface
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LINKS, LinearIncidence
 from curemix.likelihood.jet import Jet
 
-_MOST_STEPS = 200
-_LONGEST_STEP = 2.0
-_LEAST_DAMPING = 1e-8
+# Gains in log-likelihood too small to pursue: on the way along a path, and for a final estimate.
+PATH_GAIN, FINAL_GAIN = 1e-2, 1e-9
+# The most proximal Newton steps, the furthest that one moves a slope, and its least damping.
+_PROXIMAL_STEPS, _LONGEST_SLOPE_STEP, _LEAST_DAMPING = 200, 2.0, 1e-8
+# A working set may double at once, or take in this many columns if that is more.
+_FEWEST_NEWCOMERS = 30
+# A ridge on more columns than this is solved in subspaces, in at most so many rounds.
+_WIDE_RIDGE_COLUMNS, _SUBSPACE_ROUNDS = 100, 2000
+# A row's usual information in its linear predictor, for the subspaces' preconditioner.
+_TYPICAL_CURVATURE = 0.1
 
 
 def maximise_sparse(
@@ -47,7 +56,7 @@ def maximise_sparse(
     with np.errstate(all="ignore"):  # a step into overflow is refused like any other bad step
         point = objective.move(start, np.zeros(len(start)))  # onto any constraint
         here = objective.expand(point)
-        for _ in range(_MOST_STEPS if here.finite else 0):
+        for _ in range(_PROXIMAL_STEPS if here.finite else 0):
             move, damping = _damped_move(here, point[:size], thresholds, damping)
             gain = here.inner_gain + move @ (here.gradient - 0.5 * here.information @ move)
             gain += cost(point) - cost(point[:size] + move)
@@ -56,7 +65,7 @@ def maximise_sparse(
                 # A long move that gains nothing is along a flat direction, and is not made.
                 last = np.where(np.abs(step) < 0.1, step, 0.0)
                 return Optimum(objective.move(point, last), here, converged=True)
-            if (found := backtrack(objective, point, here, step, cost)) is None:
+            if (found := newton.backtrack(objective, point, here, step, cost)) is None:
                 return Optimum(point, here, converged=bool(gain < 1e-5))
             point, here, halvings = found
             damping = damping * 2**halvings if halvings else max(damping / 8, _LEAST_DAMPING)
@@ -70,14 +79,10 @@ def _damped_move(
     information = here.information.copy()
     while True:
         np.fill_diagonal(information, here.information.diagonal() + damping)
-        try:
-            move = (
-                sparse_maximum(information, here.gradient, coefficients, thresholds) - coefficients
-            )
-            if np.abs(move).max(initial=0.0) <= _LONGEST_STEP:
-                return move, damping
-        except LinAlgError:
-            pass
+        with suppress(LinAlgError):
+            target = sparse_maximum(information, here.gradient, coefficients, thresholds)
+            if np.abs(target - coefficients).max(initial=0.0) <= _LONGEST_SLOPE_STEP:
+                return target - coefficients, damping
         damping = max(4 * damping, 1e-3 * float(np.median(np.abs(information.diagonal()))))
 
 
@@ -156,10 +161,6 @@ class InPrecisionUnits:
 
 Strengths: TypeAlias = tuple[float, ...]
 
-# Gains in log-likelihood too small to pursue: on the way along a path, and for a final estimate.
-ROUGH, EXACT = 1e-2, 1e-9
-_FEWEST_NEWCOMERS = 30
-
 
 @dataclass(frozen=True)
 class Estimate:
@@ -171,7 +172,7 @@ class Estimate:
         For each part, the gradient of the mean log-likelihood: in each row's predictor, and in
         each slope.
     flat
-        As in `Uncertainty`, for an exact solution.
+        As in `ParameterUncertainty`, for an exact solution.
     cost
         What the penalty takes from the log-likelihood.
     """
@@ -221,14 +222,14 @@ class Shrinkage:
     def bare(self) -> Problem:
         """These rows, without the columns of either part."""
         incidence, latency = (matrix[:, :0] for matrix in self.matrices)
-        empty = with_columns(self.problem.covariates, incidence=incidence, latency=latency)
-        return replace(self.problem, covariates=empty).take(self.rows, self.weights)
+        empty = self.problem.with_columns(incidence=incidence, latency=latency)
+        return empty.take(self.rows, self.weights)
 
     @cached_property
     def null(self) -> Estimate:
         """The fit with every penalised slope at 0, and the strengths at which a path begins."""
         spared = [np.flatnonzero(~mask) for mask in self.shrunk]
-        curves = _inland(search(self._narrowed(spared)).curves)
+        curves = _off_boundary(search(self._narrowed(spared)).curves)
         curves = self._widened(curves, spared)
         columns = self._in_use(curves)
         surface = build_surface(self._narrowed(columns))
@@ -243,17 +244,15 @@ class Shrinkage:
         return replace(null, strengths=tuple(tops))
 
     def follow(
-        self, strengths: Strengths, start: Estimate | None = None, tolerance: float = ROUGH
+        self, strengths: Strengths, start: Estimate | None = None, tolerance: float = PATH_GAIN
     ) -> Estimate:
         """Solve by way of the strengths in between, since the likelihood is not concave."""
         here = start or self.null
         stride = 0.5 if self.mix else 0.1
         while True:
             lowered = np.minimum(here.strengths, self.null.strengths) * stride
-            ahead = tuple(
-                float(next_) if next_ > max(goal, 1 / self.total) else goal
-                for next_, goal in zip(lowered, strengths, strict=True)
-            )
+            is_short = lowered > np.maximum(strengths, 1 / self.total)
+            ahead = tuple(np.where(is_short, lowered, strengths).tolist())
             if ahead == strengths:
                 return self.solve(strengths, here, tolerance)
             here = self.solve(ahead, here)
@@ -267,9 +266,11 @@ class Shrinkage:
         maxima = self.follow(strengths), self.follow(strengths, cure_first)
         return max(maxima, key=lambda one: (one.converged, one.log_likelihood - one.cost))
 
-    def solve(self, strengths: Strengths, start: Estimate, tolerance: float = ROUGH) -> Estimate:
+    def solve(
+        self, strengths: Strengths, start: Estimate, tolerance: float = PATH_GAIN
+    ) -> Estimate:
         """Solve from a nearby estimate, which may be of other rows or under another tail."""
-        here = replace(start, curves=_inland(start.curves))
+        here = replace(start, curves=_off_boundary(start.curves))
         columns = self._in_use(here.curves)
         newcomers = self._newcomers(here, strengths, columns, 0.9)
         while True:
@@ -281,9 +282,7 @@ class Shrinkage:
 
     def pulls_of(self, scores: Sequence[Floats]) -> tuple[Floats, ...]:
         parts = zip(self._places, scores, self.matrices, strict=True)
-        return tuple(
-            np.bincount(rows, score, len(matrix)) @ matrix for rows, score, matrix in parts
-        )
+        return tuple(np.bincount(rows, score, len(one)) @ one for rows, score, one in parts)
 
     def by_subject(self, scores: Sequence[Floats]) -> Floats:
         """A row for each part."""
@@ -292,10 +291,8 @@ class Shrinkage:
     def _in_use(self, curves: Curves) -> list[Ints]:
         """The first column is always among them: a surface gives no pull on an empty predictor."""
         pairs = zip(curves.slopes, self.shrunk, strict=True)
-        return [
-            np.flatnonzero((slopes != 0) | ~mask | (np.arange(len(mask)) == 0))
-            for slopes, mask in pairs
-        ]
+        used = ((slopes != 0) | ~mask | (np.arange(len(mask)) == 0) for slopes, mask in pairs)
+        return [np.flatnonzero(one) for one in used]
 
     def _widened(self, curves: Curves, columns: Sequence[Ints]) -> Curves:
         slopes = [np.zeros(len(mask)) for mask in self.shrunk]
@@ -306,7 +303,7 @@ class Shrinkage:
     def _newcomers(
         self, here: Estimate, strengths: Strengths, columns: Sequence[Ints], margin: float
     ) -> list[Ints]:
-        """The columns outside the working set that pull hardest, of those near their threshold."""
+        """The columns outside the working set that most nearly break the KKT conditions."""
         found = []
         for pull, strength, inside in zip(here.pulls, strengths, columns, strict=True):
             threshold, sizes = margin * self.mix * strength, np.abs(pull)
@@ -321,8 +318,7 @@ class Shrinkage:
             matrix.T[some][:, rows].T
             for matrix, some, rows in zip(self.matrices, columns, self._places, strict=True)
         )
-        covariates = with_columns(self.bare.covariates, incidence=incidence, latency=latency)
-        return replace(self.bare, covariates=covariates)
+        return self.bare.with_columns(incidence=incidence, latency=latency)
 
     def _solve_within(
         self, columns: Sequence[Ints], strengths: Strengths, start: Curves, tolerance: float
@@ -334,17 +330,17 @@ class Shrinkage:
             force[own] = self.total * strengths[k] * self.shrunk[k][some]
         units = InPrecisionUnits(surface, len(columns[1]))
         first = units.scaled(_point(surface, start, columns))
-        ridged = Penalised(units, (1 - self.mix) * force)
+        ridged = Penalised(units, np.diag((1 - self.mix) * force))
         optimum = maximise_sparse(ridged, first, self.mix * force, tolerance)
         found = self._estimate(surface, units.scaled(optimum.point, -1), columns, strengths)
         sizes = np.abs(optimum.point[: surface.size])
         cost = float(force @ (self.mix * sizes + 0.5 * (1 - self.mix) * sizes**2))
         found = replace(found, converged=optimum.converged, cost=cost)
-        if tolerance > EXACT or not optimum.converged:
+        if tolerance > FINAL_GAIN or not optimum.converged:
             return found
         free = force == 0
         curvatures, axes = np.linalg.eigh(optimum.quadratic.information[free][:, free])
-        level = axes[:, curvatures < FLAT]
+        level = axes[:, curvatures < newton.FLAT_INFORMATION]
         # Each parameter's place in the whole model's, where every column has a slope.
         places = np.arange(surface.size)
         for k, some in reversed(list(enumerate(columns))):
@@ -364,20 +360,19 @@ class Shrinkage:
                 incidence = surface.held.constrain_rows(incidence, point)
             latency = latency / InPrecisionUnits(surface, 0).precision(point)
             curves = self._widened(surface.curves(point), columns)
-        scores = tuple(
-            np.nan_to_num(one / self.total, posinf=0.0, neginf=0.0) for one in (incidence, latency)
-        )
+        means = incidence / self.total, latency / self.total
+        scores = tuple(np.nan_to_num(one, posinf=0.0, neginf=0.0) for one in means)
         flat = np.empty((len(curves.parameters), 0))
         return Estimate(strengths, curves, value, scores, self.pulls_of(scores), flat)
 
 
 def _point(surface: Surface, curves: Curves, columns: Sequence[Ints]) -> Floats:
     slopes = [whole[some] for whole, some in zip(curves.slopes, columns, strict=True)]
-    return point_of(surface, curves.with_slopes(slopes))
+    return surface.point_of(curves.with_slopes(slopes))
 
 
-def _inland(curves: Curves) -> Curves:
-    """Step back from infinity, where nothing pulls and a path would stay for good.
+def _off_boundary(curves: Curves) -> Curves:
+    """Step back from a boundary, where the gradient is 0 and a path would stay for good.
 
     An estimate gets there when nobody seems cured, or by the last jump of a step baseline.
     """
@@ -387,11 +382,6 @@ def _inland(curves: Curves) -> Curves:
         if parameters[0] - np.abs(parameters[1:]).sum() > score(0.99):
             incidence = LinearIncidence(incidence.link, np.append(score(0.9), incidence.slopes))
     return Curves(incidence, curves.latency.restarted(), curves.structure)
-
-
-_FEW_COLUMNS = 100
-_MOST_ROUNDS = 2000
-_TYPICAL_CURVATURE = 0.1
 
 
 @dataclass(frozen=True)
@@ -408,7 +398,7 @@ Restore: TypeAlias = Callable[[Estimate], Estimate]
 
 def narrow_ridge(wide: Shrinkage) -> tuple[Shrinkage, Restore]:
     """An equivalent, quicker problem, and the way from its estimates to the columns given."""
-    if wide.mix or max(mask.sum() for mask in wide.shrunk) <= _FEW_COLUMNS:
+    if wide.mix or max(mask.sum() for mask in wide.shrunk) <= _WIDE_RIDGE_COLUMNS:
         return wide, lambda estimate: estimate
     return _turn(wide, list(map(_row_space, wide.matrices, wide.shrunk)), _SubspaceRidge)
 
@@ -420,27 +410,28 @@ class _SubspaceRidge(Shrinkage):
     def _variances(self) -> list[Floats]:
         return [np.einsum("ij,ij->j", matrix, matrix) / len(matrix) for matrix in self.matrices]
 
-    def solve(self, strengths: Strengths, start: Estimate, tolerance: float = ROUGH) -> Estimate:
+    def solve(
+        self, strengths: Strengths, start: Estimate, tolerance: float = PATH_GAIN
+    ) -> Estimate:
         pairs = zip(strengths, self._variances, strict=True)
         eases = [1 / (strength + _TYPICAL_CURVATURE * variance) for strength, variance in pairs]
         here, earlier = start, [start.curves.slopes] * 2
-        for _ in range(_MOST_ROUNDS):
-            slopes, axes = here.curves.slopes, []
+        for _ in range(_SUBSPACE_ROUNDS):
+            slopes, axes, parts = here.curves.slopes, [], []
             for k, (mask, pull) in enumerate(zip(self.shrunk, here.pulls, strict=True)):
                 moves = [slopes[k] - before[k] for before in earlier]
                 along = np.array([slopes[k], *moves, eases[k] * pull, eases[k] * slopes[k]])
                 axes.append(_axes(mask, along))
-            parts = list(map(_subspace, self.matrices, self.shrunk, axes))
+                shrunk = np.arange(axes[k].shape[1]) >= (~mask).sum()
+                parts.append(_Turned(self.matrices[k] @ axes[k], shrunk, axes[k].dot))
             small, restore = _turn(self, parts, Shrinkage)
             first = [own @ some for own, some in zip(slopes, axes, strict=True)]
             pulls = tuple(np.zeros(len(some)) for some in first)
             begin = replace(here, curves=here.curves.with_slopes(first), pulls=pulls)
             here, earlier = restore(small.solve(strengths, begin, tolerance)), [slopes, earlier[0]]
             here = replace(here, pulls=self.pulls_of(here.scores))
-            left = [
-                pull - some @ (pull @ some) for pull, some in zip(here.pulls, axes, strict=True)
-            ]
-            gain = sum(rest**2 @ ease for rest, ease in zip(left, eases, strict=True))
+            each = zip(here.pulls, axes, eases, strict=True)
+            gain = sum((pull - some @ (pull @ some)) ** 2 @ ease for pull, some, ease in each)
             if self.total * gain < tolerance or not here.converged:
                 return here
         return replace(here, converged=False)
@@ -457,11 +448,8 @@ def _turn(
         curves, flat = estimate.curves.mapped(back, estimate.flat)
         return replace(estimate, curves=curves, flat=flat)
 
-    problem, masks = wide.problem, tuple(part.shrunk for part in parts)
-    covariates = with_columns(
-        problem.covariates, incidence=parts[0].matrix, latency=parts[1].matrix
-    )
-    return kind(replace(problem, covariates=covariates), masks, 0, wide.rows, wide.weights), restore
+    problem = wide.problem.with_columns(incidence=parts[0].matrix, latency=parts[1].matrix)
+    return kind(problem, tuple(part.shrunk for part in parts), 0, wide.rows, wide.weights), restore
 
 
 def _axes(shrunk: Bools, directions: Floats) -> Floats:
@@ -471,10 +459,6 @@ def _axes(shrunk: Bools, directions: Floats) -> Floats:
     axes[spared, np.arange(len(spared))] = 1
     axes[shrunk, len(spared) :] = spanning
     return axes
-
-
-def _subspace(matrix: Floats, shrunk: Bools, axes: Floats) -> _Turned:
-    return _Turned(matrix @ axes, np.arange(axes.shape[1]) >= (~shrunk).sum(), axes.dot)
 
 
 def _row_space(matrix: Floats, shrunk: Bools) -> _Turned:

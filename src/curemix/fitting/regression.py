@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from curemix.arrays import Floats
-from curemix.fitting.newton import FLAT
+from curemix.fitting.newton import FLAT_INFORMATION
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit, Fitter, ParameterUncertainty
 from curemix.fitting.search import Solution, logits_of, solve
@@ -30,9 +30,8 @@ class NewtonFitter(Fitter):
 def fit_regression(problem: Problem, solution: Solution, *, quick: bool = False) -> Fit:
     """A solution with its uncertainty. ``quick`` leaves out the covariance."""
     curves, optimum = solution.curves, solution.optimum
-    uncertainty = measure_uncertainty(
-        solution, covariance=problem.baseline.maximises_likelihood and not quick
-    )
+    has_covariance = problem.baseline.maximises_likelihood and not quick
+    uncertainty = measure_uncertainty(solution, covariance=has_covariance)
     error = _cure_fraction_error(problem, curves, uncertainty)
     return Fit(curves, optimum.value, optimum.converged, uncertainty, solution.cure_fraction, error)
 
@@ -43,11 +42,11 @@ def measure_uncertainty(solution: Solution, *, covariance: bool) -> ParameterUnc
     if not optimum.quadratic.finite:
         return ParameterUncertainty(None, np.empty((count, 0)))
     curvatures, axes = np.linalg.eigh(surface.information(optimum))
-    curved = curvatures > FLAT
+    curved = curvatures > FLAT_INFORMATION
     if not curved.all():
         # At the limit of its family a distribution may end abruptly. The likelihood then has a
         # kink, whose curvature is no measure of an estimate's error.
-        curved &= curvatures * FLAT < surface.problem.outcome.weights.sum()
+        curved &= curvatures * FLAT_INFORMATION < surface.problem.outcome.weights.sum()
     flat = np.pad(axes[:, ~curved], ((0, count - surface.size), (0, 0)))
     flat = np.hstack([flat, solution.undetermined])
     if not covariance:
@@ -59,13 +58,13 @@ def measure_uncertainty(solution: Solution, *, covariance: bool) -> ParameterUnc
 
 
 def _way_back(solution: Solution, flat: Floats) -> Floats | None:
-    """Along the line on which all that has run off to infinity returns towards 0 together."""
+    """`ParameterUncertainty.way_back`, from the likelihood along a line from infinity towards 0."""
     surface, point = solution.surface, solution.optimum.point
     problem, own = surface.problem, surface.slices[0]
     back = -flat[own] @ (point[own] @ flat[own])
     if not np.linalg.norm(back) > 1:
         return None
-    likelihood, shares = surface.incidence_likelihood(point), np.linspace(0, 1, 33)
+    likelihood, shares = solution.likelihood(), np.linspace(0, 1, 33)
     values = np.zeros(len(shares))
     with np.errstate(all="ignore"):
         for k, share in enumerate(shares):
@@ -78,14 +77,14 @@ def _way_back(solution: Solution, flat: Floats) -> Floats | None:
 def _cure_fraction_error(
     problem: Problem, curves: Curves, uncertainty: ParameterUncertainty
 ) -> float:
+    """By the delta method, with the sampling error of the covariates."""
     if uncertainty.covariance is None or not curves.incidence.is_linear:
         return np.nan
     if problem.hold is not None:
         return problem.hold.error
     # At a boundary the gradient vanishes, so the delta method would take those rows' cure as known.
-    if uncertainty.unbounded(
-        np.eye(len(curves.incidence.parameters), len(curves.parameters))
-    ).any():
+    coefficients = np.eye(len(curves.incidence.parameters), len(curves.parameters))
+    if uncertainty.unbounded(coefficients).any():
         return np.inf
     weights, features = problem.outcome.weights, problem.covariates.incidence
     cures = cure_of(curves.incidence.link, curves.incidence.predictor(features))

@@ -1,14 +1,14 @@
-"""What a fit leaves behind: estimates and their uncertainty, but no rows."""
+"""What a fit leaves behind, which holds none of the rows, and what every fitter shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.covariates import Spells, timing_columns, with_columns
+from curemix.data.covariates import Spells, timing_columns
 from curemix.data.encoding import Encoder
 from curemix.data.level_coding import Recoded, recode
 from curemix.fitting.problem import Hold, Problem
@@ -55,7 +55,8 @@ class ParameterUncertainty:
 
 @dataclass(frozen=True)
 class Fit:
-    """
+    """The estimates and their uncertainty.
+
     Attributes
     ----------
     cure_fraction, cure_fraction_se
@@ -98,6 +99,19 @@ class Fit:
         return self.curves.latency.baseline.likelihood_kind(self.curves.structure, ties)
 
 
+def learned_fit(problem: Problem, curves: Curves, value: float, settled: bool, flat: Floats) -> Fit:
+    """A fit with no covariance. A flat direction that moves none of its parameters is dropped."""
+    uncertainty = ParameterUncertainty(None, flat[:, np.linalg.norm(flat, axis=0) > 1e-3])
+    cure = float(problem.outcome.subjects.mean(curves.cure(problem.covariates)))
+    return Fit(curves, value, settled, uncertainty, cure)
+
+
+def subsample_notes(caps: Mapping[str, int | None], rows: int) -> tuple[Note, ...]:
+    """One for each learner that trains on fewer rows than these."""
+    capped = [(name, cap) for name, cap in caps.items() if cap and rows > cap]
+    return tuple(Note("subsample", {"learner": name, "rows": cap}) for name, cap in capped)
+
+
 class Fitter(ABC):
     """Serves one set of rows, which it may be asked to fit under several tails and holds."""
 
@@ -120,7 +134,7 @@ class Fitter(ABC):
 
 @dataclass(frozen=True)
 class RecodedProblem:
-    """What a penalty or a learner is fitted to."""
+    """What a penalty or a learner is fitted to: with a column for every level of a category."""
 
     problem: Problem
     incidence: Recoded
@@ -137,15 +151,12 @@ class RecodedProblem:
             spells = Spells.of(outcome, given)
             by_row = outcome.take(spells.subject, spells.shares(outcome.weights))
         masks = [*shrunk, *(np.zeros(one.shape[1], dtype=bool) for one in matrices[len(shrunk) :])]
-        incidence, latency, shape = map(
-            recode, encoder.parts, matrices, masks, (outcome, by_row, by_row)
-        )
+        outcomes = outcome, by_row, by_row
+        incidence, latency, shape = map(recode, encoder.parts, matrices, masks, outcomes)
         if problem.baseline.strata is not None:  # its columns only tell the strata apart
             shape = Recoded(matrices[2], encoder.shape.design.names, masks[2], len(masks[2]))
-        covariates = with_columns(
-            given, incidence=incidence.matrix, latency=latency.matrix, shape=shape.matrix
-        )
-        return cls(replace(problem, covariates=covariates), incidence, latency, shape)
+        parts = {"incidence": incidence.matrix, "latency": latency.matrix, "shape": shape.matrix}
+        return cls(problem.with_columns(**parts), incidence, latency, shape)
 
     def slopes(self, curves: Curves) -> tuple[Floats, Floats]:
         """A regression's slopes, for the design's columns."""
@@ -163,10 +174,8 @@ class RecodedProblem:
         if self.shape.recoding:
             latency = latency.with_shape_slopes(self.shape.slopes(latency.shape_slopes))
         latency = latency.with_slopes(self.latency.slopes(latency.slopes))
-        if not incidence.is_learned:
+        if not isinstance(incidence, LearnedIncidence):
             incidence = incidence.with_slopes(self.incidence.slopes(incidence.slopes))
         elif recoding := self.incidence.recoding:
-            incidence = LearnedIncidence(
-                RecodedScore(cast(LearnedIncidence, incidence).score, recoding)
-            )
+            incidence = LearnedIncidence(RecodedScore(incidence.score, recoding))
         return Curves(incidence, latency, curves.structure)

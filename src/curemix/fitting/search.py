@@ -12,18 +12,33 @@ from scipy import special
 from curemix.arrays import Floats
 from curemix.data.subsamples import by_time
 from curemix.errors import InputError
-from curemix.fitting.newton import TOLERANCE, Optimum, Penalised, maximise
+from curemix.fitting.newton import NEWTON_TOLERANCE, Optimum, Penalised, maximise
 from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Surface, is_sparse
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LINKS
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.protocols import Baseline
+from curemix.likelihood.rows import IncidenceLikelihood
 
-_DIRECTIONS = 200
-_TRIED = 3
 # Stands for π = 1, which promotion time cannot reach.
-NEARLY_ALL = 0.995
+_NEARLY_ALL = 0.995
+# Corners of the covariates are sought in so many random directions, and the best few are tried.
+_CORNER_DIRECTIONS, _CORNERS_TRIED = 200, 3
+# A pilot fit to at least this many rows gives the starts for data five times as large.
+_SEARCH_PILOT_ROWS = 1200
+# With more rows than this there are no random starts, and the tolerance is wider.
+_LARGE_SAMPLE_ROWS = 20_000
+# With every standardised parameter known this well, or with this many events for each, no mode
+# is to be feared beyond those that the planned starts reach.
+_SHARP_ERROR, _AMPLE_EVENTS = 0.25, 25
+# Random starts: a few where the data are weak, and many where another mode is a rival or there
+# are fewer events for each parameter than this.
+_FEW_STARTS, _MANY_STARTS, _SCANT_EVENTS = 6, 20, 10
+# In log-likelihood: a mode this near the best is a rival, and two this near each other are one.
+_RIVAL_GAP, _SAME_MODE_GAP = 6.0, 0.02
+# A rough fit stops at this gain a step, and may then be this far short of its maximum.
+_ROUGH_TOLERANCE, _ROUGH_SHORTFALL = 2e-3, 0.2
 
 
 class RegressionBaseline(Baseline, ABC):
@@ -46,11 +61,6 @@ def _regression_of(problem: Problem) -> RegressionBaseline:
 
 def build_surface(problem: Problem) -> Surface:
     return _regression_of(problem).surface(problem)
-
-
-def point_of(surface: Surface, curves: Curves) -> Floats:
-    """The point on this surface that is nearest to another fit of the same form."""
-    return np.concatenate([curves.incidence.parameters, surface.latency_point(curves.latency)])
 
 
 def first_point(surface: Surface, cured: float) -> Floats:
@@ -79,36 +89,21 @@ def corner_points(surface: Surface, nobody_cured: Floats, needed: float) -> Iter
     them. They are the best few of those that gain ``needed`` on a fit with nobody cured.
     """
     features, outcome = surface.problem.covariates.incidence, surface.problem.outcome
-    logits = np.outer(special.logit([1e-9, NEARLY_ALL]), np.ones(len(outcome)))
+    logits = np.outer(special.logit([1e-9, _NEARLY_ALL]), np.ones(len(outcome)))
     if_cured, as_fitted = surface.incidence_likelihood(nobody_cured).values(logits)
     worth = outcome.weights * (if_cured - as_fitted)
     axes = np.eye(features.shape[1])
-    scattered = np.random.default_rng(0).normal(size=(_DIRECTIONS * (len(axes) > 1), len(axes)))
+    count = _CORNER_DIRECTIONS if len(axes) > 1 else 0
+    scattered = np.random.default_rng(0).normal(size=(count, len(axes)))
     directions = np.vstack([axes, -axes, scattered])
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     edges = (features[outcome.event] @ directions.T).min(axis=0)
     gains = worth[~outcome.event] @ (features[~outcome.event] @ directions.T < edges)
-    for best in np.argsort(-gains)[:_TRIED]:
+    for best in np.argsort(-gains)[:_CORNERS_TRIED]:
         if gains[best] > needed:
             point = nobody_cured.copy()
             point[surface.slices[0]] = 15 * np.append(-edges[best], directions[best])
             yield point
-
-
-_PILOT_ROWS = 1200
-_MANY_ROWS = 20_000
-# With every standardised parameter known this well, or with this many events for each, no mode
-# is to be feared beyond those that the planned starts reach.
-_SHARP_ERROR = 0.25
-_AMPLE_EVENTS = 25
-# Random starts where the data are weak, and where they are scant or another mode is a rival.
-_FEW_STARTS, _MANY_STARTS = 6, 20
-_SCANT_EVENTS = 10
-# The rest are in log-likelihood units.
-_RIVAL = 6.0
-_ROUGH = 2e-3
-_SAME = 0.02
-_UNFINISHED = 0.2
 
 
 @dataclass(frozen=True)
@@ -127,6 +122,10 @@ class Solution:
         """Each row's log odds of being uncured, whatever the link, with the offset."""
         problem = self.surface.problem
         return logits_of(problem.link, problem.scores(self.optimum.point))
+
+    def likelihood(self) -> IncidenceLikelihood:
+        """As a function of each row's logit, at this latency."""
+        return self.surface.incidence_likelihood(self.optimum.point)
 
     @property
     def undetermined(self) -> Floats:
@@ -163,26 +162,25 @@ def solve(problem: Problem, start: Curves | None = None) -> Solution:
 def search(problem: Problem, start: Curves | None = None) -> Solution:
     """Maximise the likelihood, from an earlier fit of the same form if there is one."""
     surface = build_surface(problem)
-    if start is not None and (optimum := _refine(surface, point_of(surface, start))).converged:
+    if start is not None and (optimum := _refine(surface, surface.point_of(start))).converged:
         return Solution(surface, optimum)
     return Solution(surface, _modes(surface)[0])
 
 
 def _refine(surface: Surface, point: Floats) -> Optimum:
     # Each evaluation counts with many rows, and this is still a thousandth of a standard error.
-    return maximise(
-        surface, point, 1e-6 if len(surface.problem.outcome) > _MANY_ROWS else TOLERANCE
-    )
+    is_large = len(surface.problem.outcome) > _LARGE_SAMPLE_ROWS
+    return maximise(surface, point, 1e-6 if is_large else NEWTON_TOLERANCE)
 
 
 def _modes(surface: Surface) -> list[Optimum]:
     """The optima that were found, best first."""
-    modes = [_refine(surface, point_of(surface, curves)) for curves in _pilots(surface)]
+    modes = [_refine(surface, surface.point_of(curves)) for curves in _pilots(surface)]
     if not modes and has_thin_levels(surface.problem):
         return [_refine(surface, first_point(surface, 0.9))]
     rough = [] if any(mode.converged for mode in modes) else _distinct(_explore(surface))
     # Finishing a fit raises its value, so the next may then be worth finishing too.
-    while rough and (not modes or rough[0].value > max(one.value for one in modes) - _UNFINISHED):
+    while rough and all(rough[0].value > one.value - _ROUGH_SHORTFALL for one in modes):
         modes.append(_refine(surface, rough.pop(0).point))
     return sorted(modes, key=lambda one: -one.value) + rough
 
@@ -200,31 +198,33 @@ def _explore(surface: Surface) -> list[Optimum]:
     def rough(point: Floats, held: slice = slice(0, 0)) -> Optimum:
         if held.start < held.stop:
             point = maximise(_holding(surface, point, held), point, 1.0, 4).point
-        return maximise(surface, point, _ROUGH, 50)
+        return maximise(surface, point, _ROUGH_TOLERANCE, 50)
 
     is_step, has_slopes = not problem.baseline.has_density, incidence.start < incidence.stop
-    # There the cured are as good as seen, or the fit is Kaplan–Meier.
-    is_seen = problem.hold is not None or (
-        is_step and (problem.tail == "zero" or surface.size == 1)
-    )
-    is_easy = not problem.has_cure or is_seen
+    # One start may be enough without cure, with the cure fraction held, or for a step baseline
+    # whose zero tail shows who is cured or which has no covariates, and so is Kaplan–Meier.
+    is_plain_step = is_step and (problem.tail == "zero" or surface.size == 1)
+    is_easy = not problem.has_cure or problem.hold is not None or is_plain_step
     found = [rough(first_point(surface, 0.9), slice(0, 0) if is_easy else latency)]
     if is_easy and _is_well_determined(surface, found[0]):
         return found
     found.append(rough(first_point(surface, 0.25), incidence))
-    if (not problem.has_cure or not _has_covariates(problem)) and _agree(surface, found):
+    has_two_accounts = problem.has_cure and any(one.shape[1] for one in problem.covariates.matrices)
+    is_scant = _events_a_parameter(surface) < _SCANT_EVENTS
+    agree = len(_distinct(found)) == 1 and all(one.converged for one in found)
+    if agree and not (has_two_accounts or is_scant):
         return found
     if has_slopes:
         turned = first_point(surface, 0.4)
         turned[incidence] = -np.clip(_distinct(found)[0].point[incidence], -1.5, 1.5)
         found.append(rough(turned, incidence))
-    if len(problem.outcome) > _MANY_ROWS or surface.is_sparse:
+    if len(problem.outcome) > _LARGE_SAMPLE_ROWS or surface.is_sparse:
         return found
     starts = random_points(surface, np.random.default_rng(0))
-    fewest = _MANY_STARTS if _events_a_parameter(surface) < _SCANT_EVENTS else _FEW_STARTS
+    fewest = _MANY_STARTS if is_scant else _FEW_STARTS
     for tries, point in enumerate(islice(starts, _MANY_STARTS)):
         best, *others = _distinct(found)
-        rivalled = any(one.converged and one.value > best.value - _RIVAL for one in others)
+        rivalled = any(one.converged and one.value > best.value - _RIVAL_GAP for one in others)
         if not rivalled and (tries >= fewest or _is_well_determined(surface, best)):
             break
         found.append(rough(point))
@@ -236,21 +236,11 @@ def _explore(surface: Surface) -> list[Optimum]:
             found.append(rough(steeper))
         if not (is_step or problem.hold):
             point = first_point(surface, 0.0)
-            point[0] = LINKS[problem.link].score(NEARLY_ALL)
+            point[0] = LINKS[problem.link].score(_NEARLY_ALL)
             plain = maximise(_holding(surface, point, surface.slices[0]), point, 0.1, 10)
-            needed = best.value - plain.value - _RIVAL
+            needed = best.value - plain.value - _RIVAL_GAP
             found += map(rough, corner_points(surface, plain.point, needed))
     return found
-
-
-def _has_covariates(problem: Problem) -> bool:
-    return any(matrix.shape[1] for matrix in problem.covariates.matrices)
-
-
-def _agree(surface: Surface, found: list[Optimum]) -> bool:
-    """Whether every start led to one maximum, on events that are not scant."""
-    is_one = len(_distinct(found)) == 1 and all(one.converged for one in found)
-    return is_one and _events_a_parameter(surface) >= _SCANT_EVENTS
 
 
 def has_thin_levels(problem: Problem) -> bool:
@@ -264,16 +254,17 @@ def has_thin_levels(problem: Problem) -> bool:
 
 
 def _holding(surface: Surface, anchor: Floats, held: slice) -> Penalised:
+    """The surface with a ridge so stiff that these parameters stay at the ``anchor``."""
     stiffness = np.zeros(surface.size)
     stiffness[held] = 100 * surface.problem.outcome.weights.sum()
-    return Penalised(surface, stiffness, anchor[: surface.size])
+    return Penalised(surface, np.diag(stiffness), anchor[: surface.size])
 
 
 def _distinct(optima: list[Optimum]) -> list[Optimum]:
     """One optimum for each height, the highest first."""
     kept: list[Optimum] = []
     for one in sorted(optima, key=lambda one: -one.value):
-        if not kept or one.value < kept[-1].value - _SAME:
+        if not kept or one.value < kept[-1].value - _SAME_MODE_GAP:
             kept.append(one)
     return kept
 
@@ -285,10 +276,11 @@ def _events_a_parameter(surface: Surface) -> float:
 
 def _is_well_determined(surface: Surface, optimum: Optimum) -> bool:
     ample = _events_a_parameter(surface) > _AMPLE_EVENTS
-    return is_sharp(optimum, 4 * _SHARP_ERROR if ample else _SHARP_ERROR)
+    return _is_sharp(optimum, 4 * _SHARP_ERROR if ample else _SHARP_ERROR)
 
 
-def is_sharp(optimum: Optimum, error: float) -> bool:
+def _is_sharp(optimum: Optimum, error: float) -> bool:
+    """Whether it converged, with a smaller standard error than this in every direction."""
     if not optimum.converged:
         return False
     return bool(np.linalg.eigvalsh(optimum.quadratic.information).min(initial=np.inf) > error**-2)
@@ -297,14 +289,14 @@ def is_sharp(optimum: Optimum, error: float) -> bool:
 def _pilots(surface: Surface) -> list[Curves]:
     """Starts for many rows: the best fits to some of them."""
     problem, outcome = surface.problem, surface.problem.outcome
-    size = max(_PILOT_ROWS, 150 * surface.size, len(outcome) // 30)
+    size = max(_SEARCH_PILOT_ROWS, 150 * surface.size, len(outcome) // 30)
     if len(outcome) < 5 * size:
         return []
     some = replace(problem.take(*by_time(outcome, size)), baseline=surface.baseline)
     pilot, scale = build_surface(some), len(outcome) / size
     modes = _modes(pilot)
     # A category too rare for the pilot would start out on a plateau, and stay there.
-    if not is_sharp(modes[0], 3 / np.sqrt(scale)):
+    if not _is_sharp(modes[0], 3 / np.sqrt(scale)):
         return []
-    rivals = [one for one in _distinct(modes)[:3] if one.value > modes[0].value - _RIVAL * scale]
-    return [pilot.curves(one.point) for one in rivals if one.converged]
+    least, best = modes[0].value - _RIVAL_GAP * scale, _distinct(modes)[:3]
+    return [pilot.curves(one.point) for one in best if one.converged and one.value > least]

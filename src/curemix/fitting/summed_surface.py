@@ -8,7 +8,6 @@ chain rule carries its derivatives to the parameters.
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,20 +18,13 @@ from curemix.fitting.surface import Block, Influence, Surface, symmetric
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.rows import Hazards
 
-# A subject's variables: its incidence score, H at its time, what the latency says of its event,
-# and H at its entry.
-SCORE, CUMULATIVE, AT_EVENT, AT_ENTRY = range(4)
-
-
-class Terms(NamedTuple):
-    """Each term's ``slot`` (variable × subjects + subject), and its row of the designs."""
-
-    slot: Ints
-    row: Ints
+# A subject's variables after its incidence score, which is 0: H at its time, the log hazard or the
+# rise in H at its event, and H at its entry.
+CUMULATIVE, AT_EVENT, AT_ENTRY = 1, 2, 3
 
 
 @dataclass(frozen=True)
-class Expansion:
+class SumDerivatives:
     """The log-likelihood's derivatives, in each slot's sum and in the regression parameters.
 
     Attributes
@@ -55,7 +47,8 @@ class Expansion:
 class SummedSurface(Surface):
     """A subclass sets `summands`, and `designs`: one for each of the latency's predictors."""
 
-    summands: Terms
+    # Each term's slot (variable × subjects + subject), and its row of the designs.
+    summands: tuple[Ints, Ints]
     designs: Sequence[Floats]
 
     @abstractmethod
@@ -63,10 +56,8 @@ class SummedSurface(Surface):
         """Every term, with derivatives in its row's predictors, which are numbered from 1."""
 
     @abstractmethod
-    def assemble(
-        self, block: Block, cumulative: Jet, at_event: Jet, at_entry: Jet | None
-    ) -> Hazards:
-        """What a block's sums mean."""
+    def assemble(self, block: Block, total: Jet, event: Jet, entry: Jet | None = None) -> Hazards:
+        """A block's hazards, from its subjects' sums: H, that at the event, and any at entry."""
 
     def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
         return self._each_block(self.term_values(point, derivatives=False), derivatives)
@@ -82,30 +73,25 @@ class SummedSurface(Surface):
     def predictor_scores(self, point: Floats) -> tuple[float, Floats, Floats]:
         terms, count = self.term_values(point, derivatives=True), len(self.problem.outcome)
         value, pull, _ = self._subject_derivatives(point, terms)
-        pulled = pull[self.summands.slot] * terms.first.get(1, 0.0)
-        by_row = np.bincount(self.summands.row, pulled, len(self.designs[0]))
+        slot, row = self.summands
+        by_row = np.bincount(row, pull[slot] * terms.first.get(1, 0.0), len(self.designs[0]))
         return value, pull[:count], np.asarray(by_row, dtype=float)
 
     def subject_scores(
-        self,
-        block: Block,
-        terms: Jet,
-        slopes: Floats | sparse.csr_array,
-        times: Floats | None = None,
+        self, block: Block, terms: Jet, slopes: Floats | sparse.csr_array, by: Floats | None = None
     ) -> Floats:
-        """Each subject's weighted gradient, from the sums' ``slopes``, ``times`` a matrix."""
-        count, total = len(self.problem.outcome), None
+        """Each subject's weighted gradient, from the sums' ``slopes``, times any matrix ``by``."""
+        count, total = len(self.problem.outcome), np.zeros(())
         for variable, number in enumerate(self._numbers):
             own = slopes[variable * count + block.rows]
-            own = own if times is None else own @ times
-            own = own * block.weigh(terms.first.get(number, 0.0))[:, None]
-            total = own if total is None else total + own
-        return np.asarray(total)
+            own = own if by is None else own @ by
+            total = total + own * block.weigh(terms.first.get(number, 0.0))[:, None]
+        return total
 
     def row_predictors(self, point: Floats) -> list[Floats]:
         return [one @ point[part] for one, part in zip(self.designs, self.slices[1:], strict=True)]
 
-    def expansion(self, point: Floats, terms: Jet) -> Expansion:
+    def expansion(self, point: Floats, terms: Jet) -> SumDerivatives:
         value, pull, curvature = self._subject_derivatives(point, terms)
         slopes = self._slopes(terms)
         shared = curvature @ slopes
@@ -115,7 +101,7 @@ class SummedSurface(Surface):
             weights = np.bincount(row, pull[slot] * bend, len(left))
             upper[self.slices[i], self.slices[j]] -= (left.T * weights) @ right
         quadratic = Quadratic(value, pull @ slopes, symmetric(upper))
-        return Expansion(quadratic, pull, curvature, slopes, shared)
+        return SumDerivatives(quadratic, pull, curvature, slopes, shared)
 
     @property
     def slots(self) -> int:
@@ -128,14 +114,11 @@ class SummedSurface(Surface):
         return [0, *range(len(self.slices), len(self.slices) + last)]
 
     def _each_block(self, terms: Jet, derivatives: bool) -> Iterator[Hazards]:
-        sums = np.bincount(self.summands.slot, terms.value, self.slots)
+        sums = np.bincount(self.summands[0], terms.value, self.slots)
         by_variable = sums.reshape(len(self._numbers), -1)
         for block in self.blocks:
-            cumulative, at_event, *at_entry = (
-                Jet.variable(values[block.rows], number) if derivatives else Jet(values[block.rows])
-                for values, number in zip(by_variable[1:], self._numbers[1:], strict=True)
-            )
-            yield self.assemble(block, cumulative, at_event, at_entry[0] if at_entry else None)
+            pairs = zip(by_variable[1:, block.rows], self._numbers[1:], strict=True)
+            yield self.assemble(block, *(Jet.variable(*pair, derivatives) for pair in pairs))
 
     def _subject_derivatives(
         self, point: Floats, terms: Jet

@@ -1,6 +1,7 @@
-"""The log-likelihood as a function of the parameters: rows' derivatives, summed up.
+"""The log-likelihood as a function of the parameters: the rows' derivatives, summed up.
 
-Standardising fills in a dummy's zeros, but with one value. So that value is kept apart.
+Standardising a dummy replaces its zeros, but all with one value. A sparse design keeps that value
+apart, so that a category with many levels stays cheap.
 """
 
 from abc import ABC, abstractmethod
@@ -15,25 +16,21 @@ from scipy import sparse
 
 from curemix.arrays import Floats, Ints, Values
 from curemix.data.nonparametric import KaplanMeier, kaplan_meier
-from curemix.data.subsamples import BLOCK_ROWS
+from curemix.data.subsamples import BLOCK_ROWS, slices
 from curemix.fitting.newton import Optimum, Quadratic
 from curemix.fitting.problem import Hold, Problem
 from curemix.likelihood.curves import Curves
-from curemix.likelihood.incidence import (
-    LINKS,
-    LinearIncidence,
-    NobodyCured,
-    cure_derivatives,
-    cure_of,
-    level_to,
-)
+from curemix.likelihood.incidence import LINKS, LinearIncidence, NobodyCured, cure_of, level_to
 from curemix.likelihood.jet import Jet
-from curemix.likelihood.protocols import Baseline, Incidence, Latency
+from curemix.likelihood.protocols import Latency
 from curemix.likelihood.rows import Hazards, IncidenceLikelihood, Kind, row_log_likelihood
 
 # Dense products are quicker with fewer columns than this, or a larger share of unusual cells.
-_FEWEST_COLUMNS, _MOST_UNUSUAL = 60, 0.15
-_GLANCE = 101
+_SPARSE_FROM_COLUMNS, _MOST_UNUSUAL = 60, 0.15
+# So many rows are looked at to find a column's usual value.
+_GLANCED_ROWS = 101
+# The augmented Lagrangian's information per subject across the constraint, so a step keeps to it.
+_CONSTRAINT_STIFFNESS = 1e3
 
 
 @dataclass(frozen=True)
@@ -77,9 +74,8 @@ class SparseDesign:
         left = np.column_stack([self @ (weights * other.base), self.usual])
         total = left @ np.vstack([other.usual, other.entries @ (weights * self.base)])
         own = self.entries
-        weighted = sparse.csr_array(
-            (own.data * weights[own.indices], own.indices, own.indptr), own.shape
-        )
+        scaled = own.data * weights[own.indices]
+        weighted = sparse.csr_array((scaled, own.indices, own.indptr), own.shape)
         cells = (weighted @ other._by_row).tocoo()
         total[cells.row, cells.col] += cells.data
         return np.asarray(total)
@@ -91,23 +87,19 @@ class SparseDesign:
 
 def is_sparse(*matrices: Floats) -> bool:
     """Whether there are many columns in all, and most rows have one value in each."""
-    if max(matrix.shape[1] for matrix in matrices) < _FEWEST_COLUMNS:
+    if max(matrix.shape[1] for matrix in matrices) < _SPARSE_FROM_COLUMNS:
         return False
     some = np.hstack([_glance(matrix) for matrix in matrices])
     return bool((some != np.median(some, axis=0)).mean() < _MOST_UNUSUAL)
 
 
 def _glance(columns: Floats) -> Floats:
-    return np.asarray(columns[np.linspace(0, len(columns) - 1, _GLANCE).astype(int)])
-
-
-# Information a subject, across the constraint: so much that a step keeps to it.
-_STIFFNESS = 1e3
+    return np.asarray(columns[np.linspace(0, len(columns) - 1, _GLANCED_ROWS).astype(int)])
 
 
 @dataclass(frozen=True)
 class HeldCure:
-    """A point begins with the incidence's constant, which is set by the coefficients after it."""
+    """The constraint that holds the mean cure fraction, by way of the incidence's constant."""
 
     problem: Problem
     hold: Hold
@@ -126,7 +118,7 @@ class HeldCure:
         own, multiplier = slice(len(slope)), free.gradient[0] / slope[0]
         gradient, information = free.gradient.copy(), free.information.copy()
         gradient[own] -= multiplier * slope
-        stiffness = _STIFFNESS * self.problem.outcome.weights.sum() / (slope @ slope)
+        stiffness = _CONSTRAINT_STIFFNESS * self.problem.outcome.weights.sum() / (slope @ slope)
         information[own, own] += multiplier * bend + stiffness * np.outer(slope, slope)
         return replace(free, gradient=gradient, information=information)
 
@@ -146,14 +138,20 @@ class HeldCure:
         return np.asarray(self.hold.error * (root @ across) / max(float(across @ across), 1e-300))
 
     def _derivatives(self, point: Floats) -> tuple[Floats, Floats]:
-        problem = self.problem
+        """The gradient and Hessian of the mean cure fraction in the incidence's coefficients."""
+        problem, scores = self.problem, self.problem.scores(point)
         features, weights = problem.covariates.incidence, problem.outcome.weights
+        shares, size = weights / weights.sum(), features.shape[1] + 1
         if (design := self.sparse) is not None:
-            cure, shares = cure_of(problem.link, problem.scores(point)), weights / weights.sum()
-            return design @ (shares * cure.first[0]), design.gram(
-                shares * cure.second[0, 0], design
-            )
-        return cure_derivatives(problem.link, problem.scores(point), features, weights)
+            cure = cure_of(problem.link, scores)
+            slopes, bends = shares * cure.first[0], shares * cure.second[0, 0]
+            return design @ slopes, design.gram(bends, design)
+        gradient, hessian = np.zeros(size), np.zeros((size, size))
+        for rows in slices(len(scores), BLOCK_ROWS):
+            cure, dense = cure_of(problem.link, scores[rows]), _design(features[rows], True)
+            gradient += dense @ (shares[rows] * cure.first[0])
+            hessian += dense * (shares[rows] * cure.second[0, 0]) @ dense.T
+        return gradient, hessian
 
 
 @dataclass(frozen=True)
@@ -174,10 +172,10 @@ class Block:
         designs: list[Floats] = []
         for columns, first in self.parts:
             # One formula in both parts is one matrix, which is worth sharing when it is large.
-            is_shared = bool(designs) and columns is self.parts[0][0] and self.parts[0][1]
-            designs.append(
-                designs[0][int(not first) :] if is_shared else _design(columns, self.rows, first)
-            )
+            if designs and columns is self.parts[0][0] and self.parts[0][1]:
+                designs.append(designs[0][int(not first) :])
+            else:
+                designs.append(_design(columns[self.rows], first))
         return designs
 
     def gram(self, i: int, j: int, weights: Floats) -> Floats:
@@ -212,7 +210,8 @@ class Surface(ABC):
         *,
         constant: bool,
     ) -> None:
-        self.problem = problem
+        # A subclass puts in the baseline any knots that these rows placed.
+        self.problem, self.baseline = problem, problem.baseline
         features = problem.covariates.incidence
         parts = [(features, True) if problem.has_cure else (features[:, :0], False)]
         parts += [(columns, constant) for columns in latency_columns]
@@ -255,18 +254,13 @@ class Surface(ABC):
         value = sum(self.add_regression(*block, gradient, upper) for block in self.terms(point))
         return Quadratic(value, gradient, symmetric(upper))
 
-    @property
-    def baseline(self) -> Baseline:
-        """The problem's, with any knots that these rows placed."""
-        return self.problem.baseline
-
     def expand(self, point: Floats) -> Quadratic:
         free = self.expand_freely(point)
         free = replace(free, is_sparse=True) if self.is_sparse else free
         return free if self.held is None else self.held.constrain(free, point)
 
     def information(self, optimum: Optimum) -> Floats:
-        """Exactly, where the optimiser made do with a near one."""
+        """The exact observed information, where the optimiser used an approximation."""
         return optimum.quadratic.information
 
     def move(self, point: Floats, step: Floats) -> Floats:
@@ -282,7 +276,10 @@ class Surface(ABC):
         return kaplan_meier(self.problem.outcome)
 
     def spread(self, point: Floats, root: Floats) -> Floats:
-        """The covariance of `Curves.parameters`, given a root of the inverse information."""
+        """The covariance of `Curves.parameters`, given a root of the inverse information.
+
+        With sampling weights or clusters it is the sandwich estimate.
+        """
         whole = np.column_stack([root, self.held.error(root, point)]) if self.held else root
         subjects, plain = self.problem.outcome.subjects, self.linearise(point, whole)[0]
         if subjects.clusters is None and not subjects.sampled:
@@ -303,11 +300,13 @@ class Surface(ABC):
         inverse = root @ root.T
         return inverse, lambda block, terms: self.scores(block, terms) @ inverse
 
+    def point_of(self, curves: Curves) -> Floats:
+        """The point that is nearest to another fit of the same form."""
+        return np.concatenate([curves.incidence.parameters, self.latency_point(curves.latency)])
+
     def curves(self, point: Floats) -> Curves:
-        problem = self.problem
-        incidence: Incidence = NobodyCured()
-        if problem.has_cure:
-            incidence = LinearIncidence(problem.link, point[self.slices[0]])
+        problem, own = self.problem, point[self.slices[0]]
+        incidence = LinearIncidence(problem.link, own) if problem.has_cure else NobodyCured()
         return Curves(incidence, self.latency(point), problem.structure)
 
     def predictor(self, block: Block, point: Floats, number: int, derivatives: bool) -> Jet:
@@ -320,7 +319,7 @@ class Surface(ABC):
             value = block.sparse[number].combine(coefficients)
         else:
             value = coefficients.dot(block.designs[number])
-        return Jet.variable(value, number) if derivatives else Jet(value)
+        return Jet.variable(value, number, derivatives)
 
     def terms(self, point: Floats) -> Iterator[tuple[Block, Jet]]:
         """Each block's unweighted log-likelihoods, with their derivatives."""
@@ -374,7 +373,7 @@ def symmetric(upper: Floats) -> Floats:
     return np.where(indices[:, None] <= indices, upper, upper.T)
 
 
-def _design(columns: Floats, rows: Ints, constant: bool) -> Floats:
-    design = np.ones((columns.shape[1] + constant, len(rows)))
-    design[int(constant) :] = columns[rows].T
+def _design(columns: Floats, constant: bool) -> Floats:
+    design = np.ones((columns.shape[1] + constant, len(columns)))
+    design[int(constant) :] = columns.T
     return design

@@ -8,20 +8,19 @@ from scipy import special
 
 from curemix.arrays import Floats
 from curemix.errors import InputError
-from curemix.learners.boosting import XGBoost
 from curemix.learners.fitted_scores import Blend, blend, calibrate
 from curemix.learners.kernels import SVM, GaussianProcess
 from curemix.learners.learner import Learner, Tuned, tuned_on_enough
 from curemix.learners.regressions import Linear, Spline, Terms
 from curemix.learners.task import FARTHEST_LOGIT, Task
-from curemix.learners.trees import Forest
+from curemix.learners.trees import Forest, XGBoost
 from curemix.likelihood.incidence import Score
 from curemix.likelihood.notes import Note
 
-# Laplace's rule: each member is credited with one row, which draws close rivals to equal weights.
-_PRIOR_ROWS = 1.0
-# A member with less is not worth its time and space.
-_LEAST_WEIGHT = 0.05
+# A Dirichlet prior credits each member with so many rows, which draws close rivals to equal weight.
+STACKING_PRIOR_ROWS = 1.0
+# A member of an ensemble with less weight than this is dropped, as not worth its time and space.
+STACKING_LEAST_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
@@ -105,10 +104,9 @@ def stack(task: Task, logits: Floats) -> Floats:
         mixed = weights @ shares
         labels, pulls = task.labels(special.logit(mixed))
         # Each row hands its weight to the members, by how well they foresaw its label.
-        foreseen = shares @ (pulls * labels / mixed) + (1 - shares) @ (
-            pulls * (1 - labels) / (1 - mixed)
-        )
-        last, weights = weights, weights * foreseen + _PRIOR_ROWS
+        if_uncured, if_cured = pulls * labels / mixed, pulls * (1 - labels) / (1 - mixed)
+        foreseen = shares @ if_uncured + (1 - shares) @ if_cured
+        last, weights = weights, weights * foreseen + STACKING_PRIOR_ROWS
         weights /= weights.sum()
         if np.abs(weights - last).max() < 1e-4:
             break
@@ -117,5 +115,5 @@ def stack(task: Task, logits: Floats) -> Floats:
 
 def pruned(weights: Floats) -> Floats:
     """The same weights, without the slightest."""
-    weights = np.where(weights < min(_LEAST_WEIGHT, weights.max()), 0, weights)
+    weights = np.where(weights < min(STACKING_LEAST_WEIGHT, weights.max()), 0, weights)
     return np.asarray(weights / weights.sum())

@@ -7,8 +7,8 @@ import numpy as np
 
 from curemix.arrays import Floats, Ints
 
-# Features are standardised. Beyond this a product or a curve stops growing with an outlier.
-_REACH = 4.0
+# Features are standardised. Beyond so many SDs a product or a curve stops growing with an outlier.
+FEATURE_REACH = 4.0
 # With more features than this, trees and kernels do without their products.
 MOST_PAIRED = 15
 # Fewer rare levels than this say too little about a variance of their own.
@@ -43,7 +43,7 @@ class Products:
         return cls(left[kept], right[kept])
 
     def expand(self, features: Floats) -> Floats:
-        bounded = np.clip(features, -_REACH, _REACH)
+        bounded = np.clip(features, -FEATURE_REACH, FEATURE_REACH)
         return bounded[:, self.left] * bounded[:, self.right]
 
 
@@ -66,7 +66,7 @@ class Curve:
     knots: Floats
 
     def expand(self, features: Floats) -> Floats:
-        inside = np.clip(features[:, self.column], -_REACH, _REACH)
+        inside = np.clip(features[:, self.column], -FEATURE_REACH, FEATURE_REACH)
         return np.asarray(np.abs(inside[:, None] - self.knots) ** 3)
 
 
@@ -76,9 +76,6 @@ class Kernel:
 
     centres: Floats
     inverse_lengths: Floats
-
-    # Past these, it is the kernel's rank that limits its accuracy.
-    enough_rows = 100_000
 
     @classmethod
     def of(cls, features: Floats, inverse_lengths: Floats, count: int, seed: int) -> Self:
@@ -120,5 +117,5 @@ def is_graded(features: Floats) -> np.ndarray:
 
 def is_one_of_many_levels(features: Floats) -> np.ndarray:
     """Whether each feature marks a rare level, of under about 6% of the rows, and many do."""
-    rare = ~is_graded(features) & (np.ptp(features, axis=0) > _REACH)
+    rare = ~is_graded(features) & (np.ptp(features, axis=0) > FEATURE_REACH)
     return np.asarray(rare & (rare.sum() >= _MANY_LEVELS))

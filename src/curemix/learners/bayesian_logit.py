@@ -17,12 +17,15 @@ from curemix.learners.bases import Basis, Columns, is_one_of_many_levels
 from curemix.learners.fitted_scores import BasisScore
 from curemix.learners.task import Task
 
-_SLICE = 4096
-_MOST_TURNS = 60
-_STALE = 0.3
-_WIDEST_GROUP = 300
+# The prior variance of the constant, which is wide enough to leave it free.
 _CONSTANT_VARIANCE = 100.0
-_VARIANCES = (1e-5, 1e3)
+# The range in which a variance is sought, and the most steps in which to find it.
+_VARIANCE_RANGE, _MACKAY_STEPS = (1e-5, 1e3), 60
+# The information is summed again once some logit has moved by this much.
+_STALE_LOGIT = 0.3
+# A group with more columns is cut down to this many principal components.
+_WIDEST_GROUP = 300
+_DESIGN_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -60,9 +63,8 @@ class Ridge:
     @cached_property
     def held_out(self) -> Floats:
         """Each row's logit with its cell left out, by one Newton step back from the mode."""
-        spread = np.concatenate(
-            [(part @ self.covariance * part).sum(axis=1) for _, part in _slices(self.design)]
-        )
+        parts = (part for _, part in _slices(self.design))
+        spread = np.concatenate([(part @ self.covariance * part).sum(axis=1) for part in parts])
         cell = self.task.cells
         slopes, curvatures = (np.bincount(cell, of)[cell] for of in (self.slopes, self.curvatures))
         return np.asarray(self.logits - slopes * spread / np.maximum(1 - curvatures * spread, 0.02))
@@ -106,13 +108,13 @@ def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:
 
     is_open = np.array([False, *(group.variance is None for group in groups)])
     given = np.array([_CONSTANT_VARIANCE, *(group.variance or 0.0 for group in groups)])
-    power = by_group((evenly(design, _SLICE) ** 2).mean(axis=0))
+    power = by_group((evenly(design, _DESIGN_BLOCK_ROWS) ** 2).mean(axis=0))
     variances = np.where(is_open, 1 / np.maximum(power, 1e-6), given)
     # The first step is taken from the best logits so far, which no coefficients need give.
     coefficients, logits = np.zeros(len(member)), np.clip(task.logits, -3, 3)
     value = task.total(np.zeros(len(logits)))
     summed_at = np.full(len(logits), np.inf)
-    for turn in range(_MOST_TURNS):
+    for turn in range(_MACKAY_STEPS):
         _, slopes, curvatures = task.likelihood.derivatives(logits)
         # A censored row's curvature can be negative; without it each step is sure to go uphill.
         slopes, curvatures = task.weights * slopes, task.weights * np.maximum(curvatures, 0)
@@ -122,13 +124,15 @@ def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:
         pull = sum(pulls[rows] @ part for rows, part in _slices(design))
         pull += information @ coefficients
         gram = information + np.diag(1 / variances[member])
-        covariance, log_determinant = _invert(gram)
+        root = lapack.dpotrf(gram, lower=True)[0]
+        inverse = lapack.dtrtri(root, lower=True)[0]
+        covariance = inverse.T @ inverse
         step = covariance @ pull - coefficients
         used = np.maximum(by_group(1 - np.diag(covariance) / variances[member]), 1e-9)
-        wanted = np.clip(by_group((coefficients + step) ** 2) / used, *_VARIANCES)
+        wanted = np.clip(by_group((coefficients + step) ** 2) / used, *_VARIANCE_RANGE)
         drift = np.abs(np.log(wanted / variances)) * np.sqrt(used) * is_open
-        unsettled = turn < _MOST_TURNS // 2 and drift.max() > 0.06
-        if turn == _MOST_TURNS - 1 or (turn and not unsettled and step @ gram @ step < 4e-3):
+        unsettled = turn < _MACKAY_STEPS // 2 and drift.max() > 0.06
+        if turn == _MACKAY_STEPS - 1 or (turn and not unsettled and step @ gram @ step < 4e-3):
             break
         before = value - penalty(coefficients)
         for length in 0.5 ** np.arange(12):
@@ -139,7 +143,7 @@ def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:
         coefficients = trial
         if unsettled:
             variances = np.where(is_open, wanted, variances)
-    occam = 0.5 * (log_determinant + np.log(variances[member]).sum())
+    occam = np.log(np.diag(root)).sum() + 0.5 * np.log(variances[member]).sum()
     log_marginal = value - penalty(coefficients) - occam
     posterior = coefficients, covariance, logits, slopes, curvatures
     return Ridge(groups, member, design, *posterior, variances[1:], log_marginal, task)
@@ -156,8 +160,8 @@ def _design(features: Floats, groups: Sequence[Group]) -> tuple[Ints, Floats]:
 
 
 def is_stale(summed_at: Floats, logits: Floats) -> bool:
-    """The information is the dear part of a step, and serves again until some logit moves."""
-    return bool(np.abs(logits - summed_at).max() > _STALE)
+    """Whether to sum the information again. It is the costly part of a step, so it is reused."""
+    return bool(np.abs(logits - summed_at).max() > _STALE_LOGIT)
 
 
 def _information(design: Floats, curvatures: Floats) -> Floats:
@@ -169,14 +173,8 @@ def _information(design: Floats, curvatures: Floats) -> Floats:
 
 
 def _slices(matrix: Floats) -> Iterator[tuple[slice, Floats]]:
-    for rows in slices(len(matrix), _SLICE):
+    for rows in slices(len(matrix), _DESIGN_BLOCK_ROWS):
         yield rows, matrix[rows].astype(float, copy=False)
-
-
-def _invert(gram: Floats) -> tuple[Floats, float]:
-    factor = lapack.dpotrf(gram, lower=True)[0]
-    inverse = lapack.dtrtri(factor, lower=True)[0]
-    return inverse.T @ inverse, 2 * float(np.log(np.diag(factor)).sum())
 
 
 def _narrowed(group: Group, features: Floats, seed: int) -> Group:
@@ -185,6 +183,6 @@ def _narrowed(group: Group, features: Floats, seed: int) -> Group:
         return group
     from sklearn.utils.extmath import randomized_svd
 
-    columns = group.columns(evenly(features, _SLICE))
+    columns = group.columns(evenly(features, _DESIGN_BLOCK_ROWS))
     axes = randomized_svd(columns.T @ columns, _WIDEST_GROUP, n_iter=1, random_state=seed)[2].T
     return replace(group, whitening=axes if group.whitening is None else group.whitening @ axes)

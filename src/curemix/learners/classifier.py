@@ -13,7 +13,9 @@ from curemix.learners.learner import Learner
 from curemix.learners.task import HIGHEST_FLOOR, Task
 from curemix.likelihood.incidence import Score
 
-_DRAWS = 5
+# A classifier that takes no weights is averaged over this many random resamples.
+_RESAMPLES = 5
+# So many rows are predicted to find the least probability that it states.
 _PROBED_ROWS = 500
 
 
@@ -78,34 +80,27 @@ class Classifier(Learner):
             # Without weights, each row is taken as often as its weight says, on average.
             often = weights / max(1.0, weights.mean() / 10)
             exact = bool((np.abs(often - often.round()) < 1e-6).all())
-            counts = often + (0.5 if exact else rng.random((_DRAWS, len(often))))
-            samples = [
-                np.repeat(np.arange(len(often)), c) for c in np.atleast_2d(counts).astype(int)
-            ]
+            extra = np.full((1, 1), 0.5) if exact else rng.random((_RESAMPLES, len(often)))
+            counts = (often + extra).astype(int)
+            samples = [np.repeat(np.arange(len(often)), each) for each in counts]
         # These weights are ours, so they go to the last step whatever the user's routing requests.
+        fitted = []
         with config_context(enable_metadata_routing=False):
-            fitted = tuple(
-                self._copy(task.seed).fit(
-                    task.features[rows],
-                    labels[rows].astype(int),
-                    **({argument: task.rounded(weights[rows])} if argument else {}),
-                )
-                for rows in samples
-                if len(np.unique(labels[rows])) == 2
-            )
+            for rows in (rows for rows in samples if len(np.unique(labels[rows])) == 2):
+                given = {argument: task.rounded(weights[rows])} if argument else {}
+                estimator = self._copy(task.seed)
+                fitted.append(estimator.fit(task.features[rows], labels[rows].astype(int), **given))
         if not fitted:
             return BasisScore(0.0, (), ())
-        return EstimatorScore(fitted, _floor(fitted[0], task))
+        return EstimatorScore(tuple(fitted), _floor(fitted[0], task))
 
     def _copy(self, seed: int) -> Any:
         from sklearn.base import clone
 
         copy = clone(self.estimator)
         copy.set_params(**{name: values[0] for name, values in (self.values or {}).items()})
-        unseeded = (
-            k for k, v in copy.get_params().items() if k.endswith("random_state") and v is None
-        )
-        return copy.set_params(**dict.fromkeys(unseeded, seed))
+        unset = [name for name, value in copy.get_params().items() if value is None]
+        return copy.set_params(**{name: seed for name in unset if name.endswith("random_state")})
 
 
 def _floor(estimator: Any, task: Task) -> float:

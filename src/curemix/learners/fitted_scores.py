@@ -17,12 +17,12 @@ from curemix.learners.task import HIGHEST_FLOOR, Task
 from curemix.likelihood.incidence import Score
 
 M = TypeVar("M")
-_SLICE_CELLS = 2**17
+_CELLS_AT_ONCE = 2**17
 
 
 def by_slices(function: Callable[[Floats], Floats], features: Floats, width: int) -> Floats:
     """Apply a function that needs ``width`` numbers a row to a few rows at a time."""
-    size = max(16, _SLICE_CELLS // max(width, 1))
+    size = max(16, _CELLS_AT_ONCE // max(width, 1))
     return np.concatenate([function(features[rows]) for rows in slices(len(features), size)])
 
 
@@ -85,11 +85,8 @@ class TreeScore:
     on_logit: bool
     floor: float = HIGHEST_FLOOR
 
-    def logit(self, features: Floats) -> Floats:
-        return self._logit(features)
-
     @remembering
-    def _logit(self, features: Floats) -> Floats:
+    def logit(self, features: Floats) -> Floats:
         total = by_slices(self._total, features, len(self.roots))
         return total if self.on_logit else to_logit(total, self.floor)
 
@@ -136,9 +133,12 @@ class NetworkScore:
             outputs.append(total if len(outputs) == len(self.weights) else np.maximum(total, 0))
         return outputs
 
+    def each_logit(self, features: Floats) -> Floats:
+        """A column a network."""
+        return self.layers(features)[-1][..., 0].T
+
     def logit(self, features: Floats) -> Floats:
-        width = self.biases[0].size
-        return by_slices(lambda rows: self.layers(rows)[-1][..., 0].mean(axis=0), features, width)
+        return by_slices(lambda rows: self.each_logit(rows).mean(1), features, self.biases[0].size)
 
 
 @dataclass(frozen=True)
@@ -151,12 +151,11 @@ class EstimatorScore:
     def logit(self, features: Floats) -> Floats:
         if not len(features):
             return np.empty(0)
-        if hasattr(self.estimators[0], "predict_proba"):
+        first = self.estimators[0]
+        if hasattr(first, "predict_proba"):
             shares = [one.predict_proba(features)[:, 1] for one in self.estimators]
             return to_logit(np.mean(shares, axis=0, dtype=float), self.floor)
-        method = (
-            "decision_function" if hasattr(self.estimators[0], "decision_function") else "predict"
-        )
+        method = "decision_function" if hasattr(first, "decision_function") else "predict"
         values = [getattr(one, method)(features) for one in self.estimators]
         return np.asarray(np.mean(values, axis=0, dtype=float))
 
@@ -216,7 +215,10 @@ class Calibration:
 
 
 def calibrate(task: Task, logits: Floats, doubt: float = 0.5) -> Calibration:
-    """Fit a line to out-of-fold logits; its slope is 1 give or take ``doubt``, and not below 0."""
+    """Logistic recalibration (Platt scaling) of out-of-fold logits.
+
+    The slope has a normal prior with mean 1 and SD ``doubt``, and may not fall below 0.
+    """
     centre = float(np.average(logits, weights=task.weights))
     design = np.array([np.ones(len(logits)), logits - centre])
     prior, precision = np.array([centre, 1.0]), np.array([0.01, doubt**-2])

@@ -1,6 +1,5 @@
-"""A Gaussian process and a support vector machine, in a low-rank form of linear cost."""
+"""A Gaussian process and a support vector machine, of linear cost by Nyström's approximation."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,13 +10,15 @@ from curemix.arrays import Floats, Ints
 from curemix.data.subsamples import evenly
 from curemix.learners.bases import MOST_PAIRED, Kernel, Products
 from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge, lines
-from curemix.learners.learner import Setting, Tuned, only
+from curemix.learners.learner import Setting, Tuned, best, only
 from curemix.learners.regressions import RidgeLearner
 from curemix.learners.task import Task
 from curemix.likelihood.incidence import Score
 
-_MOST_FOCUSED = 50
-_FOCUS_ROUNDS = 4
+# Kernel learners train on a sample of this many rows. Past it, the kernel's rank limits accuracy.
+KERNEL_TRAINING_ROWS = 100_000
+# Up to so many features may get length scales of their own, in so many rounds.
+_MOST_FOCUSED, _FOCUS_ROUNDS = 50, 4
 # The gain in log marginal likelihood that each feature's own length scale must bring.
 _PRICE_A_LENGTH = 0.7
 
@@ -41,7 +42,7 @@ class GaussianProcess(RidgeLearner):
     centres: Setting[int] = 150
 
     label = "Gaussian process"
-    enough_rows = Kernel.enough_rows
+    enough_rows = KERNEL_TRAINING_ROWS
 
     def ridge(self, task: Task) -> Ridge:
         return self._focused(task, self._fit(task, np.ones(task.features.shape[1])))
@@ -54,26 +55,25 @@ class GaussianProcess(RidgeLearner):
 
     def _fit(self, task: Task, relevance: Floats) -> Ridge:
         inverse_lengths = np.sqrt(relevance / relevance.sum()) / only(self.length)
-        kernel = Kernel.of(task.features, inverse_lengths, only(self.centres), task.seed)
-        groups = [
-            *lines(task.features),
-            Group(Products.of(task.features, MOST_PAIRED)),
-            Group(kernel, whitening=kernel.whitening()),
-        ]
-        return fit_ridge(task, groups)
+        radial = _radial(task, inverse_lengths, only(self.centres))
+        quadratic = Group(Products.of(task.features, MOST_PAIRED))
+        return fit_ridge(task, [*lines(task.features), quadratic, radial])
 
     def _focused(self, task: Task, even: Ridge) -> Ridge:
-        """Shorten the kernel along the features in which the fit bends, if that pays."""
-        count, best = task.features.shape[1], even
-        if not 1 < count <= _MOST_FOCUSED:
-            return even
-        for _ in range(_FOCUS_ROUNDS):
-            relevance = _bending(best.score, evenly(task.features, 300))
+        """Automatic relevance determination: shorten the kernel where the fit bends, if it pays."""
+        count, kept = task.features.shape[1], even
+        for _ in range(_FOCUS_ROUNDS if 1 < count <= _MOST_FOCUSED else 0):
+            relevance = _bending(kept.score, evenly(task.features, 300))
             trial = self._fit(task, relevance + 1e-3 * relevance.max() + 1e-12)
-            if trial.log_marginal < best.log_marginal + 0.3:
+            if trial.log_marginal < kept.log_marginal + 0.3:
                 break
-            best = trial
-        return best if best.log_marginal > even.log_marginal + _PRICE_A_LENGTH * count else even
+            kept = trial
+        return kept if kept.log_marginal > even.log_marginal + _PRICE_A_LENGTH * count else even
+
+
+def _radial(task: Task, inverse_lengths: Floats, centres: int) -> Group:
+    kernel = Kernel.of(task.features, inverse_lengths, centres, task.seed)
+    return Group(kernel, whitening=kernel.whitening())
 
 
 def _bending(score: Score, features: Floats) -> Floats:
@@ -122,21 +122,21 @@ class SVM(RidgeLearner):
 
     label = "support vector machine"
     needs_platt = True
-    enough_rows = Kernel.enough_rows
+    enough_rows = KERNEL_TRAINING_ROWS
 
     def ridge(self, task: Task) -> Ridge:
         return self._fit(task, self._kernel(task))
 
-    def ridges(self, task: Task) -> Iterator[tuple[Self, Ridge]]:
-        for shape in self.grid(but=["cost"]):
-            kernel = shape._kernel(task)
-            yield from ((one, one._fit(task, kernel)) for one in shape.grid())
+    def tune(self, task: Task) -> Tuned[Self]:
+        """Each kernel serves every cost."""
+        kernels = ((shape, shape._kernel(task)) for shape in self.grid(but=["cost"]))
+        fits = ((one, one._fit(task, kernel)) for shape, kernel in kernels for one in shape.grid())
+        return best(task, (Tuned(one, fit.held_out, fit.score) for one, fit in fits))
 
     def _kernel(self, task: Task) -> Group:
         count = task.features.shape[1]
         inverse_lengths = np.full(count, 1 / (only(self.length) * np.sqrt(count)))
-        kernel = Kernel.of(task.features, inverse_lengths, only(self.centres), task.seed)
-        return Group(kernel, whitening=kernel.whitening())
+        return _radial(task, inverse_lengths, only(self.centres))
 
     def _fit(self, task: Task, kernel: Group) -> Ridge:
         labels, weights = task.labels()

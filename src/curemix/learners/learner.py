@@ -2,11 +2,11 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache
-from itertools import product
+from itertools import islice, product
 from math import isfinite
 from numbers import Integral, Real
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, get_type_hints
@@ -55,7 +55,7 @@ class Learner(ABC):
     """
 
     label: ClassVar[str] = "custom learner"
-    # The paper's algorithm puts the scores of these learners through Platt scaling.
+    # Whether training by imputation puts its scores through Platt scaling.
     needs_platt: ClassVar[bool] = False
     # Whether it gives a short formula, which auto tries alone before it stacks them all.
     is_formula: ClassVar[bool] = False
@@ -91,9 +91,8 @@ class Learner(ABC):
         with suppress(NameError):
             hints = get_type_hints(cls)
         kinds = {field.name: str(hints.get(field.name, field.type)) for field in fields(cls)}
-        return {
-            name: kind for name, kind in kinds.items() if re.search(r"(Sequence|Setting)\[", kind)
-        }
+        is_setting = re.compile(r"(Sequence|Setting)\[").search
+        return {name: kind for name, kind in kinds.items() if is_setting(kind)}
 
     @abstractmethod
     def train(self, task: Task) -> Score:
@@ -152,7 +151,7 @@ def only(setting: Setting[T]) -> T:
 
 
 def tuned_on_enough(learner: L, task: Task) -> Tuned[L]:
-    """As `Learner.tune`. Rows outside its sample are held out from the start."""
+    """As `Learner.tune`, on a case-control sample of many rows. The rest count as held out."""
     learner = learner.suited_to(task)
     if learner.enough_rows is None or len(task.weights) <= learner.enough_rows:
         return learner.tune(task)
@@ -164,7 +163,7 @@ def tuned_on_enough(learner: L, task: Task) -> Tuned[L]:
     return replace(tuned, held_out=held_out, score=score)
 
 
-def best(task: Task, candidates: Iterator[Tuned[L]]) -> Tuned[L]:
+def best(task: Task, candidates: Iterable[Tuned[L]]) -> Tuned[L]:
     """The candidate whose out-of-fold logits, once calibrated, are the most likely."""
     first, *others = candidates
     if not others:
@@ -183,20 +182,28 @@ def _suits(value: Any, kind: str) -> bool:
 
 @dataclass(frozen=True)
 class StepwiseLearner(Learner):
-    """A number of steps of None allows up to ``most_steps``, until ``patience`` gain little."""
+    """A learner that improves step by step, with early stopping.
+
+    A number of steps of None allows up to ``most_steps``, until ``patience`` in a row gain little.
+    """
 
     stopped_early: ClassVar[str]
     most_steps: ClassVar[int]
     patience: ClassVar[int]
 
     @abstractmethod
-    def path(self, task: Task, weights: Floats) -> Iterator[Floats]:
-        """After each step, the logits of a fit to each row of ``weights``."""
+    def path(self, task: Task, weights: Floats) -> Iterator[tuple[Floats, Callable[[], Score]]]:
+        """Fit to each row of ``weights``. After each step: their logits, and a way to a score."""
 
-    def steps(self, task: Task) -> int | None:
-        """As set, or else as early stopping chooses."""
-        count: int | None = only(getattr(self, self.stopped_early))
-        return count or getattr(self.search(task).learner, self.stopped_early)
+    def train(self, task: Task) -> Score:
+        return self.train_on(task, task.weights[None])
+
+    def train_on(self, task: Task, weights: Floats) -> Score:
+        """For as many steps as are set, or else as early stopping chooses."""
+        count = only(getattr(self, self.stopped_early))
+        count = count or getattr(self.search(task).learner, self.stopped_early)
+        _, score = next(islice(self.path(task, weights), count - 1, None))
+        return score()
 
     def search(self, task: Task) -> Tuned[Self]:
         return best(task, (one._stopped(task) for one in self.grid(but=[self.stopped_early])))
@@ -205,8 +212,8 @@ class StepwiseLearner(Learner):
         counts = choices(getattr(self, self.stopped_early))
         free, most = None in counts, max(count or self.most_steps for count in counts)
         top, value, last_gain = (0, task.logits), -np.inf, (0, -np.inf)
-        path = map(task.own_fold, self.path(task, task.training_weights))
-        for count, logits in enumerate(path, start=1):
+        for count, (by_fold, _) in enumerate(self.path(task, task.training_weights), start=1):
+            logits = by_fold[task.fold, np.arange(len(task.fold))]
             if (free or count in counts) and (total := task.total(logits)) > value:
                 top, value = (count, logits), total
             if value > last_gain[1] + 2e-4 * task.weights.sum():

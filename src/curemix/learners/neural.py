@@ -1,8 +1,8 @@
 """A network with two hidden layers, trained on the observed likelihood."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,10 @@ from curemix.learners.learner import Setting, StepwiseLearner, only
 from curemix.learners.task import Task
 from curemix.likelihood.incidence import Score
 
-_STEPS_AN_EPOCH = 8
-_BATCH = 256
-_RATE = 0.015
-_ENSEMBLE = 8
+# Adam takes at least so many steps an epoch, on batches of at least so many rows, at this rate.
+_STEPS_AN_EPOCH, _BATCH_ROWS, _ADAM_RATE = 8, 256, 0.015
+# Averaging this many networks evens out their random starts. Many rows need only two.
+_NETWORKS = 8
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,11 @@ class Neural(StepwiseLearner):
     most_steps, patience = 60, 6
 
     def train(self, task: Task) -> Score:
-        weights = np.tile(task.weights, (_ENSEMBLE if len(task.weights) < 5e4 else 2, 1))
-        *_, (networks, _) = islice(self._epochs(task, weights), self.steps(task))
-        return networks
+        count = _NETWORKS if len(task.weights) < 5e4 else 2
+        return self.train_on(task, np.tile(task.weights, (count, 1)))
 
-    def path(self, task: Task, weights: Floats) -> Iterator[Floats]:
-        return (logits for _, logits in self._epochs(task, weights))
-
-    def _epochs(self, task: Task, weights: Floats) -> Iterator[tuple[NetworkScore, Floats]]:
-        """Train a network for each row of ``weights``, by Adam; yield them and their logits."""
+    def path(self, task: Task, weights: Floats) -> Iterator[tuple[Floats, Callable[[], Score]]]:
+        """Train a network for each row of ``weights`` by Adam (Kingma and Ba 2015), by epochs."""
         rng, features = np.random.default_rng(task.seed), task.features.astype(np.float32)
         count, rows = weights.shape
         sizes = features.shape[1], only(self.first), only(self.second), 1
@@ -64,7 +60,7 @@ class Neural(StepwiseLearner):
         live: list[NDArray[Any]] = [array.astype(np.float32) for array in arrays]
         networks = NetworkScore(tuple(live[:3]), tuple(live[3:]))
         means, squares = [0 * a for a in live], [0 * a for a in live]
-        batch = min(rows, max(_BATCH, rows // 200))
+        batch = min(rows, max(_BATCH_ROWS, rows // 200))
         logits, steps = np.zeros((count, rows)) + live[-1][:, 0], 0
         while True:
             # Labels that match the likelihood's gradient let a batch be used without the rest.
@@ -73,13 +69,10 @@ class Neural(StepwiseLearner):
                 some = rng.choice(rows, batch, replace=False)
                 layers = networks.layers(features[some])
                 error = pulls[:, some] * (special.expit(layers[-1][..., 0]) - labels[:, some])
-                gradients = backpropagate(
-                    networks, layers, (error * rows / batch).astype(np.float32)
-                )
-                steps += 1
-                rate = np.float32(
-                    _RATE * np.sqrt(1 - 0.99**steps) / (1 - 0.9**steps) / np.sqrt(1 + steps / 100)
-                )
+                error = (error * rows / batch).astype(np.float32)
+                gradients, steps = backpropagate(networks, layers, error), steps + 1
+                corrected = _ADAM_RATE * np.sqrt(1 - 0.99**steps) / (1 - 0.9**steps)
+                rate = np.float32(corrected / np.sqrt(1 + steps / 100))
                 for k, (array, gradient) in enumerate(zip(live, gradients, strict=True)):
                     gradient = gradient + only(self.decay) * (k < 3) * array
                     means[k] += 0.1 * (gradient - means[k])
@@ -87,11 +80,8 @@ class Neural(StepwiseLearner):
                     array -= rate * means[k] / (np.sqrt(squares[k]) + 1e-6)
                     # Weights that have decayed to nothing would turn subnormal, and slow.
                     array[np.abs(array) < 1e-8] = 0
-            logits = by_slices(
-                lambda x: networks.layers(x)[-1][..., 0].T, task.features, 32 * count
-            )
-            logits = logits.T.astype(float)
-            yield networks, logits
+            logits = by_slices(networks.each_logit, task.features, 32 * count).T.astype(float)
+            yield logits, lambda: networks
 
 
 def backpropagate(

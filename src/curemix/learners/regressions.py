@@ -1,7 +1,7 @@
 """Learners that are logistic regressions: on the features, on splines, or on selected terms."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
@@ -17,6 +17,16 @@ from curemix.learners.task import Labels, Task
 from curemix.likelihood.incidence import Score
 from curemix.likelihood.notes import Note
 
+# A spline has fewer knots where its curves would have more coefficients than this in all.
+_MOST_SPLINE_COEFFICIENTS = 400
+# Products and thresholds are sought among no more features than this, at so many cuts each.
+_MOST_SEARCHED, _CUTS_A_FEATURE = 40, 19
+# The prior variance of the slope of a feature that is in a product: wide, so it is hardly shrunk.
+_MAIN_EFFECT_VARIANCE = 4.0
+# That of a threshold, which can set a few rows apart, so that its effect would run away.
+_THRESHOLD_VARIANCE = 1.0
+_SCORE_TEST_BLOCK_ROWS = 2048
+
 
 @dataclass(frozen=True)
 class RidgeLearner(Learner):
@@ -28,12 +38,8 @@ class RidgeLearner(Learner):
     def train(self, task: Task) -> Score:
         return self.ridge(task).score
 
-    def ridges(self, task: Task) -> Iterator[tuple[Self, Ridge]]:
-        """One for each point of the grid."""
-        return ((one, one.ridge(task)) for one in self.grid())
-
     def tune(self, task: Task) -> Tuned[Self]:
-        fits = self.ridges(task)
+        fits = ((one, one.ridge(task)) for one in self.grid())
         return best(task, (Tuned(one, fit.held_out, fit.score) for one, fit in fits))
 
 
@@ -53,9 +59,6 @@ class Linear(RidgeLearner):
 
     def ridge(self, task: Task) -> Ridge:
         return fit_ridge(task, lines(task.features, only(self.variance)))
-
-
-_MOST_COEFFICIENTS = 400
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class Spline(RidgeLearner):
     def ridge(self, task: Task) -> Ridge:
         features = evenly(task.features, 20_000)
         graded = np.flatnonzero(is_graded(features))
-        count = min(only(self.knots), 2 + _MOST_COEFFICIENTS // max(len(graded), 1))
+        count = min(only(self.knots), 2 + _MOST_SPLINE_COEFFICIENTS // max(len(graded), 1))
         groups = lines(task.features)
         for column in graded:
             values = np.clip(features[:, column], -4, 4)
@@ -96,14 +99,6 @@ def _bending(knots: Floats) -> Floats:
     energies, axes = np.linalg.eigh(natural.T @ np.abs(knots[:, None] - knots) ** 3 @ natural)
     kept = energies > 1e-10 * energies[-1]
     return np.asarray(natural @ axes[:, kept] / np.sqrt(energies[kept]))
-
-
-_MOST_PAIRED = 40
-_CUTS = 19
-_OWN_VARIANCE = 4.0
-# A threshold can set a few rows apart, and its estimated effect would then run away.
-_STEP_VARIANCE = 1.0
-_SLICE = 2048
 
 
 @dataclass(frozen=True)
@@ -131,7 +126,7 @@ class _Dictionary:
         return names[self.products.left[term]], names[self.products.right[term]]
 
     def groups(self, terms: Sequence[int], *, levels: bool = False) -> list[Group]:
-        """Many rare ``levels`` are dear, and tell little about which terms to choose."""
+        """The model with these terms. Many rare ``levels`` are costly, so selection omits them."""
         pairs, chosen = len(self.products.left), np.array(terms, dtype=np.intp)
         paired, cut = chosen[chosen < pairs], chosen[chosen >= pairs] - pairs
         products = Products(self.products.left[paired], self.products.right[paired])
@@ -140,10 +135,10 @@ class _Dictionary:
         involved = np.isin(np.arange(len(self.levels)), [products.left, products.right])
         picks, rest = np.eye(len(self.levels)), self.levels & ~involved
         return [
-            Group(Columns(), _OWN_VARIANCE, picks[:, involved]),
+            Group(Columns(), _MAIN_EFFECT_VARIANCE, picks[:, involved]),
             Group(Columns(), whitening=picks[:, ~(involved | self.levels)]),
             Group(products),
-            Group(steps, _STEP_VARIANCE),
+            Group(steps, _THRESHOLD_VARIANCE),
             *([Group(Columns(), whitening=picks[:, rest])] if levels and rest.any() else []),
         ]
 
@@ -209,22 +204,23 @@ class Terms(RidgeLearner):
 
 def _dictionary(features: Floats) -> _Dictionary:
     some = evenly(features, 20_000)
+    shares = np.arange(1, _CUTS_A_FEATURE + 1) / (_CUTS_A_FEATURE + 1)
     columns, cuts = [], []
-    for column in np.flatnonzero(is_graded(some))[:_MOST_PAIRED]:
+    for column in np.flatnonzero(is_graded(some))[:_MOST_SEARCHED]:
         values = np.unique(some[:, column])
-        below = np.quantile(some[:, column], np.arange(1, _CUTS + 1) / (_CUTS + 1), method="lower")
+        below = np.quantile(some[:, column], shares, method="lower")
         ranks = np.unique(np.searchsorted(values, below).clip(max=len(values) - 2))
         cuts += ((values[ranks] + values[ranks + 1]) / 2).tolist()
         columns += [column] * len(ranks)
     steps = Steps(np.array(columns, dtype=np.intp), np.array(cuts))
-    return _Dictionary(Products.of(some, _MOST_PAIRED), steps, is_one_of_many_levels(features))
+    return _Dictionary(Products.of(some, _MOST_SEARCHED), steps, is_one_of_many_levels(features))
 
 
 def _promise(features: Floats, dictionary: _Dictionary, fit: Ridge) -> Floats:
     """What each term would add to the log-likelihood, by its score test."""
     count = len(dictionary.prices)
     slope, own, shared = np.zeros(count), np.zeros(count), np.zeros((len(fit.member), count))
-    for rows in slices(len(features), _SLICE):
+    for rows in slices(len(features), _SCORE_TEST_BLOCK_ROWS):
         terms = dictionary.expand(features[rows])
         slope += fit.slopes[rows] @ terms
         own += fit.curvatures[rows] @ terms**2

@@ -15,6 +15,11 @@ from curemix.data.subjects import Subjects
 from curemix.data.subsamples import row_keys
 from curemix.errors import InputError, unknown
 
+# A learner's probabilities are clipped away from 0 and 1 by no more than this.
+HIGHEST_FLOOR = 1e-3
+# Beyond this logit, a probability near 1 has too few digits left to divide by its complement.
+FARTHEST_LOGIT = 18.0
+
 # Each column with 1 if the risk may only rise with it, or −1 if it may only fall.
 Directions: TypeAlias = tuple[tuple[str, int], ...]
 
@@ -61,16 +66,6 @@ def kept_as_numbers(encoding: Encoding, directions: Directions) -> Encoding:
 def signs_of(features: Sequence[str], directions: Directions | None) -> Ints:
     signs = dict(directions or ())
     return np.array([signs.get(name, 0) for name in features], dtype=np.intp)
-
-
-def held_sentence(what: str, directions: Directions) -> str:
-    held = [f"never {'falls' if sign > 0 else 'rises'} with {name!r}" for name, sign in directions]
-    return f" {what} {', and '.join(held)}." if held else ""
-
-
-HIGHEST_FLOOR = 1e-3
-# Beyond this logit, a probability near 1 has too few digits left to divide by its complement.
-FARTHEST_LOGIT = 18.0
 
 
 class RowLikelihood(Protocol):
@@ -156,19 +151,14 @@ class Task:
 
     @property
     def floor(self) -> float:
-        """A pure leaf is not certainty: it is taken to lack half a subject out of them all."""
+        """How near to 0 or 1 a probability may come: half a subject out of them all."""
         half = 0.5 * self.lightest / self.weights.sum()
         return float(np.clip(half, special.expit(-FARTHEST_LOGIT), HIGHEST_FLOOR))
 
     def take(self, rows: Ints, weights: Floats) -> Self:
-        return replace(
-            self,
-            features=self.features[rows],
-            weights=weights,
-            fold=self.fold[rows],
-            likelihood=self.likelihood.take(rows),
-            logits=self.logits[rows],
-        )
+        features, likelihood = self.features[rows], self.likelihood.take(rows)
+        fold, logits = self.fold[rows], self.logits[rows]
+        return type(self)(features, weights, fold, likelihood, logits, self.seed, self.names)
 
     def rounded(self, weights: Floats) -> Floats:
         """Weights with exact sums, so that noise cannot choose between equally good splits."""
@@ -177,10 +167,6 @@ class Task:
 
     def total(self, logits: Floats) -> float:
         return float(self.likelihood.values(logits) @ self.weights)
-
-    def own_fold(self, logits: Floats) -> Floats:
-        """From logits by fold and row, those of the fit that left it out."""
-        return np.asarray(logits[self.fold, np.arange(len(self.fold))])
 
     def labels(self, logits: Floats | None = None) -> tuple[Floats, Floats]:
         """0/1 labels and weights whose log loss has the likelihood's gradient at these logits.

@@ -1,25 +1,43 @@
-"""A single tree, and a forest. Each node is shrunk toward its parent, in place of pruning."""
+"""Learners that grow trees: one tree, a forest, and gradient boosting (XGBoost).
 
-from collections.abc import Iterator, Sequence
+The first two fit labels, and in place of pruning they shrink each node's value towards its parent's
+(hierarchical shrinkage). Boosting follows the observed likelihood itself.
+"""
+
+import itertools
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 from scipy.sparse import csr_array
 
 from curemix.arrays import Floats, Ints
+from curemix.data.subsamples import evenly
 from curemix.learners.bases import MOST_PAIRED, Products, is_one_of_many_levels
-from curemix.learners.fitted_scores import TreeScore, to_logit, with_products
-from curemix.learners.learner import Learner, Setting, Tuned, best, choices, only
-from curemix.learners.task import Task
+from curemix.learners.fitted_scores import Calibrated, TreeScore, calibrate, to_logit, with_products
+from curemix.learners.learner import Learner, Setting, StepwiseLearner, Tuned, best, choices, only
+from curemix.learners.task import Directions, Task, read_directions, signs_of
 from curemix.likelihood.incidence import Score
 
+if TYPE_CHECKING:
+    import xgboost
+
+# Leaves grow with the rows, so that a tree has no more than about this many.
 _MOST_LEAVES = 500
-_IN_BAG = 0.7
+# Each tree of a forest sees this share of the rows, and no more than so many.
+_IN_BAG, _MOST_IN_BAG = 0.7, 30_000
+# Where a label is rarer than one row in so many, rows count for less in shrinking a node.
 _ROWS_A_RARE_LABEL = 20
-_MOST_IN_BAG = 30_000
 _SHRINKAGES = (1.0, 4.0, 12.0, 30.0, 80.0, 250.0)
+# Boosting finds the edges of its bins on at most this many rows.
+_ROWS_FOR_BINS = 50_000
+
+Nodes: TypeAlias = NDArray[np.int32]
 
 
 def tree_features(features: Floats, products: bool) -> tuple[NDArray[np.float32], Products]:
@@ -27,18 +45,25 @@ def tree_features(features: Floats, products: bool) -> tuple[NDArray[np.float32]
     return with_products(features, pairs), pairs
 
 
-def useful_products(setting: Setting[bool], task: Task) -> Setting[bool]:
-    """With too many features to pair, every choice would grow the same trees."""
-    return setting if task.features.shape[1] <= MOST_PAIRED else choices(setting)[0]
+class _TreeLearner(Learner):
+    """A learner whose trees may also split on products of two features."""
+
+    products: Setting[bool]
+
+    def suited_to(self, task: Task) -> Self:
+        """With too many features to pair, every choice would grow the same trees."""
+        changes: dict[str, Any] = {"products": choices(self.products)[0]}
+        return self if task.features.shape[1] <= MOST_PAIRED else replace(self, **changes)
 
 
-def link_nodes(lefts: Sequence[Any], rights: Sequence[Any]) -> tuple[Ints, Ints]:
+def _link_nodes(lefts: Sequence[Any], rights: Sequence[Any]) -> tuple[Nodes, Nodes]:
     """The roots and children of a `TreeScore`, from each tree's own, in which a leaf has −1."""
     sizes = [len(left) for left in lefts]
     roots = np.cumsum([0, *sizes[:-1]])
     pairs = np.column_stack([np.concatenate(lefts), np.concatenate(rights)])
     linked = pairs + np.repeat(roots, sizes)[:, None]
-    return roots, np.where(pairs < 0, np.arange(len(pairs))[:, None], linked)
+    children = np.where(pairs < 0, np.arange(len(pairs))[:, None], linked)
+    return roots.astype(np.int32), children.astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -49,8 +74,8 @@ class Grove:
     """
 
     trees: Sequence[Any]
-    roots: Ints
-    children: Ints
+    roots: Nodes
+    children: Nodes
     floor: float
     unit: float
 
@@ -82,16 +107,10 @@ class Grove:
         thresholds = self._joined("threshold")
         rounded = thresholds.astype(np.float32)
         rounded = np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded)
-        return TreeScore(
-            self.roots.astype(np.int32),
-            np.maximum(self._joined("feature"), 0).astype(np.int32),
-            rounded,
-            self.children.astype(np.int32),
-            (self.shrunk([shrinkage])[0] / len(self.trees)).astype(np.float32),
-            products,
-            on_logit=False,
-            floor=self.floor,
-        )
+        columns = np.maximum(self._joined("feature"), 0).astype(np.int32)
+        values = (self.shrunk([shrinkage])[0] / len(self.trees)).astype(np.float32)
+        nodes = self.roots, columns, rounded, self.children, values
+        return TreeScore(*nodes, products, on_logit=False, floor=self.floor)
 
 
 def grow(table: NDArray[np.float32], task: Task, bags: Sequence[Ints], **options: Any) -> Grove:
@@ -115,7 +134,7 @@ def grow(table: NDArray[np.float32], task: Task, bags: Sequence[Ints], **options
             trees.append(tree.tree_)
     # Where one label is rare, it is the few who have it that say how far a split can be trusted.
     rarer = max(float(np.dot([labels, 1 - labels], weights).min()) / task.lightest, 1.0)
-    nodes = link_nodes([one.children_left for one in trees], [one.children_right for one in trees])
+    nodes = _link_nodes([one.children_left for one in trees], [one.children_right for one in trees])
     return Grove(trees, *nodes, task.floor, max(1.0, weights.sum() / (_ROWS_A_RARE_LABEL * rarer)))
 
 
@@ -131,7 +150,7 @@ def _bags(task: Task, count: int) -> list[Ints]:
 
 
 @dataclass(frozen=True)
-class Tree(Learner):
+class Tree(_TreeLearner):
     """One decision tree.
 
     Parameters
@@ -157,28 +176,22 @@ class Tree(Learner):
         grove = self._grow(task, table, [np.flatnonzero(task.weights)])
         return grove.score(only(self.shrinkage), products)
 
-    def suited_to(self, task: Task) -> Self:
-        return replace(self, products=useful_products(self.products, task))
-
     def search(self, task: Task) -> Tuned[Self]:
-        def candidates() -> Iterator[Tuned[Self]]:
-            bags = [np.flatnonzero(weights) for weights in task.training_weights]
-            for one in self.grid(but=["shrinkage"]):
-                table = tree_features(task.features, only(one.products))[0]
-                grove = one._grow(task, table, bags)
-                values = grove.shrunk(choices(self.shrinkage))
-                logits = grove.held_out(table, bags, values)
-                for shrinkage, held_out in zip(choices(self.shrinkage), logits, strict=True):
-                    yield Tuned(replace(one, shrinkage=shrinkage), held_out)
-
-        return best(task, candidates())
+        bags = [np.flatnonzero(weights) for weights in task.training_weights]
+        shrinkages, tried = choices(self.shrinkage), list[Tuned[Self]]()
+        for one in self.grid(but=["shrinkage"]):
+            table = tree_features(task.features, only(one.products))[0]
+            grove = one._grow(task, table, bags)
+            logits = grove.held_out(table, bags, grove.shrunk(shrinkages))
+            tried += map(Tuned, (replace(one, shrinkage=each) for each in shrinkages), logits)
+        return best(task, tried)
 
     def _grow(self, task: Task, table: NDArray[np.float32], bags: Sequence[Ints]) -> Grove:
         return grow(table, task, bags, min_samples_leaf=only(self.leaf), random_state=task.seed)
 
 
 @dataclass(frozen=True)
-class Forest(Learner):
+class Forest(_TreeLearner):
     """A forest of extremely randomised trees, tuned on its out-of-bag rows.
 
     Parameters
@@ -202,15 +215,11 @@ class Forest(Learner):
     shrinkage: Setting[float | None] = None
     products: Setting[bool] = (False, True)
 
-    needs_platt = True
-
     label = "random forest"
+    needs_platt = True
 
     def train(self, task: Task) -> Score:
         return self._fit(task).trained(task)
-
-    def suited_to(self, task: Task) -> Self:
-        return replace(self, products=useful_products(self.products, task))
 
     def tune(self, task: Task) -> Tuned[Self]:
         return best(task, (one._fit(task) for one in self.grid()))
@@ -218,17 +227,130 @@ class Forest(Learner):
     def _fit(self, task: Task) -> Tuned[Self]:
         table, products = tree_features(task.features, only(self.products))
         bags = _bags(task, only(self.trees) or int(np.clip(1e6 / len(table), 40, 200)))
-        grove = grow(
-            table,
-            task,
-            bags,
-            splitter="random",
-            max_features=min(float(only(self.features)), 1.0),
-            min_samples_leaf=only(self.leaf),
-            random_state=np.random.RandomState(task.seed),
-        )
+        rng, share = np.random.RandomState(task.seed), min(float(only(self.features)), 1.0)
+        randomised = {"splitter": "random", "max_features": share, "random_state": rng}
+        grove = grow(table, task, bags, min_samples_leaf=only(self.leaf), **randomised)
         shrinkages = choices(only(self.shrinkage) or _SHRINKAGES)
         logits = grove.held_out(table, bags, grove.shrunk(shrinkages))
-        pairs = zip(shrinkages, logits, strict=True)
-        tuned = best(task, (Tuned(replace(self, shrinkage=s), held_out) for s, held_out in pairs))
+        learners = (replace(self, shrinkage=each) for each in shrinkages)
+        tuned = best(task, map(Tuned, learners, logits))
         return replace(tuned, score=grove.score(only(tuned.learner.shrinkage) or 0.0, products))
+
+
+@dataclass(frozen=True)
+class XGBoost(_TreeLearner, StepwiseLearner):
+    """Gradient-boosted trees.
+
+    Parameters
+    ----------
+    trees : int or list, optional
+        By default boosting stops when the out-of-fold likelihood stops rising.
+    depth : int or list, optional
+        By default 3, rising to 6 at a million rows.
+    rate : float or list, optional
+        The learning rate. By default 0.12, rising to 0.3 at a million rows.
+    products : bool or list
+        Whether it may also split on products of two covariates (if there are 15 or fewer).
+    monotone : dict, optional
+        By column, 1 if the probability of being uncured may only rise with it, or -1 if it may
+        only fall. With ``{"income": -1}``, more income never makes cure less likely.
+    """
+
+    trees: Setting[int | None] = None
+    depth: Setting[int | None] = None
+    rate: Setting[float | None] = None
+    products: Setting[bool] = (False, True)
+    monotone: Mapping[str, int] | Directions | None = None
+
+    label = "boosted trees"
+    stopped_early = "trees"
+    most_steps, patience = 400, 12
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "monotone", read_directions(self.monotone))
+
+    @property
+    def directions(self) -> Directions:
+        return read_directions(self.monotone) or ()
+
+    def settings(self) -> dict[str, Any]:
+        """The constraints are not among them, since they are never tuned."""
+        return {name: value for name, value in vars(self).items() if name != "monotone"}
+
+    def describe(self) -> str:
+        held = ", and ".join(
+            f"never {'falls' if sign > 0 else 'rises'} with {name!r}"
+            for name, sign in self.directions
+        )
+        return super().describe() + (f" The chance of being uncured {held}." if held else "")
+
+    def path(self, task: Task, weights: Floats) -> Iterator[tuple[Floats, Callable[[], Score]]]:
+        """One booster has an output for each row of ``weights``, so all folds grow together."""
+        signs, rows = signs_of(task.names, self.directions), len(task.weights)
+        pairs = Products.of(task.features, MOST_PAIRED if only(self.products) else 0)
+        # A product moves either way with one of its factors, as the other changes sign.
+        free = (signs[pairs.left] == 0) & (signs[pairs.right] == 0)
+        products = Products(pairs.left[free], pairs.right[free])
+        table = with_products(task.features, products)
+        options: dict[str, Any] = {
+            "max_depth": only(self.depth) or int(np.clip(round(np.log10(rows)), 3, 6)),
+            "eta": only(self.rate) or float(np.clip(0.12 * (rows / 3000) ** (1 / 6), 0.12, 0.3)),
+            "subsample": 0.7,
+            "colsample_bynode": min(1.0, max(0.3, 4 / table.shape[1])),
+            "min_child_weight": max(0.5, np.sqrt(rows) / 60),
+            "lambda": 2.0,
+        }
+        if signs.any():
+            options["monotone_constraints"] = (*signs.tolist(), *[0] * len(products.left))
+        matrix, booster = start_booster(table, len(weights), options, task.seed)
+        del table  # only its bins are needed from here on
+        constant = calibrate(task, np.zeros(rows)).constant
+        logits = np.full(weights.shape, constant)
+
+        def score() -> Score:
+            return Calibrated(tree_score(grown_trees(booster), products), constant, 1.0)
+
+        for number in itertools.count():
+            _, slopes, curvatures = task.likelihood.derivatives(logits)
+            # A censored row's curvature can be negative, which XGBoost cannot take.
+            floor = np.abs(slopes) * special.expit(-np.abs(logits))
+            bends = np.maximum(curvatures, floor) * weights
+            booster.boost(matrix, number, grad=(-slopes * weights).T, hess=bends.T)
+            margins = booster.predict(matrix, output_margin=True, validate_features=False)
+            logits = constant + margins.reshape(rows, -1).T.astype(float)
+            yield logits, score
+
+
+def start_booster(
+    table: NDArray[np.float32], outputs: int, options: Mapping[str, Any], seed: int
+) -> "tuple[xgboost.DMatrix, xgboost.Booster]":
+    """The table in bins, and a booster with no trees yet, whose outputs all start at 0."""
+    import xgboost
+
+    rows = len(table)
+    bins = 32 if rows < 5000 else 128
+    # More threads would make the sums, and so the trees, depend on the machine.
+    fixed = {"base_score": 0.0, "max_bin": bins, "seed": seed, "nthread": 1}
+    binned = partial(xgboost.QuantileDMatrix, max_bin=bins, nthread=1)
+    edges = binned(evenly(table, _ROWS_FOR_BINS)) if rows > _ROWS_FOR_BINS else None
+    matrix = binned(table, np.zeros((rows, outputs)), ref=edges)
+    return matrix, xgboost.Booster({**options, **fixed}, [matrix])
+
+
+def grown_trees(booster: Any) -> list[dict[str, Any]]:
+    """In XGBoost's own JSON: round by round, and within a round output by output."""
+    saved = json.loads(booster.save_raw("json"))
+    return list(saved["learner"]["gradient_booster"]["model"]["trees"])
+
+
+def tree_score(trees: list[dict[str, Any]], products: Products) -> TreeScore:
+    def joined(name: str, kind: type) -> Any:
+        return np.concatenate([tree[name] for tree in trees]).astype(kind)
+
+    sides = ([tree[side] for tree in trees] for side in ("left_children", "right_children"))
+    roots, children = _link_nodes(*sides)
+    # A leaf's value is kept in its split condition, and XGBoost goes left strictly below.
+    conditions = joined("split_conditions", np.float32)
+    columns, thresholds = joined("split_indices", np.int32), np.nextafter(conditions, -np.inf)
+    return TreeScore(roots, columns, thresholds, children, conditions, products, on_logit=True)

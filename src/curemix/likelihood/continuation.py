@@ -1,4 +1,4 @@
-"""What comes after follow-up, as a table over time for each cohort that is followed alike."""
+"""The latency after the end of follow-up, tabulated for each cohort that is followed alike."""
 
 from dataclasses import dataclass
 
@@ -35,14 +35,17 @@ ONE_COHORT = Cohorts(np.empty(0), np.empty(0))
 
 
 def times_after(end: float, term: float) -> Floats:
-    """Those of the `PLACES`. With a last possible event time, they are drawn in to end there."""
+    """The time of each of the `PLACES`, from the ``end`` to the last possible event time."""
     with np.errstate(divide="ignore"):
         return np.asarray(end / (1 - PLACES * (1 - end / max(term, end))))
 
 
 @dataclass(frozen=True)
 class Continuation:
-    """A cumulative hazard from each cohort's end on, by (draw,) cohort and `times_after` it."""
+    """A cumulative hazard from each cohort's end on.
+
+    ``hazards`` has a row a cohort and a column for each of the `PLACES`, after any axis of draws.
+    """
 
     cohorts: Cohorts
     ends: Floats

@@ -1,7 +1,8 @@
 """A fitted model on plain arrays. Every prediction derives from its one survival function.
 
-The first row's values reach back to time 0, the last row's are held for ever, and nobody is at
-risk in a gap.
+With time-varying covariates, a subject's cumulative hazard adds up along its start-stop rows. The
+first row's values reach back to time 0, the last row's are held for ever, and nobody is at risk in
+a gap between rows.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +16,14 @@ from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.likelihood.continuation import Continuation, Continued
+from curemix.likelihood.incidence import Incidence
 from curemix.likelihood.jet import Jet
-from curemix.likelihood.protocols import ENDED, Incidence, Latency, Smooth
+from curemix.likelihood.protocols import ENDED, Latency, Smooth
 from curemix.likelihood.rows import Hazards, Kind, row_log_likelihood, split_by_kind
 from curemix.likelihood.structure import Share, Structure
+
+# Beyond this H, survival of the uncured is far below anything that a float can hold.
+_UNDERFLOWING_HAZARD = 1e3
 
 
 def cumulative_hazard(latency: Smooth, covariates: Covariates, times: Floats) -> Floats:
@@ -68,14 +73,9 @@ def stretches(latency: Smooth, covariates: Covariates) -> Iterator[Stretches]:
         some = np.flatnonzero(spans.counts > step)
         before[spans.firsts[some] + step] = reached[some]
         reached[some] += accrued[spans.firsts[some] + step]
+    everyone, for_ever = np.arange(len(covariates)), np.full_like(own_start, np.inf)
     for subject, rows, since, until, level in (
-        (
-            np.arange(len(covariates)),
-            covariates.last_rows,
-            own_start,
-            np.full_like(own_start, np.inf),
-            reached,
-        ),
+        (everyone, covariates.last_rows, own_start, for_ever, reached),
         (spans.subject, earlier, start, stop, before),
     ):
         own = accrued_over(latency, rows, np.full_like(since, -np.inf), np.maximum(since, 0.0))
@@ -84,10 +84,8 @@ def stretches(latency: Smooth, covariates: Covariates) -> Iterator[Stretches]:
     is_latest = np.append(np.diff(spans.subject) > 0, True)[:, None]
     resumes = np.where(is_latest, own_start[spans.subject], np.roll(start, -1))
     if len(gaps := np.flatnonzero(resumes > stop)):
-        level = (before + accrued)[gaps]
-        yield Stretches(
-            spans.subject[gaps], earlier.take(gaps), stop[gaps], resumes[gaps], level, 0.0
-        )
+        subject, level = spans.subject[gaps], (before + accrued)[gaps]
+        yield Stretches(subject, earlier.take(gaps), stop[gaps], resumes[gaps], level, 0.0)
 
 
 def _rows(covariates: Covariates) -> tuple[Covariates, Floats, Floats]:
@@ -101,14 +99,11 @@ def _rows(covariates: Covariates) -> tuple[Covariates, Floats, Floats]:
 
 
 def accrued_over(latency: Smooth, rows: Covariates, start: Floats, until: Floats) -> Floats:
+    """How much each row's H rises between two times."""
     with np.errstate(all="ignore"):
         before = np.where(start < 0, 0.0, latency.cumulative_hazard(rows, np.maximum(start, 0.0)))
         after = latency.cumulative_hazard(rows, until)
         return np.where(until <= start, 0.0, np.where(after > ENDED**0.5, after, after - before))
-
-
-# Beyond this H, survival of the uncured is far below anything that a float can hold.
-_SETTLED = 1e3
 
 
 @dataclass(frozen=True)
@@ -140,9 +135,8 @@ class Curves:
     def moved(self, shift: Floats) -> Self:
         """The same model at ``parameters + shift``; at each row's if the latency `takes_stacks`."""
         first, rest = np.split(shift, [len(self.incidence.parameters)], axis=-1)
-        return replace(
-            self, incidence=self.incidence.moved(first), latency=self.latency.moved(rest)
-        )
+        incidence, latency = self.incidence.moved(first), self.latency.moved(rest)
+        return replace(self, incidence=incidence, latency=latency)
 
     @property
     def slopes(self) -> tuple[Floats, Floats]:
@@ -155,7 +149,7 @@ class Curves:
         return replace(self, incidence=incidence, latency=self.latency.with_slopes(slopes[1]))
 
     def mapped(self, linear: Callable[[Self], Self], directions: Floats) -> tuple[Self, Floats]:
-        """After a linear change of the parameters, with what it makes of columns of directions."""
+        """The model after a linear map of its parameters, and the image of each direction."""
         curves = linear(self)
         moved = [linear(self.moved(shift)).parameters for shift in directions.T]
         return curves, (np.reshape(moved, (-1, len(curves.parameters))) - curves.parameters).T
@@ -221,9 +215,8 @@ class SubjectCurves:
         structure, hazard = self.curves.structure, Jet(cumulative)
         with np.errstate(all="ignore"):
             if self.uncured:
-                rest = (
-                    ENDED if self.curves.term == np.inf else np.maximum(self._last - cumulative, 0)
-                )
+                has_term = self.curves.term < np.inf
+                rest = np.maximum(self._last - cumulative, 0) if has_term else ENDED
                 result = structure.log_drop(self.share, hazard, Jet(rest)) - self._log_uncured
             else:
                 result = structure.log_survival(self.share, hazard)
@@ -233,7 +226,7 @@ class SubjectCurves:
     def hazard(self, times: Floats) -> Floats:
         structure = self.curves.structure
         with np.errstate(all="ignore"):
-            cumulative = np.minimum(self._cumulative(times), _SETTLED)
+            cumulative = np.minimum(self._cumulative(times), _UNDERFLOWING_HAZARD)
             logged = log_hazard(self.curves.timing, self.covariates, times)
             density = structure.log_density(self.share, Jet(cumulative))
             if self.uncured:

@@ -11,11 +11,13 @@ from scipy import special
 from curemix.arrays import Floats, Values
 from curemix.data.subsamples import BLOCK_ROWS, slices
 from curemix.likelihood import jet
-from curemix.likelihood.jet import Jet, exp
+from curemix.likelihood.jet import Jet
 from curemix.likelihood.structure import Share
 
 Z95 = float(special.ndtri(0.975))
 LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
+# Promotion time takes log(−log(1 − π)), so π must not round to zero.
+_LOWEST_LOGIT, _LOWEST_PROBIT = -300.0, -24.0
 
 
 def log_normal_survival(z: Jet) -> Jet:
@@ -42,17 +44,12 @@ def _log_hazard(z: Floats) -> Floats:
     return np.where(z > -10.0, right, -0.5 * z * z) - LOG_ROOT_TWO_PI
 
 
-# Promotion time takes log(−log(1 − π)), so π must not round to zero.
-_LOWEST_LOGIT = -300.0
-_LOWEST_PROBIT = -24.0
-
-
 @dataclass(frozen=True)
 class Link:
     """``share`` maps a score to π, and ``score`` back. ``cure`` is 1 − π in a spreadsheet."""
 
     share: Callable[[Jet], Share]
-    score: Callable[[Values], Floats]
+    score: Callable[[float], Values]
     meaning: str
     cure: str
 
@@ -70,10 +67,8 @@ def _logit(score: Jet) -> Share:
         return Share(Jet(log_uncured), Jet(log_cured))
     less_uncured, cured = -np.exp(log_uncured), np.exp(log_cured)
     bend = less_uncured * cured
-    return Share(
-        score.chain(log_uncured, lambda: (cured, bend)),
-        score.chain(log_cured, lambda: (less_uncured, bend)),
-    )
+    if_uncured = score.chain(log_uncured, lambda: (cured, bend))
+    return Share(if_uncured, score.chain(log_cured, lambda: (less_uncured, bend)))
 
 
 def _probit(score: Jet) -> Share:
@@ -86,55 +81,65 @@ def _cloglog(score: Jet) -> Share:
     return Share(jet.log1mexp_exp(score), -jet.exp(score))
 
 
+def _cloglog_score(uncured: Values) -> Values:
+    return np.log(-np.log1p(-uncured))
+
+
 LINKS = {
-    "logit": Link(
-        _logit, lambda p: np.asarray(special.logit(p)), "log odds ratios", "1/(1+EXP({}))"
-    ),
-    "probit": Link(
-        _probit,
-        lambda p: np.asarray(special.ndtri(p)),
-        "shifts on the probit scale",
-        "NORMSDIST(-{})",
-    ),
-    "cloglog": Link(
-        _cloglog,
-        lambda p: np.asarray(np.log(-np.log1p(-p))),
-        "shifts in log(−log(cure))",
-        "EXP(-EXP({}))",
-    ),
+    "logit": Link(_logit, special.logit, "log odds ratios", "1/(1+EXP({}))"),
+    "probit": Link(_probit, special.ndtri, "shifts on the probit scale", "NORMSDIST(-{})"),
+    "cloglog": Link(_cloglog, _cloglog_score, "shifts in log(−log(cure))", "EXP(-EXP({}))"),
 }
 
 
 class Score(Protocol):
     """What a learner has learned. The built-in ones are frozen dataclasses of plain arrays."""
 
-    def logit(self, features: Floats) -> Floats: ...
+    def logit(self, features: Floats, /) -> Floats: ...
 
 
-class _Scored(ABC):
+class Incidence(ABC):
+    """A fitted incidence: a regression, a learned score, or nobody cured.
+
+    The defaults suit one that has no parameters.
+    """
+
     link: str
+    # The estimates, in the order of the fit's covariance matrix.
     parameters: Floats
+    # Whether its `parameters` are a constant and then `slopes`. Otherwise it has none.
+    is_linear = False
+    is_learned = False
 
     @abstractmethod
-    def predictor(self, features: Floats) -> Floats: ...
+    def predictor(self, features: Floats) -> Floats:
+        """Each row's score, on the scale of the `link`."""
 
     @property
     def slopes(self) -> Floats:
         return self.parameters[1:]
 
     def share(self, features: Floats) -> Share:
+        """π for each row, as a column."""
         return LINKS[self.link].share(Jet(self.predictor(features)[..., None]))
+
+    def moved(self, shift: Floats) -> Self:
+        """The same incidence at ``parameters + shift``."""
+        return self
+
+    def with_slopes(self, slopes: Floats) -> Self:
+        """The same constant with other slopes, which may be for other columns."""
+        return self
 
 
 @dataclass(frozen=True)
-class LinearIncidence(_Scored):
+class LinearIncidence(Incidence):
     """A regression; the constant is the first coefficient."""
 
     link: str
     parameters: Floats
 
     is_linear = True
-    is_learned = False
 
     def moved(self, shift: Floats) -> Self:
         return replace(self, parameters=self.parameters + shift)
@@ -146,22 +151,11 @@ class LinearIncidence(_Scored):
         return np.asarray(self.parameters[..., :1] + self.parameters[..., 1:] @ features.T)
 
 
-class _NoParameters(_Scored):
-    link = "logit"
-    parameters = np.empty(0)
-    is_linear = False
-
-    def moved(self, shift: Floats) -> Self:
-        return self
-
-    def with_slopes(self, slopes: Floats) -> Self:
-        return self
-
-
 @dataclass(frozen=True)
-class LearnedIncidence(_NoParameters):
+class LearnedIncidence(Incidence):
     score: Score
 
+    link, parameters = "logit", np.empty(0)
     is_learned = True
 
     def predictor(self, features: Floats) -> Floats:
@@ -169,8 +163,8 @@ class LearnedIncidence(_NoParameters):
 
 
 @dataclass(frozen=True)
-class NobodyCured(_NoParameters):
-    is_learned = False
+class NobodyCured(Incidence):
+    link, parameters = "logit", np.empty(0)
 
     def predictor(self, features: Floats) -> Floats:
         return np.full(len(features), np.inf)
@@ -183,25 +177,11 @@ class NobodyCured(_NoParameters):
 def cure_of(link: str, scores: Floats) -> Jet:
     """Each row's probability of cure, with its derivatives in the score."""
     with np.errstate(all="ignore"):
-        return exp(LINKS[link].share(Jet.variable(scores, 0)).log_cured)
-
-
-def cure_derivatives(
-    link: str, scores: Floats, features: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
-    """The mean's gradient and Hessian in a constant and the features' coefficients."""
-    size, total = features.shape[1] + 1, weights.sum()
-    gradient, hessian = np.zeros(size), np.zeros((size, size))
-    for rows in slices(len(scores), BLOCK_ROWS):
-        cure, shares = cure_of(link, scores[rows]), weights[rows] / total
-        design = np.vstack([np.ones(len(shares)), features[rows].T])
-        gradient += design @ (shares * cure.first[0])
-        hessian += design * (shares * cure.second[0, 0]) @ design.T
-    return gradient, hessian
+        return jet.exp(LINKS[link].share(Jet.variable(scores, 0)).log_cured)
 
 
 def level_to(target: float, link: str, scores: Floats, weights: Floats) -> float:
-    """The constant to add to the scores for this mean. Newton's method, kept within a bracket."""
+    """The constant that gives the scores this mean cure fraction, by safeguarded Newton steps."""
     shares, centre = weights / weights.sum(), float(LINKS[link].score(1 - target))
     low, high = centre - scores.max(), centre - scores.min()
     shift = float(np.clip(0.0, low, high))

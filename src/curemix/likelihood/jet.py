@@ -1,7 +1,8 @@
 """Row-wise values that carry their exact first and second derivatives.
 
-A link, a family or a structure is written once, as a formula in jets. The same formula then gives
-predictions (no variables), a learner's loss (one variable) and the full Hessian.
+This is forward-mode automatic differentiation. A link, a family or a structure is written once, as
+a formula in jets. The same formula then gives predictions (no variables), a learner's loss (one
+variable) and the full Hessian.
 """
 
 from __future__ import annotations
@@ -40,8 +41,9 @@ class Jet:
         self.second = second or {}
 
     @classmethod
-    def variable(cls, value: Values, number: int) -> Jet:
-        return cls(value, {number: _ONE})
+    def variable(cls, value: Values, number: int, derivatives: bool = True) -> Jet:
+        """The variable with this number, or a constant if no ``derivatives`` are wanted."""
+        return cls(value, {number: _ONE} if derivatives else None)
 
     def chain(self, value: Values, derivatives: Callable[[], tuple[Values, Values]]) -> Jet:
         """Apply a function, given its value and (only if needed) its two derivatives here."""

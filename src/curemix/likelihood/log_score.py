@@ -11,13 +11,14 @@ from curemix.arrays import Floats
 from curemix.data.covariates import Covariates, Spells, timing_columns
 from curemix.data.nonparametric import KaplanMeier, LifeTable, kaplan_meier, life_table
 from curemix.data.outcome import Outcome
-from curemix.likelihood import curves as paths
-from curemix.likelihood.curves import Curves
+from curemix.likelihood.curves import Curves, accrued_over, cumulative_hazard
 
+# The least probability that a row is scored by, so that one surprise cannot decide a comparison.
 FLOOR = 1e-6
-_LEAST_UNCENSORED = 0.1
+# Scoring stops where fewer than this share are uncensored, which caps a row's IPCW weight at 10.
+LOG_SCORE_LEAST_UNCENSORED = 0.1
 # A share that is met exactly counts as met, however its sum was rounded.
-_ROUNDING = 1 - 1e-12
+_SHARE_ROUND_OFF = 1 - 1e-12
 
 
 def score_cells(training: Outcome | LifeTable) -> Floats:
@@ -29,9 +30,9 @@ def score_cells(training: Outcome | LifeTable) -> Floats:
     steps = np.flatnonzero(table.events)
     times, passed = table.times[steps], np.cumsum(table.events[steps])
     censoring = table.censoring()
-    too_late = censoring.times[censoring.survival < _LEAST_UNCENSORED * _ROUNDING]
+    too_late = censoring.times[censoring.survival < LOG_SCORE_LEAST_UNCENSORED * _SHARE_ROUND_OFF]
     horizon = times[times < too_late.min(initial=np.inf)].max(initial=times[0])
-    deciles = times[np.searchsorted(passed, np.arange(1, 10) / 10 * passed[-1] * _ROUNDING)]
+    deciles = times[np.searchsorted(passed, np.arange(1, 10) / 10 * passed[-1] * _SHARE_ROUND_OFF)]
     return np.unique(np.append(deciles[deciles < horizon], horizon))
 
 
@@ -104,8 +105,8 @@ def path_scores(
             before, since = np.zeros((len(some), 1)), np.full((1, 1), -np.inf)
             if cell:
                 since = ends[:, :1]
-                before = paths.cumulative_hazard(latency, covariates, since)[spells.subject[some]]
-            after = before + paths.accrued_over(latency, own, since, ends[:, 1:])
+                before = cumulative_hazard(latency, covariates, since)[spells.subject[some]]
+            after = before + accrued_over(latency, own, since, ends[:, 1:])
             log_survival = curves.of(own).log_survival_under(np.hstack([before, after]))
             risk = -np.expm1(log_survival[:, 1] - log_survival[:, 0])
             entered = np.fmax((spells.start[some] - lower) / (upper - lower), 0.0)

@@ -6,29 +6,24 @@ from typing import Any
 
 from curemix.errors import counted
 
-_MOST_FILLED = 20
-
-
-def filled(columns: Sequence[tuple[str, int, Any, bool]]) -> str:
-    """``columns`` has each one's name, subjects filled, fill, and whether it has an indicator."""
-    phrases = [
-        f"{name} with {f'{fill:.6g}' if isinstance(fill, float) else fill} ({count:,} missing, "
-        f"{'with an' if marked else 'no'} indicator)"
-        for name, count, fill, marked in columns[:_MOST_FILLED]
-    ]
-    phrases += [f"and {len(columns) - _MOST_FILLED:,} more"] if len(columns) > _MOST_FILLED else []
-    done = f"Imputed: {'; '.join(phrases)}." if phrases else "No value needed to be imputed."
-    return f"{done} A gap in a new row gets the training median, or the commonest level."
-
-
-def pooled(column: str, least: int, own: bool, levels: int, subjects: int) -> str:
-    fate = "as the level (other)" if own else "as the average of the other levels"
-    if not levels:
-        return f"No level of {column} has under {least:,} subjects. A new one counts {fate}."
-    return (
-        f"Pooled in {column}: {counted(levels, 'rare level')} of under {least:,} subjects "
-        f"({subjects:,} in all) and any new one, {fate}."
-    )
+_FILLED_SHOWN = 20
+_HAZARDS = {
+    "spline": "a smooth hazard",
+    "xgboost": "a boosted hazard",
+    "mixture": "the learned incidence with a smooth latency",
+}
+_UNUSED = {
+    "no_cure": "this model has no cure fraction",
+    "only_omits": (
+        "this model has no cure fraction, though a row that lacks one of those columns is left out"
+    ),
+    "no_covariates": "the incidence has no covariates to learn from",
+    "regression": "it is for a learner, and this model is a regression",
+    "no_coefficients": "there is no coefficient for it to shrink",
+    "own_tail": "this baseline has a tail of its own, which is taken as stated",
+    "no_steps": "it is for a semiparametric baseline",
+    "only_order": "this latency takes the times as they were recorded",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +35,29 @@ class Note:
 
     def __str__(self) -> str:
         return _SENTENCES[self.topic](**self.facts)
+
+
+def _filled(columns: Sequence[tuple[str, int, Any, bool]]) -> str:
+    """``columns`` has each one's name, subjects filled, fill, and whether it has an indicator."""
+    phrases = [
+        f"{name} with {f'{fill:.6g}' if isinstance(fill, float) else fill} ({count:,} missing, "
+        f"{'with an' if marked else 'no'} indicator)"
+        for name, count, fill, marked in columns[:_FILLED_SHOWN]
+    ]
+    if len(columns) > _FILLED_SHOWN:
+        phrases.append(f"and {len(columns) - _FILLED_SHOWN:,} more")
+    done = f"Imputed: {'; '.join(phrases)}." if phrases else "No value needed to be imputed."
+    return f"{done} A gap in a new row gets the training median, or the commonest level."
+
+
+def _pooled(column: str, least: int, own: bool, levels: int, subjects: int) -> str:
+    fate = "as the level (other)" if own else "as the average of the other levels"
+    if not levels:
+        return f"No level of {column} has under {least:,} subjects. A new one counts {fate}."
+    return (
+        f"Pooled in {column}: {counted(levels, 'rare level')} of under {least:,} subjects "
+        f"({subjects:,} in all) and any new one, {fate}."
+    )
 
 
 def _terms(terms: Sequence[Sequence[str]]) -> str:
@@ -86,23 +104,6 @@ def _unused(option: str, value: str | None, reason: str) -> str:
     return f"The option {option}={given} had no effect: {_UNUSED[reason]}."
 
 
-_HAZARDS = {
-    "spline": "a smooth hazard",
-    "xgboost": "a boosted hazard",
-    "mixture": "the learned incidence with a smooth latency",
-}
-_UNUSED = {
-    "no_cure": "this model has no cure fraction",
-    "only_omits": (
-        "this model has no cure fraction, though a row that lacks one of those columns is left out"
-    ),
-    "no_covariates": "the incidence has no covariates to learn from",
-    "regression": "it is for a learner, and this model is a regression",
-    "no_coefficients": "there is no coefficient for it to shrink",
-    "own_tail": "this baseline has a tail of its own, which is taken as stated",
-    "no_steps": "it is for a semiparametric baseline",
-    "only_order": "this latency takes the times as they were recorded",
-}
 _SENTENCES: dict[str, Callable[..., str]] = {
     "text": lambda text: text,  # a sentence from format 1
     "learner": lambda learner: learner.describe(),
@@ -122,8 +123,8 @@ _SENTENCES: dict[str, Callable[..., str]] = {
         f"For speed, {_HAZARDS.get(learner, f'the {learner}')} is trained on a weighted random "
         f"sample of about {rows:,} rows."
     ),
-    "filled": filled,
-    "pooled": pooled,
+    "filled": _filled,
+    "pooled": _pooled,
     "unused_option": _unused,
     "unused_strength": lambda part: (
         f"The penalty's {part} strength had no effect: nothing there is shrunk."

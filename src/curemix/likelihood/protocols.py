@@ -1,7 +1,7 @@
-"""What each part of a model answers, so that nothing needs to know its class.
+"""The interfaces of a model's latency, so that no caller needs to know its class.
 
 A `Baseline` is the choice of a latency before fitting, and a `Latency` is the result. Both have
-defaults, which suit a smooth hazard that is fitted by likelihood.
+defaults, which suit a smooth hazard that is fitted by maximum likelihood.
 """
 
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ from curemix.data.outcome import Outcome
 from curemix.data.rounding import Rounding
 from curemix.errors import InputError
 from curemix.likelihood.jet import Jet
-from curemix.likelihood.structure import Share, Structure
+from curemix.likelihood.structure import Structure
 
 Ratio: TypeAlias = Literal["hazard", "time", "odds", "probit"]
 # What is imposed after the last event. With None nothing is, and the baseline goes on as it is.
@@ -88,14 +88,37 @@ class Baseline:
     This says what it is and what it takes. `RegressionBaseline` adds how it is fitted.
     """
 
+    # What exp(slope) is a ratio of.
+    ratio: Ratio = "hazard"
+    # A learned latency has no coefficients, and has a fitter of its own.
+    is_learned = False
+    # Without a density, H is a step function with its jumps at the event times.
+    has_density = True
+    # Whether shape covariates have anything to act on.
+    has_shape = False
+    # Whether it is flexible enough to mimic cure, so that its tail has to be chosen for it.
+    has_open_tail = False
+    # Whether a fit places knots by the event times, and where in log time. A refit keeps them.
+    has_knots = False
+    knots: tuple[float, ...] = ()
+    # The column for each of whose levels it has a baseline hazard of its own.
+    strata: str | None = None
+    # Whether a negative shape leaves survival above 0, as in a Gompertz without cure.
+    may_level_off = False
+    # If not, it takes no penalty, and has no covariance or AIC.
+    maximises_likelihood = True
+    # Whether it can only be the distribution of the uncured in a mixture.
+    needs_mixture = False
+    # Whether it uses only the ranks of the times, so that their rounding does not matter.
+    needs_only_order = False
+    # Whether its likelihood follows time-varying covariates, and gaps in follow-up.
+    takes_episodes = False
+    # Whether its likelihood adds external counts of survivors.
+    takes_external = False
+
     @property
     def name(self) -> str:
         return type(self).__name__
-
-    @property
-    def ratio(self) -> Ratio:
-        """What exp(slope) is a ratio of."""
-        return "hazard"
 
     @property
     def is_proportional(self) -> bool:
@@ -103,89 +126,24 @@ class Baseline:
         return self.ratio == "hazard"
 
     @property
-    def is_learned(self) -> bool:
-        """If so it has no coefficients, and has a fitter of its own."""
-        return False
-
-    @property
-    def has_density(self) -> bool:
-        """If not, it steps at the event times."""
-        return True
-
-    @property
     def has_form(self) -> bool:
         """Whether it is a formula in time, which goes on after the last event."""
         return self.has_density and not self.is_learned
-
-    def takes(self, role: str) -> bool:
-        """Whether it takes an outcome that has this argument, one of `Outcome.special`."""
-        return True
-
-    @property
-    def takes_episodes(self) -> bool:
-        """Whether its likelihood follows covariates that change, and gaps in follow-up."""
-        return False
-
-    @property
-    def takes_external(self) -> bool:
-        """Whether its likelihood adds `Problem.external`."""
-        return False
-
-    @property
-    def has_shape(self) -> bool:
-        """Whether shape covariates have anything to act on."""
-        return False
-
-    @property
-    def strata(self) -> str | None:
-        """The column for each of whose levels it has a baseline of its own."""
-        return None
-
-    def stratified(self, column: str) -> "Baseline":
-        raise InputError(
-            f"baseline={self.name!r} does not take strata(). Use 'cox', or give a family such as "
-            f"'weibull' C({column}) both in the latency and in shape=."
-        )
-
-    @property
-    def has_open_tail(self) -> bool:
-        """Whether it could mimic cure, so that its tail is ours to choose."""
-        return False
-
-    @property
-    def has_knots(self) -> bool:
-        """Whether a fit places knots by the event times, which a refit keeps."""
-        return False
-
-    @property
-    def knots(self) -> tuple[float, ...]:
-        """Where they are, in log time, once a fit has placed them."""
-        return ()
 
     @property
     def formulas(self) -> Formulas | None:
         """For a workbook, which otherwise gives its survival as values."""
         return None
 
-    @property
-    def needs_mixture(self) -> bool:
-        """Whether it can only be the distribution of the uncured."""
-        return False
-
-    @property
-    def may_level_off(self) -> bool:
-        """Whether a negative shape leaves survival above 0, as in a Gompertz without cure."""
-        return False
-
-    @property
-    def needs_only_order(self) -> bool:
-        """Whether it uses only the order of the times, so that their rounding does not matter."""
-        return False
-
-    @property
-    def maximises_likelihood(self) -> bool:
-        """If not, it takes no penalty, and has no covariance or AIC."""
+    def takes(self, role: str) -> bool:
+        """Whether it takes an outcome that has this argument, one of `Outcome.special`."""
         return True
+
+    def stratified(self, column: str) -> "Baseline":
+        raise InputError(
+            f"baseline={self.name!r} does not take strata(). Use 'cox', or give a family such as "
+            f"'weibull' C({column}) both in the latency and in shape=."
+        )
 
     def under(self, structure: Structure) -> "Baseline":
         """The form that it takes in this structure."""
@@ -223,6 +181,7 @@ class Baseline:
             )
 
     def check_penalty(self) -> None:
+        """Refuse a penalty, unless there is a likelihood to take it from."""
         if not self.maximises_likelihood:
             raise InputError(
                 f"baseline={self.name!r} does not take a penalty. Use 'cox', or a parametric "
@@ -257,6 +216,12 @@ class Latency(ABC):
 
     # How the fit read the recorded times. The latency's own are the true ones.
     rounding: Rounding
+    # Whether `moved` takes a row for each of many draws. Its hazards then gain that axis.
+    takes_stacks = False
+    # About how many values a subject's area under the curve holds in memory at once.
+    area_cost = 16
+    # When each subject's H first reaches given values, if a search is not the quickest way.
+    inverse: Callable[[Covariates, Floats], Floats] | None = None
 
     @property
     @abstractmethod
@@ -292,11 +257,6 @@ class Latency(ABC):
         return self.baseline.ratio
 
     @property
-    def takes_stacks(self) -> bool:
-        """Whether `moved` takes a row for each of many draws. Its hazards then gain that axis."""
-        return False
-
-    @property
     def predictors(self) -> tuple[str, ...]:
         """The name of each linear predictor with which `parameters` begin, its constant first.
 
@@ -326,7 +286,7 @@ class Latency(ABC):
         return np.ones(len(self.parameters), dtype=bool)
 
     def moved_between(self, covariance: Floats, size: float) -> Self:
-        """Moved by ``size`` standard errors in what its `parameters` leave out, if anything."""
+        """Moved by ``size`` standard errors in any uncertainty that its `parameters` leave out."""
         return self
 
     @property
@@ -334,19 +294,9 @@ class Latency(ABC):
         """The times at which H steps, at the mean of the covariates."""
         return np.empty(0)
 
-    @property
-    def inverse(self) -> Callable[[Covariates, Floats], Floats] | None:
-        """When each subject's H first reaches given values, if a search is not the quickest way."""
-        return None
-
     def steps(self, covariates: Covariates, start: Floats, end: Floats) -> Steps | None:
         """Where H is flat between two columns of times, so that an area is a plain sum."""
         return None
-
-    @property
-    def area_cost(self) -> int:
-        """About how many values a subject's area holds in memory at once."""
-        return 16
 
     def smoothed(self) -> Smooth:
         """Itself if it has a density, and otherwise a curve through its steps that has one."""
@@ -355,36 +305,3 @@ class Latency(ABC):
     def restarted(self) -> Self:
         """With anything that ran off to infinity brought back, as a start for another fit."""
         return self
-
-
-class Incidence(Protocol):
-    """A fitted incidence: a regression, a learned score, or nobody cured."""
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether its `parameters` are a constant and then `slopes`. Otherwise it has none."""
-
-    @property
-    def is_learned(self) -> bool: ...
-
-    @property
-    def link(self) -> str: ...
-
-    @property
-    def parameters(self) -> Floats:
-        """The estimates, in the order of the fit's covariance matrix."""
-
-    @property
-    def slopes(self) -> Floats: ...
-
-    def moved(self, shift: Floats) -> Self:
-        """The same incidence at ``parameters + shift``."""
-
-    def with_slopes(self, slopes: Floats) -> Self:
-        """The same constant with other slopes, which may be for other columns."""
-
-    def predictor(self, features: Floats) -> Floats:
-        """Each row's score, on the scale of the `link`."""
-
-    def share(self, features: Floats) -> Share:
-        """π for each row, as a column."""

@@ -11,7 +11,7 @@ entered late, at e  any of those, divided by S(e)
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias, get_args
 
 import numpy as np
 from scipy import special
@@ -26,15 +26,15 @@ from curemix.likelihood.structure import Share, Structure
 Kind: TypeAlias = Literal["exact", "interval", "censored"]
 
 
-def split_by_kind(outcome: Outcome) -> dict[Kind, Ints]:
+def split_by_kind(outcome: Outcome, *, smooth: bool = True) -> dict[Kind, Ints]:
     """The positions of the rows of each kind that occurs.
 
-    An event at 0 has a probability and no density, so it counts as an interval.
+    Under a ``smooth`` hazard, an event at 0 has a probability and no density, like an interval.
     """
-    wide = (outcome.end > outcome.time) | (outcome.event & (outcome.end == 0))
-    masks = {"exact": outcome.event & ~wide, "interval": wide, "censored": ~outcome.event}
-    kinds: tuple[Kind, ...] = ("exact", "interval", "censored")
-    return {kind: np.flatnonzero(masks[kind]) for kind in kinds if masks[kind].any()}
+    wide = (outcome.end > outcome.time) | (smooth & outcome.event & (outcome.end == 0))
+    masks = outcome.event & ~wide, wide, ~outcome.event
+    pairs = zip(get_args(Kind), masks, strict=True)
+    return {kind: np.flatnonzero(mask) for kind, mask in pairs if mask.any()}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ cumulative hazard, with S(π, ∞) = 1 − π. So every learner and family serve
 from dataclasses import dataclass
 from math import isfinite, log
 from numbers import Real
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from curemix.errors import InputError, look_up
 from curemix.likelihood import jet
@@ -22,15 +22,12 @@ class Share(NamedTuple):
 
 
 class Structure(Protocol):
+    has_cure: ClassVar[bool]
+    # Whether the latency is the distribution of the uncured, who may be everyone.
+    is_mixture: ClassVar[bool]
+
     @property
     def name(self) -> str: ...
-
-    @property
-    def has_cure(self) -> bool: ...
-
-    @property
-    def is_mixture(self) -> bool:
-        """Whether the latency is the distribution of the uncured, who may be everyone."""
 
     @property
     def formula(self) -> str:
@@ -48,12 +45,12 @@ class Structure(Protocol):
 
 @dataclass(frozen=True)
 class Mixture:
-    """S = 1 − π + π exp(−H)."""
+    """The mixture cure model (Boag 1949): S = 1 − π + π exp(−H)."""
 
     name = "mixture"
     formula = "{cure}+(1-{cure})*{latency}"
-    has_cure = True
-    is_mixture = True
+    has_cure: ClassVar[bool] = True
+    is_mixture: ClassVar[bool] = True
 
     def log_survival(self, share: Share, hazard: Jet) -> Jet:
         return jet.logaddexp(share.log_cured, self.log_density(share, hazard))
@@ -71,8 +68,8 @@ class NoCure:
 
     name = "none"
     formula = "{latency}"
-    has_cure = False
-    is_mixture = True
+    has_cure: ClassVar[bool] = False
+    is_mixture: ClassVar[bool] = True
 
     def log_survival(self, share: Share, hazard: Jet) -> Jet:
         return -hazard
@@ -86,12 +83,15 @@ class NoCure:
 
 @dataclass(frozen=True)
 class Promotion:
-    """S = exp(−θ F), with θ = −log(1 − π) and F = 1 − exp(−H)."""
+    """The promotion time (non-mixture) model.
+
+    S = exp(−θ F), with θ = −log(1 − π) and F = 1 − exp(−H).
+    """
 
     name = "promotion"
     formula = "{cure}^(1-{latency})"
-    has_cure = True
-    is_mixture = False
+    has_cure: ClassVar[bool] = True
+    is_mixture: ClassVar[bool] = False
 
     def log_survival(self, share: Share, hazard: Jet) -> Jet:
         return -(share.log_cured * jet.expm1(-hazard))
@@ -118,8 +118,8 @@ class Transformation:
 
     phi: float
 
-    has_cure = True
-    is_mixture = False
+    has_cure: ClassVar[bool] = True
+    is_mixture: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.phi, Real) and isfinite(self.phi) and self.phi >= 0):

@@ -12,10 +12,11 @@ from curemix.data.nonparametric import cluster_effect, kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import evenly
 
-# Cells end at even shares of the events, at ever fewer events left, and at even times.
+# So many cells end at even shares of the events, at ever fewer events left, and at even times.
 _BY_SHARE, _BY_EVENTS_LEFT, _BY_TIME = 20, 14, 10
+# External counts add no more edges than this, since the posterior's cost grows with the cells.
 _MOST_EXTERNAL_EDGES = 60
-_MOST_ROUNDS = 200
+_SELF_CONSISTENCY_ROUNDS = 200
 
 
 class Actuarial(NamedTuple):
@@ -72,14 +73,14 @@ class Grouped:
 
     @cached_property
     def actuarial(self) -> Actuarial:
-        """By self-consistency, which takes one round unless there are intervals or other deaths.
+        """By Turnbull's self-consistency, in one round unless there are intervals or other deaths.
 
         With a background hazard it is of relative survival, and counts the deaths in excess.
         """
         cells, inside = np.arange(len(self.edges)), self.inside
         spared, survival = np.exp(-self.background), 1 - 0.5 * cells / len(cells)
         is_plain = not (self.background.any() or self.has_intervals)
-        for _ in range(1 if is_plain else _MOST_ROUNDS):
+        for _ in range(1 if is_plain else _SELF_CONSISTENCY_ROUNDS):
             chances = survival[self.after] - survival[self.by] * spared
             shares = self.events / np.maximum(chances, 1e-300)
             events = (shares @ inside) * -np.diff(survival, prepend=1.0)
@@ -96,7 +97,10 @@ class Grouped:
         return Actuarial(survival, self.design_effect * variance, events, at_risk)
 
     def in_whole_steps(self) -> Self:
-        """Censored before a last step that may be partial, whose few events would end any tail."""
+        """The table censored before the last step of rounded times.
+
+        That step may have been followed only in part, and its few events would suggest a plateau.
+        """
         last, event_free = self.by == len(self.edges) - 1, self.event_free.copy()
         if not self.is_rounded or last.all():
             return self
@@ -120,13 +124,12 @@ class Grouped:
         events = self.actuarial.events
         return np.asarray(events.sum() - np.cumsum(events))
 
-    def edge_leaving(self, events: float) -> int:
-        """The last edge that has so many events after it, to the nearest one."""
-        return int(np.flatnonzero(self.events_left >= max(events - 1, 0.5 * events)).max(initial=0))
-
 
 def group(outcome: Outcome, external: External | None = None) -> Grouped:
-    """Sampling weights are scaled to the events' effective number, which is what shapes a tail."""
+    """The life table of an outcome, with any external counts.
+
+    Sampling weights are scaled to the effective number of events, since the events shape the tail.
+    """
     outcome = outcome.take(outcome.order)
     subjects, event, design_effect = outcome.subjects, outcome.event, 1.0
     weights = subjects.weights / subjects.take(event).design_effect
@@ -158,44 +161,28 @@ def group(outcome: Outcome, external: External | None = None) -> Grouped:
     if outcome.upper is not None:
         nearest = np.rint([_place(edges, outcome.time[event]), _place(edges, ends)]).astype(np.intp)
         after, by = np.where(nearest[0] < nearest[1], nearest, [after, by])
-    keys = after * len(edges) + by
-    background = None
+    keys, cells = after * len(edges) + by, len(edges) ** 2
+    hazards = None
     if outcome.expected_hazard is not None:
         # Deaths are grouped by their expected hazard too, at its harmonic mean. That is exact
         # where it matters most: when none of them is in excess.
         hazards = np.maximum(outcome.expected_hazard[event] * (edges[by] - edges[after]), 1e-200)
-        keys += (
-            np.rint(2 * np.log2(np.clip(hazards * 2**12, 1, 2**16))).astype(np.intp)
-            * len(edges) ** 2
-        )
-        background = np.bincount(keys, counts) / np.maximum(
-            np.bincount(keys, counts / hazards), 1e-200
-        )
+        keys += np.rint(2 * np.log2(np.clip(hazards * 2**12, 1, 2**16))).astype(np.intp) * cells
     totals = np.bincount(keys, counts).astype(float)
     kept = np.flatnonzero(totals)
-    after, by = np.divmod(kept % len(edges) ** 2, len(edges))
-    end = float(edges[-1])
-    rates = np.zeros(len(kept)) if background is None else background[kept]
-    return Grouped(
-        end,
-        edges / end,
-        event_free,
-        after,
-        by,
-        totals[kept],
-        rates,
-        is_rounded,
-        design_effect,
-    )
+    after, by = np.divmod(kept % cells, len(edges))
+    events, rates, end = totals[kept], np.zeros(len(kept)), float(edges[-1])
+    if hazards is not None:
+        rates = events / np.maximum(np.bincount(keys, counts / hazards)[kept], 1e-200)
+    shares = edges / end
+    return Grouped(end, shares, event_free, after, by, events, rates, is_rounded, design_effect)
 
 
 def _edges(event_times: Floats, counts: Floats, recorded: Floats) -> Floats:
     """Each is a recorded time, so that tied times are cut as they were rounded."""
     passed = np.cumsum(counts)
-    left = np.append(
-        np.linspace(0, passed[-1], _BY_SHARE, endpoint=False),
-        np.geomspace(1, max(passed[-1] / _BY_SHARE, 1), _BY_EVENTS_LEFT),
-    )
+    by_share = np.linspace(0, passed[-1], _BY_SHARE, endpoint=False)
+    left = np.append(by_share, np.geomspace(1, max(passed[-1] / _BY_SHARE, 1), _BY_EVENTS_LEFT))
     by_events = event_times[np.searchsorted(passed, (passed[-1] - np.rint(left)) * (1 - 1e-9))]
     even = recorded[-1] * np.arange(1, _BY_TIME + 1) / _BY_TIME * (1 - 1e-9)
     # The last event gets a cell of its own, to show how few were at risk of it.

@@ -5,6 +5,7 @@ Those at risk are then no fair sample, and their life table is not the sample's 
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,15 +18,23 @@ from curemix.likelihood.incidence import Z95
 from curemix.tail.actuarial import group
 from curemix.tail.follow_up import Cohort
 
-_MOST_ROWS = 30_000
-# Beyond this, those at risk say next to nothing of the others.
-_MOST_RATIO = 10
+# A model's mean survival is taken over at most this many rows, evenly spread by their times.
+CENSORING_ADJUSTMENT_ROWS = 30_000
+# Weights for dependent censoring are truncated at this ratio and its inverse. Beyond it, those at
+# risk say next to nothing of the others.
+CENSORING_WEIGHT_LIMIT = 10
+
+# A model's survival for some rows, given by their positions, at a row of times.
+_Survival: TypeAlias = Callable[[Ints, Floats], Floats]
 
 
 def allowed_for(
     cohort: Cohort, curves: Curves, outcome: Outcome, covariates: Covariates, subjects: int
 ) -> Cohort:
-    """The cohort of these rows, of which those after the first ``subjects`` are external."""
+    """The cohort, adjusted if its censoring depends on the covariates.
+
+    These are its rows. Those after the first ``subjects`` are external counts.
+    """
 
     def survival(rows: Ints, times: Floats) -> Floats:
         return curves.of(covariates.take(rows)).recorded_survival(times)
@@ -46,7 +55,7 @@ def allowed_for(
 
 
 def _depends_on(cohort: Cohort, outcome: Outcome, score: Floats) -> bool:
-    """The log-rank test for a trend in this score, in leaving less entering, at the 5% level."""
+    """Whether censoring, net of late entry, has a trend in this score: a log-rank test at 5%."""
     table, score, weights = cohort.table, score - score.mean(), outcome.weights
     edges = table.edges[1 : cohort.plateau_edge] * table.end
 
@@ -76,20 +85,14 @@ def _depends_on(cohort: Cohort, outcome: Outcome, score: Floats) -> bool:
     return bool((net[1] - net[0] * mean).sum() ** 2 > Z95**2 * moved @ np.abs(square - mean**2))
 
 
-def _standardised(
-    cohort: Cohort,
-    outcome: Outcome,
-    survival: Callable[[Ints, Floats], Floats],
-    subjects: int,
-) -> Cohort:
+def _standardised(cohort: Cohort, outcome: Outcome, survival: _Survival, subjects: int) -> Cohort:
     """Scale each cell's hazard by a model's: among all the event-free, over among those at risk.
 
-    This is indirect standardisation, so the model's baseline cancels. ``survival`` gives it for
-    some rows, by their positions, at a row of times. Rows after the first ``subjects`` are
-    external: at risk, but no part of the sample.
+    This is indirect standardisation, so the model's baseline cancels. Rows after the first
+    ``subjects`` are external: at risk, but no part of the sample.
     """
     table, cells = cohort.table, slice(1, cohort.plateau_edge + 1)
-    own = evenly(outcome.order[outcome.order < subjects], _MOST_ROWS)
+    own = evenly(outcome.order[outcome.order < subjects], CENSORING_ADJUSTMENT_ROWS)
     rows = np.append(own, np.arange(subjects, len(outcome)))
     weights = outcome.weights[rows] * np.where(rows < subjects, subjects / len(own), 1.0)
     some, edges = outcome.take(rows, weights), table.edges[: cells.stop] * table.end
@@ -105,30 +108,22 @@ def _standardised(
     followed = np.where(some.event[:, None], np.ceil(followed), followed)
     if some.entry is not None:
         followed = followed - passed(some.entry)
-    with np.errstate(all="ignore"):
-        everyone, at_risk = (
-            some.weights @ (counts * risks) / (some.weights @ counts)
-            for counts in (before * (rows < subjects)[:, None], followed)
-        )
-        ratios = np.where(
-            at_risk > 1e-12, np.clip(everyone / at_risk, 1 / _MOST_RATIO, _MOST_RATIO), 1.0
-        )
+    everyone, at_risk = (
+        some.weights @ (counts * risks) / (some.weights @ counts)
+        for counts in (before * (rows < subjects)[:, None], followed)
+    )
+    ratios = np.where(at_risk > 1e-12, _truncated(everyone / at_risk), 1.0)
     hazards = -np.diff(np.log(table.actuarial.survival[: cells.stop]))
     late = hazards * (edges[1:] > cohort.landmark)
     # A cell that counts for more adds more of its error.
     variances = np.diff(table.actuarial.variance[: cells.stop])
     inflation = max(float(variances @ ratios**2 / (variances.sum() or 1)), 1.0)
-    return replace(
-        cohort,
-        table=replace(table, design_effect=table.design_effect * inflation),
-        adjustment=float(np.exp(hazards @ (1 - ratios))),
-        late_ratio=max(float(late @ ratios / (late.sum() or 1)), 1.0),
-    )
+    table = replace(table, design_effect=table.design_effect * inflation)
+    late_ratio = max(float(late @ ratios / (late.sum() or 1)), 1.0)
+    return Cohort(table, cohort.share, float(np.exp(hazards @ (1 - ratios))), late_ratio)
 
 
-def _reweighted(
-    cohort: Cohort, outcome: Outcome, score: Floats, survival: Callable[[Ints, Floats], Floats]
-) -> Cohort:
+def _reweighted(cohort: Cohort, outcome: Outcome, score: Floats, survival: _Survival) -> Cohort:
     """For interval censoring, where it is the visits that may depend on the covariates.
 
     A row's weight is the probability of its outcome for the average subject, over that for its own
@@ -145,13 +140,17 @@ def _reweighted(
         at_entry, before, beyond = np.where(places > 0, curve, 1.0).T
         return np.asarray((before - outcome.event * beyond) / at_entry)
 
-    some = evenly(outcome.order, _MOST_ROWS)
+    some = evenly(outcome.order, CENSORING_ADJUSTMENT_ROWS)
     average = chances(np.average(survival(some, edges[None]), 0, counts[some])[places])
     own = chances(survival(np.arange(len(outcome)), edges[places]))
-    ratios = np.where(own > 0, np.clip(average / own, 1 / _MOST_RATIO, _MOST_RATIO), 1.0)
+    ratios = np.where(own > 0, _truncated(average / own), 1.0)
     weights = counts * ratios
     products = ratios * np.prod([x - np.average(x, weights=weights) for x in (score, by)], axis=0)
     if (counts @ products) ** 2 <= Z95**2 * counts @ products**2:
         return cohort
     effective = weights * weights.sum() / (weights @ ratios)  # Kish's sample size
     return Cohort(group(outcome.take(slice(None), effective)), cohort.share)
+
+
+def _truncated(ratios: Floats) -> Floats:
+    return np.clip(ratios, 1 / CENSORING_WEIGHT_LIMIT, CENSORING_WEIGHT_LIMIT)

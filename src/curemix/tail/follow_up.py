@@ -1,6 +1,7 @@
 """What follow-up says of the cure fraction: each cohort's plateau and tail, and all together.
 
-Where the formulas let such a group have its own timing and its own cure fraction, the others say
+A cohort is a group, told apart by the covariates, that is followed for much less time than the
+rest. Where the formulas let it have its own timing and its own cure fraction, the others say
 nothing of its tail. So it gets a life table, and a posterior, of its own.
 """
 
@@ -22,15 +23,26 @@ from curemix.tail.posterior import DRAWS, TailPosterior, lattice, systematic
 from curemix.tail.prior import CurePrior
 
 # Each cohort is followed this many times as long as the next.
-RATIO, _MOST_COHORTS = 1.5, 8
-_FEWEST_SUBJECTS, _ROWS_A_COLUMN, _MOST_ROWS = 30, 5, 4000
+RATIO = 1.5
+# A cohort has at least this many subjects, so that its life table says something.
+COHORT_FEWEST_SUBJECTS = 30
+# Cohorts are found on at most this many rows, evenly spread by their times.
+COHORT_SEARCH_ROWS = 4000
+# With fewer rows than this for each column, the regression that finds cohorts would overfit.
+COHORT_ROWS_PER_COLUMN = 5
+# So many span a 17-fold range in the length of follow-up.
+_MOST_COHORTS = 8
+# A difference in the cure fraction that is too small to change a conclusion.
+NEGLIGIBLE_CURE_DIFFERENCE = 0.05
+# This share of the events, the last ones, count as late. The plateau is sought after they begin.
+LATE_EVENT_SHARE = 0.3
 
 
 def find_cohorts(outcome: Outcome, covariates: Covariates) -> Cohorts:
     """By a regression of log censoring time on the columns that act on the timing."""
-    rows = evenly(outcome.order[outcome.end[outcome.order] > 0], _MOST_ROWS)
+    rows = evenly(outcome.order[outcome.end[outcome.order] > 0], COHORT_SEARCH_ROWS)
     columns = np.hstack([covariates.latency[rows], covariates.shape[rows]])
-    if not 0 < _ROWS_A_COLUMN * columns.shape[1] < len(rows):
+    if not 0 < COHORT_ROWS_PER_COLUMN * columns.shape[1] < len(rows):
         return ONE_COHORT
     counts = outcome.subjects.counts
     weights = outcome.weights[rows] * counts.sum() / outcome.weights[rows].sum()
@@ -46,11 +58,11 @@ def find_cohorts(outcome: Outcome, covariates: Covariates) -> Cohorts:
     centred, response = columns - shares @ columns, response - shares @ response
     slopes = np.linalg.lstsq(centred.T * shares @ centred, shares * response @ centred)[0]
     # James and Stein's shrinking keeps chance differences from making cohorts.
-    explained, size = shares @ (centred @ slopes) ** 2, min(counts.sum(), _MOST_ROWS)
+    explained, size = shares @ (centred @ slopes) ** 2, min(counts.sum(), COHORT_SEARCH_ROWS)
     noise = len(slopes) * (shares @ response**2 - explained) / size
     slopes *= max(1 - noise / max(explained, 1e-300), 0.0)
 
-    score, few = columns @ slopes, min(_FEWEST_SUBJECTS / size, 1.0)
+    score, few = columns @ slopes, min(COHORT_FEWEST_SUBJECTS / size, 1.0)
     if np.ptp(score) < np.log(RATIO):
         return ONE_COHORT
     features, root = covariates.incidence[rows], np.sqrt(shares)
@@ -64,11 +76,6 @@ def find_cohorts(outcome: Outcome, covariates: Covariates) -> Cohorts:
         if all(shares @ side >= few and event[side].any() for side in sides):
             cuts.append(above := cut)
     return Cohorts(slopes, np.array(cuts)) if cuts else ONE_COHORT
-
-
-# A difference in the cure fraction that is too small to change a conclusion.
-TOLERANCE = 0.05
-_LATE_EVENTS = 0.3
 
 
 @dataclass(frozen=True)
@@ -120,39 +127,43 @@ class Cohort:
 
     def survival_at(self, time: float) -> float:
         """In the table as it stands, and no further than the `end`."""
-        table = self.table
-        return float(
-            np.interp(min(time, self.end) / table.end, table.edges, table.actuarial.survival)
-        )
+        table, share = self.table, min(time, self.end) / self.table.end
+        return float(np.interp(share, table.edges, table.actuarial.survival))
 
     @property
     def last_event_is_isolated(self) -> bool:
         """Whether so few were at risk of it that it alone moves survival markedly."""
         life, last = self.table.actuarial, self.table.by.max()
         step = life.survival[last - 1] - life.survival[last]
-        return bool(life.events[last] < 1.5 and step > max(TOLERANCE, Z95 * self.error))
+        marked = max(NEGLIGIBLE_CURE_DIFFERENCE, Z95 * self.error)
+        return bool(life.events[last] < 1.5 and step > marked)
 
     @cached_property
     def _landmark_edge(self) -> int:
-        return self.table.edge_leaving(_LATE_EVENTS * self.table.events_left[0])
+        """The last edge that has the late events after it, to the nearest event."""
+        left, late = self.table.events_left, LATE_EVENT_SHARE * self.table.events_left[0]
+        return int(np.flatnonzero(left >= max(late - 1, 0.5 * late)).max(initial=0))
 
     @cached_property
     def plateau_edge(self) -> int:
-        """The last at which one more event would leave the error within twice the landmark's."""
+        """Where the plateau is read off, before too few are left at risk.
+
+        It is the last edge at which the standard error of survival, allowing for one more event,
+        is within twice that at the `landmark`.
+        """
         table, life = self.table, self.table.actuarial
         first = max(self._landmark_edge + 1, int((table.edges == 0).sum()))
+        survival = life.survival[first:]
         one_event = life.survival[first - 1 : -1] / np.maximum(life.at_risk[first:], 1)
-        errors = np.hypot(life.survival[first:] * np.sqrt(life.variance[first:]), one_event)
+        errors = np.hypot(survival * np.sqrt(life.variance[first:]), one_event)
         if table.has_intervals:  # then survival rests on those who were seen later, as Peto has it
             seen = np.cumsum(table.event_free[::-1])[::-1][first:].clip(1)
-            errors = np.hypot(
-                errors, life.survival[first:] * np.sqrt((1 - life.survival[first:]) / seen)
-            )
+            errors = np.hypot(errors, survival * np.sqrt((1 - survival) / seen))
         return first - 1 + int(np.append(errors > 2 * errors[0], True).argmax())
 
 
 class CureDraws(NamedTuple):
-    """Each one's draw of the tail, mean survival at the end of follow-up, and cure fraction."""
+    """For each draw: which tail it has, survival at the end of follow-up, and the cure fraction."""
 
     tail: Ints
     level: Floats

@@ -16,24 +16,36 @@ from scipy import special
 from curemix.arrays import Floats, Ints
 from curemix.tail.actuarial import Grouped
 
+# The size of the sample from the posterior.
 DRAWS = 1000
 
-# The prior. It was set on simulated trials and on real studies cut short, together.
+# The prior was set on simulated trials and on real studies cut short, together.
+# It gives equal weight to each of these values of κ, from a heavy tail to a light one.
 TAIL_FAMILIES = {"loglogistic": 1e-6, "near lognormal": 0.3, "weibull": 1.0, "near gompertz": 3.0}
-# The mean and SD of the log of the uncured's cumulative hazard by the end, and of the log shape.
-_LOG_HAZARD, _LOG_SHAPE = (0.2, 1.2), (0.0, 2.0)
-_NO_CURE = 0.25
-# No curve is exact. These are the SDs of its error in log hazard: in a cell, and after the end.
-_MISFIT, _LATER_MISFIT = 0.15, 0.3
-_STOPS_EARLY = 0.1
-# Cells count in full once this share of the events have come, and earlier ones in proportion.
-_EARLY = 0.4
+# The tail's prior mean and SD for the log cumulative hazard of the uncured by the end of follow-up.
+_LOG_HAZARD = (0.2, 1.2)
+# The tail's prior mean and SD for the log of the latency's shape.
+TAIL_PRIOR_LOG_SHAPE = (0.0, 2.0)
+# The prior probability that nobody is cured.
+PRIOR_OF_NO_CURE = 0.25
+# The prior probability that events stop altogether at some time after follow-up.
+PRIOR_OF_EVENTS_STOPPING = 0.1
+# No curve is exact. This is the SD of its error in log hazard, in each cell of the life table.
+TAIL_MISFIT_SD = 0.15
+# The SD of a curve's error in log hazard after the end of follow-up.
+TAIL_EXTRAPOLATION_SD = 0.3
+# Cells count in full once this share of the events have come, and earlier ones in proportion,
+# since it is the late events that speak of the tail.
+TAIL_EARLY_SHARE = 0.4
 
-# Points a family, with cure and without. The log cumulative hazard goes no higher than this.
-_WITH_CURE, _WITHOUT_CURE, _MOST = 288, 32, 5.0
-# The shape is tried around that at which this share of the events have come when they did.
-_ANCHOR = 0.6
-_NEWTON_STEPS = 3
+# The importance sample has so many curves of each family, with cure and without.
+_WITH_CURE, _WITHOUT_CURE = 288, 32
+# Beyond this log cumulative hazard by the end, none of the uncured are left.
+_HIGHEST_LOG_HAZARD = 5.0
+# Shapes are proposed around the one that matches this quantile of the event times.
+_ANCHOR_QUANTILE = 0.6
+# For each curve's level of hazard, which has no closed form if there are intervals.
+_LEVEL_NEWTON_STEPS = 3
 
 
 def lattice(axis: int, count: int = DRAWS) -> Floats:
@@ -65,7 +77,10 @@ class CureCurves:
 
 
 class Weighed(NamedTuple):
-    """Each curve is at its best ``level`` of hazard, and ``reached`` is its survival to the end."""
+    """The importance sample.
+
+    Each curve is at its most likely ``level`` of hazard, and ``reached`` is its last survival.
+    """
 
     curves: CureCurves
     log_prior: Floats
@@ -121,9 +136,10 @@ class TailPosterior:
         curves, log_prior, log_likelihood, levels, _ = self.fitted
         order = np.argsort(curves.uncured[:, 0], kind="stable")
         rows = order[systematic(special.softmax(log_prior + log_likelihood)[order])]
-        multiples = self.multiple * levels[rows] * np.exp(_LATER_MISFIT * special.ndtri(lattice(1)))
+        misfits = np.exp(TAIL_EXTRAPOLATION_SD * special.ndtri(lattice(1)))
+        multiples = self.multiple * levels[rows] * misfits
         with np.errstate(divide="ignore"):
-            stops = 1 / np.maximum(1 - lattice(2) / _STOPS_EARLY, 0.0)
+            stops = 1 / np.maximum(1 - lattice(2) / PRIOR_OF_EVENTS_STOPPING, 0.0)
         order = np.argsort(self._survival(np.full((1, 1), np.inf), rows, multiples, stops)[:, 0])
         return rows[order], multiples[order], stops[order]
 
@@ -140,16 +156,16 @@ class TailPosterior:
         return int((self.table.edges == 0).sum()) - 1
 
     def _candidates(self) -> tuple[CureCurves, Floats]:
-        """With the log of their prior density over that from which they are laid out."""
+        """The proposed curves, and the log ratio of each one's prior to its proposal density."""
         life, seen = self.table.actuarial, slice(self._first, self.last + 1)
         had = 1 - life.survival[seen] / life.survival[self._first]
         times, total = self.table.edges[seen] / self.table.edges[self.last], max(had[-1], 1e-12)
-        anchor = np.clip(np.interp(_ANCHOR * total, had, times), 1e-12, 0.99)
+        anchor = np.clip(np.interp(_ANCHOR_QUANTILE * total, had, times), 1e-12, 0.99)
 
         # With no cure the uncured's cumulative hazard is everyone's, and with cure it is higher.
         least = np.log(-np.log1p(-total))
         shares = np.append((np.arange(_WITH_CURE) + 0.5) / _WITH_CURE, np.zeros(_WITHOUT_CURE))
-        log_hazard = np.tile(least + (_MOST - least) * shares, len(TAIL_FAMILIES))
+        log_hazard = np.tile(least + (_HIGHEST_LOG_HAZARD - least) * shares, len(TAIL_FAMILIES))
         kappa = np.repeat(list(TAIL_FAMILIES.values()), len(shares))
         has_cure, by_end = log_hazard > least, -np.expm1(-np.exp(log_hazard))
 
@@ -157,45 +173,43 @@ class TailPosterior:
         events = life.events + 1e-9
         spread = np.sqrt(0.1 + 6 / max(events.sum(), 1) + 2 * (events.max() / events.sum()) ** 2)
         deviates = special.ndtri(lattice(0, len(kappa)))
-        by_anchor = by_end * special.expit(special.logit(_ANCHOR) + spread * deviates)
+        by_anchor = by_end * special.expit(special.logit(_ANCHOR_QUANTILE) + spread * deviates)
         at_end = _log_z(np.exp(log_hazard), kappa)
         shape = (_log_z(-np.log1p(-by_anchor), kappa) - at_end) / np.log(anchor)
 
         # A uniform prior on the cure fraction, or on survival at the end where there is none.
-        mass = np.where(
-            has_cure,
-            (1 - _NO_CURE) * (_MOST - least) / _WITH_CURE / by_end,
-            _NO_CURE / _WITHOUT_CURE / ((1 - total) * np.exp(least)),
-        )
-        normals = (log_hazard, _LOG_HAZARD), (np.log(shape), _LOG_SHAPE)
+        if_cure = (1 - PRIOR_OF_NO_CURE) * (_HIGHEST_LOG_HAZARD - least) / _WITH_CURE / by_end
+        if_none = PRIOR_OF_NO_CURE / _WITHOUT_CURE / ((1 - total) * np.exp(least))
+        normals = (log_hazard, _LOG_HAZARD), (np.log(shape), TAIL_PRIOR_LOG_SHAPE)
         squares = sum(((value - mean) / sd) ** 2 for value, (mean, sd) in normals)
         columns = kappa, shape, at_end, np.where(has_cure, total / by_end, 1.0)
         curves = CureCurves(*(one[:, None] for one in columns))
-        return curves, np.log(mass) + (deviates**2 - squares) / 2
+        return curves, np.log(np.where(has_cure, if_cure, if_none)) + (deviates**2 - squares) / 2
 
     def _weighed(self, curves: CureCurves, log_prior: Floats) -> Weighed:
-        """By the life table's likelihood, with a weight on each cell.
+        """Weigh the curves by the life table's likelihood, in which each cell is tempered.
 
-        Early cells count for less, since it is the late events that speak of the tail. A cell's
-        misfit caps what it can say, so no curve wins by sheer size.
+        Early cells count for less. The allowance for misfit caps the information in a cell, so
+        that a large sample does not single out one curve of a family that is only approximate.
         """
         table = self.table.in_whole_steps()
         life, cells = table.actuarial, np.arange(len(table.edges)) > self._first
-        heeded = cells * np.minimum(np.cumsum(life.events) / life.events.sum() / _EARLY, 1)
+        passed = np.cumsum(life.events) / life.events.sum()
+        heeded = cells * np.minimum(passed / TAIL_EARLY_SHARE, 1)
         rises = np.diff(curves.cumulative_hazard(table.edges / table.edges[self.last]), prepend=0.0)
-        weights, own = heeded / (1 + _MISFIT**2 * life.events), np.zeros(len(cells))
+        weights, own = heeded / (1 + TAIL_MISFIT_SD**2 * life.events), np.zeros(len(cells))
         exposure = weights * (life.at_risk - life.events / 2)
         levels = (weights @ life.events + 1e-9) / (rises @ exposure + 1e-9)
         if table.has_intervals:
             # An interval has one weight, so its early cells take the table's own hazard instead.
-            weights = np.full(len(cells), 1 / (1 + _MISFIT**2 * life.events.mean()))
+            weights = np.full(len(cells), 1 / (1 + TAIL_MISFIT_SD**2 * life.events.mean()))
             rises, own = rises * heeded, (heeded - 1) * np.diff(np.log(life.survival), prepend=0.0)
 
         leaving = table.event_free + np.bincount(table.after, table.events, len(cells))
         spared = rises @ (weights * np.cumsum(leaving[::-1])[::-1])
         spans, known = rises @ table.inside.T, table.background + table.inside @ own
         counts = weights[table.by] * table.events
-        for _ in range(_NEWTON_STEPS if table.has_intervals else 0):
+        for _ in range(_LEVEL_NEWTON_STEPS if table.has_intervals else 0):
             pull = spans / np.expm1(np.maximum(levels[:, None] * spans + known, 1e-12))
             step = (pull @ counts - spared) / ((pull * (pull + spans)) @ counts)
             levels = np.clip(levels + np.nan_to_num(step), levels / 3, levels * 3)

@@ -10,7 +10,10 @@ from scipy import special
 from curemix.arrays import Floats
 from curemix.errors import InputError
 
-_NEGLIGIBLE, _EDGE, _POINTS = 1e-20, 1e-5, 1000
+# A prior is tabulated at this many cure fractions, between its quantiles at this probability.
+_PRIOR_POINTS, _PRIOR_TAIL = 1000, 1e-20
+# How near to 0 or 1 they may come.
+_PRIOR_EDGE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,9 @@ class CurePrior:
         """Cure fractions that are even in their log odds, and the log of the mass at each."""
         if self.is_fixed:
             return np.array([float(self.given)]), np.zeros(1)
-        ends = np.clip([self.given.ppf(_NEGLIGIBLE), self.given.isf(_NEGLIGIBLE)], _EDGE, 1 - _EDGE)
-        cures = special.expit(np.linspace(special.logit(ends[0]), special.logit(ends[1]), _POINTS))
+        ends = self.given.ppf(_PRIOR_TAIL), self.given.isf(_PRIOR_TAIL)
+        low, high = special.logit(np.clip(ends, _PRIOR_EDGE, 1 - _PRIOR_EDGE))
+        cures = special.expit(np.linspace(low, high, _PRIOR_POINTS))
         return cures, self.log_density(cures)
 
     def log_density(self, cures: Floats | float) -> Floats:

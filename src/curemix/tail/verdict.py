@@ -9,11 +9,12 @@ from scipy import special
 
 from curemix.display import percent
 from curemix.likelihood.incidence import Z95
-from curemix.tail.follow_up import TOLERANCE, FollowUp
+from curemix.tail.follow_up import NEGLIGIBLE_CURE_DIFFERENCE, FollowUp
 from curemix.tail.posterior import lattice
 
-# Where events are rare, this many more of them would matter, though they were under five points.
-_MORE_EVENTS = 0.25
+# Follow-up is too short if it may have missed this share as many events again. Where events are
+# rare that matters, even though it moves the cure fraction by little.
+NEGLIGIBLE_UNSEEN_EVENT_SHARE = 0.25
 
 
 class Check(NamedTuple):
@@ -49,15 +50,13 @@ class Verdict:
             f"The model's estimate of {percent(self.cure)} is {'inside' if inside else 'outside'} "
             f"the range that follow-up supports, {percent(lower)} to {percent(upper)}."
         )
+        if not self.converged:
+            agreement = "The fit did not converge."
         none = percent(follow_up.no_cure) if follow_up.no_cure else "under 0.1%"
         return (
             Check("some are cured", lower > 0, f"The probability that nobody is cured is {none}."),
             _long_enough(follow_up),
-            Check(
-                "the model agrees",
-                inside and self.converged,
-                agreement if self.converged else "The fit did not converge.",
-            ),
+            Check("the model agrees", inside and self.converged, agreement),
         )
 
     @property
@@ -73,9 +72,8 @@ class Verdict:
         if not self.converged:
             return f"{between}.", f"The fit did not converge, so do not rely on its {cure}."
         doubts = [] if some_cured.passed else [some_cured.reason]
-        doubts += (
-            [] if long_enough.passed or len(self.follow_up.each) == 1 else [long_enough.reason]
-        )
+        if not long_enough.passed and len(self.follow_up.each) > 1:
+            doubts.append(long_enough.reason)
         if self.is_stated or self.follow_up.prior is not None:
             lower, upper = map(percent, self.follow_up.without_prior.limits())
             short = "" if long_enough.passed else " Follow-up is too short to say more."
@@ -88,20 +86,19 @@ class Verdict:
 
 
 def _long_enough(follow_up: FollowUp) -> Check:
-    """In each cohort: how far the tail takes the lower limit below that from sampling error."""
+    """Whether, in each cohort, doubt about the tail adds little to the sampling error."""
     found = []
     for cohort, tail in zip(follow_up.each, follow_up.tails, strict=True):
         levels = np.maximum(cohort.plateau + cohort.error * special.ndtri(lattice(3)), 0)
-        limits = np.quantile(
-            [levels, levels * tail.ratios[np.sort(follow_up.draws.tail)]], 0.025, 1
-        )
-        found.append((limits[0] - limits[1], min(TOLERANCE, _MORE_EVENTS * (1 - cohort.plateau))))
+        cures = levels * tail.ratios[np.sort(follow_up.draws.tail)]
+        unseen = np.quantile(levels, 0.025) - np.quantile(cures, 0.025)
+        if_rare = NEGLIGIBLE_UNSEEN_EVENT_SHARE * (1 - cohort.plateau)
+        found.append((unseen, min(NEGLIGIBLE_CURE_DIFFERENCE, if_rare)))
     worst = int(np.argmax([unseen / allowed for unseen, allowed in found]))
     (unseen, allowed), cohort, lead = found[worst], follow_up.each[worst], "Events"
     if len(found) > 1:
-        lead = (
-            f"For the {cohort.share:.0%} who are followed to about {cohort.table.end:.3g}, events"
-        )
+        end = cohort.table.end
+        lead = f"For the {cohort.share:.0%} who are followed to about {end:.3g}, events"
     reason = (
         f"{lead} after follow-up could lower the cure fraction by {100 * unseen:.1f} percentage "
         f"points beyond sampling error, {'within' if unseen <= allowed else 'above'} the threshold "

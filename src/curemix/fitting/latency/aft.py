@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +21,19 @@ from curemix.fitting.problem import Problem
 from curemix.fitting.search import Solution, search
 from curemix.fitting.surface import Surface
 from curemix.likelihood.curves import Curves
-from curemix.likelihood.protocols import ENDED, Latency, Ratio
+from curemix.likelihood.protocols import ENDED, Latency
+
+# Where a rounded event's points lie in its interval, as shares of the interval's probability.
+_INTERVAL_SHARES = (np.arange(6) + 0.5) / 6
+# The most alternations between the slopes and the rest.
+_RANK_ROUNDS = 100
+# A row's log time ratio is cut off here, so that its residual time stays finite.
+_LARGEST_LOG_RATIO = 200.0
 
 
 @dataclass(frozen=True)
 class GehanObjective:
-    """Minus the sum, over events i and all rows j, of weight × max(e_j − e_i, 0).
+    """Minus Gehan's loss: the sum, over events i and all rows j, of weight × max(e_j − e_i, 0).
 
     The e are residuals of log time. The kink is rounded off within ``width`` of zero, which gives
     Newton a curvature. Sorting and cumulative sums replace the sum over pairs. ``columns`` is
@@ -71,11 +77,8 @@ class GehanObjective:
             cross[k] = x @ (events * (running[high] - running[low]))
             own[k] = x @ (paired * column)
         total = uncured.sum()
-        return Quadratic(
-            -float(events @ loss) / total,
-            x @ (as_later - as_earlier) / total,
-            (own - cross - cross.T) / (2 * h * total),
-        )
+        value, gradient = -float(events @ loss) / total, x @ (as_later - as_earlier) / total
+        return Quadratic(value, gradient, (own - cross - cross.T) / (2 * h * total))
 
     def move(self, point: Floats, step: Floats) -> Floats:
         return point + step
@@ -88,30 +91,19 @@ def _running(values: Floats) -> Floats:
     return totals
 
 
-# Where a rounded event's points lie in its interval, as shares of the interval's probability.
-_SHARES = (np.arange(6) + 0.5) / 6
+def ranked_times(problem: Problem) -> tuple[Ints, Floats, Floats]:
+    """Points to rank: each one's row, its log time, and the share of the row that it stands for.
 
-
-class RankedTimes(NamedTuple):
-    """Points in log time, each of which stands for a share of one row."""
-
-    rows: Ints
-    log_time: Floats
-    shares: Floats
-
-
-def ranked_times(problem: Problem) -> RankedTimes:
-    """An exact time is one point, and a rounded event is spread over its interval.
-
+    An exact time is one point, and a rounded event is spread over its interval.
     So two intervals that do not overlap are ranked as they stand. Only for those that do, a
     Weibull fit says which event is likely to have come first. No time ratio moves time 0, so a row
     there is left out.
     """
     spans = problem.outcome.unrounded()
     exact = np.flatnonzero((spans.time == spans.end) & (spans.time > 0))
-    points = RankedTimes(exact, np.log(spans.time[exact]), np.ones(len(exact)))
+    log_time, whole = np.log(spans.time[exact]), np.ones(len(exact))
     if spans.upper is None:
-        return points
+        return exact, log_time, whole
     wide = np.flatnonzero(spans.upper > spans.time)
     latency = search(replace(problem, baseline=Parametric(Weibull()), tail=None)).curves.latency
     assert isinstance(latency, ParametricLatency)
@@ -120,23 +112,16 @@ def ranked_times(problem: Problem) -> RankedTimes:
         hazards = latency.cumulative_hazard(problem.covariates.take(wide), ends) - latency.jump
         lower, upper = np.hsplit(hazards, 2)
         chance = -np.expm1(lower - upper)
-        levels = lower - np.log1p(-_SHARES * chance)
+        levels = lower - np.log1p(-_INTERVAL_SHARES * chance)
         times = ends[:, 1:] * (levels / upper) ** np.exp(-latency.coefficients[1][0])
         # Some of the first interval's events may have come at time 0 itself.
         timed = np.where(ends[:, :1] > 0, 1.0, chance / (chance + np.expm1(latency.jump)))
     # On a boundary the Weibull says nothing of some intervals, and the points are spread evenly.
-    even = ends[:, :1] + _SHARES * np.diff(ends)
+    even = ends[:, :1] + _INTERVAL_SHARES * np.diff(ends)
     times = np.where((times > ends[:, :1]) & (times < ends[:, 1:]), times, even)
-    shares = np.broadcast_to(np.nan_to_num(timed, nan=1.0) / len(_SHARES), times.shape)
-    return RankedTimes(
-        np.append(exact, np.repeat(wide, len(_SHARES))),
-        np.append(points.log_time, np.log(times)),
-        np.append(points.shares, shares),
-    )
-
-
-_MOST_ROUNDS = 100
-_FARTHEST = 200.0  # in log time
+    shares = np.broadcast_to(np.nan_to_num(timed, nan=1.0) / len(_INTERVAL_SHARES), times.shape)
+    rows = np.append(exact, np.repeat(wide, len(_INTERVAL_SHARES)))
+    return rows, np.append(log_time, np.log(times)), np.append(whole, shares)
 
 
 @dataclass(frozen=True)
@@ -198,20 +183,16 @@ def solve_aft(problem: Problem, start: Curves | None) -> Solution:
     unranked = _unranked(compared, events)
     relaxation, last_change, settled = 1.0, None, False
     row_uncured: Floats | None = None
-    for _ in range(_MOST_ROUNDS):
-        residual = replace(
-            problem,
-            outcome=replace(outcome, time=outcome.time / _paces(columns, slopes)),
-            covariates=replace(problem.covariates, latency=columns[:, :0]),
-            baseline=Cox(),
-        )
+    bare = replace(problem.with_columns(latency=columns[:, :0]), baseline=Cox())
+    for _ in range(_RANK_ROUNDS):
+        times = outcome.time / _paces(columns, slopes)
+        residual = replace(bare, outcome=replace(outcome, time=times))
         if start is not None:
             start = replace(start, latency=_baseline_near(start.latency, residual, row_uncured))
         inner = search(residual, start)
         start = inner.curves
         if problem.has_cure:
-            likelihood = inner.surface.incidence_likelihood(inner.optimum.point)
-            row_uncured = outcome.weights * likelihood.uncured(inner.logits)
+            row_uncured = outcome.weights * inner.likelihood().uncured(inner.logits)
             uncured = row_uncured[sources] * shares
         change = ranked(slopes, uncured) - slopes
         change -= unranked @ (change @ unranked)
@@ -227,17 +208,16 @@ def solve_aft(problem: Problem, start: Curves | None) -> Solution:
         # The events that no point stands for came at time 0.
         at_zero = outcome.weights @ outcome.event - events.sum() if rounding.instant else 0.0
         times = np.append(np.exp(log_time) / _paces(columns, slopes)[sources], 0.0)
-        spread = kaplan_meier(
-            Outcome(times, np.append(events > 0, True), Subjects(np.append(uncured, at_zero)))
-        )
+        subjects = Subjects(np.append(uncured, at_zero))
+        spread = kaplan_meier(Outcome(times, np.append(events > 0, True), subjects))
     return RankSolution(inner.surface, optimum, slopes, unranked, rounding, spread)
 
 
 def _aitken(before: Floats, after: Floats) -> float:
-    """Aitken's factor on the share of a change that is taken, from the last two changes.
+    """Aitken's relaxation: a factor on the share of a change that is taken, from the last two.
 
-    It hastens rounds that creep, and halves the steps of those that circle a solution, as they
-    may where two residuals swap.
+    It speeds up slow convergence, and shortens steps that oscillate about a solution, as they may
+    where two residuals swap.
     """
     closed = before - after
     factor = float(before @ closed) / max(float(closed @ closed), 1e-300)
@@ -260,12 +240,12 @@ def _paces(columns: Floats, slopes: Floats) -> Floats:
     """Each row's multiple of the baseline's time. An outlier keeps its rank, and stays finite."""
     effects = columns @ slopes
     # The columns are centred, so an outlier that drags a mean this far puts all rows out of range.
-    if abs(np.median(effects)) > _FARTHEST / 2:
+    if abs(np.median(effects)) > _LARGEST_LOG_RATIO / 2:
         raise InputError(
             "A latency covariate has a value too far from its others for baseline='aft'. Check "
             "for a code that stands for a missing value, such as 999999, or take logarithms."
         )
-    return np.exp(np.clip(effects, -_FARTHEST, _FARTHEST))
+    return np.exp(np.clip(effects, -_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO))
 
 
 def _typical_gap(log_time: Floats, events: Floats) -> float:
@@ -296,12 +276,9 @@ def _least_squares(log_time: Floats, columns: Floats, weights: Floats) -> tuple[
 @dataclass(frozen=True)
 class RankAft(StepBaseline):
     name = "aft"
+    ratio = "time"
     needs_mixture = True
     maximises_likelihood = False
-
-    @property
-    def ratio(self) -> Ratio:
-        return "time"
 
     def solve(self, problem: Problem, start: Curves | None) -> Solution:
         return solve_aft(problem, start)

@@ -1,59 +1,167 @@
-"""A Cox latency whose subjects couple distant event times, or that has several baselines.
+"""The likelihood surface of a Cox latency with strata, late entry, intervals or start-stop rows.
 
-It is not tridiagonal, but its product with a vector costs one pass over the rows. So conjugate
-gradients give H's own Newton step in about ten passes. How H follows the coefficients is smooth in
-time, and is solved for directly, with the jumps between two knots moving in proportion.
-
-Late entry, intervals and start-stop rows each make a subject's likelihood depend on H at times far
-apart, so the information in H is not tridiagonal.
+The last three make a subject's likelihood depend on H at times far apart, so the information in H
+is not tridiagonal. But its product with a vector costs one pass over the rows, and preconditioned
+conjugate gradients give H's own Newton step in about ten passes. How H follows the coefficients is
+smooth in time, so that is solved for directly, with the jumps between two knots in proportion.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import SuperLU, splu
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Bools, Floats, Ints
 from curemix.data.covariates import Spells, timing_columns
-from curemix.fitting.latency.cox_surface import (
-    Support,
-    first_jumps,
-    jumps_like,
-    reduced,
-    spans_of,
-    tamed,
-)
-from curemix.fitting.latency.step import StepLatency, linearised_with_knots, spread_ranks
+from curemix.data.nonparametric import kaplan_meier
+from curemix.data.outcome import Outcome
+from curemix.fitting.latency.cox_surface import first_jumps, jumps_like, reduced, tamed
+from curemix.fitting.latency.step import StepLatency, linearised, spread_ranks
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
-from curemix.fitting.summed_surface import (
-    AT_ENTRY,
-    AT_EVENT,
-    CUMULATIVE,
-    Expansion,
-    SummedSurface,
-    Terms,
-)
+from curemix.fitting.summed_surface import AT_ENTRY, AT_EVENT, CUMULATIVE, SummedSurface
 from curemix.fitting.surface import Block, Influence
 from curemix.likelihood import jet
 from curemix.likelihood.jet import Jet
-from curemix.likelihood.protocols import ENDED, Latency
-from curemix.likelihood.rows import Hazards, Kind
+from curemix.likelihood.protocols import ENDED
+from curemix.likelihood.rows import Hazards, split_by_kind
 
-# Of the squared residual, relative to the right-hand side's.
-_TOLERANCE = 1e-11
-_MOST_ROUNDS = 300
+# The prior SD of the log of a stratum's last cumulative hazard about `Hold.reached`, relative to
+# the other strata. It decides how strata share the cure fraction when follow-up is short.
+STRATUM_TAIL_PRIOR_SD = 0.15
+# The SD of that prior mean's own error, which widens the intervals for differences among strata.
+STRATUM_TAIL_ERROR_SD = 0.5
+# Conjugate gradients stop at this relative squared residual, or after so many rounds.
+_CG_TOLERANCE, _CG_ROUNDS = 1e-11, 300
+# A log barrier keeps a jump that intervals would put at 0 just above it, as if it had this many
+# events among as many at risk.
+_BARRIER = 1e-7
+# H is solved for at so many knots in all, and at least so many a stratum. They move a standard
+# error by less than 0.1%.
+_SOLVED_KNOTS, _FEWEST_SOLVED_KNOTS = 400, 80
+
+
+def strata_of(indicators: Floats) -> Ints:
+    """Each row's level, from centred indicators. A row that is in none has −1."""
+    level = np.where(indicators.max(axis=1) > 0, indicators.argmax(axis=1) + 1, 0)
+    return np.where(np.abs(indicators).max(axis=1) > 1e-9, level, -1)
+
+
+@dataclass(frozen=True)
+class Support:
+    """The times of one baseline's jumps.
+
+    Attributes
+    ----------
+    crude
+        A rough size for each, with no covariates and no cure.
+    loose
+        Which may be 0, since no event is known to have come just then.
+    free
+        How many are estimated. The last is infinite under the zero tail with grouped ties.
+    """
+
+    times: Floats
+    crude: Floats
+    loose: Bools
+    free: int
+
+    @classmethod
+    def of(cls, outcome: Outcome, *, ends: bool) -> "Support":
+        """Exact event times, and the upper ends of Turnbull's innermost intervals."""
+        if not outcome.event.any():
+            return cls(np.empty(0), np.empty(0), np.empty(0, dtype=bool), 0)
+        wide = outcome.end > outcome.time
+        exact = np.unique(outcome.time[outcome.event & ~wide])
+        uppers = np.unique(outcome.end[outcome.event])
+        after = np.searchsorted(uppers, outcome.time[wide | ~outcome.event], side="right")
+        inner = uppers[after[after < len(uppers)]] if wide.any() else exact
+        times = np.union1d(exact, inner)
+        estimate = kaplan_meier(outcome)
+        hazard = np.append(0.0, np.cumsum(estimate.events / estimate.at_risk))
+        crude = np.diff(hazard[np.searchsorted(estimate.times, times, side="right")], prepend=0.0)
+        loose = ~np.isin(times, exact)
+        crude = np.where(loose | (crude <= 0), crude + 0.2 * hazard[-1] / len(times), crude)
+        return cls(times, crude, loose, len(times) - ends)
+
+
+class Spans(NamedTuple):
+    """Terms of the form multiple × (H[upper] − H[lower]) × the row's hazard ratio.
+
+    H runs through the free jumps of every stratum in turn, from H[0] = 0.
+    """
+
+    slot: Ints
+    row: Ints
+    lower: Ints
+    upper: Ints
+    multiple: Floats
+
+
+def spans_of(
+    problem: Problem, spells: Spells, strata: Ints, supports: list[Support]
+) -> tuple[Spans, Bools]:
+    """The terms, and the slots whose sum is infinite. ``strata`` has an entry a subject."""
+    outcome, tail = problem.outcome, problem.imposed_tail
+    count, found, before = len(outcome), [], 0
+    ended = np.zeros((AT_ENTRY + 1) * count, dtype=bool)
+    # Breslow's form counts an event's own jump as passed.
+    unpassed = outcome.event & (outcome.end == outcome.time)
+    passes_own = unpassed & (not problem.grouped)
+
+    for stratum, support in enumerate(supports):
+        if not len(support.times):
+            continue
+        times, last = support.times, support.times[-1]
+
+        def passed(at: Floats, times: Floats = times) -> Ints:
+            """An entry, a start or an interval at 0 comes before any jump then."""
+            return np.searchsorted(times, at, side="right") * (at > 0)
+
+        rows = np.flatnonzero(strata[spells.subject] == stratum)
+        subject, start, stop = spells.subject[rows], spells.start[rows], spells.stop[rows]
+        reached = np.searchsorted(times, stop, side="right")
+        events = np.flatnonzero((rows < count) & outcome.event[subject])
+        who = subject[events]
+        by = np.searchsorted(times, outcome.end[who], side="right")
+        after = np.where(unpassed[who], by - 1, passed(outcome.time[who]))
+        reached[events] = np.where(passes_own[who], by, after)
+        exposures = [(CUMULATIVE * count + subject, rows, start, stop, reached)]
+        if outcome.entry is not None:
+            late = np.flatnonzero((strata == stratum) & (outcome.entry > 0))
+            entry = outcome.entry[late]
+            slots = AT_ENTRY * count + late
+            exposures.append((slots, spells.first[late], 0 * entry, entry, passed(entry)))
+        parts = [(AT_EVENT * count + who, who, after, by, np.ones(len(who)))]
+        for slot, row, begin, end, upper in exposures:
+            parts.append((slot, row, passed(begin), upper, np.ones(len(row))))
+            beyond = end > last
+            if tail == "zero":
+                ended[slot[beyond]] = True
+            elif tail == "exponential" and last > 0:
+                share = (end - np.maximum(begin, last))[beyond] / last
+                whole = np.full(len(share), len(times))
+                parts.append((slot[beyond], row[beyond], 0 * whole, whole, share))
+        for slot, row, lower, upper, multiple in parts:
+            ended[slot[upper > support.free]] = True
+            found.append((slot, row, lower + before, upper + before, multiple))
+        before += support.free
+
+    spans = Spans(*map(np.concatenate, zip(*found, strict=True)))
+    kept = (spans.upper > spans.lower) & ~ended[spans.slot]
+    return Spans._make(one[kept] for one in spans), ended
 
 
 @dataclass(frozen=True)
 class Information:
-    """In H at each free jump: that of the sums, through ``reach``, and of the jumps themselves.
+    """The information in H at each free jump, as an operator.
 
+    It is ``reach.T @ curvature @ reach`` from the subjects' sums, plus ``stiffness`` in each jump.
     The preconditioner is tridiagonal, with ``in_jumps`` and ``in_levels``.
     """
 
@@ -64,13 +172,13 @@ class Information:
     in_levels: Floats
 
     def solve(self, right: Floats) -> Floats | None:
-        """For one vector. None if a direction has negative curvature."""
+        """By conjugate gradients. None if a direction has negative curvature."""
         precondition, back = self._preconditioner(), self.reach.T
         solution, residual = np.zeros(len(right)), right.copy()
         direction = precondition(residual)
         size = residual @ direction
-        enough = _TOLERANCE * size
-        for _ in range(_MOST_ROUNDS):
+        enough = _CG_TOLERANCE * size
+        for _ in range(_CG_ROUNDS):
             if not size > enough:
                 break
             image = back @ (self.curvature @ (self.reach @ direction))
@@ -138,59 +246,29 @@ class AtKnots:
         return right * np.nan if self.factors is None else self.factors.solve(right)
 
 
-# A jump that intervals would put at 0 is kept just above it, as if it had this many events
-# among as many at risk.
-_BARRIER = 1e-7
-# In all, and the fewest for a stratum. They move a standard error by less than 0.1%.
-_KNOTS, _FEWEST_KNOTS = 400, 80
-# In the log of a stratum's last H: how closely it keeps to `Hold.reached`, and that guess's error.
-_REACHED_SD, _REACHED_ERROR = 0.15, 0.5
-
-
-class Strata(Protocol):
-    """Which baseline each subject has, and how the fitted baselines make one latency."""
-
-    @property
-    def of_subjects(self) -> Ints: ...
-
-    @property
-    def count(self) -> int: ...
-
-    def knots(self, free: int) -> Ints:
-        """At which of a stratum's free jumps the uncertainty of its H is kept."""
-
-    def join(self, slopes: Floats, steps: Sequence[tuple[Floats, Floats]]) -> Latency: ...
-
-    def split(self, latency: Latency) -> Sequence[StepLatency]: ...
-
-
 class CoupledCoxSurface(SummedSurface):
-    """A point ends with the log of each free jump, of one stratum after another."""
+    """A point ends with the log of each free jump, of one stratum after another.
 
-    def __init__(self, problem: Problem, strata: Strata) -> None:
-        outcome, self._strata = problem.outcome, strata
-        wide = outcome.end > outcome.time
-        masks: dict[Kind, np.ndarray] = {
-            "exact": outcome.event & ~wide,
-            "interval": wide,
-            "censored": ~outcome.event,
-        }
-        kinds = {kind: np.flatnonzero(mask) for kind, mask in masks.items() if mask.any()}
+    The uncertainty of each stratum's H is kept at ``most_kept`` of its jumps.
+    """
+
+    def __init__(self, problem: Problem, most_kept: int) -> None:
+        outcome, indicators = problem.outcome, problem.covariates.shape
+        kinds = split_by_kind(outcome, smooth=False)
         super().__init__(problem, kinds, [problem.covariates.latency], constant=False)
-        spells, groups = Spells.of(outcome, problem.covariates), strata.of_subjects
+        spells, count = Spells.of(outcome, problem.covariates), indicators.shape[1] + 1
+        groups = strata_of(indicators) if count > 1 else np.zeros(len(outcome), dtype=np.intp)
         ends = problem.grouped and problem.tail == "zero"
-        self._supports = [
-            Support.of(outcome.take(groups == k), ends=ends) for k in range(strata.count)
-        ]
+        self._supports = [Support.of(outcome.take(groups == k), ends=ends) for k in range(count)]
         self._starts = np.cumsum([0, *(one.free for one in self._supports)])
-        most = max(_KNOTS // strata.count, _FEWEST_KNOTS)
-        self._knots = np.concatenate([
-            start + np.union1d(spread_ranks(one.free, most), strata.knots(one.free))
-            for start, one in zip(self._starts, self._supports, strict=False)
-        ])  # fmt: skip
+        self._kept = [spread_ranks(one.free, most_kept) for one in self._supports]
+        most = max(_SOLVED_KNOTS // count, _FEWEST_SOLVED_KNOTS)
+        each = zip(self._starts, self._supports, self._kept, strict=False)
+        knots = [at + np.union1d(spread_ranks(one.free, most), kept) for at, one, kept in each]
+        self._knots = np.concatenate(knots)
         self._spans, ended = spans_of(problem, spells, groups, self._supports)
         self._ended = ended.reshape(-1, len(outcome))
-        self.summands = Terms(self._spans.slot, self._spans.row)
+        self.summands = self._spans.slot, self._spans.row
         self.designs = timing_columns(problem.covariates)[:1]
         loose = np.concatenate([one.loose[: one.free] for one in self._supports])
         self._barrier = _BARRIER * loose
@@ -205,7 +283,7 @@ class CoupledCoxSurface(SummedSurface):
         self._pattern = levels - 1, np.searchsorted(slots, np.arange(self.slots + 1))
         self._reached = np.array(problem.hold.reached if problem.hold else ())
         # What the strata have in common is set by the cure fraction that is held.
-        self._centring = np.eye(len(self._reached)) - 1 / strata.count
+        self._centring = np.eye(len(self._reached)) - 1 / count
 
     def term_values(self, point: Floats, *, derivatives: bool) -> Jet:
         jumps, spans = np.exp(point[self.size :]), self._spans
@@ -216,49 +294,44 @@ class CoupledCoxSurface(SummedSurface):
         values = rises * self._risks(point)
         return Jet(values, {1: values}, {(1, 1): values}) if derivatives else Jet(values)
 
-    def assemble(
-        self, block: Block, cumulative: Jet, at_event: Jet, at_entry: Jet | None
-    ) -> Hazards:
-        def ending(variable: int, total: Jet) -> Jet:
-            return total + np.where(self._ended[variable, block.rows], ENDED, 0.0)
+    def assemble(self, block: Block, total: Jet, event: Jet, entry: Jet | None = None) -> Hazards:
+        def ending(variable: int, value: Jet) -> Jet:
+            return value + np.where(self._ended[variable, block.rows], ENDED, 0.0)
 
-        cumulative = ending(CUMULATIVE, cumulative)
-        at_entry = None if at_entry is None else ending(AT_ENTRY, at_entry)
+        total = ending(CUMULATIVE, total)
+        at_entry = None if entry is None else ending(AT_ENTRY, entry)
         if block.kind == "censored":
-            return Hazards(cumulative, at_entry=at_entry)
+            return Hazards(total, at_entry=at_entry)
         if block.kind == "exact" and not self.problem.grouped:
-            return Hazards(cumulative, log_hazard=jet.log(at_event), at_entry=at_entry)
-        return Hazards(cumulative, rise=ending(AT_EVENT, at_event), at_entry=at_entry)
+            return Hazards(total, log_hazard=jet.log(event), at_entry=at_entry)
+        return Hazards(total, rise=ending(AT_EVENT, event), at_entry=at_entry)
 
     def expand_freely(self, point: Floats) -> Quadratic:
-        expansion, information, sides = self._expand(point)
-        own, log_jumps = expansion.quadratic, point[self.size :]
-        value = own.value + float(self._barrier @ (log_jumps - np.exp(log_jumps)))
-        if len(self._reached):
-            value -= float(np.sum(self._departures(point)[1] ** 2)) / 2
+        own, _, information, sides = self._expand(point)
         if not (own.finite and np.isfinite(sides.sum())):
-            return Quadratic(np.nan, own.gradient, own.information)
+            return replace(own, value=np.nan)
         knots, alone = self._solve(information, sides[:, 0], point)
         solved = knots.basis @ knots.solve(knots.basis.T @ sides)
         if alone is not None:
             solved[:, 0] = alone
-        return reduced(value, own.gradient, own.information, sides, solved, np.exp(log_jumps))
+        return reduced(own, sides, solved, np.exp(point[self.size :]))
 
     def move(self, point: Floats, step: Floats) -> Floats:
-        # Loose jumps on their way to 0 share nothing with the rest.
+        # A loose jump that is on its way to 0 does not move with the others.
         return super().move(point, tamed(step, self.size, shared=not self._barrier.any()))
 
     def spread(self, point: Floats, root: Floats) -> Floats:
         spread = super().spread(point, root)
         if not len(self._reached):
             return spread
-        counts = [len(self._strata.knots(one.free)) for one in self._supports]
-        follows = self.linearise(point, root)[0][:, self.size - 1 + np.cumsum(counts)]
-        follows = follows @ self._centring * _REACHED_ERROR / _REACHED_SD**2
+        # The prior's mean is itself in doubt, and the estimates follow it.
+        lasts = self.size - 1 + np.cumsum([len(kept) for kept in self._kept])
+        follows = self.linearise(point, root)[0][:, lasts]
+        follows = follows @ self._centring * STRATUM_TAIL_ERROR_SD / STRATUM_TAIL_PRIOR_SD**2
         return np.asarray(spread + follows @ follows.T)
 
     def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:
-        expansion, information, sides = self._expand(point)
+        _, slopes, information, sides = self._expand(point)
         knots = self._solve(information, sides[:, 0], point)[0]
         picks, coupling = self._picks(point), knots.solve(knots.basis.T @ sides[:, 1:])
         reach = knots.solve(picks)
@@ -266,22 +339,24 @@ class CoupledCoxSurface(SummedSurface):
 
         def pulls(block: Block, terms: Jet) -> tuple[Floats, Floats]:
             pull = self.subject_scores(block, terms, knots.reach, both())
-            return self.subject_scores(block, terms, expansion.slopes), pull
+            return self.subject_scores(block, terms, slopes), pull
 
         among = picks.T @ reach
-        return linearised_with_knots(root, picks.T @ coupling, 0.5 * (among + among.T), pulls)
+        return linearised(root, picks.T @ coupling, 0.5 * (among + among.T), pulls)
 
-    def latency(self, point: Floats) -> Latency:
+    def steps(self, point: Floats) -> list[tuple[Floats, Floats]]:
+        """Each stratum's event times, and its H at them."""
         steps = []
         for support, jumps in zip(self._supports, self._jumps(point), strict=True):
             cumulative = np.full(len(support.times), ENDED)
             cumulative[: support.free] = np.minimum(np.cumsum(jumps), ENDED)
             steps.append((support.times, cumulative))
-        return self._strata.join(point[self.slices[1]], steps)
+        return steps
 
-    def latency_point(self, latency: Latency) -> Floats:
-        parts = [latency.slopes]
-        for support, own in zip(self._supports, self._strata.split(latency), strict=True):
+    def point_from(self, strata: Sequence[StepLatency]) -> Floats:
+        """As `latency_point`, from each stratum's latency."""
+        parts = [strata[0].slopes]
+        for support, own in zip(self._supports, strata, strict=True):
             jumps = support.crude[: support.free]
             if support.free and own.cumulative.any():
                 jumps = jumps_like(own, support.times, support.crude, support.free)
@@ -315,27 +390,14 @@ class CoupledCoxSurface(SummedSurface):
     def _jumps(self, point: Floats) -> list[Floats]:
         return np.split(np.exp(point[self.size :]), self._starts[1:-1])
 
-    def _departures(self, point: Floats) -> tuple[sparse.csr_array, Floats]:
-        """The gradient in H of each stratum's last log H, and its departure from the prior.
-
-        Both are in units of the prior's SD, and the departures are from their own mean.
-        """
-        count, starts = self._starts[-1], self._starts
-        levels = sparse.eye_array(count + 1, count, k=-1, format="csr")
-        last = np.array([one.sum() for one in self._jumps(point)])
-        slopes = (levels[starts[1:]] - levels[starts[:-1]]) / (_REACHED_SD * last[:, None])
-        departures = self._centring @ np.log(last / self._reached) / _REACHED_SD
-        return sparse.csr_array(slopes), departures
-
     def _risks(self, point: Floats) -> Floats:
         ratios = jet.exp(Jet(self.row_predictors(point)[0])).value
         return ratios[self._spans.row] * self._spans.multiple
 
     def _picks(self, point: Floats) -> Floats:
         """A column for each log H that is kept: its gradient in H at the knots."""
-        kept = [self._strata.knots(one.free) for one in self._supports]
-        picks, column = np.zeros((len(self._knots), sum(map(len, kept)))), 0
-        for start, jumps, ranks in zip(self._starts, self._jumps(point), kept, strict=False):
+        picks, column = np.zeros((len(self._knots), sum(map(len, self._kept)))), 0
+        for start, jumps, ranks in zip(self._starts, self._jumps(point), self._kept, strict=False):
             columns, slopes = column + np.arange(len(ranks)), 1 / np.cumsum(jumps)[ranks]
             picks[np.searchsorted(self._knots, start + ranks), columns] = slopes
             if start:
@@ -343,8 +405,11 @@ class CoupledCoxSurface(SummedSurface):
             column += len(ranks)
         return picks
 
-    def _expand(self, point: Floats) -> tuple[Expansion, Information, Floats]:
-        """With the information in H, and as columns its gradient and the border."""
+    def _expand(self, point: Floats) -> tuple[Quadratic, Floats, Information, Floats]:
+        """The log posterior's expansion with H fixed, the sums' slopes, and all that involves H.
+
+        That is its information, and as columns its gradient and the border.
+        """
         expansion = self.expansion(point, self.term_values(point, derivatives=True))
         spans, risks, jumps = self._spans, self._risks(point), np.exp(point[self.size :])
         count = len(jumps)
@@ -357,6 +422,7 @@ class CoupledCoxSurface(SummedSurface):
             sides[:, 1:][:, self.slices[1]] -= sign * np.asarray(by_row @ design)[1:]
 
         pushed = self._barrier / jumps
+        value = expansion.quadratic.value + float(self._barrier @ (point[self.size :] - jumps))
         sides[:, 0] -= np.diff(pushed - self._barrier, append=0.0)
         # Scaled as by Coleman and Li, a step takes a loose jump towards 0 and never across it.
         slopes = np.abs(np.cumsum(sides[::-1, 0])[::-1]) * (self._barrier > 0)
@@ -368,17 +434,20 @@ class CoupledCoxSurface(SummedSurface):
         lower, upper = spans.lower[own], spans.upper[own]
         narrow = upper - lower == 1
         in_jumps = np.bincount(lower[narrow], bends[narrow], count).astype(float)
-        in_levels = sum(
-            np.bincount(at[~narrow], bends[~narrow], count + 1) for at in (lower, upper)
-        )
+        in_levels = [np.bincount(at[~narrow], bends[~narrow], count + 1) for at in (lower, upper)]
         curvature = expansion.curvature
         if len(self._reached):
-            gradient, departures = self._departures(point)
+            # The prior, in SDs: each last log H's gradient in H, and its departure from the mean.
+            last, sd = np.array([one.sum() for one in self._jumps(point)]), STRATUM_TAIL_PRIOR_SD
+            levels = sparse.eye_array(count + 1, count, k=-1, format="csr")
+            gradient = (levels[self._starts[1:]] - levels[self._starts[:-1]]) / (sd * last[:, None])
+            departures = self._centring @ np.log(last / self._reached) / sd
+            value -= float(departures @ departures) / 2
             sides[:, 0] -= gradient.T @ departures
             reach = sparse.vstack([reach, gradient], format="csr")
             # The second term is the logarithm's own curvature. Where the data pull against the
             # prior, the information at the maximum is not positive definite without it.
-            prior = sparse.csr_array(self._centring - _REACHED_SD * np.diag(departures))
+            prior = sparse.csr_array(self._centring - sd * np.diag(departures))
             curvature = sparse.block_diag([curvature, prior], "csr")
-        information = Information(reach, curvature, stiffness, in_jumps, np.asarray(in_levels)[1:])
-        return expansion, information, sides
+        information = Information(reach, curvature, stiffness, in_jumps, np.add(*in_levels)[1:])
+        return replace(expansion.quadratic, value=value), expansion.slopes, information, sides

@@ -4,9 +4,9 @@ The levels' indicators take the place of the shape's covariates, which a Cox lat
 use for. So they follow the subjects into every fold, resample and prediction.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -15,13 +15,18 @@ from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoding
 from curemix.data.rounding import Rounding
 from curemix.errors import InputError, listing
-from curemix.fitting.latency.coupled_cox_surface import CoupledCoxSurface
+from curemix.fitting.latency.coupled_cox_surface import CoupledCoxSurface, strata_of
 from curemix.fitting.latency.cox_surface import StepSurface
-from curemix.fitting.latency.step import MOST_STEPS, StepBaseline, StepLatency, spread_ranks
+from curemix.fitting.latency.step import COVARIANCE_KNOTS, StepBaseline, StepLatency, spread_ranks
 from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Surface
 from curemix.likelihood.protocols import ENDED, Baseline, Latency, Smooth, Steps
 from curemix.likelihood.structure import Structure
+
+# However many strata there are, the covariance of each one's H is kept at this many knots.
+_FEWEST_STRATUM_KNOTS = 6
+
+_Curve: TypeAlias = Callable[[Covariates, Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -34,13 +39,22 @@ class Cox(StepBaseline):
         return role != "expected_hazard"
 
     def stratified(self, column: str) -> Baseline:
-
         return StratifiedCox(column)
 
     def surface(self, problem: Problem) -> Surface:
-        if problem.outcome.special or problem.covariates.episodes is not None:
-            return CoupledCoxSurface(problem, _OneStratum(problem))
+        if self.has_shape or problem.outcome.special or problem.covariates.episodes is not None:
+            return CoupledCox(problem)
         return StepSurface(problem, CoxLatency)
+
+
+@dataclass(frozen=True)
+class StratifiedCox(Cox):
+    strata: str
+
+    has_shape = True
+
+    def likelihood_kind(self, structure: Structure, ties: str) -> str:
+        return f"{super().likelihood_kind(structure, ties)}, in strata of {self.strata!r}"
 
 
 class CoxLatency(StepLatency):
@@ -55,54 +69,6 @@ class CoxLatency(StepLatency):
         after = np.unique(np.searchsorted(knots, times, side="right"))
         near = np.isin(np.arange(len(knots)), [after - 1, after])
         return np.append(np.ones(len(self.slopes), dtype=bool), near)
-
-
-@dataclass(frozen=True)
-class _OneStratum:
-    problem: Problem
-
-    count = 1
-
-    def knots(self, free: int) -> Ints:
-        return spread_ranks(free)
-
-    @property
-    def of_subjects(self) -> Ints:
-        return np.zeros(len(self.problem.outcome), dtype=np.intp)
-
-    def join(self, slopes: Floats, steps: Sequence[tuple[Floats, Floats]]) -> CoxLatency:
-        return CoxLatency(slopes, *steps[0], self.problem.imposed_tail)
-
-    def split(self, latency: Latency) -> list[StepLatency]:
-        assert isinstance(latency, StepLatency)
-        return [latency]
-
-
-# The uncertainty of H is kept at about this many times, over all the strata.
-_KNOTS, _FEWEST_KNOTS = 96, 6
-
-
-def strata_of(indicators: Floats) -> Ints:
-    """Each row's level, from centred indicators. A row that is in none has −1."""
-    level = np.where(indicators.max(axis=1) > 0, indicators.argmax(axis=1) + 1, 0)
-    return np.where(np.abs(indicators).max(axis=1) > 1e-9, level, -1)
-
-
-@dataclass(frozen=True)
-class StratifiedCox(Cox):
-    column: str
-
-    has_shape = True
-
-    @property
-    def strata(self) -> str:
-        return self.column
-
-    def likelihood_kind(self, structure: Structure, ties: str) -> str:
-        return f"{super().likelihood_kind(structure, ties)}, in strata of {self.column!r}"
-
-    def surface(self, problem: Problem) -> CoupledCoxSurface:
-        return CoupledCoxSurface(problem, _Strata(problem, self.column))
 
 
 def check_strata(problem: Problem, encoding: Encoding) -> None:
@@ -127,44 +93,39 @@ def check_strata(problem: Problem, encoding: Encoding) -> None:
         )
 
 
-@dataclass(frozen=True)
-class _Strata:
-    problem: Problem
-    column: str
+class CoupledCox(CoupledCoxSurface):
+    """The coupled surface, whose fit is a Cox latency with strata or without."""
 
-    @property
-    def of_subjects(self) -> Ints:
-        return strata_of(self.problem.covariates.shape)
+    def __init__(self, problem: Problem) -> None:
+        # Strata share twice the knots of a single baseline.
+        shared = 2 * COVARIANCE_KNOTS // (problem.covariates.shape.shape[1] + 1)
+        self._most_kept = int(np.clip(shared, _FEWEST_STRATUM_KNOTS, COVARIANCE_KNOTS))
+        super().__init__(problem, self._most_kept)
 
-    @property
-    def count(self) -> int:
-        return int(self.problem.covariates.shape.shape[1]) + 1
-
-    def knots(self, free: int) -> Ints:
-        return spread_ranks(free, max(_KNOTS // self.count, _FEWEST_KNOTS))
-
-    def join(self, slopes: Floats, steps: Sequence[tuple[Floats, Floats]]) -> "StratifiedLatency":
-        tail, parts = self.problem.imposed_tail, []
+    def latency(self, point: Floats) -> Latency:
+        slopes, steps, tail = point[self.slices[1]], self.steps(point), self.problem.imposed_tail
+        if (column := self.problem.baseline.strata) is None:
+            return CoxLatency(slopes, *steps[0], tail)
+        parts = []
         for times, cumulative in steps:
-            knots = self.knots(int((cumulative < ENDED).sum()))
+            knots = spread_ranks(int((cumulative < ENDED).sum()), self._most_kept)
             part = CoxLatency(slopes, times, cumulative, tail, fixed_knots=knots)
             if not len(times):  # with no event, H stays at 0
                 last = max(own[-1] for own, _ in steps if len(own))
                 part = replace(part, times=np.array([last]), cumulative=np.zeros(1), tail=None)
             parts.append(part)
-        return StratifiedLatency(self.column, tuple(parts))
+        return StratifiedLatency(column, tuple(parts))
 
-    def split(self, latency: Latency) -> Sequence[StepLatency]:
-        assert isinstance(latency, StratifiedLatency)
-        return latency.parts
+    def latency_point(self, latency: Latency) -> Floats:
+        assert isinstance(latency, StepLatency | StratifiedLatency)
+        return self.point_from([latency] if isinstance(latency, StepLatency) else latency.parts)
 
 
-@dataclass(frozen=True)
 class _ByStratum:
     """Curves that ask each subject's own among the ``parts``."""
 
-    parts: Sequence[Smooth]
-    rounding: Rounding = field(default_factory=Rounding)
+    def __init__(self, parts: Sequence[Smooth]) -> None:
+        self.parts, self.rounding = parts, Rounding()
 
     def cumulative_hazard(self, covariates: Covariates, times: Floats) -> Floats:
         return _gather([one.cumulative_hazard for one in self.parts], covariates, times)
@@ -181,7 +142,7 @@ class StratifiedLatency(Latency):
     parts: tuple[CoxLatency, ...]
     rounding: Rounding = field(default_factory=Rounding)
 
-    area_cost = MOST_STEPS
+    area_cost = StepLatency.area_cost
 
     @property
     def baseline(self) -> StratifiedCox:
@@ -230,11 +191,8 @@ class StratifiedLatency(Latency):
     def log_hazard(self, covariates: Covariates, times: Floats) -> Floats:
         return self.parts[0].log_hazard(covariates, times)
 
-    @property
-    def inverse(self) -> Callable[[Covariates, Floats], Floats]:
-        return lambda covariates, levels: _gather(
-            [one.inverse for one in self.parts], covariates, levels
-        )
+    def inverse(self, covariates: Covariates, cumulative: Floats) -> Floats:
+        return _gather([one.inverse for one in self.parts], covariates, cumulative)
 
     def steps(self, covariates: Covariates, start: Floats, end: Floats) -> Steps:
         """A stratum with fewer steps than another ends with some of no width."""
@@ -254,21 +212,17 @@ class StratifiedLatency(Latency):
         return Steps(edges, list(levels), until)
 
 
-def _members(covariates: Covariates) -> Iterator[tuple[int, Ints]]:
+def _members(covariates: Covariates) -> list[tuple[int, Ints]]:
     strata = strata_of(covariates.shape)
-    for stratum in np.unique(strata[strata >= 0]):
-        yield int(stratum), np.flatnonzero(strata == stratum)
+    return [(int(one), np.flatnonzero(strata == one)) for one in np.unique(strata[strata >= 0])]
 
 
 def _rows_of(values: Floats, rows: Ints) -> Floats:
     return values[rows] if values.ndim > 1 and len(values) > 1 else values
 
 
-def _gather(
-    functions: Sequence[Callable[[Covariates, Floats], Floats]],
-    covariates: Covariates,
-    values: Floats,
-) -> Floats:
+def _gather(functions: Sequence[_Curve], covariates: Covariates, values: Floats) -> Floats:
+    """Apply each stratum's function to its own subjects."""
     result = np.full((len(covariates), values.shape[-1]), np.nan)
     for stratum, rows in _members(covariates):
         result[rows] = functions[stratum](covariates.take(rows), _rows_of(values, rows))

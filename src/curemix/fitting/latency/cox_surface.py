@@ -8,137 +8,21 @@ A tridiagonal solve and a Schur complement then give a full Newton step in linea
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from curemix.arrays import Bools, Floats, Ints
-from curemix.data.covariates import Spells
-from curemix.data.nonparametric import kaplan_meier
-from curemix.data.outcome import Outcome
-from curemix.fitting.latency.step import (
-    StepLatency,
-    linearised_with_knots,
-    spread_ranks,
-    tail_stretch,
-)
+from curemix.arrays import Floats, Ints
+from curemix.fitting.latency.step import StepLatency, linearised, spread_ranks, tail_stretch
 from curemix.fitting.newton import Optimum, Quadratic
 from curemix.fitting.problem import Problem
-from curemix.fitting.summed_surface import AT_ENTRY, AT_EVENT, CUMULATIVE
 from curemix.fitting.surface import Block, Influence, SparseDesign, Surface, symmetric
 from curemix.likelihood import jet
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.protocols import ENDED, Latency
 from curemix.likelihood.rows import Hazards, Kind
-
-
-@dataclass(frozen=True)
-class Support:
-    """The times of one baseline's jumps.
-
-    Attributes
-    ----------
-    crude
-        A rough size for each, with no covariates and no cure.
-    loose
-        Which may be 0, since no event is known to have come just then.
-    free
-        How many are estimated. The last is infinite under the zero tail with grouped ties.
-    """
-
-    times: Floats
-    crude: Floats
-    loose: Bools
-    free: int
-
-    @classmethod
-    def of(cls, outcome: Outcome, *, ends: bool) -> "Support":
-        """Exact event times, and the upper ends of Turnbull's innermost intervals."""
-        if not outcome.event.any():
-            return cls(np.empty(0), np.empty(0), np.empty(0, dtype=bool), 0)
-        wide = outcome.end > outcome.time
-        exact = np.unique(outcome.time[outcome.event & ~wide])
-        uppers = np.unique(outcome.end[outcome.event])
-        after = np.searchsorted(uppers, outcome.time[wide | ~outcome.event], side="right")
-        inner = uppers[after[after < len(uppers)]] if wide.any() else exact
-        times = np.union1d(exact, inner)
-        estimate = kaplan_meier(outcome)
-        hazard = np.append(0.0, np.cumsum(estimate.events / estimate.at_risk))
-        crude = np.diff(hazard[np.searchsorted(estimate.times, times, side="right")], prepend=0.0)
-        loose = ~np.isin(times, exact)
-        crude = np.where(loose | (crude <= 0), crude + 0.2 * hazard[-1] / len(times), crude)
-        return cls(times, crude, loose, len(times) - ends)
-
-
-class Spans(NamedTuple):
-    """Terms of the form multiple × (H[upper] − H[lower]) × the row's hazard ratio.
-
-    H runs through the free jumps of every stratum in turn, from H[0] = 0.
-    """
-
-    slot: Ints
-    row: Ints
-    lower: Ints
-    upper: Ints
-    multiple: Floats
-
-
-def spans_of(
-    problem: Problem, spells: Spells, strata: Ints, supports: list[Support]
-) -> tuple[Spans, Bools]:
-    """The terms, and the slots whose sum is infinite. ``strata`` has an entry a subject."""
-    outcome, tail = problem.outcome, problem.imposed_tail
-    count, found, before = len(outcome), [], 0
-    ended = np.zeros((AT_ENTRY + 1) * count, dtype=bool)
-    # Breslow's form counts an event's own jump as passed.
-    unpassed = outcome.event & (outcome.end == outcome.time)
-    passes_own = unpassed & (not problem.grouped)
-
-    for stratum, support in enumerate(supports):
-        if not len(support.times):
-            continue
-        times, last = support.times, support.times[-1]
-
-        def passed(at: Floats, times: Floats = times) -> Ints:
-            """An entry, a start or an interval at 0 comes before any jump then."""
-            return np.searchsorted(times, at, side="right") * (at > 0)
-
-        rows = np.flatnonzero(strata[spells.subject] == stratum)
-        subject, start, stop = spells.subject[rows], spells.start[rows], spells.stop[rows]
-        reached = np.searchsorted(times, stop, side="right")
-        events = np.flatnonzero((rows < count) & outcome.event[subject])
-        who = subject[events]
-        by = np.searchsorted(times, outcome.end[who], side="right")
-        after = np.where(unpassed[who], by - 1, passed(outcome.time[who]))
-        reached[events] = np.where(passes_own[who], by, after)
-        exposures = [(CUMULATIVE * count + subject, rows, start, stop, reached)]
-        if outcome.entry is not None:
-            late = np.flatnonzero((strata == stratum) & (outcome.entry > 0))
-            entry = outcome.entry[late]
-            exposures += [
-                (AT_ENTRY * count + late, spells.first[late], 0 * entry, entry, passed(entry))
-            ]
-        parts = [(AT_EVENT * count + who, who, after, by, np.ones(len(who)))]
-        for slot, row, begin, end, upper in exposures:
-            parts.append((slot, row, passed(begin), upper, np.ones(len(row))))
-            beyond = end > last
-            if tail == "zero":
-                ended[slot[beyond]] = True
-            elif tail == "exponential" and last > 0:
-                share = (end - np.maximum(begin, last))[beyond] / last
-                whole = np.full(len(share), len(times))
-                parts.append((slot[beyond], row[beyond], 0 * whole, whole, share))
-        for slot, row, lower, upper, multiple in parts:
-            ended[slot[upper > support.free]] = True
-            found.append((slot, row, lower + before, upper + before, multiple))
-        before += support.free
-
-    spans = Spans(*map(np.concatenate, zip(*found, strict=True)))
-    kept = (spans.upper > spans.lower) & ~ended[spans.slot]
-    return Spans._make(one[kept] for one in spans), ended
-
 
 # A row's variables, after the two predictors: the baseline H that it has passed, and for an event
 # the jump that comes next. Differences of H's would lose the precision of a small jump.
@@ -146,7 +30,7 @@ _LEVEL, _JUMP = 2, 3
 
 
 @dataclass(frozen=True)
-class _Baseline:
+class _BaselineSums:
     """Sums over the rows, with a column for each H.
 
     The rows of ``sums`` are the information's diagonal, its entry beside that, how far the
@@ -219,15 +103,12 @@ def _add_at(totals: Floats, values: Floats, ranks: Ints, *, dense: bool) -> None
             total += np.bincount(ranks, row)
 
 
-def reduced(
-    value: float,
-    gradient: Floats,
-    information: Floats,
-    sides: Floats,
-    solved: Floats,
-    jumps: Floats,
-) -> Quadratic:
-    """With H solved for. ``sides`` are its gradient and the border, and ``solved`` their steps."""
+def reduced(free: Quadratic, sides: Floats, solved: Floats, jumps: Floats) -> Quadratic:
+    """Eliminate H by a Schur complement.
+
+    ``free`` is the expansion with H fixed. The columns of ``sides`` are the gradient in H and then
+    the border, and ``solved`` is the inverse of the information in H times those.
+    """
     taken = sides.T @ solved
     alone, coupling = solved[:, 0], solved[:, 1:]
 
@@ -236,14 +117,14 @@ def reduced(
         change[1:] -= change[:-1].copy()
         return np.concatenate([step, change / jumps])
 
-    gradient, information = gradient - taken[1:, 0], information - taken[1:, 1:]
-    return Quadratic(value, gradient, information, complete, 0.5 * float(taken[0, 0]))
+    gradient, information = free.gradient - taken[1:, 0], free.information - taken[1:, 1:]
+    return Quadratic(free.value, gradient, information, complete, 0.5 * float(taken[0, 0]))
 
 
-def _nearly_reduced(free: Quadratic, baseline: _Baseline, jumps: Floats) -> Quadratic:
-    """As `reduced`, but the information lets H answer only through its values at some knots.
+def _nearly_reduced(free: Quadratic, baseline: _BaselineSums, jumps: Floats) -> Quadratic:
+    """As `reduced`, but in the information H follows the coefficients only at some knots.
 
-    That is a little more than the true one, and far cheaper. The gradient is exact.
+    That information is a little more than the true one, and far cheaper. The gradient is exact.
     """
     knots, pull = spread_ranks(len(jumps)), baseline.sums[3]
     sides = np.zeros((len(jumps), 1 + len(knots)), order="F")
@@ -265,7 +146,7 @@ def _nearly_reduced(free: Quadratic, baseline: _Baseline, jumps: Floats) -> Quad
 
 
 def tamed(step: Floats, size: int, *, shared: bool = True) -> Floats:
-    """arcsinh leaves a small relative change of a jump as it is, and tames a large one.
+    """Damp a step in the log jumps: arcsinh leaves a small change as it is, and cuts a large one.
 
     What all jumps share is kept whole, since it makes up for a move of the coefficients.
     """
@@ -275,7 +156,7 @@ def tamed(step: Floats, size: int, *, shared: bool = True) -> Floats:
 
 
 def first_jumps(crude: Floats, cured: float) -> Floats:
-    """From everyone's ``crude`` jumps, if this share of the last survivors is cured."""
+    """Starting jumps from the Nelson–Aalen ones, if this share of the last survivors is cured."""
     survival = np.exp(-np.cumsum(crude))
     left = np.log(np.append(1.0, survival) - min(cured, 0.999) * survival[-1])
     return np.asarray(np.maximum(-np.diff(left), 1e-12))
@@ -319,51 +200,45 @@ class StepSurface(Surface):
             side: Literal["left", "right"] = "right" if block.kind == "censored" else "left"
             self._passed.append(np.searchsorted(self.times, times, side))
             in_tail = times[-1] > self.times[-1]
-            self._stretch.append(
-                tail_stretch(times, self.times[-1], problem.imposed_tail) if in_tail else None
-            )
+            stretch = tail_stretch(times, self.times[-1], problem.imposed_tail) if in_tail else None
+            self._stretch.append(stretch)
 
     def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
         jumps = self._jumps(point)
         levels = np.append(0.0, np.cumsum(jumps))
-
-        def variable(values: Floats, number: int) -> Jet:
-            return Jet.variable(values, number) if derivatives else Jet(values)
-
         for block, passed, stretch in zip(self.blocks, self._passed, self._stretch, strict=True):
             log_risk = self.predictor(block, point, 1, derivatives)
-            risk, level = jet.exp(log_risk), variable(levels[passed], _LEVEL)
+            risk, level = jet.exp(log_risk), Jet.variable(levels[passed], _LEVEL, derivatives)
             if block.kind == "censored":
                 yield Hazards((level if stretch is None else level * stretch) * risk)
                 continue
-            jump = variable(jumps[passed], _JUMP)
+            jump = Jet.variable(jumps[passed], _JUMP, derivatives)
             if self.problem.grouped:
                 yield Hazards(level * risk, rise=jump * risk)
             else:
                 yield Hazards((level + jump) * risk, log_hazard=jet.log(jump) + log_risk)
 
     def expand_freely(self, point: Floats) -> Quadratic:
-        value, gradient, information, baseline = self._sum_rows(point)
-        jumps = np.exp(point[self.size :])
+        (free, baseline), jumps = self._sum_rows(point), np.exp(point[self.size :])
         if baseline.border:
-            return _nearly_reduced(Quadratic(value, gradient, information), baseline, jumps)
-        solved = baseline.solve(baseline.sides)
-        return reduced(value, gradient, information, baseline.sides, solved, jumps)
+            return _nearly_reduced(free, baseline, jumps)
+        return reduced(free, baseline.sides, baseline.solve(baseline.sides), jumps)
 
     def information(self, optimum: Optimum) -> Floats:
         if not (self.is_sparse and self._free):
             return super().information(optimum)
         with np.errstate(all="ignore"):
-            value, gradient, information, baseline = self._sum_rows(optimum.point)
+            free, baseline = self._sum_rows(optimum.point)
             taken = baseline.across(baseline.solve(baseline.sides))
-            free = Quadratic(value, gradient - taken[:, 0], information - taken[:, 1:])
+            gradient, information = free.gradient - taken[:, 0], free.information - taken[:, 1:]
+            free = Quadratic(free.value, gradient, information)
             return (self.held.constrain(free, optimum.point) if self.held else free).information
 
     def move(self, point: Floats, step: Floats) -> Floats:
         return super().move(point, tamed(step, self.size))
 
     def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:
-        baseline, knots = self._sum_rows(point)[3], spread_ranks(self._free)
+        baseline, knots = self._sum_rows(point)[1], spread_ranks(self._free)
         levels = np.cumsum(self._jumps(point))[knots]
         coupling = baseline.solve(baseline.sides[:, 1:])
 
@@ -381,13 +256,12 @@ class StepSurface(Surface):
             return self.scores(block, terms), pull
 
         among_knots = baseline.inverse_at(knots) / np.outer(levels, levels)
-        return linearised_with_knots(root, coupling[knots] / levels[:, None], among_knots, pulls)
+        return linearised(root, coupling[knots] / levels[:, None], among_knots, pulls)
 
     def latency(self, point: Floats) -> StepLatency:
         cumulative = np.minimum(np.cumsum(self._jumps(point)), ENDED)
-        return self._fitted(
-            point[self.slices[1]], self.times, cumulative, self.problem.imposed_tail
-        )
+        slopes, tail = point[self.slices[1]], self.problem.imposed_tail
+        return self._fitted(slopes, self.times, cumulative, tail)
 
     def latency_point(self, latency: Latency) -> Floats:
         assert isinstance(latency, StepLatency)
@@ -404,8 +278,8 @@ class StepSurface(Surface):
         jumps[: self._free] = np.exp(point[self.size :])
         return jumps
 
-    def _sum_rows(self, point: Floats) -> tuple[float, Floats, Floats, _Baseline]:
-        """The value, the coefficients' gradient and information, and all that involves H."""
+    def _sum_rows(self, point: Floats) -> tuple[Quadratic, _BaselineSums]:
+        """The expansion in the coefficients with H fixed, and all that involves H."""
         value, gradient, upper = 0.0, np.zeros(self.size), np.zeros((self.size, self.size))
         # A column for H(0) = 0, then one for each event time.
         sums = np.zeros((self._height, len(self.times) + 1))
@@ -429,12 +303,8 @@ class StepSurface(Surface):
                 border = [a + b for a, b in zip(border, pieces, strict=True)] if border else pieces
         if self._free:  # the last H may run to infinity, where its information underflows
             sums[0, self._free] += 1e-12 / np.exp(point[self.size :]).sum() ** 2
-        return (
-            value,
-            gradient,
-            symmetric(upper),
-            _Baseline(sums[:, 1 : self._free + 1], tuple(border)),
-        )
+        baseline = _BaselineSums(sums[:, 1 : self._free + 1], tuple(border))
+        return Quadratic(value, gradient, symmetric(upper)), baseline
 
     def _border(self, block: Block, terms: Jet) -> list[SparseDesign]:
         passed, count, pieces = self._passed[block.number], len(block.rows), []
@@ -448,7 +318,7 @@ class StepSurface(Surface):
         return pieces
 
     def _parts(self, block: Block, terms: Jet, variable: int) -> Floats:
-        """Each row's part in the sums of a `_Baseline`, for one of its two baseline variables."""
+        """Each row's part in the `_BaselineSums`, for one of its two baseline variables."""
         parts = np.empty((self._height, len(block.rows)))
         parts[0] = -block.weigh(terms.second.get((variable, variable), 0.0))
         parts[1:3] = 0.0

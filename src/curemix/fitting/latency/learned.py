@@ -1,6 +1,6 @@
-"""A learned latency: a hazard for each subject in each cell of time."""
+"""A learned latency, as a discrete-time hazard: one for each subject in each cell of time."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NoReturn, Protocol, Self
 
@@ -16,12 +16,25 @@ from curemix.data.subsamples import evenly
 from curemix.errors import InputError
 from curemix.learners.bases import MOST_PAIRED, is_graded, is_one_of_many_levels
 from curemix.learners.fitted_scores import TreeScore, by_slices, remembering
-from curemix.likelihood.protocols import ENDED, Baseline, Incidence, Latency, Tail
+from curemix.likelihood.incidence import Incidence
+from curemix.likelihood.protocols import ENDED, Baseline, Latency, Tail
 from curemix.likelihood.structure import Structure
 
-_FEWEST_CELLS, _MOST_CELLS, _EVENTS_A_CELL = 8, 20, 8
+# The hazards that each choice of ``latency_learner`` averages.
+MEMBERS = {"spline": ("spline",), "xgboost": ("xgboost",), "auto": ("spline", "xgboost")}
 # The log odds of a hazard that is as good as 1.
 CERTAIN = 25.0
+# Time is cut into cells of about so many events, within these bounds on the number of cells.
+_EVENTS_A_CELL, _FEWEST_CELLS, _MOST_CELLS = 8, 8, 20
+# A feature's rank is interpolated between its quantiles at these shares, and a curve in it has so
+# many cosines. Both are part of the saved format.
+_RANK_SHARES, _WAVES = np.linspace(0.005, 0.995, 34), 5
+# With more graded features than this, none gets a curve.
+_MOST_CURVED = 40
+# A learned latency refuses more columns than this, which would take it too long.
+MOST_TIMING_COLUMNS = 2000
+# Keeps a probability or a hazard off 0, so that its logarithm is finite.
+_LEAST_CHANCE = 1e-12
 
 
 def cut(outcome: Outcome) -> Floats:
@@ -73,17 +86,10 @@ class HazardTask:
     uncured: Floats | None = None
     tail: Tail = None
 
-    def among(self, uncured: Floats, tail: Tail) -> Self:
-        return replace(self, uncured=uncured, tail=tail)
-
     def take(self, rows: Ints | slice, weights: Floats | None = None) -> Self:
-        return replace(
-            self,
-            features=self.features[rows],
-            outcome=self.outcome.take(rows, weights),
-            fold=self.fold[rows],
-            uncured=None if self.uncured is None else self.uncured[rows],
-        )
+        uncured = None if self.uncured is None else self.uncured[rows]
+        own = self.features[rows], self.outcome.take(rows, weights), self.fold[rows]
+        return type(self)(*own, self.edges, self.seed, uncured, self.tail)
 
     @cached_property
     def place(self) -> tuple[Ints, Floats]:
@@ -147,13 +153,8 @@ class HazardTask:
         return np.maximum(np.where(self.outcome.event, uncured * drop, censored), 1e-300)
 
 
-_SHARES = np.linspace(0.005, 0.995, 34)
-_WAVES = 5
-_MOST_CURVED = 40
-
-
 class CellSurvival(Protocol):
-    def survival(self, features: Floats) -> Floats:
+    def survival(self, features: Floats, /) -> Floats:
         """A row a subject, and a column a cell."""
 
 
@@ -173,7 +174,7 @@ class Expansion:
     def of(cls, features: Floats) -> Self:
         graded = np.flatnonzero(is_graded(features))
         graded = graded if len(graded) <= _MOST_CURVED else graded[:0]
-        quantiles = np.quantile(evenly(features, 50_000)[:, graded], _SHARES, axis=0).T
+        quantiles = np.quantile(evenly(features, 50_000)[:, graded], _RANK_SHARES, axis=0).T
         paired = np.flatnonzero(~is_one_of_many_levels(features))
         left, right = np.triu_indices(len(paired) if len(paired) <= MOST_PAIRED + 5 else 0, 1)
         return cls(graded, np.round(quantiles, 9), paired[left], paired[right])
@@ -187,7 +188,7 @@ class Expansion:
         ranks = np.empty((len(features), len(self.graded)))
         for k, (column, quantiles) in enumerate(zip(self.graded, self.quantiles, strict=True)):
             knots, tie = np.unique(quantiles, return_inverse=True)
-            shares = np.bincount(tie, _SHARES) / np.bincount(tie)
+            shares = np.bincount(tie, _RANK_SHARES) / np.bincount(tie)
             ranks[:, k] = np.interp(features[:, column], knots, shares)
         lines, scores = np.clip(features, -4, 4), special.ndtri(ranks)
         paired = lines.copy()
@@ -260,11 +261,8 @@ class MeanSurvival:
     members: tuple[CellSurvival, ...]
     weights: Floats
 
-    def survival(self, features: Floats) -> Floats:
-        return self._survival(features)
-
     @remembering
-    def _survival(self, features: Floats) -> Floats:
+    def survival(self, features: Floats) -> Floats:
         pairs = zip(self.members, self.weights, strict=True)
         total = sum(weight * one.survival(features) for one, weight in pairs)
         return np.asarray(np.minimum(total, 1.0))
@@ -277,10 +275,9 @@ class Learned:
     model: CellSurvival
     held_out: Floats
 
-
-MEMBERS = {"spline": ("spline",), "xgboost": ("xgboost",), "auto": ("spline", "xgboost")}
-_MOST_COLUMNS = 2000
-_TINY = 1e-12
+    @classmethod
+    def from_logits(cls, model: CellSurvival, held_out: Floats) -> Self:
+        return cls(model, survival_from(held_out))
 
 
 @dataclass(frozen=True)
@@ -308,8 +305,9 @@ class LearnedBaseline(Baseline):
             self._refuse("shape=", "Put those covariates in latency=, where they may change it.")
         if not structure.is_mixture:
             self._refuse(f"the {structure.name} structure", "Use structure='mixture'.")
-        if covariates.latency.shape[1] > _MOST_COLUMNS:
-            self._refuse(f"over {_MOST_COLUMNS:,} columns", "Use penalty='lasso' in its place.")
+        if covariates.latency.shape[1] > MOST_TIMING_COLUMNS:
+            too_many = f"over {MOST_TIMING_COLUMNS:,} columns"
+            self._refuse(too_many, "Use penalty='lasso' in its place.")
 
     def stratified(self, column: str) -> NoReturn:
         self._refuse("strata()", f"Give C({column}) as a covariate: its hazards may then cross.")
@@ -394,24 +392,24 @@ class WholeModel:
     shift: float = 0.0
 
     def everyone(self, features: Floats) -> Floats:
-        hazards = np.diff(
-            -np.log(np.maximum(self.mean.survival(features), 1e-300)), prepend=0.0, axis=1
-        )
-        return np.asarray(np.exp(-np.cumsum(np.maximum(hazards, _TINY) * self.multiples, axis=1)))
+        cumulative = -np.log(np.maximum(self.mean.survival(features), 1e-300))
+        hazards = np.maximum(np.diff(cumulative, prepend=0.0, axis=1), _LEAST_CHANCE)
+        return np.asarray(np.exp(-np.cumsum(hazards * self.multiples, axis=1)))
 
     def late_cure(self, features: Floats) -> Floats:
         """The log odds of cure, among those who are event-free at the end."""
         if self.splitter is None:
             return np.full(len(features), np.inf)
-        outlasting = np.maximum(self.splitter.latency.survival(features)[:, -1], _TINY)
+        outlasting = np.maximum(self.splitter.latency.survival(features)[:, -1], _LEAST_CHANCE)
         return self.shift - self.splitter.logit(features) - np.log(outlasting)
 
     def cure(self, features: Floats) -> Floats:
         cure = self.everyone(features)[:, -1] * special.expit(self.late_cure(features))
-        return np.asarray(np.minimum(cure, 1 - _TINY))
+        return np.asarray(np.minimum(cure, 1 - _LEAST_CHANCE))
 
     def logit(self, features: Floats) -> Floats:
-        return np.asarray(-special.logit(np.maximum(self.cure(features[:, self.order]), _TINY)))
+        cure = self.cure(features[:, self.order])
+        return np.asarray(-special.logit(np.maximum(cure, _LEAST_CHANCE)))
 
     def survival(self, features: Floats) -> Floats:
         cure = self.cure(features)[:, None]

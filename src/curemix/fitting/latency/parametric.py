@@ -1,31 +1,31 @@
-"""A parametric family as a baseline, and with its estimates."""
+"""A parametric family as a baseline: its estimates, and the likelihood that gives them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from curemix.arrays import Floats, Values
-from curemix.data.covariates import Covariates
+from curemix.data.covariates import Covariates, Spells, timing_columns
+from curemix.data.outcome import Outcome
 from curemix.data.rounding import Rounding
 from curemix.families import FAMILIES
-from curemix.fitting.latency.parametric_surface import (
-    ExternalSurface,
-    ParametricEpisodes,
-    ParametricSurface,
-    predictor_columns,
-)
 from curemix.fitting.problem import Problem
 from curemix.fitting.search import RegressionBaseline
+from curemix.fitting.summed_surface import AT_ENTRY, AT_EVENT, CUMULATIVE, SummedSurface
+from curemix.fitting.surface import Block, HeldCure, Surface
+from curemix.likelihood import jet
 from curemix.likelihood.jet import Jet
-from curemix.likelihood.protocols import Baseline, Family, Formulas, Latency, Natural, Ratio
+from curemix.likelihood.protocols import Baseline, Family, Formulas, Latency, Natural
+from curemix.likelihood.rows import Hazards, IncidenceLikelihood, split_by_kind
 from curemix.likelihood.structure import Structure
 
-TINY_TIME = 1e-300
+# Stands for time 0, and its inverse for infinity, so that a log time is finite.
+_TINY_TIME = 1e-300
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Parametric(RegressionBaseline):
     """A family need only have what `Family` lists, so whatever else it may say has a default."""
 
@@ -34,6 +34,13 @@ class Parametric(RegressionBaseline):
     takes_episodes = True
     takes_external = True
 
+    def __post_init__(self) -> None:
+        self.ratio, self.has_shape = self.family.ratio, len(self.family.predictors) > 1
+        self.has_open_tail = getattr(self.family, "has_open_tail", False)
+        self.has_knots = getattr(self.family, "has_knots", False)
+        self.knots = getattr(self.family, "log_times", ())
+        self.may_level_off = getattr(self.family, "signed", False)
+
     @property
     def name(self) -> str:
         names = {type(known): name for name, known in FAMILIES.items()}
@@ -41,28 +48,8 @@ class Parametric(RegressionBaseline):
         return getattr(self.family, "name", listed)
 
     @property
-    def ratio(self) -> Ratio:
-        return self.family.ratio
-
-    @property
     def is_proportional(self) -> bool:
         return getattr(self.family, "is_proportional", super().is_proportional)
-
-    @property
-    def has_shape(self) -> bool:
-        return len(self.family.predictors) > 1
-
-    @property
-    def has_open_tail(self) -> bool:
-        return getattr(self.family, "has_open_tail", False)
-
-    @property
-    def has_knots(self) -> bool:
-        return getattr(self.family, "has_knots", False)
-
-    @property
-    def knots(self) -> tuple[float, ...]:
-        return getattr(self.family, "log_times", ())
 
     @property
     def formulas(self) -> Formulas | None:
@@ -70,15 +57,11 @@ class Parametric(RegressionBaseline):
         is_own = "formulas" in vars(type(self.family))
         return getattr(self.family, "formulas", None) if is_own else None
 
-    @property
-    def may_level_off(self) -> bool:
-        return getattr(self.family, "signed", False)
-
-    def surface(self, problem: Problem) -> ParametricSurface:
+    def surface(self, problem: Problem) -> Surface:
         if problem.external is not None:
-            return ExternalSurface(problem, self.family, ParametricLatency)
+            return ExternalSurface(problem, self.family)
         kind = ParametricSurface if problem.covariates.episodes is None else ParametricEpisodes
-        return kind(problem, self.family, ParametricLatency)
+        return kind(problem, self.family)
 
     def under(self, structure: Structure) -> Baseline:
         if structure.has_cure or not hasattr(self.family, "without_cure"):
@@ -139,12 +122,11 @@ class ParametricLatency(Latency):
 
     def moved(self, shift: Floats) -> Self:
         ends = np.cumsum([len(part) for part in self.coefficients])
-        return replace(
-            self, coefficients=tuple(np.split(self.parameters + shift, ends[:-1], axis=-1))
-        )
+        parts = np.split(self.parameters + shift, ends[:-1], axis=-1)
+        return replace(self, coefficients=tuple(parts))
 
     def cumulative_hazard(self, covariates: Covariates, times: Floats) -> Floats:
-        log_time = np.log(np.clip(times, TINY_TIME, 1 / TINY_TIME))
+        log_time = np.log(np.clip(times, _TINY_TIME, 1 / _TINY_TIME))
         hazard = self.family.cumulative(log_time, self._predictors(covariates)).value
         return np.where(times > 0, hazard, 0.0) + self.jump
 
@@ -152,7 +134,7 @@ class ParametricLatency(Latency):
         predictors = self._predictors(covariates)
 
         def at(times: Floats) -> Floats:
-            log_time = np.log(np.clip(times, TINY_TIME, 1 / TINY_TIME))
+            log_time = np.log(np.clip(times, _TINY_TIME, 1 / _TINY_TIME))
             cumulative = self.family.cumulative(log_time, predictors)
             log_slope = self.family.log_slope(log_time, predictors, cumulative)
             return np.asarray(log_slope.value - log_time)
@@ -161,7 +143,7 @@ class ParametricLatency(Latency):
         if times.all():
             return result
         # A hazard that still changes so close to 0 is on its way to 0 or to infinity.
-        trend = at(np.array([[TINY_TIME]])) - at(np.array([[TINY_TIME**0.5]]))
+        trend = at(np.array([[_TINY_TIME]])) - at(np.array([[_TINY_TIME**0.5]]))
         limit = np.where(np.abs(trend) > 1e-6, np.copysign(np.inf, trend), result)
         return np.where(times == 0, np.inf if self.rounding.instant else limit, result)
 
@@ -171,7 +153,192 @@ class ParametricLatency(Latency):
         return replace(self, coefficients=tuple(parts))
 
     def _predictors(self, covariates: Covariates) -> list[Jet]:
-        pairs = zip(predictor_columns(self.family, covariates), self.coefficients, strict=False)
-        return [
-            Jet((part[..., :1] + part[..., 1:] @ columns.T)[..., None]) for columns, part in pairs
+        pairs = zip(_predictor_columns(self.family, covariates), self.coefficients, strict=False)
+        values = (part[..., :1] + part[..., 1:] @ columns.T for columns, part in pairs)
+        return [Jet(one[..., None]) for one in values]
+
+
+def _predictor_columns(family: Family, covariates: Covariates) -> list[Floats]:
+    """The covariates of each linear predictor, every one of which also has a constant."""
+    none = covariates.shape[:, :0]
+    columns = [covariates.latency, covariates.shape, *[none] * len(family.predictors)]
+    return columns[: len(family.predictors)]
+
+
+def _log_event_times(outcome: Outcome) -> tuple[Floats, Floats]:
+    """Of those after time 0, with their weights. An interval's is that of its middle."""
+    timed = outcome.event & (outcome.end > 0)
+    return np.log(0.5 * (outcome.time + outcome.end)[timed]), outcome.weights[timed]
+
+
+class ParametricSurface(Surface):
+    def __init__(self, problem: Problem, family: Family) -> None:
+        outcome = problem.outcome.unrounded()
+        self._log_events, self._event_weights = _log_event_times(outcome)
+        self._instant = outcome.rounding.instant
+        self.family = family.placed(self._log_events, self._event_weights)
+        columns = self._columns(problem.covariates)
+        super().__init__(problem, split_by_kind(outcome), columns, constant=True)
+        self.baseline = Parametric(self.family)
+        self._outcomes = [outcome.take(block.rows) for block in self.blocks]
+        self._clocks: dict[tuple[int, str], tuple[Floats, Floats | None]] = {}
+
+    def _columns(self, covariates: Covariates) -> list[Floats]:
+        """Those of the family's predictors, and then none for any jump at time 0."""
+        jump = [covariates.latency[:, :0]] if self._instant else []
+        return _predictor_columns(self.family, covariates) + jump
+
+    def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
+        numbers = range(1, len(self.slices))
+        for block in self.blocks:
+            predictors = [self.predictor(block, point, k, derivatives) for k in numbers]
+            yield self._hazards(block, predictors)
+
+    def latency(self, point: Floats) -> Latency:
+        coefficients = tuple(point[part] for part in self.slices[1:])
+        return ParametricLatency(self.family, coefficients, self.problem.outcome.rounding)
+
+    def latency_point(self, latency: Latency) -> Floats:
+        # The other fit may have had events at time 0 where these rows have none, or the reverse.
+        guess = self.guess(1.0)
+        return np.append(latency.parameters, guess[len(latency.parameters) :])[: len(guess)]
+
+    def guess(self, cured: float) -> Floats:
+        centre = float(np.average(self._log_events, weights=self._event_weights))
+        variance = np.average((self._log_events - centre) ** 2, weights=self._event_weights)
+        spread = max(float(np.sqrt(variance)), 0.1)
+        # The fewer are cured, the more events are still to come, and the later they are.
+        later, wider = centre + 1.5 * (1 - cured) * spread, spread * (1.3 - 0.3 * cured)
+        constants = self.family.start(later, wider)
+        if self._instant:
+            outcome = self.problem.outcome
+            at_zero = outcome.weights @ (outcome.event & (outcome.end == 0)) + 0.5
+            constants = (*constants, np.log(np.log1p(at_zero / self._event_weights.sum())))
+        point = np.zeros(self.size)
+        point[[part.start for part in self.slices[1:]]] = constants
+        return point[self.slices[1].start :]
+
+    def _clock(self, block: Block, name: str) -> tuple[Floats, Floats | None]:
+        """The log of a column of times. Any zeros get a stand-in, and a factor of 0 on their H."""
+        if (block.number, name) not in self._clocks:
+            times, started = getattr(self._outcomes[block.number], name), None
+            if not times.all():
+                stand_in, started = np.exp(self._log_events[0]), np.sign(times)
+                times = np.where(times > 0, times, stand_in)
+            self._clocks[block.number, name] = np.log(times), started
+        return self._clocks[block.number, name]
+
+    def _hazards(self, block: Block, predictors: list[Jet]) -> Hazards:
+        jump = jet.exp(predictors.pop()) if self._instant else None
+
+        def cumulative(name: str) -> Jet:
+            log_time, started = self._clock(block, name)
+            hazard = self.family.cumulative(log_time, predictors)
+            return hazard if started is None else hazard * started
+
+        def log_hazard(lower: Jet) -> Jet:
+            log_time = self._clock(block, "time")[0]
+            return self.family.log_slope(log_time, predictors, lower) - log_time
+
+        return Hazards.of(block.kind, self._outcomes[block.number], cumulative, log_hazard, jump)
+
+
+class ParametricEpisodes(SummedSurface, ParametricSurface):
+    """With start-stop rows. Each adds its own H at its stop, less that at its start.
+
+    The terms are those values of H, then the log hazard at each exact event, then any jump at 0.
+    """
+
+    def __init__(self, problem: Problem, family: Family) -> None:
+        super().__init__(problem, family)
+        outcome = problem.outcome.unrounded()
+        count, spells = len(outcome), Spells.of(outcome, problem.covariates)
+        latency, shape = timing_columns(problem.covariates)
+        # The blocks hold subjects, to whom the structure applies. The designs hold their rows.
+        columns = self._columns(Covariates(latency[:, :0], latency, shape))
+        self.designs = [np.column_stack([np.ones(len(one)), one]) for one in columns]
+
+        origin = np.zeros(count)
+        stretches = {CUMULATIVE: (origin, outcome.time), AT_EVENT: (outcome.time, outcome.end)}
+        if outcome.entry is not None:
+            stretches[AT_ENTRY] = origin, outcome.entry
+        ends = []
+        for variable, stretch in stretches.items():
+            rows, start, stop = spells.between(*stretch)
+            for own, times, sign in ((rows, stop, 1.0), (rows[start > 0], start[start > 0], -1.0)):
+                slots = variable * count + spells.subject[own]
+                ends.append((slots, own, np.log(times), np.full(len(own), sign)))
+        joined = map(np.concatenate, zip(*ends, strict=True))
+        slot, self._rows, self._log_times, self._signs = joined
+
+        kinds = split_by_kind(outcome)
+        self._exact = kinds.get("exact", np.arange(0))
+        self._log_exact = np.log(outcome.time[self._exact])
+        # An interval or an entry at 0 starts before the jump then.
+        passed = np.zeros(self.slots, dtype=bool).reshape(-1, count)
+        if self._instant:
+            wide = kinds.get("interval", np.arange(0))
+            passed[AT_EVENT, wide] = outcome.time[wide] == 0
+            passed[CUMULATIVE] = ~passed[AT_EVENT]
+            if outcome.entry is not None:
+                passed[AT_ENTRY] = outcome.entry > 0
+        jumped = np.flatnonzero(passed)
+        self._jumped = jumped % count
+        slots = np.concatenate([slot, AT_EVENT * count + self._exact, jumped])
+        self.summands = slots, np.concatenate([self._rows, self._exact, self._jumped])
+
+    def term_values(self, point: Floats, *, derivatives: bool) -> Jet:
+        by_row, family = self.row_predictors(point), self.family
+        ends, events, jumps = (
+            [Jet.variable(values[rows], k, derivatives) for k, values in enumerate(by_row, start=1)]
+            for rows in (self._rows, self._exact, self._jumped)
+        )
+        own, at = slice(len(family.predictors)), self._log_exact
+        parts = [
+            family.cumulative(self._log_times, ends[own]) * self._signs,
+            family.log_slope(at, events[own], family.cumulative(at, events[own])) - at,
         ]
+        return _joined([*parts, jet.exp(jumps[-1])] if self._instant else parts)
+
+    def assemble(self, block: Block, total: Jet, event: Jet, entry: Jet | None = None) -> Hazards:
+        rows = self._outcomes[block.number]
+        if block.kind == "exact":
+            return Hazards(total, event, None, entry, rows.expected_hazard)
+        background = rows.expected_hazard
+        background = None if background is None else background * (rows.end - rows.time)
+        rise = event if block.kind == "interval" else None
+        return Hazards(total, None, rise, entry, background)
+
+
+def _joined(parts: Sequence[Jet]) -> Jet:
+    def join(entries: Sequence[Values]) -> Floats:
+        pairs = zip(entries, parts, strict=True)
+        return np.concatenate([np.broadcast_to(entry, one.value.shape) for entry, one in pairs])
+
+    first = {k for one in parts for k in one.first}
+    second = {pair for one in parts for pair in one.second}
+    return Jet(
+        join([one.value for one in parts]),
+        {k: join([one.first.get(k, 0.0) for one in parts]) for k in first},
+        {pair: join([one.second.get(pair, 0.0) for one in parts]) for pair in second},
+    )
+
+
+class ExternalSurface(ParametricSurface):
+    """With external counts. They are in its blocks, but not in its mean cure fraction."""
+
+    def __init__(self, problem: Problem, family: Family) -> None:
+        assert problem.external is not None
+        own = problem.outcome.unrounded()
+        # The last knot goes where the counts end. A large registry must not draw the others away.
+        times, weights = _log_event_times(own)
+        last = np.log(max(problem.external.counts.stop))
+        family = family.placed(np.append(times, last), np.append(weights, 1e-6 * weights.min()))
+        outcome, covariates = problem.external.after(own, problem.covariates, entering=False)
+        joined = replace(problem, outcome=outcome, covariates=covariates, hold=None, external=None)
+        super().__init__(joined, family)
+        self.problem = problem
+        self.held = None if problem.hold is None else HeldCure(problem, problem.hold)
+
+    def incidence_likelihood(self, point: Floats) -> IncidenceLikelihood:
+        return ParametricSurface(self.problem, self.family).incidence_likelihood(point)

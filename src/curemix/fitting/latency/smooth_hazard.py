@@ -1,20 +1,13 @@
 """A smooth hazard: curves, products and time-varying effects, shrunk by marginal likelihood."""
 
-from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement
+from dataclasses import replace
+from itertools import combinations_with_replacement, pairwise, starmap
 
 import numpy as np
 from scipy import linalg
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.fitting.latency.learned import (
-    CERTAIN,
-    Expansion,
-    HazardTask,
-    Learned,
-    SmoothHazard,
-    survival_from,
-)
+from curemix.fitting.latency.learned import CERTAIN, Expansion, HazardTask, Learned, SmoothHazard
 from curemix.learners.bases import is_one_of_many_levels
 from curemix.learners.bayesian_logit import is_stale
 
@@ -36,7 +29,9 @@ _GUESSES = {
 _TRUST_IN_GUESS, _TRUST_IN_KIND = 2.0, 4.0
 # Laplace's approximation undersmooths, so each effective parameter counts a little over one.
 _CAUTION = 1.4
-_MOST_STEPS, _SETTLED, _LONGEST_STEP = 25, 0.02, 3.0
+# Newton's method takes at most so many steps, stops at this gain, and moves no logit by more.
+_HAZARD_STEPS, _HAZARD_TOLERANCE, _LONGEST_LOGIT_STEP = 25, 0.02, 3.0
+# With more terms than this, effects vary in time only through the overall risk.
 _MOST_VARYING = 150
 
 
@@ -55,7 +50,7 @@ def learn_smooth(task: HazardTask) -> Learned:
         step = linalg.cho_solve(linalg.cho_factor(information - own), pull)
         held_out[rows] = design.logits(point + step, rows)
     baseline, coefficients = design.by_cell(point)
-    return Learned(SmoothHazard(baseline, expansion, coefficients), survival_from(held_out))
+    return Learned.from_logits(SmoothHazard(baseline, expansion, coefficients), held_out)
 
 
 def smooth_baseline(task: HazardTask) -> Floats:
@@ -82,23 +77,18 @@ class _Design:
         groups = [(kind, np.zeros(one.shape[1], dtype=int)) for kind, one in own.items()]
         levels = is_one_of_many_levels(task.features)[lines]
         others, lines = lines[~levels], np.where(levels, task.features.shape[1], lines)
-        few, alone = len(others) <= _MOST_VARYING, np.zeros(1, dtype=int)
+        alone = np.zeros(1, dtype=int)
         # Each block that varies in time takes the first so many of these terms.
         self.varying = np.flatnonzero(np.append(~levels, np.ones(len(curves), dtype=bool)))
-        varying: list[list[tuple[str, Ints]]] = [[], []]
-        if few:
-            varying = [
-                [("line in time", others), ("curve in time", curves)],
-                [("line bent in time", others)],
-            ]
+        tilted = [("line in time", others), ("curve in time", curves)]
+        bent = [("line bent in time", others)]
+        varying = [tilted, bent] if len(others) <= _MOST_VARYING else [[], []]
         blocks = [[("line", lines), ("curve", curves), ("product", np.zeros_like(expansion.left))]]
         blocks += [[*block, ("risk in time", alone)] for block in varying[: len(task.courses) - 1]]
         groups += [group for block in blocks for group in block]
-        self.prior = _Prior.of(groups)
+        self.prior = _Prior(groups)
         sizes = [self.baseline.shape[1], *(sum(len(of) for _, of in one) for one in blocks)]
-        self.slices = [
-            slice(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)
-        ]
+        self.slices = list(starmap(slice, pairwise(np.cumsum([0, *sizes]))))
         self.blocks = [self.terms, *(np.zeros((len(self.terms), size)) for size in sizes[2:])]
         for block in self.blocks[1:]:
             block[:, :-1] = self.terms[:, self.varying[: block.shape[1] - 1]]
@@ -147,16 +137,14 @@ class _Design:
         """The baseline nearest to a life table."""
         task, point = self.task, np.zeros(self.slices[-1].stop)
         events = np.bincount(task.place[0], task.outcome.weights * task.outcome.event)
-        at_risk = task.outcome.weights * np.where(
-            task.outcome.event, 1.0, 1.0 if task.uncured is None else task.uncured / 2
-        )
+        if_censored = 1.0 if task.uncured is None else task.uncured / 2
+        at_risk = task.outcome.weights * np.where(task.outcome.event, 1.0, if_censored)
         logits = np.log(events / (at_risk @ task.passed + events / 2))
         aim = np.where(self.offset < CERTAIN, logits - self.offset, 0.0)
         precisions = np.diag(self.prior.precisions[self.slices[0]])
         weighted = self.baseline.T * events
-        point[self.slices[0]] = np.linalg.solve(
-            weighted @ self.baseline + precisions, weighted @ aim
-        )
+        information = weighted @ self.baseline + precisions
+        point[self.slices[0]] = np.linalg.solve(information, weighted @ aim)
         return point
 
 
@@ -184,21 +172,15 @@ def _baseline_terms(task: HazardTask) -> tuple[Floats, dict[str, Floats]]:
     return offset, terms
 
 
-@dataclass
 class _Prior:
     """Normal, with a variance for each group of coefficients; ``kind`` is that of each group."""
 
-    group: Ints
-    kind: Ints
-    variances: Floats
-
-    @classmethod
-    def of(cls, groups: list[tuple[str, Ints]]) -> "_Prior":
+    def __init__(self, groups: list[tuple[str, Ints]]) -> None:
         names = list(_GUESSES)
         keys = np.concatenate([names.index(kind) + len(names) * owner for kind, owner in groups])
-        distinct, group = np.unique(keys, return_inverse=True)
-        kind = distinct % len(names)
-        return cls(group, kind, np.array([*_GUESSES.values()])[kind])
+        distinct, self.group = np.unique(keys, return_inverse=True)
+        self.kind, self.guesses = distinct % len(names), np.array([*_GUESSES.values()])
+        self.variances = self.guesses[self.kind]
 
     @property
     def precisions(self) -> Floats:
@@ -209,10 +191,8 @@ class _Prior:
         squares = np.bincount(self.group, point**2)
         each = np.maximum(1 - posterior_variances * self.precisions, 0)
         used = np.bincount(self.group, _CAUTION * each)
-        guesses, count = np.array([*_GUESSES.values()]), len(_GUESSES)
-        typical = (np.bincount(self.kind, squares, count) + _TRUST_IN_GUESS * guesses) / (
-            np.bincount(self.kind, used, count) + _TRUST_IN_GUESS
-        )
+        total, count = (np.bincount(self.kind, of, len(_GUESSES)) for of in (squares, used))
+        typical = (total + _TRUST_IN_GUESS * self.guesses) / (count + _TRUST_IN_GUESS)
         self.variances = (squares + _TRUST_IN_KIND * typical[self.kind]) / (used + _TRUST_IN_KIND)
 
 
@@ -220,9 +200,9 @@ def _maximise(design: _Design) -> tuple[Floats, Floats, Floats, Floats]:
     """Newton's steps in turn with the variances': the point, its precisions, and derivatives."""
     task, prior, point = design.task, design.prior, design.start()
     logits = design.logits(point)
-    settled = _SETTLED * max(1.0, float(task.outcome.weights @ task.outcome.event) / 1000)
+    settled = _HAZARD_TOLERANCE * max(1.0, float(task.outcome.weights @ task.outcome.event) / 1000)
     summed_at = np.full(logits.shape, np.inf)
-    for number in range(_MOST_STEPS):
+    for number in range(_HAZARD_STEPS):
         _, slopes, curvatures = task.derivatives(logits)
         # The first steps set the overall risk, which is one of the terms.
         if number < 3 or is_stale(summed_at, logits):
@@ -233,7 +213,7 @@ def _maximise(design: _Design) -> tuple[Floats, Floats, Floats, Floats]:
         inverse = linalg.lapack.dtrtri(root, lower=True)[0]
         step = inverse.T @ (inverse @ gradient)
         reach = np.abs(design.logits(point + step) - logits).max()
-        point = point + step * _LONGEST_STEP / max(reach, _LONGEST_STEP)
+        point = point + step * _LONGEST_LOGIT_STEP / max(reach, _LONGEST_LOGIT_STEP)
         design.set_risk(point)
         logits = design.logits(point)
         if number > 2 and gradient @ step < settled:

@@ -20,10 +20,15 @@ from curemix.likelihood.jet import Jet
 from curemix.likelihood.protocols import ENDED, Latency, Smooth, Steps, Tail
 from curemix.likelihood.structure import Structure
 
-# Shares of the events at which it bends, and an H beyond which a step says only that none are left.
-_SHARES = np.append(np.arange(1, 10) / 10, [0.97, 0.995])
+# The covariance of a step baseline is kept for log H at no more than this many event times.
+COVARIANCE_KNOTS = 48
+# An area under a curve is summed over about this many steps at most. More are pooled.
+MOST_AREA_STEPS = 256
+# A smoothed baseline bends at these shares of the events, or at fewer unless it has many steps.
+_BEND_SHARES, _MANY_STEPS = np.append(np.arange(1, 10) / 10, [0.97, 0.995]), 100
+# Beyond this H, a step says only that none of the uncured are left.
 _EXHAUSTED = 20.0
-_MANY_STEPS = 100
+
 
 Scales: TypeAlias = Callable[[Covariates], tuple[Floats, Floats]]
 
@@ -40,7 +45,7 @@ class Smoothed:
         times, cumulative = np.append(0.0, times[finite]), np.append(0.0, cumulative[finite])
         happened = -np.expm1(-cumulative)
         # A piece with one or two steps would have a wild slope.
-        shares = _SHARES if len(times) > _MANY_STEPS else _SHARES[2::4]
+        shares = _BEND_SHARES if len(times) > _MANY_STEPS else _BEND_SHARES[2::4]
         deciles = np.searchsorted(happened, shares * happened[-1])
         origin = np.searchsorted(times, 0.0, side="right") - 1
         knots = np.unique([origin, *np.maximum(deciles, origin)])
@@ -65,7 +70,7 @@ class Smoothed:
         return np.maximum(np.searchsorted(self._times, clock) - 1, 0)
 
 
-def linearised_with_knots(
+def linearised(
     root: Floats,
     coupling: Floats,
     among_knots: Floats,
@@ -96,12 +101,8 @@ def linearised_with_knots(
     return inverse, influence
 
 
-_KNOTS = 48
-MOST_STEPS = 256
-
-
 class StepBaseline(RegressionBaseline):
-    """What the two have in common before fitting."""
+    """What the Cox and the semiparametric AFT baselines have in common."""
 
     has_density = False
     has_open_tail = True
@@ -115,7 +116,7 @@ class StepBaseline(RegressionBaseline):
         return f"a semiparametric baseline with {ties} ties{cure}"
 
 
-def spread_ranks(count: int, most: int = _KNOTS) -> Ints:
+def spread_ranks(count: int, most: int = COVARIANCE_KNOTS) -> Ints:
     """At most ``most`` of ``range(count)``, closer together at both ends, where H bends most."""
     if count <= most:
         return np.arange(count)
@@ -147,7 +148,7 @@ class StepLatency(Latency):
     rounding: Rounding = field(default_factory=Rounding)
     fixed_knots: Ints | None = None
 
-    area_cost = MOST_STEPS
+    area_cost = MOST_AREA_STEPS
 
     @abstractmethod
     def scales(self, covariates: Covariates) -> tuple[Floats, Floats]:
@@ -200,7 +201,7 @@ class StepLatency(Latency):
         free = cumulative[: knots[-1]]
         part, gap = np.modf(np.interp(free, levels, np.arange(len(knots))))
         spread = np.sqrt(rises.take(gap.astype(int), mode="clip") * part * (1 - part))
-        # The gaps are independent, so turn about keeps them from adding up in an integral.
+        # The gaps are independent, so alternate signs keep them from adding up in an integral.
         free += size * (-1) ** gap * spread
         return replace(self, cumulative=cumulative)
 
@@ -221,11 +222,7 @@ class StepLatency(Latency):
         baseline = level * tail_stretch(clock, self.times[-1], self.tail)
         return np.minimum(baseline * of_hazard, ENDED)
 
-    @property
-    def inverse(self) -> Callable[[Covariates, Floats], Floats]:
-        return self._time_of
-
-    def _time_of(self, covariates: Covariates, cumulative: Floats) -> Floats:
+    def inverse(self, covariates: Covariates, cumulative: Floats) -> Floats:
         """When each subject's cumulative hazard first reaches these values, or infinity."""
         of_time, of_hazard = self.scales(covariates)
         level, last = cumulative / of_hazard, self.times[-1]
@@ -272,9 +269,9 @@ class StepLatency(Latency):
         variance is no small difference.
         """
         times, levels = np.append(0.0, self.times), np.append(0.0, self.cumulative[:-1])
-        if len(levels) <= 2 * MOST_STEPS:
+        if len(levels) <= 2 * MOST_AREA_STEPS:
             return times, levels, np.arange(len(times)), []
-        kept = spread_ranks(len(times), MOST_STEPS)
+        kept = spread_ranks(len(times), MOST_AREA_STEPS)
         rises = levels - np.repeat(levels[kept[:-1]], np.diff(kept))
         integrals = [np.append(0.0, np.cumsum(np.diff(times) * rises**power)) for power in (1, 2)]
         return times, levels, kept, integrals
