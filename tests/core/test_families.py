@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import curemix as cm
-from curemix.fitting.latency import FAMILIES
-from curemix.likelihood.jet import Jet
+from curemix.families import FAMILIES, Jet
 
 STRUCTURES = ["mixture", "promotion", cm.Transformation(0.4), cm.Transformation(2.0), "none"]
 pytestmark = pytest.mark.filterwarnings("ignore:The fit lies on a boundary")

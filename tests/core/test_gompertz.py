@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate
 
 import curemix as cm
-from curemix.families.gompertz import Gompertz
+from curemix.families import Gompertz
 from curemix.likelihood.jet import Jet
 
 ANYONE = pd.DataFrame({"x": [0]})

@@ -11,7 +11,8 @@ from scipy import optimize, special, stats
 import curemix as cm
 from curemix.data.covariates import Covariates
 from curemix.data.sample import gather
-from curemix.fitting.latency import BASELINES, FAMILIES
+from curemix.families import FAMILIES
+from curemix.fitting.latency import BASELINES
 from curemix.fitting.problem import Problem
 from curemix.fitting.search import build_surface, first_point
 from curemix.likelihood.structure import resolve_structure

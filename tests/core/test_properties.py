@@ -8,7 +8,7 @@ from scipy import special
 
 import curemix as cm
 from curemix.fitting.latency import BASELINES
-from curemix.models.fit import problem_of
+from curemix.models.fit import problem_of, refit
 
 # Incidence intercept and slope, and the latency's log time ratio. Its Weibull shape is 1.5.
 TRUTH = [0.4, 0.8, -0.4]
@@ -192,7 +192,7 @@ def test_a_refit_from_another_fit_equals_a_fresh_one(baseline):
         fit(data, baseline=baseline, tail="zero"),
         np.random.default_rng(0).integers(400, size=400),
     )
-    again = model._fitted.refit(problem_of(model._fitted, model._fitted.sample(data)).take(rows))
+    again = refit(model._fitted, problem_of(model._fitted, model._fitted.sample(data)).take(rows))
     fresh = fit(data.iloc[rows], baseline=baseline, tail="zero")
     assert again.log_likelihood == pytest.approx(fresh.log_likelihood_, abs=1e-6)
     assert again.cure_fraction == pytest.approx(fresh.cure_fraction_, abs=1e-6)

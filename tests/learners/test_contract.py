@@ -9,7 +9,7 @@ import pytest
 
 import curemix as cm
 from curemix.learners import LEARNERS
-from curemix.models.fit import problem_of
+from curemix.models.fit import problem_of, refit
 
 OUTCOME = {"time": "time", "event": "event"}
 # Small settings, so that the many combinations stay quick.
@@ -153,8 +153,8 @@ def test_the_seed_changes_the_forest(data):
 @every_learner
 def test_a_refit_keeps_the_settings_and_the_tail(name, data):
     model = fit(QUICK[name], data)
-    again = model._fitted.refit(
-        problem_of(model._fitted, model._fitted.sample(data)).take(np.arange(300))
+    again = refit(
+        model._fitted, problem_of(model._fitted, model._fitted.sample(data)).take(np.arange(300))
     )
     assert again.settings == model._fitted.fit.settings
     assert again.cure_fraction == pytest.approx(model.cure_fraction_, abs=0.05)

@@ -8,7 +8,7 @@ from sklearn.linear_model import Lasso
 import curemix as cm
 from curemix.fitting.proximal_newton import InPrecisionUnits, sparse_maximum
 from curemix.fitting.search import build_surface, first_point
-from curemix.models.fit import problem_of
+from curemix.models.fit import problem_of, refit
 
 OUTCOME = {"time": "time", "event": "event"}
 
@@ -150,8 +150,8 @@ def test_a_refit_keeps_the_strengths_and_the_tail():
         data, **OUTCOME
     )
     problem = problem_of(model._fitted, model._fitted.sample(data))
-    again = model._fitted.refit(problem.take(np.arange(300)))
+    again = refit(model._fitted, problem.take(np.arange(300)))
     assert again.settings == model._fitted.fit.settings
     assert again.curves.latency.tail == model.tail_ == "exponential"
-    same = model._fitted.refit(problem).curves.parameters
+    same = refit(model._fitted, problem).curves.parameters
     np.testing.assert_allclose(same, model._fitted.fit.curves.parameters, atol=1e-6)

@@ -14,15 +14,11 @@ from curemix.likelihood.incidence import LOG_ROOT_TWO_PI, log_normal_hazard
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.protocols import Formulas, Natural
 
-
-def _with_derivatives(series: Floats) -> list[Floats]:
-    """A power series and its first two derivatives, each with its highest power first."""
-    return [np.asarray(np.polyder(series[::-1], order), float) for order in range(3)]
-
-
 # Near 0 the closed forms of `_excess` and `_stirling_error` cancel, so power series stand in.
-_EXCESS_SERIES = _with_derivatives(1 / special.factorial(np.arange(2, 14)))
-_STIRLING_SERIES = _with_derivatives(np.array([0, 0, 1 / 12, 0, 0, 0, -1 / 360, 0, 0, 0, 1 / 1260]))
+# Each comes with its first two derivatives, and has its highest power first.
+_EXCESS_SERIES = [np.polyder(1 / special.factorial(np.arange(13, 1, -1)), k) for k in range(3)]
+_STIRLING_TERMS = np.array([1 / 1260, 0, 0, 0, -1 / 360, 0, 0, 0, 1 / 12, 0, 0])
+_STIRLING_SERIES = [np.polyder(_STIRLING_TERMS, k) for k in range(3)]
 # Below this, SciPy's incomplete gamma ratios give way to asymptotic forms of their logarithms.
 _UNDERFLOW = 1e-250
 

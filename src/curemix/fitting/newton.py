@@ -14,6 +14,7 @@ from curemix.arrays import Floats
 FLAT_INFORMATION = 1e-4
 # A gain in log-likelihood that is too small to pursue.
 NEWTON_TOLERANCE = 1e-9
+# A fit that takes more evaluations than this has not converged.
 _MOST_EVALUATIONS = 400
 
 

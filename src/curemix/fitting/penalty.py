@@ -12,6 +12,7 @@ from curemix.data.encoding import Encoder
 from curemix.errors import InputError, look_up, unknown, whole_number
 
 PARTS = ("incidence", "latency")
+# The lasso's share of each named penalty.
 _MIXES = {"ridge": 0.0, "lasso": 1.0, "elasticnet": 0.5}
 
 

@@ -22,7 +22,7 @@ from curemix.likelihood.protocols import Baseline
 from curemix.likelihood.rows import IncidenceLikelihood
 
 # Stands for π = 1, which promotion time cannot reach.
-_NEARLY_ALL = 0.995
+_ALL_UNCURED = 0.995
 # Corners of the covariates are sought in so many random directions, and the best few are tried.
 _CORNER_DIRECTIONS, _CORNERS_TRIED = 200, 3
 # A pilot fit to at least this many rows gives the starts for data five times as large.
@@ -89,7 +89,7 @@ def corner_points(surface: Surface, nobody_cured: Floats, needed: float) -> Iter
     them. They are the best few of those that gain ``needed`` on a fit with nobody cured.
     """
     features, outcome = surface.problem.covariates.incidence, surface.problem.outcome
-    logits = np.outer(special.logit([1e-9, _NEARLY_ALL]), np.ones(len(outcome)))
+    logits = np.outer(special.logit([1e-9, _ALL_UNCURED]), np.ones(len(outcome)))
     if_cured, as_fitted = surface.incidence_likelihood(nobody_cured).values(logits)
     worth = outcome.weights * (if_cured - as_fitted)
     axes = np.eye(features.shape[1])
@@ -236,7 +236,7 @@ def _explore(surface: Surface) -> list[Optimum]:
             found.append(rough(steeper))
         if not (is_step or problem.hold):
             point = first_point(surface, 0.0)
-            point[0] = LINKS[problem.link].score(_NEARLY_ALL)
+            point[0] = LINKS[problem.link].score(_ALL_UNCURED)
             plain = maximise(_holding(surface, point, surface.slices[0]), point, 0.1, 10)
             needed = best.value - plain.value - _RIVAL_GAP
             found += map(rough, corner_points(surface, plain.point, needed))

@@ -33,6 +33,7 @@ _MOST_LEAVES = 500
 _IN_BAG, _MOST_IN_BAG = 0.7, 30_000
 # Where a label is rarer than one row in so many, rows count for less in shrinking a node.
 _ROWS_A_RARE_LABEL = 20
+# The grid of shrinkages, in rows, from next to none to most of a small tree.
 _SHRINKAGES = (1.0, 4.0, 12.0, 30.0, 80.0, 250.0)
 # Boosting finds the edges of its bins on at most this many rows.
 _ROWS_FOR_BINS = 50_000

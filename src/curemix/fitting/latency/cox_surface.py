@@ -26,7 +26,7 @@ from curemix.likelihood.rows import Hazards, Kind
 
 # A row's variables, after the two predictors: the baseline H that it has passed, and for an event
 # the jump that comes next. Differences of H's would lose the precision of a small jump.
-_LEVEL, _JUMP = 2, 3
+_H_SUM, _H_JUMP = 2, 3
 
 
 @dataclass(frozen=True)
@@ -208,11 +208,11 @@ class StepSurface(Surface):
         levels = np.append(0.0, np.cumsum(jumps))
         for block, passed, stretch in zip(self.blocks, self._passed, self._stretch, strict=True):
             log_risk = self.predictor(block, point, 1, derivatives)
-            risk, level = jet.exp(log_risk), Jet.variable(levels[passed], _LEVEL, derivatives)
+            risk, level = jet.exp(log_risk), Jet.variable(levels[passed], _H_SUM, derivatives)
             if block.kind == "censored":
                 yield Hazards((level if stretch is None else level * stretch) * risk)
                 continue
-            jump = Jet.variable(jumps[passed], _JUMP, derivatives)
+            jump = Jet.variable(jumps[passed], _H_JUMP, derivatives)
             if self.problem.grouped:
                 yield Hazards(level * risk, rise=jump * risk)
             else:
@@ -250,7 +250,7 @@ class StepSurface(Surface):
 
         def pulls(block: Block, terms: Jet) -> tuple[Floats, Floats]:
             passed = self._passed[block.number]
-            in_level, in_jump = (block.weigh(terms.first.get(k, 0.0)) for k in (_LEVEL, _JUMP))
+            in_level, in_jump = (block.weigh(terms.first.get(k, 0.0)) for k in (_H_SUM, _H_JUMP))
             pull = (in_level - in_jump)[:, None] * both()[passed]
             pull += in_jump[:, None] * both()[passed + 1]
             return self.scores(block, terms), pull
@@ -287,12 +287,12 @@ class StepSurface(Surface):
         for block, terms in self.terms(point):
             value += self.add_regression(block, terms, gradient, upper)
             passed, is_event = self._passed[block.number], block.kind != "censored"
-            on_level = self._parts(block, terms, _LEVEL)
+            on_level = self._parts(block, terms, _H_SUM)
             on_level[2] = np.maximum(-on_level[0], 0)
             if is_event:
                 # A jump is H[k + 1] − H[k], so what falls on it falls on both, with opposite signs.
-                on_jump = self._parts(block, terms, _JUMP)
-                across = -block.weigh(terms.second.get((_LEVEL, _JUMP), 0.0))
+                on_jump = self._parts(block, terms, _H_JUMP)
+                across = -block.weigh(terms.second.get((_H_SUM, _H_JUMP), 0.0))
                 on_level[0] += on_jump[0] - 2 * across
                 on_level[1] = across - on_jump[0]
                 on_level[3:] -= on_jump[3:]
@@ -311,7 +311,7 @@ class StepSurface(Surface):
         columns = np.column_stack([passed - 1, passed])
         is_free = (columns >= 0) & (columns < self._free)
         for k, design in enumerate(block.sparse):
-            level, jump = (-block.weigh(terms.second.get((k, v), 0.0)) for v in (_LEVEL, _JUMP))
+            level, jump = (-block.weigh(terms.second.get((k, v), 0.0)) for v in (_H_SUM, _H_JUMP))
             values = np.where(is_free, np.column_stack([level - jump, jump]), 0.0).ravel()
             cells = values, (columns * is_free).ravel(), 2 * np.arange(count + 1)
             pieces.append(design.through(sparse.csr_array(cells, shape=(count, self._free))))

@@ -25,7 +25,7 @@ MEMBERS = {"spline": ("spline",), "xgboost": ("xgboost",), "auto": ("spline", "x
 # The log odds of a hazard that is as good as 1.
 CERTAIN = 25.0
 # Time is cut into cells of about so many events, within these bounds on the number of cells.
-_EVENTS_A_CELL, _FEWEST_CELLS, _MOST_CELLS = 8, 8, 20
+_EVENTS_A_CELL, _FEWEST_TIME_CELLS, _MOST_TIME_CELLS = 8, 8, 20
 # A feature's rank is interpolated between its quantiles at these shares, and a curve in it has so
 # many cosines. Both are part of the saved format.
 _RANK_SHARES, _WAVES = np.linspace(0.005, 0.995, 34), 5
@@ -44,7 +44,7 @@ def cut(outcome: Outcome) -> Floats:
     """
     times, weights = outcome.time[outcome.event], outcome.weights[outcome.event]
     events = outcome.subjects.take(outcome.event).count
-    count = int(np.clip(events // _EVENTS_A_CELL, _FEWEST_CELLS, _MOST_CELLS))
+    count = int(np.clip(events // _EVENTS_A_CELL, _FEWEST_TIME_CELLS, _MOST_TIME_CELLS))
     shares = np.append(np.arange(1, count + 1), [0.5, count - 0.5]) / count - 1e-9
     edges = np.quantile(times, shares, weights=weights, method="inverted_cdf")
     return np.unique(np.append(edges, times[times == 0][:1]))
