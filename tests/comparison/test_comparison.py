@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 import curemix as cm
 from curemix.data.sample import gather
 from curemix.inference.criteria import criteria_notes, information_criteria, is_nearly_singular
-from curemix.models.curves import FittedModel
+from curemix.validation import fold_scores
 from curemix.validation.folds import cross_validation
 
 COLON = cm.datasets.load_colon()
@@ -121,7 +121,7 @@ def test_sampling_weights_ignore_their_scale_and_give_no_criteria():
         for scale in (1, 100)
     )
     pd.testing.assert_frame_equal(numbers(first), numbers(second), atol=1e-6)
-    assert first["aic"].isna().all() and "sampling weights" in first
+    assert first["aic"].isna().all() and "sampling weights" in " ".join(first.notes)
 
 
 def test_all_models_see_the_same_rows_with_one_warning():
@@ -139,7 +139,7 @@ def test_a_category_absent_from_a_training_fold_is_predicted_like_the_others(rar
     rows.loc[lone := rows.index[rows.relapse == 1][0], "site"] = rare
     result = cm.compare({"m": cm.CureModel("site", "site", baseline=baseline)}, rows, **OUTCOME)
     cure = result.predictions["m"].cure
-    assert len(cure) == len(rows) and "rare category" in result
+    assert len(cure) == len(rows) and "rare category" in " ".join(result.notes)
     assert cure.drop(lone).min() - 1e-6 <= cure[lone] <= cure.drop(lone).max() + 1e-6
     assert result.loc["m", "flags"] == "boundary"
 
@@ -169,7 +169,9 @@ def test_late_entry_is_judged_by_held_out_likelihood():
     result = cm.compare(given, rows, test=rows, entry="entry", times=[1], **OUTCOME)
     line = result.loc["nodes"]
     assert line.log_score == pytest.approx(line.log_likelihood / len(rows))
-    assert "Kaplan-Meier" not in result.table.index and "no comparable likelihood" in result
+    assert "Kaplan-Meier" not in result.table.index and "no comparable likelihood" in " ".join(
+        result.notes
+    )
     folded = cm.compare(given, rows, entry="entry", **OUTCOME)
     assert line.log_score - 0.05 < folded.loc["nodes", "log_score"] < line.log_score
 
@@ -180,13 +182,13 @@ class Broken(LogisticRegression):
 
 
 def test_one_failure_does_not_sink_the_rest(monkeypatch):
-    def fragile(model, problem, *, retune=False, refit=FittedModel.refit):
+    def fragile(model, problem, *, retune=False, refit=fold_scores.refit):
         if model.options.ties == "breslow":
             raise FloatingPointError("overflow")
         fit = refit(model, problem, retune=retune)
         return replace(fit, converged=False) if model.options.random_state == 1 else fit
 
-    monkeypatch.setattr(FittedModel, "refit", fragile)
+    monkeypatch.setattr(fold_scores, "refit", fragile)
     given = models() | {
         "broken": cm.CureModel("age", "1", learner=Broken()),
         "in a fold": cm.CureModel("age", "1", ties="breslow"),

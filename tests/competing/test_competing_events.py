@@ -215,7 +215,7 @@ def test_the_score_is_the_log_of_each_outcomes_probability():
 def test_compare_ranks_the_true_model_first():
     models = {"bare": cm.CompetingEvents({"death": PLAIN, "relapse": PLAIN}), "arm": joined()}
     result = cm.compare(models, DATA, cv=3, times=2, **OUTCOME)
-    assert result.best == "arm" and "Lifetime risks" in result
+    assert result.best == "arm" and "Lifetime risks" in str(result)
     scores = ["log_score", "brier_relapse_2"]
     np.testing.assert_allclose(
         result.loc["bare", scores], result.loc["Aalen-Johansen", scores], atol=1e-6

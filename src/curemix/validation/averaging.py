@@ -17,7 +17,6 @@ from curemix.inference.criteria import why_no_likelihood
 from curemix.models.average import AveragedCurves
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import curves_of
-from curemix.validation.comparison import KAPLAN_MEIER, Comparison
 
 _OWN = "Leave it out, or give your own weights=."
 
@@ -40,7 +39,7 @@ def average(models: Any, weights: Mapping[str, float] | ArrayLike | None = None)
     ModelAverage
         With ``weights``, ``models_`` and ``notes``, the ``predict_`` methods and ``save``.
     """
-    named, failed = _named(models)
+    named, failed = _named(models), tuple(getattr(models, "failed", ()))
     curves = {name: _curves(name, one) for name, one in named.items()}
     _require_same_data(curves)
     shares = akaike_weights(curves) if weights is None else _own_weights(curves, weights)
@@ -73,12 +72,7 @@ def akaike_weights(models: Mapping[str, FittedCurves]) -> Floats:
     return np.asarray(special.softmax(scores))
 
 
-def _named(models: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The models by name, and the names of any that gave no fit."""
-    failed = tuple(getattr(models, "failed", ()))
-    if isinstance(models, Comparison):
-        failed = tuple(models.table.index.difference([*models.models, KAPLAN_MEIER]))
-        models = models.models
+def _named(models: Any) -> dict[str, Any]:
     if isinstance(models, Mapping):
         named = {str(name): one for name, one in models.items()}
     elif isinstance(models, Iterable) and not isinstance(models, str):
@@ -90,7 +84,7 @@ def _named(models: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
         )
     if not named:
         raise InputError("There are no models to average.")
-    return named, failed
+    return named
 
 
 def _curves(name: str, model: object) -> FittedCurves:

@@ -1,11 +1,11 @@
 """The usual sets of models: for a comparison, and for an appraisal (NICE TSD 14 and 21)."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import compress, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,23 +14,22 @@ from curemix.data.columns import as_frame
 from curemix.data.formulas.design import columns_used
 from curemix.data.formulas.parsing import parse, quote
 from curemix.data.sample import Sample, gather
-from curemix.display import Block, Printable, percent
 from curemix.errors import CuremixWarning, InputError, counted, listing, look_up
 from curemix.estimators.combined import model_of
 from curemix.estimators.cure_model import CureModel
 from curemix.families.royston_parmar import SPLINES
 from curemix.fitting.latency import resolve_baseline
-from curemix.inference.criteria import information_criteria, is_nearly_singular, why_no_likelihood
+from curemix.inference.criteria import is_nearly_singular
 from curemix.likelihood.structure import Transformation, resolve_structure
 from curemix.models.average import is_on_boundary
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.fit import fit_model
 from curemix.models.joined import ArmCurves
-from curemix.models.prediction import curves_of
 from curemix.models.request import Request
 from curemix.models.specification import Specification
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.averaging import akaike_weights
+from curemix.validation.comparison import Comparison, criteria_table
 
 MAX_CANDIDATES = 500
 # Whether a covariate is in the incidence, and in the latency.
@@ -127,84 +126,7 @@ _NO_EVENTS = 0.01
 _ROWS_FOR_WORKERS = 5000
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class StandardModels(Printable, Mapping[str, Any]):
-    """What `curemix.standard_models` returns: the fitted models by name, the least AIC first.
-
-    Attributes
-    ----------
-    failed
-        Why each model that gave no fit did not.
-    """
-
-    models: dict[str, Any]
-    failed: dict[str, str]
-
-    def __getitem__(self, name: str) -> Any:
-        return self.models[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.models)
-
-    def __len__(self) -> int:
-        return len(self.models)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.models
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """A row for each model, failed or not: its form, criteria, Akaike weight and flags."""
-        curves = {name: curves_of(one) for name, one in self.items()}
-        names = pd.Index([*curves, *self.failed], name="model")
-        sound = {name: one for name, one in curves.items() if _has_aic(one)}
-        criteria = information_criteria(
-            pd.Series({name: self[name].n_parameters_ for name in curves}),
-            pd.Series({name: self[name].log_likelihood_ for name in sound}, list(curves), float),
-            next(iter(curves.values())).training.subjects,
-        )
-        parts = [name.split(", ") for name in names]
-        form = {
-            "family": [one[0] for one in parts],
-            "cure": ["cure" in one for one in parts],
-            "arms": ["apart" if "apart" in one else "together" for one in parts],
-        }
-        weights = pd.Series(akaike_weights(sound) if sound else None, list(sound), float)
-        return pd.DataFrame(form, names).assign(
-            **{str(name): column for name, column in criteria.items()},
-            weight=weights.reindex(names, fill_value=0.0),
-            cure_fraction=pd.Series({name: one.cure_fraction_ for name, one in curves.items()}),
-            flags=[_flag(curves[name]) if name in curves else "failed" for name in names],
-        )
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """Which models failed and why, which did not converge, and any doubt about the times."""
-        reasons = pd.Series(self.failed, dtype=object)
-        notes = [
-            f"No fit for {listing(n)}: {why}" for why, n in reasons.groupby(reasons).groups.items()
-        ]
-        if lost := [name for name, one in self.items() if not one.converged_]:
-            notes.append(f"The fit of {listing(lost)} did not converge, and has no AIC.")
-        one = curves_of(next(iter(self.values()))).members[0]
-        if one.options.rounding == "auto" and one.rounding.step and one.training.zero_times:
-            notes.append(
-                f"Times are in steps of {one.rounding.step:.4g}, and some are 0. If they were "
-                "rounded down or to the nearest, set rounding=, or events are up to a step early."
-            )
-        return tuple(notes)
-
-    def blocks(self) -> Iterator[Block]:
-        table = self.table.rename_axis(None)
-        yield f"{counted(len(table), 'model')}, the least AIC first."
-        shown = table[["k", "aic", "bic"]].set_axis(["k", "AIC", "BIC"], axis="columns")
-        yield shown.map(lambda value: "–" if np.isnan(value) else f"{value:.1f}").assign(
-            k=table["k"].map(lambda k: "–" if np.isnan(k) else f"{k:.0f}"),
-            weight=table["weight"].map(percent),
-            cured=table["cure_fraction"].where(table["cure"]).map(percent),
-            flags=table["flags"],
-        )
-        yield from self.notes
+StandardModels = Comparison
 
 
 def standard_models(
@@ -215,7 +137,7 @@ def standard_models(
     n_jobs: int | None = None,
     progress: Progress | None = None,
     **outcome: Any,
-) -> StandardModels:
+) -> Comparison:
     """Fit six families and nine splines, each with and without cure, arms together and apart.
 
     The families are the exponential, Weibull, Gompertz, log-normal, log-logistic and generalised
@@ -237,9 +159,9 @@ def standard_models(
 
     Returns
     -------
-    StandardModels
+    Comparison
         A mapping from names such as ``"weibull, cure, apart"`` to fitted models, for `average`.
-        ``table`` has their AIC, BIC, weights and flags.
+        ``table`` has their forms, AIC, BIC, weights and flags. ``failed`` says why any is absent.
     """
     frame = as_frame(data)
     if treatment is not None and outcome.get("subject") is not None:
@@ -251,24 +173,67 @@ def standard_models(
             f"{_MOST_ARMS}. For a single arm, leave it out."
         )
     sample = replace(sample, outcome=sample.outcome.rounded(rounding))
-    forms = list(product(FAMILIES, (False, True)))
+    forms = [Form(family, cure) for family in FAMILIES for cure in (False, True)]
     if n_jobs and len(sample) < _ROWS_FOR_WORKERS:
         n_jobs = 1
     fit = partial(_fit, sample, treatment, rounding)
     results = run_tasks(fit, forms, n_jobs=n_jobs, progress=progress)
-    fits, failed = dict[str, FittedCurves](), dict[str, str]()
-    for own_fits, own_failures in results:
-        fits |= own_fits
-        failed |= own_failures
-    if not fits:
+    tried = {form: one for found in results for form, one in found.items()}
+    curves = {form.name: one for form, one in tried.items() if not isinstance(one, str)}
+    failed = {form.name: why for form, why in tried.items() if isinstance(why, str)}
+    if not curves:
         raise InputError(next(iter(failed.values())))
-    faces = {name: model_of(one) for name, one in fits.items()}
-    order = sorted(faces, key=lambda name: faces[name].aic_ if _has_aic(fits[name]) else np.inf)
-    _require_hazard(fits[order[0]], sample, treatment)
-    models = StandardModels({name: faces[name] for name in order}, failed)
-    for sentence in models.notes:
+    table = _table(list(tried), curves)
+    curves = {name: curves[name] for name in table.index if name in curves}
+    _require_hazard(next(iter(curves.values())), sample, treatment)
+    notes = tuple(_notes(curves, failed))
+    for sentence in notes:
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
-    return models
+    models = {name: model_of(one) for name, one in curves.items()}
+    description = f"{counted(len(table), 'model')}, the least AIC first."
+    return Comparison(table, models, failed, notes, description, sample.outcome, sample.roles)
+
+
+class Form(NamedTuple):
+    """Which of the standard models. Its ``arms`` are "together" or "apart"."""
+
+    family: str
+    cure: bool
+    arms: str = "together"
+
+    @property
+    def name(self) -> str:
+        name = f"{self.family}, cure" if self.cure else self.family
+        return f"{name}, apart" if self.arms == "apart" else name
+
+
+def _table(forms: list[Form], curves: dict[str, FittedCurves]) -> pd.DataFrame:
+    """A row for each model, the least AIC first, and last those that gave no fit."""
+    criteria = criteria_table(curves).sort_values("aic", kind="stable")
+    sound = {name: curves[name] for name in criteria.index[criteria.pop("why_no_criteria") == ""]}
+    weights = pd.Series(akaike_weights(sound) if sound else None, list(sound), float)
+    table = pd.DataFrame(forms, [form.name for form in forms])
+    names = [*criteria.index, *table.index.drop(criteria.index)]
+    table = table.loc[names].join(criteria).rename_axis("model")
+    return table.assign(
+        weight=weights.reindex(names, fill_value=0.0),
+        cure_fraction=pd.Series({name: one.cure_fraction_ for name, one in curves.items()}),
+        flags=[_flag(curves[name]) if name in curves else "failed" for name in names],
+    )
+
+
+def _notes(curves: dict[str, FittedCurves], failed: dict[str, str]) -> Iterator[str]:
+    """Which models failed and why, which did not converge, and any doubt about the times."""
+    for why in sorted(set(failed.values())):
+        yield f"No fit for {listing([name for name in failed if failed[name] == why])}: {why}"
+    if lost := [name for name, one in curves.items() if not one.converged_]:
+        yield f"The fit of {listing(lost)} did not converge, and has no AIC."
+    best = next(iter(curves.values())).members[0]
+    if best.options.rounding == "auto" and best.rounding.step and best.training.zero_times:
+        yield (
+            f"Times are in steps of {best.rounding.step:.4g}, and some are 0. If they were "
+            "rounded down or to the nearest, set rounding=, or events are up to a step early."
+        )
 
 
 def _require_hazard(best: FittedCurves, sample: Sample, treatment: str | None) -> None:
@@ -292,31 +257,30 @@ def _require_hazard(best: FittedCurves, sample: Sample, treatment: str | None) -
 
 
 def _fit(
-    sample: Sample, treatment: str | None, rounding: str, form: tuple[str, bool]
-) -> tuple[dict[str, FittedCurves], dict[str, str]]:
-    """One form with the arms together and apart: the fits, and the reason for any that failed."""
-    family, has_cure = form
-    name = f"{family}, cure" if has_cure else family
-    names = [name] if treatment is None else [name, f"{name}, apart"]
+    sample: Sample, treatment: str | None, rounding: str, form: Form
+) -> dict[Form, FittedCurves | str]:
+    """One form with the arms together and apart: each one's fit, or the reason that it failed."""
 
     def fit(formula: str, rows: Sample) -> FittedModel:
-        incidence, structure = (formula, "mixture") if has_cure else ("1", "none")
-        model = CureModel(incidence, formula, baseline=family, structure=structure, tail="family")
+        incidence, structure = (formula, "mixture") if form.cure else ("1", "none")
+        model = CureModel(
+            incidence, formula, baseline=form.family, structure=structure, tail="family"
+        )
         return fit_model(replace(Specification.of(model), rounding=rounding), rows, as_read=True)
 
-    fits: dict[str, FittedCurves] = {}
-    place = ""
+    apart, arms = form._replace(arms="apart"), {}
     try:
-        fits[name] = pooled = fit("1" if treatment is None else f"C({quote(treatment)})", sample)
-        if treatment is not None:
-            arms = {}
-            for arm in pooled.encoder.latency.design.factors[0].levels:
-                place = f"Where {treatment} is {arm}: "
-                arms[arm] = fit("1", _arm(sample, treatment, arm))
-            fits[names[1]] = ArmCurves(treatment, arms, pooled)
+        pooled = fit("1" if treatment is None else f"C({quote(treatment)})", sample)
     except InputError as error:
-        return fits, dict.fromkeys(names[len(fits) :], f"{place}{error}")
-    return fits, {}
+        return dict.fromkeys([form] if treatment is None else [form, apart], str(error))
+    if treatment is None:
+        return {form: pooled}
+    for arm in pooled.encoder.latency.design.factors[0].levels:
+        try:
+            arms[arm] = fit("1", _arm(sample, treatment, arm))
+        except InputError as error:
+            return {form: pooled, apart: f"Where {treatment} is {arm}: {error}"}
+    return {form: pooled, apart: ArmCurves(treatment, arms, pooled)}
 
 
 def _arm(sample: Sample, treatment: str, arm: Any) -> Sample:
@@ -327,10 +291,6 @@ def _arm(sample: Sample, treatment: str, arm: Any) -> Sample:
     counts = sample.roles.external
     roles = replace(sample.roles, external=counts and counts.of_group(treatment, arm))
     return replace(rows, outcome=rows.outcome.read_as(own), roles=roles)
-
-
-def _has_aic(model: FittedCurves) -> bool:
-    return not any(map(why_no_likelihood, model.members))
 
 
 def _flag(model: FittedCurves) -> str:

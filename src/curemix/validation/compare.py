@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,31 +13,32 @@ from numpy.typing import ArrayLike
 
 from curemix.data.columns import as_frame
 from curemix.data.formulas.design import columns_used
-from curemix.data.sample import Sample, gather, other_columns
+from curemix.data.sample import EVENT, Sample, gather, other_columns
 from curemix.errors import CuremixWarning, InputError, counted, listing
-from curemix.estimators.competing_events import CompetingEvents
-from curemix.estimators.cure_model import CureModel
+from curemix.estimators.base import Estimator, for_each_cause
 from curemix.fitting.problem import NO_EVENTS
-from curemix.models.curves import FittedModel
 from curemix.models.influence import refuse_deciding_values
-from curemix.models.prediction import fitted_of
-from curemix.models.specification import Specification
+from curemix.models.prediction import curves_of
 from curemix.parallel import Progress, run_tasks
-from curemix.validation.compare_competing import compare_competing
 from curemix.validation.comparison import (
     CLEAR,
-    KAPLAN_MEIER,
+    REFERENCES,
     Comparison,
     Tally,
     clear_with,
     full_table,
+    in_prose,
+    reference_name,
     subgroup_table,
     table_notes,
 )
-from curemix.validation.fold_scores import score_kaplan_meier, try_fit, try_scores
+from curemix.validation.fold_scores import score_nonparametric, try_scores
 from curemix.validation.folds import (
     GivenFolds,
     Scoring,
+    Split,
+    event_suffixes,
+    metric_name,
     plan_scoring,
     read_cv,
     require_whole_clusters,
@@ -44,12 +47,6 @@ from curemix.validation.folds import (
 )
 from curemix.validation.rivals import FittedRival, Rival, read_rival
 from curemix.validation.scored_rows import groups_in
-
-_SPECIAL = {
-    "upper": "interval censoring",
-    "entry": "late entry",
-    "expected_hazard": "background mortality",
-}
 
 
 def compare(
@@ -67,7 +64,7 @@ def compare(
     random_state: int | None = 0,
     progress: Progress | None = None,
     **outcome: Any,
-) -> Any:
+) -> Comparison:
     """Rank models by how well they predict held-out rows, beside Kaplan–Meier, AIC and BIC.
 
     Parameters
@@ -78,6 +75,7 @@ def compare(
         estimator or pipeline of scikit-survival, a fitter of lifelines, or any object with
         ``fit(X, y)`` and ``predict_survival(X, times)``. These get the cure models' columns,
         or all of ``data`` if ``y`` is given; ``(model, columns)`` names its own.
+        A `CompetingEvents` is compared only with others of the same events.
     data, y, **outcome
         As in `CureModel.fit`: ``time=``, ``event=``, ``weights=`` and the rest.
     cv : int, splitter, list or None
@@ -104,7 +102,6 @@ def compare(
     Returns
     -------
     Comparison
-        For models of competing events, one with fewer columns.
 
     Examples
     --------
@@ -113,52 +110,51 @@ def compare(
     >>> cm.compare(models, cm.datasets.load_colon(), time="years", event="relapse").best
     'nodes'
     """
-    if isinstance(models, Mapping) and any(isinstance(m, CompetingEvents) for m in models.values()):
-        return compare_competing(
-            models, data, y, outcome, cv=cv, groups=groups, repeats=repeats, test=test, times=times,
-            by=by, n_jobs=n_jobs, random_state=random_state, progress=progress,
-        )  # fmt: skip
-    _check_models(models)
-    frame, held = as_frame(data), None
-    options = [Specification.of(model) for model in models.values() if isinstance(model, CureModel)]
-    needed = (one.columns_needed(frame, whole=y is not None) for one in options)
-    columns = list(dict.fromkeys(name for names in needed for name in names))
+    events = _shared_events(models)
+    frame, test_rows = as_frame(data), None
+    ours = [model.specifications() for model in models.values() if isinstance(model, Estimator)]
+    options = [one for each in ours for one in each.values()]
+    needed = [one.columns_needed(frame, whole=y is not None) for one in options]
+    columns = list(dict.fromkeys(chain(*needed)))
     named = {source for source in outcome.values() if isinstance(source, str)}
     usual = columns if y is None else [name for name in frame.columns if name not in named]
-    models = {
-        name: model if isinstance(model, CureModel) else read_rival(name, model, frame, usual)
+    rivals = {
+        name: read_rival(name, model, frame, usual)
         for name, model in models.items()
+        if not isinstance(model, Estimator)
     }
-    rivals = [model for model in models.values() if isinstance(model, Rival)]
-    columns = list(dict.fromkeys([*columns, *(name for one in rivals for name in one.columns)]))
-    whole = [one.columns_needed(frame, whole=y is not None) for one in options if not one.imputes]
+    columns = list(dict.fromkeys(chain(columns, *(one.columns for one in rivals.values()))))
     # Beside a model that imputes, a rival takes the rows with gaps too.
-    imputed = set(columns if any(one.imputes for one in options) else ()).difference(*whole)
-    scored = sample = gather(frame, columns, y, imputed=imputed, **outcome)
+    complete = [names for one, names in zip(options, needed, strict=True) if not one.imputes]
+    imputed = set(columns if len(complete) < len(options) else ()).difference(*complete)
+    scored = sample = gather(frame, columns, y, events=events, imputed=imputed, **outcome)
     if rivals and y is not None:
         other_columns(sample)  # refuses a copy of the outcome
-    for one in options:
-        refuse_deciding_values(one, sample)
+    for each in ours:
+        for_each_cause(refuse_deciding_values, each, sample)
     if test is not None:
         rows, test_y = test if isinstance(test, tuple) else (test, None)
-        if test_y is None and len(sample.roles.names) < len(sample.roles.columns):
+        if test_y is not None:
+            outcome = {
+                k: outcome[k] for k in outcome.keys() & {"drop_missing", "trust", "background"}
+            }
+        elif len(sample.roles.names) < len(sample.roles.columns):
             raise InputError("The outcome is not given by column names, so use test=(X, y).")
+        else:  # external counts are for fitting only
+            outcome |= {"censored": sample.censored or None, "external": None}
         frame = as_frame(rows)
-        kept = {
-            k: v
-            for k, v in outcome.items()
-            if test_y is None or k in ("drop_missing", "trust", "background")
-        }
-        kept.pop("external", None)  # the counts are for fitting
-        scored = held = gather(frame, columns_used(columns, frame), test_y, imputed=imputed, **kept)
+        columns = columns_used(columns, frame)
+        scored = test_rows = gather(
+            frame, columns, test_y, events=events, imputed=imputed, **outcome
+        )
     labels = None if groups is None else row_labels(groups, "groups", frame, scored)
     cv = read_cv(cv, frame, sample, labels, has_test=test is not None)
     result = compare_sample(
-        models,
+        {**models, **rivals},
         sample,
         cv=cv,
         repeats=repeats,
-        test=held,
+        test=test_rows,
         times=times,
         by=groups_in(scored, by, frame),
         groups=labels,
@@ -166,14 +162,14 @@ def compare(
         random_state=random_state,
         progress=progress,
     )
-    if len(names := result.table.index[result["flags"].str.contains("failed|not converged")]):
+    if len(names := result.table.index[result.table["flags"].str.contains("failed|not converged")]):
         message = f"A fit of {listing(names)} failed or did not converge. See the notes."
         warnings.warn(message, CuremixWarning, stacklevel=2)
     return result
 
 
 def compare_sample(
-    models: Mapping[str, CureModel | Rival],
+    models: Mapping[str, Estimator[Any] | Rival],
     sample: Sample,
     *,
     cv: int | GivenFolds | None = 5,
@@ -198,59 +194,46 @@ def compare_sample(
     splits = split_rows(sample, test, cv, repeats, random_state, groups)
     if test is None:
         require_whole_clusters(sample, splits)
-    special = sample.outcome.special or scored.outcome.special
     rivals = {name: model for name, model in models.items() if isinstance(model, Rival)}
-    if rivals and (sample.history or scored.history):
-        raise InputError(
-            f"Other libraries' models ({listing(rivals)}) take one row a subject, and these "
-            "covariates change. Leave them out."
-        )
-    if rivals and (special or not splits):
-        raise InputError(
-            f"Other libraries' models ({listing(rivals)}) are scored on held-out survival, "
-            + (
-                f"which cannot allow for {special[0]}=. Leave them out."
-                if special
-                else "so give cv=."
-            )
-        )
-    run = partial(_run, n_jobs, progress, len(models) * (1 + len(splits)))
+    if rivals:
+        _require_plain_rows(list(rivals), [sample, scored], splits)
+    total = len(models) * (1 + len(splits))
 
-    fits = run(0, partial(try_fit, sample), list(models.items()))
-    results = dict(zip(models, fits, strict=True))
-    failures = {name: one for name, one in results.items() if isinstance(one, str)}
-    estimators = {name: one for name, one in results.items() if isinstance(one, CureModel)}
-    fitted = {name: fitted_of(one) for name, one in estimators.items()}
+    def run(function: Callable[[Any], Any], tasks: list[Any], before: int) -> Iterator[Any]:
+        report = progress and (lambda done, _: progress(before + done, total))
+        return run_tasks(function, tasks, n_jobs=n_jobs, progress=report)
+
+    fits = dict(zip(models, run(partial(_try_fit, sample), list(models.items()), 0), strict=True))
+    failed = {name: one for name, one in fits.items() if isinstance(one, str)}
+    estimators = {name: one for name, one in fits.items() if isinstance(one, Estimator)}
+    others = {name: one for name, one in fits.items() if isinstance(one, FittedRival)}
+    fitted = {name: curves_of(one) for name, one in estimators.items()}
     if not fitted:
-        raise InputError(f"No model could be fitted. {next(iter(failures.values()))}")
+        raise InputError(f"No model could be fitted. {next(iter(failed.values()))}")
 
-    others = {name: one for name, one in results.items() if isinstance(one, FittedRival)}
-    scorers = {**fitted, **(rivals if test is None else others)}
-    tallies = {name: Tally(scoring) for name in models if splits and name not in failures}
+    entrants, failures = {**fitted, **(rivals if test is None else others)}, dict(failed)
+    tallies = {name: Tally(scoring) for name in models if splits and name not in failed}
     # Quick and slow fits alternate, or a batch of the slowest would go to one worker.
     tasks = [(name, split) for split in splits for name in tallies]
-    fold_scores = run(
-        len(models) + len(failures) * len(splits),
-        partial(try_scores, scoring, test is None),
-        [(scorers[name], split) for name, split in tasks],
-    )
-    for (name, split), scores in zip(tasks, fold_scores, strict=True):
+    score = partial(try_scores, scoring, test is None)
+    results = run(score, [(entrants[name], split) for name, split in tasks], total - len(tasks))
+    for (name, split), scores in zip(tasks, results, strict=True):
         if isinstance(scores, str):
             failures.setdefault(name, f"In a fold: {scores}")
         else:
             tallies[name].add(split, scores)
     tallies = {name: tally for name, tally in tallies.items() if name not in failures}
-    if splits and not special:
-        tallies[KAPLAN_MEIER] = Tally(scoring)
+    reference = reference_name(sample.causes)
+    if splits and not scoring.why_likelihood:
+        tallies[reference] = Tally(scoring)
         for split in splits:
-            tallies[KAPLAN_MEIER].add(split, score_kaplan_meier(sample, split, scoring))
+            tallies[reference].add(split, score_nonparametric(sample, split, scoring))
 
-    table = full_table(
-        [*models, *([KAPLAN_MEIER] if not special else [])], fitted, tallies, scoring, [*others]
-    )
+    names = [*models] if scoring.why_likelihood else [*models, reference]
+    table = full_table(names, fitted, tallies, scoring, [*others])
     table.loc[list(failures), "flags"] = "failed"
-    clear, caveats = _caveats(scoring, tallies, groups)
-    notes = table_notes(table, clear) + caveats
+    clear, caveats = _caveats(scoring, tallies.get(reference), groups)
+    notes = table_notes(table, clear, reference) + caveats
     notes += [f"{name!r} failed. {why}" for name, why in failures.items()]
     for name, one in others.items():
         coded = f", with indicators for {listing(one.levels)}" if one.levels else ""
@@ -260,33 +243,63 @@ def compare_sample(
             "A rare category or value was absent from some training folds. Its rows are scored "
             "all the same, as if it had no effect of its own."
         )
-    if special:
+    if scoring.why_likelihood:
         notes.append(
-            f"With {_SPECIAL[special[0]]}, models are judged by their likelihood. Kaplan–Meier has "
-            "no comparable likelihood, so it is left out, and there are no scores at horizons."
+            f"With {scoring.why_likelihood}, models are judged by their likelihood. "
+            f"{in_prose(reference)} has no comparable likelihood, so it is left out, and there are "
+            "no scores at horizons."
         )
     horizons = tuple(scoring.times.tolist()) if tallies else ()
+    index, columns = scored.frame.index[scoring.rows], ["cure", *horizons]
     return Comparison(
         table=table,
         models=estimators | {name: one.estimator for name, one in others.items()},
+        failed=failed,
         notes=tuple(notes),
-        subgroups=subgroup_table(tallies, scoring, by),
+        description=" ".join(_description(sample, scoring, cv, repeats)),
+        outcome=scored.outcome.take(scoring.rows),
+        roles=scored.roles,
+        events=tuple(sample.causes),
+        times=horizons,
         predictions={
-            name: pd.DataFrame(tally.predictions.T, scored.frame.index, ["cure", *horizons]).iloc[
-                scoring.rows
-            ]
+            name: pd.DataFrame(tally.predictions.T[scoring.rows], index, columns)
             for name, tally in tallies.items()
         },
-        outcome=scored.outcome.take(scoring.rows),
-        times=horizons,
-        roles=scored.roles,
-        description=_description(next(iter(fitted.values())), test, cv, repeats),
+        subgroups=subgroup_table(tallies, scoring, by),
         clear=clear,
     )
 
 
+def _try_fit(sample: Sample, task: tuple[str, Estimator[Any] | Rival]) -> Any:
+    """The fit to all rows, or why it failed. A mistake in the data or the options is raised."""
+    name, model = task
+    try:
+        if isinstance(model, Rival):
+            return model.fit(sample)
+        each = model.specifications().values()
+        columns = dict.fromkeys(chain(*(o.columns_needed(sample.frame, whole=True) for o in each)))
+        return model.fitted_to(replace(sample, frame=sample.frame[list(columns)]))
+    except InputError as error:
+        raise InputError(f"Model {name!r}: {error}") from None
+    except Exception as error:  # a user's own learner may raise anything
+        return f"{type(error).__name__}: {error}"
+
+
+def _require_plain_rows(rivals: list[str], samples: list[Sample], splits: list[Split]) -> None:
+    lead = f"Other libraries' models ({listing(rivals)})"
+    if any(one.history for one in samples):
+        raise InputError(
+            f"{lead} take one row a subject, and these covariates change. Leave them out."
+        )
+    lead += " are scored on held-out survival"
+    if special := samples[0].outcome.special:
+        raise InputError(f"{lead}, which cannot allow for {special[0]}=. Leave them out.")
+    if not splits:
+        raise InputError(f"{lead}, so give cv=.")
+
+
 def _caveats(
-    scoring: Scoring, tallies: Mapping[str, Tally], groups: "pd.Series[Any] | None"
+    scoring: Scoring, reference: Tally | None, groups: "pd.Series[Any] | None"
 ) -> tuple[float, list[str]]:
     """What counts as a clear difference, and notes on the groups and on rows that have no score."""
     notes, clear = [], float(CLEAR)
@@ -298,56 +311,60 @@ def _caveats(
             if count > 1
             else f"Only one value of {groups.name!r} is held out, so there is no standard error."
         )
-    if KAPLAN_MEIER in tallies:
-        values = tallies[KAPLAN_MEIER].values[0][:, scoring.rows]
-        for metric, lacking in zip(scoring.metrics, np.isnan(values).sum(axis=1), strict=True):
-            if lacking and (metric == "log_score" or metric.startswith("brier")):
-                score = "log score" if metric == "log_score" else f"scores at time {metric[6:]}"
+    if reference is not None:
+        lacking = np.isnan(reference.values[0][:, scoring.rows]).sum(axis=1)
+        brier = f"brier{event_suffixes(scoring.sample.causes)[0]}"
+        titles = {metric_name(brier, time): f"scores at time {time:.12g}" for time in scoring.times}
+        for metric, title in {"log_score": "log score", **titles}.items():
+            if rows := int(lacking[scoring.metrics.index(metric)]):
                 notes.append(
-                    f"Left out of the {score}: {counted(int(lacking), 'row')}, in folds that "
-                    "were not followed so long."
+                    f"Left out of the {title}: {counted(rows, 'row')}, in folds that were not "
+                    "followed so long."
                 )
     return clear, notes
 
 
-def _check_models(models: Mapping[str, Any]) -> None:
+def _shared_events(models: Mapping[str, Any]) -> list[Any]:
+    """Check the models, and give the events that they are all of."""
     if not isinstance(models, Mapping) or not models:
         raise InputError("Give the models by name, as in {'weibull': first, 'cox': second}.")
-    for name in models:
-        if not isinstance(name, str) or name == KAPLAN_MEIER:
-            raise InputError(f"A model's name is text other than {KAPLAN_MEIER!r}, not {name!r}.")
-    if not any(isinstance(model, CureModel) for model in models.values()):
+    if not any(isinstance(model, Estimator) for model in models.values()):
         raise InputError(f"At least one of {listing(models)} must be a CureModel.")
-
-
-def _run(
-    n_jobs: int | None,
-    progress: Progress | None,
-    total: int,
-    before: int,
-    function: Callable[[Any], Any],
-    tasks: list[Any],
-) -> Iterator[Any]:
-    """One stage of the work, reported as a part of the whole."""
-    report = progress and (lambda done, _: progress(before + done, total))
-    return run_tasks(function, tasks, n_jobs=n_jobs, progress=report)
+    events, *others = (
+        list(model.specifications()) if isinstance(model, Estimator) else [EVENT]
+        for model in models.values()
+    )
+    if any(set(other) != set(events) for other in others):
+        raise InputError(
+            "A CompetingEvents can be compared only with others of the same events. To compare "
+            "models of one cause, give the other events as censored=."
+        )
+    for name in models:
+        if not isinstance(name, str) or name in REFERENCES:
+            raise InputError(
+                f"A model's name is text other than {listing(REFERENCES)}, not {name!r}."
+            )
+    return events
 
 
 def _description(
-    model: FittedModel, test: Sample | None, cv: int | GivenFolds | None, repeats: int
-) -> str:
-    data = model.training
-    sentences = [
-        f"Every model is fitted to {data.subjects:,.0f} subjects, {data.events:,.0f} events."
-    ]
-    sentences += [data.omitted.sentence(data.roles.unit)] if data.omitted.rows else []
-    if test is not None:
-        sentences.append(f"Scores are from {len(test):,} test rows.")
-        sentences += [test.omitted.sentence(test.roles.unit)] if test.omitted.rows else []
+    sample: Sample, scoring: Scoring, cv: int | GivenFolds | None, repeats: int
+) -> Iterator[str]:
+    subjects, scored = sample.outcome.subjects, scoring.sample
+    events = subjects.take(sample.outcome.event).count
+    yield f"Every model is fitted to {subjects.count:,.0f} subjects, {events:,.0f} events."
+    if sample.omitted.rows:
+        yield sample.omitted.sentence(sample.roles.unit)
+    if scored is not sample:
+        yield f"Scores are from {len(scored):,} test rows."
+        if scored.omitted.rows:
+            yield scored.omitted.sentence(scored.roles.unit)
     elif isinstance(cv, GivenFolds):
         folds = counted(len(cv.pairs), "given fold")
-        sentences.append(f"Scores are from {len(cv.held):,} rows, held out in {folds}.")
+        yield f"Scores are from {len(cv.held):,} rows, held out in {folds}."
     elif cv is not None:
         again = f", repeated {repeats} times" if repeats > 1 else ""
-        sentences.append(f"Scores are from {cv}-fold cross-validation{again}.")
-    return " ".join(sentences)
+        yield f"Scores are from {cv}-fold cross-validation{again}."
+    if sample.competing and (cv is not None or scored is not sample):
+        kind = "log-likelihood" if scoring.why_likelihood else "log score"
+        yield f"The {kind} is of which event came and when."

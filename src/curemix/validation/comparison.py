@@ -1,27 +1,37 @@
 """What a comparison found: held-out scores, their differences, and its tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Ints
 from curemix.data.outcome import Outcome
-from curemix.data.sample import Roles
-from curemix.data.subjects import Subjects
+from curemix.data.sample import EVENT, Roles
 from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, listing, look_up
-from curemix.inference.criteria import criteria_notes, criteria_table, is_nearly_singular
-from curemix.models.curves import FittedModel
+from curemix.inference.criteria import (
+    criteria_notes,
+    information_criteria,
+    is_nearly_singular,
+    why_no_likelihood,
+)
+from curemix.likelihood.protocols import DENSITY
+from curemix.models.competing import CompetingCurves, lifetime_table
+from curemix.models.curves import FittedCurves
 from curemix.validation.calibration import calibrate
 from curemix.validation.fold_scores import FoldScores
-from curemix.validation.folds import Scoring, Split, metric_name
+from curemix.validation.folds import Scoring, Split, event_suffixes, metric_name
 from curemix.validation.scored_rows import ScoredRows
 
-KAPLAN_MEIER = "Kaplan-Meier"
+# The names of the nonparametric reference in a table, for one event and for several.
+KAPLAN_MEIER, AALEN_JOHANSEN = "Kaplan-Meier", "Aalen-Johansen"
+REFERENCES = [KAPLAN_MEIER, AALEN_JOHANSEN]
 
 
 class Tally:
@@ -53,22 +63,63 @@ class Tally:
         self.unseen |= scores.unseen
 
 
+def reference_name(events: Collection[Any]) -> str:
+    return AALEN_JOHANSEN if len(events) > 1 else KAPLAN_MEIER
+
+
+def criteria_table(models: Mapping[str, FittedCurves]) -> pd.DataFrame:
+    """For fits to the same rows. One column holds one kind of likelihood: the commonest."""
+    reasons = {name: why_no_aic(model) for name, model in models.items()}
+    kinds = {name: _likelihood_kind(one) for name, one in models.items() if not reasons[name]}
+    counts = Counter(kinds.values())
+    ranked = sorted(counts, key=lambda kind: (-counts[kind], kind != DENSITY))
+    for name, kind in kinds.items():
+        if len(ranked) > 1 and (kind != ranked[0] or counts[kind] == 1):
+            other = ranked[kind == ranked[0]]
+            reasons[name] = f"the likelihood of {kind} cannot be compared with that of {other}"
+    # The fits of several arms or causes have separate likelihoods, which multiply.
+    k, log_likelihood = (
+        pd.Series({name: sum(map(value, model.members)) for name, model in models.items()})
+        for value in (attrgetter("n_parameters_"), attrgetter("log_likelihood_"))
+    )
+    why, subjects = pd.Series(reasons), next(iter(models.values())).training.subjects
+    table = information_criteria(k, log_likelihood.where(why == ""), subjects)
+    return table.assign(why_no_criteria=why)
+
+
+def why_no_aic(model: FittedCurves) -> str:
+    return next(filter(None, map(why_no_likelihood, model.members)), "")
+
+
+def _likelihood_kind(model: FittedCurves) -> str:
+    kinds = [one.fit.likelihood_kind(one.options.ties) for one in model.members]
+    if len(set(kinds)) == 1:
+        return kinds[0]
+    each = zip(kinds, model.events, strict=False)
+    return " and ".join(sorted(f"{kind} for {event!r}" for kind, event in each))
+
+
 def full_table(
     names: list[str],
-    fitted: dict[str, FittedModel],
+    fitted: Mapping[str, FittedCurves],
     tallies: dict[str, Tally],
     scoring: Scoring,
     rivals: list[str],
 ) -> pd.DataFrame:
+    """A row for each of the ``names``, which may hold models that failed and the reference."""
     cure = {name: model.cure_fraction_ for name, model in fitted.items()}
-    cure[KAPLAN_MEIER] = next(iter(fitted.values())).training.plateau
     table = criteria_table(fitted).reindex(names)
-    table.insert(0, "cure_fraction", pd.Series(cure))
     table["why_no_criteria"] = table["why_no_criteria"].fillna("the fit failed")
     table.loc[rivals, "why_no_criteria"] = "it is another library's model"
     if KAPLAN_MEIER in names:
-        table.loc[KAPLAN_MEIER, "why_no_criteria"] = "it is the nonparametric reference"
+        cure[KAPLAN_MEIER] = next(iter(fitted.values())).training.plateau
+    table.loc[table.index.isin(REFERENCES), "why_no_criteria"] = "it is the nonparametric reference"
+    table.insert(0, "cure_fraction", pd.Series(cure))
     table["flags"] = [_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
+    for name, model in fitted.items():
+        if isinstance(model, CompetingCurves):
+            for state, risk in lifetime_table(model)["estimate"].items():
+                table.loc[name, f"lifetime_{state}"] = risk
     if not tallies:
         return table.sort_values("aic", kind="stable").rename_axis("model")
     scores = _ranking(tallies, scoring, 0, scoring.rows)
@@ -76,11 +127,11 @@ def full_table(
     return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
 
 
-def _flags(model: FittedModel, tally: Tally | None) -> str:
+def _flags(model: FittedCurves, tally: Tally | None) -> str:
     flags = {
         "not converged": not model.converged_ or (tally is not None and tally.unconverged),
-        "boundary": model.boundary_,
-        "nearly singular": is_nearly_singular(model),
+        "boundary": any(one.boundary_ for one in model.members),
+        "nearly singular": any(map(is_nearly_singular, model.members)),
     }
     return ", ".join(flag for flag, raised in flags.items() if raised)
 
@@ -97,21 +148,12 @@ def subgroup_table(
 def _ranking(
     tallies: Mapping[str, Tally], scoring: Scoring, layer: int, rows: Ints
 ) -> pd.DataFrame:
+    """Each model's scores on these rows, best log score first, with differences from that model."""
     subjects = scoring.sample.outcome.subjects.take(rows)
-    clusters = None if scoring.clusters is None else scoring.clusters[rows]
+    if scoring.clusters is not None:
+        subjects = replace(subjects, clusters=scoring.clusters[rows])
     values = {name: tally.values[layer][:, rows] for name, tally in tallies.items()}
-    return ranked_scores(values, scoring.metrics, subjects, clusters)
-
-
-def ranked_scores(
-    values: Mapping[str, Floats], metrics: Sequence[str], subjects: Subjects, clusters: Ints | None
-) -> pd.DataFrame:
-    """Each model's scores, best log score first, with differences from that model.
-
-    Its ``values`` are by metric and row. Any ``clusters`` take the place of the subjects' own.
-    """
-    if clusters is not None:
-        subjects = replace(subjects, clusters=clusters)
+    reference = reference_name(scoring.sample.causes)
 
     def column(metric: int, against: str | None = None) -> pd.DataFrame:
         base = 0.0 if against is None else values[against][metric]
@@ -124,12 +166,12 @@ def ranked_scores(
     # Rounded, so that a model that equals Kaplan–Meier keeps its place ahead of it.
     order = column(0)["mean"].round(8).sort_values(ascending=False, kind="stable").index
     columns = {}
-    for k, metric in enumerate(metrics):
+    for k, metric in enumerate(scoring.metrics):
         prefix, paired = (f"{metric}_" if k > 0 else ""), column(k, order[0])
         columns[metric] = column(k)["mean"]
         columns[f"{prefix}difference"], columns[f"{prefix}se"] = paired["mean"], paired["se"]
-        if k == 0 and KAPLAN_MEIER in values:
-            paired = column(0, KAPLAN_MEIER)
+        if k == 0 and reference in values:
+            paired = column(0, reference)
             columns["gain"], columns["gain_se"] = paired["mean"], paired["se"]
     return pd.DataFrame(columns).loc[order].rename_axis("model")
 
@@ -137,17 +179,20 @@ def ranked_scores(
 CLEAR = 2  # standard errors
 PLATEAU_NOTE = "For Kaplan–Meier, the figure under cured is only where its curve ends."
 _LONGEST_NAME = 34
-_TITLES = {"brier": "Brier score", "log_score": "log score", "auc": "AUC"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison(Printable):
-    """What `compare` returns. ``comparison["log_score"]`` and ``comparison.loc`` reach the table.
+class Comparison(Printable, Mapping[str, Any]):
+    """What `compare` and `standard_models` return: a mapping of the fitted models by name.
+
+    Any other key is a column of the table, as in ``comparison["log_score"]``, and
+    ``comparison.loc`` reaches its rows.
 
     Attributes
     ----------
     table : DataFrame
-        A row for each model and one for Kaplan–Meier, best first.
+        A row for each model, best first. `compare` adds one for Kaplan–Meier, or with competing
+        events for Aalen–Johansen.
 
         - ``log_score``, the mean over held-out rows; its ``difference`` from the first row, with
           the paired ``se``; its ``gain`` over Kaplan–Meier, with ``gain_se``.
@@ -158,16 +203,22 @@ class Comparison(Printable):
         - ``k``, ``log_likelihood``, ``aic``, ``bic``, ``aic_difference``, ``bic_difference``, and
           ``why_no_criteria`` where they are not valid.
         - ``flags``: "not converged", "boundary", "nearly singular" or "failed".
+        - With competing events, the log score is of which came and when. Each has its own scores at
+          ``times``, such as ``brier_relapse_5``, and its ``lifetime_relapse`` risk.
+        - From `standard_models`: each one's ``family``, whether it has ``cure``, whether its
+          ``arms`` are "together" or "apart", and its Akaike ``weight``.
     models : dict
         Each model fitted to all the rows, unless that fit failed. Another library's is its own
         estimator.
+    failed : dict
+        Why each model that gave no fit did not.
     notes : tuple of str
         Ties, disagreements, and the reason for every flag and blank.
     subgroups : DataFrame or None
         With ``by``, the scores within each subgroup, indexed by (subgroup, model).
     predictions : dict of DataFrame
         Each model's held-out probability of ``cure``, and survival at each of ``times``, for the
-        rows that were held out.
+        rows that were held out. With competing events, survival is freedom from all of them.
     outcome : Outcome
         Of the rows in ``predictions``.
     description : str
@@ -178,13 +229,15 @@ class Comparison(Printable):
 
     table: pd.DataFrame
     models: dict[str, Any]
+    failed: dict[str, str]
     notes: tuple[str, ...]
-    subgroups: pd.DataFrame | None
-    predictions: dict[str, pd.DataFrame]
-    outcome: Outcome
-    times: tuple[float, ...]
     description: str
+    outcome: Outcome
     roles: Roles
+    events: tuple[Any, ...] = (EVENT,)
+    times: tuple[float, ...] = ()
+    predictions: dict[str, pd.DataFrame] = field(default_factory=dict)
+    subgroups: pd.DataFrame | None = None
     clear: float = CLEAR
 
     @property
@@ -197,8 +250,17 @@ class Comparison(Printable):
     def loc(self) -> Any:
         return self.table.loc
 
-    def __getitem__(self, columns: Any) -> Any:
-        return self.table[columns]
+    def __getitem__(self, key: Any) -> Any:
+        return self.models[key] if key in self else self.table[key]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self.models
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.models)
+
+    def __len__(self) -> int:
+        return len(self.models)
 
     def calibration(self, model: str | None = None, bins: int = 5) -> pd.DataFrame:
         """A model's `metrics.calibration_table` on held-out predictions; by default the best's."""
@@ -223,31 +285,44 @@ class Comparison(Printable):
 
     def _tables(self) -> Iterator[Block]:
         table = self.table
-        closing = {"cured": table["cure_fraction"].map(percent)}
-        if (flags := table["flags"]).any():
-            closing["flags"] = flags.str.replace(r", .*", ", …", regex=True)
+        if "weight" in table:
+            cures = table["cure_fraction"].where(table["cure"]).map(percent)
+            shown = _criteria(table)[["k", "AIC", "BIC"]]
+            yield shown.assign(
+                weight=table["weight"].map(percent), cured=cures, flags=table["flags"]
+            )
+            return
+        risks, flags = table.filter(regex="^lifetime_").dropna(how="all"), table["flags"]
+        cured = {"cured": table["cure_fraction"].map(percent)} if risks.empty else {}
+        heading = "Information criteria of the fits to all rows: smaller is better."
         if "log_score" in table:
-            kind = "log-likelihood" if self.outcome.special else "log score"
+            kind = "log score" if "gain" in table else "log-likelihood"
             yield (
                 f"Mean held-out {kind}: larger is better. Each se is that of the paired "
                 "difference from the first row."
             )
-            yield _scores(table, {"log_score": "log score"}).assign(**closing)
-        heading = "Information criteria of the fits to all rows: smaller is better."
-        if "log_score" not in table:
+            first = {"flags": flags.str.replace(r", .*", ", …", regex=True)} if flags.any() else {}
+            yield _scores(table, {"log_score": "log score"}).assign(**cured, **first)
+            if len(valid := table.dropna(subset="aic")) > 1:
+                yield heading
+                yield _criteria(valid)
+        else:
             yield heading + (" A ! points to the notes." if flags.any() else "")
-            marks = np.where(flags == "", "", "!")
-            yield _criteria(table).assign(cured=closing["cured"], **{"": marks})
-        elif len(valid := table.dropna(subset="aic")) > 1:
-            yield heading
-            yield _criteria(valid)
-        when = self.roles.when
-        for time in self.times:
-            yield f"At {when(time)}: a smaller Brier score and a larger AUC are better."
-            yield _scores(table, {metric_name(m, time): _TITLES[m] for m in ("brier", "auc")})
-        if self.times:
-            yield f"Up to {when(max(self.times))}: integrated Brier score and Uno's concordance."
-            yield _scores(table, {"integrated_brier": "Brier score", "concordance": "C"})
+            yield _criteria(table).assign(**cured, **{"": np.where(flags == "", "", "!")})
+        if not risks.empty:
+            yield "Lifetime risks, from the fits to all rows:"
+            yield risks.map(percent).rename(columns=lambda name: name.removeprefix("lifetime_"))
+        for suffix in event_suffixes(self.events) if self.times else ():
+            of = suffix.replace("_", ", for ", 1)
+            for time in self.times:
+                when = self.roles.when(time)
+                yield f"At {when}{of}: a smaller Brier score and a larger AUC are better."
+                titles = {"brier": "Brier score", "auc": "AUC"}
+                yield _scores(table, {metric_name(m + suffix, time): titles[m] for m in titles})
+            last = self.roles.when(max(self.times))
+            yield f"Up to {last}{of}: integrated Brier score and Uno's concordance."
+            titles = {f"integrated_brier{suffix}": "Brier score", f"concordance{suffix}": "C"}
+            yield _scores(table, titles)
         if self.subgroups is not None:
             for label, part in self.subgroups.groupby(level=0, sort=False):
                 yield f"Where {self.subgroups.index.names[0]} is {label}:"
@@ -256,6 +331,11 @@ class Comparison(Printable):
 
 def held_out(result: Comparison, model: str | None = None) -> ScoredRows:
     """The scored rows with one model's held-out predictions; by default the best's."""
+    if len(result.events) > 1:
+        raise InputError(
+            "A comparison keeps no held-out predictions of each competing event. Give one of its "
+            "models, with the rows to judge it on and cause=."
+        )
     name = model or result.best
     predicted = look_up("model", name, result.predictions)
     converged = "not converged" not in result.loc[name, "flags"]
@@ -295,9 +375,9 @@ def clear_with(groups: int) -> float:
     return round(float(special.stdtrit(max(groups - 1, 1), special.ndtr(CLEAR))), 1)
 
 
-def table_notes(table: pd.DataFrame, clear: float = CLEAR) -> list[str]:
+def table_notes(table: pd.DataFrame, clear: float, reference: str) -> list[str]:
     """Ties, and the reasons for flags and for missing criteria."""
-    notes = _score_notes(table, clear) if "log_score" in table else []
+    notes = list(_score_notes(table, clear, reference)) if "log_score" in table else []
     notes += criteria_notes(table)
     meanings = {
         "not converged": "a fit did not converge, so its numbers cannot be relied on",
@@ -307,23 +387,21 @@ def table_notes(table: pd.DataFrame, clear: float = CLEAR) -> list[str]:
     for flag, meaning in meanings.items():
         if names := table.index[table["flags"].str.contains(flag)].tolist():
             notes.append(f"For {listing(names)}, {meaning}.")
-    reasons = table["why_no_criteria"].drop(KAPLAN_MEIER, errors="ignore")
+    reasons = table["why_no_criteria"].drop(REFERENCES, errors="ignore")
     for reason in reasons[reasons != ""].unique():
         notes.append(f"No AIC or BIC for {listing(reasons.index[reasons == reason])}: {reason}.")
     return notes
 
 
-def tie_notes(table: pd.DataFrame, clear: float = CLEAR) -> list[str]:
+def _score_notes(table: pd.DataFrame, clear: float, reference: str) -> Iterator[str]:
     first, rest = table.index[0], table.iloc[1:]
     if tied := rest.index[-rest["difference"] <= clear * rest["se"] + 1e-8].tolist():
-        return [
-            f"By log score, {first!r} ties with {listing(tied)}: within {clear:g} standard errors."
-        ]
-    return []
-
-
-def _score_notes(table: pd.DataFrame, clear: float) -> list[str]:
-    notes = tie_notes(table, clear)
+        within = f"within {clear:g} standard errors"
+        yield f"By log score, {first!r} ties with {listing(tied)}: {within}."
     if "gain" in table and not (table["gain"] > clear * table["gain_se"] + 1e-8).any():
-        notes.append("No model predicts clearly better than Kaplan–Meier with no covariates.")
-    return notes
+        yield f"No model predicts clearly better than {in_prose(reference)} with no covariates."
+
+
+def in_prose(reference: str) -> str:
+    """A row's label has a hyphen, which is easy to type. A sentence has a dash."""
+    return reference.replace("-", "–")

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
-from curemix.arrays import Floats, Ints
-from curemix.data.covariates import Covariates
-from curemix.data.nonparametric import KaplanMeier, kaplan_meier
+from curemix.arrays import Bools, Floats, Ints
+from curemix.data.nonparametric import KaplanMeier, aalen_johansen
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
 from curemix.errors import InputError
-from curemix.estimators.cure_model import CureModel
-from curemix.likelihood.curves import Curves
+from curemix.estimators.competing_events import fit_causes
+from curemix.fitting.problem import Problem
 from curemix.likelihood.log_score import cell_scores, path_scores
-from curemix.models.curves import FittedModel
+from curemix.models.competing import CompetingCurves
+from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.fit import for_fold, problem_of, refit
-from curemix.models.specification import Specification
+from curemix.models.request import Request
 from curemix.validation.folds import Scoring, Split, cells_reached
 from curemix.validation.rivals import FittedRival, Rival
 from curemix.validation.scores import (
@@ -26,6 +27,11 @@ from curemix.validation.scores import (
     integrated_brier_values,
     integration_times,
 )
+
+# Given some held-out rows, a function of times that gives an array by state, row and time: the
+# probability of not having had each event, and last of having had none. For a single event the
+# two are the same, so one entry serves.
+SurvivalByState: TypeAlias = Callable[[Ints], Callable[[Floats], Floats]]
 
 _NOT_NUMBERS = "Some of its predictions are not numbers."
 
@@ -43,80 +49,137 @@ class FoldScores:
     unseen: bool = False
 
 
-def try_fit(sample: Sample, task: tuple[str, CureModel | Rival]) -> CureModel | FittedRival | str:
-    """The fit to all rows, or why it failed. A mistake in the data or the options is raised."""
-    name, model = task
-    try:
-        if isinstance(model, Rival):
-            return model.fit(sample)
-        columns = Specification.of(model).columns_needed(sample.frame, whole=True)
-        return model.fitted_to(replace(sample, frame=sample.frame[columns]))
-    except InputError as error:
-        raise InputError(f"Model {name!r}: {error}") from None
-    except Exception as error:  # a user's own learner may raise anything
-        return f"{type(error).__name__}: {error}"
-
-
 def try_scores(
-    scoring: Scoring, refit: bool, task: tuple[FittedModel | Rival | FittedRival, Split]
+    scoring: Scoring,
+    refits: bool,
+    task: tuple[FittedModel | CompetingCurves | Rival | FittedRival, Split],
 ) -> FoldScores | str:
-    """A model's scores on one split, or why it has none."""
+    """A model's scores on one split, or why it has none. A test set needs no ``refits``."""
     model, split = task
     try:
-        if not isinstance(model, FittedModel):
-            return _score_rival(model, split, scoring)
-        scores = _score_model(model, split, scoring, refits=refit)
+        if isinstance(model, FittedModel):
+            scores = _score_model(model, split, scoring, refits)
+        elif isinstance(model, CompetingCurves):
+            scores = _score_causes(model, split, scoring, refits)
+        else:
+            scores = _score_rival(model, split, scoring)
     except Exception as error:
-        if not refit and isinstance(model, FittedModel):
+        if not refits and isinstance(model, FittedCurves):
             raise
         return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     # Leaving out the rows that one model cannot predict would flatter it.
     lost = np.isnan(scores.values[0, 0])
-    if np.isnan(scores.predictions).any() or (lost.any() and not lost.all()):
+    if np.isnan(scores.predictions[1:]).any() or (lost.any() and not lost.all()):
         return _NOT_NUMBERS
     return scores
 
 
-def _score_rival(rival: Rival | FittedRival, split: Split, scoring: Scoring) -> FoldScores | str:
-    """It is asked once, at every time that any score reads. It has no probability of cure."""
+def refit_in_fold(
+    model: FittedModel, sample: Sample, split: Split, *, retune: bool
+) -> tuple[FittedModel, Problem]:
+    """Refit to a split's training rows. Also gives all the sample's rows, in the refit's coding.
+
+    The coding of the covariates is kept, since it never sees an outcome, but what is imputed or
+    pooled is learned afresh. With ``retune``, so are the tail, the knots and a learner's settings.
+    """
+    coded = for_fold(model, sample, split.training, split.training_weights)
+    problem = problem_of(coded, sample)
+    if retune:
+        problem = replace(problem, baseline=model.options.form)
+    # Earlier estimates are a start only for the same columns.
+    retune = retune or coded.encoder.names != model.encoder.names
+    fit = refit(coded, problem.take(split.training, split.training_weights), retune=retune)
+    return replace(coded, fit=fit), problem
+
+
+def _score_model(model: FittedModel, split: Split, scoring: Scoring, refits: bool) -> FoldScores:
+    """A single fit is refitted and scored on arrays, so that its covariates are encoded once."""
+    unseen = False
+    if refits:
+        model, problem = refit_in_fold(model, scoring.sample, split, retune=True)
+        held, training = map(problem.covariates.take, (split.held, split.training))
+        if not model.is_penalised:
+            if held.episodes is None and not model.baseline.is_learned:
+                unseen = _confine(held.latency, training.latency)
+                unseen |= _confine(held.shape, training.shape)
+            if not model.curves.incidence.is_learned:
+                unseen |= _confine(held.incidence, training.incidence)
+    else:
+        held = model.encoder.encode(scoring.sample.frame, scoring.sample.history)
+    curves = model.curves
+
+    def survival(rows: Ints) -> Callable[[Floats], Floats]:
+        some = curves.of(held.take(rows))
+        return lambda times: some.recorded_survival(times)[None]
+
+    def own_scores(rows: Ints, outcome: Outcome, censoring: KaplanMeier) -> Floats:
+        if outcome.special:
+            return curves.log_likelihoods(held.take(rows), outcome)
+        if not len(cells := cells_reached(split.cells, censoring)):
+            return np.full(len(rows), np.nan)
+        return path_scores(curves, held.take(rows), cells, outcome, censoring)
+
+    is_plain = not scoring.sample.outcome.special and scoring.sample.history is None
+    with np.errstate(all="ignore"):
+        cure = curves.cure(held)
+        scores = _score(survival, cure, split, scoring, None if is_plain else own_scores)
+    return replace(scores, converged=model.converged_, unseen=unseen)
+
+
+def _score_causes(
+    model: CompetingCurves, split: Split, scoring: Scoring, refits: bool
+) -> FoldScores:
+    sample = scoring.sample
+    model = replace(model, causes={event: model.causes[event] for event in sample.causes})
+    if refits:
+        options = {event: one.options for event, one in model.causes.items()}
+        model = fit_causes(options, sample.take(split.training, split.training_weights))
+    held = sample.take(split.held, split.held_weights)
+
+    def survival_at(times: Floats) -> Floats:
+        return _by_state(model.shares(Request(held.frame), times[None], recorded=True))
+
+    if scoring.why_likelihood:
+        values = np.tile(model.row_scores(held, on_cells=False), (len(scoring.layers), 1, 1))
+        return FoldScores(values, np.full((1, len(held)), np.nan), model.converged_)
+    scores = _score(_tabulated(survival_at, split, scoring), np.nan, split, scoring)
+    return replace(scores, converged=model.converged_)
+
+
+def _score_rival(rival: Rival | FittedRival, split: Split, scoring: Scoring) -> FoldScores:
+    """It has no probability of cure."""
     if isinstance(rival, Rival):
         rival = rival.fit(scoring.sample.take(split.training, split.training_weights))
+    frame = scoring.sample.frame.iloc[split.held]
+    survival = _tabulated(lambda times: rival.survival(frame, times)[None], split, scoring)
+    return _score(survival, np.nan, split, scoring)
+
+
+def score_nonparametric(sample: Sample, split: Split, scoring: Scoring) -> FoldScores:
+    """Score the training rows' Aalen–Johansen estimate, which for one event is Kaplan–Meier."""
+    causes = sample.causes.values()
+    curve = aalen_johansen([c.outcome.take(split.training, split.training_weights) for c in causes])
+
+    def survival(rows: Ints) -> Callable[[Floats], Floats]:
+        states = len(curve.shares)
+        return lambda at: np.broadcast_to(_by_state(curve.at(at)), (states, len(rows), at.shape[1]))
+
+    return _score(survival, float(curve.at(np.array([np.inf]))[-1, 0]), split, scoring)
+
+
+def _by_state(shares: Floats) -> Floats:
+    return np.concatenate([1 - shares[:-1], shares[-1:]])
+
+
+def _tabulated(
+    survival_at: Callable[[Floats], Floats], split: Split, scoring: Scoring
+) -> SurvivalByState:
+    """For a model that is slow to ask: it is asked once, at every time that any score reads."""
     along = integration_times(scoring.times.max()) if len(scoring.times) else [0.0]
     grid = np.unique(np.concatenate([along, scoring.times, split.cells]))
-    survival = rival.survival(scoring.sample.frame.iloc[split.held], grid)
-    if np.isnan(survival).any():
-        return _NOT_NUMBERS
-
-    def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
-        return lambda times: survival[rows[:, None], np.searchsorted(grid, times)]
-
-    return _score(survival_in, np.full(len(split.held), np.nan), split, scoring)
-
-
-def _score_model(model: FittedModel, split: Split, scoring: Scoring, *, refits: bool) -> FoldScores:
-    """Score a model that was fitted to all rows, after refitting it to the training rows alone.
-
-    Only the coding of the covariates is kept from that fit, and it never sees an outcome. What is
-    filled or pooled, the tail, the baseline's knots and a learner's settings are chosen afresh.
-    """
-    if not refits:
-        held = scoring.sample.take(split.held)
-        covariates = model.encoder.encode(held.frame, held.history)
-        return _score_curves(model.curves, covariates, split, scoring)
-    model = for_fold(model, scoring.sample, split.training, split.training_weights)
-    problem = replace(problem_of(model, scoring.sample), baseline=model.options.form)
-    training = problem.take(split.training, split.training_weights)
-    fit = refit(model, training, retune=True)
-    covariates = problem.covariates.take(split.held)
-    unseen = False
-    if not model.is_penalised:
-        if covariates.episodes is None and not model.baseline.is_learned:
-            unseen = _confine(covariates.latency, training.covariates.latency)
-            unseen |= _confine(covariates.shape, training.covariates.shape)
-        if not fit.curves.incidence.is_learned:
-            unseen |= _confine(covariates.incidence, training.covariates.incidence)
-    scores = _score_curves(fit.curves, covariates, split, scoring)
-    return replace(scores, converged=bool(fit.converged), unseen=unseen)
+    if np.isnan(table := survival_at(grid)).any():
+        raise InputError(_NOT_NUMBERS)
+    return lambda rows: lambda times: table[:, rows[:, None], np.searchsorted(grid, times)]
 
 
 def _confine(held: Floats, training: Floats) -> bool:
@@ -132,81 +195,73 @@ def _confine(held: Floats, training: Floats) -> bool:
     return bool(level.size)
 
 
-def score_kaplan_meier(sample: Sample, split: Split, scoring: Scoring) -> FoldScores:
-    curve = kaplan_meier(sample.outcome.take(split.training, split.training_weights))
-
-    def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
-        return lambda times: np.broadcast_to(curve.at(times), (len(rows), times.shape[1]))
-
-    return _score(survival_in, np.full(len(split.held), curve.plateau), split, scoring)
-
-
-def _score_curves(
-    curves: Curves, covariates: Covariates, split: Split, scoring: Scoring
-) -> FoldScores:
-    def survival_in(rows: Ints) -> Callable[[Floats], Floats]:
-        return curves.of(covariates.take(rows)).recorded_survival
-
-    def own_scores(rows: Ints, outcome: Outcome, censoring: KaplanMeier) -> Floats:
-        if outcome.special:
-            return curves.log_likelihoods(covariates.take(rows), outcome)
-        if not len(cells := cells_reached(split.cells, censoring)):
-            return np.full(len(rows), np.nan)
-        return path_scores(curves, covariates.take(rows), cells, outcome, censoring)
-
-    is_plain = not scoring.sample.outcome.special and scoring.sample.history is None
-    with np.errstate(all="ignore"):
-        return _score(
-            survival_in, curves.cure(covariates), split, scoring, None if is_plain else own_scores
-        )
-
-
 def _score(
-    survival_in: Callable[[Ints], Callable[[Floats], Floats]],
-    cure: Floats,
+    survival: SurvivalByState,
+    cure: Floats | float,
     split: Split,
     scoring: Scoring,
     own_scores: Callable[[Ints, Outcome, KaplanMeier], Floats] | None = None,
 ) -> FoldScores:
+    """``own_scores`` gives the log score of rows that ``survival`` at fixed times cannot score."""
     outcome = scoring.sample.outcome.take(split.held, split.held_weights)
-    times, count = scoring.times, len(split.held)
+    times, count, which = scoring.times, len(split.held), scoring.sample.which[split.held]
     values = np.empty((len(scoring.layers), len(scoring.metrics), count))
     for layer, groups in zip(values, scoring.layers, strict=True):
         for group in groups:
             rows = np.flatnonzero(np.isin(split.held, group.rows, kind="table"))
             if not len(rows):
                 continue
-            own = outcome.take(rows)
+            own, survival_at = outcome.take(rows), survival(rows)
             censoring = split.censoring(own, group.censoring)
             if own_scores is not None:
                 layer[0, rows] = own_scores(rows, own, censoring)
-            else:
-                layer[:, rows] = _row_values(survival_in(rows), own, censoring, split.cells, times)
-    survival = survival_in(np.arange(count))(times[None]).T if len(times) else np.empty((0, count))
-    return FoldScores(values, np.vstack([cure, survival]))
+                continue
+            found = [_log_scores(survival_at, own, which[rows], censoring, split.cells)]
+            for state in range(len(scoring.sample.causes)) if len(times) else ():
+                diverted = which[rows] != state
+                found += _horizon_scores(survival_at, state, own, diverted, censoring, times)
+            layer[:, rows] = found
+    free = survival(np.arange(count))(times[None])[-1].T if len(times) else np.empty((0, count))
+    return FoldScores(values, np.vstack([np.broadcast_to(cure, count), free]))
 
 
-def _row_values(
+def _log_scores(
     survival_at: Callable[[Floats], Floats],
     outcome: Outcome,
+    which: Ints,
     censoring: KaplanMeier,
     cells: Floats,
+) -> Floats:
+    """Of which event came, and in which cell of time; or of having none in any cell."""
+    if not len(cells := cells_reached(cells, censoring)):
+        return np.full(len(outcome), np.nan)
+    state, rows = (
+        np.where(outcome.event & (outcome.time <= cells[-1]), which, -1),
+        np.arange(len(which)),
+    )
+    return cell_scores(lambda times: survival_at(times)[state, rows], cells, outcome, censoring)
+
+
+def _horizon_scores(
+    survival_at: Callable[[Floats], Floats],
+    state: int,
+    outcome: Outcome,
+    diverted: Bools,
+    censoring: KaplanMeier,
     times: Floats,
 ) -> list[Floats]:
-    """In the order of `Scoring.metrics`. Pairs of rows are never taken across two folds."""
-    cells = cells_reached(cells, censoring)
-    nothing = np.full(len(outcome), np.nan)
-    values = [cell_scores(survival_at, cells, outcome, censoring) if len(cells) else nothing]
+    """One event's part of `Scoring.metrics`. Pairs of rows are never taken across two folds."""
 
     def column(time: float) -> Floats:
-        return survival_at(np.full((1, 1), time))[:, 0]
+        return np.asarray(survival_at(np.full((1, 1), time))[state, :, 0])
 
+    values = []
     for time in times:
-        survival, status = column(time), Status.at(time, outcome, censoring)
+        survival, status = column(time), Status.at(time, outcome, censoring, diverted)
         values += [function(survival, status) for function in AT_HORIZON.values()]
-    if len(times):
-        last = times.max()
-        grid = integration_times(last)
-        values.append(integrated_brier_values(lambda k: column(grid[k]), grid, outcome, censoring))
-        values.append(ConcordantPairs(column(last), outcome, last, censoring).values())
-    return values
+    last = times.max()
+    return [
+        *values,
+        integrated_brier_values(column, integration_times(last), outcome, censoring, diverted),
+        ConcordantPairs(column(last), outcome, last, censoring, diverted).values(),
+    ]

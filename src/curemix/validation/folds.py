@@ -1,6 +1,6 @@
 """Which rows are held out of a fit: by cross-validation, a splitter, groups or a test set."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -24,6 +24,11 @@ from curemix.validation.scored_rows import kept_rows, read_times, require_follow
 from curemix.validation.scores import AT_HORIZON
 
 MAX_SPLITS = 1000
+_SPECIAL = {
+    "upper": "interval censoring",
+    "entry": "late entry",
+    "expected_hazard": "background mortality",
+}
 
 
 @dataclass(frozen=True)
@@ -199,13 +204,29 @@ class Scoring:
 
     @property
     def metrics(self) -> list[str]:
-        at_horizons = [metric_name(name, time) for time in self.times for name in AT_HORIZON]
-        overall = ["integrated_brier", "concordance"] if len(self.times) else []
-        return ["log_score", *at_horizons, *overall]
+        """The log score, and then each event's scores at the horizons and up to the last."""
+        names = ["log_score"]
+        for suffix in event_suffixes(self.sample.causes) if len(self.times) else ():
+            names += [metric_name(f"{m}{suffix}", time) for time in self.times for m in AT_HORIZON]
+            names += [f"integrated_brier{suffix}", f"concordance{suffix}"]
+        return names
+
+    @property
+    def why_likelihood(self) -> str:
+        """What keeps the rows from being scored on cells of time; empty if nothing does."""
+        if special := self.sample.outcome.special:
+            return _SPECIAL[special[0]]
+        # Changing covariates can be scored on cells only for a single kind of event.
+        return "covariates that change" if self.sample.history and self.sample.competing else ""
 
 
 def metric_name(metric: str, time: float) -> str:
     return f"{metric}_{time:.12g}"
+
+
+def event_suffixes(events: Collection[Any]) -> list[str]:
+    """What each event adds to a metric's name. A single event adds nothing."""
+    return [f"_{event}" for event in events] if len(events) > 1 else [""]
 
 
 def cells_reached(cells: Floats, censoring: KaplanMeier) -> Floats:
@@ -295,7 +316,7 @@ def _as_given(sample: Sample, folds: GivenFolds) -> Iterator[Split]:
 def cross_validation(
     sample: Sample, folds: int, repeats: int, rng: np.random.Generator
 ) -> Iterator[Split]:
-    outcome, pattern = sample.outcome, _patterns(sample.frame)
+    outcome, pattern = sample.outcome, _patterns(sample)
     keys = [pattern, outcome.time, outcome.event, *(getattr(outcome, r) for r in outcome.special)]
     if 0 < (clusters := outcome.subjects.cluster_count) < folds:
         raise InputError(f"There are only {clusters} clusters, too few for cv={folds}.")
@@ -336,8 +357,9 @@ def require_whole_clusters(sample: Sample, splits: list[Split]) -> None:
             )
 
 
-def _patterns(frame: pd.DataFrame) -> Ints:
-    """A number for each pattern of covariates, whatever their units and the order of the rows."""
+def _patterns(sample: Sample) -> Ints:
+    """A number for each pattern of covariates and kind of event, whatever the units and order."""
+    frame = sample.frame.assign(**{"(event)": sample.which}) if sample.competing else sample.frame
     key = np.zeros(len(frame))
     for k, name in enumerate(sorted(frame.columns), start=1):
         key += pd.factorize(frame[name], sort=True)[0] * (2 + np.sin(k))

@@ -25,9 +25,9 @@ from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import Z95, LinearIncidence
 from curemix.likelihood.log_score import score_rows
 from curemix.models.curves import FittedModel
-from curemix.models.fit import for_fold, problem_of, refit
 from curemix.models.prediction import fitted_of
 from curemix.parallel import Progress, run_tasks, seed_sequence
+from curemix.validation.fold_scores import refit_in_fold
 from curemix.validation.folds import MAX_SPLITS, Split, cross_validation
 
 
@@ -317,12 +317,9 @@ def _losses(
 ) -> tuple[dict[tuple[str, str], Floats], bool]:
     """Each held-out row's loss, by part and column; and whether the fit converged."""
     split, rng = task
-    fit = model.fit
     if len(split.training):
-        whole, model = model, for_fold(model, sample, split.training, split.training_weights)
-        training = problem_of(model, sample).take(split.training, split.training_weights)
-        # Earlier estimates are a start only for the same columns.
-        fit = refit(model, training, retune=model.encoder.names != whole.encoder.names)
+        model = refit_in_fold(model, sample, split, retune=False)[0]
+    fit = model.fit
     held = sample.take(split.held, split.held_weights)
     censoring = kaplan_meier(sample.outcome, censoring=True)
     cells = None if model.training.special else split.cells

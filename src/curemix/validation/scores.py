@@ -196,7 +196,7 @@ def integration_times(horizon: float) -> Floats:
 
 
 def integrated_brier_values(
-    survival_at: Callable[[int], Floats],
+    survival_at: Callable[[float], Floats],
     times: Floats,
     outcome: Outcome,
     censoring: KaplanMeier,
@@ -204,14 +204,14 @@ def integrated_brier_values(
 ) -> Floats:
     """The mean Brier score between rising times, by the trapezoid rule.
 
-    ``survival_at`` takes a position in ``times``, so that one column is in memory at once.
+    ``survival_at`` is asked for one time at a time, so that one column is in memory at once.
     """
     steps = np.diff(times, prepend=times[0], append=times[-1])
     shares = (steps[:-1] + steps[1:]) / (2 * steps.sum())
     total, uncensored = np.zeros(len(outcome)), censoring.before_each(outcome)
-    for k, time in enumerate(times):
+    for share, time in zip(shares, times.tolist(), strict=True):
         status = Status.at(time, outcome, censoring, diverted, uncensored)
-        total += shares[k] * brier_values(survival_at(k), status)
+        total += share * brier_values(survival_at(time), status)
     return total
 
 
@@ -332,7 +332,7 @@ def integrated_brier_score(
         part, diverted = rows.take(some)
         censoring = kaplan_meier(part, censoring=True)
         values = integrated_brier_values(
-            lambda k: rows.survival(grid[k])[some], grid, part, censoring, diverted
+            lambda time: rows.survival(time)[some], grid, part, censoring, diverted
         )
         return float(np.average(values, weights=part.weights))
 

@@ -24,7 +24,8 @@ from curemix.models.competing import CompetingCurves, cause_remark, competing_of
 from curemix.models.draws import cure_interval
 from curemix.models.influence import refuse_deciding_values
 from curemix.models.summary import Summary
-from curemix.validation.compare_competing import CompetingComparison, compare_causes
+from curemix.validation.compare import compare_sample
+from curemix.validation.comparison import Comparison
 from curemix.validation.diagnose import CauseDiagnoses, diagnose
 from curemix.workflows.findings import Memo, Written, paragraphs, plain_values
 from curemix.workflows.planning import HeldOut, horizons, line_up
@@ -56,7 +57,7 @@ class CompetingAnalysis(Memo):
     times: tuple[float, ...]
     incidence: pd.DataFrame | None
     diagnosis: CauseDiagnoses | None
-    comparison: CompetingComparison | None
+    comparison: Comparison | None
     contrast: Standardised | None
     bootstrap: CompetingBootstrap | None
     covariates: tuple[str, ...]
@@ -238,11 +239,11 @@ def analyze_causes(
         average = partial(standardise, model, whole, treatment, at or None, fixed=False)
         average = partial(average, reference=reference, **weighting)
         contrast = attempt("contrast", lambda: average(bootstrap=replicates))
-    compare = partial(compare_causes, rivals, samples, cv=cv or 5)
+    compare = partial(compare_sample, rivals, samples, cv=cv or 5)
     notes = [f"The models differ only for {event}. The estimates are from {lineup.name!r}."]
     if held and held.rows is not None:
         some = samples.take(held.rows)
-        compare = partial(compare_causes, rivals, some, cv=held.folds, groups=held.groups)
+        compare = partial(compare_sample, rivals, some, cv=held.folds, groups=held.groups)
         notes.append(held.sentence)
     comparison = attempt(
         "comparison", partial(compare, times=at or None, progress=progress, **common)
