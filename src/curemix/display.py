@@ -11,10 +11,10 @@ import pandas as pd
 from curemix.arrays import Floats
 
 Block: TypeAlias = str | pd.DataFrame
-_WIDTH = 96
+_TEXT_WIDTH = 96
 _ON_ONE_SCALE = ("estimate", "se", "lower", "upper")
 # Outside these sizes, fixed decimals would hide a number or make its column too wide.
-_SMALLEST, _LARGEST = 1e-4, 1e9
+_SMALLEST_FIXED, _LARGEST_FIXED = 1e-4, 1e9
 
 
 def number(value: float) -> str:
@@ -34,7 +34,7 @@ def figure(value: float) -> str:
 
 
 def level_name(value: object) -> str:
-    """A covariate's value. A file's yes and no are held as truths, and are shown as typed."""
+    """A covariate's value. A file's yes and no are read as booleans, and shown as words again."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     return figure(value) if isinstance(value, float) else str(value)
@@ -94,14 +94,14 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 def _aligned(values: Floats, sizes: Floats) -> list[str]:
     """Write a column so that two figures of each row's size show."""
-    least = min(sizes[np.isfinite(sizes) & (sizes >= _SMALLEST)], default=1.0)
+    least = min(sizes[np.isfinite(sizes) & (sizes >= _SMALLEST_FIXED)], default=1.0)
     decimals = max(3, 1 - int(np.floor(np.log10(least)))) if least < 100 else int(least < 1e4)
 
     def cell(value: float, size: float) -> str:
         if np.isnan(value):
             return "–"
-        tiny = 0 < size < _SMALLEST and 0 < abs(value) < 0.01
-        return f"{value:.2e}" if tiny or abs(value) >= _LARGEST else f"{value:z,.{decimals}f}"
+        tiny = 0 < size < _SMALLEST_FIXED and 0 < abs(value) < 0.01
+        return f"{value:.2e}" if tiny or abs(value) >= _LARGEST_FIXED else f"{value:z,.{decimals}f}"
 
     return list(map(cell, values, sizes))
 
@@ -137,7 +137,7 @@ class Printable:
 def _text(block: Block) -> str:
     if isinstance(block, str):
         lines = block.split("\n")
-        return "\n".join(textwrap.fill(line, _WIDTH, break_on_hyphens=False) for line in lines)
+        return "\n".join(textwrap.fill(line, _TEXT_WIDTH, break_on_hyphens=False) for line in lines)
     cells = as_text(block)
     # pandas leaves a single space between columns of text, which runs their headings together.
     widths = [len(name) + 1 if isinstance(name, str) else 0 for name in cells.columns]

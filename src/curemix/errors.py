@@ -49,10 +49,10 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     by_folded = {str(option).casefold(): str(option) for option in known}
     nearest = get_close_matches(str(name).casefold(), by_folded, n=1)
     if nearest:
-        return InputError(f"There is no {kind} {name!r}. Did you mean {by_folded[nearest[0]]!r}?")
-    return InputError(
-        f"There is no {kind} {name!r}. Choose from {listing(by_folded.values(), 15)}."
-    )
+        advice = f"Did you mean {by_folded[nearest[0]]!r}?"
+    else:
+        advice = f"Choose from {listing(by_folded.values(), 15)}."
+    return InputError(f"There is no {kind} {name!r}. {advice}")
 
 
 def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:

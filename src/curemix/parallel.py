@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from numbers import Integral
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS now, so that the first call limits it.
@@ -23,26 +22,27 @@ from threadpoolctl import ThreadpoolController
 
 from curemix.errors import InputError, whole_number
 
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Progress: TypeAlias = Callable[[int, int], None]
+
+# Seconds to wait for a Dask scheduler to answer, and for its first worker.
+SCHEDULER_TIMEOUT = 10
+WORKER_TIMEOUT = 120
+_CLIENT: ContextVar[Any] = ContextVar("client", default=None)
+
 
 @contextmanager
 def one_thread() -> Iterator[None]:
+    """Limit BLAS and OpenMP to one thread within the block."""
     with _pools(len(sys.modules)).limit(limits=1):
         yield
 
 
 @lru_cache(maxsize=1)
 def _pools(modules_loaded: int) -> Any:
-    """Finding the pools takes milliseconds, and only an import can add one."""
+    """The thread pools. Finding them is slow, so is repeated only after an import may add one."""
     return ThreadpoolController()
-
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-Progress: TypeAlias = Callable[[int, int], None]
-
-SCHEDULER_TIMEOUT = 10
-WORKER_TIMEOUT = 120
-_CLIENT: ContextVar[Any] = ContextVar("client", default=None)
 
 
 def run_tasks(
@@ -68,7 +68,8 @@ def run_tasks(
         Called with the number of tasks done and their total: at the start, and after each.
     """
     _check_jobs(n_jobs)
-    calls = [_Call(function, task) for task in tasks]
+    # Each call carries its own data, so that they are not lost with a worker that dies.
+    calls = [partial(_run_alone, function, task) for task in tasks]
     if progress:
         progress(0, len(calls))
     # Tasks on threads of this process share one BLAS, whose limit must outlast them all.
@@ -176,14 +177,7 @@ def _on_cluster(client: Any, calls: Sequence[Callable[[], Result]]) -> Iterator[
         executor.shutdown(wait=False)
 
 
-@dataclass(frozen=True, repr=False)
-class _Call(Generic[Task, Result]):
-    """A task bound to its function, so that its data are not lost with a worker that dies."""
-
-    function: Callable[[Task], Result]
-    task: Task
-
-    def __call__(self) -> Result:
-        # Otherwise a forest within a task would start workers of its own.
-        with one_thread(), parallel_config(backend="sequential"):
-            return self.function(self.task)
+def _run_alone(function: Callable[[Task], Result], task: Task) -> Result:
+    # Otherwise a forest within a task would start workers of its own.
+    with one_thread(), parallel_config(backend="sequential"):
+        return function(task)

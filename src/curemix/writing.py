@@ -7,7 +7,7 @@ import shutil
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +15,7 @@ import pandas as pd
 
 from curemix.errors import InputError
 
+FileName = str | os.PathLike[str]
 # A spreadsheet runs a cell that starts with one of these signs, unless it is a number or alone.
 _FORMULA = re.compile(r"(?![-+](\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\Z)\s*[-+=@].", re.DOTALL)
 
@@ -28,7 +29,7 @@ def pack(file: IO[bytes], members: Mapping[str, bytes], method: int) -> None:
             archive.writestr(entry, data, method)
 
 
-def require_writable(path: str | os.PathLike[str]) -> Path:
+def require_writable(path: FileName) -> Path:
     """Refuse a name under which no file could be written."""
     given = Path(path).expanduser()
     folder = given.resolve().parent
@@ -42,7 +43,7 @@ def require_writable(path: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
+def atomic_path(path: FileName) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` if the block succeeds, and is removed if not."""
     given = require_writable(path)
     if given.exists() and not given.is_file():
@@ -66,9 +67,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.unlink()
 
 
-def refuse_overwriting(
-    output: str | os.PathLike[str] | None, *inputs: str | os.PathLike[str]
-) -> None:
+def refuse_overwriting(output: FileName | None, *inputs: FileName) -> None:
     """Refuse an output that is one of the inputs, under any name or link."""
     if output is None or not (target := Path(output).expanduser()).exists():
         return
@@ -80,7 +79,7 @@ def refuse_overwriting(
             )
 
 
-def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
+def write_csv(frame: pd.DataFrame, path: FileName | None) -> None:
     """Write a table without its index, to standard output if `path` is None.
 
     Text that a spreadsheet would run as a formula gets an apostrophe before it.
@@ -90,17 +89,8 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
         if column.dtype.kind in "OU":
             safe.isetitem(place, column.astype(object).map(_as_text, na_action="ignore").array)
     header = [_as_text(name) for name in frame.columns]
-    if path is None:
-        safe.to_csv(sys.stdout, header=header, index=False, lineterminator="\n")
-        return
-    with atomic_path(path) as temporary:
-        safe.to_csv(temporary, header=header, index=False, lineterminator="\n", compression=None)
-
-
-def write_parquet(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write a table without its index."""
-    with atomic_path(path) as temporary:
-        frame.to_parquet(temporary, index=False)
+    with nullcontext(sys.stdout) if path is None else atomic_path(path) as target:
+        safe.to_csv(target, header=header, index=False, lineterminator="\n", compression=None)
 
 
 def _as_text(cell: object) -> str:

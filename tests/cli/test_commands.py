@@ -2,13 +2,16 @@ import json
 import shlex
 import subprocess
 import sys
+from dataclasses import fields
 from io import StringIO
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from typer.main import get_command
 
 import curemix as cm
+from curemix.cli.app import app
 
 
 def test_json_alone_goes_to_standard_output_with_a_command_that_repeats(run, trial):
@@ -58,6 +61,14 @@ def test_a_study_resumes_from_its_checkpoint(run):
     # Even the seconds agree, so the first fit was not run again.
     assert Path("second.csv").read_text().startswith(Path("first.csv").read_text())
     assert "\n| " in run(f"{line} --replicates 2 --markdown").stdout
+
+
+@pytest.mark.parametrize("option", fields(cm.CureModel), ids=lambda option: option.name)
+def test_every_option_of_the_model_is_a_flag_of_fit(option):
+    (flag,) = (one for one in get_command(app).commands["fit"].params if one.name == option.name)
+    name = "seed" if option.name == "random_state" else option.name.replace("_", "-")
+    assert (flag.opts, flag.default) == ([f"--{name}"], option.default)
+    assert flag.help and flag.metavar
 
 
 def test_version(run):

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.models.curves import FittedModel
 from curemix.models.fit import fit_model
 from curemix.report.page import render
 from curemix.validation import candidates as standard_set
@@ -92,7 +91,7 @@ def test_a_model_that_did_not_converge_says_so_wherever_it_is_shown(trial, monke
         lost = one.baseline.name == "weibull" and one.has_cure
         return replace(one, fit=replace(one.fit, converged=False)) if lost else one
 
-    monkeypatch.setattr(FittedModel, "of", fit)
+    monkeypatch.setattr(standard_set, "fit_model", fit)
     with pytest.warns(cm.CuremixWarning, match="'weibull, cure' did not converge"):
         found = cm.extrapolate(trial, **JOB | {"treatment": None})
     page = html.unescape(render(found))

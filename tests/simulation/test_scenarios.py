@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from curemix.errors import InputError
-from curemix.workflows.scenarios import SCENARIOS, Censoring, Scenario, simulate
+from curemix import Censoring, InputError, Scenario, simulate
+from curemix.workflows.scenarios import SCENARIOS
 
 PLAN = Scenario(
     covariates=lambda rng, n: pd.DataFrame({"arm": rng.integers(2, size=n)}),

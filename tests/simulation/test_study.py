@@ -7,12 +7,9 @@ import pytest
 from local_cluster import kill_a_worker, local_cluster
 from scipy.stats import mannwhitneyu
 
-from curemix import CureModel
-from curemix.errors import CuremixWarning, InputError
-from curemix.parallel import cluster
+from curemix import CuremixWarning, CureModel, InputError, cluster, study
 from curemix.workflows.scenarios import SCENARIOS
-from curemix.workflows.study import study
-from curemix.workflows.study_results import Design, Fit
+from curemix.workflows.study import Design, FitKey
 
 SMALL = {
     "scenarios": [2, "weak"],
@@ -29,7 +26,7 @@ def run(**changes):
 
 def numbers(result):
     fits = result.results.drop(columns="seconds")
-    return fits.sort_values(list(Fit._fields), ignore_index=True)
+    return fits.sort_values(list(FitKey._fields), ignore_index=True)
 
 
 def assert_same(first, second):
@@ -42,7 +39,7 @@ def serial():
 
 
 def test_a_row_measures_the_fit_against_the_truth(serial):
-    data, _ = Design(SCENARIOS, {}, 0, "likelihood", "auto").draw(Fit("2", 150, "logit", 0))
+    data, _ = Design(SCENARIOS, {}, 0, "likelihood", "auto").draw(FitKey("2", 150, "logit", 0))
     train, test = data[:100], data[100:]
     model = CureModel(incidence="z1 + z2", latency="z1 + z2").fit(train, time="time", event="event")
     row = serial.results.iloc[0]

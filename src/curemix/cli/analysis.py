@@ -1,103 +1,146 @@
-"""``curemix analyze`` and ``curemix demo``."""
+"""``curemix demo``, ``analyze`` and ``extrapolate``: the commands that end in a report."""
 
+# ruff: noqa: B008, RUF009  (a default such as `option(...)` declares a flag.)
+
+from dataclasses import dataclass, fields, replace
+from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Context, Option
+from typer import Context
 
 import curemix as cm
-from curemix.cli import memos, options
-from curemix.cli.life_tables import LifeTableOptions, with_background
-from curemix.cli.options import FileOptions, OutcomeOptions, Workers, column, option
+from curemix.cli import options
+from curemix.cli.life_tables import LifeTableOptions
+from curemix.cli.options import MODEL, FileOptions, OutcomeFlags, WorkbookOptions, Workers
+from curemix.cli.spelling import for_command
+from curemix.cli.terminal import say, show, wrote
 from curemix.errors import InputError
+from curemix.options import BASELINES, column, option, repeated, switch
 
 _LEARNERS = "To compare with logit. Default: {}."
 # The forest, and the ensembles that hold one, would make a first run half as long again.
 _DEMO_LEARNERS = "spline, tree, svm, neural, xgboost"
-_DEMO = {
-    "time": "years",
-    "event": "relapse",
-    "treatment": "treatment",
-    "covariates": ["age", "sex", "nodes", "extent", "obstruction"],
-    "times": [5],
-}
 _DEMO_SOURCE = (
     "{} in the trial of Laurie et al. (1989) and Moertel et al. (1990): "
     "the data set colon of R's survival package (Terry M. Therneau; LGPL >= 2)"
 )
+_NO_TABLE = (
+    "A lifetime projection needs a life table, or the survivors would never age. Give --life-table "
+    "FILE (or us), with --age, --sex and --year: columns, or values for the cohort, as in --age 57 "
+    "--sex male=0.8,female=0.2 --year 2000."
+)
+_REFERENCE = option("VALUE", "The control arm. Default: one named so, or else the first.")
+# The analysis settles these options of the model by itself.
+_ANALYSIS_OPTIONS = options.model_options_but(
+    "incidence", "latency", "learner", "latency_learner", "baseline", "ties", "training", "penalty"
+)
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where the findings go: to the terminal, and perhaps to a page or to JSON."""
+
+    context: Context
+    output: Path | None = options.output_file("PAGE", "Write an HTML report.")
+    json: Path | None = option(
+        "[FILE]", "Write the findings as JSON; to standard output if no file."
+    )
+    full: bool = switch("Print every section, not just the answer.")
+
+    @property
+    def files(self) -> dict[str, Path | None]:
+        """By extension. The name - stands for standard output, which is no file."""
+        return {".html": self.output, ".json": None if self.json == Path("-") else self.json}
+
+    def deliver(self, found: Any, source: str, title: str | None = None) -> None:
+        from curemix.writing import atomic_path
+
+        found = replace(found, command=self.context.meta["line"], source=source, _spell=for_command)
+        page, json_file = self.files.values()
+        # The files come first, so that a reader who closes the pipe early still gets them.
+        if page is not None:
+            cm.write_report(found, page)
+        plain = self.json and dumps(found.to_dict(), indent=2, allow_nan=False)
+        if json_file is not None:
+            with atomic_path(json_file) as temporary:
+                temporary.write_text(f"{plain}\n", encoding="utf-8")
+        if plain and json_file is None:
+            print(plain, flush=True)
+        else:
+            show([title or f"{found.title} of {source}"])
+            for section in found.sections if self.full else found.brief:
+                show([f"{section.title}\n{'=' * len(section.title)}", *section.blocks])
+            if not self.full:
+                where = "see the report" if page else "write a report with -o report.html"
+                show([f"For the full analysis and its checks, {where}, or give --full."])
+        wrote(page, json_file)
+
+
+@dataclass(frozen=True)
+class DemoDestination(Destination):
+    output: Path | None = options.output_file(
+        "PAGE", "Default: curemix-demo.html, or curemix-lifetime.html."
+    )
 
 
 def demo(
-    context: Context,
     *,
-    output: Annotated[
-        Path | None,
-        option("PAGE", "Default: curemix-demo.html, or curemix-lifetime.html.", "-o", "--output"),
-    ] = None,
-    json: memos.Json = None,
-    full: memos.Full = False,
-    learners: Annotated[str | None, option("LIST", _LEARNERS.format(_DEMO_LEARNERS))] = None,
-    extrapolate: Annotated[
-        bool, Option("--extrapolate", help="Carry its deaths over a lifetime, as extrapolate does.")
-    ] = False,
+    to: DemoDestination,
+    learners: str | None = option("LIST", _LEARNERS.format(_DEMO_LEARNERS)),
+    extrapolate: bool = switch("Carry its deaths over a lifetime, as extrapolate does."),
     workers: Workers,
 ) -> None:
     """Analyse the built-in colon cancer trial, and write its report."""
-    output = output or Path("curemix-lifetime.html" if extrapolate else "curemix-demo.html")
-    memos.check_outputs(output, json)
+    from curemix.cli.files import check_outputs
+
+    page = Path("curemix-lifetime.html" if extrapolate else "curemix-demo.html")
+    to = replace(to, output=to.output or page)
+    check_outputs(to.files)
+    job: dict[str, Any] = {"time": "years", "treatment": "treatment"}
     if not extrapolate:
-        job = {"data": cm.datasets.load_colon(), **_DEMO}
-        found = _analysis(job, _DEMO_LEARNERS if learners is None else learners, workers)
+        trial = cm.datasets.load_colon()
+        job["covariates"] = ["age", "sex", "nodes", "extent", "obstruction"]
+        job["learners"] = options.names_in(_DEMO_LEARNERS if learners is None else learners)
+        with workers.running("Analysing") as parallel:
+            found = cm.analyze(trial, event="relapse", times=[5], **job, **parallel)
     elif learners is None:
-        found = _lifetime_demo(workers)
+        trial = cm.datasets.load_colon_deaths().query("treatment != 'levamisole'")
+        table = cm.LifeTable(cm.datasets.load_us_rates()).match(age="age", sex="sex", year=1985)
+        with workers.running("Fitting") as parallel:
+            found = cm.extrapolate(trial, event="died", background=table, **job, **parallel)
     else:
         raise InputError("--extrapolate fits the standard models, and takes no --learners.")
     what = "Deaths after surgery for" if extrapolate else "Recurrence of"
     source = _DEMO_SOURCE.format(f"{what} colon cancer")
-    memos.deliver(context, found, source, output, json, full=full)
+    to.deliver(found, source, title=f"{source}.")
 
 
 def analyze(
-    context: Context,
     file: options.DataFile,
     *,
-    outcome: OutcomeOptions,
+    outcome: OutcomeFlags,
     population: LifeTableOptions,
-    covariates: Annotated[
-        str | None, option("LIST", "Columns with commas between, or all. Default: none.")
-    ] = None,
-    treatment: Annotated[str | None, column("Contrast the values of this column.")] = None,
-    reference: options.Reference = None,
-    times: Annotated[
-        str | None, option("LIST", "Horizons for survival, scores and contrasts, such as 1,2,5.")
-    ] = None,
-    baseline: Annotated[str | None, option("NAME", options.BASELINES)] = None,
-    structure: options.Structure = "mixture",
-    shape: options.Shape = "1",
-    tail: options.Tail = "auto",
-    cure_prior: options.CurePrior = None,
-    no_events_after: options.NoEventsAfter = None,
-    rounding: options.Rounding = "auto",
-    missing: options.Missing = "drop",
-    min_frequency: options.MinFrequency = None,
-    learners: Annotated[
-        str | None,
-        option("LIST", _LEARNERS.format(f"{_DEMO_LEARNERS}, forest, auto and auto+timing")),
-    ] = None,
-    cv: Annotated[
-        int | None, option("N", "Folds. Default: 5, or one split for over 3,000 rows.", min=2)
-    ] = None,
-    validate_by: Annotated[
-        str | None, column("Hold out whole groups, such as centres, to compare the models.")
-    ] = None,
-    out_of_time: Annotated[
-        str | None, column("Compare the models on the latest third, by these dates or numbers.")
-    ] = None,
-    bootstrap: Annotated[int | None, option("N", "Replicates for intervals.", min=0)] = None,
-    seed: options.Seed = 0,
-    output: memos.Page = None,
-    json: memos.Json = None,
-    full: memos.Full = False,
+    covariates: str | None = option("LIST", "Columns with commas between, or all. Default: none."),
+    treatment: str | None = column("Contrast the values of this column."),
+    reference: str | None = _REFERENCE,
+    times: str | None = option(
+        "LIST", "Horizons for survival, scores and contrasts, such as 1,2,5."
+    ),
+    baseline: str | None = option("NAME", BASELINES),
+    model: Any = _ANALYSIS_OPTIONS,
+    learners: str | None = option(
+        "LIST", _LEARNERS.format(f"{_DEMO_LEARNERS}, forest, auto and auto+timing")
+    ),
+    cv: int | None = option("N", "Folds. Default: 5, or one split for over 3,000 rows.", min=2),
+    validate_by: str | None = column(
+        "Hold out whole groups, such as centres, to compare the models."
+    ),
+    out_of_time: str | None = column(
+        "Compare the models on the latest third, by these dates or numbers."
+    ),
+    bootstrap: int | None = option("N", "Replicates for intervals.", min=0),
+    to: Destination,
     reading: FileOptions,
     workers: Workers,
 ) -> None:
@@ -105,48 +148,104 @@ def analyze(
     from curemix.cli import files
     from curemix.data.columns import match_column
 
-    memos.check_outputs(output, json, file)
-    frame = files.respell(files.read(file, reading), files.formula_columns(shape))
-    # As values, since the column of --start is about to become a time.
+    files.check_outputs(to.files, file)
+    frame = files.respell(files.read(file, reading), files.formula_columns(model.shape))
+    # These are passed as values, since one may be the column of --start, which is dropped next.
     asked = {"validate_by": validate_by, "out_of_time": out_of_time}
     held = {k: frame[match_column(n, frame.columns)] for k, n in asked.items() if n is not None}
-    frame, job = with_background(frame, outcome, population, reading.dayfirst)
-    if covariates is not None and covariates.strip().lower() == "all":
-        job["covariates"] = "all"
-    elif covariates is not None:
-        job["covariates"] = files.listed_columns(covariates, frame)
-    arm = treatment and match_column(treatment, frame.columns)
-    job |= {
-        "data": frame,
-        "treatment": arm,
-        "reference": files.as_held(reference, frame[arm]) if arm and reference else reference,
-        "times": None if times is None else options.numbers_in(times, "--times", float),
-        "baseline": baseline,
-        "structure": options.structure_of(structure),
-        "shape": shape,
-        "tail": tail,
-        "cure_prior": options.prior_of(cure_prior),
-        "no_events_after": no_events_after,
-        "rounding": rounding,
-        "missing": missing,
-        "min_frequency": min_frequency,
-        "cv": cv,
-        **held,
-        "bootstrap": bootstrap,
-        "random_state": seed,
-    }
-    memos.deliver(context, _analysis(job, learners, workers), file.name, output, json, full=full)
-
-
-def _analysis(job: dict[str, Any], learners: str | None, workers: Workers) -> Any:
-    names = None if learners is None else options.names_in(learners)
+    frame, job = files.with_outcome(frame, outcome, population, reading.dayfirst)
+    if covariates is not None:
+        every = covariates.strip().lower() == "all"
+        job["covariates"] = "all" if every else files.listed_columns(covariates, frame)
+    job |= held | files.arms(frame, treatment, reference) | options.model_keywords(model)
+    job["times"] = None if times is None else options.numbers_in(times, "--times", float)
+    job["learners"] = None if learners is None else options.names_in(learners)
     with workers.running("Analysing") as parallel:
-        return cm.analyze(**job, learners=names, **parallel)
+        found = cm.analyze(frame, baseline=baseline, cv=cv, bootstrap=bootstrap, **job, **parallel)
+    to.deliver(found, file.name)
 
 
-def _lifetime_demo(workers: Workers) -> Any:
-    trial = cm.datasets.load_colon_deaths().query("treatment != 'levamisole'")
-    table = cm.LifeTable(cm.datasets.load_us_rates()).match(age="age", sex="sex", year=1985)
-    job: dict[str, Any] = {"time": "years", "event": "died", "treatment": "treatment"}
+def extrapolate(
+    file: options.DataFile,
+    *,
+    treatment: str | None = column("The arms."),
+    reference: str | None = _REFERENCE,
+    population: LifeTableOptions,
+    external: Path | None = options.EXTERNAL,
+    curve: options.CurveOptions,
+    horizon: float | None = option(
+        "TIME", "In the unit of --time, as all times are. Default: lifetime."
+    ),
+    discount: float = option("RATE", "A year.", 0.035),
+    waning: str | None = option(
+        "START,STOP", "When the treatment's effect starts to wane, and is gone."
+    ),
+    cure_time: float | None = option(
+        "TIME", "After it, survivors die only at the life table's rates."
+    ),
+    times: str | None = option("LIST", "For the table of survival. Default: 1 to 30 years."),
+    choose: list[str] | None = repeated(
+        "MODEL", "Average only those named, as in 'lognormal, cure'."
+    ),
+    rounding: str = MODEL["rounding"],
+    to: Destination,
+    book: WorkbookOptions,
+    save: Path | None = option("MODEL", "Save the average, for curemix predict."),
+    random_state: int = MODEL["random_state"],
+    outcome: OutcomeFlags,
+    reading: FileOptions,
+    workers: Workers,
+) -> None:
+    """Carry a trial's survival over a lifetime, and give life-years by arm."""
+    from curemix.cli import files
+    from curemix.writing import write_csv
+
+    table, workbook = population.life_table, book.workbook
+    rates = None if table in (None, "us") else Path(str(table))
+    outputs = to.files | {".xlsx": workbook, ".csv": curve.rows, ".curemix": save}
+    files.check_outputs(outputs, file, external, curve.at_risk, rates)
+    typed = _typed(to.context)
+    rebuilding = {"file", *(one.name for group in (curve, reading) for one in fields(group))}
+    if table is None and (curve.rows is None or typed - rebuilding):
+        raise InputError(_NO_TABLE)
+    if workbook is None and typed & {"draws", "cycle"}:
+        raise InputError("--draws and --cycle are for --workbook.")
+    if outcome.competing:
+        raise InputError("Life-years count deaths from any cause, so leave --competing out.")
+    frame = files.read(file, reading)
+    if curve.at_risk is not None:
+        frame = files.rebuilt(frame, curve.at_risk, curve.events, reading)
+    elif curve.events is not None or curve.rows is not None:
+        raise InputError("--events and --rows are for a digitised curve, with --at-risk.")
+    if curve.rows is not None:
+        write_csv(frame, curve.rows)
+        wrote(curve.rows)
+    if rebuilt := frame.attrs.get("reconstruction"):
+        if table is None:
+            show(rebuilt.blocks())
+            return say("Give --life-table to extrapolate these rows.")
+        outcome.time, outcome.event = outcome.time or rebuilt.time, outcome.event or "event"
+        treatment = treatment or rebuilt.arm
+    frame, job = files.with_outcome(frame, outcome, population, reading.dayfirst)
+    job |= files.arms(frame, treatment, reference) | files.read_external(external, frame, reading)
+    job |= {"horizon": horizon, "discount": discount, "cure_time": cure_time, "choose": choose}
+    job["times"] = None if times is None else options.numbers_in(times, "--times", float)
+    if waning is not None:
+        # One time, or the same twice, is an effect that stops at once.
+        span = options.numbers_in(waning, "--waning", float)
+        job["waning"] = span * 2 if len(span) == 1 else span
     with workers.running("Fitting") as parallel:
-        return cm.extrapolate(trial, **job, background=table, **parallel)
+        found = cm.extrapolate(frame, rounding=rounding, **job, **parallel)
+    if workbook is not None:
+        found.export(workbook, draws=book.draws, cycle=book.cycle, random_state=random_state)
+    if save is not None:
+        found.warn_of_assumptions("saved model")
+        found.average.save(save)
+    to.deliver(found, file.name)
+    wrote(workbook, save)
+
+
+def _typed(context: Context) -> set[str]:
+    """The options that were given, and not left at their defaults."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return {name for name, source in sources.items() if source and source.name != "DEFAULT"}

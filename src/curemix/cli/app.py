@@ -1,19 +1,30 @@
 """The commands, and how each of them ends. Nothing heavy is imported until one runs."""
 
+import atexit
+import gc
 import inspect
+import io
+import os
 import shlex
+import signal
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import is_dataclass
-from functools import wraps
-from typing import Annotated, Any
+from concurrent.futures import BrokenExecutor
+from dataclasses import Field, fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from pickle import PicklingError
+from typing import Annotated, Any, NoReturn, cast, get_args
 
 import typer
 from typer.core import TyperCommand
 
 import curemix
-from curemix.cli import analysis, extrapolation, models, simulation
+from curemix.cli.analysis import analyze, demo, extrapolate
+from curemix.cli.models import fit, predict
+from curemix.cli.simulation import simulate, study
+from curemix.cli.spelling import FLAGS
 from curemix.cli.terminal import say, warn
 from curemix.errors import CuremixWarning, InputError
 
@@ -59,54 +70,80 @@ class _Command(TyperCommand):
 
 
 def _register(command: Callable[..., None]) -> None:
-    """Add a command. A parameter whose type is a dataclass stands for all of its options."""
-    own = inspect.signature(command).parameters
-    groups = {name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)}
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]
-    options = [
-        option.replace(kind=option.KEYWORD_ONLY)
-        for name, one in own.items()
-        for option in members.get(name, {name: one}).values()
-    ]
+    """Add a command. A parameter whose type is a dataclass stands for all of that one's flags."""
+    parameters = []
+    groups: dict[str, Any] = {}
+    for name, one in inspect.signature(command).parameters.items():
+        # A dataclass that is made as the program runs cannot be a type, so it is the default.
+        group: Any = one.default if is_dataclass(one.default) else one.annotation
+        if is_dataclass(group):
+            groups[name] = group
+            parameters += [_parameter(member.name, member.type, member) for member in fields(group)]
+        else:
+            parameters.append(_parameter(name, one.annotation, one.default))
 
-    @wraps(command)
     def run(**given: Any) -> None:
-        with warnings.catch_warnings():
-            _warn_plainly()
+        warn_once = cache(warn)
+        with warnings.catch_warnings(action="always", category=CuremixWarning):
+            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             try:
                 for name, group in groups.items():
-                    given[name] = group(**{option: given.pop(option) for option in members[name]})  # type: ignore[operator]
+                    given[name] = group(**{one.name: given.pop(one.name) for one in fields(group)})
                 command(**given)
                 sys.stdout.flush()  # here, where a failure can still be reported
             except InputError as error:
                 say(f"Error: {error}")
                 raise typer.Exit(2) from None
 
-    run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
-    run.__annotations__ = {option.name: option.annotation for option in options}
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {one.name: one.annotation for one in parameters}
     # Without short_help, the list of commands cuts each summary off.
-    app.command(cls=_Command, short_help=(command.__doc__ or "").partition("\n")[0])(run)
+    summary = command.__doc__
+    app.command(command.__name__, cls=_Command, help=summary, short_help=summary)(run)
 
 
-def _warn_plainly() -> None:
-    seen = set()
+def _parameter(name: str, annotation: Any, declared: Any) -> inspect.Parameter:
+    """The parameter for Typer: a flag if `curemix.options.option` declared it, or else as it is."""
+    parameter = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation)
+    if not (isinstance(declared, Field) and declared.metadata):
+        return parameter
+    settings = dict(declared.metadata)
+    flags = settings.pop("flags", [f"--{name.replace('_', '-')}"])
+    # Whatever is not a truth, a number or a path is typed as text.
+    allowed = (annotation, *get_args(annotation))
+    kind: Any = next((one for one in (bool, int, float, Path) if one in allowed), str)
+    if settings.pop("repeated", False):
+        kind = list[kind]
+    FLAGS[name] = flags[-1], kind
+    typed = Annotated[kind, typer.Option(*flags, **settings)]
+    return parameter.replace(annotation=typed, default=declared.default)
 
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        if str(message) not in seen:
-            seen.add(str(message))
-            warn(str(message))
 
-    warnings.simplefilter("always", CuremixWarning)
-    warnings.showwarning = show
+def main() -> None:
+    # Python would otherwise spend 0.4 s at exit, collecting the libraries' objects.
+    atexit.register(gc.freeze)
+    # SIGTERM becomes an exception, so that a half-written file is removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # A code page such as Windows' cp1252 lacks signs that we print, and names in a user's data.
+    encoding = None if sys.stdout.isatty() else "utf-8"
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding=encoding, errors="replace")
+    try:
+        # On Windows, Typer would expand the ~, $ and * of a formula as if it were a file's name.
+        app(prog_name="curemix", windows_expand_args=False)
+    except BrokenExecutor:
+        _stop("A worker was killed, perhaps for lack of memory. Try fewer workers, or --jobs 1.")
+    except PicklingError:  # joblib passes large arrays to its workers in temporary files
+        _stop("The data could not be passed to the workers, as when a disk is full. Try --jobs 1.")
+    except OSError as error:
+        _stop(f"The system reports: {error}.")
 
 
-for _command in (
-    analysis.demo,
-    analysis.analyze,
-    extrapolation.extrapolate,
-    models.fit,
-    models.predict,
-    simulation.simulate,
-    simulation.study,
-):
+def _stop(message: str) -> NoReturn:
+    """End with exit code 1, for a failure that is no mistake of the user's."""
+    # Otherwise Python would try again at exit to write what a full disk has refused.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(f"Error: {message}")
+
+
+for _command in (demo, analyze, extrapolate, fit, predict, simulate, study):
     _register(_command)

@@ -8,10 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from curemix.cli.options import FileOptions, OutcomeOptions, names_in
+from curemix import reconstruct
+from curemix.cli.life_tables import LifeTableOptions
+from curemix.cli.options import FileOptions, OutcomeFlags, names_in, pairs_in
 from curemix.cli.terminal import warn
-from curemix.data.columns import MISSING, fold, match_column, unit_named, years_in
+from curemix.data.columns import MISSING, fold, match_column, spelled_as, unit_named, years_in
 from curemix.data.files.column_types import read_words
+from curemix.data.files.digitised import arm_column
 from curemix.data.files.follow_up_time import follow_up
 from curemix.data.files.reading import EXTENSIONS, ValueLabels, read_table
 from curemix.data.formulas.parsing import columns_of, parse
@@ -25,13 +28,13 @@ from curemix.models.training_data import stand_ins
 from curemix.workflows.screening import labels_each_row, named_as_identifier
 from curemix.writing import refuse_overwriting, require_writable
 
-# A file under one of these names would not open, and could be the user's data.
-_FORMATS = {*EXTENSIONS, ".html", ".curemix", ".png", ".doc"}
+# An output is refused under another format's extension: it would not open, and might replace data.
+_KNOWN_EXTENSIONS = {*EXTENSIONS, ".html", ".curemix", ".png", ".doc"}
 # What --trust takes besides columns.
-_CHECKS = ("all", "background", "external", "waning", "cure_time")
+_TRUSTABLE = ("all", "background", "external", "waning", "cure_time")
 
 
-def check_outputs(outputs: Mapping[str, Path | None], *inputs: Path) -> None:
+def check_outputs(outputs: Mapping[str, Path | None], *inputs: Path | None) -> None:
     """Refuse, before any work is done, what could not or must not be written.
 
     ``outputs`` are by their format's extension.
@@ -40,9 +43,9 @@ def check_outputs(outputs: Mapping[str, Path | None], *inputs: Path) -> None:
     for suffix, output in outputs.items():
         if output is None:
             continue
-        refuse_overwriting(output, *inputs)
+        refuse_overwriting(output, *filter(None, inputs))
         target = require_writable(output).resolve()
-        if output.suffix.lower() in _FORMATS - {suffix}:
+        if output.suffix.lower() in _KNOWN_EXTENSIONS - {suffix}:
             raise InputError(
                 f"This output is a {suffix} file, so it cannot be named {str(output)!r}. "
                 f"Name it {str(output.with_suffix(suffix))!r}, say."
@@ -95,8 +98,39 @@ def respell(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return renamed
 
 
+def read_external(path: Path | None, frame: pd.DataFrame, options: FileOptions) -> dict[str, Any]:
+    """The argument for a fit, with its columns spelled and read as the subjects' are."""
+    if path is None:
+        return {}
+    shared = FileOptions(decimal=options.decimal, encoding=options.encoding)
+    text = {fold(name) for name in options.text or ()}
+    counts = read(path, shared)
+    if typed := [name for name in counts.columns if fold(name) in text]:
+        counts = read(path, shared, typed)
+    return {"external": counts.rename(columns=spelled_as(frame.columns))}
+
+
+def rebuilt(
+    curve: pd.DataFrame, at_risk: Path, events: str | None, options: FileOptions
+) -> pd.DataFrame:
+    """Rows from a digitised curve. ``at_risk`` names a file, or is the number at time 0."""
+    if str(at_risk).isdecimal():
+        counts: Any = int(str(at_risk))
+    else:
+        counts = read(at_risk, replace(options, sheet=None))
+        counts = counts.rename(columns=spelled_as(curve.columns))
+    if events is None:
+        return reconstruct(curve, counts)
+    if not isinstance(counts, int) and (arm := arm_column(curve, counts)):
+        typed = pairs_in(events, int, "--events takes a total for each arm, as in a=120,b=95")
+        return reconstruct(curve, counts, {as_held(k, curve[arm]): n for k, n in typed.items()})
+    if not events.strip().isdecimal():
+        raise InputError(f"--events takes one whole number; not {events!r}.")
+    return reconstruct(curve, counts, int(events))
+
+
 def with_outcome(
-    frame: pd.DataFrame, options: OutcomeOptions, dayfirst: bool | None
+    frame: pd.DataFrame, options: OutcomeFlags, table: LifeTableOptions, dayfirst: bool | None
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The table, with any dates turned into a time, and the outcome's arguments for a fit."""
     typed = {role: getattr(options, role) for role in ROLES}
@@ -106,43 +140,41 @@ def with_outcome(
         if given := as_values(getattr(options, name)):
             if "event" not in roles:
                 raise InputError(f"--{name.replace('_', '-')} needs --event.")
-            read = [as_held(one, frame[roles["event"]]) for one in given]
-            values[name] = read[0] if name == "event_value" else read
-    trust = [n if n in _CHECKS else match_column(n, frame.columns) for n in options.trust or ()]
-    unit = options.unit or "years"
+            held = [as_held(one, frame[roles["event"]]) for one in given]
+            values[name] = held[0] if name == "event_value" else held
+    trust = [n if n in _TRUSTABLE else match_column(n, frame.columns) for n in options.trust or ()]
+    unit, rows = options.unit or "years", frame
     if options.start is not None and options.end is not None and options.time is None:
         dates = [match_column(name, frame.columns) for name in (options.start, options.end)]
-        none = values.get("censored")
+        event, value, none = roles.get("event"), values.get("event_value"), values.get("censored")
         if "competing" in values:
             events = [values.get("event_value", 1), *values["competing"]]
             none = censored_beside(frame[roles["event"]], events, none)
-        closing: dict[str, Any] = {
-            "censored": none,
-            "cutoff": options.cutoff,
-            "event": roles.get("event"),
-            "event_value": values.get("event_value"),
-        }
-        time = follow_up(frame, *dates, unit=unit, dayfirst=dayfirst, **closing)
+        ends: dict[str, Any] = {"event": event, "event_value": value, "censored": none}
+        time = follow_up(frame, *dates, unit=unit, dayfirst=dayfirst, cutoff=options.cutoff, **ends)
         roles["time"] = f"{unit} from {dates[0]} to {dates[1]}"
-        frame = frame.drop(columns=dates).assign(**{roles["time"]: time})
+        rows = frame.drop(columns=dates).assign(**{roles["time"]: time})
     elif options.start is not None or options.end is not None:
         raise InputError("Give both --start and --end, in place of --time.")
     elif options.cutoff is not None:
         raise InputError("--cutoff is for --start and --end.")
     elif "time" in roles and (options.unit is not None or frame[roles["time"]].dtype.kind == "m"):
-        frame = _in_unit(frame, roles, unit, trust)
+        rows = _in_unit(frame, roles, unit, trust)
     if "time" not in roles or not roles.keys() & {"event", "upper"}:
         raise InputError(
             "Say which columns hold the outcome: --time (or --start and --end), and --event (or "
-            f"--upper). The file has {listing(frame.columns, 20)}."
+            f"--upper). The file has {listing(rows.columns, 20)}."
         )
-    if frame[roles["time"]].dtype.kind == "M":
+    if rows[roles["time"]].dtype.kind == "M":
         raise InputError(
             f"Column {roles['time']!r} holds dates. Give two such columns as --start and --end, "
             "in place of --time."
         )
-    settings = {**values, "drop_missing": options.drop_missing, "trust": trust}
-    return frame, roles | settings
+    if (background := table.matched(frame.columns, options.unit)) is not None:
+        values["background"] = background
+        # The date of time 0 may also be --start, whose column has just been dropped.
+        rows = rows.assign(**{name: frame[name] for name in background.columns})
+    return rows, {**roles, **values, "drop_missing": options.drop_missing, "trust": trust}
 
 
 def _in_unit(
@@ -164,6 +196,13 @@ def _in_unit(
     return frame
 
 
+def arms(frame: pd.DataFrame, treatment: str | None, reference: str | None) -> dict[str, Any]:
+    """The arguments for the column of arms and for its control arm, as the table has them."""
+    name = treatment and match_column(treatment, frame.columns)
+    control = as_held(reference, frame[name]) if name and reference else reference
+    return {"treatment": name, "reference": control}
+
+
 def as_held(typed: str, column: "pd.Series[Any]") -> object:
     """What was typed, as the column holds it once read: text, a number or a truth."""
     if column.dtype.kind == "O" or is_label(typed, column):
@@ -171,7 +210,7 @@ def as_held(typed: str, column: "pd.Series[Any]") -> object:
     try:
         number = float(typed)
     except ValueError:
-        # Beside a plain "no", a word is read as the file's own was.
+        # A column of yes and no is held as truths. The added "no" makes this word such a column.
         with warnings.catch_warnings(action="ignore", category=CuremixWarning):
             truths = read_words(pd.Series([typed.strip(), "no"]), na_is_missing=True)
         return bool(truths[0]) if truths.dtype == bool else typed
@@ -192,7 +231,7 @@ def read_new_rows(
     own = dict(zip(rows.columns, frame.columns, strict=True))
     ids = [match_column(name, frame.columns) for name in ids]
     ids = list(dict.fromkeys(ids or [own[name] for name in _identifiers(rows, model)]))
-    # Alone in a small file, categories such as 01 or yes were taken for numbers or truths.
+    # In a small file, categories such as 01 or yes look like numbers or truths: read them as text.
     retyped = [
         name
         for name, known in levels.items()
@@ -212,19 +251,13 @@ def cautions(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
     return [*dict.fromkeys(one for part in _parts(model) for one in stand_ins(part.design, rows))]
 
 
-def time_or_column(typed: str, rows: pd.DataFrame) -> float | str:
-    try:
-        return float(typed)
-    except ValueError:
-        return match_column(typed, rows.columns)
-
-
 def labelled(results: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
-    if gaps := results.isna().any(axis="columns").sum():
-        first = results.index[results.isna().any(axis="columns")][0]
+    """The results after their rows' identifiers, with a warning if any are empty."""
+    gaps = results.index[results.isna().any(axis="columns")]
+    if len(gaps):
         warn(
-            f"{gaps:,} of {len(results):,} rows lack a value that a prediction needs, and have "
-            f"empty cells. The first is row {first}. {IMPUTE}"
+            f"{len(gaps):,} of {len(results):,} rows lack a value that a prediction needs, and "
+            f"have empty cells. The first is row {gaps[0]}. {IMPUTE}"
         )
     return labels.loc[results.index].join(results, rsuffix="_predicted")
 

@@ -1,127 +1,77 @@
 """``curemix fit`` and ``curemix predict``."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+# ruff: noqa: B008  (a default such as `option(...)` declares a flag.)
 
-from typer import Argument, Option
+from itertools import chain, product
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
 
 import curemix as cm
 from curemix.cli import options
-from curemix.cli.life_tables import ExternalFile, LifeTableOptions, with_background, with_external
-from curemix.cli.options import (
-    FileOptions,
-    OutcomeOptions,
-    WorkbookOptions,
-    Workers,
-    column,
-    option,
-)
+from curemix.cli.life_tables import LifeTableOptions
+from curemix.cli.options import FileOptions, OutcomeFlags, WorkbookOptions, Workers
 from curemix.cli.terminal import show, warn, wrote
 from curemix.errors import InputError
-
-if TYPE_CHECKING:
-    from curemix.display import Block
-
-_LEARNERS = "logit, probit, cloglog, spline, tree, svm, neural, xgboost, forest, gp or auto."
+from curemix.options import Options, column, option, repeated, switch
 
 
 def fit(
     file: options.DataFile,
     *,
-    outcome: OutcomeOptions,
+    outcome: OutcomeFlags,
     population: LifeTableOptions,
-    external: ExternalFile = None,
-    incidence: Annotated[
-        str | None, option("FORMULA", "Who is uncured, such as 'age + C(stage)'.")
-    ] = None,
-    latency: Annotated[str | None, option("FORMULA", "When the uncured have the event.")] = None,
-    learner: Annotated[str, option("NAME", _LEARNERS)] = "logit",
-    monotone: Annotated[
-        str | None,
-        option("LIST", "For xgboost: the risk falls or rises with these, as in income=-1,debt=1."),
-    ] = None,
-    latency_learner: Annotated[
-        str | None, option("NAME", "Learn the timing too: spline, xgboost or auto.")
-    ] = None,
-    baseline: Annotated[str, option("NAME", options.BASELINES)] = "cox",
-    shape: options.Shape = "1",
-    structure: options.Structure = "mixture",
-    tail: options.Tail = "auto",
-    cure_prior: options.CurePrior = None,
-    no_events_after: options.NoEventsAfter = None,
-    ties: Annotated[str, option("NAME", "grouped, or breslow as in R's smcure.")] = "grouped",
-    rounding: options.Rounding = "auto",
-    training: options.Training = "likelihood",
-    penalty: Annotated[str | None, option("NAME", "ridge, lasso or elasticnet.")] = None,
-    missing: options.Missing = "drop",
-    min_frequency: options.MinFrequency = None,
-    bootstrap: Annotated[int | None, option("N", "Replicates for intervals.", min=2)] = None,
-    seed: options.Seed = 0,
-    output: Annotated[
-        Path | None, option("MODEL", "Save the model, for curemix predict.", "-o", "--output")
-    ] = None,
+    external: Path | None = options.EXTERNAL,
+    asked: Options,
+    monotone: str | None = option(
+        "LIST", "For xgboost: the risk falls or rises with these, as in income=-1,debt=1."
+    ),
+    bootstrap: int | None = option("N", "Replicates for intervals.", min=2),
+    output: Path | None = options.output_file("MODEL", "Save the model, for curemix predict."),
     book: WorkbookOptions,
-    treatment: Annotated[
-        str | None, column("The workbook has a curve for each value. Default: the first category.")
-    ] = None,
-    horizon: Annotated[
-        float | None,
-        option("TIME", "Of the workbook. Default: 50 years with a life table, or 3 follow-ups."),
-    ] = None,
+    treatment: str | None = column(
+        "The workbook has a curve for each value. Default: the first category."
+    ),
+    horizon: float | None = option(
+        "TIME", "Of the workbook. Default: 50 years with a life table, or 3 follow-ups."
+    ),
     reading: FileOptions,
     workers: Workers,
 ) -> None:
     """Fit one cure model, and print its summary."""
     from curemix.cli import files
-    from curemix.cli import predictions as competing
-    from curemix.cli import predictions as explanations
     from curemix.data.columns import match_column
+    from curemix.estimators.competing_events import with_lifetime, without_cure
 
-    outputs = {".curemix": output, ".xlsx": book.workbook}
-    files.check_outputs(outputs, file, *([external] if external else []))
+    files.check_outputs({".curemix": output, ".xlsx": book.workbook}, file, external)
     if book.workbook is None and (treatment, horizon, book.cycle) != (None, None, None):
         raise InputError("--treatment, --horizon and --cycle are for --workbook.")
     if book.workbook is not None and outcome.competing:
         raise InputError("Competing events have no workbook, so leave --competing out.")
-    formulas = {"incidence": incidence, "latency": latency}
-    unstated = [part for part, formula in formulas.items() if formula is None]
-    unstated = [part for part in unstated if part == "latency" or structure != "none"]
-    model: Any = cm.CureModel(
-        *("1" if formula is None else formula for formula in formulas.values()),
-        learner=learner,
-        latency_learner=latency_learner,
-        baseline=baseline,
-        shape=shape,
-        structure=options.structure_of(structure),
-        tail=tail,
-        cure_prior=options.prior_of(cure_prior),
-        no_events_after=no_events_after,
-        ties=ties,
-        rounding=rounding,
-        training=training,
-        penalty=penalty,
-        missing=missing,
-        min_frequency=min_frequency,
-        random_state=seed,
-    )
-    columns = files.formula_columns(str(model.incidence), str(model.latency), shape)
+    unstated = [part for part in ("incidence", "latency") if getattr(asked, part) is None]
+    model: Any = cm.CureModel(**options.model_keywords(asked))
+    model.set_params(**dict.fromkeys(unstated, "1"))
+    columns = files.formula_columns(model.incidence, model.latency, model.shape)
     if monotone is not None:
-        explanations.hold_monotone(model, monotone)
+        _hold_monotone(model, monotone)
     frame = files.respell(files.read(file, reading), columns)
-    frame, roles = with_background(frame, outcome, population, reading.dayfirst)
-    if "competing" in roles:
-        model = competing.joined(model, roles.pop("event_value", 1), roles.pop("competing"))
-    model.fit(frame, **roles, **with_external(external, frame, reading))
-    blocks: list[Block] = []
-    if unstated:
-        flags = " or ".join(f"--{part}" for part in unstated)
+    frame, roles = files.with_outcome(frame, outcome, population, reading.dayfirst)
+    if others := roles.pop("competing", None):
+        if (event := roles.pop("event_value", 1)) in others:
+            raise InputError(f"{event!r} is the event itself, so it cannot be --competing too.")
+        model = cm.CompetingEvents({event: model} | dict.fromkeys(others, without_cure(model)))
+    model.fit(frame, **roles, **files.read_external(external, frame, reading))
+    blocks, seed = [], asked.random_state
+    read = [part for part in unstated if part == "latency" or asked.structure != "none"]
+    if flags := " or ".join(f"--{part}" for part in read):
         blocks.append(f"No {flags} was given, so the formula is 1: no covariates there.")
     if bootstrap is not None:
         with workers.running("Bootstrap") as parallel:
-            replicates = cm.bootstrap(model, frame, n=bootstrap, random_state=seed, **parallel)
+            replicates: Any = cm.bootstrap(model, frame, n=bootstrap, random_state=seed, **parallel)
         blocks += replicates.blocks()
-        if outcome.competing:
-            model = competing.with_limits(model, frame, replicates)
+        if others:  # Their summary has the lifetime risks, which can now have limits.
+            model = model.of(with_lifetime(model._fitted, model._fitted.sample(frame), replicates))
     if output is not None:
         model.save(output)
     if book.workbook is not None:
@@ -132,58 +82,63 @@ def fit(
     wrote(output, book.workbook)
 
 
+def _hold_monotone(model: Any, text: str) -> None:
+    """Give the model's boosted trees the constraints in a list such as ``income=-1,debt=1``."""
+    from curemix.cli.files import formula_columns
+    from curemix.data.columns import match_column
+
+    formulas = {"learner": model.incidence, "latency_learner": model.latency}
+    boosted = {
+        part: formula_columns(formula)
+        for part, formula in formulas.items()
+        if getattr(model, part) == "xgboost"
+    }
+    if not boosted:
+        raise InputError(
+            "--monotone is for boosted trees: give --learner xgboost or --latency-learner xgboost."
+        )
+    pairs = [cell.rpartition("=")[::2] for cell in options.names_in(text)]
+    if not pairs or not all(name and sign.strip() in ("1", "+1", "-1") for name, sign in pairs):
+        raise InputError(
+            "--monotone gives each column 1 if the risk rises with it, or -1 if it falls, as in "
+            f"income=-1,debt=1; not {text!r}."
+        )
+    known = [*dict.fromkeys(chain(*boosted.values()))]
+    directions = {match_column(name.strip(), known): int(sign) for name, sign in pairs}
+    for part, columns in boosted.items():
+        own = {name: sign for name, sign in directions.items() if name in columns}
+        model.set_params(**{part: cm.learners.XGBoost(monotone=own)})
+
+
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="From curemix fit -o.")],
     file: options.DataFile,
     *,
-    times: Annotated[
-        str | None, option("LIST", "Also give survival at these times, such as 1,2,5.")
-    ] = None,
-    id: Annotated[
-        list[str] | None,
-        column("Carry this column through as typed. Default: those that identify the rows."),
-    ] = None,
-    given: Annotated[
-        str | None, option("TIME", "Event-free until this time, or until that in this column.")
-    ] = None,
-    uncured: Annotated[
-        bool, Option("--uncured", help="Give the survival of the uncured alone.")
-    ] = False,
-    relative: Annotated[
-        bool, Option("--relative", help="With a life table: leave out deaths from other causes.")
-    ] = False,
-    explain: Annotated[
-        bool, Option("--explain", help="Add each covariate's contribution to cure and to risk.")
-    ] = False,
-    cause: Annotated[
-        list[str] | None, option("VALUE", "For --explain: a competing event. Default: each.")
-    ] = None,
-    background: Annotated[
-        Path | None, option("FILE", "For --explain: rows to compare with, not a typical subject.")
-    ] = None,
-    output: Annotated[
-        Path | None, option("FILE", "Write here: Parquet if named so, else CSV.", "-o", "--output")
-    ] = None,
+    times: str | None = option("LIST", "Also give survival at these times, such as 1,2,5."),
+    id: list[str] | None = repeated(
+        "COLUMN", "Carry this column through as typed. Default: those that identify the rows."
+    ),
+    given: str | None = option("TIME", "Event-free until this time, or until that in this column."),
+    uncured: bool = switch("Give the survival of the uncured alone."),
+    relative: bool = switch("With a life table: leave out deaths from other causes."),
+    explain: bool = switch("Add each covariate's contribution to cure and to risk."),
+    cause: list[str] | None = repeated("VALUE", "For --explain: a competing event. Default: each."),
+    background: Path | None = option(
+        "FILE", "For --explain: rows to compare with, not a typical subject."
+    ),
+    output: Path | None = options.output_file("FILE", "Write here: Parquet if named so, else CSV."),
     reading: FileOptions,
 ) -> None:
     """Write each row's probability of cure, and its survival, as CSV or Parquet."""
     import pandas as pd
 
     from curemix.cli import files
-    from curemix.cli import files as prediction_rows
-    from curemix.cli import predictions as competing
-    from curemix.cli import predictions as explanations
     from curemix.data.paths import read_paths
     from curemix.models.prediction import curves_of
-    from curemix.writing import write_csv, write_parquet
+    from curemix.writing import atomic_path, write_csv
 
     is_parquet = output is not None and output.suffix.lower() == ".parquet"
-    files.check_outputs(
-        {".parquet" if is_parquet else ".csv": output},
-        model,
-        file,
-        *([background] if background else []),
-    )
+    files.check_outputs({".parquet" if is_parquet else ".csv": output}, model, file, background)
     if (background or cause) and not explain:
         raise InputError("--background and --cause are for --explain.")
     if explain and (uncured or given is not None):
@@ -195,15 +150,12 @@ def predict(
         raise InputError(f"{flag} is about survival, so it needs --times.")
     at = [] if times is None else options.numbers_in(times, "--times", float)
     fitted = curves_of(loaded := cm.load(model))
-    rows, labels = prediction_rows.read_new_rows(file, reading, fitted, id or [])
-    since = None if given is None else prediction_rows.time_or_column(given, rows)
+    rows, labels = files.read_new_rows(file, reading, fitted, id or [])
+    since = None if given is None else options.number_or_column(given, rows.columns)
     paths = read_paths(rows, fitted.training.roles, relabel=False)
     if explain and len(paths) < len(rows):
         raise InputError("--explain takes one row a subject, and these subjects have several.")
-    if len(fitted.events) > 1:
-        results = competing.predictions(loaded, paths, at, since)
-    else:
-        results = loaded.predict_cure(paths, given=since).to_frame("cure")
+    results = _risks(loaded, paths, at, since)
     if at:
         relative = relative or (fitted.training.is_relative and not fitted.training.background)
         kind = ("uncured_" if uncured else "") + ("relative_" if relative else "")
@@ -212,21 +164,60 @@ def predict(
         )
         results[[f"{kind}survival_{time:.12g}" for time in at]] = survival.to_numpy()
     if explain:
-        others = (
-            prediction_rows.read_new_rows(background, reading, fitted, [])[0]
-            if background
-            else None
-        )
+        others = files.read_new_rows(background, reading, fitted, [])[0] if background else None
         causes = [files.as_held(one, pd.Series(fitted.events)) for one in cause or ()]
-        results = results.join(explanations.contributions(fitted, paths, at, causes, others))
-    for sentence in (*fitted.cautions(), *prediction_rows.cautions(rows, fitted)):
+        results = pd.concat([results, *_contributions(fitted, paths, at, causes, others)], axis=1)
+    for sentence in (*fitted.cautions(), *files.cautions(rows, fitted)):
         warn(sentence)
     if max(at, default=0) > (end := fitted.training.end):
         when = fitted.training.roles.when(end)
         warn(f"Follow-up ended at {when}, so survival after that is extrapolated.")
-    table = prediction_rows.labelled(results, labels)
+    table = files.labelled(results, labels)
     if output is not None and is_parquet:
-        write_parquet(table, output)
+        with atomic_path(output) as temporary:
+            table.to_parquet(temporary, index=False)
     else:
         write_csv(table, output)
     wrote(output)
+
+
+def _named_events(curves: Any) -> list[Any]:
+    """The events that have columns of their own. A single one's risk is just 1 minus survival."""
+    return list(curves.events) if len(curves.events) > 1 else []
+
+
+def _risk_column(event: Any, time: float | None) -> str:
+    return f"lifetime_{event}" if time is None else f"{event}_{time:.12g}"
+
+
+def _risks(model: Any, rows: Any, times: list[float], given: Any) -> Any:
+    """Each named event's lifetime risk, the probability of none, and then the risks by time."""
+    events = _named_events(model._fitted)
+    if not events:
+        return model.predict_cure(rows, given=given).to_frame("cure")
+    table = model.predict_lifetime(rows, given=given)
+    table.columns = [_risk_column(state, None) for state in (*events, "no_event")]
+    if times:
+        names = [_risk_column(event, time) for event, time in product(events, times)]
+        table[names] = model.predict_cumulative_incidence(rows, times, given=given).to_numpy()
+    return table
+
+
+def _contributions(
+    curves: Any, rows: Any, times: list[float], causes: list[Any], background: Any
+) -> list[Any]:
+    """Tables with columns like ``cure[age]``, ``risk_5[age]`` or ``death_5[age]``."""
+    tables, events = [], causes or _named_events(curves)
+    risk = "net_risk" if curves.training.is_relative else "risk"
+    ever = [None] if curves.has_cure or _named_events(curves) or not times else []
+    for cause, time in product(events or [None], [*ever, *times]):
+        found = cm.explain(curves, rows, time, cause=cause, background=background)
+        if cause is not None:
+            name = _risk_column(cause, time)
+        elif time is None:
+            name = "cure"
+        else:  # This total alone is not among the predictions.
+            name = _risk_column(risk, time)
+            tables.append(found.sum(axis="columns", skipna=False).to_frame(name))
+        tables.append(found.add_prefix(f"{name}[").add_suffix("]"))
+    return tables

@@ -1,125 +1,98 @@
-"""The options that several commands share, each declared once, and their values as typed."""
+"""The flags that several commands share, and the reading of their values as typed.
+
+A flag is a parameter of a command, or a field of a dataclass that the command takes, whose default
+comes from `curemix.options.option`. The model's and the outcome's are declared in that module.
+"""
+
+# ruff: noqa: RUF009  (a default such as `option(...)` declares a flag.)
 
 import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, fields, make_dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
-from typer import Argument, Option
+from typer import Argument
 
 import curemix as cm
 from curemix.cli.terminal import progress_bar
 from curemix.errors import InputError
+from curemix.options import Options, OutcomeOptions, column, option, repeated
 
 T = TypeVar("T")
-
-
-def option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
-    return Option(*flags, metavar=metavar, help=text, **settings)
-
-
-def column(text: str) -> Any:
-    return option("COLUMN", text)
-
-
 DataFile = Annotated[
     Path, Argument(metavar="FILE", help="CSV, TSV, Excel, Parquet, SAS, Stata or SPSS.")
 ]
-Seed = Annotated[int, option("N", "The same seed gives the same result.", min=0)]
-Structure = Annotated[
-    str, option("NAME", "mixture, promotion, none (no cure), or a number: the φ between them.")
-]
-Reference = Annotated[
-    str | None, option("VALUE", "The control arm. Default: one named so, or else the first.")
-]
-Shape = Annotated[str, option("FORMULA", "Covariates for a parametric baseline's shape.")]
-Tail = Annotated[
-    str, option("NAME", "After follow-up: auto, or state zero, exponential or family.")
-]
-CurePrior = Annotated[
-    str | None, option("PRIOR", "On the cure fraction, as in 'beta(8, 12)'. A number fixes it.")
-]
-NoEventsAfter = Annotated[
-    float | None, option("TIME", "After it the event cannot happen, as at a contract's term.")
-]
-Rounding = Annotated[
-    str, option("NAME", "How times were rounded: auto, down, nearest, up or none.")
-]
-Missing = Annotated[str, option("NAME", "For a row that lacks a covariate: drop or impute.")]
-MinFrequency = Annotated[
-    int | None, option("N", "Pool new levels, and those with fewer subjects than this.", min=1)
-]
-Training = Annotated[str, option("NAME", "How a learner is trained: likelihood or imputation.")]
-CsvOutput = Annotated[
-    Path | None, option("FILE", "Write the CSV here, not to standard output.", "-o", "--output")
-]
-BASELINES = (
-    "cox, aft, exponential, weibull, lognormal, loglogistic, gamma, gengamma, gompertz or spline. "
-    "A spline may name its scale (hazard, odds or normal) and 1 to 3 knots, as spline-odds-2."
-)
+# The model's options by name, for a command that takes only one or two of them.
+MODEL: dict[str, Any] = {one.name: one for one in fields(Options)}
+EXTERNAL = option("FILE", "Outside counts: start, stop, at_risk, survivors, and their covariates.")
 
 
-@dataclass(frozen=True)
-class OutcomeOptions:
-    time: Annotated[str | None, column("Time of the event or of censoring.")] = None
-    event: Annotated[str | None, column("1 or yes for an event, 0 or no if censored.")] = None
-    event_value: Annotated[
-        str | None, option("VALUE", "The value or label that marks an event, if not plainly 1.")
-    ] = None
-    competing: Annotated[
-        list[str] | None,
-        option("VALUE", "A competing event, such as death. May be repeated."),
-    ] = None
-    censored: Annotated[
-        list[str] | None,
-        option("VALUE", "A value that means no event, if there are several. May be repeated."),
-    ] = None
-    start: Annotated[str | None, column("With --end, dates in place of --time.")] = None
-    end: Annotated[str | None, column("Date of the event or of censoring.")] = None
-    cutoff: Annotated[str | None, option("DATE", "Ends follow-up where --end is empty.")] = None
-    unit: Annotated[
-        str | None, option("NAME", "Of time: years (the default for dates), months, weeks, days.")
-    ] = None
-    entry: Annotated[str | None, column("Time of late entry.")] = None
-    upper: Annotated[
-        str | None, column("End of the interval that --time starts; empty if censored.")
-    ] = None
-    expected_hazard: Annotated[
-        str | None, column("Background hazard at exit, per unit of --time: relative survival.")
-    ] = None
-    weights: Annotated[str | None, column("Frequency weights: the subjects in each row.")] = None
-    sampling_weights: Annotated[str | None, column("Survey or propensity weights.")] = None
-    subject: Annotated[
-        str | None, column("Subject ID, for start-stop rows from --entry to --time.")
-    ] = None
-    cluster: Annotated[
-        str | None, column("Groups, such as centres, whose subjects are not independent.")
-    ] = None
-    drop_missing: Annotated[
-        bool, Option("--drop-missing", help="Allow over 10% of rows to be lost to missing values.")
-    ] = False
-    trust: Annotated[
-        list[str] | None, column("Accept this column's outliers; or all. May be repeated.")
-    ] = None
+def output_file(metavar: str, text: str) -> Any:
+    return option(metavar, text, flags=["-o", "--output"])
+
+
+def model_options_but(*left_out: str) -> Any:
+    """A dataclass with the fields of `Options`, other than these."""
+    kept = [(name, one.type, copy(one)) for name, one in MODEL.items() if name not in left_out]
+    return make_dataclass("SomeOptions", kept, eq=False, repr=False)
+
+
+def _outcome_keywords() -> Any:
+    """A dataclass with those of `OutcomeOptions` that are annotated as flags."""
+    hints = {name: get_args(hint) for name, hint in OutcomeOptions.__annotations__.items()}
+    kept: Any = [(name, *parts) for name, parts in hints.items() if parts]
+    return make_dataclass("OutcomeKeywords", kept, eq=False, repr=False)
+
+
+@dataclass
+class OutcomeFlags(_outcome_keywords()):  # type: ignore[misc]
+    """The outcome's keywords, and the flags that the command alone has for the outcome."""
+
+    competing: list[str] | None = repeated("VALUE", "A competing event, such as death.")
+    start: str | None = column("With --end, dates in place of --time.")
+    end: str | None = column("Date of the event or of censoring.")
+    cutoff: str | None = option("DATE", "Ends follow-up where --end is empty.")
+    unit: str | None = option(
+        "NAME", "Of time: years (the default for dates), months, weeks, days."
+    )
 
 
 @dataclass(frozen=True)
 class FileOptions:
-    sheet: Annotated[str | None, option("NAME", "A workbook's sheet, by name or number.")] = None
-    decimal: Annotated[str | None, option("MARK", "The decimal mark: . or ,")] = None
-    dayfirst: Annotated[
-        bool | None, Option("--dayfirst/--monthfirst", help="How to read 03/04/2020.")
-    ] = None
-    encoding: Annotated[str | None, option("NAME", "Of a text file, such as cp1250.")] = None
-    text: Annotated[list[str] | None, column("Keep this column as typed. May be repeated.")] = None
+    sheet: str | None = option("NAME", "A workbook's sheet, by name or number.")
+    decimal: str | None = option("MARK", "The decimal mark: . or ,")
+    dayfirst: bool | None = option(
+        None, "How to read 03/04/2020.", flags=["--dayfirst/--monthfirst"]
+    )
+    encoding: str | None = option("NAME", "Of a text file, such as cp1250.")
+    text: list[str] | None = repeated("COLUMN", "Keep this column as typed.")
+
+
+@dataclass(frozen=True)
+class CurveOptions:
+    """The flags for a digitised Kaplan–Meier curve."""
+
+    at_risk: Path | None = option(
+        "FILE", "Numbers at risk, or the first. The data are then a curve."
+    )
+    events: str | None = option("N", "The curve's published total of events, or a=120,b=95 by arm.")
+    rows: Path | None = option("FILE", "Write the rows rebuilt from it, as CSV.")
+
+
+@dataclass(frozen=True)
+class WorkbookOptions:
+    workbook: Path | None = option("FILE", "Write an .xlsx file, with survival in live formulas.")
+    draws: int = option("N", "Of the parameters, in the workbook.", 1000, min=0)
+    cycle: float | None = option("TIME", "In the workbook. Default: a month.")
 
 
 @dataclass(frozen=True)
 class Workers:
-    jobs: Annotated[int, option("N", "Processes to use; -1 is one a core.")] = -1
-    scheduler: Annotated[str | None, option("ADDRESS", "Run on this Dask cluster.")] = None
+    jobs: int = option("N", "Processes to use; -1 is one a core.", -1)
+    scheduler: str | None = option("ADDRESS", "Run on this Dask cluster.")
 
     def __post_init__(self) -> None:
         if self.jobs == 0:
@@ -148,7 +121,31 @@ def numbers_in(text: str, flag: str, kind: Callable[[str], T]) -> list[T]:
         ) from None
 
 
-def structure_of(text: str) -> Any:
+def pairs_in(text: str, kind: Callable[[str], T], usage: str) -> dict[str, T]:
+    """A list such as ``a=1,b=2``. ``usage`` opens the message that refuses anything else."""
+    pairs = (cell.rsplit("=", 1) for cell in names_in(text))
+    try:
+        return {name.strip(): kind(value) for name, value in pairs}
+    except ValueError:
+        raise InputError(f"{usage}; not {text!r}.") from None
+
+
+def number_or_column(typed: str, columns: Iterable[str]) -> float | str:
+    from curemix.data.columns import match_column
+
+    try:
+        return float(typed)
+    except ValueError:
+        return match_column(typed, columns)
+
+
+def model_keywords(typed: Any) -> dict[str, Any]:
+    """The model's options as Python takes them. All but two are passed on as they were typed."""
+    read = {"structure": _structure(typed.structure), "cure_prior": _prior(typed.cure_prior)}
+    return {**vars(typed), **read}
+
+
+def _structure(text: str) -> Any:
     try:
         phi = float(text)
     except ValueError:
@@ -156,7 +153,7 @@ def structure_of(text: str) -> Any:
     return cm.Transformation(phi)
 
 
-def prior_of(text: str | None) -> Any:
+def _prior(text: str | None) -> Any:
     """A number, or a distribution of scipy.stats as Python would call it."""
     if text is None:
         return None
@@ -172,12 +169,3 @@ def prior_of(text: str | None) -> Any:
             f"--cure-prior takes a number, such as 0.4, or a distribution, such as 'beta(8, 12)'; "
             f"not {text!r}."
         ) from None
-
-
-@dataclass(frozen=True)
-class WorkbookOptions:
-    workbook: Annotated[
-        Path | None, option("FILE", "Write an .xlsx file, with survival in live formulas.")
-    ] = None
-    draws: Annotated[int, option("N", "Of the parameters, in the workbook.", min=0)] = 1000
-    cycle: Annotated[float | None, option("TIME", "In the workbook. Default: a month.")] = None

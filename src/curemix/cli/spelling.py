@@ -5,14 +5,12 @@ A message marks an option by writing it as Python takes it, in one word: ``text=
 """
 
 import re
-from functools import cache
-from typing import Any
 
-from typer.main import get_command
-
+# Each option's flag and type, by its name in Python. They are added as a command is registered.
+FLAGS: dict[str, tuple[str, type]] = {}
 # What is in quotes belongs to one word, so that a user's own name or cell is never respelled.
 _WORD = re.compile(r"(?:(?<!\w)'[^'\n]*'|\S)+")
-_FUNCTIONS = {
+_WHOLE_WORDS = {
     "background=cm.LifeTable(rates).match(...)": "--life-table",
     "values='hazard'": "--life-table-values hazard",
     "values='qx'": "--life-table-values qx",
@@ -28,27 +26,19 @@ def for_command(text: str) -> str:
 
 def _spelled(word: str) -> str:
     bare = word.rstrip(".,:;")
-    return (_as_flag(bare) or _FUNCTIONS.get(bare, bare)) + word[len(bare) :]
+    return (_as_flag(bare) or _WHOLE_WORDS.get(bare, bare)) + word[len(bare) :]
 
 
 def _as_flag(word: str) -> str | None:
     name, equals, value = word.partition("=")
-    if not equals or (option := _options().get(name)) is None:
+    if not equals or name not in FLAGS:
         return None
-    flag: str = option.opts[-1]
+    declared, kind = FLAGS[name]
+    flag, _, opposite = declared.partition("/")
     if not value:
         return flag
-    if option.is_flag:
-        return {"True": flag, "False": next(iter(option.secondary_opts), None)}.get(value)
+    if kind is bool:
+        return {"True": flag, "False": opposite}.get(value)
     if value[0] == value[-1] == "'":
         return f"{flag} {value[1:-1] if value[1:-1].isalnum() else value}"
     return None
-
-
-@cache
-def _options() -> dict[str, Any]:
-    from curemix.cli.app import app
-
-    group: Any = get_command(app)
-    declared = (one for command in group.commands.values() for one in command.params)
-    return {one.name: one for one in declared if one.param_type_name == "option"}

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from curemix.display import Block
 
-_WIDEST = 100
+_WIDEST_LINE = 100
 
 
 def say(message: str) -> None:
@@ -34,48 +34,40 @@ def wrote(*paths: Path | None) -> None:
         say(f"Wrote {path}")
 
 
-def heading(title: str) -> None:
-    _write(f"{title}\n{'=' * len(title)}")
-
-
 def show(blocks: "Iterable[Block]") -> None:
     """Print paragraphs and tables, no wider than the terminal."""
     from curemix.display import printable
 
-    width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else _WIDEST
+    width = (
+        min(shutil.get_terminal_size().columns, _WIDEST_LINE)
+        if sys.stdout.isatty()
+        else _WIDEST_LINE
+    )
     for block in blocks:
         if isinstance(block, str):
-            _write(_wrapped(printable(for_command(block)), width))
+            lines = printable(for_command(block)).split("\n")
+            text = "\n".join(_wrapped(line, width) for line in lines)
         else:
-            _write(_table(block, width))
+            text = _table(block, width)
+        print(text, end="\n\n", flush=True)
 
 
-def _write(text: str) -> None:
-    print(text, end="\n\n", flush=True)
-
-
-def _wrapped(text: str, width: int) -> str:
-    return "\n".join(
-        textwrap.fill(
-            line,
-            width,
-            subsequent_indent="  " if line.startswith("- ") else "",
-            break_on_hyphens=False,
-        )
-        for line in text.split("\n")
-    )
+def _wrapped(line: str, width: int) -> str:
+    indent = "  " if line.startswith("- ") else ""
+    return textwrap.fill(line, width, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def _table(frame: "pd.DataFrame", width: int) -> str:
     """Columns that do not fit continue in a table below, and long labels fold."""
-    from curemix.display import as_text
+    from curemix.display import as_text, printable
+
+    def cells(title: object, values: Iterable[object]) -> list[str]:
+        return [printable(str(cell)) for cell in (title, *values)]
 
     shown = as_text(frame)
-    labels = [
-        _cells(name or "", shown.index.get_level_values(k))
-        for k, name in enumerate(shown.index.names)
-    ]
-    columns = [_cells(title, cells) for title, cells in shown.items()]
+    index = shown.index
+    labels = [cells(name or "", index.get_level_values(k)) for k, name in enumerate(index.names)]
+    columns = [cells(title, values) for title, values in shown.items()]
     room = width + 2 - min(sum(map(_span, labels)), width // 2)
     groups: list[list[list[str]]] = [[]]
     for column in columns:
@@ -83,12 +75,6 @@ def _table(frame: "pd.DataFrame", width: int) -> str:
             groups.append([])
         groups[-1].append(column)
     return "\n\n".join(_grid(labels, group, width) for group in groups)
-
-
-def _cells(title: object, values: Iterable[object]) -> list[str]:
-    from curemix.display import printable
-
-    return [printable(str(cell)) for cell in (title, *values)]
 
 
 def _span(column: list[str]) -> int:

@@ -13,6 +13,9 @@ from scipy.special import expit
 from curemix.arrays import Floats
 from curemix.errors import InputError, listing, look_up, whole_number
 
+# More rows would take several gigabytes, and are taken for a slip of the keyboard.
+MOST_SIMULATED_ROWS = 20_000_000
+
 
 @dataclass(frozen=True)
 class Censoring:
@@ -128,11 +131,6 @@ def _by_row(name: str, values: ArrayLike, n: int, most: float = np.inf) -> Float
     return numbers
 
 
-__all__ = ["SCENARIOS", "Censoring", "Scenario", "simulate"]
-
-MOST_ROWS = 20_000_000
-
-
 def _names(count: int) -> list[str]:
     return [f"z{k}" for k in range(1, count + 1)]
 
@@ -161,15 +159,9 @@ def _four_binary_six_normal(rng: np.random.Generator, n: int) -> pd.DataFrame:
 
 def _patients(rng: np.random.Generator, n: int) -> pd.DataFrame:
     """Treatment, age, a skewed marker, sex, and a standardised score."""
-    return pd.DataFrame(
-        {
-            "z1": rng.binomial(1, 0.5, n),
-            "z2": rng.normal(60, 10, n).round(),
-            "z3": rng.lognormal(0, 0.7, n),
-            "z4": rng.binomial(1, 0.4, n),
-            "z5": rng.standard_normal(n),
-        }
-    )
+    treatment, age = rng.binomial(1, 0.5, n), rng.normal(60, 10, n).round()
+    marker, sex, score = rng.lognormal(0, 0.7, n), rng.binomial(1, 0.4, n), rng.standard_normal(n)
+    return pd.DataFrame({"z1": treatment, "z2": age, "z3": marker, "z4": sex, "z5": score})
 
 
 def _patients_by_stage_and_site(rng: np.random.Generator, n: int) -> pd.DataFrame:
@@ -179,7 +171,7 @@ def _patients_by_stage_and_site(rng: np.random.Generator, n: int) -> pd.DataFram
     return _patients(rng, n)[["z1", "z2"]].assign(z3=stage, z4=site)
 
 
-def _tangled(z: pd.DataFrame, constant: float) -> Floats:
+def _nonlinear_incidence(z: pd.DataFrame, constant: float) -> Floats:
     """The probability of being uncured in the paper's scenarios 3 and 4."""
     z1, z2, z3, z4, z5, z6, z7, z8, z9, z10 = z.to_numpy(dtype=float).T
     index: Floats = (
@@ -212,6 +204,7 @@ def _log_linear(*slopes: float, base: float = 1.0) -> Callable[[pd.DataFrame], F
     return lambda z: base * np.exp(z[_names(len(slopes))].to_numpy(dtype=float) @ slopes)
 
 
+# The latency's coefficients in the paper's scenarios 1 and 2, in 3, and in 4.
 _SLOPES_2 = (1, 0.5)
 _SLOPES_3 = (1.5, 0.5, 1.3, -0.6, -1.4)
 _SLOPES_4 = (-0.8, 1.5, 0.5, 1.3, -0.6, -1.4, -0.5, -0.8, 0.5, 1.8)
@@ -228,7 +221,7 @@ _LINEAR = Scenario(
 _CROSSED = replace(_LINEAR, uncured=lambda z: expit(0.3 - 15 * z["z1"] * z["z2"]))
 _CORRELATED = Scenario(
     covariates=_correlated,
-    uncured=partial(_tangled, constant=-1.2),
+    uncured=partial(_nonlinear_incidence, constant=-1.2),
     rate=_log_linear(*_SLOPES_3),
     shape=0.2,
     censoring=Censoring(accrual=20),
@@ -238,7 +231,7 @@ _CORRELATED = Scenario(
 _MIXED = replace(
     _CORRELATED,
     covariates=_four_binary_six_normal,
-    uncured=partial(_tangled, constant=-2.4),
+    uncured=partial(_nonlinear_incidence, constant=-2.4),
     rate=_log_linear(*_SLOPES_4),
     latency=_formula(10),
 )
@@ -279,6 +272,11 @@ SCENARIOS: dict[str, Scenario] = {
 }
 
 
+def as_scenario(given: object) -> Scenario:
+    """A scenario, or the built-in one of this name."""
+    return given if isinstance(given, Scenario) else look_up("scenario", str(given), SCENARIOS)
+
+
 def simulate(
     scenario: int | str | Scenario = 2,
     n: int = 900,
@@ -303,11 +301,10 @@ def simulate(
         being uncured; ``true_uncured``, the 0/1 status; and ``true_survival_uncured`` and
         ``true_survival``, at the row's own time.
     """
-    if not isinstance(scenario, Scenario):
-        scenario = look_up("scenario", str(scenario), SCENARIOS)
+    scenario, n = as_scenario(scenario), whole_number("n", n, 1, MOST_SIMULATED_ROWS)
     if not (random_state is None or isinstance(random_state, np.random.Generator)):
         random_state = whole_number("random_state", random_state, 0)
-    return scenario.draw(np.random.default_rng(random_state), whole_number("n", n, 1, MOST_ROWS))
+    return scenario.draw(np.random.default_rng(random_state), n)
 
 
 def own_trial(
@@ -317,6 +314,7 @@ def own_trial(
     median: float = 1.0,
     weibull_shape: float = 1.0,
 ) -> Scenario:
+    """A trial of one arm or two, from its cure fractions and the median time of the uncured."""
     if not (0 < median < np.inf and 0 < weibull_shape <= 20):
         raise InputError("--median must be above 0, and --weibull-shape above 0 and at most 20.")
 

@@ -1,27 +1,39 @@
-"""One replicate of a simulation study, and all of them summed up as the paper's tables."""
+"""The results of a simulation study, summed up as the paper's tables and set beside them."""
 
 import math
 import re
-import time
-import warnings
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from html import escape
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
 from curemix.display import Block, Printable
-from curemix.errors import CuremixWarning, InputError, look_up
-from curemix.estimators.cure_model import CureModel
-from curemix.workflows.scenarios import SCENARIOS, Scenario, simulate
+from curemix.errors import look_up
 
 AFT_SCENARIOS = ("2-aft", "3-aft", "4-aft")
+# What is estimated, with the paper's symbol for it.
+QUANTITIES = {"pi": "π", "survival": "S", "survival_uncured": "S_u"}
+ERRORS = tuple(f"{error}_{quantity}" for quantity in QUANTITIES for error in ("bias", "mse"))
+MEASURES = (*(rows + name for rows in ("", "test_") for name in (*ERRORS, "auc")), "seconds")
+CELL = ["scenario", "n", "model"]
+AUCS = ("auc", "test_auc")
+TABLES = {
+    "1": ("Table 1: the probability of being uncured", ERRORS[:2]),
+    "2": ("Table 2: population survival, and survival of the uncured", ERRORS[2:]),
+    "3": ("Table 3: AUC against the true status", AUCS),
+    "4": ("Table 4: CPU seconds of a fit (median)", ("seconds",)),
+    "5": ("Table 5: AFT latency", (*ERRORS, *AUCS)),
+    "test": ("Errors on the test rows", tuple(f"test_{error}" for error in ERRORS)),
+}
+HEADLINE = "MSE of π: the paper's best model divided by ours (above 1, ours is better)"
+LEGEND = "Each figure has its Monte Carlo standard error, and the paper's figure in brackets."
+# So that a printed table is no wider than a terminal.
+MEASURES_ACROSS = 2
 
 
 @cache
@@ -33,106 +45,6 @@ def published() -> pd.DataFrame:
     """
     with (files("curemix.workflows") / "published.csv").open("rb") as file:
         return pd.read_csv(file).set_index(["scenario", "n", "model"])
-
-
-QUANTITIES = ("pi", "survival", "survival_uncured")
-ERRORS = tuple(f"{error}_{quantity}" for quantity in QUANTITIES for error in ("bias", "mse"))
-MEASURES = (*(rows + name for rows in ("", "test_") for name in (*ERRORS, "auc")), "seconds")
-
-
-class Fit(NamedTuple):
-    """What tells one fit of a study from the others."""
-
-    scenario: str
-    n: int
-    model: str
-    replicate: int
-
-
-@dataclass(frozen=True)
-class Design:
-    """All that the fits of a study share."""
-
-    scenarios: Mapping[str, Scenario]
-    learners: Mapping[str, Any]
-    seed: int
-    training: str
-    tail: str
-
-    def draw(self, fit: Fit) -> tuple[pd.DataFrame, int]:
-        """The data and the model's seed, which depend on neither the model nor the other fits."""
-        cell = (zlib.crc32(fit.scenario.encode()), fit.n, fit.replicate)
-        rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=cell))
-        return self.scenarios[fit.scenario].draw(rng, fit.n), int(rng.integers(2**31))
-
-    def run(self, fit: Fit) -> dict[str, Any]:
-        """One row of the results. A fit that raises an error is recorded as a failure."""
-        data, random_state = self.draw(fit)
-        model = CureModel(
-            learner=self.learners[fit.model],
-            training=self.training,
-            tail=self.tail,
-            random_state=random_state,
-        )
-        with warnings.catch_warnings(action="ignore", category=CuremixWarning):
-            try:
-                return fit._asdict() | _fit_and_measure(model, self.scenarios[fit.scenario], data)
-            except Exception as error:  # One failure must not end hours of work.
-                failure = error
-            if isinstance(failure, InputError) and fit.replicate == 0:
-                # What is refused on easy data too is a mistake in the options, and ends the study.
-                _fit_and_measure(model, SCENARIOS["weak"], simulate("weak", 600))
-        return fit._asdict() | {"failure": f"{type(failure).__name__}: {failure}"}
-
-
-def _fit_and_measure(model: CureModel, scenario: Scenario, data: pd.DataFrame) -> dict[str, Any]:
-    model.set_params(
-        incidence=scenario.incidence, latency=scenario.latency, baseline=scenario.baseline
-    )
-    truth = ["true_uncured", *(f"true_{quantity}" for quantity in QUANTITIES)]
-    observed = data.drop(columns=truth)
-    split = 2 * len(data) // 3
-    # A task has one thread, but may share its process with others on a cluster.
-    start = time.thread_time()
-    model.fit(observed.iloc[:split], time="time", event="event")
-    seconds = time.thread_time() - start
-
-    times = observed["time"].to_numpy()
-    estimates = {
-        "pi": 1 - model.predict_cure(observed).to_numpy(),
-        "survival": model.predict_survival_at(observed, times=times).to_numpy(),
-        "survival_uncured": model.predict_survival_at(
-            observed, times=times, uncured=True
-        ).to_numpy(),
-    }
-    if not np.isfinite(list(estimates.values())).all():
-        raise ArithmeticError("some predictions are not finite")
-
-    measured: dict[str, Any] = {}
-    for prefix, rows in (("", slice(split)), ("test_", slice(split, None))):
-        for quantity, estimate in estimates.items():
-            error = estimate[rows] - data[f"true_{quantity}"].to_numpy()[rows]
-            measured[f"{prefix}bias_{quantity}"] = float(np.abs(error).mean())
-            measured[f"{prefix}mse_{quantity}"] = float(np.square(error).mean())
-        status = data["true_uncured"].to_numpy()[rows]
-        if status.min() < status.max():
-            measured[f"{prefix}auc"] = float(roc_auc_score(status, estimates["pi"][rows]))
-    return measured | {"seconds": seconds, "tail": model.tail_, "converged": bool(model.converged_)}
-
-
-HEADLINE = "MSE of π: the paper's best model divided by ours (above 1, ours is better)"
-LEGEND = "Each figure has its Monte Carlo standard error, and the paper's figure in brackets."
-MEASURES_ACROSS = 2
-WORDS = {
-    "survival_uncured": "S_u",
-    "survival": "S",
-    "_pi": " π",
-    "test_": "test ",
-    "bias_": "bias ",
-    "mse_": "mse ",
-    "mse": "MSE",
-    "auc": "AUC",
-}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -175,13 +87,16 @@ def _ratios(headline: pd.DataFrame) -> pd.DataFrame:
 
 def _figures(table: pd.DataFrame) -> pd.DataFrame:
     """Join the three columns of each measure into one, of text."""
-    columns = {}
-    for measure in table.columns.unique(0):
-        label = str(measure)
-        for name, word in WORDS.items():
-            label = label.replace(name, word)
-        columns[label] = [_figure(*row) for row in table[measure].to_numpy()]
+    measures = table.columns.unique(0)
+    columns = {_label(one): [_figure(*row) for row in table[one].to_numpy()] for one in measures}
     return pd.DataFrame(columns, index=table.index)
+
+
+def _label(measure: str) -> str:
+    """Such as "test MSE π" for ``test_mse_pi``."""
+    words = {**QUANTITIES, "mse": "MSE", "auc": "AUC"}
+    parts = measure.split("_", 2 if measure.startswith("test") else 1)
+    return " ".join(words.get(part, part) for part in parts)
 
 
 def _figure(ours: float, se: float, paper: float) -> str:
@@ -191,11 +106,9 @@ def _figure(ours: float, se: float, paper: float) -> str:
     else:
         decimals = min(max(3, 1 - math.floor(math.log10(ours))), 8) if ours > 0 else 3
         shown = f"{ours:.{decimals}f}" + ("" if math.isnan(se) else f"±{se:.{decimals}f}")
-    return (
-        shown
-        if math.isnan(paper)
-        else f"{shown} ({np.format_float_positional(paper, min_digits=3)})"
-    )
+    if math.isnan(paper):
+        return shown
+    return f"{shown} ({np.format_float_positional(paper, min_digits=3)})"
 
 
 def _pipe_table(title: str, table: pd.DataFrame) -> str:
@@ -203,31 +116,15 @@ def _pipe_table(title: str, table: pd.DataFrame) -> str:
         return "| " + " | ".join(map(str, cells)) + " |"
 
     labels = table.index.to_frame().map(_literal).to_numpy()
-    return "\n".join(
-        [
-            f"### {title}\n",
-            line(map(_literal, [*table.index.names, *table.columns])),
-            line(["---"] * table.index.nlevels + ["---:"] * table.shape[1]),
-            *(line([*names, *row]) for names, row in zip(labels, table.to_numpy(), strict=True)),
-        ]
-    )
+    header = line(map(_literal, [*table.index.names, *table.columns]))
+    rule = line(["---"] * table.index.nlevels + ["---:"] * table.shape[1])
+    rows = (line([*names, *row]) for names, row in zip(labels, table.to_numpy(), strict=True))
+    return "\n".join([f"### {title}\n", header, rule, *rows])
 
 
 def _literal(value: object) -> str:
     """Keep a user's name, or an error message, from being read as markup."""
     return re.sub(r"([\\`*_\[\]|])", r"\\\1", escape(" ".join(str(value).split()), quote=False))
-
-
-CELL = ["scenario", "n", "model"]
-AUCS = ("auc", "test_auc")
-TABLES = {
-    "1": ("Table 1: the probability of being uncured", ERRORS[:2]),
-    "2": ("Table 2: population survival, and survival of the uncured", ERRORS[2:]),
-    "3": ("Table 3: AUC against the true status", AUCS),
-    "4": ("Table 4: CPU seconds of a fit (median)", ("seconds",)),
-    "5": ("Table 5: AFT latency", (*ERRORS, *AUCS)),
-    "test": ("Errors on the test rows", tuple(f"test_{error}" for error in ERRORS)),
-}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -255,9 +152,9 @@ class Study(Printable):
         Ours is the mean over replicates, and ``se`` its Monte Carlo standard error. Seconds are
         medians, because the first fit of a process also loads libraries.
         """
-        cells = self.results.groupby(CELL, sort=False)[list(MEASURES)]
+        cells = self.results[[*CELL, *MEASURES]].groupby(CELL, sort=False)
         ours, se = cells.mean(), cells.sem()
-        seconds = self.results.groupby(CELL, sort=False)["seconds"]
+        seconds = cells["seconds"]
         ours["seconds"], se["seconds"] = seconds.median(), seconds.agg(_se_of_median)
         paper = published().reindex(index=ours.index, columns=ours.columns)
         parts = {"ours": ours, "se": se, "paper": paper}
@@ -339,7 +236,7 @@ class Study(Printable):
 
 
 def _se_of_median(values: "pd.Series[float]") -> float:
-    """The median's rank has a standard deviation of half the root of the count."""
+    """By order statistics: the median's rank among n values has standard deviation √n / 2."""
     if values.count() < 2:
         return np.nan
     reach = 0.5 / np.sqrt(values.count())
