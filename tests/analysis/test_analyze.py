@@ -204,3 +204,19 @@ def test_relative_survival_is_never_called_plain_survival(trial):
     assert "survival_at_end" not in plain["cure"] and plain["cure"]["relative_survival_at_end"] > 0
     quantities = {row["quantity"] for row in plain["contrast"]["estimates"]}
     assert quantities == {"cure", "relative_survival", "relative_restricted_mean"}
+
+
+def test_competing_events_have_the_same_sections_and_no_bare_cure_fraction(trial):
+    status = np.where(trial["event"] == 1, "relapse", np.where(trial.index % 3, "alive", "death"))
+    rows = trial.assign(event=status, arm=trial.index % 2)
+    events = {"event_value": "relapse", "competing": "death"}
+    found = cm.analyze(rows, **QUICK, **events, treatment="arm", times=1)
+    assert isinstance(found, cm.Analysis) and not found.failures
+    assert found.cure is None and "cure" not in found.to_dict()
+    keys = [section.key for section in found.sections]
+    assert keys == ["answer", "data", "treatment", "comparison", "coefficients", "checks"]
+    expected = found.model.predict_cumulative_incidence(rows, 1).mean()
+    np.testing.assert_allclose(found.incidence["estimate"][:2], expected, atol=1e-6)
+    assert "difference in risk of death" in found and "model of death" in found
+    assert found.coefficients.equals(found.model.models_["relapse"].coefficients_)
+    assert "no cure fraction" in found.causes["death"]

@@ -41,3 +41,29 @@ def test_times_give_survival_with_a_life_table_and_no_treatment():
     assert f"At 5 years, fitted relative survival is {expected[5]:.1%}" in " ".join(
         found.to_dict()["text"]["answer"]
     )
+
+
+def test_an_option_of_the_model_needs_no_mention_in_analyze():
+    found = cm.analyze(
+        TRIAL, **QUICK, covariates=["z1"], learners=[], baseline=None, ties="breslow"
+    )
+    assert found.model.ties == found.comparison.models["logit"].ties == "breslow"
+
+
+@pytest.mark.parametrize(
+    "name", ["incidence", "latency", "learner", "latency_learner", "penalty", "external"]
+)
+def test_what_analyze_decides_or_cannot_honour_is_refused_by_name(name):
+    with pytest.raises(cm.InputError, match=f"analyze takes no {name}="):
+        cm.analyze(TRIAL, **QUICK, **{name: "z1"})
+
+
+@pytest.mark.parametrize("meant", ["baseline", "weights", "treatment"])
+def test_a_misspelt_option_is_named(meant):
+    with pytest.raises(cm.InputError, match=f"'{meant[:-1]}'. Did you mean '{meant}'"):
+        cm.analyze(TRIAL, **QUICK, **{meant[:-1]: "z1"})
+
+
+def test_the_time_is_required():
+    with pytest.raises(cm.InputError, match="time"):
+        cm.analyze(TRIAL, event="event")

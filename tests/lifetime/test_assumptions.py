@@ -174,7 +174,7 @@ def test_every_integral_has_that_limit(model, quantity):
     [
         ({"covariates": ["age"]}, "takes no covariates=.*cm.life_years"),
         ({"frame": TRIAL}, "no argument 'frame'"),
-        ({"baseline": "weibull"}, "no argument 'baseline'"),
+        ({"baseline": "weibull"}, "takes no baseline="),
         ({"choose": []}, "no models to average"),
     ],
 )

@@ -36,7 +36,7 @@ def found(rows):
 @pytest.fixture(scope="module")
 def written(found, tmp_path_factory):
     path = tmp_path_factory.mktemp("report") / "report.html"
-    page.write_report(found, path)
+    cm.write_report(found, path)
     return path
 
 
@@ -105,13 +105,13 @@ def test_a_failure_leaves_the_old_report(plain, tmp_path, monkeypatch):
     (path := tmp_path / "report.html").write_text("old")
     monkeypatch.setattr(page, "inline_svg", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        page.write_report(plain, path)
+        cm.write_report(plain, path)
     assert [one.read_text() for one in tmp_path.iterdir()] == ["old"]
 
 
 def test_a_fresh_process_finds_the_plots_and_never_loads_pyplot():
     code = (
-        "import sys, curemix as cm; cm.plot.forest; from curemix.report.svg import inline_svg;"
+        "import sys, curemix as cm; cm.plot.forest; from curemix.report.page import inline_svg;"
         "rows = cm.simulate(1, 50, 0); outcome = dict(time='time', event='event');"
         "draw = lambda ax: cm.plot.kaplan_meier(None, rows, ax=ax, **outcome);"
         "inline_svg(draw, (4, 4), 'a', '');"

@@ -1,7 +1,7 @@
 """The figures of each section of the report, and how to read them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from curemix.display import with_interval
+from curemix.models.competing import competing_of
 from curemix.models.prediction import curves_of
 from curemix.report import plot
 from curemix.report.plot import lifetime as drawing
@@ -18,12 +19,11 @@ from curemix.report.plot.effects import draw_dependence, effects
 from curemix.report.plot.lifetime import View
 from curemix.report.plot.selection import tail_sensitivity
 from curemix.report.plot.style import COLOURS, Row, draw_rows
-from curemix.workflows.analyze import Analysis
-from curemix.workflows.analyze_competing import CompetingAnalysis
-from curemix.workflows.extrapolate import Extrapolation
+from curemix.workflows.findings import Findings, LifetimeFindings, Memo
 from curemix.workflows.wording import extrapolation as wording
+from curemix.workflows.wording.effects import IMPORTANT_SHOWN
 
-_MOST_TERMS, _MOST_IMPORTANT = 20, 8
+_TERMS_DRAWN, _MODELS_DRAWN = 20, 12
 
 
 @dataclass(frozen=True)
@@ -41,35 +41,64 @@ class Exhibit:
     replaces: str | None = None
 
 
-def _answer(found: Analysis) -> Iterator[Exhibit]:
-    outcome = found.sample.outcome
-    if outcome.expected_hazard is not None:
-        seen = "an actuarial estimate from the excess deaths"
-    else:
-        seen = "the Kaplan–Meier curve" if outcome.upper is None else "Turnbull's estimate"
+def exhibits(found: Memo) -> dict[str, Iterator[Exhibit]]:
+    """The figures of each section, by its key. Nothing is drawn until they are read."""
+    if isinstance(found, LifetimeFindings):
+        return _lifetime_exhibits(found)
+    assert isinstance(found, Findings)
+    return {
+        "answer": _answer(found),
+        "treatment": _treatment(found),
+        "comparison": _comparison(found),
+        "coefficients": _each_cause(found, _coefficients),
+        "drivers": _drivers(found),
+        "checks": _each_cause(found, _checks),
+    }
+
+
+def _each_cause(found: Findings, of: Callable[[Findings], Iterator[Exhibit]]) -> Iterator[Exhibit]:
+    """The figures of each kind of event. If there are several, each title says which."""
+    for event, own in found.causes.items():
+        for one in of(own):
+            net = f"For {event}, net of the other events: {one.title}"
+            yield one if own is found else replace(one, title=net, replaces=None)
+
+
+def _observed_and_fitted(found: Findings) -> tuple[Callable[..., Axes], str]:
+    """What draws the curves, given any groups and the axes; and what the curves are of."""
+    if found.lifetime is not None:
+        return partial(draw_causes, competing_of(found.model), found.sample), "cumulative incidence"
     kind = "relative survival" if found.fitted.training.is_relative else "survival"
-    both = outcome.expected_hazard is not None and outcome.upper is not None
-    yield Exhibit(
-        partial(draw_sample, found.fitted, found.sample, None),
-        f"The model's mean {kind} curve{'' if both else f', beside {seen}'}.",
-        "A plateau while many are still at risk suggests cure.",
-    )
+    return partial(draw_sample, found.fitted, found.sample), kind
 
 
-def _treatment(found: Analysis) -> Iterator[Exhibit]:
-    if found.contrast is not None:
-        arms = found.sample.frame[found.covariates[0]]
-        kind = "relative survival" if found.fitted.training.is_relative else "curves"
-        if arms.nunique() <= len(COLOURS):
-            yield Exhibit(
-                partial(draw_sample, found.fitted, found.sample, arms),
-                f"Observed and fitted {kind} by {arms.name}.",
-                "These curves are not adjusted for differences between the groups.",
-                height=3.9 + 0.27 * arms.nunique(),
-            )
+def _answer(found: Findings) -> Iterator[Exhibit]:
+    (draw, kind), outcome = _observed_and_fitted(found), found.sample.outcome
+    reading = "A plateau while many are still at risk suggests cure."
+    if found.lifetime is not None:
+        seen = " of each event, beside the Aalen–Johansen estimate"
+        reading = "A plateau may mean cure, or that the competing events have left nobody at risk."
+    elif outcome.upper is not None:
+        seen = " curve, beside Turnbull's estimate" if outcome.expected_hazard is None else " curve"
+    elif outcome.expected_hazard is not None:
+        seen = " curve, beside an actuarial estimate from the excess deaths"
+    else:
+        seen = " curve, beside the Kaplan–Meier curve"
+    yield Exhibit(partial(draw, None), f"The model's mean {kind}{seen}.", reading)
 
 
-def _comparison(found: Analysis) -> Iterator[Exhibit]:
+def _treatment(found: Findings) -> Iterator[Exhibit]:
+    (draw, kind), arms = _observed_and_fitted(found), found.sample.frame[found.covariates[0]]
+    if arms.nunique() * len(found.curves.events) <= len(COLOURS):
+        yield Exhibit(
+            partial(draw, arms),
+            f"Observed and fitted {'curves' if kind == 'survival' else kind} by {arms.name}.",
+            "These curves are not adjusted for differences between the groups.",
+            height=3.9 + 0.27 * arms.nunique(),
+        )
+
+
+def _comparison(found: Findings) -> Iterator[Exhibit]:
     if (result := found.comparison) is not None and len(result.table) > 1:
         yield Exhibit(
             lambda ax: plot.comparison(result, ax=ax),
@@ -78,11 +107,11 @@ def _comparison(found: Analysis) -> Iterator[Exhibit]:
         )
 
 
-def _coefficients(found: Analysis) -> Iterator[Exhibit]:
+def _coefficients(found: Findings) -> Iterator[Exhibit]:
     # Replicates of a shrunken estimate give no interval for the effect itself.
     penalised = found.fitted.is_penalised
     bootstrap = None if penalised else found.bootstrap
-    if len(table := effects(found.fitted, bootstrap, _MOST_TERMS)):
+    if len(table := effects(found.fitted, bootstrap, _TERMS_DRAWN)):
         meanings = ["An odds ratio above 1 means less cure."] if "incidence" in table.index else []
         if "latency" in table.index:
             ratio = found.fitted.baseline.ratio
@@ -90,17 +119,17 @@ def _coefficients(found: Analysis) -> Iterator[Exhibit]:
             above = {"probit": "A coefficient above 0", "odds": "A latency odds ratio above 1"}
             meanings.append(f"{above.get(ratio, f'A {ratio} ratio above 1')} means {sign} events.")
         yield Exhibit(
-            lambda ax: plot.forest(found.model, bootstrap=bootstrap, top=_MOST_TERMS, ax=ax),
+            lambda ax: plot.forest(found.model, bootstrap=bootstrap, top=_TERMS_DRAWN, ax=ax),
             "The effect of each term, with the others held fixed.",
             " ".join([*meanings, "Each is for one unit more, or against a category's reference."]),
             replaces="estimate" if penalised else None,
         )
 
 
-def _drivers(found: Analysis) -> Iterator[Exhibit]:
+def _drivers(found: Findings) -> Iterator[Exhibit]:
     if (result := found.importance) is not None:
         yield Exhibit(
-            lambda ax: plot.importance(result, top=_MOST_IMPORTANT, ax=ax),
+            lambda ax: plot.importance(result, top=IMPORTANT_SHOWN, ax=ax),
             "Permutation importance in each part of the model.",
             "Where an interval includes 0, the covariate may add nothing.",
             replaces="importance",
@@ -115,7 +144,7 @@ def _drivers(found: Analysis) -> Iterator[Exhibit]:
         )
 
 
-def _checks(found: Analysis) -> Iterator[Exhibit]:
+def _checks(found: Findings) -> Iterator[Exhibit]:
     if (diagnosis := found.diagnosis) is not None:
         yield Exhibit(
             lambda ax: tail_sensitivity(diagnosis, ax=ax),
@@ -132,10 +161,9 @@ def _checks(found: Analysis) -> Iterator[Exhibit]:
                 height=2.7,
             )
     if found.calibration is not None:
+        converged = found.chosen.converged_
         yield Exhibit(
-            partial(
-                draw_calibration, found.calibration, found.chosen.converged_, found.sample.roles
-            ),
+            partial(draw_calibration, found.calibration, converged, found.sample.roles),
             "Calibration on held-out rows, with 95% limits.",
             "Groups whose risk is well predicted lie on the diagonal.",
             wide=False,
@@ -143,50 +171,15 @@ def _checks(found: Analysis) -> Iterator[Exhibit]:
         )
 
 
-def _events(found: CompetingAnalysis) -> Iterator[Exhibit]:
-    yield Exhibit(
-        partial(draw_causes, found.fitted, found.samples, None),
-        "The model's mean cumulative incidence of each event, beside the Aalen–Johansen estimate.",
-        "A plateau may mean cure, or that the competing events have left nobody at risk.",
-    )
-
-
-def _arms(found: CompetingAnalysis) -> Iterator[Exhibit]:
-    arms = found.samples.frame[found.covariates[0]]
-    if arms.nunique() * len(found.fitted.events) <= len(COLOURS):
-        yield Exhibit(
-            partial(draw_causes, found.fitted, found.samples, arms),
-            f"Observed and fitted cumulative incidence by {arms.name}.",
-            "These curves are not adjusted for differences between the groups.",
-            height=3.9 + 0.27 * arms.nunique(),
-        )
-
-
-EXHIBITS: dict[str, Callable[[Any], Iterator[Exhibit]]] = {
-    "events": _events,
-    "arms": _arms,
-    "answer": _answer,
-    "treatment": _treatment,
-    "comparison": _comparison,
-    "coefficients": _coefficients,
-    "drivers": _drivers,
-    "checks": _checks,
-}
-
-
-_MOST_MODELS = 12
-
-
-def lifetime_exhibits(found: Extrapolation) -> dict[str, Iterator[Exhibit]]:
+def _lifetime_exhibits(found: LifetimeFindings) -> dict[str, Iterator[Exhibit]]:
     """By section. The curves are found once, for all the figures."""
     if len(found.arms) > len(COLOURS):
         return {"scenarios": _models(found)}
     labels = found.sample.frame[found.treatment] if found.treatment else None
-    view = View.of(
-        curves_of(found.average), found.sample, labels, found.horizon, waning=found.waning,
-        cure_time=found.cure_time, reference=found.arms[0] if found.treatment else None,
-        standardised=bool(found.treatment),
-    )  # fmt: skip
+    options: dict[str, Any] = {"waning": found.waning, "cure_time": found.cure_time}
+    if found.treatment:
+        options |= {"reference": found.arms[0], "standardised": True}
+    view = View.of(curves_of(found.average), found.sample, labels, found.horizon, **options)
     return {
         "survival": _survival(found, view),
         "hazards": _hazards(found, view),
@@ -195,14 +188,14 @@ def lifetime_exhibits(found: Extrapolation) -> dict[str, Iterator[Exhibit]]:
     }
 
 
-def _arm_panels(found: Extrapolation, view: View) -> Iterator[tuple[int, str]]:
+def _arm_panels(found: LifetimeFindings, view: View) -> Iterator[tuple[int, str]]:
     """Each arm's place in the view, and its name for a title."""
     for arm in found.arms:
         name = f": {wording.named(found, arm)}"
         yield (view.projection.names.index(arm), name) if found.treatment else (0, "")
 
 
-def _survival(found: Extrapolation, view: View) -> Iterator[Exhibit]:
+def _survival(found: LifetimeFindings, view: View) -> Iterator[Exhibit]:
     reading = (
         "A model's line is darker if it has more weight. The band is the average's 95% interval."
     )
@@ -212,7 +205,7 @@ def _survival(found: Extrapolation, view: View) -> Iterator[Exhibit]:
         reading = ""
 
 
-def _hazards(found: Extrapolation, view: View) -> Iterator[Exhibit]:
+def _hazards(found: LifetimeFindings, view: View) -> Iterator[Exhibit]:
     end = min(view.projection.curves.training.end, found.horizon)
     reading = (
         "The observed hazard is a penalised Poisson spline with its 95% band. It stops when fewer "
@@ -237,7 +230,7 @@ def _hazards(found: Extrapolation, view: View) -> Iterator[Exhibit]:
     )
 
 
-def _ratio(found: Extrapolation, view: View) -> Iterator[Exhibit]:
+def _ratio(found: LifetimeFindings, view: View) -> Iterator[Exhibit]:
     if found.treatment is None:
         return
     yield Exhibit(
@@ -248,31 +241,32 @@ def _ratio(found: Extrapolation, view: View) -> Iterator[Exhibit]:
     )
 
 
-def _models(found: Extrapolation) -> Iterator[Exhibit]:
+def _models(found: LifetimeFindings) -> Iterator[Exhibit]:
     each = wording.leading(found, wording.discounted_by_model(found))
     mean, table = wording.leading(found, found.scenarios.loc["in all"]), found.table
-    names = each.index.unique("model")[:_MOST_MODELS]
+    names = each.index.unique("model")[:_MODELS_DRAWN]
 
-    def draw(arm: object, ax: Axes) -> None:
-        def row(name: str, values: list[float], *, filled: bool) -> Row:
-            estimate, lower, upper = values
-            text = with_interval(values, wording.years)
-            return Row(name, estimate, lower, upper, text, filled=filled)
+    label = "Life-years gained" if found.treatment else "Life-years"
 
-        rows = [row("average", list(mean.loc[arm]), filled=True)]
-        for name in names:
-            label = f"{name} ({wording.weight(table['weight'][name])})"
-            rows.append(row(label, list(each.loc[name, arm]), filled=False))
-        label = "Life-years gained" if found.treatment else "Life-years"
-        draw_rows(ax, {"": rows}, label, reference=0.0 if found.treatment else rows[0].estimate)
+    def row(name: str, values: list[float], *, filled: bool) -> Row:
+        estimate, lower, upper = values
+        return Row(
+            name, estimate, lower, upper, with_interval(values, wording.years), filled=filled
+        )
 
     for arm in mean.index:
+        rows = [row("average", list(mean.loc[arm]), filled=True)]
+        for name in names:
+            weighted = f"{name} ({wording.weight(table['weight'][name])})"
+            rows.append(row(weighted, list(each.loc[name, arm]), filled=False))
+        line = 0.0 if found.treatment else rows[0].estimate
+        draw = partial(draw_rows, groups={"": rows}, label=label, reference=line)
         what = f"The gain with {wording.named(found, arm)}" if found.treatment else "Life-years"
         title = f"{what} under the {len(names)} models with the lowest AIC."
-        yield Exhibit(partial(draw, arm), title, "Each has its weight, and its 95% interval.")
+        yield Exhibit(draw, title, "Each has its weight, and its 95% interval.")
 
 
-def _rebuilt(found: Extrapolation, view: View) -> Iterator[Exhibit]:
+def _rebuilt(found: LifetimeFindings, view: View) -> Iterator[Exhibit]:
     if found.reconstruction is not None:
         yield Exhibit(
             partial(drawing.draw_reconstruction, view, found.reconstruction.points),

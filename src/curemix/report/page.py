@@ -18,12 +18,15 @@ from matplotlib.figure import Figure
 
 from curemix.display import Block, as_text, percent, printable
 from curemix.errors import InputError
-from curemix.report.figures import EXHIBITS, Exhibit, lifetime_exhibits
+from curemix.report.figures import Exhibit, exhibits
 from curemix.report.plot.style import fit_height, readable_term, require
-from curemix.workflows.extrapolate import Extrapolation
 from curemix.workflows.findings import Memo, Section
 from curemix.writing import atomic_path
 
+# In inches. A wide figure is drawn twice, so that its text is as large on a phone as on a desk.
+_WIDE, _NARROW = 7.4, 3.9
+_WARNING, _ITEM = "Warning: ", "- "
+_LONGEST_NUMBER = 28
 _LOOK = {
     "svg.fonttype": "none",
     "svg.hashsalt": "curemix",
@@ -31,41 +34,6 @@ _LOOK = {
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "axes.edgecolor": "#555555",
 }
-
-
-def inline_svg(
-    draw: Callable[[Axes], object], size: tuple[float, float], name: str, description: str
-) -> Markup:
-    """Draw with no pyplot state and none of the user's style. Every id starts with ``name``."""
-    text = io.StringIO()
-    with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
-        # The browser sets the text, and has the scripts that Matplotlib's font lacks.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(figsize=size, layout="constrained")
-        draw(ax := figure.add_subplot())
-        fit_height(ax)
-        figure.savefig(text, format="svg", transparent=True)
-    root = ElementTree.fromstring(text.getvalue())
-    for element in list(root.iter()):
-        element.tag = _local(element.tag)
-        element.attrib = {_local(key): value for key, value in element.items()}
-        # A style element would apply to the whole page.
-        element[:] = [child for child in element if _local(child.tag) not in ("metadata", "style")]
-        for key in {"id", "href", "clip-path"} & element.attrib.keys():
-            element.set(key, re.sub(r"^(url\(#|#|)", rf"\g<1>{name}-", element.attrib[key]))
-    root.attrib = {"viewBox": root.attrib["viewBox"], "role": "img", "aria-label": description}
-    return Markup(ElementTree.tostring(root, encoding="unicode"))
-
-
-def _local(name: str) -> str:
-    """Without its XML namespace, which HTML does not need."""
-    return name.rpartition("}")[2]
-
-
-# In inches. A wide figure is drawn twice, so that its text is as large on a phone as on a desk.
-_WIDE, _NARROW = 7.4, 3.9
-_WARNING, _ITEM = "Warning: ", "- "
-_LONGEST_NUMBER = 28
 
 
 def write_report(analysis: Memo, path: str | os.PathLike[str]) -> None:
@@ -85,23 +53,17 @@ def render(analysis: Memo) -> str:
         lstrip_blocks=True,
     )
     environment.filters["percent"] = percent
-    numbers, exhibits = count(1), _exhibits(analysis)
-    sections = [_section(one, exhibits.get(one.key, ()), numbers) for one in analysis.sections]
+    numbers, figures = count(1), exhibits(analysis)
+    sections = [_section(one, figures.get(one.key, ()), numbers) for one in analysis.sections]
     return environment.get_template("report.html").render(found=analysis, sections=sections)
 
 
-def _exhibits(analysis: Memo) -> dict[str, Iterator[Exhibit]]:
-    if isinstance(analysis, Extrapolation):
-        return lifetime_exhibits(analysis)
-    return {key: draw(analysis) for key, draw in EXHIBITS.items()}
-
-
 def _section(
-    section: Section, exhibits: Iterable[Exhibit], numbers: Iterator[int]
+    section: Section, figures: Iterable[Exhibit], numbers: Iterator[int]
 ) -> dict[str, Any]:
     """A section's parts, with each figure after the tables that it replaces, or else at the end."""
     parts = [part for block in section.blocks for part in _parts(block)]
-    for exhibit in exhibits:
+    for exhibit in figures:
         figure, place = _figure(exhibit, next(numbers)), len(parts)
         for k, (kind, part) in enumerate(parts):
             if kind == "table" and exhibit.replaces in part["headings"] and figure["views"]:
@@ -150,9 +112,33 @@ def _figure(exhibit: Exhibit, number: int) -> dict[str, Any]:
             views[view] = inline_svg(exhibit.draw, size, f"{view}{number}", title)
     except InputError as error:
         reading = f"It could not be drawn. {error}"
-    return {
-        "title": title,
-        "reading": reading,
-        "wide": exhibit.wide,
-        "views": views,
-    }
+    return {"title": title, "reading": reading, "wide": exhibit.wide, "views": views}
+
+
+def inline_svg(
+    draw: Callable[[Axes], object], size: tuple[float, float], name: str, description: str
+) -> Markup:
+    """Draw with no pyplot state and none of the user's style. Every id starts with ``name``."""
+    text = io.StringIO()
+    with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
+        # The browser sets the text, and has the scripts that Matplotlib's font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(figsize=size, layout="constrained")
+        draw(ax := figure.add_subplot())
+        fit_height(ax)
+        figure.savefig(text, format="svg", transparent=True)
+    root = ElementTree.fromstring(text.getvalue())
+    for element in list(root.iter()):
+        element.tag = _local(element.tag)
+        element.attrib = {_local(key): value for key, value in element.items()}
+        # A style element would apply to the whole page.
+        element[:] = [child for child in element if _local(child.tag) not in ("metadata", "style")]
+        for key in {"id", "href", "clip-path"} & element.attrib.keys():
+            element.set(key, re.sub(r"^(url\(#|#|)", rf"\g<1>{name}-", element.attrib[key]))
+    root.attrib = {"viewBox": root.attrib["viewBox"], "role": "img", "aria-label": description}
+    return Markup(ElementTree.tostring(root, encoding="unicode"))
+
+
+def _local(name: str) -> str:
+    """Without its XML namespace, which HTML does not need."""
+    return name.rpartition("}")[2]

@@ -1,49 +1,61 @@
-"""`analyze`: every step of the main job, in order."""
+"""`analyze`: every step of the main job, in order, for one kind of event or for several."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.data.columns import as_frame
-from curemix.data.encoding import Formula
 from curemix.data.formulas.design import columns_used
-from curemix.data.life_table import MatchedTable
 from curemix.data.outcome_columns import as_values
 from curemix.data.sample import Sample, gather
-from curemix.errors import CuremixWarning, InputError, unknown, whole_number
+from curemix.errors import CuremixWarning, InputError, whole_number
+from curemix.estimators.competing_events import CompetingEvents, with_lifetime
 from curemix.estimators.cure_model import CureModel
-from curemix.inference import bootstrap as resampling
+from curemix.inference.bootstrap import bootstrap as resample
+from curemix.inference.bootstrap import uncertainty_of
 from curemix.inference.criteria import why_no_likelihood
-from curemix.inference.population import control_arm
-from curemix.inference.standardise import Standardised, standardise
-from curemix.models.influence import refuse_deciding_values
-from curemix.models.prediction import fitted_of
+from curemix.inference.means import Means
+from curemix.inference.population import control_first
+from curemix.inference.quantities import EventShares
+from curemix.inference.standardise import standardise
+from curemix.models.competing import competing_of
+from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.specification import Specification
+from curemix.options import OutcomeOptions
 from curemix.parallel import Progress, workers_starting
 from curemix.validation.calibration import proportional_hazards_test
 from curemix.validation.compare import compare_sample
 from curemix.validation.comparison import Comparison
-from curemix.validation.diagnose import diagnose
+from curemix.validation.diagnose import MOST_ARMS, diagnose
 from curemix.validation.importance import permutation_importance
 from curemix.validation.partial_dependence import partial_dependence
 from curemix.validation.scored_rows import kept_rows
-from curemix.workflows.analyze_competing import analyze_causes
-from curemix.workflows.findings import Findings, Memo, Written, as_dict
-from curemix.workflows.planning import hold_out, hold_out_as_asked, horizons, line_up
+from curemix.workflows import planning
+from curemix.workflows.findings import LIMITS, Findings, Written
 from curemix.workflows.screening import find_leaks, screen
-from curemix.workflows.wording import answer as models
-from curemix.workflows.wording import answer as opening
-from curemix.workflows.wording import checks, effects
-from curemix.workflows.wording.answer import suspect_sentences
+from curemix.workflows.wording import answer, checks, effects
+
+T = TypeVar("T")
+# For a model with no formula for its intervals. So many give a standard error to about 7%.
+FALLBACK_BOOTSTRAP_REPLICATES = 100
+_DEPENDENCE_CURVES = 4
+_REFUSED = {
+    **dict.fromkeys(["incidence", "latency"], "Give covariates=, which enter both parts."),
+    "learner": "Name those to compare with learners=.",
+    "latency_learner": "Give learners=['auto+timing'] to compare a learned latency.",
+    "penalty": "It adds a ridge penalty if events are few. For your own, fit a CureModel.",
+    "external": "Give external counts to cm.extrapolate, or to CureModel.fit.",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Analysis(Findings, Memo):
+class Analysis(Findings):
     """What `curemix.analyze` found. It prints as a memo. A piece that is absent is None.
 
     Attributes
@@ -54,6 +66,9 @@ class Analysis(Findings, Memo):
         The answer and its key table, as the command prints them.
     identified : bool or None
     cure : Cure
+        Absent if events compete.
+    lifetime, incidence : DataFrame
+        If events compete: the risk of each, and of none, for life and by the horizons.
     coefficients : DataFrame
     sample : Sample
         The rows used.
@@ -74,7 +89,7 @@ class Analysis(Findings, Memo):
     survival : DataFrame
         Its mean at the horizons, if they were given and there is no treatment.
     diagnosis, bootstrap, contrast, proportional_hazards
-        Of ``model``.
+        Of ``model``, as their own functions return them.
     comparison, held_out
         The models side by side, and a sentence on how rows were held out.
     importance, dependence, calibration
@@ -86,69 +101,34 @@ class Analysis(Findings, Memo):
     versions : dict
     """
 
-    def _written(self) -> Written:
-        return {
-            "answer": ("The answer", opening.answer(self)),
-            "data": ("The data", opening.data(self)),
+    def _written(self, *, brief: bool) -> Written:
+        whole: Written = {
+            "answer": ("The answer", answer.answer(self)),
+            "data": ("The data", answer.data(self)),
             "treatment": ("The treatment", effects.treatment(self)),
-            "comparison": ("Models compared", models.comparison(self)),
-            "coefficients": ("Coefficients", effects.coefficients(self)),
+            "comparison": ("Models compared", answer.comparison(self)),
+            "coefficients": ("Coefficients", checks.each_cause(self, effects.coefficients)),
             "drivers": ("What predicts cure and timing", effects.drivers(self)),
-            "checks": ("Checks", checks.checks(self)),
-            "failures": ("What could not be done", checks.failures(self.failures)),
+            "checks": ("Checks", checks.each_cause(self, checks.checks)),
+            "failures": ("What could not be done", checks.failures(self)),
         }
-
-    def _written_briefly(self) -> Written:
+        if not brief:
+            return whole
         if self.contrast is not None:
             key, blocks = "treatment", effects.main_contrast(self)
         elif self.covariates:
-            key, blocks = "coefficients", effects.main_ratios(self)
+            key, blocks = "coefficients", checks.each_cause(self, effects.main_ratios)
         else:
-            key, blocks = "comparison", models.ranking(self)
-        whole = self._written()
-        whole = {**whole, key: (whole[key][0], blocks)}
+            key, blocks = "comparison", answer.ranking(self)
+        whole[key] = whole[key][0], blocks
         return {name: whole[name] for name in ("answer", key, "data", "failures")}
-
-    def to_dict(self) -> dict[str, Any]:
-        """The findings as plain values for `json.dumps`: no NaN, and no subject's row."""
-        about = {"source": self.source, "command": self.command, "versions": self.versions}
-        return as_dict(self, self.sections) | about
-
-
-T = TypeVar("T")
-_REPLICATES = 100
-_MOST_CURVES = 4
-_MOST_ARMS = 20
 
 
 def analyze(
     data: Any,
     *,
-    time: Any,
-    event: Any = None,
     covariates: str | Sequence[str] | None = None,
-    entry: Any = None,
-    upper: Any = None,
-    expected_hazard: Any = None,
-    background: MatchedTable | None = None,
-    weights: Any = None,
-    sampling_weights: Any = None,
-    subject: Any = None,
-    cluster: Any = None,
-    event_value: object = None,
     competing: object = None,
-    censored: object = None,
-    drop_missing: bool = False,
-    trust: str | Sequence[str] = (),
-    baseline: Any = None,
-    structure: Any = "mixture",
-    shape: Formula = "1",
-    tail: str = "auto",
-    cure_prior: Any = None,
-    no_events_after: float | None = None,
-    rounding: str = "auto",
-    missing: str = "drop",
-    min_frequency: int | None = None,
     learners: Sequence[str] | None = None,
     times: ArrayLike | None = None,
     treatment: str | None = None,
@@ -158,32 +138,20 @@ def analyze(
     out_of_time: Any = None,
     bootstrap: int | None = None,
     n_jobs: int | None = 1,
-    random_state: int | None = 0,
     progress: Progress | None = None,
+    **options: Any,
 ) -> Any:
     """Estimate the cure fraction, check that follow-up identifies it, and compare models.
 
     Parameters
     ----------
     data : DataFrame
-    time, event, entry, upper, expected_hazard, weights, sampling_weights, event_value, drop_missing
-        As in `CureModel.fit`.
-    trust, censored : optional
-        As in `CureModel.fit`.
-    background : optional
-        As in `CureModel.fit`. The analysis is then of relative survival.
-    subject, cluster : optional
-        As in `CureModel.fit`. A covariate that changes within a subject enters the latency alone.
     competing : optional
         The value of ``event``, or a list of such, that rules out the event itself, as death does a
         relapse. Each gets a model with no cure, and the answer is the risk of each event.
     covariates : list of str or "all", optional
         Names of columns, for both parts. ``"all"`` leaves out, and names, identifiers, copies of
         the outcome and other columns that cannot serve. By default there are none.
-    baseline, structure, shape, rounding, missing, min_frequency
-        As in `CureModel`. The baseline is ``"cox"`` unless the outcome needs a parametric one.
-    tail, cure_prior, no_events_after
-        As in `CureModel`, for every model with a cure fraction.
     learners : list of str, optional
         Those to compare with the logit. By default the paper's six, ``"auto"``, and
         ``"auto+timing"``, which also has ``latency_learner="auto"``.
@@ -204,14 +172,21 @@ def analyze(
         The number of replicates for intervals. By default none, or 100 where there is no other way.
     n_jobs : int
         The number of processes, or -1 for one a core. The numbers do not depend on it.
-    random_state : int or None
     progress : callable, optional
         Called with the number of the comparison's fits done, and their total.
+    **options
+        ``time=``, ``event=`` and the other keywords of `CureModel.fit`, but for ``external``. With
+        ``background=``, the analysis is of relative survival. With ``subject=``, a covariate that
+        changes enters the latency alone.
+
+        Also the parameters of `CureModel`, for every model that they apply to, but for the two
+        formulas, the learners and ``penalty``. The baseline is ``"cox"`` unless the outcome needs
+        a parametric one. ``random_state`` also seeds the folds and the bootstrap.
 
     Returns
     -------
     Analysis
-        With ``competing``, one that has ``lifetime`` and ``incidence`` in place of ``cure``.
+        With ``competing``, it has ``lifetime`` and ``incidence`` in place of ``cure``.
 
     Examples
     --------
@@ -220,127 +195,60 @@ def analyze(
     >>> found.identified, round(found.cure.fraction, 2)
     (True, 0.45)
     """
-    frame = _with_control_first(as_frame(data), treatment, reference)
-    roles: dict[str, Any] = {
-        "time": time,
-        "event": event,
-        "entry": entry,
-        "upper": upper,
-        "expected_hazard": expected_hazard,
-        "background": background,
-        "weights": weights,
-        "sampling_weights": sampling_weights,
-        "subject": subject,
-        "cluster": cluster,
-    }
-    roles |= {"censored": censored, "drop_missing": drop_missing, "trust": trust}
-    read: Callable[..., Sample] = partial(gather, event_value=event_value, **roles)
+    settings, outcome = planning.split_options(analyze, options, _REFUSED)
+    # The memo lists the outcome's columns in one order, however they were given.
+    outcome = {name: outcome[name] for name in OutcomeOptions.__annotations__ if name in outcome}
+    baseline = settings.pop("baseline", None)  # if none is named, the data decide
+    frame, asked = _with_control_first(as_frame(data), treatment, reference), CureModel(**settings)
     if others := as_values(competing):
-        events = [1 if event_value is None else event_value, *others]
-        read_causes: Callable[..., Sample] = partial(gather, events=events, **roles)
-        read = lambda rows, columns: read_causes(rows, columns).causes[events[0]]  # noqa: E731
-    asked = CureModel(
-        shape=shape,
-        structure=structure,
-        tail=tail,
-        cure_prior=cure_prior,
-        no_events_after=no_events_after,
-        rounding=rounding,
-        missing=missing,
-        min_frequency=min_frequency,
-        random_state=random_state,
-    )
-    options = Specification.of(asked)
-    names, left_out, candidates = _covariates(frame, covariates, treatment, read, options)
-    columns = [*names, *columns_used(shape, frame)]
-    # A subject of no known arm belongs in no contrast.
-    imputed = set(columns) - {treatment} if options.imputes else set()
-    causes = read_causes(frame, columns, imputed=imputed) if others else None
-    sample = causes.causes[events[0]] if causes else read(frame, columns, imputed=imputed)
-    suspects = {} if _is_all(covariates) else find_leaks(sample.first_rows, sample.outcome)
-    for sentence in suspect_sentences(suspects):
+        event = outcome.pop("event_value", None)
+        outcome["events"] = [1 if event is None else event, *others]
+    specification = Specification.of(asked)
+    names, left_out, candidates = _covariates(frame, covariates, treatment, outcome, specification)
+    columns = [*names, *columns_used(asked.shape, frame)]
+    # The treatment is never imputed, since a subject of no known arm belongs in no contrast.
+    imputed = set(columns) - {treatment} if specification.imputes else set()
+    sample = gather(frame, columns, imputed=imputed, **outcome)
+    own, *_ = sample.causes.values()
+    suspects = {} if _is_all(covariates) else find_leaks(own.first_rows, own.outcome)
+    for sentence in answer.suspect_sentences(suspects):
         warnings.warn(sentence, CuremixWarning, stacklevel=2)
     if bootstrap:
         whole_number("bootstrap", bootstrap, 2)
-    if treatment is not None and (arms := sample.frame[treatment].nunique()) > _MOST_ARMS:
+    if treatment is not None and (arms := sample.frame[treatment].nunique()) > MOST_ARMS:
         raise InputError(
-            f"The treatment {treatment!r} has {arms:,} values, and at most {_MOST_ARMS} can be "
+            f"The treatment {treatment!r} has {arms:,} values, and at most {MOST_ARMS} can be "
             "contrasted. Group them, or give it as a covariate."
         )
     changing = {} if sample.history is None else sample.history.changing(sample.frame, names)
     fixed = [name for name in names if name not in changing or name == treatment]
     asked.set_params(incidence=fixed, latency=names)
-    failures = dict[str, str]()
+
+    seed = asked.random_state
+    held = planning.hold_out_as_asked(frame, sample, validate_by, out_of_time, cv, seed)
+    lineup = planning.line_up(sample, asked, baseline, learners, treatment)
+    model, at = lineup.model, planning.horizons(sample, times, held)
+    held = held or planning.hold_out(sample, curves_of(model), cv, seed)
+
+    if bootstrap is None and _lacks_intervals(model):
+        bootstrap = FALLBACK_BOOTSTRAP_REPLICATES
+    failures, diagnosis, replicates = dict[str, str](), None, None
     attempt = partial(_attempt, failures)
-    common: dict[str, Any] = {"n_jobs": n_jobs, "random_state": random_state}
-    held = hold_out_as_asked(frame, sample, validate_by, out_of_time, cv, random_state)
-    if causes:
-        return analyze_causes(
-            causes, asked, attempt, baseline=baseline, learners=learners, treatment=treatment,
-            reference=reference, times=times, cv=cv, held=held, bootstrap=bootstrap, common=common,
-            progress=progress, covariates=tuple(names), left_out=left_out, suspects=suspects,
-            failures=failures,
-        )  # fmt: skip
-    refuse_deciding_values(Specification.of(asked), sample)
-    lineup = line_up(sample, asked, baseline, learners, treatment)
-    at = horizons(sample, times, held)
-    model, rows, fitted = lineup.model, weighted_table(sample), fitted_of(lineup.model)
-
-    held = held or hold_out(sample, fitted, cv, random_state)
-    diagnosis = None
+    running: dict[str, Any] = {"n_jobs": n_jobs, "random_state": seed}
     with workers_starting(n_jobs, compare_sample.__module__):
-        if fitted.has_cure:
-            diagnosis = attempt("diagnosis", lambda: diagnose(model, sample, by=treatment))
-    compare = partial(
-        compare_sample,
-        lineup.rivals,
-        held.training,
-        cv=held.folds or held.cv,
-        test=held.test,
-        groups=held.groups,
-    )
-    comparison = attempt(
-        "comparison", lambda: compare(times=at or None, progress=progress, **common)
-    )
+        if bootstrap:
+            replicates = attempt("bootstrap", resample, model, sample, n=bootstrap, **running)
+        if replicates and isinstance(
+            model, CompetingEvents
+        ):  # it stores its lifetime risks' limits
+            model = model.of(with_lifetime(competing_of(model), sample, replicates))
+        if specification.has_cure:
+            diagnosis = attempt("diagnosis", diagnose, model, sample, by=treatment)
+    scoring: dict[str, Any] = {"cv": held.folds or held.cv, "test": held.test, **running}
+    scoring |= {"groups": held.groups, "times": at or None, "progress": progress}
+    comparison = attempt("comparison", compare_sample, lineup.rivals, held.training, **scoring)
     chosen_name = _choose(comparison, lineup.name)
-    chosen = comparison.models.get(chosen_name, model) if comparison else model
-
-    replicates = importance = calibration = hazards = means = None
-    dependence: dict[str, Any] = {}
-    if bootstrap is None:
-        bootstrap = _REPLICATES * (fitted.fit.uncertainty.covariance is None)
-    if bootstrap:
-        resample = partial(resampling.bootstrap, model, sample, n=bootstrap, **common)
-        replicates = attempt("bootstrap", resample)
-    if treatment is not None or times is not None:
-        weighting: dict[str, Any] = {sample.outcome.subjects.role: sample.outcome.weights}
-        average = partial(standardise, model, sample, treatment, at or None, reference=reference)
-        average = partial(average, fixed=False, relative=background is not None, **weighting)
-        means = attempt(
-            "contrast" if treatment else "survival", lambda: average(bootstrap=replicates)
-        )
-    if names and comparison:
-        scored, folds = (held.training, held.cv) if held.test is None else (held.test, None)
-        shuffle = partial(permutation_importance, chosen, scored, cv=folds, **common)
-        importance = attempt("importance", shuffle)
-    if importance and fitted.has_cure and fixed:
-        # After one split, the comparison's own regression has seen only some of the rows.
-        explained = model if chosen_name == lineup.name else chosen
-        seen = rows if explained is model else weighted_table(held.training)
-        leading = importance.table.loc["incidence"].index[:_MOST_CURVES]
-        curves = attempt(
-            "partial dependence",
-            lambda: {n: partial_dependence(explained, seen, n) for n in leading},
-        )
-        dependence = curves or {}
-    if names and comparison and comparison.times and chosen_name in comparison.predictions:
-        calibration = attempt("calibration", partial(comparison.calibration, chosen_name))
-    if names and fitted.baseline.is_proportional and shape == "1" and not why_no_likelihood(fitted):
-        check = partial(proportional_hazards_test, model, held.training)
-        hazards = attempt("check of proportional hazards", check)
-    for sentence in fitted.cautions():
-        warnings.warn(sentence, CuremixWarning, stacklevel=2)
-    return Analysis(
+    found = Analysis(
         sample=sample,
         covariates=tuple(names),
         left_out=left_out,
@@ -349,30 +257,88 @@ def analyze(
         decisions=lineup.decisions,
         model=model,
         model_name=lineup.name,
-        chosen=chosen,
+        chosen=comparison.models.get(chosen_name, model) if comparison else model,
         chosen_name=chosen_name,
         times=at,
         diagnosis=diagnosis,
         bootstrap=replicates,
         comparison=comparison,
         held_out=held.sentence,
-        importance=importance,
-        dependence=dependence,
-        calibration=calibration,
-        proportional_hazards=hazards,
-        contrast=means if treatment else None,
-        survival=_survival(means) if means and not treatment else None,
         failures=failures,
     )
+    found = _with_means(found, treatment, reference, at_horizons=times is not None)
+    if names and not others:  # importance and partial dependence are defined for one event
+        found = _with_explanations(found, held, running)
+    for sentence in found.curves.cautions():
+        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    return found
 
 
-def _survival(means: Standardised) -> pd.DataFrame:
-    table = means.estimates
-    return table[table["quantity"].str.endswith("survival")].reset_index(drop=True)
+def _lacks_intervals(model: object) -> bool:
+    if isinstance(model, CompetingEvents):
+        return bool(model.lifetime_["lower"].isna().all())
+    return fitted_of(model).fit.uncertainty.covariance is None
+
+
+def _with_means(
+    found: Analysis, treatment: str | None, reference: Any, *, at_horizons: bool
+) -> Analysis:
+    """Add the treatment's contrast, and the mean curves at the horizons."""
+    sample, attempt = found.sample, partial(_attempt, found.failures)
+    options: dict[str, Any] = {sample.outcome.subjects.role: sample.outcome.weights, "fixed": False}
+    options |= {"bootstrap": found.bootstrap, "relative": sample.roles.background is not None}
+    mean = partial(standardise, found.model, sample, times=found.times or None, **options)
+    if treatment is not None:
+        found = replace(found, contrast=attempt("contrast", mean, treatment, reference=reference))
+    if found.lifetime is not None and found.times:
+        found = replace(found, incidence=attempt("cumulative incidence", _incidence, found))
+    elif at_horizons and treatment is None and (means := attempt("survival", mean)):
+        table = means.estimates[means.estimates["quantity"].str.endswith("survival")]
+        found = replace(found, survival=table.reset_index(drop=True))
+    return found
+
+
+def _incidence(found: Analysis) -> pd.DataFrame:
+    """What `standardise` gives at the horizons, without its lifetime risks, which are slow."""
+    curves = found.curves
+    shares = EventShares("cumulative_incidence", np.array(found.times), events=curves.states)
+    uncertainty = uncertainty_of(curves, found.bootstrap)
+    table = Means(curves, found.sample, shares).table(uncertainty, 0.95, fixed=False)
+    return table.sort_values("time", kind="stable", ignore_index=True)[["event", "time", *LIMITS]]
+
+
+def _with_explanations(
+    found: Analysis, held: planning.HeldOut, running: dict[str, Any]
+) -> Analysis:
+    """Add importance, partial dependence, calibration and the test of proportional hazards."""
+    attempt, fitted, name = partial(_attempt, found.failures), found.fitted, found.chosen_name
+    pieces: dict[str, Any] = {}
+    if (comparison := found.comparison) is not None:
+        scored, cv = (held.training, held.cv) if held.test is None else (held.test, None)
+        shuffle = partial(permutation_importance, found.chosen, scored, cv=cv, **running)
+        pieces["importance"] = importance = attempt("importance", shuffle)
+        if importance and fitted.has_cure and found.model.incidence:
+            leading = importance.table.loc["incidence"].index[:_DEPENDENCE_CURVES]
+            curves = attempt("partial dependence", _dependence, found, held.training, leading)
+            pieces["dependence"] = curves or {}
+        if comparison.times and name in comparison.predictions:
+            pieces["calibration"] = attempt("calibration", comparison.calibration, name)
+    is_proportional = fitted.baseline.is_proportional and found.model.shape == "1"
+    if is_proportional and not why_no_likelihood(fitted):
+        test = partial(proportional_hazards_test, found.model, held.training)
+        pieces["proportional_hazards"] = attempt("check of proportional hazards", test)
+    return replace(found, **pieces)
+
+
+def _dependence(found: Analysis, training: Sample, names: Iterable[str]) -> dict[str, Any]:
+    model, rows = found.chosen, training
+    if found.chosen_name == found.model_name:  # after one split, its copy saw only some rows
+        model, rows = found.model, found.sample
+    return {name: partial_dependence(model, weighted_table(rows), name) for name in names}
 
 
 def _with_control_first(frame: pd.DataFrame, treatment: str | None, reference: Any) -> pd.DataFrame:
-    """So that the contrast and the coefficients have the same reference."""
+    """Make the control arm the first level, so that contrast and coefficients share a reference."""
     if treatment is None:
         if reference is not None:
             raise InputError("reference= needs treatment=, the column of arms.")
@@ -380,13 +346,9 @@ def _with_control_first(frame: pd.DataFrame, treatment: str | None, reference: A
     column = frame[columns_used([treatment], frame)[0]]
     categories = pd.Categorical(column).remove_unused_categories()
     arms = categories.categories.tolist()
-    if reference is not None and reference not in arms:
-        raise unknown(f"value of {treatment}", reference, arms)
-    if column.dtype.kind != "O" or not arms:
+    ordered = control_first(arms, reference, treatment) if arms else arms
+    if column.dtype.kind != "O" or ordered == arms:
         return frame
-    if (control := control_arm(arms, reference)) == arms[0]:
-        return frame
-    ordered = sorted(arms, key=lambda arm: arm != control)
     return frame.assign(**{treatment: categories.reorder_categories(ordered)})
 
 
@@ -398,8 +360,8 @@ def _covariates(
     frame: pd.DataFrame,
     asked: str | Sequence[str] | None,
     treatment: str | None,
-    read: Callable[..., Sample],
-    options: Specification,
+    outcome: dict[str, Any],
+    specification: Specification,
 ) -> tuple[list[str], dict[str, str], list[str]]:
     """The columns to use, those left out with the reason, and those that could have been used."""
     first = [] if treatment is None else [treatment]
@@ -407,23 +369,21 @@ def _covariates(
         named = [asked] if isinstance(asked, str) else list(asked)
         return columns_used(list(dict.fromkeys([*first, *named])), frame), {}, []
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):
-        bare = read(frame, [])
+        bare, *_ = gather(frame, [], **outcome).causes.values()
     others = [name for name in frame.columns if name not in (*bare.roles.names, *first)]
-    preparation = options.preparation(bare.outcome.subjects.counts)
-    left_out = screen(
-        frame[others].iloc[kept_rows(frame, bare)],
-        bare.outcome,
-        bare.roles.drop_missing,
-        preparation,
-    )
+    preparation = specification.preparation(bare.outcome.subjects.counts)
+    rows = frame[others].iloc[kept_rows(frame, bare)]
+    left_out = screen(rows, bare.outcome, bare.roles.drop_missing, preparation)
     usable = [name for name in others if name not in left_out]
     return (first, left_out, usable) if asked is None else (first + usable, left_out, [])
 
 
-def _attempt(failures: dict[str, str], piece: str, compute: Callable[[], T]) -> T | None:
+def _attempt(
+    failures: dict[str, str], piece: str, compute: Callable[..., T], *arguments: Any, **options: Any
+) -> T | None:
     """A side piece that fails is reported, and the rest of the analysis stands."""
     try:
-        return compute()
+        return compute(*arguments, **options)
     except Exception as error:
         why = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         failures[piece] = why

@@ -1,13 +1,16 @@
-"""What an analysis computes, the sections that it is told in, and its JSON."""
+"""What `analyze` and `extrapolate` compute, the sections that it is told in, and its JSON.
+
+The wording and the figures read these classes, so nothing here imports them.
+"""
 
 import math
 import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from importlib import metadata
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,18 +18,18 @@ import pandas as pd
 import curemix
 from curemix.data.sample import Sample
 from curemix.display import Block, Printable
-from curemix.estimators.cure_model import CureModel
-from curemix.inference.bootstrap import Bootstrap
+from curemix.estimators.combined import ModelAverage
 from curemix.inference.standardise import Standardised
-from curemix.models.curves import FittedModel
-from curemix.models.prediction import fitted_of
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.draws import cure_interval
+from curemix.models.prediction import curves_of, fitted_of
 from curemix.validation.comparison import Comparison
-from curemix.validation.diagnose import Diagnosis
 from curemix.validation.importance import Importance
 
+LIMITS = ["estimate", "lower", "upper"]
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "xgboost", "xgboost-cpu")
 # Each section's title and blocks, by its key.
-Written: TypeAlias = Mapping[str, tuple[str, Iterable[Block]]]
+Written: TypeAlias = dict[str, tuple[str, Iterable[Block]]]
 
 
 @dataclass(frozen=True)
@@ -68,41 +71,37 @@ class Memo(Printable):
     versions: dict[str, str] = field(default_factory=installed_versions)
     _spell: Callable[[str], str] = str  # how the caller writes the options that a sentence names
 
-    def _written(self) -> Written:
+    def _written(self, *, brief: bool) -> Written:
         raise NotImplementedError
 
-    def _written_briefly(self) -> Written:
+    def _values(self) -> dict[str, Any]:
         raise NotImplementedError
 
     @cached_property
     def sections(self) -> tuple[Section, ...]:
-        return as_sections(self._written(), self._spell)
+        return tuple(self._sections(brief=False))
 
     @property
     def brief(self) -> tuple[Section, ...]:
         """The answer and its key table, with whatever changes how they are read."""
-        return as_sections(self._written_briefly(), self._spell)
+        return tuple(self._sections(brief=True))
+
+    def _sections(self, *, brief: bool) -> Iterator[Section]:
+        for key, (title, blocks) in self._written(brief=brief).items():
+            spelled = tuple(self._spell(one) if isinstance(one, str) else one for one in blocks)
+            if spelled:
+                yield Section(key, title, spelled)
 
     def blocks(self) -> Iterator[Block]:
-        return memo_blocks(self.sections)
+        for section in self.sections:
+            yield section.title.upper()
+            yield from section.blocks
 
-
-def as_sections(written: Written, spell: Callable[[str], str]) -> tuple[Section, ...]:
-    """A section for each key's title and blocks, unless it has nothing to say."""
-
-    def spelled(block: Block) -> Block:
-        return spell(block) if isinstance(block, str) else block
-
-    sections = (
-        Section(key, title, tuple(map(spelled, blocks))) for key, (title, blocks) in written.items()
-    )
-    return tuple(section for section in sections if section.blocks)
-
-
-def memo_blocks(sections: Iterable[Section]) -> Iterator[Block]:
-    for section in sections:
-        yield section.title.upper()
-        yield from section.blocks
+    def to_dict(self) -> dict[str, Any]:
+        """The findings as plain values for `json.dumps`: no NaN, and no subject's row."""
+        text = {one.key: [b for b in one.blocks if isinstance(b, str)] for one in self.sections}
+        about = _pick(self, "source", "command", "versions")
+        return dict(_plain(self._values() | {"text": text} | about))
 
 
 @dataclass(frozen=True)
@@ -122,8 +121,8 @@ class Cure:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Findings:
-    """The figures of an `Analysis`. A piece that does not apply, or that failed, is None."""
+class Findings(Memo):
+    """The numbers of an `Analysis`, which documents them."""
 
     sample: Sample
     covariates: tuple[str, ...]
@@ -131,26 +130,53 @@ class Findings:
     candidates: tuple[str, ...]
     suspects: dict[str, str]
     decisions: tuple[str, ...]
-    model: CureModel
+    model: Any
     model_name: str
-    chosen: CureModel
+    chosen: Any
     chosen_name: str
     times: tuple[float, ...]
-    diagnosis: Diagnosis | None
-    bootstrap: Bootstrap | None
+    diagnosis: Any
+    bootstrap: Any
     comparison: Comparison | None
     held_out: str
-    importance: Importance | None
-    dependence: "dict[str, pd.Series[Any]]"
-    calibration: pd.DataFrame | None
-    proportional_hazards: pd.DataFrame | None
-    contrast: Standardised | None
-    survival: pd.DataFrame | None
     failures: dict[str, str]
+    contrast: Standardised | None = None
+    survival: pd.DataFrame | None = None
+    incidence: pd.DataFrame | None = None
+    importance: Importance | None = None
+    dependence: "dict[str, pd.Series[Any]]" = field(default_factory=dict)
+    calibration: pd.DataFrame | None = None
+    proportional_hazards: pd.DataFrame | None = None
+
+    @property
+    def curves(self) -> FittedCurves:
+        return curves_of(self.model)
 
     @property
     def fitted(self) -> FittedModel:
-        return fitted_of(self.model)
+        """The fit for the event of interest, with any others censored."""
+        return self.curves.members[0]
+
+    @property
+    def lifetime(self) -> pd.DataFrame | None:
+        return getattr(self.model, "lifetime_", None)
+
+    @property
+    def causes(self) -> dict[Any, Self]:
+        """The findings of each cause-specific model. A single event's are these themselves."""
+        if self.lifetime is None:
+            return dict.fromkeys(self.sample.causes, self)
+        alone = replace(self, comparison=None, contrast=None, incidence=None)
+        return {
+            event: replace(
+                alone,
+                model=model,
+                sample=self.sample.causes[event],
+                diagnosis=self.diagnosis and self.diagnosis.causes.get(event),
+                bootstrap=self.bootstrap and self.bootstrap.causes[event],
+            )
+            for event, model in self.model.models_.items()
+        }
 
     @property
     def identified(self) -> bool | None:
@@ -158,76 +184,118 @@ class Findings:
         return None if self.diagnosis is None else self.diagnosis.identified
 
     @property
-    def cure(self) -> Cure:
+    def cure(self) -> Cure | None:
+        if self.lifetime is not None:  # a net cure fraction must not pass for the proportion cured
+            return None
         model, data = self.model, self.fitted.training
-        limits = self.bootstrap.cure_interval if self.bootstrap else model.cure_interval_
-        return Cure(model.cure_fraction_, *limits, data.end, data.survival_at_end, data.plateau)
+        lower, upper = self.bootstrap.cure_interval if self.bootstrap else model.cure_interval_
+        ends = data.end, data.survival_at_end, data.plateau
+        return Cure(model.cure_fraction_, lower, upper, *ends)
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        """The regression's, with the bootstrap's errors if there is one and no penalty."""
-        if self.bootstrap is None or self.fitted.is_penalised:
-            return self.model.coefficients_
-        return self.bootstrap.coefficients
+        """Of the event of interest, with a bootstrap's errors if there is one and no penalty."""
+        own, *_ = self.causes.values()
+        if own.bootstrap is None or own.fitted.is_penalised:
+            return own.fitted.coefficients_
+        return pd.DataFrame(own.bootstrap.coefficients)
 
+    def _values(self) -> dict[str, Any]:
+        values = _pick(self, "identified", "times", "contrast", "decisions", "failures")
+        columns = _pick(self, "covariates", "left_out", "candidates", "suspects")
+        if (cure := self.cure) is None:
+            causes = {event: one._cause_values() for event, one in self.causes.items()}
+            tables = {"causes": causes, "comparison": self.comparison and self.comparison.table}
+            return values | _pick(self, "lifetime", "incidence") | columns | tables
+        model, data, estimates = self.fitted, self.fitted.training, asdict(cure)
+        if data.is_relative:
+            estimates["relative_survival_at_end"] = estimates.pop("survival_at_end")
+        diagnosed = ["verdict", "checks", "plateau", "maller_zhou", "profile_interval"]
+        diagnosed += ["follow_up_range", "arms", "sensitivity", "shortened", "notes"]
+        return values | {
+            "cure": estimates,
+            "data": {
+                "subjects": round(data.subjects),
+                "events": round(data.events),
+                "outcome": dict(data.roles.columns),
+                "omitted": data.omitted,
+                **columns,
+            },
+            "model": {
+                "name": self.model_name,
+                "description": model.description,
+                "converged": model.converged_,
+                "warnings": model.cautions(),
+                "tail": model.tail_,
+                "log_likelihood": model.log_likelihood_,
+            },
+            "chosen": self.chosen_name,
+            "diagnosis": self.diagnosis and _pick(self.diagnosis, *diagnosed),
+            "comparison": self.comparison
+            and {"held_out": self.held_out, **_pick(self.comparison, "best", "table", "notes")},
+            "bootstrap": self.bootstrap and _pick(self.bootstrap, "n", "failed", "warnings"),
+            "importance": self.importance and self.importance.table,
+            "dependence": {name: one.rename_axis("value") for name, one in self.dependence.items()},
+            **_pick(self, "coefficients", "calibration", "proportional_hazards", "survival"),
+        }
 
-def as_dict(found: Findings, sections: Iterable[Section]) -> dict[str, Any]:
-    model, data = found.fitted, found.fitted.training
-    values = {
-        "identified": found.identified,
-        "cure": _cure(found),
-        "data": {
-            "subjects": round(data.subjects),
-            "events": round(data.events),
-            "outcome": dict(data.roles.columns),
-            "omitted": data.omitted,
-            **_pick(found, "covariates", "left_out", "candidates", "suspects"),
-        },
-        "model": {
-            "name": found.model_name,
+    def _cause_values(self) -> dict[str, Any]:
+        model = self.fitted
+        return {
+            "events": round(model.training.events),
             "description": model.description,
             "converged": model.converged_,
-            "warnings": model.cautions(),
-            "tail": model.tail_,
-            "log_likelihood": model.log_likelihood_,
-        },
-        "chosen": found.chosen_name,
-        "diagnosis": found.diagnosis
-        and _pick(
-            found.diagnosis,
-            *("verdict", "checks", "plateau", "maller_zhou", "profile_interval"),
-            *("follow_up_range", "arms"),
-            *("sensitivity", "shortened", "notes"),
-        ),
-        "comparison": found.comparison
-        and {"held_out": found.held_out, **_pick(found.comparison, "best", "table", "notes")},
-        "bootstrap": found.bootstrap and _pick(found.bootstrap, "n", "failed", "warnings"),
-        "importance": found.importance and found.importance.table,
-        "dependence": {name: one.rename_axis("value") for name, one in found.dependence.items()},
-        **_pick(found, "coefficients", "times", "calibration", "proportional_hazards", "contrast"),
-        **_pick(found, "survival", "decisions", "failures"),
-        "text": paragraphs(sections),
-    }
-    return {name: plain_values(value) for name, value in values.items()}
+            "net_cure": [model.cure_fraction_, *cure_interval(model)] if model.has_cure else None,
+            "verdict": self.diagnosis and self.diagnosis.verdict,
+            "coefficients": model.coefficients_,
+        }
 
 
-def paragraphs(sections: Iterable[Section]) -> dict[str, list[str]]:
-    """Each section's text, without its tables."""
-    return {one.key: [b for b in one.blocks if isinstance(b, str)] for one in sections}
+@dataclass(frozen=True, repr=False, eq=False)
+class LifetimeFindings(Memo):
+    """The numbers of an `Extrapolation`, which documents them."""
 
+    life_years: pd.DataFrame
+    by_model: pd.DataFrame
+    scenarios: pd.DataFrame
+    survival: pd.DataFrame
+    cure: pd.DataFrame | None
+    cure_model: str | None
+    models: Comparison
+    average: ModelAverage
+    sample: Sample
+    treatment: str | None
+    arms: list[Any]
+    horizon: float
+    alive_at_horizon: float
+    discount: float
+    waning: tuple[float, float] | None
+    cure_time: float | None
+    waning_cautions: list[str]
+    reconstruction: Any
 
-def _cure(found: Findings) -> dict[str, Any]:
-    cure = asdict(found.cure)
-    if found.fitted.training.is_relative:
-        cure["relative_survival_at_end"] = cure.pop("survival_at_end")
-    return cure
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The models' fit statistics, with the weights that the average gives them."""
+        table = self.models.table
+        return table.assign(weight=self.average.weights.reindex(table.index, fill_value=0.0))
+
+    @property
+    def together(self) -> FittedModel:
+        """The best fit to all the rows at once, which knows how they were read."""
+        return fitted_of(self.models[self.models.table.query("arms == 'together'").index[0]])
+
+    def _values(self) -> dict[str, Any]:
+        values = _pick(self, "life_years", "by_model", "scenarios", "survival", "cure")
+        values |= _pick(self, "cure_model", "arms", "horizon", "discount", "waning", "cure_time")
+        return values | {"unit": self.sample.roles.time_unit, "models": self.table}
 
 
 def _pick(source: object, *names: str) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
 
 
-def plain_values(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """A table becomes a list of records, and a number that is not finite becomes None."""
     if isinstance(value, pd.Series | pd.DataFrame):
         value = pd.DataFrame(value).reset_index(drop=not any(value.index.names)).to_dict("records")
@@ -236,9 +304,9 @@ def plain_values(value: Any) -> Any:
     elif isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Mapping):
-        return {str(key): plain_values(item) for key, item in value.items()}
+        return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain_values(item) for item in value]
+        return [_plain(item) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if isinstance(value, str | int | None) else str(value)

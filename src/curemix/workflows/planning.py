@@ -1,7 +1,8 @@
-"""Which models suit these rows, and which rows to hold out."""
+"""What is settled before the work: the options, the models to fit, and the rows to hold out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,19 @@ from curemix.data.encoding import learn_encoder
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.sample import Sample
 from curemix.display import figure
-from curemix.errors import InputError, listing, whole_number
+from curemix.errors import InputError, listing, unknown, whole_number
+from curemix.estimators.base import Estimator, for_each_cause
+from curemix.estimators.competing_events import CompetingEvents, without_cure
 from curemix.estimators.cure_model import CureModel
 from curemix.fitting.latency import BASELINES, resolve_baseline
 from curemix.fitting.penalty import Penalty
 from curemix.learners import resolve_learner
 from curemix.likelihood.incidence import LINKS
-from curemix.models.curves import FittedModel
+from curemix.models.curves import FittedCurves
+from curemix.models.influence import refuse_deciding_values
 from curemix.models.prediction import fitted_of
 from curemix.models.specification import Specification
+from curemix.options import Options, OutcomeOptions
 from curemix.validation.folds import (
     MAX_HORIZONS,
     GivenFolds,
@@ -31,7 +36,7 @@ from curemix.validation.folds import (
     row_labels,
 )
 from curemix.validation.scored_rows import read_times, require_follow_up
-from curemix.workflows.wording.checks import series
+from curemix.workflows.wording import series
 
 # The model with both parts learned.
 FULLY_LEARNED = "auto+timing"
@@ -43,9 +48,36 @@ _NEEDS = {
     "shape": "covariates on its shape",
     "family": "tail='family'",
 }
+# With fewer events for each coefficient, the regression is penalised. Vittinghoff and McCulloch
+# (2007) found bias and poor coverage to be uncommon from five upwards.
 EVENTS_PER_COEFFICIENT = 5
-# Past the first many rows, one split is as sharp as folds. Past the second, more add only time.
-_MOST_FOR_FOLDS, _MOST_COMPARED = 3000, 30_000
+# With more rows, a single split ranks the models about as surely as cross-validation does.
+MOST_ROWS_CROSS_VALIDATED = 3000
+# Models are compared on a random subsample of this size at most, since more rows add only time.
+MOST_ROWS_COMPARED = 30_000
+# The default horizon comes no later than this share of the events, after which little changes.
+HORIZON_SHARE_OF_EVENTS = 0.9
+# At the default horizon this share must still be uncensored, or censoring weights grow large.
+HORIZON_SHARE_FOLLOWED = 0.2
+_FOLDS = 5
+_EARLIER_SHARE = 2 / 3
+
+
+def split_options(
+    function: Callable[..., Any], options: Mapping[str, Any], refused: Mapping[str, str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The model's options and the outcome's. ``refused`` maps an option's name to advice."""
+    of_model = [one.name for one in fields(Options)]
+    known = [*signature(function).parameters, *of_model, *OutcomeOptions.__annotations__]
+    known.remove("options")
+    for name, value in options.items():
+        if name in refused and value is not None:
+            raise InputError(f"{function.__name__} takes no {name}=. {refused[name]}")
+        if name not in (*known, *refused):
+            raise unknown("argument", name, [one for one in known if one not in refused])
+    given = {name: value for name, value in options.items() if name not in refused}
+    model = {name: given.pop(name) for name in of_model if name in given}
+    return model, given
 
 
 @dataclass(frozen=True)
@@ -53,16 +85,17 @@ class Lineup:
     """The regression, fitted to all rows; the models to compare, unfitted; and what was decided."""
 
     name: str
-    model: CureModel
-    rivals: dict[str, CureModel]
+    model: Estimator[Any]
+    rivals: dict[str, Any]
     decisions: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """``test`` is None for cross-validation within ``training``, in any ``folds`` given.
+    """The rows that models are fitted to and scored on, and a sentence that says so.
 
-    Those are of the sample's ``rows``.
+    Without ``test``, they are cross-validated within ``training``: in the ``folds`` if there are
+    any, and otherwise in ``cv`` random ones.
     """
 
     training: Sample
@@ -71,23 +104,49 @@ class HeldOut:
     sentence: str
     folds: GivenFolds | None = None
     groups: "pd.Series[Any] | None" = None
-    rows: Ints | None = None
 
 
 def line_up(
+    sample: Sample,
+    asked: CureModel,
+    baseline: Any,
+    learners: Sequence[str] | None,
+    treatment: str | None,
+) -> Lineup:
+    """The models for these rows. ``asked`` is the user's logit regression, but for its baseline.
+
+    Only the first kind of event may be cured, and only its model differs between the rivals.
+    """
+    for learner in set(learners or ()) - {*LINKS, FULLY_LEARNED}:
+        resolve_learner(learner)
+    causes = sample.causes
+    event, *others = causes
+    models = {event: asked} | dict.fromkeys(others, without_cure(asked))
+    specifications = {cause: Specification.of(one) for cause, one in models.items()}
+    for_each_cause(refuse_deciding_values, specifications, sample)
+    first = _line_up_cause(causes[event], asked, baseline, learners, treatment)
+    if not others:
+        return first
+    decisions = [f"No cure fraction is fitted for {series(others)}: everyone stays at risk."]
+    decisions += [f"For {event}: {text}" for text in first.decisions]
+    for cause in others:
+        own = _line_up_cause(causes[cause], models[cause], baseline, None, treatment)
+        models[cause] = own.rivals[own.name]
+        decisions += [f"For {cause}: {text}" for text in own.decisions]
+    rivals = {name: CompetingEvents(models | {event: one}) for name, one in first.rivals.items()}
+    return Lineup(first.name, rivals[first.name].fitted_to(sample), rivals, tuple(decisions))
+
+
+def _line_up_cause(
     sample: Sample,
     model: CureModel,
     baseline: Any,
     learners: Sequence[str] | None,
     treatment: str | None,
 ) -> Lineup:
-    """``model`` is the logit regression as the user asked for it, but for its baseline."""
-    for learner in set(learners or ()) - {*LINKS, FULLY_LEARNED}:
-        resolve_learner(learner)
-    decisions = []
-    penalty, crowding = _penalty(sample, model, treatment)
-    decisions += [crowding] if crowding else []
+    penalty, decisions = _penalty(sample, model, treatment)
     model = _variant(model, penalty=penalty, baseline=baseline or "cox")
+    # What a Cox baseline cannot take calls for a parametric one, unless the user named a baseline.
     refused = [role for role in sample.outcome.special if not BASELINES["cox"].takes(role)]
     refused += ["shape"] * (model.shape != "1") + ["family"] * (model.tail == "family")
     if baseline is None and refused:
@@ -117,6 +176,7 @@ def line_up(
         )
     model = model.fitted_to(sample)
     covariates = fitted_of(model).encoder.encode(sample.frame, sample.history)
+    # Drop any rival whose specification these rows or options rule out.
     for other in [one for one in rivals if one != name]:
         try:
             Specification.of(rivals[other]).problem(sample.outcome, covariates)
@@ -133,7 +193,10 @@ def _variant(model: CureModel, **changes: Any) -> CureModel:
     return other
 
 
-def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[Penalty | None, str]:
+def _penalty(
+    sample: Sample, model: CureModel, treatment: str | None
+) -> tuple[Penalty | None, list[str]]:
+    """A ridge penalty if there are too few events, with the sentence that says so."""
     outcome, covariates = sample.outcome, list(model.latency or ())
     formulas = {"incidence": "1", "latency": covariates, "shape": "1"}
     preparation = Specification.of(model).preparation(outcome.subjects.counts)
@@ -142,48 +205,48 @@ def _penalty(sample: Sample, model: CureModel, treatment: str | None) -> tuple[P
     events = outcome.subjects.take(outcome.event).count
     free = [treatment] if treatment else []
     if events >= EVENTS_PER_COEFFICIENT * count or covariates in ([], free):
-        return None, ""
+        return None, []
     kept = f", and leaves {treatment!r} unpenalised" if free else ""
-    return Penalty("ridge", unpenalised=tuple(free)), (
+    return Penalty("ridge", unpenalised=tuple(free)), [
         f"There are {events:,.0f} events for {count:,} coefficients, fewer than "
         f"{EVENTS_PER_COEFFICIENT} each. So the regression has a ridge penalty, whose strength is "
         f"chosen by cross-validation{kept}. Learners are not run: their latency has no penalty."
-    )
+    ]
 
 
 def _best_family(sample: Sample, model: CureModel) -> str:
     """The usual family of least AIC, among those that fit cleanly if any does."""
     if model.penalty is not None:
         model = _variant(model, incidence="1", latency="1", penalty=None)
-    rows = _thinned(sample, np.random.default_rng(0))
+    rows, _ = _thinned(sample, np.random.default_rng(0))
     fits = {one: _variant(model, baseline=one).fitted_to(rows) for one in _USUAL_FAMILIES}
     # They have equally many parameters, so the likelihood ranks them as AIC does.
     return max(fits, key=lambda one: (fits[one].converged_, fits[one].log_likelihood_))
 
 
-def thinned_rows(sample: Sample, rng: np.random.Generator) -> Ints:
-    if len(sample) <= _MOST_COMPARED:
-        return np.arange(len(sample))
-    return np.sort(rng.choice(len(sample), _MOST_COMPARED, replace=False))
+def _thinned(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Ints]:
+    """At most `MOST_ROWS_COMPARED` of the rows, and their positions."""
+    if len(sample) <= MOST_ROWS_COMPARED:
+        return sample, np.arange(len(sample))
+    rows = np.sort(rng.choice(len(sample), MOST_ROWS_COMPARED, replace=False))
+    return sample.take(rows), rows
 
 
-def _thinned(sample: Sample, rng: np.random.Generator) -> Sample:
-    rows = thinned_rows(sample, rng)
-    return sample if len(rows) == len(sample) else sample.take(rows)
-
-
-def hold_out(sample: Sample, model: FittedModel, cv: int | None, seed: int | None) -> HeldOut:
-    """Folds, or for many rows and no ``cv`` a single split of at most `_MOST_COMPARED` of them."""
-    if cv is not None or len(sample) <= _MOST_FOR_FOLDS:
-        folds = 5 if cv is None else whole_number("cv", cv, 2, sample.outcome.subjects.count)
+def hold_out(sample: Sample, curves: FittedCurves, cv: int | None, seed: int | None) -> HeldOut:
+    """Cross-validation; or a single split, for many rows with one kind of event and no ``cv``."""
+    if cv is not None or len(sample) <= MOST_ROWS_CROSS_VALIDATED or sample.competing:
+        folds = _FOLDS if cv is None else whole_number("cv", cv, 2, sample.outcome.subjects.count)
         sentence = f"Scores are from {folds}-fold cross-validation."
         return HeldOut(sample, None, folds, sentence)
     rng = np.random.default_rng(seed)
-    rows = _thinned(sample, rng)
+    rows, _ = _thinned(sample, rng)
     split = next(cross_validation(rows, 3, 1, rng))
     training = rows.take(split.training, split.training_weights)
     test = rows.take(split.held, split.held_weights)
-    unpooled = (part.design for part in model.encoder.parts if not part.design.pools)
+    # A category that the training rows lack cannot be predicted, so its rows are not scored.
+    unpooled = (
+        part.design for one in curves.encoders for part in one.parts if not part.design.pools
+    )
     for column in {name for design in unpooled for name in design.levels}:
         known = test.frame[column].isin(training.frame[column].unique()) | test.frame[column].isna()
         test = test.take(known.to_numpy())
@@ -196,13 +259,11 @@ def hold_out(sample: Sample, model: FittedModel, cv: int | None, seed: int | Non
     return HeldOut(training, test, 0, sentence)
 
 
-def horizons(
-    sample: Sample, asked: ArrayLike | None, held: HeldOut | None = None
-) -> tuple[float, ...]:
+def horizons(sample: Sample, asked: ArrayLike | None, held: HeldOut | None) -> tuple[float, ...]:
     """Those asked for, or a round time with most events past and a fifth still followed."""
     outcome = sample.outcome
     if held and held.folds:  # the latest subjects may not have been followed as long as the rest
-        outcome = outcome.take(np.asarray(held.rows)[held.folds.held])
+        outcome = held.training.outcome.take(held.folds.held)
     if asked is not None:
         times = read_times(asked)
         if len(times) > MAX_HORIZONS or not times.all():
@@ -211,17 +272,16 @@ def horizons(
             require_follow_up(outcome, times)
         return tuple(times.tolist())
     events = pd.Series(outcome.weights[outcome.event], outcome.end[outcome.event]).sort_index()
-    most = events.index[int(np.searchsorted(events.cumsum(), 0.9 * events.sum()))]
+    most = events.index[
+        int(np.searchsorted(events.cumsum(), HORIZON_SHARE_OF_EVENTS * events.sum()))
+    ]
     censoring = kaplan_meier(replace(outcome, upper=None, entry=None), censoring=True)
-    latest = min(most, *censoring.times[censoring.survival < 0.2][:1], outcome.time.max() * 0.99)
+    sparse = censoring.times[censoring.survival < HORIZON_SHARE_FOLLOWED]
+    latest = min(most, *sparse[:1], outcome.time.max() * 0.99)
     if latest <= 0:
         return ()
     steps = 10 ** np.floor(np.log10(latest)) * np.array([1, 1.5, 2, 3, 4, 5, 6, 8])
     return (float(f"{steps[steps <= latest].max(initial=steps[0]):.2g}"),)
-
-
-_FOLDS = 5
-_EARLIER = 2 / 3
 
 
 def hold_out_as_asked(
@@ -234,14 +294,12 @@ def hold_out_as_asked(
         raise InputError("out_of_time= makes one split, so it takes no validate_by= or cv=.")
     source, name = (by, "validate_by") if when is None else (when, "out_of_time")
     rng = np.random.default_rng(seed)
-    rows = thinned_rows(sample, rng)
+    some, rows = _thinned(sample, rng)
     labels = row_labels(source, name, frame, sample).iloc[rows]
-    some, aside = sample, ""
-    if len(rows) < len(sample):
-        some, aside = sample.take(rows), f" A random {len(rows):,} rows were used, to save time."
+    aside = "" if some is sample else f" A random {len(rows):,} rows were used, to save time."
     if when is not None:
         folds, sentence = _latest(labels, some)
-        return HeldOut(some, None, _FOLDS, sentence + aside, folds, rows=rows)
+        return HeldOut(some, None, _FOLDS, sentence + aside, folds)
     values = labels.nunique()
     count = max(2, min(_FOLDS, values)) if cv is None else whole_number("cv", cv, 2)
     sentence = (
@@ -249,7 +307,7 @@ def hold_out_as_asked(
         f"({values:,} values, in {count} folds).{aside}"
     )
     folds = folds_by_group(labels, count, 1, rng)
-    return HeldOut(some, None, _FOLDS, sentence, folds, labels, rows)
+    return HeldOut(some, None, _FOLDS, sentence, folds, labels)
 
 
 def _latest(when: "pd.Series[Any]", sample: Sample) -> tuple[GivenFolds, str]:
@@ -263,10 +321,11 @@ def _latest(when: "pd.Series[Any]", sample: Sample) -> tuple[GivenFolds, str]:
     if len(dates) < 2:
         raise InputError(f"{when.name!r} has one value in every row, so none comes later.")
     passed = np.cumsum(np.bincount(order, sample.outcome.subjects.counts))
-    first = int(np.abs(passed[:-1] - _EARLIER * passed[-1]).argmin()) + 1
+    first = int(np.abs(passed[:-1] - _EARLIER_SHARE * passed[-1]).argmin()) + 1
     late, cut = order >= first, dates[first]
     shown = figure(cut) if when.dtype.kind == "f" else str(cut).removesuffix(" 00:00:00")
-    if not (sample.outcome.event[late].any() and sample.outcome.event[~late].any()):
+    events = next(iter(sample.causes.values())).outcome.event
+    if not (events[late].any() and events[~late].any()):
         raise InputError(
             f"out_of_time= needs events both before {when.name!r} is {shown} and after."
         )

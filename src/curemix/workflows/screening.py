@@ -1,6 +1,7 @@
 """Which of a table's columns can serve as covariates: no identifier, and no copy of the outcome.
 
-A strong predictor moves the odds. A copy gives the outcome away, in some way without exception.
+A copy is what machine learning calls target leakage. It differs from a strong predictor in that it
+determines the time or the event, for some group of rows, almost without exception.
 """
 
 import re
@@ -19,8 +20,31 @@ from curemix.data.outcome import Outcome
 from curemix.data.sample import MOST_MISSING, uneven_loss
 from curemix.errors import InputError
 
-_FEWEST_ROWS = 20
-_NAMES = re.compile(
+# A column whose rank correlation with the time is higher is taken for a copy of it. No real
+# predictor of a survival time comes near.
+LEAK_RANK_CORRELATION = 0.98
+# Groups with no event betray a leak only if they would be expected to have this many, which chance
+# alone all but rules out.
+LEAK_EXPECTED_EVENTS = 15
+# Leaks are sought in a random subsample of this size at most, since a copy shows in any part.
+LEAK_ROWS_SEARCHED = 20_000
+# A text column with more categories is left out as free text, unless rare ones are to be pooled.
+MOST_CATEGORIES_SCREENED = 50
+# In fewer rows, distinct values do not show that a column is an identifier.
+_FEWEST_IDENTIFIERS = 20
+# A column with no more values than this is searched for groups that give the event away.
+_MOST_GROUPS = 12
+_OF_OUTCOME = re.compile(
+    r"\b(time|event|status|cens\w*|dea(d|th)|died|alive|relapsed?|recur\w*|progress\w*|surv\w*"
+    r"|outcome|follow\w*|fu\w*|os|[a-z]{1,2}fs|ttp|days|months|years)\b"
+)
+_OF_EXIT = re.compile(r"b?haz(ard)?|(expected|background|pop\w*) (haz\w*|rate|mort\w*|surv\w*)")
+_EVENT_TIMES = "it holds the times of the events, so is another version of the outcome"
+_OFTEN_EQUAL = "it equals the time in many rows, so is another version of the outcome"
+_SIMULATED = ("true_pi", "true_uncured", "true_survival_uncured", "true_survival")
+_TO_KEEP = "To keep it, give drop_missing=True or missing='impute'"
+_CONSTANT = "it has one value in every row used"
+_OF_IDENTIFIER = re.compile(
     r"(.* )?(id|ids|identifier|mrn|uuid|zip|zipcode|postcode)|id .*|(usubj|subj|pat|pt|p)id"
     r"|(case|subject|patient|pat|record|row|obs|index|serial|study|sample) ?(id|no|nr|num|number)?"
 )
@@ -32,7 +56,7 @@ def words(name: str) -> str:
 
 
 def named_as_identifier(name: str) -> bool:
-    return _NAMES.fullmatch(words(name)) is not None
+    return _OF_IDENTIFIER.fullmatch(words(name)) is not None
 
 
 def labels_each_row(column: "pd.Series[Any]") -> bool:
@@ -46,7 +70,7 @@ def is_identifier(column: "pd.Series[Any]") -> bool:
     values = column.dropna()
     if named_as_identifier(str(column.name)) and values.nunique() > min(20, len(values) / 2):
         return True
-    if len(values) < _FEWEST_ROWS or not labels_each_row(column):
+    if len(values) < _FEWEST_IDENTIFIERS or not labels_each_row(column):
         return False
     if values.dtype.kind == "O" or values.is_monotonic_increasing:
         return True
@@ -55,27 +79,12 @@ def is_identifier(column: "pd.Series[Any]") -> bool:
     return bool(len(values) / np.median(gaps) > 15)
 
 
-_SAME_ORDER = 0.98
-_FEW_VALUES = 12
-_MOST_ROWS = 20_000
-# Events that a group would be expected to have, before having none means something.
-_TELLING = 15
-_OF_OUTCOME = re.compile(
-    r"\b(time|event|status|cens\w*|dea(d|th)|died|alive|relapsed?|recur\w*|progress\w*|surv\w*"
-    r"|outcome|follow\w*|fu\w*|os|[a-z]{1,2}fs|ttp|days|months|years)\b"
-)
-_OF_EXIT = re.compile(r"b?haz(ard)?|(expected|background|pop\w*) (haz\w*|rate|mort\w*|surv\w*)")
-_EVENT_TIMES = "it holds the times of the events, so is another version of the outcome"
-_OFTEN_EQUAL = "it equals the time in many rows, so is another version of the outcome"
-_SIMULATED = ("true_pi", "true_uncured", "true_survival_uncured", "true_survival")
-
-
 def find_leaks(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
     """How each column that gives the outcome away does so. The rows are those of ``outcome``."""
-    rows = np.random.default_rng(0).permutation(len(frame))[:_MOST_ROWS]
+    rows = np.random.default_rng(0).permutation(len(frame))[:LEAK_ROWS_SEARCHED]
     frame, outcome = frame.iloc[rows], outcome.take(rows)
     found = {name: why for name in frame.columns if (why := _why_a_leak(frame[name], outcome))}
-    # Another outcome's time comes with an event of its own, so less is needed to show which.
+    # Another endpoint's time column has an event column too, so look for that less strictly.
     if {_EVENT_TIMES, _OFTEN_EQUAL} & set(found.values()):
         for name in frame.columns:
             if name not in found and _tells_events(_groups(frame[name]), outcome.event, slips=0.1):
@@ -89,7 +98,7 @@ def find_leaks(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
 def _groups(column: "pd.Series[Any]") -> Ints:
     """A column's few values, or else whether it is missing."""
     codes = pd.factorize(column)[0]
-    return codes + 1 if codes.max() < _FEW_VALUES else (codes < 0).astype(int)
+    return codes + 1 if codes.max() < _MOST_GROUPS else (codes < 0).astype(int)
 
 
 def _why_a_leak(column: "pd.Series[Any]", outcome: Outcome) -> str | None:
@@ -119,7 +128,7 @@ def _completing_the_time(numbers: pd.DataFrame, time: Floats) -> list[str]:
     matrix, time = matrix[rows] - matrix[rows].mean(axis=0), time[rows] - time[rows].mean()
     matrix /= np.maximum(matrix.std(axis=0), 1e-300)
     slopes = np.linalg.lstsq(matrix, time / time.std())[0]
-    exact = np.var(time / time.std() - matrix @ slopes) < 1 - _SAME_ORDER**2
+    exact = np.var(time / time.std() - matrix @ slopes) < 1 - LEAK_RANK_CORRELATION**2
     return list(numbers.columns[slopes > 0.3]) if exact else []
 
 
@@ -130,9 +139,9 @@ def _tells_events(groups: Ints, event: Bools, slips: float = 0.04) -> bool:
         return True
     for kind in (event, ~event):
         found, expected = np.bincount(groups, kind), sizes * kind.mean()
-        # A slip or two in the records must not hide it.
+        # A few errors in the records must not hide a leak.
         pure = found <= slips * expected
-        if expected[pure].sum() >= _TELLING and sizes[pure].sum() > 0.5 * (~kind).sum():
+        if expected[pure].sum() >= LEAK_EXPECTED_EVENTS and sizes[pure].sum() > 0.5 * (~kind).sum():
             return True
     return False
 
@@ -145,12 +154,12 @@ def _explained(groups: Ints, event: Bools) -> float:
 
 def _follows_time(values: Floats, outcome: Outcome) -> str | None:
     time, event = outcome.time, outcome.event
-    if max(abs(_agreement(values, time)), abs(_agreement(values, outcome.end))) > _SAME_ORDER:
+    if max(abs(_agreement(values, one)) for one in (time, outcome.end)) > LEAK_RANK_CORRELATION:
         return "it orders the rows as the time does, so is a copy of it"
-    if abs(_agreement(values[event], outcome.end[event])) > _SAME_ORDER:
+    if abs(_agreement(values[event], outcome.end[event])) > LEAK_RANK_CORRELATION:
         return _EVENT_TIMES
     # The date of entry runs against the censoring time, and is a fair covariate.
-    if _agreement(values[~event], time[~event]) > _SAME_ORDER:
+    if _agreement(values[~event], time[~event]) > LEAK_RANK_CORRELATION:
         return "it holds the times at which rows were censored"
     if _often_equal(values, time):
         return _OFTEN_EQUAL
@@ -176,11 +185,6 @@ def _often_equal(values: Floats, time: Floats) -> bool:
     start = ordered[(np.searchsorted(ordered, ordered + 2e-3) - np.arange(len(ordered))).argmax()]
     equal = (ratios >= start) & (ratios < start + 2e-3)
     return bool(equal.mean() > 0.2 and len(np.unique(time[equal])) >= 10)
-
-
-_MOST_LEVELS = 50
-_TO_KEEP = "To keep it, give drop_missing=True or missing='impute'"
-_CONSTANT = "it has one value in every row used"
 
 
 def screen(
@@ -218,7 +222,7 @@ def _why_unfit(column: "pd.Series[Any]", preparation: Preparation) -> str | None
     if is_text and (least := preparation.min_frequency) is not None:
         sizes = pd.Series(preparation.counts).groupby(column.to_numpy()).sum()
         return None if sizes.max() >= least else f"none of its categories has {least:,} subjects"
-    if is_text and distinct > min(_MOST_LEVELS, max(len(values) / 4, 5)):
+    if is_text and distinct > min(MOST_CATEGORIES_SCREENED, max(len(values) / 4, 5)):
         return (
             f"it is free text, or has too many categories ({distinct:,}). To pool the rare ones, "
             "give min_frequency="

@@ -1,27 +1,26 @@
-"""How far the model can be trusted."""
+"""The checks of an analysis in words: follow-up, other tails, calibration and proportionality."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import pandas as pd
 
 from curemix.data.sample import Roles
 from curemix.display import Block, p_value, percent, with_interval
 from curemix.fitting.latency import baseline_title
+from curemix.models.competing import cause_remark
 from curemix.models.summary import tail_sentences
 from curemix.validation.diagnose import Diagnosis
 from curemix.workflows.findings import Findings
+from curemix.workflows.wording import SIGNIFICANCE_LEVEL, bullets, series
 
 
-def bullets(lead: str, items: Iterable[str]) -> str:
-    return "\n".join([lead, *(f"- {item}" for item in items)])
-
-
-def series(names: Iterable[object], most: int = 12, last: str = "and") -> str:
-    """Names as a phrase: "a, b and c"."""
-    shown = list(map(str, names))
-    if len(shown) > most:
-        shown[most:] = [f"{len(shown) - most:,} more"]
-    return f" {last} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+def each_cause(found: Findings, tell: Callable[[Findings], Iterator[Block]]) -> Iterator[Block]:
+    """A section for each kind of event, under a heading if there are several."""
+    for event, own in found.causes.items():
+        blocks = list(tell(own))
+        if blocks and own is not found:
+            yield f"The cause-specific model of {event}{cause_remark(own.fitted)}"
+        yield from blocks
 
 
 def checks(found: Findings) -> Iterator[Block]:
@@ -44,8 +43,8 @@ def checks(found: Findings) -> Iterator[Block]:
         yield hazards_sentence(found.proportional_hazards)
 
 
-def failures(reasons: Mapping[str, str]) -> Iterator[Block]:
-    yield from (f"There is no {piece}. {why}" for piece, why in reasons.items())
+def failures(found: Findings) -> Iterator[Block]:
+    yield from (f"There is no {piece}. {why}" for piece, why in found.failures.items())
 
 
 def _follow_up(diagnosis: Diagnosis, roles: Roles) -> Iterator[Block]:
@@ -54,11 +53,8 @@ def _follow_up(diagnosis: Diagnosis, roles: Roles) -> Iterator[Block]:
     count = plateau.followed_beyond
     beyond = {0: "no subject is", 1: "1 subject is"}.get(count, f"{count:,} subjects are")
     tally = f"passes all {len(table)} checks:"
-    if not diagnosis.identified:
-        tally = (
-            f"fails {len(table) - len(passed)} of {len(table)} checks, which are listed in the "
-            "answer."
-        )
+    if failed := len(table) - len(passed):
+        tally = f"fails {failed} of {len(table)} checks, which are listed in the answer."
         tally += " It passes the rest:" if len(passed) else ""
     yield bullets(
         f"The last event is at {roles.when(plateau.last_event)}, and {beyond} followed beyond it. "
@@ -99,28 +95,20 @@ def _calibration(name: str, when: str, table: pd.DataFrame) -> Iterator[Block]:
         return
     inside = f"{judged - off.sum()} of" if off.any() else "all"
     # With five groups, one falls outside by chance about a quarter of the time.
-    verdict = (
-        "which suggests miscalibration"
-        if off.sum() > 1
-        else ("as is common by chance")
-        if off.any()
-        else ""
-    )
+    verdicts = {0: "", 1: ", as is common by chance"}
+    verdict = verdicts.get(off.sum(), ", which suggests miscalibration")
     yield (
         f"Calibration: the {name} model's held-out predicted risk by {when}, in groups from low "
         f"risk to high. It lies within the 95% interval of the observed risk in {inside} {judged} "
-        f"groups{', ' if verdict else ''}{verdict}."
+        f"groups{verdict}."
     )
-    observed = [
-        with_interval(row, percent) for row in table[["observed", "lower", "upper"]].to_numpy()
-    ]
-    yield pd.DataFrame(
-        {
-            "subjects": table["subjects"].map("{:,}".format),
-            "predicted": table["predicted"].map(percent),
-            "observed (95% CI)": observed,
-        }
-    ).rename_axis("group")
+    observed = table[["observed", "lower", "upper"]].to_numpy()
+    shown = {
+        "subjects": table["subjects"].map("{:,}".format),
+        "predicted": table["predicted"].map(percent),
+        "observed (95% CI)": [with_interval(row, percent) for row in observed],
+    }
+    yield pd.DataFrame(shown).rename_axis("group")
 
 
 def hazards_sentence(table: pd.DataFrame) -> str:
@@ -128,9 +116,9 @@ def hazards_sentence(table: pd.DataFrame) -> str:
     if pd.isna(overall):
         return "Proportional hazards could not be checked, since a refit did not converge."
     p = "(p < 0.001)" if overall < 0.001 else f"(p = {p_value(overall)})"
-    if overall >= 0.05:
+    if overall >= SIGNIFICANCE_LEVEL:
         return f"The test of proportional hazards in the latency finds no clear departure {p}."
-    worst = terms.index[terms < 0.05]
+    worst = terms.index[terms < SIGNIFICANCE_LEVEL]
     where = f", most clearly for {series(worst)}" if len(worst) else ""
     return (
         f"The latency's hazards are not proportional {p}{where}. Read its hazard ratios as "

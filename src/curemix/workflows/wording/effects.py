@@ -1,7 +1,6 @@
 """What the covariates and the treatment do."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy import special
 
 from curemix.data.encoding import Encoding
 from curemix.data.formulas.levels import indicator_name
+from curemix.data.sample import NO_EVENT
 from curemix.display import Block, figure, level_name, percent, with_interval
 from curemix.inference.criteria import UNCONVERGED
 from curemix.inference.standardise import Standardised
@@ -20,18 +20,23 @@ from curemix.models.summary import (
     latency_meaning,
     single_effects,
 )
-from curemix.workflows.findings import Findings
-from curemix.workflows.wording.checks import bullets, hazards_sentence, series
+from curemix.workflows.findings import LIMITS, Findings
+from curemix.workflows.wording import SIGNIFICANCE_LEVEL, bullets, series
+from curemix.workflows.wording.checks import hazards_sentence
 
-_MOST_ROWS, _MOST_SENTENCES, _MOST_IMPORTANT, _MOST_BRIEF = 30, 8, 8, 15
-# A smaller loss of score is of no consequence, however sure many rows make it.
-_LEAST_IMPORTANCE = 0.002
-_LIMITS = ["estimate", "lower", "upper"]
+# A covariate is not called important for a smaller loss of log score, however many rows make that
+# loss significant.
+LEAST_CLEAR_IMPORTANCE = 0.002
+IMPORTANT_SHOWN = 8
+_TERMS_SHOWN, _TERMS_SHOWN_BRIEFLY, _TERMS_EXPLAINED = 30, 15, 8
 _QUANTITIES = {
-    "survival": "survival at",
-    "restricted_mean": "restricted mean to",
-    "relative_survival": "relative survival at",
-    "relative_restricted_mean": "restricted mean relative survival to",
+    "cure": "cure fraction",
+    "survival": "survival at {when}",
+    "restricted_mean": "restricted mean to {when}",
+    "relative_survival": "relative survival at {when}",
+    "relative_restricted_mean": "restricted mean relative survival to {when}",
+    "cumulative_incidence": "risk of {event} by {when}",
+    "lifetime": "lifetime risk of {event}",
 }
 _NO_SPLIT = (
     "Since the cure fraction is not identified, neither is the split of a covariate's effect "
@@ -40,29 +45,40 @@ _NO_SPLIT = (
 _PARTS = {"incidence": "who is cured", "latency": "when the event comes"}
 
 
-def _main_differences(found: Findings, contrast: Standardised) -> pd.DataFrame:
-    """In the cure fraction if that is identified, or else in survival at the last horizon."""
-    table = contrast.differences
-    rows = table[table["quantity"] == table["quantity"].iloc[0]]
-    survival = table["quantity"].str.endswith("survival")
-    if found.identified is False and survival.any():
-        rows = table[survival]
-    return pd.DataFrame(rows[rows["time"] == rows["time"].max()])
+def _by_quantity(found: Findings, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The rows of each quantity, event and time, under their title."""
+    titles = []
+    for row in table.to_dict("records"):
+        when = found.sample.roles.when(row["time"])
+        event, title = row.get("event"), _QUANTITIES[row["quantity"]]
+        if event == NO_EVENT and row["quantity"] == "survival":
+            title = f"event-free {title}"
+        titles.append(title.format(event=event, when=when))
+    return {str(title): rows for title, rows in table.groupby(np.array(titles), sort=False)}
 
 
-def treatment_sentences(found: Findings) -> list[str]:
-    if (contrast := found.contrast) is None or contrast.differences.empty:
-        return []
-    rows = _main_differences(found, contrast)
-    what = _quantity(found, *rows.iloc[0][["quantity", "time"]])
-    changes = [
-        f"{with_interval(row[_LIMITS], _points)} for {_arm(contrast, row['value'])}"
-        for _, row in rows.iterrows()
-    ]
-    return [
-        f"Compared with {_arm(contrast, contrast.reference)}, the difference in {what}, in "
-        f"percentage points (95% interval), is {series(changes)}."
-    ]
+def _main_differences(found: Findings) -> dict[str, pd.DataFrame]:
+    """In the cure fraction if that is identified, or else in the curves at the last horizon."""
+    if found.contrast is None or (table := found.contrast.differences).empty:
+        return {}
+    if found.identified is False and found.times:
+        table = table[table["quantity"] != "cure"]
+    table = table[table["quantity"] == table["quantity"].iloc[0]]
+    return _by_quantity(found, table[table["time"] == table["time"].max()])
+
+
+def treatment_sentences(found: Findings) -> Iterator[str]:
+    if (contrast := found.contrast) is None:
+        return
+    for what, rows in _main_differences(found).items():
+        changes = [
+            f"{with_interval(row[LIMITS], _points)} for {_arm(contrast, row['value'])}"
+            for _, row in rows.iterrows()
+        ]
+        yield (
+            f"Compared with {_arm(contrast, contrast.reference)}, the difference in {what}, in "
+            f"percentage points (95% interval), is {series(changes)}."
+        )
 
 
 def treatment(found: Findings) -> Iterator[Block]:
@@ -71,18 +87,18 @@ def treatment(found: Findings) -> Iterator[Block]:
     mean = "the mean event-free time up to its horizon"
     if found.fitted.training.is_relative:
         mean = "the area under the relative survival curve"
-    yield f"{_standardised(contrast)} The restricted mean is {mean}."
+    has_mean = contrast.estimates["quantity"].str.endswith("restricted_mean").any()
+    yield _standardised(contrast) + (f" The restricted mean is {mean}." if has_mean else "")
     yield from _arm_tables(found, contrast).values()
     if contrast.notes:
         yield " ".join(contrast.notes)
 
 
 def main_contrast(found: Findings) -> Iterator[Block]:
-    """The one table of `treatment` that the answer quotes."""
-    if (contrast := found.contrast) is not None and len(contrast.differences):
-        first = _main_differences(found, contrast).iloc[0]
+    """The tables of `treatment` that the answer quotes."""
+    if (contrast := found.contrast) is not None and (titles := _main_differences(found)):
         yield _standardised(contrast)
-        yield _arm_tables(found, contrast)[first["quantity"], first["time"]]
+        yield from (one for what, one in _arm_tables(found, contrast).items() if what in titles)
 
 
 def _standardised(contrast: Standardised) -> str:
@@ -92,37 +108,32 @@ def _standardised(contrast: Standardised) -> str:
     )
 
 
-def _arm_tables(found: Findings, contrast: Standardised) -> dict[tuple[Any, Any], pd.DataFrame]:
-    """A table for each quantity and time."""
-    differences = {
-        (row["quantity"], row["time"], row["value"]): row[_LIMITS]
-        for _, row in contrast.differences.iterrows()
-    }
-    tables = {}
-    for (quantity, time), rows in contrast.estimates.groupby(["quantity", "time"], sort=False):
-        is_time = str(quantity).endswith("restricted_mean")
-        # Times share the decimals that give the longest of them three figures.
-        decimals = max(0, 2 - int(np.floor(np.log10(rows["estimate"].max())))) if is_time else 0
-        span = partial(_time, decimals)
-        lines = {
-            level_name(row["value"]): [
-                with_interval(row[_LIMITS], partial(span, "") if is_time else percent),
-                with_interval(differences[key], partial(span, "+") if is_time else _points)
-                if (key := (quantity, time, row["value"])) in differences
-                else "reference",
-            ]
-            for _, row in rows.iterrows()
+def _arm_tables(found: Findings, contrast: Standardised) -> dict[str, pd.DataFrame]:
+    """A table for each quantity, with a row for each arm. The reference comes first."""
+    differences, tables = _by_quantity(found, contrast.differences), {}
+    for what, rows in _by_quantity(found, contrast.estimates).items():
+        show: Callable[[float], str] = percent
+        change: Callable[[float], str] = _points
+        heading = "difference, points"
+        if rows["quantity"].iloc[0].endswith("restricted_mean"):
+            # Times share the decimals that give the longest of them three figures.
+            decimals = max(0, 2 - int(np.floor(np.log10(rows["estimate"].max()))))
+            show, change = (f"{{:{sign}z,.{decimals}f}}".format for sign in ("", "+"))
+            heading = "difference"
+        changes = differences.get(what, rows[:0])[LIMITS].to_numpy()
+        columns = {
+            what: [with_interval(row, show) for row in rows[LIMITS].to_numpy()],
+            heading: ["reference", *(with_interval(row, change) for row in changes)],
         }
-        titles = [_quantity(found, quantity, time), "difference" + ("" if is_time else ", points")]
-        table = pd.DataFrame.from_dict(lines, "index", columns=titles)
-        tables[quantity, time] = table.rename_axis(contrast.treatment)
+        arms = pd.Index(map(level_name, rows["value"]), name=contrast.treatment)
+        tables[what] = pd.DataFrame(columns, arms)
     return tables
 
 
 def main_ratios(found: Findings) -> Iterator[Block]:
     """Both parts' ratios, side by side."""
     model = found.fitted
-    table = single_effects(model, found.coefficients, _MOST_BRIEF)
+    table = single_effects(model, found.coefficients, _TERMS_SHOWN_BRIEFLY)
     if model.baseline.ratio == "probit":  # its coefficients are no ratios
         table = table.drop("latency", level="part", errors="ignore")
     if table.empty:
@@ -133,8 +144,8 @@ def main_ratios(found: Findings) -> Iterator[Block]:
         titles = {part: f"{part} {title}" for part, title in titles.items()}
     timing = "later" if model.baseline.ratio == "time" else "earlier"
     meanings = {"incidence": "less cure", "latency": f"{timing} events"}
-    if (table.groupby("part").size() > _MOST_BRIEF).any():
-        leading = table.groupby("part").head(_MOST_BRIEF // 2).index.unique("term")
+    if (table.groupby("part").size() > _TERMS_SHOWN_BRIEFLY).any():
+        leading = table.groupby("part").head(_TERMS_SHOWN_BRIEFLY // 2).index.unique("term")
         table = table[table.index.isin(leading, level="term")]
     ratios = pd.Series(written_ratios(table), table.index)
     shown = {str(part): rows.droplevel("part") for part, rows in ratios.groupby("part")}
@@ -142,18 +153,15 @@ def main_ratios(found: Findings) -> Iterator[Block]:
     sentences += [f"{titles[one].capitalize()}s above 1 mean {meanings[one]}." for one in shown]
     if model.is_penalised:
         sentences.append("The estimates are shrunk by the penalty, and have no intervals.")
-    if found.identified is False:
-        sentences.append(_NO_SPLIT)
-    if references := _references(found):
-        sentences.append(f"Reference levels: {series(references, 20)}.")
-    yield " ".join(sentences)
+    yield " ".join([*sentences, *_reading_notes(found)])
     limits = " (95% CI)" if table["se"].notna().any() else ""
     columns = {titles[part] + limits: one for part, one in shown.items()}
     both = pd.concat(columns, axis="columns", sort=False).fillna("–").rename_axis(None)
     yield both
     if len(both) < (count := len(model.encoder.latency.design.names)):
         yield f"Shown: {len(both)} of {count:,} terms, those with the largest effects."
-    if (hazards := found.proportional_hazards) is not None and hazards["p"].iloc[-1] < 0.05:
+    hazards = found.proportional_hazards
+    if hazards is not None and hazards["p"].iloc[-1] < SIGNIFICANCE_LEVEL:
         yield hazards_sentence(hazards)
 
 
@@ -170,10 +178,7 @@ def coefficients(found: Findings) -> Iterator[Block]:
             "The penalty shrinks the estimates toward 0, so they have no standard errors. "
             "Correlated covariates share an effect, so interpret no single estimate on its own."
         )
-    if found.covariates and found.identified is False:
-        yield _NO_SPLIT
-    if references := _references(found):
-        yield f"Reference levels: {series(references, 20)}."
+    yield from _reading_notes(found)
     parts = table.index.get_level_values("part")
     if found.covariates and model.has_cure:
         yield f"Incidence: {incidence_meaning(model)}"
@@ -192,39 +197,40 @@ def coefficients(found: Findings) -> Iterator[Block]:
         yield family.dropna(axis="columns", how="all").rename_axis(None)
 
 
-def _references(found: Findings) -> list[str]:
-    """With their sizes, since a small reference leaves every comparison with it vague."""
+def _reading_notes(found: Findings) -> Iterator[str]:
+    """Reference levels have their sizes, since a small one makes every comparison imprecise."""
+    if found.covariates and found.identified is False:
+        yield _NO_SPLIT
     sample, phrases = found.sample, []
     for column, (first, *_) in found.fitted.encoder.latency.design.levels.items():
         if column in found.covariates:
             rows = sample.frame[column].astype(object).isin([first]).to_numpy()
-            phrases.append(
-                f"{first} for {column} (n = {sample.outcome.subjects.take(rows).count:,})"
-            )
-    return phrases
+            count = sample.outcome.subjects.take(rows).count
+            phrases.append(f"{first} for {column} (n = {count:,})")
+    if phrases:
+        yield f"Reference levels: {series(phrases, 20)}."
 
 
 def _part(
     found: Findings, rows: pd.DataFrame, encoding: Encoding, ratio: str, what: str
 ) -> Iterator[Block]:
     names = encoding.design.names
-    if len(names) > _MOST_ROWS:
+    if len(names) > _TERMS_SHOWN:
         sizes = rows["estimate"].abs() * pd.Series(encoding.scale, names)
-        rows = rows.loc[sizes.nlargest(_MOST_ROWS // 2).index]
+        rows = rows.loc[sizes.nlargest(_TERMS_SHOWN // 2).index]
         yield f"The {len(rows)} largest of {len(names):,} effects, per standard deviation:"
     if rows.empty:
         return
     plain = rows.index.isin(names) & ~np.isinf(rows["se"])
-    encoder = found.fitted.encoder
-    plain &= ratio != "probit" and (
-        not encoder.shape.design.columns or encoding is encoder.incidence
-    )
+    # With covariates on the shape, no latency coefficient is the log of a constant ratio.
+    shaped = found.fitted.encoder.shape.design.columns and encoding.design.part == "latency"
+    plain &= ratio != "probit" and not shaped
     ratios = np.where(plain, written_ratios(rows), "–")
     shown = rows[["estimate", "se", "p"]].dropna(axis="columns", how="all").rename_axis(None)
     heading = f"{ratio} ratio" + (" (95% CI)" if "se" in shown else "")
     yield shown if ratio == "probit" else shown.assign(**{heading: ratios})
     if "se" in shown and plain.any():
-        clear = rows[plain & (rows["p"] < 0.05)].nsmallest(_MOST_SENTENCES, "p")
+        clear = rows[plain & (rows["p"] < SIGNIFICANCE_LEVEL)].nsmallest(_TERMS_EXPLAINED, "p")
         lines = [_meaning(found, encoding, str(term), row) for term, row in clear.iterrows()]
         lead = f"With the other covariates held fixed, {what} {'are' if ratio == 'odds' else 'is'}"
         none = f"No covariate is clearly associated with {what}: each 95% interval includes 1."
@@ -240,12 +246,8 @@ def _meaning(found: Findings, encoding: Encoding, name: str, row: "pd.Series[Any
     if levels := encoding.design.levels.get(column):
         level = levels[1 + term.positions.index(position)]
         return f"{_ratio(row)} where {column} is {level}, against {levels[0]}."
-    if (
-        (values := found.sample.frame[column].dropna().infer_objects())
-        .astype(float)
-        .isin([0, 1])
-        .all()
-    ):
+    values = found.sample.frame[column].dropna().infer_objects()
+    if values.astype(float).isin([0, 1]).all():
         yes, no = ("yes", "no") if values.dtype.kind == "b" else (1, 0)
         return f"{_ratio(row)} where {column} is {yes}, against {no}."
     # A round step near the column's spread, so that the ratio is not lost in the decimals.
@@ -267,13 +269,13 @@ def drivers(found: Findings) -> Iterator[Block]:
         yield f"Warning: {UNCONVERGED}"
     for part, table in importance.table.groupby("part"):
         table = table.droplevel("part").rename_axis(None)
-        # Among many columns, some would pass a fixed mark by chance.
-        mark = max(2.0, -special.ndtri(0.05 / len(table)))
-        clear = table.index[table["importance"] > (mark * table["se"]).clip(_LEAST_IMPORTANCE)]
+        # Among many columns, some would pass a fixed threshold by chance (Bonferroni).
+        mark = max(2.0, -special.ndtri(SIGNIFICANCE_LEVEL / len(table)))
+        clear = table.index[table["importance"] > (mark * table["se"]).clip(LEAST_CLEAR_IMPORTANCE)]
         yield f"Clearly important for predicting {_PARTS[str(part)]}: {series(clear) or 'none'}."
-        if len(table) > _MOST_IMPORTANT:
-            table = table.rename_axis(f"first {_MOST_IMPORTANT} of {len(table):,}")
-        yield table[["importance", "se"]].head(_MOST_IMPORTANT).map("{:z.4f}".format)
+        if len(table) > IMPORTANT_SHOWN:
+            table = table.rename_axis(f"first {IMPORTANT_SHOWN} of {len(table):,}")
+        yield table[["importance", "se"]].head(IMPORTANT_SHOWN).map("{:z.4f}".format)
     if found.dependence:
         lead = (
             "Partial dependence: the cure fraction with one covariate set to the same value for "
@@ -300,21 +302,11 @@ def _course(name: str, curve: "pd.Series[Any]") -> str:
 
 def _ratio(row: "pd.Series[Any]") -> str:
     with np.errstate(over="ignore"):
-        return with_interval(np.exp(row[_LIMITS].to_numpy(dtype=float)), _three_figures)
+        return with_interval(np.exp(row[LIMITS].to_numpy(dtype=float)), _three_figures)
 
 
 def _three_figures(value: float) -> str:
     return f"{value:#.3g}" if value < 99.95 else figure(float(f"{value:.3g}"))
-
-
-def _quantity(found: Findings, quantity: Any, time: Any) -> str:
-    if quantity == "cure":
-        return "cure fraction"
-    return f"{_QUANTITIES[quantity]} {found.fitted.training.roles.when(time)}"
-
-
-def _time(decimals: int, sign: str, time: float) -> str:
-    return f"{time:{sign}z,.{decimals}f}"
 
 
 def _points(difference: float) -> str:

@@ -1,7 +1,7 @@
 """An extrapolation in words and tables."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,33 +11,35 @@ from curemix.data.nonparametric import kaplan_meier
 from curemix.display import Block, figure, percent, with_interval
 from curemix.models.prediction import curves_of
 from curemix.models.summary import data_sentences, external_agreement
-from curemix.workflows.findings import Written
-from curemix.workflows.wording.checks import bullets, series
-
-if TYPE_CHECKING:
-    from curemix.workflows.extrapolate import Extrapolation
+from curemix.validation.comparison import fixed
+from curemix.workflows.findings import LifetimeFindings, Written
+from curemix.workflows.wording import bullets, series
 
 EVERYONE = "all patients"
-_MOST_ALIVE = 0.01
-# The usual bound on how far a model's AIC may be above the least, and still have real support.
-_CLOSE = 4
-_LIMITS = ["estimate", "lower", "upper"]
+# If more are alive at the horizon, the life-years are said not to be those of a lifetime.
+MOST_ALIVE_AT_HORIZON = 0.01
+# A model this close to the least AIC still has real support (Burnham and Anderson, 2002).
+SUPPORTED_AIC_DIFFERENCE = 4
+_HAZARDS = (
+    "A model should follow the observed hazard during follow-up, and its course afterwards "
+    "should be clinically plausible. No model's hazard can fall below the life table's."
+)
 
 
 def years(value: float) -> str:
     return f"{value:z.2f}"
 
 
-def named(found: "Extrapolation", arm: object) -> str:
+def named(found: LifetimeFindings, arm: object) -> str:
     """A code such as 1 says nothing without its column."""
     return arm if isinstance(arm, str) else f"{found.treatment} {arm}"
 
 
-def _any_of(found: "Extrapolation", arms: Iterable[object]) -> str:
+def _any_of(found: LifetimeFindings, arms: Iterable[object]) -> str:
     return series([named(found, arm) for arm in arms], last="or")
 
 
-def span(found: "Extrapolation", time: float) -> str:
+def span(found: LifetimeFindings, time: float) -> str:
     """A time with its unit, and in years if that is another."""
     roles = found.sample.roles
     length = time * years_in(roles.time_unit or "years")
@@ -45,42 +47,43 @@ def span(found: "Extrapolation", time: float) -> str:
     return in_years if roles.time_unit == "years" else f"{roles.when(time)} ({in_years})"
 
 
-def headlines(found: "Extrapolation") -> Iterator[tuple[str, str, str]]:
+def _whose(found: LifetimeFindings, arm: object) -> str:
+    return f"gained with {named(found, arm)}" if found.treatment else "a patient"
+
+
+def headlines(found: LifetimeFindings) -> Iterator[tuple[str, str, str]]:
     """For each arm against the control, or for the only one: what it is, its value and limits."""
     rate = f"discounted at {100 * found.discount:g}% a year" if found.discount else "undiscounted"
     for arm, (estimate, lower, upper) in leading(found, found.scenarios.loc["in all"]).iterrows():
-        what = (
-            f"gained with {named(found, arm)} over {named(found, found.arms[0])}"
-            if found.treatment
-            else "a patient"
-        )
+        over = f" over {named(found, found.arms[0])}" if found.treatment else ""
+        what = _whose(found, arm) + over
         yield f"Life-years {what}, {rate}", years(estimate), f"{years(lower)} to {years(upper)}"
 
 
-def leading(found: "Extrapolation", table: Any) -> Any:
+def leading(found: LifetimeFindings, table: Any) -> Any:
     """The differences; or with one arm, its life-years."""
     quantity = "difference" if found.treatment else "life_years"
     return table.xs(quantity, level="quantity")
 
 
-def discounted_by_model(found: "Extrapolation") -> pd.DataFrame:
+def discounted_by_model(found: LifetimeFindings) -> pd.DataFrame:
     return pd.DataFrame(found.by_model.xs(found.discount > 0, level="discounted"))
 
 
-def cautions(found: "Extrapolation") -> Iterator[str]:
+def cautions(found: LifetimeFindings) -> Iterator[str]:
     yield from found.models.notes
     yield from found.waning_cautions
     counts = found.sample.roles.external
     if counts and (conflict := external_agreement(found.together, counts)[1]):
         yield f"Even the best model fits the external counts badly {conflict}."
-    if found.alive_at_horizon > _MOST_ALIVE:
+    if found.alive_at_horizon > MOST_ALIVE_AT_HORIZON:
         yield (
             f"Up to {percent(found.alive_at_horizon)} are still alive at the horizon of "
             f"{span(found, found.horizon)}, so these are not the life-years of a lifetime."
         )
 
 
-def _answer(found: "Extrapolation") -> Iterator[Block]:
+def _answer(found: LifetimeFindings) -> Iterator[Block]:
     names = [name for name in found.average.weights.index if found.models[name].converged_]
     models = f"{len(names)} models"
     if len(found.average.weights) < len(found.models):
@@ -95,7 +98,7 @@ def _answer(found: "Extrapolation") -> Iterator[Block]:
     yield bullets("How far to trust it:", [*_reliance(found), *_external(found), *_verdict(found)])
 
 
-def _after_follow_up(found: "Extrapolation") -> Iterator[str]:
+def _after_follow_up(found: LifetimeFindings) -> Iterator[str]:
     when = found.sample.roles.when
     if found.waning:
         start, stop = map(when, found.waning)
@@ -105,23 +108,22 @@ def _after_follow_up(found: "Extrapolation") -> Iterator[str]:
         yield f"After {when(found.cure_time)}, survivors die only at the life table's rates."
 
 
-def _reliance(found: "Extrapolation") -> Iterator[str]:
+def _reliance(found: LifetimeFindings) -> Iterator[str]:
     end = curves_of(found.average).training.end
     whole, seen = (
         leading(found, found.scenarios.loc[name])["estimate"]
         for name in ("in all", "during follow-up")
     )
     table = found.table
-    close = table.index[table["aic_difference"] <= _CLOSE]
+    close = table.index[table["aic_difference"] <= SUPPORTED_AIC_DIFFERENCE]
     each = leading(found, discounted_by_model(found))["estimate"].unstack("arm")
     for arm, total in whole.items():
-        what = f"gained with {named(found, arm)}" if found.treatment else "a patient"
         near, every = each[arm][close], each[arm]
         rivals = (
             f"{years(near.min())} to {years(near.max())} under the {len(close)} models within "
-            f"{_CLOSE} of it, "
+            f"{SUPPORTED_AIC_DIFFERENCE} of it, "
         )
-        counted = f"{'discounted ' if found.discount else ''}life-years {what}"
+        counted = f"{'discounted ' if found.discount else ''}life-years {_whose(found, arm)}"
         opening = (
             f"Of the {years(total)} {counted}, {years(seen.loc[arm])} come during the "
             f"{found.sample.roles.when(end)} of follow-up. The total is"
@@ -135,7 +137,7 @@ def _reliance(found: "Extrapolation") -> Iterator[str]:
         )
 
 
-def _external(found: "Extrapolation") -> Iterator[str]:
+def _external(found: LifetimeFindings) -> Iterator[str]:
     if (counts := found.sample.roles.external) is None:
         return
     until, arm = found.sample.roles.when(max(counts.stop)), found.treatment
@@ -151,7 +153,7 @@ def _external(found: "Extrapolation") -> Iterator[str]:
     )
 
 
-def _verdict(found: "Extrapolation") -> Iterator[str]:
+def _verdict(found: LifetimeFindings) -> Iterator[str]:
     if found.cure is None:
         yield "No model with a cure fraction could be fitted."
     elif found.cure["identified"].all():
@@ -165,33 +167,21 @@ def _verdict(found: "Extrapolation") -> Iterator[str]:
         )
 
 
-def _survival(found: "Extrapolation") -> Iterator[Block]:
+def _survival(found: LifetimeFindings) -> Iterator[Block]:
     whom = ", had everyone been given each treatment" if found.treatment else ""
     yield f"The percentage alive under the average of the models{whom}, with 95% intervals."
-    times, columns = found.survival.index.unique("time").to_numpy(), {}
-    for arm in found.arms:
-        rows = found.survival.xs(arm, level="arm").to_numpy()
-        columns[named(found, arm)] = [
-            with_interval(row, lambda share: f"{100 * share:.1f}") for row in rows
-        ]
-    labels = [span(found, time) for time in times]
-    yield pd.DataFrame(columns, labels)
+    cells = found.survival.apply(with_interval, axis="columns", show=lambda p: f"{100 * p:.1f}")
+    columns = {named(found, arm): list(cells.xs(arm, level="arm")) for arm in found.arms}
+    yield pd.DataFrame(columns, [span(found, time) for time in cells.index.unique("time")])
 
 
-def _effect(found: "Extrapolation") -> Iterator[Block]:
+def _effect(found: LifetimeFindings) -> Iterator[Block]:
     yield f"The average's {'discounted ' if found.discount else ''}life-years."
     names = found.scenarios.index.unique("scenario")
     yield pd.DataFrame({name: _cells(found, found.scenarios.loc[name]) for name in names})
 
 
-def _hazards() -> Iterator[Block]:
-    yield (
-        "A model should follow the observed hazard during follow-up, and its course afterwards "
-        "should be clinically plausible. No model's hazard can fall below the life table's."
-    )
-
-
-def _cure(found: "Extrapolation") -> Iterator[Block]:
+def _cure(found: LifetimeFindings) -> Iterator[Block]:
     if found.cure is None:
         return
     table = found.table
@@ -205,7 +195,7 @@ def _cure(found: "Extrapolation") -> Iterator[Block]:
     yield bullets("The verdict:", verdicts)
 
 
-def _assumptions(found: "Extrapolation") -> Iterator[Block]:
+def _assumptions(found: LifetimeFindings) -> Iterator[Block]:
     roles, rate = found.sample.roles, found.discount
     best = " in the best arm" if found.treatment else ""
     lines = [
@@ -252,15 +242,14 @@ def _assumptions(found: "Extrapolation") -> Iterator[Block]:
     yield bullets("The results rest on these:", lines)
 
 
-def _data(found: "Extrapolation") -> Iterator[Block]:
+def _data(found: LifetimeFindings) -> Iterator[Block]:
     sample = found.sample
     yield " ".join(data_sentences(found.together))
     rows = {}
     for arm in found.arms:
-        own = (
-            sample.frame[found.treatment] == arm if found.treatment else np.full(len(sample), True)
-        )
-        outcome = sample.outcome.take(np.asarray(own, dtype=bool))
+        outcome = sample.outcome
+        if found.treatment:
+            outcome = outcome.take(np.asarray(sample.frame[found.treatment] == arm, dtype=bool))
         sizes, end = outcome.subjects.counts, outcome.time.max()
         rows[named(found, arm)] = {
             "patients": f"{sizes.sum():,.0f}",
@@ -279,7 +268,7 @@ def _data(found: "Extrapolation") -> Iterator[Block]:
         yield from found.reconstruction.blocks()
 
 
-def _models(found: "Extrapolation") -> Iterator[Block]:
+def _models(found: LifetimeFindings) -> Iterator[Block]:
     kind, table = "discounted" if found.discount else "undiscounted", found.table
     yield (
         f"The {kind} life-years under each model alone, the lowest AIC first. An interval here "
@@ -299,7 +288,7 @@ def _models(found: "Extrapolation") -> Iterator[Block]:
     for arm in found.arms[1:] or found.arms:
         if len(found.arms) > 2:
             yield f"The gain with {named(found, arm)}:"
-        intervals = of_arm(own, arm).apply(lambda row: with_interval(list(row), years), axis=1)
+        intervals = of_arm(own, arm).apply(with_interval, axis="columns", show=years)
         columns = {"weight": weights, "gain" if found.treatment else "life-years": intervals}
         if found.discount:
             columns["not discounted"] = of_arm(plain, arm)["estimate"].map(years)
@@ -315,28 +304,21 @@ def weight(share: float) -> str:
     return percent(max(share, 1e-5)) if share else "–"
 
 
-def _fit(found: "Extrapolation") -> Iterator[Block]:
-    arms = (
-        ' "Apart" fits each arm on its own; otherwise the arms share a shape.'
-        if found.treatment
-        else ""
-    )
+def _fit(found: LifetimeFindings) -> Iterator[Block]:
+    apart = ' "Apart" fits each arm on its own; otherwise the arms share a shape.'
+    arms = apart if found.treatment else ""
     yield (
         'A spline is Royston–Parmar, named by its scale and its number of inner knots. "Cure" adds '
         f"a mixture cure fraction.{arms} k counts the parameters. A model that is marked boundary "
         "or nearly singular has a parameter that the data do not determine."
     )
     table = found.table
-
-    def shown(name: str, decimals: int = 1) -> list[str]:
-        return ["–" if np.isnan(one) else f"{one:.{decimals}f}" for one in table[name]]
-
-    columns = {"k": shown("k", 0), "AIC": shown("aic"), "ΔAIC": shown("aic_difference")}
-    columns |= {"BIC": shown("bic"), "weight": list(table["weight"].map(weight))}
-    columns["cured"] = list(
-        table["cure_fraction"].where(table["cure"] & table["aic"].notna()).map(percent)
-    )
-    yield pd.DataFrame(columns, _labels(table))
+    titles = {"aic": "AIC", "aic_difference": "ΔAIC", "bic": "BIC"}
+    shown = table[list(titles)].map(fixed, digits=1).rename(columns=titles)
+    shown.insert(0, "k", table["k"].map(lambda k: fixed(k, 0)))
+    cured = table["cure_fraction"].where(table["cure"] & table["aic"].notna())
+    shown = shown.assign(weight=table["weight"].map(weight), cured=cured.map(percent))
+    yield shown.set_axis(_labels(table))
 
 
 def _labels(table: pd.DataFrame) -> list[str]:
@@ -344,21 +326,21 @@ def _labels(table: pd.DataFrame) -> list[str]:
     return [f"{name} ({flag})" if flag else str(name) for name, flag in table["flags"].items()]
 
 
-def _cells(found: "Extrapolation", table: Any) -> dict[str, str]:
+def _cells(found: LifetimeFindings, table: Any) -> dict[str, str]:
     """A cell for each arm, and for each difference."""
     return {
         f"{named(found, arm)} − {named(found, found.arms[0])}"
         if quantity == "difference"
         else named(found, arm): with_interval(values, years)
-        for (quantity, arm), *values in table[_LIMITS].itertuples()
+        for (quantity, arm), *values in table.itertuples()
     }
 
 
-def written(found: "Extrapolation") -> Written:
+def written(found: LifetimeFindings) -> Written:
     return {
         "life_years": ("The answer", _answer(found)),
         "survival": ("Survival", _survival(found)),
-        "hazards": ("Hazards", _hazards()),
+        "hazards": ("Hazards", [_HAZARDS]),
         "scenarios": ("Where the life-years come from", _effect(found)),
         "cure": ("Is anyone cured?", _cure(found)),
         "assumptions": ("Assumptions", _assumptions(found)),
