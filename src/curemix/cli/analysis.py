@@ -37,7 +37,7 @@ _ANALYSIS_OPTIONS = options.model_options_but(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Destination:
     """Where the findings go: to the terminal, and perhaps to a page or to JSON."""
 
@@ -77,7 +77,7 @@ class Destination:
         wrote(page, json_file)
 
 
-@dataclass(frozen=True)
+@dataclass
 class DemoDestination(Destination):
     output: Path | None = options.output_file(
         "PAGE", "Default: curemix-demo.html, or curemix-lifetime.html."

@@ -115,8 +115,8 @@ def _parameter(name: str, annotation: Any, declared: Any) -> inspect.Parameter:
     if settings.pop("repeated", False):
         kind = list[kind]
     FLAGS[name] = flags[-1], kind
-    typed = Annotated[kind, typer.Option(*flags, **settings)]
-    return parameter.replace(annotation=typed, default=declared.default)
+    flag = typer.Option(declared.default, *flags, **settings)
+    return parameter.replace(annotation=kind, default=flag)
 
 
 def main() -> None:

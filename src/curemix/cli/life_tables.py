@@ -11,7 +11,7 @@ from curemix.errors import InputError
 from curemix.options import column, option
 
 
-@dataclass(frozen=True)
+@dataclass
 class LifeTableOptions:
     life_table: str | None = option("FILE", "The general population's death rates; us is built in.")
     life_table_values: str | None = option("NAME", "What a wide life table holds: hazard or qx.")

@@ -60,7 +60,7 @@ class OutcomeFlags(_outcome_keywords()):  # type: ignore[misc]
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class FileOptions:
     sheet: str | None = option("NAME", "A workbook's sheet, by name or number.")
     decimal: str | None = option("MARK", "The decimal mark: . or ,")
@@ -71,7 +71,7 @@ class FileOptions:
     text: list[str] | None = repeated("COLUMN", "Keep this column as typed.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class CurveOptions:
     """The flags for a digitised Kaplan–Meier curve."""
 
@@ -82,14 +82,14 @@ class CurveOptions:
     rows: Path | None = option("FILE", "Write the rows rebuilt from it, as CSV.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class WorkbookOptions:
     workbook: Path | None = option("FILE", "Write an .xlsx file, with survival in live formulas.")
     draws: int = option("N", "Of the parameters, in the workbook.", 1000, min=0)
     cycle: float | None = option("TIME", "In the workbook. Default: a month.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Workers:
     jobs: int = option("N", "Processes to use; -1 is one a core.", -1)
     scheduler: str | None = option("ADDRESS", "Run on this Dask cluster.")

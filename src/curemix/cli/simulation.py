@@ -15,7 +15,7 @@ from curemix.options import option, switch
 _SCENARIOS = "1, 2, 3, 4, 2-aft, 3-aft, 4-aft, none, weak, threshold, categories or noise"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Trial:
     cure: float | None = option("SHARE", "Your own trial: its cure fraction.", min=0, max=1)
     treated_cure: float | None = option(
@@ -27,7 +27,7 @@ class Trial:
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class FollowUp:
     accrual: float | None = option("TIME", "Subjects enter over this span.")
     follow_up: float | None = option("TIME", "The trial ends this long after.")
