@@ -81,7 +81,7 @@ def test_sampled_orders_add_up_and_come_close(monkeypatch):
     for background in (None, X[-3:]):
         found = cm.explain(model, X[:5], time=0.5, background=background)
         with monkeypatch.context() as patch:
-            patch.setattr("curemix.validation.explain._MOST_EXACT_COLUMNS", 12)
+            patch.setattr("curemix.validation.explain.MOST_EXACT_SHAPLEY_COLUMNS", 12)
             exact = cm.explain(model, X[:5], time=0.5, background=background)
         assert exact.attrs["exact"] and not found.attrs["exact"]
         assert np.allclose(found.sum(axis=1), 1 - model.predict_survival(X[:5], 0.5)[0.5])

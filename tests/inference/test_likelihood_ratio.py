@@ -8,7 +8,7 @@ from scipy import stats
 
 import curemix as cm
 from curemix.models.fit import problem_of
-from curemix.validation.likelihood_ratio import _censoring_times, tail_probability
+from curemix.validation.likelihood_ratio import _censoring_times, chi_square_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
 COLON = cm.datasets.load_colon().dropna().head(400)
@@ -21,7 +21,8 @@ def fit(incidence="1", latency="1", baseline="weibull", data=COLON, outcome=None
 
 
 def test_two_more_incidence_coefficients_worked_by_hand():
-    assert tail_probability(2 * (182.4 - 178.9), 2) == pytest.approx(0.0302, abs=5e-5)
+    p, _ = chi_square_test(2 * (182.4 - 178.9), 2, boundary=False)
+    assert p == pytest.approx(0.0302, abs=5e-5)
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ def test_a_fit_that_did_not_converge_has_no_weight(models):
     ("other", "message"),
     [
         (lambda: fit("weibull", data=DATA[1:]), "360 and 359 subjects"),
-        (lambda: fit("weibull", data=trial(seed=1)), "different rows"),
+        (lambda: fit("weibull", data=trial(seed=1)), "rows or outcomes differ"),
         (lambda: fit("weibull", background=BACKGROUND), "different background"),
         (lambda: fit("cox"), "cannot be compared with"),
         (lambda: fit("aft"), "has no AIC"),

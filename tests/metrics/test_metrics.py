@@ -14,10 +14,9 @@ from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
 import curemix as cm
-from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.validation.scores import ConcordantPairs, Status, auc_values
+from curemix.validation.scores import ConcordantPairs, Observed, auc_values
 
 TIMES = [0.5, 1.0, 2.0]
 OUTCOME = {"time": "time", "event": "event"}
@@ -112,9 +111,9 @@ def test_errors_of_auc_and_concordance_match_their_spread_over_samples():
     for seed in range(300):
         rows = trial(200, seed)
         outcome = Outcome(rows.time.to_numpy(), rows.event.to_numpy(), Subjects(np.ones(200)))
-        censoring, outlook = kaplan_meier(outcome, censoring=True), -rows.x.to_numpy()
-        auc = auc_values(outlook, Status.at(1.0, outcome, censoring))
-        uno = ConcordantPairs(outlook, outcome, 2.0, censoring).values()
+        observed, outlook = Observed(outcome, np.zeros(200, dtype=bool)), -rows.x.to_numpy()
+        auc = auc_values(outlook, observed.status(1.0))
+        uno = ConcordantPairs(outlook, observed, 2.0).values()
         found.append([outcome.subjects.mean_and_error(score) for score in (auc, uno)])
     estimates, errors = np.transpose(found)
     np.testing.assert_allclose(errors.mean(axis=1), estimates.std(axis=1), rtol=0.12)

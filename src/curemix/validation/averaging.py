@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ from scipy import special
 from curemix.arrays import Floats
 from curemix.errors import CuremixWarning, InputError, listing
 from curemix.estimators.combined import ModelAverage
-from curemix.inference.bootstrap import same_sums
 from curemix.inference.criteria import why_no_likelihood
 from curemix.models.average import AveragedCurves
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import curves_of
+from curemix.validation.nesting import data_difference
 
-_OWN = "Leave it out, or give your own weights=."
+_NO_AIC_ADVICE = "Leave it out, or give your own weights=."
 
 
 def average(models: Any, weights: Mapping[str, float] | ArrayLike | None = None) -> ModelAverage:
@@ -50,14 +51,14 @@ def average(models: Any, weights: Mapping[str, float] | ArrayLike | None = None)
 
 
 def akaike_weights(models: Mapping[str, FittedCurves]) -> Floats:
-    """0 for a fit that did not converge. Any other must have a likelihood of the same kind."""
+    """Akaike weights, with 0 for a fit that did not converge. The likelihoods must be alike."""
     kinds, scores = dict[str, str](), np.full(len(models), -np.inf)
     for k, (name, model) in enumerate(models.items()):
         if not model.converged_:
             continue
         for one in model.members:
             if reason := why_no_likelihood(one):
-                raise InputError(f"Model {name!r} has no AIC, since {reason}. {_OWN}")
+                raise InputError(f"Model {name!r} has no AIC, since {reason}. {_NO_AIC_ADVICE}")
             kind = one.fit.likelihood_kind(one.options.ties)
             kinds.setdefault(f"{kind} of rounded times" if one.rounding.step else kind, name)
         scores[k] = -sum(one.aic_ for one in model.members) / 2
@@ -67,7 +68,7 @@ def akaike_weights(models: Mapping[str, FittedCurves]) -> Floats:
         (first, one_name), (second, other), *_ = kinds.items()
         raise InputError(
             f"The AIC of {other!r} cannot be compared with that of {one_name!r}: one has the "
-            f"likelihood of {second}, and the other of {first}. {_OWN}"
+            f"likelihood of {second}, and the other of {first}. {_NO_AIC_ADVICE}"
         )
     return np.asarray(special.softmax(scores))
 
@@ -92,28 +93,21 @@ def _curves(name: str, model: object) -> FittedCurves:
         curves = curves_of(model)
     except ValueError as error:  # as an unfitted model's is
         raise InputError(f"Cannot average {name!r}. {error}") from None
-    if len(curves.events) > 1 or isinstance(curves, AveragedCurves):
-        raise InputError(f"Cannot average {name!r}, a {type(model).__name__}. Give its models_.")
+    refusal = f"Cannot average {name!r}, a {type(model).__name__}. Give its models_."
+    curves.require_two_states(refusal)
+    if isinstance(curves, AveragedCurves):
+        raise InputError(refusal)
     return curves
 
 
 def _require_same_data(models: Mapping[str, FittedCurves]) -> None:
     (first, own), *others = ((name, one.training) for name, one in models.items())
     for name, other in others:
+        fault = data_difference(own, other)
         if (own.background, own.is_relative) != (other.background, other.is_relative):
             fault = "they have different background mortality"
-        elif own.roles.external != other.roles.external:
-            fault = "they have different external counts"
-        elif own.subjects != other.subjects:
-            fault = (
-                f"they were fitted to {own.subjects:,.0f} and {other.subjects:,.0f} subjects. If a "
-                "covariate has gaps, fit every model to the complete rows"
-            )
-        elif not same_sums(own.fingerprint[:1], other.fingerprint[:1], own.subjects):
-            fault = "they were fitted to different rows, or outcomes"
-        else:
-            continue
-        raise InputError(f"Cannot average {first!r} with {name!r}: {fault}.")
+        if fault:
+            raise InputError(f"Cannot average {first!r} with {name!r}: {fault}.")
 
 
 def _own_weights(models: Mapping[str, FittedCurves], weights: Any) -> Floats:
@@ -131,8 +125,7 @@ def _own_weights(models: Mapping[str, FittedCurves], weights: Any) -> Floats:
             f"weights must be {len(models)} numbers, one for each model, none below 0 and not all "
             f"0; not {weights!r:.60}."
         )
-    if lost := [
-        n for (n, one), w in zip(models.items(), shares, strict=True) if w and not one.converged_
-    ]:
+    failing = np.array([not one.converged_ for one in models.values()])
+    if lost := list(compress(models, failing & (shares > 0))):
         raise InputError(f"The fit of {listing(lost)} did not converge, so its weight must be 0.")
     return np.asarray(shares / shares.sum())

@@ -21,13 +21,13 @@ from curemix.inference.criteria import why_no_likelihood
 from curemix.models.fit import problem_of
 from curemix.models.prediction import Predictions, fitted_of
 from curemix.parallel import one_thread
+from curemix.validation.likelihood_ratio import STOPPED_SHORT
 from curemix.validation.scored_rows import (
     ScoredRows,
     one_event,
     read_scored,
     read_times,
     require_right_censored,
-    subgroups,
 )
 
 MAX_BINS = 100
@@ -75,10 +75,8 @@ def calibrate(rows: ScoredRows, times: Floats, bins: int) -> pd.DataFrame:
         parts = {time: _binned(risk, rows, some, time, bins) for time, risk in risks.items()}
         return pd.DataFrame(pd.concat(parts, names=["time"]))
 
-    if rows.groups is None:
-        return table(np.arange(len(rows.outcome)))
-    tables = {label: table(some) for label, some in subgroups(rows.groups)}
-    return pd.concat(tables, names=[rows.groups.name])
+    tables = {label: table(some) for label, some in rows.parts().items()}
+    return tables[None] if rows.groups is None else pd.concat(tables, names=[rows.groups.name])
 
 
 def _binned(risk: Floats, rows: ScoredRows, some: Ints, time: float, bins: int) -> pd.DataFrame:
@@ -93,7 +91,7 @@ def _binned(risk: Floats, rows: ScoredRows, some: Ints, time: float, bins: int) 
 def _without_event(outcome: Outcome, diverted: Bools) -> KaplanMeier:
     """One minus the cumulative incidence, in Geskus's product-limit form.
 
-    Those whom a competing event diverted stay at risk, as far as they would have been followed.
+    Rows with a competing event stay in the risk set, weighted by their chance of being uncensored.
     """
     own = kaplan_meier(replace(outcome, event=outcome.event & ~diverted))
     if not diverted.any():
@@ -149,9 +147,8 @@ def residuals(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFr
     require_right_censored(rows, "Residuals", allowed=("entry",))
     spans = rows.read_as(model.rounding).unrounded()
     exits = 0.5 * (spans.time + spans.end)
-    survival = Predictions.of(model).predict_survival_at(
-        Paths(sample.frame, sample.history), exits, given=spans.entry
-    )
+    paths = Paths(sample.frame, sample.history)
+    survival = Predictions.of(model).predict_survival_at(paths, exits, given=spans.entry)
     with np.errstate(divide="ignore"):
         hazard = 0.0 - np.log(survival.to_numpy())
     columns = {"cox_snell": hazard, "event": rows.event, "martingale": rows.event - hazard}
@@ -197,7 +194,7 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
     if not design.terms:
         raise InputError("The latency has no covariates, so there is no hazard ratio to check.")
     baseline = problem.baseline if problem.baseline.has_knots else resolve_baseline("spline")
-    # A spline's free tail would stand in for cure, so it keeps the model's cure fraction.
+    # A spline's tail can imitate cure, so the cure fraction is held at the model's estimate.
     cure = float(np.clip(model.cure_fraction_, 1e-6, 1 - 1e-6))
     problem = replace(problem, baseline=baseline, hold=Hold(cure) if problem.has_cure else None)
     null = solve(problem)
@@ -219,13 +216,12 @@ def _statistic(null: Solution, positions: list[int]) -> float:
     """
     problem, latency = null.surface.problem, null.curves.latency
     tilted = latency.with_shape_slopes(np.zeros(len(positions)))
-    covariates = with_columns(
-        problem.covariates, shape=timing_columns(problem.covariates)[0][:, positions]
-    )
+    columns = timing_columns(problem.covariates)[0][:, positions]
+    covariates = with_columns(problem.covariates, shape=columns)
     if (rows := problem.external) is not None:
         tilting = replace(rows.covariates, shape=rows.covariates.latency[:, positions])
         problem = replace(problem, external=replace(rows, covariates=tilting))
     free = solve(replace(problem, covariates=covariates), replace(null.curves, latency=tilted))
     gain = 2 * (free.optimum.value - null.optimum.value)
-    sound = null.optimum.converged and free.optimum.converged and gain > -0.01
+    sound = null.optimum.converged and free.optimum.converged and gain > STOPPED_SHORT
     return max(gain, 0.0) if sound else np.nan

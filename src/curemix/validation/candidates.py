@@ -19,7 +19,6 @@ from curemix.estimators.combined import model_of
 from curemix.estimators.cure_model import CureModel
 from curemix.families.royston_parmar import SPLINES
 from curemix.fitting.latency import resolve_baseline
-from curemix.inference.criteria import is_nearly_singular
 from curemix.likelihood.structure import Transformation, resolve_structure
 from curemix.models.average import is_on_boundary
 from curemix.models.curves import FittedCurves, FittedModel
@@ -29,9 +28,16 @@ from curemix.models.request import Request
 from curemix.models.specification import Specification
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.averaging import akaike_weights
-from curemix.validation.comparison import Comparison, criteria_table
+from curemix.validation.comparison import Comparison, criteria_table, fit_flags
+from curemix.validation.diagnose import MOST_ARMS
 
 MAX_CANDIDATES = 500
+FAMILIES = ("exponential", "weibull", "gompertz", "lognormal", "loglogistic", "gengamma", *SPLINES)
+# An arm whose fitted hazard would give fewer events than this in all the subjects is refused, since
+# it has no hazard to extrapolate.
+FEWEST_EXPECTED_EVENTS = 0.01
+# Fewer rows are all fitted in the time that workers take to start.
+_ROWS_FOR_WORKERS = 5000
 # Whether a covariate is in the incidence, and in the latency.
 _PLACES = {
     "both": (True, True),
@@ -95,10 +101,8 @@ def candidates(
                 # There is only one part to put a covariate in.
                 chosen = [[], [any(place) for place in placing]]
             if len(places) > 1 and terms:
-                shown = [
-                    _sum(compress(labels, part)) for part in chosen[0 if form.has_cure else 1 :]
-                ]
-                name += f": {' | '.join(shown)}"
+                shown = chosen if form.has_cure else chosen[1:]
+                name += ": " + " | ".join(_sum(compress(labels, part)) for part in shown)
             incidence, latency = (_sum(compress(terms, part)) for part in chosen)
             models[name] = CureModel(
                 incidence, latency, baseline=baseline, structure=structure, **options
@@ -107,9 +111,8 @@ def candidates(
 
 
 def _listed(choices: Any, name: str) -> list[Any]:
-    listed = (
-        [choices] if isinstance(choices, str | Transformation) else list(dict.fromkeys(choices))
-    )
+    is_one = isinstance(choices, str | Transformation)
+    listed = [choices] if is_one else list(dict.fromkeys(choices))
     if not listed:
         raise InputError(f"{name} is empty, so there is no model to build.")
     return listed
@@ -117,13 +120,6 @@ def _listed(choices: Any, name: str) -> list[Any]:
 
 def _sum(terms: Iterable[str]) -> str:
     return " + ".join(terms) or "1"
-
-
-FAMILIES = ("exponential", "weibull", "gompertz", "lognormal", "loglogistic", "gengamma", *SPLINES)
-_MOST_ARMS = 20
-_NO_EVENTS = 0.01
-# Fewer are all fitted in the time that workers take to start.
-_ROWS_FOR_WORKERS = 5000
 
 
 StandardModels = Comparison
@@ -167,10 +163,10 @@ def standard_models(
     if treatment is not None and outcome.get("subject") is not None:
         raise InputError("standard_models takes one row a subject, so leave subject= out.")
     sample = gather(frame, columns_used([] if treatment is None else [treatment], frame), **outcome)
-    if treatment is not None and not 1 < (arms := sample.frame[treatment].nunique()) <= _MOST_ARMS:
+    if treatment is not None and not 1 < (arms := sample.frame[treatment].nunique()) <= MOST_ARMS:
         raise InputError(
             f"Column {treatment!r} has {counted(arms, 'value')}, and a treatment needs 2 to "
-            f"{_MOST_ARMS}. For a single arm, leave it out."
+            f"{MOST_ARMS}. For a single arm, leave it out."
         )
     sample = replace(sample, outcome=sample.outcome.rounded(rounding))
     forms = [Form(family, cure) for family in FAMILIES for cure in (False, True)]
@@ -218,7 +214,9 @@ def _table(forms: list[Form], curves: dict[str, FittedCurves]) -> pd.DataFrame:
     return table.assign(
         weight=weights.reindex(names, fill_value=0.0),
         cure_fraction=pd.Series({name: one.cure_fraction_ for name, one in curves.items()}),
-        flags=[_flag(curves[name]) if name in curves else "failed" for name in names],
+        flags=[
+            fit_flags(curves[name]).split(", ")[0] if name in curves else "failed" for name in names
+        ],
     )
 
 
@@ -237,23 +235,18 @@ def _notes(curves: dict[str, FittedCurves], failed: dict[str, str]) -> Iterator[
 
 
 def _require_hazard(best: FittedCurves, sample: Sample, treatment: str | None) -> None:
-    """Refuse an arm whose hazard is 0. Held on that boundary, its survival would look certain."""
+    """Refuse an arm whose estimated hazard is 0, since its intervals would have no width."""
     arms = sample.frame.drop_duplicates(treatment) if treatment else sample.frame.iloc[:1]
     hazards = best.evaluate(Request(arms), "cumulative_hazard", np.full((1, 1), best.training.end))
-    if not is_on_boundary(best) or hazards.min() * best.training.subjects > _NO_EVENTS:
+    if not is_on_boundary(best) or hazards.min() * best.training.subjects > FEWEST_EXPECTED_EVENTS:
         return
-    whom = (
-        f"Where {treatment} is {arms[treatment].iloc[hazards.argmin()]}, there"
-        if treatment
-        else "There"
-    )
+    arm = treatment and arms[treatment].iloc[hazards.argmin()]
+    whom = f"Where {treatment} is {arm}, there" if treatment else "There"
     is_relative = best.training.is_relative
     fault = "no more deaths than the life table expects" if is_relative else "no events"
     advice = " Check the table's match and smr=." if is_relative else ""
-    raise InputError(
-        f"{whom} are {fault}, so there is no hazard to extrapolate.{advice}"
-        f"{' The other arms can be fitted without it.' if treatment else ''}"
-    )
+    advice += " The other arms can be fitted without it." if treatment else ""
+    raise InputError(f"{whom} are {fault}, so there is no hazard to extrapolate.{advice}")
 
 
 def _fit(
@@ -291,11 +284,3 @@ def _arm(sample: Sample, treatment: str, arm: Any) -> Sample:
     counts = sample.roles.external
     roles = replace(sample.roles, external=counts and counts.of_group(treatment, arm))
     return replace(rows, outcome=rows.outcome.read_as(own), roles=roles)
-
-
-def _flag(model: FittedCurves) -> str:
-    if not model.converged_:
-        return "not converged"
-    if is_on_boundary(model):
-        return "boundary"
-    return "nearly singular" if any(map(is_nearly_singular, model.members)) else ""

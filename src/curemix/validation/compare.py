@@ -21,8 +21,8 @@ from curemix.models.influence import refuse_deciding_values
 from curemix.models.prediction import curves_of
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.comparison import (
-    CLEAR,
     REFERENCES,
+    TIE_STANDARD_ERRORS,
     Comparison,
     Tally,
     clear_with,
@@ -302,12 +302,13 @@ def _caveats(
     scoring: Scoring, reference: Tally | None, groups: "pd.Series[Any] | None"
 ) -> tuple[float, list[str]]:
     """What counts as a clear difference, and notes on the groups and on rows that have no score."""
-    notes, clear = [], float(CLEAR)
+    notes, clear = [], float(TIE_STANDARD_ERRORS)
     if groups is not None:
         clear = clear_with(count := groups.iloc[scoring.rows].nunique())
+        clustered = f"Standard errors are clustered on the {count:,} held-out values of"
+        wider = f", so a difference is clear only past {clear:g} of them"
         notes.append(
-            f"Standard errors are clustered on the {count:,} held-out values of {groups.name!r}"
-            + (f", so a difference is clear only past {clear:g} of them." if clear > CLEAR else ".")
+            f"{clustered} {groups.name!r}{wider if clear > TIE_STANDARD_ERRORS else ''}."
             if count > 1
             else f"Only one value of {groups.name!r} is held out, so there is no standard error."
         )

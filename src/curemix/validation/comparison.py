@@ -32,6 +32,10 @@ from curemix.validation.scored_rows import ScoredRows
 # The names of the nonparametric reference in a table, for one event and for several.
 KAPLAN_MEIER, AALEN_JOHANSEN = "Kaplan-Meier", "Aalen-Johansen"
 REFERENCES = [KAPLAN_MEIER, AALEN_JOHANSEN]
+# Held-out scores that differ by at most this many standard errors tie: about a 5% two-sided test.
+TIE_STANDARD_ERRORS = 2
+PLATEAU_NOTE = "For Kaplan–Meier, the figure under cured is only where its curve ends."
+_LONGEST_MODEL_NAME = 34
 
 
 class Tally:
@@ -69,7 +73,7 @@ def reference_name(events: Collection[Any]) -> str:
 
 def criteria_table(models: Mapping[str, FittedCurves]) -> pd.DataFrame:
     """For fits to the same rows. One column holds one kind of likelihood: the commonest."""
-    reasons = {name: why_no_aic(model) for name, model in models.items()}
+    reasons = {name: _why_no_aic(model) for name, model in models.items()}
     kinds = {name: _likelihood_kind(one) for name, one in models.items() if not reasons[name]}
     counts = Counter(kinds.values())
     ranked = sorted(counts, key=lambda kind: (-counts[kind], kind != DENSITY))
@@ -87,7 +91,7 @@ def criteria_table(models: Mapping[str, FittedCurves]) -> pd.DataFrame:
     return table.assign(why_no_criteria=why)
 
 
-def why_no_aic(model: FittedCurves) -> str:
+def _why_no_aic(model: FittedCurves) -> str:
     return next(filter(None, map(why_no_likelihood, model.members)), "")
 
 
@@ -115,7 +119,7 @@ def full_table(
         cure[KAPLAN_MEIER] = next(iter(fitted.values())).training.plateau
     table.loc[table.index.isin(REFERENCES), "why_no_criteria"] = "it is the nonparametric reference"
     table.insert(0, "cure_fraction", pd.Series(cure))
-    table["flags"] = [_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
+    table["flags"] = [fit_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
     for name, model in fitted.items():
         if isinstance(model, CompetingCurves):
             for state, risk in lifetime_table(model)["estimate"].items():
@@ -127,7 +131,7 @@ def full_table(
     return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
 
 
-def _flags(model: FittedCurves, tally: Tally | None) -> str:
+def fit_flags(model: FittedCurves, tally: Tally | None = None) -> str:
     flags = {
         "not converged": not model.converged_ or (tally is not None and tally.unconverged),
         "boundary": any(one.boundary_ for one in model.members),
@@ -174,11 +178,6 @@ def _ranking(
             paired = column(0, reference)
             columns["gain"], columns["gain_se"] = paired["mean"], paired["se"]
     return pd.DataFrame(columns).loc[order].rename_axis("model")
-
-
-CLEAR = 2  # standard errors
-PLATEAU_NOTE = "For Kaplan–Meier, the figure under cured is only where its curve ends."
-_LONGEST_NAME = 34
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -238,7 +237,7 @@ class Comparison(Printable, Mapping[str, Any]):
     times: tuple[float, ...] = ()
     predictions: dict[str, pd.DataFrame] = field(default_factory=dict)
     subgroups: pd.DataFrame | None = None
-    clear: float = CLEAR
+    clear: float = TIE_STANDARD_ERRORS
 
     @property
     def best(self) -> str | None:
@@ -269,19 +268,15 @@ class Comparison(Printable, Mapping[str, Any]):
         return calibrate(held_out(self, model), np.array(self.times), bins)
 
     def blocks(self) -> Iterator[Block]:
-        long = [name for name in self.table.index if len(name) > _LONGEST_NAME]
-        labels = {
-            name: f"[{k}] {name}"[: _LONGEST_NAME - 1] + "…" for k, name in enumerate(long, start=1)
-        }
+        long = [name for name in self.table.index if len(name) > _LONGEST_MODEL_NAME]
+        legend = {name: f"[{k}] {name}" for k, name in enumerate(long, start=1)}
+        labels = {name: text[: _LONGEST_MODEL_NAME - 1] + "…" for name, text in legend.items()}
         yield self.description
         for block in self._tables():
             yield block if isinstance(block, str) else block.rename(index=labels).rename_axis(None)
         if KAPLAN_MEIER in self.table.index:
             yield PLATEAU_NOTE
-        if long:
-            yield "\n".join(f"[{k}] {name}" for k, name in enumerate(long, start=1))
-        if self.notes:
-            yield "\n".join(self.notes)
+        yield from ("\n".join(lines) for lines in (legend.values(), self.notes) if lines)
 
     def _tables(self) -> Iterator[Block]:
         table = self.table
@@ -339,9 +334,8 @@ def held_out(result: Comparison, model: str | None = None) -> ScoredRows:
     name = model or result.best
     predicted = look_up("model", name, result.predictions)
     converged = "not converged" not in result.loc[name, "flags"]
-    return ScoredRows(
-        result.outcome, result.roles, lambda time: predicted[time].to_numpy(), None, converged
-    )
+    columns = {time: predicted[time].to_numpy() for time in result.times}
+    return ScoredRows(result.outcome, result.roles, columns.__getitem__, None, converged)
 
 
 def _scores(table: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
@@ -371,8 +365,8 @@ def fixed(value: float, digits: int) -> str:
 
 
 def clear_with(groups: int) -> float:
-    """Student's counterpart of `CLEAR`, for errors that come from so many groups."""
-    return round(float(special.stdtrit(max(groups - 1, 1), special.ndtr(CLEAR))), 1)
+    """The quantile of Student's t that bounds a tie, for errors clustered on so many groups."""
+    return round(float(special.stdtrit(max(groups - 1, 1), special.ndtr(TIE_STANDARD_ERRORS))), 1)
 
 
 def table_notes(table: pd.DataFrame, clear: float, reference: str) -> list[str]:

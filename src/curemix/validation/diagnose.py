@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from curemix.data.columns import as_frame
-from curemix.data.formulas.design import columns_used
-from curemix.data.paths import groups_of, require_one_a_subject
-from curemix.data.sample import Roles, Sample
+from curemix.data.paths import groups_of
+from curemix.data.sample import EVENT, Roles, Sample
 from curemix.display import Block, Printable, level_name, p_value, percent
 from curemix.errors import InputError, listing, unknown
 from curemix.fitting.cure_fraction import follow_up_of
@@ -20,7 +19,7 @@ from curemix.fitting.problem import Problem
 from curemix.inference.bootstrap import training_rows
 from curemix.inference.means import Means
 from curemix.inference.quantities import Prediction
-from curemix.models.competing import CompetingCurves, competing_of, lifetime_blocks
+from curemix.models.competing import CompetingCurves, lifetime_blocks
 from curemix.models.curves import FittedModel
 from curemix.models.draws import verdict_of
 from curemix.models.prediction import Predictions, curves_of, fitted_of
@@ -31,120 +30,11 @@ from curemix.parallel import one_thread
 from curemix.tail.follow_up import RATIO, FollowUp
 from curemix.tail.verdict import Check, Verdict
 from curemix.validation import sensitivity
+from curemix.validation.folds import row_labels
 from curemix.validation.likelihood_ratio import LikelihoodRatioTest
-from curemix.validation.sensitivity import (
-    MallerZhou,
-    Plateau,
-    describe_end,
-    no_cure_test,
-    profile_cure,
-    rival_accounts,
-    side_model,
-    side_solution,
-)
+from curemix.validation.sensitivity import MallerZhou, Plateau
 
 MOST_ARMS = 20
-
-
-def arm_of_each_row(data: Any, sample: Sample, by: str) -> "pd.Series[Any]":
-    """The column's values in the fitted rows. It need not be a covariate."""
-    if not isinstance(by, str):
-        raise InputError(f"by= takes the name of one column, not {by!r:.60}.")
-    frame = sample.frame if data is sample else as_frame(data)
-    arms = frame[columns_used([by], frame)[0]]
-    require_one_a_subject(arms, frame, sample, "by=")
-    if len(arms) > len(sample):
-        if not frame.index.is_unique:
-            raise InputError("The fit left rows out, so by= needs row labels that are unique.")
-        arms = arms.loc[sample.frame.index]
-    if arms.isna().any():
-        raise InputError(f"Column {by!r} is empty in {arms.isna().sum():,} of the fitted rows.")
-    if (count := arms.nunique()) > MOST_ARMS:
-        raise InputError(f"Column {by!r} has {count:,} values, and by= takes at most {MOST_ARMS}.")
-    return arms
-
-
-def arm_verdicts(
-    model: FittedModel, sample: Sample, problem: Problem, arms: "pd.Series[Any]"
-) -> pd.DataFrame:
-    """The model's mean cure in each arm's own rows, against that arm's follow-up."""
-    groups, rows, cure = groups_of(arms), [], Prediction("cure", np.full(1, np.inf))
-    for level, members in groups.items():
-        arm = problem.of_group(members, str(arms.name), level)
-        means = Means(model, sample.take(members), cure)
-        estimate = float(means.means[0, 0])
-        if not arm.outcome.end[arm.outcome.event].any():
-            rows.append([estimate, 0, 1, False, "There are no events, so follow-up says nothing."])
-            continue
-        follow_up = _sharing_tail(
-            follow_up_of(replace(arm, prior=None), model.curves), model.follow_up
-        )
-        lower, upper = follow_up.limits()
-        with suppress(InputError):  # a learner has no draws
-            if (
-                arms.name in model.columns
-                and not (uncertainty := own_uncertainty(model)).is_unbounded
-            ):
-                table = means.table(uncertainty, 0.95, fixed=False)
-                lower, upper = table[["lower", "upper"]].to_numpy()[0]
-        interval = min(lower, estimate), max(upper, estimate)
-        verdict = Verdict(estimate, interval, follow_up, model.converged_, not model.doubts_tail)
-        rows.append([estimate, *interval, verdict.identified, " ".join(verdict.sentences)])
-    columns = ["cure_fraction", "lower", "upper", "identified", "verdict"]
-    return pd.DataFrame(rows, pd.Index(list(groups), name=arms.name), columns)
-
-
-def _sharing_tail(own: FollowUp, whole: FollowUp | None) -> FollowUp:
-    """An arm that is followed about as long as any shares that tail.
-
-    If its hazard in the second half of follow-up is so many times everyone's, it also falls so many
-    times more slowly.
-    """
-    if whole is None or len(own.each) > 1 or RATIO * own.each[0].end < whole.each[0].end:
-        return own
-    arm, cohort, tail = own.each[0], whole.each[0], whole.tails[0]
-    late = [
-        np.log(one.survival_at(cohort.end / 2) / one.survival_at(cohort.end))
-        + 1 / arm.table.actuarial.at_risk[arm.plateau_edge]
-        for one in (arm, cohort)
-    ]
-    shared = replace(tail, multiple=tail.multiple * max(late[0] / late[1], 1.0) ** 2)
-    return replace(own, evidence=whole.evidence, _tails=[shared])
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class CauseDiagnoses(Printable):
-    """What `curemix.diagnose` returns for competing events. ``result["relapse"]`` is one cause's.
-
-    Attributes
-    ----------
-    causes
-        The `Diagnosis` of each event that has a cure fraction, which is a net one.
-    """
-
-    causes: "Mapping[Any, Diagnosis]"
-    curves: CompetingCurves
-
-    @property
-    def identified(self) -> bool:
-        """Whether every cause's net cure fraction is."""
-        return all(one.identified for one in self.causes.values())
-
-    @property
-    def verdict(self) -> str:
-        each = self.causes.items()
-        return "\n".join(f"For {event}, net of the other events: {d.verdict}" for event, d in each)
-
-    def __getitem__(self, event: Any) -> "Diagnosis":
-        if event not in self.causes:
-            raise unknown("event with a cure fraction", event, self.causes)
-        return self.causes[event]
-
-    def blocks(self) -> Iterator[Block]:
-        yield from lifetime_blocks(self.curves)
-        for event, one in self.causes.items():
-            yield f"THE NET CURE OF {event}"
-            yield from one.blocks()
 
 
 @dataclass(frozen=True, repr=False)
@@ -264,6 +154,41 @@ def _briefly(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns="converged") if table["converged"].all() else table
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class CauseDiagnoses(Printable):
+    """What `curemix.diagnose` returns for competing events. ``result["relapse"]`` is one cause's.
+
+    Attributes
+    ----------
+    causes
+        The `Diagnosis` of each event that has a cure fraction, which is a net one.
+    """
+
+    causes: Mapping[Any, Diagnosis]
+    curves: CompetingCurves
+
+    @property
+    def identified(self) -> bool:
+        """Whether every cause's net cure fraction is."""
+        return all(one.identified for one in self.causes.values())
+
+    @property
+    def verdict(self) -> str:
+        each = self.causes.items()
+        return "\n".join(f"For {event}, net of the other events: {d.verdict}" for event, d in each)
+
+    def __getitem__(self, event: Any) -> Diagnosis:
+        if event not in self.causes:
+            raise unknown("event with a cure fraction", event, self.causes)
+        return self.causes[event]
+
+    def blocks(self) -> Iterator[Block]:
+        yield from lifetime_blocks(self.curves)
+        for event, one in self.causes.items():
+            yield f"THE NET CURE OF {event}"
+            yield from one.blocks()
+
+
 @one_thread()
 def diagnose(
     model: Predictions[Any], data: Any, y: Any = None, *, by: str | None = None, **outcome: Any
@@ -290,31 +215,23 @@ def diagnose(
             "This model has no cure fraction to diagnose. Fit it with structure='mixture': the "
             "diagnosis then says whether the data show any cure."
         )
-    if len(curves.events) == 1:
-        return _diagnose(fitted_of(model), data, by, data, y, **outcome)
-    joined = competing_of(curves)
-    samples = joined.sample(data, y, **outcome)
-    table = samples.frame if data is samples else data
+    # Each cause has a diagnosis of its own, but an average or a pair of arms has none.
+    fits = curves.causes if isinstance(curves, CompetingCurves) else {EVENT: fitted_of(model)}
+    sample = curves.sample(data, y, **outcome)
+    arms = None if by is None else _read_arms(data, sample, by)
     each = {
-        event: _diagnose(one, table, by, samples.causes[event], None, net=True)
-        for event, one in joined.causes.items()
+        event: _diagnose(one, sample.causes[event], arms, net=len(fits) > 1)
+        for event, one in fits.items()
         if one.has_cure
     }
-    return CauseDiagnoses(each, joined)
+    return CauseDiagnoses(each, curves) if isinstance(curves, CompetingCurves) else each[EVENT]
 
 
 def _diagnose(
-    fitted: FittedModel,
-    data: Any,
-    by: str | None,
-    rows: Any,
-    y: Any,
-    *,
-    net: bool = False,
-    **outcome: Any,
+    fitted: FittedModel, sample: Sample, labels: "pd.Series[Any] | None", *, net: bool
 ) -> Diagnosis:
-    """``data`` has the column ``by``, and ``rows`` are those of the fit."""
-    sample, whole = training_rows(fitted, rows, y, **outcome)
+    """``labels`` give each row's arm. A ``net`` cure fraction is one of several causes'."""
+    whole = training_rows(fitted, sample, None)[1]
     if fitted.follow_up is None:  # it was saved without one
         found = follow_up_of(whole, fitted.curves)
         fitted = replace(fitted, fit=replace(fitted.fit, follow_up=found))
@@ -322,19 +239,19 @@ def _diagnose(
     assert verdict is not None
     follow_up = replace(verdict.follow_up, prior=None, evidence=None)
     checks, arms = list(verdict.checks), None
-    if by is not None:
-        arms = arm_verdicts(fitted, sample, whole, arm_of_each_row(data, sample, by))
+    if labels is not None:
+        arms, by = arm_verdicts(fitted, sample, whole, labels), labels.name
         checks += [
             Check(f"{by} {level}", passed, f"Where {by} is {level_name(level)}: {reason}")
             for level, passed, reason in arms[["identified", "verdict"]].itertuples()
         ]
     failed = [check for check in checks if not check.passed]
 
-    side = side_model(fitted, whole)
-    own = side_solution(side.problem, side.start)
-    asked = replace(side.problem, hold=None).with_tail(TAILS[fitted.options.tail])
-    (profile, profile_interval), rivals = profile_cure(own), rival_accounts(follow_up)
-    plateau, maller_zhou = describe_end(whole.outcome, fitted.training.plateau)
+    side, own, substitutions = sensitivity.side_model(fitted, whole)
+    asked = replace(side, hold=None).with_tail(TAILS[fitted.options.tail])
+    profile, profile_interval = sensitivity.profile_cure(own)
+    rivals = sensitivity.rival_accounts(follow_up)
+    plateau, maller_zhou = sensitivity.describe_end(whole.outcome, fitted.training.plateau)
     return Diagnosis(
         identified=not failed,
         verdict=_conclude(fitted, verdict, arms, net=net),
@@ -347,15 +264,15 @@ def _diagnose(
         arms=arms,
         plateau=plateau,
         maller_zhou=maller_zhou,
-        no_cure=no_cure_test(rivals),
+        no_cure=sensitivity.no_cure_test(rivals),
         rivals=rivals,
         profile=profile,
         profile_interval=profile_interval,
-        sensitivity=sensitivity.sensitivity(side.problem),
+        sensitivity=sensitivity.sensitivity(side),
         shortened=sensitivity.shortened(asked),
         starts=sensitivity.starts(own),
         correlations=sensitivity.correlations(own, fitted.encoder),
-        notes=(*fitted.cautions(), *isolated_event_sentences(fitted), *side.notes),
+        notes=(*fitted.cautions(), *isolated_event_sentences(fitted), *substitutions),
         roles=fitted.training.roles,
     )
 
@@ -374,8 +291,60 @@ def _conclude(model: FittedModel, verdict: Verdict, arms: pd.DataFrame | None, *
     if arms is None or arms["identified"].all():
         everywhere = "" if arms is None else f", also for each value of {arms.index.name}"
         return f"{cure} is identified{everywhere}. {verdict.sentences[1]}"
-    doubtful = listing(arms.index[~arms["identified"]])
-    return (
-        f"{cure} is identified overall, but is not identified where "
-        f"{arms.index.name} is {doubtful}."
-    )
+    where = f"{arms.index.name} is {listing(arms.index[~arms['identified']])}"
+    return f"{cure} is identified overall, but is not identified where {where}."
+
+
+def _read_arms(data: Any, sample: Sample, by: str) -> "pd.Series[Any]":
+    """The column's values in the fitted rows. It need not be a covariate."""
+    if not isinstance(by, str):
+        raise InputError(f"by= takes the name of one column, not {by!r:.60}.")
+    arms = row_labels(by, "by", sample.frame if data is sample else as_frame(data), sample)
+    if (count := arms.nunique()) > MOST_ARMS:
+        raise InputError(f"Column {by!r} has {count:,} values, and by= takes at most {MOST_ARMS}.")
+    return arms
+
+
+def arm_verdicts(
+    model: FittedModel, sample: Sample, problem: Problem, arms: "pd.Series[Any]"
+) -> pd.DataFrame:
+    """The model's mean cure in each arm's own rows, against that arm's follow-up."""
+    groups, rows, cure = groups_of(arms), [], Prediction("cure", np.full(1, np.inf))
+    for level, members in groups.items():
+        arm = problem.of_group(members, str(arms.name), level)
+        means = Means(model, sample.take(members), cure)
+        estimate = float(means.means[0, 0])
+        if not arm.outcome.end[arm.outcome.event].any():
+            rows.append([estimate, 0, 1, False, "There are no events, so follow-up says nothing."])
+            continue
+        alone = follow_up_of(replace(arm, prior=None), model.curves)
+        follow_up = _sharing_tail(alone, model.follow_up)
+        lower, upper = follow_up.limits()
+        with suppress(InputError):  # a learner has no draws
+            uncertainty = own_uncertainty(model) if arms.name in model.columns else None
+            if uncertainty is not None and not uncertainty.is_unbounded:
+                table = means.table(uncertainty, 0.95, fixed=False)
+                lower, upper = table[["lower", "upper"]].to_numpy()[0]
+        interval = min(lower, estimate), max(upper, estimate)
+        verdict = Verdict(estimate, interval, follow_up, model.converged_, not model.doubts_tail)
+        rows.append([estimate, *interval, verdict.identified, " ".join(verdict.sentences)])
+    columns = ["cure_fraction", "lower", "upper", "identified", "verdict"]
+    return pd.DataFrame(rows, pd.Index(list(groups), name=arms.name), columns)
+
+
+def _sharing_tail(own: FollowUp, whole: FollowUp | None) -> FollowUp:
+    """An arm that is followed about as long as the whole cohort borrows the cohort's tail.
+
+    If the arm's hazard in the second half of follow-up is some multiple of the cohort's, it is also
+    taken to decay more slowly by that multiple, so the events still to come scale by its square.
+    """
+    if whole is None or len(own.each) > 1 or RATIO * own.each[0].end < whole.each[0].end:
+        return own
+    arm, cohort, tail = own.each[0], whole.each[0], whole.tails[0]
+    late = [
+        np.log(one.survival_at(cohort.end / 2) / one.survival_at(cohort.end))
+        + 1 / arm.table.actuarial.at_risk[arm.plateau_edge]
+        for one in (arm, cohort)
+    ]
+    shared = replace(tail, multiple=tail.multiple * max(late[0] / late[1], 1.0) ** 2)
+    return replace(own, evidence=whole.evidence, _tails=[shared])

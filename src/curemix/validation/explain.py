@@ -16,28 +16,42 @@ from curemix.data.history import History
 from curemix.data.outcome_columns import as_values
 from curemix.data.paths import first_rows
 from curemix.data.sample import events_meant
+from curemix.data.subsamples import slices
 from curemix.errors import CuremixWarning, InputError, counted, listing, prefixed
 from curemix.inference.means import representatives
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import curves_of
 from curemix.models.request import Request, as_times
 
-_MOST_EXACT_COLUMNS, _MOST_EXACT_MIXTURES = 10, 2**15
-_SAMPLED_MIXTURES, _FEWEST_ORDERS = 2**10, 4
+# Shapley values are exact for up to this many columns. Each further one doubles the cost.
+MOST_EXACT_SHAPLEY_COLUMNS = 10
+# And only while the subsets of columns, times the background's rows, are at most this many.
+MOST_EXACT_SHAPLEY_PREDICTIONS = 2**15
+# Otherwise they are estimated from random orders of the columns, at about this many predictions
+# for each subject.
+SAMPLED_SHAPLEY_PREDICTIONS = 2**10
+# A larger background is represented by this many of its rows, since the cost grows with each.
+SHAPLEY_BACKGROUND_ROWS = 128
+_FEWEST_SHAPLEY_ORDERS = 4
+_SHAPLEY_BATCH_CELLS = 2**21
+
+Predict = Callable[..., Floats]
 
 
 @dataclass(frozen=True)
-class Mixtures:
-    """Each has the subject's own values in some columns, and a background row's in the rest.
+class Coalitions:
+    """The coalitions of columns on which Shapley values are computed.
+
+    Each has the subject's own values in its columns, and a background row's in the rest.
 
     Attributes
     ----------
     ranks, order, size
-        A mixture takes from the subject the columns whose rank in its order is below its size.
+        A coalition takes from the subject the columns whose rank in its order is below its size.
     background
-        Each mixture's row of the background.
+        Each coalition's row of the background.
     before, after, weights
-        For each column, the pairs of mixtures that differ in it alone, and each pair's weight.
+        For each column, the pairs of coalitions that differ in it alone, and each pair's weight.
     """
 
     ranks: Ints
@@ -49,29 +63,26 @@ class Mixtures:
     weights: Floats
     exact: bool
 
-    def __len__(self) -> int:
-        return len(self.order)
-
-    def own(self, mixtures: slice) -> Bools:
-        """Column by mixture: whether the value is the subject's."""
-        return np.asarray(self.size[mixtures] > self.ranks[self.order[mixtures]].T)
+    def own(self, coalitions: slice) -> Bools:
+        """Column by coalition: whether the value is the subject's."""
+        return np.asarray(self.size[coalitions] > self.ranks[self.order[coalitions]].T)
 
     def contributions(self, predictions: Floats) -> Floats:
-        """From predictions by subject and mixture, contributions by subject and column."""
+        """From predictions by subject and coalition, contributions by subject and column."""
         rows = np.ascontiguousarray(predictions.T)  # whole rows are quick to pick
         weights = np.broadcast_to(self.weights, self.before.shape)
         pairs = zip(weights, self.before, self.after, strict=True)
         return np.column_stack([own @ (rows[after] - rows[before]) for own, before, after in pairs])
 
 
-def mixtures_for(columns: int, shares: Floats) -> Mixtures:
+def _coalitions_for(columns: int, shares: Floats) -> Coalitions:
     """``shares`` weigh the background's rows. No subject plays a part, so none affects another."""
-    if columns <= _MOST_EXACT_COLUMNS and len(shares) << columns <= _MOST_EXACT_MIXTURES:
-        return _every_subset(columns, shares)
-    return _some_orders(columns, shares)
+    few = len(shares) << columns <= MOST_EXACT_SHAPLEY_PREDICTIONS
+    exact = few and columns <= MOST_EXACT_SHAPLEY_COLUMNS
+    return (_every_subset if exact else _some_orders)(columns, shares)
 
 
-def _every_subset(columns: int, shares: Floats) -> Mixtures:
+def _every_subset(columns: int, shares: Floats) -> Coalitions:
     background, subset = np.divmod(np.arange(len(shares) << columns), 1 << columns)
     bits = 1 << np.arange(columns)
     lacks = np.arange(1 << columns)[:, None] & bits == 0
@@ -79,15 +90,17 @@ def _every_subset(columns: int, shares: Floats) -> Mixtures:
     sizes = (~lacks).sum(axis=1)[subset[before]]
     weights = shares[background[before]] / (columns * special.comb(columns - 1, sizes))
     ranks, size = lacks.astype(np.intp), np.ones_like(subset)
-    return Mixtures(ranks, subset, size, background, before, before + bits[:, None], weights, True)
+    return Coalitions(
+        ranks, subset, size, background, before, before + bits[:, None], weights, True
+    )
 
 
-def _some_orders(columns: int, shares: Floats) -> Mixtures:
-    """Random orders, each also reversed, which makes effects of up to two columns exact.
+def _some_orders(columns: int, shares: Floats) -> Coalitions:
+    """Antithetic permutation sampling: reversing each order makes two-way effects exact.
 
     Along any order the steps add up to the subject's prediction less the background row's.
     """
-    wanted = max(_FEWEST_ORDERS, _SAMPLED_MIXTURES // (2 * columns))
+    wanted = max(_FEWEST_SHAPLEY_ORDERS, SAMPLED_SHAPLEY_PREDICTIONS // (2 * columns))
     turns = -(-wanted // len(shares))
     forward = np.tile(np.arange(columns), (turns * len(shares), 1))
     forward = np.random.default_rng(0).permuted(forward, axis=1)
@@ -96,7 +109,7 @@ def _some_orders(columns: int, shares: Floats) -> Mixtures:
     order, size = np.divmod(np.arange(len(ranks) * (columns + 1)), columns + 1)
     before = ranks.T + (columns + 1) * np.arange(len(ranks))
     weights = shares[row] / (2 * turns)
-    return Mixtures(ranks, order, size, row[order], before, before + 1, weights, False)
+    return Coalitions(ranks, order, size, row[order], before, before + 1, weights, False)
 
 
 def typical_subject(curves: FittedCurves) -> dict[str, Any]:
@@ -135,12 +148,6 @@ def _own_terms(part: Encoding) -> list[tuple[str, Any, bool]]:
         else:
             found.append((name, float(means[0]), False))
     return found
-
-
-_MOST_BACKGROUND = 128
-_BATCH_CELLS = 2**21
-
-Predict = Callable[..., Floats]
 
 
 def explain(
@@ -202,10 +209,10 @@ def explain(
     values, exact = np.full((len(frame), frame.shape[1] + 1), np.nan), True
     values[known, -1] = predict(others) @ shares
     if frame.shape[1] and known.any():
-        mixtures = mixtures_for(frame.shape[1], shares)
+        coalitions = _coalitions_for(frame.shape[1], shares)
         with prefixed("With a subject's values in some columns and the background's in others:"):
-            values[known, :-1] = _contributions(predict, frame[known], others, mixtures)
-        exact = mixtures.exact
+            values[known, :-1] = _contributions(predict, frame[known], others, coalitions)
+        exact = coalitions.exact
     baseline = "(baseline)" if "baseline" in frame.columns else "baseline"
     table = pd.DataFrame(values, frame.index, [*frame.columns, baseline])
     table.attrs = {"quantity": quantity, "exact": exact, "typical": typical}
@@ -219,7 +226,8 @@ def covariates_of(curves: FittedCurves, rows: Any) -> pd.DataFrame:
 
 def _predictor(curves: FittedCurves, time: float | None, cause: Any) -> tuple[Predict, str]:
     meant = events_meant(curves.events, cause)
-    if time is None and not (curves.has_cure or len(curves.events) > 1):
+    is_cure = time is None and not as_values(cause)
+    if is_cure and not curves.has_cure:
         raise InputError("This model has no cure. Explain the risk by some time, with time=.")
     at = as_times(np.inf if time is None else time, "time")[None]
     if at.size != 1 or np.isnan(at).any():
@@ -227,16 +235,15 @@ def _predictor(curves: FittedCurves, time: float | None, cause: Any) -> tuple[Pr
 
     def predict(rows: pd.DataFrame, history: History | None = None) -> Floats:
         request = Request(rows, history=history)
-        if len(curves.events) > 1:
-            return np.asarray(meant @ curves.shares(request, at)[:-1, :, 0])
-        if time is None:
+        if is_cure:
             return curves.evaluate(request, "cure", np.zeros((1, 1)))[:, 0]
-        return 1 - curves.evaluate(request, "survival", at)[:, 0]
+        return np.asarray(meant @ curves.shares(request, at)[:-1, :, 0])
 
     risk = "net risk" if curves.training.is_relative else "risk"
-    risk += f" of {' or '.join(map(str, as_values(cause)))}" if len(curves.events) > 1 else ""
+    if named := as_values(cause):
+        risk += f" of {' or '.join(map(str, named))}"
     if time is None:
-        return predict, f"lifetime {risk}" if len(curves.events) > 1 else "probability of cure"
+        return predict, "probability of cure" if is_cure else f"lifetime {risk}"
     return predict, f"{risk} by {curves.training.roles.when(at.item())}"
 
 
@@ -254,35 +261,34 @@ def _background(
     if not len(rows := np.flatnonzero(~lacking & (weights > 0))):
         raise InputError("No row has every covariate.")
     if lacking.any():
-        message = (
-            f"{counted(int(lacking.sum()), 'row')} of the background left out for missing values."
-        )
+        lost = counted(int(lacking.sum()), "row")
+        message = f"{lost} of the background left out for missing values."
         warnings.warn(message, CuremixWarning, stacklevel=3)
-    if len(rows) <= _MOST_BACKGROUND:
+    if len(rows) <= SHAPLEY_BACKGROUND_ROWS:
         return frame.iloc[rows], weights[rows] / weights[rows].sum()
-    rows = rows[representatives(predictions[rows], weights[rows], _MOST_BACKGROUND)]
+    rows = rows[representatives(predictions[rows], weights[rows], SHAPLEY_BACKGROUND_ROWS)]
     return frame.iloc[rows], np.full(len(rows), 1 / len(rows))
 
 
 def _contributions(
-    predict: Predict, frame: pd.DataFrame, background: pd.DataFrame, mixtures: Mixtures
+    predict: Predict, frame: pd.DataFrame, background: pd.DataFrame, coalitions: Coalitions
 ) -> Floats:
     pools = {name: _pool(frame[name], background[name]) for name in frame.columns}
-    most = max(1, _BATCH_CELLS // len(pools))
-    together, results = max(1, most // len(mixtures)), []
-    for first in range(0, len(frame), together):
-        subjects = np.arange(first, min(first + together, len(frame)))[:, None]
-        predictions = np.empty((len(subjects), len(mixtures)))
-        for some in (slice(k, k + most) for k in range(0, len(mixtures), most)):
-            others = len(frame) + mixtures.background[some]
+    most = max(1, _SHAPLEY_BATCH_CELLS // len(pools))
+    count, results = len(coalitions.order), []
+    for batch in slices(len(frame), max(1, most // count)):
+        subjects = np.arange(len(frame))[batch, None]
+        predictions = np.empty((len(subjects), count))
+        for some in slices(count, most):
+            others = len(frame) + coalitions.background[some]
             columns = {
                 name: pool[np.where(own, subjects, others).ravel()]
-                for (name, pool), own in zip(pools.items(), mixtures.own(some), strict=True)
+                for (name, pool), own in zip(pools.items(), coalitions.own(some), strict=True)
             }
             labels = frame.index.take(subjects.repeat(len(others)))
             mixed = pd.DataFrame(columns, labels, copy=False)
             predictions[:, some] = predict(mixed).reshape(len(subjects), -1)
-        results.append(mixtures.contributions(predictions))
+        results.append(coalitions.contributions(predictions))
     return np.vstack(results)
 
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from curemix.arrays import Bools, Floats, Ints
+from curemix.arrays import Floats, Ints
 from curemix.data.nonparametric import KaplanMeier, aalen_johansen
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
@@ -23,7 +23,7 @@ from curemix.validation.rivals import FittedRival, Rival
 from curemix.validation.scores import (
     AT_HORIZON,
     ConcordantPairs,
-    Status,
+    Observed,
     integrated_brier_values,
     integration_times,
 )
@@ -32,6 +32,8 @@ from curemix.validation.scores import (
 # probability of not having had each event, and last of having had none. For a single event the
 # two are the same, so one entry serves.
 SurvivalByState: TypeAlias = Callable[[Ints], Callable[[Floats], Floats]]
+
+Entrant: TypeAlias = FittedModel | CompetingCurves | Rival | FittedRival
 
 _NOT_NUMBERS = "Some of its predictions are not numbers."
 
@@ -49,11 +51,7 @@ class FoldScores:
     unseen: bool = False
 
 
-def try_scores(
-    scoring: Scoring,
-    refits: bool,
-    task: tuple[FittedModel | CompetingCurves | Rival | FittedRival, Split],
-) -> FoldScores | str:
+def try_scores(scoring: Scoring, refits: bool, task: tuple[Entrant, Split]) -> FoldScores | str:
     """A model's scores on one split, or why it has none. A test set needs no ``refits``."""
     model, split = task
     try:
@@ -112,18 +110,22 @@ def _score_model(model: FittedModel, split: Split, scoring: Scoring, refits: boo
         some = curves.of(held.take(rows))
         return lambda times: some.recorded_survival(times)[None]
 
-    def own_scores(rows: Ints, outcome: Outcome, censoring: KaplanMeier) -> Floats:
-        if outcome.special:
-            return curves.log_likelihoods(held.take(rows), outcome)
-        if not len(cells := cells_reached(split.cells, censoring)):
-            return np.full(len(rows), np.nan)
+    def on_paths(rows: Ints, cells: Floats, outcome: Outcome, censoring: KaplanMeier) -> Floats:
         return path_scores(curves, held.take(rows), cells, outcome, censoring)
 
-    is_plain = not scoring.sample.outcome.special and scoring.sample.history is None
     with np.errstate(all="ignore"):
-        cure = curves.cure(held)
-        scores = _score(survival, cure, split, scoring, None if is_plain else own_scores)
+        if scoring.why_likelihood:
+            outcome = scoring.sample.outcome.take(split.held, split.held_weights)
+            scores = _by_likelihood(curves.log_likelihoods(held, outcome), curves.cure(held))
+        else:
+            changing = on_paths if scoring.sample.history else None
+            scores = _score(survival, curves.cure(held), split, scoring, changing)
     return replace(scores, converged=model.converged_, unseen=unseen)
+
+
+def _by_likelihood(log_likelihoods: Floats, cure: Floats) -> FoldScores:
+    """A likelihood needs no censoring weights, so one layer serves for subgroups too."""
+    return FoldScores(log_likelihoods[None, None], cure[None])
 
 
 def _score_causes(
@@ -140,9 +142,9 @@ def _score_causes(
         return _by_state(model.shares(Request(held.frame), times[None], recorded=True))
 
     if scoring.why_likelihood:
-        values = np.tile(model.row_scores(held, on_cells=False), (len(scoring.layers), 1, 1))
-        return FoldScores(values, np.full((1, len(held)), np.nan), model.converged_)
-    scores = _score(_tabulated(survival_at, split, scoring), np.nan, split, scoring)
+        scores = _by_likelihood(model.row_scores(held, on_cells=False), np.full(len(held), np.nan))
+    else:
+        scores = _score(_tabulated(survival_at, split, scoring), np.nan, split, scoring)
     return replace(scores, converged=model.converged_)
 
 
@@ -200,12 +202,12 @@ def _score(
     cure: Floats | float,
     split: Split,
     scoring: Scoring,
-    own_scores: Callable[[Ints, Outcome, KaplanMeier], Floats] | None = None,
+    on_paths: Callable[[Ints, Floats, Outcome, KaplanMeier], Floats] | None = None,
 ) -> FoldScores:
-    """``own_scores`` gives the log score of rows that ``survival`` at fixed times cannot score."""
+    """Score each group of the held-out rows. ``on_paths`` is for covariates that change."""
     outcome = scoring.sample.outcome.take(split.held, split.held_weights)
     times, count, which = scoring.times, len(split.held), scoring.sample.which[split.held]
-    values = np.empty((len(scoring.layers), len(scoring.metrics), count))
+    values = np.full((len(scoring.layers), len(scoring.metrics), count), np.nan)
     for layer, groups in zip(values, scoring.layers, strict=True):
         for group in groups:
             rows = np.flatnonzero(np.isin(split.held, group.rows, kind="table"))
@@ -213,55 +215,40 @@ def _score(
                 continue
             own, survival_at = outcome.take(rows), survival(rows)
             censoring = split.censoring(own, group.censoring)
-            if own_scores is not None:
-                layer[0, rows] = own_scores(rows, own, censoring)
-                continue
-            found = [_log_scores(survival_at, own, which[rows], censoring, split.cells)]
-            for state in range(len(scoring.sample.causes)) if len(times) else ():
-                diverted = which[rows] != state
-                found += _horizon_scores(survival_at, state, own, diverted, censoring, times)
-            layer[:, rows] = found
+            if len(cells := cells_reached(split.cells, censoring)):
+                if on_paths is not None:
+                    layer[0, rows] = on_paths(rows, cells, own, censoring)
+                else:
+                    falling = _own_curve(survival_at, own, which[rows], cells[-1])
+                    layer[0, rows] = cell_scores(falling, cells, own, censoring)
+            if len(times):
+                states = range(len(scoring.sample.causes))
+                each = [Observed(own, which[rows] != state, censoring) for state in states]
+                found = [_horizon_scores(survival_at, k, each[k], times) for k in states]
+                layer[1:, rows] = np.concatenate(found)
     free = survival(np.arange(count))(times[None])[-1].T if len(times) else np.empty((0, count))
     return FoldScores(values, np.vstack([np.broadcast_to(cure, count), free]))
 
 
-def _log_scores(
-    survival_at: Callable[[Floats], Floats],
-    outcome: Outcome,
-    which: Ints,
-    censoring: KaplanMeier,
-    cells: Floats,
-) -> Floats:
-    """Of which event came, and in which cell of time; or of having none in any cell."""
-    if not len(cells := cells_reached(cells, censoring)):
-        return np.full(len(outcome), np.nan)
-    state, rows = (
-        np.where(outcome.event & (outcome.time <= cells[-1]), which, -1),
-        np.arange(len(which)),
-    )
-    return cell_scores(lambda times: survival_at(times)[state, rows], cells, outcome, censoring)
+def _own_curve(
+    survival_at: Callable[[Floats], Floats], outcome: Outcome, which: Ints, horizon: float
+) -> Callable[[Floats], Floats]:
+    """Each row's curve for the event that it had by the horizon, or else for having none."""
+    state = np.where(outcome.event & (outcome.time <= horizon), which, -1)
+    return lambda times: survival_at(times)[state, np.arange(len(state))]
 
 
 def _horizon_scores(
-    survival_at: Callable[[Floats], Floats],
-    state: int,
-    outcome: Outcome,
-    diverted: Bools,
-    censoring: KaplanMeier,
-    times: Floats,
+    survival_at: Callable[[Floats], Floats], state: int, observed: Observed, times: Floats
 ) -> list[Floats]:
     """One event's part of `Scoring.metrics`. Pairs of rows are never taken across two folds."""
 
     def column(time: float) -> Floats:
         return np.asarray(survival_at(np.full((1, 1), time))[state, :, 0])
 
-    values = []
+    values, last = [], times.max()
     for time in times:
-        survival, status = column(time), Status.at(time, outcome, censoring, diverted)
+        survival, status = column(time), observed.status(time)
         values += [function(survival, status) for function in AT_HORIZON.values()]
-    last = times.max()
-    return [
-        *values,
-        integrated_brier_values(column, integration_times(last), outcome, censoring, diverted),
-        ConcordantPairs(column(last), outcome, last, censoring, diverted).values(),
-    ]
+    values.append(integrated_brier_values(column, integration_times(last), observed))
+    return [*values, ConcordantPairs(column(last), observed, last).values()]

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +23,13 @@ from curemix.validation.scored_rows import kept_rows, read_times, require_follow
 from curemix.validation.scores import AT_HORIZON
 
 MAX_SPLITS = 1000
+MAX_HORIZONS = 20
+# A cell of time is scored only while this share of the held-out rows is uncensored, which keeps
+# the inverse probability weights to 20 or less.
+LEAST_UNCENSORED_HELD_OUT = 0.05
+# A given fold with fewer subjects uses all the scored rows' censoring distribution, since its own
+# estimate would be too noisy to weight by.
+FEWEST_FOR_OWN_CENSORING = 50
 _SPECIAL = {
     "upper": "interval censoring",
     "entry": "late entry",
@@ -59,18 +65,14 @@ def row_labels(source: Any, name: str, frame: pd.DataFrame, sample: Sample) -> "
 def read_cv(
     cv: Any, frame: pd.DataFrame, sample: Sample, groups: "pd.Series[Any] | None", *, has_test: bool
 ) -> Any:
-    """A number of folds, or None, as it is; anything else as `GivenFolds`."""
+    """A number of folds, or None, as it is; anything else as `GivenFolds`.
+
+    The user's whole table is split, so that a row left out for a missing value shifts no other.
+    """
     if cv is None or isinstance(cv, Number):
         return cv
     if has_test:
         raise InputError("Give the held-out rows by cv= or by test=, not by both.")
-    return _read_folds(cv, frame, sample, groups)
-
-
-def _read_folds(
-    cv: Any, frame: pd.DataFrame, sample: Sample, groups: "pd.Series[Any] | None"
-) -> GivenFolds:
-    """Split the user's whole table, so that a row left out for a missing value shifts no other."""
     kept = kept_rows(frame, sample)
     place = np.full(len(frame), -1)
     place[kept] = np.arange(len(kept))
@@ -153,11 +155,6 @@ def folds_by_group(
     )
 
 
-MAX_HORIZONS = 20
-_LEAST_UNCENSORED = 0.05
-_FEWEST_FOR_CENSORING = 50
-
-
 @dataclass(frozen=True)
 class Split:
     """Positions and weights of the rows to fit to, and of the rows to score."""
@@ -170,14 +167,13 @@ class Split:
     at_random: bool = True
 
     def censoring(self, held: Outcome, pooled: KaplanMeier) -> KaplanMeier:
-        """A period or a centre has a follow-up of its own, if it has the subjects to show it."""
-        if self.at_random or held.subjects.count < _FEWEST_FOR_CENSORING:
+        """Random folds share a censoring distribution. A centre or a period may have its own."""
+        if self.at_random or held.subjects.count < FEWEST_FOR_OWN_CENSORING:
             return pooled
         return kaplan_meier(held, censoring=True)
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(NamedTuple):
     """Scored rows that share an estimate of the censoring distribution."""
 
     label: Hashable
@@ -231,7 +227,7 @@ def event_suffixes(events: Collection[Any]) -> list[str]:
 
 def cells_reached(cells: Floats, censoring: KaplanMeier) -> Floats:
     """The training rows' cells, as far as the scored rows' own follow-up goes."""
-    return cells[censoring.before(cells) >= _LEAST_UNCENSORED]
+    return cells[censoring.before(cells) >= LEAST_UNCENSORED_HELD_OUT]
 
 
 def plan_scoring(
@@ -250,19 +246,14 @@ def plan_scoring(
     held = np.arange(len(scored)) if held is None else held
     if len(horizons):
         require_follow_up(scored.outcome.take(held), horizons)
-    layers: list[list[tuple[Hashable, Ints]]] = [[(None, held)]]
+
+    def group(label: Hashable, rows: Ints) -> Group:
+        return Group(label, rows, kaplan_meier(scored.outcome.take(rows), censoring=True))
+
+    layers = [[group(None, held)]]
     if by is not None:
-        layers.append([(label, held[rows]) for label, rows in subgroups(by.iloc[held])])
-    censoring = partial(kaplan_meier, censoring=True)
-    return Scoring(
-        scored,
-        horizons,
-        [
-            [Group(label, rows, censoring(scored.outcome.take(rows))) for label, rows in layer]
-            for layer in layers
-        ],
-        None if groups is None else pd.factorize(groups)[0],
-    )
+        layers.append([group(label, held[rows]) for label, rows in subgroups(by.iloc[held])])
+    return Scoring(scored, horizons, layers, None if groups is None else pd.factorize(groups)[0])
 
 
 def split_rows(
@@ -316,13 +307,15 @@ def _as_given(sample: Sample, folds: GivenFolds) -> Iterator[Split]:
 def cross_validation(
     sample: Sample, folds: int, repeats: int, rng: np.random.Generator
 ) -> Iterator[Split]:
+    """Stratified k-fold splits, which depend on neither the order of the rows nor their units."""
     outcome, pattern = sample.outcome, _patterns(sample)
     keys = [pattern, outcome.time, outcome.event, *(getattr(outcome, r) for r in outcome.special)]
     if 0 < (clusters := outcome.subjects.cluster_count) < folds:
         raise InputError(f"There are only {clusters} clusters, too few for cv={folds}.")
     if clusters or sample.history is not None:
         keys = [np.arange(len(sample))]
-    # Identical rows are dealt as one. Each of them is held out as far as that one is.
+    # Identical rows are dealt as one weighted row, so that listing subjects or counting them gives
+    # the same folds. Each copy is held out in the same proportion as that row.
     twins = pd.DataFrame(dict(enumerate(keys))).groupby(list(range(len(keys))), sort=False)
     twin = twins.ngroup().to_numpy()
     totals = np.bincount(twin, outcome.weights)
@@ -331,11 +324,8 @@ def cross_validation(
         for fold in range(folds):
             out = pieces.fold == fold
             shares = np.bincount(twin[pieces.rows[out]], pieces.weights[out], len(totals)) / totals
-            held, rows, weights = (
-                np.flatnonzero(shares[twin]),
-                pieces.rows[~out],
-                pieces.weights[~out],
-            )
+            held = np.flatnonzero(shares[twin])
+            rows, weights = pieces.rows[~out], pieces.weights[~out]
             training = outcome.take(rows, weights)
             if not (len(held) and training.event.any()):
                 raise InputError(

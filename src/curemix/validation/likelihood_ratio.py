@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.random import SeedSequence
 from scipy import special
 
 from curemix.arrays import Floats
@@ -24,90 +25,17 @@ from curemix.models.fit import problem_of, refit
 from curemix.models.prediction import fitted_of
 from curemix.models.summary import external_chances
 from curemix.parallel import Progress, run_tasks, seed_sequence
-from curemix.validation.nesting import NotNested, nesting, require_same_outcome
+from curemix.validation.nesting import NotNested, data_difference, nesting
 
 MAX_SIMULATED_SUBJECTS = 10**7
-
-
-def why_no_bootstrap(small: FittedModel, sample: Sample | None) -> str:
-    """Why outcomes cannot be simulated from this model; empty if they can."""
-    if small.training.special or not small.baseline.has_density:
-        return "A bootstrap needs a parametric baseline and plain right-censored rows."
-    if sample is not None and sample.history is not None:
-        return "A bootstrap needs covariates that are known after the event, and these change."
-    if small.training.subjects > MAX_SIMULATED_SUBJECTS:
-        return f"A bootstrap takes at most {MAX_SIMULATED_SUBJECTS:,} subjects."
-    return ""
-
-
-def null_statistics(
-    small: FittedModel,
-    large: FittedModel,
-    sample: Sample,
-    seeds: list[np.random.SeedSequence],
-    n_jobs: int | None = None,
-    progress: Progress | None = None,
-) -> Floats:
-    """One statistic for each seed, or NaN where a replicate could not be fitted."""
-    rows = np.repeat(np.arange(len(sample)), sample.outcome.weights.astype(int))
-    subjects = sample.take(rows, np.ones(len(rows)))
-    null, free = problem_of(small, subjects), problem_of(large, subjects)
-    if null.baseline.may_level_off and null.baseline.name == free.baseline.name:
-        # Under the null everyone has the event, so the shape stays positive as in the cure model.
-        null = replace(null, baseline=free.baseline)
-    replicate = partial(_replicate, small, large, null, free)
-    return np.array(list(run_tasks(replicate, seeds, n_jobs=n_jobs, progress=progress)))
-
-
-def _replicate(
-    small: FittedModel,
-    large: FittedModel,
-    null: Problem,
-    free: Problem,
-    seed: np.random.SeedSequence,
-) -> float:
-    """The statistic on outcomes drawn from the small model, censored as the real ones were."""
-    rng, count = np.random.default_rng(seed), len(null.outcome)
-    with np.errstate(all="ignore"):
-        subjects = small.curves.of(null.covariates)
-        times = quantiles(subjects, -rng.exponential(size=(count, 1)))[:, 0]
-    ends = _censoring_times(null, rng.random(count))
-    rounding = null.outcome.rounding
-    event = times <= (rounding.censoring(ends) if rounding.step else ends)
-    recorded = rounding.recorded(np.minimum(times, ends + rounding.step))
-    outcome = replace(null.outcome, time=np.where(event, recorded, ends), event=event)
-    if null.external is not None and free.external is not None:
-        drawn = null.external.redrawn(rng, external_chances(small.curves, null.external))
-        null = replace(null, external=drawn)
-        free = replace(free, external=replace(free.external, counts=drawn.counts))
-    # A mixture needs a censored row. Without one its best fit is that of no cure.
-    if outcome.event.all():
-        free = replace(free.with_incidence(null.covariates.incidence), structure=null.structure)
-    # Estimates with a signed shape are no start for a shape that is kept positive.
-    afresh = null.baseline != null.baseline.under(NoCure())
-    try:
-        first = refit(small, replace(null, outcome=outcome), retune=afresh)
-        second = refit(large, replace(free, outcome=outcome), retune=True)
-    except InputError:
-        return np.nan
-    return max(2 * (second.log_likelihood - first.log_likelihood), 0.0)
-
-
-def _censoring_times(problem: Problem, uniforms: Floats) -> Floats:
-    """A censored row keeps its own time; a row with an event draws one from those after it."""
-    outcome = problem.outcome
-    censoring = kaplan_meier(outcome, censoring=True)
-    step = np.searchsorted(-censoring.survival, -uniforms * censoring.before(outcome.time))
-    drawn = np.append(censoring.times, outcome.time.max())[step]
-    return np.where(outcome.event, drawn, outcome.time)
-
-
-# A fit whose optimum is on a boundary only approaches it, so a statistic of 0 comes out near 0.
-_ZERO = 1e-4
-_STOPPED_SHORT = -0.01
+# A fit only approaches an optimum on a boundary, so a statistic below this is taken as 0.
+_ZERO_STATISTIC = 1e-4
+# A statistic below this is more than rounding: the larger model's fit missed its maximum.
+STOPPED_SHORT = -0.01
 _PASS_DATA = (
     "For a parametric bootstrap, pass the data too: likelihood_ratio_test(small, large, data)."
 )
+_USE_COMPARE = "cm.compare judges any models on held-out rows."
 
 
 @dataclass(frozen=True, repr=False)
@@ -181,12 +109,11 @@ def likelihood_ratio_test(
         if not (isinstance(model, CureModel) and hasattr(model, "converged_")):
             raise InputError(f"The {which} model must be a fitted CureModel, not {model!r:.60}.")
         if reason := why_no_likelihood(fitted_of(model)):
-            raise InputError(
-                f"There is no likelihood-ratio test for the {which} model: {reason}. "
-                "cm.compare judges any models on held-out rows."
-            )
+            fault = f"There is no likelihood-ratio test for the {which} model: {reason}."
+            raise InputError(f"{fault} {_USE_COMPARE}")
     few, many = fitted_of(small), fitted_of(large)
-    require_same_outcome(few, many)
+    if fault := data_difference(few.training, many.training):
+        raise InputError(f"The models were not fitted to the same data: {fault}.")
     sample = None if data is None else training_rows(many, data, y, **outcome)[0]
     frame = None if sample is None else sample.frame
     df = int(many.n_parameters_ - few.n_parameters_)
@@ -194,23 +121,20 @@ def likelihood_ratio_test(
         null = nesting(few, many, frame)
     except NotNested as error:
         swapped = " The first has more parameters: are the arguments swapped?" if df < 0 else ""
-        raise InputError(
-            f"The first model is not nested in the second.{swapped} {error} "
-            "cm.compare judges any models on held-out rows."
-        ) from None
+        fault = f"The first model is not nested in the second.{swapped} {error}"
+        raise InputError(f"{fault} {_USE_COMPARE}") from None
     if df <= 0:
         raise InputError("These are two ways to write the same model, so there is nothing to test.")
     statistic = 2 * (many.log_likelihood_ - few.log_likelihood_)
-    if statistic < _STOPPED_SHORT:
+    if statistic < STOPPED_SHORT:
         raise InputError(
             "The larger model fits worse than its own special case, so its fit stopped short of "
             "the maximum. The data barely determine it: simplify it."
         )
-    statistic = statistic if statistic > _ZERO else 0.0
-    notes = (
-        [f"The null is on a boundary: {' and '.join(null.boundaries)}."] if null.boundaries else []
-    )
-    obstacle = why_no_bootstrap(few, sample)
+    statistic = statistic if statistic > _ZERO_STATISTIC else 0.0
+    edges = " and ".join(null.boundaries)
+    notes = [f"The null is on a boundary: {edges}."] if edges else []
+    obstacle = _why_no_bootstrap(few, sample)
     if null.irregular and (obstacle or sample is None):
         raise InputError(
             f"No chi-square distribution applies, since {null.irregular}. {obstacle or _PASS_DATA} "
@@ -229,30 +153,96 @@ def likelihood_ratio_test(
         if (draws < statistic).all():
             notes.append("No replicate reached the statistic, so a larger n may give a smaller p.")
     else:
-        p = tail_probability(statistic, df, boundary=bool(null.boundaries))
-        reference = chi_square_name(df, boundary=bool(null.boundaries))
-        if null.boundaries:
-            notes.append(
-                "There the chi-squares are a rough guide."
-                + (f" {_PASS_DATA}" if not obstacle else "")
-            )
+        p, reference = chi_square_test(statistic, df, boundary=bool(edges))
+        if edges:
+            advice = "" if obstacle else f" {_PASS_DATA}"
+            notes.append(f"There the chi-squares are a rough guide.{advice}")
         if terms := few.boundary_ or (() if null.boundaries else many.boundary_):
             notes.append(f"There is no finite estimate of {listing(terms)}, so p is approximate.")
     return LikelihoodRatioTest(statistic, df, p, reference, many.baseline.name, tuple(notes))
 
 
-def tail_probability(statistic: float, df: int, *, boundary: bool = False) -> float:
-    """The chance of a statistic at least this large; with ``boundary``, one parameter is on one."""
-    if statistic <= 0:
-        return 1.0
-    p = float(special.chdtrc(df, statistic))
-    if not boundary:
-        return p
-    return (p + (float(special.chdtrc(df - 1, statistic)) if df > 1 else 0.0)) / 2
+def chi_square_test(statistic: float, df: int, *, boundary: bool) -> tuple[float, str]:
+    """The p-value, and the name of its reference distribution.
 
-
-def chi_square_name(df: int, *, boundary: bool) -> str:
-    """The distribution that `tail_probability` uses."""
+    With one parameter on a ``boundary`` that is Self and Liang's (1987) mixture of chi-squares.
+    """
+    degrees = (df - 1, df) if boundary else (df,)
+    tails = [float(special.chdtrc(k, statistic)) if k else 0.0 for k in degrees]
+    p = float(np.mean(tails)) if statistic > 0 else 1.0
     if boundary:
-        return f"half-and-half mixture of chi-squares with {df - 1} and {df} df"
-    return f"chi-square with {df} df"
+        return p, f"half-and-half mixture of chi-squares with {df - 1} and {df} df"
+    return p, f"chi-square with {df} df"
+
+
+def _why_no_bootstrap(small: FittedModel, sample: Sample | None) -> str:
+    """Why outcomes cannot be simulated from this model; empty if they can."""
+    if small.training.special or not small.baseline.has_density:
+        return "A bootstrap needs a parametric baseline and plain right-censored rows."
+    if sample is not None and sample.history is not None:
+        return "A bootstrap needs covariates that are known after the event, and these change."
+    if small.training.subjects > MAX_SIMULATED_SUBJECTS:
+        return f"A bootstrap takes at most {MAX_SIMULATED_SUBJECTS:,} subjects."
+    return ""
+
+
+def null_statistics(
+    small: FittedModel,
+    large: FittedModel,
+    sample: Sample,
+    seeds: list[SeedSequence],
+    n_jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Floats:
+    """One statistic for each seed, or NaN where a replicate could not be fitted."""
+    rows = np.repeat(np.arange(len(sample)), sample.outcome.weights.astype(int))
+    subjects = sample.take(rows, np.ones(len(rows)))
+    null, free = problem_of(small, subjects), problem_of(large, subjects)
+    if null.baseline.may_level_off and null.baseline.name == free.baseline.name:
+        # Under the null everyone has the event, so the shape stays positive as in the cure model.
+        null = replace(null, baseline=free.baseline)
+    replicate = partial(_replicate, (small, large), null, free)
+    return np.array(list(run_tasks(replicate, seeds, n_jobs=n_jobs, progress=progress)))
+
+
+def _replicate(
+    models: tuple[FittedModel, FittedModel], null: Problem, free: Problem, seed: SeedSequence
+) -> float:
+    """The statistic on outcomes drawn from the small model, censored as the real ones were."""
+    small, large = models
+    rng, count = np.random.default_rng(seed), len(null.outcome)
+    with np.errstate(all="ignore"):
+        subjects = small.curves.of(null.covariates)
+        times = quantiles(subjects, -rng.exponential(size=(count, 1)))[:, 0]
+    ends = _censoring_times(null, rng.random(count))
+    rounding = null.outcome.rounding
+    event = times <= (rounding.censoring(ends) if rounding.step else ends)
+    recorded = rounding.recorded(np.minimum(times, ends + rounding.step))
+    outcome = replace(null.outcome, time=np.where(event, recorded, ends), event=event)
+    if null.external is not None and free.external is not None:
+        drawn = null.external.redrawn(rng, external_chances(small.curves, null.external))
+        null = replace(null, external=drawn)
+        free = replace(free, external=replace(free.external, counts=drawn.counts))
+    # A mixture needs a censored row. Without one its best fit is that of no cure.
+    if outcome.event.all():
+        free = replace(free.with_incidence(null.covariates.incidence), structure=null.structure)
+    # Estimates with a signed shape are no start for a shape that is kept positive.
+    afresh = null.baseline != null.baseline.under(NoCure())
+    try:
+        first = refit(small, replace(null, outcome=outcome), retune=afresh)
+        second = refit(large, replace(free, outcome=outcome), retune=True)
+    except InputError:
+        return np.nan
+    return max(2 * (second.log_likelihood - first.log_likelihood), 0.0)
+
+
+def _censoring_times(problem: Problem, uniforms: Floats) -> Floats:
+    """Censoring times for the conditional bootstrap of Davison and Hinkley (1997).
+
+    A censored row keeps its own. A row with an event draws one from those after it.
+    """
+    outcome = problem.outcome
+    censoring = kaplan_meier(outcome, censoring=True)
+    step = np.searchsorted(-censoring.survival, -uniforms * censoring.before(outcome.time))
+    drawn = np.append(censoring.times, outcome.time.max())[step]
+    return np.where(outcome.event, drawn, outcome.time)

@@ -1,6 +1,6 @@
 """Whether one fitted model is a special case of another, fitted to the same data."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from curemix.data.formulas.factors import CovariateSpline
 from curemix.errors import InputError, listing
 from curemix.inference.bootstrap import same_sums
 from curemix.models.curves import FittedModel
+from curemix.models.training_data import TrainingData
 
 # The families that hold each family away from any boundary.
 _WIDER = {
@@ -24,7 +25,10 @@ _WIDER = {
 _WIDER_BY_A_SHAPE = {"exponential": "gompertz"}
 # The families whose shape means something else in those that hold them.
 _OWN_SHAPE = ("gamma",)
-_NEXT_TO_NO_CURE = 1e-3
+# Under a null with a cure fraction below this, incidence coefficients are not identified, so the
+# likelihood-ratio statistic has no chi-square distribution.
+NEGLIGIBLE_NULL_CURE = 1e-3
+# Made-up rows for each column, on which one formula is checked to span another.
 _PROBES_A_COLUMN = 40
 
 
@@ -32,9 +36,9 @@ class NotNested(InputError):
     """The first model is not a special case of the second."""
 
 
-@dataclass(frozen=True)
-class Nesting:
-    """
+class Nesting(NamedTuple):
+    """Where the smaller model lies within the larger.
+
     Attributes
     ----------
     boundaries
@@ -47,37 +51,25 @@ class Nesting:
     irregular: str = ""
 
 
-def require_same_outcome(small: FittedModel, large: FittedModel) -> None:
-    first, second = small.training, large.training
-    if (first.subjects, first.events) != (second.subjects, second.events):
-        hint = (
-            " Drop the rows with missing values before fitting both."
-            if first.omitted.rows or second.omitted.rows
-            else ""
-        )
-        raise InputError(
-            f"The models were not fitted to the same data: one has {first.subjects:,.0f} subjects "
-            f"and {first.events:,.0f} events, the other {second.subjects:,.0f} and "
-            f"{second.events:,.0f}.{hint}"
-        )
+def data_difference(first: TrainingData, second: TrainingData) -> str:
+    """How the outcomes that two models were fitted to differ; empty if they do not."""
     if first.roles.external != second.roles.external:
-        raise InputError(
-            "The models were not fitted to the same data: their external counts differ."
+        return "their external counts differ"
+    if first.subjects != second.subjects:
+        return (
+            f"they have {first.subjects:,.0f} and {second.subjects:,.0f} subjects. If a covariate "
+            "has gaps, fit every model to the complete rows"
         )
-    if first.special != second.special or not same_sums(
-        first.fingerprint[:1], second.fingerprint[:1], first.subjects
-    ):
-        raise InputError("The models were not fitted to the same data: their outcomes differ.")
+    same = same_sums(first.fingerprint[:1], second.fingerprint[:1], first.subjects)
+    return "" if same and first.special == second.special else "their rows or outcomes differ"
 
 
 def nesting(small: FittedModel, large: FittedModel, frame: pd.DataFrame | None) -> Nesting:
     """Raise `NotNested` with the reason, or say where in ``large`` the small model lies."""
     baseline = _baselines(small, large)
     structure = _structures(small, large)
-    sums = zip(_column_sums(small), _column_sums(large), strict=True)
-    for few, many, (few_sums, many_sums) in zip(
-        small.encoder.parts, large.encoder.parts, sums, strict=True
-    ):
+    parts = small.encoder.parts, large.encoder.parts, _column_sums(small), _column_sums(large)
+    for few, many, few_sums, many_sums in zip(*parts, strict=True):
         # A relation that holds on made-up rows must also hold for the sums over the real ones.
         expected = many_sums @ _in_terms_of(few, many, frame)
         if not same_sums(few_sums, expected, small.training.subjects):
@@ -128,12 +120,8 @@ def _baselines(small: FittedModel, large: FittedModel) -> Nesting:
     if _WIDER_BY_A_SHAPE.get(inner) == outer:
         if many.may_level_off:  # its shape has a sign, so 0 is no edge
             return Nesting()
-        lost = (
-            "the shape's covariates mean nothing when it is 0"
-            if large.encoder.shape.scale.size
-            else ""
-        )
-        return Nesting(("a Gompertz shape of 0",), lost)
+        lost = "the shape's covariates mean nothing when it is 0"
+        return Nesting(("a Gompertz shape of 0",), lost if large.encoder.shape.scale.size else "")
     within = outer in _WIDER.get(inner, ())
     if few.has_knots and inner == outer:
         within = set(few.knots) <= set(many.knots)
@@ -166,16 +154,15 @@ def _structures(small: FittedModel, large: FittedModel) -> Nesting:
         inner, outer = small.options.learner, large.options.learner
         if small.encoder.incidence.scale.size and inner != outer:
             raise NotNested(f"The links differ: {inner} and {outer}.")
-        return Nesting(irregular=lost if small.cure_fraction_ < _NEXT_TO_NO_CURE else "")
+        return Nesting(irregular=lost if small.cure_fraction_ < NEGLIGIBLE_NULL_CURE else "")
     if few.has_cure:
         raise NotNested(f"The structure {few.name!r} is not a special case of {many.name!r}.")
     if many.is_mixture:
         return Nesting(("no cure fraction",), lost)
     # With nobody cured these structures multiply the latency's hazard by a constant.
     if small.baseline.has_density and small.baseline.is_proportional:
-        return Nesting(
-            ("no cure fraction",), f"no cure is only a limit of the {many.name} structure"
-        )
+        limit = f"no cure is only a limit of the {many.name} structure"
+        return Nesting(("no cure fraction",), limit)
     raise NotNested(f"With this baseline, no cure is not a special case of {many.name!r}.")
 
 
@@ -214,9 +201,8 @@ def _probe_rows(few: Encoding, many: Encoding) -> pd.DataFrame:
     for one in (few, many):
         for name, centre, scale in zip(one.design.names, one.centre, one.scale, strict=True):
             if name in values:
-                values[name] = np.abs(centre + scale * rng.uniform(-2, 2, count)) * np.sign(
-                    centre or 1
-                )
+                sizes = np.abs(centre + scale * rng.uniform(-2, 2, count))
+                values[name] = sizes * np.sign(centre or 1)
     for factor in (*few.design.factors, *many.design.factors):
         if isinstance(factor.curve, CovariateSpline) and factor.column:
             ranks = np.linspace(0, 1, len(factor.curve.knots))

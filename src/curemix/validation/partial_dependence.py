@@ -12,17 +12,20 @@ from curemix.arrays import Floats
 from curemix.data.columns import as_frame, as_numbers
 from curemix.data.formulas.design import columns_used
 from curemix.data.paths import first_rows
+from curemix.data.subsamples import slices
 from curemix.errors import CuremixWarning, InputError, listing, unknown
 from curemix.estimators.cure_model import CureModel
 from curemix.inference.means import representatives
 from curemix.models.curves import FittedModel
 from curemix.models.prediction import fitted_of
 
-# Rows times points of the grid. Past this, some rows stand for the rest.
-_CHEAP_PREDICTIONS, _FEWEST_ROWS = 100_000, 400
-_POINTS = 21
-_MOST_POINTS = 10_000
-_BATCH_CELLS = 2**20
+# Past this many rows times points of the grid, representative rows stand for the rest, for speed.
+DEPENDENCE_PREDICTIONS = 100_000
+# But never fewer rows than this, so that a fine grid does not make the mean noisy.
+DEPENDENCE_FEWEST_ROWS = 400
+_DEFAULT_GRID_POINTS = 21
+_MOST_GRID_POINTS = 10_000
+_DEPENDENCE_BATCH_CELLS = 2**20
 
 
 def partial_dependence(
@@ -67,22 +70,22 @@ def partial_dependence(
             raise unknown("covariate in the model called", name, fitted.columns)
     for name in values.keys() - set(names):
         raise InputError(f"values= has {name!r}, which is not among {listing(names)}.")
-    frame, weights = _complete_rows(
-        fitted, first_rows(as_frame(data), fitted.training.roles, ()), names
-    )
+    frame, weights = _complete_rows(fitted, data, names)
     axes = [
         pd.Index(np.ravel(values[name]) if name in values else _grid(fitted, frame[name], weights))
         for name in names
     ]
-    if not 0 < np.prod([len(axis) for axis in axes]) <= _MOST_POINTS:
-        raise InputError(f"The grid must have from 1 to {_MOST_POINTS:,} points. Give values=.")
+    if not 0 < np.prod([len(axis) for axis in axes]) <= _MOST_GRID_POINTS:
+        raise InputError(
+            f"The grid must have from 1 to {_MOST_GRID_POINTS:,} points. Give values=."
+        )
     grid = pd.MultiIndex.from_product(axes, names=names).to_frame(index=False)
-    if len(frame) > (most := max(_FEWEST_ROWS, _CHEAP_PREDICTIONS // len(grid))):
+    if len(frame) > (most := max(DEPENDENCE_FEWEST_ROWS, DEPENDENCE_PREDICTIONS // len(grid))):
         frame = frame.iloc[representatives(_cure(fitted, frame), weights, most)]
         weights = np.ones(most)
-    means, size = [], max(1, _BATCH_CELLS // frame.size)
-    for start in range(0, len(grid), size):
-        points = grid.iloc[start : start + size]
+    means = []
+    for batch in slices(len(grid), max(1, _DEPENDENCE_BATCH_CELLS // frame.size)):
+        points = grid.iloc[batch]
         rows = frame.iloc[np.tile(np.arange(len(frame)), len(points))].reset_index(drop=True)
         for name in names:
             rows[name] = points[name].to_numpy().repeat(len(frame))
@@ -93,10 +96,9 @@ def partial_dependence(
     return pd.DataFrame(cure.reshape(len(index), -1), index, axes[1].rename(names[1]))
 
 
-def _complete_rows(
-    model: FittedModel, frame: pd.DataFrame, names: list[str]
-) -> tuple[pd.DataFrame, Floats]:
+def _complete_rows(model: FittedModel, data: Any, names: list[str]) -> tuple[pd.DataFrame, Floats]:
     """The rows that have every covariate, with their weights."""
+    frame = first_rows(as_frame(data), model.training.roles, ())
     read = model.columns if model.curves.term < np.inf else model.encoder.incidence.design.columns
     columns = columns_used([*read, *names], frame)
     weights = model.training.roles.weights_in(frame)
@@ -106,10 +108,8 @@ def _complete_rows(
     if not complete.any():
         raise InputError(f"No row has a value in each of {listing(columns)}.")
     if lacking.any():
-        message = (
-            f"{lacking.sum():,} of {len(frame):,} rows left out for missing values in "
-            f"{listing(missing.columns[missing.any()])}."
-        )
+        gaps = listing(missing.columns[missing.any()])
+        message = f"{lacking.sum():,} of {len(frame):,} rows left out for missing values in {gaps}."
         warnings.warn(message, CuremixWarning, stacklevel=3)
     return frame.loc[complete, columns], weights[complete]
 
@@ -120,17 +120,18 @@ def _grid(model: FittedModel, column: "pd.Series[Any]", weights: Floats) -> Any:
             return list(levels)
     numbers = as_numbers(column)
     numbers, weights = numbers[seen := ~np.isnan(numbers)], weights[seen]
-    if len(distinct := np.unique(numbers)) <= _POINTS:
+    if len(distinct := np.unique(numbers)) <= _DEFAULT_GRID_POINTS:
         return distinct
     low, high = np.quantile(numbers, [0.05, 0.95], weights=weights, method="inverted_cdf")
     if low == high:
         low, high = distinct[0], distinct[-1]
-    return np.linspace(low, high, _POINTS)
+    return np.linspace(low, high, _DEFAULT_GRID_POINTS)
 
 
 def _cure(model: FittedModel, frame: pd.DataFrame) -> Floats:
     with np.errstate(all="ignore"):
-        if model.curves.term < np.inf:  # whoever reaches it is cured, so the timing has a say
+        # Whoever reaches no_events_after= is cured, so cure then depends on the latency too.
+        if model.curves.term < np.inf:
             return np.ravel(model.curves.cure(model.encoder.encode(frame)))
         features = model.encoder.incidence.matrix(frame)
         return np.exp(model.curves.incidence.share(features).log_cured.value[:, 0])

@@ -13,13 +13,16 @@ from curemix.arrays import Floats
 from curemix.data.formulas.design import columns_used
 from curemix.data.formulas.levels import Preparation, indicator_name
 from curemix.data.sample import Sample
+from curemix.data.subsamples import slices
 from curemix.errors import InputError
 
 _PREDICTORS = ("predict_survival", "predict_survival_function", "survival_function_at_times")
 _NUMBERS_ONLY = {"sksurv", "lifelines"}
+_WEIGHT_ARGUMENTS = {"sample_weight", "weights_col", "weights"}
 _TIME, _EVENT, _WEIGHT = "_time", "_event", "_weight"
 _CURVES_AT_ONCE = 1000
-_ROUNDING = 1e-6
+# How far a curve may rise, or leave 0 to 1, by the rounding of single precision.
+_CURVE_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,7 @@ class Rival:
         arguments = signature(estimator.fit).parameters
         weights = None if (outcome.weights == 1).all() else outcome.weights
         rows = np.arange(len(sample))
-        if weights is not None and arguments.keys().isdisjoint(
-            ["sample_weight", "weights_col", "weights"]
-        ):
+        if weights is not None and not arguments.keys() & _WEIGHT_ARGUMENTS:
             if outcome.subjects.sampled or not np.allclose(weights, np.round(weights)):
                 raise InputError("Its fit takes no weights, and these are not whole frequencies.")
             rows, weights = np.repeat(rows, np.round(weights).astype(np.intp)), None
@@ -111,11 +112,10 @@ class FittedRival:
     def survival(self, frame: pd.DataFrame, times: Floats) -> Floats:
         """A row for each subject, and a column for each of these rising times."""
         table = self.table(frame)
-        starts = range(0, len(table), _CURVES_AT_ONCE)
-        survival = np.vstack([self._curves(table[k : k + _CURVES_AT_ONCE], times) for k in starts])
-        if ((survival < -_ROUNDING) | (survival > 1 + _ROUNDING)).any() or (
-            np.diff(survival) > _ROUNDING
-        ).any():
+        batches = slices(len(table), _CURVES_AT_ONCE)
+        survival = np.vstack([self._curves(table[some], times) for some in batches])
+        outside = np.abs(survival - survival.clip(0, 1))
+        if (outside > _CURVE_TOLERANCE).any() or (np.diff(survival) > _CURVE_TOLERANCE).any():
             raise InputError("Its predictions are not survival curves, which fall from 1 toward 0.")
         return survival
 

@@ -13,16 +13,15 @@ from curemix.arrays import Bools, Floats, Ints
 from curemix.data.columns import as_frame, require_same_index
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
-from curemix.data.outcome_columns import as_column
 from curemix.data.paths import require_one_a_subject
-from curemix.data.sample import EVENT, Roles, Sample, events_meant, gather
-from curemix.errors import InputError, unknown
-from curemix.models.curves import FittedCurves
-from curemix.models.prediction import Predictions, curves_of, fitted_of
+from curemix.data.sample import EVENT, Roles, Sample, column_of, events_meant, gather
+from curemix.errors import InputError
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import Request, as_times
 
 MAX_SUBGROUPS = 100
-MAX_HORIZONS = 1000
+MAX_SCORED_TIMES = 1000
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,11 @@ class ScoredRows:
         """Some rows' outcome, and which of them had an event that competes."""
         return self.outcome.take(rows), np.broadcast_to(self.diverted, len(self.outcome))[rows]
 
+    def parts(self) -> dict[Hashable, Ints]:
+        """Each subgroup's rows; without subgroups, all the rows under the label None."""
+        everyone = np.arange(len(self.outcome))
+        return {None: everyone} if self.groups is None else dict(subgroups(self.groups))
+
 
 def read_scored(
     model: Any, data: Any, y: Any, times: Floats | None, by: Any, outcome: dict[str, Any]
@@ -64,26 +68,27 @@ def read_scored(
             "subject, with the first values."
         )
     groups = groups_in(sample, by, frame, seen)
-    if len(meant) == 1:
-        survival = curves.survival_of(sample.frame)
-
-        def recorded(time: float) -> Floats:
-            return survival(curves.rounding.passed(np.full((1, 1), time)), None)[:, 0]
-
-        return ScoredRows(sample.outcome, sample.roles, recorded, groups, curves.converged_)
-
-    def spared(at: Floats) -> Floats:
-        shares = curves.shares(Request(sample.frame), at[None], recorded=True)
-        return np.asarray(1 - shares[:-1][meant].sum(axis=0).T)
-
-    # An incidence is an integral from 0, so all the horizons cost no more than the last.
-    known = {} if times is None else dict(zip(times.tolist(), spared(times), strict=True))
-
-    def without(time: float) -> Floats:
-        return np.asarray(known[time] if known else spared(np.array([time]))[0])
-
     diverted = sample.outcome.event & ~meant[sample.which]
-    return ScoredRows(sample.outcome, sample.roles, without, groups, curves.converged_, diverted)
+    survival = _survival_of(curves, sample.frame, meant, times)
+    return ScoredRows(sample.outcome, sample.roles, survival, groups, curves.converged_, diverted)
+
+
+def _survival_of(
+    curves: FittedCurves, frame: pd.DataFrame, meant: Bools, times: Floats | None
+) -> Callable[[float], Floats]:
+    """Each row's probability of having had none of the events ``meant``, at one time."""
+    if isinstance(curves, FittedModel):  # quick to ask, so only one column need be in memory
+        survival = curves.survival_of(frame)
+        return lambda time: survival(curves.rounding.passed(np.full((1, 1), time)), None)[:, 0]
+
+    def columns(at: Floats) -> Floats:
+        shares = curves.shares(Request(frame), at[None], recorded=True)
+        return np.transpose(shares[-1] if meant.all() else 1 - shares[:-1][meant].sum(axis=0))
+
+    if times is None:
+        return lambda time: columns(np.array([time]))[0]
+    # A cumulative incidence is an integral from 0, so all the times cost no more than the last.
+    return dict(zip(times.tolist(), columns(times), strict=True)).__getitem__
 
 
 def is_model(model: Any) -> bool:
@@ -103,15 +108,17 @@ def unwrap(model: Any, data: Any) -> tuple[FittedCurves, Any]:
 def one_event(model: Any, data: Any) -> tuple[FittedCurves, Any]:
     """As `unwrap`, for a check that would pool competing events."""
     curves, seen = unwrap(model, data)
-    return fitted_of(curves) if len(curves.events) > 1 else curves, seen
+    own = f".models_[{curves.events[0]!r}]"
+    curves.require_two_states(f"This check is of one event. Give its model, such as {own}.")
+    return curves, seen
 
 
 def read_times(times: ArrayLike | None) -> Floats:
     values = np.empty(0) if times is None else as_times(times, "times")
     if not (len(values) and np.isfinite(values).all()):
         raise InputError(f"times must be one or more finite times, not {times!r:.60}.")
-    if len(values) > MAX_HORIZONS:
-        raise InputError(f"There are {len(values):,} times, and the limit is {MAX_HORIZONS:,}.")
+    if len(values) > MAX_SCORED_TIMES:
+        raise InputError(f"There are {len(values):,} times, and the limit is {MAX_SCORED_TIMES:,}.")
     if len(np.unique(values)) < len(values):
         raise InputError(f"times holds the same time twice: {times!r:.60}.")
     return values
@@ -135,15 +142,7 @@ def require_follow_up(outcome: Outcome, times: Floats) -> None:
 
 def read_groups(by: Any, frame: pd.DataFrame) -> "pd.Series[Any]":
     """Each row's subgroup, from a column's name or one value a row."""
-    if isinstance(by, str):
-        if by not in frame.columns:
-            raise unknown("column", by, frame.columns)
-        by = frame[by]
-    groups = as_column(by, "by")
-    if len(groups) != len(frame):
-        raise InputError(f"by has {len(groups):,} values, but there are {len(frame):,} rows.")
-    if isinstance(by, pd.Series):
-        require_same_index(frame.index, groups.index, "by")
+    groups = column_of(frame, by, "by")
     if (count := groups.nunique()) > MAX_SUBGROUPS:
         raise InputError(
             f"{groups.name!r} makes {count:,} subgroups, and the limit is {MAX_SUBGROUPS}. "

@@ -1,6 +1,7 @@
 """Scores of predictions against what was then observed: Brier, log, AUC and concordance.
 
-The spread of those values, or of their differences between two models, gives a standard error.
+All allow for censoring by inverse probability of censoring weights (IPCW). Each is a mean of one
+value a row, so the spread of those values, or of two models' differences, gives a standard error.
 """
 
 from collections.abc import Callable
@@ -28,31 +29,80 @@ from curemix.validation.scored_rows import (
     read_times,
     require_follow_up,
     require_right_censored,
-    subgroups,
 )
+
+ByTime: TypeAlias = "pd.Series[float] | pd.DataFrame"
+Overall: TypeAlias = "float | pd.Series[float]"
+
+# Steps of the trapezoid rule for the integrated Brier score, which is smooth enough for so few.
+_BRIER_INTEGRATION_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Status:
+    """Who had had the event by a horizon.
+
+    ``known`` is the inverse probability of still being followed, and 0 for a row censored before
+    the horizon: its status is unknown, so the rows that were followed stand in for it. It is NaN
+    if follow-up ends before the horizon. A row that a competing event ``diverted`` is known not to
+    have had this one.
+    """
+
+    happened: Bools
+    known: Floats
+    weights: Floats
+
+    @classmethod
+    def at(
+        cls,
+        horizon: float,
+        outcome: Outcome,
+        censoring: KaplanMeier,
+        diverted: Bools | np.bool_ = np.False_,
+        uncensored: Floats | None = None,
+    ) -> Self:
+        """``uncensored`` is `KaplanMeier.before_each`, where several horizons share it."""
+        uncensored = censoring.before_each(outcome) if uncensored is None else uncensored
+        ended = outcome.event & (outcome.time <= horizon)
+        followed = float(censoring.before(horizon)) or np.nan
+        known = (ended | (outcome.time >= horizon)) / np.maximum(uncensored, followed)
+        return cls(ended & ~diverted, known, outcome.weights)
+
+
+class Observed:
+    """What happened to some rows, with their censoring distribution; by default their own."""
+
+    def __init__(
+        self, outcome: Outcome, diverted: Bools, censoring: KaplanMeier | None = None
+    ) -> None:
+        self.outcome, self.diverted = outcome, diverted
+        self.censoring = censoring or kaplan_meier(outcome, censoring=True)
+        self.uncensored = self.censoring.before_each(outcome)
+
+    def status(self, horizon: float) -> Status:
+        return Status.at(horizon, self.outcome, self.censoring, self.diverted, self.uncensored)
+
+    def mean(self, values: Floats) -> float:
+        return float(np.average(values, weights=self.outcome.weights))
 
 
 class ConcordantPairs:
     """The pairs in which one row had the event, by the horizon, while the other was still followed.
 
-    They are weighted as Uno's with ``censoring``, and otherwise as Harrell's. A row that a
-    competing event ``diverted`` earlier never has this one, so it makes a pair too (Wolbers).
+    They are ``weighted`` for censoring as in Uno's C, or else count equally as in Harrell's. A row
+    that had a competing event earlier never has this one, so it makes a pair too (Wolbers).
     """
 
     def __init__(
-        self,
-        survival: Floats,
-        outcome: Outcome,
-        horizon: float,
-        censoring: KaplanMeier | None,
-        diverted: Bools | np.bool_ = np.False_,
+        self, survival: Floats, observed: Observed, horizon: float, weighted: bool = True
     ) -> None:
+        outcome, diverted = observed.outcome, observed.diverted
         # In order of time, every later sort and look-up is quick.
         self._rows = rows = outcome.order
         time, self._weights = outcome.time[rows], outcome.weights[rows]
         event, others = (outcome.event & ~diverted)[rows], (outcome.event & diverted)[rows]
         self._cases = cases = event & (time <= horizon)
-        followed = np.ones(len(time)) if censoring is None else censoring.before(time)
+        followed = observed.uncensored[rows] if weighted else np.ones(len(time))
         self._emphasis = followed[cases] ** -2.0
         # At a tied time events come before censoring.
         self._order = order = 2 * np.cumsum(np.diff(time, prepend=0.0) > 0) + ~event
@@ -88,9 +138,9 @@ def _earlier_and_lower(
 ) -> Floats:
     """For each query, the mass of earlier items with a lower rank (ties half), and of all earlier.
 
-    Items and queries, in order, are split by one bit of their rank at a time, from the highest.
-    That keeps together those that share their bits so far, and a query collects the earlier items
-    of its run that branch off below it.
+    This counts inversions in O(n log n), as a radix sort does. Items and queries, in order, are
+    split by one bit of their rank at a time, from the highest. That keeps together those that share
+    their bits so far, and a query collects the earlier items of its run that branch off below it.
     """
     count = len(own_order)
     place = np.argsort(np.concatenate([2 * own_order, 2 * order + 1]), kind="stable")
@@ -114,40 +164,6 @@ def _sums_within_runs(values: Floats, runs: np.ndarray) -> Floats:
         np.append(0.0, sums[starts - 1]), np.diff(starts, prepend=0, append=len(runs))
     )
     return sums
-
-
-_INTEGRATION_STEPS = 50
-
-
-@dataclass(frozen=True)
-class Status:
-    """Who had had the event by a horizon.
-
-    ``known`` is the inverse probability of still being followed, and 0 for a row censored before
-    the horizon: its status is unknown, so the rows that were followed stand in for it. It is NaN
-    if follow-up ends before the horizon. A row that a competing event ``diverted`` is known not to
-    have had this one.
-    """
-
-    happened: Bools
-    known: Floats
-    weights: Floats
-
-    @classmethod
-    def at(
-        cls,
-        horizon: float,
-        outcome: Outcome,
-        censoring: KaplanMeier,
-        diverted: Bools | np.bool_ = np.False_,
-        uncensored: Floats | None = None,
-    ) -> Self:
-        """``uncensored`` is `KaplanMeier.before_each`, where several horizons share it."""
-        uncensored = censoring.before_each(outcome) if uncensored is None else uncensored
-        ended = outcome.event & (outcome.time <= horizon)
-        followed = float(censoring.before(horizon)) or np.nan
-        known = (ended | (outcome.time >= horizon)) / np.maximum(uncensored, followed)
-        return cls(ended & ~diverted, known, outcome.weights)
 
 
 def brier_values(survival: Floats, status: Status) -> Floats:
@@ -192,15 +208,11 @@ AT_HORIZON = {"brier": brier_values, "log_score": log_values, "auc": auc_values}
 
 
 def integration_times(horizon: float) -> Floats:
-    return np.linspace(0, horizon, _INTEGRATION_STEPS + 1)
+    return np.linspace(0, horizon, _BRIER_INTEGRATION_STEPS + 1)
 
 
 def integrated_brier_values(
-    survival_at: Callable[[float], Floats],
-    times: Floats,
-    outcome: Outcome,
-    censoring: KaplanMeier,
-    diverted: Bools | np.bool_ = np.False_,
+    survival_at: Callable[[float], Floats], times: Floats, observed: Observed
 ) -> Floats:
     """The mean Brier score between rising times, by the trapezoid rule.
 
@@ -208,10 +220,9 @@ def integrated_brier_values(
     """
     steps = np.diff(times, prepend=times[0], append=times[-1])
     shares = (steps[:-1] + steps[1:]) / (2 * steps.sum())
-    total, uncensored = np.zeros(len(outcome)), censoring.before_each(outcome)
+    total = np.zeros(len(observed.outcome))
     for share, time in zip(shares, times.tolist(), strict=True):
-        status = Status.at(time, outcome, censoring, diverted, uncensored)
-        total += share * brier_values(survival_at(time), status)
+        total += share * brier_values(survival_at(time), observed.status(time))
     return total
 
 
@@ -238,12 +249,8 @@ def imputed_roc(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.Data
     sample = model.sample(frame, y, **outcome)
     rows = sample.outcome
     require_right_censored(rows, "The imputed ROC curve", allowed=("entry", "upper"))
-    cured = (
-        Predictions.of(model)
-        .predict_cure(Paths(sample.frame, sample.history), given=rows.time)
-        .to_numpy()
-        * ~rows.event
-    )
+    paths = Paths(sample.frame, sample.history)
+    cured = Predictions.of(model).predict_cure(paths, given=rows.time).to_numpy() * ~rows.event
     cures = model.evaluate(Request(sample.frame), "cure", ORIGIN)[:, 0]
     if (rates := roc_rates(cures, cured * rows.weights, (1 - cured) * rows.weights)) is None:
         raise InputError("The imputed ROC curve needs both cured and uncured subjects.")
@@ -255,10 +262,6 @@ def imputed_auc(model: Any, data: Any, y: Any = None, **outcome: Any) -> float:
     """The area under `imputed_roc`. The model grades itself, so never rank models by it."""
     curve = imputed_roc(model, data, y, **outcome)
     return float(np.trapezoid(curve["true_positive_rate"], curve["false_positive_rate"]))
-
-
-ByTime: TypeAlias = "pd.Series[float] | pd.DataFrame"
-Overall: TypeAlias = "float | pd.Series[float]"
 
 
 def brier_score(
@@ -328,15 +331,11 @@ def integrated_brier_score(
         horizons = integration_times(horizons[0])
     rows, grid = _right_censored(model, data, y, horizons, by, outcome), np.sort(horizons)
 
-    def score(some: Ints) -> float:
-        part, diverted = rows.take(some)
-        censoring = kaplan_meier(part, censoring=True)
-        values = integrated_brier_values(
-            lambda time: rows.survival(time)[some], grid, part, censoring, diverted
-        )
-        return float(np.average(values, weights=part.weights))
+    def score(some: Ints, observed: Observed) -> float:
+        values = integrated_brier_values(lambda time: rows.survival(time)[some], grid, observed)
+        return observed.mean(values)
 
-    return in_each_group(rows, score, "integrated_brier")
+    return _in_each_group(rows, score, "integrated_brier")
 
 
 def concordance(
@@ -367,12 +366,10 @@ def concordance(
     end = float(last if horizon is None else read_times(horizon)[0])
     survival = rows.survival(end)
 
-    def score(some: Ints) -> float:
-        part, diverted = rows.take(some)
-        censoring = kaplan_meier(part, censoring=True) if weighted else None
-        return ConcordantPairs(survival[some], part, end, censoring, diverted).concordance
+    def score(some: Ints, observed: Observed) -> float:
+        return ConcordantPairs(survival[some], observed, end, weighted).concordance
 
-    return in_each_group(rows, score, "concordance")
+    return _in_each_group(rows, score, "concordance")
 
 
 def scorer(metric: str, times: ArrayLike | None = None) -> Callable[[Any, Any, Any], float]:
@@ -408,10 +405,14 @@ def _score(metric: str, options: dict[str, Any], model: Any, X: Any, y: Any = No
     return -value if "brier" in metric else value
 
 
-def in_each_group(rows: ScoredRows, score: Callable[[Ints], float], name: str) -> Overall:
+def _in_each_group(
+    rows: ScoredRows, score: Callable[[Ints, Observed], float], name: str
+) -> Overall:
+    scores = {
+        label: score(some, Observed(*rows.take(some))) for label, some in rows.parts().items()
+    }
     if rows.groups is None:
-        return score(np.arange(len(rows.outcome)))
-    scores = {label: score(some) for label, some in subgroups(rows.groups)}
+        return scores[None]
     return pd.Series(scores, name=name).rename_axis(str(rows.groups.name))
 
 
@@ -430,17 +431,13 @@ def _at_horizons(
 ) -> ByTime:
     horizons = read_times(times)
     rows = _right_censored(model, data, y, horizons, by, outcome)
-    everyone = [(metric, np.arange(len(rows.outcome)))]
-    members = dict(everyone if rows.groups is None else subgroups(rows.groups))
-    parts, diverted = zip(*map(rows.take, members.values()), strict=True)
-    censorings = [kaplan_meier(part, censoring=True) for part in parts]
-    uncensored = list(map(KaplanMeier.before_each, censorings, parts))
-    scores = np.empty((len(parts), len(horizons)))
-    for k, time in enumerate(horizons.tolist()):
-        survival = rows.survival(time)
-        for g, (some, part) in enumerate(zip(members.values(), parts, strict=True)):
-            status = Status.at(time, part, censorings[g], diverted[g], uncensored[g])
-            values = AT_HORIZON[metric](survival[some], status)
-            scores[g, k] = np.average(values, weights=part.weights)
-    table = pd.DataFrame(scores, pd.Index(list(members)), pd.Index(horizons, name="time"))
-    return table.iloc[0] if rows.groups is None else table.rename_axis(str(rows.groups.name))
+    parts = rows.parts()
+    each = [(some, Observed(*rows.take(some))) for some in parts.values()]
+    scores = []
+    for time in horizons.tolist():
+        survival, values = rows.survival(time), AT_HORIZON[metric]
+        scores.append([own.mean(values(survival[some], own.status(time))) for some, own in each])
+    table = pd.DataFrame(scores, pd.Index(horizons, name="time"), pd.Index(list(parts))).T
+    if rows.groups is None:
+        return table.iloc[0].rename(metric)
+    return table.rename_axis(str(rows.groups.name))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from curemix.arrays import Bools, Floats
+from curemix.arrays import Bools
 from curemix.data.subsamples import deal
 from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, whole_number
@@ -24,9 +24,12 @@ from curemix.models.curves import FittedModel
 from curemix.models.prediction import fitted_of
 from curemix.parallel import Progress, one_thread, run_tasks, seed_sequence
 
+# Stability selection sets each part's penalty so that this many covariates of no effect are
+# expected to be kept in most of the halves.
+STABLE_BY_CHANCE = 0.25
+# A path has fewer strengths where the rows are so many that it is tuned on a subsample.
 _PATH_POINTS, _TALL_PATH_POINTS = 24, 10
-# How many covariates of no effect, in each part, may be expected in most of the halves.
-_STABLE_BY_CHANCE = 0.25
+# How often the noise of the scores is estimated again, as real effects enter the fit.
 _NOISE_UPDATES = 4
 
 
@@ -140,14 +143,9 @@ def penalty_path(model: CureModel, data: Any, y: Any = None, **outcome: Any) -> 
         mean = validation.bare.outcome.subjects.mean_and_error
         terms = pd.Index(encoding.design.names, name="term")
         coefficients[part] = pd.DataFrame(np.array(slopes), index, terms)
-        tables[part] = pd.DataFrame(
-            {
-                "score": [mean(rows)[0] for rows in scores],
-                "se": [mean(rows - own)[1] for rows in scores],
-                "nonzero": np.count_nonzero(slopes, axis=1),
-            },
-            index,
-        )
+        table = tables[part] = pd.DataFrame({"score": [mean(rows)[0] for rows in scores]}, index)
+        table["se"] = [mean(rows - own)[1] for rows in scores]
+        table["nonzero"] = np.count_nonzero(slopes, axis=1)
     own_strengths = {part: chosen[PARTS.index(part)] for part in tables}
     return PenaltyPath(coefficients, tables, own_strengths, warn_unless(converged))
 
@@ -165,6 +163,8 @@ def stability_selection(
     **outcome: Any,
 ) -> Stability:
     """Select covariates in random halves of the data, and count how often each is kept.
+
+    This is Meinshausen and Bühlmann's stability selection, with complementary pairs of halves.
 
     The strength that predicts best lets in many covariates of no effect. So unless the penalty
     fixes a part's strength, each half uses one just above its own noise.
@@ -196,23 +196,18 @@ def stability_selection(
     penalty, whole, recoded = _pose(fitted, data, y, outcome)
     if not penalty.mix:
         raise InputError("A ridge selects nothing. Fit with penalty='lasso' or 'elasticnet'.")
-    rng, keys = (
-        np.random.default_rng(seed_sequence(random_state)),
-        whole.problem.covariates.row_keys,
-    )
+    rng = np.random.default_rng(seed_sequence(random_state))
     seeds = rng.integers(2**32, size=(n + 1) // 2).tolist()
-    # With many rows all halves have nearly one noise and one solution, so the first leads the rest.
+    # With many rows the halves are nearly alike, so the first one's strengths and estimates serve
+    # as the strengths and the starting values of all.
     many = pilot_of(whole, 0) is not whole
-    lead = _above_noise(_halves(whole, keys, seeds[0])[0], penalty) if many else None
-    task = partial(_select_in_halves, whole, recoded, keys, penalty, lead)
+    lead = _above_noise(_halves(whole, seeds[0])[0], penalty) if many else None
+    task = partial(_select_in_halves, whole, recoded, penalty, lead)
     report = progress and (lambda done, _: progress(min(2 * done, n), n))
     pairs = run_tasks(task, seeds, n_jobs=n_jobs, progress=report)
     kept, converged = zip(*[half for pair in pairs for half in pair][:n], strict=True)
-    names = [
-        (part, name)
-        for part, encoding in zip(PARTS, fitted.encoder.parts, strict=False)
-        for name in encoding.design.names
-    ]
+    encodings = zip(PARTS, fitted.encoder.parts, strict=False)
+    names = [(part, name) for part, one in encodings for name in one.design.names]
     index = pd.MultiIndex.from_tuples(names, names=["part", "term"])
     shrunk = np.concatenate(penalty.shrinks(fitted.encoder))
     table = pd.DataFrame({"frequency": np.mean(kept, axis=0)}, index)[shrunk]
@@ -230,7 +225,8 @@ def _pose(
     return penalty, *pose(problem, penalty, model.encoder)
 
 
-def _halves(whole: Shrinkage, keys: Floats, seed: int) -> list[Shrinkage]:
+def _halves(whole: Shrinkage, seed: int) -> list[Shrinkage]:
+    keys = whole.problem.covariates.row_keys
     pieces = deal(whole.problem.outcome, keys, 2, np.random.default_rng(seed))
     masks = pieces.fold == 0, pieces.fold == 1
     halves = [whole.take(pieces.rows[inside], pieces.weights[inside]) for inside in masks]
@@ -240,25 +236,21 @@ def _halves(whole: Shrinkage, keys: Floats, seed: int) -> list[Shrinkage]:
 
 
 def _select_in_halves(
-    whole: Shrinkage,
-    recoded: RecodedProblem,
-    keys: Floats,
-    penalty: Penalty,
-    lead: Estimate | None,
-    seed: int,
+    whole: Shrinkage, recoded: RecodedProblem, penalty: Penalty, lead: Estimate | None, seed: int
 ) -> list[tuple[Bools, bool]]:
-    """Which terms each half keeps, and whether its fit converged. Both lower the variance."""
+    """For each half of a complementary pair: the terms that it keeps, and whether it converged."""
     found = (
         half.solve(lead.strengths, lead) if lead else _above_noise(half, penalty)
-        for half in _halves(whole, keys, seed)
+        for half in _halves(whole, seed)
     )
     return [(np.concatenate(recoded.slopes(one.curves)) != 0, one.converged) for one in found]
 
 
 def _above_noise(half: Shrinkage, penalty: Penalty) -> Estimate:
+    """Fit at the strengths that just exclude a covariate of no effect."""
     # A covariate is kept in most halves if its z-score on all the rows passes √2 times the bar.
     counts = np.array([max(mask.sum(), 1) for mask in half.shrunk])
-    bars = -special.ndtri(np.minimum(_STABLE_BY_CHANCE / counts, 0.05) / 2) / np.sqrt(2)
+    bars = -special.ndtri(np.minimum(STABLE_BY_CHANCE / counts, 0.05) / 2) / np.sqrt(2)
     estimate, copies = half.null, half.bare.outcome.subjects.counts
     for _ in range(_NOISE_UPDATES):  # the noise falls as the real effects are fitted
         noise = np.sqrt((half.by_subject(estimate.scores) ** 2 / copies).sum(axis=1))

@@ -20,20 +20,34 @@ from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.regression import NewtonFitter, fit_regression, measure_uncertainty
 from curemix.fitting.result import Fit
 from curemix.fitting.search import Solution, build_surface, has_thin_levels, random_points, solve
-from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import Z95
 from curemix.likelihood.protocols import Tail
 from curemix.models.curves import FittedModel
 from curemix.parallel import one_thread
 from curemix.tail.follow_up import FollowUp
 from curemix.tail.posterior import TAIL_FAMILIES
-from curemix.validation.likelihood_ratio import (
-    LikelihoodRatioTest,
-    chi_square_name,
-    tail_probability,
-)
+from curemix.validation.likelihood_ratio import LikelihoodRatioTest, chi_square_test
 
-_FEWEST_FOLLOWED = 5
+# Follow-up is taken to end when only this many are left, so one long record cannot extend it.
+FEWEST_AT_END_OF_FOLLOW_UP = 5
+# A diagnosis makes dozens of refits, so of more rows they use a weighted subsample of this size.
+DIAGNOSIS_ROWS = 20_000
+# With fewer events than this for each coefficient (the usual rule of ten), the regression that
+# stands in for a learner or a penalty in a diagnosis has no covariates.
+DIAGNOSIS_EVENTS_PER_COEFFICIENT = 10
+# Follow-up is called short if this share of the uncured have their event after it ends.
+SHORT_FOLLOW_UP_SHARE = 1 / 3
+
+# In log-likelihood. A refit is read to two decimals, and on a flat ridge more would be slow.
+_REFIT_TOLERANCE = 1e-4
+# The profile's spacing and extent, in standard errors: the square root of the deviance.
+_PROFILE_STRIDE, _PROFILE_REACH = 0.5, 3.0
+# In cure fraction: the longest step of the profile, and the value at which it has reached 0.
+_PROFILE_LONGEST_STEP, _PROFILE_LEAST_CURE = 0.06, 1e-3
+_PROFILE_MOST_STEPS = 24
+_SHARES_OF_FOLLOW_UP = (1.0, 0.8, 0.6, 0.4)
+_RANDOM_STARTS = 5
+_COX_TAILS: tuple[Tail, ...] = ("zero", "exponential")
 
 
 @dataclass(frozen=True)
@@ -77,44 +91,34 @@ def describe_end(outcome: Outcome, level: float) -> tuple[Plateau, MallerZhou]:
     return Plateau(level, last, end, beyond), MallerZhou(round(late), float(p))
 
 
-def effective_end(outcome: Outcome) -> float:
+def _effective_end(outcome: Outcome) -> float:
     """The last time to which a handful are followed: one long record does not make follow-up."""
     order = np.argsort(-outcome.end)
     followed = np.cumsum(outcome.weights[order])
-    end = outcome.end[order[min(int(np.searchsorted(followed, _FEWEST_FOLLOWED)), len(order) - 1)]]
+    end = outcome.end[
+        order[min(int(np.searchsorted(followed, FEWEST_AT_END_OF_FOLLOW_UP)), len(order) - 1)]
+    ]
     return float(end or outcome.end.max())
 
 
-# Of log-likelihood. A side fit is read to two decimals, and flat ridges make the rest costly.
-TOLERANCE = 1e-4
-_MOST_ROWS = 20_000
-_EVENTS_PER_COEFFICIENT = 10
+def side_model(model: FittedModel, problem: Problem) -> tuple[Problem, Solution | None, list[str]]:
+    """The problem that the refits use, its maximum if any, and notes on how it is not the model's.
 
-
-@dataclass(frozen=True)
-class SideModel:
-    """``start`` is the model's own fit, if of the same form; ``notes`` say what differs."""
-
-    problem: Problem
-    start: Curves | None
-    notes: tuple[str, ...]
-
-
-def side_model(model: FittedModel, problem: Problem) -> SideModel:
+    The refits need an ordinary likelihood, of independent subjects who are not too many.
+    """
     notes, start = [], None
     subjects = problem.outcome.subjects
     if subjects.sampled or subjects.cluster_count:
-        effective = subjects.as_frequencies(
-            cluster_effect(problem.outcome, kaplan_meier(problem.outcome))
-        )
+        effect = cluster_effect(problem.outcome, kaplan_meier(problem.outcome))
+        effective = subjects.as_frequencies(effect)
         who = "Clustered subjects" if subjects.cluster_count else "Sampling weights"
         problem = replace(problem, outcome=replace(problem.outcome, subjects=effective))
         notes.append(
             f"{who} are scaled to their effective size of {effective.count:,} "
             "subjects, so the tests and the profile are approximate."
         )
-    if (rows := len(problem.outcome)) > _MOST_ROWS:
-        problem = problem.take(*case_control(problem.outcome, _MOST_ROWS, 0))
+    if (rows := len(problem.outcome)) > DIAGNOSIS_ROWS:
+        problem = problem.take(*case_control(problem.outcome, DIAGNOSIS_ROWS, 0))
         notes.append(
             f"The refits use a seeded, weighted subsample of {len(problem.outcome):,} of the "
             f"{rows:,} rows, so their intervals are wider than all the rows would give."
@@ -123,7 +127,7 @@ def side_model(model: FittedModel, problem: Problem) -> SideModel:
         if not problem.baseline.maximises_likelihood:
             problem = replace(problem, baseline=BASELINES["cox"])
         columns = sum(matrix.shape[1] for matrix in problem.covariates.matrices)
-        crowded = _EVENTS_PER_COEFFICIENT * columns > events(problem.outcome)
+        crowded = DIAGNOSIS_EVENTS_PER_COEFFICIENT * columns > _events(problem.outcome)
         problem = problem.without_covariates() if crowded else problem
         notes.append(
             f"The refits need an ordinary likelihood, so an unpenalised {problem.link} regression "
@@ -140,25 +144,20 @@ def side_model(model: FittedModel, problem: Problem) -> SideModel:
         start = model.curves
     if model.tail_ == "auto":  # a profile needs a stated tail, and this one does not force cure
         problem = replace(problem, tail="exponential", hold=None)
-    return SideModel(problem, start, tuple(notes))
-
-
-def events(outcome: Outcome) -> float:
-    return float(outcome.weights @ outcome.event)
-
-
-def side_solution(problem: Problem, start: Curves | None) -> Solution | None:
-    """The maximum under the problem's own tail, or None if there is none."""
     try:
         problem.check()
         solution = solve(problem, start)
     except InputError:
-        return None
-    return solution if np.isfinite(solution.optimum.value) else None
+        return problem, None, notes
+    return problem, solution if np.isfinite(solution.optimum.value) else None, notes
+
+
+def _events(outcome: Outcome) -> float:
+    return float(outcome.weights @ outcome.event)
 
 
 @one_thread()
-def side_fit(problem: Problem) -> Fit | None:
+def _side_fit(problem: Problem) -> Fit | None:
     """What `CureModel.fit` would make of this problem, or None if it would refuse it."""
     try:
         problem.check()
@@ -167,20 +166,12 @@ def side_fit(problem: Problem) -> Fit | None:
         return None
 
 
-# Distances from the maximum are in standard errors: the root of the deviance.
-_STRIDE, _REACH = 0.5, 3.0
-_LONGEST_STEP, _MOST_STEPS = 0.06, 24
-_EDGE = 1e-3
-
-
 def profile_cure(best: Solution | None) -> tuple[pd.DataFrame, tuple[float, float]]:
     """The profile log-likelihood of the mean cure fraction, and its 95% interval."""
     fits = [] if best is None else [best, *_walk(best, -1), *_walk(best, 1)]
-    table = pd.DataFrame(
-        [(one.cure_fraction, one.optimum.value) for one in fits],
-        columns=["cure_fraction", "log_likelihood"],
-        dtype=float,
-    ).sort_values("cure_fraction", ignore_index=True)
+    points = [(one.cure_fraction, one.optimum.value) for one in fits]
+    table = pd.DataFrame(points, columns=["cure_fraction", "log_likelihood"], dtype=float)
+    table = table.sort_values("cure_fraction", ignore_index=True)
     if best is None:
         return table, (np.nan, np.nan)
     cures, values = table.to_numpy().T
@@ -199,25 +190,23 @@ def _walk(best: Solution, direction: int) -> Iterator[Solution]:
     """Move away from the maximum, each fit starting from the last, until the deviance is large."""
     outcome, here, distance = best.surface.problem.outcome, best, 0.0
     total = outcome.weights.sum()
-    step = _STRIDE * np.sqrt((best.cure_fraction * (1 - best.cure_fraction) + 1 / total) / total)
-    for _ in range(_MOST_STEPS):
+    binomial_se = np.sqrt((best.cure_fraction * (1 - best.cure_fraction) + 1 / total) / total)
+    step = _PROFILE_STRIDE * binomial_se
+    for _ in range(_PROFILE_MOST_STEPS):
         cure = float(np.clip(here.cure_fraction, 1e-9, 1 - 1e-9))
         room = cure if direction < 0 else 1 - cure
-        if distance > _REACH or (direction < 0 and cure < min(_EDGE, 1 / total)):
+        at_zero = direction < 0 and cure < min(_PROFILE_LEAST_CURE, 1 / total)
+        if at_zero or distance > _PROFILE_REACH:
             return
         target = cure + direction * min(step, 0.8 * room)
         surface = build_surface(replace(best.surface.problem, hold=Hold(target)))
-        here = Solution(surface, maximise(surface, here.optimum.point, TOLERANCE))
+        here = Solution(surface, maximise(surface, here.optimum.point, _REFIT_TOLERANCE))
         if not np.isfinite(here.optimum.value):
             return
         yield here
         before, distance = distance, np.sqrt(2 * max(best.optimum.value - here.optimum.value, 0))
-        step = min(step * _STRIDE / max(distance - before, _STRIDE / 3), _LONGEST_STEP)
-
-
-_SHARES_OF_FOLLOW_UP = (1.0, 0.8, 0.6, 0.4)
-_STARTS = 5
-_TAILS: tuple[Tail, ...] = ("zero", "exponential")
+        moved = max(distance - before, _PROFILE_STRIDE / 3)
+        step = min(step * _PROFILE_STRIDE / moved, _PROFILE_LONGEST_STEP)
 
 
 def sensitivity(problem: Problem) -> pd.DataFrame:
@@ -229,7 +218,7 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
     forms = {}
     if problem.external is None and all(map(BASELINES["cox"].takes, problem.outcome.special)):
         cox = free if problem.baseline.strata else replace(free, baseline=BASELINES["cox"])
-        forms = {f"cox, {tail} tail": replace(cox, tail=tail) for tail in _TAILS}
+        forms = {f"cox, {tail} tail": replace(cox, tail=tail) for tail in _COX_TAILS}
     if problem.baseline.strata:  # a family's own baseline is its own location and shape
         columns = np.hstack(timing_columns(problem.covariates))
         free = replace(free, covariates=with_columns(problem.covariates, latency=columns))
@@ -237,7 +226,7 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
     shapeless = without_shape(free.covariates)
     rows = {}
     for name, form in forms.items():
-        fit = side_fit(form if form.baseline.has_shape else replace(form, covariates=shapeless))
+        fit = _side_fit(form if form.baseline.has_shape else replace(form, covariates=shapeless))
         aic = np.nan
         if fit is not None and fit.converged and form.baseline.has_density:
             aic = 2 * (len(fit.curves.parameters) - fit.log_likelihood)
@@ -249,7 +238,7 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
 
 def shortened(problem: Problem) -> pd.DataFrame:
     """The same model, had follow-up ended earlier. A prior would hide any drift."""
-    rows, end, problem = [], effective_end(problem.outcome), replace(problem, prior=None)
+    rows, end, problem = [], _effective_end(problem.outcome), replace(problem, prior=None)
     for share in _SHARES_OF_FOLLOW_UP:
         cut, some = float(problem.outcome.end.max()), problem
         if share < 1:
@@ -258,9 +247,9 @@ def shortened(problem: Problem) -> pd.DataFrame:
             some = replace(problem, outcome=outcome, covariates=covariates)
             if some.outcome.entry is not None:
                 some = some.take(some.outcome.entry < cut)
-        outline = _outline(side_fit(some))
+        outline = _outline(_side_fit(some))
         del outline["log_likelihood"]
-        rows.append({"follow_up": cut, "events": round(events(some.outcome)), **outline})
+        rows.append({"follow_up": cut, "events": round(_events(some.outcome)), **outline})
     return pd.DataFrame(rows)
 
 
@@ -269,8 +258,8 @@ def starts(own: Solution | None) -> pd.DataFrame:
     fits = [own]
     if own is not None:
         surface = own.surface
-        points = islice(random_points(surface, np.random.default_rng(0)), _STARTS)
-        fits += [Solution(surface, maximise(surface, point, TOLERANCE)) for point in points]
+        points = islice(random_points(surface, np.random.default_rng(0)), _RANDOM_STARTS)
+        fits += [Solution(surface, maximise(surface, point, _REFIT_TOLERANCE)) for point in points]
     found = (fit_regression(one.surface.problem, one, quick=True) if one else None for one in fits)
     return pd.DataFrame(map(_outline, found)).rename_axis("start")
 
@@ -301,32 +290,24 @@ def correlations(own: Solution | None, encoder: Encoder) -> pd.DataFrame:
 def _outline(fit: Fit | None) -> dict[str, float]:
     if fit is None or not np.isfinite(fit.log_likelihood):
         return {"cure_fraction": np.nan, "log_likelihood": np.nan, "converged": False}
-    return {
-        "cure_fraction": fit.cure_fraction,
-        "log_likelihood": fit.log_likelihood,
-        "converged": bool(fit.converged),
-    }
-
-
-# The share of the uncured who outlast follow-up, in the account that is called short.
-_SHORT = 1 / 3
+    found = {"cure_fraction": fit.cure_fraction, "log_likelihood": fit.log_likelihood}
+    return found | {"converged": bool(fit.converged)}
 
 
 def rival_accounts(follow_up: FollowUp) -> pd.DataFrame:
-    """For each family, its best fit, and how far three accounts fall short of the best of all."""
+    """Each family's best fit, and its deviance if cure is free, cure is 0, or follow-up short."""
     tail, plateau = follow_up.tails[0], follow_up.each[0].plateau
     curves, log_likelihood = tail.fitted.curves, tail.fitted.log_likelihood
     with np.errstate(all="ignore"):
         at_end, ever = curves.cumulative_hazard(np.array([1.0, np.inf])).T
     cures = plateau * np.exp(at_end - ever)
-    to_come, deviances = (
-        (plateau - cures) / (1 - cures),
-        2 * (log_likelihood.max() - log_likelihood),
-    )
+    to_come = (plateau - cures) / (1 - cures)
+    deviances = 2 * (log_likelihood.max() - log_likelihood)
     rows = []
     for own in np.split(np.arange(len(cures)), len(TAIL_FAMILIES)):
         cure, left, deviance = cures[own], to_come[own], deviances[own]
-        accounts = (deviance[one].min(initial=np.inf) for one in (cure == 0, left >= _SHORT))
+        hypotheses = cure == 0, left >= SHORT_FOLLOW_UP_SHARE
+        accounts = (deviance[one].min(initial=np.inf) for one in hypotheses)
         rows.append([cure[best := deviance.argmin()], left[best], deviance[best], *accounts])
     columns = ["cure_fraction", "still_to_come", "free", "no_cure", "short"]
     return pd.DataFrame(rows, pd.Index(list(TAIL_FAMILIES), name="family"), columns)
@@ -336,11 +317,6 @@ def no_cure_test(rivals: pd.DataFrame) -> LikelihoodRatioTest:
     """The boundary test of no cure, in the family that fits best."""
     family = str(rivals["free"].idxmin())
     statistic = round(float(rivals["no_cure"][family]), 3)
-    return LikelihoodRatioTest(
-        statistic,
-        1,
-        tail_probability(statistic, 1, boundary=True),
-        chi_square_name(1, boundary=True),
-        family,
-        ("The null hypothesis is no cure. The fit has no covariates, and weights late events.",),
-    )
+    p, reference = chi_square_test(statistic, 1, boundary=True)
+    note = "The null hypothesis is no cure. The fit has no covariates, and weights late events."
+    return LikelihoodRatioTest(statistic, 1, p, reference, family, (note,))
