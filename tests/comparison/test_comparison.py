@@ -199,6 +199,8 @@ def test_one_failure_does_not_sink_the_rest(monkeypatch):
     flags = result["flags"][["broken", "in a fold", "stops", "nodes"]].tolist()
     assert flags == ["failed", "failed", "not converged", ""]
     assert result.best == "nodes" and "out of order" in " ".join(result.notes)
+    assert list(result.failed) == ["broken"] and "broken" not in result
+    assert dict(result) == result.models
 
 
 def test_it_prints_within_100_columns():

@@ -190,7 +190,7 @@ def test_the_bootstrap_agrees_with_the_formula(both):
     ways = ({}, {"bootstrap": replicates})
     tables = [cm.intervals(both, ARMS, "cumulative_incidence", 2, **way) for way in ways]
     np.testing.assert_allclose(*tables, atol=0.015)
-    with pytest.raises(cm.InputError, match="on this CompetingEvents"):
+    with pytest.raises(cm.InputError, match="another model"):
         cm.intervals(both, ARMS, "lifetime", bootstrap=replicates.causes["death"])
 
 
@@ -222,6 +222,24 @@ def test_compare_ranks_the_true_model_first():
     )
     tested = cm.compare(models, DATA[:1000], test=DATA[1000:], **OUTCOME)
     assert tested.loc["arm", "log_score"] == pytest.approx(tested.models["arm"].score(DATA[1000:]))
+
+
+def test_a_comparison_scores_each_event_as_the_metrics_do():
+    train, test = DATA[:1000], DATA[1000:]
+    found = cm.compare({"arm": joined()}, train, test=test, times=2, by=test.index % 2, **OUTCOME)
+    for event in ("relapse", "death"):
+        for name, metric in (("brier", cm.metrics.brier_score), ("auc", cm.metrics.auc)):
+            expected = metric(found["arm"], test, times=2, cause=event, by=test.index % 2)
+            scores = found.subgroups[f"{name}_{event}_2"].xs("arm", level="model")
+            np.testing.assert_allclose(scores, expected[2.0])
+    with pytest.raises(cm.InputError, match="cause="):
+        found.calibration()
+
+
+def test_the_aic_of_competing_events_is_the_sum_of_their_causes():
+    found = cm.compare({"arm": joined()}, DATA, cv=None, **OUTCOME)
+    expected = sum(one.aic_ for one in found["arm"].models_.values())
+    assert found.loc["arm", "aic"] == pytest.approx(expected)
 
 
 def test_net_cure_is_shown_beside_the_shares(both):

@@ -19,6 +19,7 @@ from curemix.estimators.combined import model_of
 from curemix.estimators.cure_model import CureModel
 from curemix.families.royston_parmar import SPLINES
 from curemix.fitting.latency import resolve_baseline
+from curemix.inference.criteria import is_nearly_singular
 from curemix.likelihood.structure import Transformation, resolve_structure
 from curemix.models.average import is_on_boundary
 from curemix.models.curves import FittedCurves, FittedModel
@@ -28,7 +29,7 @@ from curemix.models.request import Request
 from curemix.models.specification import Specification
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.averaging import akaike_weights
-from curemix.validation.comparison import Comparison, criteria_table, fit_flags
+from curemix.validation.comparison import Comparison, criteria_table
 from curemix.validation.diagnose import MOST_ARMS
 
 MAX_CANDIDATES = 500
@@ -122,9 +123,6 @@ def _sum(terms: Iterable[str]) -> str:
     return " + ".join(terms) or "1"
 
 
-StandardModels = Comparison
-
-
 def standard_models(
     data: Any,
     treatment: str | None = None,
@@ -214,9 +212,7 @@ def _table(forms: list[Form], curves: dict[str, FittedCurves]) -> pd.DataFrame:
     return table.assign(
         weight=weights.reindex(names, fill_value=0.0),
         cure_fraction=pd.Series({name: one.cure_fraction_ for name, one in curves.items()}),
-        flags=[
-            fit_flags(curves[name]).split(", ")[0] if name in curves else "failed" for name in names
-        ],
+        flags=[_flag(curves[name]) if name in curves else "failed" for name in names],
     )
 
 
@@ -284,3 +280,12 @@ def _arm(sample: Sample, treatment: str, arm: Any) -> Sample:
     counts = sample.roles.external
     roles = replace(sample.roles, external=counts and counts.of_group(treatment, arm))
     return replace(rows, outcome=rows.outcome.read_as(own), roles=roles)
+
+
+def _flag(model: FittedCurves) -> str:
+    """The gravest doubt. A boundary is of any parameter, since an average holds that one fixed."""
+    if not model.converged_:
+        return "not converged"
+    if is_on_boundary(model):
+        return "boundary"
+    return "nearly singular" if any(map(is_nearly_singular, model.members)) else ""

@@ -48,6 +48,9 @@ from curemix.validation.folds import (
 from curemix.validation.rivals import FittedRival, Rival, read_rival
 from curemix.validation.scored_rows import groups_in
 
+# The options of the outcome that still apply to test rows whose outcome is given as y.
+_NOT_IN_Y = {"drop_missing", "trust", "background"}
+
 
 def compare(
     models: Mapping[str, Any],
@@ -111,7 +114,7 @@ def compare(
     'nodes'
     """
     events = _shared_events(models)
-    frame, test_rows = as_frame(data), None
+    frame = as_frame(data)
     ours = [model.specifications() for model in models.values() if isinstance(model, Estimator)]
     options = [one for each in ours for one in each.values()]
     needed = [one.columns_needed(frame, whole=y is not None) for one in options]
@@ -135,18 +138,14 @@ def compare(
     if test is not None:
         rows, test_y = test if isinstance(test, tuple) else (test, None)
         if test_y is not None:
-            outcome = {
-                k: outcome[k] for k in outcome.keys() & {"drop_missing", "trust", "background"}
-            }
+            outcome = {name: outcome[name] for name in outcome.keys() & _NOT_IN_Y}
         elif len(sample.roles.names) < len(sample.roles.columns):
             raise InputError("The outcome is not given by column names, so use test=(X, y).")
         else:  # external counts are for fitting only
             outcome |= {"censored": sample.censored or None, "external": None}
         frame = as_frame(rows)
         columns = columns_used(columns, frame)
-        scored = test_rows = gather(
-            frame, columns, test_y, events=events, imputed=imputed, **outcome
-        )
+        scored = gather(frame, columns, test_y, events=events, imputed=imputed, **outcome)
     labels = None if groups is None else row_labels(groups, "groups", frame, scored)
     cv = read_cv(cv, frame, sample, labels, has_test=test is not None)
     result = compare_sample(
@@ -154,7 +153,7 @@ def compare(
         sample,
         cv=cv,
         repeats=repeats,
-        test=test_rows,
+        test=None if test is None else scored,
         times=times,
         by=groups_in(scored, by, frame),
         groups=labels,
@@ -188,9 +187,8 @@ def compare_sample(
     if not sample.outcome.event.any():
         raise InputError(NO_EVENTS)
     scored = sample if test is None else test
-    scoring = plan_scoring(
-        scored, times, by, cv.held if isinstance(cv, GivenFolds) else None, groups
-    )
+    held = cv.held if isinstance(cv, GivenFolds) else np.arange(len(scored))
+    scoring = plan_scoring(scored, times, by, held, groups)
     splits = split_rows(sample, test, cv, repeats, random_state, groups)
     if test is None:
         require_whole_clusters(sample, splits)

@@ -1,4 +1,4 @@
-"""What a comparison found: held-out scores, their differences, and its tables."""
+"""What a comparison found: held-out scores and their differences, AIC and BIC, and notes."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -39,9 +39,9 @@ _LONGEST_MODEL_NAME = 34
 
 
 class Tally:
-    """One model's mean for each row over the times that it was held out.
+    """One model's mean scores and predictions for each row, over the folds that held it out.
 
-    Standard errors come from these means, so repeats add no rows.
+    Standard errors come from these means, so repeated cross-validation does not shrink them.
     """
 
     def __init__(self, scoring: Scoring) -> None:
@@ -119,7 +119,7 @@ def full_table(
         cure[KAPLAN_MEIER] = next(iter(fitted.values())).training.plateau
     table.loc[table.index.isin(REFERENCES), "why_no_criteria"] = "it is the nonparametric reference"
     table.insert(0, "cure_fraction", pd.Series(cure))
-    table["flags"] = [fit_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
+    table["flags"] = [_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
     for name, model in fitted.items():
         if isinstance(model, CompetingCurves):
             for state, risk in lifetime_table(model)["estimate"].items():
@@ -131,7 +131,7 @@ def full_table(
     return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
 
 
-def fit_flags(model: FittedCurves, tally: Tally | None = None) -> str:
+def _flags(model: FittedCurves, tally: Tally | None) -> str:
     flags = {
         "not converged": not model.converged_ or (tally is not None and tally.unconverged),
         "boundary": any(one.boundary_ for one in model.members),
@@ -159,15 +159,13 @@ def _ranking(
     values = {name: tally.values[layer][:, rows] for name, tally in tallies.items()}
     reference = reference_name(scoring.sample.causes)
 
+    @np.errstate(invalid="ignore")
     def column(metric: int, against: str | None = None) -> pd.DataFrame:
         base = 0.0 if against is None else values[against][metric]
-        with np.errstate(invalid="ignore"):
-            lines = {
-                name: subjects.mean_and_error(one[metric] - base) for name, one in values.items()
-            }
-        return pd.DataFrame(lines, index=["mean", "se"]).T
+        means = [subjects.mean_and_error(one[metric] - base) for one in values.values()]
+        return pd.DataFrame(means, list(values), ["mean", "se"])
 
-    # Rounded, so that a model that equals Kaplan–Meier keeps its place ahead of it.
+    # Rounded, so that a model that equals the reference keeps its place ahead of it.
     order = column(0)["mean"].round(8).sort_values(ascending=False, kind="stable").index
     columns = {}
     for k, metric in enumerate(scoring.metrics):
@@ -280,12 +278,11 @@ class Comparison(Printable, Mapping[str, Any]):
 
     def _tables(self) -> Iterator[Block]:
         table = self.table
-        if "weight" in table:
-            cures = table["cure_fraction"].where(table["cure"]).map(percent)
+        if "weight" in table:  # the standard models, which are for averaging
             shown = _criteria(table)[["k", "AIC", "BIC"]]
-            yield shown.assign(
-                weight=table["weight"].map(percent), cured=cures, flags=table["flags"]
-            )
+            shown["weight"] = table["weight"].map(percent)
+            shown["cured"] = table["cure_fraction"].where(table["cure"]).map(percent)
+            yield shown.join(table["flags"])
             return
         risks, flags = table.filter(regex="^lifetime_").dropna(how="all"), table["flags"]
         cured = {"cured": table["cure_fraction"].map(percent)} if risks.empty else {}

@@ -234,8 +234,8 @@ def plan_scoring(
     scored: Sample,
     times: ArrayLike | None,
     by: "pd.Series[Any] | None",
-    held: Ints | None = None,
-    groups: "pd.Series[Any] | None" = None,
+    held: Ints,
+    groups: "pd.Series[Any] | None",
 ) -> Scoring:
     """What to measure on these rows, once the horizons are known to lie within follow-up."""
     horizons = np.empty(0) if times is None else read_times(times)
@@ -243,7 +243,6 @@ def plan_scoring(
         raise InputError(f"times must be above 0, and at most {MAX_HORIZONS} in number.")
     if scored.outcome.special or scored.history is not None:
         horizons = horizons[:0]
-    held = np.arange(len(scored)) if held is None else held
     if len(horizons):
         require_follow_up(scored.outcome.take(held), horizons)
 
