@@ -76,7 +76,7 @@ class Coalitions:
 
 
 def _coalitions_for(columns: int, shares: Floats) -> Coalitions:
-    """``shares`` weigh the background's rows. No subject plays a part, so none affects another."""
+    """The same coalitions serve every subject. ``shares`` weigh the background's rows."""
     few = len(shares) << columns <= MOST_EXACT_SHAPLEY_PREDICTIONS
     exact = few and columns <= MOST_EXACT_SHAPLEY_COLUMNS
     return (_every_subset if exact else _some_orders)(columns, shares)
@@ -250,7 +250,7 @@ def _predictor(curves: FittedCurves, time: float | None, cause: Any) -> tuple[Pr
 def _background(
     curves: FittedCurves, given: Any, typical: dict[str, Any] | None, predict: Predict
 ) -> tuple[pd.DataFrame, Floats]:
-    """Its rows and their shares. The column that weighted the fit counts, if it is there."""
+    """The background's rows and weights. The column that weighted the fit is used if present."""
     if typical is not None:
         return pd.DataFrame(typical, index=["typical subject"]), np.ones(1)
     whole = first_rows(curves.new_rows(given), curves.training.roles, curves.columns)

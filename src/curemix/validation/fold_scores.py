@@ -1,4 +1,4 @@
-"""Refitting a model without some rows, and scoring each of those."""
+"""Refitting a model to a fold's training rows, and scoring each of its held-out rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -84,7 +84,7 @@ def refit_in_fold(
     problem = problem_of(coded, sample)
     if retune:
         problem = replace(problem, baseline=model.options.form)
-    # Earlier estimates are a start only for the same columns.
+    # The earlier estimates can be starting values only if the design has the same columns.
     retune = retune or coded.encoder.names != model.encoder.names
     fit = refit(coded, problem.take(split.training, split.training_weights), retune=retune)
     return replace(coded, fit=fit), problem
@@ -149,7 +149,7 @@ def _score_causes(
 
 
 def _score_rival(rival: Rival | FittedRival, split: Split, scoring: Scoring) -> FoldScores:
-    """It has no probability of cure."""
+    """Score another library's model, which gives survival but no probability of cure."""
     if isinstance(rival, Rival):
         rival = rival.fit(scoring.sample.take(split.training, split.training_weights))
     frame = scoring.sample.frame.iloc[split.held]

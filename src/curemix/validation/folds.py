@@ -82,7 +82,7 @@ def read_cv(
             f"held-out) positions; not {cv!r:.60}."
         )
     if hasattr(cv, "split"):
-        # A row that was left out borrows the first one's event and group.
+        # The splitter sees every row, so one that was left out takes the first's event and group.
         rows = np.maximum(place, 0)
         if (subject := dict(sample.roles.columns).get("subject")) is not None:
             rows = pd.Series(rows).groupby(frame[subject].to_numpy()).transform("max").to_numpy()
@@ -110,7 +110,7 @@ def read_cv(
 def _split(
     splitter: Any, frame: pd.DataFrame, event: Any, groups: "pd.Series[Any] | None", rows: Ints
 ) -> Iterator[Any]:
-    # scikit-learn warns of groups that a splitter ignores, but here they serve the errors too.
+    # scikit-learn warns of groups that a splitter ignores. They may be for standard errors alone.
     routing = getattr(splitter, "get_metadata_routing", None)
     reads = routing is None or "groups" in routing().consumes("split", ["groups"])
     labels = groups.to_numpy()[rows] if groups is not None and reads else None

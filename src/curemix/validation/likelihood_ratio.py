@@ -226,7 +226,7 @@ def _replicate(
     # A mixture needs a censored row. Without one its best fit is that of no cure.
     if outcome.event.all():
         free = replace(free.with_incidence(null.covariates.incidence), structure=null.structure)
-    # Estimates with a signed shape are no start for a shape that is kept positive.
+    # A fit whose shape could be negative gives no starting values for one that must be positive.
     afresh = null.baseline != null.baseline.under(NoCure())
     try:
         first = refit(small, replace(null, outcome=outcome), retune=afresh)

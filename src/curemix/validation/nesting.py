@@ -13,7 +13,7 @@ from curemix.inference.bootstrap import same_sums
 from curemix.models.curves import FittedModel
 from curemix.models.training_data import TrainingData
 
-# The families that hold each family away from any boundary.
+# For each family, those of which it is a special case at an interior value of their parameters.
 _WIDER = {
     "exponential": ("weibull", "gamma", "gengamma", "spline"),
     "weibull": ("gengamma", "spline"),
@@ -21,9 +21,9 @@ _WIDER = {
     "loglogistic": ("spline-odds",),
     "gamma": ("gengamma",),
 }
-# The family that holds another where its shape is 0.
+# For a family, the one of which it is the special case with a shape of 0.
 _WIDER_BY_A_SHAPE = {"exponential": "gompertz"}
-# The families whose shape means something else in those that hold them.
+# The families whose shape parameter is not the same one in the wider families.
 _OWN_SHAPE = ("gamma",)
 # Under a null with a cure fraction below this, incidence coefficients are not identified, so the
 # likelihood-ratio statistic has no chi-square distribution.
@@ -118,7 +118,7 @@ def _baselines(small: FittedModel, large: FittedModel) -> Nesting:
         _require_rising_gompertz(small)
         return Nesting()
     if _WIDER_BY_A_SHAPE.get(inner) == outer:
-        if many.may_level_off:  # its shape has a sign, so 0 is no edge
+        if many.may_level_off:  # its shape may be negative, so 0 is not a boundary
             return Nesting()
         lost = "the shape's covariates mean nothing when it is 0"
         return Nesting(("a Gompertz shape of 0",), lost if large.encoder.shape.scale.size else "")
@@ -134,7 +134,7 @@ def _baselines(small: FittedModel, large: FittedModel) -> Nesting:
 
 
 def _require_rising_gompertz(small: FittedModel) -> None:
-    """Without cure the shape has a sign, and a cure model holds only the positive ones."""
+    """Without cure a Gompertz shape may be negative, but a cure model allows only positive."""
     if small.encoder.shape.scale.size:
         raise NotNested("Covariates act on the Gompertz shape without cure, and on its log with.")
     latency = small.curves.latency

@@ -56,7 +56,7 @@ class Rival:
             y = np.empty(len(rows), dtype=[("event", bool), ("time", float)])
             y["event"], y["time"] = event, time
             estimator.fit(table, y, **({} if weights is None else {"sample_weight": weights}))
-        # Asked only now, since lifelines' Cox model and a grid search have none until fitted.
+        # lifelines' Cox model and a grid search have no method of prediction until they are fitted.
         estimator = getattr(estimator, "best_estimator_", estimator)
         if not any(hasattr(estimator, method) for method in _PREDICTORS):
             raise InputError("It has neither predict_survival nor predict_survival_function.")
@@ -81,7 +81,7 @@ class FittedRival:
     gaps: Sequence[tuple[str, ...]] = ()
 
     def coded(self, frame: pd.DataFrame, preparation: Preparation) -> "FittedRival":
-        """With what these training rows teach of the levels and gaps, as for a cure model."""
+        """A copy with the levels and imputed values of these training rows, as a cure model has."""
         levels, numbers, fills = {}, {}, {}
         for name in self.columns:
             if pd.api.types.is_numeric_dtype(column := frame[name]):

@@ -39,13 +39,14 @@ DIAGNOSIS_EVENTS_PER_COEFFICIENT = 10
 SHORT_FOLLOW_UP_SHARE = 1 / 3
 
 # In log-likelihood. A refit is read to two decimals, and on a flat ridge more would be slow.
-_REFIT_TOLERANCE = 1e-4
+_DIAGNOSIS_TOLERANCE = 1e-4
 # The profile's spacing and extent, in standard errors: the square root of the deviance.
 _PROFILE_STRIDE, _PROFILE_REACH = 0.5, 3.0
 # In cure fraction: the longest step of the profile, and the value at which it has reached 0.
 _PROFILE_LONGEST_STEP, _PROFILE_LEAST_CURE = 0.06, 1e-3
 _PROFILE_MOST_STEPS = 24
-_SHARES_OF_FOLLOW_UP = (1.0, 0.8, 0.6, 0.4)
+# Where follow-up is cut, as shares of its length, to see whether the cure fraction drifts.
+_SHORTENED_TO = (1.0, 0.8, 0.6, 0.4)
 _RANDOM_STARTS = 5
 _COX_TAILS: tuple[Tail, ...] = ("zero", "exponential")
 
@@ -92,7 +93,7 @@ def describe_end(outcome: Outcome, level: float) -> tuple[Plateau, MallerZhou]:
 
 
 def _effective_end(outcome: Outcome) -> float:
-    """The last time to which a handful are followed: one long record does not make follow-up."""
+    """The last time at which `FEWEST_AT_END_OF_FOLLOW_UP` subjects are still followed."""
     order = np.argsort(-outcome.end)
     followed = np.cumsum(outcome.weights[order])
     end = outcome.end[
@@ -142,7 +143,8 @@ def side_model(model: FittedModel, problem: Problem) -> tuple[Problem, Solution 
         )
     elif model.tail_ != "auto":
         start = model.curves
-    if model.tail_ == "auto":  # a profile needs a stated tail, and this one does not force cure
+    # A profile needs a stated tail. Unlike the zero tail, the exponential does not force cure.
+    if model.tail_ == "auto":
         problem = replace(problem, tail="exponential", hold=None)
     try:
         problem.check()
@@ -200,7 +202,7 @@ def _walk(best: Solution, direction: int) -> Iterator[Solution]:
             return
         target = cure + direction * min(step, 0.8 * room)
         surface = build_surface(replace(best.surface.problem, hold=Hold(target)))
-        here = Solution(surface, maximise(surface, here.optimum.point, _REFIT_TOLERANCE))
+        here = Solution(surface, maximise(surface, here.optimum.point, _DIAGNOSIS_TOLERANCE))
         if not np.isfinite(here.optimum.value):
             return
         yield here
@@ -219,7 +221,8 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
     if problem.external is None and all(map(BASELINES["cox"].takes, problem.outcome.special)):
         cox = free if problem.baseline.strata else replace(free, baseline=BASELINES["cox"])
         forms = {f"cox, {tail} tail": replace(cox, tail=tail) for tail in _COX_TAILS}
-    if problem.baseline.strata:  # a family's own baseline is its own location and shape
+    # In a parametric family, a stratum's own baseline means its own location and shape.
+    if problem.baseline.strata:
         columns = np.hstack(timing_columns(problem.covariates))
         free = replace(free, covariates=with_columns(problem.covariates, latency=columns))
     forms |= {name: replace(free, baseline=BASELINES[name]).with_tail("auto") for name in FAMILIES}
@@ -237,9 +240,9 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
 
 
 def shortened(problem: Problem) -> pd.DataFrame:
-    """The same model, had follow-up ended earlier. A prior would hide any drift."""
+    """The same model, had follow-up ended earlier. Any prior is dropped, lest it hide drift."""
     rows, end, problem = [], _effective_end(problem.outcome), replace(problem, prior=None)
-    for share in _SHARES_OF_FOLLOW_UP:
+    for share in _SHORTENED_TO:
         cut, some = float(problem.outcome.end.max()), problem
         if share < 1:
             cut = share * end
@@ -259,13 +262,15 @@ def starts(own: Solution | None) -> pd.DataFrame:
     if own is not None:
         surface = own.surface
         points = islice(random_points(surface, np.random.default_rng(0)), _RANDOM_STARTS)
-        fits += [Solution(surface, maximise(surface, point, _REFIT_TOLERANCE)) for point in points]
+        fits += [
+            Solution(surface, maximise(surface, point, _DIAGNOSIS_TOLERANCE)) for point in points
+        ]
     found = (fit_regression(one.surface.problem, one, quick=True) if one else None for one in fits)
     return pd.DataFrame(map(_outline, found)).rename_axis("start")
 
 
 def correlations(own: Solution | None, encoder: Encoder) -> pd.DataFrame:
-    """Between the estimates, with covariates centred. NaN for one that is unbounded."""
+    """The estimates' correlations, with covariates centred; NaN for one that is unbounded."""
     uncertainty = None if own is None else measure_uncertainty(own, covariance=True)
     if own is None or uncertainty is None or uncertainty.covariance is None:
         return pd.DataFrame()
