@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
@@ -24,9 +23,10 @@ from curemix.validation.calibration import calibrate
 from curemix.validation.comparison import Comparison, held_out
 from curemix.validation.scores import Status, roc_rates
 
-_BINS = 10
-# A cumulative hazard that rests on fewer subjects than this is mostly noise.
-_FEWEST_AT_RISK = 10
+# Martingale residuals are averaged within this many quantile groups of a numeric column.
+_RESIDUAL_BINS = 10
+# A cumulative hazard that rests on fewer subjects than this is mostly noise, and is not drawn.
+_FEWEST_RESIDUALS_LEFT = 10
 
 
 def roc(
@@ -76,11 +76,10 @@ def imputed_roc(
 
 def _draw_roc(ax: Axes | None, curves: dict[str, list[Floats]], converged: bool) -> Axes:
     ax = _against_diagonal(ax, 1, converged)
-    entries: list[tuple[Artist, str]] = []
+    entries: style.Entries = []
     for k, (name, (x, y)) in enumerate(curves.items()):
         kept = style.thinned(x, y)
-        look = style.series(k, style.spaced(k, len(curves))) if len(curves) > 1 else {"color": BLUE}
-        line = ax.plot(x[kept], y[kept], clip_on=False, **look)[0]
+        line = ax.plot(x[kept], y[kept], clip_on=False, **style.curve(k, len(curves)))[0]
         entries.append((line, f"{name} {np.trapezoid(y, x):.2f}"))
     style.legend(ax, entries, loc="lower right")
     ax.set(xlabel="1 − specificity", ylabel="Sensitivity")
@@ -109,7 +108,7 @@ def draw_calibration(table: pd.DataFrame, converged: bool, roles: Roles, ax: Axe
     style.require_few(len(table.index.unique("time")), "horizons")
     top = min(1.0, 1.08 * np.nanmax(table[["predicted", "observed", "upper"]])) or 1.0
     ax = _against_diagonal(ax, top, converged)
-    entries: list[tuple[Artist, str]] = []
+    entries: style.Entries = []
     for k, time in enumerate(table.index.unique("time")):
         some = table.loc[[time]]
         ax.vlines(some["predicted"], some["lower"], some["upper"], style.COLOURS[k], linewidth=1)
@@ -172,10 +171,13 @@ def residuals(
             raise unknown("column", against, given.columns)
         require_one_a_subject(given[against], given, sample, "against=")
         values = given[against].iloc[scored_rows.kept_rows(as_frame(frame), sample)]
-        return _martingale(ax, table, values, sample.outcome, model.converged_)
+        groups = {plain(against, 40, 1): _mean_martingales(table, values, sample.outcome)}
+        title = "Mean martingale residual (95% limits)"
+        return draw_rows(ax, groups, title, reference=0, converged=model.converged_)
+    # The Nelson–Aalen estimate, with the residuals in the place of the times.
     times, weights = table["cox_snell"].to_numpy(), sample.outcome.weights
     curve = kaplan_meier(Outcome(times, sample.outcome.event, sample.outcome.subjects))
-    enough = curve.at_risk >= min(_FEWEST_AT_RISK, weights.sum() / 2)
+    enough = curve.at_risk >= min(_FEWEST_RESIDUALS_LEFT, weights.sum() / 2)
     enough &= np.isfinite(curve.times)
     x = np.append(0.0, curve.times[enough])
     hazard = np.append(0.0, np.cumsum(curve.events / curve.at_risk)[enough])
@@ -186,15 +188,9 @@ def residuals(
     return ax
 
 
-def _martingale(
-    ax: Axes | None,
-    table: pd.DataFrame,
-    values: "pd.Series[Any]",
-    outcome: Outcome,
-    converged: bool,
-) -> Axes:
-    if values.dtype.kind in "fiu" and values.nunique() > _BINS:
-        values = pd.qcut(values, _BINS, duplicates="drop")
+def _mean_martingales(table: pd.DataFrame, values: "pd.Series[Any]", outcome: Outcome) -> list[Row]:
+    if values.dtype.kind in "fiu" and values.nunique() > _RESIDUAL_BINS:
+        values = pd.qcut(values, _RESIDUAL_BINS, duplicates="drop")
     lines = []
     for name, rows in scored_rows.subgroups(scored_rows.read_groups(values, values.to_frame())):
         subjects, some = outcome.subjects.take(rows), table.iloc[rows]
@@ -203,9 +199,7 @@ def _martingale(
         reach = Z95 * float(subjects.variance_of_mean(some["cox_snell"].to_numpy())) ** 0.5
         label = f"{name.left:.3g} to {name.right:.3g}" if isinstance(name, pd.Interval) else name
         lines.append(Row(label, mean, mean - reach, mean + reach))
-    title = "Mean martingale residual (95% limits)"
-    groups = {plain(values.name, 40, 1): lines}
-    return draw_rows(ax, groups, title, reference=0, converged=converged)
+    return lines
 
 
 def _against_diagonal(ax: Axes | None, top: float, converged: bool) -> Axes:

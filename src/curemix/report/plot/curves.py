@@ -1,12 +1,11 @@
-"""Survival curves: as observed, as fitted, and as predicted."""
+"""Curves over time: observed against fitted, for one event or several, and predicted."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -27,11 +26,26 @@ from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import ORIGIN, Request
 from curemix.report.plot import observed_survival, style
-from curemix.report.plot.style import BLUE, COLOURS, GUIDE, INK, key, plain
+from curemix.report.plot.observed_survival import Observed
+from curemix.report.plot.style import BLUE, DASHED, GUIDE, INK, SHADE, Entries, key, plain
 from curemix.validation.scored_rows import groups_in, subgroups
 
-_POINTS = 200
-DASHED: dict[str, Any] = {"linestyle": (0, (4, 1.5)), "linewidth": 1.7}
+# Each row's group, if there are groups; and each group's name and rows.
+Labels: TypeAlias = "pd.Series[Any] | None"
+Groups = list[tuple[Any, Ints]]
+
+# A plot's mean cumulative incidence is over at most this many rows, spread evenly through the
+# sample. Each row costs an integral, and more of them would not visibly move the curve.
+PLOTTED_INCIDENCE_ROWS = 1000
+
+
+class _StateCurves(NamedTuple):
+    """One group's probability of being in one state: as observed, and as fitted at ``times``."""
+
+    name: object
+    observed: Observed | None
+    times: Floats
+    fitted: Floats | None
 
 
 def kaplan_meier(
@@ -58,102 +72,183 @@ def kaplan_meier(
         A column, or a label for each row, that makes up to 8 groups.
     ax : Axes, optional
     """
-    curves, frame = None if model is None else curves_of(model), as_frame(data)
+    curves = None if model is None else curves_of(model)
+    return draw_sample(curves, *grouped_sample(curves, data, by, y=y, **outcome), ax)
+
+
+def cumulative_incidence(
+    model: Predictions[Any], data: Any, *, by: Any = None, ax: Axes | None = None, **outcome: Any
+) -> Axes:
+    """Aalen–Johansen for each event with the numbers at risk, and the model's mean over it.
+
+    Parameters
+    ----------
+    model : CompetingEvents
+        Fitted.
+    data, **outcome
+        As in `CompetingEvents.score`.
+    by : str or array-like, optional
+        A column, or a label for each row. Groups times events make up to 8 curves.
+    ax : Axes, optional
+    """
+    curves = competing_of(model)
+    return draw_causes(curves, *grouped_sample(curves, data, by, **outcome), ax)
+
+
+def grouped_sample(
+    curves: FittedCurves | None, data: Any, by: Any, y: Any = None, **outcome: Any
+) -> tuple[Sample, Labels]:
+    """The rows to draw, read as the model's own were if there is a model, and their groups."""
+    frame = as_frame(data)
     sample = curves.sample(frame, y, **outcome) if curves else gather(frame, [], y, **outcome)
-    return draw_sample(curves, sample, groups_in(sample, by, frame), ax)
+    return sample, groups_in(sample, by, frame)
 
 
-def named_groups(sample: Sample, labels: "pd.Series[Any] | None") -> list[tuple[Any, Ints]]:
+def named_groups(sample: Sample, labels: Labels, curves_each: int = 1) -> Groups:
     groups = [("", np.arange(len(sample)))] if labels is None else list(subgroups(labels))
-    style.require_few(len(groups), "groups")
+    style.require_few(len(groups) * curves_each, "groups" if curves_each == 1 else "curves")
     return groups
 
 
 def draw_sample(
-    model: FittedCurves | None, sample: Sample, labels: "pd.Series[Any] | None", ax: Axes | None
+    model: FittedCurves | None, sample: Sample, labels: Labels, ax: Axes | None
 ) -> Axes:
-    groups = named_groups(sample, labels)
-    whole, alone = sample.outcome, labels is None
-    if model is None and whole.upper is not None and whole.expected_hazard is not None:
+    """Each group's probability of being event-free."""
+    groups, whole, alone = named_groups(sample, labels), sample.outcome, labels is None
+    estimator = estimator_of(whole)
+    if model is None and not estimator:
         raise InputError("Relative survival from intervals can be drawn only with a model.")
     ax = style.prepare(ax, 4.1 + 0.3 * len(groups), converged=not model or model.converged_)
     if model:
         whole = observed_survival.on_true_clock(whole, model.rounding)
-    entries: list[tuple[Artist, str]] = []
-    for k, (name, rows) in enumerate(groups):
-        some, colour = whole.take(rows), INK if alone else COLOURS[k]
-        look = {"color": BLUE} if alone else style.series(k, style.spaced(k, len(groups)))
-        _draw_observed(ax, some, {"color": colour} if model or alone else look, band=alone)
-        if model:
-            times = time_grid(some.end.max())
-            mean = observed_survival.fitted(
-                model, Paths(sample.frame, sample.history).take(rows), some, times
-            )
-            ax.plot(times, mean, **look, **DASHED)
-        entries += [(key(**style.series(k)), plain(name))] if not alone else []
-    entries += _observed_key(whole, band=alone)
+    states = []
+    for name, rows in groups:
+        some, paths = whole.take(rows), Paths(sample.frame, sample.history).take(rows)
+        times = time_grid(some.end.max())
+        mean = observed_survival.fitted(model, paths, some, times) if model else None
+        states.append(_StateCurves(name, observed_survival.observe(some), times, mean))
+    entries = _draw_states(ax, sample, groups, states, alone=alone)
+    if estimator:
+        limits = ", with 95% limits" if alone and estimator == "Kaplan–Meier" else ""
+        entries.append((key(linewidth=1), estimator + limits))
     if model:
-        averaged = (
-            ", mean of those at risk"
-            if observed_survival.follows_risk_set(whole, sample.history)
-            else ""
-        )
-        entries.append((key(color=BLUE if alone else INK, **DASHED), f"Fitted{averaged}"))
-        if alone and model.has_cure:
-            cure = np.average(
-                model.evaluate(Request(sample.frame), "cure", ORIGIN)[:, 0], weights=whole.weights
-            )
-            entries.append((ax.axhline(cure, **GUIDE), f"Cure fraction, {percent(cure)}"))
+        at_risk = observed_survival.follows_risk_set(whole, sample.history)
+        fitted = "Fitted, mean of those at risk" if at_risk else "Fitted"
+        entries.append((key(color=BLUE if alone else INK, **DASHED), fitted))
+    if model and alone and model.has_cure:
+        cures = model.evaluate(Request(sample.frame), "cure", ORIGIN)[:, 0]
+        cure = np.average(cures, weights=whole.weights)
+        entries.append((ax.axhline(cure, **GUIDE), f"Cure fraction, {percent(cure)}"))
     if labels is None:
         style.legend(ax, entries)
     else:
         style.legend_above(ax, entries, plain(labels.name))
-    label_axes(ax, sample.roles, whole.expected_hazard is not None, whole.end.max())
-    risk_table(ax, [(name, sample.outcome.take(rows)) for name, rows in groups])
-    return ax
+    return style.label_share(
+        ax, "Event-free" if whole.expected_hazard is None else "Relative survival"
+    )
 
 
-def _draw_observed(ax: Axes, outcome: Outcome, look: dict[str, Any], *, band: bool) -> None:
-    if (seen := observed_survival.observe(outcome)) is None:
-        return
-    steps = "steps-post" if seen.stepped else "default"
-    ax.plot(seen.times, seen.survival, drawstyle=steps, linewidth=1, **look)
-    if seen.stepped and band:
-        shade: dict[str, Any] = {"color": look["color"], "alpha": 0.14, "linewidth": 0}
-        ax.fill_between(seen.times, seen.lower, seen.upper, step="post", **shade)
+def draw_causes(curves: CompetingCurves, sample: Sample, labels: Labels, ax: Axes | None) -> Axes:
+    """Each group's probability of having had each event."""
+    groups, states = named_groups(sample, labels, len(curves.events)), []
+    ax = style.prepare(ax, 4.3 + 0.3 * len(groups), converged=curves.converged_)
+    for name, rows in groups:
+        some = sample.take(rows)
+        seen = aalen_johansen([one.outcome for one in some.causes.values()])
+        times = time_grid(some.outcome.end.max())
+        steps = np.concatenate([[0.0], seen.times, times[-1:]])
+        means = (_among_all if some.history is None else _among_those_at_risk)(curves, some, times)
+        for event, shares, mean in zip(curves.events, seen.at(steps), means, strict=False):
+            kept, no_limit = style.thinned(steps, shares), np.empty(0)
+            observed = Observed(steps[kept], shares[kept], no_limit, no_limit)
+            label = event if name == "" else f"{event}, {name}"
+            states.append(_StateCurves(label, observed, times, mean))
+    entries = _draw_states(ax, sample, groups, states, alone=False)
+    entries += [(key(linewidth=1), "Aalen–Johansen"), (key(**DASHED), "Fitted")]
+    style.legend_above(ax, entries, None if labels is None else plain(labels.name))
+    return style.label_share(ax, "Cumulative incidence", min(1.15 * ax.get_ylim()[1], 1.02))
 
 
-def _observed_key(outcome: Outcome, *, band: bool) -> list[tuple[Artist, str]]:
-    if outcome.expected_hazard is not None:
-        return [(key(linewidth=1), "Actuarial estimate")] if outcome.upper is None else []
-    if outcome.upper is not None:
-        return [(key(linewidth=1), "Turnbull's estimate")]
-    return [(key(linewidth=1), "Kaplan–Meier" + (", with 95% limits" if band else ""))]
+def _among_all(curves: FittedCurves, sample: Sample, times: Floats) -> Floats:
+    """The mean probability of each state, over the rows or over some spread evenly by risk."""
+    frame, weights = sample.frame, sample.outcome.weights
+    if len(frame) > PLOTTED_INCIDENCE_ROWS:
+        risks = curves.shares(Request(frame), times[None, [len(times) // 4]])[0, :, 0]
+        frame = frame.iloc[representatives(risks, weights, PLOTTED_INCIDENCE_ROWS)]
+        weights = np.ones(len(frame))
+    return np.asarray(weights @ curves.shares(Request(frame), times[None]) / weights.sum())
 
 
-def risk_table(ax: Axes, groups: Sequence[tuple[object, Outcome]]) -> None:
-    end = ax.get_xlim()[1]
-    steps = [1, 2, 5, 10]
-    ticks = np.asarray(MaxNLocator(style.columns(ax) // 7, steps=steps).tick_values(0, end))
+def _among_those_at_risk(curves: CompetingCurves, sample: Sample, times: Floats) -> Floats:
+    """The cumulative incidences that follow from the mean cause-specific hazards of the risk set.
+
+    Time-varying covariates are known only while a subject is at risk, so no mean over all exists.
+    """
+    sample = sample.take(evenly(sample.outcome.order, PLOTTED_INCIDENCE_ROWS))
+    outcome, request = sample.outcome, Request(sample.frame, history=sample.history)
+    entry = np.zeros(len(outcome)) if outcome.entry is None else outcome.entry
+    at_risk = (entry[:, None] < times[1:]) & (outcome.time[:, None] > times[:-1])
+    weights = outcome.weights[:, None] * at_risk
+    rises = np.diff(curves.cumulative_hazards(request, times[None]))
+    hazards = (weights * rises).sum(axis=1) / np.maximum(weights.sum(axis=0), 1e-300)
+    total = hazards.sum(axis=0)
+    ending = -np.diff(np.exp(-np.append(0.0, np.cumsum(total))))
+    return np.pad(np.cumsum(ending * hazards / np.maximum(total, 1e-300), axis=1), ((0, 0), (1, 0)))
+
+
+def _draw_states(
+    ax: Axes, sample: Sample, groups: Groups, states: Sequence[_StateCurves], *, alone: bool
+) -> Entries:
+    """Draw the curves over the numbers at risk, and give the legend's key to each.
+
+    A curve that is ``alone`` needs no key, and has room for its confidence band.
+    """
+    for k, (_, seen, times, mean) in enumerate(states):
+        look = style.curve(k, len(states), BLUE if alone else None)
+        colour = {"color": INK if alone else look["color"]}
+        # The markers go on the fitted curve, if there is one.
+        draw_observed(ax, seen, linewidth=1, **colour if alone or mean is not None else look)
+        if alone and seen and seen.stepped:
+            ax.fill_between(seen.times, seen.lower, seen.upper, step="post", color=INK, **SHADE)
+        if mean is not None:
+            ax.plot(times, mean, **look, **DASHED)
+    label_time(ax, sample.roles, max(one.times[-1] for one in states))
+    _write_numbers_at_risk(ax, sample.outcome, groups)
+    return [] if alone else style.keys([one.name for one in states])
+
+
+def draw_observed(ax: Axes, seen: Observed | None, **look: Any) -> None:
+    if seen:
+        steps = "steps-post" if seen.stepped else "default"
+        ax.plot(seen.times, seen.survival, drawstyle=steps, **look)
+
+
+def estimator_of(outcome: Outcome) -> str:
+    """The name of the nonparametric estimate of survival; empty if this outcome has none."""
+    if outcome.expected_hazard is None:
+        return "Kaplan–Meier" if outcome.upper is None else "Turnbull's estimate"
+    return "Actuarial estimate" if outcome.upper is None else ""
+
+
+def _write_numbers_at_risk(ax: Axes, outcome: Outcome, groups: Groups) -> None:
+    end, room = ax.get_xlim()[1], style.columns(ax)
+    ticks = np.asarray(MaxNLocator(room // 7, steps=style.ROUND_STEPS).tick_values(0, end))
     ax.set_xticks(ticks := ticks[ticks <= end])
     line = 1.25 * float(ax.xaxis.label.get_fontsize())
 
     def write(text: str, x: float, row: int, shift: float = 0, **look: Any) -> None:
-        ax.annotate(
-            text, (x, 0), xycoords=("data", "axes fraction"), xytext=(shift, -line * (3 + row)),
-            textcoords="offset points", va="top", fontsize="small", annotation_clip=False, **look,
-        )  # fmt: skip
+        offset, below = (shift, -line * (3 + row)), ("data", "axes fraction")
+        style.write(ax, text, (x, 0), offset, below, va="top", fontsize="small", **look)
 
-    counts = [[f"{n:,.0f}" for n in observed_survival.at_risk(some, ticks)] for _, some in groups]
-    margin = -line * (0.5 + 0.22 * max(len(row[0]) for row in counts))
+    counts = [observed_survival.at_risk(outcome.take(rows), ticks) for _, rows in groups]
+    margin = -line * (0.5 + 0.22 * max(len(f"{row[0]:,.0f}") for row in counts))
     named = bool(groups[0][0] != "" or len(groups) > 1)
     write("At risk", 0, 0, margin, ha="right", weight="bold")
     for k, ((name, _), row) in enumerate(zip(groups, counts, strict=True)):
-        if named:
-            label = plain(name, style.columns(ax) // 4 + 2, 1)
-            write(label, 0, k + 1, margin, ha="right", weight="bold")  # it may be a number too
+        if named:  # in bold, so that a name that is a number is not read as a count
+            write(plain(name, room // 4 + 2, 1), 0, k + 1, margin, ha="right", weight="bold")
         for time, count in zip(ticks, row, strict=True):
-            write(count, time, k + named, ha="center")
+            write(f"{count:,.0f}", time, k + named, ha="center")
 
 
 def survival(
@@ -186,44 +281,38 @@ def survival(
     """
     fitted = curves_of(model)
     paths = fitted.paths(pd.DataFrame(index=[0]) if profiles is None else profiles)
-    frame = paths.frame
+    frame, known = paths.frame, fitted.training
     style.require_few(len(frame), "profiles")
-    end = fitted.training.end
-    style.require_until(until)
-    fitted.warn_of_lifetime(np.array([until or end]))
-    times, kinds = (
-        time_grid(until or end),
-        [False, True][: 1 + (uncured and fitted.has_cure and len(fitted.events) == 1)],
-    )
-    request = Request(frame, history=paths.history, life_table=fitted.training.background)
-    curves = [
-        fitted.evaluate(replace(request, uncured=kind), "survival", times[None]) for kind in kinds
-    ]
-    if (lacking := np.asarray(np.isnan(curves[0]).any(axis=1))).any():
+    times = time_grid(last_time(fitted, until))
+    # With several kinds of event, being uncured is a matter of each cause's own model.
+    kinds = [False, True] if uncured and fitted.has_cure and len(fitted.states) == 2 else [False]
+    predict = Predictions.of(fitted).predict_survival
+    curves = [predict(paths, times, uncured=kind).to_numpy() for kind in kinds]
+    if (lacking := np.isnan(curves[0]).any(axis=1)).any():
         raise InputError(f"Profile {frame.index[lacking][0]!r} lacks a value of a covariate.")
     bands = [
         quantities.intervals(fitted, paths, "survival", times, uncured=kind, bootstrap=bootstrap)
-        for kind in kinds * (intervals or bootstrap is not None)
+        for kind in (kinds if intervals or bootstrap is not None else [])
     ]
     ax = style.prepare(ax, 4.1 + 0.2 * len(frame), converged=fitted.converged_)
-    entries: list[tuple[Artist, str]] = []
-    for k, name in enumerate(_profile_names(fitted, frame)):
-        look = style.series(k, style.spaced(k, len(frame))) if name else {"color": BLUE}
+    names = _profile_names(fitted, frame)
+    for k, name in enumerate(names):
+        look = style.curve(k, len(frame), None) if name else {"color": BLUE}
         for values, line in zip(curves, ({"linewidth": 1.7}, DASHED), strict=False):
             ax.plot(times, values[k], **look, **line)
         for band in bands:
             lower, upper = band[["lower", "upper"]].to_numpy().reshape(len(frame), -1, 2)[k].T
-            ax.fill_between(times, lower, upper, color=look["color"], alpha=0.14, linewidth=0)
-        entries += [(key(**style.series(k)), plain(name, 36))] if name else []
+            ax.fill_between(times, lower, upper, color=look["color"], **SHADE)
+    entries = [entry for entry in style.keys(names, 36) if entry[1]]
     if len(kinds) > 1:
         entries += [(key(linewidth=1.7), "Everyone"), (key(**DASHED), "The uncured")]
-    if times[-1] > end:
-        entries.append((ax.axvline(end, **GUIDE), "End of follow-up"))
+    if times[-1] > known.end:
+        entries.append((ax.axvline(known.end, **GUIDE), "End of follow-up"))
     if entries:
         style.legend_above(ax, entries)
-    known = fitted.training
-    label_axes(ax, known.roles, known.is_relative and not known.background, times[-1])
-    return ax
+    label_time(ax, known.roles, times[-1])
+    is_relative = known.is_relative and not known.background
+    return style.label_share(ax, "Relative survival" if is_relative else "Event-free")
 
 
 def _profile_names(model: FittedCurves, frame: pd.DataFrame) -> list[str]:
@@ -236,108 +325,21 @@ def _profile_names(model: FittedCurves, frame: pd.DataFrame) -> list[str]:
     return [", ".join(f"{c} {v}" for c, v in row.items()) for _, row in cells.iterrows()]
 
 
-def time_grid(end: float, count: int = _POINTS) -> Floats:
-    """Closer together at first, where curves fall fastest."""
+def last_time(curves: FittedCurves, until: float | None) -> float:
+    """Where a plot ends: at the user's ``until``, or else at the end of follow-up."""
+    if not (until is None or (isinstance(until, Real) and 0 < float(until) < np.inf)):
+        raise InputError(f"until must be a time above 0, not {until!r}.")
+    return until or curves.training.end
+
+
+def time_grid(end: float, count: int = 200) -> Floats:
+    """Times from 0 to ``end``, closer together at first, where curves fall fastest."""
     return end * np.linspace(0, 1, count) ** 1.5
 
 
-def label_time(ax: Axes, roles: Roles) -> None:
-    """With the unit, or where that is unknown, the column's name."""
+def label_time(ax: Axes, roles: Roles, end: float | None = None) -> None:
+    """Name the time axis by its unit, or failing that by its column, and run it to any ``end``."""
     name = roles.time_unit or dict(roles.columns).get("time") or "time"
     ax.set_xlabel("Time" if name.lower() == "time" else f"Time ({plain(name, 40, 1)})")
-
-
-def label_axes(ax: Axes, roles: Roles, relative: bool, end: float) -> None:
-    label_time(ax, roles)
-    ax.set(ylabel="Relative survival" if relative else "Event-free", xlim=(0, end), ylim=(0, 1.02))
-    style.as_percent(ax, "y")
-
-
-_MOST_ROWS = 1000
-
-
-def cumulative_incidence(
-    model: Predictions[Any], data: Any, *, by: Any = None, ax: Axes | None = None, **outcome: Any
-) -> Axes:
-    """Aalen–Johansen for each event with the numbers at risk, and the model's mean over it.
-
-    Parameters
-    ----------
-    model : CompetingEvents
-        Fitted.
-    data, **outcome
-        As in `CompetingEvents.score`.
-    by : str or array-like, optional
-        A column, or a label for each row. Groups times events make up to 8 curves.
-    ax : Axes, optional
-    """
-    curves, frame = competing_of(model), as_frame(data)
-    samples = curves.sample(frame, **outcome)
-    return draw_causes(curves, samples, groups_in(samples, by, frame), ax)
-
-
-def draw_causes(
-    curves: CompetingCurves, samples: Sample, labels: "pd.Series[Any] | None", ax: Axes | None
-) -> Axes:
-    whole = samples
-    groups = [("", np.arange(len(whole)))] if labels is None else list(subgroups(labels))
-    style.require_few(count := len(groups) * len(curves.events), "curves")
-    ax = style.prepare(ax, 4.3 + 0.3 * len(groups), converged=curves.converged_)
-    entries: list[tuple[Artist, str]] = []
-    for name, rows in groups:
-        some = samples.take(rows)
-        frame, outcome = some.frame, some.outcome
-        seen, times, weights = (
-            aalen_johansen([one.outcome for one in some.causes.values()]),
-            time_grid(outcome.end.max()),
-            outcome.weights,
-        )
-        steps = np.concatenate([[0.0], seen.times, times[-1:]])
-        if some.history is not None:
-            means = _among_those_at_risk(curves, some, times)
-        else:
-            means = _among_all(curves, frame, weights, times)
-        for event, observed, mean in zip(curves.events, seen.at(steps), means, strict=False):
-            k, kept = len(entries), style.thinned(steps, observed)
-            look = style.series(k, style.spaced(k, count))
-            ax.step(steps[kept], observed[kept], where="post", linewidth=1, color=look["color"])
-            ax.plot(times, mean, **look, **DASHED)
-            entries.append(
-                (key(**style.series(k)), plain(f"{event}, {name}" if name != "" else event))
-            )
-    entries += [(key(linewidth=1), "Aalen–Johansen"), (key(**DASHED), "Fitted")]
-    top = ax.get_ylim()[1]
-    style.legend_above(ax, entries, None if labels is None else plain(labels.name))
-    label_axes(ax, whole.roles, False, whole.outcome.end.max())
-    ax.set(ylabel="Cumulative incidence", ylim=(0, min(1.15 * top, 1.02)))
-    risk_table(ax, [(name, whole.outcome.take(rows)) for name, rows in groups])
-    return ax
-
-
-def _among_all(
-    curves: CompetingCurves, frame: pd.DataFrame, weights: Floats, times: Floats
-) -> Floats:
-    if len(frame) > _MOST_ROWS:
-        risks = curves.shares(Request(frame), times[None, [len(times) // 4]])[0, :, 0]
-        frame, weights = (
-            frame.iloc[representatives(risks, weights, _MOST_ROWS)],
-            np.ones(_MOST_ROWS),
-        )
-    return np.asarray(
-        np.average(curves.shares(Request(frame), times[None]), axis=1, weights=weights)
-    )
-
-
-def _among_those_at_risk(curves: CompetingCurves, sample: Sample, times: Floats) -> Floats:
-    """Step by step, since covariates that change are known only for those at risk."""
-    sample = sample.take(evenly(sample.outcome.order, _MOST_ROWS))
-    outcome, request = sample.outcome, Request(sample.frame, history=sample.history)
-    entry = np.zeros(len(outcome)) if outcome.entry is None else outcome.entry
-    present = outcome.weights[:, None] * (
-        (entry[:, None] < times[1:]) & (outcome.time[:, None] > times[:-1])
-    )
-    rises = np.diff(curves.cumulative_hazards(request, times[None]))
-    hazards = (present * rises).sum(axis=1) / np.maximum(present.sum(axis=0), 1e-300)
-    total = hazards.sum(axis=0)
-    ending = -np.diff(np.exp(-np.append(0.0, np.cumsum(total))))
-    return np.pad(np.cumsum(ending * hazards / np.maximum(total, 1e-300), axis=1), ((0, 0), (1, 0)))
+    if end is not None:
+        ax.set_xlim(0, end)

@@ -1,4 +1,4 @@
-"""What the covariates do: coefficients, importance and partial dependence."""
+"""What the covariates do: coefficients, importance, partial dependence and explanations."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +20,14 @@ from curemix.report.plot.style import BLUE, INK, RED, Row, draw_rows, leading, p
 from curemix.validation import partial_dependence as dependence
 from curemix.validation.explain import covariates_of, explain
 from curemix.validation.importance import Importance
+
+# A forest plot's axis stops at these ratios, so that one wild term does not flatten the others.
+_WIDEST_LIMIT, _WIDEST_ESTIMATE = 30, 1000
+# A numeric covariate with no more values than this is drawn as a category.
+_FEW_VALUES = 5
+# Of a category with very many levels, this many are shown at each extreme.
+_EXTREME_LEVELS = 10
+_CURE = "Mean probability of cure"
 
 
 def explanation(
@@ -62,16 +70,15 @@ def explanation(
     texts = [percent(baseline), *(f"{100 * size:+z.1f}" for size in sizes), percent(levels[-1])]
     rights = [baseline, *np.maximum(levels[:-1], levels[1:]), levels[-1]]
     for place, (text, right) in enumerate(zip(texts, rights, strict=True)):
-        ax.annotate(text, (right, place), (6, 0), textcoords="offset points", va="center")
+        style.write(ax, text, (right, place), (6, 0))
     start = "Typical subject" if background is None else "Mean of the background"
-    ax.set_yticks(
-        range(last + 1), [plain(one, room // 3) for one in (start, *labels, "This subject")]
-    )
+    names = [plain(one, room // 3) for one in (start, *labels, "This subject")]
+    ax.set_yticks(range(last + 1), names)
     ax.tick_params(axis="y", length=0)
     span = float(np.ptp(levels)) or 0.1
     ax.set(xlim=(levels.min() - 0.06 * span, levels.max() + 0.2 * span), ylim=(last + 0.6, -0.6))
     ax.set_xlabel(f"{table.attrs['quantity'].capitalize()}\n(steps in percentage points)")
-    ax.locator_params(axis="x", nbins=min(room // 14, 5), steps=[1, 2, 5, 10])
+    ax.locator_params(axis="x", nbins=min(room // 14, 5), steps=style.ROUND_STEPS)
     style.as_percent(ax, "x")
     return ax
 
@@ -80,12 +87,6 @@ def _shown(value: Any) -> str:
     if pd.isna(value):
         return "missing"
     return figure(value) if isinstance(value, float) else str(value)
-
-
-# Limits and estimates beyond these ratios are off the plot, lest one wild term flatten the others.
-_WIDEST_LIMIT, _WIDEST_ESTIMATE = float(np.log(30)), float(np.log(1000))
-_FEW_VALUES, _EXTREMES = 5, 10
-_CURE = "Mean probability of cure"
 
 
 def forest(
@@ -113,10 +114,9 @@ def forest(
     table = effects(fitted, bootstrap, top)
     if table.empty:
         raise InputError("This model has no coefficient with a single effect to draw.")
-    link = fitted.curves.incidence.link
-    logged = link == "logit" or "incidence" not in table.index.unique("part")
-    kind = fitted.baseline.ratio
-    logged = logged and kind != "probit"
+    link, kind = fitted.curves.incidence.link, fitted.baseline.ratio
+    # The axis is of ratios only if every coefficient drawn is the logarithm of one.
+    logged = kind != "probit" and (link == "logit" or "incidence" not in table.index.unique("part"))
     ratio = f"{'excess ' if fitted.training.is_relative and kind == 'hazard' else ''}{kind} ratio"
     timing = "probit coefficient" if kind == "probit" else f"{'' if logged else 'log '}{ratio}"
     titles = {
@@ -140,15 +140,12 @@ def forest(
         return Row(name, line.estimate, line.lower, line.upper, text, filled=known)
 
     bounded = table.loc[~np.isinf(table["se"]), ["estimate", "lower", "upper"]].to_numpy()
-    widest = np.array([_WIDEST_ESTIMATE, _WIDEST_LIMIT, _WIDEST_LIMIT])
-    values = np.nan_to_num(np.append(np.clip(bounded, -widest, widest), 0.0))
-    margin = 0.06 * np.ptp(values) or 0.5
-    limits = values.min() - margin, values.max() + margin
+    widest = np.log([_WIDEST_ESTIMATE, _WIDEST_LIMIT, _WIDEST_LIMIT])
+    limits = style.limits_around(np.clip(bounded, -widest, widest), 0)
     interval = "95% interval" if table["lower"].notna().any() else "no intervals"
-    ax = draw_rows(
-        ax, leading(table, top, row, titles), f"{'Ratio' if logged else 'Estimate'} ({interval})",
-        reference=0, converged=fitted.converged_, limits=limits,
-    )  # fmt: skip
+    label = f"{'Ratio' if logged else 'Estimate'} ({interval})"
+    groups = leading(table, top, row, titles)
+    ax = draw_rows(ax, groups, label, reference=0, converged=fitted.converged_, limits=limits)
     if logged:
         _ratio_ticks(ax)
     return ax
@@ -208,12 +205,11 @@ def draw_dependence(
     if isinstance(cures, pd.Series) and not _is_scale(cures.index):
         rows = [Row(name, cure, text=percent(cure)) for name, cure in cures.items()]
         heading = plain(cures.index.name, 30, 1)
-        if len(rows) > 2 * _EXTREMES:
+        if len(rows) > 2 * _EXTREME_LEVELS:
             rows.sort(key=lambda row: row.estimate)
             heading += f" (the extremes of {len(rows):,})"
-            del rows[_EXTREMES:-_EXTREMES]
-        groups = {heading: rows}
-        ax = draw_rows(ax, groups, _CURE, reference=0, converged=converged, limits=(0, 1))
+            del rows[_EXTREME_LEVELS:-_EXTREME_LEVELS]
+        ax = draw_rows(ax, {heading: rows}, _CURE, reference=0, converged=converged, limits=(0, 1))
         style.as_percent(ax, "x")
         return ax
     ax = style.prepare(ax, converged=converged)
@@ -221,24 +217,21 @@ def draw_dependence(
     table = table.T if _is_scale(table.columns) and not _is_scale(table.index) else table
     ax.set_xlabel(plain(table.index.name, 40))
     if not _is_scale(table.index) or (len(table.columns) > len(style.COLOURS)):
-        _surface(ax, table)
-        return ax
+        return _surface(ax, table)
     table, several = table.sort_index(), isinstance(cures, pd.DataFrame)
-    looks = [style.series(k, 4) if several else {"color": BLUE} for k in range(table.shape[1])]
-    lines = [ax.plot(table.iloc[:, k], **look)[0] for k, look in enumerate(looks)]
+    for k in range(table.shape[1]):
+        ax.plot(table.iloc[:, k], **style.series(k, 4) if several else {"color": BLUE})
     if several:
-        entries = [(line, plain(name)) for line, name in zip(lines, table.columns, strict=True)]
-        style.legend(ax, entries, title=plain(table.columns.name))
-    ax.set(ylabel=_CURE, ylim=(0, 1))
-    style.as_percent(ax, "y")
-    return ax
+        style.legend(ax, style.keys(list(table.columns)), title=plain(table.columns.name))
+    return style.label_share(ax, _CURE, top=1)
 
 
 def _is_scale(values: "pd.Index[Any]") -> bool:
     return values.dtype.kind in "fiu" and len(values) > _FEW_VALUES
 
 
-def _surface(ax: Axes, table: pd.DataFrame) -> None:
+def _surface(ax: Axes, table: pd.DataFrame) -> Axes:
+    """Contours over two numeric covariates, or else a grid of shaded cells."""
     ax.set_ylabel(plain(table.columns.name, 30))
     shading: Any
     if _is_scale(table.index) and _is_scale(table.columns):
@@ -254,3 +247,4 @@ def _surface(ax: Axes, table: pd.DataFrame) -> None:
             for label in ax.get_xticklabels():
                 label.set(rotation=40, ha="right", rotation_mode="anchor")
     style.as_percent(ax.figure.colorbar(shading, ax=ax, label=_CURE).ax, "y")
+    return ax

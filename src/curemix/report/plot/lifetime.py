@@ -1,37 +1,41 @@
 """What an extrapolation is judged by: hazards, and survival carried past follow-up."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from curemix.arrays import Floats
-from curemix.data.columns import as_frame
 from curemix.data.nonparametric import SmoothedHazard, smoothed_hazard
 from curemix.data.outcome import Outcome
-from curemix.data.sample import Roles, Sample, gather
+from curemix.data.sample import Roles, Sample
 from curemix.errors import InputError, unknown
 from curemix.inference.life_years import Projection
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of
+from curemix.report.plot import curves as over_time
 from curemix.report.plot import observed_survival, style
-from curemix.report.plot.curves import DASHED, label_axes, label_time, named_groups, time_grid
-from curemix.report.plot.style import BLUE, COLOURS, GREY, GUIDE, INK, key, plain
+from curemix.report.plot.curves import Labels, grouped_sample, label_time, named_groups
+from curemix.report.plot.style import BLUE, COLOURS, DASHED, GREY, INK, SHADE, Entries, key, plain
 from curemix.validation.averaging import average
-from curemix.validation.scored_rows import groups_in
+
+# Turns survival, by group and time, into what is drawn: itself, a hazard or a hazard ratio.
+_Quantity = Callable[[Floats], Floats]
+
+_ASSUMPTIONS = ("waning", "cure_time", "reference")
+_BY_CURE = {True: (BLUE, "With cure"), False: (COLOURS[1], "Without cure")}
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """What these plots draw, found once for all of them."""
+    """Each group's fitted curves and all-cause outcome, found once for all the plots of them."""
 
     projection: Projection
     outcomes: list[Outcome]
@@ -39,273 +43,26 @@ class View:
     roles: Roles
 
     @classmethod
-    def read(
-        cls,
-        curves: FittedCurves,
-        data: Any,
-        by: str | None,
-        until: float | None,
-        assumptions: dict[str, Any],
-        outcome: dict[str, Any] | None = None,
-        **options: Any,
-    ) -> Self:
-        for name in assumptions.keys() - {*(known := ("waning", "cure_time", "reference"))}:
-            raise unknown("argument", name, known)
-        sample = curves.sample(frame := as_frame(data), **(outcome or {}))
-        return cls.of(curves, sample, groups_in(sample, by, frame), until, **assumptions, **options)
-
-    @classmethod
     def of(
-        cls,
-        curves: FittedCurves,
-        sample: Sample,
-        labels: "pd.Series[Any] | None",
-        until: float | None,
-        **options: Any,
+        cls, curves: FittedCurves, sample: Sample, labels: Labels, until: float | None, **asked: Any
     ) -> Self:
-        style.require_until(until)
-        end, groups = curves.training.end, named_groups(sample, labels)
-        until = until or end
+        """``asked`` has any options of `Projection.of`."""
+        until, end = over_time.last_time(curves, until), curves.training.end
         curves.warn_of_lifetime(np.array([until]))
-        times = time_grid(min(until, end), 61)
+        times = over_time.time_grid(min(until, end), 61)
         times = np.append(times, np.geomspace(end, until, 61)[1:] if until > end else [])
-        by = None if labels is None else str(labels.name)
-        whole = observed_survival.on_true_clock(all_cause_outcome(sample.outcome), curves.rounding)
-        projection = Projection.of(curves, sample, by, groups, times, **options)
+        groups, by = named_groups(sample, labels), None if labels is None else str(labels.name)
+        whole = observed_survival.on_true_clock(_all_causes(sample), curves.rounding)
+        projection = Projection.of(curves, sample, by, groups, times, **asked)
         return cls(projection, [whole.take(rows) for _, rows in groups], by, sample.roles)
 
     @cached_property
     def smoothed(self) -> list[SmoothedHazard | None]:
         return [smoothed_hazard(one) for one in self.outcomes]
 
-    def shown(self, group: int | None) -> list[int]:
+    def shown(self, group: int | None = None) -> list[int]:
+        """The positions of the groups to draw: this one, or with None all of them."""
         return list(range(len(self.outcomes))) if group is None else [group]
-
-
-def all_cause_outcome(outcome: Outcome) -> Outcome:
-    return replace(outcome, expected_hazard=None)
-
-
-_POPULATION: dict[str, Any] = {"color": GREY, "linestyle": "-.", "linewidth": 1.4}
-_KINDS = {True: (BLUE, "With cure"), False: (COLOURS[1], "Without cure")}
-_SHADE: dict[str, Any] = {"alpha": 0.14, "linewidth": 0}
-_Entries = list[tuple[Artist, str]]
-_Of = Callable[[Floats], Floats]
-
-
-def draw_extrapolation(view: View, group: int | None, ax: Axes | None) -> Axes:
-    """One group, or with None all of them."""
-    found, shown = view.projection, view.shown(group)
-    ax = style.prepare(ax, 4.4, converged=found.curves.converged_)
-    entries = _draw_fits(ax, view, shown, found.times, np.asarray)
-    entries += _draw_population(ax, view, shown, found.times, np.asarray)
-    if len(shown) == 1 and found.limits is not None:
-        ax.fill_between(found.times, *found.limits.survival[:, shown[0]], color=INK, **_SHADE)
-    entries = _draw_observed(ax, view, shown) + entries + _time_axis(ax, view, found.times[-1])
-    style.legend_above(ax, entries)
-    ax.set(ylabel="Alive" if found.expected is not None else "Event-free", ylim=(0, 1.02))
-    style.as_percent(ax, "y")
-    return ax
-
-
-def draw_hazard(view: View, group: int | None, ax: Axes | None, until: float) -> Axes:
-    """Every group's plot has the same scale."""
-    found, shown = view.projection, view.shown(group)
-    ax, end = style.prepare(ax, 4.8, converged=found.curves.converged_), found.curves.training.end
-    entries = _draw_fits(ax, view, shown, found.middles, found.hazard)
-    entries += _draw_population(ax, view, shown, found.middles, found.hazard)
-    if smoothed := {k: one for k in shown if (one := view.smoothed[k])}:
-        entries.insert(0, (key(linewidth=1.2), "Observed, smoothed"))
-    for k, one in smoothed.items():
-        ax.plot(one.times, one.hazard, color=_colour(k, shown), linewidth=1.2)
-        if len(shown) == 1:
-            ax.fill_between(one.times, one.lower, one.upper, color=INK, **_SHADE)
-    # The first moments are left out of the scale, since a hazard may start from 0 or infinity.
-    first = 0.02 * min(until, end)
-    fitted = found.hazard(found.survival)[:, (found.middles > first) & (found.middles < until)]
-    seen = [one.hazard[one.times > first] for one in view.smoothed if one]
-    top = np.nanmax(np.concatenate([fitted.ravel(), *seen]))
-    if until > end:
-        entries += _draw_counts(ax, view, shown)
-        low = np.nanmin(fitted if found.expected is None else found.hazard(found.expected))
-        _log_axis(ax, "y", max(low, top / 1e4) / 1.5, 2 * top)
-    else:
-        ax.set_ylim(0, 1.4 * top)
-    style.legend_above(ax, entries + _time_axis(ax, view, until))
-    unit = view.roles.time_unit
-    ax.set_ylabel(f"Hazard per {unit.removesuffix('s') if unit else 'unit of time'}")
-    return ax
-
-
-def _draw_counts(ax: Axes, view: View, shown: list[int]) -> _Entries:
-    """The mean hazard over each interval of external counts, in the colour of its group."""
-    if (counts := view.projection.curves.training.roles.external) is None:
-        return []
-    table = counts.table
-    look: dict[str, Any] = {"marker": "x", "linestyle": "none", "markersize": 5, "zorder": 4}
-    with np.errstate(divide="ignore"):
-        rates = np.log(table["at_risk"] / table["survivors"]) / (table["stop"] - table["start"])
-    for k in shown:
-        name = view.projection.names[k]
-        own = table[view.by] == name if view.by in table else np.full(len(table), k == shown[0])
-        colour = _colour(k, shown) if view.by in table else INK
-        ax.plot((table["start"] + table["stop"])[own] / 2, rates[own], color=colour, **look)
-    return [(key(**look), "External counts")]
-
-
-def draw_hazard_ratio(view: View, ax: Axes | None) -> Axes:
-    found = view.projection
-    if not (shown := [k for k in view.shown(None) if k != found.control]):
-        raise InputError(f"A hazard ratio needs two values of {view.by!r}.")
-    ax = style.prepare(ax, 4.4, converged=found.curves.converged_)
-    entries = _draw_fits(ax, view, shown, found.middles, found.hazard_ratio)
-    spread = found.hazard_ratio(found.survival)[None]
-    if found.limits is not None:
-        spread = found.limits.hazard_ratio
-        for k in shown:
-            ax.fill_between(found.middles, *spread[:, k], color=_colour(k, shown), **_SHADE)
-    ax.axhline(1, color=GREY, linewidth=0.8, zorder=1)
-    later = spread[:, shown][..., found.middles > 0.05 * found.curves.training.end]
-    low, high = np.nanmin(later, initial=0.8), np.nanmax(later, initial=1.25)
-    _log_axis(ax, "y", max(low / 1.2, 0.05), min(high * 1.2, 20))
-    style.legend_above(ax, entries + _time_axis(ax, view, found.times[-1]))
-    control = found.names[found.control]
-    name = control if isinstance(control, str) else f"{view.by} {control}"
-    kind = "Hazard"
-    if found.curves.training.is_relative:
-        kind = "Excess hazard" if found.alive.life_table is None else "All-cause hazard"
-    ax.set_ylabel(plain(f"{kind} ratio to {name}", 40))
-    return ax
-
-
-def draw_reconstruction(view: View, points: pd.DataFrame, ax: Axes | None) -> Axes:
-    """Kaplan–Meier from rebuilt rows, over the ``arm``, ``time`` and ``survival`` of each click."""
-    ax, shown, names = style.prepare(ax), view.shown(None), view.projection.names
-    dots: dict[str, Any] = {"marker": "o", "linestyle": "none", "markersize": 4, "alpha": 0.3}
-    for k in shown:
-        own = points[points["arm"] == names[k]] if view.by else points
-        ax.plot(own["time"], own["survival"], color=_colour(k, shown), markeredgewidth=0, **dots)
-    entries = [*_draw_observed(ax, view, shown), (key(**dots), "Digitised points")]
-    style.legend_above(ax, [*_group_keys(names, shown), *entries])
-    label_axes(ax, view.roles, False, 1.02 * points["time"].max())
-    return ax
-
-
-def _draw_observed(ax: Axes, view: View, shown: list[int]) -> _Entries:
-    for k in shown:
-        if seen := observed_survival.observe(view.outcomes[k]):
-            steps = "steps-post" if seen.stepped else "default"
-            ax.plot(
-                seen.times, seen.survival, drawstyle=steps, color=_colour(k, shown), linewidth=1.2
-            )
-    return [(key(linewidth=1.2), _estimate(view.outcomes[0]))]
-
-
-def _estimate(outcome: Outcome) -> str:
-    return "Kaplan–Meier" if outcome.upper is None else "Turnbull's estimate"
-
-
-def draw_cumulative(view: View, ax: Axes | None) -> Axes:
-    found = view.projection
-    ax = style.prepare(ax, converged=found.curves.converged_)
-    for k in (shown := view.shown(None)):
-        heights = -np.log(np.maximum(found.survival[k], 1e-300))
-        ax.plot(found.times[1:], heights[1:], color=_colour(k, shown), **DASHED)
-    fitted = [(key(**DASHED), _fitted(found))]
-    return draw_observed_cumulative(ax, found.names, view.outcomes, view.roles, fitted)
-
-
-def draw_observed_cumulative(
-    ax: Axes,
-    names: list[Any],
-    outcomes: list[Outcome],
-    roles: Roles,
-    fitted: Sequence[tuple[Artist, str]] = (),
-) -> Axes:
-    points, shown = [np.zeros((2, 0))], list(range(len(names)))
-    for k, outcome in enumerate(outcomes):
-        seen = observed_survival.observe(outcome)
-        assert seen is not None
-        kept = (seen.times > 0) & (seen.survival > 1e-9) & (seen.survival < 1 - 1e-9)
-        points.append(np.array([seen.times[kept], -np.log(seen.survival[kept])]))
-        look = style.series(k, style.spaced(k, len(names))) if len(names) > 1 else {"color": INK}
-        ax.plot(*points[-1], drawstyle="steps-post", linewidth=1.2, **look)
-    if not (every := np.hstack(points)).size:
-        raise InputError("There are no events, so there is no cumulative hazard to draw.")
-    for which, values in zip("xy", every, strict=True):
-        _log_axis(ax, which, values.min() / 1.2, values.max() * 1.2)
-    entries = [*_group_keys(names, shown), (key(linewidth=1.2), _estimate(outcomes[0])), *fitted]
-    style.legend_above(ax, entries)
-    label_time(ax, roles)
-    ax.set_ylabel("Cumulative hazard")
-    return ax
-
-
-def _draw_fits(ax: Axes, view: View, shown: list[int], times: Floats, quantity: _Of) -> _Entries:
-    """A quantity of the curves, and of each model that they are an average of."""
-    found, alone = view.projection, len(shown) == 1
-    colour = BLUE if alone and not found.alternatives else INK
-    for k in shown:
-        look = {"color": colour} if alone else style.series(k, style.spaced(k, len(found.names)))
-        ax.plot(times, quantity(found.survival)[k], **look, **DASHED, zorder=3)
-    entries = [*_group_keys(found.names, shown), (key(color=colour, **DASHED), _fitted(found))]
-    if not (models := found.alternatives):
-        return entries
-    each = [quantity(one.survival) for one in models]
-    strengths = 0.25 + 0.5 * np.sqrt([one.weight / models[0].weight for one in models])
-    if not alone:  # they have the colour of what was observed, and many would hide it
-        strengths = strengths * min(1.0, 24 / len(models))
-    for k in shown:
-        colours = [_KINDS[one.has_cure][0] if alone else COLOURS[k] for one in models]
-        lines = [np.column_stack([times, one[k]]) for one in each]
-        tints = list(map(to_rgba, colours, strengths))
-        ax.add_collection(LineCollection(lines, colors=tints, linewidths=0.7, zorder=1.5))
-    if alone:
-        (best,) = ax.plot(*lines[0].T, color=colours[0], linewidth=1.8, zorder=1.8)
-        entries.append((best, f"Most weight:\n{plain(models[0].name, 19)}"))
-    kinds = {_KINDS[one.has_cure] if alone else (GREY, "Each model") for one in models}
-    entries += [(key(color=colour, linewidth=0.7), name) for colour, name in sorted(kinds)]
-    return entries + (
-        [(key(alpha=0), plain(f"{found.lost} more did not converge", 19))] if found.lost else []
-    )
-
-
-def _draw_population(
-    ax: Axes, view: View, shown: list[int], times: Floats, quantity: _Of
-) -> _Entries:
-    if (expected := view.projection.expected) is None:
-        return []
-    (line,) = ax.plot(times, quantity(expected[shown].mean(axis=0)), **_POPULATION)
-    return [(line, "General population")]
-
-
-def _fitted(found: Projection) -> str:
-    return "Model average" if found.alternatives else "Fitted"
-
-
-def _time_axis(ax: Axes, view: View, until: float) -> _Entries:
-    label_time(ax, view.roles)
-    ax.set_xlim(0, until)
-    ax.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
-    end = view.projection.curves.training.end
-    return [(ax.axvline(end, **GUIDE), "End of follow-up")] if until > end else []
-
-
-def _log_axis(ax: Axes, which: str, low: float, high: float) -> None:
-    ax.set(**{f"{which}scale": "log", f"{which}lim": (low, high)})
-    axis = getattr(ax, f"{which}axis")
-    steps = (1, 1.5, 2, 3, 5, 7) if high < 10 * low else (1, 2, 5) if high < 400 * low else (1,)
-    axis.set_major_locator(LogLocator(subs=steps, numticks=99))
-    axis.set_major_formatter(lambda value, _: f"{value:,g}")
-    axis.set_minor_formatter(NullFormatter())
-
-
-def _colour(k: int, shown: list[int]) -> str:
-    return INK if len(shown) == 1 else COLOURS[k]
-
-
-def _group_keys(names: list[Any], shown: list[int]) -> _Entries:
-    return [(key(**style.series(k)), plain(names[k])) for k in shown if len(shown) > 1]
 
 
 def extrapolation(
@@ -338,7 +95,7 @@ def extrapolation(
     curves = _curves(models)
     if until is None and (table := curves.training.background):
         until = max(40 / table.years, curves.training.end)
-    return draw_extrapolation(View.read(curves, data, by, until, assumptions), None, ax)
+    return draw_extrapolation(_view(curves, data, by, until, assumptions), None, ax)
 
 
 def hazard(
@@ -355,7 +112,7 @@ def hazard(
     The observed hazard is a penalised Poisson spline, which ends when fewer than ten are at risk.
     Past follow-up the scale is logarithmic. The parameters are those of `extrapolation`.
     """
-    view = View.read(_smooth(_curves(models)), data, by, until, assumptions)
+    view = _view(_curves(models, smooth=True), data, by, until, assumptions)
     return draw_hazard(view, None, ax, view.projection.times[-1])
 
 
@@ -375,10 +132,8 @@ def hazard_ratio(
     has proportional hazards. With a life table it is of death from any cause, or if ``relative``,
     of the excess hazards. The other parameters are those of `extrapolation`.
     """
-    curves = _smooth(_curves(model))
-    view = View.read(
-        curves, data, treatment, until, assumptions, standardised=True, relative=relative
-    )
+    curves = _curves(model, smooth=True)
+    view = _view(curves, data, treatment, until, assumptions, standardised=True, relative=relative)
     return draw_hazard_ratio(view, ax)
 
 
@@ -396,25 +151,237 @@ def log_cumulative_hazard(
     data, by, ax, **outcome
         As in `kaplan_meier`.
     """
-    frame = as_frame(data)
-    if model is not None:
-        return draw_cumulative(View.read(_curves(model), frame, by, None, {}, outcome), ax)
-    sample = gather(frame, [], None, **outcome)
-    groups = named_groups(sample, groups_in(sample, by, frame))
-    outcomes = [all_cause_outcome(sample.outcome.take(rows)) for _, rows in groups]
-    return draw_observed_cumulative(
-        style.prepare(ax), [name for name, _ in groups], outcomes, sample.roles
+    curves = None if model is None else _curves(model)
+    sample, labels = grouped_sample(curves, data, by, **outcome)
+    if curves:
+        return draw_cumulative(View.of(curves, sample, labels, None), ax)
+    groups = named_groups(sample, labels)
+    outcomes = [_all_causes(sample).take(rows) for _, rows in groups]
+    return _draw_log_log(
+        style.prepare(ax), [name for name, _ in groups], outcomes, sample.roles, []
     )
 
 
-def _curves(models: Any) -> FittedCurves:
+def _curves(models: Any, *, smooth: bool = False) -> FittedCurves:
+    """The curves of a model or of an average. Hazards need them to be ``smooth``."""
     curves = curves_of(models if isinstance(models, Predictions) else average(models))
-    if len(curves.events) > 1:
-        raise InputError("For competing events, draw cm.plot.cumulative_incidence.")
-    return curves
-
-
-def _smooth(curves: FittedCurves) -> FittedCurves:
-    if len(curves.steps):
+    curves.require_two_states("For competing events, draw cm.plot.cumulative_incidence.")
+    if smooth and len(curves.steps):
         raise InputError("A semiparametric baseline has no hazard to draw. Fit baseline='spline'.")
     return curves
+
+
+def _view(
+    curves: FittedCurves, data: Any, by: Any, until: Any, assumed: dict[str, Any], **options: Any
+) -> View:
+    for name in assumed.keys() - _ASSUMPTIONS:
+        raise unknown("argument", name, _ASSUMPTIONS)
+    sample, labels = grouped_sample(curves, data, by)
+    return View.of(curves, sample, labels, until, **assumed, **options)
+
+
+def _all_causes(sample: Sample) -> Outcome:
+    return replace(sample.outcome, expected_hazard=None)
+
+
+def draw_extrapolation(view: View, group: int | None, ax: Axes | None) -> Axes:
+    found, shown = view.projection, view.shown(group)
+    ax = style.prepare(ax, 4.4, converged=found.curves.converged_)
+    entries = _draw_fits(ax, found, shown, found.times, np.asarray)
+    entries += _draw_population(ax, found, shown, found.times, np.asarray)
+    if len(shown) == 1 and found.limits is not None:
+        ax.fill_between(found.times, *found.limits.survival[:, shown[0]], color=INK, **SHADE)
+    _finish(ax, view, _draw_observed(ax, view, shown) + entries, found.times[-1])
+    return style.label_share(ax, "Event-free" if found.expected is None else "Alive")
+
+
+def draw_hazard(view: View, group: int | None, ax: Axes | None, until: float) -> Axes:
+    """The scale is set by all the groups, so that their separate plots can be compared."""
+    found, shown = view.projection, view.shown(group)
+    ax, end = style.prepare(ax, 4.8, converged=found.curves.converged_), found.curves.training.end
+    entries = _draw_fits(ax, found, shown, found.middles, found.hazard)
+    entries += _draw_population(ax, found, shown, found.middles, found.hazard)
+    if smoothed := {k: one for k in shown if (one := view.smoothed[k])}:
+        entries.insert(0, (key(linewidth=1.2), "Observed, smoothed"))
+    for k, one in smoothed.items():
+        ax.plot(one.times, one.hazard, color=_colour(k, shown), linewidth=1.2)
+        if len(shown) == 1:
+            ax.fill_between(one.times, one.lower, one.upper, color=INK, **SHADE)
+    # The first moments are left out of the scale, since a hazard may start from 0 or infinity.
+    first = 0.02 * min(until, end)
+    fitted = found.hazard(found.survival)[:, (found.middles > first) & (found.middles < until)]
+    seen = [one.hazard[one.times > first] for one in view.smoothed if one]
+    top = np.nanmax(np.concatenate([fitted.ravel(), *seen]))
+    if until > end:
+        entries += _draw_counts(ax, view, shown)
+        low = np.nanmin(fitted if found.expected is None else found.hazard(found.expected))
+        _log_axis(ax, "y", max(low, top / 1e4) / 1.5, 2 * top)
+    else:
+        ax.set_ylim(0, 1.4 * top)
+    unit = view.roles.time_unit
+    ax.set_ylabel(f"Hazard per {unit.removesuffix('s') if unit else 'unit of time'}")
+    return _finish(ax, view, entries, until)
+
+
+def draw_hazard_ratio(view: View, ax: Axes | None) -> Axes:
+    found = view.projection
+    if not (shown := [k for k in view.shown() if k != found.control]):
+        raise InputError(f"A hazard ratio needs two values of {view.by!r}.")
+    ax = style.prepare(ax, 4.4, converged=found.curves.converged_)
+    entries = _draw_fits(ax, found, shown, found.middles, found.hazard_ratio)
+    spread = found.hazard_ratio(found.survival)[None]
+    if found.limits is not None:
+        spread = found.limits.hazard_ratio
+        for k in shown:
+            ax.fill_between(found.middles, *spread[:, k], color=_colour(k, shown), **SHADE)
+    ax.axhline(1, color=GREY, linewidth=0.8, zorder=1)
+    later = spread[:, shown][..., found.middles > 0.05 * found.curves.training.end]
+    low, high = np.nanmin(later, initial=0.8), np.nanmax(later, initial=1.25)
+    _log_axis(ax, "y", max(low / 1.2, 0.05), min(high * 1.2, 20))
+    control, kind = found.names[found.control], "Hazard"
+    name = control if isinstance(control, str) else f"{view.by} {control}"
+    if found.curves.training.is_relative:
+        kind = "Excess hazard" if found.alive.life_table is None else "All-cause hazard"
+    ax.set_ylabel(plain(f"{kind} ratio to {name}", 40))
+    return _finish(ax, view, entries, found.times[-1])
+
+
+def draw_reconstruction(view: View, points: pd.DataFrame, ax: Axes | None) -> Axes:
+    """Kaplan–Meier from reconstructed rows, over the ``points`` read off a published curve."""
+    ax, shown, names = style.prepare(ax), view.shown(), view.projection.names
+    dots: style.Look = {"marker": "o", "linestyle": "none", "markersize": 4, "alpha": 0.3}
+    for k in shown:
+        own = points[points["arm"] == names[k]] if view.by else points
+        ax.plot(own["time"], own["survival"], color=_colour(k, shown), markeredgewidth=0, **dots)
+    entries = [*_draw_observed(ax, view, shown), (key(**dots), "Digitised points")]
+    style.legend_above(ax, _group_keys(names, shown) + entries)
+    label_time(ax, view.roles, 1.02 * points["time"].max())
+    return style.label_share(ax, "Event-free")
+
+
+def draw_cumulative(view: View, ax: Axes | None) -> Axes:
+    found, shown = view.projection, view.shown()
+    ax = style.prepare(ax, converged=found.curves.converged_)
+    for k, heights in enumerate(-np.log(np.maximum(found.survival, 1e-300))):
+        ax.plot(found.times[1:], heights[1:], color=_colour(k, shown), **DASHED)
+    return _draw_log_log(
+        ax, found.names, view.outcomes, view.roles, [(key(**DASHED), _fitted(found))]
+    )
+
+
+def _draw_log_log(
+    ax: Axes, names: list[Any], outcomes: list[Outcome], roles: Roles, fitted: Entries
+) -> Axes:
+    """Each group's observed cumulative hazard, which sets the limits of both axes."""
+    points = []
+    for k, outcome in enumerate(outcomes):
+        seen = observed_survival.observe(outcome)
+        assert seen is not None
+        kept = (seen.times > 0) & (seen.survival > 1e-9) & (seen.survival < 1 - 1e-9)
+        points.append(np.array([seen.times[kept], -np.log(seen.survival[kept])]))
+        look = style.curve(k, len(outcomes), INK)
+        ax.plot(*points[-1], drawstyle="steps-post", linewidth=1.2, **look)
+    if not (every := np.hstack(points)).size:
+        raise InputError("There are no events, so there is no cumulative hazard to draw.")
+    for which, values in zip("xy", every, strict=True):
+        _log_axis(ax, which, values.min() / 1.2, values.max() * 1.2)
+    keys = style.keys(names) if len(names) > 1 else []
+    style.legend_above(ax, [*keys, (key(linewidth=1.2), over_time.estimator_of(outcome)), *fitted])
+    label_time(ax, roles)
+    ax.set_ylabel("Cumulative hazard")
+    return ax
+
+
+def _draw_observed(ax: Axes, view: View, shown: list[int]) -> Entries:
+    for k in shown:
+        seen = observed_survival.observe(view.outcomes[k])
+        over_time.draw_observed(ax, seen, color=_colour(k, shown), linewidth=1.2)
+    return [(key(linewidth=1.2), over_time.estimator_of(view.outcomes[0]))]
+
+
+def _draw_fits(
+    ax: Axes, found: Projection, shown: list[int], times: Floats, quantity: _Quantity
+) -> Entries:
+    """A quantity of the curves, and of each model that they are an average of."""
+    alone, models = len(shown) == 1, found.alternatives
+    colour = BLUE if alone and not models else INK
+    for k in shown:
+        look = {"color": colour} if alone else style.curve(k, len(found.names))
+        ax.plot(times, quantity(found.survival)[k], **look, **DASHED, zorder=3)
+    entries = [*_group_keys(found.names, shown), (key(color=colour, **DASHED), _fitted(found))]
+    if not models:
+        return entries
+    each = [quantity(one.survival) for one in models]
+    opacities = 0.25 + 0.5 * np.sqrt([one.weight / models[0].weight for one in models])
+    if not alone:  # the models share the colour of the observed curve, and many would hide it
+        opacities = opacities * min(1.0, 24 / len(models))
+    for k in shown:
+        colours = [_BY_CURE[one.has_cure][0] if alone else COLOURS[k] for one in models]
+        lines = [np.column_stack([times, one[k]]) for one in each]
+        tints = list(map(to_rgba, colours, opacities))
+        ax.add_collection(LineCollection(lines, colors=tints, linewidths=0.7, zorder=1.5))
+    if alone:
+        (best,) = ax.plot(*lines[0].T, color=colours[0], linewidth=1.8, zorder=1.8)
+        entries.append((best, f"Most weight:\n{plain(models[0].name, 19)}"))
+    kinds = {_BY_CURE[one.has_cure] if alone else (GREY, "Each model") for one in models}
+    entries += [(key(color=colour, linewidth=0.7), name) for colour, name in sorted(kinds)]
+    if found.lost:
+        entries.append((key(alpha=0), plain(f"{found.lost} more did not converge", 19)))
+    return entries
+
+
+def _draw_population(
+    ax: Axes, found: Projection, shown: list[int], times: Floats, quantity: _Quantity
+) -> Entries:
+    if found.expected is None:
+        return []
+    values = quantity(found.expected[shown].mean(axis=0))
+    (line,) = ax.plot(times, values, color=GREY, linestyle="-.", linewidth=1.4)
+    return [(line, "General population")]
+
+
+def _draw_counts(ax: Axes, view: View, shown: list[int]) -> Entries:
+    """The mean hazard over each interval of external counts, in the colour of its group."""
+    if (counts := view.projection.curves.training.roles.external) is None:
+        return []
+    table = counts.table
+    look: style.Look = {"marker": "x", "linestyle": "none", "markersize": 5, "zorder": 4}
+    with np.errstate(divide="ignore"):
+        rates = np.log(table["at_risk"] / table["survivors"]) / (table["stop"] - table["start"])
+    for k in shown:
+        name = view.projection.names[k]
+        own = table[view.by] == name if view.by in table else np.full(len(table), k == shown[0])
+        colour = _colour(k, shown) if view.by in table else INK
+        ax.plot((table["start"] + table["stop"])[own] / 2, rates[own], color=colour, **look)
+    return [(key(**look), "External counts")]
+
+
+def _finish(ax: Axes, view: View, entries: Entries, until: float) -> Axes:
+    """Add the time axis, a mark where follow-up ends, and the legend."""
+    label_time(ax, view.roles, until)
+    ax.locator_params(axis="x", nbins=6, steps=style.ROUND_STEPS)
+    if until > (end := view.projection.curves.training.end):
+        entries = [*entries, (ax.axvline(end, **style.GUIDE), "End of follow-up")]
+    style.legend_above(ax, entries)
+    return ax
+
+
+def _log_axis(ax: Axes, which: str, low: float, high: float) -> None:
+    ax.set(**{f"{which}scale": "log", f"{which}lim": (low, high)})
+    axis = getattr(ax, f"{which}axis")
+    steps = (1, 1.5, 2, 3, 5, 7) if high < 10 * low else (1, 2, 5) if high < 400 * low else (1,)
+    axis.set_major_locator(LogLocator(subs=steps, numticks=99))
+    axis.set_major_formatter(lambda value, _: f"{value:,g}")
+    axis.set_minor_formatter(NullFormatter())
+
+
+def _fitted(found: Projection) -> str:
+    return "Model average" if found.alternatives else "Fitted"
+
+
+def _colour(k: int, shown: list[int]) -> str:
+    return INK if len(shown) == 1 else COLOURS[k]
+
+
+def _group_keys(names: list[Any], shown: list[int]) -> Entries:
+    return [style.keys(names)[k] for k in shown] if len(shown) > 1 else []

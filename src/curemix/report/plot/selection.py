@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from curemix.display import percent
@@ -16,9 +15,12 @@ from curemix.validation.comparison import Comparison
 from curemix.validation.diagnose import Diagnosis
 from curemix.validation.selection import PenaltyPath, Stability
 
-_DEEPEST, _HEADROOM = 5.0, 0.9
-# A family this far behind the best in AIC has next to no support.
-_POOR_FIT = 10
+# A family whose AIC is more than this above the best has next to no support (Burnham and Anderson
+# 2002), and is drawn hollow.
+UNSUPPORTED_DELTA_AIC = 10
+# The axis of a profile log-likelihood runs this far below its maximum, and this far above.
+_PROFILE_DEPTH, _PROFILE_HEADROOM = 5.0, 0.9
+_NAMED_PATHS, _MOST_PATHS = 6, 100
 
 
 def profile_likelihood(diagnosis: Diagnosis, *, ax: Axes | None = None) -> Axes:
@@ -29,16 +31,15 @@ def profile_likelihood(diagnosis: Diagnosis, *, ax: Axes | None = None) -> Axes:
     ax = style.prepare(ax, 3.6, converged=converged)
     cures, values = diagnosis.profile[["cure_fraction", "log_likelihood"]].to_numpy().T
     lower, upper = diagnosis.profile_interval
-    span = ax.axvspan(
-        lower, upper, ymax=_DEEPEST / (_DEEPEST + _HEADROOM), color=BLUE, alpha=0.12, linewidth=0
-    )
+    bottom, top = -_PROFILE_DEPTH, _PROFILE_HEADROOM
+    span = ax.axvspan(lower, upper, ymax=bottom / (bottom - top), color=BLUE, alpha=0.12, lw=0)
     ax.plot(cures, values - values.max(), color=BLUE)
     ax.axhline(-(Z95**2) / 2, **GUIDE)
     name = f"95% profile interval: {percent(lower)} to {percent(upper)}"
     style.legend(ax, [(span, name)], loc="upper left", borderaxespad=0.1)
-    ax.set(xlabel="Cure fraction", ylabel="Relative log-likelihood", ylim=(-_DEEPEST, _HEADROOM))
+    ax.set(xlabel="Cure fraction", ylabel="Relative log-likelihood", ylim=(bottom, top))
     ax.margins(x=0)
-    ax.locator_params(axis="x", nbins=7, steps=[1, 2, 5, 10])
+    ax.locator_params(axis="x", nbins=7, steps=style.ROUND_STEPS)
     style.as_percent(ax, "x")
     return ax
 
@@ -54,25 +55,18 @@ def tail_sensitivity(diagnosis: Diagnosis, *, ax: Axes | None = None) -> Axes:
     def row(name: object, cure: float, is_sound: bool, behind: float = np.nan) -> Row:
         text = percent(cure) + (f"  (ΔAIC {behind:,.1f})" if behind >= 0 else "")
         remark = "" if is_sound else "failed" if np.isnan(cure) else "did not converge"
-        return Row(name, cure, text=text, remark=remark, filled=is_sound and not behind > _POOR_FIT)
+        filled = is_sound and not behind > UNSUPPORTED_DELTA_AIC
+        return Row(name, cure, text=text, remark=remark, filled=filled)
 
     families = table[["cure_fraction", "converged", "delta_aic"]].itertuples(name=None)
-    earlier = diagnosis.shortened[["follow_up", "cure_fraction", "converged"]].to_numpy()[1:]
-    groups = {
-        "Under other tails and families": [
-            row(baseline_title(name), *rest) for name, *rest in families
-        ],
-        "Had follow-up ended earlier": [
-            row(f"at {diagnosis.roles.when(float(f'{end:.3g}'))}", *rest) for end, *rest in earlier
-        ],
-    }
-    most = np.nanmax([diagnosis.cure_fraction, *(r.estimate for g in groups.values() for r in g)])
-    limits = 0, min(1.0, 1.15 * most + 0.01)
-    ax = draw_rows(
-        ax, groups, "Cure fraction", reference=diagnosis.cure_fraction, converged=converged,
-        limits=limits,
-    )  # fmt: skip
-    ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+    cuts = diagnosis.shortened[["follow_up", "cure_fraction", "converged"]].to_numpy()[1:]
+    others = [row(baseline_title(name), *rest) for name, *rest in families]
+    earlier = [row(f"at {diagnosis.roles.when(float(f'{end:.3g}'))}", *rest) for end, *rest in cuts]
+    groups = {"Under other tails and families": others, "Had follow-up ended earlier": earlier}
+    cure = diagnosis.cure_fraction
+    limits = 0, min(1.0, 1.15 * np.nanmax([cure, *(r.estimate for r in others + earlier)]) + 0.01)
+    ax = draw_rows(ax, groups, "Cure fraction", reference=cure, converged=converged, limits=limits)
+    ax.locator_params(axis="x", nbins=5, steps=style.ROUND_STEPS)
     style.as_percent(ax, "x")
     return ax
 
@@ -80,9 +74,6 @@ def tail_sensitivity(diagnosis: Diagnosis, *, ax: Axes | None = None) -> Axes:
 def _converged(diagnosis: Diagnosis) -> bool:
     style.require(diagnosis, Diagnosis, "the result of cm.diagnose(model, data)")
     return not any(note.startswith(style.NOT_CONVERGED) for note in diagnosis.notes)
-
-
-_NAMED_PATHS, _MOST_PATHS = 6, 100
 
 
 def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
@@ -122,7 +113,7 @@ def penalty_path(path: PenaltyPath, part: str | None = None, *, ax: Axes | None 
     table = table[table.index > 0]
     ax = style.prepare(ax)
     ax.plot(table.index, table.iloc[:, _NAMED_PATHS:].to_numpy(), color="#BBBBBB", linewidth=0.6)
-    entries: list[tuple[Artist, str]] = [
+    entries: style.Entries = [
         (ax.plot(values, **style.series(k, (k % 4, 4)))[0], plain(readable_term(str(name)), 18))
         for k, (name, values) in enumerate(table.iloc[:, :_NAMED_PATHS].items())
     ]
@@ -143,10 +134,8 @@ def stability_selection(result: Stability, *, top: int = 10, ax: Axes | None = N
     style.require(result, Stability, "the result of cm.stability_selection(model, data)")
 
     def row(line: Any) -> Row:
-        share = line.frequency
-        return Row(
-            readable_term(line.Index), share, text=f"{share:.0%}", filled=share >= result.threshold
-        )
+        name, share = readable_term(line.Index), line.frequency
+        return Row(name, share, text=f"{share:.0%}", filled=share >= result.threshold)
 
     groups = leading(result.frequencies.to_frame("frequency"), top, row)
     label = f"Selection frequency\nin {result.n:,} random halves"

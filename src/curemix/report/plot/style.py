@@ -1,10 +1,9 @@
-"""What all the plots share: their axes, colours and handling of text."""
+"""What the plots share: axes, colours, text, legends, and rows of estimates with intervals."""
 
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Literal
 
 import matplotlib
@@ -14,20 +13,32 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats, Ints
 from curemix.display import level_name, printable
 from curemix.errors import InputError, whole_number
 
+# Matplotlib's keyword arguments for a line, and a legend's keys with their labels.
+Look = dict[str, Any]
+Entries = list[tuple[Artist, str]]
+
 # Okabe and Ito's colours, without the yellow. Each has its own marker, for print in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
 MARKERS = "os^Dv<>P"
 BLUE, RED, INK, GREY = COLOURS[0], "#B3400A", "#222222", "#777777"
-GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":", "zorder": 1}
+GUIDE: Look = {"color": GREY, "linewidth": 0.8, "linestyle": ":", "zorder": 1}
+DASHED: Look = {"linestyle": (0, (4, 1.5)), "linewidth": 1.7}
+SHADE: Look = {"alpha": 0.14, "linewidth": 0}
+ROUND_STEPS = [1, 2, 5, 10]
 NOT_CONVERGED = "The fit did not converge"
-_MOST_POINTS = 200
+PART_TITLES = {"incidence": "Who is cured", "latency": "When events come"}
+# A long curve is thinned on a grid with this many cells a side, finer than the eye can follow.
+_THINNING_CELLS = 200
 # The mean width of a character, as a share of the font's size.
-_CHARACTER = 0.56
+_CHARACTER_WIDTH = 0.56
+# With fewer characters than this across, a column of numbers would squeeze out the plot.
+_ROOM_FOR_NUMBERS = 70
 
 
 def prepare(ax: Axes | None, height: float = 4.0, *, converged: bool = True) -> Axes:
@@ -40,11 +51,15 @@ def prepare(ax: Axes | None, height: float = 4.0, *, converged: bool = True) -> 
     ax.spines[["top", "right"]].set_visible(False)
     if not converged:
         box = {"facecolor": "white", "edgecolor": RED, "alpha": 0.85}
-        ax.annotate(
-            NOT_CONVERGED, (0.5, 0.5), xycoords="axes fraction", ha="center", va="center",
-            color=RED, weight="bold", bbox=box, zorder=10,
-        )  # fmt: skip
+        look: Look = {"ha": "center", "color": RED, "weight": "bold", "bbox": box, "zorder": 10}
+        write(ax, NOT_CONVERGED, (0.5, 0.5), (0, 0), "axes fraction", **look)
     return ax
+
+
+def write(ax: Axes, text: str, at: Any, shift: Any, coords: Any = "data", **look: Any) -> Artist:
+    """Write text at a ``shift`` in points from the place ``at``, which may be outside the axes."""
+    look.setdefault("va", "center")
+    return ax.annotate(text, at, shift, coords, "offset points", annotation_clip=False, **look)
 
 
 def require(value: object, kind: type | tuple[type, ...], expected: str) -> None:
@@ -57,18 +72,13 @@ def require_few(count: int, what: str) -> None:
         raise InputError(f"One plot can tell 1 to {len(COLOURS)} {what} apart, not {count:,}.")
 
 
-def require_until(until: object) -> None:
-    if not (until is None or (isinstance(until, Real) and 0 < float(until) < np.inf)):
-        raise InputError(f"until must be a time above 0, not {until!r}.")
-
-
 def columns(ax: Axes) -> int:
     """About how many characters fit across the part of the figure that the axes may take."""
     figure, place = ax.get_figure(), ax.get_subplotspec()
     assert figure is not None
     share = len(place.colspan) / place.get_gridspec().ncols if place else ax.get_position().width
     points = share * figure.bbox.width * 72 / figure.dpi
-    return max(int(points / (_CHARACTER * matplotlib.rcParams["font.size"])), 30)
+    return max(int(points / (_CHARACTER_WIDTH * matplotlib.rcParams["font.size"])), 30)
 
 
 def plain(name: object, width: int = 30, lines: int = 2) -> str:
@@ -90,14 +100,17 @@ def readable_term(name: str) -> str:
     return re.sub(r"\[T\.(.*?)\](?=:|$)", r": \1", name)
 
 
-def series(k: int, every: Any = None) -> dict[str, Any]:
-    """The look of the k-th of several lines."""
+def series(k: int, every: Any = None) -> Look:
+    """The look of the k-th of several lines, with a marker on ``every`` so many points."""
     return {"color": COLOURS[k], "marker": MARKERS[k], "markersize": 4.5, "markevery": every}
 
 
-def spaced(k: int, count: int) -> tuple[float, float]:
-    """Where a curve carries its marker: a few times, and not where its neighbours do."""
-    return 0.08 + 0.2 * k / count, 0.2
+def curve(k: int, count: int, alone: str | None = BLUE) -> Look:
+    """The look of the k-th of ``count`` curves, whose markers are staggered so as not to collide.
+
+    A single curve has the colour ``alone`` and no marker, unless ``alone`` is None.
+    """
+    return {"color": alone} if alone and count == 1 else series(k, (0.08 + 0.2 * k / count, 0.2))
 
 
 def key(**look: Any) -> Line2D:
@@ -105,7 +118,12 @@ def key(**look: Any) -> Line2D:
     return Line2D([], [], **{"color": INK, **look})
 
 
-def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], **options: Any) -> None:
+def keys(names: Sequence[object], width: int = 30) -> Entries:
+    """The legend's entry for each of several lines, in the order of their colours."""
+    return [(key(**series(k)), plain(name, width)) for k, name in enumerate(names)]
+
+
+def legend(ax: Axes, entries: Entries, **options: Any) -> None:
     # Labels are set afterwards, since Matplotlib can drop one that starts with an underscore.
     handles = [handle for handle, _ in entries]
     options = {"fontsize": "small", "edgecolor": "none", "alignment": "left", **options}
@@ -114,7 +132,7 @@ def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], **options: Any) -> N
         text.set_text(label)
 
 
-def legend_above(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str | None = None) -> None:
+def legend_above(ax: Axes, entries: Entries, title: str | None = None) -> None:
     """For curves that may run anywhere in the axes, so that no corner is sure to be free."""
     longest = max(len(line) for _, label in entries for line in label.split("\n"))
     across = max(1, (columns(ax) - 4) // (longest + 4))
@@ -127,23 +145,28 @@ def as_percent(ax: Axes, which: Literal["x", "y", "xy"]) -> None:
         getattr(ax, f"{name}axis").set_major_formatter(lambda share, _: f"{100 * share:z.4g}%")
 
 
+def label_share(ax: Axes, name: str, top: float = 1.02) -> Axes:
+    """Make the vertical axis one of percentages, from 0."""
+    ax.set(ylabel=name, ylim=(0, top))
+    as_percent(ax, "y")
+    return ax
+
+
 def thinned(x: Floats, y: Floats) -> Ints:
     """The points to keep of a monotone curve, so that it is nowhere off by a visible amount."""
-    if len(x) <= 2 * _MOST_POINTS:
+    if len(x) <= 2 * _THINNING_CELLS:
         return np.arange(len(x))
-    cells = [np.floor((v - v[0]) / (v[-1] - v[0] or 1) * _MOST_POINTS) for v in (x, y)]
+    cells = [np.floor((v - v[0]) / (v[-1] - v[0] or 1) * _THINNING_CELLS) for v in (x, y)]
     moves = np.flatnonzero((np.diff(cells[0]) != 0) | (np.diff(cells[1]) != 0))
     return np.unique(np.concatenate([[0, len(x) - 1], moves, moves + 1]))
 
 
-PART_TITLES = {"incidence": "Who is cured", "latency": "When events come"}
-# With fewer characters than this across, the column of numbers would squeeze out the plot.
-_ROOM_FOR_NUMBERS = 70
-
-
 @dataclass(frozen=True)
 class Row:
-    """``text`` is written beside the row if there is room, and ``remark`` on it in any case."""
+    """One estimate and its interval, as in a forest plot.
+
+    ``text`` is written beside the row if there is room, and ``remark`` on it in any case.
+    """
 
     name: object
     estimate: float
@@ -178,33 +201,27 @@ def draw_rows(
 ) -> Axes:
     """Draw groups of rows under their headings. An interval that runs off ends in an arrow."""
     own, ax = ax is None, prepare(ax, converged=converged)
-    rows = [row for group in groups.values() for row in group]
-    room = columns(ax)
+    rows, room = [row for group in groups.values() for row in group], columns(ax)
+    # A heading starts at the figure's left edge, unless other axes share the figure.
+    edge = "subfigure fraction" if len(ax.figure.axes) == 1 else "axes fraction"
     numbered = room >= _ROOM_FOR_NUMBERS
-    low, high = limits or _limits(rows, reference)
+    low, high = limits or limits_around([(r.estimate, r.lower, r.upper) for r in rows], reference)
     y, places, names = 0.0, list[float](), list[str]()
     for heading, group in groups.items():
         if heading:
             y += 0.5 * bool(places)
-            ax.annotate(
-                heading, (0, y + 0.5), xycoords=("subfigure fraction", "data") if _alone(ax)
-                else ("axes fraction", "data"), xytext=(4, 0), textcoords="offset points",
-                va="center", weight="bold", bbox={"color": "white", "pad": 1.5},
-                annotation_clip=False,
-            ).set_in_layout(False)  # fmt: skip
+            look: Look = {"weight": "bold", "bbox": {"color": "white", "pad": 1.5}}
+            write(ax, heading, (0, y + 0.5), (4, 0), (edge, "data"), in_layout=False, **look)
             y += 1.1
         for row in group:
             names.append(plain(row.name, int(room * (0.33 if numbered else 0.43))))
             depth = 1 + 0.7 * names[-1].count("\n")
             places.append(y + depth / 2)
             y += depth
-            _draw(ax, row, places[-1], low, high)
+            _draw_row(ax, row, places[-1], low, high)
             if numbered and row.text:
-                ax.annotate(
-                    re.sub(r"(?<!e)-", "−", row.text), (1, places[-1]),
-                    xycoords=("axes fraction", "data"), xytext=(8, 0), textcoords="offset points",
-                    va="center_baseline", annotation_clip=False,
-                )  # fmt: skip
+                text, beside = re.sub(r"(?<!e)-", "−", row.text), ("axes fraction", "data")
+                write(ax, text, (1, places[-1]), (8, 0), beside, va="center_baseline")
     ax.axvline(reference, **GUIDE)
     ax.set(xlim=(low, high), ylim=(y + 0.2, 0), xlabel=label)
     ax.set_yticks(places, names)
@@ -222,18 +239,14 @@ def fit_height(ax: Axes) -> None:
         ax.figure.set_figheight(0.6 + 0.16 * ax.get_xlabel().count("\n") + 0.22 * ax.get_ylim()[0])
 
 
-def _alone(ax: Axes) -> bool:
-    return len(ax.figure.axes) == 1
+def limits_around(values: ArrayLike, reference: float) -> tuple[float, float]:
+    """The ends of an axis that shows the reference and every finite value, with a margin."""
+    shown = np.ma.masked_invalid(np.append(values, reference)).compressed()
+    margin = 0.06 * np.ptp(shown) or 0.5
+    return shown.min() - margin, shown.max() + margin
 
 
-def _limits(rows: Sequence[Row], reference: float) -> tuple[float, float]:
-    values: Floats = np.array([(row.estimate, row.lower, row.upper) for row in rows]).ravel()
-    values = np.append(values[np.isfinite(values)], reference)
-    margin = 0.06 * np.ptp(values) or 0.5
-    return values.min() - margin, values.max() + margin
-
-
-def _draw(ax: Axes, row: Row, y: float, low: float, high: float) -> None:
+def _draw_row(ax: Axes, row: Row, y: float, low: float, high: float) -> None:
     ends = np.clip([row.lower, row.upper], low, high)
     if has_line := not np.isnan(ends).any():
         ax.plot(ends, [y, y], color=BLUE, linewidth=1.4, solid_capstyle="butt")
@@ -248,9 +261,8 @@ def _draw(ax: Axes, row: Row, y: float, low: float, high: float) -> None:
         ax.plot(row.estimate, y, "o", color=BLUE, markerfacecolor=face, markersize=5, clip_on=False)
     if row.remark:
         x = float(np.clip(row.estimate, low, high))
+        # The remark goes on whichever side of the point has more room.
         side = 0 if np.isnan(x) else 1 if x < (low + high) / 2 else -1
-        ax.annotate(
-            row.remark, (x if side else (low + high) / 2, y), xytext=(7 * side, 5 * has_line),
-            textcoords="offset points", color=GREY,
-            ha=("center", "left", "right")[side], va="center", fontsize="small", style="italic",
-        ).set_in_layout(False)  # fmt: skip
+        at, align = (x if side else (low + high) / 2, y), ("center", "left", "right")[side]
+        look: Look = {"color": GREY, "fontsize": "small", "style": "italic", "in_layout": False}
+        write(ax, row.remark, at, (7 * side, 5 * has_line), ha=align, **look)
