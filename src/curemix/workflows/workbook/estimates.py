@@ -1,4 +1,4 @@
-"""The sheets of what was estimated: parameters, knots, covariance, Cholesky factor and draws."""
+"""The sheets of what was estimated: parameters, knots, covariance, draws and weights."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,18 +7,24 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
+from curemix.errors import InputError
+from curemix.models.average import AveragedCurves, ModelMixture
 from curemix.models.coefficients import parameter_map
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.draws import NOT_NORMAL, Normal
 from curemix.models.joined import ArmCurves
 from curemix.models.prediction import fitted_of
 from curemix.models.uncertainty import generator_for
-from curemix.workflows.workbook.sheets import Input, Link, Sheet
+from curemix.workflows.workbook.sheets import Formula, Input, Link, Sheet
 
 
 @dataclass
 class Placed:
-    """One fit, with the addresses of its numbers."""
+    """One fit, with the addresses of its numbers in the workbook.
+
+    ``gradients`` maps its internal parameters to those shown. It ``is_live`` once its survival has
+    been written as a formula.
+    """
 
     name: str
     model: FittedModel
@@ -42,11 +48,20 @@ class Entry(NamedTuple):
     fits: list[Placed]
 
     def serving(self, row: pd.DataFrame) -> Placed:
+        """The fit that predicts for this row."""
         apart = self.curves if isinstance(self.curves, ArmCurves) else None
         return self.fits[int(apart.arm_numbers(row)[0]) if apart else 0]
 
 
-def numbered(count: int) -> tuple[str, ...]:
+class Weights(NamedTuple):
+    """The weights of an average's models, and the range of cells that holds them."""
+
+    title: str
+    values: Floats
+    cells: str
+
+
+def _numbered(count: int) -> tuple[str, ...]:
     return tuple(f"parameter {k + 1}" for k in range(count))
 
 
@@ -66,15 +81,15 @@ class EstimateSheets:
             "Each spline's knots, the two boundary knots included. To move them, fit again.",
             ["model", "knot", "time", "log time"],
         )
-        self._matrices = (
-            Sheet("Covariance", "Of the parameters, on their scale and in their order.", [], 2),
-            Sheet(
-                "Cholesky",
-                "The lower triangle L, with L L' = covariance. For independent standard normals z, "
-                "estimates + L z is a draw.",
-                [],
-                2,
-            ),
+        self._covariance = Sheet(
+            "Covariance", "Of the parameters, on their scale and in their order.", [], 2
+        )
+        self._cholesky = Sheet(
+            "Cholesky",
+            "The lower triangle L, with L L' = covariance. For independent standard normals z, "
+            "estimates + L z is a draw.",
+            [],
+            2,
         )
         self._draws = Sheet(
             "Draws",
@@ -88,19 +103,17 @@ class EstimateSheets:
     def place(self, name: str, curves: FittedCurves) -> Entry:
         if not isinstance(curves, ArmCurves):
             return Entry(name, curves, [self._place(name, fitted_of(curves))])
-        return Entry(
-            name, curves, [self._place(f"{name} ({arm})", one) for arm, one in curves.arms.items()]
-        )
+        fits = [self._place(f"{name} ({arm})", one) for arm, one in curves.arms.items()]
+        return Entry(name, curves, fits)
 
     def _place(self, name: str, model: FittedModel) -> Placed:
         index, gradients = parameter_map(model.curves, model.encoder)
-        self.placed.append(placed := Placed(name, model, gradients))
-        placed.notes += model.cautions()
+        placed = Placed(name, model, gradients, notes=model.cautions())
+        self.placed.append(placed)
         errors = model.fit.uncertainty.standard_errors(gradients)
         for label, value, error in zip(index, placed.values, errors, strict=True):
             placed.links.setdefault("parameters", self.parameters.next_row())
-            self.parameters.add(name, *label, value, error)
-            placed.parameters.append(self.parameters.address(len(self.parameters.rows) + 1, 3))
+            placed.parameters.append(self.parameters.add(name, *label, Input(value), error))
         for k, knot in enumerate(model.knots_, start=1):
             placed.knots.append(self.knots.add(name, k, np.exp(knot), knot))
         if len(index):
@@ -108,22 +121,23 @@ class EstimateSheets:
         return placed
 
     def _uncertainty(self, placed: Placed, terms: tuple[str, ...]) -> None:
-        model, (covariances, factors) = placed.model, self._matrices
+        model = placed.model
+
+        def add(sheet: Sheet, link: str, matrix: Floats) -> None:
+            placed.links[link] = sheet.next_row()
+            for term, row in zip(terms, matrix.tolist(), strict=True):
+                sheet.add(placed.name, term, *row)
+
         if (table := model.covariance_) is None:
             placed.notes.append("It has no covariance or draws. Use curemix.bootstrap.")
             return
         self._terms.add(terms)
-        placed.links["covariance"] = covariances.next_row()
-        for term, row in zip(terms, table.to_numpy().tolist(), strict=True):
-            covariances.add(placed.name, term, *row)
+        add(self._covariance, "covariance", table.to_numpy())
         if model.fit.uncertainty.flat.size or not model.converged_:
             placed.notes.append("It has no Cholesky factor or draws.")
             return
         try:
-            factor = np.linalg.cholesky(table)
-            placed.links["Cholesky"] = factors.next_row()
-            for term, row in zip(terms, factor.tolist(), strict=True):
-                factors.add(placed.name, term, *row)
+            add(self._cholesky, "Cholesky", np.linalg.cholesky(table))
         except np.linalg.LinAlgError:
             placed.notes.append("Its covariance is singular, so it has no Cholesky factor.")
         if (normal := Normal.of(model.under_tail("family"))).strays:
@@ -135,17 +149,70 @@ class EstimateSheets:
             self._drawn.append(placed.values + shifts @ placed.gradients.T)
 
     def sheets(self) -> list[Sheet]:
+        # An estimate stays marked as an input only if some formula depends on it.
         rows = iter(self.parameters.rows)
         self.parameters.rows = [
-            (*row[:3], Input(value) if one.is_live else value, row[4])
+            row if one.is_live else (*row[:3], value, row[4])
             for one in self.placed
             for value, row in zip(one.values, rows, strict=False)
         ]
         columns = max(self._terms, key=len, default=())
         if len(self._terms) > 1:  # then a column holds each model's first, second, ...
-            columns = numbered(len(columns))
-        for sheet in self._matrices:
-            sheet.header = ["model", "parameter", *columns]
+            columns = _numbered(len(columns))
+        self._covariance.header = self._cholesky.header = ["model", "parameter", *columns]
         if self._drawn:
             self._draws.rows = np.column_stack([np.arange(self.count), *self._drawn]).tolist()
-        return [self.parameters, self.knots, *self._matrices, self._draws]
+        return [self.parameters, self.knots, self._covariance, self._cholesky, self._draws]
+
+
+class AverageSheets:
+    """The weights and the draws of model averages. Their models go in the ``estimates``."""
+
+    def __init__(self, estimates: EstimateSheets) -> None:
+        self.estimates = estimates
+        self.notes: list[str] = []
+        self.weights = Sheet(
+            "Weights",
+            "Of each model in the average. They can be changed, and their shares are used.",
+            ["average", "model", "weight", "share"],
+        )
+        self.draws = Sheet(
+            "Average draws",
+            "The average's own draws, as curemix.draws gives them. Each is from one model, chosen "
+            "by weight, and has its parameters in the order of Parameters; arms fitted apart have "
+            "a row each. Use these for a probabilistic analysis of the average.",
+            ["average", "draw", "model"],
+            3,
+        )
+
+    def add(self, name: str, average: AveragedCurves, prefix: str) -> tuple[list[Entry], Weights]:
+        """Place its models, the greatest weight first. One that did not converge has no part."""
+        entries = {
+            key: self.estimates.place(prefix + key, average.models[key])
+            for key in dict.fromkeys([*average.weighted, *average.models])
+            if average.models[key].converged_
+        }
+        shares = {entries[key].name: average.weighted.get(key, 0.0) for key in entries}
+        first, last = (len(self.weights.rows) + 1 + k for k in (1, len(shares)))
+        for row, (key, share) in enumerate(shares.items(), start=first):
+            # MMULT fails on a cell that was cleared, whose share is still a number.
+            part = Formula(f"C{row}/SUM(C{first}:C{last})", share)
+            self.weights.add(name, key, Input(share), part)
+        self.notes += average.cautions()
+        try:
+            self._draw(name, average, entries)
+        except InputError as error:
+            self.notes.append(str(error))
+        span = f"{self.weights.address(first, 3)}:$D${last}"
+        return list(entries.values()), Weights(name, np.array(list(shares.values())), span)
+
+    def _draw(self, name: str, average: AveragedCurves, entries: dict[str, Entry]) -> None:
+        if not (count := self.estimates.count):
+            return
+        rng = generator_for(average, self.estimates.random_state)
+        for number, drawn in enumerate(ModelMixture.of(average).draws(count, rng)):
+            (key,) = drawn.weighted
+            for placed, moved in zip(entries[key].fits, drawn.members, strict=True):
+                values = placed.gradients @ moved.curves.parameters
+                self.draws.rows.append((name, number, placed.name, *values.tolist()))
+        self.draws.header[3:] = _numbered(max(map(len, self.draws.rows)) - 3)

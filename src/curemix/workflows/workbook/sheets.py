@@ -16,13 +16,15 @@ from xlsxwriter.utility import xl_col_to_name
 from curemix.errors import InputError
 from curemix.writing import atomic_path
 
-MOST_ROWS, _MOST_COLUMNS, _LONGEST_FORMULA = 1_048_575, 16_384, 8_192
-# In characters, and in points.
-_NARROWEST, _WIDEST, _LINE, _HIGHEST = 16, 100, 15.5, 400
+# Excel's own limits: on the rows below a header, on columns, and on a formula's characters.
+_EXCEL_ROWS, _EXCEL_COLUMNS, _LONGEST_FORMULA = 1_048_575, 16_384, 8_192
+# A column's width is in characters, and a row's height in points.
+_NARROWEST_COLUMN, _WIDEST_COLUMN = 16, 100
+_LINE_HEIGHT, _HIGHEST_ROW = 15.5, 400
 
 
 class Formula(NamedTuple):
-    """``value`` is stored with it, for a viewer that does not calculate."""
+    """A formula, with its ``value`` stored for any viewer that does not calculate."""
 
     text: str
     value: float
@@ -44,7 +46,7 @@ Cell: TypeAlias = str | float | Formula | Input | Link | None
 
 @dataclass
 class Sheet:
-    """Its first ``labels`` columns stay in view. With none, it is a page of wrapped text."""
+    """A table whose first ``labels`` columns stay in view. With none, it is a page of prose."""
 
     name: str
     about: str
@@ -83,7 +85,7 @@ class Chart(NamedTuple):
 
 @contextmanager
 def _uncollected() -> Iterator[None]:
-    """Searching half a million cells for garbage would take a quarter of the time."""
+    """Pause the garbage collector, whose passes over the cells would take a quarter of the time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -108,7 +110,7 @@ def write_workbook(path: str | os.PathLike[str], sheets: Sequence[Sheet], chart:
 
 
 def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
-    if len(sheet.header) > _MOST_COLUMNS or len(sheet.rows) > MOST_ROWS:
+    if len(sheet.header) > _EXCEL_COLUMNS or len(sheet.rows) > _EXCEL_ROWS:
         raise InputError(f"The sheet {sheet.name!r} is too large for Excel. Export fewer models.")
     page = book.add_worksheet(sheet.name)
     heading = book.add_format(
@@ -116,7 +118,6 @@ def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
     )
     changeable = book.add_format({"font_color": "#0000FF", "bg_color": "#FFF9DB"})
     wrapped = book.add_format({"text_wrap": True, "valign": "top"})
-
     linked = book.add_format({"font_color": "#0563C1", "underline": 1, "valign": "top"})
 
     def text(row: int, column: int, cell: str, style: Any = None) -> None:
@@ -127,7 +128,7 @@ def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
 
     for column, title in enumerate(sheet.header):
         text(0, column, title, heading)
-    widths = [_NARROWEST] * len(sheet.header)
+    widths = [_NARROWEST_COLUMN] * len(sheet.header)
     for row, cells in enumerate(sheet.rows, start=1):
         for column, cell in enumerate(cells):
             if isinstance(cell, float | int):
@@ -145,37 +146,31 @@ def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
                 widths[column] = max(widths[column], len(cell.text) + 2)
             elif cell:
                 text(row, column, cell, None if sheet.labels else wrapped)
-                widths[column] = max(widths[column], min(len(cell) + 2, _WIDEST))
+                widths[column] = max(widths[column], min(len(cell) + 2, _WIDEST_COLUMN))
     numbers = book.add_format({"num_format": sheet.number_format}) if sheet.number_format else None
-    lines = 1
-    for column, (title, width) in enumerate(zip(sheet.header, widths, strict=True)):
-        width = max(width, min(len(title) // 2 + 6, _WIDEST))
-        page.set_column(column, column, width, numbers if column >= sheet.labels else None)
-        lines = max(lines, _lines(title, width))
+    for column, title in enumerate(sheet.header):
+        widths[column] = max(widths[column], min(len(title) // 2 + 6, _WIDEST_COLUMN))
+        page.set_column(column, column, widths[column], numbers if column >= sheet.labels else None)
     # Not every viewer makes a row as high as its wrapped text.
-    page.set_row(0, _LINE * lines)
+    page.set_row(0, max(map(_height, sheet.header, widths)))
     for row, cells in enumerate([] if sheet.labels else sheet.rows, start=1):
-        page.set_row(row, min(_LINE * _lines(str(cells[-1]), widths[-1]), _HIGHEST))
+        page.set_row(row, min(_height(str(cells[-1]), widths[-1]), _HIGHEST_ROW))
     page.freeze_panes(1, sheet.labels)
     # There are no filter buttons: they sort, and Excel's sort leaves references behind.
     page.set_landscape()
     return page
 
 
-def _lines(text: str, width: int) -> int:
-    return max(len(textwrap.wrap(text, width - 2)), 1)
+def _height(text: str, width: int) -> float:
+    return _LINE_HEIGHT * max(len(textwrap.wrap(text, width - 2)), 1)
 
 
 def _drawn(book: Workbook, chart: Chart) -> Any:
     drawing = book.add_chart({"type": "scatter", "subtype": "straight"})
     name, last = chart.source.name, len(chart.source.rows)
     for column in chart.columns:
-        drawing.add_series({
-            "name": [name, 0, column],
-            "categories": [name, 1, 1, last, 1],
-            "values": [name, 1, column, last, column],
-            "line": {"width": 1.5},
-        })  # fmt: skip
+        cells = {"name": [name, 0, column], "values": [name, 1, column, last, column]}
+        drawing.add_series({**cells, "categories": [name, 1, 1, last, 1], "line": {"width": 1.5}})
     drawing.set_x_axis({"name": chart.source.header[1], "min": 0, "max": chart.source.rows[-1][1]})
     drawing.set_y_axis({"name": name.lower(), "min": 0, "max": 1})
     drawing.set_legend({"position": "bottom"})

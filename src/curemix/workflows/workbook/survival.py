@@ -1,32 +1,24 @@
 """The sheets of survival by cycle: a column for each model, and each arm or row of covariates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from xlsxwriter.utility import xl_col_to_name
 
 from curemix.arrays import Floats
-from curemix.data.columns import as_frame
 from curemix.data.encoding import Encoding
 from curemix.data.life_table import MatchedTable
-from curemix.errors import InputError, listing
-from curemix.inference.population import subjects_and_arms
 from curemix.likelihood.incidence import LINKS
 from curemix.likelihood.jet import Jet
-from curemix.models.average import AveragedCurves, ModelMixture
-from curemix.models.curves import FittedCurves, FittedModel
-from curemix.models.prediction import Predictions
+from curemix.models.curves import FittedModel
 from curemix.models.request import Request
-from curemix.models.uncertainty import generator_for
-from curemix.validation.explain import typical_subject
-from curemix.workflows.workbook.estimates import Entry, EstimateSheets, Placed, numbered
+from curemix.workflows.workbook.estimates import Placed, Weights
 from curemix.workflows.workbook.sheets import Cell, Formula, Input, Link, Sheet
 
-# Beyond e to this power, either way, a spreadsheet's arithmetic gives 0 or an error.
+# A number whose logarithm is further than this from 0 overflows a spreadsheet's arithmetic.
 _WIDEST_LOG = 600.0
 # Stands for the number of a row of a sheet by cycle, whose second column is the time.
 ROW = "#"
@@ -53,32 +45,26 @@ def survival_formula(
     parameters, covariates = iter(zip(placed.parameters, placed.values, strict=True)), {}
 
     def predictor(name: str, encoding: Encoding | None) -> Formula:
-        terms = list(_design(encoding, row))
-        if not terms:
-            return Formula(*next(parameters))
-        for term in terms:
-            if term not in covariates:
-                covariates[term] = sheet.add(curve, f"covariate {term[0]}", Input(term[1]))
+        """A linear predictor, from the next parameters in turn: a constant, and then slopes."""
         text, total = next(parameters)
-        for term, (cell, value) in zip(terms, islice(parameters, len(terms)), strict=True):
-            text, total = f"{text}+{cell}*{covariates[term]}", total + value * term[1]
-        return Formula(sheet.add(curve, name, Formula(text, total)), total)
+        if encoding is None or not (design := encoding.design).names:
+            return Formula(text, total)
+        for term, x in zip(design.names, design.matrix(row)[0].tolist(), strict=True):
+            if (term, x) not in covariates:
+                covariates[term, x] = sheet.add(curve, f"covariate {term}", Input(x))
+            cell, slope = next(parameters)
+            text, total = f"{text}+{cell}*{covariates[term, x]}", total + slope * x
+        return Formula(sheet.add(curve, f"predictor of {name}", Formula(text, total)), total)
 
-    cure, logs, incidence = "", [], model.curves.incidence
+    cure, logs, incidence, latency = "", [], model.curves.incidence, model.curves.latency
     if incidence.is_linear:
-        score, link = (
-            predictor("predictor of incidence", model.encoder.incidence),
-            LINKS[incidence.link],
-        )
+        score, link = predictor("incidence", model.encoder.incidence), LINKS[incidence.link]
         logs.append(float(link.share(Jet(score.value)).log_cured.value))
         cure = sheet.add(curve, "cure", Formula(link.cure.format(score.text), np.exp(logs[0])))
     encodings = dict(enumerate(model.encoder.parts[1:]))
-    predictors = [
-        predictor(f"predictor of {name}", encodings.get(k))
-        for k, name in enumerate(model.curves.latency.predictors)
-    ]
+    predictors = [predictor(name, encodings.get(k)) for k, name in enumerate(latency.predictors)]
     natural = {}
-    for name, estimate, logged in model.curves.latency.natural([Jet(p.value) for p in predictors]):
+    for name, estimate, logged in latency.natural([Jet(p.value) for p in predictors]):
         logs += [float(estimate.value)] if logged else []
         text = formulas.natural[name].format(*(one.text for one in predictors))
         value = float(np.exp(estimate.value) if logged else estimate.value)
@@ -86,13 +72,8 @@ def survival_formula(
     if not (np.abs(logs) < _WIDEST_LOG).all():
         del sheet.rows[start:]
         return None
-    latency = formulas.survival.format(*basis, **natural, t=TIME)
-    return _survival(model, latency, cure, placed.parameters[-1], TIME)
-
-
-def _design(encoding: Encoding | None, row: pd.DataFrame) -> Iterator[tuple[str, float]]:
-    if encoding is not None and encoding.design.names:
-        yield from zip(encoding.design.names, encoding.design.matrix(row)[0].tolist(), strict=True)
+    uncured = formulas.survival.format(*basis, **natural, t=TIME)
+    return _survival(model, uncured, cure, placed.parameters[-1], TIME)
 
 
 def _survival(model: FittedModel, latency: str, cure: str, log_jump: str, time: str) -> str:
@@ -102,80 +83,13 @@ def _survival(model: FittedModel, latency: str, cure: str, log_jump: str, time: 
     return model.curves.structure.formula.format(cure=cure, latency=latency)
 
 
-_MOST_CURVES = 50
-
-
-@dataclass(frozen=True)
-class Profile:
-    """One ``row`` of covariates. The life table is averaged over the ``cohort``, if it is known."""
+class Profile(NamedTuple):
+    """One ``row`` of covariates, and the weighted ``cohort`` that gives its expected survival."""
 
     label: str
     row: pd.DataFrame
-    cohort: pd.DataFrame | None
+    cohort: pd.DataFrame
     weights: Floats
-
-    def expected(self, table: MatchedTable, times: Floats) -> Floats:
-        assert self.cohort is not None
-        return table.cohort_survival(self.cohort, self.weights, times)
-
-
-def given_profiles(curves: FittedCurves, rows: Any, table: MatchedTable | None) -> list[Profile]:
-    frame = as_frame(rows)
-    if not 0 < len(frame) <= _MOST_CURVES:
-        raise InputError(
-            f"rows= gives a curve for each row, from 1 to {_MOST_CURVES}, not {len(frame):,}. For "
-            "a curve an arm, give the table as data=, with treatment=."
-        )
-    if frame.index.has_duplicates:
-        frame = frame.reset_index(drop=True)
-    lacking = Predictions.of(curves).predict_cure(frame).isna().to_numpy()
-    if table is not None:
-        lacking = lacking | table.expected_survival(frame, 0).isna().to_numpy()[:, 0]
-    if lacking.any():
-        raise InputError(f"In rows=, row {listing(frame.index[lacking])} has a missing value.")
-    labels = [label if isinstance(label, str) else f"row {label}" for label in frame.index]
-    return [
-        Profile(one, frame[k : k + 1], frame[k : k + 1], np.ones(1)) for k, one in enumerate(labels)
-    ]
-
-
-def arm_profiles(
-    curves: FittedCurves, data: Any, treatment: str | None, table: MatchedTable | None
-) -> list[Profile]:
-    """The typical subject under each treatment; by default, each level of the first category."""
-    levels = _levels(curves)
-    if treatment is None:
-        treatment = next((name for name in levels if len(levels[name]) <= _MOST_CURVES), None)
-    treatment = treatment if treatment in curves.columns else None
-    arms, weights = [None] if treatment is None else levels.get(treatment), np.ones(1)
-    cohort = None if table and table.columns else pd.DataFrame(index=[0])
-    if data is not None:
-        asked = arms if treatment else None
-        matched = table.columns if table else []
-        sample, arms, _ = subjects_and_arms(curves, data, treatment, asked, None, True, {}, matched)
-        cohort, weights = sample.frame, sample.outcome.weights
-    if arms is None:
-        raise InputError(f"Give data= or rows=, to say which values of {treatment!r} to take.")
-    try:
-        typical = typical_subject(curves)
-    except InputError:
-        raise InputError("The model has no record of a typical subject. Give rows=.") from None
-    profiles = []
-    for arm in arms:
-        values = typical | ({treatment: arm} if treatment else {})
-        row = pd.DataFrame({name: [value] for name, value in values.items()}, index=[0])
-        own = None if cohort is None else cohort.assign(**values)
-        profiles.append(Profile(f"{treatment} = {arm}" if treatment else "", row, own, weights))
-    return profiles
-
-
-def _levels(curves: FittedCurves) -> dict[str, list[Any]]:
-    """Of each covariate that is a category, or a number with two values."""
-    found: dict[str, list[Any]] = {}
-    for design in (part.design for encoder in curves.encoders for part in encoder.parts):
-        found |= {name: list(levels) for name, levels in design.levels.items()}
-        found |= {one.column: list(one.pair) for one in design.factors if one.column and one.pair}
-    return {name: found[name] for name in curves.columns if name in found}
 
 
 class Column(NamedTuple):
@@ -186,17 +100,12 @@ class Column(NamedTuple):
     formula: str | None = None
 
 
-class Weights(NamedTuple):
-    """Of an average's models, and the range of cells that holds them."""
-
-    title: str
-    values: Floats
-    cells: str
-
-
 @dataclass
 class ByCycle:
-    """A sheet that is filled a column at a time, after the cycle and the time."""
+    """A sheet that is filled a column at a time, after the cycle and the time.
+
+    ``leading`` has the first column of each block, to chart, and ``mark`` ends every title.
+    """
 
     sheet: Sheet
     columns: list[Column] = field(default_factory=list)
@@ -208,7 +117,7 @@ class ByCycle:
         return len(self.columns) + 2
 
     def add(self, column: Column) -> str:
-        """Give the address of its cell in any row."""
+        """Append a column, and give the address of its cell in any `ROW`."""
         self.columns.append(column)
         return f"{self.sheet.prefix}{xl_col_to_name(self.next - 1)}{ROW}"
 
@@ -224,6 +133,8 @@ class ByCycle:
 
 
 class SurvivalSheets:
+    """The sheets by cycle, and the workings that their formulas refer to."""
+
     def __init__(self, times: Floats, time_title: str) -> None:
         self.times = times
         self.overall, self.relative, self.expected, self.basis = (
@@ -263,7 +174,7 @@ class SurvivalSheets:
         is_relative = next(iter(fits.values())).model.training.is_relative
         page = self.relative if is_relative else self.overall
         cells, links = self._block(page, own, weights, suffix)
-        if table is not None and profile.cohort is not None:
+        if table is not None:
             cell, expected = self._expected(table, profile)
             own = [
                 Column(one.title, one.values * expected, f"{relative}*{cell}")
@@ -287,6 +198,7 @@ class SurvivalSheets:
         return Column(title, values, formula)
 
     def _basis(self, placed: Placed) -> list[str]:
+        """The cells of a spline's basis functions, which fits with the same knots share."""
         knots, formulas = placed.model.knots_, placed.model.baseline.formulas
         if formulas is not None and knots not in self._bases:
             cells = self._bases[knots] = []
@@ -300,6 +212,7 @@ class SurvivalSheets:
     def _block(
         page: ByCycle, columns: list[Column], weights: Weights | None, suffix: str
     ) -> tuple[list[str], list[Link]]:
+        """Add the columns, after any weighted mean of them. Give their cells, and links to them."""
         page.leading.append(page.next)
         if weights is not None:
             first, last = (xl_col_to_name(page.next + k) + ROW for k in (1, len(columns)))
@@ -311,62 +224,10 @@ class SurvivalSheets:
 
     def _expected(self, table: MatchedTable, profile: Profile) -> tuple[str, Floats]:
         """Curves for the same people share a column."""
-        assert profile.cohort is not None
         people = profile.cohort[table.columns].assign(_=profile.weights)
         key = table, pd.util.hash_pandas_object(people, index=False).to_numpy().tobytes()
         if key not in self._peers:
-            values, count = profile.expected(table, self.times), len(self._peers)
-            title = f"expected {count + 1}" if count else "expected"
+            values = table.cohort_survival(profile.cohort, profile.weights, self.times)
+            title = f"expected {len(self._peers) + 1}" if self._peers else "expected"
             self._peers[key] = self.expected.add(Column(title, values)), values
         return self._peers[key]
-
-
-class AverageSheets:
-    def __init__(self, estimates: EstimateSheets) -> None:
-        self.estimates = estimates
-        self.notes: list[str] = []
-        self.weights = Sheet(
-            "Weights",
-            "Of each model in the average. They can be changed, and their shares are used.",
-            ["average", "model", "weight", "share"],
-        )
-        self.draws = Sheet(
-            "Average draws",
-            "The average's own draws, as curemix.draws gives them. Each is from one model, chosen "
-            "by weight, and has its parameters in the order of Parameters; arms fitted apart have "
-            "a row each. Use these for a probabilistic analysis of the average.",
-            ["average", "draw", "model"],
-            3,
-        )
-
-    def add(self, name: str, average: AveragedCurves, prefix: str) -> tuple[list[Entry], Weights]:
-        """Place its models, the greatest weight first. One that did not converge has no part."""
-        entries = {
-            key: self.estimates.place(prefix + key, average.models[key])
-            for key in dict.fromkeys([*average.weighted, *average.models])
-            if average.models[key].converged_
-        }
-        shares = {entries[key].name: average.weighted.get(key, 0.0) for key in entries}
-        first, last = (len(self.weights.rows) + 1 + k for k in (1, len(shares)))
-        for row, (key, share) in enumerate(shares.items(), start=first):
-            # MMULT fails on a cell that was cleared, whose share is still a number.
-            part = Formula(f"C{row}/SUM(C{first}:C{last})", share)
-            self.weights.add(name, key, Input(share), part)
-        self.notes += average.cautions()
-        try:
-            self._draw(name, average, entries)
-        except InputError as error:
-            self.notes.append(str(error))
-        span = f"{self.weights.address(first, 3)}:$D${last}"
-        return list(entries.values()), Weights(name, np.array(list(shares.values())), span)
-
-    def _draw(self, name: str, average: AveragedCurves, entries: dict[str, Entry]) -> None:
-        if not (count := self.estimates.count):
-            return
-        rng = generator_for(average, self.estimates.random_state)
-        for number, drawn in enumerate(ModelMixture.of(average).draws(count, rng)):
-            (key,) = drawn.weighted
-            for placed, moved in zip(entries[key].fits, drawn.members, strict=True):
-                values = placed.gradients @ moved.curves.parameters
-                self.draws.rows.append((name, number, placed.name, *values.tolist()))
-        self.draws.header[3:] = numbered(max(map(len, self.draws.rows)) - 3)
