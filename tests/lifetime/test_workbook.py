@@ -112,7 +112,7 @@ def test_recalculated_survival_is_curemix_s_and_follows_the_parameters(tmp_path)
     assert_survival(same, models | mean)
     np.testing.assert_allclose(same["Workings"]["value"], written["Workings"]["value"], atol=1e-9)
     # The workbook's draws move the parameters, and leave each family its own tail.
-    stated = {name: one._fitted.under_tail("family") for name, one in models.items()}
+    stated = {name: one.of(one._fitted.under_tail("family")) for name, one in models.items()}
     assert_survival(changed, {name: cm.draws(one, 2).models[1] for name, one in stated.items()})
     assert changed["Weights"]["share"].tolist() == [0, 1]
     assert_survival(changed, {"mean": two["spline-odds-1, apart"]})

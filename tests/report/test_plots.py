@@ -113,6 +113,22 @@ def test_other_outcomes_get_a_nonparametric_curve_that_finds_the_truth(kind):
     assert any("Kaplan" in text for text in texts(ax)) == (kind == "late")
 
 
+def test_competing_events_have_a_curve_for_each_event_and_group_over_the_numbers_at_risk():
+    rows, rng = cohort(300)
+    rows["event"] = rows["event"] * rng.integers(1, 3, len(rows))
+    causes = {event: cm.CureModel("x", "1", baseline="exponential") for event in (1, 2)}
+    ax = draw("cumulative_incidence", cm.CompetingEvents(causes).fit(rows, **OUTCOME), rows, by="x")
+    keys = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert keys[:4] == ["1, 0", "2, 0", "1, 1", "2, 1"]
+    for line, (x, event) in zip(ax.lines[::2], np.ndindex(2, 2), strict=True):
+        # Nobody is censored before time 3, so up to then the estimate is a plain proportion.
+        group = rows[rows["x"] == x]
+        share = ((group["event"] == event + 1) & (group["time"] <= 2)).mean()
+        assert height(line, 2) == pytest.approx(share)
+    counts = [str((group["time"] >= time).sum()) for time in ax.get_xticks()]
+    assert [one.get_text() for one in ax.texts][-len(counts) :] == counts
+
+
 def test_survival_draws_the_predictions(model, rows):
     ax = draw("survival", model, rows[:2], intervals=True, until=50)
     times = ax.lines[0].get_xdata()
@@ -251,5 +267,5 @@ def test_times_carry_their_unit_in_plots_comparisons_and_diagnoses():
         for ax in (draw(name, model, rows, times=2), draw(name, compared)):
             assert any(one.startswith("By 2 months") for one in texts(ax))
     assert any(one.endswith(" months") for one in texts(draw("tail_sensitivity", diagnosis)))
-    assert "At 2 months" in compared
+    assert "At 2 months" in str(compared)
     assert f"up to {rows['months'].max():.4g} months" in diagnosis

@@ -35,7 +35,7 @@ Labels: TypeAlias = "pd.Series[Any] | None"
 Groups = list[tuple[Any, Ints]]
 
 # A plot's mean cumulative incidence is over at most this many rows, spread evenly through the
-# sample. Each row costs an integral, and more of them would not visibly move the curve.
+# group. Each row costs an integral, and more of them would not visibly move the curve.
 PLOTTED_INCIDENCE_ROWS = 1000
 
 
@@ -186,8 +186,7 @@ def _among_those_at_risk(curves: CompetingCurves, sample: Sample, times: Floats)
     """
     sample = sample.take(evenly(sample.outcome.order, PLOTTED_INCIDENCE_ROWS))
     outcome, request = sample.outcome, Request(sample.frame, history=sample.history)
-    entry = np.zeros(len(outcome)) if outcome.entry is None else outcome.entry
-    at_risk = (entry[:, None] < times[1:]) & (outcome.time[:, None] > times[:-1])
+    at_risk = (outcome.start[:, None] < times[1:]) & (outcome.time[:, None] > times[:-1])
     weights = outcome.weights[:, None] * at_risk
     rises = np.diff(curves.cumulative_hazards(request, times[None]))
     hazards = (weights * rises).sum(axis=1) / np.maximum(weights.sum(axis=0), 1e-300)

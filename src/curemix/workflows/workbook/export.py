@@ -152,11 +152,11 @@ def export(
 
 
 def _named(models: Any) -> dict[str, FittedCurves]:
+    """The models' curves by name. A name that is taken gets a number."""
     if isinstance(models, Comparison):
-        given = models.models
-        models = {name: one for name, one in given.items() if isinstance(one, Predictions)}
-        if others := [name for name in given if name not in models]:
+        if others := [name for name, one in models.items() if not isinstance(one, Predictions)]:
             notify(f"The workbook leaves out {listing(others)}, which curemix did not fit.")
+        models = {name: one for name, one in models.items() if name not in others}
     if isinstance(models, Mapping):
         pairs = [(str(name), curves_of(one)) for name, one in models.items()]
     else:
