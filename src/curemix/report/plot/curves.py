@@ -186,7 +186,9 @@ def _among_those_at_risk(curves: CompetingCurves, sample: Sample, times: Floats)
     """
     sample = sample.take(evenly(sample.outcome.order, PLOTTED_INCIDENCE_ROWS))
     outcome, request = sample.outcome, Request(sample.frame, history=sample.history)
-    at_risk = (outcome.start[:, None] < times[1:]) & (outcome.time[:, None] > times[:-1])
+    at_risk = (np.reshape(outcome.start, (-1, 1)) < times[1:]) & (
+        outcome.time[:, None] > times[:-1]
+    )
     weights = outcome.weights[:, None] * at_risk
     rises = np.diff(curves.cumulative_hazards(request, times[None]))
     hazards = (weights * rises).sum(axis=1) / np.maximum(weights.sum(axis=0), 1e-300)
