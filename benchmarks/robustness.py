@@ -15,7 +15,7 @@ from scipy import special, stats
 from threadpoolctl import threadpool_limits
 
 import curemix as cm
-from curemix.fitting.latency import FAMILIES
+from curemix.families import FAMILIES
 from curemix.fitting.newton import maximise
 from curemix.fitting.search import build_surface, first_point
 from curemix.models.fit import problem_of

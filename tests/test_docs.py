@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
-from curemix.validation import candidates as standard_set
+from curemix.validation import candidates
 
 ROOT = Path(__file__).resolve().parents[1]
 README, DOCS = ROOT / "README.md", ROOT / "docs"
@@ -40,7 +40,7 @@ def script(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     # The whole set of 60 has a test of its own.
-    monkeypatch.setattr(standard_set, "FAMILIES", ("lognormal", "spline-odds-1"))
+    monkeypatch.setattr(candidates, "STANDARD_FAMILIES", ("lognormal", "spline-odds-1"))
     # A dataclass looks up the module that defines it.
     monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
     plt.switch_backend("agg")

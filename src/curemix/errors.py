@@ -1,10 +1,14 @@
 """What curemix raises, and warns of."""
 
+import sys
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import takewhile
 from numbers import Integral
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,9 +22,13 @@ class CuremixWarning(UserWarning):
     """Something the user must know of a result, such as rows left out or a failed fit."""
 
 
-def notify(message: str) -> None:
-    """Warn of something left out, merged or assumed."""
-    warnings.warn(message, CuremixWarning, stacklevel=2)
+def notify(*messages: str) -> None:
+    """Warn of something left out, merged or assumed, at the line of the user's own call."""
+    package = str(Path(__file__).parent)
+    callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    depth = sum(1 for _ in takewhile(lambda name: name.startswith(package), callers))
+    for message in messages:
+        warnings.warn(message, CuremixWarning, stacklevel=depth + 1)
 
 
 @contextmanager

@@ -4,8 +4,6 @@
 imports this module as it starts, so nothing heavy may be imported here.
 """
 
-# ruff: noqa: RUF009  (`option` returns a dataclass field.)
-
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, TypedDict

@@ -11,7 +11,7 @@ import pytest
 import curemix as cm
 from curemix.models.fit import fit_model
 from curemix.report.page import render
-from curemix.validation import candidates as standard_set
+from curemix.validation import candidates
 
 OTHER, SCRIPT = 0.05, "<script>=1+1</script>"
 RATES = pd.DataFrame({"age": range(110), "hazard": OTHER})
@@ -23,7 +23,7 @@ LINE = "extrapolate trial.csv --event died --treatment arm --life-table rates.cs
 @pytest.fixture(scope="module", autouse=True)
 def two_families():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(standard_set, "FAMILIES", ("exponential", "weibull"))
+        patch.setattr(candidates, "STANDARD_FAMILIES", ("exponential", "weibull"))
         yield
 
 
@@ -91,7 +91,7 @@ def test_a_model_that_did_not_converge_says_so_wherever_it_is_shown(trial, monke
         lost = one.baseline.name == "weibull" and one.has_cure
         return replace(one, fit=replace(one.fit, converged=False)) if lost else one
 
-    monkeypatch.setattr(standard_set, "fit_model", fit)
+    monkeypatch.setattr(candidates, "fit_model", fit)
     with pytest.warns(cm.CuremixWarning, match="'weibull, cure' did not converge"):
         found = cm.extrapolate(trial, **JOB | {"treatment": None})
     page = html.unescape(render(found))

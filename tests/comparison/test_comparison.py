@@ -247,3 +247,14 @@ def test_candidates_cross_families_structures_and_placings():
     assert built["weibull no cure: age"].structure == "none"
     with pytest.raises(cm.InputError, match="limit of 500"):
         cm.candidates([f"x{k}" for k in range(40)], parts=parts)
+
+
+def test_a_likelihood_of_rounded_times_is_not_ranked_against_a_density():
+    rows = cm.datasets.load_colon().assign(years=lambda trial: np.ceil(trial["years"]))
+    models = {
+        rounding: cm.CureModel("1", "1", baseline="weibull", rounding=rounding)
+        for rounding in ("up", "none")
+    }
+    table = cm.compare(models, rows, time="years", event="relapse", cv=None).table
+    assert table["aic"].isna().all()
+    assert "of rounded times" in table["why_no_criteria"]["up"]

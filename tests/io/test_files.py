@@ -213,7 +213,7 @@ def test_short_lines_and_namesakes_are_reported(read):
         assert list(read("a,a,a_1,\n1,2,3,4\n")) == ["a_2", "a_3", "a_1", "column_4"]
 
 
-@pytest.mark.parametrize("limit", ["MAX_FILE_BYTES", "MAX_COLUMNS", "MAX_CELLS"])
+@pytest.mark.parametrize("limit", ["MOST_FILE_BYTES", "MOST_COLUMNS", "MOST_CELLS"])
 def test_limits(read, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 3)
     with pytest.raises(InputError, match="limit is"):
@@ -364,6 +364,6 @@ def test_compressed_files(read, tmp_path, monkeypatch):
         archive.writestr("other.csv", CLEAN)
     with pytest.raises(InputError, match=r"other\.csv"):
         read_table(path)
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(limits, "MOST_FILE_BYTES", 1000)
     with pytest.raises(InputError, match="limit is"):
         read(gzip.compress(CLEAN.encode() * 100), "trial.csv.gz")

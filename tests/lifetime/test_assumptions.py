@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import curemix as cm
 from curemix.cli.app import app
 from curemix.inference.population import control_arm
-from curemix.validation import candidates as standard_set
+from curemix.validation import candidates
 from curemix.workflows import extrapolate as extrapolation
 
 DEATHS = cm.datasets.load_colon_deaths().query("treatment != 'levamisole'")
@@ -40,7 +40,7 @@ def model():
 
 @pytest.fixture(autouse=True)
 def one_family(monkeypatch):
-    monkeypatch.setattr(standard_set, "FAMILIES", ("weibull",))
+    monkeypatch.setattr(candidates, "STANDARD_FAMILIES", ("weibull",))
 
 
 @pytest.fixture

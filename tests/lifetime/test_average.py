@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
-from curemix.validation import candidates as standard_set
+from curemix.validation import candidates
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fit lies on a boundary")
 OUTCOME = {"time": "years", "event": "died"}
@@ -51,7 +51,7 @@ def mean(models):
 
 @pytest.fixture
 def two_families(monkeypatch):
-    monkeypatch.setattr(standard_set, "FAMILIES", ("weibull", "spline-odds-1"))
+    monkeypatch.setattr(candidates, "STANDARD_FAMILIES", ("weibull", "spline-odds-1"))
 
 
 def test_akaike_weights(models):

@@ -7,7 +7,7 @@ from model.cohort import cohort, fitted
 from scipy import integrate, special
 
 import curemix as cm
-from curemix.fitting.latency import FAMILIES
+from curemix.families import FAMILIES
 from curemix.models.conditional import ConditionalCurves
 
 NEW = pd.DataFrame({"age": [45.0, 78.0], "arm": ["new", "old"]})

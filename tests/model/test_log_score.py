@@ -6,7 +6,7 @@ import curemix as cm
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.likelihood.log_score import FLOOR, cell_scores, score_cells
+from curemix.likelihood.log_score import LOG_SCORE_FLOOR, cell_scores, score_cells
 
 
 def outcome(time, event):
@@ -27,7 +27,7 @@ def test_the_first_cell_includes_time_0_and_the_impossible_is_floored():
     scores = cell_scores(
         lambda t: np.full(t.shape, 0.8), np.array([0.0, 2.0]), outcome([0, 1], [1, 1])
     )
-    np.testing.assert_allclose(scores, np.log([0.2, FLOOR]))
+    np.testing.assert_allclose(scores, np.log([0.2, LOG_SCORE_FLOOR]))
 
 
 def test_cells_are_deciles_up_to_where_a_tenth_are_uncensored():

@@ -16,7 +16,7 @@ import curemix as cm
 from curemix import learners
 from curemix.estimators.combined import ModelAverage
 from curemix.estimators.saved.archive import VERSION
-from curemix.fitting.latency import FAMILIES
+from curemix.families import FAMILIES
 from curemix.fitting.penalty import Penalty
 
 FOLDER = Path(__file__).with_name("fixtures")

@@ -26,8 +26,8 @@ from curemix.estimators.saved import schema as columns
 from curemix.estimators.saved import schema as options
 from curemix.estimators.saved import schema as predictors
 from curemix.estimators.saved.notation import Kinds, Place
+from curemix.families import FAMILIES
 from curemix.families.location_scale import Weibull
-from curemix.fitting.latency import FAMILIES
 from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
 
@@ -161,7 +161,7 @@ def test_the_fingerprint_is_as_the_manual_says():
 def test_a_change_of_method_does_not_move_a_saved_models_predictions(path, monkeypatch):
     fitted("cox").save(path)
     before = cm.load(path).predict_survival(NEW, TIMES)
-    monkeypatch.setattr("curemix.tail.posterior._LOG_HAZARD", (-3.0, 0.1))
+    monkeypatch.setattr("curemix.tail.posterior.TAIL_PRIOR_LOG_HAZARD", (-3.0, 0.1))
     pd.testing.assert_frame_equal(cm.load(path).predict_survival(NEW, TIMES), before)
 
 

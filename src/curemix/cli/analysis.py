@@ -1,7 +1,5 @@
 """``curemix demo``, ``analyze`` and ``extrapolate``: the commands that end in a report."""
 
-# ruff: noqa: B008, RUF009  (a default such as `option(...)` declares a flag.)
-
 from dataclasses import dataclass, fields, replace
 from json import dumps
 from pathlib import Path

@@ -1,7 +1,5 @@
 """``curemix fit`` and ``curemix predict``."""
 
-# ruff: noqa: B008  (a default such as `option(...)` declares a flag.)
-
 from itertools import chain, product
 from pathlib import Path
 from typing import Annotated, Any

@@ -4,8 +4,6 @@ A flag is a parameter of a command, or a field of a dataclass that the command t
 comes from `curemix.options.option`. The model's and the outcome's are declared in that module.
 """
 
-# ruff: noqa: RUF009  (a default such as `option(...)` declares a flag.)
-
 import csv
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

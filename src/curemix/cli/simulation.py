@@ -1,7 +1,5 @@
 """``curemix simulate`` and ``curemix study``."""
 
-# ruff: noqa: B008  (a default such as `option(...)` declares a flag.)
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any

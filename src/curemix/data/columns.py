@@ -19,9 +19,9 @@ NUMBER_LIKE = r"[-+−<>≤≥~($€£ ]*[.,]?[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)
 DAYS_IN = {"years": 365.25, "months": 365.25 / 12, "weeks": 7.0, "days": 1.0}
 DAYS_IN |= {"hours": 1 / 24, "minutes": 1 / 1440, "seconds": 1 / 86_400}
 # Limits on the columns of a table or a design matrix, and on the levels of a category.
-MAX_COLUMNS = 100_000
-MAX_LEVELS = 1000
-MAX_ORDER = 8  # variables in one interaction
+MOST_COLUMNS = 100_000
+MOST_LEVELS = 1000
+MOST_ORDER = 8  # variables in one interaction
 
 _DURATION = r"-?[0-9]+ days?\b.*|[0-9]+:[0-9]{2}:[0-9]{2}"
 # Text with more distinct numbers than this is a measurement, and not a set of codes.

@@ -11,7 +11,7 @@ from curemix.arrays import Bools, Floats, Ints
 from curemix.data.columns import as_frame, as_numbers, distinct_rows, match_column, name_cell
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder
-from curemix.data.life_table import OLDEST, MatchedTable
+from curemix.data.life_table import OLDEST_AGE, MatchedTable
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
 from curemix.data.subsamples import evenly
@@ -250,10 +250,11 @@ def _cohort_hazards(
         people = cohort.assign(**own.iloc[alike[0]].to_dict())
         peers = table.peers(people.set_axis([own.index[alike[0]]] * len(rows)))
         ages = table.rates.first_age + peers.age.min() + spans[alike, 1] * peers.unit
-        if (dead := alike[ages > OLDEST]).size:
+        if (dead := alike[ages > OLDEST_AGE]).size:
             raise InputError(
                 f"row {own.index[dead[0]]} stops at {spans[dead[0], 1]:g} {table.unit}, when all "
-                f"would be over {OLDEST}. Give times in {table.unit}, from the subjects' time 0."
+                f"would be over {OLDEST_AGE}. Give times in {table.unit}, from the subjects' "
+                "time 0."
             )
         first, last = table.cohort_survival(people, weights, spans[alike].ravel()).reshape(-1, 2).T
         hazards[alike] = np.log(first / last)

@@ -18,9 +18,9 @@ from curemix.data.subsamples import slices
 from curemix.errors import InputError, listing, notify, unknown
 
 # Nobody has lived to this age, so a greater one is a mistake of unit.
-OLDEST = 125
+OLDEST_AGE = 125
 # No life table is projected beyond this year, so a greater number is no year.
-LATEST = 2200
+LATEST_YEAR = 2200
 _SEXES = {
     **dict.fromkeys(("m", "male", "males", "man", "men"), "male"),
     **dict.fromkeys(("f", "female", "females", "woman", "women"), "female"),
@@ -250,9 +250,9 @@ class MatchedTable:
     def peers(self, frame: pd.DataFrame) -> Peers:
         self.require(frame)
         rates = self.rates
-        age, year = _within(frame, self.age, "age", rates.first_age, OLDEST), np.zeros((1, 1))
+        age, year = _within(frame, self.age, "age", rates.first_age, OLDEST_AGE), np.zeros((1, 1))
         if rates.first_year is not None:
-            year = _within(frame, self.year, "year", rates.first_year, LATEST)
+            year = _within(frame, self.year, "year", rates.first_year, LATEST_YEAR)
         if isinstance(sex := self._sex, str):
             codes = self._sexes(frame[sex])[:, None]
             age, mix = np.where(codes < 0, np.nan, age), [(np.maximum(codes, 0), 1.0)]
@@ -289,7 +289,7 @@ class MatchedTable:
         seen, expected = counts @ outcome.event, counts @ hazards
         if (named := columns.unit_named(time_column)) not in (None, unit):
             finding = f"by its name column {time_column!r} is in {named}"
-        elif ages.max() > OLDEST:
+        elif ages.max() > OLDEST_AGE:
             row = int(ages.argmax())
             finding = f"then row {frame.index[row]} is followed to age {ages[row, 0]:,.0f}"
         elif gammaincinv(seen + 1, 0.999) < LEAST_SMR_WITH_LIFE_TABLE * expected:

@@ -59,7 +59,7 @@ class KaplanMeier:
 
 
 @dataclass(frozen=True)
-class LifeTable:
+class RiskTable:
     """The weight at risk, with an event, and censored, at each distinct time."""
 
     times: Floats
@@ -75,7 +75,7 @@ class LifeTable:
         return _product_limit(self.times, self.at_risk - self.events, self.censored)
 
 
-def life_table(outcome: Outcome) -> LifeTable:
+def risk_table(outcome: Outcome) -> RiskTable:
     """Count the rows in one sort, allowing for late entry.
 
     An interval counts at its midpoint, which is good enough for a starting value but no estimate
@@ -95,12 +95,12 @@ def life_table(outcome: Outcome) -> LifeTable:
         waited = _times_before_entry(times, outcome.entry)
         waiting = np.bincount(waited, outcome.weights, len(times) + 1)
         at_risk = at_risk - np.cumsum(waiting[::-1])[::-1][1:]
-    return LifeTable(times, at_risk, events, censored)
+    return RiskTable(times, at_risk, events, censored)
 
 
 def kaplan_meier(outcome: Outcome, *, censoring: bool = False) -> KaplanMeier:
     """Estimate survival, or with ``censoring`` the probability of remaining uncensored."""
-    table = life_table(outcome)
+    table = risk_table(outcome)
     return table.censoring() if censoring else table.survival()
 
 
@@ -181,7 +181,7 @@ class AalenJohansen:
 
 def aalen_johansen(causes: Sequence[Outcome]) -> AalenJohansen:
     """The Aalen–Johansen estimator, from an outcome for each cause with the others censored."""
-    tables = [life_table(outcome) for outcome in causes]
+    tables = [risk_table(outcome) for outcome in causes]
     events = np.array([table.events for table in tables])
     steps = events.any(axis=0) & (tables[0].at_risk > 0)
     hazards = events[:, steps] / tables[0].at_risk[steps]
@@ -238,7 +238,7 @@ def smoothed_hazard(outcome: Outcome) -> SmoothedHazard | None:
 
 def _binned(outcome: Outcome) -> tuple[Floats, Floats, Floats]:
     """Edges, events and time at risk. Edges are recorded times, so rounding empties no bin."""
-    table = life_table(outcome)
+    table = risk_table(outcome)
     exits = table.times[(table.times > 0) & (table.at_risk >= FEWEST_AT_RISK_FOR_HAZARD)]
     if not len(exits):
         return np.zeros(1), np.zeros(0), np.zeros(0)

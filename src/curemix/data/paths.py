@@ -15,7 +15,7 @@ from curemix.data.sample import Roles, Sample
 from curemix.errors import InputError
 
 # More groups than this are no table that anyone reads, and suggest a continuous column.
-_MOST_BY_GROUPS = 100
+MOST_GROUPS = 100
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,9 @@ def require_one_a_subject(labels: Any, frame: pd.DataFrame, sample: Sample, what
 def groups_of(column: "pd.Series[Any]") -> dict[Any, Ints]:
     """The rows at each level of a column that was given as ``by=``, in order."""
     codes, levels = pd.factorize(column, sort=True)
-    if len(levels) > _MOST_BY_GROUPS:
+    if len(levels) > MOST_GROUPS:
         raise InputError(
             f"Column {column.name!r} has {len(levels):,} values, and by= takes at most "
-            f"{_MOST_BY_GROUPS}. Group them first, as with pandas.cut."
+            f"{MOST_GROUPS}. Group them first, as with pandas.cut."
         )
     return {level: np.flatnonzero(codes == code) for code, level in enumerate(levels)}

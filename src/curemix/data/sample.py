@@ -18,7 +18,7 @@ from curemix.data.life_table import MatchedTable, check_hazard_unit, in_unit
 from curemix.data.outcome import ROLES, Outcome, build_outcome, outcome_marks, read_alike
 from curemix.data.outcome_columns import as_column, as_values, censored_beside, read_roles
 from curemix.display import figure
-from curemix.errors import CuremixWarning, InputError, counted, listing, unknown
+from curemix.errors import CuremixWarning, InputError, counted, listing, notify, unknown
 
 # The share of rows that may be left out for missing values unasked. Past it, a complete-case
 # analysis is commonly held to risk bias.
@@ -400,7 +400,7 @@ def _announce(omitted: Omitted, total: float, roles: Roles, first: object) -> No
             f"first in row {first}. Leaving out more than {MOST_MISSING:.0%} can bias the fit: do "
             f"without the column, or ask for it with drop_missing=True. {IMPUTE}"
         )
-    warnings.warn(omitted.sentence(roles.unit), CuremixWarning, stacklevel=7)
+    notify(omitted.sentence(roles.unit))
 
 
 def _fields(y: Any, frame: pd.DataFrame) -> dict[str, Any]:

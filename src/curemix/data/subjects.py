@@ -15,7 +15,7 @@ from curemix.errors import InputError
 FEWEST_CLUSTERS = 5
 # With fewer clusters, a sandwich variance is too small even with Student's t, above all for a
 # covariate that is constant within clusters. The summary then warns.
-AMPLE = 30
+AMPLE_CLUSTERS = 30
 
 
 def number_clusters(labels: "pd.Series[Any]") -> Floats:
@@ -24,7 +24,7 @@ def number_clusters(labels: "pd.Series[Any]") -> Floats:
     return np.where(codes < 0, np.nan, codes)
 
 
-def require_enough(count: int) -> None:
+def require_enough_clusters(count: int) -> None:
     if 0 < count < FEWEST_CLUSTERS:
         raise InputError(
             f"cluster= has only {count} different values, and robust standard errors need at "

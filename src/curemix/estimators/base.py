@@ -1,6 +1,5 @@
 """What every model that a user holds can do: summarise and save itself, and perhaps be fitted."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -13,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from curemix.data.columns import as_frame
 from curemix.data.sample import Sample
-from curemix.errors import CuremixWarning, prefixed
+from curemix.errors import notify, prefixed
 from curemix.models.competing import CompetingCurves
 from curemix.models.curves import FittedModel
 from curemix.models.influence import refuse_deciding_values
@@ -63,8 +62,7 @@ class Estimator(SavedModel[Scored], BaseEstimator, ABC):  # type: ignore[misc]
         sample = gather_for(each.values(), as_frame(X), y, list(each), **outcome)
         for_each_cause(refuse_deciding_values, each, sample)
         self._state = self.fit_curves(sample)
-        for sentence in self._state.cautions():
-            warnings.warn(sentence, CuremixWarning, stacklevel=3)
+        notify(*self._state.cautions())
         return self
 
     def score(self, X: Any, y: Any = None, **outcome: Any) -> float:

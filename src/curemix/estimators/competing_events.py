@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from curemix.data.nonparametric import life_table
+from curemix.data.nonparametric import risk_table
 from curemix.data.sample import NO_EVENT, Sample
 from curemix.errors import InputError, listing
 from curemix.estimators.base import Estimator, for_each_cause
@@ -36,7 +36,7 @@ def fit_causes(options: Mapping[Any, Specification], sample: Sample) -> Competin
             f"{listing(sorted(stated))}. Give them all the same."
         )
     causes = for_each_cause(fit_model, options, sample)
-    table = life_table(sample.outcome)
+    table = risk_table(sample.outcome)
     enough = table.at_risk >= min(LEAST_AT_RISK, 0.1 * table.at_risk.max())
     seen_until = float(table.times[enough][-1])
     return CompetingCurves(causes, sample.censored, seen_until, score_cells(table))

@@ -94,10 +94,6 @@ class Fit:
             return np.nan
         return len(self.curves.incidence.parameters) + self.curves.latency.n_parameters
 
-    def likelihood_kind(self, ties: str) -> str:
-        """Likelihoods of the same rows can be set against each other only if these are equal."""
-        return self.curves.latency.baseline.likelihood_kind(self.curves.structure, ties)
-
 
 def learned_fit(problem: Problem, curves: Curves, value: float, settled: bool, flat: Floats) -> Fit:
     """A fit with no covariance. A flat direction that moves none of its parameters is dropped."""

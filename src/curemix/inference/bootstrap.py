@@ -1,7 +1,6 @@
 """The bootstrap, and `draws` of any model for a probabilistic sensitivity analysis."""
 
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +15,7 @@ from numpy.typing import ArrayLike
 from curemix.arrays import Floats
 from curemix.data.sample import EVENT, Sample
 from curemix.display import Block, Printable, percent
-from curemix.errors import CuremixWarning, InputError, whole_number
+from curemix.errors import InputError, notify, whole_number
 from curemix.fitting.penalty import resolve_penalty
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit
@@ -198,8 +197,7 @@ def bootstrap(
         for k, (event, one) in enumerate(models.items())
     }
     result = CompetingBootstrap(each) if len(each) > 1 else each[EVENT]
-    for sentence in result.warnings:
-        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    notify(*result.warnings)
     return result
 
 

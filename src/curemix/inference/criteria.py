@@ -1,14 +1,9 @@
 """AIC and BIC where they are valid, the reason where they are not, and doubts about a fit."""
 
-import warnings
-from collections import Counter
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 
-from curemix.errors import CuremixWarning, listing
-from curemix.likelihood.protocols import DENSITY
+from curemix.errors import listing, notify
 from curemix.models.curves import FittedModel, aic, bic
 
 # Models whose AIC or BIC differ by less than this are tied (Burnham and Anderson 2002).
@@ -55,7 +50,7 @@ def is_nearly_singular(model: FittedModel) -> bool:
 def warn_unless(converged: bool) -> bool:
     """Tell the caller of a public function if one of its fits did not converge."""
     if not converged:
-        warnings.warn(UNCONVERGED, CuremixWarning, stacklevel=3)
+        notify(UNCONVERGED)
     return converged
 
 
@@ -69,26 +64,6 @@ def information_criteria(
     for name in ("aic", "bic"):
         table[f"{name}_difference"] = table[name] - table[name].min()
     return table
-
-
-def criteria_table(models: Mapping[str, FittedModel]) -> pd.DataFrame:
-    """For fits to the same rows. One column holds one kind of likelihood: the commonest."""
-    reasons = {name: why_no_likelihood(model) for name, model in models.items()}
-    kinds = {
-        n: one.fit.likelihood_kind(one.options.ties) for n, one in models.items() if not reasons[n]
-    }
-    counts = Counter(kinds.values())
-    ranked = sorted(counts, key=lambda kind: (-counts[kind], kind != DENSITY))
-    for name, kind in kinds.items():
-        if len(ranked) > 1 and (kind != ranked[0] or counts[kind] == 1):
-            other = ranked[kind == ranked[0]]
-            reasons[name] = f"the likelihood of {kind} cannot be compared with that of {other}"
-    table = information_criteria(
-        pd.Series({name: model.n_parameters_ for name, model in models.items()}),
-        pd.Series({n: np.nan if reasons[n] else one.log_likelihood_ for n, one in models.items()}),
-        next(iter(models.values())).training.subjects,
-    )
-    return table.assign(why_no_criteria=pd.Series(reasons))
 
 
 def criteria_notes(table: pd.DataFrame) -> list[str]:

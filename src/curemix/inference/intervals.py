@@ -25,7 +25,7 @@ from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of, labelled
 from curemix.models.request import points_to_predict
 from curemix.models.uncertainty import hull
-from curemix.tail.posterior import DRAWS
+from curemix.tail.posterior import POSTERIOR_DRAWS
 
 _PREDICTIONS = ("cure", "survival", "hazard", "cumulative_hazard", "restricted_mean")
 _OF_A_LIFETIME = ("life_lost", "crude_death", "life_years")
@@ -94,7 +94,7 @@ def intervals(
     request, uncertainty = asked.request(paths), uncertainty_of(curves, bootstrap)
     labels = asked.labels
     cells = asked.cost * len(asked.at)
-    draws = int(np.clip(_DRAWN_CELLS // (cells * len(paths) + 1), FEWEST_DRAWS, DRAWS))
+    draws = int(np.clip(_DRAWN_CELLS // (cells * len(paths) + 1), FEWEST_DRAWS, POSTERIOR_DRAWS))
     copies = 8 if np.all(uncertainty.is_normal(asked.reach)) else draws
     found = np.empty((3, len(paths), len(labels)))
     for rows in slices(len(paths), max(1, _SLICE_CELLS // (cells * copies))):

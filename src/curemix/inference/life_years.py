@@ -3,7 +3,6 @@
 `life_years`, `extrapolate` and the lifetime plots all check these assumptions here.
 """
 
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +17,7 @@ from curemix.data.columns import years_in
 from curemix.data.life_table import MatchedTable, in_unit
 from curemix.data.sample import Sample
 from curemix.display import percent
-from curemix.errors import CuremixWarning, InputError, listing
+from curemix.errors import InputError, listing, notify
 from curemix.inference.bootstrap import Bootstrap
 from curemix.inference.lifetime_quantities import (
     LifeYears,
@@ -141,7 +140,7 @@ def life_years(
         )
     for sentence in filter(None, cautions):
         notes.append(sentence)
-        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+        notify(sentence)
     return Standardised.of(whole, treatment, arms[0], level, tuple(notes))
 
 

@@ -18,7 +18,7 @@ from curemix.models.curves import FittedCurves
 from curemix.models.training_data import pooled_rows
 
 # More values than this are taken for a measurement, of which the user must choose some.
-_MOST_ARMS = 20
+MOST_ARMS = 20
 _CONTROL = re.compile(
     "(controls?|placebo|observation|comparator|soc|bsc|standard|usual|(best )?supportive)"
     "( of)?( care| therapy| treatment| arm| group)?"
@@ -162,10 +162,10 @@ def _arms(
     elif reference is None:
         reference = next(iter(values), None)
     arms = list(dict.fromkeys(values))
-    if not 0 < len(arms) <= _MOST_ARMS or pd.isna(arms).any():
+    if not 0 < len(arms) <= MOST_ARMS or pd.isna(arms).any():
         raise InputError(
             f"There are {len(arms):,} values of {treatment!r}: {listing(arms)}. Choose from 1 to "
-            f"{_MOST_ARMS} of them with values=[...]."
+            f"{MOST_ARMS} of them with values=[...]."
         )
     for design in (part.design for one in model.encoders for part in one.parts):
         if any(pooled := pooled_rows(design, treatment, pd.Series(arms))):

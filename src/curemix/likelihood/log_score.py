@@ -9,24 +9,24 @@ import numpy as np
 
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates, Spells, timing_columns
-from curemix.data.nonparametric import KaplanMeier, LifeTable, kaplan_meier, life_table
+from curemix.data.nonparametric import KaplanMeier, RiskTable, kaplan_meier, risk_table
 from curemix.data.outcome import Outcome
 from curemix.likelihood.curves import Curves, accrued_over, cumulative_hazard
 
 # The least probability that a row is scored by, so that one surprise cannot decide a comparison.
-FLOOR = 1e-6
+LOG_SCORE_FLOOR = 1e-6
 # Scoring stops where fewer than this share are uncensored, which caps a row's IPCW weight at 10.
 LOG_SCORE_LEAST_UNCENSORED = 0.1
 # A share that is met exactly counts as met, however its sum was rounded.
 _SHARE_ROUND_OFF = 1 - 1e-12
 
 
-def score_cells(training: Outcome | LifeTable) -> Floats:
+def score_cells(training: Outcome | RiskTable) -> Floats:
     """The right end of each cell: deciles of the event times, up to a horizon.
 
     The horizon is the last event time at which a tenth are still uncensored.
     """
-    table = training if isinstance(training, LifeTable) else life_table(training)
+    table = training if isinstance(training, RiskTable) else risk_table(training)
     steps = np.flatnonzero(table.events)
     times, passed = table.times[steps], np.cumsum(table.events[steps])
     censoring = table.censoring()
@@ -46,7 +46,7 @@ def score_rows(
     """Each row's log score: on cells of time, or by its log-likelihood where they do not serve."""
     if cells is None or outcome.special:
         scores = curves.log_likelihoods(covariates, outcome)
-        return np.nan_to_num(scores, nan=np.log(FLOOR), neginf=np.log(FLOOR))
+        return np.nan_to_num(scores, nan=np.log(LOG_SCORE_FLOOR), neginf=np.log(LOG_SCORE_FLOOR))
     if covariates.episodes is not None:
         return path_scores(curves, covariates, cells, outcome, censoring)
     return cell_scores(curves.of(covariates).recorded_survival, cells, outcome, censoring)
@@ -125,5 +125,5 @@ def _weighted(
     uncensored = censoring.before(np.minimum(outcome.time, horizon))
     # Censoring at the horizon comes after any event then, so such a row was followed through it.
     counted = outcome.event | (outcome.time >= horizon)
-    scores = np.log(np.maximum(probability, FLOOR)) / np.where(counted, uncensored, 1.0)
+    scores = np.log(np.maximum(probability, LOG_SCORE_FLOOR)) / np.where(counted, uncensored, 1.0)
     return np.where(counted, scores, 0.0)

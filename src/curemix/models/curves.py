@@ -22,7 +22,7 @@ from curemix.data.outliers import warn_of_far_values
 from curemix.data.paths import Paths, read_paths
 from curemix.data.rounding import Rounding
 from curemix.data.sample import EVENT, NO_EVENT, Sample, gather
-from curemix.data.subjects import AMPLE
+from curemix.data.subjects import AMPLE_CLUSTERS
 from curemix.display import percent
 from curemix.errors import InputError, listing, notify
 from curemix.fitting.result import Fit
@@ -434,6 +434,16 @@ class FittedModel(Estimates, FittedCurves):
         """Whether what follows follow-up is drawn from the posterior."""
         return self.options.tail == "auto" and self.fit.follow_up is not None
 
+    @property
+    def likelihood_kind(self) -> str:
+        """Likelihoods of the same rows can be set against each other only if these are equal."""
+        kind = self.baseline.likelihood_kind(self.curves.structure, self.options.ties)
+        return (
+            f"{kind}, of rounded times"
+            if self.rounding.step and self.baseline.has_density
+            else kind
+        )
+
     def under_tail(self, tail: str) -> Self:
         """The same estimates, with the uncertainty of another ``tail=``."""
         return replace(self, options=replace(self.options, tail=tail))
@@ -505,7 +515,7 @@ def _fit_cautions(model: FittedModel) -> list[str]:
     sentences = []
     if not model.converged_:
         sentences.append("The fit did not converge, so its estimates cannot be relied on.")
-    if 0 < model.fit.clusters < AMPLE:
+    if 0 < model.fit.clusters < AMPLE_CLUSTERS:
         sentences.append(
             f"With only {model.fit.clusters} clusters, intervals may be too narrow, above all for "
             "a covariate that is the same throughout a cluster."

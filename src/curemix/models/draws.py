@@ -37,7 +37,7 @@ from curemix.models.uncertainty import (
     own_uncertainty,
     uncertainty_by_kind,
 )
-from curemix.tail.posterior import DRAWS
+from curemix.tail.posterior import POSTERIOR_DRAWS
 from curemix.tail.verdict import Verdict
 
 # The step of the delta method's finite differences, in standard errors.
@@ -76,7 +76,7 @@ def with_tails(
 
     # The life table and the parameters both say how many reach the end, so they are paired by rank.
     posterior, ranks = follow_up.draws, reached.argsort().argsort()
-    picks = ((rng.permutation(count) + rng.random()) / count * DRAWS).astype(int)
+    picks = ((rng.permutation(count) + rng.random()) / count * POSTERIOR_DRAWS).astype(int)
     by_level = np.argsort(posterior.level, kind="stable")[np.sort(picks)][ranks]
     tail, level = posterior.tail[by_level], posterior.level[by_level]
     if follow_up.prior is None:  # then nothing ties the tail to that level

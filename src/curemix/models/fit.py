@@ -11,7 +11,7 @@ from curemix.data.encoding import Encoder, learn_encoder, refuse_collinear
 from curemix.data.external import ExternalRows
 from curemix.data.rounding import LAGS
 from curemix.data.sample import Sample
-from curemix.data.subjects import require_enough
+from curemix.data.subjects import require_enough_clusters
 from curemix.data.subsamples import by_time
 from curemix.errors import InputError, look_up
 from curemix.fitting.cure_fraction import fit_with_tail, hold_for_resample
@@ -38,7 +38,7 @@ ROUNDING_ROWS = 5000
 def fit_model(options: Specification, sample: Sample, *, as_read: bool = False) -> FittedModel:
     """Fit to checked rows, with no warning. ``as_read`` takes their rounding as settled."""
     outcome = sample.outcome if as_read else sample.outcome.rounded(options.rounding)
-    require_enough(outcome.subjects.cluster_count)
+    require_enough_clusters(outcome.subjects.cluster_count)
     preparation = options.preparation(outcome.subjects.counts)
     encoder, covariates = learn_encoder(
         options.formulas(sample), sample.frame, outcome.weights, preparation, sample.history

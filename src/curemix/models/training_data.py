@@ -13,7 +13,7 @@ from curemix.data.encoding import Encoder
 from curemix.data.formulas.design import Design
 from curemix.data.formulas.levels import OTHER, POOLED, encode
 from curemix.data.life_table import MatchedTable
-from curemix.data.nonparametric import life_table
+from curemix.data.nonparametric import risk_table
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Omitted, Roles, Sample
 from curemix.data.subjects import totals
@@ -216,7 +216,7 @@ def describe(
     outcome = sample.outcome
     counts = outcome.subjects.counts
     comparable = not set(outcome.special) - {"entry"}
-    table = life_table(outcome)
+    table = risk_table(outcome)
     end = outcome.end.max(keepdims=True)
     with np.errstate(all="ignore"):
         survival = np.exp(fit.curves.of(covariates).log_survival(end[None]))[:, 0]

@@ -12,7 +12,7 @@ from scipy import special
 from curemix.arrays import Bools, Floats
 from curemix.models.curves import FittedCurves
 from curemix.parallel import seed_sequence
-from curemix.tail.posterior import DRAWS
+from curemix.tail.posterior import POSTERIOR_DRAWS
 
 # Under a stack of draws, its values have one more axis, in front.
 Function: TypeAlias = Callable[[FittedCurves], Floats]
@@ -64,7 +64,7 @@ class Estimand:
     reach: Floats | float = np.inf
     times: Floats | None = None
     variance: Floats | float = 0.0
-    draws: int = DRAWS
+    draws: int = POSTERIOR_DRAWS
     is_smooth: bool = True
 
 

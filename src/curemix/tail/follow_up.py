@@ -19,11 +19,11 @@ from curemix.data.subsamples import evenly
 from curemix.likelihood.continuation import ONE_COHORT, Cohorts, times_after
 from curemix.likelihood.incidence import Z95
 from curemix.tail.actuarial import Grouped
-from curemix.tail.posterior import DRAWS, TailPosterior, lattice, systematic
+from curemix.tail.posterior import POSTERIOR_DRAWS, TailPosterior, lattice, systematic
 from curemix.tail.prior import CurePrior
 
 # Each cohort is followed this many times as long as the next.
-RATIO = 1.5
+COHORT_FOLLOW_UP_RATIO = 1.5
 # A cohort has at least this many subjects, so that its life table says something.
 COHORT_FEWEST_SUBJECTS = 30
 # Cohorts are found on at most this many rows, evenly spread by their times.
@@ -63,7 +63,7 @@ def find_cohorts(outcome: Outcome, covariates: Covariates) -> Cohorts:
     slopes *= max(1 - noise / max(explained, 1e-300), 0.0)
 
     score, few = columns @ slopes, min(COHORT_FEWEST_SUBJECTS / size, 1.0)
-    if np.ptp(score) < np.log(RATIO):
+    if np.ptp(score) < np.log(COHORT_FOLLOW_UP_RATIO):
         return ONE_COHORT
     features, root = covariates.incidence[rows], np.sqrt(shares)
     features, own = root[:, None] * (features - shares @ features), root * (score - shares @ score)
@@ -71,7 +71,7 @@ def find_cohorts(outcome: Outcome, covariates: Covariates) -> Cohorts:
         return ONE_COHORT  # the incidence cannot tell them apart
     above, cuts = np.inf, []
     longest = np.quantile(score, 1 - few, weights=shares, method="inverted_cdf")
-    for cut in longest - np.log(RATIO) * np.arange(1, _MOST_COHORTS):
+    for cut in longest - np.log(COHORT_FOLLOW_UP_RATIO) * np.arange(1, _MOST_COHORTS):
         sides = (score >= cut) & (score < above), score < cut
         if all(shares @ side >= few and event[side].any() for side in sides):
             cuts.append(above := cut)
@@ -223,7 +223,9 @@ class FollowUp:
     def draws(self) -> CureDraws:
         """In order of their cure fraction."""
         ratios, plateau = self.ratios, self.plateau
-        weights = np.ones(DRAWS) if self.evidence is None else np.interp(ratios, *self.evidence)
+        weights = (
+            np.ones(POSTERIOR_DRAWS) if self.evidence is None else np.interp(ratios, *self.evidence)
+        )
         centre, spread = special.logit(plateau), self.error / (plateau * (1 - plateau)) + 1e-12
         if self.prior is None:
             tail = systematic(weights)
@@ -235,7 +237,7 @@ class FollowUp:
         levels = np.clip(cures[:, None] / np.maximum(ratios, 1e-300), 1e-12, 1 - 1e-12)
         logs = np.log(weights / (1 - levels)) - ((special.logit(levels) - centre) / spread) ** 2 / 2
         logs += (log_prior - np.log(cures))[:, None]
-        cure, tail = np.divmod(systematic(special.softmax(logs).ravel()), DRAWS)
+        cure, tail = np.divmod(systematic(special.softmax(logs).ravel()), POSTERIOR_DRAWS)
         return CureDraws(tail, levels[cure, tail], cures[cure])
 
     @property

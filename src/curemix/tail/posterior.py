@@ -17,13 +17,13 @@ from curemix.arrays import Floats, Ints
 from curemix.tail.actuarial import Grouped
 
 # The size of the sample from the posterior.
-DRAWS = 1000
+POSTERIOR_DRAWS = 1000
 
 # The prior was set on simulated trials and on real studies cut short, together.
 # It gives equal weight to each of these values of κ, from a heavy tail to a light one.
 TAIL_FAMILIES = {"loglogistic": 1e-6, "near lognormal": 0.3, "weibull": 1.0, "near gompertz": 3.0}
 # The tail's prior mean and SD for the log cumulative hazard of the uncured by the end of follow-up.
-_LOG_HAZARD = (0.2, 1.2)
+TAIL_PRIOR_LOG_HAZARD = (0.2, 1.2)
 # The tail's prior mean and SD for the log of the latency's shape.
 TAIL_PRIOR_LOG_SHAPE = (0.0, 2.0)
 # The prior probability that nobody is cured.
@@ -48,13 +48,13 @@ _ANCHOR_QUANTILE = 0.6
 _LEVEL_NEWTON_STEPS = 3
 
 
-def lattice(axis: int, count: int = DRAWS) -> Floats:
+def lattice(axis: int, count: int = POSTERIOR_DRAWS) -> Floats:
     """One coordinate of Richtmyer's quasi-random points, strictly between 0 and 1."""
     shares = (0.5 + np.arange(count) * np.sqrt([2, 3, 5, 7][axis])) % 1
     return np.asarray(shares.clip(0.5 / count, 1 - 0.5 / count))
 
 
-def systematic(weights: Floats, count: int = DRAWS) -> Ints:
+def systematic(weights: Floats, count: int = POSTERIOR_DRAWS) -> Ints:
     """Systematic resampling: positions in rising order, each about as often as its weight says."""
     passed = np.cumsum(weights)
     return np.asarray(np.searchsorted(passed, (np.arange(count) + 0.5) / count * passed[-1]))
@@ -180,7 +180,7 @@ class TailPosterior:
         # A uniform prior on the cure fraction, or on survival at the end where there is none.
         if_cure = (1 - PRIOR_OF_NO_CURE) * (_HIGHEST_LOG_HAZARD - least) / _WITH_CURE / by_end
         if_none = PRIOR_OF_NO_CURE / _WITHOUT_CURE / ((1 - total) * np.exp(least))
-        normals = (log_hazard, _LOG_HAZARD), (np.log(shape), TAIL_PRIOR_LOG_SHAPE)
+        normals = (log_hazard, TAIL_PRIOR_LOG_HAZARD), (np.log(shape), TAIL_PRIOR_LOG_SHAPE)
         squares = sum(((value - mean) / sd) ** 2 for value, (mean, sd) in normals)
         columns = kappa, shape, at_end, np.where(has_cure, total / by_end, 1.0)
         curves = CureCurves(*(one[:, None] for one in columns))

@@ -1,6 +1,5 @@
 """Averaging fitted models: which may be averaged, and with what weights."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from itertools import compress
 from typing import Any
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.errors import CuremixWarning, InputError, listing
+from curemix.errors import InputError, listing, notify
 from curemix.estimators.combined import ModelAverage
 from curemix.inference.criteria import why_no_likelihood
 from curemix.models.average import AveragedCurves
@@ -45,8 +44,7 @@ def average(models: Any, weights: Mapping[str, float] | ArrayLike | None = None)
     _require_same_data(curves)
     shares = akaike_weights(curves) if weights is None else _own_weights(curves, weights)
     mean = AveragedCurves(curves, shares, failed)
-    for sentence in mean.left_out():
-        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    notify(*mean.left_out())
     return ModelAverage.of(mean)
 
 
@@ -59,8 +57,7 @@ def akaike_weights(models: Mapping[str, FittedCurves]) -> Floats:
         for one in model.members:
             if reason := why_no_likelihood(one):
                 raise InputError(f"Model {name!r} has no AIC, since {reason}. {_NO_AIC_ADVICE}")
-            kind = one.fit.likelihood_kind(one.options.ties)
-            kinds.setdefault(f"{kind} of rounded times" if one.rounding.step else kind, name)
+            kinds.setdefault(one.likelihood_kind, name)
         scores[k] = -sum(one.aic_ for one in model.members) / 2
     if not kinds:
         raise InputError("No model converged, so there is nothing to average.")

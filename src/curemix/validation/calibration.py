@@ -30,7 +30,7 @@ from curemix.validation.scored_rows import (
     require_right_censored,
 )
 
-MAX_BINS = 100
+MOST_BINS = 100
 
 
 def calibration_table(
@@ -67,7 +67,7 @@ def calibration_table(
 
 
 def calibrate(rows: ScoredRows, times: Floats, bins: int) -> pd.DataFrame:
-    whole_number("bins", bins, 1, MAX_BINS)
+    whole_number("bins", bins, 1, MOST_BINS)
     require_right_censored(rows.outcome, "Calibration against Kaplan–Meier", allowed=("entry",))
     risks = {time: 1 - rows.survival(time) for time in times.tolist()}
 

@@ -1,6 +1,5 @@
 """The usual sets of models: for a comparison, and for an appraisal (NICE TSD 14 and 21)."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,12 +13,13 @@ from curemix.data.columns import as_frame
 from curemix.data.formulas.design import columns_used
 from curemix.data.formulas.parsing import parse, quote
 from curemix.data.sample import Sample, gather
-from curemix.errors import CuremixWarning, InputError, counted, listing, look_up
+from curemix.errors import InputError, counted, listing, look_up, notify
 from curemix.estimators.combined import model_of
 from curemix.estimators.cure_model import CureModel
 from curemix.families.royston_parmar import SPLINES
 from curemix.fitting.latency import resolve_baseline
 from curemix.inference.criteria import is_nearly_singular
+from curemix.inference.population import MOST_ARMS
 from curemix.likelihood.structure import Transformation, resolve_structure
 from curemix.models.average import is_on_boundary
 from curemix.models.curves import FittedCurves, FittedModel
@@ -30,10 +30,17 @@ from curemix.models.specification import Specification
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.averaging import akaike_weights
 from curemix.validation.comparison import Comparison, criteria_table
-from curemix.validation.diagnose import MOST_ARMS
 
-MAX_CANDIDATES = 500
-FAMILIES = ("exponential", "weibull", "gompertz", "lognormal", "loglogistic", "gengamma", *SPLINES)
+MOST_CANDIDATES = 500
+STANDARD_FAMILIES = (
+    "exponential",
+    "weibull",
+    "gompertz",
+    "lognormal",
+    "loglogistic",
+    "gengamma",
+    *SPLINES,
+)
 # An arm whose fitted hazard would give fewer events than this in all the subjects is refused, since
 # it has no hazard to extrapolate.
 FEWEST_EXPECTED_EVENTS = 0.01
@@ -84,10 +91,10 @@ def candidates(
         terms = [quote(label) for label in labels]
     places = [look_up("part", part, _PLACES) for part in _listed(parts, "parts")]
     forms = list(product(_listed(baselines, "baselines"), _listed(structures, "structures")))
-    if len(places) ** len(terms) * len(forms) > MAX_CANDIDATES:
+    if len(places) ** len(terms) * len(forms) > MOST_CANDIDATES:
         raise InputError(
             f"{len(forms)} forms, with {len(places)} choices of part for each of {len(terms):,} "
-            f"covariates, are more than the limit of {MAX_CANDIDATES} models. Keep to those that "
+            f"covariates, are more than the limit of {MOST_CANDIDATES} models. Keep to those that "
             "you could defend, or let penalty='lasso' choose the covariates."
         )
     models = {}
@@ -157,17 +164,16 @@ def standard_models(
         A mapping from names such as ``"weibull, cure, apart"`` to fitted models, for `average`.
         ``table`` has their forms, AIC, BIC, weights and flags. ``failed`` says why any is absent.
     """
-    frame = as_frame(data)
-    if treatment is not None and outcome.get("subject") is not None:
+    sample = data if isinstance(data, Sample) else gather_arms(as_frame(data), treatment, outcome)
+    if treatment is not None and sample.roles.unit == "subject":
         raise InputError("standard_models takes one row a subject, so leave subject= out.")
-    sample = gather(frame, columns_used([] if treatment is None else [treatment], frame), **outcome)
     if treatment is not None and not 1 < (arms := sample.frame[treatment].nunique()) <= MOST_ARMS:
         raise InputError(
             f"Column {treatment!r} has {counted(arms, 'value')}, and a treatment needs 2 to "
             f"{MOST_ARMS}. For a single arm, leave it out."
         )
     sample = replace(sample, outcome=sample.outcome.rounded(rounding))
-    forms = [Form(family, cure) for family in FAMILIES for cure in (False, True)]
+    forms = [Form(family, cure) for family in STANDARD_FAMILIES for cure in (False, True)]
     if n_jobs and len(sample) < _ROWS_FOR_WORKERS:
         n_jobs = 1
     fit = partial(_fit, sample, treatment, rounding)
@@ -181,11 +187,15 @@ def standard_models(
     curves = {name: curves[name] for name in table.index if name in curves}
     _require_hazard(next(iter(curves.values())), sample, treatment)
     notes = tuple(_notes(curves, failed))
-    for sentence in notes:
-        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    notify(*notes)
     models = {name: model_of(one) for name, one in curves.items()}
     description = f"{counted(len(table), 'model')}, the least AIC first."
     return Comparison(table, models, failed, notes, description, sample.outcome, sample.roles)
+
+
+def gather_arms(frame: pd.DataFrame, treatment: str | None, outcome: dict[str, Any]) -> Sample:
+    """The rows of a trial, whose only covariate is the arm."""
+    return gather(frame, columns_used([] if treatment is None else [treatment], frame), **outcome)
 
 
 class Form(NamedTuple):

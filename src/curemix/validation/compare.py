@@ -1,6 +1,5 @@
 """Comparing models on the same rows: by what they predict for held-out rows, and by AIC and BIC."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 from curemix.data.columns import as_frame
 from curemix.data.formulas.design import columns_used
 from curemix.data.sample import EVENT, Sample, gather, other_columns
-from curemix.errors import CuremixWarning, InputError, counted, listing
+from curemix.errors import InputError, counted, listing, notify
 from curemix.estimators.base import Estimator, for_each_cause
 from curemix.fitting.problem import NO_EVENTS
 from curemix.models.influence import refuse_deciding_values
@@ -163,7 +162,7 @@ def compare(
     )
     if len(names := result.table.index[result.table["flags"].str.contains("failed|not converged")]):
         message = f"A fit of {listing(names)} failed or did not converge. See the notes."
-        warnings.warn(message, CuremixWarning, stacklevel=2)
+        notify(message)
     return result
 
 

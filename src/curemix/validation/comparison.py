@@ -76,7 +76,7 @@ def criteria_table(models: Mapping[str, FittedCurves]) -> pd.DataFrame:
     reasons = {name: _why_no_aic(model) for name, model in models.items()}
     kinds = {name: _likelihood_kind(one) for name, one in models.items() if not reasons[name]}
     counts = Counter(kinds.values())
-    ranked = sorted(counts, key=lambda kind: (-counts[kind], kind != DENSITY))
+    ranked = sorted(counts, key=lambda kind: (-counts[kind], not kind.startswith(DENSITY)))
     for name, kind in kinds.items():
         if len(ranked) > 1 and (kind != ranked[0] or counts[kind] == 1):
             other = ranked[kind == ranked[0]]
@@ -96,7 +96,7 @@ def _why_no_aic(model: FittedCurves) -> str:
 
 
 def _likelihood_kind(model: FittedCurves) -> str:
-    kinds = [one.fit.likelihood_kind(one.options.ties) for one in model.members]
+    kinds = [one.likelihood_kind for one in model.members]
     if len(set(kinds)) == 1:
         return kinds[0]
     each = zip(kinds, model.events, strict=False)

@@ -17,7 +17,8 @@ from curemix.fitting.cure_fraction import follow_up_of
 from curemix.fitting.latency import baseline_title
 from curemix.fitting.problem import Problem
 from curemix.inference.bootstrap import training_rows
-from curemix.inference.means import Means
+from curemix.inference.means import RATIO, Means
+from curemix.inference.population import MOST_ARMS
 from curemix.inference.quantities import Prediction
 from curemix.models.competing import CompetingCurves, lifetime_blocks
 from curemix.models.curves import FittedModel
@@ -27,14 +28,12 @@ from curemix.models.specification import TAILS
 from curemix.models.summary import isolated_event_sentences
 from curemix.models.uncertainty import own_uncertainty
 from curemix.parallel import one_thread
-from curemix.tail.follow_up import RATIO, FollowUp
+from curemix.tail.follow_up import FollowUp
 from curemix.tail.verdict import Check, Verdict
 from curemix.validation import sensitivity
 from curemix.validation.folds import row_labels
 from curemix.validation.likelihood_ratio import LikelihoodRatioTest
 from curemix.validation.sensitivity import MallerZhou, Plateau
-
-MOST_ARMS = 20
 
 
 @dataclass(frozen=True, repr=False)

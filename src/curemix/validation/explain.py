@@ -1,6 +1,5 @@
 """`explain`: each covariate's Shapley value for one subject's prediction."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ from curemix.data.outcome_columns import as_values
 from curemix.data.paths import first_rows
 from curemix.data.sample import events_meant
 from curemix.data.subsamples import slices
-from curemix.errors import CuremixWarning, InputError, counted, listing, prefixed
+from curemix.errors import InputError, counted, listing, notify, prefixed
 from curemix.inference.means import representatives
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import curves_of
@@ -263,7 +262,7 @@ def _background(
     if lacking.any():
         lost = counted(int(lacking.sum()), "row")
         message = f"{lost} of the background left out for missing values."
-        warnings.warn(message, CuremixWarning, stacklevel=3)
+        notify(message)
     if len(rows) <= SHAPLEY_BACKGROUND_ROWS:
         return frame.iloc[rows], weights[rows] / weights[rows].sum()
     rows = rows[representatives(predictions[rows], weights[rows], SHAPLEY_BACKGROUND_ROWS)]

@@ -22,8 +22,8 @@ from curemix.parallel import seed_sequence
 from curemix.validation.scored_rows import kept_rows, read_times, require_follow_up, subgroups
 from curemix.validation.scores import AT_HORIZON
 
-MAX_SPLITS = 1000
-MAX_HORIZONS = 20
+MOST_SPLITS = 1000
+MOST_HORIZONS = 20
 # A cell of time is scored only while this share of the held-out rows is uncensored, which keeps
 # the inverse probability weights to 20 or less.
 LEAST_UNCENSORED_HELD_OUT = 0.05
@@ -88,9 +88,9 @@ def read_cv(
             rows = pd.Series(rows).groupby(frame[subject].to_numpy()).transform("max").to_numpy()
         cv = _split(cv, frame, sample.outcome.event[rows], groups, rows)
     pairs = []
-    for number, pair in enumerate(islice(cv, MAX_SPLITS + 1), start=1):
-        if number > MAX_SPLITS:
-            raise InputError(f"cv gives more than the limit of {MAX_SPLITS:,} folds.")
+    for number, pair in enumerate(islice(cv, MOST_SPLITS + 1), start=1):
+        if number > MOST_SPLITS:
+            raise InputError(f"cv gives more than the limit of {MOST_SPLITS:,} folds.")
         training, held = _positions(pair, number, len(frame))
         if len(both := np.intersect1d(training, held)):
             raise InputError(
@@ -239,8 +239,8 @@ def plan_scoring(
 ) -> Scoring:
     """What to measure on these rows, once the horizons are known to lie within follow-up."""
     horizons = np.empty(0) if times is None else read_times(times)
-    if len(horizons) > MAX_HORIZONS or (horizons == 0).any():
-        raise InputError(f"times must be above 0, and at most {MAX_HORIZONS} in number.")
+    if len(horizons) > MOST_HORIZONS or (horizons == 0).any():
+        raise InputError(f"times must be above 0, and at most {MOST_HORIZONS} in number.")
     if scored.outcome.special or scored.history is not None:
         horizons = horizons[:0]
     if len(horizons):
@@ -284,8 +284,8 @@ def split_rows(
             raise InputError("repeats= is for a number of folds. Use a splitter that repeats.")
         return list(_as_given(sample, cv))
     cv, repeats = whole_number("cv", cv, 2), whole_number("repeats", repeats, 1)
-    if cv * repeats > MAX_SPLITS:
-        raise InputError(f"cv times repeats is {cv * repeats:,}, and the limit is {MAX_SPLITS:,}.")
+    if cv * repeats > MOST_SPLITS:
+        raise InputError(f"cv times repeats is {cv * repeats:,}, and the limit is {MOST_SPLITS:,}.")
     rng = np.random.default_rng(seed_sequence(seed))
     if groups is not None:
         return list(_as_given(sample, folds_by_group(groups, cv, repeats, rng)))

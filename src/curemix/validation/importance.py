@@ -28,7 +28,7 @@ from curemix.models.curves import FittedModel
 from curemix.models.prediction import fitted_of
 from curemix.parallel import Progress, run_tasks, seed_sequence
 from curemix.validation.fold_scores import refit_in_fold
-from curemix.validation.folds import MAX_SPLITS, Split, cross_validation
+from curemix.validation.folds import MOST_SPLITS, Split, cross_validation
 
 # Importance is scored on at most this many held-out rows, which make its errors small enough.
 IMPORTANCE_ROWS = 10_000
@@ -117,7 +117,7 @@ def permutation_importance(
     if repeats is not None:
         whole_number("repeats", repeats, 1, _MOST_SHUFFLES)
     if cv is not None:
-        whole_number("cv", cv, 2, MAX_SPLITS)
+        whole_number("cv", cv, 2, MOST_SPLITS)
     if not fitted.columns:
         raise InputError("This model has no covariates, so none can be important.")
     sample = fitted.sample(data, y, **outcome)

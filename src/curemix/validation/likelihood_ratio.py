@@ -27,7 +27,7 @@ from curemix.models.summary import external_chances
 from curemix.parallel import Progress, run_tasks, seed_sequence
 from curemix.validation.nesting import NotNested, data_difference, nesting
 
-MAX_SIMULATED_SUBJECTS = 10**7
+MOST_SIMULATED_SUBJECTS = 10**7
 # A fit only approaches an optimum on a boundary, so a statistic below this is taken as 0.
 _ZERO_STATISTIC = 1e-4
 # A statistic below this is more than rounding: the larger model's fit missed its maximum.
@@ -181,8 +181,8 @@ def _why_no_bootstrap(small: FittedModel, sample: Sample | None) -> str:
         return "A bootstrap needs a parametric baseline and plain right-censored rows."
     if sample is not None and sample.history is not None:
         return "A bootstrap needs covariates that are known after the event, and these change."
-    if small.training.subjects > MAX_SIMULATED_SUBJECTS:
-        return f"A bootstrap takes at most {MAX_SIMULATED_SUBJECTS:,} subjects."
+    if small.training.subjects > MOST_SIMULATED_SUBJECTS:
+        return f"A bootstrap takes at most {MOST_SIMULATED_SUBJECTS:,} subjects."
     return ""
 
 

@@ -10,7 +10,7 @@ from curemix.data.encoding import Encoding
 from curemix.data.formulas.factors import CovariateSpline
 from curemix.errors import InputError, listing
 from curemix.inference.bootstrap import same_sums
-from curemix.models.curves import FittedModel
+from curemix.models.curves import NEGLIGIBLE_CURE, FittedModel
 from curemix.models.training_data import TrainingData
 
 # For each family, those of which it is a special case at an interior value of their parameters.
@@ -25,9 +25,6 @@ _WIDER = {
 _WIDER_BY_A_SHAPE = {"exponential": "gompertz"}
 # The families whose shape parameter is not the same one in the wider families.
 _OWN_SHAPE = ("gamma",)
-# Under a null with a cure fraction below this, incidence coefficients are not identified, so the
-# likelihood-ratio statistic has no chi-square distribution.
-NEGLIGIBLE_NULL_CURE = 1e-3
 # Made-up rows for each column, on which one formula is checked to span another.
 _PROBES_A_COLUMN = 40
 
@@ -154,7 +151,7 @@ def _structures(small: FittedModel, large: FittedModel) -> Nesting:
         inner, outer = small.options.learner, large.options.learner
         if small.encoder.incidence.scale.size and inner != outer:
             raise NotNested(f"The links differ: {inner} and {outer}.")
-        return Nesting(irregular=lost if small.cure_fraction_ < NEGLIGIBLE_NULL_CURE else "")
+        return Nesting(irregular=lost if small.cure_fraction_ < NEGLIGIBLE_CURE else "")
     if few.has_cure:
         raise NotNested(f"The structure {few.name!r} is not a special case of {many.name!r}.")
     if many.is_mixture:

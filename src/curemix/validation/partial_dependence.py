@@ -1,6 +1,5 @@
 """Partial dependence: the mean probability of cure, with a covariate or two set for everyone."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from curemix.data.columns import as_frame, as_numbers
 from curemix.data.formulas.design import columns_used
 from curemix.data.paths import first_rows
 from curemix.data.subsamples import slices
-from curemix.errors import CuremixWarning, InputError, listing, unknown
+from curemix.errors import InputError, listing, notify, unknown
 from curemix.estimators.cure_model import CureModel
 from curemix.inference.means import representatives
 from curemix.models.curves import FittedModel
@@ -110,7 +109,7 @@ def _complete_rows(model: FittedModel, data: Any, names: list[str]) -> tuple[pd.
     if lacking.any():
         gaps = listing(missing.columns[missing.any()])
         message = f"{lacking.sum():,} of {len(frame):,} rows left out for missing values in {gaps}."
-        warnings.warn(message, CuremixWarning, stacklevel=3)
+        notify(message)
     return frame.loc[complete, columns], weights[complete]
 
 

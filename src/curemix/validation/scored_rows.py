@@ -13,15 +13,14 @@ from curemix.arrays import Bools, Floats, Ints
 from curemix.data.columns import as_frame, require_same_index
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
-from curemix.data.paths import require_one_a_subject
+from curemix.data.paths import MOST_GROUPS, require_one_a_subject
 from curemix.data.sample import EVENT, Roles, Sample, column_of, events_meant, gather
 from curemix.errors import InputError
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import Request, as_times
 
-MAX_SUBGROUPS = 100
-MAX_SCORED_TIMES = 1000
+MOST_SCORED_TIMES = 1000
 
 
 @dataclass(frozen=True)
@@ -117,8 +116,10 @@ def read_times(times: ArrayLike | None) -> Floats:
     values = np.empty(0) if times is None else as_times(times, "times")
     if not (len(values) and np.isfinite(values).all()):
         raise InputError(f"times must be one or more finite times, not {times!r:.60}.")
-    if len(values) > MAX_SCORED_TIMES:
-        raise InputError(f"There are {len(values):,} times, and the limit is {MAX_SCORED_TIMES:,}.")
+    if len(values) > MOST_SCORED_TIMES:
+        raise InputError(
+            f"There are {len(values):,} times, and the limit is {MOST_SCORED_TIMES:,}."
+        )
     if len(np.unique(values)) < len(values):
         raise InputError(f"times holds the same time twice: {times!r:.60}.")
     return values
@@ -143,9 +144,9 @@ def require_follow_up(outcome: Outcome, times: Floats) -> None:
 def read_groups(by: Any, frame: pd.DataFrame) -> "pd.Series[Any]":
     """Each row's subgroup, from a column's name or one value a row."""
     groups = column_of(frame, by, "by")
-    if (count := groups.nunique()) > MAX_SUBGROUPS:
+    if (count := groups.nunique()) > MOST_GROUPS:
         raise InputError(
-            f"{groups.name!r} makes {count:,} subgroups, and the limit is {MAX_SUBGROUPS}. "
+            f"{groups.name!r} makes {count:,} subgroups, and the limit is {MOST_GROUPS}. "
             "Band it first, as with pandas.qcut."
         )
     return groups

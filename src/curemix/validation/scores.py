@@ -18,7 +18,7 @@ from curemix.data.nonparametric import KaplanMeier, kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.paths import Paths
 from curemix.errors import InputError, look_up
-from curemix.likelihood.log_score import FLOOR
+from curemix.likelihood.log_score import LOG_SCORE_FLOOR
 from curemix.models.prediction import Predictions
 from curemix.models.request import ORIGIN, Request
 from curemix.validation.scored_rows import (
@@ -172,7 +172,7 @@ def brier_values(survival: Floats, status: Status) -> Floats:
 
 def log_values(survival: Floats, status: Status) -> Floats:
     probability = np.where(status.happened, 1 - survival, survival)
-    return np.asarray(status.known * np.log(np.maximum(probability, FLOOR)))
+    return np.asarray(status.known * np.log(np.maximum(probability, LOG_SCORE_FLOOR)))
 
 
 def auc_values(survival: Floats, status: Status) -> Floats:

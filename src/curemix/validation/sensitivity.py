@@ -13,8 +13,9 @@ from curemix.data.nonparametric import cluster_effect, kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import case_control
 from curemix.errors import InputError
+from curemix.families import FAMILIES
 from curemix.fitting.cure_fraction import fit_with_tail
-from curemix.fitting.latency import BASELINES, FAMILIES
+from curemix.fitting.latency import BASELINES
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.regression import NewtonFitter, fit_regression, measure_uncertainty

@@ -14,14 +14,14 @@ from curemix.data.columns import as_frame
 from curemix.data.formulas.design import columns_used
 from curemix.data.outcome_columns import as_values
 from curemix.data.sample import Sample, gather
-from curemix.errors import CuremixWarning, InputError, whole_number
+from curemix.errors import CuremixWarning, InputError, notify, whole_number
 from curemix.estimators.competing_events import CompetingEvents, with_lifetime
 from curemix.estimators.cure_model import CureModel
 from curemix.inference.bootstrap import bootstrap as resample
 from curemix.inference.bootstrap import uncertainty_of
 from curemix.inference.criteria import why_no_likelihood
 from curemix.inference.means import Means
-from curemix.inference.population import control_first
+from curemix.inference.population import MOST_ARMS, control_first
 from curemix.inference.quantities import EventShares
 from curemix.inference.standardise import standardise
 from curemix.models.competing import competing_of
@@ -32,7 +32,7 @@ from curemix.parallel import Progress, workers_starting
 from curemix.validation.calibration import proportional_hazards_test
 from curemix.validation.compare import compare_sample
 from curemix.validation.comparison import Comparison
-from curemix.validation.diagnose import MOST_ARMS, diagnose
+from curemix.validation.diagnose import diagnose
 from curemix.validation.importance import permutation_importance
 from curemix.validation.partial_dependence import partial_dependence
 from curemix.validation.scored_rows import kept_rows
@@ -211,8 +211,7 @@ def analyze(
     sample = gather(frame, columns, imputed=imputed, **outcome)
     own, *_ = sample.causes.values()
     suspects = {} if _is_all(covariates) else find_leaks(own.first_rows, own.outcome)
-    for sentence in answer.suspect_sentences(suspects):
-        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    notify(*answer.suspect_sentences(suspects))
     if bootstrap:
         whole_number("bootstrap", bootstrap, 2)
     if treatment is not None and (arms := sample.frame[treatment].nunique()) > MOST_ARMS:
@@ -269,8 +268,7 @@ def analyze(
     found = _with_means(found, treatment, reference, at_horizons=times is not None)
     if names and not others:  # importance and partial dependence are defined for one event
         found = _with_explanations(found, held, running)
-    for sentence in found.curves.cautions():
-        warnings.warn(sentence, CuremixWarning, stacklevel=2)
+    notify(*found.curves.cautions())
     return found
 
 
@@ -387,7 +385,7 @@ def _attempt(
     except Exception as error:
         why = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         failures[piece] = why
-        warnings.warn(f"There is no {piece}. {why}", CuremixWarning, stacklevel=3)
+        notify(f"There is no {piece}. {why}")
         return None
 
 

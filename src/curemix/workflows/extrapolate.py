@@ -12,9 +12,8 @@ from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
 from curemix.data.columns import as_frame
-from curemix.data.formulas.design import columns_used
-from curemix.data.life_table import OLDEST, MatchedTable
-from curemix.data.sample import Sample, gather
+from curemix.data.life_table import OLDEST_AGE, MatchedTable
+from curemix.data.sample import Sample
 from curemix.errors import CuremixWarning, InputError, counted, look_up, notify
 from curemix.inference.life_years import (
     assumed,
@@ -35,7 +34,7 @@ from curemix.models.uncertainty import own_uncertainty
 from curemix.options import Options
 from curemix.parallel import Progress, one_thread
 from curemix.validation.averaging import average
-from curemix.validation.candidates import standard_models
+from curemix.validation.candidates import gather_arms, standard_models
 from curemix.validation.comparison import Comparison
 from curemix.validation.diagnose import arm_verdicts
 from curemix.workflows.analyze import weighted_table
@@ -166,7 +165,7 @@ def extrapolate(
         )
     frame = as_frame(data).copy(deep=False)
     reconstruction = frame.attrs.pop("reconstruction", None)
-    sample = gather(frame, columns_used([] if treatment is None else [treatment], frame), **outcome)
+    sample = gather_arms(frame, treatment, outcome)
     background = sample.roles.background or outcome["background"]  # it now has the times' unit
     if sample.outcome.subjects.sampled or sample.outcome.subjects.cluster_count:
         raise InputError(
@@ -181,9 +180,7 @@ def extrapolate(
     times = _landmarks(times, horizon, background.years)
     refuse_far_horizon(background, max(horizon, *times), sample.outcome.time.max())
     with warnings.catch_warnings(action="ignore", category=CuremixWarning):
-        models = standard_models(
-            frame, treatment, n_jobs=n_jobs, progress=progress, **settings, **outcome
-        )
+        models = standard_models(sample, treatment, n_jobs=n_jobs, progress=progress, **settings)
         every = average(models)._fitted
         mean = average(models if choose is None else _chosen(models, choose))
     curves = curves_of(mean)
@@ -236,8 +233,7 @@ def extrapolate(
         waning_cautions=cautions,
         reconstruction=reconstruction,
     )
-    for sentence in wording.cautions(found):
-        warnings.warn(sentence, CuremixWarning, stacklevel=3)
+    notify(*wording.cautions(found))
     return found
 
 
@@ -269,7 +265,7 @@ def _chosen(models: Comparison, names: str | Sequence[str]) -> dict[str, Any]:
 def _lifetime(sample: Sample, table: MatchedTable) -> float:
     """The default horizon, in whole years, from the life table's survival of these subjects."""
     frame, shares = few_subjects(sample, table.columns)
-    times = np.arange(1, OLDEST + 1) / table.years
+    times = np.arange(1, OLDEST_AGE + 1) / table.years
     alive = table.cohort_survival(frame, shares, times)
     return float(times[np.count_nonzero(alive[:-1] >= POPULATION_ALIVE_AT_HORIZON)])
 

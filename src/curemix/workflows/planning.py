@@ -29,7 +29,7 @@ from curemix.models.prediction import fitted_of
 from curemix.models.specification import Specification
 from curemix.options import Options, OutcomeOptions
 from curemix.validation.folds import (
-    MAX_HORIZONS,
+    MOST_HORIZONS,
     GivenFolds,
     cross_validation,
     folds_by_group,
@@ -41,7 +41,7 @@ from curemix.workflows.wording import series
 # The model with both parts learned.
 FULLY_LEARNED = "auto+timing"
 LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto", FULLY_LEARNED)
-FAMILIES = [name for name, one in BASELINES.items() if not one.has_open_tail]
+NAMED_FAMILIES = [name for name, one in BASELINES.items() if not one.has_open_tail]
 _USUAL_FAMILIES = ("weibull", "lognormal", "loglogistic")
 _NEEDS = {
     "expected_hazard": "a background hazard",
@@ -158,7 +158,7 @@ def _line_up_cause(
         )
     if not model.latency or model.structure == "none":
         name = resolve_baseline(model.baseline).name
-        shaped = [one for one in FAMILIES if BASELINES[one].has_shape or model.shape == "1"]
+        shaped = [one for one in NAMED_FAMILIES if BASELINES[one].has_shape or model.shape == "1"]
         rivals = {name: model} | {f: _variant(model, baseline=f) for f in shaped if f != name}
     elif penalty is not None:
         name = "ridge"
@@ -266,8 +266,8 @@ def horizons(sample: Sample, asked: ArrayLike | None, held: HeldOut | None) -> t
         outcome = held.training.outcome.take(held.folds.held)
     if asked is not None:
         times = read_times(asked)
-        if len(times) > MAX_HORIZONS or not times.all():
-            raise InputError(f"times= takes up to {MAX_HORIZONS} horizons, each above 0.")
+        if len(times) > MOST_HORIZONS or not times.all():
+            raise InputError(f"times= takes up to {MOST_HORIZONS} horizons, each above 0.")
         if not outcome.special:
             require_follow_up(outcome, times)
         return tuple(times.tolist())

@@ -33,7 +33,7 @@ MOST_CATEGORIES_SCREENED = 50
 # In fewer rows, distinct values do not show that a column is an identifier.
 _FEWEST_IDENTIFIERS = 20
 # A column with no more values than this is searched for groups that give the event away.
-_MOST_GROUPS = 12
+_SEARCHED_VALUES = 12
 _OF_OUTCOME = re.compile(
     r"\b(time|event|status|cens\w*|dea(d|th)|died|alive|relapsed?|recur\w*|progress\w*|surv\w*"
     r"|outcome|follow\w*|fu\w*|os|[a-z]{1,2}fs|ttp|days|months|years)\b"
@@ -98,7 +98,7 @@ def find_leaks(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
 def _groups(column: "pd.Series[Any]") -> Ints:
     """A column's few values, or else whether it is missing."""
     codes = pd.factorize(column)[0]
-    return codes + 1 if codes.max() < _MOST_GROUPS else (codes < 0).astype(int)
+    return codes + 1 if codes.max() < _SEARCHED_VALUES else (codes < 0).astype(int)
 
 
 def _why_a_leak(column: "pd.Series[Any]", outcome: Outcome) -> str | None:

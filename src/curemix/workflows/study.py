@@ -17,7 +17,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from curemix import __version__
-from curemix.errors import CuremixWarning, InputError, whole_number
+from curemix.errors import CuremixWarning, InputError, notify, whole_number
 from curemix.estimators.cure_model import CureModel
 from curemix.parallel import Progress, run_tasks
 from curemix.workflows.scenarios import (
@@ -107,8 +107,7 @@ def study(
     types = dict.fromkeys(MEASURES, "float64") | {"converged": "boolean"}
     results = pd.DataFrame([rows[fit] for fit in fits], columns=columns).astype(types)
     finished = Study(results, seed, training, tail)
-    for problem in finished.problems():
-        warnings.warn(problem, CuremixWarning, stacklevel=2)
+    notify(*finished.problems())
     return finished
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curemix.arrays import Bools
-from curemix.data.columns import MAX_LEVELS, MISSING, NO, YES, distinct_text, fold, name_cell
+from curemix.data.columns import MISSING, MOST_LEVELS, NO, YES, distinct_text, fold, name_cell
 from curemix.errors import InputError, listing, notify
 
 _GROUPING = {".": ",", ",": "."}
@@ -179,7 +179,7 @@ def read_words(column: pd.Series, na_is_missing: bool) -> pd.Series:
     """
     present = column.mask(column.isin(MISSING))
     counts = present.value_counts()
-    if len(counts) > MAX_LEVELS:
+    if len(counts) > MOST_LEVELS:
         return present
     keys = {spelling: fold(spelling).removesuffix(".") for spelling in map(str, counts.index)}
     levels = set(keys.values())

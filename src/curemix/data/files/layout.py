@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.columns import MAX_COLUMNS, MISSING, NUMBER_LIKE, tidy
+from curemix.data.columns import MISSING, MOST_COLUMNS, NUMBER_LIKE, tidy
 from curemix.data.files.column_types import number_readings, present
 from curemix.errors import InputError, listing, notify
 
-MAX_FILE_BYTES = 2 * 10**9
-MAX_CELLS = 500_000_000
+MOST_FILE_BYTES = 2 * 10**9
+MOST_CELLS = 500_000_000
 # The header and the footer are sought in this much of the table, so that its size costs no time.
 TOP_ROWS, _MOST_FOOTER_ROWS, _JUDGED_COLUMNS = 100, 20, 200
 # A number or a date; and a word with a digit in it, such as the identifier P12.
@@ -32,21 +32,21 @@ Row = Sequence[str]
 
 def refuse_large_file(size: int) -> None:
     """Refuse a file of more bytes than the limit."""
-    if size > MAX_FILE_BYTES:
+    if size > MOST_FILE_BYTES:
         raise InputError(
-            f"The file holds {size / 1e9:.1f} GB, and the limit is {MAX_FILE_BYTES / 1e9:g} GB. "
+            f"The file holds {size / 1e9:.1f} GB, and the limit is {MOST_FILE_BYTES / 1e9:g} GB. "
             "Save only the columns that the analysis needs."
         )
 
 
 def refuse_large_table(rows: int, columns: int) -> None:
     """Refuse a table of more columns or cells than the limits."""
-    if columns > MAX_COLUMNS:
-        raise InputError(f"The table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
-    if rows * columns > MAX_CELLS:
+    if columns > MOST_COLUMNS:
+        raise InputError(f"The table has {columns:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    if rows * columns > MOST_CELLS:
         raise InputError(
             f"The table has {rows:,} rows of {columns:,} columns, "
-            f"and the limit is {MAX_CELLS:,} cells."
+            f"and the limit is {MOST_CELLS:,} cells."
         )
 
 

@@ -15,7 +15,7 @@ from curemix.arrays import Floats, Ints
 from curemix.data import life_table
 from curemix.data.columns import as_frame, as_numbers, distinct_text, refuse_cells
 from curemix.data.files.reading import read_table
-from curemix.data.life_table import LATEST, OLDEST, MatchedTable, Rates, is_sex, sex_key
+from curemix.data.life_table import LATEST_YEAR, OLDEST_AGE, MatchedTable, Rates, is_sex, sex_key
 from curemix.errors import InputError, listing, look_up, notify, prefixed
 
 # What a column holds, by its name in lower case without spaces or signs.
@@ -244,7 +244,7 @@ def _rates(long: pd.DataFrame, kind: str) -> Rates:
     # The rate of an open band, such as 85+, is the mean over the rest of life. Its qx is just 1.
     is_open = kind == "hazard" and _labels(long["age"])[2].notna().any()
     long = long.assign(value=_hazards(long, kind))
-    for key, most in (("age", OLDEST + 25), ("year", LATEST)):
+    for key, most in (("age", OLDEST_AGE + 25), ("year", LATEST_YEAR)):
         if key in long:
             first, width = _bands(long[key], most)
             long = long.assign(**{key: first}).iloc[np.arange(len(long)).repeat(width)]
@@ -304,7 +304,7 @@ def _hazards(long: pd.DataFrame, kind: str) -> Floats:
     if kind == "hazard":
         return values
     with np.errstate(divide="ignore"):
-        return np.asarray(-np.log1p(-values) / _bands(long["age"], OLDEST + 25)[1])
+        return np.asarray(-np.log1p(-values) / _bands(long["age"], OLDEST_AGE + 25)[1])
 
 
 def _labels(column: "pd.Series[Any]") -> pd.DataFrame:

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
-from curemix.data.columns import MAX_COLUMNS, MAX_LEVELS, as_numbers, refuse_stray_words
+from curemix.data.columns import MOST_COLUMNS, MOST_LEVELS, as_numbers, refuse_stray_words
 from curemix.data.formulas import levels
 from curemix.data.formulas.factors import Factor, declared_category, learn_factor, refuse_undefined
 from curemix.data.formulas.levels import OTHER, POOLED, Coded, Level, Preparation, Values
 from curemix.data.formulas.parsing import Variable, columns_of, parse, quote, syntax_tree
 from curemix.errors import InputError, listing, notify, prefixed, unknown
 
-MAX_MATRIX_CELLS = 10**9
+MOST_MATRIX_CELLS = 10**9
 # The part whose columns say which stratum a row is in. It takes the place of the shape.
 STRATA = "strata"
 # Kinds of column, as pandas infers them.
@@ -333,16 +333,16 @@ def _numbers(name: str, column: pd.Series | Floats) -> Floats:
 
 
 def _refuse_large(label: str, rows: int, width: int) -> None:
-    if width > MAX_COLUMNS or rows * width > MAX_MATRIX_CELLS:
+    if width > MOST_COLUMNS or rows * width > MOST_MATRIX_CELLS:
         raise InputError(
             f"With the term {label}, the matrix has {rows:,} rows and {width:,} columns. "
-            f"The limits are {MAX_COLUMNS:,} columns and {MAX_MATRIX_CELLS:,} cells."
+            f"The limits are {MOST_COLUMNS:,} columns and {MOST_MATRIX_CELLS:,} cells."
         )
 
 
 def _refuse_undetermined(term: Term, frame: pd.DataFrame) -> None:
     """Refuse a vast term before its matrix is built. A small one is checked for collinearity."""
-    if (width := len(term.positions)) > MAX_LEVELS:
+    if (width := len(term.positions)) > MOST_LEVELS:
         distinct = len(frame[list(term.columns)].drop_duplicates())
         if width >= distinct:
             raise InputError(
@@ -376,8 +376,8 @@ def _full_rank_blocks(
                 if frozenset(piece) not in spanned:
                     spanned.add(frozenset(piece))
                     blocks[tuple((i, False) for i in piece)] = None
-        if len(spanned) > MAX_COLUMNS + 1:
-            raise InputError(f"The matrix would have over {MAX_COLUMNS:,} columns.")
+        if len(spanned) > MOST_COLUMNS + 1:
+            raise InputError(f"The matrix would have over {MOST_COLUMNS:,} columns.")
         for category in categories:
             for block in [block for block in blocks if (category, False) in block]:
                 rest = tuple(entry for entry in block if entry[0] != category)

@@ -10,10 +10,10 @@ from formulaic.parser import DefaultOperatorResolver
 from formulaic.parser.algos import tokens_to_ast
 from formulaic.parser.types import Operator, OperatorResolver, OrderedSet, Term, Token
 
-from curemix.data.columns import MAX_ORDER
+from curemix.data.columns import MOST_ORDER
 from curemix.errors import InputError
 
-MAX_EXPANSION = 100_000  # products formed by : * / and ** in one formula
+MOST_EXPANSION = 100_000  # products formed by : * / and ** in one formula
 
 _USUAL = {sign: found[0] for sign, found in DefaultOperatorResolver().operator_table.items()}
 _INTERCEPT = Term([])
@@ -41,7 +41,7 @@ class _CheckedOperators(OperatorResolver):  # type: ignore[misc]
         power = partial(Operator, arity=1, fixity="postfix", precedence=_USUAL["**"].precedence)
         return [
             *(infix(s, precedence=_USUAL[s].precedence, to_terms=f) for s, f in actions.items()),
-            *(power(f"**{n}", to_terms=partial(self.power, n)) for n in range(1, MAX_ORDER + 1)),
+            *(power(f"**{n}", to_terms=partial(self.power, n)) for n in range(1, MOST_ORDER + 1)),
             power("1", arity=0, precedence=1000, to_terms=lambda: OrderedSet([_INTERCEPT])),
         ]
 
@@ -51,11 +51,11 @@ class _CheckedOperators(OperatorResolver):  # type: ignore[misc]
         if sign != ":" and (_INTERCEPT in left or _INTERCEPT in right):
             raise InputError("arithmetic goes inside I(), as in I(1 / x)")
         self.products += len(right) * (1 if sign == "/" else len(left))
-        if self.products > MAX_EXPANSION:
-            raise InputError(f"its expansion takes over {MAX_EXPANSION:,} products")
+        if self.products > MOST_EXPANSION:
+            raise InputError(f"its expansion takes over {MOST_EXPANSION:,} products")
         terms = _USUAL[sign].to_terms(left, right)
-        if any(len(term.factors) > MAX_ORDER for term in terms):
-            raise InputError(f"it has an interaction of over {MAX_ORDER} variables")
+        if any(len(term.factors) > MOST_ORDER for term in terms):
+            raise InputError(f"it has an interaction of over {MOST_ORDER} variables")
         return terms
 
     def power(self, order: int, base: OrderedSet) -> OrderedSet:

@@ -13,7 +13,7 @@ from curemix.data.formulas.levels import POOLED, Coded, Level, Preparation, Valu
 from curemix.data.formulas.parsing import Variable, syntax_tree
 from curemix.errors import InputError, prefixed, unknown
 
-MAX_CURVE_COLUMNS = 50
+MOST_CURVE_COLUMNS = 50
 # The functions that make a whole term, each with its arguments after the first, in order.
 _WHOLE_TERMS = {
     "C": ("ref",),
@@ -307,8 +307,8 @@ def _distinct(x: Floats, width: int) -> Floats:
 
 
 def _count(name: str, value: object, least: int) -> int:
-    if not isinstance(value, int) or not least <= value <= MAX_CURVE_COLUMNS:
-        raise InputError(f"{name} should be a whole number from {least} to {MAX_CURVE_COLUMNS}.")
+    if not isinstance(value, int) or not least <= value <= MOST_CURVE_COLUMNS:
+        raise InputError(f"{name} should be a whole number from {least} to {MOST_CURVE_COLUMNS}.")
     return value
 
 

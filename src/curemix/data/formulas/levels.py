@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.columns import MAX_LEVELS
+from curemix.data.columns import MOST_LEVELS
 from curemix.data.history import History
 from curemix.errors import InputError, listing
 
@@ -60,10 +60,10 @@ Values: TypeAlias = Floats | Coded
 def _find_levels(name: str, values: pd.Series | Floats) -> tuple[Level, ...]:
     """List the levels in use: in a pandas Categorical's own order, and otherwise sorted."""
     distinct = pd.Series(pd.unique(values)).dropna()
-    if len(distinct) > MAX_LEVELS:
+    if len(distinct) > MOST_LEVELS:
         raise InputError(
             f"{name!r} has {len(distinct):,} different values, and a category may have at most "
-            f"{MAX_LEVELS:,}. Leave it out if it is an identifier, or pool its rare levels with "
+            f"{MOST_LEVELS:,}. Leave it out if it is an identifier, or pool its rare levels with "
             "min_frequency=."
         )
     if isinstance(distinct.dtype, pd.CategoricalDtype):

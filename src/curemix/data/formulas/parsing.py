@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from curemix.data.columns import MAX_ORDER
+from curemix.data.columns import MOST_ORDER
 from curemix.errors import InputError
 
-MAX_DEPTH = 30  # brackets within brackets
-MAX_CALL_TOKENS = 200  # names, numbers and signs in one function call
+MOST_DEPTH = 30  # brackets within brackets
+MOST_CALL_TOKENS = 200  # names, numbers and signs in one function call
 
 
 _TOKEN = re.compile(
@@ -73,9 +73,9 @@ def columns_of(terms: Iterable[Product]) -> tuple[str, ...]:
 def syntax_tree(call: str) -> ast.expr:
     """Parse one function call. The tree's names are the true names of columns and functions."""
     tokens = _TOKEN.findall(call)
-    if len(tokens) > MAX_CALL_TOKENS:
+    if len(tokens) > MOST_CALL_TOKENS:
         raise InputError(
-            f"The term {call[:40]}... has over {MAX_CALL_TOKENS} parts. Make it a column instead."
+            f"The term {call[:40]}... has over {MOST_CALL_TOKENS} parts. Make it a column instead."
         )
     # Python would refuse some names and normalise others, so it sees only their positions.
     masked = [f"_{i}" if _is_name(t) else _AS_PYTHON.get(t, t) for i, t in enumerate(tokens)]
@@ -122,8 +122,8 @@ def _pieces(formula: str) -> Iterator[Variable | str]:
     depth, sign = 0, "+"
     while sign:
         while tokens[-1] == "(":
-            if (depth := depth + 1) > MAX_DEPTH:
-                raise InputError(f"its brackets are over {MAX_DEPTH} deep")
+            if (depth := depth + 1) > MOST_DEPTH:
+                raise InputError(f"its brackets are over {MOST_DEPTH} deep")
             yield tokens.pop()
         yield _operand(tokens)
         yield from _power(tokens)
@@ -158,9 +158,9 @@ def _operand(tokens: list[str]) -> Variable | str:
 def _power(tokens: list[str]) -> Iterator[str]:
     if tokens[-1] in ("**", "^"):
         tokens.pop()
-        if tokens[-1] not in map(str, range(1, MAX_ORDER + 1)):
+        if tokens[-1] not in map(str, range(1, MOST_ORDER + 1)):
             raise InputError(
-                f"'**' crosses terms, and takes a whole number from 1 to {MAX_ORDER}; for a power "
+                f"'**' crosses terms, and takes a whole number from 1 to {MOST_ORDER}; for a power "
                 "of a column, use I(x**2)"
             )
         yield f"**{tokens.pop()}"

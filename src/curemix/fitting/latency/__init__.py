@@ -3,7 +3,7 @@
 import re
 
 from curemix.errors import look_up
-from curemix.families import FAMILIES as FAMILIES
+from curemix.families import FAMILIES
 from curemix.families.royston_parmar import SPLINES
 from curemix.fitting.latency.aft import RankAft
 from curemix.fitting.latency.cox import Cox
