@@ -22,6 +22,7 @@ from .fitting.penalty import Penalty as Penalty
 from .inference.bootstrap import Bootstrap as Bootstrap
 from .inference.bootstrap import bootstrap as bootstrap
 from .inference.bootstrap import draws as draws
+from .inference.forecast import forecast as forecast
 from .inference.intervals import intervals as intervals
 from .inference.life_years import life_years as life_years
 from .inference.standardise import standardise as standardise
@@ -29,6 +30,7 @@ from .parallel import cluster as cluster
 from .report import plot as plot
 from .report.page import write_report as write_report
 from .validation.averaging import average as average
+from .validation.backtest import backtest as backtest
 from .validation.candidates import candidates as candidates
 from .validation.candidates import standard_models as standard_models
 from .validation.compare import compare as compare
@@ -42,6 +44,7 @@ from .validation.selection import penalty_path as penalty_path
 from .validation.selection import stability_selection as stability_selection
 from .workflows.analyze import Analysis as Analysis
 from .workflows.analyze import analyze as analyze
+from .workflows.design import design as design
 from .workflows.extrapolate import extrapolate as extrapolate
 from .workflows.scenarios import Censoring as Censoring
 from .workflows.study import study as study

@@ -105,9 +105,7 @@ class Uncertainty(ABC):
         return np.where(is_normal, closed, hull(drawn, closed) if self.is_unbounded else drawn)
 
     def percentiles(self, estimand: Estimand, level: float) -> Floats:
-        stacks = self.fixed(estimand.draws)
-        join = np.concatenate if np.ndim(stacks[0].members[0].cure_fraction_) else np.stack
-        values = join([estimand.function(one) for one in stacks])
+        values = self.over_draws(estimand.function, estimand.draws)
         if np.any(estimand.variance):
             noise = normal_scores(len(values), 1, np.random.default_rng(1))[:, 0]
             scale, error = estimand.scale, np.sqrt(estimand.variance + 0 * values[0])
@@ -119,6 +117,12 @@ class Uncertainty(ABC):
             )
             values = values + np.where(np.abs(own) < np.abs(drawn), own, drawn)
         return self.central(values, level)
+
+    def over_draws(self, function: Function, n: int) -> Floats:
+        """A function's values under about ``n`` draws, along the first axis."""
+        stacks = self.fixed(n)
+        join = np.concatenate if np.ndim(stacks[0].members[0].cure_fraction_) else np.stack
+        return np.asarray(join([function(one) for one in stacks]))
 
     def fixed(self, n: int) -> Sequence[FittedCurves]:
         """Stacks from the same points every time, so that no limit changes between calls."""
