@@ -15,7 +15,7 @@ from cut_trials import from_r, shared
 
 import curemix as cm
 
-FAMILIES = "exponential weibull lognormal loglogistic gamma gengamma gompertz".split()
+FAMILIES = ["exponential", "weibull", "lognormal", "loglogistic", "gamma", "gengamma", "gompertz"]
 CUTS, PERIODS = (0.4, 0.6, 0.8, 1.0), 24
 
 
@@ -25,7 +25,9 @@ def in_years(dates):
 
 def udca():
     rows = from_r("survival::udca")
-    failures = [name for name in rows if name.endswith(".dt") and name not in ("entry.dt", "last.dt")]
+    failures = [
+        name for name in rows if name.endswith(".dt") and name not in ("entry.dt", "last.dt")
+    ]
     first = rows[failures].apply(pd.to_datetime).min(axis="columns")
     start = in_years(rows["entry.dt"])
     end = in_years(first.fillna(pd.to_datetime(rows["last.dt"])))
@@ -38,15 +40,73 @@ def cohort(rows, start, years, event):
 
 # The rows, their covariates, and the years ahead. A year of entry is dated at its middle.
 COHORTS = {
-    "colondc": (lambda: cohort(shared("colondc"), lambda d: in_years(d["dx"]), "fuyear", "status == 1"), "age sex stage", [1, 3]),
-    "rotterdam": (lambda: cohort(from_r("survival::rotterdam"), lambda d: d["year"] + 0.5, "rtime / 365.25", "recur == 1"), "age nodes grade size", [2, 4]),
-    "mgus2": (lambda: cohort(from_r("survival::mgus2"), lambda d: d["dxyr"] + 0.5, "futime / 12", "death == 1"), "age sex", [2, 5]),
-    "Aids2": (lambda: cohort(from_r("MASS::Aids2"), lambda d: 1960 + d["diag"] / 365.25, "(death - diag + 0.5) / 365.25", "status == 'D'"), "age sex", [0.5, 1]),
+    "colondc": (
+        lambda: cohort(shared("colondc"), lambda d: in_years(d["dx"]), "fuyear", "status == 1"),
+        "age sex stage",
+        [1, 3],
+    ),
+    "rotterdam": (
+        lambda: cohort(
+            from_r("survival::rotterdam"), lambda d: d["year"] + 0.5, "rtime / 365.25", "recur == 1"
+        ),
+        "age nodes grade size",
+        [2, 4],
+    ),
+    "mgus2": (
+        lambda: cohort(
+            from_r("survival::mgus2"), lambda d: d["dxyr"] + 0.5, "futime / 12", "death == 1"
+        ),
+        "age sex",
+        [2, 5],
+    ),
+    "Aids2": (
+        lambda: cohort(
+            from_r("MASS::Aids2"),
+            lambda d: 1960 + d["diag"] / 365.25,
+            "(death - diag + 0.5) / 365.25",
+            "status == 'D'",
+        ),
+        "age sex",
+        [0.5, 1],
+    ),
     "udca": (udca, "trt bili", [1, 2]),
-    "flchain": (lambda: cohort(from_r("survival::flchain"), lambda d: d["sample.yr"] + 0.5, "(futime + 0.5) / 365.25", "death == 1"), "age sex", [2, 5]),
-    "melanoma": (lambda: cohort(from_r("boot::melanoma"), lambda d: d["year"] + 0.5, "time / 365.25", "status != 2"), "thickness ulcer", [2, 4]),
-    "transplant": (lambda: cohort(from_r("survival::transplant"), lambda d: d["year"] + 0.5, "(futime + 0.5) / 365.25", "event != 'censored'"), "abo sex", [0.5, 1]),
-    "jasa": (lambda: cohort(from_r("survival::jasa"), lambda d: in_years(d["accept.dt"]), "(futime + 0.5) / 365.25", "fustat == 1"), "age", [0.5, 1.5]),
+    "flchain": (
+        lambda: cohort(
+            from_r("survival::flchain"),
+            lambda d: d["sample.yr"] + 0.5,
+            "(futime + 0.5) / 365.25",
+            "death == 1",
+        ),
+        "age sex",
+        [2, 5],
+    ),
+    "melanoma": (
+        lambda: cohort(
+            from_r("boot::melanoma"), lambda d: d["year"] + 0.5, "time / 365.25", "status != 2"
+        ),
+        "thickness ulcer",
+        [2, 4],
+    ),
+    "transplant": (
+        lambda: cohort(
+            from_r("survival::transplant"),
+            lambda d: d["year"] + 0.5,
+            "(futime + 0.5) / 365.25",
+            "event != 'censored'",
+        ),
+        "abo sex",
+        [0.5, 1],
+    ),
+    "jasa": (
+        lambda: cohort(
+            from_r("survival::jasa"),
+            lambda d: in_years(d["accept.dt"]),
+            "(futime + 0.5) / 365.25",
+            "fustat == 1",
+        ),
+        "age",
+        [0.5, 1.5],
+    ),
 }
 
 
@@ -54,7 +114,9 @@ def wound_back(rows, cutoff):
     """The rows as known then, which of them were open, and the rate of loss until then."""
     known = rows[rows["start"] < cutoff]
     age = cutoff - known["start"]
-    past = known.assign(years=np.minimum(known["years"], age), event=known["event"] & (known["years"] <= age))
+    past = known.assign(
+        years=np.minimum(known["years"], age), event=known["event"] & (known["years"] <= age)
+    )
     lost = ~known["event"] & (known["years"] < age)
     return past, ~past["event"] & ~lost, lost.sum() / past["years"].sum()
 
@@ -64,7 +126,9 @@ def best_family(past, is_open, dropout, terms, ahead):
     fits = []
     for family in FAMILIES:
         for structure in ("mixture", "none"):
-            model = cm.CureModel(terms, terms, baseline=family, structure=structure, tail="family", rounding="none")
+            model = cm.CureModel(
+                terms, terms, baseline=family, structure=structure, tail="family", rounding="none"
+            )
             try:
                 fits.append(model.fit(past, time="years", event="event", trust="all"))
             except cm.InputError:
@@ -84,12 +148,27 @@ def boosted_hazard(past, is_open, dropout, terms, ahead):
     counts = event[row] & (period == np.searchsorted(edges, time, "left")[row] - 1)
     offset = np.log(exposure[row, period] * event.sum() / time.sum())
     table, held = np.column_stack([features[row], period]), row % 5 == 0
-    sets = [lightgbm.Dataset(table[part], counts[part], init_score=offset[part]) for part in (~held, held)]
-    settings = {"objective": "poisson", "learning_rate": 0.05, "num_leaves": 8, "verbose": -1, "num_threads": 1}
-    model = lightgbm.train(settings, sets[0], 1000, sets[1:], callbacks=[lightgbm.early_stopping(30, verbose=False)])
+    sets = [
+        lightgbm.Dataset(table[part], counts[part], init_score=offset[part])
+        for part in (~held, held)
+    ]
+    settings = {
+        "objective": "poisson",
+        "learning_rate": 0.05,
+        "num_leaves": 8,
+        "verbose": -1,
+        "num_threads": 1,
+    }
+    model = lightgbm.train(
+        settings, sets[0], 1000, sets[1:], callbacks=[lightgbm.early_stopping(30, verbose=False)]
+    )
     own, ages, grid = features[is_open], time[is_open], np.linspace(0, max(ahead), 121)
-    rates = np.column_stack([model.predict(np.column_stack([own, np.full(len(own), k)])) for k in range(len(edges))])
-    rates = np.take_along_axis(rates, np.searchsorted(edges, ages[:, None] + grid[1:] - grid[1] / 2) - 1, 1)
+    rates = np.column_stack(
+        [model.predict(np.column_stack([own, np.full(len(own), k)])) for k in range(len(edges))]
+    )
+    rates = np.take_along_axis(
+        rates, np.searchsorted(edges, ages[:, None] + grid[1:] - grid[1] / 2) - 1, 1
+    )
     rates *= event.sum() / time.sum()
     left = np.exp(-np.cumsum(np.pad(rates + dropout, ((0, 0), (1, 0))) * grid[1], axis=1))
     events = np.cumsum((-np.diff(left) * rates / (rates + dropout)).sum(axis=0))
@@ -104,18 +183,30 @@ def main():
         cutoffs = sorted(set(rows["start"].quantile(CUTS, interpolation="higher") + 1e-3))
         cutoffs = [one for one in cutoffs if wound_back(rows, one)[0]["event"].sum() >= 10]
         own = cm.backtest(
-            {"curemix": cm.CureModel(terms, terms)}, rows, start="start", time="years",
-            event="event", cutoffs=cutoffs, ahead=ahead, trust="all",
+            {"curemix": cm.CureModel(terms, terms)},
+            rows,
+            start="start",
+            time="years",
+            event="event",
+            cutoffs=cutoffs,
+            ahead=ahead,
+            trust="all",
         ).table
         tables.append(own.assign(cohort=name))
         for rival in (best_family, boosted_hazard):
-            counts = pd.concat([rival(*wound_back(rows, one), terms, ahead) for one in cutoffs], ignore_index=True)
-            tables.append(counts.assign(model=rival.__name__, cohort=name, observed=own["observed"]))
+            counts = pd.concat(
+                [rival(*wound_back(rows, one), terms, ahead) for one in cutoffs], ignore_index=True
+            )
+            tables.append(
+                counts.assign(model=rival.__name__, cohort=name, observed=own["observed"])
+            )
     table = pd.concat(tables).dropna(subset="observed")
     table["miss"] = (table["estimate"] - table["observed"]).abs()
     table["width"] = table["upper"] - table["lower"]
     table["held"] = table["observed"].between(table["lower"], table["upper"])
-    sums = table.groupby(["cohort", "model"], sort=False)[["miss", "width", "observed"]].sum(min_count=1)
+    sums = table.groupby(["cohort", "model"], sort=False)[["miss", "width", "observed"]].sum(
+        min_count=1
+    )
     errors = (sums["miss"] / sums["observed"]).unstack(sort=False)
     print(pd.concat([errors, errors.mean().to_frame("mean").T]).round(3))
     with_limits = table.dropna(subset="lower")

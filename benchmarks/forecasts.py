@@ -28,12 +28,16 @@ def book(age, seed):
     x = rng.normal(size=2 * rows)
     latency = SHAPES[shape](rng, len(x)) * np.exp(-0.3 * x)
     latency *= 12 / np.median(latency)
-    risk = special.expit(special.logit(rng.uniform(0.1, 0.7)) + 0.7 * x + rng.uniform(0, 0.3) * x**2)
+    risk = special.expit(
+        special.logit(rng.uniform(0.1, 0.7)) + 0.7 * x + rng.uniform(0, 0.3) * x**2
+    )
     times = np.where(rng.random(len(x)) < risk, latency, np.inf)
     ages = np.quantile(latency, OLDEST[age]) * rng.random(len(x))
     if rng.random() < 0.5:  # whole months
         times, ages = np.ceil(times), np.ceil(ages)
-    both = pd.DataFrame({"x": x, "true": times, "time": np.minimum(times, ages), "event": times <= ages})
+    both = pd.DataFrame(
+        {"x": x, "true": times, "time": np.minimum(times, ages), "event": times <= ages}
+    )
     # The second half is a twin, from which the target is set without sight of the outcome.
     return both[:rows], both[rows:], {"age": age, "shape": shape, "rows": rows}
 
@@ -41,7 +45,9 @@ def book(age, seed):
 def judge(age, seed, baseline):
     data, twin, facts = book(age, seed)
     waits, twins = (np.sort((one["true"] - one["time"])[~one["event"]]) for one in (data, twin))
-    model = cm.CureModel("x", "x", baseline=baseline).fit(data, time="time", event="event", trust="all")
+    model = cm.CureModel("x", "x", baseline=baseline).fit(
+        data, time="time", event="event", trust="all"
+    )
     found = cm.forecast(model, data[~data["event"]], ahead=[6, 24])
     for ahead, row in found.counts.iterrows():
         yield facts | verdict(f"count at {ahead:g}", row, (waits <= ahead).sum())
@@ -52,7 +58,12 @@ def judge(age, seed, baseline):
 def verdict(what, row, truth):
     with np.errstate(all="ignore"):
         error, width = np.array([abs(row["estimate"] - truth), row["upper"] - row["lower"]]) / truth
-    return {"what": what, "held": row["lower"] <= truth <= row["upper"], "error": error, "width": width}
+    return {
+        "what": what,
+        "held": row["lower"] <= truth <= row["upper"],
+        "error": error,
+        "width": width,
+    }
 
 
 def main():

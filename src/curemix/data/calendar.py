@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
-from curemix.data.columns import DAYS_IN, as_numbers, name_cell, years_in
-from curemix.data.files.follow_up_time import _in_one_order, follow_up
+from curemix.data.columns import DAYS_IN, as_numbers, refuse_cells, years_in
+from curemix.data.files.follow_up_time import follow_up, read_in_one_order
 from curemix.errors import InputError, look_up
 
 # Entry times that all lie between these are calendar years, whatever the unit of the ages.
@@ -26,13 +26,9 @@ class Calendar:
 
     @classmethod
     def of(cls, column: "pd.Series[Any]", unit: str | None) -> Self:
-        if column.isna().any():
-            raise InputError(
-                f"Every subject needs a time of entry, but in column {column.name!r} "
-                f"{name_cell(column, column.isna().to_numpy())}."
-            )
+        refuse_cells(column, column.isna().to_numpy(), "every subject's entry", "Fill it in.")
         is_number = column.dtype.kind in "iuf"
-        values = as_numbers(column) if is_number else _in_one_order([column], None)[0]
+        values = as_numbers(column) if is_number else read_in_one_order([column], None)[0]
         calendar = cls(pd.Series(values, column.index, name=column.name), unit)
         if unit is not None:
             look_up("unit", unit, DAYS_IN)
@@ -60,7 +56,7 @@ class Calendar:
             )
         if not self.has_dates:
             return float(moment)
-        return pd.Timestamp(_in_one_order([pd.Series([moment], name="cutoff")], None)[0][0])
+        return pd.Timestamp(read_in_one_order([pd.Series([moment], name="cutoff")], None)[0][0])
 
     def ages(self, moment: Any) -> Floats:
         """Each row's age at that moment; negative if it has yet to enter."""

@@ -21,7 +21,7 @@ from curemix.inference.quantities import EventShares
 from curemix.likelihood.log_score import score_cells
 from curemix.models.competing import CompetingCurves, lifetime_table
 from curemix.models.fit import fit_model
-from curemix.models.request import points_to_predict
+from curemix.models.request import points_to_predict, terms_of
 from curemix.models.specification import Specification
 
 # Competing risks are called observed while this many are at risk, or a tenth of a small sample.
@@ -150,10 +150,15 @@ class CompetingEvents(Estimator[CompetingCurves]):
         columns = pd.MultiIndex.from_arrays([events.repeat(len(at)), ends], names=["event", "time"])
         return pd.DataFrame(np.hstack(list(shares)), request.frame.index, columns)
 
-    def predict_lifetime(self, X: Any, *, given: ArrayLike | None = None) -> pd.DataFrame:
-        """The probability of ever having each event, and of ``"no event"``. They add up to 1."""
+    def predict_lifetime(
+        self, X: Any, *, given: ArrayLike | None = None, until: ArrayLike | None = None
+    ) -> pd.DataFrame:
+        """The probability of ever having each event, and of ``"no event"``. They add up to 1.
+
+        ``until`` ends the risks at an age, as in `predict`.
+        """
         request = self._request(X, given)
-        shares = self._fitted.shares(request, np.full((1, 1), np.inf))[:, :, 0]
+        shares = self._fitted.shares(request, terms_of(request, until))[:, :, 0]
         columns = pd.Index(self._fitted.states, name="event")
         return pd.DataFrame(shares.T, request.frame.index, columns)
 

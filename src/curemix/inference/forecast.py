@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats, Ints
 from curemix.data.calendar import Calendar, written
-from curemix.data.columns import as_numbers, distinct_rows, name_cell
+from curemix.data.columns import as_numbers, distinct_rows, name_cell, refuse_cells
 from curemix.data.outcome_columns import is_event
 from curemix.data.paths import Paths, groups_of
 from curemix.data.sample import column_of, events_meant
@@ -22,7 +22,7 @@ from curemix.inference.intervals import require_level
 from curemix.inference.open_subjects import OpenSubjects, Predictive
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import curves_of
-from curemix.models.request import Request, as_times, one_number
+from curemix.models.request import ORIGIN, Request, as_times, one_number, terms_of
 from curemix.models.uncertainty import Certainty, Uncertainty, hull
 from curemix.parallel import seed_sequence
 
@@ -296,32 +296,22 @@ def _read_subjects(
             "Fit it with background=."
         )
 
-    def read(source: Any, role: str, least: float = 0.0, empty: float = np.nan) -> Floats:
+    def read(source: Any, role: str, least: float = 0.0) -> Floats:
         source = np.full(len(frame), source) if isinstance(source, Real) else source
         column = column_of(frame, source, role)
         values = as_numbers(column)
-        values = np.where(np.isnan(values), empty, values)
-        if (wrong := ~(values >= least) | (np.isinf(values) & np.isnan(empty))).any():
-            rule = "a finite number" + (" of 0 or more" if least == 0 else "")
-            raise InputError(f"{role}= must be {rule}, but {name_cell(column, wrong)}.")
+        wanted = "finite numbers" + (" of 0 or more" if least == 0 else "")
+        refuse_cells(column, ~(values >= least) | np.isinf(values), wanted, f"It is {role}=.")
         return values
 
     age = read(given, "given", -np.inf)
-    term = read(np.inf if until is None else until, "until", empty=np.inf)
-    if (over := term < age).any():
-        row = int(over.argmax())
-        raise InputError(
-            f"The term is before the age in {counted(over.sum(), 'row')}: row {frame.index[row]} "
-            f"has until={term[row]:g} and given={age[row]:g}. A term counts from entry, not from "
-            "now. Leave out the subjects whose term has ended."
-        )
     counts = read(named.get("weights", 1.0) if weights is None else weights, "weights")
     if (counts % 1).any() or not counts.any():
         raise InputError("weights= must count subjects, in whole numbers that are not all 0.")
     amounts = [np.ones(len(frame)), *([] if amount is None else [read(amount, "amount")])]
     table = curves.training.background
     request = Request(frame, age.clip(0)[:, None], history=paths.history, life_table=table)
-    if (lacking := np.isnan(curves.evaluate(request, "survival", request.given)[:, 0])).any():
+    if (lacking := np.isnan(curves.evaluate(request, "survival", ORIGIN)[:, 0])).any():
         empty = frame[curves.columns_read][lacking].isna().any()
         raise InputError(
             f"{counted(lacking.sum(), 'row')} cannot be forecast for lack of a value in "
@@ -330,7 +320,8 @@ def _read_subjects(
         )
     sizes = np.array([[counts * one, counts * one**2] for one in amounts])
     meant, rate = events_meant(curves.events, cause), one_number(dropout, "dropout")
-    return OpenSubjects(request, age[:, None], term[:, None], meant, sizes, rate)
+    term = np.broadcast_to(terms_of(request, until), (len(frame), 1))
+    return OpenSubjects(request, age[:, None], term, meant, sizes, rate)
 
 
 def _refuse_events(column: "pd.Series[Any]", curves: FittedCurves) -> None:
@@ -359,8 +350,7 @@ def _at_cutoff(subjects: OpenSubjects, calendar: Calendar, cutoff: Any) -> tuple
 
 def _groups(frame: pd.DataFrame, by: str) -> dict[Any, Ints]:
     column = column_of(frame, by, "by")
-    if (empty := column.isna().to_numpy()).any():
-        raise InputError(f"Every subject needs a group, but in {by!r} {name_cell(column, empty)}.")
+    refuse_cells(column, column.isna().to_numpy(), "a group for every subject", "Fill it in.")
     return groups_of(column)
 
 
@@ -369,7 +359,7 @@ def _merged(subjects: OpenSubjects, curves: FittedCurves) -> OpenSubjects:
     request = subjects.request
     if request.history is not None:
         return subjects
-    clock = pd.DataFrame(np.hstack([request.given, subjects.age, subjects.term]))
+    clock = pd.DataFrame(np.hstack([subjects.given, subjects.age, subjects.term]))
     firsts, kinds = distinct_rows(
         clock.join(request.frame[curves.columns_read].reset_index(drop=True))
     )

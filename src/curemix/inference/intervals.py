@@ -20,7 +20,7 @@ from curemix.inference.lifetime_quantities import (
     refuse_far_horizon,
     warn_of_unit,
 )
-from curemix.inference.quantities import Crossing, EventShares, Prediction, Quantity
+from curemix.inference.quantities import Crossing, EventShares, Prediction, Quantity, Risk
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of, labelled
 from curemix.models.request import points_to_predict
@@ -48,6 +48,7 @@ def intervals(
     *,
     q: ArrayLike | None = None,
     given: ArrayLike | None = None,
+    until: ArrayLike | None = None,
     uncured: bool = False,
     relative: bool = False,
     background: MatchedTable | None = None,
@@ -65,6 +66,7 @@ def intervals(
     new : DataFrame or array
         A row for each subject, or start-stop rows as for the ``predict_`` methods.
     quantity : {"cure", "survival", "hazard", "cumulative_hazard", "quantile", "restricted_mean"}
+        Or ``"risk"``: of the event by ``times``, or with none, of ever having it.
         For competing events also ``"cumulative_incidence"`` and ``"lifetime"``, by event.
         For relative survival, also ``"life_lost"``, the years that the disease takes from life
         up to ``times``; ``"crude_death"``, the probability of having died of it; and
@@ -74,7 +76,7 @@ def intervals(
         For all but ``"cure"`` and ``"quantile"``.
     q : float or array-like
         For ``"quantile"``; the median if left out. For ``"time_to_cure"``; 0.95.
-    given, uncured, relative
+    given, until, uncured, relative
         As in the model's ``predict_`` methods.
     background : optional
         The life table of life lost and crude death, for a model fitted with ``expected_hazard``.
@@ -89,7 +91,7 @@ def intervals(
     """
     curves = curves_of(model)
     paths = curves.paths(new)
-    asked = quantity_of(curves, quantity, times, q, given, uncured, relative, background)
+    asked = quantity_of(curves, quantity, times, q, given, uncured, relative, background, until)
     require_level(level)
     request, uncertainty = asked.request(paths), uncertainty_of(curves, bootstrap)
     labels = asked.labels
@@ -143,18 +145,24 @@ def quantity_of(
     uncured: bool = False,
     relative: bool = False,
     background: MatchedTable | None = None,
+    until: Any = None,
 ) -> Quantity:
     """What a user's arguments ask for, checked."""
     name = quantity.replace(" ", "_") if isinstance(quantity, str) else quantity
     known = (
+        "risk",
         *_PREDICTIONS,
         *_DEFAULT_Q,
         *_OF_A_LIFETIME,
         *(_BY_STATE if len(curves.events) > 1 else ()),
     )
     look_up("quantity", name, dict.fromkeys(known))
-    if (times is None) != (name in ("cure", "lifetime", *_DEFAULT_Q)):
+    if until is not None and name not in ("risk", *_BY_STATE):
+        raise InputError(f"until= is for {listing(['risk', *_BY_STATE])}, not {quantity!r}.")
+    if name != "risk" and (times is None) != (name in ("cure", "lifetime", *_DEFAULT_Q)):
         raise InputError(f"{quantity!r} {'needs' if times is None else 'takes no'} times=.")
+    if name == "risk" and uncured:
+        raise InputError("uncured=True does not go with 'risk'. Ask for their 'survival'.")
     if name in _BY_STATE and (q is not None or uncured):
         raise InputError("q= and uncured=True are for one cause's own model, in models_.")
     if q is not None and name not in _DEFAULT_Q:
@@ -182,10 +190,12 @@ def quantity_of(
             name, at, given, uncured, table, steps=curves.steps, end=curves.training.end
         )
     at = points_to_predict(np.inf if times is None else times)
+    if name == "risk":
+        table = None if times is None and until is None else table
+        return Risk(name, at, given, life_table=table, events=curves.events, until=until)
     if name in _BY_STATE:
-        return EventShares(
-            name, at, given, events=curves.states if times is None else curves.events
-        )
+        states = curves.states if times is None else curves.events
+        return EventShares(name, at, given, events=states, until=until)
     if name in ("restricted_mean", *_OF_A_LIFETIME):
         refuse_far_horizon(curves.training.background, at.max(), curves.training.end)
     if name in _PREDICTIONS:

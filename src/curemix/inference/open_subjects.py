@@ -6,7 +6,7 @@ The predictive distribution is the mixture of those over the draws.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from scipy import special
@@ -27,7 +27,7 @@ _RISKS_A_SLICE = 2**21
 
 @dataclass(frozen=True)
 class OpenSubjects:
-    """Each row stands for some subjects, who are known to be event-free up to ``request.given``.
+    """Each row stands for some subjects, who are known to be event-free up to the age `given`.
 
     Attributes
     ----------
@@ -53,12 +53,17 @@ class OpenSubjects:
         return len(self.age)
 
     def take(self, rows: Ints | slice) -> Self:
-        some = {"age": self.age[rows], "term": self.term[rows], "sizes": self.sizes[..., rows]}
-        return replace(self, request=self.request.take(rows), **some)
+        age, term, sizes = self.age[rows], self.term[rows], self.sizes[..., rows]
+        return replace(self, request=self.request.take(rows), age=age, term=term, sizes=sizes)
+
+    @property
+    def given(self) -> Floats:
+        """A column of the ages at which the subjects were last seen to be event-free."""
+        return cast(Floats, self.request.given)
 
     def risks(self, curves: FittedCurves, ahead: Floats) -> Floats:
         """Each subject's probability of the event by each of some rising times ahead."""
-        given, grid = self.request.given, ahead
+        given, grid = self.given, ahead
         if self.dropout:
             span = min(ahead[-1], 8 / self.dropout - min(self.age.min(), 0))
             cells = min(int(span * self.dropout / _DROPOUT_A_CELL), _MOST_DROPOUT_CELLS)
@@ -120,7 +125,7 @@ class Predictive:
         trials, chance, unit = _binomial(self.moments(ahead, exact))
         counts = rng.binomial(trials, chance, (_COUNTS_A_DRAW, *trials.shape)) * unit
         most = self.everyone.sizes[:, 0].sum(axis=-1, keepdims=True)
-        return np.minimum(np.concatenate(counts), most)
+        return np.asarray(np.minimum(np.concatenate(counts), most))
 
     def chance_of(self, count: int, ahead: Floats) -> Floats:
         """The probability of at least so many events, by each time ahead."""

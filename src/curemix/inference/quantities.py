@@ -13,7 +13,7 @@ from curemix.data.paths import Paths
 from curemix.data.sample import NO_EVENT
 from curemix.fitting.latency.step import spread_ranks
 from curemix.models.curves import FittedCurves
-from curemix.models.request import ORIGIN, Request, one_a_row
+from curemix.models.request import ORIGIN, Request, one_a_row, terms_of
 from curemix.models.uncertainty import (
     LOG,
     LOG_LOG,
@@ -256,11 +256,18 @@ class Crossing(Quantity):
 
 @dataclass(frozen=True, kw_only=True)
 class EventShares(Quantity):
-    """Who has had each of some competing ``events``, or none, by each time or ever."""
+    """Who is in each of some ``events``' states, by each time or ever, or by a term, ``until``."""
 
     events: tuple[Any, ...]
+    until: Any = None
 
-    cost = 200
+    @property
+    def cost(self) -> int:  # type: ignore[override]
+        return 200 if len(self.events) > 1 else 1
+
+    @property
+    def columns_read(self) -> list[str]:
+        return [*super().columns_read, *([self.until] if isinstance(self.until, str) else [])]
 
     @property
     def labels(self) -> pd.DataFrame:
@@ -274,8 +281,19 @@ class EventShares(Quantity):
         )
 
     def exact(self, request: Request) -> Function:
-        def shares(curves: FittedCurves) -> Floats:
-            each = curves.shares(request, self.at[None])
-            return np.concatenate(list(each[: len(self.events)]), axis=-1)
+        times = np.minimum(self.at, terms_of(request, self.until))
+        return lambda curves: self._columns(curves.shares(request, times))
 
-        return shares
+    def _columns(self, shares: Floats) -> Floats:
+        return np.concatenate(list(shares[: len(self.events)]), axis=-1)
+
+
+class Risk(EventShares):
+    """The probability of any event: 1 minus survival, or with no time, 1 minus cure."""
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        return pd.DataFrame({"quantity": self.name, "time": self.at})
+
+    def _columns(self, shares: Floats) -> Floats:
+        return np.asarray(1 - shares[-1])

@@ -26,6 +26,7 @@ from curemix.models.request import as_times
 
 _RELATIVE = {
     "survival": "relative_survival",
+    "risk": "net_risk",
     "restricted_mean": "relative_restricted_mean",
     "quantile": "relative_quantile",
     "hazard": "excess_hazard",
@@ -108,6 +109,7 @@ def standardise(
     by: str | None = None,
     q: ArrayLike | None = None,
     given: float | str | None = None,
+    until: float | str | None = None,
     uncured: bool = False,
     background: MatchedTable | None = None,
     values: Sequence[Any] | None = None,
@@ -134,8 +136,8 @@ def standardise(
         the restricted mean too.
     by : str, optional
         A column, within each level of which the subjects are averaged as they are.
-    q, given, uncured, background
-        As in `intervals`. ``given`` is one time, or a column's name.
+    q, given, until, uncured, background
+        As in `intervals`. ``given`` and ``until`` are each one time, or a column's name.
     values : list, optional
         The treatment's values to compare; by default all that the data hold.
     reference : optional
@@ -158,14 +160,14 @@ def standardise(
     Standardised
     """
     curves = curves_of(model)
-    if np.iterable(given) and not isinstance(given, str):
-        raise InputError("given= takes one time here, or the name of a column.")
+    if any(map(pd.api.types.is_list_like, (given, until))):
+        raise InputError("given= or until= takes one time here, or the name of a column.")
     names = [quantity] if quantity is not None else ["cure"] * curves.has_cure
     names += ["survival", "restricted_mean"] if quantity is None and times is not None else []
     if not (names or len(curves.events) > 1):
         raise InputError("This model has no cure fraction, so give times= for its survival.")
     asked = [
-        quantity_of(curves, name, at, q, given, uncured, relative, background)
+        quantity_of(curves, name, at, q, given, uncured, relative, background, until)
         for name in names
         for at in [None if name == "cure" and quantity is None else times]
     ]

@@ -18,6 +18,7 @@ from curemix.models.request import (
     expected_values,
     one_a_row,
     points_to_predict,
+    terms_of,
 )
 
 AnyCurves = TypeVar("AnyCurves", bound=FittedCurves, covariant=True)
@@ -50,12 +51,18 @@ class Predictions(Generic[AnyCurves]):
     def _fitted(self) -> AnyCurves:
         return self._state
 
-    def predict(self, X: Any) -> "pd.Series[float]":
-        """The risk of ever having the event: 1 minus `predict_cure`.
+    def predict(
+        self, X: Any, *, given: ArrayLike | None = None, until: ArrayLike | None = None
+    ) -> "pd.Series[float]":
+        """The risk of ever having the event, which is 1 minus `predict_cure`.
 
-        Higher is worse, as scikit-survival's scorers expect.
+        ``until`` ends the risk at an age, such as a loan's term: one for all, one a row, or the
+        name of a column. Higher is worse, as scikit-survival's scorers expect.
         """
-        return (1 - self.predict_cure(X)).rename("risk")
+        if until is None:
+            return (1 - self.predict_cure(X, given)).rename("risk")
+        request = self._request(X, given)
+        return 1 - self._series(request, "survival", terms_of(request, until), "risk")
 
     def predict_cure(self, X: Any, given: ArrayLike | None = None) -> "pd.Series[float]":
         """The probability that each subject is cured.

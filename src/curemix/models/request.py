@@ -164,6 +164,19 @@ class Request:
         return covariates, missing
 
 
+def terms_of(request: Request, until: Any) -> Floats:
+    """A column of the ages at which the subjects' risk ends. An empty one is never."""
+    if until is None:
+        return np.full((1, 1), np.inf)
+    terms = np.nan_to_num(one_a_row(request.frame, until, "until"), nan=np.inf, posinf=np.inf)
+    if request.given is not None and (over := np.ravel(terms < request.given)).any():
+        raise InputError(
+            f"The term is before the age in row {request.frame.index[int(over.argmax())]}. It "
+            "counts from entry, not from now. Leave out the subjects whose term has ended."
+        )
+    return terms
+
+
 def evaluate(
     curves: Curves | DrawnCurves,
     encoder: Encoder,

@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.calendar import Calendar, written
-from curemix.data.columns import as_frame, as_numbers, name_cell
+from curemix.data.columns import as_frame, as_numbers, refuse_cells
 from curemix.data.outcome_columns import is_event
 from curemix.data.sample import Roles, column_of, events_meant, gather
 from curemix.display import Block, Printable, figure, percent
@@ -190,8 +190,7 @@ class _Record:
             column = column_of(
                 frame, outcome[role] if isinstance(outcome[role], str) else role, role
             )
-            if (empty := column.isna().to_numpy()).any():
-                raise InputError(f"In column {column.name!r}, {name_cell(column, empty)}.")
+            refuse_cells(column, column.isna().to_numpy(), "a value in every row", "Fill it in.")
         sample = gather(frame, [], events=events, **outcome)
         values = [one.roles.event_value for one in sample.causes.values()]
         happened = np.array([is_event(frame[outcome["event"]], value) for value in values])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,7 +95,7 @@ class Trial:
             chances = np.diff(own[cuts])
             shares = np.append(chances, np.maximum(-np.diff(left) - chances, 0))
             each.append(rng.multinomial(size, shares / shares.sum(), DESIGN_TRIALS))
-        events, lost = np.split(np.array(each), 2, axis=-1)
+        events, lost = np.split(np.array(each, dtype=float), 2, axis=-1)
         entering = np.cumsum((events + lost)[..., ::-1], axis=-1)[..., ::-1]
         # The censored are at risk for half their cell, as in an actuarial table. With no accrual,
         # those of the last cell all stay to its end.
@@ -111,12 +111,12 @@ class Trial:
             variances = pooled * treated * (1 - treated) * (risk_set - pooled) / (risk_set - 1)
             score = np.nansum(pooled * treated - events[1], axis=1)
             log_rank = score / np.sqrt(np.where(risk_set > 1, variances, 0).sum(axis=1))
-            cells = [ends.searchsorted(self.landmark), -1]
+            cells = [int(ends.searchsorted(self.landmark)), -1]
             survival = np.nancumprod(1 - events / at_risk, axis=-1)[..., cells]
             terms = np.nan_to_num(events / at_risk / (at_risk - events), posinf=0.0)
             greenwood = (survival**2 * np.cumsum(terms, axis=-1)[..., cells]).sum(axis=0)
             gaps = (survival[1] - survival[0]) / np.sqrt(greenwood)
-        return np.nan_to_num(np.vstack([log_rank, gaps.T]), posinf=0.0, neginf=0.0)
+        return np.asarray(np.nan_to_num(np.vstack([log_rank, gaps.T]), posinf=0.0, neginf=0.0))
 
     def outcomes(self, arm: Arm, size: int, rng: np.random.Generator) -> dict[str, Floats]:
         """One arm's times and events, by inverting its survival and that of censoring."""
@@ -191,8 +191,7 @@ class Design(Printable):
     def follow_up_needed(self) -> float:
         """After accrual, for 80% of trials to identify both cure fractions; infinite if none will."""
         table = self.identification
-        enough = table["identified"].cummax() >= IDENTIFIED_SHARE
-        return float(enough.idxmax()) if enough.any() else np.inf
+        return float(min(table.index[table["identified"] >= IDENTIFIED_SHARE], default=np.inf))
 
     def _identified(self, trial: Trial) -> float:
         """Every length of follow-up is tried on the same subjects."""
@@ -403,11 +402,11 @@ def _fitted_arms(
     grid = np.append(0.0, curves.training.end * np.geomspace(1e-4, 1e3, 400))
     survival = Means(curves, sample, Prediction("survival", grid), treatment, arms).means
     uncured = (survival - survival[:, -1:]) / (1 - survival[:, -1:])
-    each = [
-        (own[-1], partial(np.interp, xp=grid, fp=one))
-        for own, one in zip(survival, uncured, strict=True)
-    ]
-    return [each[0], each[-1]]
+
+    def arm(k: int) -> tuple[float, Callable[[Floats], Floats]]:
+        return survival[k, -1], lambda times: np.interp(times, grid, uncured[k])
+
+    return [arm(0), arm(-1)]
 
 
 def _arms(

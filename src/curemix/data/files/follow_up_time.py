@@ -78,7 +78,7 @@ def follow_up(
         _refuse_backwards(elapsed < 0, columns)
         return pd.Series(elapsed / days, index=table.index, name=unit)
     closing = [] if cutoff is None else [pd.Series([cutoff], index=[1], name="cutoff")]
-    begun, ended, *closed = _in_one_order([*columns, *closing], dayfirst)
+    begun, ended, *closed = read_in_one_order([*columns, *closing], dayfirst)
     if closed:
         if (late := ended >= closed[0] + _DAY).any():
             raise InputError(
@@ -170,7 +170,7 @@ def _with_full_dates(columns: list[pd.Series]) -> list[pd.Series]:
     return full
 
 
-def _in_one_order(columns: list[pd.Series], dayfirst: bool | None) -> list[np.ndarray]:
+def read_in_one_order(columns: list[pd.Series], dayfirst: bool | None) -> list[np.ndarray]:
     """Read the columns in the one order of day and month that suits them."""
     full = _with_full_dates(columns)
     orders = (True, False) if dayfirst is None else (dayfirst,)
