@@ -69,10 +69,15 @@ def verdict(what, row, truth):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--books", type=int, default=96, help="of each age")
+    parser.add_argument(
+        "--first", type=int, default=96, help="seed; earlier ones guided the method"
+    )
     parser.add_argument("--baseline", default="cox")
     given = parser.parse_args()
     warnings.simplefilter("ignore", cm.CuremixWarning)
-    cases = [(age, seed) for age in OLDEST for seed in range(given.books)]
+    cases = [
+        (age, seed) for age in OLDEST for seed in range(given.first, given.first + given.books)
+    ]
     table = pd.DataFrame([row for case in cases for row in judge(*case, given.baseline)])
     print("Coverage, and the median error and width as shares of the truth")
     summary = {"held": "mean", "error": "median", "width": "median"}

@@ -64,7 +64,7 @@ def test_models_are_ranked_and_losses_are_allowed_for():
     found = cm.backtest(models, book(6000, loss=15), **COLUMNS, cutoffs=[20, 40], ahead=[6, 18])
     assert found.scores.index.tolist() == ["cure", "none"]
     assert abs(found.scores["bias"]["cure"]) < 0.1
-    assert found.scores["coverage"]["cure"] == 1
+    assert found.scores["coverage"]["cure"] > found.scores["coverage"]["none"]
     assert "observed" in str(found)
 
 

@@ -16,10 +16,14 @@ from curemix.data.subsamples import slices
 from curemix.inference.means import representatives
 from curemix.models.curves import FittedCurves
 from curemix.models.request import Request
-from curemix.models.uncertainty import Uncertainty
+from curemix.models.uncertainty import Uncertainty, normal_scores
 
-# How many draws of the curves a forecast mixes, and how many counts are simulated under each.
-FORECAST_DRAWS, _COUNTS_A_DRAW = 400, 25
+# How many draws of the curves a forecast mixes.
+FORECAST_DRAWS = 400
+# Unless the tail is stated, every risk may be off by a common log-normal factor with this SD. In a
+# large book chance is smaller than the error of a slightly wrong formula, which was 2% to 4%.
+FORECAST_MODEL_ERROR = 0.02
+_COUNTS_A_DRAW = 25
 # Dropout is integrated over cells in which its hazard adds up to this, which is exact to under 1%.
 _DROPOUT_A_CELL, _MOST_DROPOUT_CELLS = 0.02, 200
 _RISKS_A_SLICE = 2**21
@@ -118,7 +122,10 @@ class Predictive:
                 lambda curves: self.few.moments(curves, ahead), FORECAST_DRAWS
             )
             own = self.few.moments(self.uncertainty.curves, ahead)
-            return drawn * np.where((own > 0) & (exact > 0), exact / own, 1.0)
+            drawn *= np.where((own > 0) & (exact > 0), exact / own, 1.0)
+        error = FORECAST_MODEL_ERROR * self.uncertainty.curves.doubts_tail * (len(drawn) > 1)
+        logs = error * normal_scores(len(drawn), 1, np.random.default_rng(0))
+        return np.asarray(drawn * np.exp(logs * [1, 1, 2])[..., None, None])
 
     def simulated(self, ahead: Floats, exact: Floats, rng: np.random.Generator) -> Floats:
         """What might happen: by replicate, measure and span."""
