@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
-from curemix.inference.population import control_arm
+from curemix.inference.means import control_arm
 from curemix.validation import candidates
 from curemix.workflows import extrapolate as extrapolation
 

@@ -8,7 +8,7 @@ from scipy import integrate, special
 
 import curemix as cm
 from curemix.families import FAMILIES
-from curemix.models.conditional import ConditionalCurves
+from curemix.models.request import ConditionalCurves
 
 NEW = pd.DataFrame({"age": [45.0, 78.0], "arm": ["new", "old"]})
 STRUCTURES = ["mixture", "promotion", cm.Transformation(0.4), "none"]

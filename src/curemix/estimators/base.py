@@ -15,7 +15,7 @@ from curemix.data.sample import Sample
 from curemix.errors import notify, prefixed
 from curemix.models.competing import CompetingCurves
 from curemix.models.curves import FittedModel
-from curemix.models.influence import refuse_deciding_values
+from curemix.models.fit import refuse_deciding_values
 from curemix.models.prediction import AnyCurves, Predictions
 from curemix.models.specification import Specification, gather_for
 from curemix.models.summary import Summary

@@ -13,14 +13,18 @@ from curemix.data.life_table import MatchedTable
 from curemix.data.subsamples import slices
 from curemix.errors import InputError, listing, look_up, notify
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
-from curemix.inference.lifetime_quantities import (
+from curemix.inference.quantities import (
+    Crossing,
+    EventShares,
     LifeLost,
     LifeYears,
+    Prediction,
+    Quantity,
+    Risk,
     life_table_for,
     refuse_far_horizon,
     warn_of_unit,
 )
-from curemix.inference.quantities import Crossing, EventShares, Prediction, Quantity, Risk
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of, labelled
 from curemix.models.request import points_to_predict

@@ -19,14 +19,19 @@ from curemix.data.sample import Sample
 from curemix.display import percent
 from curemix.errors import InputError, listing, notify
 from curemix.inference.bootstrap import Bootstrap
-from curemix.inference.lifetime_quantities import (
+from curemix.inference.means import (
+    Means,
+    control_first,
+    named_control,
+    representatives,
+    subjects_and_arms,
+)
+from curemix.inference.quantities import (
     LifeYears,
     life_table_for,
     refuse_far_horizon,
     warn_of_unit,
 )
-from curemix.inference.means import Means, representatives
-from curemix.inference.population import control_first, named_control, subjects_and_arms
 from curemix.inference.standardise import Standardised, mean_table, opening_notes
 from curemix.models.average import AveragedCurves
 from curemix.models.curves import FittedCurves

@@ -17,8 +17,7 @@ from curemix.display import Block, Printable
 from curemix.errors import InputError
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.intervals import quantity_of, require_level
-from curemix.inference.means import KINDS, Means
-from curemix.inference.population import subjects_and_arms
+from curemix.inference.means import KINDS, Means, subjects_and_arms
 from curemix.inference.quantities import EventShares, Quantity
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of

@@ -13,11 +13,10 @@ from curemix.arrays import Floats
 from curemix.data.encoding import Encoder
 from curemix.display import Block, percent
 from curemix.errors import InputError, counted, listing
-from curemix.models.conditional import first_time
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.draws import Normal, can_be_held
 from curemix.models.joined import joined_uncertainty
-from curemix.models.request import ORIGIN, Request
+from curemix.models.request import ORIGIN, Request, first_time
 from curemix.models.summary import summary_blocks
 from curemix.models.training_data import TrainingData
 from curemix.models.uncertainty import Certainty, Estimand, Uncertainty, hull, uncertainty_by_kind

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
 from curemix.errors import InputError
-from curemix.models.conditional import Background
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.request import (
+    Background,
     Request,
     as_times,
     expected_function,

@@ -19,7 +19,7 @@ from curemix.estimators.cure_model import CureModel
 from curemix.families.royston_parmar import SPLINES
 from curemix.fitting.latency import resolve_baseline
 from curemix.inference.criteria import is_nearly_singular
-from curemix.inference.population import MOST_ARMS
+from curemix.inference.means import MOST_ARMS
 from curemix.likelihood.structure import Transformation, resolve_structure
 from curemix.models.average import is_on_boundary
 from curemix.models.curves import FittedCurves, FittedModel

@@ -16,7 +16,7 @@ from curemix.data.sample import EVENT, Sample, gather, other_columns
 from curemix.errors import InputError, counted, listing, notify
 from curemix.estimators.base import Estimator, for_each_cause
 from curemix.fitting.problem import NO_EVENTS
-from curemix.models.influence import refuse_deciding_values
+from curemix.models.fit import refuse_deciding_values
 from curemix.models.prediction import curves_of
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.comparison import (

@@ -17,8 +17,7 @@ from curemix.fitting.cure_fraction import follow_up_of
 from curemix.fitting.latency import baseline_title
 from curemix.fitting.problem import Problem
 from curemix.inference.bootstrap import training_rows
-from curemix.inference.means import RATIO, Means
-from curemix.inference.population import MOST_ARMS
+from curemix.inference.means import MOST_ARMS, RATIO, Means
 from curemix.inference.quantities import Prediction
 from curemix.models.competing import CompetingCurves, lifetime_blocks
 from curemix.models.curves import FittedModel

@@ -19,10 +19,10 @@ from curemix.fitting.problem import Problem
 from curemix.inference.bootstrap import MOST_REPLICATES, training_rows
 from curemix.inference.criteria import why_no_likelihood
 from curemix.likelihood.structure import NoCure
-from curemix.models.conditional import quantiles
 from curemix.models.curves import FittedModel
 from curemix.models.fit import problem_of, refit
 from curemix.models.prediction import fitted_of
+from curemix.models.request import quantiles
 from curemix.models.summary import external_chances
 from curemix.parallel import Progress, run_tasks, seed_sequence
 from curemix.validation.nesting import NotNested, data_difference, nesting

@@ -20,8 +20,7 @@ from curemix.estimators.cure_model import CureModel
 from curemix.inference.bootstrap import bootstrap as resample
 from curemix.inference.bootstrap import uncertainty_of
 from curemix.inference.criteria import why_no_likelihood
-from curemix.inference.means import Means
-from curemix.inference.population import MOST_ARMS, control_first
+from curemix.inference.means import MOST_ARMS, Means, control_first
 from curemix.inference.quantities import EventShares
 from curemix.inference.standardise import standardise
 from curemix.models.competing import competing_of

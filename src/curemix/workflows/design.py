@@ -14,8 +14,7 @@ from curemix.arrays import Floats
 from curemix.data.outcome import build_outcome
 from curemix.display import Block, Printable, figure, percent
 from curemix.errors import InputError, listing, whole_number
-from curemix.inference.means import Means
-from curemix.inference.population import subjects_and_arms
+from curemix.inference.means import Means, subjects_and_arms
 from curemix.inference.quantities import Prediction
 from curemix.models.prediction import curves_of
 from curemix.models.request import as_times, one_number

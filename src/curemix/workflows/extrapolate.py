@@ -22,9 +22,8 @@ from curemix.inference.life_years import (
     few_subjects,
     years_alive,
 )
-from curemix.inference.lifetime_quantities import refuse_far_horizon
-from curemix.inference.means import RATIO, Means
-from curemix.inference.population import control_first
+from curemix.inference.means import RATIO, Means, control_first
+from curemix.inference.quantities import refuse_far_horizon
 from curemix.models.average import is_on_boundary
 from curemix.models.draws import verdict_of
 from curemix.models.fit import problem_of

@@ -24,7 +24,7 @@ from curemix.fitting.penalty import Penalty
 from curemix.learners import resolve_learner
 from curemix.likelihood.incidence import LINKS
 from curemix.models.curves import FittedCurves
-from curemix.models.influence import refuse_deciding_values
+from curemix.models.fit import refuse_deciding_values
 from curemix.models.prediction import fitted_of
 from curemix.models.specification import Specification
 from curemix.options import Options, OutcomeOptions

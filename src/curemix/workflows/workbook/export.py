@@ -17,8 +17,8 @@ from curemix.data.columns import as_frame, years_in
 from curemix.data.life_table import MatchedTable
 from curemix.errors import InputError, listing, notify, prefixed, unknown, whole_number
 from curemix.inference.bootstrap import MOST_REPLICATES
-from curemix.inference.lifetime_quantities import life_table_for
-from curemix.inference.population import subjects_and_arms
+from curemix.inference.means import subjects_and_arms
+from curemix.inference.quantities import life_table_for
 from curemix.likelihood.incidence import LINKS
 from curemix.models.average import AveragedCurves
 from curemix.models.curves import FittedCurves
