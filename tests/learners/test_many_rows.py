@@ -16,8 +16,7 @@ from curemix.fitting.latency.smooth_hazard import learn_smooth
 from curemix.fitting.learned_incidence import LearnerFitter
 from curemix.fitting.problem import Hold
 from curemix.learners import Forest, GaussianProcess, Spline, Task, trees
-from curemix.learners.learner import tuned_on_enough
-from curemix.learners.task import Labels
+from curemix.learners.learner import Labels, tuned_on_enough
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.rows import Hazards, IncidenceLikelihood
 from curemix.likelihood.structure import Mixture

@@ -9,10 +9,9 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from curemix.learners import XGBoost, neural, trees
-from curemix.learners.bases import Columns, Kernel, Products
 from curemix.learners.bayesian_logit import Group, fit_ridge
-from curemix.learners.fitted_scores import NetworkScore, calibrate, with_products
-from curemix.learners.task import Labels, Task
+from curemix.learners.fitted_scores import Columns, Kernel, NetworkScore, Products, with_products
+from curemix.learners.learner import Labels, Task, calibrate
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.rows import Hazards, IncidenceLikelihood
 from curemix.likelihood.structure import Mixture

@@ -28,7 +28,6 @@ from curemix.estimators.saved import schema as predictors
 from curemix.estimators.saved.notation import Kinds, Place
 from curemix.families import FAMILIES
 from curemix.families.location_scale import Weibull
-from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
 
 DATA = trial()
@@ -107,10 +106,10 @@ def test_every_kind_has_a_saved_model_and_every_part_a_kind():
     assert {saved.stem for saved in FIXTURES} >= set(KINDS)
     assert {f"learner-{name}" for name in learners.LEARNERS} <= set(KINDS)
     parts = {type(family) for family in FAMILIES.values()}
-    for module in (bases, scores, learners):
+    for module in (scores, learners):
         found = (kind for _, kind in inspect.getmembers(module, inspect.isclass))
         parts |= {kind for kind in found if is_dataclass(kind) and not inspect.isabstract(kind)}
-    parts -= {learners.Task, learners.Tuned, scores.Recoding, scores.Calibration}
+    parts -= {learners.Task, learners.Tuned, scores.Recoding}
     assert parts <= {record.of for kinds in ALL_KINDS for record in kinds.records.values()}
 
 

@@ -12,8 +12,7 @@ import curemix as cm
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.sample import gather
 from curemix.tail.actuarial import group
-from curemix.tail.follow_up import Cohort, FollowUp
-from curemix.tail.verdict import Verdict
+from curemix.tail.follow_up import Cohort, FollowUp, Verdict
 
 
 def outcome_of(data, **roles):

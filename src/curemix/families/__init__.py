@@ -1,9 +1,10 @@
 """Parametric distributions of the event times, and what it takes to write one."""
 
-from curemix.families.gamma import Gamma, GeneralizedGamma
 from curemix.families.gompertz import Gompertz
 from curemix.families.location_scale import (
     Exponential,
+    Gamma,
+    GeneralizedGamma,
     LocationScale,
     LogLogistic,
     LogNormal,

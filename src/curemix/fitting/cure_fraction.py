@@ -22,13 +22,11 @@ from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit, Fitter
 from curemix.fitting.search import Solution, build_surface, first_point, has_thin_levels, solve
-from curemix.likelihood.continuation import Cohorts, Continuation
-from curemix.likelihood.curves import Curves
+from curemix.likelihood.curves import Cohorts, Continuation, Curves
 from curemix.likelihood.protocols import ENDED
 from curemix.tail.actuarial import group
 from curemix.tail.dependent_censoring import allowed_for
-from curemix.tail.follow_up import Cohort, FollowUp, find_cohorts
-from curemix.tail.prior import CurePrior
+from curemix.tail.follow_up import Cohort, CurePrior, FollowUp, find_cohorts
 
 # The covariates' evidence on the tail is taken from a subsample of about this many rows. A fault
 # in the formula gains with every row, so more would only find smaller faults.

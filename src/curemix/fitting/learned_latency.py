@@ -19,15 +19,15 @@ from curemix.data.level_coding import Recoded, recode
 from curemix.data.rounding import Rounding
 from curemix.data.subsamples import case_control, slices
 from curemix.errors import InputError, look_up
-from curemix.fitting.alternation import Rows
 from curemix.fitting.latency import BASELINES, learned
 from curemix.fitting.latency.learned import MEMBERS, CellSurvival, HazardTask, Learned, WholeModel
 from curemix.fitting.latency.smooth_hazard import learn_smooth, smooth_baseline
+from curemix.fitting.learned_incidence import Rows
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit, Fitter, learned_fit, subsample_notes
 from curemix.fitting.search import solve
-from curemix.learners.bases import Products
-from curemix.learners.task import Directions, kept_as_numbers, signs_of
+from curemix.learners.fitted_scores import Products
+from curemix.learners.learner import Directions, kept_as_numbers, signs_of
 from curemix.learners.trees import XGBoost, grown_trees, start_booster, tree_score
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LearnedIncidence, NobodyCured

@@ -12,7 +12,7 @@ from curemix.data.outcome import Outcome
 from curemix.errors import InputError
 from curemix.likelihood.protocols import Baseline, Tail
 from curemix.likelihood.structure import Structure
-from curemix.tail.prior import CurePrior
+from curemix.tail.follow_up import CurePrior
 
 # A learner starts from a plain regression only if it has at most this many columns, and two events
 # for each. A wider one would be slow, and would overfit.

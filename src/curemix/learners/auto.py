@@ -8,11 +8,16 @@ from scipy import special
 
 from curemix.arrays import Floats
 from curemix.errors import InputError
-from curemix.learners.fitted_scores import Blend, blend, calibrate
-from curemix.learners.kernels import SVM, GaussianProcess
-from curemix.learners.learner import Learner, Tuned, tuned_on_enough
-from curemix.learners.regressions import Linear, Spline, Terms
-from curemix.learners.task import FARTHEST_LOGIT, Task
+from curemix.learners.fitted_scores import Blend, blend
+from curemix.learners.learner import (
+    FARTHEST_LOGIT,
+    Learner,
+    Task,
+    Tuned,
+    calibrate,
+    tuned_on_enough,
+)
+from curemix.learners.regressions import SVM, GaussianProcess, Linear, Spline, Terms
 from curemix.learners.trees import Forest, XGBoost
 from curemix.likelihood.incidence import Score
 from curemix.likelihood.notes import Note

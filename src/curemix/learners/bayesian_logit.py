@@ -13,9 +13,8 @@ from scipy.linalg import lapack
 
 from curemix.arrays import Floats, Ints
 from curemix.data.subsamples import evenly, slices
-from curemix.learners.bases import Basis, Columns, is_one_of_many_levels
-from curemix.learners.fitted_scores import BasisScore
-from curemix.learners.task import Task
+from curemix.learners.fitted_scores import Basis, BasisScore, Columns, is_one_of_many_levels
+from curemix.learners.learner import Task
 
 # The prior variance of the constant, which is wide enough to leave it free.
 _CONSTANT_VARIANCE = 100.0

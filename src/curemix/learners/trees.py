@@ -18,10 +18,29 @@ from scipy.sparse import csr_array
 
 from curemix.arrays import Floats, Ints
 from curemix.data.subsamples import evenly
-from curemix.learners.bases import MOST_PAIRED, Products, is_one_of_many_levels
-from curemix.learners.fitted_scores import Calibrated, TreeScore, calibrate, to_logit, with_products
-from curemix.learners.learner import Learner, Setting, StepwiseLearner, Tuned, best, choices, only
-from curemix.learners.task import Directions, Task, read_directions, signs_of
+from curemix.learners.fitted_scores import (
+    MOST_PAIRED,
+    Calibrated,
+    Products,
+    TreeScore,
+    is_one_of_many_levels,
+    to_logit,
+    with_products,
+)
+from curemix.learners.learner import (
+    Directions,
+    Learner,
+    Setting,
+    StepwiseLearner,
+    Task,
+    Tuned,
+    best,
+    calibrate,
+    choices,
+    only,
+    read_directions,
+    signs_of,
+)
 from curemix.likelihood.incidence import Score
 
 if TYPE_CHECKING:

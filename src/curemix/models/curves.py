@@ -41,8 +41,7 @@ from curemix.models.drawn_curves import DrawnCurves
 from curemix.models.request import Request, evaluate
 from curemix.models.specification import Specification
 from curemix.models.training_data import StandIns, TrainingData, late_spans
-from curemix.tail.follow_up import FollowUp
-from curemix.tail.verdict import Verdict
+from curemix.tail.follow_up import FollowUp, Verdict
 
 # Up to this multiple of follow-up, models that fit the data hardly differ, so a stated tail gets no
 # caution.

@@ -13,8 +13,7 @@ import numpy as np
 
 from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
-from curemix.likelihood.continuation import Continuation
-from curemix.likelihood.curves import Curves, SubjectCurves
+from curemix.likelihood.curves import Continuation, Curves, SubjectCurves
 
 # Positive values of some subjects under some curves, a row a subject.
 Measure: TypeAlias = Callable[[SubjectCurves], Floats]

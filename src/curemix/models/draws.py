@@ -14,8 +14,7 @@ from curemix.data.subjects import critical_value, percentile_level
 from curemix.data.subsamples import evenly
 from curemix.errors import InputError, listing
 from curemix.fitting.result import Fit
-from curemix.likelihood.continuation import Continuation
-from curemix.likelihood.curves import Curves, SubjectCurves
+from curemix.likelihood.curves import Continuation, Curves, SubjectCurves
 from curemix.likelihood.incidence import Z95
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.drawn_curves import (
@@ -37,8 +36,8 @@ from curemix.models.uncertainty import (
     own_uncertainty,
     uncertainty_by_kind,
 )
+from curemix.tail.follow_up import Verdict
 from curemix.tail.posterior import POSTERIOR_DRAWS
-from curemix.tail.verdict import Verdict
 
 # The step of the delta method's finite differences, in standard errors.
 FINITE_DIFFERENCE = 1e-4

@@ -25,10 +25,9 @@ from curemix.errors import InputError, look_up
 from curemix.fitting.cure_fraction import fit_with_tail, hold_for_resample
 from curemix.fitting.latency import BASELINES, resolve_baseline
 from curemix.fitting.latency.cox import check_strata
-from curemix.fitting.penalty import PARTS, resolve_penalty
+from curemix.fitting.penalty import PARTS, PenalisedFitter, resolve_penalty
 from curemix.fitting.problem import Problem
-from curemix.fitting.regression import NewtonFitter, measure_uncertainty
-from curemix.fitting.result import Fit, Fitter
+from curemix.fitting.result import Fit, Fitter, NewtonFitter, measure_uncertainty
 from curemix.fitting.search import search
 from curemix.likelihood.notes import Note
 from curemix.models.curves import FittedModel
@@ -165,8 +164,6 @@ def _fitter(
             "Use learner='logit', or leave the penalty out."
         )
     if effective.penalty is not None:
-        from curemix.fitting.penalised import PenalisedFitter
-
         return PenalisedFitter(problem, effective.penalty, encoder, seed, earlier)
     if not options.is_regression:
         from curemix.fitting.learned_incidence import LearnerFitter

@@ -25,7 +25,7 @@ from curemix.likelihood.protocols import Baseline
 from curemix.likelihood.structure import resolve_structure
 from curemix.models.request import one_number
 from curemix.options import Options
-from curemix.tail.prior import CurePrior
+from curemix.tail.follow_up import CurePrior
 
 TAILS: dict[str, TailChoice] = {
     "auto": "auto",

@@ -1,13 +1,15 @@
-"""What follow-up says of the cure fraction: each cohort's plateau and tail, and all together.
+"""What follow-up says of the cure fraction: its posterior, and the verdict on whether it is known.
 
 A cohort is a group, told apart by the covariates, that is followed for much less time than the
 rest. Where the formulas let it have its own timing and its own cure fraction, the others say
-nothing of its tail. So it gets a life table, and a posterior, of its own.
+nothing of its tail. So it gets a life table, and a posterior, of its own. `FollowUp` joins the
+cohorts with any prior of the user's, and `Verdict` sets a model's estimate against that.
 """
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -16,11 +18,17 @@ from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import evenly
-from curemix.likelihood.continuation import ONE_COHORT, Cohorts, times_after
+from curemix.display import percent
+from curemix.errors import InputError
+from curemix.likelihood.curves import ONE_COHORT, Cohorts, times_after
 from curemix.likelihood.incidence import Z95
 from curemix.tail.actuarial import Grouped
 from curemix.tail.posterior import POSTERIOR_DRAWS, TailPosterior, lattice, systematic
-from curemix.tail.prior import CurePrior
+
+# A prior is tabulated at this many cure fractions, between its quantiles at this probability.
+_PRIOR_POINTS, _PRIOR_TAIL = 1000, 1e-20
+# How near to 0 or 1 they may come.
+_PRIOR_EDGE = 1e-5
 
 # Each cohort is followed this many times as long as the next.
 COHORT_FOLLOW_UP_RATIO = 1.5
@@ -36,6 +44,58 @@ _MOST_COHORTS = 8
 NEGLIGIBLE_CURE_DIFFERENCE = 0.05
 # This share of the events, the last ones, count as late. The plateau is sought after they begin.
 LATE_EVENT_SHARE = 0.3
+
+# Follow-up is too short if it may have missed this share as many events again. Where events are
+# rare that matters, even though it moves the cure fraction by little.
+NEGLIGIBLE_UNSEEN_EVENT_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class CurePrior:
+    """A frozen distribution of `scipy.stats`, or a number that fixes the cure fraction."""
+
+    given: Any
+
+    @classmethod
+    def of(cls, given: Any) -> Self | None:
+        if given is None:
+            return None
+        prior = cls(given)
+        if prior.is_fixed:
+            is_share = 0 < given < 1
+        else:
+            is_share = hasattr(given, "kwds") and hasattr(given, "logpdf")
+            is_share = is_share and given.cdf(1) - given.cdf(0) > 0.5
+        if not is_share:
+            raise InputError(
+                "cure_prior takes a number between 0 and 1, such as 0.4, or a distribution of one, "
+                f"such as scipy.stats.beta(8, 12); not {prior}. For no cure, use structure='none'."
+            )
+        return prior
+
+    @property
+    def is_fixed(self) -> bool:
+        return isinstance(self.given, Real)
+
+    @property
+    def points(self) -> tuple[Floats, Floats]:
+        """Cure fractions that are even in their log odds, and the log of the mass at each."""
+        if self.is_fixed:
+            return np.array([float(self.given)]), np.zeros(1)
+        ends = self.given.ppf(_PRIOR_TAIL), self.given.isf(_PRIOR_TAIL)
+        low, high = special.logit(np.clip(ends, _PRIOR_EDGE, 1 - _PRIOR_EDGE))
+        cures = special.expit(np.linspace(low, high, _PRIOR_POINTS))
+        return cures, self.log_density(cures)
+
+    def log_density(self, cures: Floats | float) -> Floats:
+        """Of the log odds of cure."""
+        return np.asarray(self.given.logpdf(cures) + np.log(cures * (1 - cures)))
+
+    def __str__(self) -> str:
+        if not hasattr(self.given, "kwds"):
+            return f"{self.given!r:.60}"
+        named = (f"{name}={value}" for name, value in self.given.kwds.items())
+        return f"{self.given.dist.name}({', '.join([*map(str, self.given.args), *named])})"
 
 
 def find_cohorts(outcome: Outcome, covariates: Covariates) -> Cohorts:
@@ -266,3 +326,93 @@ class FollowUp:
         left = survival - survival[:, -1:]
         with np.errstate(all="ignore"):
             return np.asarray(np.where(left[:, :1] > 1e-12, left / left[:, :1], times == since))
+
+
+class Check(NamedTuple):
+    check: str
+    passed: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On a model's mean probability of cure, and its interval. A user's prior has no say in it.
+
+    ``is_stated`` says that the interval takes the model's tail as true.
+    """
+
+    cure: float
+    interval: tuple[float, float]
+    follow_up: FollowUp
+    converged: bool
+    is_stated: bool = False
+
+    @property
+    def identified(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    @cached_property
+    def checks(self) -> tuple[Check, Check, Check]:
+        follow_up = self.follow_up.without_prior
+        lower, upper = follow_up.limits()
+        # Survival at the end is always a possible cure fraction: events may stop at any time.
+        inside = lower <= self.cure <= max(upper, follow_up.plateau + Z95 * follow_up.error)
+        agreement = (
+            f"The model's estimate of {percent(self.cure)} is {'inside' if inside else 'outside'} "
+            f"the range that follow-up supports, {percent(lower)} to {percent(upper)}."
+        )
+        if not self.converged:
+            agreement = "The fit did not converge."
+        none = percent(follow_up.no_cure) if follow_up.no_cure else "under 0.1%"
+        return (
+            Check("some are cured", lower > 0, f"The probability that nobody is cured is {none}."),
+            _long_enough(follow_up),
+            Check("the model agrees", inside and self.converged, agreement),
+        )
+
+    @property
+    def sentences(self) -> tuple[str, ...]:
+        """The answer, which is a range where the data cannot tell, and how far to trust it."""
+        cure, (lower, upper) = percent(self.cure), map(percent, self.interval)
+        some_cured, long_enough, agrees = self.checks
+        under = ", under the stated tail" if self.is_stated else ""
+        answer = f"Cure fraction: {cure} (95% interval {lower} to {upper}){under}."
+        if self.identified:
+            return answer, "Follow-up appears long enough, and the estimate agrees with it."
+        between = f"The cure fraction is between {lower} and {upper} (95% interval)"
+        if not self.converged:
+            return f"{between}.", f"The fit did not converge, so do not rely on its {cure}."
+        doubts = [] if some_cured.passed else [some_cured.reason]
+        if not long_enough.passed and len(self.follow_up.each) > 1:
+            doubts.append(long_enough.reason)
+        if self.is_stated or self.follow_up.prior is not None:
+            lower, upper = map(percent, self.follow_up.without_prior.limits())
+            short = "" if long_enough.passed else " Follow-up is too short to say more."
+            finding = f"The data alone put it between {lower} and {upper}.{short}"
+            return answer, finding if agrees.passed else agrees.reason + short, *doubts
+        between += "." if long_enough.passed else "; follow-up is too short to say more."
+        if not agrees.passed:
+            return f"{agrees.reason} Try another baseline or formula.", between, *doubts
+        return between, f"The estimate of {cure} depends on what comes after follow-up.", *doubts
+
+
+def _long_enough(follow_up: FollowUp) -> Check:
+    """Whether, in each cohort, doubt about the tail adds little to the sampling error."""
+    found = []
+    for cohort, tail in zip(follow_up.each, follow_up.tails, strict=True):
+        levels = np.maximum(cohort.plateau + cohort.error * special.ndtri(lattice(3)), 0)
+        cures = levels * tail.ratios[np.sort(follow_up.draws.tail)]
+        unseen = np.quantile(levels, 0.025) - np.quantile(cures, 0.025)
+        if_rare = NEGLIGIBLE_UNSEEN_EVENT_SHARE * (1 - cohort.plateau)
+        found.append((unseen, min(NEGLIGIBLE_CURE_DIFFERENCE, if_rare)))
+    worst = int(np.argmax([unseen / allowed for unseen, allowed in found]))
+    (unseen, allowed), cohort, lead = found[worst], follow_up.each[worst], "Events"
+    if len(found) > 1:
+        end = cohort.table.end
+        lead = f"For the {cohort.share:.0%} who are followed to about {end:.3g}, events"
+    reason = (
+        f"{lead} after follow-up could lower the cure fraction by {100 * unseen:.1f} percentage "
+        f"points beyond sampling error, {'within' if unseen <= allowed else 'above'} the threshold "
+        f"of {100 * allowed:.1f}."
+    )
+    return Check("follow-up is long enough", bool(unseen <= allowed), reason)

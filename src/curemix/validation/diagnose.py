@@ -27,8 +27,7 @@ from curemix.models.specification import TAILS
 from curemix.models.summary import isolated_event_sentences
 from curemix.models.uncertainty import own_uncertainty
 from curemix.parallel import one_thread
-from curemix.tail.follow_up import FollowUp
-from curemix.tail.verdict import Check, Verdict
+from curemix.tail.follow_up import Check, FollowUp, Verdict
 from curemix.validation import sensitivity
 from curemix.validation.folds import row_labels
 from curemix.validation.likelihood_ratio import LikelihoodRatioTest

@@ -14,8 +14,15 @@ from curemix.data.subsamples import deal
 from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, whole_number
 from curemix.estimators.cure_model import CureModel
-from curemix.fitting.penalised import CrossValidation, pilot_of, pose, strengths_of
-from curemix.fitting.penalty import PARTS, Penalty, resolve_penalty
+from curemix.fitting.penalty import (
+    PARTS,
+    CrossValidation,
+    Penalty,
+    pilot_of,
+    pose,
+    resolve_penalty,
+    strengths_of,
+)
 from curemix.fitting.proximal_newton import Estimate, Shrinkage, Strengths, narrow_ridge
 from curemix.fitting.result import RecodedProblem
 from curemix.inference.bootstrap import MOST_REPLICATES, training_rows

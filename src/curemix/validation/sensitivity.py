@@ -18,8 +18,7 @@ from curemix.fitting.cure_fraction import fit_with_tail
 from curemix.fitting.latency import BASELINES
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Hold, Problem
-from curemix.fitting.regression import NewtonFitter, fit_regression, measure_uncertainty
-from curemix.fitting.result import Fit
+from curemix.fitting.result import Fit, NewtonFitter, fit_regression, measure_uncertainty
 from curemix.fitting.search import Solution, build_surface, has_thin_levels, random_points, solve
 from curemix.likelihood.incidence import Z95
 from curemix.likelihood.protocols import Tail

@@ -20,8 +20,7 @@ from curemix.models.prediction import curves_of
 from curemix.models.request import as_times, one_number
 from curemix.parallel import seed_sequence
 from curemix.tail.actuarial import group
-from curemix.tail.follow_up import Cohort, FollowUp
-from curemix.tail.verdict import Verdict
+from curemix.tail.follow_up import Cohort, FollowUp, Verdict
 
 # Power has a standard error of at most 0.0035.
 DESIGN_TRIALS = 20_000

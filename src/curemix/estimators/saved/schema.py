@@ -27,7 +27,7 @@ from curemix.data.outcome import ROLES
 from curemix.data.rounding import Rounding
 from curemix.data.sample import Omitted, Roles
 from curemix.estimators.saved.notation import Array, Either, From, Kinds, Number, Record, form_of
-from curemix.families import gamma, gompertz, location_scale, royston_parmar
+from curemix.families import gompertz, location_scale, royston_parmar
 from curemix.fitting.latency import learned
 from curemix.fitting.latency.aft import AftLatency
 from curemix.fitting.latency.cox import CoxLatency, StratifiedLatency
@@ -36,18 +36,15 @@ from curemix.fitting.latency.step import StepLatency
 from curemix.fitting.penalty import Penalty
 from curemix.fitting.problem import Hold
 from curemix.fitting.result import Fit, ParameterUncertainty
-from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
 from curemix.likelihood import incidence, structure
-from curemix.likelihood.continuation import PLACES, Cohorts, Continuation
-from curemix.likelihood.curves import Curves
+from curemix.likelihood.curves import PLACES, Cohorts, Continuation, Curves
 from curemix.likelihood.incidence import LINKS
 from curemix.likelihood.notes import Note
 from curemix.likelihood.protocols import ENDED
 from curemix.options import Options
 from curemix.tail.actuarial import Grouped
-from curemix.tail.follow_up import Cohort, FollowUp
-from curemix.tail.prior import CurePrior
+from curemix.tail.follow_up import Cohort, CurePrior, FollowUp
 
 
 def agree(fit_together: object, what: str) -> None:
@@ -188,8 +185,8 @@ FAMILY = Kinds(
     weibull=Record(location_scale.Weibull),
     lognormal=Record(location_scale.LogNormal),
     loglogistic=Record(location_scale.LogLogistic),
-    gamma=Record(gamma.Gamma),
-    gengamma=Record(gamma.GeneralizedGamma),
+    gamma=Record(location_scale.Gamma),
+    gengamma=Record(location_scale.GeneralizedGamma),
     gompertz=Record(gompertz.Gompertz, signed=bool, unit=Either(None, float)),
     spline=Record(royston_parmar.RoystonParmar, knots=int, log_times=[float], scale=str),
 )
@@ -249,17 +246,17 @@ OPTIONS = Record(
 
 
 PRODUCTS = Record(
-    bases.Products,
+    scores.Products,
     left=Array("pairs", below=("columns",)),
     right=Array("pairs", below=("columns",)),
 )
 BASIS = Kinds(
-    columns=Record(bases.Columns),
+    columns=Record(scores.Columns),
     products=PRODUCTS,
-    steps=Record(bases.Steps, columns=Array("cuts", below=("columns",)), cuts=Array("cuts")),
-    curve=Record(bases.Curve, column=int, knots=Array("knots")),
+    steps=Record(scores.Steps, columns=Array("cuts", below=("columns",)), cuts=Array("cuts")),
+    curve=Record(scores.Curve, column=int, knots=Array("knots")),
     kernel=Record(
-        bases.Kernel, centres=Array("centres", "columns"), inverse_lengths=Array("columns")
+        scores.Kernel, centres=Array("centres", "columns"), inverse_lengths=Array("columns")
     ),
 )
 RECODING = Record(

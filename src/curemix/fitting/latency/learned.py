@@ -14,8 +14,14 @@ from curemix.data.outcome import Outcome
 from curemix.data.rounding import Rounding
 from curemix.data.subsamples import evenly
 from curemix.errors import InputError
-from curemix.learners.bases import MOST_PAIRED, is_graded, is_one_of_many_levels
-from curemix.learners.fitted_scores import TreeScore, by_slices, remembering
+from curemix.learners.fitted_scores import (
+    MOST_PAIRED,
+    TreeScore,
+    by_slices,
+    is_graded,
+    is_one_of_many_levels,
+    remembering,
+)
 from curemix.likelihood.incidence import Incidence
 from curemix.likelihood.protocols import ENDED, Baseline, Latency, Tail
 from curemix.likelihood.structure import Structure

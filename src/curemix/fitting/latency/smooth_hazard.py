@@ -8,8 +8,8 @@ from scipy import linalg
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.fitting.latency.learned import CERTAIN, Expansion, HazardTask, Learned, SmoothHazard
-from curemix.learners.bases import is_one_of_many_levels
 from curemix.learners.bayesian_logit import is_stale
+from curemix.learners.fitted_scores import is_one_of_many_levels
 
 # Each kind of term has a variance, first guessed as below. Each covariate has its own about that.
 _GUESSES = {
