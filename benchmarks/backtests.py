@@ -3,7 +3,8 @@
 python benchmarks/backtests.py
 
 Each cohort is cut when 40%, 60% and 80% of it had entered, and at the end of entry. The error is
-the sum of the absolute misses over the sum of the observed events. It needs the packages in peers.txt.
+the sum of the absolute misses over the sum of the observed events. It needs the packages in
+peers.txt.
 """
 
 import warnings
@@ -138,7 +139,7 @@ def best_family(past, is_open, dropout, terms, ahead):
 
 
 def boosted_hazard(past, is_open, dropout, terms, ahead):
-    """A Poisson model of the hazard in periods of equal events, stopped early on a fifth of the subjects."""
+    """A Poisson hazard in periods of equal events, stopped early on a fifth of the subjects."""
     features = pd.get_dummies(past[terms], dtype=float).to_numpy()
     time, event = past["years"].to_numpy(), past["event"].to_numpy()
     periods = min(PERIODS, max(event.sum() // 5, 2))

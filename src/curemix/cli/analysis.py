@@ -69,7 +69,7 @@ class Destination:
             show([title or f"{found.title} of {source}"])
             for section in found.sections if self.full else found.brief:
                 show([f"{section.title}\n{'=' * len(section.title)}", *section.blocks])
-            if not self.full:
+            if not self.full and len(found.brief) < len(found.sections):
                 where = "see the report" if page else "write a report with -o report.html"
                 show([f"For the full analysis and its checks, {where}, or give --full."])
         wrote(page, json_file)

@@ -22,6 +22,7 @@ from typer.core import TyperCommand
 
 import curemix
 from curemix.cli.analysis import analyze, demo, extrapolate
+from curemix.cli.forecasts import design, forecast
 from curemix.cli.models import fit, predict
 from curemix.cli.simulation import simulate, study
 from curemix.cli.spelling import FLAGS
@@ -145,5 +146,5 @@ def _stop(message: str) -> NoReturn:
     sys.exit(f"Error: {message}")
 
 
-for _command in (demo, analyze, extrapolate, fit, predict, simulate, study):
+for _command in (demo, analyze, extrapolate, forecast, design, fit, predict, simulate, study):
     _register(_command)

@@ -40,7 +40,7 @@ def fit(
     """Fit one cure model, and print its summary."""
     from curemix.cli import files
     from curemix.data.columns import match_column
-    from curemix.estimators.competing_events import with_lifetime, without_cure
+    from curemix.estimators.competing_events import with_lifetime
 
     files.check_outputs({".curemix": output, ".xlsx": book.workbook}, file, external)
     if book.workbook is None and (treatment, horizon, book.cycle) != (None, None, None):
@@ -48,17 +48,12 @@ def fit(
     if book.workbook is not None and outcome.competing:
         raise InputError("Competing events have no workbook, so leave --competing out.")
     unstated = [part for part in ("incidence", "latency") if getattr(asked, part) is None]
-    model: Any = cm.CureModel(**options.model_keywords(asked))
-    model.set_params(**dict.fromkeys(unstated, "1"))
-    columns = files.formula_columns(model.incidence, model.latency, model.shape)
+    model, columns = stated_model(asked)
     if monotone is not None:
         _hold_monotone(model, monotone)
     frame = files.respell(files.read(file, reading), columns)
     frame, roles = files.with_outcome(frame, outcome, population, reading.dayfirst)
-    if others := roles.pop("competing", None):
-        if (event := roles.pop("event_value", 1)) in others:
-            raise InputError(f"{event!r} is the event itself, so it cannot be --competing too.")
-        model = cm.CompetingEvents({event: model} | dict.fromkeys(others, without_cure(model)))
+    model, cause = with_competing(model, roles)
     model.fit(frame, **roles, **files.read_external(external, frame, reading))
     blocks, seed = [], asked.random_state
     read = [part for part in unstated if part == "latency" or asked.structure != "none"]
@@ -68,7 +63,7 @@ def fit(
         with workers.running("Bootstrap") as parallel:
             replicates: Any = cm.bootstrap(model, frame, n=bootstrap, random_state=seed, **parallel)
         blocks += replicates.blocks()
-        if others:  # Their summary has the lifetime risks, which can now have limits.
+        if cause is not None:  # Their summary has the lifetime risks, which can now have limits.
             model = model.of(with_lifetime(model._fitted, model._fitted.sample(frame), replicates))
     if output is not None:
         model.save(output)
@@ -78,6 +73,26 @@ def fit(
         cm.export(model, book.workbook, frame, arm, **grid, draws=book.draws, random_state=seed)
     show([*model.summary().blocks(), *blocks])
     wrote(output, book.workbook)
+
+
+def stated_model(asked: Options) -> tuple[Any, list[str]]:
+    """The model, in which an omitted formula is 1; and the columns that its formulas name."""
+    from curemix.cli.files import formula_columns
+
+    stated = {name: one for name, one in options.model_keywords(asked).items() if one is not None}
+    model: Any = cm.CureModel(**{"incidence": "1", "latency": "1"} | stated)
+    return model, formula_columns(model.incidence, model.latency, model.shape)
+
+
+def with_competing(model: Any, roles: dict[str, Any]) -> tuple[Any, Any]:
+    """Move any competing events from the outcome to the model, and give the event of interest."""
+    from curemix.estimators.competing_events import without_cure
+
+    if not (others := roles.pop("competing", None)):
+        return model, None
+    if (event := roles.pop("event_value", 1)) in others:
+        raise InputError(f"{event!r} is the event itself, so it cannot be --competing too.")
+    return cm.CompetingEvents({event: model} | dict.fromkeys(others, without_cure(model))), event
 
 
 def _hold_monotone(model: Any, text: str) -> None:

@@ -139,8 +139,8 @@ def number_or_column(typed: str, columns: Iterable[str]) -> float | str:
 
 def model_keywords(typed: Any) -> dict[str, Any]:
     """The model's options as Python takes them. All but two are passed on as they were typed."""
-    read = {"structure": _structure(typed.structure), "cure_prior": _prior(typed.cure_prior)}
-    return {**vars(typed), **read}
+    prior = distribution(typed.cure_prior, "--cure-prior")
+    return vars(typed) | {"structure": _structure(typed.structure), "cure_prior": prior}
 
 
 def _structure(text: str) -> Any:
@@ -151,7 +151,7 @@ def _structure(text: str) -> Any:
     return cm.Transformation(phi)
 
 
-def _prior(text: str | None) -> Any:
+def distribution(text: str | None, flag: str) -> Any:
     """A number, or a distribution of scipy.stats as Python would call it."""
     if text is None:
         return None
@@ -164,6 +164,6 @@ def _prior(text: str | None) -> Any:
         return getattr(stats, name.strip())(*map(float, arguments.split(",")))
     except (AttributeError, TypeError, ValueError):
         raise InputError(
-            f"--cure-prior takes a number, such as 0.4, or a distribution, such as 'beta(8, 12)'; "
-            f"not {text!r}."
+            f"{flag} takes a distribution by its name in SciPy, such as 'beta(8, 12)', or for a "
+            f"prior a number; not {text!r}."
         ) from None

@@ -23,13 +23,14 @@ class Calendar:
 
     start: "pd.Series[Any]"
     unit: str | None
+    dayfirst: bool | None = None
 
     @classmethod
-    def of(cls, column: "pd.Series[Any]", unit: str | None) -> Self:
+    def of(cls, column: "pd.Series[Any]", unit: str | None, dayfirst: bool | None = None) -> Self:
         refuse_cells(column, column.isna().to_numpy(), "every subject's entry", "Fill it in.")
         is_number = column.dtype.kind in "iuf"
-        values = as_numbers(column) if is_number else read_in_one_order([column], None)[0]
-        calendar = cls(pd.Series(values, column.index, name=column.name), unit)
+        values = as_numbers(column) if is_number else read_in_one_order([column], dayfirst)[0]
+        calendar = cls(pd.Series(values, column.index, name=column.name), unit, dayfirst)
         if unit is not None:
             look_up("unit", unit, DAYS_IN)
         elif calendar.has_dates or calendar.has_years:
@@ -56,7 +57,8 @@ class Calendar:
             )
         if not self.has_dates:
             return float(moment)
-        return pd.Timestamp(read_in_one_order([pd.Series([moment], name="cutoff")], None)[0][0])
+        (dates,) = read_in_one_order([pd.Series([moment], name="cutoff")], self.dayfirst)
+        return pd.Timestamp(dates[0])
 
     def ages(self, moment: Any) -> Floats:
         """Each row's age at that moment; negative if it has yet to enter."""

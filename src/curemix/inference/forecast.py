@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Bools, Floats, Ints
 from curemix.data.calendar import Calendar, written
 from curemix.data.columns import as_numbers, distinct_rows, name_cell, refuse_cells
 from curemix.data.outcome_columns import is_event
@@ -41,7 +41,7 @@ class Forecast(Printable):
     """What `curemix.forecast` returns.
 
     Each table is indexed by the time ``ahead``, after any group. It has the expected value as
-    ``estimate``, a prediction interval as ``lower`` and ``upper``, and with ``start=`` the ``date``.
+    ``estimate``, a prediction interval as ``lower`` and ``upper``, and with ``start=`` a ``date``.
 
     Attributes
     ----------
@@ -324,9 +324,13 @@ def _read_subjects(
     return OpenSubjects(request, age[:, None], term, meant, sizes, rate)
 
 
+def has_had_event(column: "pd.Series[Any]", curves: FittedCurves) -> Bools:
+    values = {one.training.roles.event_value for one in curves.members}
+    return np.any([is_event(column, value) for value in values], axis=0)
+
+
 def _refuse_events(column: "pd.Series[Any]", curves: FittedCurves) -> None:
-    values = [one.training.roles.event_value for one in curves.members]
-    if (done := np.any([is_event(column, value) for value in set(values)], axis=0)).any():
+    if (done := has_had_event(column, curves)).any():
         raise InputError(
             f"{counted(done.sum(), 'row')} already had an event: in column {column.name!r}, "
             f"{name_cell(column, done)}. Give only the subjects who are still event-free."

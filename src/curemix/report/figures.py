@@ -1,6 +1,6 @@
 """The figures of each section of the report, and how to read them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -12,6 +12,7 @@ from curemix.display import with_interval
 from curemix.models.competing import competing_of
 from curemix.models.prediction import curves_of
 from curemix.report import plot
+from curemix.report.plot import forecasts
 from curemix.report.plot import lifetime as drawing
 from curemix.report.plot.accuracy import draw_calibration
 from curemix.report.plot.curves import draw_causes, draw_sample
@@ -20,6 +21,7 @@ from curemix.report.plot.lifetime import View
 from curemix.report.plot.selection import tail_sensitivity
 from curemix.report.plot.style import COLOURS, Row, draw_rows
 from curemix.workflows.findings import Findings, LifetimeFindings, Memo
+from curemix.workflows.outlook import DesignMemo, ForecastMemo
 from curemix.workflows.wording import extrapolation as wording
 from curemix.workflows.wording.effects import IMPORTANT_SHOWN
 
@@ -41,10 +43,14 @@ class Exhibit:
     replaces: str | None = None
 
 
-def exhibits(found: Memo) -> dict[str, Iterator[Exhibit]]:
+def exhibits(found: Memo) -> Mapping[str, Iterable[Exhibit]]:
     """The figures of each section, by its key. Nothing is drawn until they are read."""
     if isinstance(found, LifetimeFindings):
         return _lifetime_exhibits(found)
+    if isinstance(found, ForecastMemo):
+        return _forecast_exhibits(found)
+    if isinstance(found, DesignMemo):
+        return _design_exhibits(found)
     assert isinstance(found, Findings)
     return {
         "answer": _answer(found),
@@ -273,3 +279,29 @@ def _rebuilt(found: LifetimeFindings, view: View) -> Iterator[Exhibit]:
             "Kaplan–Meier from the rebuilt rows, over the digitised points.",
             "The curves should run through the points.",
         )
+
+
+def _forecast_exhibits(found: ForecastMemo) -> dict[str, list[Exhibit]]:
+    fan = Exhibit(
+        lambda ax: plot.forecast(found.forecast, found.data, ax=ax),
+        "The count of events, and its forecast.",
+        "The interval allows for chance, the parameters and the unseen tail, but not for a change "
+        "in conditions.",
+    )
+    if (result := found.backtest) is None:
+        return {"forecast": [fan]}
+    test = Exhibit(
+        lambda ax: plot.backtest(result, ax=ax),
+        "Forecasts from past cut-offs, beside what happened.",
+        "If what happened often falls outside the intervals, do not rely on today's.",
+    )
+    return {"forecast": [fan], "backtest": [test]}
+
+
+def _design_exhibits(found: DesignMemo) -> dict[str, list[Exhibit]]:
+    titles = {
+        forecasts.draw_assumptions: "The survival that is assumed.",
+        forecasts.draw_timeline: "Expected events, by arm.",
+    }
+    each = [Exhibit(partial(draw, found.plan), one, "", wide=False) for draw, one in titles.items()]
+    return {"design": each}

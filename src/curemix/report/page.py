@@ -16,11 +16,12 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from curemix.display import Block, as_text, percent, printable
+from curemix.display import Block, Printable, as_text, percent, printable
 from curemix.errors import InputError
 from curemix.report.figures import Exhibit, exhibits
-from curemix.report.plot.style import fit_height, readable_term, require
-from curemix.workflows.findings import Memo, Section
+from curemix.report.plot.style import fit_height, readable_term
+from curemix.workflows.findings import Section
+from curemix.workflows.outlook import as_memo
 from curemix.writing import atomic_path
 
 # In inches. A wide figure is drawn twice, so that its text is as large on a phone as on a desk.
@@ -36,14 +37,14 @@ _LOOK = {
 }
 
 
-def write_report(analysis: Memo, path: str | os.PathLike[str]) -> None:
-    """Write what `analyze` or `extrapolate` found as an HTML page, whole or not at all."""
+def write_report(analysis: Printable, path: str | os.PathLike[str]) -> None:
+    """Write the result of `analyze`, `extrapolate`, `forecast` or `design` as an HTML page."""
     with atomic_path(path) as temporary:
         temporary.write_text(render(analysis), encoding="utf-8")
 
 
-def render(analysis: Memo) -> str:
-    require(analysis, Memo, "the result of cm.analyze or cm.extrapolate")
+def render(found: Printable) -> str:
+    analysis = as_memo(found)
     environment = Environment(
         loader=PackageLoader("curemix.report"),
         autoescape=True,

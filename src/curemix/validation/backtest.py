@@ -132,8 +132,8 @@ def backtest(
     table = pd.concat(tables, ignore_index=True)
     if table["observed"].isna().all():
         raise InputError(
-            f"The data end at {written(record.end)}, before any of these forecasts do. Give earlier "
-            "cut-offs, or shorter times ahead."
+            f"The data end at {written(record.end)}, before any of these forecasts do. Give "
+            "earlier cut-offs, or shorter times ahead."
         )
     judged = table[["observed", "lower"]].notna().all(axis="columns")
     held = table["observed"].between(table["lower"], table["upper"])

@@ -160,7 +160,7 @@ class Design(Printable):
         return float(self.timeline([self.trial.end])["events"].iloc[0])
 
     def timeline(self, dates: ArrayLike | None = None) -> pd.DataFrame:
-        """The subjects ``enrolled`` and the expected ``events``, also by arm, at times from the start."""
+        """Subjects ``enrolled`` and expected ``events``, also by arm, at times from the start."""
         trial, rows = self.trial, []
         dates = np.linspace(0, trial.end, 11)[1:] if dates is None else as_times(dates, "dates")
         for date in dates:
@@ -170,7 +170,7 @@ class Design(Printable):
 
     @cached_property
     def identification(self) -> pd.DataFrame:
-        """By length of follow-up, the share of trials in which both cure fractions are ``identified``."""
+        """By follow-up, the share of trials in which both cure fractions are ``identified``."""
         trial = self.trial
         grid = trial.end * np.geomspace(1e-3, 1e3, _GRID_POINTS)
         left = np.max(
@@ -187,7 +187,7 @@ class Design(Printable):
 
     @property
     def follow_up_needed(self) -> float:
-        """After accrual, for 80% of trials to identify both cure fractions; infinite if none will."""
+        """After accrual, for 80% of trials to identify both cure fractions; may be infinite."""
         table = self.identification
         return float(min(table.index[table["identified"] >= IDENTIFIED_SHARE], default=np.inf))
 
@@ -203,10 +203,10 @@ class Design(Printable):
     def blocks(self) -> Iterator[Block]:
         trial, (control, treated) = self.trial, self.trial.sizes(self.n)
         yield (
-            f"{self.n:,} subjects ({control:,} control, {treated:,} treated) give the log-rank test "
-            f"{percent(self.power)} power, two-sided at {100 * trial.alpha:g}%. They enter over "
-            f"{figure(trial.accrual)}, and {self.events:,.0f} events are expected after a further "
-            f"{figure(trial.follow_up)} of follow-up."
+            f"{self.n:,} subjects ({control:,} control, {treated:,} treated) give the log-rank "
+            f"test {percent(self.power)} power, two-sided at {100 * trial.alpha:g}%. With accrual "
+            f"for {figure(trial.accrual)} units of time and follow-up for "
+            f"{figure(trial.follow_up)} more, {self.events:,.0f} events are expected."
         )
         cures = " against ".join(percent(arm.cure) for arm in trial.arms)
         tests = {
@@ -410,7 +410,7 @@ def _fitted_arms(
 def _arms(
     cures: Floats, uncured: list[Callable[[Floats], Floats]], hazard_ratio: float, delay: float
 ) -> tuple[Arm, Arm]:
-    """The treated follow the control's curve up to the delay, and from there fall to their own cure."""
+    """The treated follow the control's curve up to the delay, and then fall to their own cure."""
 
     def control(times: Floats) -> Floats:
         return np.asarray(cures[0] + (1 - cures[0]) * uncured[0](times))

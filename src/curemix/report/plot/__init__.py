@@ -6,6 +6,7 @@ Each draws on ``ax``, or on a new pyplot figure, and returns the axes.
 from curemix.report.plot.accuracy import calibration, imputed_roc, residuals, roc
 from curemix.report.plot.curves import cumulative_incidence, kaplan_meier, survival
 from curemix.report.plot.effects import explanation, forest, importance, partial_dependence
+from curemix.report.plot.forecasts import backtest, forecast
 from curemix.report.plot.lifetime import extrapolation, hazard, hazard_ratio, log_cumulative_hazard
 from curemix.report.plot.selection import (
     comparison,
@@ -16,11 +17,13 @@ from curemix.report.plot.selection import (
 )
 
 __all__ = [
+    "backtest",
     "calibration",
     "comparison",
     "cumulative_incidence",
     "explanation",
     "extrapolation",
+    "forecast",
     "forest",
     "hazard",
     "hazard_ratio",

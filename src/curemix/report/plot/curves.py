@@ -21,7 +21,7 @@ from curemix.errors import InputError
 from curemix.inference import intervals as quantities
 from curemix.inference.bootstrap import Bootstrap
 from curemix.inference.means import representatives
-from curemix.models.competing import CompetingCurves, competing_of
+from curemix.models.competing import CompetingCurves
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import ORIGIN, Request
@@ -77,22 +77,32 @@ def kaplan_meier(
 
 
 def cumulative_incidence(
-    model: Predictions[Any], data: Any, *, by: Any = None, ax: Axes | None = None, **outcome: Any
+    model: Predictions[Any] | None,
+    data: Any,
+    *,
+    by: Any = None,
+    ax: Axes | None = None,
+    **outcome: Any,
 ) -> Axes:
-    """Aalen–Johansen for each event with the numbers at risk, and the model's mean over it.
+    """The rising share who have had each event, observed and fitted, on a scale that fits it.
+
+    The observed curve is that of `kaplan_meier` turned over, or Aalen–Johansen if events compete.
 
     Parameters
     ----------
-    model : CompetingEvents
-        Fitted.
+    model : CureModel, CompetingEvents or None
+        Fitted. With None the data are drawn alone.
     data, **outcome
-        As in `CompetingEvents.score`.
+        As in the model's ``score``.
     by : str or array-like, optional
         A column, or a label for each row. Groups times events make up to 8 curves.
     ax : Axes, optional
     """
-    curves = competing_of(model)
-    return draw_causes(curves, *grouped_sample(curves, data, by, **outcome), ax)
+    curves = None if model is None else curves_of(model)
+    sample, labels = grouped_sample(curves, data, by, **outcome)
+    if isinstance(curves, CompetingCurves):
+        return draw_causes(curves, sample, labels, ax)
+    return draw_sample(curves, sample, labels, ax, rising=True)
 
 
 def grouped_sample(
@@ -111,9 +121,14 @@ def named_groups(sample: Sample, labels: Labels, curves_each: int = 1) -> Groups
 
 
 def draw_sample(
-    model: FittedCurves | None, sample: Sample, labels: Labels, ax: Axes | None
+    model: FittedCurves | None,
+    sample: Sample,
+    labels: Labels,
+    ax: Axes | None,
+    *,
+    rising: bool = False,
 ) -> Axes:
-    """Each group's probability of being event-free."""
+    """Each group's probability of being event-free, or if ``rising``, of having had the event."""
     groups, whole, alone = named_groups(sample, labels), sample.outcome, labels is None
     estimator = estimator_of(whole)
     if model is None and not estimator:
@@ -126,7 +141,10 @@ def draw_sample(
         some, paths = whole.take(rows), Paths(sample.frame, sample.history).take(rows)
         times = time_grid(some.end.max())
         mean = observed_survival.fitted(model, paths, some, times) if model else None
-        states.append(_StateCurves(name, observed_survival.observe(some), times, mean))
+        seen = observed_survival.observe(some)
+        if rising:
+            seen, mean = seen and seen.complement(), None if mean is None else 1 - mean
+        states.append(_StateCurves(name, seen, times, mean))
     entries = _draw_states(ax, sample, groups, states, alone=alone)
     if estimator:
         limits = ", with 95% limits" if alone and estimator == "Kaplan–Meier" else ""
@@ -138,14 +156,21 @@ def draw_sample(
     if model and alone and model.has_cure:
         cures = model.evaluate(Request(sample.frame), "cure", ORIGIN)[:, 0]
         cure = np.average(cures, weights=whole.weights)
-        entries.append((ax.axhline(cure, **GUIDE), f"Cure fraction, {percent(cure)}"))
+        level, name = (1 - cure, "Lifetime risk") if rising else (cure, "Cure fraction")
+        entries.append((ax.axhline(level, **GUIDE), f"{name}, {percent(level)}"))
     if labels is None:
         style.legend(ax, entries)
     else:
         style.legend_above(ax, entries, plain(labels.name))
-    return style.label_share(
-        ax, "Event-free" if whole.expected_hazard is None else "Relative survival"
-    )
+    return _label_curves(ax, relative=whole.expected_hazard is not None, rising=rising)
+
+
+def _label_curves(ax: Axes, *, relative: bool, rising: bool) -> Axes:
+    """Rising curves get an axis that ends just above them, so that small risks can be read."""
+    if rising:
+        name = "Net risk" if relative else "Cumulative incidence"
+        return style.label_share(ax, name, min(1.1 * ax.get_ylim()[1], 1.02))
+    return style.label_share(ax, "Relative survival" if relative else "Event-free")
 
 
 def draw_causes(curves: CompetingCurves, sample: Sample, labels: Labels, ax: Axes | None) -> Axes:
@@ -157,7 +182,8 @@ def draw_causes(curves: CompetingCurves, sample: Sample, labels: Labels, ax: Axe
         seen = aalen_johansen([one.outcome for one in some.causes.values()])
         times = time_grid(some.outcome.end.max())
         steps = np.concatenate([[0.0], seen.times, times[-1:]])
-        means = (_among_all if some.history is None else _among_those_at_risk)(curves, some, times)
+        is_selected = observed_survival.follows_risk_set(some.outcome, some.history)
+        means = (_among_those_at_risk if is_selected else _among_all)(curves, some, times)
         for event, shares, mean in zip(curves.events, seen.at(steps), means, strict=False):
             kept, no_limit = style.thinned(steps, shares), np.empty(0)
             observed = Observed(steps[kept], shares[kept], no_limit, no_limit)
@@ -166,7 +192,7 @@ def draw_causes(curves: CompetingCurves, sample: Sample, labels: Labels, ax: Axe
     entries = _draw_states(ax, sample, groups, states, alone=False)
     entries += [(key(linewidth=1), "Aalen–Johansen"), (key(**DASHED), "Fitted")]
     style.legend_above(ax, entries, None if labels is None else plain(labels.name))
-    return style.label_share(ax, "Cumulative incidence", min(1.15 * ax.get_ylim()[1], 1.02))
+    return _label_curves(ax, relative=False, rising=True)
 
 
 def _among_all(curves: FittedCurves, sample: Sample, times: Floats) -> Floats:
@@ -180,10 +206,7 @@ def _among_all(curves: FittedCurves, sample: Sample, times: Floats) -> Floats:
 
 
 def _among_those_at_risk(curves: CompetingCurves, sample: Sample, times: Floats) -> Floats:
-    """The cumulative incidences that follow from the mean cause-specific hazards of the risk set.
-
-    Time-varying covariates are known only while a subject is at risk, so no mean over all exists.
-    """
+    """The cumulative incidences that follow from the risk set's mean cause-specific hazards."""
     sample = sample.take(evenly(sample.outcome.order, PLOTTED_INCIDENCE_ROWS))
     outcome, request = sample.outcome, Request(sample.frame, history=sample.history)
     at_risk = (np.reshape(outcome.start, (-1, 1)) < times[1:]) & (
@@ -258,6 +281,7 @@ def survival(
     *,
     until: float | None = None,
     uncured: bool = True,
+    rising: bool = False,
     intervals: bool = False,
     bootstrap: Bootstrap | None = None,
     ax: Axes | None = None,
@@ -274,6 +298,8 @@ def survival(
         The last time. Anything past the end of follow-up is marked as such.
     uncured : bool
         Whether to add the curves of the uncured.
+    rising : bool
+        Whether to draw the risk of the event instead, on its own scale, for everyone alone.
     intervals : bool
         Whether to add pointwise 95% limits.
     bootstrap : Bootstrap, optional
@@ -286,7 +312,8 @@ def survival(
     style.require_few(len(frame), "profiles")
     times = time_grid(last_time(fitted, until))
     # With several kinds of event, being uncured is a matter of each cause's own model.
-    kinds = [False, True] if uncured and fitted.has_cure and len(fitted.states) == 2 else [False]
+    has_uncured = fitted.has_cure and len(fitted.states) == 2
+    kinds = [False, True] if uncured and has_uncured and not rising else [False]
     predict = Predictions.of(fitted).predict_survival
     curves = [predict(paths, times, uncured=kind).to_numpy() for kind in kinds]
     if (lacking := np.isnan(curves[0]).any(axis=1)).any():
@@ -300,9 +327,10 @@ def survival(
     for k, name in enumerate(names):
         look = style.curve(k, len(frame), None) if name else {"color": BLUE}
         for values, line in zip(curves, ({"linewidth": 1.7}, DASHED), strict=False):
-            ax.plot(times, values[k], **look, **line)
+            ax.plot(times, 1 - values[k] if rising else values[k], **look, **line)
         for band in bands:
-            lower, upper = band[["lower", "upper"]].to_numpy().reshape(len(frame), -1, 2)[k].T
+            limits = band[["lower", "upper"]].to_numpy().reshape(len(frame), -1, 2)[k].T
+            lower, upper = 1 - limits if rising else limits
             ax.fill_between(times, lower, upper, color=look["color"], **SHADE)
     entries = [entry for entry in style.keys(names, 36) if entry[1]]
     if len(kinds) > 1:
@@ -312,8 +340,7 @@ def survival(
     if entries:
         style.legend_above(ax, entries)
     label_time(ax, known.roles, times[-1])
-    is_relative = known.is_relative and not known.background
-    return style.label_share(ax, "Relative survival" if is_relative else "Event-free")
+    return _label_curves(ax, relative=known.is_relative and not known.background, rising=rising)
 
 
 def _profile_names(model: FittedCurves, frame: pd.DataFrame) -> list[str]:

@@ -31,6 +31,9 @@ class Observed:
     upper: Floats
     stepped: bool = True
 
+    def complement(self) -> "Observed":
+        return replace(self, survival=1 - self.survival, lower=1 - self.upper, upper=1 - self.lower)
+
 
 def on_true_clock(outcome: Outcome, rounding: Rounding) -> Outcome:
     """Rounded times, moved to where a fitted curve can be set against them.

@@ -1,0 +1,128 @@
+"""Counts of events over calendar time: a forecast, its back-test, and a trial's design."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from curemix.arrays import Floats
+from curemix.data.calendar import Calendar, written
+from curemix.errors import InputError
+from curemix.inference.forecast import Forecast
+from curemix.report.plot import style
+from curemix.report.plot.curves import grouped_sample, time_grid
+from curemix.report.plot.style import BLUE, GUIDE, INK, SHADE, key
+from curemix.validation.backtest import Backtest
+from curemix.workflows.design import Design
+
+_PAST_POINTS = 150
+
+
+def forecast(found: Forecast, data: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The count of events so far, running into the forecast and its prediction interval.
+
+    Parameters
+    ----------
+    found : Forecast
+        Any groups are drawn together.
+    data : DataFrame, optional
+        Every subject, open or not, for the past count. The forecast must have had ``start=``.
+    ax : Axes, optional
+    """
+    style.require(found, Forecast, "the result of cm.forecast")
+    ax, calendar = style.prepare(ax, converged=found.curves.converged_), found.calendar
+
+    def places(spans: Any) -> list[Any]:
+        return [span if calendar is None else calendar.after(found.cutoff, span) for span in spans]
+
+    entries, so_far = [], 0.0
+    if data is not None:
+        spans, counts = _past(found, data)
+        entries.append((ax.plot(places(spans), counts, color=INK)[0], "Observed"))
+        ax.axvline(places([0])[0], **GUIDE)
+        so_far = counts[-1]
+    rows = found.total[["estimate", "lower", "upper"]].to_numpy()
+    estimate, lower, upper = so_far + np.vstack([np.zeros(3), rows]).T
+    ahead = places([0, *found.total.index])
+    entries.append((ax.plot(ahead, estimate, color=BLUE, marker=".")[0], "Forecast"))
+    if not np.isnan(lower).any():
+        fan = ax.fill_between(ahead, lower, upper, color=BLUE, **SHADE)
+        entries.append((fan, f"{100 * found.level:g}% prediction interval"))
+    style.legend(ax, entries, loc="lower right" if so_far else "upper left")
+    if calendar is None:
+        ax.set_xlabel(f"{(found.curves.training.roles.time_unit or 'time').capitalize()} ahead")
+    elif calendar.has_dates:
+        ax.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
+    else:
+        ax.set_xlabel(f"Calendar time ({style.plain(calendar.start.name, 40, 1)})")
+    return _label_counts(ax, "New events" if data is None else "Events")
+
+
+def _past(found: Forecast, data: Any) -> tuple[Floats, Floats]:
+    """Times from the cut-off, back to the first entry, and the events that had come by each."""
+    if found.calendar is None:
+        raise InputError("The past count needs dates. Give the forecast start=, or leave out data.")
+    sample, starts = grouped_sample(found.curves, data, found.calendar.start.name)
+    assert starts is not None
+    ages, outcome = Calendar.of(starts, found.calendar.unit).ages(found.cutoff), sample.outcome
+    counted = outcome.event & found.open_subjects.meant[sample.which]
+    edges = np.linspace(-ages.max(), 0, _PAST_POINTS)
+    when = (outcome.end - ages).clip(edges[0], 0)
+    events = np.histogram(when, edges, weights=outcome.subjects.counts * counted)[0]
+    return edges, np.append(0.0, np.cumsum(events))
+
+
+def backtest(result: Backtest, *, ax: Axes | None = None) -> Axes:
+    """Each model's forecasts with their intervals, beside what then happened.
+
+    Parameters
+    ----------
+    result : Backtest
+    ax : Axes, optional
+    """
+    style.require(result, Backtest, "the result of cm.backtest")
+    table = result.table.dropna(subset="observed")
+    models, cases = table["model"].unique(), table.groupby(["cutoff", "ahead"])
+    style.require_few(len(models), "models")
+    ax, place = style.prepare(ax, 1.4 + 0.2 * len(table) + 0.1 * len(cases)), cases.ngroup()
+    for k, name in enumerate(models):
+        own = table[table["model"] == name]
+        y = place[own.index] + 0.7 * (k + 0.5) / len(models) - 0.35
+        ax.hlines(y, own["lower"], own["upper"], style.COLOURS[k], linewidth=1.4)
+        ax.plot(own["estimate"], y, linestyle="none", **style.series(k))
+    y = np.arange(len(cases))
+    ax.vlines(cases["observed"].first(), y - 0.42, y + 0.42, INK, linewidth=2)
+    rows = table.drop_duplicates(["cutoff", "ahead"]).itertuples()
+    ax.set_yticks(y, [f"{written(one.cutoff)}\n+ {result.roles.when(one.ahead)}" for one in rows])
+    ax.set(xlabel="New events", xlim=(0, None), ylim=(len(cases) - 0.5, -0.5))
+    observed = key(linestyle="none", marker="|", markersize=10, markeredgewidth=2)
+    style.legend_above(ax, [*style.keys(list(models)), (observed, "Observed")])
+    return ax
+
+
+def draw_assumptions(plan: Design, ax: Axes) -> None:
+    times = time_grid(plan.trial.end)
+    control, treated = (arm.survival(times) for arm in plan.trial.arms)
+    _draw_columns(pd.DataFrame({"control": control, "treated": treated}, times), ax)
+    style.label_share(ax, "Event-free").set_xlabel("Time on study")
+
+
+def draw_timeline(plan: Design, ax: Axes) -> None:
+    table = plan.timeline(np.linspace(0, plan.trial.end, 41))
+    _draw_columns(table[["control", "treated", "events"]].rename(columns={"events": "both"}), ax)
+    _label_counts(ax, "Expected events").set_xlabel("Time from the start")
+
+
+def _draw_columns(table: pd.DataFrame, ax: Axes) -> None:
+    for k, (_, values) in enumerate(table.items()):
+        ax.plot(values, **style.curve(k, table.shape[1]))
+    style.legend_above(style.prepare(ax), style.keys(list(table.columns)))
+
+
+def _label_counts(ax: Axes, name: str) -> Axes:
+    ax.set(ylabel=name, ylim=(0, None))
+    ax.yaxis.set_major_formatter("{x:,.10g}")
+    return ax
