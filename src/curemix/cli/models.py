@@ -80,7 +80,7 @@ def stated_model(asked: Options) -> tuple[Any, list[str]]:
     from curemix.cli.files import formula_columns
 
     stated = {name: one for name, one in options.model_keywords(asked).items() if one is not None}
-    model: Any = cm.CureModel(**{"incidence": "1", "latency": "1"} | stated)
+    model: Any = cm.CureModel("1", "1").set_params(**stated)
     return model, formula_columns(model.incidence, model.latency, model.shape)
 
 

@@ -140,7 +140,7 @@ def number_or_column(typed: str, columns: Iterable[str]) -> float | str:
 def model_keywords(typed: Any) -> dict[str, Any]:
     """The model's options as Python takes them. All but two are passed on as they were typed."""
     prior = distribution(typed.cure_prior, "--cure-prior")
-    return vars(typed) | {"structure": _structure(typed.structure), "cure_prior": prior}
+    return {**vars(typed), "structure": _structure(typed.structure), "cure_prior": prior}
 
 
 def _structure(text: str) -> Any:

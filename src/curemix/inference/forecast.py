@@ -85,15 +85,16 @@ class Forecast(Printable):
         whole_number("count", count, 1)
         curves, grid = self.curves, self.curves.training.end * _TARGET_MULTIPLES
         everyone = self.open_subjects.thinned(curves, grid[-1], _TARGET_ROWS)
-        few = everyone.thinned(curves, grid[-1], _DRAWN_ROWS)
+        few = everyone.thinned(curves, grid[-1], _DRAWN_ROWS // 2)
         predictive = Predictive(everyone, few, self.uncertainty or Certainty(curves))
-        chances = predictive.chance_of(count, grid)
+        chance_by = predictive.chance_of(count, grid)
+        chances = chance_by(grid)
         never, wanted = 1 - chances[-1], 0.5 + np.array([0, -0.5, 0.5]) * self.level
         reached = wanted[wanted <= chances[-1]]
         before, by = _brackets(grid, chances, reached)
         for _ in range(_NARROWINGS if len(reached) else 0):
             grid = np.unique(np.linspace(before, by, _PIECES + 1))
-            before, by = _brackets(grid, predictive.chance_of(count, grid), reached)
+            before, by = _brackets(grid, chance_by(grid), reached)
         times = np.full(3, np.inf)
         times[wanted <= 1 - never] = np.where(reached < 0.5, before, by)
         if self.uncertainty is None:
@@ -326,7 +327,7 @@ def _read_subjects(
 
 def has_had_event(column: "pd.Series[Any]", curves: FittedCurves) -> Bools:
     values = {one.training.roles.event_value for one in curves.members}
-    return np.any([is_event(column, value) for value in values], axis=0)
+    return np.asarray(np.any([is_event(column, value) for value in values], axis=0))
 
 
 def _refuse_events(column: "pd.Series[Any]", curves: FittedCurves) -> None:

@@ -5,11 +5,14 @@ taken as the binomial with the same mean and variance, and a sum of amounts as a
 The predictive distribution is the mixture of those over the draws.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self, cast
 
 import numpy as np
 from scipy import special
+from scipy.interpolate import make_interp_spline
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.subsamples import slices
@@ -134,12 +137,23 @@ class Predictive:
         most = self.everyone.sizes[:, 0].sum(axis=-1, keepdims=True)
         return np.asarray(np.minimum(np.concatenate(counts), most))
 
-    def chance_of(self, count: int, ahead: Floats) -> Floats:
-        """The probability of at least so many events, by each time ahead."""
-        exact = self.everyone.moments(self.uncertainty.curves, ahead)
-        trials, chance, _ = _binomial(self.moments(ahead, exact)[:, :, 0, None, : len(ahead)])
-        enough = special.bdtrc(count - 1, np.maximum(trials, count), chance) * (trials >= count)
-        return np.asarray(enough.mean(axis=0)[0])
+    def chance_of(self, count: int, grid: Floats) -> Callable[[Floats], Floats]:
+        """The probability of at least so many events, as a function of the time ahead.
+
+        A draw's ratio to the fit changes slowly, so it is read on the ``grid`` and interpolated.
+        """
+        exact = partial(self.everyone.moments, self.uncertainty.curves)
+        on_grid = exact(grid)
+        ratios = np.where(on_grid > 0, self.moments(grid, on_grid) / on_grid.clip(1e-100), 1.0)
+        ratio_at = make_interp_spline(grid, ratios[:, :, :1, : len(grid)], k=1, axis=-1)
+
+        def chance_by(ahead: Floats) -> Floats:
+            moments = ratio_at(ahead.clip(grid[0])) * exact(ahead)[:, :1, : len(ahead)]
+            trials, chance, _ = _binomial(moments)
+            enough = special.bdtrc(count - 1, np.maximum(trials, count), chance) * (trials >= count)
+            return np.asarray(enough.mean(axis=0)[0])
+
+        return chance_by
 
 
 def _binomial(moments: Floats) -> tuple[Ints, Floats, Floats]:

@@ -292,8 +292,8 @@ def _forecast_exhibits(found: ForecastMemo) -> dict[str, list[Exhibit]]:
         return {"forecast": [fan]}
     test = Exhibit(
         lambda ax: plot.backtest(result, ax=ax),
-        "Forecasts from past cut-offs, beside what happened.",
-        "If what happened often falls outside the intervals, do not rely on today's.",
+        "Forecasts from past cut-offs, against what happened.",
+        "If the intervals often miss the dotted line, do not rely on today's.",
     )
     return {"forecast": [fan], "backtest": [test]}
 

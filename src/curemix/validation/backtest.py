@@ -56,11 +56,10 @@ class Backtest(Printable):
             ahead=self.table["ahead"].map(self.roles.when),
             forecast=list(map(counted_interval, self.table[["estimate", "lower", "upper"]].values)),
         )
-        table[["open", "observed"]] = table[["open", "observed"]].map(figure).replace("nan", "–")
-        rows = table.set_index(["cutoff", "ahead", "open", "observed"])
-        yield pd.concat(
-            {name: one["forecast"] for name, one in rows.groupby("model", sort=False)}, axis=1
-        )
+        rows = table.set_index(["cutoff", "ahead"])
+        each = {name: one["forecast"] for name, one in rows.groupby("model", sort=False)}
+        facts = rows.loc[~rows.index.duplicated(), ["open", "observed"]]
+        yield pd.concat([facts.map(figure).replace("nan", "–"), pd.DataFrame(each)], axis=1)
         yield "Error, bias and width are shares of the observed events."
         yield self.scores.map(percent).rename_axis(None)
         yield from self.notes

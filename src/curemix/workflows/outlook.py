@@ -50,12 +50,10 @@ class ForecastMemo(Memo):
         else:
             when = self.forecast.curves.training.roles.when
             moments = [f"{when(t)} ahead" if t < float("inf") else "never" for t in found.iloc[:3]]
-        text = (
-            f"The median forecast for event {self.target:,} ({self.more:,} more) is {moments[0]}."
-        )
+        text = f"When will event {self.target:,} come ({self.more:,} more)? Median: {moments[0]}."
         if pd.notna(found["never"]):
             text += (
-                f" Its interval is {moments[1]} to {moments[2]}, and the chance that it never "
+                f" Prediction interval: {moments[1]} to {moments[2]}. The chance that it never "
                 f"comes is {percent(found['never'])}."
             )
         yield text

@@ -9,12 +9,15 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from curemix.arrays import Floats
 from curemix.data.calendar import Calendar, written
+from curemix.data.columns import as_frame
+from curemix.data.sample import column_of
 from curemix.errors import InputError
-from curemix.inference.forecast import Forecast
+from curemix.inference.forecast import Forecast, counted_interval
 from curemix.report.plot import style
-from curemix.report.plot.curves import grouped_sample, time_grid
-from curemix.report.plot.style import BLUE, GUIDE, INK, SHADE, key
+from curemix.report.plot.curves import time_grid
+from curemix.report.plot.style import BLUE, GUIDE, INK, SHADE, Entries, Row
 from curemix.validation.backtest import Backtest
+from curemix.validation.scored_rows import kept_rows
 from curemix.workflows.design import Design
 
 _PAST_POINTS = 150
@@ -37,7 +40,7 @@ def forecast(found: Forecast, data: Any = None, *, ax: Axes | None = None) -> Ax
     def places(spans: Any) -> list[Any]:
         return [span if calendar is None else calendar.after(found.cutoff, span) for span in spans]
 
-    entries, so_far = [], 0.0
+    entries, so_far = Entries(), 0.0
     if data is not None:
         spans, counts = _past(found, data)
         entries.append((ax.plot(places(spans), counts, color=INK)[0], "Observed"))
@@ -65,8 +68,8 @@ def _past(found: Forecast, data: Any) -> tuple[Floats, Floats]:
     """Times from the cut-off, back to the first entry, and the events that had come by each."""
     if found.calendar is None:
         raise InputError("The past count needs dates. Give the forecast start=, or leave out data.")
-    sample, starts = grouped_sample(found.curves, data, found.calendar.start.name)
-    assert starts is not None
+    sample = found.curves.sample(frame := as_frame(data))
+    starts = column_of(frame, found.calendar.start.name, "start").iloc[kept_rows(frame, sample)]
     ages, outcome = Calendar.of(starts, found.calendar.unit).ages(found.cutoff), sample.outcome
     counted = outcome.event & found.open_subjects.meant[sample.which]
     edges = np.linspace(-ages.max(), 0, _PAST_POINTS)
@@ -76,7 +79,7 @@ def _past(found: Forecast, data: Any) -> tuple[Floats, Floats]:
 
 
 def backtest(result: Backtest, *, ax: Axes | None = None) -> Axes:
-    """Each model's forecasts with their intervals, beside what then happened.
+    """How far each model's forecasts, and their intervals, lay from what then happened.
 
     Parameters
     ----------
@@ -84,23 +87,15 @@ def backtest(result: Backtest, *, ax: Axes | None = None) -> Axes:
     ax : Axes, optional
     """
     style.require(result, Backtest, "the result of cm.backtest")
-    table = result.table.dropna(subset="observed")
-    models, cases = table["model"].unique(), table.groupby(["cutoff", "ahead"])
-    style.require_few(len(models), "models")
-    ax, place = style.prepare(ax, 1.4 + 0.2 * len(table) + 0.1 * len(cases)), cases.ngroup()
-    for k, name in enumerate(models):
-        own = table[table["model"] == name]
-        y = place[own.index] + 0.7 * (k + 0.5) / len(models) - 0.35
-        ax.hlines(y, own["lower"], own["upper"], style.COLOURS[k], linewidth=1.4)
-        ax.plot(own["estimate"], y, linestyle="none", **style.series(k))
-    y = np.arange(len(cases))
-    ax.vlines(cases["observed"].first(), y - 0.42, y + 0.42, INK, linewidth=2)
-    rows = table.drop_duplicates(["cutoff", "ahead"]).itertuples()
-    ax.set_yticks(y, [f"{written(one.cutoff)}\n+ {result.roles.when(one.ahead)}" for one in rows])
-    ax.set(xlabel="New events", xlim=(0, None), ylim=(len(cases) - 0.5, -0.5))
-    observed = key(linestyle="none", marker="|", markersize=10, markeredgewidth=2)
-    style.legend_above(ax, [*style.keys(list(models)), (observed, "Observed")])
-    return ax
+    groups: dict[str, list[Row]] = {}
+    for one in result.table.dropna(subset="observed").to_dict("records"):
+        values = np.array([one["estimate"], one["lower"], one["upper"]])
+        name = f"{written(one['cutoff'])} + {result.roles.when(one['ahead'])}"
+        text = f"{counted_interval(values)} for {one['observed']:,.0f}"
+        estimate, lower, upper = values - one["observed"]
+        row = Row(name, estimate, lower, upper, text)
+        groups.setdefault(style.plain(one["model"], lines=1), []).append(row)
+    return style.draw_rows(ax, groups, "Forecast less observed", reference=0)
 
 
 def draw_assumptions(plan: Design, ax: Axes) -> None:
