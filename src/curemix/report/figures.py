@@ -23,7 +23,7 @@ from curemix.report.plot.style import COLOURS, Row, draw_rows
 from curemix.workflows.findings import Findings, LifetimeFindings, Memo
 from curemix.workflows.outlook import DesignMemo, ForecastMemo
 from curemix.workflows.wording import extrapolation as wording
-from curemix.workflows.wording.effects import IMPORTANT_SHOWN
+from curemix.workflows.wording.effects import IMPORTANCES_REPORTED, ratio_meaning
 
 _TERMS_DRAWN, _MODELS_DRAWN = 20, 12
 
@@ -118,12 +118,7 @@ def _coefficients(found: Findings) -> Iterator[Exhibit]:
     penalised = found.fitted.is_penalised
     bootstrap = None if penalised else found.bootstrap
     if len(table := effects(found.fitted, bootstrap, _TERMS_DRAWN)):
-        meanings = ["An odds ratio above 1 means less cure."] if "incidence" in table.index else []
-        if "latency" in table.index:
-            ratio = found.fitted.baseline.ratio
-            sign = "later" if ratio == "time" else "earlier"
-            above = {"probit": "A coefficient above 0", "odds": "A latency odds ratio above 1"}
-            meanings.append(f"{above.get(ratio, f'A {ratio} ratio above 1')} means {sign} events.")
+        meanings = [ratio_meaning(found.fitted, part) for part in table.index.unique("part")]
         yield Exhibit(
             lambda ax: plot.forest(found.model, bootstrap=bootstrap, top=_TERMS_DRAWN, ax=ax),
             "The effect of each term, with the others held fixed.",
@@ -135,7 +130,7 @@ def _coefficients(found: Findings) -> Iterator[Exhibit]:
 def _drivers(found: Findings) -> Iterator[Exhibit]:
     if (result := found.importance) is not None:
         yield Exhibit(
-            lambda ax: plot.importance(result, top=IMPORTANT_SHOWN, ax=ax),
+            lambda ax: plot.importance(result, top=IMPORTANCES_REPORTED, ax=ax),
             "Permutation importance in each part of the model.",
             "Where an interval includes 0, the covariate may add nothing.",
             replaces="importance",
@@ -167,9 +162,10 @@ def _checks(found: Findings) -> Iterator[Exhibit]:
                 height=2.7,
             )
     if found.calibration is not None:
-        converged = found.chosen.converged_
         yield Exhibit(
-            partial(draw_calibration, found.calibration, converged, found.sample.roles),
+            partial(
+                draw_calibration, found.calibration, found.chosen.converged_, found.sample.roles
+            ),
             "Calibration on held-out rows, with 95% limits.",
             "Groups whose risk is well predicted lie on the diagonal.",
             wide=False,
@@ -254,17 +250,15 @@ def _models(found: LifetimeFindings) -> Iterator[Exhibit]:
 
     label = "Life-years gained" if found.treatment else "Life-years"
 
-    def row(name: str, values: list[float], *, filled: bool) -> Row:
-        estimate, lower, upper = values
-        return Row(
-            name, estimate, lower, upper, with_interval(values, wording.years), filled=filled
-        )
+    def row(name: str, values: Any, *, filled: bool) -> Row:
+        text = with_interval(values, wording.years)
+        return Row(name, values["estimate"], values["lower"], values["upper"], text, filled=filled)
 
     for arm in mean.index:
-        rows = [row("average", list(mean.loc[arm]), filled=True)]
+        rows = [row("average", mean.loc[arm], filled=True)]
         for name in names:
             weighted = f"{name} ({wording.weight(table['weight'][name])})"
-            rows.append(row(weighted, list(each.loc[name, arm]), filled=False))
+            rows.append(row(weighted, each.loc[name, arm], filled=False))
         line = 0.0 if found.treatment else rows[0].estimate
         draw = partial(draw_rows, groups={"": rows}, label=label, reference=line)
         what = f"The gain with {wording.named(found, arm)}" if found.treatment else "Life-years"

@@ -38,7 +38,7 @@ from curemix.validation.scored_rows import kept_rows
 from curemix.workflows import planning
 from curemix.workflows.findings import LIMITS, Findings, Written
 from curemix.workflows.screening import find_leaks, screen
-from curemix.workflows.wording import answer, checks, effects
+from curemix.workflows.wording import answer, effects
 
 T = TypeVar("T")
 # For a model with no formula for its intervals. So many give a standard error to about 7%.
@@ -101,22 +101,23 @@ class Analysis(Findings):
     """
 
     def _written(self, *, brief: bool) -> Written:
+        failures = (f"There is no {piece}. {why}" for piece, why in self.failures.items())
         whole: Written = {
             "answer": ("The answer", answer.answer(self)),
             "data": ("The data", answer.data(self)),
             "treatment": ("The treatment", effects.treatment(self)),
             "comparison": ("Models compared", answer.comparison(self)),
-            "coefficients": ("Coefficients", checks.each_cause(self, effects.coefficients)),
+            "coefficients": ("Coefficients", answer.each_cause(self, effects.coefficients)),
             "drivers": ("What predicts cure and timing", effects.drivers(self)),
-            "checks": ("Checks", checks.each_cause(self, checks.checks)),
-            "failures": ("What could not be done", checks.failures(self)),
+            "checks": ("Checks", answer.each_cause(self, answer.checks)),
+            "failures": ("What could not be done", failures),
         }
         if not brief:
             return whole
         if self.contrast is not None:
             key, blocks = "treatment", effects.main_contrast(self)
         elif self.covariates:
-            key, blocks = "coefficients", checks.each_cause(self, effects.main_ratios)
+            key, blocks = "coefficients", answer.each_cause(self, effects.main_ratios)
         else:
             key, blocks = "comparison", answer.ranking(self)
         whole[key] = whole[key][0], blocks

@@ -1,15 +1,18 @@
-"""The answer of an analysis, the data behind it, and which model predicts best."""
+"""The answer of an analysis, the data behind it, which model predicts best, and the checks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from curemix.data.sample import Roles
 from curemix.display import Block, percent, with_interval
-from curemix.models.competing import competing_of, lifetime_blocks
+from curemix.errors import counted
+from curemix.fitting.latency import baseline_title
+from curemix.models.competing import cause_remark, competing_of, lifetime_blocks
 from curemix.models.prediction import curves_of
-from curemix.models.summary import cure_sentences, data_sentences
+from curemix.models.summary import cure_sentences, data_sentences, tail_sentences
 from curemix.validation.comparison import (
     KAPLAN_MEIER,
     PLATEAU_NOTE,
@@ -18,12 +21,13 @@ from curemix.validation.comparison import (
     in_prose,
     reference_name,
 )
+from curemix.validation.diagnose import Diagnosis
 from curemix.validation.folds import event_suffixes, metric_name
 from curemix.workflows.findings import LIMITS, Cure, Findings
 from curemix.workflows.wording import bullets, series
-from curemix.workflows.wording.effects import treatment_sentences
+from curemix.workflows.wording.effects import hazards_sentence, treatment_sentences
 
-# Notes of the comparison that `ranking_sentences` and the table have already covered.
+# Notes of the comparison that `_ranking_sentences` and the table have already covered.
 _COVERED = ("By log score", "No model predicts clearly", "No AIC or BIC")
 _REASONS_SHOWN = 30
 # Whole numbers with at most this many values may be codes for categories.
@@ -66,7 +70,7 @@ def answer(found: Findings) -> Iterator[Block]:
         yield " ".join(_cure_sentences(found, cure))
     if found.incidence is not None:
         yield from _incidence(found, found.incidence)
-    for sentences in (treatment_sentences(found), ranking_sentences(found)):
+    for sentences in (treatment_sentences(found), _ranking_sentences(found)):
         if paragraph := " ".join(sentences):
             yield paragraph
 
@@ -114,7 +118,14 @@ def data(found: Findings) -> Iterator[Block]:
     yield whose + " ".join([*data_sentences(found.fitted), *sources])
     if found.covariates:
         yield f"Covariates: {series(found.covariates, 20)}."
-        yield from _codes(found)
+    # A stage coded 1 to 4 is taken as numeric, which the reader may not expect.
+    numbers = found.sample.frame[list(found.covariates)].select_dtypes("number")
+    few = numbers.loc[:, numbers.nunique().between(3, _MOST_CODES)]
+    if codes := list(few.columns[(few % 1 == 0).all()]):
+        yield (
+            f"Treated as numeric, with a linear effect: {series(codes)}. If the numbers are "
+            "codes, read the column as categories with text=."
+        )
     if found.candidates:
         yield (
             f"No {'other ' if found.covariates else ''}covariates were asked for. Available "
@@ -130,56 +141,41 @@ def data(found: Findings) -> Iterator[Block]:
     yield from found.decisions
 
 
-def _codes(found: Findings) -> Iterator[str]:
-    """A stage coded 1 to 4 is taken as numeric, which the reader may not expect."""
-    numbers = found.sample.frame[list(found.covariates)].select_dtypes("number")
-    few = numbers.loc[:, numbers.nunique().between(3, _MOST_CODES)]
-    if names := list(few.columns[(few % 1 == 0).all()]):
-        yield (
-            f"Treated as numeric, with a linear effect: {series(names)}. If the numbers are "
-            "codes, read the column as categories with text=."
-        )
-
-
-def ranking_sentences(found: Findings) -> list[str]:
+def _ranking_sentences(found: Findings) -> Iterator[str]:
     result = found.comparison
     if result is None or (best := result.best) is None:
-        return []
+        return
     table, reference = result.table.dropna(subset="log_score"), reference_name(result.events)
     row, others = table.loc[best], table.drop([best, reference], errors="ignore")
     winner, plain = _described(found, best), in_prose(reference)
     if row["difference"] < -1e-8:
-        return [
-            f"By held-out log score, no model predicts better than {plain} with no covariates. "
-            f"The closest is {winner}."
-        ]
-    tied = others.index[-others["difference"] <= result.clear * others["se"] + 1e-8]
-    sentences = []
+        yield f"By held-out log score, no model predicts better than {plain} with no covariates."
+        yield f"The closest is {winner}."
+        return
     if len(others):
+        tied = others.index[-others["difference"] <= result.clear * others["se"] + 1e-8]
         lead = f"by more than {result.clear:g} standard errors"
         if len(tied):
             rest = series((_described(found, one) for one in tied), last="or")
             rest = "any of the others" if len(tied) == len(others) > 1 else rest
             lead = f"but not clearly better than {rest}"
-        sentences = [f"Of {len(others) + 1} models, {winner} predicts held-out data best, {lead}."]
+        yield f"Of {len(others) + 1} models, {winner} predicts held-out data best, {lead}."
     if "gain" in table and found.covariates:
         clear = row["gain"] > result.clear * row["gain_se"] + 1e-8
-        subject = "It" if sentences else f"On held-out data the {best} model"
+        subject = "It" if len(others) else f"On held-out data the {best} model"
         verb = "predicts" if clear else "does not predict"
-        sentences.append(f"{subject} {verb} clearly better than {plain} with no covariates.")
+        yield f"{subject} {verb} clearly better than {plain} with no covariates."
     if not found.covariates and curves_of(result[best]).members[0].baseline.needs_only_order:
-        sentences.append(f"With no covariates, it is essentially {plain} within follow-up.")
+        yield f"With no covariates, it is essentially {plain} within follow-up."
     if "not converged" in row["flags"]:
-        sentences.append("But a fit of it did not converge, so its rank cannot be relied on.")
+        yield "But a fit of it did not converge, so its rank cannot be relied on."
     regression = _described(found, found.model_name)
     if found.chosen_name != found.model_name:
-        sentences.append(f"The figures above are from {regression}, which predicts worse.")
+        yield f"The figures above are from {regression}, which predicts worse."
         if found.curves.has_cure:
-            cure = percent(found.chosen.cure_fraction_)
-            sentences.append(f"The best model's cure fraction is {cure}.")
+            yield f"The best model's cure fraction is {percent(found.chosen.cure_fraction_)}."
     elif best != found.model_name:
-        sentences.append(f"The estimates here are from {regression}.")
-    return sentences
+        yield f"The estimates here are from {regression}."
 
 
 def _described(found: Findings, name: str) -> str:
@@ -240,3 +236,92 @@ def _at_horizons(result: Comparison) -> Iterator[Block]:
         shown = result.table[[metric_name(score + suffix, time) for score in ("brier", "auc")]]
         shown = shown.set_axis(["Brier score", "AUC"], axis="columns").rename_axis(None)
         yield shown.map(fixed, digits=3)
+
+
+def each_cause(found: Findings, tell: Callable[[Findings], Iterator[Block]]) -> Iterator[Block]:
+    """A section for each kind of event, under a heading if there are several."""
+    for event, own in found.causes.items():
+        blocks = list(tell(own))
+        if blocks and own is not found:
+            yield f"The cause-specific model of {event}{cause_remark(own.fitted)}"
+        yield from blocks
+
+
+def checks(found: Findings) -> Iterator[Block]:
+    roles = found.fitted.training.roles
+    if (diagnosis := found.diagnosis) is not None:
+        yield from _follow_up(diagnosis, roles)
+    if tails := tail_sentences(found.fitted):
+        yield " ".join(tails)
+    if diagnosis is not None:
+        yield from _other_tails(diagnosis, roles)
+        if found.fitted.fit.hold is not None and not found.fitted.baseline.has_density:
+            yield "The model's own estimate is a posterior mean, so it may differ from these."
+        said = [*found.fitted.cautions(), *tails]
+        yield from (note for note in diagnosis.notes if note not in said)
+    if found.calibration is not None:
+        for time, table in found.calibration.groupby("time"):
+            when = roles.when(float(str(time)))
+            yield from _calibration(found.chosen_name, when, table.droplevel("time"))
+    if found.proportional_hazards is not None:
+        yield hazards_sentence(found.proportional_hazards)
+
+
+def _follow_up(diagnosis: Diagnosis, roles: Roles) -> Iterator[Block]:
+    """The checks that failed are left out, since the answer lists them."""
+    plateau, table = diagnosis.plateau, diagnosis.checks
+    passed = table["reason"][table["passed"]]
+    yield bullets(
+        f"The last event is at {roles.when(plateau.last_event)}, with "
+        f"{counted(plateau.followed_beyond, 'subject')} followed beyond it. The cure fraction "
+        f"passes {len(passed)} of {len(table)} checks{':' if len(passed) else '.'}",
+        passed,
+    )
+
+
+def _other_tails(diagnosis: Diagnosis, roles: Roles) -> Iterator[Block]:
+    table = diagnosis.sensitivity.dropna(subset="cure_fraction")
+    if table.empty:
+        return
+    yield (
+        "Sensitivity analysis: the cure fraction under other tails and latency distributions, "
+        "from the data alone. A smaller ΔAIC is a better fit."
+    )
+    shown = {
+        "cured": table["cure_fraction"].map(percent),
+        "ΔAIC": table["delta_aic"].map("{:.1f}".format, na_action="ignore").fillna("–"),
+    }
+    if not table["converged"].all():
+        shown["flags"] = table["converged"].map({True: "", False: "not converged"})
+    yield pd.DataFrame(shown).rename(index=baseline_title).rename_axis(None)
+    earlier = diagnosis.shortened.iloc[1:].dropna(subset="cure_fraction")
+    if len(earlier):
+        points = (
+            f"{percent(row['cure_fraction'])} at {roles.when(row['follow_up'])}"
+            + (" (not converged)" if not row["converged"] else "")
+            for _, row in earlier.iterrows()
+        )
+        yield f"Had follow-up ended earlier, the estimate would have been {series(points)}."
+
+
+def _calibration(name: str, when: str, table: pd.DataFrame) -> Iterator[Block]:
+    off = (table["predicted"] < table["lower"]) | (table["predicted"] > table["upper"])
+    judged = table["lower"].count()
+    if not judged:
+        return
+    inside = f"{judged - off.sum()} of" if off.any() else "all"
+    # With five groups, one falls outside by chance about a quarter of the time.
+    verdicts = {0: "", 1: ", as is common by chance"}
+    verdict = verdicts.get(off.sum(), ", which suggests miscalibration")
+    yield (
+        f"Calibration: the {name} model's held-out predicted risk by {when}, in groups from low "
+        f"risk to high. It lies within the 95% interval of the observed risk in {inside} {judged} "
+        f"groups{verdict}."
+    )
+    observed = table[["observed", "lower", "upper"]].to_numpy()
+    shown = {
+        "subjects": table["subjects"].map("{:,}".format),
+        "predicted": table["predicted"].map(percent),
+        "observed (95% CI)": [with_interval(row, percent) for row in observed],
+    }
+    yield pd.DataFrame(shown).rename_axis("group")

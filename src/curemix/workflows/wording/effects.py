@@ -8,12 +8,12 @@ import pandas as pd
 from scipy import special
 
 from curemix.data.encoding import Encoding
-from curemix.data.formulas.levels import indicator_name
 from curemix.data.sample import NO_EVENT
-from curemix.display import Block, figure, level_name, percent, with_interval
+from curemix.display import Block, level_name, p_value, percent, with_interval
 from curemix.inference.criteria import UNCONVERGED
 from curemix.inference.standardise import Standardised
 from curemix.models.coefficients import written_ratios
+from curemix.models.curves import FittedModel
 from curemix.models.summary import (
     family_heading,
     incidence_meaning,
@@ -22,13 +22,12 @@ from curemix.models.summary import (
 )
 from curemix.workflows.findings import LIMITS, Findings
 from curemix.workflows.wording import SIGNIFICANCE_LEVEL, bullets, series
-from curemix.workflows.wording.checks import hazards_sentence
 
 # A covariate is not called important for a smaller loss of log score, however many rows make that
 # loss significant.
 LEAST_CLEAR_IMPORTANCE = 0.002
-IMPORTANT_SHOWN = 8
-_TERMS_SHOWN, _TERMS_SHOWN_BRIEFLY, _TERMS_EXPLAINED = 30, 15, 8
+IMPORTANCES_REPORTED = 8
+_TERMS_SHOWN, _TERMS_SHOWN_BRIEFLY = 30, 15
 _QUANTITIES = {
     "cure": "cure fraction",
     "survival": "survival at {when}",
@@ -130,6 +129,22 @@ def _arm_tables(found: Findings, contrast: Standardised) -> dict[str, pd.DataFra
     return tables
 
 
+def _ratio_title(model: FittedModel, part: str) -> str:
+    ratio = model.baseline.ratio
+    if ratio == "odds":  # both parts then have odds ratios
+        return f"{part} odds ratio"
+    excess = "excess " if model.training.is_relative and ratio == "hazard" else ""
+    return "odds ratio" if part == "incidence" else f"{excess}{ratio} ratio"
+
+
+def ratio_meaning(model: FittedModel, part: str) -> str:
+    if part == "latency" and model.baseline.ratio == "probit":
+        return "Latency coefficients above 0 mean earlier events."
+    timing = "later events" if model.baseline.ratio == "time" else "earlier events"
+    meaning = "less cure" if part == "incidence" else timing
+    return f"{_ratio_title(model, part).capitalize()}s above 1 mean {meaning}."
+
+
 def main_ratios(found: Findings) -> Iterator[Block]:
     """Both parts' ratios, side by side."""
     model = found.fitted
@@ -138,24 +153,17 @@ def main_ratios(found: Findings) -> Iterator[Block]:
         table = table.drop("latency", level="part", errors="ignore")
     if table.empty:
         return
-    excess = "excess " if model.training.is_relative and model.baseline.ratio == "hazard" else ""
-    titles = {"incidence": "odds ratio", "latency": f"{excess}{model.baseline.ratio} ratio"}
-    if titles["latency"] == titles["incidence"]:
-        titles = {part: f"{part} {title}" for part, title in titles.items()}
-    timing = "later" if model.baseline.ratio == "time" else "earlier"
-    meanings = {"incidence": "less cure", "latency": f"{timing} events"}
     if (table.groupby("part").size() > _TERMS_SHOWN_BRIEFLY).any():
         leading = table.groupby("part").head(_TERMS_SHOWN_BRIEFLY // 2).index.unique("term")
         table = table[table.index.isin(leading, level="term")]
     ratios = pd.Series(written_ratios(table), table.index)
     shown = {str(part): rows.droplevel("part") for part, rows in ratios.groupby("part")}
-    sentences = [f"{model.description}."]
-    sentences += [f"{titles[one].capitalize()}s above 1 mean {meanings[one]}." for one in shown]
+    sentences = [f"{model.description}.", *(ratio_meaning(model, part) for part in shown)]
     if model.is_penalised:
         sentences.append("The estimates are shrunk by the penalty, and have no intervals.")
     yield " ".join([*sentences, *_reading_notes(found)])
     limits = " (95% CI)" if table["se"].notna().any() else ""
-    columns = {titles[part] + limits: one for part, one in shown.items()}
+    columns = {_ratio_title(model, part) + limits: one for part, one in shown.items()}
     both = pd.concat(columns, axis="columns", sort=False).fillna("–").rename_axis(None)
     yield both
     if len(both) < (count := len(model.encoder.latency.design.names)):
@@ -166,32 +174,24 @@ def main_ratios(found: Findings) -> Iterator[Block]:
 
 
 def coefficients(found: Findings) -> Iterator[Block]:
-    model, table = found.fitted, found.coefficients
-    family = model.family_parameters_
+    model, family = found.fitted, found.fitted.family_parameters_
     if not model.columns and family is None:
         return
     yield f"{model.description}."
-    if found.bootstrap is not None and not model.is_penalised:
-        yield f"Standard errors are from {found.bootstrap.n:,} bootstrap replicates."
     if model.is_penalised:
         yield (
             "The penalty shrinks the estimates toward 0, so they have no standard errors. "
             "Correlated covariates share an effect, so interpret no single estimate on its own."
         )
+    elif found.bootstrap is not None:
+        yield f"Standard errors are from {found.bootstrap.n:,} bootstrap replicates."
     yield from _reading_notes(found)
-    parts = table.index.get_level_values("part")
     if found.covariates and model.has_cure:
         yield f"Incidence: {incidence_meaning(model)}"
-        rows = table[parts == "incidence"].droplevel("part")
-        yield from _part(found, rows, model.encoder.incidence, "odds", "the odds of being uncured")
+        yield from _coefficient_table(found, model.encoder.incidence, "odds")
     if model.columns:
-        ratio, rows = model.baseline.ratio, table[parts == "latency"].droplevel("part")
-        among = " among the uncured" if model.options.structure == "mixture" else ""
-        excess = "excess " if model.training.is_relative else ""
-        subjects = {"hazard": f"the {excess}hazard", "time": "the time to the event"}
-        what = subjects.get(ratio, "the odds of having had the event")
         yield f"Latency: {latency_meaning(model)}"
-        yield from _part(found, rows, model.encoder.latency, ratio, what + among)
+        yield from _coefficient_table(found, model.encoder.latency, model.baseline.ratio)
     if family is not None:
         yield family_heading(model)
         yield family.dropna(axis="columns", how="all").rename_axis(None)
@@ -211,10 +211,9 @@ def _reading_notes(found: Findings) -> Iterator[str]:
         yield f"Reference levels: {series(phrases, 20)}."
 
 
-def _part(
-    found: Findings, rows: pd.DataFrame, encoding: Encoding, ratio: str, what: str
-) -> Iterator[Block]:
-    names = encoding.design.names
+def _coefficient_table(found: Findings, encoding: Encoding, ratio: str) -> Iterator[Block]:
+    table, names, part = found.coefficients, encoding.design.names, encoding.design.part
+    rows = table[table.index.get_level_values("part") == part].droplevel("part")
     if len(names) > _TERMS_SHOWN:
         sizes = rows["estimate"].abs() * pd.Series(encoding.scale, names)
         rows = rows.loc[sizes.nlargest(_TERMS_SHOWN // 2).index]
@@ -223,37 +222,28 @@ def _part(
         return
     plain = rows.index.isin(names) & ~np.isinf(rows["se"])
     # With covariates on the shape, no latency coefficient is the log of a constant ratio.
-    shaped = found.fitted.encoder.shape.design.columns and encoding.design.part == "latency"
+    shaped = found.fitted.encoder.shape.design.columns and part == "latency"
     plain &= ratio != "probit" and not shaped
     ratios = np.where(plain, written_ratios(rows), "–")
     shown = rows[["estimate", "se", "p"]].dropna(axis="columns", how="all").rename_axis(None)
     heading = f"{ratio} ratio" + (" (95% CI)" if "se" in shown else "")
     yield shown if ratio == "probit" else shown.assign(**{heading: ratios})
-    if "se" in shown and plain.any():
-        clear = rows[plain & (rows["p"] < SIGNIFICANCE_LEVEL)].nsmallest(_TERMS_EXPLAINED, "p")
-        lines = [_meaning(found, encoding, str(term), row) for term, row in clear.iterrows()]
-        lead = f"With the other covariates held fixed, {what} {'are' if ratio == 'odds' else 'is'}"
-        none = f"No covariate is clearly associated with {what}: each 95% interval includes 1."
-        yield bullets(f"{lead} multiplied by:", lines) if lines else none
 
 
-def _meaning(found: Findings, encoding: Encoding, name: str, row: "pd.Series[Any]") -> str:
-    position = encoding.design.names.index(name)
-    term = next(one for one in encoding.design.terms if position in one.positions)
-    column = term.columns[0]
-    if name in map(indicator_name, encoding.design.indicators):
-        return f"{_ratio(row)} where {' and '.join(term.columns)} had to be imputed."
-    if levels := encoding.design.levels.get(column):
-        level = levels[1 + term.positions.index(position)]
-        return f"{_ratio(row)} where {column} is {level}, against {levels[0]}."
-    values = found.sample.frame[column].dropna().infer_objects()
-    if values.astype(float).isin([0, 1]).all():
-        yes, no = ("yes", "no") if values.dtype.kind == "b" else (1, 0)
-        return f"{_ratio(row)} where {column} is {yes}, against {no}."
-    # A round step near the column's spread, so that the ratio is not lost in the decimals.
-    step = 10 ** np.floor(np.log10(encoding.scale[position]) + 0.3)
-    units = "unit" if step == 1 else f"{figure(step)} units"
-    return f"{_ratio(row * step)} per {units} of {column}."
+def hazards_sentence(table: pd.DataFrame) -> str:
+    overall, terms = table["p"].iloc[-1], table["p"].drop("(all)", errors="ignore")
+    if pd.isna(overall):
+        return "Proportional hazards could not be checked, since a refit did not converge."
+    p = "(p < 0.001)" if overall < 0.001 else f"(p = {p_value(overall)})"
+    if overall >= SIGNIFICANCE_LEVEL:
+        return f"The test of proportional hazards in the latency finds no clear departure {p}."
+    worst = terms.index[terms < SIGNIFICANCE_LEVEL]
+    where = f", most clearly for {series(worst)}" if len(worst) else ""
+    return (
+        f"The latency's hazards are not proportional {p}{where}. Read its hazard ratios as "
+        "averages over time, or try baseline='lognormal', or a parametric baseline with "
+        "covariates in shape=."
+    )
 
 
 def drivers(found: Findings) -> Iterator[Block]:
@@ -273,14 +263,11 @@ def drivers(found: Findings) -> Iterator[Block]:
         mark = max(2.0, -special.ndtri(SIGNIFICANCE_LEVEL / len(table)))
         clear = table.index[table["importance"] > (mark * table["se"]).clip(LEAST_CLEAR_IMPORTANCE)]
         yield f"Clearly important for predicting {_PARTS[str(part)]}: {series(clear) or 'none'}."
-        if len(table) > IMPORTANT_SHOWN:
-            table = table.rename_axis(f"first {IMPORTANT_SHOWN} of {len(table):,}")
-        yield table[["importance", "se"]].head(IMPORTANT_SHOWN).map("{:z.4f}".format)
+        if len(table) > IMPORTANCES_REPORTED:
+            table = table.rename_axis(f"first {IMPORTANCES_REPORTED} of {len(table):,}")
+        yield table[["importance", "se"]].head(IMPORTANCES_REPORTED).map("{:z.4f}".format)
     if found.dependence:
-        lead = (
-            "Partial dependence: the cure fraction with one covariate set to the same value for "
-            "all."
-        )
+        lead = "Partial dependence: the cure fraction had everyone the same value of one covariate."
         if found.identified is False:
             lead = f"{lead} These figures are not identified either."
         yield bullets(lead, (_course(name, curve) for name, curve in found.dependence.items()))
@@ -298,15 +285,6 @@ def _course(name: str, curve: "pd.Series[Any]") -> str:
     at = "at" if is_amount else "for"
     points = (f"{percent(curve.iloc[k])} {at} {level_name(curve.index[k])}" for k in sorted(places))
     return f"{name}: {', '.join(points)}."
-
-
-def _ratio(row: "pd.Series[Any]") -> str:
-    with np.errstate(over="ignore"):
-        return with_interval(np.exp(row[LIMITS].to_numpy(dtype=float)), _three_figures)
-
-
-def _three_figures(value: float) -> str:
-    return f"{value:#.3g}" if value < 99.95 else figure(float(f"{value:.3g}"))
 
 
 def _points(difference: float) -> str:
