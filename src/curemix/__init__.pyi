@@ -47,6 +47,6 @@ from .workflows.analyze import analyze as analyze
 from .workflows.design import design as design
 from .workflows.extrapolate import extrapolate as extrapolate
 from .workflows.scenarios import Censoring as Censoring
+from .workflows.study import Study as Study
 from .workflows.study import study as study
-from .workflows.study_results import Study as Study
 from .workflows.workbook.export import export as export

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from curemix.workflows.study_results import MEASURES, Study, published
+from curemix.workflows.study import MEASURES, Study, published
 
 
 def made_up(errors):

@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 
 from curemix import CuremixWarning, CureModel, InputError, cluster, study
 from curemix.workflows.scenarios import SCENARIOS
-from curemix.workflows.study import Design, FitKey
+from curemix.workflows.study import FitKey, StudyPlan
 
 SMALL = {
     "scenarios": [2, "weak"],
@@ -39,7 +39,7 @@ def serial():
 
 
 def test_a_row_measures_the_fit_against_the_truth(serial):
-    data, _ = Design(SCENARIOS, {}, 0, "likelihood", "auto").draw(FitKey("2", 150, "logit", 0))
+    data, _ = StudyPlan(SCENARIOS, {}, 0, "likelihood", "auto").draw(FitKey("2", 150, "logit", 0))
     train, test = data[:100], data[100:]
     model = CureModel(incidence="z1 + z2", latency="z1 + z2").fit(train, time="time", event="event")
     row = serial.results.iloc[0]
