@@ -14,7 +14,7 @@ _SCENARIOS = "1, 2, 3, 4, 2-aft, 3-aft, 4-aft, none, weak, threshold, categories
 
 
 @dataclass
-class Trial:
+class TrialFlags:
     cure: float | None = option("SHARE", "Your own trial: its cure fraction.", min=0, max=1)
     treated_cure: float | None = option(
         "SHARE", "Adds a treated arm with this cure fraction.", min=0, max=1
@@ -26,7 +26,7 @@ class Trial:
 
 
 @dataclass
-class FollowUp:
+class CensoringFlags:
     accrual: float | None = option("TIME", "Subjects enter over this span.")
     follow_up: float | None = option("TIME", "The trial ends this long after.")
     dropout: float | None = option("RATE", "Of loss to follow-up.")
@@ -36,8 +36,8 @@ def simulate(
     *,
     scenario: str | None = option("NAME", f"{_SCENARIOS}. Default: 2."),
     n: int = option("N", "The number of rows.", 900, flags=["-n", "--n"]),
-    trial: Trial,
-    plan: FollowUp,
+    trial: TrialFlags,
+    plan: CensoringFlags,
     random_state: int = MODEL["random_state"],
     output: Path | None = output_file("FILE", "Write the CSV here, not to standard output."),
 ) -> None:

@@ -15,7 +15,7 @@ from curemix.models.draws import NOT_NORMAL, Normal
 from curemix.models.joined import ArmCurves
 from curemix.models.prediction import fitted_of
 from curemix.models.uncertainty import generator_for
-from curemix.workflows.workbook.sheets import Formula, Input, Link, Sheet
+from curemix.workflows.workbook.sheets import Formula, Hyperlink, Input, Sheet
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Placed:
     gradients: Floats
     parameters: list[str] = field(default_factory=list)
     knots: list[str] = field(default_factory=list)
-    links: dict[str, Link] = field(default_factory=dict)
+    links: dict[str, Hyperlink] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     is_live: bool = False
 

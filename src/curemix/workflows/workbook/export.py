@@ -27,7 +27,7 @@ from curemix.models.request import one_number
 from curemix.validation.comparison import Comparison
 from curemix.validation.explain import typical_subject
 from curemix.workflows.workbook.estimates import AverageSheets, EstimateSheets, Placed
-from curemix.workflows.workbook.sheets import Chart, Link, Sheet, write_workbook
+from curemix.workflows.workbook.sheets import Chart, Hyperlink, Sheet, write_workbook
 from curemix.workflows.workbook.survival import Profile, SurvivalSheets, in_words
 from curemix.writing import require_writable
 
@@ -306,7 +306,7 @@ def _models_sheet(fits: list[Placed]) -> Sheet:
 def _read_me(sheets: list[Sheet], fits: list[Placed], facts: dict[str, str]) -> Sheet:
     page, models = Sheet("Read me", "", ["topic", "what to know"], 0), [one.model for one in fits]
     for sheet in sheets:
-        page.add(Link(sheet.name, sheet.address(1, 0)), sheet.about)
+        page.add(Hyperlink(sheet.name, sheet.address(1, 0)), sheet.about)
     topics = dict(facts)
     topics["Tail"] = (
         "The formulas, covariances and parameter draws take each family's tail as true. They "

@@ -36,12 +36,12 @@ class Input(NamedTuple):
     value: float
 
 
-class Link(NamedTuple):
+class Hyperlink(NamedTuple):
     text: str
     target: str
 
 
-Cell: TypeAlias = str | float | Formula | Input | Link | None
+Cell: TypeAlias = str | float | Formula | Input | Hyperlink | None
 
 
 @dataclass
@@ -68,11 +68,11 @@ class Sheet:
     def prefix(self) -> str:
         return f"'{self.name}'!" if " " in self.name else f"{self.name}!"
 
-    def next_row(self) -> Link:
-        return Link(f"row {len(self.rows) + 2}", self.address(len(self.rows) + 2, 0))
+    def next_row(self) -> Hyperlink:
+        return Hyperlink(f"row {len(self.rows) + 2}", self.address(len(self.rows) + 2, 0))
 
-    def link_to_column(self, column: int) -> Link:
-        return Link(f"column {xl_col_to_name(column)}", self.address(1, column))
+    def link_to_column(self, column: int) -> Hyperlink:
+        return Hyperlink(f"column {xl_col_to_name(column)}", self.address(1, column))
 
 
 class Chart(NamedTuple):
@@ -141,7 +141,7 @@ def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
                 page.write_formula(row, column, cell.text, None, value)
             elif isinstance(cell, Input):
                 page.write_number(row, column, cell.value, changeable)
-            elif isinstance(cell, Link):
+            elif isinstance(cell, Hyperlink):
                 page.write_url(row, column, f"internal:{cell.target}", linked, cell.text)
                 widths[column] = max(widths[column], len(cell.text) + 2)
             elif cell:

@@ -16,7 +16,7 @@ from curemix.likelihood.jet import Jet
 from curemix.models.curves import FittedModel
 from curemix.models.request import Request
 from curemix.workflows.workbook.estimates import Placed, Weights
-from curemix.workflows.workbook.sheets import Cell, Formula, Input, Link, Sheet
+from curemix.workflows.workbook.sheets import Cell, Formula, Hyperlink, Input, Sheet
 
 # A number whose logarithm is further than this from 0 overflows a spreadsheet's arithmetic.
 _WIDEST_LOG = 600.0
@@ -92,8 +92,8 @@ class Profile(NamedTuple):
     weights: Floats
 
 
-class Column(NamedTuple):
-    """``formula`` has `ROW` for the row's number. Without one, the cells are plain values."""
+class Trace(NamedTuple):
+    """A column of values by cycle. Its ``formula``, if any, has `ROW` for the row's number."""
 
     title: str
     values: Floats
@@ -108,7 +108,7 @@ class ByCycle:
     """
 
     sheet: Sheet
-    columns: list[Column] = field(default_factory=list)
+    columns: list[Trace] = field(default_factory=list)
     leading: list[int] = field(default_factory=list)
     mark: str = ""
 
@@ -116,7 +116,7 @@ class ByCycle:
     def next(self) -> int:
         return len(self.columns) + 2
 
-    def add(self, column: Column) -> str:
+    def add(self, column: Trace) -> str:
         """Append a column, and give the address of its cell in any `ROW`."""
         self.columns.append(column)
         return f"{self.sheet.prefix}{xl_col_to_name(self.next - 1)}{ROW}"
@@ -177,7 +177,7 @@ class SurvivalSheets:
         if table is not None:
             cell, expected = self._expected(table, profile)
             own = [
-                Column(one.title, one.values * expected, f"{relative}*{cell}")
+                Trace(one.title, one.values * expected, f"{relative}*{cell}")
                 for one, relative in zip(own, cells, strict=True)
             ]
             links = self._block(self.overall, own, weights, suffix)[1]
@@ -188,14 +188,14 @@ class SurvivalSheets:
         pages = (self.overall, self.relative, self.expected, self.basis)
         return [*(page.filled(self.times) for page in pages), self.workings]
 
-    def _column(self, title: str, placed: Placed, row: pd.DataFrame) -> Column:
+    def _column(self, title: str, placed: Placed, row: pd.DataFrame) -> Trace:
         values = placed.model.evaluate(Request(row), "survival", self.times[None])[0]
         with np.errstate(all="ignore"):
             formula = survival_formula(self.workings, title, placed, row, self._basis(placed))
         if formula is None:
-            return Column(f"{title} (values)", values)
+            return Trace(f"{title} (values)", values)
         placed.is_live = True
-        return Column(title, values, formula)
+        return Trace(title, values, formula)
 
     def _basis(self, placed: Placed) -> list[str]:
         """The cells of a spline's basis functions, which fits with the same knots share."""
@@ -205,20 +205,20 @@ class SurvivalSheets:
             for k, (text, function) in enumerate(formulas.basis, start=2):
                 formula = f"IF({TIME}>0,{text.format(*placed.knots, t=TIME)},0)"
                 values = function(np.log(self.times))
-                cells.append(self.basis.add(Column(f"{placed.name}: basis{k}", values, formula)))
+                cells.append(self.basis.add(Trace(f"{placed.name}: basis{k}", values, formula)))
         return self._bases.get(knots, [])
 
     @staticmethod
     def _block(
-        page: ByCycle, columns: list[Column], weights: Weights | None, suffix: str
-    ) -> tuple[list[str], list[Link]]:
+        page: ByCycle, columns: list[Trace], weights: Weights | None, suffix: str
+    ) -> tuple[list[str], list[Hyperlink]]:
         """Add the columns, after any weighted mean of them. Give their cells, and links to them."""
         page.leading.append(page.next)
         if weights is not None:
             first, last = (xl_col_to_name(page.next + k) + ROW for k in (1, len(columns)))
             formula = f"SUMPRODUCT(MMULT({first}:{last},{weights.cells}))"
             mean = weights.values @ np.array([one.values for one in columns])
-            page.add(Column(weights.title + suffix, mean, formula))
+            page.add(Trace(weights.title + suffix, mean, formula))
         links = [page.sheet.link_to_column(page.next + k) for k in range(len(columns))]
         return list(map(page.add, columns)), links
 
@@ -229,5 +229,5 @@ class SurvivalSheets:
         if key not in self._peers:
             values = table.cohort_survival(profile.cohort, profile.weights, self.times)
             title = f"expected {len(self._peers) + 1}" if self._peers else "expected"
-            self._peers[key] = self.expected.add(Column(title, values)), values
+            self._peers[key] = self.expected.add(Trace(title, values)), values
         return self._peers[key]
