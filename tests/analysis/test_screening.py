@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import curemix as cm
+from curemix.data.formulas.levels import Preparation
 from curemix.data.sample import gather
 from curemix.workflows.screening import screen
 
@@ -22,7 +23,8 @@ def trial():
 
 def left_out(frame, time="t", event="d", drop_missing=False):
     outcome = gather(frame, [], time=time, event=event).outcome
-    return screen(frame.drop(columns=[time, event]), outcome, drop_missing)
+    preparation = Preparation(outcome.subjects.counts)
+    return screen(frame.drop(columns=[time, event]), outcome, drop_missing, preparation)
 
 
 def with_column(trial, make):

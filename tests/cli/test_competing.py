@@ -71,5 +71,5 @@ def test_analyze_reports_who_has_each_event(run):
     np.testing.assert_allclose(shares, by_hand(DATA[:500], 2), atol=0.005)
     assert not found["failures"] and found["contrast"]["differences"][0]["upper"] < 0
     page = Path("report.html").read_text(encoding="utf-8")
-    assert "cumulative incidence of each event" in page and "cumulative incidence by arm" in page
+    assert "mean cumulative incidence" in page and "cumulative incidence by arm" in page
     assert "could not be drawn" not in page

@@ -334,12 +334,16 @@ def _of_one_fit(model: FittedModel) -> Iterator[Block]:
     if cautions := model.cautions():
         yield "\n".join(f"Warning: {sentence}" for sentence in cautions)
     yield "\n".join([*data_sentences(model), end_sentence(model), *tail_sentences(model)])
-    table = model.coefficients_
+    yield from coefficient_blocks(model, model.coefficients_)
+    yield "\n".join([*map(str, model.fit.notes), *fit_sentences(model)])
+
+
+def coefficient_blocks(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:
+    """Each part's rows of the model's own table, or of a bootstrap's, and how to read them."""
     parts, table = table.index.get_level_values("part"), table.droplevel("part")
     if model.has_cure:
         yield from _incidence(model, table[parts == "incidence"])
     yield from _latency(model, table[parts == "latency"])
-    yield "\n".join([*map(str, model.fit.notes), *fit_sentences(model)])
 
 
 def _incidence(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:

@@ -15,7 +15,7 @@ from curemix.report import plot
 from curemix.report.plot import forecasts
 from curemix.report.plot import lifetime as drawing
 from curemix.report.plot.accuracy import draw_calibration
-from curemix.report.plot.curves import draw_causes, draw_sample
+from curemix.report.plot.curves import draw_causes, draw_sample, estimator_of
 from curemix.report.plot.effects import draw_dependence, effects
 from curemix.report.plot.lifetime import View
 from curemix.report.plot.selection import tail_sensitivity
@@ -23,7 +23,7 @@ from curemix.report.plot.style import COLOURS, Row, draw_rows
 from curemix.workflows.findings import Findings, LifetimeFindings, Memo
 from curemix.workflows.outlook import DesignMemo, ForecastMemo
 from curemix.workflows.wording import extrapolation as wording
-from curemix.workflows.wording.effects import IMPORTANCES_REPORTED, ratio_meaning
+from curemix.workflows.wording.effects import ratio_meaning
 
 _TERMS_DRAWN, _MODELS_DRAWN = 20, 12
 
@@ -79,18 +79,12 @@ def _observed_and_fitted(found: Findings) -> tuple[Callable[..., Axes], str]:
 
 
 def _answer(found: Findings) -> Iterator[Exhibit]:
-    (draw, kind), outcome = _observed_and_fitted(found), found.sample.outcome
+    draw, kind = _observed_and_fitted(found)
     reading = "A plateau while many are still at risk suggests cure."
     if found.lifetime is not None:
-        seen = " of each event, beside the Aalen–Johansen estimate"
         reading = "A plateau may mean cure, or that the competing events have left nobody at risk."
-    elif outcome.upper is not None:
-        seen = " curve, beside Turnbull's estimate" if outcome.expected_hazard is None else " curve"
-    elif outcome.expected_hazard is not None:
-        seen = " curve, beside an actuarial estimate from the excess deaths"
-    else:
-        seen = " curve, beside the Kaplan–Meier curve"
-    yield Exhibit(partial(draw, None), f"The model's mean {kind}{seen}.", reading)
+    beside = ", beside the nonparametric estimate" if estimator_of(found.sample.outcome) else ""
+    yield Exhibit(partial(draw, None), f"The model's mean {kind}{beside}.", reading)
 
 
 def _treatment(found: Findings) -> Iterator[Exhibit]:
@@ -98,7 +92,7 @@ def _treatment(found: Findings) -> Iterator[Exhibit]:
     if arms.nunique() * len(found.curves.events) <= len(COLOURS):
         yield Exhibit(
             partial(draw, arms),
-            f"Observed and fitted {'curves' if kind == 'survival' else kind} by {arms.name}.",
+            f"Observed and fitted {kind} by {arms.name}.",
             "These curves are not adjusted for differences between the groups.",
             height=3.9 + 0.27 * arms.nunique(),
         )
@@ -130,7 +124,7 @@ def _coefficients(found: Findings) -> Iterator[Exhibit]:
 def _drivers(found: Findings) -> Iterator[Exhibit]:
     if (result := found.importance) is not None:
         yield Exhibit(
-            lambda ax: plot.importance(result, top=IMPORTANCES_REPORTED, ax=ax),
+            lambda ax: plot.importance(result, ax=ax),
             "Permutation importance in each part of the model.",
             "Where an interval includes 0, the covariate may add nothing.",
             replaces="importance",
@@ -162,10 +156,9 @@ def _checks(found: Findings) -> Iterator[Exhibit]:
                 height=2.7,
             )
     if found.calibration is not None:
+        converged = found.chosen.converged_
         yield Exhibit(
-            partial(
-                draw_calibration, found.calibration, found.chosen.converged_, found.sample.roles
-            ),
+            partial(draw_calibration, found.calibration, converged, found.sample.roles),
             "Calibration on held-out rows, with 95% limits.",
             "Groups whose risk is well predicted lie on the diagonal.",
             wide=False,

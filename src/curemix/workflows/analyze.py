@@ -237,9 +237,8 @@ def analyze(
     with workers_starting(n_jobs, compare_sample.__module__):
         if bootstrap:
             replicates = attempt("bootstrap", resample, model, sample, n=bootstrap, **running)
-        if replicates and isinstance(
-            model, CompetingEvents
-        ):  # it stores its lifetime risks' limits
+        # Competing events keep the limits of their lifetime risks, which the bootstrap now gives.
+        if replicates and isinstance(model, CompetingEvents):
             model = model.of(with_lifetime(competing_of(model), sample, replicates))
         if specification.has_cure:
             diagnosis = attempt("diagnosis", diagnose, model, sample, by=treatment)
@@ -290,9 +289,9 @@ def _with_means(
         found = replace(found, contrast=attempt("contrast", mean, treatment, reference=reference))
     if found.lifetime is not None and found.times:
         found = replace(found, incidence=attempt("cumulative incidence", _incidence, found))
-    elif at_horizons and treatment is None and (means := attempt("survival", mean)):
-        table = means.estimates[means.estimates["quantity"].str.endswith("survival")]
-        found = replace(found, survival=table.reset_index(drop=True))
+    elif at_horizons and treatment is None:
+        means = attempt("survival", mean, quantity="survival")
+        found = replace(found, survival=means.estimates if means else None)
     return found
 
 

@@ -40,9 +40,11 @@ from curemix.workflows.wording import series
 
 # The model with both parts learned.
 FULLY_LEARNED = "auto+timing"
-LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto", FULLY_LEARNED)
+# Compared by default: the logit, the paper's six learners, and the ensemble of them.
+COMPARED_LEARNERS = ("logit", "spline", "tree", "svm", "neural", "xgboost", "forest", "auto")
 NAMED_FAMILIES = [name for name, one in BASELINES.items() if not one.has_open_tail]
-_USUAL_FAMILIES = ("weibull", "lognormal", "loglogistic")
+# Where a Cox baseline cannot serve, the best of these does. Each has two parameters.
+FALLBACK_FAMILIES = ("weibull", "lognormal", "loglogistic")
 _NEEDS = {
     "expected_hazard": "a background hazard",
     "shape": "covariates on its shape",
@@ -59,8 +61,10 @@ MOST_ROWS_COMPARED = 30_000
 HORIZON_SHARE_OF_EVENTS = 0.9
 # At the default horizon this share must still be uncensored, or censoring weights grow large.
 HORIZON_SHARE_FOLLOWED = 0.2
-_FOLDS = 5
-_EARLIER_SHARE = 2 / 3
+# Five folds are the usual compromise between bias and cost (Hastie et al., 2009, section 7.10).
+ANALYSIS_FOLDS = 5
+# Out of time, models are fitted to this share of the subjects, as they are in a single split.
+OUT_OF_TIME_TRAINING_SHARE = 2 / 3
 
 
 def split_options(
@@ -153,7 +157,7 @@ def _line_up_cause(
         model = _variant(model, baseline=_best_family(sample, model))
         decisions.append(
             f"A Cox baseline cannot take {_NEEDS[refused[0]]}, so the latency is "
-            f"{model.baseline}: by AIC, the best of {series(_USUAL_FAMILIES)}. Choose another "
+            f"{model.baseline}: by AIC, the best of {series(FALLBACK_FAMILIES)}. Choose another "
             "with baseline=."
         )
     if not model.latency or model.structure == "none":
@@ -165,7 +169,7 @@ def _line_up_cause(
         rivals = {name: model, "lasso": _variant(model, penalty=replace(penalty, kind="lasso"))}
     else:
         name = "logit"
-        names = dict.fromkeys([name, *(LEARNERS if learners is None else learners)])
+        names = [name, *([*COMPARED_LEARNERS, FULLY_LEARNED] if learners is None else learners)]
         both = {"learner": "auto", "latency_learner": "auto", "baseline": "cox"}
         changes = {one: both if one == FULLY_LEARNED else {"learner": one} for one in names}
         rivals = {one: _variant(model, **own) for one, own in changes.items()}
@@ -219,7 +223,7 @@ def _best_family(sample: Sample, model: CureModel) -> str:
     if model.penalty is not None:
         model = _variant(model, incidence="1", latency="1", penalty=None)
     rows, _ = _thinned(sample, np.random.default_rng(0))
-    fits = {one: _variant(model, baseline=one).fitted_to(rows) for one in _USUAL_FAMILIES}
+    fits = {one: _variant(model, baseline=one).fitted_to(rows) for one in FALLBACK_FAMILIES}
     # They have equally many parameters, so the likelihood ranks them as AIC does.
     return max(fits, key=lambda one: (fits[one].converged_, fits[one].log_likelihood_))
 
@@ -235,7 +239,11 @@ def _thinned(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Ints]:
 def hold_out(sample: Sample, curves: FittedCurves, cv: int | None, seed: int | None) -> HeldOut:
     """Cross-validation; or a single split, for many rows with one kind of event and no ``cv``."""
     if cv is not None or len(sample) <= MOST_ROWS_CROSS_VALIDATED or sample.competing:
-        folds = _FOLDS if cv is None else whole_number("cv", cv, 2, sample.outcome.subjects.count)
+        folds = (
+            ANALYSIS_FOLDS
+            if cv is None
+            else whole_number("cv", cv, 2, sample.outcome.subjects.count)
+        )
         sentence = f"Scores are from {folds}-fold cross-validation."
         return HeldOut(sample, None, folds, sentence)
     rng = np.random.default_rng(seed)
@@ -271,10 +279,8 @@ def horizons(sample: Sample, asked: ArrayLike | None, held: HeldOut | None) -> t
         if not outcome.special:
             require_follow_up(outcome, times)
         return tuple(times.tolist())
-    events = pd.Series(outcome.weights[outcome.event], outcome.end[outcome.event]).sort_index()
-    most = events.index[
-        int(np.searchsorted(events.cumsum(), HORIZON_SHARE_OF_EVENTS * events.sum()))
-    ]
+    ends, weights = outcome.end[outcome.event], outcome.weights[outcome.event]
+    most = np.quantile(ends, HORIZON_SHARE_OF_EVENTS, weights=weights, method="inverted_cdf")
     censoring = kaplan_meier(replace(outcome, upper=None, entry=None), censoring=True)
     sparse = censoring.times[censoring.survival < HORIZON_SHARE_FOLLOWED]
     latest = min(most, *sparse[:1], outcome.time.max() * 0.99)
@@ -299,15 +305,15 @@ def hold_out_as_asked(
     aside = "" if some is sample else f" A random {len(rows):,} rows were used, to save time."
     if when is not None:
         folds, sentence = _latest(labels, some)
-        return HeldOut(some, None, _FOLDS, sentence + aside, folds)
+        return HeldOut(some, None, ANALYSIS_FOLDS, sentence + aside, folds)
     values = labels.nunique()
-    count = max(2, min(_FOLDS, values)) if cv is None else whole_number("cv", cv, 2)
+    count = max(2, min(ANALYSIS_FOLDS, values)) if cv is None else whole_number("cv", cv, 2)
     sentence = (
         f"Each row was predicted by fits that had seen no row with its {labels.name!r} "
         f"({values:,} values, in {count} folds).{aside}"
     )
     folds = folds_by_group(labels, count, 1, rng)
-    return HeldOut(some, None, _FOLDS, sentence, folds, labels)
+    return HeldOut(some, None, ANALYSIS_FOLDS, sentence, folds, labels)
 
 
 def _latest(when: "pd.Series[Any]", sample: Sample) -> tuple[GivenFolds, str]:
@@ -321,7 +327,7 @@ def _latest(when: "pd.Series[Any]", sample: Sample) -> tuple[GivenFolds, str]:
     if len(dates) < 2:
         raise InputError(f"{when.name!r} has one value in every row, so none comes later.")
     passed = np.cumsum(np.bincount(order, sample.outcome.subjects.counts))
-    first = int(np.abs(passed[:-1] - _EARLIER_SHARE * passed[-1]).argmin()) + 1
+    first = int(np.abs(passed[:-1] - OUT_OF_TIME_TRAINING_SHARE * passed[-1]).argmin()) + 1
     late, cut = order >= first, dates[first]
     shown = figure(cut) if when.dtype.kind == "f" else str(cut).removesuffix(" 00:00:00")
     events = next(iter(sample.causes.values())).outcome.event

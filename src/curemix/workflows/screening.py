@@ -31,9 +31,9 @@ LEAK_ROWS_SEARCHED = 20_000
 # A text column with more categories is left out as free text, unless rare ones are to be pooled.
 MOST_CATEGORIES_SCREENED = 50
 # In fewer rows, distinct values do not show that a column is an identifier.
-_FEWEST_IDENTIFIERS = 20
+FEWEST_ROWS_TO_TELL_AN_IDENTIFIER = 20
 # A column with no more values than this is searched for groups that give the event away.
-_SEARCHED_VALUES = 12
+LEAK_MOST_GROUPS = 12
 _OF_OUTCOME = re.compile(
     r"\b(time|event|status|cens\w*|dea(d|th)|died|alive|relapsed?|recur\w*|progress\w*|surv\w*"
     r"|outcome|follow\w*|fu\w*|os|[a-z]{1,2}fs|ttp|days|months|years)\b"
@@ -70,7 +70,7 @@ def is_identifier(column: "pd.Series[Any]") -> bool:
     values = column.dropna()
     if named_as_identifier(str(column.name)) and values.nunique() > min(20, len(values) / 2):
         return True
-    if len(values) < _FEWEST_IDENTIFIERS or not labels_each_row(column):
+    if len(values) < FEWEST_ROWS_TO_TELL_AN_IDENTIFIER or not labels_each_row(column):
         return False
     if values.dtype.kind == "O" or values.is_monotonic_increasing:
         return True
@@ -98,7 +98,7 @@ def find_leaks(frame: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
 def _groups(column: "pd.Series[Any]") -> Ints:
     """A column's few values, or else whether it is missing."""
     codes = pd.factorize(column)[0]
-    return codes + 1 if codes.max() < _SEARCHED_VALUES else (codes < 0).astype(int)
+    return codes + 1 if codes.max() < LEAK_MOST_GROUPS else (codes < 0).astype(int)
 
 
 def _why_a_leak(column: "pd.Series[Any]", outcome: Outcome) -> str | None:
@@ -188,13 +188,9 @@ def _often_equal(values: Floats, time: Floats) -> bool:
 
 
 def screen(
-    frame: pd.DataFrame,
-    outcome: Outcome,
-    drop_missing: bool,
-    preparation: Preparation | None = None,
+    frame: pd.DataFrame, outcome: Outcome, drop_missing: bool, preparation: Preparation
 ) -> dict[str, str]:
     """The columns to leave out, in the table's order, each with its reason."""
-    preparation = preparation or Preparation(outcome.subjects.counts)
     reasons = {name: why for name in frame.columns if (why := _why_unfit(frame[name], preparation))}
     reasons |= find_leaks(frame.drop(columns=list(reasons)), outcome)
     if not (drop_missing or preparation.impute):

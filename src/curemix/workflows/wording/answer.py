@@ -248,6 +248,7 @@ def each_cause(found: Findings, tell: Callable[[Findings], Iterator[Block]]) -> 
 
 
 def checks(found: Findings) -> Iterator[Block]:
+    """Follow-up, other tails, calibration and proportional hazards."""
     roles = found.fitted.training.roles
     if (diagnosis := found.diagnosis) is not None:
         yield from _follow_up(diagnosis, roles)

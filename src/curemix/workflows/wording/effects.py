@@ -7,27 +7,19 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from curemix.data.encoding import Encoding
 from curemix.data.sample import NO_EVENT
 from curemix.display import Block, level_name, p_value, percent, with_interval
-from curemix.inference.criteria import UNCONVERGED
 from curemix.inference.standardise import Standardised
 from curemix.models.coefficients import written_ratios
 from curemix.models.curves import FittedModel
-from curemix.models.summary import (
-    family_heading,
-    incidence_meaning,
-    latency_meaning,
-    single_effects,
-)
+from curemix.models.summary import coefficient_blocks, reference_sentences, single_effects
 from curemix.workflows.findings import LIMITS, Findings
 from curemix.workflows.wording import SIGNIFICANCE_LEVEL, bullets, series
 
 # A covariate is not called important for a smaller loss of log score, however many rows make that
 # loss significant.
 LEAST_CLEAR_IMPORTANCE = 0.002
-IMPORTANCES_REPORTED = 8
-_TERMS_SHOWN, _TERMS_SHOWN_BRIEFLY = 30, 15
+_TERMS_SHOWN_BRIEFLY = 15
 _QUANTITIES = {
     "cure": "cure fraction",
     "survival": "survival at {when}",
@@ -174,8 +166,8 @@ def main_ratios(found: Findings) -> Iterator[Block]:
 
 
 def coefficients(found: Findings) -> Iterator[Block]:
-    model, family = found.fitted, found.fitted.family_parameters_
-    if not model.columns and family is None:
+    model = found.fitted
+    if not model.columns and model.family_parameters_ is None:
         return
     yield f"{model.description}."
     if model.is_penalised:
@@ -186,15 +178,11 @@ def coefficients(found: Findings) -> Iterator[Block]:
     elif found.bootstrap is not None:
         yield f"Standard errors are from {found.bootstrap.n:,} bootstrap replicates."
     yield from _reading_notes(found)
-    if found.covariates and model.has_cure:
-        yield f"Incidence: {incidence_meaning(model)}"
-        yield from _coefficient_table(found, model.encoder.incidence, "odds")
-    if model.columns:
-        yield f"Latency: {latency_meaning(model)}"
-        yield from _coefficient_table(found, model.encoder.latency, model.baseline.ratio)
-    if family is not None:
-        yield family_heading(model)
-        yield family.dropna(axis="columns", how="all").rename_axis(None)
+    # The notes have named the reference levels already, with their sizes.
+    said = [text for part in model.encoder.parts for text in reference_sentences(part.design)]
+    for block in coefficient_blocks(model, found.coefficients):
+        if not (isinstance(block, str) and block in said):
+            yield block
 
 
 def _reading_notes(found: Findings) -> Iterator[str]:
@@ -209,25 +197,6 @@ def _reading_notes(found: Findings) -> Iterator[str]:
             phrases.append(f"{first} for {column} (n = {count:,})")
     if phrases:
         yield f"Reference levels: {series(phrases, 20)}."
-
-
-def _coefficient_table(found: Findings, encoding: Encoding, ratio: str) -> Iterator[Block]:
-    table, names, part = found.coefficients, encoding.design.names, encoding.design.part
-    rows = table[table.index.get_level_values("part") == part].droplevel("part")
-    if len(names) > _TERMS_SHOWN:
-        sizes = rows["estimate"].abs() * pd.Series(encoding.scale, names)
-        rows = rows.loc[sizes.nlargest(_TERMS_SHOWN // 2).index]
-        yield f"The {len(rows)} largest of {len(names):,} effects, per standard deviation:"
-    if rows.empty:
-        return
-    plain = rows.index.isin(names) & ~np.isinf(rows["se"])
-    # With covariates on the shape, no latency coefficient is the log of a constant ratio.
-    shaped = found.fitted.encoder.shape.design.columns and part == "latency"
-    plain &= ratio != "probit" and not shaped
-    ratios = np.where(plain, written_ratios(rows), "–")
-    shown = rows[["estimate", "se", "p"]].dropna(axis="columns", how="all").rename_axis(None)
-    heading = f"{ratio} ratio" + (" (95% CI)" if "se" in shown else "")
-    yield shown if ratio == "probit" else shown.assign(**{heading: ratios})
 
 
 def hazards_sentence(table: pd.DataFrame) -> str:
@@ -249,25 +218,19 @@ def hazards_sentence(table: pd.DataFrame) -> str:
 def drivers(found: Findings) -> Iterator[Block]:
     if (importance := found.importance) is None:
         return
-    yield (
-        f"Permutation importance is the fall in the {found.chosen_name} model's held-out log "
-        "score when a covariate is shuffled in the incidence or in the latency. Correlated "
-        "covariates share their importance. The test of it allows for multiple comparisons, so it "
-        "is stricter than a coefficient's p-value."
-    )
-    if not importance.converged:
-        yield f"Warning: {UNCONVERGED}"
     for part, table in importance.table.groupby("part"):
-        table = table.droplevel("part").rename_axis(None)
+        table = table.droplevel("part")
         # Among many columns, some would pass a fixed threshold by chance (Bonferroni).
         mark = max(2.0, -special.ndtri(SIGNIFICANCE_LEVEL / len(table)))
         clear = table.index[table["importance"] > (mark * table["se"]).clip(LEAST_CLEAR_IMPORTANCE)]
         yield f"Clearly important for predicting {_PARTS[str(part)]}: {series(clear) or 'none'}."
-        if len(table) > IMPORTANCES_REPORTED:
-            table = table.rename_axis(f"first {IMPORTANCES_REPORTED} of {len(table):,}")
-        yield table[["importance", "se"]].head(IMPORTANCES_REPORTED).map("{:z.4f}".format)
+    yield (
+        f"That is in the {found.chosen_name} model. The test allows for multiple comparisons, so "
+        "it is stricter than a coefficient's p-value. Correlated covariates share their importance."
+    )
+    yield from importance.blocks()
     if found.dependence:
-        lead = "Partial dependence: the cure fraction had everyone the same value of one covariate."
+        lead = "Partial dependence: the cure fraction if everyone had one value of a covariate."
         if found.identified is False:
             lead = f"{lead} These figures are not identified either."
         yield bullets(lead, (_course(name, curve) for name, curve in found.dependence.items()))
