@@ -205,7 +205,7 @@ def main():
     cases = [case for case in CALLS | CASES | COMMANDS if re.search(options.only, case)]
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["curemix.estimators.saving", "curemix.report.plot"])
+    context.set_forkserver_preload(["curemix.estimators.saved.archive", "curemix.report.plot"])
     print("| data | case |", *(f"{rows:,} |" for rows in options.rows), "growth |")
     print("| --- | --- |", "---: | " * (len(options.rows) + 1))
     with TemporaryDirectory() as root, context.Pool(1, maxtasksperchild=1) as pool:

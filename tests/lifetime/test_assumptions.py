@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
-from curemix.inference.means import control_arm
+from curemix.inference.means import control_first
 from curemix.validation import candidates
 from curemix.workflows import extrapolate as extrapolation
 
@@ -70,8 +70,8 @@ def run(tmp_path, monkeypatch):
     ],
 )
 def test_the_control_arm_is_the_one_called_that_and_nothing_else(treated, control):
-    assert control_arm([treated, control], None) == control
-    assert control_arm([treated, control], treated) == treated
+    assert control_first([treated, control], None, "arm")[0] == control
+    assert control_first([treated, control], treated, "arm")[0] == treated
 
 
 @pytest.mark.parametrize("kind", ["str", "category"])

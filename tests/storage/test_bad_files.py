@@ -13,7 +13,6 @@ from storage.make_fixtures import fit, predictions, trial
 
 import curemix as cm
 from curemix.estimators.saved import archive
-from curemix.estimators.saved import classifiers as estimators
 from curemix.writing import pack
 
 
@@ -164,7 +163,7 @@ def test_a_pickled_array_is_not_unpickled(altered, tmp_path):
 def test_nothing_that_the_file_names_is_imported(altered):
     with pytest.raises(cm.InputError, match="does not know"):
         cm.load(altered('"kind":"weibull"', '"kind":"this.s"'))
-    written = estimators.to_bytes(LogisticRegression())
+    written = archive.classifier_to_bytes(LogisticRegression())
     with zipfile.ZipFile(io.BytesIO(written)) as inner:
         schema = inner.read("schema.json").replace(b"sklearn.linear_model._logistic", b"this")
     packed = io.BytesIO()
@@ -190,4 +189,4 @@ def test_a_formula_in_the_file_runs_no_code(altered, tmp_path, code):
 def test_a_classifier_without_skops_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "skops.io", None)
     with pytest.raises(cm.InputError, match=r"curemix\[skops\]"):
-        estimators.to_bytes(LogisticRegression())
+        archive.classifier_to_bytes(LogisticRegression())

@@ -21,10 +21,7 @@ from storage.make_fixtures import FOLDER, KINDS, NEW, TIMES, fit, predictions, t
 
 import curemix as cm
 from curemix import learners
-from curemix.estimators.saved import archive
-from curemix.estimators.saved import schema as columns
-from curemix.estimators.saved import schema as options
-from curemix.estimators.saved import schema as predictors
+from curemix.estimators.saved import archive, schema
 from curemix.estimators.saved.notation import Kinds, Place
 from curemix.families import FAMILIES
 from curemix.families.location_scale import Weibull
@@ -32,12 +29,7 @@ from curemix.learners import fitted_scores as scores
 
 DATA = trial()
 OUTCOME = {"time": "time", "event": "event"}
-ALL_KINDS = [
-    form
-    for part in (options, columns, predictors)
-    for form in vars(part).values()
-    if isinstance(form, Kinds)
-]
+ALL_KINDS = [form for form in vars(schema).values() if isinstance(form, Kinds)]
 FIXTURES = sorted(FOLDER.glob("*/*.curemix"))
 pytestmark = pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
 
@@ -238,9 +230,9 @@ def test_values_keep_their_types():
         np.empty((3, 0), "i4"),
     ]
     plain = (None, True, 2**70, -0.0, np.inf, "x", [1, (2.5,)], {"array": [1], 0: "x"})
-    content = options.VALUE.convert((plain, arrays), Place(False, "", {}))
+    content = schema.VALUE.convert((plain, arrays), Place(False, "", {}))
     archive.write(file := io.BytesIO(), {"value": content})
-    plain_again, arrays_again = options.VALUE.convert(
+    plain_again, arrays_again = schema.VALUE.convert(
         archive.read(file)["value"], Place(True, "", {})
     )
     assert repr(plain_again) == repr(plain)

@@ -11,13 +11,13 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from curemix.data.columns import as_frame
-from curemix.data.sample import Sample
+from curemix.data.sample import Sample, gather
 from curemix.errors import notify, prefixed
 from curemix.models.competing import CompetingCurves
 from curemix.models.curves import FittedModel
 from curemix.models.fit import refuse_deciding_values
 from curemix.models.prediction import AnyCurves, Predictions
-from curemix.models.specification import Specification, gather_for
+from curemix.models.specification import Specification
 from curemix.models.summary import Summary
 
 
@@ -34,7 +34,7 @@ class SavedModel(Predictions[AnyCurves]):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to a file that `curemix.load` opens. It holds no rows."""
-        from curemix.estimators.saving import write_model
+        from curemix.estimators.saved.archive import write_model
 
         write_model(self._fitted, path)
 
@@ -59,7 +59,12 @@ class Estimator(SavedModel[Scored], BaseEstimator, ABC):  # type: ignore[misc]
 
     def _fit(self, X: Any, y: Any, outcome: Mapping[str, Any]) -> Self:
         each = self.specifications()
-        sample = gather_for(each.values(), as_frame(X), y, list(each), **outcome)
+        frame, whole = as_frame(X), y is not None
+        read = [(one.imputes, one.columns_needed(frame, whole=whole)) for one in each.values()]
+        columns = [name for _, names in read for name in names]
+        # A column keeps its gaps only if every model that reads it fills them.
+        imputed = set(columns).difference(*(names for imputes, names in read if not imputes))
+        sample = gather(frame, columns, y, events=list(each), imputed=imputed, **outcome)
         for_each_cause(refuse_deciding_values, each, sample)
         self._state = self.fit_curves(sample)
         notify(*self._state.cautions())

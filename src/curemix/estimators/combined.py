@@ -11,7 +11,7 @@ from curemix.estimators.competing_events import CompetingEvents
 from curemix.estimators.cure_model import CureModel
 from curemix.models.average import AveragedCurves
 from curemix.models.competing import CompetingCurves
-from curemix.models.curves import FittedCurves, FittedModel, aic, bic
+from curemix.models.curves import FittedCurves, FittedModel, Likelihood
 from curemix.models.draws import cure_interval
 from curemix.models.joined import ArmCurves
 from curemix.models.prediction import AnyCurves
@@ -35,7 +35,7 @@ class SeveralFits(SavedModel[AnyCurves], Printable):
         return summary_blocks(self._state)
 
 
-class SeparateArms(SeveralFits[ArmCurves]):
+class SeparateArms(SeveralFits[ArmCurves], Likelihood):
     """One form of model, fitted to each arm on its own. It predicts as a `CureModel` does."""
 
     @property
@@ -46,23 +46,7 @@ class SeparateArms(SeveralFits[ArmCurves]):
     @property
     def models_(self) -> dict[Any, CureModel]:
         """Each arm's own fit."""
-        return {arm: CureModel.of(one) for arm, one in self._state.arms.items()}
-
-    @property
-    def log_likelihood_(self) -> float:
-        return sum(one.log_likelihood_ for one in self._state.members)
-
-    @property
-    def n_parameters_(self) -> float:
-        return sum(one.n_parameters_ for one in self._state.members)
-
-    @property
-    def aic_(self) -> float:
-        return aic(self.log_likelihood_, self.n_parameters_)
-
-    @property
-    def bic_(self) -> float:
-        return bic(self.log_likelihood_, self.n_parameters_, self._state.training.subjects)
+        return {arm: CureModel.of(one) for arm, one in self._state.fits.items()}
 
 
 class ModelAverage(SeveralFits[AveragedCurves]):

@@ -107,7 +107,7 @@ class CompetingEvents(Estimator[CompetingCurves]):
 
     @classmethod
     def of(cls, curves: CompetingCurves) -> Self:
-        model = cls({event: CureModel.of(one) for event, one in curves.causes.items()})
+        model = cls({event: CureModel.of(one) for event, one in curves.fits.items()})
         model._state = curves
         return model
 
@@ -165,7 +165,7 @@ class CompetingEvents(Estimator[CompetingCurves]):
     @property
     def models_(self) -> dict[Any, CureModel]:
         """Each event's fitted model. Its curves and cure are net: as if no other event occurred."""
-        return {event: CureModel.of(one) for event, one in self._fitted.causes.items()}
+        return {event: CureModel.of(one) for event, one in self._fitted.fits.items()}
 
     @property
     def lifetime_(self) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from os import PathLike
 from typing import Any
 
 from curemix.estimators.combined import model_of
-from curemix.estimators.saving import read_model
+from curemix.estimators.saved.archive import read_model
 
 
 def load(path: str | PathLike[str]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.random import SeedSequence as Seed
 from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats
@@ -30,14 +31,16 @@ from curemix.models.prediction import Predictions, curves_of
 from curemix.models.uncertainty import Uncertainty, generator_for, own_uncertainty
 from curemix.parallel import Progress, run_tasks, seed_sequence
 
+# The most replicates or draws that can be asked for. More would be a slip of the keyboard.
 MOST_REPLICATES = 1_000_000
 # Starting workers takes seconds, so a job shorter than this is quicker without them.
 _WORTH_WORKERS = 4.0
 _TIMED_REPLICATES, _TIMED_SECONDS = 5, 0.5
-# A 95% interval leaves this share of the replicates out on each side.
-_TAIL_SHARE = 0.025
+# If more than this share of the replicates fail, that is warned of, and if more put a coefficient
+# at infinity, it has no finite interval. It is what a 95% interval leaves out on each side.
+MOST_LOST_REPLICATES = 0.025
 # Rows count as sorted by outcome below this von Neumann ratio, which is 2 in random order.
-_SORTED_RATIO = 0.5
+SORTED_VON_NEUMANN_RATIO = 0.5
 
 
 def same_sums(first: Floats, second: Floats, subjects: float) -> bool:
@@ -100,6 +103,11 @@ class Bootstrap(Printable):
     warnings: tuple[str, ...]
     curves: tuple[Curves, ...] = field(compare=False)
     fit: Fit = field(compare=False)
+
+    @property
+    def causes(self) -> "Mapping[Any, Bootstrap]":
+        """By kind of event, of which this model has one."""
+        return {EVENT: self}
 
     def blocks(self) -> Iterator[Block]:
         yield (
@@ -178,13 +186,11 @@ def bootstrap(
     whole_number("n", n, 2, MOST_REPLICATES)
     fitted = curves_of(model)
     models, sample = fitted.cause_fits(), fitted.sample(data, y, **outcome)
-    problems = [
-        (one, training_rows(one, sample.causes[event], None)[1]) for event, one in models.items()
-    ]
+    problems = [(one, training_rows(one, sample.causes[k], None)[1]) for k, one in models.items()]
     seeds = seed_sequence(random_state, _marks_of_rows(sample.causes[fitted.events[0]])).spawn(n)
     fits = []
-    for done, fit in enumerate(_run(partial(_replicates, problems, retune), seeds, n_jobs), 1):
-        fits += [] if fit is None else [fit]
+    for done, own in enumerate(_run(partial(_replicate, problems, retune), seeds, n_jobs), 1):
+        fits += [own] if own else []
         if progress:
             progress(done, n)
     if len(fits) < 2:
@@ -196,7 +202,7 @@ def bootstrap(
         event: _summarise(one, [replicate[k] for replicate in fits], n, retune)
         for k, (event, one) in enumerate(models.items())
     }
-    result = CompetingBootstrap(each) if len(each) > 1 else each[EVENT]
+    result = each[EVENT] if isinstance(fitted, FittedModel) else CompetingBootstrap(each)
     notify(*result.warnings)
     return result
 
@@ -208,8 +214,8 @@ def _marks_of_rows(sample: Sample) -> list[float]:
     marks = [float(sample.outcome.subjects.counts @ hashes)]
     # Resampling goes by position, so two arms that are both sorted by outcome would go together.
     outcome = np.array([sample.outcome.time, sample.outcome.event])
-    is_sorted = (np.diff(outcome).var(axis=1) < _SORTED_RATIO * outcome.var(axis=1)).any()
-    return [*marks, sample.marks.sum()] if is_sorted else marks
+    is_sorted = np.diff(outcome).var(axis=1) < SORTED_VON_NEUMANN_RATIO * outcome.var(axis=1)
+    return [*marks, sample.marks.sum()] if is_sorted.any() else marks
 
 
 def uncertainty_of(
@@ -222,45 +228,34 @@ def uncertainty_of(
         raise InputError(
             f"bootstrap= takes the result of cm.bootstrap(model, data), not {bootstrap!r:.60}."
         )
-    own = bootstrap.causes if isinstance(bootstrap, CompetingBootstrap) else {EVENT: bootstrap}
-    each = [_replicates_of(one, own.get(event)) for event, one in curves.cause_fits().items()]
+    each = []
+    for event, model in curves.cause_fits().items():
+        own = bootstrap.causes.get(event)
+        if own is None or not (
+            np.array_equal(own.fit.curves.parameters, model.curves.parameters)
+            and np.array_equal(own.fit.log_likelihood, model.log_likelihood_, equal_nan=True)
+        ):
+            raise InputError("This bootstrap is of another model. Run cm.bootstrap on this one.")
+        each.append(Replicates(model, own.curves))
     return joined_uncertainty(curves, each, is_paired=True)
 
 
-def _replicates_of(model: FittedModel, bootstrap: Bootstrap | None) -> Replicates:
-    if bootstrap is None or not (
-        np.array_equal(bootstrap.fit.curves.parameters, model.curves.parameters)
-        and np.array_equal(bootstrap.fit.log_likelihood, model.log_likelihood_, equal_nan=True)
-    ):
-        raise InputError("This bootstrap is of another model. Run cm.bootstrap on this one.")
-    return Replicates(model, bootstrap.curves)
+def _replicate(problems: list[tuple[FittedModel, Problem]], retune: bool, seed: Seed) -> list[Fit]:
+    """Each model's fit to the resample that this seed gives, or no fits if any fails."""
+    fits = []
+    for model, whole in problems:
+        drawn = whole.outcome.subjects.resample(rng := np.random.default_rng(seed))
+        external = whole.external and whole.external.redrawn(rng)
+        problem = replace(whole, outcome=replace(whole.outcome, subjects=drawn), external=external)
+        try:
+            rows = np.flatnonzero(drawn.weights)
+            fits.append(refit(model, problem.take(rows), retune=retune, quantile=rng.random()))
+        except (InputError, np.linalg.LinAlgError):
+            return []
+    return fits if all(fit.converged for fit in fits) else []
 
 
-def _replicates(
-    problems: list[tuple[FittedModel, Problem]], retune: bool, seed: np.random.SeedSequence
-) -> list[Fit] | None:
-    """Under one seed, all are fitted to the same resample."""
-    fits = [_replicate(model, problem, retune, seed) for model, problem in problems]
-    return None if None in fits else [fit for fit in fits if fit is not None]
-
-
-def _replicate(
-    model: FittedModel, problem: Problem, retune: bool, seed: np.random.SeedSequence
-) -> Fit | None:
-    drawn = problem.outcome.subjects.resample(rng := np.random.default_rng(seed))
-    external = problem.external and problem.external.redrawn(rng)
-    problem = replace(problem, outcome=replace(problem.outcome, subjects=drawn), external=external)
-    try:
-        rows = np.flatnonzero(drawn.weights)
-        fit = refit(model, problem.take(rows), retune=retune, quantile=rng.random())
-    except (InputError, np.linalg.LinAlgError):
-        return None
-    return fit if fit.converged else None
-
-
-def _run(
-    replicate: "partial[list[Fit] | None]", seeds: list[np.random.SeedSequence], n_jobs: int | None
-) -> Iterator[list[Fit] | None]:
+def _run(replicate: partial[list[Fit]], seeds: list[Seed], n_jobs: Any) -> Iterator[list[Fit]]:
     """Run the first few here, and from their time decide whether workers would pay."""
     seconds: list[float] = []
     while len(seconds) < min(_TIMED_REPLICATES, len(seeds)) and sum(seconds) < _TIMED_SECONDS:
@@ -285,15 +280,14 @@ def _summarise(model: FittedModel, fits: list[Fit], n: int, retune: bool) -> Boo
     errors = replicates.mask(unbounded).std().to_numpy()
     if clusters := model.fit.clusters:
         errors = errors * np.sqrt(clusters / (clusters - 1))
-    endless = (unbounded.mean(axis=0) > _TAIL_SHARE) | np.isinf(own["se"].to_numpy())
-    table = wald_table(
-        own["estimate"].to_numpy(), np.where(endless, np.inf, errors), own.index, clusters
-    )
+    endless = (unbounded.mean(axis=0) > MOST_LOST_REPLICATES) | np.isinf(own["se"].to_numpy())
+    errors = np.where(endless, np.inf, errors)
+    table = wald_table(own["estimate"].to_numpy(), errors, own.index, clusters)
     table.loc[table.index.isin(_shrunk_terms(model)), "p"] = np.nan
     refits = Replicates(model, tuple(one.curves for one in fits))
 
     sentences, failed = model.cautions(), n - len(fits)
-    if failed > _TAIL_SHARE * n:
+    if failed > MOST_LOST_REPLICATES * n:
         sentences.append(
             f"{failed:,} of {n:,} replicates could not be fitted and are left out, so the "
             "intervals may be too narrow. Simplify the model."

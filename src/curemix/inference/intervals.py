@@ -1,5 +1,6 @@
 """Intervals for a model's predictions, and the quantities that a user can name."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -23,17 +24,28 @@ from curemix.inference.quantities import (
     Risk,
     life_table_for,
     refuse_far_horizon,
+    unit_of_times,
     warn_of_unit,
 )
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of, labelled
-from curemix.models.request import points_to_predict
+from curemix.models.request import as_shares, points_to_predict
 from curemix.models.uncertainty import hull
 from curemix.tail.posterior import POSTERIOR_DRAWS
 
-_PREDICTIONS = ("cure", "survival", "hazard", "cumulative_hazard", "restricted_mean")
+_OF_A_CURVE = ("survival", "hazard", "cumulative_hazard", "restricted_mean")
 _OF_A_LIFETIME = ("life_lost", "crude_death", "life_years")
-_BY_STATE = ("cumulative_incidence", "lifetime")
+# The quantities of any curves, and the arguments that each takes.
+_ARGUMENTS = {
+    "risk": ("times", "given", "until", "relative"),
+    "cure": ("given", "relative"),
+    **dict.fromkeys(_OF_A_CURVE, ("times", "given", "uncured", "relative")),
+    "quantile": ("q", "given", "uncured", "relative"),
+    "time_to_cure": ("q",),
+    "life_lost": ("times", "given", "uncured", "background"),
+    "crude_death": ("times", "given", "uncured", "background"),
+    "life_years": ("times", "background"),
+}
 # The quantities that take q=, and its default.
 _DEFAULT_Q = {"quantile": 0.5, "time_to_cure": 0.95}
 # Rows are taken a slice at a time, so that memory goes to the result and little else.
@@ -95,21 +107,22 @@ def intervals(
     """
     curves = curves_of(model)
     paths = curves.paths(new)
-    asked = quantity_of(curves, quantity, times, q, given, uncured, relative, background, until)
+    options = {"q": q, "given": given, "until": until, "background": background}
+    asked = quantity_of(curves, quantity, times, uncured, relative, **options)
     require_level(level)
     request, uncertainty = asked.request(paths), uncertainty_of(curves, bootstrap)
     labels = asked.labels
     cells = asked.cost * len(asked.at)
     draws = int(np.clip(_DRAWN_CELLS // (cells * len(paths) + 1), FEWEST_DRAWS, POSTERIOR_DRAWS))
     copies = 8 if np.all(uncertainty.is_normal(asked.reach)) else draws
-    found = np.empty((3, len(paths), len(labels)))
+    asked, found = replace(asked, draws=draws), np.empty((3, len(paths), len(labels)))
     for rows in slices(len(paths), max(1, _SLICE_CELLS // (cells * copies))):
         some = request.take(rows)
         with np.errstate(all="ignore"):
-            found[0, rows] = estimates = asked.exact(some)(curves)
+            found[0, rows] = estimates = asked.values(some)(curves)
             if len(estimates):
                 # The fit of a learner or a named family can lie to one side of all its draws.
-                limits = asked.limits(uncertainty, some, estimates, level, draws)
+                limits = asked.limits(uncertainty, some, estimates, level)
                 found[1:, rows] = hull(limits, estimates[None])
     found[1:, np.isnan(found[0])] = np.nan
     is_stated = asked.name != "cure" and not curves.doubts_tail
@@ -119,8 +132,8 @@ def intervals(
         curves.warn_of_lifetime(asked.at)
 
     is_relative = curves.training.is_relative and not asked.life_table
-    is_relative &= asked.name in (*_PREDICTIONS[1:], "quantile")
-    axis, title = labelled(asked.name, "q" if "q" in labels else "time", relative=is_relative)
+    is_relative &= asked.name in (*_OF_A_CURVE, "quantile")
+    axis, title = labelled(asked.name, relative=is_relative)
     inner: list[Any] = [labels["event"]] if "event" in labels else []
     if times is not None or "q" in labels:
         own = np.atleast_1d(np.asarray(asked.at if times is None else times))
@@ -141,81 +154,44 @@ def require_level(level: float) -> None:
 
 
 def quantity_of(
-    curves: FittedCurves,
-    quantity: str,
-    times: ArrayLike | None = None,
-    q: ArrayLike | None = None,
-    given: Any = None,
-    uncured: bool = False,
-    relative: bool = False,
-    background: MatchedTable | None = None,
-    until: Any = None,
+    curves: FittedCurves, quantity: str, times: Any, uncured: bool, relative: bool, **options: Any
 ) -> Quantity:
-    """What a user's arguments ask for, checked."""
+    """What the arguments of `intervals` ask for, checked."""
     name = quantity.replace(" ", "_") if isinstance(quantity, str) else quantity
-    known = (
-        "risk",
-        *_PREDICTIONS,
-        *_DEFAULT_Q,
-        *_OF_A_LIFETIME,
-        *(_BY_STATE if len(curves.events) > 1 else ()),
-    )
-    look_up("quantity", name, dict.fromkeys(known))
-    if until is not None and name not in ("risk", *_BY_STATE):
-        raise InputError(f"until= is for {listing(['risk', *_BY_STATE])}, not {quantity!r}.")
-    if name != "risk" and (times is None) != (name in ("cure", "lifetime", *_DEFAULT_Q)):
-        raise InputError(f"{quantity!r} {'needs' if times is None else 'takes no'} times=.")
-    if name == "risk" and uncured:
-        raise InputError("uncured=True does not go with 'risk'. Ask for their 'survival'.")
-    if name in _BY_STATE and (q is not None or uncured):
-        raise InputError("q= and uncured=True are for one cause's own model, in models_.")
-    if q is not None and name not in _DEFAULT_Q:
-        raise InputError(f"q= is for 'quantile' and 'time_to_cure', not {quantity!r}.")
-    if uncured and name == "cure":
-        raise InputError("uncured=True does not go with 'cure': none of the uncured is cured.")
-    if background is not None and name not in _OF_A_LIFETIME:
-        raise InputError(f"background= is for {listing(_OF_A_LIFETIME)}. Otherwise give it to fit.")
-    is_plain = name in ("time_to_cure", "life_years")
-    if (relative and name in ("time_to_cure", *_OF_A_LIFETIME)) or (
-        is_plain and (uncured or given is not None)
-    ):
-        others = "given=, uncured= or relative=" if is_plain else "relative="
-        raise InputError(f"{name!r} takes no {others}.")
-    if relative and not curves.training.is_relative:
-        raise InputError("relative=True is for a model fitted with background=.")
-    table = None if relative or name in ("cure", "time_to_cure") else curves.training.background
+    known = _ARGUMENTS | curves.state_quantities
+    takes, given, until = look_up("quantity", name, known), options["given"], options["until"]
+    options |= {"times": times, "uncured": uncured or None, "relative": relative or None}
+    for argument, value in options.items():
+        if value is not None and argument not in takes:
+            others = listing(one for one in known if argument in known[one])
+            raise InputError(f"{quantity!r} takes no {argument}=, which is for {others}.")
+    if times is None and "times" in takes and name not in ("risk", "states"):
+        raise InputError(f"{quantity!r} needs times=.")
+    table = curves.training.life_table(relative=relative)
+    if name in ("cure", "time_to_cure", "risk") and times is None and until is None:
+        table = None  # cure is from the disease alone
     if name in _DEFAULT_Q:
-        at = points_to_predict(_DEFAULT_Q[name] if q is None else q, "q")
-        if ((at <= 0) | (at >= 1)).any():
-            raise InputError(f"{name!r} needs q between 0 and 1, not {q!r:.60}.")
-        if is_plain and not curves.has_cure:
+        at = as_shares(_DEFAULT_Q[name] if options["q"] is None else options["q"])
+        if name == "time_to_cure" and not curves.has_cure:
             raise InputError("This model has no cure fraction, so it has no time to cure.")
-        return Crossing(
-            name, at, given, uncured, table, steps=curves.steps, end=curves.training.end
-        )
+        return Crossing(name, at, given, uncured, table, fitted=curves)
     at = points_to_predict(np.inf if times is None else times)
     if name == "risk":
-        table = None if times is None and until is None else table
         return Risk(name, at, given, life_table=table, events=curves.events, until=until)
-    if name in _BY_STATE:
-        states = curves.states if times is None else curves.events
+    if name in curves.state_quantities:
+        at = np.union1d(at, np.inf) if name == "states" else at
+        states = curves.events if name == "cumulative_incidence" else curves.states
         return EventShares(name, at, given, events=states, until=until)
     if name in ("restricted_mean", *_OF_A_LIFETIME):
         refuse_far_horizon(curves.training.background, at.max(), curves.training.end)
-    if name in _PREDICTIONS:
+    if name not in _OF_A_LIFETIME:
         return Prediction(name, at, given, uncured, table)
-    table = life_table_for(curves, background)
+    table = life_table_for(curves, options["background"])
     if name != "crude_death":
         warn_of_unit(table, at.max())
     if name == "life_years":
-        if (named := table.unit if table else curves.training.roles.time_unit) is None:
-            raise InputError(
-                "Life-years need the times' unit. Use cm.life_years, with unit=, or ask for "
-                "'restricted_mean'."
-            )
-        unit = years_in(named)
-        read = {"columns": curves.columns, "steps": curves.steps, "discounts": (0.0,) * len(at)}
-        return LifeYears(name, at, life_table=table, unit=unit, **read)  # type: ignore[arg-type]
+        unit, rates = years_in(unit_of_times(curves, table, None)), (0.0,) * len(at)
+        return LifeYears(name, at, life_table=table, fitted=curves, discounts=rates, unit=unit)
     if table is None:
         raise InputError(
             f"{name!r} compares the subjects with the general population, so fit the model with "

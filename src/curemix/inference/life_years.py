@@ -3,7 +3,7 @@
 `life_years`, `extrapolate` and the lifetime plots all check these assumptions here.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -18,7 +18,8 @@ from curemix.data.life_table import MatchedTable, in_unit
 from curemix.data.sample import Sample
 from curemix.display import percent
 from curemix.errors import InputError, listing, notify
-from curemix.inference.bootstrap import Bootstrap
+from curemix.inference.bootstrap import Bootstrap, uncertainty_of
+from curemix.inference.intervals import require_level
 from curemix.inference.means import (
     Means,
     control_first,
@@ -30,9 +31,10 @@ from curemix.inference.quantities import (
     LifeYears,
     life_table_for,
     refuse_far_horizon,
+    unit_of_times,
     warn_of_unit,
 )
-from curemix.inference.standardise import Standardised, mean_table, opening_notes
+from curemix.inference.standardise import Standardised, opening_notes
 from curemix.models.average import AveragedCurves
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of
@@ -116,7 +118,7 @@ def life_years(
     if not (len(horizons) and ((horizons > 0) & np.isfinite(horizons)).all()):
         raise InputError(f"horizon must be finite and above 0, such as 50 years; not {horizon!r}.")
     rate = discount_rate(discount)
-    unit = _unit(table, unit, curves.training.roles.time_unit)
+    unit = unit_of_times(curves, table, unit)
     refuse_far_horizon(table, horizons.max(), curves.training.end)
     warn_of_unit(table, horizons.max())
     sample, arms, fixed = subjects_and_arms(
@@ -126,9 +128,9 @@ def life_years(
     rates = (rate,) * len(horizons)
     asked = years_alive(curves, horizons, table, assumptions, rates, years_in(unit))
     cautions = check_assumptions(curves, sample, asked, arms, np.atleast_1d(trust).tolist())
-    whole = mean_table(
-        curves, sample, [asked], treatment, arms, None, level, bootstrap, fixed=fixed
-    )
+    require_level(level)
+    uncertainty = uncertainty_of(curves, bootstrap)
+    whole = Means(curves, sample, asked, treatment, arms).table(uncertainty, level, fixed=fixed)
     notes = [*opening_notes(curves, bootstrap, fixed), *_assumption_notes(asked, unit)]
     end, cured_from = curves.training.end, np.inf if asked.cure_time is None else asked.cure_time
     if horizons.max() > end:
@@ -143,26 +145,15 @@ def life_years(
             f"This model has no life table, so up to {horizons.max():g} its survivors never age, "
             "and life-years are overstated. Fit it with background=cm.LifeTable(rates).match(...)."
         )
-    for sentence in filter(None, cautions):
-        notes.append(sentence)
-        notify(sentence)
-    return Standardised.of(whole, treatment, arms[0], level, tuple(notes))
+    cautions = list(filter(None, cautions))
+    notify(*cautions)
+    return Standardised.of(whole, treatment, arms[0], level, *notes, *cautions)
 
 
 def discount_rate(discount: Any) -> float:
     if (rate := one_number(discount, "discount")) > MOST_DISCOUNT_RATE:
         raise InputError(f"discount is a proportion a year: 3.5% is 0.035. It cannot be {rate:g}.")
     return rate
-
-
-def _unit(table: MatchedTable | None, given: str | None, fitted: str | None) -> str:
-    if table is not None and given not in (None, table.unit):
-        raise InputError(f"The life table takes times to be in {table.unit}, not {given!r}.")
-    if (unit := table.unit if table else given or fitted) is None:
-        raise InputError(
-            "The result is in years, so give the times' unit, as in unit='years' or unit='months'."
-        )
-    return unit
 
 
 def _assumption_notes(quantity: LifeYears, unit: str) -> list[str]:
@@ -212,16 +203,12 @@ def years_alive(
     unit: float = 1.0,
 ) -> LifeYears:
     """Life-years up to the first times, one for each of the ``discounts``; survival at the rest."""
-    read: dict[str, Any] = {"life_table": table, "columns": curves.columns, "steps": curves.steps}
-    return LifeYears("life_years", at, discounts=discounts, unit=unit, **read, **assumptions)
+    asked = LifeYears("life_years", at, life_table=table, fitted=curves, **assumptions)
+    return replace(asked, discounts=discounts, unit=unit)
 
 
 def check_assumptions(
-    curves: FittedCurves,
-    sample: Sample,
-    asked: LifeYears,
-    arms: list[Any],
-    trusted: Collection[str],
+    curves: FittedCurves, sample: Sample, asked: LifeYears, arms: list[Any], trusted: Sequence[str]
 ) -> list[str]:
     """Refuse an assumption that contradicts the trial, unless it is ``trusted``.
 
@@ -313,8 +300,7 @@ class Projection:
         names = [name for name, _ in groups]
         if (waning is not None or standardised) and by not in curves.columns:
             raise InputError("Comparing arms needs the name of the model's treatment column.")
-        if relative and not curves.training.is_relative:
-            raise InputError("relative=True is for a model fitted with background=.")
+        table = curves.training.life_table(relative=True) if relative else life_table_for(curves)
         arms = control_first(names, reference, by)
         if standardised:
             frame, shares = few_subjects(sample, curves.columns_read)
@@ -324,7 +310,6 @@ class Projection:
         group = np.repeat(np.arange(len(parts)), [len(shares) for _, shares in parts])
         shares = np.concatenate([one for _, one in parts]) * np.eye(len(parts))[:, group]
         assumptions = assumed(by, arms, reference, waning, cure_time)
-        table = None if relative else life_table_for(curves, None)
         alive = years_alive(curves, times, table, assumptions)
         return cls(curves, names, pd.concat([frame for frame, _ in parts]), shares, alive)
 
@@ -369,12 +354,8 @@ class Projection:
         """The survival of people like these in the general population."""
         if (table := self.alive.life_table) is None:
             return None
-        return np.array(
-            [
-                table.cohort_survival(self.frame[own > 0], own[own > 0], self.times)
-                for own in self.shares
-            ]
-        )
+        groups = [(self.frame[own > 0], own[own > 0]) for own in self.shares]
+        return np.array([table.cohort_survival(*group, self.times) for group in groups])
 
     def hazard(self, survival: Floats) -> Floats:
         """Among each group's survivors, over each step."""

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from curemix.arrays import Floats, Ints
 from curemix.data.columns import as_frame, distinct_rows, fold
@@ -20,6 +19,7 @@ from curemix.data.subsamples import slices
 from curemix.errors import InputError, listing, unknown
 from curemix.inference.bootstrap import same_sums
 from curemix.inference.quantities import Crossing, Quantity
+from curemix.models.coefficients import wald_p_value
 from curemix.models.curves import FittedCurves
 from curemix.models.request import Request
 from curemix.models.training_data import pooled_rows
@@ -41,16 +41,14 @@ _INFLUENCE_STEP = 1e-6
 
 
 def control_first(arms: list[Any], reference: Any, treatment: str | None) -> list[Any]:
-    """The arms, led by the one that the others are compared with."""
+    """The arms, led by the one that the others are compared with.
+
+    By default that is one named as a control, since the alphabet may put the treated arm first.
+    """
     if reference is not None and reference not in arms:
         raise unknown(f"value of {treatment}", reference, arms)
-    control = control_arm(arms, reference)
+    control = (named_control(arms) or arms)[0] if reference is None else reference
     return sorted(arms, key=lambda arm: arm != control)
-
-
-def control_arm(arms: list[Any], reference: Any) -> Any:
-    """The alphabet may put the treated arm first, as it puts cetuximab before control."""
-    return (named_control(arms) or arms)[0] if reference is None else reference
 
 
 def named_control(arms: list[Any]) -> list[Any]:
@@ -92,12 +90,8 @@ def subjects_and_arms(
         raise InputError(f"fixed must be True or False, not {fixed!r}.")
     if fixed is None:
         fixed = not _are_training_rows(curves, frame, sample)
-    if (
-        not fixed
-        and curves.members[0].fit.clusters
-        and not sample.outcome.subjects.cluster_count
-        and "cluster" not in weights
-    ):
+    has_clusters = sample.outcome.subjects.cluster_count or "cluster" in weights
+    if curves.members[0].fit.clusters and not (fixed or has_clusters):
         raise InputError(
             "The model was fitted with clusters, which these data lack. Give cluster=, or "
             "fixed=True if the table is the population itself."
@@ -109,35 +103,25 @@ def _population(
     model: FittedCurves, frame: pd.DataFrame, weights: dict[str, Any], matched: list[str]
 ) -> Sample:
     """The complete rows and their weights, checked as for a fit but with no need of an outcome."""
-    roles = ("weights", "sampling_weights")
-    for name in weights.keys() - {*roles, "cluster"}:
-        raise unknown("argument", name, (*roles, "cluster"))
-    weights = dict(weights)
-    own = dict(model.training.roles.columns).get("cluster")
-    cluster = weights.pop("cluster", own if own in frame.columns else None)
-    for role, column in model.training.roles.columns:
-        if role in roles and not weights:
-            if column not in frame.columns:
+    kinds, roles = ("weights", "sampling_weights"), model.training.roles
+    for name in weights.keys() - {*kinds, "cluster"}:
+        raise unknown("argument", name, (*kinds, "cluster"))
+    own = {role: column for role, column in roles.columns if column in frame.columns}
+    outcome: dict[str, Any] = {"cluster": own.get("cluster"), **weights}
+    for role, _ in roles.columns:
+        if role in kinds and weights.keys().isdisjoint(kinds):
+            if role not in own:
                 raise InputError(
                     f"The model was fitted with {role}, which these data lack. Give {role}=, "
                     f"or {role}=None to count each row once."
                 )
-            weights = {role: column}
-    columns, blank = columns_used(model.columns, frame), np.zeros(len(frame))
-    event: Any = blank
-    known = dict(model.training.roles.columns).get("event")
-    if known in frame.columns:  # only so that the account of rows left out counts their events
-        event = is_event(frame[known], model.training.roles.event_value)
-    return gather(
-        frame,
-        [*columns, *columns_used(matched, frame)],
-        time=blank,
-        event=event,
-        drop_missing=model.training.roles.drop_missing,
-        imputed=model.imputed(columns) - set(matched),
-        cluster=cluster,
-        **weights,
-    )
+            outcome[role] = own[role]
+    outcome["time"] = outcome["event"] = np.zeros(len(frame))
+    if "event" in own:  # only so that the account of rows left out counts their events
+        outcome["event"] = is_event(frame[own["event"]], roles.event_value)
+    columns = [*columns_used(model.columns, frame), *columns_used(matched, frame)]
+    imputed = model.imputed(columns) - set(matched)
+    return gather(frame, columns, drop_missing=roles.drop_missing, imputed=imputed, **outcome)
 
 
 def _are_training_rows(model: FittedCurves, frame: pd.DataFrame, sample: Sample) -> bool:
@@ -156,11 +140,7 @@ def _are_training_rows(model: FittedCurves, frame: pd.DataFrame, sample: Sample)
 
 
 def _arms(
-    model: FittedCurves,
-    frame: pd.DataFrame,
-    treatment: str | None,
-    values: Sequence[Any] | None,
-    reference: Any,
+    model: FittedCurves, frame: pd.DataFrame, treatment: str | None, values: Any, reference: Any
 ) -> list[Any]:
     """The treatment's values, with the reference first."""
     if treatment is None:
@@ -215,14 +195,14 @@ class Means:
         firsts, kinds = distinct_rows(frame)
         distinct = frame.iloc[firsts]
         parts = [self._request(distinct.iloc[rows]) for rows in slices(len(firsts), _SLICE_ROWS)]
-        own = np.concatenate([self._by_arm(quantity.exact(one)(curves)) for one in parts])
+        values = (quantity.values(one)(curves) for one in parts)
+        own = np.concatenate([np.stack(np.split(one, len(self.arms)), axis=1) for one in values])
         self.rows = own[kinds]
         self.means = self.subjects.mean(self.rows)
 
         shares = np.bincount(kinds, self.subjects.weights) / self.subjects.weights.sum()
-        if len(shares) > (
-            most := int(np.clip(_NUMBERS_A_DRAW // quantity.cost, *_REPRESENTATIVE_ROWS))
-        ):
+        most = int(np.clip(_NUMBERS_A_DRAW // quantity.cost, *_REPRESENTATIVE_ROWS))
+        if len(shares) > most:
             # Competing events' shares add up to 1, so the first value alone ranks the rows.
             picks = representatives(own[..., 0].mean(axis=1), shares, most)
             shares = np.bincount(picks, minlength=len(shares)) / most
@@ -275,9 +255,6 @@ class Means:
             frame = pd.concat([frame.assign(**{self.treatment: arm}) for arm in self.arms])
         return self.quantity.request(Paths(frame))
 
-    def _by_arm(self, values: Floats) -> Floats:
-        return np.stack(np.split(values, len(self.arms)), axis=1)
-
     @property
     def _kinds(self) -> Floats:
         return np.repeat(KINDS, [len(self.arms), len(self.arms) - 1, len(self.arms) - 1])[:, None]
@@ -303,8 +280,7 @@ class Means:
         centre, (lower, upper) = self._scale.to(estimate), self._scale.to(limits)
         clusters = self.curves.members[0].fit.clusters
         z = critical_value(level, clusters) * centre / (centre - np.where(centre > 0, lower, upper))
-        tail = special.stdtr(clusters - 1, -np.abs(z)) if clusters else special.ndtr(-np.abs(z))
-        return np.where(self._kinds == ARM, np.nan, 2 * tail)
+        return np.where(self._kinds == ARM, np.nan, wald_p_value(z, clusters))
 
 
 def _contrasts(means: Floats) -> Floats:

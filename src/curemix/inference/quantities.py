@@ -31,6 +31,7 @@ from curemix.models.uncertainty import (
     Uncertainty,
     bounded,
 )
+from curemix.tail.posterior import POSTERIOR_DRAWS
 
 # The times at which a curve is read, to find where its limits cross a level.
 _CROSSING_TIMES = 400
@@ -49,27 +50,28 @@ LONGEST_HORIZON = 1000
 
 @dataclass(frozen=True)
 class Quantity(ABC):
-    """It has a value for each subject and each of ``at``: times, or for a few kinds, shares."""
+    """It has a value for each subject and each of ``at``: times, or for a few kinds, shares.
+
+    Its limits are percentiles of this many ``draws``, unless the delta method gives them.
+    """
 
     name: str
     at: Floats
     given: Any = None
     uncured: bool = False
     life_table: MatchedTable | None = None
+    draws: int = POSTERIOR_DRAWS
 
     # About how many numbers a value works on.
     cost = 1
 
     @abstractmethod
-    def exact(self, request: Request) -> Function: ...
-
-    def rough(self, request: Request) -> Function:
-        """Good enough to see how the values move. It takes a stack of draws too."""
-        return self.exact(request)
+    def values(self, request: Request, *, rough: bool = False) -> Function:
+        """``rough`` ones are good enough to see how they move, and take a stack of draws too."""
 
     def mean(self, request: Request, shares: Floats) -> Function:
-        """The `rough` values' mean under each row of ``shares``."""
-        values = self.rough(request)
+        """The rough `values`' mean under each row of ``shares``."""
+        values = self.values(request, rough=True)
 
         def means(curves: FittedCurves) -> Floats:
             own = values(curves)
@@ -110,19 +112,12 @@ class Quantity(ABC):
         return LOGIT
 
     def limits(
-        self,
-        uncertainty: Uncertainty,
-        request: Request,
-        estimates: Floats,
-        level: float,
-        draws: int,
+        self, uncertainty: Uncertainty, request: Request, estimates: Floats, level: float
     ) -> Floats:
         """Each subject's lower limits, and then the upper."""
-        rough = self.rough(request)
+        rough, scale = self.values(request, rough=True), self.scale(request)
         offset = estimates - rough(uncertainty.curves)
-        estimand = Estimand(
-            lambda curves: rough(curves) + offset, self.scale(request), self.reach, draws=draws
-        )
+        estimand = Estimand(lambda one: rough(one) + offset, scale, self.reach, draws=self.draws)
         return uncertainty.limits(estimand, level)
 
 
@@ -133,7 +128,7 @@ class Prediction(Quantity):
     def cost(self) -> int:  # type: ignore[override]
         return 48 if self.name == "restricted_mean" else 1
 
-    def exact(self, request: Request) -> Function:
+    def values(self, request: Request, *, rough: bool = False) -> Function:
         at = ORIGIN if self.name == "cure" else self.at[None]
         return lambda curves: curves.evaluate(request, self.name, at)
 
@@ -150,23 +145,17 @@ class Prediction(Quantity):
         return np.append([] if self.name == "cure" else self.at, since)
 
     def limits(
-        self,
-        uncertainty: Uncertainty,
-        request: Request,
-        estimates: Floats,
-        level: float,
-        draws: int,
+        self, uncertainty: Uncertainty, request: Request, estimates: Floats, level: float
     ) -> Floats:
         """The life table is taken as known, so its part is added to the relative curves' limits."""
         since, at = ORIGIN if request.given is None else request.given, self.at
         table = None if self.name == "restricted_mean" else request.life_table
+        function = self.values(replace(request, life_table=None) if table else request)
         scales = {"cure": LOGIT, "survival": LOG_LOG}
         scales["restricted_mean"] = bounded(np.minimum(since, at), at)
-        function = self.exact(replace(request, life_table=None) if table else request)
-        scale, times = scales.get(self.name, LOG), self.times(request)
-        limits = uncertainty.limits(
-            Estimand(function, scale, self.reach, times, draws=draws), level
-        )
+        scale = scales.get(self.name, LOG)
+        estimand = Estimand(function, scale, self.reach, self.times(request), draws=self.draws)
+        limits = uncertainty.limits(estimand, level)
         if table is None:
             return limits
         peers = table.peers(request.frame)
@@ -180,12 +169,11 @@ class Prediction(Quantity):
 class Crossing(Quantity):
     """When a curve has fallen by a share: a quantile, or the time to cure.
 
-    Its limits are where those of the curve fall so far, if ever they do. ``steps`` and ``end`` are
-    the curves' own.
+    Its limits are where those of the curve fall so far, if ever they do. It is looked for on a grid
+    of times that suits the ``fitted`` curves.
     """
 
-    steps: Floats
-    end: float
+    fitted: FittedCurves
 
     cost = 100
 
@@ -197,7 +185,10 @@ class Crossing(Quantity):
     def most(self) -> Floats:
         return np.full(len(self.at), np.inf)
 
-    def exact(self, request: Request) -> Function:
+    def values(self, request: Request, *, rough: bool = False) -> Function:
+        if rough:
+            falling = self._falling(request, self._grid[1])
+            return lambda curves: self._crossings(falling(curves), request)
         if self.name == "quantile":
             return lambda curves: curves.evaluate(request, "quantile", self.at[None])
 
@@ -210,17 +201,8 @@ class Crossing(Quantity):
 
         return time_to_cure
 
-    def rough(self, request: Request) -> Function:
-        falling = self._falling(request, self._grid[1])
-        return lambda curves: self._crossings(falling(curves), request)
-
     def limits(
-        self,
-        uncertainty: Uncertainty,
-        request: Request,
-        estimates: Floats,
-        level: float,
-        draws: int,
+        self, uncertainty: Uncertainty, request: Request, estimates: Floats, level: float
     ) -> Floats:
         grid, is_quantile = self._grid[1], self.name == "quantile"
         reach = grid + (0.0 if is_quantile and not self.uncured else np.inf)
@@ -228,9 +210,8 @@ class Crossing(Quantity):
         bands = np.empty((2, len(estimates), len(grid)))
         for part in (one for one in (is_normal, ~is_normal) if one.any()):
             falling, scale = self._falling(request, grid[part]), LOG_LOG if is_quantile else LOGIT
-            bands[..., part] = uncertainty.limits(
-                Estimand(falling, scale, reach[part], draws=draws), level
-            )
+            estimand = Estimand(falling, scale, reach[part], draws=self.draws)
+            bands[..., part] = uncertainty.limits(estimand, level)
         return self._crossings(bands, request)
 
     def _falling(self, request: Request, times: Floats) -> Function:
@@ -260,14 +241,13 @@ class Crossing(Quantity):
     @property
     def _grid(self) -> tuple[Floats, Floats]:
         """The ends of stretches within which a curve is straight. A single step has no width."""
-        if not len(steps := self.steps):
+        if not len(steps := self.fitted.steps):
             spans = [(1e-9, 1e-3, 40), (1e-3, 10, _CROSSING_TIMES - 80), (10, 1e6, 40)]
-            grid = self.end * np.concatenate([np.geomspace(*one, endpoint=False) for one in spans])
+            multiples = np.concatenate([np.geomspace(*one, endpoint=False) for one in spans])
+            grid = self.fitted.training.end * multiples
             return np.append(0.0, grid[:-1]), grid
-        kept, tail = (
-            spread_ranks(len(steps), _CROSSING_TIMES),
-            steps[-1] * np.geomspace(1 + 1e-9, 1e3, 100),
-        )
+        kept = spread_ranks(len(steps), _CROSSING_TIMES)
+        tail = steps[-1] * np.geomspace(1 + 1e-9, 1e3, 100)
         edges = [steps[np.append(0, kept[:-1] + 1)], steps[-1:], tail[:-1]]
         return np.concatenate(edges), np.append(steps[kept], tail)
 
@@ -289,21 +269,21 @@ class EventShares(Quantity):
 
     @property
     def labels(self) -> pd.DataFrame:
-        pairs = [(event, time) for event in self.events for time in self.at]
-        names = [
-            "lifetime" if t == np.inf else "survival" if e == NO_EVENT else "cumulative_incidence"
-            for e, t in pairs
-        ]
-        return (
-            pd.DataFrame(pairs, columns=["event", "time"]).assign(quantity=names).iloc[:, [2, 0, 1]]
-        )
+        rows = [(_share_name(event, at), event, at) for event in self.events for at in self.at]
+        return pd.DataFrame(rows, columns=["quantity", "event", "time"])
 
-    def exact(self, request: Request) -> Function:
+    def values(self, request: Request, *, rough: bool = False) -> Function:
         times = np.minimum(self.at, terms_of(request, self.until))
         return lambda curves: self._columns(curves.shares(request, times))
 
     def _columns(self, shares: Floats) -> Floats:
         return np.concatenate(list(shares[: len(self.events)]), axis=-1)
+
+
+def _share_name(event: Any, time: float) -> str:
+    if time == np.inf:
+        return "lifetime"
+    return "survival" if event == NO_EVENT else "cumulative_incidence"
 
 
 class Risk(EventShares):
@@ -317,10 +297,10 @@ class Risk(EventShares):
         return np.asarray(1 - shares[-1])
 
 
-def life_table_for(curves: FittedCurves, background: MatchedTable | None) -> MatchedTable | None:
+def life_table_for(curves: FittedCurves, given: MatchedTable | None = None) -> MatchedTable | None:
     """The model's own table, or one that is given for a model fitted with ``expected_hazard``."""
     own = curves.training.background
-    if background is None:
+    if given is None:
         if own is None and curves.training.is_relative:
             raise InputError(
                 "This model is of relative survival, and has no life table to say how long people "
@@ -332,7 +312,7 @@ def life_table_for(curves: FittedCurves, background: MatchedTable | None) -> Mat
             "This model's events may include the life table's deaths, which would count twice. "
             "Give background= to fit."
         )
-    return in_unit(background, curves.training.roles.time_unit)
+    return in_unit(given, curves.training.roles.time_unit)
 
 
 def refuse_far_horizon(table: MatchedTable | None, horizon: float, end: float) -> None:
@@ -343,6 +323,18 @@ def refuse_far_horizon(table: MatchedTable | None, horizon: float, end: float) -
             f"A horizon can be at most {most:,g}, which is {LONGEST_HORIZON:,} {span}; "
             f"not {horizon:g}."
         )
+
+
+def unit_of_times(curves: FittedCurves, table: MatchedTable | None, given: str | None) -> str:
+    """That of the life table, or else the one given, or else that of the time column."""
+    if table is not None and given not in (None, table.unit):
+        raise InputError(f"The life table takes times to be in {table.unit}, not {given!r}.")
+    if (unit := table.unit if table else given or curves.training.roles.time_unit) is None:
+        raise InputError(
+            "The result is in years, so give cm.life_years the times' unit, as in unit='years' or "
+            "unit='months'."
+        )
+    return unit
 
 
 def warn_of_unit(table: MatchedTable | None, horizon: float) -> None:
@@ -371,18 +363,12 @@ class LifeLost(Quantity):
     def most(self) -> Floats:
         return self.at * self.table.years if self.name == "life_lost" else 0 * self.at + 1
 
-    def exact(self, request: Request) -> Function:
-        return self._sum(request, _FINE_RULE)
-
-    def rough(self, request: Request) -> Function:
-        return self._sum(request, _ROUGH_RULE)
-
     def scale(self, request: Request) -> Scale:
         totals = [weights.sum(axis=1) for _, weights in self._weights(request, _FINE_RULE)]
         return bounded(0.0, np.stack(totals, axis=1))
 
-    def _sum(self, request: Request, rule: _Rule) -> Function:
-        each = self._weights(request, rule)
+    def values(self, request: Request, *, rough: bool = False) -> Function:
+        each = self._weights(request, _ROUGH_RULE if rough else _FINE_RULE)
 
         def total(curves: FittedCurves) -> Floats:
             lost = (w * (1 - curves.evaluate(request, "survival", times)) for times, w in each)
@@ -423,12 +409,11 @@ class LifeYears(Quantity):
         Of the times, in years.
     waning, control
         Between these times, every hazard moves to what it is with these values of the covariates.
-    columns, steps
-        Those that the curves read, and where they jump.
+    fitted
+        The curves, for the columns that they read and the times at which they jump.
     """
 
-    columns: list[str]
-    steps: Floats
+    fitted: FittedCurves
     discounts: tuple[float, ...] = ()
     unit: float = 1.0
     waning: tuple[float, float] | None = None
@@ -448,19 +433,14 @@ class LifeYears(Quantity):
     def scale(self, request: Request) -> Scale:
         return bounded(0.0, self.most)
 
-    def exact(self, request: Request) -> Function:
-        return self._each(request, _FINE_RULE)
-
-    def rough(self, request: Request) -> Function:
-        return self._each(request, _ROUGH_RULE)
-
     def mean(self, request: Request, shares: Floats) -> Function:
         relative, kinds, expected, weights = self._parts(request, _ROUGH_RULE)
         alike = kinds == np.arange(kinds.max() + 1)[:, None]
         summed = (shares[:, None] * alike) @ expected
         return lambda curves: np.einsum("gkt,...kt->...gt", summed, relative(curves)) @ weights
 
-    def _each(self, request: Request, rule: _Rule) -> Function:
+    def values(self, request: Request, *, rough: bool = False) -> Function:
+        rule = _ROUGH_RULE if rough else _FINE_RULE
         relative, kinds, expected, weights = self._parts(request, rule)
         return lambda curves: (expected * relative(curves)[..., kinds, :]) @ weights
 
@@ -473,26 +453,24 @@ class LifeYears(Quantity):
         expected = np.ones((len(frame), len(times)))
         if self.life_table is not None:
             expected = expected * self.life_table.peers(frame).survival(times[None])
-        firsts, kinds = distinct_rows(frame[self.columns])
+        firsts, kinds = distinct_rows(frame[self.fitted.columns])
         own = replace(request, life_table=None)
         own, kinds = (own, np.arange(len(frame))) if own.history else (own.take(firsts), kinds)
         control = replace(own, frame=own.frame.assign(**self.control))
         # After the cure time no excess hazard is added, so the curves are read at that time.
         read = np.minimum(times, np.inf if self.cure_time is None else self.cure_time)
 
-        def relative(curves: FittedCurves) -> Floats:
-            def hazards(whom: Request) -> Floats:
-                return np.minimum(
-                    curves.evaluate(whom, "cumulative_hazard", read[None]), MOST_HAZARD
-                )
+        def hazards(curves: FittedCurves, whom: Request) -> Floats:
+            return np.minimum(curves.evaluate(whom, "cumulative_hazard", read[None]), MOST_HAZARD)
 
+        def relative(curves: FittedCurves) -> Floats:
             if self.waning is None:
-                return np.exp(-hazards(own))
+                return np.exp(-hazards(curves, own))
             # The difference in hazard falls in a straight line to 0.
-            (start, stop), base = self.waning, hazards(control)
+            (start, stop), base = self.waning, hazards(curves, control)
             middle = (read + np.append(0.0, read[:-1])) / 2
             kept = np.clip((stop - middle) / max(stop - start, 1e-100), 0, 1)
-            gap: Floats = np.cumsum(kept * np.diff(hazards(own) - base, prepend=0), axis=-1)
+            gap: Floats = np.cumsum(kept * np.diff(hazards(curves, own) - base, prepend=0), axis=-1)
             return np.exp(-base - gap)
 
         return relative, kinds, expected, weights
@@ -502,17 +480,15 @@ class LifeYears(Quantity):
         (cuts, order), (horizons, points) = rule, np.split(self.at, [len(self.discounts)])
         turns = [*(self.waning or ()), *([] if self.cure_time is None else [self.cure_time])]
         end = (self.at if self.waning else horizons).max(initial=0.0)
-        steps = (
-            self.steps if rule is _FINE_RULE and len(self.steps) <= _EXACT_STEPS else np.empty(0)
-        )
+        steps = self.fitted.steps if rule is _FINE_RULE else np.empty(0)
+        steps = steps if len(steps) <= _EXACT_STEPS else np.empty(0)
         edges = np.unique(np.minimum(np.concatenate([end * cuts, horizons, turns, steps]), end))
         (nodes,), (widths,) = quadrature(edges[None], order)
         times = np.concatenate([nodes, points, turns])
         weights = np.zeros((len(times), len(self.at)))
         kept = (1 + np.array(self.discounts)) ** (-nodes[:, None] * self.unit)
-        weights[: len(nodes), : len(horizons)] = (
-            (widths * self.unit)[:, None] * kept * (nodes[:, None] <= horizons)
-        )
+        years = (widths * self.unit)[:, None] * kept
+        weights[: len(nodes), : len(horizons)] = years * (nodes[:, None] <= horizons)
         weights[len(nodes) : len(nodes) + len(points), len(horizons) :] = np.eye(len(points))
         rising = np.argsort(times, kind="stable")
         return times[rising], weights[rising]

@@ -9,19 +9,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from curemix.arrays import Floats
 from curemix.data.life_table import MatchedTable
 from curemix.data.paths import groups_of
-from curemix.data.sample import Sample
 from curemix.display import Block, Printable
 from curemix.errors import InputError
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.intervals import quantity_of, require_level
 from curemix.inference.means import KINDS, Means, subjects_and_arms
-from curemix.inference.quantities import EventShares, Quantity
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of
-from curemix.models.request import as_times
 
 _RELATIVE = {
     "survival": "relative_survival",
@@ -66,18 +62,10 @@ class Standardised(Printable):
 
     @classmethod
     def of(
-        cls,
-        table: pd.DataFrame,
-        treatment: str | None,
-        reference: Any,
-        level: float,
-        notes: tuple[str, ...],
+        cls, table: pd.DataFrame, treatment: str | None, reference: Any, level: float, *notes: str
     ) -> "Standardised":
         """From one table, whose column ``kind`` says which of the three a row belongs to."""
-        kinds, table = (
-            table["kind"],
-            table.drop(columns=["kind", *([] if treatment else ["value"])]),
-        )
+        kinds, table = table["kind"], table.drop(columns="kind" if treatment else ["kind", "value"])
         parts = (table[kinds == k].reset_index(drop=True) for k in KINDS)
         estimates, differences, ratios = (
             one.drop(columns="p") if "p" in one and one["p"].isna().all() else one for one in parts
@@ -87,12 +75,10 @@ class Standardised(Printable):
     def blocks(self) -> Iterator[Block]:
         given = f", with {self.treatment} set to each value for all" if self.treatment else ""
         yield f"Averages over the subjects{given}, with {100 * self.level:g}% intervals."
-        titles = ("", f"Differences from {self.reference}:", f"Ratios to {self.reference}:")
-        for title, table in zip(
-            titles, (self.estimates, self.differences, self.ratios), strict=True
-        ):
+        contrasts = {"Differences from": self.differences, "Ratios to": self.ratios}
+        for title, table in {"": self.estimates, **contrasts}.items():
             if len(table):
-                yield from ([title] if title else [])
+                yield from ([f"{title} {self.reference}:"] if title else [])
                 shown = table.assign(time=[(f"{t:g}" if t < np.inf else "") for t in table["time"]])
                 yield shown.set_index([name for name in table.columns if name not in _RESULTS])
         yield from self.notes
@@ -161,64 +147,50 @@ def standardise(
     curves = curves_of(model)
     if any(map(pd.api.types.is_list_like, (given, until))):
         raise InputError("given= or until= takes one time here, or the name of a column.")
-    names = [quantity] if quantity is not None else ["cure"] * curves.has_cure
-    names += ["survival", "restricted_mean"] if quantity is None and times is not None else []
-    if not (names or len(curves.events) > 1):
+    names = curves.usual_quantities(timed=times is not None) if quantity is None else [quantity]
+    if not names:
         raise InputError("This model has no cure fraction, so give times= for its survival.")
+    options = {"q": q, "given": given, "until": until, "background": background}
     asked = [
-        quantity_of(curves, name, at, q, given, uncured, relative, background, until)
+        quantity_of(curves, name, at, uncured, relative, **options)
         for name in names
         for at in [None if name == "cure" and quantity is None else times]
     ]
-    if len(curves.events) > 1 and quantity is None:
-        ends = np.unique(np.append(as_times([] if times is None else times, "times"), np.inf))
-        asked = [EventShares("lifetime", ends, given, events=curves.states)]
     needed = [*(name for one in asked for name in one.columns_read), *([by] if by else [])]
     sample, arms, fixed = subjects_and_arms(
         curves, data, treatment, values, reference, fixed, weights, needed
     )
-    whole = mean_table(curves, sample, asked, treatment, arms, by, level, bootstrap, fixed=fixed)
-    at = whole["time"].to_numpy()
-    is_relative = curves.training.is_relative and not any(one.life_table for one in asked)
-    is_relative &= quantity is None or asked[0].name in _RELATIVE
-    curves.warn_of_lifetime(at)
-    notes = (*opening_notes(curves, bootstrap, fixed), *_notes(curves, at, is_relative))
-    if times is not None and curves.training.roles.unit == "subject":
-        notes = (*notes, "Survival holds each subject's covariates at their first values.")
-    if quantity in ("quantile", "time_to_cure"):
-        notes = (*notes, _MEAN_OF_TIMES)
-    if is_relative:
-        whole["quantity"] = whole["quantity"].replace(_RELATIVE)
-    if "event" in whole:
-        whole = whole.sort_values("time", kind="stable")
-    return Standardised.of(whole, treatment, arms[0], level, notes)
-
-
-def mean_table(
-    curves: FittedCurves,
-    sample: Sample,
-    quantities: Sequence[Quantity],
-    treatment: str | None,
-    arms: list[Any],
-    by: str | None,
-    level: float,
-    bootstrap: Bootstrap | None,
-    *,
-    fixed: bool,
-) -> pd.DataFrame:
-    """`Means.table` of each quantity, in each group."""
     require_level(level)
     uncertainty, tables = uncertainty_of(curves, bootstrap), []
     groups = [(None, sample)]
     if by is not None:
         groups = [(name, sample.take(rows)) for name, rows in groups_of(sample.frame[by]).items()]
-    for quantity, (name, own) in product(quantities, groups):
-        table = Means(curves, own, quantity, treatment, arms).table(uncertainty, level, fixed=fixed)
+    for one, (group, own) in product(asked, groups):
+        table = Means(curves, own, one, treatment, arms).table(uncertainty, level, fixed=fixed)
         if by is not None:
-            column = f"by {by}" if by in table else by
-            table.insert(list(table).index("value"), column, name)
+            table.insert(list(table).index("value"), f"by {by}" if by in table else by, group)
         tables.append(table)
-    return pd.concat(tables)
+    whole = pd.concat(tables)
+    at = whole["time"].to_numpy()
+    curves.warn_of_lifetime(at)
+    if "event" in whole:
+        whole = whole.sort_values("time", kind="stable")
+
+    notes = opening_notes(curves, bootstrap, fixed)
+    is_relative = curves.training.is_relative and not any(one.life_table for one in asked)
+    if is_relative and (quantity is None or asked[0].name in _RELATIVE):
+        whole["quantity"] = whole["quantity"].replace(_RELATIVE)
+        notes.append(
+            "Relative survival is survival over the general population's. It leaves out deaths "
+            "from other causes, so it is not the proportion alive, and its restricted mean is not "
+            "the time lived."
+        )
+    notes += _tail_notes(curves, at.max(where=at < np.inf, initial=0.0))
+    if times is not None and curves.training.roles.unit == "subject":
+        notes.append("Survival holds each subject's covariates at their first values.")
+    if quantity in ("quantile", "time_to_cure"):
+        notes.append(_MEAN_OF_TIMES)
+    return Standardised.of(whole, treatment, arms[0], level, *notes)
 
 
 def opening_notes(model: FittedCurves, bootstrap: Bootstrap | None, fixed: bool) -> list[str]:
@@ -231,23 +203,11 @@ def opening_notes(model: FittedCurves, bootstrap: Bootstrap | None, fixed: bool)
     return notes
 
 
-def _notes(model: FittedCurves, times: Floats, is_relative: bool) -> tuple[str, ...]:
-    notes = []
-    if is_relative:
-        notes.append(
-            "Relative survival is survival over the general population's. It leaves out deaths "
-            "from other causes, so it is not the proportion alive, and its restricted mean is not "
-            "the time lived."
-        )
-    if (np.isfinite(times) & (times > model.training.end)).any():
-        notes.append(
-            f"Follow-up ends at {model.training.roles.when(model.training.end)}. Later times are "
-            "extrapolated."
-        )
-        if not model.doubts_tail:
-            notes += filter(None, [model.tail_caution(times[np.isfinite(times)].max())])
+def _tail_notes(model: FittedCurves, latest: float) -> Iterator[str]:
+    if latest > (end := model.training.end):
+        yield f"Follow-up ends at {model.training.roles.when(end)}. Later times are extrapolated."
     if model.doubts_tail:
-        notes.append("The intervals allow for events after follow-up.")
+        yield "The intervals allow for events after follow-up."
     elif model.has_cure:
-        notes.append("The intervals take the stated tail as true.")
-    return tuple(notes)
+        yield from filter(None, [model.tail_caution(latest)])
+        yield "The intervals take the stated tail as true."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Self
 
 import numpy as np
@@ -43,8 +43,13 @@ class AveragedCurves(FittedCurves):
         return {names[k]: float(self.weights[k]) for k in order if self.weights[k] > 0}
 
     @property
+    def kept(self) -> list[FittedCurves]:
+        """The models that have any weight, the greatest first."""
+        return [self.models[name] for name in self.weighted]
+
+    @property
     def members(self) -> tuple[FittedModel, ...]:
-        return tuple(one for name in self.weighted for one in self.models[name].members)
+        return tuple(one for model in self.kept for one in model.members)
 
     @property
     def encoders(self) -> list[Encoder]:
@@ -61,8 +66,7 @@ class AveragedCurves(FittedCurves):
     @cached_property
     def _leading(self) -> FittedCurves:
         """The rows are the same for all, but only a cure model has looked at their follow-up."""
-        models = [self.models[name] for name in self.weighted]
-        return next((one for one in models if one.has_cure), models[0])
+        return next((one for one in self.kept if one.has_cure), self.kept[0])
 
     @property
     def cure_fraction_(self) -> float:
@@ -78,12 +82,8 @@ class AveragedCurves(FittedCurves):
         return [name for name, one in self.models.items() if not one.converged_]
 
     def left_out(self) -> list[str]:
-        sentences = (
-            [f"No weight for {listing(self.failed)}: the fit failed."] if self.failed else []
-        )
-        if lost := self.unconverged:
-            sentences.append(f"No weight for {listing(lost)}: the fit did not converge.")
-        return sentences
+        lost = {"failed": self.failed, "did not converge": self.unconverged}
+        return [f"No weight for {listing(lost[why])}: the fit {why}." for why in lost if lost[why]]
 
     def cautions(self) -> list[str]:
         sentences = self.left_out()
@@ -103,7 +103,7 @@ class AveragedCurves(FittedCurves):
 
     def tail_caution(self, reach: float) -> str:
         """None is due where models with and without cure already disagree about the tail."""
-        kinds = {self.models[name].has_cure for name in self.weighted}
+        kinds = {one.has_cure for one in self.kept}
         return "" if len(kinds) > 1 else super().tail_caution(reach)
 
     def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
@@ -113,8 +113,7 @@ class AveragedCurves(FittedCurves):
         return pd.DataFrame({"model": names, "cure_fraction": cures})
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
-        models = [self.models[name] for name in self.weighted]
-        if len(models) == 1:
+        if len(models := self.kept) == 1:
             return models[0].evaluate(request, quantity, times)
         if quantity == "quantile":
             return self._quantiles(request, times)
@@ -127,9 +126,7 @@ class AveragedCurves(FittedCurves):
                 log_survival: Floats = reduce(np.logaddexp, (log - one for log, one in pairs))
                 return np.maximum(-log_survival, 0.0)
             # A model with no part adds nothing, even if its value is infinite.
-            parts = (
-                np.exp(log) * np.where(log == -np.inf, np.sign(one), one) for log, one in pairs
-            )
+            parts = (np.exp(log) * np.where(log > -np.inf, one, np.sign(one)) for log, one in pairs)
             total: Floats = reduce(np.add, parts)
         return np.minimum(total, 1.0) if quantity in ("cure", "survival") else total
 
@@ -137,32 +134,23 @@ class AveragedCurves(FittedCurves):
         """Each model's part, by subject, among the uncured if asked, and those left at a time."""
         prior = np.log(list(self.weighted.values()))[:, None, None]
         plain, logs = Request(request.frame, None, request.uncured, history=request.history), prior
-        models = [self.models[name] for name in self.weighted]
         with np.errstate(all="ignore"):
             if request.uncured:
-                logs = logs + np.log1p([-one.evaluate(plain, "cure", ORIGIN) for one in models])
+                logs = logs + np.log1p([-one.evaluate(plain, "cure", ORIGIN) for one in self.kept])
             if times is not None:
-                logs = logs - [one.evaluate(plain, "cumulative_hazard", times) for one in models]
+                logs = logs - [one.evaluate(plain, "cumulative_hazard", times) for one in self.kept]
             logs = np.where(np.isneginf(logs).all(axis=0), prior, logs)
             return np.asarray(special.log_softmax(logs, axis=0))
 
     def _quantiles(self, request: Request, shares: Floats) -> Floats:
         needed = -np.log1p(-shares) * (1 - 1e-13)
-        times = first_time(
-            lambda times: self.evaluate(request, "cumulative_hazard", times) >= needed,
-            (len(request.frame), shares.shape[1]),
-        )
+        hazard = partial(self.evaluate, request, "cumulative_hazard")
+        times = first_time(lambda at: hazard(at) >= needed, (len(request.frame), shares.shape[1]))
         return np.asarray(times + 0 * shares + 0 * self.evaluate(request, "survival", ORIGIN))
 
 
 def is_on_boundary(model: FittedCurves) -> bool:
     return any(one.fit.uncertainty.flat.size for one in model.members)
-
-
-def holding_boundaries(model: FittedCurves) -> Uncertainty:
-    """Within an average, one model at its boundary must not spoil the rest."""
-    each = [Certainty(one) if one.is_draw else Normal.of(one, holds=True) for one in model.members]
-    return joined_uncertainty(model, each)
 
 
 @dataclass
@@ -174,13 +162,17 @@ class ModelMixture(Uncertainty):
 
     @classmethod
     def of(cls, curves: AveragedCurves) -> Self:
-        for name in curves.weighted:
-            if any(one.fit.uncertainty.covariance is None for one in curves.models[name].members):
+        """A parameter on a boundary is held there, so that one model does not spoil the rest."""
+        each = {}
+        for name, model in zip(curves.weighted, curves.kept, strict=True):
+            fits = model.members
+            if any(one.fit.uncertainty.covariance is None for one in fits):
                 raise InputError(
                     f"Model {name!r} has no formula for its uncertainty, so this average has no "
                     "intervals or draws. Average regression models without a penalty."
                 )
-        each = {name: holding_boundaries(curves.models[name]) for name in curves.weighted}
+            own = [Certainty(one) if one.is_draw else Normal.of(one, holds=True) for one in fits]
+            each[name] = joined_uncertainty(model, own)
         return cls(curves, each)
 
     def draws(self, n: int, rng: np.random.Generator) -> list[AveragedCurves]:

@@ -117,12 +117,17 @@ def covariance_table(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
     return pd.DataFrame(matrix, index, index)
 
 
+def wald_p_value(z: Floats, clusters: int) -> Floats:
+    """Two-sided. With clusters it is from Student's t distribution."""
+    tail = special.stdtr(clusters - 1, -np.abs(z)) if clusters else special.ndtr(-np.abs(z))
+    return np.asarray(2 * tail)
+
+
 def wald_table(estimates: Floats, errors: Floats, index: pd.Index, clusters: int) -> pd.DataFrame:
     """Estimates with 95% intervals. An infinite error gives no finite limit and no p-value."""
     with np.errstate(all="ignore"):
-        z, reach = -np.abs(estimates / errors), critical_value(0.95, clusters) * errors
-        p = 2 * (special.stdtr(clusters - 1, z) if clusters else special.ndtr(z))
-        p = np.where(np.isfinite(errors), p, np.nan)
+        reach = critical_value(0.95, clusters) * errors
+        p = np.where(np.isfinite(errors), wald_p_value(estimates / errors, clusters), np.nan)
         columns = [estimates, errors, estimates - reach, estimates + reach, p]
     names = ["estimate", "se", "lower", "upper", "p"]
     return pd.DataFrame(np.column_stack(columns), index=index, columns=names)

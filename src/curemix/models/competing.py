@@ -1,15 +1,14 @@
 """The curves of several causes together: who has each event, and who has none."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
-from curemix.data.nonparametric import KaplanMeier
 from curemix.data.rounding import SAME_TIME
 from curemix.data.sample import Sample
 from curemix.data.subsamples import slices
@@ -20,7 +19,7 @@ from curemix.likelihood.log_score import cell_scores
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.draws import FINITE_DIFFERENCE, Normal, cure_interval
 from curemix.models.joined import JoinedCurves, JoinedFits
-from curemix.models.prediction import curves_of, fitted_of
+from curemix.models.prediction import curves_of
 from curemix.models.request import Request
 from curemix.models.summary import summary_blocks
 from curemix.models.uncertainty import Estimand, Uncertainty, own_uncertainty, uncertainty_by_kind
@@ -127,7 +126,6 @@ class CompetingCurves(JoinedCurves):
         Whether fewer cells are used, which is enough to see how a value moves.
     """
 
-    causes: dict[Any, FittedModel]
     censored: tuple[Any, ...]
     seen_until: float
     cells: Floats
@@ -137,15 +135,16 @@ class CompetingCurves(JoinedCurves):
 
     @property
     def events(self) -> tuple[Any, ...]:
-        return tuple(self.causes)
+        return tuple(self.fits)
 
     @property
-    def labels(self) -> tuple[Any, ...]:
-        return self.events
+    def state_quantities(self) -> dict[str, tuple[str, ...]]:
+        timed = ("times", "given", "until")
+        return {"cumulative_incidence": timed, "lifetime": ("given", "until"), "states": timed}
 
-    @property
-    def members(self) -> tuple[FittedModel, ...]:
-        return tuple(self.causes.values())
+    def usual_quantities(self, *, timed: bool) -> list[str]:
+        """The probability of each state, at any times and in the end."""
+        return ["states"]
 
     @property
     def has_cure(self) -> bool:
@@ -160,15 +159,16 @@ class CompetingCurves(JoinedCurves):
         return None  # each cause has its own
 
     def cause_fits(self) -> dict[Any, FittedModel]:
-        return self.causes
+        return self.fits
 
     def with_members(self, members: Sequence[FittedCurves]) -> Self:
-        causes = dict(zip(self.events, map(fitted_of, members), strict=True))
-        return replace(self, causes=causes, lifetime=None, so_far=None)
+        return replace(super().with_members(members), lifetime=None, so_far=None)
 
-    @property
-    def uncertainty_class(self) -> "type[JoinedCauses]":
-        return JoinedCauses
+    def uncertainty(self, each: Sequence[Uncertainty], is_paired: bool) -> Uncertainty:
+        return JoinedCauses(self, each, is_paired)
+
+    def _ageing_advice(self, until: str, is_death: bool) -> str:
+        return f"do not rely on its risks up to {until}."
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
         if request.uncured or quantity == "quantile":
@@ -192,9 +192,7 @@ class CompetingCurves(JoinedCurves):
         """
         return self._states(request, times, recorded)[:-1]
 
-    def cumulative_hazards(
-        self, request: Request, times: Floats, *, recorded: bool = False
-    ) -> Floats:
+    def cumulative_hazards(self, request: Request, times: Floats, recorded: bool = False) -> Floats:
         """By cause, subject and time."""
         each = [
             _cumulative_hazard(one, request, one.rounding.passed(times) if recorded else times)
@@ -216,8 +214,15 @@ class CompetingCurves(JoinedCurves):
                 "cannot be scored on time intervals. Use cm.compare, with cv= or test=, which "
                 "scores every model by its log-likelihood."
             )
-        shares = partial(self.shares, Request(sample.frame), recorded=True)
-        return share_scores(shares, sample, self.cells)
+        outcome, request, rows = sample.outcome, Request(sample.frame), np.arange(len(sample))
+        happened = (outcome.event & (outcome.time <= self.cells[-1]))[:, None]
+
+        def falling(times: Floats) -> Floats:
+            """The curve whose drop in a cell is the probability of the row's own event."""
+            shares = self.shares(request, times, recorded=True)
+            return np.where(happened, 1 - shares[sample.which, rows], shares[-1])
+
+        return cell_scores(falling, self.cells, outcome, None)
 
     @cached_property
     def _grid(self) -> Grid:
@@ -235,9 +240,8 @@ class CompetingCurves(JoinedCurves):
 
     def _steps_that_matter(self, steps: Floats, typical: Request) -> Bools:
         """Which shared steps need their own cell. The rest add up to an error of `_GRID_ERROR`."""
-        before, at = (
-            self.cumulative_hazards(typical, one[None]) for one in (just_before(steps), steps)
-        )
+        before = self.cumulative_hazards(typical, just_before(steps)[None])
+        at = self.cumulative_hazards(typical, steps[None])
         rises = (at - before)[:, ~np.isnan(at).any(axis=(0, 2))]
         pairs = (rises.sum(axis=0) ** 2 - (rises**2).sum(axis=0)) / 2
         shortfalls = pairs.sum(axis=0) / max(len(pairs), 1)
@@ -255,15 +259,12 @@ class CompetingCurves(JoinedCurves):
         times = np.minimum(times, grid.times[-1])
         grid = grid.up_to(np.nanmax(times, initial=0.0))
         count = int(np.prod(self.axis))
-        result = np.empty((len(self.causes) + 2, count, len(frame), times.shape[1]))
+        result = np.empty((len(self.fits) + 2, count, len(frame), times.shape[1]))
         size = _BATCH_CELLS * min(count, 8) // (count * (len(grid.times) + times.shape[1]))
         for rows in slices(len(frame), max(1, size)):
             part, own = request.take(rows), times if len(times) == 1 else times[rows]
             # Each draw of each subject is a row of its own.
-            both = [
-                self.cumulative_hazards(part, at, recorded=recorded)
-                for at in (grid.times[None], own)
-            ]
+            both = [self.cumulative_hazards(part, at, recorded) for at in (grid.times[None], own)]
             on_grid, at_times = (one.reshape(len(one), -1, one.shape[-1]) for one in both)
             own, found = own if len(own) == 1 else np.tile(own, (count, 1)), []
             for few in slices(on_grid.shape[1], _CACHED_CELLS // len(grid.times) + 1):
@@ -289,33 +290,32 @@ def _cumulative_hazard(cause: FittedModel, request: Request, times: Floats) -> F
     return np.asarray(own + np.minimum(total, _HAZARD_CAP) / end * np.maximum(times - since, 0.0))
 
 
-def _moved_between(cause: FittedModel) -> FittedModel:
-    covariance = Normal.of(cause).covariance
-    latency = cause.curves.latency.moved_between(covariance, FINITE_DIFFERENCE)
-    return cause.with_curves(replace(cause.curves, latency=latency))
-
-
-class JoinedCauses(JoinedFits[CompetingCurves]):
+class JoinedCauses(JoinedFits):
     """The causes' errors are independent. Draws use the coarse grid, shifted to the estimate."""
 
-    def stacks(self, n: int, rng: np.random.Generator) -> list[CompetingCurves]:
-        return [replace(one, is_coarse=True) for one in super().stacks(n, rng)]
+    curves: CompetingCurves
+
+    @cached_property
+    def quick(self) -> CompetingCurves:
+        return replace(self.curves, is_coarse=True)
 
     def percentiles(self, estimand: Estimand, level: float) -> Floats:
-        coarse, scale = replace(self.curves, is_coarse=True), estimand.scale
-        shift = scale.to(estimand.function(self.curves)) - scale.to(estimand.function(coarse))
+        scale, function = estimand.scale, estimand.function
+        shift = scale.to(function(self.curves)) - scale.to(function(self.quick))
         limits = scale.to(super().percentiles(estimand, level))
         return scale.back(limits + np.where(np.isfinite(shift), shift, 0.0))
 
     def delta_limits(self, estimand: Estimand, level: float) -> Floats:
-        coarse, scale = replace(self.curves, is_coarse=True), estimand.scale
+        """A step baseline's error between its knots is added, since the covariance lacks it."""
+        coarse, scale = self.quick, estimand.scale
         middle, variance = scale.to(estimand.function(coarse)), estimand.variance
-        for k, member in enumerate(coarse.members):
-            moved = estimand.function(coarse.with_member(k, _moved_between(member)))
-            slope = (scale.to(moved) - middle) / FINITE_DIFFERENCE
+        for k, one in enumerate(coarse.members):
+            latency = one.curves.latency.moved_between(Normal.of(one).covariance, FINITE_DIFFERENCE)
+            moved = coarse.with_member(k, one.with_curves(replace(one.curves, latency=latency)))
+            slope = (scale.to(estimand.function(moved)) - middle) / FINITE_DIFFERENCE
             variance = variance + np.where(np.isfinite(slope), slope, 0.0) ** 2
         # With no ``times``, since an incidence rests on the hazards at all earlier ones.
-        return self._limits_near(coarse, replace(estimand, times=None, variance=variance), level)
+        return super().delta_limits(replace(estimand, times=None, variance=variance), level)
 
 
 @uncertainty_by_kind.register
@@ -326,24 +326,6 @@ def _of_competing_events(curves: CompetingCurves) -> Uncertainty:
             "for. Run b = cm.bootstrap(model, data), and pass bootstrap=b."
         )
     return JoinedCauses(curves, [own_uncertainty(one) for one in curves.members])
-
-
-def share_scores(
-    shares_at: Callable[[Floats], Floats],
-    sample: Sample,
-    cells: Floats,
-    censoring: KaplanMeier | None = None,
-) -> Floats:
-    """``shares_at`` gives the shares by event (and last none), row and each row's own times."""
-    outcome, rows = sample.outcome, np.arange(len(sample))
-    happened = (outcome.event & (outcome.time <= cells[-1]))[:, None]
-
-    def falling(times: Floats) -> Floats:
-        """The curve whose drop in a cell is the probability of the row's own event."""
-        shares = shares_at(times)
-        return np.where(happened, 1 - shares[sample.which, rows], shares[-1])
-
-    return cell_scores(falling, cells, outcome, censoring)
 
 
 def cause_remark(model: FittedModel) -> str:
@@ -376,7 +358,7 @@ def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
         shown["net cure"] = [*(with_interval(net, percent) for net in nets), "–"]
     yield pd.DataFrame(shown, table.index.rename(None))
     sentences = [NET] if "net cure" in shown else []
-    if certain := [event for event, one in curves.causes.items() if not one.has_cure]:
+    if certain := [event for event, one in curves.fits.items() if not one.has_cure]:
         sentences.append(
             f"The model has no cure for {listing(certain)}, so in the end everyone has an event."
         )
@@ -396,6 +378,6 @@ def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
 def _summary(curves: CompetingCurves) -> Iterator[Block]:
     """A net cure fraction never stands alone, so the lifetime risks come first."""
     yield from lifetime_blocks(curves)
-    for event, one in curves.causes.items():
+    for event, one in curves.fits.items():
         yield f"THE CAUSE-SPECIFIC MODEL OF {event}{cause_remark(one)}"
         yield from summary_blocks(one)

@@ -5,7 +5,7 @@ Predictions, scores, plots, intervals and contrasts all go through `FittedCurves
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -29,14 +29,7 @@ from curemix.fitting.result import Fit
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.log_score import score_rows
 from curemix.likelihood.protocols import Baseline
-from curemix.models.coefficients import (
-    boundary_terms,
-    coefficient_table,
-    covariance_table,
-    draws_table,
-    family_table,
-    parameter_map,
-)
+from curemix.models import coefficients
 from curemix.models.drawn_curves import DrawnCurves
 from curemix.models.request import Request, evaluate
 from curemix.models.specification import Specification
@@ -52,6 +45,8 @@ AGEING_EXTRAPOLATION = 3
 AGEING_YEARS_FOR_DEATH = 5
 # The same for any other event, which may still be cut short by death.
 AGEING_YEARS = 40
+# Survival as a function of a row of times, and of which subjects; None is all of them.
+RowSurvival = Callable[[Floats, Ints | None], Floats]
 Numbers = TypeVar("Numbers", float, "pd.Series[float]")
 _DEATH = "(?i)died|dea(d|th)"
 # A cure fraction below this is taken to be on its way to the boundary at zero.
@@ -95,14 +90,22 @@ class FittedCurves(ABC):
         """The `events`, and last being event-free, whose probability is survival."""
         return *self.events, NO_EVENT
 
+    @property
+    def state_quantities(self) -> dict[str, tuple[str, ...]]:
+        """Any quantities that have a value for each state, and the arguments that each takes."""
+        return {}
+
+    def usual_quantities(self, *, timed: bool) -> list[str]:
+        """What `standardise` gives unless it is told, if it has times or not."""
+        return ["cure"] * self.has_cure + ["survival", "restricted_mean"] * timed
+
     def shares(self, request: Request, times: Floats, *, recorded: bool = False) -> Floats:
         """The probability of being in each of the `states`: by state, subject and time.
 
         With ``recorded``, the times are on the clock of the data, which may be rounded.
         """
-        free = self.evaluate(
-            request, "survival", self.rounding.passed(times) if recorded else times
-        )
+        times = self.rounding.passed(times) if recorded else times
+        free = self.evaluate(request, "survival", times)
         return np.array([1 - free, free])
 
     def cause_fits(self) -> "dict[Any, FittedModel]":
@@ -187,11 +190,7 @@ class FittedCurves(ABC):
         """A row for each draw, and a column for each parameter that they all have."""
         return pd.DataFrame(index=range(len(draws)))
 
-    def survival_of(
-        self, frame: pd.DataFrame, history: History | None = None
-    ) -> Callable[[Floats, Ints | None], Floats]:
-        """Survival as a function of a row of times, and of which of these rows; None is all."""
-
+    def survival_of(self, frame: pd.DataFrame, history: History | None = None) -> RowSurvival:
         def survival(times: Floats, rows: Ints | None) -> Floats:
             some = Paths(frame, history).take(slice(None) if rows is None else rows)
             return self.evaluate(Request(some.frame, history=some.history), "survival", times)
@@ -200,20 +199,21 @@ class FittedCurves(ABC):
 
     def warn_of_lifetime(self, times: Floats) -> None:
         """Say so if a model with no life table is asked about times when ageing will tell."""
-        data, competing = self.training, len(self.events) > 1
+        data = self.training
         names = " ".join(map(str, [dict(data.roles.columns).get("event"), *self.events]))
         last = times.max(where=times < np.inf, initial=0)
         is_death = re.search(_DEATH, names)
         unit, years = data.roles.time_unit, AGEING_YEARS_FOR_DEATH if is_death else AGEING_YEARS
         is_long = last * years_in(unit) >= years if unit else is_death
-        if last <= AGEING_EXTRAPOLATION * data.end or data.is_relative or not is_long:
-            return
-        lead = f"Follow-up ended at {data.roles.when(data.end)}, and this model has no life table"
-        until = data.roles.when(last)
-        notify(
-            f"{lead}, so it does not allow for ageing: do not rely on its risks up to {until}."
-            if competing
-            else f"{lead}, so it does not allow for ageing: "
+        if last > AGEING_EXTRAPOLATION * data.end and is_long and not data.is_relative:
+            notify(
+                f"Follow-up ended at {data.roles.when(data.end)}, and this model has no life "
+                "table, so it does not allow for ageing: "
+                + self._ageing_advice(data.roles.when(last), bool(is_death))
+            )
+
+    def _ageing_advice(self, until: str, is_death: bool) -> str:
+        return (
             f"{'' if is_death else 'if deaths are among its events, '}survival to {until} is "
             "overstated. Fit it with background=cm.LifeTable(rates).match(...)."
         )
@@ -281,7 +281,39 @@ class FittedCurves(ABC):
         return {}
 
 
-class Estimates:
+class Likelihood:
+    """The likelihood of one fit, or of fits to separate rows, and its information criteria."""
+
+    @property
+    def _fitted(self) -> FittedCurves:
+        raise NotImplementedError
+
+    @property
+    def log_likelihood_(self) -> float:
+        """Out-of-fold for a learner."""
+        return float(sum(one.fit.log_likelihood for one in self._fitted.members))
+
+    @property
+    def n_parameters_(self) -> float:
+        """The k of AIC and BIC, without a step baseline's jumps.
+
+        NaN where the fit is no maximum of a likelihood: a learner, a penalty, the rank-based AFT,
+        sampling weights or clusters.
+        """
+        fits = [one.fit for one in self._fitted.members]
+        is_pseudo = self._fitted.training.sampled or fits[0].clusters
+        return np.nan if is_pseudo else sum(fit.n_parameters for fit in fits)
+
+    @property
+    def aic_(self) -> float:
+        return aic(self.log_likelihood_, self.n_parameters_)
+
+    @property
+    def bic_(self) -> float:
+        return bic(self.log_likelihood_, self.n_parameters_, self._fitted.training.subjects)
+
+
+class Estimates(Likelihood):
     """The fitted attributes of the manual, which `CureModel` and its `FittedModel` share."""
 
     @property
@@ -291,12 +323,12 @@ class Estimates:
     @property
     def coefficients_(self) -> pd.DataFrame:
         """Estimate, se, 95% limits and p, indexed by (part, term), on the user's scale."""
-        return coefficient_table(self._fitted.fit, self._fitted.encoder)
+        return coefficients.coefficient_table(self._fitted.fit, self._fitted.encoder)
 
     @property
     def family_parameters_(self) -> pd.DataFrame | None:
         """A parametric baseline's parameters as flexsurv names them, with every covariate at 0."""
-        return family_table(self._fitted.fit, self._fitted.encoder)
+        return coefficients.family_table(self._fitted.fit, self._fitted.encoder)
 
     @property
     def parameters_(self) -> "pd.Series[float]":
@@ -306,7 +338,7 @@ class Estimates:
         family's other parameters on the unbounded scale that each names, such as ``log(shape)``.
         """
         curves = self._fitted.curves
-        index, gradients = parameter_map(curves, self._fitted.encoder)
+        index, gradients = coefficients.parameter_map(curves, self._fitted.encoder)
         return pd.Series(gradients @ curves.parameters, index, name="estimate")
 
     @property
@@ -315,7 +347,7 @@ class Estimates:
 
         It has full rank, but that a term in `boundary_` has infinite variance and NaN covariances.
         """
-        return covariance_table(self._fitted.fit, self._fitted.encoder)
+        return coefficients.covariance_table(self._fitted.fit, self._fitted.encoder)
 
     @property
     def knots_(self) -> tuple[float, ...]:
@@ -325,34 +357,7 @@ class Estimates:
     @property
     def boundary_(self) -> tuple[str, ...]:
         """The terms whose estimate is infinite, or that the data do not determine."""
-        return boundary_terms(self._fitted.fit, self._fitted.encoder)
-
-    @property
-    def converged_(self) -> bool:
-        return bool(self._fitted.fit.converged)
-
-    @property
-    def log_likelihood_(self) -> float:
-        """Out-of-fold for a learner."""
-        return float(self._fitted.fit.log_likelihood)
-
-    @property
-    def n_parameters_(self) -> float:
-        """The k of AIC and BIC, without a step baseline's jumps.
-
-        NaN where the fit is no maximum of a likelihood: a learner, a penalty, the rank-based AFT,
-        sampling weights or clusters.
-        """
-        count = self._fitted.fit.n_parameters
-        return np.nan if self._fitted.training.sampled or self._fitted.fit.clusters else count
-
-    @property
-    def aic_(self) -> float:
-        return aic(self.log_likelihood_, self.n_parameters_)
-
-    @property
-    def bic_(self) -> float:
-        return bic(self.log_likelihood_, self.n_parameters_, self._fitted.training.subjects)
+        return coefficients.boundary_terms(self._fitted.fit, self._fitted.encoder)
 
     @property
     def tail_(self) -> str | None:
@@ -437,11 +442,8 @@ class FittedModel(Estimates, FittedCurves):
     def likelihood_kind(self) -> str:
         """Likelihoods of the same rows can be set against each other only if these are equal."""
         kind = self.baseline.likelihood_kind(self.curves.structure, self.options.ties)
-        return (
-            f"{kind}, of rounded times"
-            if self.rounding.step and self.baseline.has_density
-            else kind
-        )
+        is_rounded = self.rounding.step and self.baseline.has_density
+        return f"{kind}, of rounded times" if is_rounded else kind
 
     def under_tail(self, tail: str) -> Self:
         """The same estimates, with the uncertainty of another ``tail=``."""
@@ -466,20 +468,16 @@ class FittedModel(Estimates, FittedCurves):
         return self.stand_ins.sampling_error / follow_up.plateau
 
     def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
-        return draws_table(self.fit, self.encoder, [one.members[0].curves for one in draws])
+        curves = [one.members[0].curves for one in draws]
+        return coefficients.draws_table(self.fit, self.encoder, curves)
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
-        cost = self.curves.latency.area_cost if quantity == "restricted_mean" else 1
-        return evaluate(self.drawn or self.curves, self.encoder, request, quantity, times, cost)
+        return evaluate(self.drawn or self.curves, self.encoder, request, quantity, times)
 
-    def survival_of(
-        self, frame: pd.DataFrame, history: History | None = None
-    ) -> Callable[[Floats, Ints | None], Floats]:
+    def survival_of(self, frame: pd.DataFrame, history: History | None = None) -> RowSurvival:
         # Encoded once, since a score may ask for a thousand times in turn.
-        covariates, subjects = (
-            self.encoder.encode(frame, history),
-            np.errstate(all="ignore")((self.drawn or self.curves).of),
-        )
+        covariates = self.encoder.encode(frame, history)
+        subjects = np.errstate(all="ignore")((self.drawn or self.curves).of)
         everyone = subjects(covariates)
         return lambda times, rows: np.exp(
             (everyone if rows is None else subjects(covariates.take(rows))).log_survival(times)
@@ -509,26 +507,21 @@ class FittedModel(Estimates, FittedCurves):
         return replace(self, fit=fit, data=data, drawn=drawn, is_draw=True)
 
 
-def _fit_cautions(model: FittedModel) -> list[str]:
-    """What must be said wherever this fit is shown."""
-    sentences = []
+def _fit_cautions(model: FittedModel) -> Iterator[str]:
     if not model.converged_:
-        sentences.append("The fit did not converge, so its estimates cannot be relied on.")
+        yield "The fit did not converge, so its estimates cannot be relied on."
     if 0 < model.fit.clusters < AMPLE_CLUSTERS:
-        sentences.append(
+        yield (
             f"With only {model.fit.clusters} clusters, intervals may be too narrow, above all for "
             "a covariate that is the same throughout a cluster."
         )
     if terms := model.boundary_:
-        sentences.append(
-            f"The fit lies on a boundary, with no finite interval for {listing(terms)}. "
-            + _boundary_advice(model, terms)
-        )
-    return sentences
+        advice = _boundary_advice(model, terms)
+        yield f"The fit lies on a boundary, with no finite interval for {listing(terms)}. {advice}"
 
 
 def boundary_remedy(model: FittedModel) -> str:
-    if model.training.roles.external is not None:  # they go with no penalty
+    if model.training.roles.external is not None:  # external counts do not go with a penalty
         return "Merge sparse categories, simplify the model, or try another baseline."
     return "Merge sparse categories, simplify the model, or fit it with penalty='ridge'."
 

@@ -14,14 +14,16 @@ import numpy as np
 from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
 from curemix.likelihood.curves import Continuation, Curves, SubjectCurves
+from curemix.likelihood.protocols import Latency
 
 # Positive values of some subjects under some curves, a row a subject.
 Measure: TypeAlias = Callable[[SubjectCurves], Floats]
 
 # The step of the finite differences that linearise a fit, as a shift of its parameters.
 _LINEARISING_STEP = 1e-5
-# How many of a step baseline's last edges rest on few subjects.
-_LAST_EDGES = 5
+# This many of a step baseline's last edges rest on few subjects. Where a draw's survival would rise
+# among them, the earlier edge wins.
+SPARSE_LAST_EDGES = 5
 # Nobody is left at this cumulative hazard, and a cap keeps differences finite.
 MOST_HAZARD = 700.0
 # A subject's share of the tail is the model's own chance of a later event, plus this much of their
@@ -116,21 +118,17 @@ class Linearised(Shifted):
             lengths = np.maximum(np.linalg.norm(self.shifts, axis=1, keepdims=True), 1e-300)
             directions, mix = self.shifts / lengths, np.diagflat(lengths)
         centre = measure(fitted.of(covariates))
-        moved = [
-            measure(fitted.moved(_LINEARISING_STEP * one).of(covariates)) for one in directions
-        ]
-        slopes = np.nan_to_num(
-            np.log(np.array(moved) / centre) / _LINEARISING_STEP, posinf=0, neginf=0
-        )
+        nearby = (fitted.moved(_LINEARISING_STEP * one) for one in directions)
+        moved = np.array([measure(one.of(covariates)) for one in nearby])
+        slopes = np.nan_to_num(np.log(moved / centre) / _LINEARISING_STEP, posinf=0, neginf=0)
         if self.returns is not None:
-            centre = measure(
-                replace(fitted, incidence=fitted.incidence.moved(self.returns)).of(covariates)
-            )
+            returned = replace(fitted, incidence=fitted.incidence.moved(self.returns))
+            centre = measure(returned.of(covariates))
         return np.asarray(centre * np.exp(np.tensordot(mix, slopes, 1).clip(-50, 50)))
 
     def cumulative_hazard(self, covariates: Covariates, times: Floats, until: Floats) -> Floats:
         if (times >= until).all():
-            last = np.minimum(self.edges[-_LAST_EDGES:], until)
+            last = np.minimum(self.edges[-SPARSE_LAST_EDGES:], until)
             at_end = super().cumulative_hazard(covariates, last, until).max(axis=-1, keepdims=True)
             return np.broadcast_to(at_end, (*at_end.shape[:-1], times.shape[-1]))
         before, drawn, slope = self._cells(covariates, times, until)
@@ -150,7 +148,8 @@ class Linearised(Shifted):
 
         own, drawn = at_edges(self.fitted.of(covariates)), self.under(at_edges, covariates, edges)
         # Survival never rises. The last steps rest on few subjects, so there the earlier ones win.
-        drawn[..., -_LAST_EDGES:] = np.maximum.accumulate(drawn[..., -_LAST_EDGES:], axis=-1)
+        last = drawn[..., -SPARSE_LAST_EDGES:]
+        np.maximum.accumulate(last, axis=-1, out=last)
         for edge in range(len(self.edges), 1, -1):
             np.minimum(drawn[..., edge - 1], drawn[..., edge], out=drawn[..., edge - 1])
         slopes = np.diff(drawn) / np.maximum(np.diff(own), 1e-300)
@@ -204,6 +203,10 @@ class DrawnCurves:
     is_single: bool = False
 
     @property
+    def latency(self) -> Latency:
+        return self.stack.fitted.latency
+
+    @property
     def axis(self) -> tuple[int, ...]:
         return () if self.is_single else (len(self.stack),)
 
@@ -231,7 +234,8 @@ class DrawnSubjects:
         if not self.fitted.uncured:
             return everyone
         left = everyone + np.log(-np.expm1(np.minimum(self.log_cured - everyone, 0.0)))
-        return np.fmin(np.where(np.isneginf(everyone), -np.inf, left) - self._log_uncured, 0.0)
+        log_uncured: Floats = np.log(-np.expm1(self.log_cured))
+        return np.fmin(np.where(np.isneginf(everyone), -np.inf, left) - log_uncured, 0.0)
 
     def hazard(self, times: Floats) -> Floats:
         drawn, covariates, until = self.drawn, self.fitted.covariates, self._until
@@ -244,15 +248,9 @@ class DrawnSubjects:
         left = -np.expm1(self.log_cured - self._log_survival(times))
         return np.where(hazard > 0, hazard / left, 0.0)
 
-    @property
-    def _log_uncured(self) -> Floats:
-        return np.log(-np.expm1(self.log_cured))
-
     def _log_survival(self, times: Floats) -> Floats:
-        drawn, until = self.drawn, self._until
-        hazard = drawn.stack.cumulative_hazard(
-            self.fitted.covariates, np.minimum(times, until), until
-        )
+        drawn, covariates, until = self.drawn, self.fitted.covariates, self._until
+        hazard = drawn.stack.cumulative_hazard(covariates, np.minimum(times, until), until)
         if drawn.tails is not None and (times > until).any():
             hazard = hazard + self._later(drawn.tails, times)[0]
         return -hazard[0] if drawn.is_single else -hazard

@@ -13,7 +13,6 @@ from curemix.arrays import Bools, Floats
 from curemix.data.subjects import critical_value, percentile_level
 from curemix.data.subsamples import evenly
 from curemix.errors import InputError, listing
-from curemix.fitting.result import Fit
 from curemix.likelihood.curves import Continuation, Curves, SubjectCurves
 from curemix.likelihood.incidence import Z95
 from curemix.models.curves import FittedCurves, FittedModel
@@ -31,7 +30,6 @@ from curemix.models.uncertainty import (
     Certainty,
     Estimand,
     Uncertainty,
-    central,
     normal_scores,
     own_uncertainty,
     uncertainty_by_kind,
@@ -54,8 +52,8 @@ _LEAST_SLOPE = 1e-3
 DELTA_METHOD_GAP = 0.25
 # At this many, normal draws are of no use even under a stated tail.
 NORMAL_DRAWS_GAP = 1.0
-# Multiples of follow-up at which a family's own tail is probed.
-_PROBED_MULTIPLES = np.array([1.5, 3.0, 10.0])
+# Multiples of follow-up at which a family's own tail is probed for that gap.
+PROBED_FOLLOW_UP_MULTIPLES = (1.5, 3.0, 10.0)
 NOT_NORMAL = (
     "Normal draws of this fit would give curves far from the data, as they do near a boundary. "
     "Its draws follow the likelihood instead."
@@ -160,15 +158,13 @@ class Probes:
             moving = moving[np.linalg.norm(gaps[moving], axis=1) > _REFIT_TOLERANCE]
             if not len(moving):
                 break
-            near = self.moved(
-                (points[moving, None] + FINITE_DIFFERENCE * np.eye(size)).reshape(-1, size)
-            )
+            nearby = points[moving, None] + FINITE_DIFFERENCE * np.eye(size)
+            near = self.moved(nearby.reshape(-1, size))
             here = (targets - gaps)[moving, None]
             slopes = np.nan_to_num((near.reshape(len(moving), size, -1) - here) / FINITE_DIFFERENCE)
             squares = slopes @ slopes.mT + damping[moving, None, None] * np.eye(size)
-            trial = (
-                points[moving] + np.linalg.solve(squares, slopes @ gaps[moving, :, None])[..., 0]
-            )
+            steps = np.linalg.solve(squares, slopes @ gaps[moving, :, None])
+            trial = points[moving] + steps[..., 0]
         return np.asarray(points)
 
     def _values(self, normals: Floats) -> Floats:
@@ -220,9 +216,15 @@ class Normal(Uncertainty):
         return np.asarray(seen | (self.is_unbounded or (is_linear & (not self.strays))))
 
     def cure_limits(self, level: float) -> Floats:
-        if self.is_normal(np.inf) and self.curves.curves.term == np.inf:
-            return wald_cure_interval(self.curves.fit, level)
-        return super().cure_limits(level)
+        """Under a stated tail, Wald's on the logit scale; NaN where there are none."""
+        fit = self.curves.fit
+        if not (self.is_normal(np.inf) and fit.curves.term == np.inf):
+            return super().cure_limits(level)
+        cure, error = fit.cure_fraction, fit.cure_fraction_se
+        if not (np.isfinite(error) and 0 < cure < 1):
+            return np.full(2, np.nan)
+        reach = critical_value(level, fit.clusters) * error / (cure * (1 - cure))
+        return np.asarray(special.expit(special.logit(cure) + np.array([-reach, reach])))
 
     def draws(self, n: int, rng: np.random.Generator) -> list[FittedModel]:
         model = self.curves
@@ -252,15 +254,12 @@ class Normal(Uncertainty):
         returns = self._returns(n, rng)
         if not model.curves.latency.takes_stacks:
             # With the second, eighth and 32nd steps from the end, where the doubt grows fastest.
-            steps = (
-                model.steps[::-1].take([1, 7, 31], mode="clip") if len(model.steps) else model.steps
-            )
-            edges = np.union1d(np.append(self._times, steps), np.inf)
+            late = steps[::-1].take([1, 7, 31], mode="clip") if len(steps := model.steps) else steps
+            edges = np.union1d(np.append(self._times, late), np.inf)
             return Linearised(model.curves, normals @ self._whole_root.T, edges, returns)
         with np.errstate(all="ignore"):
-            shifts = (
-                self._during.refitted(normals) if self.strays else normals
-            ) @ self._whole_root.T
+            normals = self._during.refitted(normals) if self.strays else normals
+            shifts = normals @ self._whole_root.T
         if returns is not None:
             shifts[:, : returns.shape[1]] += returns
         return Shifted(model.curves, shifts)
@@ -292,9 +291,8 @@ class Normal(Uncertainty):
 
     @cached_property
     def _later_gap(self) -> float:
-        return Probes(
-            self.curves, self._whole_root, self.curves.training.end * _PROBED_MULTIPLES
-        ).gap()
+        times = self.curves.training.end * np.array(PROBED_FOLLOW_UP_MULTIPLES)
+        return Probes(self.curves, self._whole_root, times).gap()
 
     @property
     def _times(self) -> Floats:
@@ -387,7 +385,7 @@ class Replicates(Uncertainty):
         """As far out as the order statistics of the replicates themselves."""
         count, level = len(self.refits), percentile_level(level, self.curves.fit.clusters)
         outside = max(int((count + 1) * (1 - level) / 2 + 1e-9), 1)
-        return central(values, 1 - 2 * (outside - 0.5) / count - 1 / (len(values) + 1))
+        return super().central(values, 1 - 2 * (outside - 0.5) / count - 1 / (len(values) + 1))
 
     def _stack(self, n: int) -> Refits:
         """In their own order, so that the draws of two endpoints of the same rows are paired."""
@@ -419,15 +417,6 @@ def cure_interval(
     if np.isnan(limits).any() and follow_up is not None:
         limits = np.array(follow_up.limits())
     return float(np.minimum(limits[0], cure)), float(np.maximum(limits[1], cure))
-
-
-def wald_cure_interval(fit: Fit, level: float) -> Floats:
-    """On the logit scale, taking the model and its tail as true; NaN where there is none."""
-    cure, error = fit.cure_fraction, fit.cure_fraction_se
-    if not (np.isfinite(error) and 0 < cure < 1):
-        return np.full(2, np.nan)
-    reach = critical_value(level, fit.clusters) * error / (cure * (1 - cure))
-    return np.asarray(special.expit(special.logit(cure) + np.array([-reach, reach])))
 
 
 def verdict_of(model: FittedModel) -> Verdict | None:

@@ -28,7 +28,7 @@ from curemix.fitting.latency.cox import check_strata
 from curemix.fitting.penalty import PARTS, PenalisedFitter, resolve_penalty
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit, Fitter, NewtonFitter, measure_uncertainty
-from curemix.fitting.search import search
+from curemix.fitting.search import Solution, search
 from curemix.likelihood.notes import Note
 from curemix.models.curves import FittedModel
 from curemix.models.specification import TAILS, Specification
@@ -41,7 +41,7 @@ ROUNDING_EVIDENCE = 3.0
 # The rows on which the ways of rounding are compared: enough to tell by, and quick to fit.
 ROUNDING_ROWS = 5000
 # With more coefficients than this in a part, a far value's column is refitted on its own.
-_WIDEST_REFIT = 30
+INFLUENCE_REFIT_COLUMNS = 30
 # A far value is refused if it moves a coefficient by this many standard errors: the usual cut-off
 # for DFBETAS.
 INFLUENCE_SHIFT = 1.0
@@ -57,8 +57,7 @@ def fit_model(options: Specification, sample: Sample, *, as_read: bool = False) 
     encoder, covariates = learn_encoder(
         options.formulas(sample), sample.frame, outcome.weights, preparation, sample.history
     )
-    problem = options.problem(outcome, covariates)
-    problem = _with_external(problem, sample, options, encoder)
+    problem = _with_external(options.problem(outcome, covariates), sample, options, encoder)
     check_strata(problem, encoder.shape)
     every_row = covariates.every_row
     if options.effective(encoder).penalty is None:
@@ -69,14 +68,12 @@ def fit_model(options: Specification, sample: Sample, *, as_read: bool = False) 
     refuse_collinear(encoder.shape.design, every_row.shape)
     if options.rounding == "auto" and options.penalty is None and not as_read:
         ask_for_rounding(problem)
-    fit = solve_problem(options, problem, encoder)
+    fit = solve_problem(options, problem, encoder, None, quick=False)
     prepared = preparation_notes(encoder, sample, options.min_frequency)
-    fit = replace(
-        fit, notes=(*prepared, *fit.notes, *unused_option_notes(options, problem, encoder))
-    )
-    return FittedModel(
-        options, encoder, fit, describe(sample, covariates, fit, encoder, options.tail)
-    )
+    unused = unused_option_notes(options, problem, encoder)
+    fit = replace(fit, notes=(*prepared, *fit.notes, *unused))
+    training = describe(sample, covariates, fit, encoder, options.tail)
+    return FittedModel(options, encoder, fit, training)
 
 
 def problem_of(model: FittedModel, sample: Sample) -> Problem:
@@ -96,9 +93,8 @@ def for_fold(model: FittedModel, sample: Sample, rows: Ints, weights: Floats) ->
         return model
     counts = np.bincount(rows, subjects.take(rows, weights).counts, len(sample)).astype(float)
     formulas = options.formulas(replace(sample, frame=sample.frame[model.columns]))
-    taught = learn_encoder(
-        formulas, sample.frame, subjects.weights, options.preparation(counts), sample.history
-    )
+    preparation = options.preparation(counts)
+    taught = learn_encoder(formulas, sample.frame, subjects.weights, preparation, sample.history)
     return replace(model, encoder=taught[0])
 
 
@@ -117,19 +113,13 @@ def refit(
         hold = hold_for_resample(follow_up, problem) if follow_up and keeps else None
         problem = replace(problem, hold=hold)
         problem = problem if hold else problem.with_tail(TAILS[model.options.tail])
-    return solve_problem(
-        model.options, problem, model.encoder, None if retune else model.fit, quick=True
-    )
+    earlier = None if retune else model.fit
+    return solve_problem(model.options, problem, model.encoder, earlier, quick=True)
 
 
 @one_thread()
 def solve_problem(
-    options: Specification,
-    problem: Problem,
-    encoder: Encoder,
-    earlier: Fit | None = None,
-    *,
-    quick: bool = False,
+    options: Specification, problem: Problem, encoder: Encoder, earlier: Fit | None, quick: bool
 ) -> Fit:
     """Fit, keeping the settings that an ``earlier`` fit tuned, if there is one.
 
@@ -191,21 +181,20 @@ def _with_external(
     return problem
 
 
-# An option that has no effect is named in the summary, and not refused, so that a grid can run.
-def unused_option_notes(
-    options: Specification, problem: Problem, encoder: Encoder
-) -> Iterator[Note]:
+def unused_option_notes(options: Specification, problem: Problem, encoder: Encoder) -> list[Note]:
+    """An option that has no effect is named in the summary, and not refused, so a grid can run."""
+    notes = []
     for name, reason in _idle(options, problem, encoder):
         value = getattr(options, name)
         shown = value if isinstance(value, str) and value.isalnum() else None
-        yield Note("unused_option", {"option": name, "value": shown, "reason": reason})
+        notes.append(Note("unused_option", {"option": name, "value": shown, "reason": reason}))
     if (penalty := options.effective(encoder).penalty) is not None:
         penalty = resolve_penalty(penalty)
-        for part, strength, mask in zip(
-            PARTS, penalty.strengths, penalty.shrinks(encoder), strict=True
-        ):
+        masks = penalty.shrinks(encoder)
+        for part, strength, mask in zip(PARTS, penalty.strengths, masks, strict=True):
             if strength is not None and not mask.any():
-                yield Note("unused_strength", {"part": part})
+                notes.append(Note("unused_strength", {"part": part}))
+    return notes
 
 
 def _idle(options: Specification, problem: Problem, encoder: Encoder) -> Iterator[tuple[str, str]]:
@@ -249,10 +238,9 @@ def ask_for_rounding(problem: Problem) -> None:
         lead = other.value - own.optimum.value
         moves = (np.abs(other.point[slopes] - own.optimum.point[slopes]) > errors).any()
         # The default gives all the uncured one chance of an event at 0, which may be ruled out.
-        if (has_zeros and (moves or lead > ROUNDING_EVIDENCE)) or (
-            moves
-            and (lead > -ROUNDING_EVIDENCE or _wider_family_allows(problem, way, own.optimum.value))
-        ):
+        is_preferred = has_zeros and lead > ROUNDING_EVIDENCE
+        is_allowed = has_zeros or lead > -ROUNDING_EVIDENCE
+        if is_preferred or (moves and (is_allowed or _wider_family_allows(problem, way, own))):
             raise InputError(
                 f"Times are in steps of {rounding.step:.4g}, and the latency's coefficients depend "
                 "on how they were rounded. Set the model's rounding= to 'down' if they count whole "
@@ -261,13 +249,12 @@ def ask_for_rounding(problem: Problem) -> None:
             )
 
 
-def _wider_family_allows(problem: Problem, way: str, own: float) -> bool:
-    """A family that the data reject, whose log-likelihood is ``own``, rules no rounding out."""
+def _wider_family_allows(problem: Problem, way: str, own: Solution) -> bool:
+    """A family that the data reject, whose search found ``own``, rules no rounding out."""
     wider = replace(problem, baseline=BASELINES["gengamma"])
     other = search(_as_intervals(wider, LAGS[way] * problem.outcome.rounding.step)).optimum.value
-    return (
-        other - own > ROUNDING_EVIDENCE and other - search(wider).optimum.value > -ROUNDING_EVIDENCE
-    )
+    is_rejected = other - own.optimum.value > ROUNDING_EVIDENCE
+    return is_rejected and other - search(wider).optimum.value > -ROUNDING_EVIDENCE
 
 
 def _as_intervals(problem: Problem, lag: float) -> Problem:
@@ -321,7 +308,7 @@ def _change(options: Specification, sample: Sample, name: str, far: Bools) -> st
         matrix = design.matrix(frame)
         places = [k for term in design.terms if name in term.columns for k in term.positions]
         own |= {design.names[k] for k in places}
-        if options.penalty is None and len(design.names) <= _WIDEST_REFIT:
+        if options.penalty is None and len(design.names) <= INFLUENCE_REFIT_COLUMNS:
             places = list(range(len(design.names)))
         parts[part] = [design.names[k] for k in places]
         columns |= {design.names[k]: matrix[:, k] for k in places}

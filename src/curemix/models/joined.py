@@ -1,11 +1,10 @@
 """Curves made of several fits, such as one to each arm, and their uncertainty."""
 
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from typing import Any, Generic, Self, TypeVar
+from functools import cached_property, partial, reduce
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -23,66 +22,68 @@ from curemix.models.uncertainty import Estimand, Uncertainty, own_uncertainty, u
 from curemix.tail.follow_up import FollowUp
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class JoinedCurves(FittedCurves):
-    """Curves whose `members` can be swapped for others of the same form."""
+    """Curves made of labelled ``fits``, which can be swapped for others of the same form."""
+
+    fits: dict[Any, FittedModel]
 
     @property
-    @abstractmethod
-    def labels(self) -> tuple[Any, ...]:
-        """One for each member."""
+    def members(self) -> tuple[FittedModel, ...]:
+        return tuple(self.fits.values())
 
-    @abstractmethod
-    def with_members(self, members: Sequence[FittedCurves]) -> Self: ...
+    def with_members(self, members: Sequence[FittedCurves]) -> Self:
+        return replace(self, fits=dict(zip(self.fits, map(fitted_of, members), strict=True)))
 
     @property
     def axis(self) -> tuple[int, ...]:
-        """That which a stack of draws adds."""
+        """The shape that a stack of draws adds in front of each result."""
         return np.shape(self.members[0].cure_fraction_)
 
-    @property
-    def uncertainty_class(self) -> "type[JoinedFits[Any]]":
-        return JoinedFits
+    def uncertainty(self, each: Sequence[Uncertainty], is_paired: bool) -> Uncertainty:
+        """Of the whole, from that of ``each`` member."""
+        return JoinedFits(self, each, is_paired)
 
     def heading(self, label: Any) -> str:
         """Introduces what is said of one member."""
         return f"For {label}:"
 
     def cautions(self) -> list[str]:
-        each = zip(self.labels, self.members, strict=True)
+        each = self.fits.items()
         return [f"{self.heading(label)} {text}" for label, one in each for text in one.cautions()]
 
     def with_member(self, k: int, member: FittedCurves) -> Self:
         return self.with_members((*self.members[:k], member, *self.members[k + 1 :]))
 
     def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
-        tables = [
-            one.parameters_of([draw.members[k] for draw in draws])
-            for k, one in enumerate(self.members)
-        ]
-        return pd.concat(tables, axis="columns", keys=self.labels)
-
-
-Joined = TypeVar("Joined", bound=JoinedCurves)
+        by_member = zip(*(draw.members for draw in draws), strict=True)
+        tables = map(FittedModel.parameters_of, self.members, by_member)
+        return pd.concat(tables, axis="columns", keys=tuple(self.fits))
 
 
 @dataclass
-class JoinedFits(Uncertainty, Generic[Joined]):
+class JoinedFits(Uncertainty):
     """The likelihood is a product over the members, so their errors add in squares.
 
     With ``is_paired`` they are refits to the same resamples, and are drawn alike instead.
     """
 
-    curves: Joined
+    curves: JoinedCurves
     each: Sequence[Uncertainty]
     is_paired: bool = False
 
-    def draws(self, n: int, rng: np.random.Generator) -> list[Joined]:
+    @cached_property
+    def quick(self) -> JoinedCurves:
+        """Curves that are near enough to show how a value moves, and may be quicker to read."""
+        return self.curves
+
+    def draws(self, n: int, rng: np.random.Generator) -> list[JoinedCurves]:
         drawn = [one.draws(n, deepcopy(rng) if self.is_paired else rng) for one in self.each]
         return [self.curves.with_members(members) for members in zip(*drawn, strict=True)]
 
-    def stacks(self, n: int, rng: np.random.Generator) -> list[Joined]:
+    def stacks(self, n: int, rng: np.random.Generator) -> list[JoinedCurves]:
         drawn = [one.stacks(n, deepcopy(rng) if self.is_paired else rng)[0] for one in self.each]
-        return [self.curves.with_members(drawn)]
+        return [self.quick.with_members(drawn)]
 
     def is_normal(self, reach: Floats | float) -> Bools | bool:
         return reduce(np.logical_and, [one.is_normal(reach) for one in self.each])
@@ -95,11 +96,7 @@ class JoinedFits(Uncertainty, Generic[Joined]):
         return self.each[0].central(values, level)
 
     def delta_limits(self, estimand: Estimand, level: float) -> Floats:
-        return self._limits_near(self.curves, estimand, level)
-
-    def _limits_near(self, near: Joined, estimand: Estimand, level: float) -> Floats:
-        """How far a value reaches is read from ``near``, which may be a quicker likeness."""
-        scale, own = estimand.scale, replace(estimand, variance=0.0)
+        near, scale, own = self.quick, estimand.scale, replace(estimand, variance=0.0)
 
         def function(k: int, moved: FittedCurves) -> Floats:
             return estimand.function(near.with_member(k, moved))
@@ -115,9 +112,8 @@ class JoinedFits(Uncertainty, Generic[Joined]):
         down, up = np.sqrt((reaches**2).sum(axis=0) + sampling)
         # At the edge of its range a value has no scale to move on.
         edges = [limits[:, 0].min(axis=0), limits[:, 1].max(axis=0)]
-        return np.where(
-            np.isfinite(centre), scale.back(np.array([centre - down, centre + up])), edges
-        )
+        inside = scale.back(np.array([centre - down, centre + up]))
+        return np.where(np.isfinite(centre), inside, edges)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,16 +125,7 @@ class ArmCurves(JoinedCurves):
     """
 
     column: str
-    arms: dict[Any, FittedModel]
     pooled: FittedModel
-
-    @property
-    def members(self) -> tuple[FittedModel, ...]:
-        return tuple(self.arms.values())
-
-    @property
-    def labels(self) -> tuple[Any, ...]:
-        return tuple(self.arms)
 
     @property
     def encoders(self) -> list[Encoder]:
@@ -153,28 +140,17 @@ class ArmCurves(JoinedCurves):
         return self.pooled.follow_up
 
     @property
-    def sizes(self) -> Floats:
-        """Each arm's share of the subjects."""
-        counts = np.array([one.training.subjects for one in self.members])
-        return np.asarray(counts / counts.sum())
-
-    @property
     def cure_fraction_(self) -> float:
-        return sum(
-            size * one.cure_fraction_
-            for size, one in zip(self.sizes.tolist(), self.members, strict=True)
-        )
+        total = sum(one.training.subjects for one in self.members)
+        return sum(one.training.subjects / total * one.cure_fraction_ for one in self.members)
 
     def heading(self, label: Any) -> str:
         return f"Where {self.column} is {label}:"
 
-    def with_members(self, members: Sequence[FittedCurves]) -> Self:
-        return replace(self, arms=dict(zip(self.arms, map(fitted_of, members), strict=True)))
-
     def arm_numbers(self, frame: pd.DataFrame) -> Floats:
         """Each row's place among the `members`; NaN if it has no arm."""
         # The levels are coded by indicators, of which the first level has none.
-        return self.pooled.encoder.latency.design.matrix(frame) @ np.arange(1, len(self.arms))
+        return self.pooled.encoder.latency.design.matrix(frame) @ np.arange(1, len(self.fits))
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
         result = np.full((*self.axis, len(request.frame), times.shape[1]), np.nan)
@@ -186,7 +162,7 @@ class ArmCurves(JoinedCurves):
     def _split(self, request: Request) -> Iterator[tuple[int, Ints, Request]]:
         """Each arm that is asked for, its rows, and the request for those."""
         numbers = self.arm_numbers(request.frame)
-        for number in range(len(self.arms)):
+        for number in range(len(self.fits)):
             if len(rows := np.flatnonzero(numbers == number)):
                 yield number, rows, replace(request, history=None).take(rows)
 
@@ -194,10 +170,8 @@ class ArmCurves(JoinedCurves):
 def joined_uncertainty(
     curves: FittedCurves, each: Sequence[Uncertainty], *, is_paired: bool = False
 ) -> Uncertainty:
-    """That of one fit or of several, if that of each of the members is this."""
-    if isinstance(curves, JoinedCurves):
-        return curves.uncertainty_class(curves, each, is_paired)
-    return each[0]
+    """The uncertainty of one fit or of several, from that of ``each`` member."""
+    return curves.uncertainty(each, is_paired) if isinstance(curves, JoinedCurves) else each[0]
 
 
 @uncertainty_by_kind.register
@@ -207,6 +181,6 @@ def _of_joined_fits(curves: JoinedCurves) -> Uncertainty:
 
 @summary_blocks.register
 def _summary(curves: ArmCurves) -> Iterator[Block]:
-    for arm, one in curves.arms.items():
+    for arm, one in curves.fits.items():
         yield curves.heading(arm)
         yield from summary_blocks(one)

@@ -13,6 +13,7 @@ from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.request import (
     Background,
     Request,
+    as_shares,
     as_times,
     expected_function,
     expected_values,
@@ -116,13 +117,13 @@ class Predictions(Generic[AnyCurves]):
         if expected_survival is None or callable(expected_survival):
             request = self._request(X, given, uncured, expected_survival, relative)
             return self._table(request, "survival", times)
-        request, at = self._request(X, given, uncured), as_times(times, "times")[None]
-        self._require_relative(relative)
-        expected = expected_values(expected_survival, request.frame, at.shape[1])
-        values = self._fitted.evaluate(request, "survival", at)
-        later = True if request.given is None else at > request.given
-        np.multiply(values, expected, out=values, where=later)
-        return _tabulated(values, request, times, "time", "survival", relative=False)
+        # The values are applied afterwards, so here the general population survives for ever.
+        request = self._request(X, given, uncured, np.ones_like, relative)
+        table = self._table(request, "survival", times)
+        expected = expected_values(expected_survival, request.frame, table.shape[1])
+        later = True if request.given is None else as_times(times, "times") > request.given
+        table *= np.where(later, expected, 1.0)
+        return table
 
     def predict_survival_at(
         self,
@@ -190,13 +191,8 @@ class Predictions(Generic[AnyCurves]):
         DataFrame
             A row for each subject, and a column for each ``q``.
         """
-        request, shares = (
-            self._request(X, given, uncured, expected_survival, relative),
-            as_times(q, "q"),
-        )
-        if ((shares <= 0) | (shares >= 1)).any():
-            raise InputError(f"q must lie between 0 and 1, not {q!r:.60}.")
-        return self._table(request, "quantile", q, axis="q")
+        request = self._request(X, given, uncured, expected_survival, relative)
+        return self._table(request, "quantile", q)
 
     def predict_restricted_mean(
         self,
@@ -227,63 +223,49 @@ class Predictions(Generic[AnyCurves]):
         expected: Background | None = None,
         relative: bool = False,
     ) -> Request:
-        paths = self._fitted.paths(X)
+        paths, training = self._fitted.paths(X), self._fitted.training
         if expected is not None:
-            self._require_relative(relative)
+            if relative:
+                raise InputError("Give relative=True or expected_survival=, not both.")
+            if not training.is_relative or training.background:
+                raise InputError(
+                    "expected_survival is for a model fitted with expected_hazard=. "
+                    "This model's curves are all-cause already."
+                )
             expected = expected_function(expected)
-        if relative and not self._fitted.training.is_relative:
-            raise InputError("relative=True is for a model fitted with background=.")
-        table = None if relative else self._fitted.training.background
+        table = training.life_table(relative=relative)
         since = None if given is None else one_a_row(paths.frame, given, "given")
         return Request(paths.frame, since, uncured, expected, paths.history, table)
-
-    def _require_relative(self, relative: bool) -> None:
-        if relative:
-            raise InputError("Give relative=True or expected_survival=, not both.")
-        if not self._fitted.training.is_relative or self._fitted.training.background:
-            raise InputError(
-                "expected_survival is for a model fitted with expected_hazard=. "
-                "This model's curves are all-cause already."
-            )
 
     def _is_relative(self, request: Request) -> bool:
         return self._fitted.training.is_relative and not (request.background or request.life_table)
 
-    def _series(
-        self, request: Request, quantity: str, times: Floats, name: str
-    ) -> "pd.Series[float]":
-        values = self._fitted.evaluate(request, quantity, times)
+    def _series(self, request: Request, quantity: str, at: Floats, name: str) -> "pd.Series[float]":
+        values = self._fitted.evaluate(request, quantity, at)
         return pd.Series(values[:, 0], index=request.frame.index, name=name, copy=False)
 
-    def _table(
-        self, request: Request, quantity: str, times: ArrayLike, axis: str = "time"
-    ) -> pd.DataFrame:
-        at = points_to_predict(times, axis)
-        if axis == "time":
-            self._fitted.warn_of_lifetime(at)
+    def _table(self, request: Request, quantity: str, times: ArrayLike) -> pd.DataFrame:
+        """The ``times`` of a quantile are its shares."""
+        if quantity == "quantile":
+            at = as_shares(times)
+        else:
+            self._fitted.warn_of_lifetime(at := points_to_predict(times))
         values = self._fitted.evaluate(request, quantity, at[None])
-        return _tabulated(
-            values, request, times, axis, quantity, relative=self._is_relative(request)
-        )
+        axis, name = labelled(quantity, relative=self._is_relative(request))
+        columns = pd.Index(np.atleast_1d(times), name=axis)
+        table = pd.DataFrame(values, index=request.frame.index, columns=columns, copy=False)
+        table.attrs["quantity"] = name
+        return table
 
 
-def labelled(quantity: str, axis: str, *, relative: bool) -> tuple[str, str]:
+def labelled(quantity: str, *, relative: bool) -> tuple[str, str]:
     """What a result's times or shares are called, and its values."""
     name = quantity.replace("_", " ")
+    axis = "q" if quantity in ("quantile", "time_to_cure") else "time"
     if not relative:
         return axis, name
     name = f"{'excess' if 'hazard' in name else 'relative'} {name}"
     return f"{axis} ({name})", name
-
-
-def _tabulated(
-    values: Floats, request: Request, times: ArrayLike, axis: str, name: str, *, relative: bool
-) -> pd.DataFrame:
-    axis, name = labelled(name, axis, relative=relative)
-    columns = pd.Index(np.atleast_1d(times), name=axis)
-    table = pd.DataFrame(values, index=request.frame.index, columns=columns, copy=False)
-    table.attrs["quantity"] = name
-    return table
 
 
 def curves_of(model: object) -> FittedCurves:
@@ -299,8 +281,7 @@ def fitted_of(model: object) -> FittedModel:
     """The one fit behind a user's model, for what refits it or reads its coefficients."""
     if not isinstance(curves := curves_of(model), FittedModel):
         lead = f"Expected a fitted CureModel, not a {type(model).__name__}."
-        curves.require_two_states(
-            f"{lead} Give one event's model, such as .models_[{curves.events[0]!r}]."
-        )
+        example = f".models_[{curves.events[0]!r}]"
+        curves.require_two_states(f"{lead} Give one event's model, such as {example}.")
         raise InputError(f"{lead} This needs a single fit: give one of its models_.")
     return curves

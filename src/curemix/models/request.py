@@ -60,9 +60,17 @@ def one_number(value: Any, name: str, *, positive: bool = False) -> float:
 
 def points_to_predict(values: ArrayLike, axis: str = "time") -> Floats:
     """What the columns of a table of predictions stand for. There must be one at least."""
-    if not len(points := as_times(values, "times")):
+    if not len(points := as_times(values, "times" if axis == "time" else axis)):
         raise InputError(f"Give at least one {axis} to predict at.")
     return points
+
+
+def as_shares(q: ArrayLike) -> Floats:
+    """The proportions that quantiles are asked for at."""
+    shares = points_to_predict(q, "q")
+    if ((shares <= 0) | (shares >= 1)).any():
+        raise InputError(f"q must lie between 0 and 1, not {q!r:.60}.")
+    return shares
 
 
 def one_a_row(frame: pd.DataFrame, values: ArrayLike, name: str) -> Floats:
@@ -161,17 +169,16 @@ class Request:
 
     def encoded(self, encoder: Encoder, rows: slice) -> tuple[Covariates, Bools]:
         """Some rows' covariates, and which lack one."""
-        if len(self.frame) > _ENCODED_ROWS:
-            return self._encoded(encoder, rows)
-        return self.kept(encoder, lambda: self._encoded(encoder, rows))
 
-    def _encoded(self, encoder: Encoder, rows: slice) -> tuple[Covariates, Bools]:
-        earlier = None if self.history is None else self.history.take(rows)
-        covariates = encoder.encode(self.frame.iloc[rows], earlier)
-        missing = _blank_out(covariates.matrices)
-        if (episodes := covariates.episodes) is not None:
-            missing[episodes.spans.subject[_blank_out((episodes.latency, episodes.shape))]] = True
-        return covariates, missing
+        def encode() -> tuple[Covariates, Bools]:
+            some = self.take(rows)
+            covariates = encoder.encode(some.frame, some.history)
+            missing = _blank_out(covariates.matrices)
+            if (earlier := covariates.episodes) is not None:
+                missing[earlier.spans.subject[_blank_out((earlier.latency, earlier.shape))]] = True
+            return covariates, missing
+
+        return encode() if len(self.frame) > _ENCODED_ROWS else self.kept(encoder, encode)
 
 
 def terms_of(request: Request, until: Any) -> Floats:
@@ -188,41 +195,31 @@ def terms_of(request: Request, until: Any) -> Floats:
 
 
 def evaluate(
-    curves: Curves | DrawnCurves,
-    encoder: Encoder,
-    request: Request,
-    quantity: str,
-    times: Floats,
-    cost: int = 1,
+    curves: Curves | DrawnCurves, encoder: Encoder, request: Request, quantity: str, times: Floats
 ) -> Floats:
     """A row for each subject, with NaN where a covariate, a time or ``given`` is missing.
 
-    ``times`` has one row for all subjects, or one each. ``cost`` is about how many numbers the
-    ``quantity`` works on for one subject. A stack of draws adds an axis in front.
+    ``times`` has one row for all subjects, or one each. A stack of draws adds an axis in front.
     """
     draws = curves.axis if isinstance(curves, DrawnCurves) else ()
+    # About how many numbers the quantity works on for one subject.
+    cost = curves.latency.area_cost if quantity == "restricted_mean" else 1
     result = np.empty((*draws, len(request.frame), times.shape[1]))
     depth = 1 if request.history is None else 1 + len(request.history.spans) // len(request.frame)
     size = max(1, _PREDICTED_CELLS // (depth * max(times.shape[1], cost)))
     if draws:  # its directions are evaluated once a batch, so that is larger
         size = max(1, _STACKED_CELLS // (draws[0] * max(times.shape[1], min(cost, 48), 4)))
     for rows, covariates, missing in _batches(encoder, request, size):
-        own, given = _rows_of(times, rows), request.given
-        unknown = missing | np.isnan(own)
-        if given is not None:
-            given = _rows_of(given, rows)
-            unknown = unknown | np.isnan(given)
+        own = _rows_of(times, rows)
+        given = None if request.given is None else _rows_of(request.given, rows)
+        unknown = missing | np.isnan(own) | (given is not None and np.isnan(given))
         peers = request.life_table.peers(request.frame.iloc[rows]) if request.life_table else None
         if peers is not None:
             unknown = unknown | np.isnan(peers.age)
+        background = peers.survival if peers else request.background
         with np.errstate(all="ignore"):
             subjects = curves.of(covariates, uncured=request.uncured)
-            conditional = ConditionalCurves(
-                subjects, given, peers.survival if peers else request.background
-            )
-            values = (
-                conditional.cure() if quantity == "cure" else getattr(conditional, quantity)(own)
-            )
+            values = getattr(ConditionalCurves(subjects, given, background), quantity)(own)
             if peers is not None and quantity == "hazard":
                 values = values + peers.hazard(own) * (1 if given is None else own >= given)
         result[..., rows, :] = np.where(unknown, np.nan, values)
@@ -305,15 +302,11 @@ def quantiles(
 
 
 def area(
-    subjects: SubjectCurves,
-    start: Floats,
-    end: Floats,
-    log_scale: Floats,
-    background: Background | None = None,
+    subjects: SubjectCurves, start: Floats, end: Floats, base: Floats, background: Background | None
 ) -> Floats:
-    """Integrate survival / exp(log_scale), times any background survival; all are columns."""
+    """Integrate survival / exp(base), times any background survival; all are columns."""
     if subjects.covariates.episodes is not None:
-        return _area_along_paths(subjects, start, end, log_scale, background)
+        return _area_along_paths(subjects, start, end, base, background)
     total = np.zeros((len(subjects.covariates), 1))
     stepping = np.clip(subjects.curves.timing.own_until(subjects.covariates), start, end)
     if steps := subjects.curves.latency.steps(subjects.covariates, start, stepping):
@@ -324,7 +317,7 @@ def area(
             widths = widths * (background(nodes) @ _NODE_WEIGHTS) / 2
         for level in levels:
             # A step of no width may lie before ``start``, where the ratio could overflow.
-            heights = np.exp(subjects.log_survival_under(level) - log_scale)
+            heights = np.exp(subjects.log_survival_under(level) - base)
             areas = np.where(widths > 0, widths * heights, 0.0)
             total += areas.sum(axis=1, keepdims=True) / len(levels)
     for left, right in _pieces(subjects, start, end, even=background is not None):
@@ -332,7 +325,7 @@ def area(
         low, half = left**0.25, (right**0.25 - left**0.25) / 2
         roots = low + half * (_NODES + 1)
         times = (roots * roots) ** 2
-        heights = np.exp(log_overall(subjects, times, background) - log_scale)
+        heights = np.exp(log_overall(subjects, times, background) - base)
         total += np.where(half > 0, half * (4 * times**0.75 * heights) @ _NODE_WEIGHTS[:, None], 0)
     return total
 
@@ -349,20 +342,14 @@ class _Resumed(SubjectCurves):
 
 
 def _area_along_paths(
-    subjects: SubjectCurves,
-    start: Floats,
-    end: Floats,
-    log_scale: Floats,
-    background: Background | None,
+    subjects: SubjectCurves, start: Floats, end: Floats, base: Floats, background: Background | None
 ) -> Floats:
     """Row by row, and then gap by gap, since within each the covariates stand still."""
     curves, covariates = subjects.curves, subjects.covariates
     count = len(covariates)
     total = np.zeros(count)
     for owner, rows, since, until, offset, rate in stretches(curves.timing, covariates):
-        left, right, scale = (
-            np.broadcast_to(one, (count, 1))[owner] for one in (start, end, log_scale)
-        )
+        left, right, scale = (np.broadcast_to(one, (count, 1))[owner] for one in (start, end, base))
         left = np.maximum(left, since)
         right = np.maximum(np.minimum(right, until), left)
         share = curves.incidence.share(rows.incidence)
@@ -409,7 +396,8 @@ class ConditionalCurves:
     given: Floats | None = None
     background: Background | None = None
 
-    def cure(self) -> Floats:
+    def cure(self, times: Floats = ORIGIN) -> Floats:
+        """It is the same at all ``times``."""
         log_cured = self.subjects.log_cured
         return np.where(np.isneginf(log_cured), 0.0, np.exp(np.minimum(log_cured - self._base, 0)))
 
@@ -447,11 +435,9 @@ class ConditionalCurves:
             means: Floats = fitted.restricted_mean(horizons) + np.stack(gaps, axis=-1)
             return means.clip(0, horizons)
         # Where nobody could be event-free at ``given``, survival is 0 after it on any scale.
-        log_scale = np.where(np.isneginf(self._base), 0.0, self._base)
+        base = np.where(np.isneginf(self._base), 0.0, self._base)
         spans = [(np.minimum(since, end), end) for end in horizons.T[:, :, None]]
-        return np.hstack(
-            [a + area(self.subjects, a, b, log_scale, self.background) for a, b in spans]
-        )
+        return np.hstack([a + area(self.subjects, a, b, base, self.background) for a, b in spans])
 
     @cached_property
     def _base(self) -> Floats:

@@ -1,8 +1,8 @@
 """A specification: a model's options as they were when it was fitted, and the problem they pose."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import fields, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from curemix.data.formulas.design import columns_used, split_strata
 from curemix.data.formulas.levels import Preparation
 from curemix.data.formulas.parsing import quote
 from curemix.data.outcome import Outcome
-from curemix.data.sample import Sample, gather, other_columns
+from curemix.data.sample import Sample, other_columns
 from curemix.errors import InputError, counted, look_up, whole_number
 from curemix.fitting.latency import baseline_title, resolve_baseline
 from curemix.fitting.penalty import resolve_penalty
@@ -72,12 +72,10 @@ class Specification(Options):
     def preparation(self, counts: Floats) -> Preparation:
         least = self.min_frequency
         least = None if least is None else whole_number("min_frequency", least, 1)
-        unshrunk = {
-            "incidence": self.penalty is None and self.is_regression,
-            "latency": self.penalty is None,
-            "shape": True,
-        }
-        parts = frozenset(filter(unshrunk.get, unshrunk))
+        unshrunk = {"shape"}
+        if self.penalty is None:
+            unshrunk |= {"latency", "incidence"} if self.is_regression else {"latency"}
+        parts = frozenset(unshrunk)
         return Preparation(counts, self.imputes, least, parts, self.form.strata is not None)
 
     @property
@@ -110,9 +108,8 @@ class Specification(Options):
     def description(self) -> str:
         latency = f"{baseline_title(self._timing.name)} latency"
         if self.penalty is not None:
-            latency += (
-                f", {self.penalty} penalty" if isinstance(self.penalty, str) else ", penalised"
-            )
+            is_named = isinstance(self.penalty, str)
+            latency += f", {self.penalty} penalty" if is_named else ", penalised"
         if not self.has_cure:
             return f"Survival model without cure: {latency}"
         structure = resolve_structure(self.structure).name
@@ -188,17 +185,3 @@ class Specification(Options):
                 f"{outcome.end[late].max():g}. Check its unit, or count those rows as censored."
             )
         return term
-
-
-def gather_for(
-    specifications: Iterable[Specification],
-    frame: pd.DataFrame,
-    y: Any,
-    events: Sequence[Any] = (),
-    **outcome: Any,
-) -> Sample:
-    """The rows that all these models can use. Gaps stay where each that reads them fills them."""
-    read = [(one.imputes, one.columns_needed(frame, whole=y is not None)) for one in specifications]
-    columns = [name for _, names in read for name in names]
-    complete = {name for imputes, names in read if not imputes for name in names}
-    return gather(frame, columns, y, events=events, imputed=set(columns) - complete, **outcome)

@@ -50,19 +50,17 @@ def external_chances(curves: Curves, rows: ExternalRows) -> Floats:
     return np.asarray(np.exp(logs[:, 1] - reached - counts.background))
 
 
-def external_sentences(model: FittedModel) -> list[str]:
+def external_sentences(model: FittedModel) -> Iterator[str]:
     """What the counts are, whom they inform, and whether the fit agrees with them."""
     if (counts := model.training.roles.external) is None:
-        return []
-    sentences, table = [counts.sentence(model.training.roles.when)], model.training.background
-    read = [*model.encoder.columns, *(table.columns if table else [])]
-    if unused := [name for name, _ in counts.groups if name not in read]:
-        sentences.append(f"The model does not use {listing(unused)}, so they speak for everyone.")
+        return
+    yield counts.sentence(model.training.roles.when)
+    if unused := [name for name, _ in counts.groups if name not in model.columns_read]:
+        yield f"The model does not use {listing(unused)}, so they speak for everyone."
     expected, conflict = external_agreement(model, counts)
-    sentences.append(f"The model expects {expected:,.0f} events among them.")
+    yield f"The model expects {expected:,.0f} events among them."
     if conflict:
-        sentences.append(f"It fits them badly {conflict}, or try a more flexible baseline.")
-    return sentences
+        yield f"It fits them badly {conflict}, or try a more flexible baseline."
 
 
 def external_agreement(model: FittedModel, counts: External) -> tuple[float, str]:
@@ -99,31 +97,23 @@ def data_sentences(model: FittedModel) -> list[str]:
             f"They are in {clusters:,} clusters. {sandwich}AIC and likelihood-ratio tests do "
             "not apply."
         )
-    return sentences + _recording_sentences(model)
+    return [*sentences, *_recording_sentences(model)]
 
 
-def _recording_sentences(model: FittedModel) -> list[str]:
+def _recording_sentences(model: FittedModel) -> Iterator[str]:
     rounding, zeros = model.rounding, model.training.zero_times
-    sentences = []
     if rounding.step:
         example = rounding.recorded(np.array([2.25 * rounding.step]))
         time, lower, upper = (f"{one[0]:.4g}" for one in (example, *rounding.ends(example)))
-        sentences.append(
-            f"Times are read in steps of {rounding.step:.4g}: an event at {time} came between "
-            f"{lower} and {upper}."
-        )
+        steps = f"Times are read in steps of {rounding.step:.4g}"
+        yield f"{steps}: an event at {time} came between {lower} and {upper}."
         if model.options.rounding == "auto":
-            sentences.append("If they were rounded another way, say which with rounding=.")
+            yield "If they were rounded another way, say which with rounding=."
     if zeros:
         who = "1 subject has" if zeros == 1 else f"{zeros:,} subjects have"
-        jump = (
-            (": the model gives the uncured a probability of an event at time 0")
-            if rounding.instant
-            else ""
-        )
+        jump = ": the model gives the uncured a probability of an event at time 0"
         written = f" (or {rounding.zero:.4g}, read as 0)" if rounding.zero else ""
-        sentences.append(f"{who} time 0{written}{jump}.")
-    return sentences
+        yield f"{who} time 0{written}{jump if rounding.instant else ''}."
 
 
 def cure_sentences(model: FittedModel) -> list[str]:
@@ -137,13 +127,6 @@ def cure_sentences(model: FittedModel) -> list[str]:
             "This assumes that the model and its tail are correct. Fit it again to allow for "
             "short follow-up.",
         ]
-    if not model.baseline.has_density or model.baseline.is_learned:
-        return [
-            (
-                "No cure fraction. The baseline hazard is not estimated past the last event, so "
-                "survival stays level there."
-            )
-        ]
     return [_without_cure(model)]
 
 
@@ -156,8 +139,13 @@ def end_sentence(model: FittedModel) -> str:
 
 
 def _without_cure(model: FittedModel) -> str:
-    """Only a Gompertz with a negative shape levels off. Covariates on the shape may make it so."""
+    """Of the families, only a Gompertz levels off, and only where its shape is negative."""
     encoder, first = model.encoder, "No cure fraction is fitted, but"
+    if not model.baseline.has_density or model.baseline.is_learned:
+        return (
+            "No cure fraction. The baseline hazard is not estimated past the last event, so "
+            "survival stays level there."
+        )
     if model.baseline.may_level_off:
         if len(encoder.shape.scale):
             return f"{first} survival levels off wherever the Gompertz shape is negative."
@@ -224,6 +212,11 @@ def incidence_meaning(model: FittedModel) -> str:
     )
 
 
+def _ratio_name(model: FittedModel) -> str:
+    ratio = model.curves.latency.ratio
+    return f"{'excess ' if model.training.is_relative and ratio == 'hazard' else ''}{ratio} ratio"
+
+
 def latency_meaning(model: FittedModel) -> str:
     ratio, structure = model.curves.latency.ratio, model.curves.structure
     if model.baseline.is_learned:
@@ -231,12 +224,8 @@ def latency_meaning(model: FittedModel) -> str:
         source = listing(model.encoder.latency.design.columns)
         return f"when {who} have the event. It is learned from {source}, and has no coefficients."
     sign = f"a positive one means {'later' if ratio == 'time' else 'earlier'} events."
-    relative = model.training.is_relative
-    ratios = (
-        f"Estimates are log {'excess ' if relative and ratio == 'hazard' else ''}{ratio} ratios"
-    )
-    if ratio == "probit":
-        ratios = "Estimates are probit coefficients"
+    kind = "probit coefficients" if ratio == "probit" else f"log {_ratio_name(model)}s"
+    ratios = f"Estimates are {kind}"
     if not structure.has_cure:
         return f"when subjects have the event. {ratios}; {sign}"
     if structure.is_mixture:
@@ -249,9 +238,8 @@ def latency_meaning(model: FittedModel) -> str:
 
 def reference_sentences(design: Design) -> list[str]:
     """The level that each category's coefficients are measured from."""
-    contrasted = {
-        k for term in design.terms for block in term.blocks for k, every in block if not every
-    }
+    blocks = [block for term in design.terms for block in term.blocks]
+    contrasted = {k for block in blocks for k, every in block if not every}
     phrases = [
         f"{factor.levels[factor.reference]} for {factor.column or factor.label}"
         for k, factor in enumerate(design.factors)
@@ -267,7 +255,7 @@ def family_heading(model: FittedModel) -> str:
     return f"The latency's parameters, as flexsurv names them{at_zero}:"
 
 
-def fit_sentences(model: FittedModel) -> list[str]:
+def fit_sentences(model: FittedModel) -> Iterator[str]:
     """The likelihood, what it can be compared with, and where intervals come from."""
     kind, baseline = "Log-likelihood", model.baseline
     if model.is_learned:
@@ -280,14 +268,11 @@ def fit_sentences(model: FittedModel) -> list[str]:
     if np.isfinite(model.aic_):
         sentence += f", AIC {model.aic_:,.1f}, BIC {model.bic_:,.1f}"
         sentence += "" if baseline.has_density else " (to compare among Cox baselines only)"
+    yield f"{sentence}."
     if _has_errors(model) and model.has_cure and not (model.doubts_tail and model.fit.hold):
-        return [
-            f"{sentence}.",
-            "The coefficients' standard errors assume that the model and its tail are correct.",
-        ]
-    if _has_errors(model) or model.is_penalised or not model.converged_:
-        return [f"{sentence}."]
-    return [f"{sentence}.", "For standard errors and intervals use cm.bootstrap."]
+        yield "The coefficients' standard errors assume that the model and its tail are correct."
+    if model.converged_ and not (_has_errors(model) or model.is_penalised):
+        yield "For standard errors and intervals use cm.bootstrap."
 
 
 def _has_errors(model: FittedModel) -> bool:
@@ -300,13 +285,11 @@ def single_effects(model: FittedModel, table: pd.DataFrame, top: int) -> pd.Data
     for part, encoding in (("incidence", encoder.incidence), ("latency", encoder.latency)):
         if part not in table.index.unique("part"):  # it is learned, or has no terms
             continue
-        terms = terms_with_ratios(
-            encoding.design, encoder.shape.design.columns if part == "latency" else ()
-        )
+        shaped = encoder.shape.design.columns if part == "latency" else ()
+        terms = terms_with_ratios(encoding.design, shaped)
         some = table.loc[[(part, term) for term in terms]]
-        sizes = (
-            some["estimate"].abs() * pd.Series(encoding.scale, encoding.design.names)[terms].array
-        )
+        deviations = pd.Series(encoding.scale, encoding.design.names)[terms]
+        sizes = some["estimate"].abs() * deviations.array
         sizes, ranked = sizes[sizes > 0], len(sizes) > top
         parts.append(some.loc[(sizes.sort_values()[::-1] if ranked else sizes).index])
     return pd.concat(parts) if parts else table
@@ -342,17 +325,13 @@ def coefficient_blocks(model: FittedModel, table: pd.DataFrame) -> Iterator[Bloc
     """Each part's rows of the model's own table, or of a bootstrap's, and how to read them."""
     parts, table = table.index.get_level_values("part"), table.droplevel("part")
     if model.has_cure:
-        yield from _incidence(model, table[parts == "incidence"])
+        yield f"Incidence: {incidence_meaning(model)}"
+    if (incidence := model.curves.incidence).is_linear:
+        own, design = table[parts == "incidence"], model.encoder.incidence.design
+        ratios = {"odds ratio": own} if incidence.link == "logit" else {}
+        yield from _coefficients(own, ratios, terms_with_ratios(design))
+        yield from reference_sentences(design)
     yield from _latency(model, table[parts == "latency"])
-
-
-def _incidence(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:
-    incidence = model.curves.incidence
-    yield f"Incidence: {incidence_meaning(model)}"
-    if incidence.is_linear:
-        ratios = {"odds ratio": table} if incidence.link == "logit" else {}
-        yield from _coefficients(table, ratios, terms_with_ratios(model.encoder.incidence.design))
-        yield from reference_sentences(model.encoder.incidence.design)
 
 
 def _latency(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:
@@ -365,9 +344,7 @@ def _latency(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:
     if encoder.latency.design.names:
         yield f"Latency: {latency_meaning(model)}"
     if len(table) and encoder.latency.design.names:
-        ratio = model.curves.latency.ratio
-        excess = "excess " if model.training.is_relative and ratio == "hazard" else ""
-        ratios = {} if ratio == "probit" else {f"{excess}{ratio} ratio": table}
+        ratios = {} if model.curves.latency.ratio == "probit" else {_ratio_name(model): table}
         if (hazards := weibull_hazard_ratios(model.fit, encoder)) is not None:
             ratios["hazard ratio"] = hazards
         yield from _coefficients(table, ratios, terms_with_ratios(encoder.latency.design, shaped))

@@ -18,6 +18,7 @@ from curemix.data.outcome import Outcome
 from curemix.data.sample import Omitted, Roles, Sample
 from curemix.data.subjects import totals
 from curemix.data.subsamples import evenly
+from curemix.errors import InputError
 from curemix.fitting.result import Fit
 from curemix.likelihood.curves import Curves, SubjectCurves
 from curemix.likelihood.log_score import score_cells
@@ -29,7 +30,7 @@ STAND_INS = 32
 # Each is the mean of at least this many rows, so that a saved model discloses none.
 ROWS_PER_STAND_IN = 10
 # A wide model has fewer, so that they hold no more than this many numbers.
-_STAND_IN_NUMBERS = 50_000
+STAND_IN_NUMBERS = 50_000
 # A departure from the model that shows in the late events is taken to be this many times as large
 # in the tail. It was set on simulated trials whose latency formula lacks a delay.
 TAIL_DEPARTURE_GROWTH = 3.0
@@ -60,14 +61,8 @@ class StandIns:
             values = _measure(fit, float(outcome.end.max()))[0](fit.curves.of(covariates))
         survival = values[:, 0] = np.exp(-values[:, 0])
         columns = sum(matrix.shape[1] for matrix in covariates.matrices)
-        count = (
-            min(
-                STAND_INS,
-                outcome.subjects.count // ROWS_PER_STAND_IN,
-                _STAND_IN_NUMBERS // (columns + 1),
-            )
-            or 1
-        )
+        most = min(STAND_INS, STAND_IN_NUMBERS // (columns + 1))
+        count = max(min(most, outcome.subjects.count // ROWS_PER_STAND_IN), 1)
         key = survival + 2 * (fit.follow_up.cohorts.of(covariates) if fit.follow_up else 0)
         if fit.curves.latency.baseline.strata is not None:  # a mean of strata is in none
             key = key + 20 * (covariates.shape > 0) @ np.arange(1, covariates.shape.shape[1] + 1)
@@ -130,13 +125,11 @@ def late_tilt(
         expected = outcome.weights * late_events(curves.of(covariates), reached)[:, 1]
     seen = outcome.event & (spans[0, 0] < outcome.time) & (outcome.time <= spans[0, 1])
     features = covariates.incidence - expected @ covariates.incidence / max(expected.sum(), 1e-300)
-    covariance = np.linalg.inv(
-        features.T * expected @ features + len(lacking) * np.eye(len(lacking))
-    )
+    information = features.T * expected @ features + len(lacking) * np.eye(len(lacking))
+    covariance = np.linalg.inv(information)
     estimate = covariance @ ((outcome.weights * seen - expected) @ features)
-    return np.asarray(
-        TAIL_DEPARTURE_GROWTH * np.vstack([estimate, np.linalg.cholesky(covariance).T * lacking])
-    )
+    rows: Floats = np.vstack([estimate, np.linalg.cholesky(covariance).T * lacking])
+    return TAIL_DEPARTURE_GROWTH * rows
 
 
 def _measure(fit: Fit, end: float) -> tuple[Measure, Floats]:
@@ -144,11 +137,9 @@ def _measure(fit: Fit, end: float) -> tuple[Measure, Floats]:
     spans, follow_up = late_spans(fit, end), fit.follow_up
 
     def measure(subjects: SubjectCurves) -> Floats:
-        own = (
-            spans[follow_up.cohorts.of(subjects.covariates)]
-            if follow_up and len(spans) > 1
-            else spans
-        )
+        own = spans
+        if follow_up and len(spans) > 1:
+            own = spans[follow_up.cohorts.of(subjects.covariates)]
         late = late_events(subjects, own)
         return np.concatenate([late, np.exp(subjects.log_cured) + 0 * late[..., :1]], axis=-1)
 
@@ -209,6 +200,12 @@ class TrainingData:
     def background(self) -> MatchedTable | None:
         return self.roles.background
 
+    def life_table(self, *, relative: bool) -> MatchedTable | None:
+        """The table that makes predictions all-cause, unless ``relative`` ones are asked for."""
+        if relative and not self.is_relative:
+            raise InputError("relative=True is for a model fitted with background=.")
+        return None if relative else self.background
+
 
 def describe(
     sample: Sample, covariates: Covariates, fit: Fit, encoder: Encoder, tail: str
@@ -221,14 +218,11 @@ def describe(
     with np.errstate(all="ignore"):
         survival = np.exp(fit.curves.of(covariates).log_survival(end[None]))[:, 0]
     (incidence, *timing), tilt = encoder.names, None
-    if (
-        fit.follow_up
-        and tail == "auto"
-        and 0 < len(incidence) <= TAIL_DEPARTURE_COLUMNS
-        and not outcome.special
-    ):
+    is_narrow = 0 < len(incidence) <= TAIL_DEPARTURE_COLUMNS
+    if fit.follow_up and tail == "auto" and is_narrow and not outcome.special:
         lacking = ~np.isin(incidence, [name for part in timing for name in part])
         tilt = late_tilt(fit.curves, late_spans(fit, end[0]), covariates, outcome, lacking)
+    last_event = int(np.where(outcome.event, outcome.end, -1).argmax())
     return TrainingData(
         roles=sample.roles,
         omitted=sample.omitted,
@@ -245,9 +239,7 @@ def describe(
         stand_ins=StandIns.of(fit, first_rows(outcome, covariates), outcome),
         late_tilt=tilt,
         means=_means(sample),
-        last_event_row=str(
-            sample.frame.index[int(np.where(outcome.event, outcome.end, -1).argmax())]
-        ),
+        last_event_row=str(sample.frame.index[last_event]),
     )
 
 

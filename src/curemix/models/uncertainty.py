@@ -119,21 +119,23 @@ class Uncertainty(ABC):
         return self.central(values, level)
 
     def over_draws(self, function: Function, n: int) -> Floats:
-        """A function's values under about ``n`` draws, along the first axis."""
-        stacks = self.fixed(n)
-        join = np.concatenate if np.ndim(stacks[0].members[0].cure_fraction_) else np.stack
-        return np.asarray(join([function(one) for one in stacks]))
+        """A function's values under about ``n`` draws, along the first axis.
 
-    def fixed(self, n: int) -> Sequence[FittedCurves]:
-        """Stacks from the same points every time, so that no limit changes between calls."""
-        known = vars(self).setdefault("_fixed", {})
+        The draws are the same every time, so that no limit changes between calls.
+        """
+        known = vars(self).setdefault("_stacks", {})
         if n not in known:
             known[n] = self.stacks(n, np.random.default_rng(0))
-        stacks: Sequence[FittedCurves] = known[n]
-        return stacks
+        join = np.concatenate if np.ndim(known[n][0].members[0].cure_fraction_) else np.stack
+        return np.asarray(join([function(one) for one in known[n]]))
 
     def central(self, values: Floats, level: float) -> Floats:
-        return central(values, level)
+        """Percentile limits along the first axis, of those that exist. They may be infinite."""
+        ordered = np.sort(np.moveaxis(values, 0, -1).copy(), axis=-1)
+        count = len(values) - np.isnan(ordered).sum(axis=-1, keepdims=True)
+        outside = np.maximum(((count + 1) * (1 - level) / 2 + 1e-9).astype(int), 1)
+        ranks = np.concatenate([outside - 1, count - outside], axis=-1)
+        return np.moveaxis(np.take_along_axis(ordered, ranks, -1), -1, 0)
 
     def cure_limits(self, level: float) -> Floats:
         """Of the training rows' cure fraction, which are a sample."""
@@ -147,7 +149,7 @@ class Uncertainty(ABC):
 
 @dataclass
 class Certainty(Uncertainty):
-    """That of one draw."""
+    """No uncertainty, as for curves that are themselves a draw."""
 
     curves: FittedCurves
 
@@ -156,15 +158,6 @@ class Certainty(Uncertainty):
 
     def stacks(self, n: int, rng: np.random.Generator) -> Sequence[FittedCurves]:
         return [self.curves]
-
-
-def central(values: Floats, level: float) -> Floats:
-    """Percentile limits along the first axis, of those that exist. They may be infinite."""
-    ordered = np.sort(np.moveaxis(values, 0, -1).copy(), axis=-1)
-    count = len(values) - np.isnan(ordered).sum(axis=-1, keepdims=True)
-    outside = np.maximum(((count + 1) * (1 - level) / 2 + 1e-9).astype(int), 1)
-    ranks = np.concatenate([outside - 1, count - outside], axis=-1)
-    return np.moveaxis(np.take_along_axis(ordered, ranks, -1), -1, 0)
 
 
 def hull(limits: Floats, other: Floats) -> Floats:
@@ -196,7 +189,7 @@ def uncertainty_by_kind(curves: FittedCurves) -> Uncertainty:
 
 
 def own_uncertainty(curves: FittedCurves) -> Uncertainty:
-    """That of the curves themselves, with no bootstrap."""
+    """The uncertainty that the curves have without a bootstrap."""
     if "uncertainty" not in curves.memo:
         curves.memo["uncertainty"] = uncertainty_by_kind(curves)
     return cast(Uncertainty, curves.memo["uncertainty"])

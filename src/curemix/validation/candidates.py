@@ -279,7 +279,7 @@ def _fit(
             arms[arm] = fit("1", _arm(sample, treatment, arm))
         except InputError as error:
             return {form: pooled, apart: f"Where {treatment} is {arm}: {error}"}
-    return {form: pooled, apart: ArmCurves(treatment, arms, pooled)}
+    return {form: pooled, apart: ArmCurves(arms, treatment, pooled)}
 
 
 def _arm(sample: Sample, treatment: str, arm: Any) -> Sample:

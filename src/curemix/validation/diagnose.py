@@ -213,7 +213,7 @@ def diagnose(
             "diagnosis then says whether the data show any cure."
         )
     # Each cause has a diagnosis of its own, but an average or a pair of arms has none.
-    fits = curves.causes if isinstance(curves, CompetingCurves) else {EVENT: fitted_of(model)}
+    fits = curves.fits if isinstance(curves, CompetingCurves) else {EVENT: fitted_of(model)}
     sample = curves.sample(data, y, **outcome)
     arms = None if by is None else _read_arms(data, sample, by)
     each = {

@@ -132,9 +132,9 @@ def _score_causes(
     model: CompetingCurves, split: Split, scoring: Scoring, refits: bool
 ) -> FoldScores:
     sample = scoring.sample
-    model = replace(model, causes={event: model.causes[event] for event in sample.causes})
+    model = replace(model, fits={event: model.fits[event] for event in sample.causes})
     if refits:
-        options = {event: one.options for event, one in model.causes.items()}
+        options = {event: one.options for event, one in model.fits.items()}
         model = fit_causes(options, sample.take(split.training, split.training_weights))
     held = sample.take(split.held, split.held_weights)
 

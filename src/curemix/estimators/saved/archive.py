@@ -1,18 +1,26 @@
-"""The container: a zip of one versioned JSON document and the members that it refers to."""
+"""A saved model's file: a zip of one versioned JSON document and the members that it refers to.
+
+A user's own scikit-learn classifier is kept through skops, with only the types that skops trusts.
+"""
 
 import io
 import json
 import zipfile
 from math import isfinite
-from typing import IO, Any
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from curemix import __version__
-from curemix.errors import InputError
-from curemix.estimators.saved import classifiers, from_format_1, from_format_2
-from curemix.writing import pack
+from curemix.errors import InputError, listing
+from curemix.estimators.saved import from_format_1, from_format_2
+from curemix.estimators.saved.notation import USE_PICKLE, Place
+from curemix.estimators.saved.schema import CONTENT
+from curemix.models.curves import FittedCurves
+from curemix.writing import atomic_path, pack
 
 FORMAT, VERSION = "curemix model", 3
 DOCUMENT = "model.json"
@@ -20,6 +28,46 @@ DOCUMENT = "model.json"
 MOST_BYTES = 10**9
 MOST_DOCUMENT_BYTES = 10**8
 _UPGRADES = {1: from_format_1.upgrade, 2: from_format_2.upgrade}
+_SKOPS_SCHEMA = "schema.json"
+# Where nearest neighbours and label propagation keep their training rows.
+_ROW_STORES = {"_fit_X", "X_"}
+
+
+def write_model(curves: FittedCurves, path: str | PathLike[str]) -> None:
+    """Whole or not at all. What could not be opened again is refused now."""
+    if any(one.drawn is not None for one in curves.members):
+        raise InputError("A draw of the tail cannot be saved. Save the model, and draw again.")
+    packed = io.BytesIO()
+    try:
+        write(packed, CONTENT.convert(curves, Place(False, "", {})))
+        _open(packed)
+    except InputError as error:
+        raise InputError(f"Cannot save this model: {str(error).rstrip('.')}.") from error
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(packed.getbuffer())
+
+
+def read_model(path: str | PathLike[str]) -> FittedCurves:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            if file.read(2) != b"PK":
+                raise InputError("it is not a saved curemix model")
+            return _open(file)
+    except OSError as error:
+        raise InputError(f"Cannot open {str(path)!r}: {error.strerror}.") from error
+    except InputError as error:
+        raise InputError(f"Cannot open {str(path)!r}: {str(error).rstrip('.')}.") from error
+
+
+def _open(file: IO[bytes]) -> FittedCurves:
+    try:
+        return cast(FittedCurves, CONTENT.convert(read(file), Place(True, "", {})))
+    except InputError:
+        raise
+    except Exception as error:  # zlib, JSON, NumPy and each class fail in ways of their own
+        raise InputError(
+            f"it is damaged or incomplete ({type(error).__name__}: {error!s:.100})"
+        ) from error
 
 
 def write(file: IO[bytes], content: dict[str, Any]) -> None:
@@ -41,7 +89,7 @@ def write(file: IO[bytes], content: dict[str, Any]) -> None:
                 np.save(stream := io.BytesIO(), _of_numbers(node), allow_pickle=False)
                 return {"array": member("npy", stream.getvalue())}
             case BaseEstimator():
-                return {"estimator": member("skops", classifiers.to_bytes(node))}
+                return {"estimator": member("skops", classifier_to_bytes(node))}
         return node
 
     document = {"format": FORMAT, "version": VERSION, "curemix": __version__, **as_json(content)}
@@ -70,7 +118,7 @@ def read(file: IO[bytes]) -> dict[str, Any]:
                     stream = io.BytesIO(member(name))
                     return _of_numbers(np.lib.format.read_array(stream, allow_pickle=False))
                 case {"estimator": str(name)}:
-                    return classifiers.from_bytes(member(name))
+                    return classifier_from_bytes(member(name))
                 case dict():
                     return {key: from_json(item) for key, item in node.items()}
                 case list():
@@ -108,3 +156,49 @@ def _refuse_large(archive: zipfile.ZipFile) -> None:
         raise InputError("it is packed in a way that curemix does not write")
     if archive.getinfo(DOCUMENT).file_size > MOST_DOCUMENT_BYTES:
         raise InputError(f"its description is over the limit of {MOST_DOCUMENT_BYTES:,} bytes")
+
+
+def classifier_to_bytes(estimator: Any) -> bytes:
+    """What skops writes, with its memory addresses renumbered so that it is the same each time."""
+    numbers: dict[int, int] = {}
+    names: dict[str, str] = {}
+
+    def renumber(node: dict[str, Any]) -> dict[str, Any]:
+        if _ROW_STORES & node.keys():
+            raise InputError(f"its classifier keeps every training row. {USE_PICKLE}")
+        if isinstance(address := node.get("__id__"), int):
+            node["__id__"] = numbers.setdefault(address, len(numbers) + 1)
+        if isinstance(name := node.get("file"), str):
+            node["file"] = names.setdefault(name, f"{len(names)}.{name.rpartition('.')[2]}")
+        return node
+
+    with zipfile.ZipFile(io.BytesIO(_skops().dumps(estimator))) as written:
+        schema = json.loads(written.read(_SKOPS_SCHEMA), object_hook=renumber)
+        members = {new: written.read(old) for old, new in names.items()}
+    packed = io.BytesIO()
+    pack(packed, {_SKOPS_SCHEMA: json.dumps(schema).encode(), **members}, zipfile.ZIP_STORED)
+    return packed.getvalue()
+
+
+def classifier_from_bytes(data: bytes) -> Any:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        # skops leaves its members unpacked, so none can be larger than the whole.
+        if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
+            raise zipfile.BadZipFile("a classifier's members are packed")
+    skops = _skops()
+    if untrusted := skops.get_untrusted_types(data=data):
+        raise InputError(
+            f"its classifier holds {listing(untrusted)}, which skops does not trust to load "
+            f"safely. {USE_PICKLE}"
+        )
+    return skops.loads(data)
+
+
+def _skops() -> Any:
+    try:
+        import skops.io
+    except ImportError:
+        raise InputError(
+            "a model with a scikit-learn classifier needs skops: pip install 'curemix[skops]'"
+        ) from None
+    return skops.io

@@ -24,7 +24,8 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 import numpy as np
 
 from curemix.errors import InputError
-from curemix.estimators.saved.classifiers import USE_PICKLE
+
+USE_PICKLE = "Use a built-in learner and baseline, or pickle the model for your own use"
 
 
 class Place(NamedTuple):

@@ -4,12 +4,13 @@ The names here are the format. A class may change as it likes: `From`, ``_take``
 join it to the same fields. A new kind may be added. Any other change needs a new version.
 """
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 
 from curemix import learners
@@ -42,6 +43,14 @@ from curemix.likelihood.curves import PLACES, Cohorts, Continuation, Curves
 from curemix.likelihood.incidence import LINKS
 from curemix.likelihood.notes import Note
 from curemix.likelihood.protocols import ENDED
+from curemix.models.average import AveragedCurves
+from curemix.models.competing import CompetingCurves
+from curemix.models.curves import FittedModel
+from curemix.models.joined import ArmCurves
+from curemix.models.prediction import fitted_of
+from curemix.models.specification import Specification
+from curemix.models.summary import summary_blocks
+from curemix.models.training_data import StandIns, TrainingData
 from curemix.options import Options
 from curemix.tail.actuarial import Grouped
 from curemix.tail.follow_up import Cohort, CurePrior, FollowUp
@@ -54,6 +63,10 @@ def agree(fit_together: object, what: str) -> None:
 
 def positive(values: Floats) -> Any:
     return np.isfinite(values) & (values > 0)
+
+
+def not_negative(values: Floats) -> Any:
+    return np.isfinite(values) & (values >= 0)
 
 
 def rising(values: Floats) -> Any:
@@ -71,6 +84,10 @@ TAIL = Either(None, {"zero", "exponential"})
 
 LEVEL = Either(str, bool, Number())
 LEVELS = [LEVEL]
+CURVE = Kinds(
+    spline=Record(CovariateSpline, knots=[float], degree=int, natural=bool),
+    polynomial=Record(Polynomial, centres=[float], norms=[float]),
+)
 FACTOR = Record(
     Factor,
     label=str,
@@ -78,13 +95,7 @@ FACTOR = Record(
     moments=[(float, float)],
     levels=LEVELS,
     reference=int,
-    curve=Either(
-        None,
-        Kinds(
-            spline=Record(CovariateSpline, knots=[float], degree=int, natural=bool),
-            polynomial=Record(Polynomial, centres=[float], norms=[float]),
-        ),
-    ),
+    curve=Either(None, CURVE),
     two_values=From("pair", Either((), (float, float))),
     pooled=[float],
 )
@@ -132,12 +143,12 @@ def part_record(name: str, predictor: Any) -> Record:
     return Record(name={name}, covariates=covariates, predictor=predictor)
 
 
-SETTING = Either(SCALAR, [SCALAR])
-DIRECTIONS = Either(None, [(str, Number())])
+SETTING: Any = Either(SCALAR, [SCALAR])
+SIGNS = Either(None, [(str, Number())])
 
 
-def _learner(of: type, *settings: str) -> Record:
-    return Record(of, **dict.fromkeys(settings, SETTING))  # type: ignore[arg-type]
+def _learner(of: type, *settings: str, **others: Any) -> Record:
+    return Record(of, **dict.fromkeys(settings, SETTING) | others)
 
 
 LEARNERS: dict[str, Record] = {
@@ -151,14 +162,7 @@ LEARNERS: dict[str, Record] = {
     "svm": _learner(learners.SVM, "cost", "length", "centres"),
     "terms": _learner(learners.Terms, "most"),
     "tree": _learner(learners.Tree, "leaf", "shrinkage", "products"),
-    "xgboost": Record(
-        learners.XGBoost,
-        trees=SETTING,
-        depth=SETTING,
-        rate=SETTING,
-        products=SETTING,
-        monotone=DIRECTIONS,
-    ),
+    "xgboost": _learner(learners.XGBoost, "trees", "depth", "rate", "products", monotone=SIGNS),
 }
 LEARNER: Kinds = Kinds(**LEARNERS)
 # Whatever a classifier's parameter or a tuned setting may be. A bare list is a Python tuple.
@@ -218,6 +222,14 @@ PRIOR = Either(
         keywords={str: float},
     ),
 )
+PENALTY = Record(
+    Penalty,
+    mix=From("kind", Either(str, float)),
+    incidence=Either(None, float),
+    latency=Either(None, float),
+    unpenalised=[str],
+    folds=int,
+)
 # The other options are saved as their declared types say.
 _OWN_FORMS: dict[str, Any] = {
     "learner": Either(str, BaseEstimator, LEARNER),
@@ -225,24 +237,12 @@ _OWN_FORMS: dict[str, Any] = {
     "baseline": Either(str, FAMILY),
     "structure": Either(str, STRUCTURE),
     "cure_prior": PRIOR,
-    "penalty": Either(
-        None,
-        str,
-        Record(
-            Penalty,
-            mix=From("kind", Either(str, float)),
-            incidence=Either(None, float),
-            latency=Either(None, float),
-            unpenalised=[str],
-            folds=int,
-        ),
-    ),
+    "penalty": Either(None, str, PENALTY),
     "min_frequency": SCALAR,
     "random_state": SCALAR,
 }
-OPTIONS = Record(
-    **{one.name: _OWN_FORMS.get(one.name) or form_of(one.type) for one in fields(Options)}
-)
+_FORMS = {one.name: _OWN_FORMS.get(one.name) or form_of(one.type) for one in fields(Options)}
+OPTIONS = Record(Specification, _make=lambda **own: Specification.of(Options(**own)), **_FORMS)
 
 
 PRODUCTS = Record(
@@ -296,11 +296,7 @@ SCORE: Kinds = Kinds(
     ),
     estimators=Record(scores.EstimatorScore, estimators=[BaseEstimator], floor=float),
     calibrated=Record(scores.Calibrated, score=lambda: SCORE, constant=float, slope=float),
-    recoded=Record(
-        scores.RecodedScore,
-        recoding=RECODING,
-        score=lambda: SCORE,
-    ),
+    recoded=Record(scores.RecodedScore, recoding=RECODING, score=lambda: SCORE),
     blend=Record(scores.Blend, scores=[lambda: SCORE], weights=Array("members", rule=positive)),
 )
 INCIDENCE = Kinds(
@@ -398,6 +394,9 @@ LATENCY = Kinds(
 _PARTS = ("incidence", "latency", "shape")
 
 COHORTS = Record(Cohorts, slopes=Array("=timing"), cuts=Array("=cuts"))
+CONTINUATION = Record(
+    Continuation, cohorts=COHORTS, ends=Array("ends"), hazards=Array("ends", len(PLACES))
+)
 TABLE = Record(
     Grouped,
     end=float,
@@ -460,13 +459,8 @@ def _model_fields(model: tuple[Encoder, Fit]) -> dict[str, Any]:
 def _model(
     structure: Any, parts: Any, parameters: Any, covariance: Any, flat: Floats, **fields: Any
 ) -> tuple[Encoder, Fit]:
-    curves = Curves(
-        parts[0]["predictor"],
-        parts[1]["predictor"],
-        structure,
-        fields.pop("continuation"),
-        fields.pop("term"),
-    )
+    odds, latency, _ = map(itemgetter("predictor"), parts)
+    curves = Curves(odds, latency, structure, fields.pop("continuation"), fields.pop("term"))
     counts = {len(one) for one in (curves.parameters, flat, parameters) if one is not None}
     agree(len(counts) == 1, "the parameters and their uncertainty")
     encoder = Encoder(*map(itemgetter("covariates"), parts))
@@ -490,12 +484,7 @@ MODEL = Record(
     cure_fraction=Number(),
     cure_fraction_se=Number(),
     tail=TAIL,
-    continuation=Either(
-        None,
-        Record(
-            Continuation, cohorts=COHORTS, ends=Array("ends"), hazards=Array("ends", len(PLACES))
-        ),
-    ),
+    continuation=Either(None, CONTINUATION),
     no_events_after=From("term", Number()),
     held_cure=From("hold", Either(None, Record(Hold, cure=float, error=float))),
     follow_up=Either(None, FOLLOW_UP),
@@ -509,9 +498,7 @@ LIFE_TABLE = Record(
     MatchedTable,
     rates=Record(
         Rates,
-        hazards=Array(
-            "sexes", "years", "ages", rule=lambda rates: np.isfinite(rates) & (rates >= 0)
-        ),
+        hazards=Array("sexes", "years", "ages", rule=not_negative),
         sexes=[str],
         first_year=Either(None, int),
         first_age=int,
@@ -533,22 +520,33 @@ EXTERNAL = Record(
     groups=[(str, [SCALAR])],
 )
 
-TRAINING = Record(
-    outcome=From(
-        "roles",
-        Record(
-            Roles,
-            columns=[(set(ROLES), Either(None, str))],
-            event_value=VALUE,
-            censored=[VALUE],
-            drop_missing=bool,
-            array_width=int,
-            trusted=[str],
-            background=Either(None, LIFE_TABLE),
-            external=Either(None, EXTERNAL),
-            time_unit=Either(None, set(DAYS_IN)),
-        ),
+OUTCOME = Record(
+    Roles,
+    columns=[(set(ROLES), Either(None, str))],
+    event_value=VALUE,
+    censored=[VALUE],
+    drop_missing=bool,
+    array_width=int,
+    trusted=[str],
+    background=Either(None, LIFE_TABLE),
+    external=Either(None, EXTERNAL),
+    time_unit=Either(None, set(DAYS_IN)),
+)
+SAVED_STAND_INS = Record(
+    StandIns,
+    covariates=Record(
+        Covariates,
+        incidence=Array("stand-ins", "incidence"),
+        latency=Array("stand-ins", "latency"),
+        shape=Array("stand-ins", "shape"),
     ),
+    shares=Array("stand-ins"),
+    values=Array("stand-ins", 4, rule=None),
+    sampling_error=Number(),
+)
+TRAINING = Record(
+    TrainingData,
+    outcome=From("roles", OUTCOME),
     omitted=Record(Omitted, rows=int, events=int, columns=[str]),
     subjects=float,
     events=float,
@@ -561,29 +559,46 @@ TRAINING = Record(
     score_cells=From("cells", Array("cells", rule=rising)),
     fingerprint=Array("sums"),
     means=[(str, Number())],
-    stand_ins=Either(
-        None,
-        Record(
-            covariates=Record(
-                Covariates,
-                incidence=Array("stand-ins", "incidence"),
-                latency=Array("stand-ins", "latency"),
-                shape=Array("stand-ins", "shape"),
-            ),
-            shares=Array("stand-ins"),
-            values=Array("stand-ins", 4, rule=None),
-            sampling_error=Number(),
-        ),
-    ),
+    stand_ins=Either(None, SAVED_STAND_INS),
     late_tilt=Either(None, Array("tilts", "incidence")),
 )
 
 
-DOCUMENT = Record(options=OPTIONS, models=(MODEL,), training=TRAINING)
+def _fitted(options: Specification, models: Any, training: TrainingData) -> FittedModel:
+    """Each part is used once, so that parts which do not fit together fail now and not later."""
+    ((encoder, fit),) = models
+    model = FittedModel(options, encoder, fit, training)
+    columns = sum(len(part.scale) for part in encoder.parts)
+    agree(len(training.fingerprint) == 1 + columns, "the fingerprint and the columns")
+    unknown = encoder.encode(pd.DataFrame(np.nan, [0], encoder.columns))
+    incidence, latency, shape = map(np.zeros_like, unknown.matrices)
+    with np.errstate(all="ignore"):
+        fit.curves.of(Covariates(incidence, latency, shape)).log_survival(training.cells[None])
+    list(summary_blocks(model))
+    return model
 
-# In place of the above: one of them for each event, and what is known of the events together.
+
+ONE_FIT = Record(
+    FittedModel,
+    lambda one: {"models": [(one.encoder, one.fit)]},
+    _fitted,
+    options=OPTIONS,
+    models=(MODEL,),
+    training=TRAINING,
+)
+
+
+def _competing(causes: Any, **rest: Any) -> CompetingCurves:
+    agree(2 <= len(dict(causes)) == len(rest["lifetime"]) - 1, "the events and their shares")
+    return CompetingCurves(dict(causes), **rest)
+
+
+# A fit for each event, and what is known of the events together.
 COMPETING = Record(
-    causes=[(SCALAR, DOCUMENT)],
+    CompetingCurves,
+    lambda one: {"causes": [*one.fits.items()]},
+    _competing,
+    causes=[(SCALAR, ONE_FIT)],
     censored=[VALUE],
     seen_until=float,
     score_cells=From("cells", Array("shared cells", rule=rising)),
@@ -591,12 +606,54 @@ COMPETING = Record(
     so_far=Array("shares"),
 )
 
-# Or one for each level of a column, in the order that the fit to all the arms has them.
-ARMS = Record(column=str, pooled=(DOCUMENT,), arms=[(LEVEL, DOCUMENT)])
 
-# Or several of either, each with a name and a weight. They share one life table, which is here.
+def _arms(column: str, pooled: tuple[FittedModel], arms: Any) -> ArmCurves:
+    (factor,) = pooled[0].encoder.latency.design.factors
+    agree((factor.column, factor.levels) == (column, tuple(dict(arms))), "the arms and the levels")
+    return ArmCurves(dict(arms), column, *pooled)
+
+
+# A fit for each level of a column, in the order that the fit to all the arms has them.
+ARMS = Record(
+    ArmCurves,
+    lambda one: {"pooled": [one.pooled], "arms": [*one.fits.items()]},
+    _arms,
+    column=str,
+    pooled=(ONE_FIT,),
+    arms=[(LEVEL, ONE_FIT)],
+)
+
+
+def _with_table(curves: Any, table: MatchedTable | None) -> Any:
+    if isinstance(curves, ArmCurves):
+        arms = curves.with_members([_with_table(one, table) for one in curves.members])
+        return replace(arms, pooled=_with_table(curves.pooled, table))
+    roles = replace(curves.training.roles, background=table)
+    return replace(fitted_of(curves), data=replace(curves.training, roles=roles))
+
+
+def _average_fields(mean: AveragedCurves) -> dict[str, Any]:
+    models = [_with_table(one, None) for one in mean.models.values()]
+    averaged = [*zip(mean.models, mean.weights, models, strict=True)]
+    return {"averaged": averaged, "background": mean.training.background}
+
+
+def _average(averaged: Any, failed: Any, background: MatchedTable | None) -> AveragedCurves:
+    models = {name: _with_table(one, background) for name, _, one in averaged}
+    weights = np.array([weight for _, weight, _ in averaged], dtype=float)
+    add_up = (weights >= 0).all() and np.isclose(weights.sum(), 1)
+    agree(len(models) == len(weights) and add_up, "the models and their weights")
+    return AveragedCurves(models, weights, failed)
+
+
+# Several of either, each with a name and a weight. They share one life table, which is saved once.
 AVERAGE = Record(
-    averaged=[(str, float, Either(DOCUMENT, ARMS))],
+    AveragedCurves,
+    _average_fields,
+    _average,
+    averaged=[(str, float, Either(ONE_FIT, ARMS))],
     failed=[str],
     background=Either(None, LIFE_TABLE),
 )
+
+CONTENT = Either(ONE_FIT, COMPETING, ARMS, AVERAGE)

@@ -103,7 +103,7 @@ class EstimateSheets:
     def place(self, name: str, curves: FittedCurves) -> Entry:
         if not isinstance(curves, ArmCurves):
             return Entry(name, curves, [self._place(name, fitted_of(curves))])
-        fits = [self._place(f"{name} ({arm})", one) for arm, one in curves.arms.items()]
+        fits = [self._place(f"{name} ({arm})", one) for arm, one in curves.fits.items()]
         return Entry(name, curves, fits)
 
     def _place(self, name: str, model: FittedModel) -> Placed:
