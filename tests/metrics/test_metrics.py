@@ -16,7 +16,7 @@ from sksurv.util import Surv
 import curemix as cm
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.validation.scores import ConcordantPairs, Observed, auc_values
+from curemix.validation.scores import ConcordantPairs, ObservedRows, auc_values
 
 TIMES = [0.5, 1.0, 2.0]
 OUTCOME = {"time": "time", "event": "event"}
@@ -111,7 +111,7 @@ def test_errors_of_auc_and_concordance_match_their_spread_over_samples():
     for seed in range(300):
         rows = trial(200, seed)
         outcome = Outcome(rows.time.to_numpy(), rows.event.to_numpy(), Subjects(np.ones(200)))
-        observed, outlook = Observed(outcome, np.zeros(200, dtype=bool)), -rows.x.to_numpy()
+        observed, outlook = ObservedRows(outcome, np.zeros(200, dtype=bool)), -rows.x.to_numpy()
         auc = auc_values(outlook, observed.status(1.0))
         uno = ConcordantPairs(outlook, observed, 2.0).values()
         found.append([outcome.subjects.mean_and_error(score) for score in (auc, uno)])
@@ -186,7 +186,7 @@ def test_mistakes_are_named(model, data):
         "follow-up ends": lambda: metrics.auc(model, data, times=99),
         "finite times": lambda: metrics.auc(model, data, times=[]),
         "Did you mean 'arm'": lambda: metrics.auc(model, data, times=1, by="arms"),
-        "Band it": lambda: metrics.auc(model, data, times=1, by="x"),
+        "'x' has .* values": lambda: metrics.auc(model, data, times=1, by="x"),
         "entry=": lambda: metrics.auc(model, data, times=1, entry=data.time / 2),
         "between 0 and 1": lambda: metrics.brier_score(data.x, data, times=1, **OUTCOME),
         "shape": lambda: metrics.brier_score([0.5, 0.5], data, times=1, **OUTCOME),

@@ -41,11 +41,10 @@ from curemix.validation.folds import (
     plan_scoring,
     read_cv,
     require_whole_clusters,
-    row_labels,
     split_rows,
 )
 from curemix.validation.rivals import FittedRival, Rival, read_rival
-from curemix.validation.scored_rows import groups_in
+from curemix.validation.scored_rows import groups_in, row_labels
 
 # The options of the outcome that still apply to test rows whose outcome is given as y.
 _NOT_IN_Y = {"drop_missing", "trust", "background"}

@@ -24,10 +24,10 @@ from curemix.inference.criteria import (
 from curemix.likelihood.protocols import DENSITY
 from curemix.models.competing import CompetingCurves, lifetime_table
 from curemix.models.curves import FittedCurves
-from curemix.validation.calibration import calibrate
 from curemix.validation.fold_scores import FoldScores
 from curemix.validation.folds import Scoring, Split, event_suffixes, metric_name
 from curemix.validation.scored_rows import ScoredRows
+from curemix.validation.scores import calibrate
 
 # The names of the nonparametric reference in a table, for one event and for several.
 KAPLAN_MEIER, AALEN_JOHANSEN = "Kaplan-Meier", "Aalen-Johansen"
@@ -261,8 +261,6 @@ class Comparison(Printable, Mapping[str, Any]):
 
     def calibration(self, model: str | None = None, bins: int = 5) -> pd.DataFrame:
         """A model's `metrics.calibration_table` on held-out predictions; by default the best's."""
-        if not self.times:
-            raise InputError("Calibration needs horizons: call compare with times=.")
         return calibrate(held_out(self, model), np.array(self.times), bins)
 
     def blocks(self) -> Iterator[Block]:
@@ -323,6 +321,8 @@ class Comparison(Printable, Mapping[str, Any]):
 
 def held_out(result: Comparison, model: str | None = None) -> ScoredRows:
     """The scored rows with one model's held-out predictions; by default the best's."""
+    if not result.times:
+        raise InputError("This needs horizons: call compare with times=.")
     if len(result.events) > 1:
         raise InputError(
             "A comparison keeps no held-out predictions of each competing event. Give one of its "
@@ -332,7 +332,8 @@ def held_out(result: Comparison, model: str | None = None) -> ScoredRows:
     predicted = look_up("model", name, result.predictions)
     converged = "not converged" not in result.loc[name, "flags"]
     columns = {time: predicted[time].to_numpy() for time in result.times}
-    return ScoredRows(result.outcome, result.roles, columns.__getitem__, None, converged)
+    diverted = np.zeros_like(result.outcome.event)
+    return ScoredRows(result.outcome, result.roles, columns.__getitem__, diverted, converged)
 
 
 def _scores(table: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:

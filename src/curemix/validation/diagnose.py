@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curemix.data.columns import as_frame
 from curemix.data.paths import groups_of
 from curemix.data.sample import EVENT, Roles, Sample
 from curemix.display import Block, Printable, level_name, p_value, percent
@@ -29,8 +28,8 @@ from curemix.models.uncertainty import own_uncertainty
 from curemix.parallel import one_thread
 from curemix.tail.follow_up import Check, FollowUp, Verdict
 from curemix.validation import sensitivity
-from curemix.validation.folds import row_labels
 from curemix.validation.likelihood_ratio import LikelihoodRatioTest
+from curemix.validation.scored_rows import row_labels
 from curemix.validation.sensitivity import MallerZhou, Plateau
 
 
@@ -296,7 +295,7 @@ def _read_arms(data: Any, sample: Sample, by: str) -> "pd.Series[Any]":
     """The column's values in the fitted rows. It need not be a covariate."""
     if not isinstance(by, str):
         raise InputError(f"by= takes the name of one column, not {by!r:.60}.")
-    arms = row_labels(by, "by", sample.frame if data is sample else as_frame(data), sample)
+    arms = row_labels(by, "by", sample.frame if data is sample else data, sample)
     if (count := arms.nunique()) > MOST_ARMS:
         raise InputError(f"Column {by!r} has {count:,} values, and by= takes at most {MOST_ARMS}.")
     return arms

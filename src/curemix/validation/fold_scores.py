@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -20,13 +21,7 @@ from curemix.models.fit import for_fold, problem_of, refit
 from curemix.models.request import Request
 from curemix.validation.folds import Scoring, Split, cells_reached
 from curemix.validation.rivals import FittedRival, Rival
-from curemix.validation.scores import (
-    AT_HORIZON,
-    ConcordantPairs,
-    Observed,
-    integrated_brier_values,
-    integration_times,
-)
+from curemix.validation.scores import ObservedRows, horizon_values, integration_times
 
 # Given some held-out rows, a function of times that gives an array by state, row and time: the
 # probability of not having had each event, and last of having had none. For a single event the
@@ -221,11 +216,12 @@ def _score(
                 else:
                     falling = _own_curve(survival_at, own, which[rows], cells[-1])
                     layer[0, rows] = cell_scores(falling, cells, own, censoring)
-            if len(times):
-                states = range(len(scoring.sample.causes))
-                each = [Observed(own, which[rows] != state, censoring) for state in states]
-                found = [_horizon_scores(survival_at, k, each[k], times) for k in states]
-                layer[1:, rows] = np.concatenate(found)
+            if len(times):  # pairs of rows are never taken across two folds
+                found = []
+                for state in range(len(scoring.sample.causes)):
+                    observed = ObservedRows(own, which[rows] != state, censoring)
+                    found += horizon_values(partial(_column, survival_at, state), times, observed)
+                layer[1:, rows] = found
     free = survival(np.arange(count))(times[None])[-1].T if len(times) else np.empty((0, count))
     return FoldScores(values, np.vstack([np.broadcast_to(cure, count), free]))
 
@@ -238,17 +234,5 @@ def _own_curve(
     return lambda times: survival_at(times)[state, np.arange(len(state))]
 
 
-def _horizon_scores(
-    survival_at: Callable[[Floats], Floats], state: int, observed: Observed, times: Floats
-) -> list[Floats]:
-    """One event's part of `Scoring.metrics`. Pairs of rows are never taken across two folds."""
-
-    def column(time: float) -> Floats:
-        return np.asarray(survival_at(np.full((1, 1), time))[state, :, 0])
-
-    values, last = [], times.max()
-    for time in times:
-        survival, status = column(time), observed.status(time)
-        values += [function(survival, status) for function in AT_HORIZON.values()]
-    values.append(integrated_brier_values(column, integration_times(last), observed))
-    return [*values, ConcordantPairs(column(last), observed, last).values()]
+def _column(survival_at: Callable[[Floats], Floats], state: int, time: float) -> Floats:
+    return np.asarray(survival_at(np.full((1, 1), time))[state, :, 0])

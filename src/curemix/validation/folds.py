@@ -14,7 +14,7 @@ from curemix.arrays import Floats, Ints
 from curemix.data.nonparametric import KaplanMeier, kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.paths import require_one_a_subject
-from curemix.data.sample import Sample, column_of
+from curemix.data.sample import Sample
 from curemix.data.subsamples import deal
 from curemix.errors import InputError, whole_number
 from curemix.likelihood.log_score import score_cells
@@ -47,19 +47,6 @@ class GivenFolds:
     def held(self) -> Ints:
         """The rows that are held out at least once."""
         return np.unique(np.concatenate([held for _, held in self.pairs]))
-
-
-def row_labels(source: Any, name: str, frame: pd.DataFrame, sample: Sample) -> "pd.Series[Any]":
-    """A column, or one value for each row of ``frame``, on the rows that the sample kept."""
-    labels = column_of(frame, source, name)
-    require_one_a_subject(labels, frame, sample, f"{name}=")
-    labels = labels.iloc[kept_rows(frame, sample)]
-    if (gaps := labels.isna().to_numpy()).any():
-        raise InputError(
-            f"{name}= needs a value in every row, but {labels.name!r} has none in row "
-            f"{labels.index[gaps][0]}. Fill it in, or remove such rows."
-        )
-    return labels
 
 
 def read_cv(

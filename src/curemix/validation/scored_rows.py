@@ -13,7 +13,7 @@ from curemix.arrays import Bools, Floats, Ints
 from curemix.data.columns import as_frame, require_same_index
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
-from curemix.data.paths import MOST_GROUPS, require_one_a_subject
+from curemix.data.paths import groups_of, require_one_a_subject
 from curemix.data.sample import EVENT, Roles, Sample, column_of, events_meant, gather
 from curemix.errors import InputError
 from curemix.models.curves import FittedCurves, FittedModel
@@ -34,13 +34,13 @@ class ScoredRows:
     outcome: Outcome
     roles: Roles
     survival: Callable[[float], Floats]
+    diverted: Bools
+    converged: bool
     groups: "pd.Series[Any] | None" = None
-    converged: bool = True
-    diverted: Bools | np.bool_ = np.False_
 
     def take(self, rows: Ints) -> tuple[Outcome, Bools]:
         """Some rows' outcome, and which of them had an event that competes."""
-        return self.outcome.take(rows), np.broadcast_to(self.diverted, len(self.outcome))[rows]
+        return self.outcome.take(rows), self.diverted[rows]
 
     def parts(self) -> dict[Hashable, Ints]:
         """Each subgroup's rows; without subgroups, all the rows under the label None."""
@@ -55,12 +55,12 @@ def read_scored(
     frame, outcome = as_frame(data), dict(outcome)
     curves, seen = unwrap(model, data) if is_model(model) else (None, None)
     meant = events_meant(curves.events if curves else [EVENT], outcome.pop("cause", None))
+    sample = curves.sample(seen, y, **outcome) if curves else gather(frame, [], y, **outcome)
     if curves is None:
-        sample = gather(frame, [], y, **outcome)
-        numbers = _from_numbers(model, frame, sample, times)
-        return ScoredRows(sample.outcome, sample.roles, numbers, groups_in(sample, by, frame))
-    sample = curves.sample(seen, y, **outcome)
-    if sample.history is not None:
+        survival = _from_numbers(model, frame, sample, times)
+    elif sample.history is None:
+        survival = _survival_of(curves, sample.frame, meant, times)
+    else:
         raise InputError(
             "This score needs each subject's survival at a horizon, and these covariates change "
             "and are known only up to the event. Use model.score or cm.compare, or give one row a "
@@ -68,8 +68,8 @@ def read_scored(
         )
     groups = groups_in(sample, by, frame, seen)
     diverted = sample.outcome.event & ~meant[sample.which]
-    survival = _survival_of(curves, sample.frame, meant, times)
-    return ScoredRows(sample.outcome, sample.roles, survival, groups, curves.converged_, diverted)
+    converged = curves is None or curves.converged_
+    return ScoredRows(sample.outcome, sample.roles, survival, diverted, converged, groups)
 
 
 def _survival_of(
@@ -104,12 +104,12 @@ def unwrap(model: Any, data: Any) -> tuple[FittedCurves, Any]:
     return curves_of(model), data
 
 
-def one_event(model: Any, data: Any) -> tuple[FittedCurves, Any]:
-    """As `unwrap`, for a check that would pool competing events."""
+def one_event(model: Any, data: Any, y: Any, **outcome: Any) -> tuple[FittedCurves, Sample]:
+    """The curves and the rows for a check that cannot tell competing events apart."""
     curves, seen = unwrap(model, data)
     own = f".models_[{curves.events[0]!r}]"
     curves.require_two_states(f"This check is of one event. Give its model, such as {own}.")
-    return curves, seen
+    return curves, curves.sample(seen, y, **outcome)
 
 
 def read_times(times: ArrayLike | None) -> Floats:
@@ -141,34 +141,39 @@ def require_follow_up(outcome: Outcome, times: Floats) -> None:
         )
 
 
-def read_groups(by: Any, frame: pd.DataFrame) -> "pd.Series[Any]":
-    """Each row's subgroup, from a column's name or one value a row."""
-    groups = column_of(frame, by, "by")
-    if (count := groups.nunique()) > MOST_GROUPS:
+def row_values(
+    source: Any, name: str, data: Any, sample: Sample, seen: Any = None
+) -> "pd.Series[Any]":
+    """A column, or one value for each row of ``data``, on the rows that the sample kept.
+
+    ``name`` is the argument that gave it. ``seen`` is what a pipeline made of the table, if any.
+    """
+    values = column_of(frame := as_frame(data), source, name)
+    require_one_a_subject(values, frame, sample, f"{name}=")
+    return values.iloc[kept_rows(frame if seen is None else as_frame(seen), sample)]
+
+
+def row_labels(source: Any, name: str, data: Any, sample: Sample) -> "pd.Series[Any]":
+    """As `row_values`, where none may be missing."""
+    labels = row_values(source, name, data, sample)
+    if (gaps := labels.isna().to_numpy()).any():
         raise InputError(
-            f"{groups.name!r} makes {count:,} subgroups, and the limit is {MOST_GROUPS}. "
-            "Band it first, as with pandas.qcut."
+            f"{name}= needs a value in every row, but {labels.name!r} has none in row "
+            f"{labels.index[gaps][0]}. Fill it in, or remove such rows."
         )
-    return groups
+    return labels
 
 
 def groups_in(sample: Sample, by: Any, data: Any, seen: Any = None) -> "pd.Series[Any] | None":
-    """The subgroups of a sample's rows. ``seen`` is what a pipeline made of the table, if any."""
-    if by is None:
-        return None
-    kept = kept_rows(as_frame(data if seen is None else seen), sample)
-    groups = read_groups(by, frame := as_frame(data))
-    require_one_a_subject(groups, frame, sample, "by=")
-    return groups.iloc[kept]
+    """The subgroup of each of a sample's rows, if ``by`` is given."""
+    return None if by is None else row_values(by, "by", data, sample, seen)
 
 
 def subgroups(groups: "pd.Series[Any]") -> Iterator[tuple[Hashable, Ints]]:
     """Each subgroup's label and rows. Rows that lack a label are a subgroup too."""
-    codes, labels = pd.factorize(groups, sort=True)
-    for code, label in enumerate(labels):
-        yield label, np.flatnonzero(codes == code)
-    if (codes < 0).any():
-        yield "(missing)", np.flatnonzero(codes < 0)
+    yield from groups_of(groups).items()
+    if groups.hasnans:
+        yield "(missing)", np.flatnonzero(groups.isna())
 
 
 def kept_rows(frame: pd.DataFrame, sample: Sample) -> Ints:

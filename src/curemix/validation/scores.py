@@ -1,45 +1,29 @@
-"""Scores of predictions against what was then observed: Brier, log, AUC and concordance.
+"""Predictions against what was then observed: Brier, log, AUC, concordance, calibration.
 
-All allow for censoring by inverse probability of censoring weights (IPCW). Each is a mean of one
-value a row, so the spread of those values, or of two models' differences, gives a standard error.
+The scores use inverse probability of censoring weights (IPCW). Each is a mean of one value a row,
+so the spread of those values, or of two models' differences, gives a standard error.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self, TypeAlias
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.nonparametric import KaplanMeier, kaplan_meier
 from curemix.data.outcome import Outcome
-from curemix.data.paths import Paths
-from curemix.errors import InputError, look_up
+from curemix.errors import whole_number
 from curemix.likelihood.log_score import LOG_SCORE_FLOOR
-from curemix.models.prediction import Predictions
-from curemix.models.request import ORIGIN, Request
-from curemix.validation.scored_rows import (
-    ScoredRows,
-    is_model,
-    one_event,
-    read_scored,
-    read_times,
-    require_follow_up,
-    require_right_censored,
-)
-
-ByTime: TypeAlias = "pd.Series[float] | pd.DataFrame"
-Overall: TypeAlias = "float | pd.Series[float]"
+from curemix.validation.scored_rows import ScoredRows, require_right_censored
 
 # Steps of the trapezoid rule for the integrated Brier score, which is smooth enough for so few.
-_BRIER_INTEGRATION_STEPS = 50
+BRIER_INTEGRATION_STEPS = 50
+MOST_BINS = 100
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(NamedTuple):
     """Who had had the event by a horizon.
 
     ``known`` is the inverse probability of still being followed, and 0 for a row censored before
@@ -52,24 +36,14 @@ class Status:
     known: Floats
     weights: Floats
 
-    @classmethod
-    def at(
-        cls,
-        horizon: float,
-        outcome: Outcome,
-        censoring: KaplanMeier,
-        diverted: Bools | np.bool_ = np.False_,
-        uncensored: Floats | None = None,
-    ) -> Self:
-        """``uncensored`` is `KaplanMeier.before_each`, where several horizons share it."""
-        uncensored = censoring.before_each(outcome) if uncensored is None else uncensored
-        ended = outcome.event & (outcome.time <= horizon)
-        followed = float(censoring.before(horizon)) or np.nan
-        known = (ended | (outcome.time >= horizon)) / np.maximum(uncensored, followed)
-        return cls(ended & ~diverted, known, outcome.weights)
+    @property
+    def controls_and_cases(self) -> tuple[Floats, Floats]:
+        """Each row's weight as a control, which is still event-free, and as a case."""
+        mass = self.known * self.weights
+        return mass * ~self.happened, mass * self.happened
 
 
-class Observed:
+class ObservedRows:
     """What happened to some rows, with their censoring distribution; by default their own."""
 
     def __init__(
@@ -80,7 +54,10 @@ class Observed:
         self.uncensored = self.censoring.before_each(outcome)
 
     def status(self, horizon: float) -> Status:
-        return Status.at(horizon, self.outcome, self.censoring, self.diverted, self.uncensored)
+        outcome, followed = self.outcome, float(self.censoring.before(horizon)) or np.nan
+        ended = outcome.event & (outcome.time <= horizon)
+        known = (ended | (outcome.time >= horizon)) / np.maximum(self.uncensored, followed)
+        return Status(ended & ~self.diverted, known, outcome.weights)
 
     def mean(self, values: Floats) -> float:
         return float(np.average(values, weights=self.outcome.weights))
@@ -94,7 +71,7 @@ class ConcordantPairs:
     """
 
     def __init__(
-        self, survival: Floats, observed: Observed, horizon: float, weighted: bool = True
+        self, survival: Floats, observed: ObservedRows, horizon: float, weighted: bool = True
     ) -> None:
         outcome, diverted = observed.outcome, observed.diverted
         # In order of time, every later sort and look-up is quick.
@@ -177,21 +154,17 @@ def log_values(survival: Floats, status: Status) -> Floats:
 
 def auc_values(survival: Floats, status: Status) -> Floats:
     """The AUC plus each row's influence on it; NaN without both an event and a survivor."""
-    mass = status.known * status.weights
-    cases, controls = mass * status.happened, mass * ~status.happened
+    controls, cases = status.controls_and_cases
     if not (cases.sum() > 0 and controls.sum() > 0):
         return np.full(len(survival), np.nan)
-    order = np.argsort(survival)
-    ranked = survival[order]
-    rank = np.cumsum(np.diff(ranked, prepend=ranked[0]) > 0)
+    rank = np.unique(survival, return_inverse=True)[1]
 
     def share_below(masses: Floats) -> Floats:
         level = np.bincount(rank, masses)
-        return np.asarray((np.cumsum(level) - level / 2)[rank] / level.sum())
+        return np.asarray((np.cumsum(level) - level / 2) / level.sum())
 
-    happened, masses, right = status.happened[order], mass[order], np.empty(len(order))
-    below = share_below(masses * ~happened), share_below(masses * happened)
-    right[order] = np.where(happened, 1 - below[0], below[1])
+    # DeLong's placement values: the share of the other kind that each row is rightly ranked with.
+    right = np.where(status.happened, 1 - share_below(controls)[rank], share_below(cases)[rank])
     auc = cases @ right / cases.sum()
     side = np.where(status.happened, cases.sum(), controls.sum()) / status.weights.sum()
     return np.asarray(auc + (right - auc) * status.known / side)
@@ -208,11 +181,11 @@ AT_HORIZON = {"brier": brier_values, "log_score": log_values, "auc": auc_values}
 
 
 def integration_times(horizon: float) -> Floats:
-    return np.linspace(0, horizon, _BRIER_INTEGRATION_STEPS + 1)
+    return np.linspace(0, horizon, BRIER_INTEGRATION_STEPS + 1)
 
 
 def integrated_brier_values(
-    survival_at: Callable[[float], Floats], times: Floats, observed: Observed
+    survival_at: Callable[[float], Floats], times: Floats, observed: ObservedRows
 ) -> Floats:
     """The mean Brier score between rising times, by the trapezoid rule.
 
@@ -226,218 +199,71 @@ def integrated_brier_values(
     return total
 
 
-def imputed_roc(model: Any, data: Any, y: Any = None, **outcome: Any) -> pd.DataFrame:
-    """How well the probability of being uncured separates the uncured, as the model imputes them.
+def horizon_values(
+    survival_at: Callable[[float], Floats], times: Floats, observed: ObservedRows
+) -> list[Floats]:
+    """The `AT_HORIZON` scores at each time; then integrated Brier and Uno's C up to the last."""
+    values, last = [], times.max()
+    for time in times:
+        survival, status = survival_at(time), observed.status(time)
+        values += [function(survival, status) for function in AT_HORIZON.values()]
+    values.append(integrated_brier_values(survival_at, integration_times(last), observed))
+    return [*values, ConcordantPairs(survival_at(last), observed, last).values()]
 
-    A censored row counts as uncured with the probability w that the model gives it, and as cured
-    with 1 − w. That is the limit of drawing its status many times. The model grades itself here,
-    so a flexible one looks good even on noise: never rank models by it.
 
-    Parameters
-    ----------
-    model : CureModel
-    data, y, **outcome
-        As in `brier_score`.
+def calibrate(rows: ScoredRows, times: Floats, bins: int) -> pd.DataFrame:
+    """The table of `metrics.calibration_table`."""
+    whole_number("bins", bins, 1, MOST_BINS)
+    require_right_censored(rows.outcome, "Calibration against Kaplan–Meier", allowed=("entry",))
+    risks = {time: 1 - rows.survival(time) for time in times.tolist()}
 
-    Returns
-    -------
-    DataFrame
-        ``false_positive_rate`` and ``true_positive_rate`` from (0, 0) to (1, 1), where rows whose
-        probability of being uncured is at least ``threshold`` are called uncured.
+    def table(some: Ints) -> pd.DataFrame:
+        parts = {time: _binned(risk, rows, some, time, bins) for time, risk in risks.items()}
+        return pd.DataFrame(pd.concat(parts, names=["time"]))
+
+    tables = {label: table(some) for label, some in rows.parts().items()}
+    return tables[None] if rows.groups is None else pd.concat(tables, names=[rows.groups.name])
+
+
+def _binned(risk: Floats, rows: ScoredRows, some: Ints, time: float, bins: int) -> pd.DataFrame:
+    rank, weights = np.unique(risk[some], return_inverse=True)[1], rows.outcome.weights[some]
+    shares = np.bincount(rank, weights) / weights.sum()
+    places = ((np.cumsum(shares) - shares / 2) * bins).astype(int)[rank]
+    members = [some[places == place] for place in np.unique(places)]
+    lines = [_bin_summary(risk[own], *rows.take(own), time) for own in members]
+    return pd.DataFrame(lines, index=pd.RangeIndex(1, len(lines) + 1, name="bin"))
+
+
+def _without_event(outcome: Outcome, diverted: Bools) -> KaplanMeier:
+    """One minus the cumulative incidence, in Geskus's product-limit form.
+
+    Rows with a competing event stay in the risk set, weighted by their chance of being uncensored.
     """
-    model, frame = one_event(model, data)
-    sample = model.sample(frame, y, **outcome)
-    rows = sample.outcome
-    require_right_censored(rows, "The imputed ROC curve", allowed=("entry", "upper"))
-    paths = Paths(sample.frame, sample.history)
-    cured = Predictions.of(model).predict_cure(paths, given=rows.time).to_numpy() * ~rows.event
-    cures = model.evaluate(Request(sample.frame), "cure", ORIGIN)[:, 0]
-    if (rates := roc_rates(cures, cured * rows.weights, (1 - cured) * rows.weights)) is None:
-        raise InputError("The imputed ROC curve needs both cured and uncured subjects.")
-    columns = {"false_positive_rate": rates[0], "true_positive_rate": rates[1]}
-    return pd.DataFrame({"threshold": np.append(np.inf, 1 - np.unique(cures)), **columns})
+    own = kaplan_meier(replace(outcome, event=outcome.event & ~diverted))
+    if not diverted.any():
+        return own
+    free = kaplan_meier(outcome).before(own.times)
+    rises = free * own.events / own.at_risk
+    left = np.maximum(1 - np.cumsum(rises), 0.0)
+    return replace(own, at_risk=own.at_risk * (left + rises) / free, survival=left)
 
 
-def imputed_auc(model: Any, data: Any, y: Any = None, **outcome: Any) -> float:
-    """The area under `imputed_roc`. The model grades itself, so never rank models by it."""
-    curve = imputed_roc(model, data, y, **outcome)
-    return float(np.trapezoid(curve["true_positive_rate"], curve["false_positive_rate"]))
-
-
-def brier_score(
-    model: Any, data: Any, y: Any = None, *, times: ArrayLike, by: Any = None, **outcome: Any
-) -> ByTime:
-    """The mean squared error of predicted survival at each time; smaller is better.
-
-    A row censored before the time is never counted event-free. The rows still followed stand in
-    for it, each weighted by the inverse probability of being uncensored, which is estimated from
-    the rows being scored.
-
-    Parameters
-    ----------
-    model : CureModel, CompetingEvents or array-like
-        A fitted model, also at the end of a pipeline or a search. Or predicted survival itself:
-        a row for each subject and a column for each time, or one number for all.
-    data : DataFrame or array
-        The rows to score.
-    y, **outcome
-        The outcome, as in `CureModel.fit`. A model fitted to named columns finds them again.
-        Competing events need ``cause=``: the one to score, or a list of some to pool. A row that
-        had another counts as one without it.
-    times : float or array-like
-    by : str or array-like, optional
-        Subgroups: a column's name, or one value a row. Each is scored on its own, and gets NaN at
-        a time that its follow-up does not reach.
-
-    Returns
-    -------
-    Series or DataFrame
-        A value for each time; with ``by``, a row of them for each subgroup.
-    """
-    return _at_horizons("brier", model, data, y, times, by, outcome)
-
-
-def log_score(
-    model: Any, data: Any, y: Any = None, *, times: ArrayLike, by: Any = None, **outcome: Any
-) -> ByTime:
-    """The mean log probability given to each row's status at each time; larger is better.
-
-    Arguments and result are as in `brier_score`.
-    """
-    return _at_horizons("log_score", model, data, y, times, by, outcome)
-
-
-def auc(
-    model: Any, data: Any, y: Any = None, *, times: ArrayLike, by: Any = None, **outcome: Any
-) -> ByTime:
-    """How often a row with the event by each time had lower predicted survival than one without.
-
-    Arguments and result are as in `brier_score`. It is NaN unless there are rows of both kinds.
-    """
-    return _at_horizons("auc", model, data, y, times, by, outcome)
-
-
-def integrated_brier_score(
-    model: Any, data: Any, y: Any = None, *, times: ArrayLike, by: Any = None, **outcome: Any
-) -> Overall:
-    """The mean of `brier_score` between the first and last of ``times``, by the trapezoid rule.
-
-    With a model, a single time stands for 50 equal steps from 0 to it.
-    """
-    horizons = read_times(times)
-    if len(horizons) == 1:
-        if not (is_model(model) and horizons[0] > 0):
-            raise InputError("Give two or more times to integrate between.")
-        horizons = integration_times(horizons[0])
-    rows, grid = _right_censored(model, data, y, horizons, by, outcome), np.sort(horizons)
-
-    def score(some: Ints, observed: Observed) -> float:
-        values = integrated_brier_values(lambda time: rows.survival(time)[some], grid, observed)
-        return observed.mean(values)
-
-    return _in_each_group(rows, score, "integrated_brier")
-
-
-def concordance(
-    model: Any,
-    data: Any,
-    y: Any = None,
-    *,
-    horizon: float | None = None,
-    method: str = "uno",
-    by: Any = None,
-    **outcome: Any,
-) -> Overall:
-    """How often the earlier of two rows to have the event had the lower predicted survival.
-
-    Parameters
-    ----------
-    model, data, y, by, **outcome
-        As in `brier_score`. In place of a model, any numbers that are larger for a better outlook.
-    horizon : float, optional
-        Later events are not counted, and rows are ranked by their survival at this time. By
-        default it is the last event time.
-    method : {"uno", "harrell"}
-        Uno's weighs each pair for censoring, so it does not depend on the length of follow-up.
-    """
-    weighted = look_up("method", method, {"uno": True, "harrell": False})
-    rows = _right_censored(model, data, y, None, by, outcome)
-    last = rows.outcome.time[rows.outcome.event].max(initial=0.0)
-    end = float(last if horizon is None else read_times(horizon)[0])
-    survival = rows.survival(end)
-
-    def score(some: Ints, observed: Observed) -> float:
-        return ConcordantPairs(survival[some], observed, end, weighted).concordance
-
-    return _in_each_group(rows, score, "concordance")
-
-
-def scorer(metric: str, times: ArrayLike | None = None) -> Callable[[Any, Any, Any], float]:
-    """A metric as scikit-learn's ``scoring=``. Larger is better, so Brier scores are negated.
-
-    Censoring is estimated from the rows being scored, so they may run past the training times.
-
-    Parameters
-    ----------
-    metric : {"brier", "log_score", "auc", "integrated_brier", "concordance"}
-    times : float or array-like
-        Scores at several horizons are averaged. For concordance it is the optional horizon.
-    """
-    look_up("metric", metric, _SCORES)
-    if times is None and metric == "concordance":
-        return partial(_score, metric, {})
-    horizons = read_times(times)
-    options = {"horizon": horizons.max()} if metric == "concordance" else {"times": horizons}
-    return partial(_score, metric, options)
-
-
-_SCORES: dict[str, Callable[..., Any]] = {
-    "brier": brier_score,
-    "log_score": log_score,
-    "auc": auc,
-    "integrated_brier": integrated_brier_score,
-    "concordance": concordance,
-}
-
-
-def _score(metric: str, options: dict[str, Any], model: Any, X: Any, y: Any = None) -> float:
-    value = float(np.asarray(_SCORES[metric](model, X, y, **options)).mean())
-    return -value if "brier" in metric else value
-
-
-def _in_each_group(
-    rows: ScoredRows, score: Callable[[Ints, Observed], float], name: str
-) -> Overall:
-    scores = {
-        label: score(some, Observed(*rows.take(some))) for label, some in rows.parts().items()
+def _bin_summary(risk: Floats, outcome: Outcome, diverted: Bools, time: float) -> dict[str, float]:
+    weights, curve = outcome.weights, _without_event(outcome, diverted)
+    survival = float(curve.at(time))
+    if outcome.time.max() < time and kaplan_meier(outcome).plateau > 0:
+        survival = np.nan
+    outcome = replace(outcome, event=outcome.event & ~diverted)
+    limits = np.full(2, np.nan)
+    if 0 < survival < 1:
+        step = np.searchsorted(curve.times, time, side="right") - 1
+        limits = 1 - np.array([limit[step] for limit in curve.limits(outcome)[::-1]])
+    counts = outcome.subjects.counts
+    return {
+        "subjects": int(counts.sum()),
+        "events": int(counts @ (outcome.event & (outcome.time <= time))),
+        "predicted": float(np.average(risk, weights=weights)),
+        "observed": 1 - survival,
+        "lower": limits[0],
+        "upper": limits[1],
     }
-    if rows.groups is None:
-        return scores[None]
-    return pd.Series(scores, name=name).rename_axis(str(rows.groups.name))
-
-
-def _right_censored(
-    model: Any, data: Any, y: Any, times: Floats | None, by: Any, outcome: dict[str, Any]
-) -> ScoredRows:
-    rows = read_scored(model, data, y, times, by, outcome)
-    require_right_censored(rows.outcome, "A score weighted for censoring")
-    if times is not None:
-        require_follow_up(rows.outcome, times)
-    return rows
-
-
-def _at_horizons(
-    metric: str, model: Any, data: Any, y: Any, times: ArrayLike, by: Any, outcome: dict[str, Any]
-) -> ByTime:
-    horizons = read_times(times)
-    rows = _right_censored(model, data, y, horizons, by, outcome)
-    parts = rows.parts()
-    each = [(some, Observed(*rows.take(some))) for some in parts.values()]
-    scores = []
-    for time in horizons.tolist():
-        survival, values = rows.survival(time), AT_HORIZON[metric]
-        scores.append([own.mean(values(survival[some], own.status(time))) for some, own in each])
-    table = pd.DataFrame(scores, pd.Index(horizons, name="time"), pd.Index(list(parts))).T
-    if rows.groups is None:
-        return table.iloc[0].rename(metric)
-    return table.rename_axis(str(rows.groups.name))

@@ -23,12 +23,12 @@ from curemix.inference.criteria import why_no_likelihood
 from curemix.inference.means import MOST_ARMS, Means, control_first
 from curemix.inference.quantities import EventShares
 from curemix.inference.standardise import standardise
+from curemix.metrics import proportional_hazards_test
 from curemix.models.competing import competing_of
 from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.specification import Specification
 from curemix.options import OutcomeOptions
 from curemix.parallel import Progress, workers_starting
-from curemix.validation.calibration import proportional_hazards_test
 from curemix.validation.compare import compare_sample
 from curemix.validation.comparison import Comparison
 from curemix.validation.diagnose import diagnose

@@ -28,14 +28,8 @@ from curemix.models.fit import refuse_deciding_values
 from curemix.models.prediction import fitted_of
 from curemix.models.specification import Specification
 from curemix.options import Options, OutcomeOptions
-from curemix.validation.folds import (
-    MOST_HORIZONS,
-    GivenFolds,
-    cross_validation,
-    folds_by_group,
-    row_labels,
-)
-from curemix.validation.scored_rows import read_times, require_follow_up
+from curemix.validation.folds import MOST_HORIZONS, GivenFolds, cross_validation, folds_by_group
+from curemix.validation.scored_rows import read_times, require_follow_up, row_labels
 from curemix.workflows.wording import series
 
 # The model with both parts learned.

@@ -9,22 +9,19 @@ from numpy.typing import ArrayLike
 
 from curemix import metrics
 from curemix.arrays import Floats
-from curemix.data.columns import as_frame
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
-from curemix.data.paths import require_one_a_subject
 from curemix.data.sample import Roles
 from curemix.errors import InputError, unknown
 from curemix.likelihood.incidence import Z95
 from curemix.report.plot import style
 from curemix.report.plot.style import BLUE, GUIDE, Row, draw_rows, plain
 from curemix.validation import scored_rows
-from curemix.validation.calibration import calibrate
 from curemix.validation.comparison import Comparison, held_out
-from curemix.validation.scores import Status, roc_rates
+from curemix.validation.scores import ObservedRows, calibrate, roc_rates
 
 # Martingale residuals are averaged within this many quantile groups of a numeric column.
-_RESIDUAL_BINS = 10
+MARTINGALE_RESIDUAL_BINS = 10
 # A cumulative hazard that rests on fewer subjects than this is mostly noise, and is not drawn.
 _FEWEST_RESIDUALS_LEFT = 10
 
@@ -53,11 +50,9 @@ def roc(
     rows, horizons = _predictions(model, data, y, times, outcome)
     scored_rows.require_right_censored(rows.outcome, "An ROC curve")
     scored_rows.require_follow_up(rows.outcome, horizons)
-    censoring, curves = kaplan_meier(rows.outcome, censoring=True), {}
+    observed, curves = ObservedRows(rows.outcome, rows.diverted), {}
     for time in horizons:
-        status = Status.at(time, rows.outcome, censoring, rows.diverted)
-        mass = status.known * status.weights
-        rates = roc_rates(rows.survival(time), mass * ~status.happened, mass * status.happened)
+        rates = roc_rates(rows.survival(time), *observed.status(time).controls_and_cases)
         if rates is None:
             raise InputError(f"Time {time:g} needs both an earlier event and a survivor.")
         curves[f"By {plain(rows.roles.when(time))}: AUC"] = rates
@@ -71,7 +66,7 @@ def imputed_roc(
     table = metrics.imputed_roc(model, data, y, **outcome)
     rates = [table[f"{kind}_positive_rate"].to_numpy() for kind in ("false", "true")]
     name = "Cure status imputed by the\nmodel itself: imputed AUC"
-    return _draw_roc(ax, {name: rates}, scored_rows.one_event(model, data)[0].converged_)
+    return _draw_roc(ax, {name: rates}, scored_rows.unwrap(model, data)[0].converged_)
 
 
 def _draw_roc(ax: Axes | None, curves: dict[str, list[Floats]], converged: bool) -> Axes:
@@ -127,12 +122,10 @@ def _predictions(
 ) -> tuple[scored_rows.ScoredRows, Floats]:
     """The rows with their predictions, and the horizons."""
     if isinstance(model, Comparison):
-        if not model.times:
-            raise InputError("This plot needs horizons: call compare with times=.")
+        rows = held_out(model)
         horizons = scored_rows.read_times(model.times if times is None else times)
         for time in set(horizons.tolist()) - set(model.times):
             raise unknown("horizon in the comparison at", time, model.times)
-        rows = held_out(model)
     else:
         if data is None or times is None:
             raise InputError("With a model, give the rows to judge it on, and times=.")
@@ -163,14 +156,11 @@ def residuals(
         category of it, and should be near 0.
     ax : Axes, optional
     """
-    model, frame = scored_rows.one_event(model, data)
-    sample = model.sample(frame, y, **outcome)
+    model, seen = scored_rows.unwrap(model, data)
+    model, sample = scored_rows.one_event(model, seen, y, **outcome)
     table = metrics.residuals(model, sample)
     if against is not None:
-        if against not in (given := as_frame(data)).columns:
-            raise unknown("column", against, given.columns)
-        require_one_a_subject(given[against], given, sample, "against=")
-        values = given[against].iloc[scored_rows.kept_rows(as_frame(frame), sample)]
+        values = scored_rows.row_values(against, "against", data, sample, seen)
         groups = {plain(against, 40, 1): _mean_martingales(table, values, sample.outcome)}
         title = "Mean martingale residual (95% limits)"
         return draw_rows(ax, groups, title, reference=0, converged=model.converged_)
@@ -189,10 +179,10 @@ def residuals(
 
 
 def _mean_martingales(table: pd.DataFrame, values: "pd.Series[Any]", outcome: Outcome) -> list[Row]:
-    if values.dtype.kind in "fiu" and values.nunique() > _RESIDUAL_BINS:
-        values = pd.qcut(values, _RESIDUAL_BINS, duplicates="drop")
+    if values.dtype.kind in "fiu" and values.nunique() > MARTINGALE_RESIDUAL_BINS:
+        values = pd.qcut(values, MARTINGALE_RESIDUAL_BINS, duplicates="drop")
     lines = []
-    for name, rows in scored_rows.subgroups(scored_rows.read_groups(values, values.to_frame())):
+    for name, rows in scored_rows.subgroups(values):
         subjects, some = outcome.subjects.take(rows), table.iloc[rows]
         mean = float(subjects.mean(some["martingale"].to_numpy()))
         # A martingale's variance is the expected number of events.
