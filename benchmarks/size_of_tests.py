@@ -16,7 +16,7 @@ from scipy import special
 
 import curemix as cm
 from curemix.parallel import run_tasks
-from curemix.validation.likelihood_ratio import null_statistics
+from curemix.validation.likelihood_ratio import null_replicate
 
 
 def trial(rng, rows, *, cure=True, shape=1.5, follow_up=5.0, log_normal=False, effect=0.5):
@@ -37,11 +37,8 @@ def ratio_test(small, large, rng, rows, *, boundary=False, **design):
     test = cm.likelihood_ratio_test(*fits)
     if not boundary:
         return {"p": test.p}
-    [drawn] = null_statistics(
-        *(one._fitted for one in fits),
-        large._fitted.sample(data),
-        rng.bit_generator.seed_seq.spawn(1),
-    )
+    replicate = null_replicate(*(one._fitted for one in fits), large._fitted.sample(data))
+    drawn = replicate(rng.bit_generator.seed_seq.spawn(1)[0])
     return {"p": test.p, "statistic": test.statistic, "drawn": np.nan_to_num(drawn, nan=np.inf)}
 
 

@@ -23,7 +23,7 @@ from curemix.models.prediction import Predictions, fitted_of
 from curemix.models.request import ORIGIN, Request
 from curemix.parallel import one_thread
 from curemix.validation import scored_rows, scores
-from curemix.validation.likelihood_ratio import STOPPED_SHORT
+from curemix.validation.likelihood_ratio import LEAST_LIKELIHOOD_RATIO
 from curemix.validation.scored_rows import ScoredRows, one_event, read_times, require_right_censored
 from curemix.validation.scores import ObservedRows
 
@@ -374,5 +374,5 @@ def _tilt_statistic(null: Solution, positions: list[int]) -> float:
         problem = replace(problem, external=replace(rows, covariates=tilting))
     free = solve(replace(problem, covariates=covariates), replace(null.curves, latency=tilted))
     gain = 2 * (free.optimum.value - null.optimum.value)
-    sound = null.optimum.converged and free.optimum.converged and gain > STOPPED_SHORT
+    sound = null.optimum.converged and free.optimum.converged and gain > LEAST_LIKELIHOOD_RATIO
     return max(gain, 0.0) if sound else np.nan

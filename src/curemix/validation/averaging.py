@@ -12,11 +12,11 @@ from scipy import special
 from curemix.arrays import Floats
 from curemix.errors import InputError, listing, notify
 from curemix.estimators.combined import ModelAverage
-from curemix.inference.criteria import why_no_likelihood
 from curemix.models.average import AveragedCurves
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import curves_of
-from curemix.validation.nesting import data_difference
+from curemix.validation.comparison import criteria_table
+from curemix.validation.likelihood_ratio import data_difference
 
 _NO_AIC_ADVICE = "Leave it out, or give your own weights=."
 
@@ -50,24 +50,13 @@ def average(models: Any, weights: Mapping[str, float] | ArrayLike | None = None)
 
 def akaike_weights(models: Mapping[str, FittedCurves]) -> Floats:
     """Akaike weights, with 0 for a fit that did not converge. The likelihoods must be alike."""
-    kinds, scores = dict[str, str](), np.full(len(models), -np.inf)
-    for k, (name, model) in enumerate(models.items()):
-        if not model.converged_:
-            continue
-        for one in model.members:
-            if reason := why_no_likelihood(one):
-                raise InputError(f"Model {name!r} has no AIC, since {reason}. {_NO_AIC_ADVICE}")
-            kinds.setdefault(one.likelihood_kind, name)
-        scores[k] = -sum(one.aic_ for one in model.members) / 2
-    if not kinds:
+    if not (converged := {name: one for name, one in models.items() if one.converged_}):
         raise InputError("No model converged, so there is nothing to average.")
-    if len(kinds) > 1:
-        (first, one_name), (second, other), *_ = kinds.items()
-        raise InputError(
-            f"The AIC of {other!r} cannot be compared with that of {one_name!r}: one has the "
-            f"likelihood of {second}, and the other of {first}. {_NO_AIC_ADVICE}"
-        )
-    return np.asarray(special.softmax(scores))
+    table = criteria_table(converged)
+    for name, reason in table["why_no_criteria"].items():
+        if reason:
+            raise InputError(f"Model {name!r} has no AIC, since {reason}. {_NO_AIC_ADVICE}")
+    return np.asarray(special.softmax(-table["aic"].reindex(list(models), fill_value=np.inf) / 2))
 
 
 def _named(models: Any) -> dict[str, Any]:

@@ -19,31 +19,10 @@ from curemix.fitting.problem import NO_EVENTS
 from curemix.models.fit import refuse_deciding_values
 from curemix.models.prediction import curves_of
 from curemix.parallel import Progress, run_tasks
-from curemix.validation.comparison import (
-    REFERENCES,
-    TIE_STANDARD_ERRORS,
-    Comparison,
-    Tally,
-    clear_with,
-    full_table,
-    in_prose,
-    reference_name,
-    subgroup_table,
-    table_notes,
-)
-from curemix.validation.fold_scores import score_nonparametric, try_scores
-from curemix.validation.folds import (
-    GivenFolds,
-    Scoring,
-    Split,
-    event_suffixes,
-    metric_name,
-    plan_scoring,
-    read_cv,
-    require_whole_clusters,
-    split_rows,
-)
-from curemix.validation.rivals import FittedRival, Rival, read_rival
+from curemix.validation.comparison import REFERENCES, Comparison, reference_name, summarise
+from curemix.validation.fold_scores import Tally, score_nonparametric, try_scores
+from curemix.validation.folds import GivenFolds, Scoring, plan_scoring, read_cv, split_rows
+from curemix.validation.rivals import Rival, read_rival
 from curemix.validation.scored_rows import groups_in, row_labels
 
 # The options of the outcome that still apply to test rows whose outcome is given as y.
@@ -160,8 +139,7 @@ def compare(
         progress=progress,
     )
     if len(names := result.table.index[result.table["flags"].str.contains("failed|not converged")]):
-        message = f"A fit of {listing(names)} failed or did not converge. See the notes."
-        notify(message)
+        notify(f"A fit of {listing(names)} failed or did not converge. See the notes.")
     return result
 
 
@@ -188,11 +166,9 @@ def compare_sample(
     held = cv.held if isinstance(cv, GivenFolds) else np.arange(len(scored))
     scoring = plan_scoring(scored, times, by, held, groups)
     splits = split_rows(sample, test, cv, repeats, random_state, groups)
-    if test is None:
-        require_whole_clusters(sample, splits)
     rivals = {name: model for name, model in models.items() if isinstance(model, Rival)}
     if rivals:
-        _require_plain_rows(list(rivals), [sample, scored], splits)
+        _require_plain_rows(list(rivals), [sample, scored], bool(splits))
     total = len(models) * (1 + len(splits))
 
     def run(function: Callable[[Any], Any], tasks: list[Any], before: int) -> Iterator[Any]:
@@ -200,15 +176,14 @@ def compare_sample(
         return run_tasks(function, tasks, n_jobs=n_jobs, progress=report)
 
     fits = dict(zip(models, run(partial(_try_fit, sample), list(models.items()), 0), strict=True))
-    failed = {name: one for name, one in fits.items() if isinstance(one, str)}
-    estimators = {name: one for name, one in fits.items() if isinstance(one, Estimator)}
-    others = {name: one for name, one in fits.items() if isinstance(one, FittedRival)}
-    fitted = {name: curves_of(one) for name, one in estimators.items()}
+    failures = {name: one for name, one in fits.items() if isinstance(one, str)}
+    fitted = {name: curves_of(one) for name, one in fits.items() if isinstance(one, Estimator)}
     if not fitted:
-        raise InputError(f"No model could be fitted. {next(iter(failed.values()))}")
+        raise InputError(f"No model could be fitted. {next(iter(failures.values()))}")
 
-    entrants, failures = {**fitted, **(rivals if test is None else others)}, dict(failed)
-    tallies = {name: Tally(scoring) for name in models if splits and name not in failed}
+    # A fold fits another library's model afresh, and a test set is scored by its fit to all rows.
+    entrants = (rivals if test is None else fits) | fitted
+    tallies = {name: Tally(scoring) for name in models if splits and name not in failures}
     # Quick and slow fits alternate, or a batch of the slowest would go to one worker.
     tasks = [(name, split) for split in splits for name in tallies]
     score = partial(try_scores, scoring, test is None)
@@ -219,51 +194,12 @@ def compare_sample(
         else:
             tallies[name].add(split, scores)
     tallies = {name: tally for name, tally in tallies.items() if name not in failures}
-    reference = reference_name(sample.causes)
     if splits and not scoring.why_likelihood:
-        tallies[reference] = Tally(scoring)
+        reference = tallies[reference_name(sample.causes)] = Tally(scoring)
         for split in splits:
-            tallies[reference].add(split, score_nonparametric(sample, split, scoring))
-
-    names = [*models] if scoring.why_likelihood else [*models, reference]
-    table = full_table(names, fitted, tallies, scoring, [*others])
-    table.loc[list(failures), "flags"] = "failed"
-    clear, caveats = _caveats(scoring, tallies.get(reference), groups)
-    notes = table_notes(table, clear, reference) + caveats
-    notes += [f"{name!r} failed. {why}" for name, why in failures.items()]
-    for name, one in others.items():
-        coded = f", with indicators for {listing(one.levels)}" if one.levels else ""
-        notes.append(f"{name!r} was given {listing(one.columns) or 'no column'}{coded}.")
-    if any(tally.unseen for tally in tallies.values()):
-        notes.append(
-            "A rare category or value was absent from some training folds. Its rows are scored "
-            "all the same, as if it had no effect of its own."
-        )
-    if scoring.why_likelihood:
-        notes.append(
-            f"With {scoring.why_likelihood}, models are judged by their likelihood. "
-            f"{in_prose(reference)} has no comparable likelihood, so it is left out, and there are "
-            "no scores at horizons."
-        )
-    horizons = tuple(scoring.times.tolist()) if tallies else ()
-    index, columns = scored.frame.index[scoring.rows], ["cure", *horizons]
-    return Comparison(
-        table=table,
-        models=estimators | {name: one.estimator for name, one in others.items()},
-        failed=failed,
-        notes=tuple(notes),
-        description=" ".join(_description(sample, scoring, cv, repeats)),
-        outcome=scored.outcome.take(scoring.rows),
-        roles=scored.roles,
-        events=tuple(sample.causes),
-        times=horizons,
-        predictions={
-            name: pd.DataFrame(tally.predictions.T[scoring.rows], index, columns)
-            for name, tally in tallies.items()
-        },
-        subgroups=subgroup_table(tallies, scoring, by),
-        clear=clear,
-    )
+            reference.add(split, score_nonparametric(sample, split, scoring))
+    description = " ".join(_description(sample, scoring, cv, repeats))
+    return summarise(fits, failures, tallies, scoring, description)
 
 
 def _try_fit(sample: Sample, task: tuple[str, Estimator[Any] | Rival]) -> Any:
@@ -281,7 +217,7 @@ def _try_fit(sample: Sample, task: tuple[str, Estimator[Any] | Rival]) -> Any:
         return f"{type(error).__name__}: {error}"
 
 
-def _require_plain_rows(rivals: list[str], samples: list[Sample], splits: list[Split]) -> None:
+def _require_plain_rows(rivals: list[str], samples: list[Sample], holds_out: bool) -> None:
     lead = f"Other libraries' models ({listing(rivals)})"
     if any(one.history for one in samples):
         raise InputError(
@@ -290,35 +226,8 @@ def _require_plain_rows(rivals: list[str], samples: list[Sample], splits: list[S
     lead += " are scored on held-out survival"
     if special := samples[0].outcome.special:
         raise InputError(f"{lead}, which cannot allow for {special[0]}=. Leave them out.")
-    if not splits:
+    if not holds_out:
         raise InputError(f"{lead}, so give cv=.")
-
-
-def _caveats(
-    scoring: Scoring, reference: Tally | None, groups: "pd.Series[Any] | None"
-) -> tuple[float, list[str]]:
-    """What counts as a clear difference, and notes on the groups and on rows that have no score."""
-    notes, clear = [], float(TIE_STANDARD_ERRORS)
-    if groups is not None:
-        clear = clear_with(count := groups.iloc[scoring.rows].nunique())
-        clustered = f"Standard errors are clustered on the {count:,} held-out values of"
-        wider = f", so a difference is clear only past {clear:g} of them"
-        notes.append(
-            f"{clustered} {groups.name!r}{wider if clear > TIE_STANDARD_ERRORS else ''}."
-            if count > 1
-            else f"Only one value of {groups.name!r} is held out, so there is no standard error."
-        )
-    if reference is not None:
-        lacking = np.isnan(reference.values[0][:, scoring.rows]).sum(axis=1)
-        brier = f"brier{event_suffixes(scoring.sample.causes)[0]}"
-        titles = {metric_name(brier, time): f"scores at time {time:.12g}" for time in scoring.times}
-        for metric, title in {"log_score": "log score", **titles}.items():
-            if rows := int(lacking[scoring.metrics.index(metric)]):
-                notes.append(
-                    f"Left out of the {title}: {counted(rows, 'row')}, in folds that were not "
-                    "followed so long."
-                )
-    return clear, notes
 
 
 def _shared_events(models: Mapping[str, Any]) -> list[Any]:

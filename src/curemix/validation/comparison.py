@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from curemix.arrays import Ints
+from curemix.arrays import Floats, Ints
 from curemix.data.outcome import Outcome
 from curemix.data.sample import EVENT, Roles
 from curemix.display import Block, Printable, percent
-from curemix.errors import InputError, listing, look_up
+from curemix.errors import InputError, counted, listing, look_up
+from curemix.estimators.base import Estimator
 from curemix.inference.criteria import (
     criteria_notes,
     information_criteria,
@@ -24,8 +24,10 @@ from curemix.inference.criteria import (
 from curemix.likelihood.protocols import DENSITY
 from curemix.models.competing import CompetingCurves, lifetime_table
 from curemix.models.curves import FittedCurves
-from curemix.validation.fold_scores import FoldScores
-from curemix.validation.folds import Scoring, Split, event_suffixes, metric_name
+from curemix.models.prediction import curves_of
+from curemix.validation.fold_scores import Tally
+from curemix.validation.folds import Scoring, event_suffixes, metric_name
+from curemix.validation.rivals import Rival
 from curemix.validation.scored_rows import ScoredRows
 from curemix.validation.scores import calibrate
 
@@ -36,35 +38,6 @@ REFERENCES = [KAPLAN_MEIER, AALEN_JOHANSEN]
 TIE_STANDARD_ERRORS = 2
 PLATEAU_NOTE = "For Kaplan–Meier, the figure under cured is only where its curve ends."
 _LONGEST_MODEL_NAME = 34
-
-
-class Tally:
-    """One model's mean scores and predictions for each row, over the folds that held it out.
-
-    Standard errors come from these means, so repeated cross-validation does not shrink them.
-    """
-
-    def __init__(self, scoring: Scoring) -> None:
-        rows = len(scoring.sample)
-        self.values = np.full((len(scoring.layers), len(scoring.metrics), rows), np.nan)
-        self.predictions = np.zeros((1 + len(scoring.times), rows))
-        self.unconverged = 0
-        self.unseen = False
-        self._weights = np.zeros(rows)
-
-    def add(self, split: Split, scores: FoldScores) -> None:
-        self._weights[split.held] += split.held_weights
-        share = split.held_weights / self._weights[split.held]
-        for means, new in ((self.values, scores.values), (self.predictions, scores.predictions)):
-            old = means[..., split.held]
-            # A fold without a pair to rank has no AUC, and leaves the mean to the other folds.
-            old = np.where(np.isnan(old) | (share == 1), new, old)
-            with np.errstate(invalid="ignore"):
-                means[..., split.held] = np.where(
-                    np.isnan(new) | (new == old), old, old * (1 - share) + new * share
-                )
-        self.unconverged += not scores.converged
-        self.unseen |= scores.unseen
 
 
 def reference_name(events: Collection[Any]) -> str:
@@ -82,11 +55,10 @@ def criteria_table(models: Mapping[str, FittedCurves]) -> pd.DataFrame:
             other = ranked[kind == ranked[0]]
             reasons[name] = f"the likelihood of {kind} cannot be compared with that of {other}"
     # The fits of several arms or causes have separate likelihoods, which multiply.
-    k, log_likelihood = (
-        pd.Series({name: sum(map(value, model.members)) for name, model in models.items()})
-        for value in (attrgetter("n_parameters_"), attrgetter("log_likelihood_"))
-    )
     why, subjects = pd.Series(reasons), next(iter(models.values())).training.subjects
+    fits = pd.Series({name: model.members for name, model in models.items()})
+    k = fits.map(lambda members: sum(one.n_parameters_ for one in members))
+    log_likelihood = fits.map(lambda members: sum(one.log_likelihood_ for one in members))
     table = information_criteria(k, log_likelihood.where(why == ""), subjects)
     return table.assign(why_no_criteria=why)
 
@@ -103,20 +75,81 @@ def _likelihood_kind(model: FittedCurves) -> str:
     return " and ".join(sorted(f"{kind} for {event!r}" for kind, event in each))
 
 
-def full_table(
-    names: list[str],
-    fitted: Mapping[str, FittedCurves],
+def summarise(
+    fits: dict[str, Any],
+    failures: dict[str, str],
     tallies: dict[str, Tally],
     scoring: Scoring,
-    rivals: list[str],
+    description: str,
+) -> "Comparison":
+    """Put together what `compare` found.
+
+    ``fits`` has each model's fit to all rows, or the reason that it has none. ``failures`` has
+    those reasons too, and those of the models that failed in a fold.
+    """
+    estimators = {name: one for name, one in fits.items() if isinstance(one, Estimator)}
+    rivals = {name: one for name, one in fits.items() if isinstance(one, Rival)}
+    scored, reference = scoring.sample, reference_name(scoring.sample.causes)
+    names = [*fits] if scoring.why_likelihood else [*fits, reference]
+    table = _fits_table(names, {name: curves_of(one) for name, one in estimators.items()}, tallies)
+    table.loc[list(rivals), "why_no_criteria"] = "it is another library's model"
+    table.loc[list(failures), "flags"] = "failed"
+    subgroups = None
+    if tallies:
+        scores = _ranking(tallies, scoring, 0, scoring.rows)
+        order = [*scores.index, *(name for name in names if name not in tallies)]
+        table = pd.concat([scores, table], axis="columns").loc[order]
+        if scoring.by is not None:
+            each = {g.label: _ranking(tallies, scoring, 1, g.rows) for g in scoring.layers[1]}
+            subgroups = pd.concat(each, names=[scoring.by.name])
+    else:
+        table = table.sort_values("aic", kind="stable")
+
+    clear, caveats = _caveats(scoring, tallies.get(reference))
+    notes = [*_table_notes(table, clear, reference), *caveats]
+    notes += [f"{name!r} failed. {why}" for name, why in failures.items()]
+    for name, one in rivals.items():
+        coded = f", with indicators for {listing(one.levels)}" if one.levels else ""
+        notes.append(f"{name!r} was given {listing(one.columns) or 'no column'}{coded}.")
+    if any(tally.unseen for tally in tallies.values()):
+        notes.append(
+            "A rare category or value was absent from some training folds. Its rows are scored "
+            "all the same, as if it had no effect of its own."
+        )
+    if scoring.why_likelihood:
+        notes.append(
+            f"With {scoring.why_likelihood}, models are judged by their likelihood. "
+            f"{in_prose(reference)} has no comparable likelihood, so it is left out, and there are "
+            "no scores at horizons."
+        )
+    horizons = tuple(scoring.times.tolist()) if tallies else ()
+    index, columns = scored.frame.index[scoring.rows], ["cure", *horizons]
+    return Comparison(
+        table=table.rename_axis("model"),
+        models=estimators | {name: one.estimator for name, one in rivals.items()},
+        failed={name: one for name, one in fits.items() if isinstance(one, str)},
+        notes=tuple(notes),
+        description=description,
+        outcome=scored.outcome.take(scoring.rows),
+        roles=scored.roles,
+        events=tuple(scored.causes),
+        times=horizons,
+        predictions={
+            name: pd.DataFrame(tally.predictions.T[scoring.rows], index, columns)
+            for name, tally in tallies.items()
+        },
+        subgroups=subgroups,
+        clear=clear,
+    )
+
+
+def _fits_table(
+    names: list[str], fitted: Mapping[str, FittedCurves], tallies: dict[str, Tally]
 ) -> pd.DataFrame:
     """A row for each of the ``names``, which may hold models that failed and the reference."""
     cure = {name: model.cure_fraction_ for name, model in fitted.items()}
-    table = criteria_table(fitted).reindex(names)
-    table["why_no_criteria"] = table["why_no_criteria"].fillna("the fit failed")
-    table.loc[rivals, "why_no_criteria"] = "it is another library's model"
-    if KAPLAN_MEIER in names:
-        cure[KAPLAN_MEIER] = next(iter(fitted.values())).training.plateau
+    cure[KAPLAN_MEIER] = next(iter(fitted.values())).training.plateau
+    table = criteria_table(fitted).reindex(names).fillna({"why_no_criteria": "the fit failed"})
     table.loc[table.index.isin(REFERENCES), "why_no_criteria"] = "it is the nonparametric reference"
     table.insert(0, "cure_fraction", pd.Series(cure))
     table["flags"] = [_flags(fitted[n], tallies.get(n)) if n in fitted else "" for n in names]
@@ -124,11 +157,7 @@ def full_table(
         if isinstance(model, CompetingCurves):
             for state, risk in lifetime_table(model)["estimate"].items():
                 table.loc[name, f"lifetime_{state}"] = risk
-    if not tallies:
-        return table.sort_values("aic", kind="stable").rename_axis("model")
-    scores = _ranking(tallies, scoring, 0, scoring.rows)
-    order = [*scores.index, *(name for name in names if name not in tallies)]
-    return pd.concat([scores, table], axis="columns").loc[order].rename_axis("model")
+    return table
 
 
 def _flags(model: FittedCurves, tally: Tally | None) -> str:
@@ -140,42 +169,31 @@ def _flags(model: FittedCurves, tally: Tally | None) -> str:
     return ", ".join(flag for flag, raised in flags.items() if raised)
 
 
-def subgroup_table(
-    tallies: dict[str, Tally], scoring: Scoring, groups: "pd.Series[Any] | None"
-) -> pd.DataFrame | None:
-    if groups is None or not tallies:
-        return None
-    tables = {g.label: _ranking(tallies, scoring, 1, g.rows) for g in scoring.layers[1]}
-    return pd.concat(tables, names=[groups.name])
-
-
 def _ranking(
     tallies: Mapping[str, Tally], scoring: Scoring, layer: int, rows: Ints
 ) -> pd.DataFrame:
     """Each model's scores on these rows, best log score first, with differences from that model."""
     subjects = scoring.sample.outcome.subjects.take(rows)
-    if scoring.clusters is not None:
-        subjects = replace(subjects, clusters=scoring.clusters[rows])
+    if scoring.groups is not None:
+        subjects = replace(subjects, clusters=pd.factorize(scoring.groups)[0][rows])
     values = {name: tally.values[layer][:, rows] for name, tally in tallies.items()}
     reference = reference_name(scoring.sample.causes)
 
     @np.errstate(invalid="ignore")
-    def column(metric: int, against: str | None = None) -> pd.DataFrame:
+    def means_and_errors(metric: int, against: str | None = None) -> Floats:
         base = 0.0 if against is None else values[against][metric]
-        means = [subjects.mean_and_error(one[metric] - base) for one in values.values()]
-        return pd.DataFrame(means, list(values), ["mean", "se"])
+        return np.array([subjects.mean_and_error(one[metric] - base) for one in values.values()]).T
 
     # Rounded, so that a model that equals the reference keeps its place ahead of it.
-    order = column(0)["mean"].round(8).sort_values(ascending=False, kind="stable").index
-    columns = {}
-    for k, metric in enumerate(scoring.metrics):
-        prefix, paired = (f"{metric}_" if k > 0 else ""), column(k, order[0])
-        columns[metric] = column(k)["mean"]
-        columns[f"{prefix}difference"], columns[f"{prefix}se"] = paired["mean"], paired["se"]
-        if k == 0 and reference in values:
-            paired = column(0, reference)
-            columns["gain"], columns["gain_se"] = paired["mean"], paired["se"]
-    return pd.DataFrame(columns).loc[order].rename_axis("model")
+    table = pd.DataFrame({"log_score": means_and_errors(0)[0]}, list(values))
+    order = table["log_score"].round(8).sort_values(ascending=False, kind="stable").index
+    columns = dict(zip(("difference", "se"), means_and_errors(0, order[0]), strict=True))
+    if reference in values:
+        columns["gain"], columns["gain_se"] = means_and_errors(0, reference)
+    for k, metric in enumerate(scoring.metrics[1:], start=1):
+        columns[metric] = means_and_errors(k)[0]
+        columns[f"{metric}_difference"], columns[f"{metric}_se"] = means_and_errors(k, order[0])
+    return table.join(pd.DataFrame(columns, table.index)).loc[order].rename_axis("model")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -362,15 +380,16 @@ def fixed(value: float, digits: int) -> str:
     return "–" if np.isnan(value) else f"{value:z.{digits}f}"
 
 
-def clear_with(groups: int) -> float:
-    """The quantile of Student's t that bounds a tie, for errors clustered on so many groups."""
-    return round(float(special.stdtrit(max(groups - 1, 1), special.ndtr(TIE_STANDARD_ERRORS))), 1)
-
-
-def table_notes(table: pd.DataFrame, clear: float, reference: str) -> list[str]:
+def _table_notes(table: pd.DataFrame, clear: float, reference: str) -> Iterator[str]:
     """Ties, and the reasons for flags and for missing criteria."""
-    notes = list(_score_notes(table, clear, reference)) if "log_score" in table else []
-    notes += criteria_notes(table)
+    if "log_score" in table:
+        first, rest = table.index[0], table.iloc[1:]
+        if tied := rest.index[-rest["difference"] <= clear * rest["se"] + 1e-8].tolist():
+            within = f"within {clear:g} standard errors"
+            yield f"By log score, {first!r} ties with {listing(tied)}: {within}."
+    if "gain" in table and not (table["gain"] > clear * table["gain_se"] + 1e-8).any():
+        yield f"No model predicts clearly better than {in_prose(reference)} with no covariates."
+    yield from criteria_notes(table)
     meanings = {
         "not converged": "a fit did not converge, so its numbers cannot be relied on",
         "boundary": "the fit lies on a boundary, where a term has no finite estimate",
@@ -378,20 +397,37 @@ def table_notes(table: pd.DataFrame, clear: float, reference: str) -> list[str]:
     }
     for flag, meaning in meanings.items():
         if names := table.index[table["flags"].str.contains(flag)].tolist():
-            notes.append(f"For {listing(names)}, {meaning}.")
+            yield f"For {listing(names)}, {meaning}."
     reasons = table["why_no_criteria"].drop(REFERENCES, errors="ignore")
     for reason in reasons[reasons != ""].unique():
-        notes.append(f"No AIC or BIC for {listing(reasons.index[reasons == reason])}: {reason}.")
-    return notes
+        yield f"No AIC or BIC for {listing(reasons.index[reasons == reason])}: {reason}."
 
 
-def _score_notes(table: pd.DataFrame, clear: float, reference: str) -> Iterator[str]:
-    first, rest = table.index[0], table.iloc[1:]
-    if tied := rest.index[-rest["difference"] <= clear * rest["se"] + 1e-8].tolist():
-        within = f"within {clear:g} standard errors"
-        yield f"By log score, {first!r} ties with {listing(tied)}: {within}."
-    if "gain" in table and not (table["gain"] > clear * table["gain_se"] + 1e-8).any():
-        yield f"No model predicts clearly better than {in_prose(reference)} with no covariates."
+def _caveats(scoring: Scoring, reference: Tally | None) -> tuple[float, list[str]]:
+    """What counts as a clear difference, and notes on the groups and on rows that have no score."""
+    notes, clear = [], float(TIE_STANDARD_ERRORS)
+    if (groups := scoring.groups) is not None:
+        # With few groups, the same chance of a false difference needs Student's t.
+        count = groups.iloc[scoring.rows].nunique()
+        clear = round(float(special.stdtrit(max(count - 1, 1), special.ndtr(clear))), 1)
+        clustered = f"Standard errors are clustered on the {count:,} held-out values of"
+        wider = f", so a difference is clear only past {clear:g} of them"
+        notes.append(
+            f"{clustered} {groups.name!r}{wider if clear > TIE_STANDARD_ERRORS else ''}."
+            if count > 1
+            else f"Only one value of {groups.name!r} is held out, so there is no standard error."
+        )
+    if reference is not None:
+        lacking = np.isnan(reference.values[0][:, scoring.rows]).sum(axis=1)
+        brier = f"brier{event_suffixes(scoring.sample.causes)[0]}"
+        titles = {metric_name(brier, time): f"scores at time {time:.12g}" for time in scoring.times}
+        for metric, title in {"log_score": "log score", **titles}.items():
+            if rows := int(lacking[scoring.metrics.index(metric)]):
+                notes.append(
+                    f"Left out of the {title}: {counted(rows, 'row')}, in folds that were not "
+                    "followed so long."
+                )
+    return clear, notes
 
 
 def in_prose(reference: str) -> str:

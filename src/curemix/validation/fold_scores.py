@@ -20,15 +20,13 @@ from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.fit import for_fold, problem_of, refit
 from curemix.models.request import Request
 from curemix.validation.folds import Scoring, Split, cells_reached
-from curemix.validation.rivals import FittedRival, Rival
+from curemix.validation.rivals import Rival
 from curemix.validation.scores import ObservedRows, horizon_values, integration_times
 
 # Given some held-out rows, a function of times that gives an array by state, row and time: the
 # probability of not having had each event, and last of having had none. For a single event the
 # two are the same, so one entry serves.
 SurvivalByState: TypeAlias = Callable[[Ints], Callable[[Floats], Floats]]
-
-Entrant: TypeAlias = FittedModel | CompetingCurves | Rival | FittedRival
 
 _NOT_NUMBERS = "Some of its predictions are not numbers."
 
@@ -38,6 +36,7 @@ class FoldScores:
     """One model's results on one split's held-out rows.
 
     ``values`` is layer × metric × row; ``predictions`` holds cure, then survival at each time.
+    Log-likelihoods need no censoring weights, so they are one vector that serves every layer.
     """
 
     values: Floats
@@ -46,7 +45,36 @@ class FoldScores:
     unseen: bool = False
 
 
-def try_scores(scoring: Scoring, refits: bool, task: tuple[Entrant, Split]) -> FoldScores | str:
+class Tally:
+    """One model's mean scores and predictions for each row, over the folds that held it out.
+
+    Standard errors come from these means, so repeated cross-validation does not shrink them.
+    """
+
+    def __init__(self, scoring: Scoring) -> None:
+        rows = len(scoring.sample)
+        self.values = np.full((len(scoring.layers), len(scoring.metrics), rows), np.nan)
+        self.predictions = np.zeros((1 + len(scoring.times), rows))
+        self.unconverged = 0
+        self.unseen = False
+        self._weights = np.zeros(rows)
+
+    def add(self, split: Split, scores: FoldScores) -> None:
+        self._weights[split.held] += split.held_weights
+        share = split.held_weights / self._weights[split.held]
+        for means, new in ((self.values, scores.values), (self.predictions, scores.predictions)):
+            old = means[..., split.held]
+            # A fold without a pair to rank has no AUC, and leaves the mean to the other folds.
+            old = np.where(np.isnan(old) | (share == 1), new, old)
+            with np.errstate(invalid="ignore"):
+                means[..., split.held] = np.where(
+                    np.isnan(new) | (new == old), old, old * (1 - share) + new * share
+                )
+        self.unconverged += not scores.converged
+        self.unseen |= scores.unseen
+
+
+def try_scores(scoring: Scoring, refits: bool, task: tuple[Any, Split]) -> FoldScores | str:
     """A model's scores on one split, or why it has none. A test set needs no ``refits``."""
     model, split = task
     try:
@@ -55,13 +83,13 @@ def try_scores(scoring: Scoring, refits: bool, task: tuple[Entrant, Split]) -> F
         elif isinstance(model, CompetingCurves):
             scores = _score_causes(model, split, scoring, refits)
         else:
-            scores = _score_rival(model, split, scoring)
+            scores = _score_rival(model, split, scoring, refits)
     except Exception as error:
         if not refits and isinstance(model, FittedCurves):
             raise
         return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     # Leaving out the rows that one model cannot predict would flatter it.
-    lost = np.isnan(scores.values[0, 0])
+    lost = np.isnan(scores.values if scoring.why_likelihood else scores.values[0, 0])
     if np.isnan(scores.predictions[1:]).any() or (lost.any() and not lost.all()):
         return _NOT_NUMBERS
     return scores
@@ -111,16 +139,11 @@ def _score_model(model: FittedModel, split: Split, scoring: Scoring, refits: boo
     with np.errstate(all="ignore"):
         if scoring.why_likelihood:
             outcome = scoring.sample.outcome.take(split.held, split.held_weights)
-            scores = _by_likelihood(curves.log_likelihoods(held, outcome), curves.cure(held))
+            scores = FoldScores(curves.log_likelihoods(held, outcome), curves.cure(held)[None])
         else:
             changing = on_paths if scoring.sample.history else None
             scores = _score(survival, curves.cure(held), split, scoring, changing)
     return replace(scores, converged=model.converged_, unseen=unseen)
-
-
-def _by_likelihood(log_likelihoods: Floats, cure: Floats) -> FoldScores:
-    """A likelihood needs no censoring weights, so one layer serves for subgroups too."""
-    return FoldScores(log_likelihoods[None, None], cure[None])
 
 
 def _score_causes(
@@ -137,15 +160,15 @@ def _score_causes(
         return _by_state(model.shares(Request(held.frame), times[None], recorded=True))
 
     if scoring.why_likelihood:
-        scores = _by_likelihood(model.row_scores(held, on_cells=False), np.full(len(held), np.nan))
+        scores = FoldScores(model.row_scores(held, on_cells=False), np.full((1, 1), np.nan))
     else:
         scores = _score(_tabulated(survival_at, split, scoring), np.nan, split, scoring)
     return replace(scores, converged=model.converged_)
 
 
-def _score_rival(rival: Rival | FittedRival, split: Split, scoring: Scoring) -> FoldScores:
+def _score_rival(rival: Rival, split: Split, scoring: Scoring, refits: bool) -> FoldScores:
     """Score another library's model, which gives survival but no probability of cure."""
-    if isinstance(rival, Rival):
+    if refits:
         rival = rival.fit(scoring.sample.take(split.training, split.training_weights))
     frame = scoring.sample.frame.iloc[split.held]
     survival = _tabulated(lambda times: rival.survival(frame, times)[None], split, scoring)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -75,7 +74,7 @@ def read_cv(
             rows = pd.Series(rows).groupby(frame[subject].to_numpy()).transform("max").to_numpy()
         cv = _split(cv, frame, sample.outcome.event[rows], groups, rows)
     pairs = []
-    for number, pair in enumerate(islice(cv, MOST_SPLITS + 1), start=1):
+    for number, pair in enumerate(cv, start=1):
         if number > MOST_SPLITS:
             raise InputError(f"cv gives more than the limit of {MOST_SPLITS:,} folds.")
         training, held = _positions(pair, number, len(frame))
@@ -160,7 +159,7 @@ class Split:
         return kaplan_meier(held, censoring=True)
 
 
-class Group(NamedTuple):
+class ScoredGroup(NamedTuple):
     """Scored rows that share an estimate of the censoring distribution."""
 
     label: Hashable
@@ -172,13 +171,14 @@ class Group(NamedTuple):
 class Scoring:
     """The scored rows, and what is measured on them. A layer is all rows, or all subgroups.
 
-    Rows with the same number in ``clusters`` are not independent.
+    ``by`` makes the subgroups. Rows with the same value in ``groups`` are not independent.
     """
 
     sample: Sample
     times: Floats
-    layers: list[list[Group]]
-    clusters: Ints | None = None
+    layers: list[list[ScoredGroup]]
+    by: "pd.Series[Any] | None"
+    groups: "pd.Series[Any] | None"
 
     @property
     def rows(self) -> Ints:
@@ -233,13 +233,13 @@ def plan_scoring(
     if len(horizons):
         require_follow_up(scored.outcome.take(held), horizons)
 
-    def group(label: Hashable, rows: Ints) -> Group:
-        return Group(label, rows, kaplan_meier(scored.outcome.take(rows), censoring=True))
+    def group(label: Hashable, rows: Ints) -> ScoredGroup:
+        return ScoredGroup(label, rows, kaplan_meier(scored.outcome.take(rows), censoring=True))
 
     layers = [[group(None, held)]]
     if by is not None:
         layers.append([group(label, held[rows]) for label, rows in subgroups(by.iloc[held])])
-    return Scoring(scored, horizons, layers, None if groups is None else pd.factorize(groups)[0])
+    return Scoring(scored, horizons, layers, by, groups)
 
 
 def split_rows(
@@ -248,7 +248,7 @@ def split_rows(
     cv: int | GivenFolds | None,
     repeats: int,
     seed: int | None,
-    groups: "pd.Series[Any] | None" = None,
+    groups: "pd.Series[Any] | None",
 ) -> list[Split]:
     """One split for a test set, a split a fold for cross-validation, or none."""
     if test is not None:
@@ -280,12 +280,17 @@ def split_rows(
 
 
 def _as_given(sample: Sample, folds: GivenFolds) -> Iterator[Split]:
-    weights = sample.outcome.weights
+    weights, clusters = sample.outcome.weights, sample.outcome.subjects.clusters
     for number, (listed, held) in enumerate(folds.pairs, start=1):
         (rows, copies), held = np.unique(listed, return_counts=True), np.unique(held)
         training = sample.outcome.take(rows, weights[rows] * copies)
         if not training.event.any():
             raise InputError(f"Fold {number} has no event to fit to. Use fewer or other folds.")
+        if clusters is not None and len(parted := held[np.isin(clusters[held], clusters[rows])]):
+            raise InputError(
+                f"Fold {number} scores row {sample.frame.index[parted[0]]}, and fits to others of "
+                "the same cluster. Give cv= a number and no groups=, or folds of whole clusters."
+            )
         cells = score_cells(training)
         yield Split(rows, training.weights, held, weights[held], cells, at_random=False)
 
@@ -302,8 +307,7 @@ def cross_validation(
         keys = [np.arange(len(sample))]
     # Identical rows are dealt as one weighted row, so that listing subjects or counting them gives
     # the same folds. Each copy is held out in the same proportion as that row.
-    twins = pd.DataFrame(dict(enumerate(keys))).groupby(list(range(len(keys))), sort=False)
-    twin = twins.ngroup().to_numpy()
+    twin = pd.Series(pattern).groupby(keys, sort=False).ngroup().to_numpy()
     totals = np.bincount(twin, outcome.weights)
     for _ in range(repeats):
         pieces = deal(outcome, pattern[:, None].astype(float), folds, rng)
@@ -320,17 +324,6 @@ def cross_validation(
                 )
             held_weights = (outcome.weights * shares[twin])[held]
             yield Split(rows, weights, held, held_weights, score_cells(training))
-
-
-def require_whole_clusters(sample: Sample, splits: list[Split]) -> None:
-    if (clusters := sample.outcome.subjects.clusters) is None:
-        return
-    for number, split in enumerate(splits, start=1):
-        if len(parted := split.held[np.isin(clusters[split.held], clusters[split.training])]):
-            raise InputError(
-                f"Fold {number} scores row {sample.frame.index[parted[0]]}, and fits to others of "
-                "the same cluster. Give cv= a number and no groups=, or folds of whole clusters."
-            )
 
 
 def _patterns(sample: Sample) -> Ints:

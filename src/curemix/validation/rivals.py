@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from inspect import signature
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -27,12 +27,20 @@ _CURVE_TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class Rival:
-    """A model that is no `CureModel`, and the columns that it is given."""
+    """A model that is no `CureModel`, and the columns that it is given.
+
+    One that takes only numbers learns in `fit` each category's ``levels``, the ``fills`` for
+    missing values, and the groups of columns whose ``gaps`` share an indicator.
+    """
 
     estimator: Any
     columns: list[str]
+    levels: dict[str, list[Any]] = field(default_factory=dict)
+    fills: dict[str, Any] = field(default_factory=dict)
+    gaps: Sequence[tuple[str, ...]] = ()
 
-    def fit(self, sample: Sample) -> "FittedRival":
+    def fit(self, sample: Sample) -> Self:
+        """A fitted copy."""
         estimator, outcome = clone(self.estimator, safe=False), sample.outcome
         arguments = signature(estimator.fit).parameters
         weights = None if (outcome.weights == 1).all() else outcome.weights
@@ -42,10 +50,8 @@ class Rival:
                 raise InputError("Its fit takes no weights, and these are not whole frequencies.")
             rows, weights = np.repeat(rows, np.round(weights).astype(np.intp)), None
         frame, time, event = sample.frame.iloc[rows], outcome.time[rows], outcome.event[rows]
-        fitted = FittedRival(estimator, self.columns)
-        if self._takes_only_numbers:
-            fitted = fitted.coded(sample.frame, Preparation(outcome.weights))
-        table = fitted.table(frame)
+        fitted = self._coded(sample) if self._takes_only_numbers else self
+        table = fitted._table(frame)
         if "duration_col" in arguments:
             weighting = {} if weights is None else {_WEIGHT: weights}
             table = table.assign(**{_TIME: time, _EVENT: event}, **weighting)
@@ -69,22 +75,11 @@ class Rival:
         libraries = {kind.__module__.partition(".")[0] for kind in type(searched).__mro__}
         return not libraries.isdisjoint(_NUMBERS_ONLY)
 
-
-@dataclass(frozen=True)
-class FittedRival:
-    """``gaps`` are the groups of columns that share an indicator of being missing."""
-
-    estimator: Any
-    columns: list[str]
-    levels: dict[str, list[Any]] = field(default_factory=dict)
-    fills: dict[str, Any] = field(default_factory=dict)
-    gaps: Sequence[tuple[str, ...]] = ()
-
-    def coded(self, frame: pd.DataFrame, preparation: Preparation) -> "FittedRival":
+    def _coded(self, sample: Sample) -> Self:
         """A copy with the levels and imputed values of these training rows, as a cure model has."""
-        levels, numbers, fills = {}, {}, {}
+        preparation, levels, numbers, fills = Preparation(sample.outcome.weights), {}, {}, {}
         for name in self.columns:
-            if pd.api.types.is_numeric_dtype(column := frame[name]):
+            if pd.api.types.is_numeric_dtype(column := sample.frame[name]):
                 numbers[name] = column.to_numpy(dtype=float, na_value=np.nan)
                 fills[name] = preparation.fill(name, numbers[name], is_code=False)
             else:
@@ -93,7 +88,7 @@ class FittedRival:
                 fills[name] = distinct[int(preparation.fill(name, numbers[name], is_code=True))]
         return replace(self, levels=levels, fills=fills, gaps=preparation.gap_groups(numbers))
 
-    def table(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _table(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A level that training lacked is taken as the first, as a regression's would be."""
         made = {
             indicator_name(names): frame[list(names)].isna().to_numpy().mean(axis=1)
@@ -111,7 +106,7 @@ class FittedRival:
 
     def survival(self, frame: pd.DataFrame, times: Floats) -> Floats:
         """A row for each subject, and a column for each of these rising times."""
-        table = self.table(frame)
+        table = self._table(frame)
         batches = slices(len(table), _CURVES_AT_ONCE)
         survival = np.vstack([self._curves(table[some], times) for some in batches])
         outside = np.abs(survival - survival.clip(0, 1))
@@ -154,6 +149,5 @@ def read_rival(name: str, given: Any, frame: pd.DataFrame, usual: Sequence[str])
             f"Model {name!r} must be a CureModel, or another object with a fit method; "
             f"not {estimator!r:.60}."
         )
-    if columns is None:
-        return Rival(estimator, list(usual))
-    return Rival(estimator, columns_used([columns] if isinstance(columns, str) else columns, frame))
+    columns = [columns] if isinstance(columns, str) else columns
+    return Rival(estimator, list(usual) if columns is None else columns_used(columns, frame))
