@@ -37,9 +37,9 @@ from .validation.compare import compare as compare
 from .validation.diagnose import Diagnosis as Diagnosis
 from .validation.diagnose import diagnose as diagnose
 from .validation.explain import explain as explain
+from .validation.explain import partial_dependence as partial_dependence
 from .validation.importance import permutation_importance as permutation_importance
 from .validation.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
-from .validation.partial_dependence import partial_dependence as partial_dependence
 from .validation.selection import penalty_path as penalty_path
 from .validation.selection import stability_selection as stability_selection
 from .workflows.analyze import Analysis as Analysis

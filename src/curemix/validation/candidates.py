@@ -28,7 +28,6 @@ from curemix.models.joined import ArmCurves
 from curemix.models.request import Request
 from curemix.models.specification import Specification
 from curemix.parallel import Progress, run_tasks
-from curemix.validation.averaging import akaike_weights
 from curemix.validation.comparison import Comparison, criteria_table
 
 MOST_CANDIDATES = 500
@@ -213,17 +212,14 @@ class Form(NamedTuple):
 
 def _table(forms: list[Form], curves: dict[str, FittedCurves]) -> pd.DataFrame:
     """A row for each model, the least AIC first, and last those that gave no fit."""
-    criteria = criteria_table(curves).sort_values("aic", kind="stable")
-    sound = {name: curves[name] for name in criteria.index[criteria.pop("why_no_criteria") == ""]}
-    weights = pd.Series(akaike_weights(sound) if sound else None, list(sound), float)
-    table = pd.DataFrame(forms, [form.name for form in forms])
-    names = [*criteria.index, *table.index.drop(criteria.index)]
-    table = table.loc[names].join(criteria).rename_axis("model")
-    return table.assign(
-        weight=weights.reindex(names, fill_value=0.0),
-        cure_fraction=pd.Series({name: one.cure_fraction_ for name, one in curves.items()}),
-        flags=[_flag(curves[name]) if name in curves else "failed" for name in names],
-    )
+    criteria = criteria_table(curves).drop(columns="why_no_criteria")
+    table = pd.DataFrame(forms, pd.Index([form.name for form in forms], name="model"))
+    order = [*criteria.sort_values("aic", kind="stable").index, *table.index.drop(list(curves))]
+    table = table.loc[order].join(criteria)
+    support = np.exp(-table["aic_difference"] / 2)
+    table["weight"] = (support / support.sum()).fillna(0.0)
+    table["cure_fraction"] = pd.Series({name: one.cure_fraction_ for name, one in curves.items()})
+    return table.assign(flags=[_flag(curves[n]) if n in curves else "failed" for n in order])
 
 
 def _notes(curves: dict[str, FittedCurves], failed: dict[str, str]) -> Iterator[str]:

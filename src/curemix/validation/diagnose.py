@@ -228,7 +228,7 @@ def _diagnose(
 ) -> Diagnosis:
     """``labels`` give each row's arm. A ``net`` cure fraction is one of several causes'."""
     whole = training_rows(fitted, sample, None)[1]
-    if fitted.follow_up is None:  # it was saved without one
+    if fitted.follow_up is None:  # an older saved model has no record of its follow-up
         found = follow_up_of(whole, fitted.curves)
         fitted = replace(fitted, fit=replace(fitted.fit, follow_up=found))
     verdict = verdict_of(fitted)

@@ -1,14 +1,16 @@
-"""`explain`: each covariate's Shapley value for one subject's prediction."""
+"""What predictions owe to each covariate: Shapley values for a subject, and partial dependence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.data.columns import as_frame, as_numbers
 from curemix.data.encoding import Encoding
 from curemix.data.formulas.design import columns_used
 from curemix.data.history import History
@@ -16,10 +18,11 @@ from curemix.data.outcome_columns import as_values
 from curemix.data.paths import first_rows
 from curemix.data.sample import events_meant
 from curemix.data.subsamples import slices
-from curemix.errors import InputError, counted, listing, notify, prefixed
+from curemix.errors import InputError, counted, listing, notify, prefixed, unknown
+from curemix.estimators.cure_model import CureModel
 from curemix.inference.means import representatives
-from curemix.models.curves import FittedCurves
-from curemix.models.prediction import curves_of
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.request import Request, as_times
 
 # Shapley values are exact for up to this many columns. Each further one doubles the cost.
@@ -31,15 +34,24 @@ MOST_EXACT_SHAPLEY_PREDICTIONS = 2**15
 SAMPLED_SHAPLEY_PREDICTIONS = 2**10
 # A larger background is represented by this many of its rows, since the cost grows with each.
 SHAPLEY_BACKGROUND_ROWS = 128
-_FEWEST_SHAPLEY_ORDERS = 4
-_SHAPLEY_BATCH_CELLS = 2**21
+# However many the columns, this many random orders are used, so that no one order decides.
+FEWEST_SHAPLEY_ORDERS = 4
+# Past this many rows times points of the grid, representative rows stand for the rest, for speed.
+DEPENDENCE_PREDICTIONS = 100_000
+# But never fewer rows than this, so that a fine grid does not make the mean noisy.
+DEPENDENCE_FEWEST_ROWS = 400
+# The default grid of a numeric covariate, fine enough to draw as a smooth curve.
+DEPENDENCE_GRID_POINTS = 21
+_MOST_GRID_POINTS = 10_000
+# The most cells in a table of made-up rows that is predicted at once.
+_CELLS_AT_ONCE = 2**20
 
 Predict = Callable[..., Floats]
 
 
 @dataclass(frozen=True)
 class Coalitions:
-    """The coalitions of columns on which Shapley values are computed.
+    """The coalitions of columns on which Shapley values are computed, for every subject alike.
 
     Each has the subject's own values in its columns, and a background row's in the rest.
 
@@ -60,7 +72,6 @@ class Coalitions:
     before: Ints
     after: Ints
     weights: Floats
-    exact: bool
 
     def own(self, coalitions: slice) -> Bools:
         """Column by coalition: whether the value is the subject's."""
@@ -74,14 +85,8 @@ class Coalitions:
         return np.column_stack([own @ (rows[after] - rows[before]) for own, before, after in pairs])
 
 
-def _coalitions_for(columns: int, shares: Floats) -> Coalitions:
-    """The same coalitions serve every subject. ``shares`` weigh the background's rows."""
-    few = len(shares) << columns <= MOST_EXACT_SHAPLEY_PREDICTIONS
-    exact = few and columns <= MOST_EXACT_SHAPLEY_COLUMNS
-    return (_every_subset if exact else _some_orders)(columns, shares)
-
-
 def _every_subset(columns: int, shares: Floats) -> Coalitions:
+    """For exact Shapley values. ``shares`` weigh the background's rows."""
     background, subset = np.divmod(np.arange(len(shares) << columns), 1 << columns)
     bits = 1 << np.arange(columns)
     lacks = np.arange(1 << columns)[:, None] & bits == 0
@@ -89,9 +94,7 @@ def _every_subset(columns: int, shares: Floats) -> Coalitions:
     sizes = (~lacks).sum(axis=1)[subset[before]]
     weights = shares[background[before]] / (columns * special.comb(columns - 1, sizes))
     ranks, size = lacks.astype(np.intp), np.ones_like(subset)
-    return Coalitions(
-        ranks, subset, size, background, before, before + bits[:, None], weights, True
-    )
+    return Coalitions(ranks, subset, size, background, before, before + bits[:, None], weights)
 
 
 def _some_orders(columns: int, shares: Floats) -> Coalitions:
@@ -99,7 +102,7 @@ def _some_orders(columns: int, shares: Floats) -> Coalitions:
 
     Along any order the steps add up to the subject's prediction less the background row's.
     """
-    wanted = max(_FEWEST_SHAPLEY_ORDERS, SAMPLED_SHAPLEY_PREDICTIONS // (2 * columns))
+    wanted = max(FEWEST_SHAPLEY_ORDERS, SAMPLED_SHAPLEY_PREDICTIONS // (2 * columns))
     turns = -(-wanted // len(shares))
     forward = np.tile(np.arange(columns), (turns * len(shares), 1))
     forward = np.random.default_rng(0).permuted(forward, axis=1)
@@ -108,17 +111,17 @@ def _some_orders(columns: int, shares: Floats) -> Coalitions:
     order, size = np.divmod(np.arange(len(ranks) * (columns + 1)), columns + 1)
     before = ranks.T + (columns + 1) * np.arange(len(ranks))
     weights = shares[row] / (2 * turns)
-    return Coalitions(ranks, order, size, row[order], before, before + 1, weights, False)
+    return Coalitions(ranks, order, size, row[order], before, before + 1, weights)
 
 
 def typical_subject(curves: FittedCurves) -> dict[str, Any]:
     """A number is at its mean. A category, or a number with two values, is at its commonest."""
     parts = [part for encoder in curves.encoders for part in encoder.parts]
-    values: dict[str, Any] = dict(curves.training.means)
+    terms = [found for part in parts for found in _own_terms(part)]
+    values = {name: value for name, value, discrete in terms if not discrete}
+    values |= curves.training.means
     # A category with no term of its own has no shares on record.
     values |= {name: levels[0] for part in parts for name, levels in part.design.levels.items()}
-    terms = [found for part in parts for found in _own_terms(part)]
-    values = {name: value for name, value, discrete in terms if not discrete} | values
     values |= {name: value for name, value, discrete in terms if discrete}
     if lacking := [name for name in curves.columns if name not in values]:
         raise InputError(
@@ -128,9 +131,8 @@ def typical_subject(curves: FittedCurves) -> dict[str, Any]:
     return {name: values[name] for name in curves.columns}
 
 
-def _own_terms(part: Encoding) -> list[tuple[str, Any, bool]]:
+def _own_terms(part: Encoding) -> Iterator[tuple[str, Any, bool]]:
     """Each column that is a term by itself, its typical value, and whether that is a mode."""
-    found: list[tuple[str, Any, bool]] = []
     for term in part.design.terms:
         if len(term.blocks) != 1 or len(term.blocks[0]) != 1:
             continue
@@ -141,12 +143,11 @@ def _own_terms(part: Encoding) -> list[tuple[str, Any, bool]]:
         if factor.levels:
             shares = np.insert(means, factor.reference, 1 - means.sum())
             known = [level in part.design.levels[name] for level in factor.levels]
-            found.append((name, factor.levels[np.argmax(shares.round(9) * known)], True))
+            yield name, factor.levels[np.argmax(shares.round(9) * known)], True
         elif factor.pair:
-            found.append((name, factor.pair[int(means[0] > np.mean(factor.pair))], True))
+            yield name, factor.pair[int(means[0] > np.mean(factor.pair))], True
         else:
-            found.append((name, float(means[0]), False))
-    return found
+            yield name, float(means[0]), False
 
 
 def explain(
@@ -201,17 +202,21 @@ def explain(
                 "covariates, which has no one value to explain. To explain each row as if it held "
                 "from time 0, leave the subject's column out."
             )
-    known = ~np.isnan(own)
-    typical = typical_subject(curves) if background is None else None
-    with prefixed("In the background:"):
-        others, shares = _background(curves, background, typical, predict)
+    known, typical = ~np.isnan(own), None
+    if background is None:
+        typical = typical_subject(curves)
+        others, shares = pd.DataFrame(typical, index=["typical subject"]), np.ones(1)
+    else:
+        with prefixed("In the background:"):
+            others, shares = _background(curves, background, predict)
     values, exact = np.full((len(frame), frame.shape[1] + 1), np.nan), True
     values[known, -1] = predict(others) @ shares
-    if frame.shape[1] and known.any():
-        coalitions = _coalitions_for(frame.shape[1], shares)
+    if (count := frame.shape[1]) and known.any():
+        few = len(shares) << count <= MOST_EXACT_SHAPLEY_PREDICTIONS
+        exact = few and count <= MOST_EXACT_SHAPLEY_COLUMNS
+        coalitions = (_every_subset if exact else _some_orders)(count, shares)
         with prefixed("With a subject's values in some columns and the background's in others:"):
             values[known, :-1] = _contributions(predict, frame[known], others, coalitions)
-        exact = coalitions.exact
     baseline = "(baseline)" if "baseline" in frame.columns else "baseline"
     table = pd.DataFrame(values, frame.index, [*frame.columns, baseline])
     table.attrs = {"quantity": quantity, "exact": exact, "typical": typical}
@@ -246,12 +251,8 @@ def _predictor(curves: FittedCurves, time: float | None, cause: Any) -> tuple[Pr
     return predict, f"{risk} by {curves.training.roles.when(at.item())}"
 
 
-def _background(
-    curves: FittedCurves, given: Any, typical: dict[str, Any] | None, predict: Predict
-) -> tuple[pd.DataFrame, Floats]:
+def _background(curves: FittedCurves, given: Any, predict: Predict) -> tuple[pd.DataFrame, Floats]:
     """The background's rows and weights. The column that weighted the fit is used if present."""
-    if typical is not None:
-        return pd.DataFrame(typical, index=["typical subject"]), np.ones(1)
     whole = first_rows(curves.new_rows(given), curves.training.roles, curves.columns)
     frame = whole[columns_used(curves.columns, whole)]
     weights = curves.training.roles.weights_in(whole)
@@ -260,9 +261,7 @@ def _background(
     if not len(rows := np.flatnonzero(~lacking & (weights > 0))):
         raise InputError("No row has every covariate.")
     if lacking.any():
-        lost = counted(int(lacking.sum()), "row")
-        message = f"{lost} of the background left out for missing values."
-        notify(message)
+        notify(f"{counted(lacking.sum(), 'row')} of the background left out for missing values.")
     if len(rows) <= SHAPLEY_BACKGROUND_ROWS:
         return frame.iloc[rows], weights[rows] / weights[rows].sum()
     rows = rows[representatives(predictions[rows], weights[rows], SHAPLEY_BACKGROUND_ROWS)]
@@ -273,7 +272,7 @@ def _contributions(
     predict: Predict, frame: pd.DataFrame, background: pd.DataFrame, coalitions: Coalitions
 ) -> Floats:
     pools = {name: _pool(frame[name], background[name]) for name in frame.columns}
-    most = max(1, _SHAPLEY_BATCH_CELLS // len(pools))
+    most = max(1, _CELLS_AT_ONCE // len(pools))
     count, results = len(coalitions.order), []
     for batch in slices(len(frame), max(1, most // count)):
         subjects = np.arange(len(frame))[batch, None]
@@ -298,3 +297,106 @@ def _pool(own: "pd.Series[Any]", background: "pd.Series[Any]") -> Any:
         return np.concatenate([one.to_numpy(dtype=float, na_value=np.nan) for one in both])
     codes, levels = pd.factorize(np.concatenate([one.to_numpy(dtype=object) for one in both]))
     return pd.Categorical.from_codes(codes, pd.Index(levels, dtype=object))
+
+
+def partial_dependence(
+    model: CureModel,
+    data: Any,
+    covariate: str | tuple[str, str] | list[str],
+    second: str | None = None,
+    *,
+    values: Mapping[str, ArrayLike] | None = None,
+) -> "pd.Series[float] | pd.DataFrame":
+    """The mean probability of cure, had every subject the same value of a covariate, or of two.
+
+    Parameters
+    ----------
+    model : CureModel
+        Fitted, with any incidence.
+    data : DataFrame or array
+        The subjects to average over. Where rows times points of the grid exceed 100,000, a fixed
+        sample serves. No outcome is needed, but the column that weighted the fit is used if it is
+        there.
+    covariate, second : str
+        Columns that the model reads. A pair may also be given as one list.
+    values : dict, optional
+        The values to set, by column. By default they are a category's levels, the values of a
+        number that takes 21 or fewer, or else 21 points from its 5th to its 95th percentile.
+
+    Returns
+    -------
+    Series or DataFrame
+        Indexed by the first covariate's values. A second one's are the columns.
+    """
+    fitted = fitted_of(model)
+    if not fitted.has_cure:
+        raise InputError("This model has no cure fraction, so none depends on a covariate.")
+    names = [covariate] if isinstance(covariate, str) else list(covariate)
+    names += [] if second is None else [second]
+    if len(names) not in (1, 2) or len(set(names)) < len(names):
+        raise InputError(f"Give one covariate or two different ones, not {listing(names)}.")
+    values = values or {}
+    for name in names:
+        if name not in fitted.columns:
+            raise unknown("covariate in the model called", name, fitted.columns)
+    for name in values.keys() - set(names):
+        raise InputError(f"values= has {name!r}, which is not among {listing(names)}.")
+    frame, weights = _complete_rows(fitted, data, names)
+    axes = [
+        pd.Index(np.ravel(values[name]) if name in values else _grid(fitted, frame[name], weights))
+        for name in names
+    ]
+    if not 0 < np.prod([len(axis) for axis in axes]) <= _MOST_GRID_POINTS:
+        raise InputError(f"The grid must have 1 to {_MOST_GRID_POINTS:,} points. Give values=.")
+    grid = pd.MultiIndex.from_product(axes, names=names).to_frame(index=False)
+    if len(frame) > (most := max(DEPENDENCE_FEWEST_ROWS, DEPENDENCE_PREDICTIONS // len(grid))):
+        frame = frame.iloc[representatives(_cure(fitted, frame), weights, most)]
+        weights = np.ones(most)
+    means = []
+    for batch in slices(len(grid), max(1, _CELLS_AT_ONCE // frame.size)):
+        rows = grid[batch].merge(frame.drop(columns=names), how="cross")
+        means.append(_cure(fitted, rows).reshape(-1, len(frame)) @ weights / weights.sum())
+    cure, index = np.concatenate(means), axes[0].rename(names[0])
+    if len(names) == 1:
+        return pd.Series(cure, index, name="cure")
+    return pd.DataFrame(cure.reshape(len(index), -1), index, axes[1].rename(names[1]))
+
+
+def _complete_rows(model: FittedModel, data: Any, names: list[str]) -> tuple[pd.DataFrame, Floats]:
+    """The rows that have every covariate, with their weights."""
+    frame = first_rows(as_frame(data), model.training.roles, ())
+    read = model.columns if model.curves.term < np.inf else model.encoder.incidence.design.columns
+    columns = columns_used([*read, *names], frame)
+    weights = model.training.roles.weights_in(frame)
+    missing = frame[[] if model.options.imputes else columns].isna()
+    lacking = missing.any(axis="columns").to_numpy()
+    complete = ~lacking & (weights > 0)
+    if not complete.any():
+        raise InputError(f"No row has a value in each of {listing(columns)}.")
+    if lacking.any():
+        gaps = listing(missing.columns[missing.any()])
+        notify(f"{lacking.sum():,} of {len(frame):,} rows left out for missing values in {gaps}.")
+    return frame.loc[complete, columns], weights[complete]
+
+
+def _grid(model: FittedModel, column: "pd.Series[Any]", weights: Floats) -> Any:
+    for part in model.encoder.parts:
+        if levels := part.design.levels.get(str(column.name)):
+            return list(levels)
+    numbers = as_numbers(column)
+    numbers, weights = numbers[seen := ~np.isnan(numbers)], weights[seen]
+    if len(distinct := np.unique(numbers)) <= DEPENDENCE_GRID_POINTS:
+        return distinct
+    low, high = np.quantile(numbers, [0.05, 0.95], weights=weights, method="inverted_cdf")
+    if low == high:
+        low, high = distinct[0], distinct[-1]
+    return np.linspace(low, high, DEPENDENCE_GRID_POINTS)
+
+
+def _cure(model: FittedModel, frame: pd.DataFrame) -> Floats:
+    with np.errstate(all="ignore"):
+        # Whoever reaches no_events_after= is cured, so cure then depends on the latency too.
+        if model.curves.term < np.inf:
+            return np.ravel(model.curves.cure(model.encoder.encode(frame)))
+        features = model.encoder.incidence.matrix(frame)
+        return np.exp(model.curves.incidence.share(features).log_cured.value[:, 0])

@@ -1,9 +1,9 @@
 """Permutation importance: what the held-out log score loses when a column is shuffled."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import is_
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,6 +32,8 @@ from curemix.validation.folds import MOST_SPLITS, Split, cross_validation
 
 # Importance is scored on at most this many held-out rows, which make its errors small enough.
 IMPORTANCE_ROWS = 10_000
+# The default number of shuffles of each column. More would hardly narrow the intervals.
+IMPORTANCE_SHUFFLES = 10
 # A learner is slow to predict, so by default its shuffles are cut to about this many predictions.
 IMPORTANCE_LEARNER_PREDICTIONS = 200_000
 _MOST_SHUFFLES = 100
@@ -126,18 +128,17 @@ def permutation_importance(
     splits = [_thinned(split, IMPORTANCE_ROWS // len(splits), rng) for split in splits]
     if repeats is None:
         cells = len(fitted.columns) * sum(len(split.held) for split in splits)
-        affordable = int(np.clip(IMPORTANCE_LEARNER_PREDICTIONS // cells, 2, 10))
-        repeats = affordable if fitted.is_learned else 10
+        affordable = max(IMPORTANCE_LEARNER_PREDICTIONS // cells, 2)
+        repeats = min(affordable, IMPORTANCE_SHUFFLES) if fitted.is_learned else IMPORTANCE_SHUFFLES
     task = partial(_losses, fitted, sample, repeats)
     tasks = zip(splits, rng.spawn(len(splits)), strict=True)
     losses, converged = zip(*run_tasks(task, tasks, n_jobs=n_jobs, progress=progress), strict=True)
 
     held = np.concatenate([split.held for split in splits])
     scored = sample.outcome.subjects.take(held, np.concatenate([s.held_weights for s in splits]))
-    keys = list(losses[0])
-    means = [scored.mean_and_error(np.concatenate([one[key] for one in losses])) for key in keys]
-    index = pd.MultiIndex.from_tuples(keys, names=["part", "covariate"])
-    table = pd.DataFrame(means, index, ["importance", "se"])
+    pooled = {key: np.concatenate([fold[key] for fold in losses]) for key in losses[0]}
+    index = pd.MultiIndex.from_tuples(pooled, names=["part", "covariate"])
+    table = pd.DataFrame(map(scored.mean_and_error, pooled.values()), index, ["importance", "se"])
     table["lower"] = table["importance"] - Z95 * table["se"]
     table["upper"] = table["importance"] + Z95 * table["se"]
     table = table.sort_values(["part", "importance"], ascending=[True, False])
@@ -174,9 +175,8 @@ def _losses(
     cells = None if model.training.special else split.cells
     donors = _donors(held.outcome.weights, repeats, rng)
     score = partial(score_rows, cells=cells, censoring=censoring)
-    if held.history is not None:
-        return _path_losses(model, held, donors, score), model.converged_
-    return Shuffler(model, held, donors, score).losses(), model.converged_
+    losses = _fixed_losses if held.history is None else _path_losses
+    return losses(model, held, donors, score), model.converged_
 
 
 def _donors(weights: Floats, repeats: int, rng: np.random.Generator) -> Ints:
@@ -186,94 +186,72 @@ def _donors(weights: Floats, repeats: int, rng: np.random.Generator) -> Ints:
     return rng.permuted(drawn, axis=1)
 
 
-class Shuffler:
-    """Scores rows with one column shuffled at a time. ``donors`` has a row for each shuffle.
+def _fixed_losses(model: FittedModel, sample: Sample, donors: Ints, score: Score) -> Losses:
+    """Each row's mean loss of log score, by part and column. The shape counts as latency.
 
-    Each part is reduced to its linear predictor, so a regression's shuffle costs the same however
-    many covariates it has.
+    The rows are repeated once for each shuffle. A regression is reduced to its linear predictor,
+    so that a shuffle costs the same however many covariates it has.
     """
+    curves, parts, frame = model.curves, model.encoder.parts, sample.frame
+    own, given = np.tile(np.arange(len(sample)), len(donors)), donors.ravel()
+    matrices, slopes = model.encoder.encode(frame).matrices, curves.slopes
+    terms = [_terms_by_column(part.design) for part in parts]
+    is_linear = not curves.incidence.is_learned, not curves.latency.baseline.is_learned, False
+    if curves.incidence.is_learned:
+        curves = replace(curves, incidence=LinearIncidence("logit", np.zeros(1)))
+    curves, outcome = curves.with_slopes([np.ones(1), np.ones(1)]), sample.outcome.take(own)
 
-    def __init__(self, model: FittedModel, rows: Sample, donors: Ints, score: Score) -> None:
-        curves, encoder = model.curves, model.encoder
-        self._encoder, self._frame, self._repeats = encoder, rows.frame, len(donors)
-        self._own, self._donors = np.tile(np.arange(len(rows)), len(donors)), donors.ravel()
-        covariates = encoder.encode(rows.frame)
-        self._matrices = covariates.incidence, covariates.latency, covariates.shape
-        self._terms = [_terms_by_column(part.design) for part in encoder.parts]
-        self._slopes, self._learned = curves.slopes, None
-        if curves.incidence.is_learned:
-            self._learned = curves.incidence.predictor
-            incidence = self._learned(covariates.incidence)
-            curves = replace(curves, incidence=LinearIncidence("logit", np.zeros(1)))
-        else:
-            incidence = covariates.incidence @ self._slopes[_INCIDENCE]
-        self._timing_is_learned, latency = curves.latency.baseline.is_learned, covariates.latency
-        if not self._timing_is_learned:
-            latency = (latency @ self._slopes[_LATENCY])[:, None]
-        curves, outcome = curves.with_slopes([np.ones(1), np.ones(1)]), rows.outcome.take(self._own)
-        self._scores: Callable[[Covariates], Floats] = lambda some: score(curves, some, outcome)
-        self._plain = Covariates(incidence[:, None], latency, covariates.shape).take(self._own)
-        self._plain_scores = self._scores(self._plain)
+    def reduced(part: int, matrix: Floats) -> Floats:
+        if is_linear[part]:
+            return (matrix @ slopes[part])[:, None]
+        return model.curves.incidence.predictor(matrix)[:, None] if part == _INCIDENCE else matrix
 
-    def losses(self) -> Losses:
-        """Each row's mean loss of log score, by part and column. The shape counts as latency."""
-        found = {}
-        for column in self._terms[_INCIDENCE]:
-            found["incidence", column] = self._loss(incidence=self._predictor(_INCIDENCE, column))
-        for column in self._terms[_LATENCY] | self._terms[_SHAPE]:
-            shape = self._matrix(_SHAPE, column) if column in self._terms[_SHAPE] else None
-            latency = self._predictor(_LATENCY, column)
-            found["latency", column] = self._loss(latency=latency, shape=shape)
-        return found
+    def scores(each: list[Floats]) -> Floats:
+        return score(curves, Covariates(each[_INCIDENCE], each[_LATENCY], each[_SHAPE]), outcome)
 
-    def _loss(self, **parts: Any) -> Floats:
-        changed = {name: values for name, values in parts.items() if values is not None}
-        if not changed:
-            return np.zeros(len(self._frame))
-        losses = self._plain_scores - self._scores(replace(self._plain, **changed))
-        return np.asarray(losses.reshape(self._repeats, -1).mean(axis=0))
+    plain = [reduced(part, matrix)[own] for part, matrix in enumerate(matrices)]
+    plain_scores = scores(plain)
 
-    def _predictor(self, part: int, column: str) -> Floats | None:
-        """With the column shuffled; None if that changes nothing."""
-        if part == _INCIDENCE and self._learned is not None:
-            return self._learned(self._matrix(part, column))[:, None]
-        if part == _LATENCY and self._timing_is_learned:
-            return self._matrix(part, column)
-        positions = self._positions(part, column)
-        if not (slopes := self._slopes[part][positions]).any():
-            return None
-        change = self._shuffled(part, column) - self._matrices[part][:, positions][self._own]
-        plain = self._plain.incidence if part == _INCIDENCE else self._plain.latency
-        return np.asarray(plain + (change @ slopes)[:, None])
+    def shuffled(part: int, column: str) -> Floats:
+        reading = terms[part].get(column, [])
+        positions = [at for term in reading for at in term.positions]
+        if not positions or (is_linear[part] and not slopes[part][positions].any()):
+            return plain[part]
+        old = matrices[part][:, positions]
+        new = old[given]
+        if any(len(term.columns) > 1 for term in reading):  # an interaction is built afresh
+            rows = frame.iloc[own].assign(**{column: frame[column].array.take(given)})
+            new = parts[part].matrix(rows.reset_index(drop=True))[:, positions]
+        if is_linear[part]:
+            return np.asarray(plain[part] + ((new - old[own]) @ slopes[part][positions])[:, None])
+        matrix = matrices[part][own]
+        matrix[:, positions] = new
+        return reduced(part, matrix)
 
-    def _matrix(self, part: int, column: str) -> Floats:
-        matrix = self._matrices[part][self._own]
-        matrix[:, self._positions(part, column)] = self._shuffled(part, column)
-        return matrix
+    def loss(column: str, *within: int) -> Floats:
+        changed = [shuffled(k, column) if k in within else one for k, one in enumerate(plain)]
+        if all(map(is_, changed, plain)):
+            return np.zeros(len(sample))
+        return np.asarray((plain_scores - scores(changed)).reshape(len(donors), -1).mean(axis=0))
 
-    def _positions(self, part: int, column: str) -> list[int]:
-        return [at for term in self._terms[part].get(column, ()) for at in term.positions]
-
-    def _shuffled(self, part: int, column: str) -> Floats:
-        """The matrix's columns that read this one. Only an interaction must be built afresh."""
-        positions, encoding = self._positions(part, column), self._encoder.parts[part]
-        if all(len(term.columns) == 1 for term in self._terms[part][column]):
-            return self._matrices[part][:, positions][self._donors]
-        frame = self._frame.iloc[self._own].reset_index(drop=True)
-        frame[column] = self._frame[column].array.take(self._donors)
-        return encoding.matrix(frame)[:, positions]
+    incidence = {("incidence", name): loss(name, _INCIDENCE) for name in terms[_INCIDENCE]}
+    timing = terms[_LATENCY] | terms[_SHAPE]
+    return incidence | {("latency", name): loss(name, _LATENCY, _SHAPE) for name in timing}
 
 
 def _terms_by_column(design: Design) -> dict[str, list[Term]]:
-    found = defaultdict(list)
+    found: dict[str, list[Term]] = {}
     for term in design.terms:
         for column in term.columns:
-            found[column].append(term)
-    return dict(found)
+            found.setdefault(column, []).append(term)
+    return found
 
 
 def _path_losses(model: FittedModel, sample: Sample, donors: Ints, score: Score) -> Losses:
-    """As `Shuffler.losses`. A row takes the value that its subject's donor had when it started."""
+    """As `_fixed_losses`, for time-varying covariates.
+
+    A row takes the value that its subject's donor had when it started.
+    """
     assert sample.history is not None
     curves, encoder = model.curves, model.encoder
     table, count, spans = sample.every_row, len(sample), sample.history.spans
@@ -287,9 +265,7 @@ def _path_losses(model: FittedModel, sample: Sample, donors: Ints, score: Score)
         else:
             latency, shape = (one.matrix(rows) for one in encoder.parts[1:])
             episodes = Episodes(spans, latency[count:], shape[count:])
-            changed = replace(
-                plain, latency=latency[:count], shape=shape[:count], episodes=episodes
-            )
+            changed = Covariates(plain.incidence, latency[:count], shape[:count], episodes)
         return score(curves, changed, sample.outcome)
 
     own = score(curves, plain, sample.outcome)

@@ -37,7 +37,7 @@ STABLE_BY_CHANCE = 0.25
 # A path has fewer strengths where the rows are so many that it is tuned on a subsample.
 _PATH_POINTS, _TALL_PATH_POINTS = 24, 10
 # How often the noise of the scores is estimated again, as real effects enter the fit.
-_NOISE_UPDATES = 4
+STABILITY_NOISE_UPDATES = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -259,7 +259,7 @@ def _above_noise(half: Shrinkage, penalty: Penalty) -> Estimate:
     counts = np.array([max(mask.sum(), 1) for mask in half.shrunk])
     bars = -special.ndtri(np.minimum(STABLE_BY_CHANCE / counts, 0.05) / 2) / np.sqrt(2)
     estimate, copies = half.null, half.bare.outcome.subjects.counts
-    for _ in range(_NOISE_UPDATES):  # the noise falls as the real effects are fitted
+    for _ in range(STABILITY_NOISE_UPDATES):  # the noise falls as the real effects are fitted
         noise = np.sqrt((half.by_subject(estimate.scores) ** 2 / copies).sum(axis=1))
         pairs = zip(penalty.strengths, bars * noise / penalty.mix, strict=True)
         strengths: Strengths = tuple(float(own if fixed is None else fixed) for fixed, own in pairs)

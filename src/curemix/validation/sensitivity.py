@@ -23,7 +23,6 @@ from curemix.fitting.search import Solution, build_surface, has_thin_levels, ran
 from curemix.likelihood.incidence import Z95
 from curemix.likelihood.protocols import Tail
 from curemix.models.curves import FittedModel
-from curemix.parallel import one_thread
 from curemix.tail.follow_up import FollowUp
 from curemix.tail.posterior import TAIL_FAMILIES
 from curemix.validation.likelihood_ratio import LikelihoodRatioTest, chi_square_test
@@ -39,15 +38,19 @@ DIAGNOSIS_EVENTS_PER_COEFFICIENT = 10
 SHORT_FOLLOW_UP_SHARE = 1 / 3
 
 # In log-likelihood. A refit is read to two decimals, and on a flat ridge more would be slow.
-_DIAGNOSIS_TOLERANCE = 1e-4
-# The profile's spacing and extent, in standard errors: the square root of the deviance.
-_PROFILE_STRIDE, _PROFILE_REACH = 0.5, 3.0
+DIAGNOSIS_TOLERANCE = 1e-4
+# The spacing of the profile likelihood's points, in standard errors (the root of the deviance):
+# close enough for its limits to be interpolated.
+CURE_PROFILE_STRIDE = 0.5
+# It stops this many standard errors out, which is well past a 95% limit.
+_PROFILE_REACH = 3.0
 # In cure fraction: the longest step of the profile, and the value at which it has reached 0.
 _PROFILE_LONGEST_STEP, _PROFILE_LEAST_CURE = 0.06, 1e-3
 _PROFILE_MOST_STEPS = 24
 # Where follow-up is cut, as shares of its length, to see whether the cure fraction drifts.
-_SHORTENED_TO = (1.0, 0.8, 0.6, 0.4)
-_RANDOM_STARTS = 5
+SHORTENED_FOLLOW_UP_SHARES = (1.0, 0.8, 0.6, 0.4)
+# Enough scattered starting values to reveal a second maximum, at the cost of a fit each.
+DIAGNOSIS_RANDOM_STARTS = 5
 _COX_TAILS: tuple[Tail, ...] = ("zero", "exponential")
 
 
@@ -96,10 +99,8 @@ def _effective_end(outcome: Outcome) -> float:
     """The last time at which `FEWEST_AT_END_OF_FOLLOW_UP` subjects are still followed."""
     order = np.argsort(-outcome.end)
     followed = np.cumsum(outcome.weights[order])
-    end = outcome.end[
-        order[min(int(np.searchsorted(followed, FEWEST_AT_END_OF_FOLLOW_UP)), len(order) - 1)]
-    ]
-    return float(end or outcome.end.max())
+    last = min(int(np.searchsorted(followed, FEWEST_AT_END_OF_FOLLOW_UP)), len(order) - 1)
+    return float(outcome.end[order[last]] or outcome.end.max())
 
 
 def side_model(model: FittedModel, problem: Problem) -> tuple[Problem, Solution | None, list[str]]:
@@ -158,7 +159,6 @@ def _events(outcome: Outcome) -> float:
     return float(outcome.weights @ outcome.event)
 
 
-@one_thread()
 def _side_fit(problem: Problem) -> Fit | None:
     """What `CureModel.fit` would make of this problem, or None if it would refuse it."""
     try:
@@ -193,7 +193,7 @@ def _walk(best: Solution, direction: int) -> Iterator[Solution]:
     outcome, here, distance = best.surface.problem.outcome, best, 0.0
     total = outcome.weights.sum()
     binomial_se = np.sqrt((best.cure_fraction * (1 - best.cure_fraction) + 1 / total) / total)
-    step = _PROFILE_STRIDE * binomial_se
+    step = CURE_PROFILE_STRIDE * binomial_se
     for _ in range(_PROFILE_MOST_STEPS):
         cure = float(np.clip(here.cure_fraction, 1e-9, 1 - 1e-9))
         room = cure if direction < 0 else 1 - cure
@@ -202,13 +202,13 @@ def _walk(best: Solution, direction: int) -> Iterator[Solution]:
             return
         target = cure + direction * min(step, 0.8 * room)
         surface = build_surface(replace(best.surface.problem, hold=Hold(target)))
-        here = Solution(surface, maximise(surface, here.optimum.point, _DIAGNOSIS_TOLERANCE))
+        here = Solution(surface, maximise(surface, here.optimum.point, DIAGNOSIS_TOLERANCE))
         if not np.isfinite(here.optimum.value):
             return
         yield here
         before, distance = distance, np.sqrt(2 * max(best.optimum.value - here.optimum.value, 0))
-        moved = max(distance - before, _PROFILE_STRIDE / 3)
-        step = min(step * _PROFILE_STRIDE / moved, _PROFILE_LONGEST_STEP)
+        moved = max(distance - before, CURE_PROFILE_STRIDE / 3)
+        step = min(step * CURE_PROFILE_STRIDE / moved, _PROFILE_LONGEST_STEP)
 
 
 def sensitivity(problem: Problem) -> pd.DataFrame:
@@ -227,14 +227,14 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
         free = replace(free, covariates=with_columns(problem.covariates, latency=columns))
     forms |= {name: replace(free, baseline=BASELINES[name]).with_tail("auto") for name in FAMILIES}
     shapeless = without_shape(free.covariates)
-    rows = {}
-    for name, form in forms.items():
+    rows = []
+    for form in forms.values():
         fit = _side_fit(form if form.baseline.has_shape else replace(form, covariates=shapeless))
         aic = np.nan
         if fit is not None and fit.converged and form.baseline.has_density:
             aic = 2 * (len(fit.curves.parameters) - fit.log_likelihood)
-        rows[name] = {**_outline(fit), "aic": aic}
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("latency")
+        rows.append({**_outline(fit), "aic": aic})
+    table = pd.DataFrame(rows, pd.Index(list(forms), name="latency"))
     table.insert(2, "delta_aic", table["aic"] - table.pop("aic").min())
     return table
 
@@ -242,7 +242,7 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
 def shortened(problem: Problem) -> pd.DataFrame:
     """The same model, had follow-up ended earlier. Any prior is dropped, lest it hide drift."""
     rows, end, problem = [], _effective_end(problem.outcome), replace(problem, prior=None)
-    for share in _SHORTENED_TO:
+    for share in SHORTENED_FOLLOW_UP_SHARES:
         cut, some = float(problem.outcome.end.max()), problem
         if share < 1:
             cut = share * end
@@ -250,23 +250,20 @@ def shortened(problem: Problem) -> pd.DataFrame:
             some = replace(problem, outcome=outcome, covariates=covariates)
             if some.outcome.entry is not None:
                 some = some.take(some.outcome.entry < cut)
-        outline = _outline(_side_fit(some))
-        del outline["log_likelihood"]
-        rows.append({"follow_up": cut, "events": round(_events(some.outcome)), **outline})
-    return pd.DataFrame(rows)
+        events = round(_events(some.outcome))
+        rows.append({"follow_up": cut, "events": events, **_outline(_side_fit(some))})
+    return pd.DataFrame(rows).drop(columns="log_likelihood")
 
 
 def starts(own: Solution | None) -> pd.DataFrame:
     """Where the search ends from scattered starting values; the first row is the fit itself."""
-    fits = [own]
-    if own is not None:
-        surface = own.surface
-        points = islice(random_points(surface, np.random.default_rng(0)), _RANDOM_STARTS)
-        fits += [
-            Solution(surface, maximise(surface, point, _DIAGNOSIS_TOLERANCE)) for point in points
-        ]
-    found = (fit_regression(one.surface.problem, one, quick=True) if one else None for one in fits)
-    return pd.DataFrame(map(_outline, found)).rename_axis("start")
+    if own is None:
+        return pd.DataFrame([_outline(None)]).rename_axis("start")
+    surface = own.surface
+    points = islice(random_points(surface, np.random.default_rng(0)), DIAGNOSIS_RANDOM_STARTS)
+    ends = [Solution(surface, maximise(surface, point, DIAGNOSIS_TOLERANCE)) for point in points]
+    fits = (fit_regression(surface.problem, one, quick=True) for one in (own, *ends))
+    return pd.DataFrame(map(_outline, fits)).rename_axis("start")
 
 
 def correlations(own: Solution | None, encoder: Encoder) -> pd.DataFrame:

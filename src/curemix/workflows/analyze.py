@@ -32,8 +32,8 @@ from curemix.parallel import Progress, workers_starting
 from curemix.validation.compare import compare_sample
 from curemix.validation.comparison import Comparison
 from curemix.validation.diagnose import diagnose
+from curemix.validation.explain import partial_dependence
 from curemix.validation.importance import permutation_importance
-from curemix.validation.partial_dependence import partial_dependence
 from curemix.validation.scored_rows import kept_rows
 from curemix.workflows import planning
 from curemix.workflows.findings import LIMITS, Findings, Written

@@ -17,8 +17,7 @@ from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.summary import single_effects
 from curemix.report.plot import style
 from curemix.report.plot.style import BLUE, INK, RED, Row, draw_rows, leading, plain, readable_term
-from curemix.validation import partial_dependence as dependence
-from curemix.validation.explain import covariates_of, explain
+from curemix.validation import explain
 from curemix.validation.importance import Importance
 
 # A forest plot's axis stops at these ratios, so that one wild term does not flatten the others.
@@ -46,9 +45,9 @@ def explanation(
     event, and blue away from it.
     """
     curves = curves_of(model)
-    if len(subject := covariates_of(curves, row)) != 1:
+    if len(subject := explain.covariates_of(curves, row)) != 1:
         raise InputError(f"This plot is of one subject, not {len(subject):,}. Give one row.")
-    table = explain(model, row, time, cause=cause, background=background)
+    table = explain.explain(model, row, time, cause=cause, background=background)
     if np.isnan(baseline := float(table.to_numpy()[0, -1])):
         raise InputError("This row lacks a covariate, so it has no prediction to explain.")
     steps = table.iloc[0, :-1].sort_values(key=np.abs, ascending=False, kind="stable")
@@ -195,7 +194,7 @@ def partial_dependence(
     Two numbers give contours, a number and a category a line for each level, and two categories
     a grid.
     """
-    cures = dependence.partial_dependence(model, data, covariate, second, values=values)
+    cures = explain.partial_dependence(model, data, covariate, second, values=values)
     return draw_dependence(cures, model.converged_, ax)
 
 

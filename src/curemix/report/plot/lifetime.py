@@ -155,11 +155,8 @@ def log_cumulative_hazard(
     sample, labels = grouped_sample(curves, data, by, **outcome)
     if curves:
         return draw_cumulative(View.of(curves, sample, labels, None), ax)
-    groups = named_groups(sample, labels)
-    outcomes = [_all_causes(sample).take(rows) for _, rows in groups]
-    return _draw_log_log(
-        style.prepare(ax), [name for name, _ in groups], outcomes, sample.roles, []
-    )
+    groups = {name: _all_causes(sample).take(rows) for name, rows in named_groups(sample, labels)}
+    return _draw_log_log(style.prepare(ax), groups, sample.roles, [])
 
 
 def _curves(models: Any, *, smooth: bool = False) -> FittedCurves:
@@ -264,17 +261,14 @@ def draw_cumulative(view: View, ax: Axes | None) -> Axes:
     ax = style.prepare(ax, converged=found.curves.converged_)
     for k, heights in enumerate(-np.log(np.maximum(found.survival, 1e-300))):
         ax.plot(found.times[1:], heights[1:], color=_colour(k, shown), **DASHED)
-    return _draw_log_log(
-        ax, found.names, view.outcomes, view.roles, [(key(**DASHED), _fitted(found))]
-    )
+    outcomes = dict(zip(found.names, view.outcomes, strict=True))
+    return _draw_log_log(ax, outcomes, view.roles, [(key(**DASHED), _fitted(found))])
 
 
-def _draw_log_log(
-    ax: Axes, names: list[Any], outcomes: list[Outcome], roles: Roles, fitted: Entries
-) -> Axes:
+def _draw_log_log(ax: Axes, outcomes: dict[Any, Outcome], roles: Roles, fitted: Entries) -> Axes:
     """Each group's observed cumulative hazard, which sets the limits of both axes."""
     points = []
-    for k, outcome in enumerate(outcomes):
+    for k, outcome in enumerate(outcomes.values()):
         seen = observed_survival.observe(outcome)
         assert seen is not None
         kept = (seen.times > 0) & (seen.survival > 1e-9) & (seen.survival < 1 - 1e-9)
@@ -285,7 +279,7 @@ def _draw_log_log(
         raise InputError("There are no events, so there is no cumulative hazard to draw.")
     for which, values in zip("xy", every, strict=True):
         _log_axis(ax, which, values.min() / 1.2, values.max() * 1.2)
-    keys = style.keys(names) if len(names) > 1 else []
+    keys = style.keys(list(outcomes)) if len(outcomes) > 1 else []
     style.legend_above(ax, [*keys, (key(linewidth=1.2), over_time.estimator_of(outcome)), *fitted])
     label_time(ax, roles)
     ax.set_ylabel("Cumulative hazard")
