@@ -24,7 +24,7 @@ from curemix.data.outliers import warn_of_far_values
 from curemix.data.sample import IMPUTE, TIME_UNIT
 from curemix.errors import CuremixWarning, InputError, listing
 from curemix.models.curves import FittedCurves
-from curemix.models.training_data import stand_ins
+from curemix.models.training_data import filled_and_pooled
 from curemix.workflows.screening import labels_each_row, named_as_identifier
 from curemix.writing import refuse_overwriting, require_writable
 
@@ -248,7 +248,11 @@ def read_new_rows(
 
 def cautions(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
     warn_of_far_values(rows, model.encoders, model.training.roles)
-    return [*dict.fromkeys(one for part in _parts(model) for one in stand_ins(part.design, rows))]
+    return [
+        *dict.fromkeys(
+            one for part in _parts(model) for one in filled_and_pooled(part.design, rows)
+        )
+    ]
 
 
 def labelled(results: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:

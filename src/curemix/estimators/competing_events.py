@@ -24,9 +24,11 @@ from curemix.models.fit import fit_model
 from curemix.models.request import points_to_predict, terms_of
 from curemix.models.specification import Specification
 
-# Competing risks are called observed while this many are at risk, or a tenth of a small sample.
-# With fewer, a curve is mostly noise.
+# Competing risks are called observed while this many are at risk. With fewer, a curve is mostly
+# noise.
 LEAST_AT_RISK = 10
+# In a small sample, this share of the subjects at risk is enough for that.
+LEAST_SHARE_AT_RISK = 0.1
 
 
 def fit_causes(options: Mapping[Any, Specification], sample: Sample) -> CompetingCurves:
@@ -37,7 +39,7 @@ def fit_causes(options: Mapping[Any, Specification], sample: Sample) -> Competin
         )
     causes = for_each_cause(fit_model, options, sample)
     table = risk_table(sample.outcome)
-    enough = table.at_risk >= min(LEAST_AT_RISK, 0.1 * table.at_risk.max())
+    enough = table.at_risk >= min(LEAST_AT_RISK, LEAST_SHARE_AT_RISK * table.at_risk.max())
     seen_until = float(table.times[enough][-1])
     return CompetingCurves(causes, sample.censored, seen_until, score_cells(table))
 

@@ -221,7 +221,7 @@ def _marks_of_rows(sample: Sample) -> list[float]:
 def uncertainty_of(
     curves: FittedCurves, bootstrap: Bootstrap | CompetingBootstrap | None
 ) -> Uncertainty:
-    """That of the user's bootstrap if there is one, and otherwise the curves' own."""
+    """The uncertainty by the user's bootstrap if there is one, and otherwise the curves' own."""
     if bootstrap is None:
         return own_uncertainty(curves)
     if not isinstance(bootstrap, Bootstrap | CompetingBootstrap):

@@ -18,12 +18,11 @@ from curemix.data.sample import column_of, events_meant
 from curemix.display import Block, Printable, with_interval
 from curemix.errors import InputError, counted, listing, notify, whole_number
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
-from curemix.inference.intervals import require_level
 from curemix.inference.open_subjects import OpenSubjects, Predictive
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import curves_of
 from curemix.models.request import ORIGIN, Request, as_times, one_number, terms_of
-from curemix.models.uncertainty import Certainty, Uncertainty, hull
+from curemix.models.uncertainty import Certainty, Uncertainty, hull, require_level
 from curemix.parallel import seed_sequence
 
 _LIMITS = ["estimate", "lower", "upper"]

@@ -19,7 +19,6 @@ from curemix.data.sample import Sample
 from curemix.display import percent
 from curemix.errors import InputError, listing, notify
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
-from curemix.inference.intervals import require_level
 from curemix.inference.means import (
     Means,
     control_first,
@@ -128,7 +127,6 @@ def life_years(
     rates = (rate,) * len(horizons)
     asked = years_alive(curves, horizons, table, assumptions, rates, years_in(unit))
     cautions = check_assumptions(curves, sample, asked, arms, np.atleast_1d(trust).tolist())
-    require_level(level)
     uncertainty = uncertainty_of(curves, bootstrap)
     whole = Means(curves, sample, asked, treatment, arms).table(uncertainty, level, fixed=fixed)
     notes = [*opening_notes(curves, bootstrap, fixed), *_assumption_notes(asked, unit)]

@@ -23,7 +23,7 @@ from curemix.models.coefficients import wald_p_value
 from curemix.models.curves import FittedCurves
 from curemix.models.request import Request
 from curemix.models.training_data import pooled_rows
-from curemix.models.uncertainty import Estimand, Scale, Uncertainty, hull
+from curemix.models.uncertainty import Estimand, Scale, Uncertainty, hull, require_level
 
 # More values than this are taken for a measurement, of which the user must choose some.
 MOST_ARMS = 20
@@ -32,9 +32,11 @@ _CONTROL = re.compile(
     "( of)?( care| therapy| treatment| arm| group)?"
 )
 KINDS = ARM, DIFFERENCE, RATIO = 0, 1, 2
-# A mean is exact over all rows, but its draws are taken over representative ones: as many as this
-# many numbers a draw allow, and from 50 to 1,000.
-_NUMBERS_A_DRAW, _REPRESENTATIVE_ROWS = 10_000, (50, 1000)
+# A mean is exact over all rows, but for speed its draws are taken over representative ones. These
+# are the fewest and the most of them.
+REPRESENTATIVE_ROWS = (50, 1000)
+# Within that range there are as many rows as this many numbers a draw allow.
+_NUMBERS_A_DRAW = 10_000
 _SLICE_ROWS = 25_000
 # The step of the finite difference that gives each subject's influence on a contrast.
 _INFLUENCE_STEP = 1e-6
@@ -201,7 +203,7 @@ class Means:
         self.means = self.subjects.mean(self.rows)
 
         shares = np.bincount(kinds, self.subjects.weights) / self.subjects.weights.sum()
-        most = int(np.clip(_NUMBERS_A_DRAW // quantity.cost, *_REPRESENTATIVE_ROWS))
+        most = int(np.clip(_NUMBERS_A_DRAW // quantity.cost, *REPRESENTATIVE_ROWS))
         if len(shares) > most:
             # Competing events' shares add up to 1, so the first value alone ranks the rows.
             picks = representatives(own[..., 0].mean(axis=1), shares, most)
@@ -213,7 +215,7 @@ class Means:
             self._multiple = np.nan_to_num(self.means / self._rough(curves), nan=1.0, posinf=1.0)
 
     def of(self, curves: FittedCurves) -> Floats:
-        """Under like curves, such as draws. Only the few rows are read again."""
+        """The means under similar curves, such as draws. Only the representative rows are read."""
         return np.minimum(self._rough(curves) * self._multiple, self.quantity.most)
 
     def under(self, curves: FittedCurves) -> Self:
@@ -228,6 +230,7 @@ class Means:
 
         Unless the subjects are ``fixed``, the limits allow for their being a sample.
         """
+        require_level(level)
         quantity, count, scale = self.quantity, len(self.arms), self._scale
         with np.errstate(all="ignore"):
             estimate = _contrasts(self.means)
@@ -261,7 +264,7 @@ class Means:
 
     @property
     def _scale(self) -> Scale:
-        """The log odds of a mean, the log of what has no top, and a difference as it is."""
+        """The logit for a bounded mean, the log for a ratio or an unbounded mean, else as it is."""
         most, is_plain = np.maximum(self.quantity.most, 1e-300), self._kinds == DIFFERENCE
         inverse = np.where(self._kinds == ARM, 1 / most, 0.0)
         return Scale(
@@ -270,7 +273,7 @@ class Means:
         )
 
     def _sampling_variance(self) -> Floats:
-        """What the subjects' being a sample adds on the scale, from their influence functions."""
+        """The variance that comes of the subjects being a sample, by their influence functions."""
         scale, moved = self._scale, self.means + _INFLUENCE_STEP * (self.rows - self.means)
         pulls = (scale.to(_contrasts(moved)) - scale.to(_contrasts(self.means))) / _INFLUENCE_STEP
         return self.subjects.variance_from(np.where(np.isfinite(pulls), pulls, 0))

@@ -12,15 +12,23 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
-from curemix.data.columns import distinct_rows
+from curemix.data.columns import distinct_rows, years_in
 from curemix.data.life_table import MatchedTable, in_unit
 from curemix.data.paths import Paths
 from curemix.data.sample import NO_EVENT
-from curemix.errors import InputError, notify
+from curemix.errors import InputError, listing, look_up, notify
 from curemix.fitting.latency.step import spread_ranks
 from curemix.models.curves import FittedCurves
 from curemix.models.drawn_curves import MOST_HAZARD
-from curemix.models.request import ORIGIN, Request, one_a_row, quadrature, terms_of
+from curemix.models.request import (
+    ORIGIN,
+    Request,
+    as_shares,
+    one_a_row,
+    points_to_predict,
+    quadrature,
+    terms_of,
+)
 from curemix.models.uncertainty import (
     LOG,
     LOG_LOG,
@@ -33,6 +41,21 @@ from curemix.models.uncertainty import (
 )
 from curemix.tail.posterior import POSTERIOR_DRAWS
 
+OF_A_CURVE = ("survival", "hazard", "cumulative_hazard", "restricted_mean")
+_OF_A_LIFETIME = ("life_lost", "crude_death", "life_years")
+# The quantities of any curves, and the arguments that each takes.
+_ARGUMENTS = {
+    "risk": ("times", "given", "until", "relative"),
+    "cure": ("given", "relative"),
+    **dict.fromkeys(OF_A_CURVE, ("times", "given", "uncured", "relative")),
+    "quantile": ("q", "given", "uncured", "relative"),
+    "time_to_cure": ("q",),
+    "life_lost": ("times", "given", "uncured", "background"),
+    "crude_death": ("times", "given", "uncured", "background"),
+    "life_years": ("times", "background"),
+}
+# The quantities that take q=, and its default.
+_DEFAULT_Q = {"quantile": 0.5, "time_to_cure": 0.95}
 # The times at which a curve is read, to find where its limits cross a level.
 _CROSSING_TIMES = 400
 # Where an integral is cut, as shares of its span, and the nodes a piece. The cuts crowd towards
@@ -60,6 +83,7 @@ class Quantity(ABC):
     given: Any = None
     uncured: bool = False
     life_table: MatchedTable | None = None
+    until: Any = None
     draws: int = POSTERIOR_DRAWS
 
     # About how many numbers a value works on.
@@ -86,7 +110,7 @@ class Quantity(ABC):
     @property
     def columns_read(self) -> list[str]:
         """Besides the covariates."""
-        own = [self.given] if isinstance(self.given, str) else []
+        own = [one for one in (self.given, self.until) if isinstance(one, str)]
         return [*own, *(self.life_table.columns if self.life_table else [])]
 
     @property
@@ -109,6 +133,7 @@ class Quantity(ABC):
         return None
 
     def scale(self, request: Request) -> Scale:
+        """As `Estimand.scale`."""
         return LOGIT
 
     def limits(
@@ -257,15 +282,10 @@ class EventShares(Quantity):
     """Who is in each of some ``events``' states, by each time or ever, or by a term, ``until``."""
 
     events: tuple[Any, ...]
-    until: Any = None
 
     @property
     def cost(self) -> int:  # type: ignore[override]
         return 200 if len(self.events) > 1 else 1
-
-    @property
-    def columns_read(self) -> list[str]:
-        return [*super().columns_read, *([self.until] if isinstance(self.until, str) else [])]
 
     @property
     def labels(self) -> pd.DataFrame:
@@ -492,3 +512,50 @@ class LifeYears(Quantity):
         weights[len(nodes) : len(nodes) + len(points), len(horizons) :] = np.eye(len(points))
         rising = np.argsort(times, kind="stable")
         return times[rising], weights[rising]
+
+
+def quantity_of(
+    curves: FittedCurves, quantity: str, times: Any, uncured: bool, relative: bool, **options: Any
+) -> Quantity:
+    """What the arguments of `intervals` ask for, checked."""
+    name = quantity.replace(" ", "_") if isinstance(quantity, str) else quantity
+    known = _ARGUMENTS | curves.state_quantities
+    takes, given, until = look_up("quantity", name, known), options["given"], options["until"]
+    options |= {"times": times, "uncured": uncured or None, "relative": relative or None}
+    for argument, value in options.items():
+        if value is not None and argument not in takes:
+            others = listing(one for one in known if argument in known[one])
+            raise InputError(f"{quantity!r} takes no {argument}=, which is for {others}.")
+    if times is None and "times" in takes and name not in ("risk", "states"):
+        raise InputError(f"{quantity!r} needs times=.")
+    table = curves.training.life_table(relative=relative)
+    if name in ("cure", "time_to_cure", "risk") and times is None and until is None:
+        table = None  # cure is from the disease alone
+    if name in _DEFAULT_Q:
+        at = as_shares(_DEFAULT_Q[name] if options["q"] is None else options["q"])
+        if name == "time_to_cure" and not curves.has_cure:
+            raise InputError("This model has no cure fraction, so it has no time to cure.")
+        return Crossing(name, at, given, uncured, table, fitted=curves)
+    at = points_to_predict(np.inf if times is None else times)
+    if name == "risk":
+        return Risk(name, at, given, life_table=table, events=curves.events, until=until)
+    if name in curves.state_quantities:
+        at = np.union1d(at, np.inf) if name == "states" else at
+        states = curves.events if name == "cumulative_incidence" else curves.states
+        return EventShares(name, at, given, events=states, until=until)
+    if name in ("restricted_mean", *_OF_A_LIFETIME):
+        refuse_far_horizon(curves.training.background, at.max(), curves.training.end)
+    if name not in _OF_A_LIFETIME:
+        return Prediction(name, at, given, uncured, table)
+    table = life_table_for(curves, options["background"])
+    if name != "crude_death":
+        warn_of_unit(table, at.max())
+    if name == "life_years":
+        unit, rates = years_in(unit_of_times(curves, table, None)), (0.0,) * len(at)
+        return LifeYears(name, at, life_table=table, fitted=curves, discounts=rates, unit=unit)
+    if table is None:
+        raise InputError(
+            f"{name!r} compares the subjects with the general population, so fit the model with "
+            "background=cm.LifeTable(rates).match(...)."
+        )
+    return LifeLost(name, at, given, uncured, table=table)

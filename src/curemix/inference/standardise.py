@@ -14,8 +14,8 @@ from curemix.data.paths import groups_of
 from curemix.display import Block, Printable
 from curemix.errors import InputError
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
-from curemix.inference.intervals import quantity_of, require_level
 from curemix.inference.means import KINDS, Means, subjects_and_arms
+from curemix.inference.quantities import quantity_of
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of
 
@@ -160,7 +160,6 @@ def standardise(
     sample, arms, fixed = subjects_and_arms(
         curves, data, treatment, values, reference, fixed, weights, needed
     )
-    require_level(level)
     uncertainty, tables = uncertainty_of(curves, bootstrap), []
     groups = [(None, sample)]
     if by is not None:

@@ -18,9 +18,7 @@ from curemix.models.draws import Normal, can_be_held
 from curemix.models.joined import joined_uncertainty
 from curemix.models.request import ORIGIN, Request, first_time
 from curemix.models.summary import summary_blocks
-from curemix.models.training_data import TrainingData
 from curemix.models.uncertainty import Certainty, Estimand, Uncertainty, hull, uncertainty_by_kind
-from curemix.tail.follow_up import FollowUp
 
 _MODELS_LISTED = 12
 
@@ -55,18 +53,10 @@ class AveragedCurves(FittedCurves):
     def encoders(self) -> list[Encoder]:
         return [one for model in self.models.values() for one in model.encoders]
 
-    @property
-    def training(self) -> TrainingData:
-        return self._leading.training
-
-    @property
-    def follow_up(self) -> FollowUp | None:
-        return self._leading.follow_up
-
     @cached_property
-    def _leading(self) -> FittedCurves:
+    def leading(self) -> FittedModel:
         """The rows are the same for all, but only a cure model has looked at their follow-up."""
-        return next((one for one in self.kept if one.has_cure), self.kept[0])
+        return next((one for one in self.kept if one.has_cure), self.kept[0]).leading
 
     @property
     def cure_fraction_(self) -> float:
@@ -102,7 +92,7 @@ class AveragedCurves(FittedCurves):
         return sentences
 
     def tail_caution(self, reach: float) -> str:
-        """None is due where models with and without cure already disagree about the tail."""
+        """An average of models with and without cure already allows for several tails."""
         kinds = {one.has_cure for one in self.kept}
         return "" if len(kinds) > 1 else super().tail_caution(reach)
 
@@ -131,7 +121,7 @@ class AveragedCurves(FittedCurves):
         return np.minimum(total, 1.0) if quantity in ("cure", "survival") else total
 
     def _log_shares(self, request: Request, times: Floats | None) -> Floats:
-        """Each model's part, by subject, among the uncured if asked, and those left at a time."""
+        """Each model's log weight for each subject, updated by Bayes' rule for what is given."""
         prior = np.log(list(self.weighted.values()))[:, None, None]
         plain, logs = Request(request.frame, None, request.uncured, history=request.history), prior
         with np.errstate(all="ignore"):

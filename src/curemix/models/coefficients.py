@@ -183,13 +183,6 @@ def _family_jets(fit: Fit, encoder: Encoder) -> tuple[list[Jet], Floats]:
     return [Jet.variable(value, k) for k, value in enumerate(gradients @ parameters)], gradients
 
 
-def _derived(fit: Fit, jets: dict[str, Jet], gradients: Floats) -> pd.DataFrame:
-    slopes = [[jet.first.get(k, 0.0) for k in range(len(gradients))] for jet in jets.values()]
-    errors = fit.uncertainty.standard_errors(np.array(slopes, dtype=float) @ gradients)
-    estimates = np.array([jet.value for jet in jets.values()])
-    return wald_table(estimates, errors, pd.Index(list(jets)), fit.clusters)
-
-
 def family_table(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
     """A parametric family's parameters as flexsurv names them, with every covariate at 0."""
     if not (latency := fit.curves.latency).predictors:
@@ -197,7 +190,10 @@ def family_table(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
     predictors, gradients = _family_jets(fit, encoder)
     with np.errstate(all="ignore"):
         natural = latency.natural(predictors)
-        table = _derived(fit, {one.name: one.estimate for one in natural}, gradients)
+        jets, names = [one.estimate for one in natural], pd.Index([one.name for one in natural])
+        slopes = [[jet.first.get(k, 0.0) for k in range(len(gradients))] for jet in jets]
+        errors = fit.uncertainty.standard_errors(np.array(slopes, dtype=float) @ gradients)
+        table = wald_table(np.array([jet.value for jet in jets]), errors, names, fit.clusters)
         logged, limits = [one.name for one in natural if one.logged], ["estimate", "lower", "upper"]
         table.loc[logged, limits] = np.exp(table.loc[logged, limits])
     table.loc[logged, "se"] *= table.loc[logged, "estimate"]
@@ -219,9 +215,8 @@ def draws_table(fit: Fit, encoder: Encoder, draws: Sequence[Curves]) -> pd.DataF
 def weibull_hazard_ratios(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
     """Log hazard ratios, for a family whose time ratios are also those. None for any other."""
     baseline = fit.curves.latency.baseline
-    if not (baseline.ratio == "time" and baseline.is_proportional):
-        return None
-    if len(encoder.shape.scale):  # then hazards are not proportional
+    # Covariates on the shape make the hazards no longer proportional.
+    if baseline.ratio != "time" or not baseline.is_proportional or len(encoder.shape.scale):
         return None
     predictors, gradients = _family_jets(fit, encoder)
     location = next(one for one in _predictors(fit.curves, encoder) if one.part == "latency")

@@ -284,7 +284,7 @@ def _cumulative_hazard(cause: FittedModel, request: Request, times: Floats) -> F
     own, end = cause.evaluate(request, "cumulative_hazard", times), cause.training.end
     if cause.has_cure or cause.baseline.has_density or not (times > end).any():
         return own
-    # A step baseline ends with the data, which would cure all left. So its mean hazard goes on.
+    # A step baseline ends with the data, as if the survivors were cured. Its mean hazard goes on.
     total = cause.evaluate(replace(request, given=None), "cumulative_hazard", np.full((1, 1), end))
     since = end if request.given is None else np.maximum(request.given, end)
     return np.asarray(own + np.minimum(total, _HAZARD_CAP) / end * np.maximum(times - since, 0.0))
@@ -346,12 +346,11 @@ def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
     last = data.roles.when(curves.seen_until)
     yield f"Competing events in {data.subjects:,.0f} subjects: the risk of each one.{censored}"
     has_limits = table["lower"].notna().any()
+    lifetime = "lifetime risk (95% interval)" if has_limits else "lifetime risk"
     shown = {
         "observed": [f"{count:,.0f}" for count in (*counts, data.subjects - sum(counts))],
         f"by {last}": list(map(percent, np.asarray(curves.so_far))),
-        "lifetime risk" + (" (95% interval)" if has_limits else ""): [
-            with_interval(row, percent) for row in table.to_numpy()
-        ],
+        lifetime: [with_interval(row, percent) for row in table.to_numpy()],
     }
     if any(one.has_cure for one in members):
         nets = [(m.cure_fraction_ if m.has_cure else np.nan, *cure_interval(m)) for m in members]

@@ -120,8 +120,13 @@ class FittedCurves(ABC):
             raise InputError(message)
 
     @property
+    def leading(self) -> "FittedModel":
+        """The fit that describes the training rows as a whole."""
+        return self.members[0]
+
+    @property
     def training(self) -> TrainingData:
-        return self.members[0].data
+        return self.leading.data
 
     @property
     def encoders(self) -> list[Encoder]:
@@ -159,7 +164,7 @@ class FittedCurves(ABC):
     @property
     def follow_up(self) -> FollowUp | None:
         """What follow-up alone says of the cure fraction."""
-        return self.members[0].fit.follow_up
+        return self.leading.fit.follow_up
 
     @property
     def steps(self) -> Floats:
@@ -413,7 +418,7 @@ class FittedModel(Estimates, FittedCurves):
 
     @property
     def curves(self) -> Curves:
-        """On plain arrays."""
+        """The fitted curves, which take encoded covariates and not a table."""
         return self.fit.curves
 
     @property
@@ -426,7 +431,7 @@ class FittedModel(Estimates, FittedCurves):
 
     @property
     def is_learned(self) -> bool:
-        """In either part."""
+        """Whether the incidence or the latency is learned."""
         return self.curves.incidence.is_learned or self.baseline.is_learned
 
     @property
@@ -461,7 +466,10 @@ class FittedModel(Estimates, FittedCurves):
 
     @property
     def relative_sampling_error(self) -> float:
-        """Of the cure fraction, because the covariates are a sample. A prior is on these rows'."""
+        """The cure fraction's relative error that comes of the covariates being a sample.
+
+        There is none under a prior, since that is on the cure fraction of these very rows.
+        """
         follow_up = self.fit.follow_up
         if follow_up is None or follow_up.prior is not None:
             return 0.0

@@ -63,7 +63,7 @@ NOT_NORMAL = (
 def with_tails(
     model: FittedModel, stack: Stack, rng: np.random.Generator
 ) -> tuple[DrawnCurves, Floats]:
-    """The whole draws, and each one's cure fraction over the training rows."""
+    """Give each draw of the parameters a draw of the tail, and find its mean cure fraction."""
     stand_ins, follow_up, end = model.stand_ins, model.follow_up, model.training.end
     values = stand_ins.under(stack, model.fit, end)
     if follow_up is None or not model.doubts_tail:
@@ -76,9 +76,9 @@ def with_tails(
     picks = ((rng.permutation(count) + rng.random()) / count * POSTERIOR_DRAWS).astype(int)
     by_level = np.argsort(posterior.level, kind="stable")[np.sort(picks)][ranks]
     tail, level = posterior.tail[by_level], posterior.level[by_level]
-    if follow_up.prior is None:  # then nothing ties the tail to that level
+    if follow_up.prior is None:  # only a prior ties the tail to the level of the plateau
         tail = np.sort(posterior.tail)[picks]
-        # These rows are fixed, and the table's error takes them for a sample.
+        # The life table's error takes the rows for a sample. Here they are fixed; that part goes.
         kept = np.sqrt(max(1 - (stand_ins.sampling_error / follow_up.error) ** 2, 0.0))
         level = follow_up.plateau + kept * (level - follow_up.plateau)
 
@@ -248,7 +248,7 @@ class Normal(Uncertainty):
         return [self.curves.as_draw(self.curves.curves, cures, drawn)]
 
     def stack(self, n: int, rng: np.random.Generator) -> Shifted:
-        """A family is drawn in its parameters, which a user can take elsewhere."""
+        """Draws of the parameters. A step baseline's act linearly on the log cumulative hazard."""
         model, normals = self.curves, normal_scores(n, len(self.covariance), rng)
         normals *= critical_value(0.95, model.fit.clusters) / Z95
         returns = self._returns(n, rng)
@@ -353,7 +353,7 @@ class Normal(Uncertainty):
 def can_be_held(model: FittedModel) -> bool:
     """Whether any boundary leaves the events' timing determined for everyone.
 
-    That of a group with no events is not: held there, its survival would look certain.
+    The timing in a group with no events is not: held at the boundary, it would look certain.
     """
     terms = {term for term in model.boundary_ if term.startswith("latency")}
     shapes = {f"latency {name}" for name in model.curves.latency.predictors}

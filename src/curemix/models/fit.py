@@ -224,7 +224,7 @@ def ask_for_rounding(problem: Problem) -> None:
     baseline, outcome, rounding = problem.baseline, problem.outcome, problem.outcome.rounding
     if baseline.needs_only_order or not rounding.step or not problem.covariates.latency.shape[1]:
         return
-    # Rounding up gives no events at 0, so no fit can vouch for it against more than a stray one.
+    # Times that were rounded up are never 0, so several events at 0 point to another rounding.
     has_zeros = outcome.subjects.counts @ (outcome.event & (outcome.time <= rounding.zero)) > 1
     baseline = baseline if baseline.maximises_likelihood else BASELINES["weibull"]
     problem = replace(problem, baseline=baseline, tail=None, external=None)
@@ -237,7 +237,7 @@ def ask_for_rounding(problem: Problem) -> None:
         other = search(_as_intervals(problem, LAGS[way] * rounding.step), own.curves).optimum
         lead = other.value - own.optimum.value
         moves = (np.abs(other.point[slopes] - own.optimum.point[slopes]) > errors).any()
-        # The default gives all the uncured one chance of an event at 0, which may be ruled out.
+        # The default gives all the uncured one chance of an event at 0. Data may reject that.
         is_preferred = has_zeros and lead > ROUNDING_EVIDENCE
         is_allowed = has_zeros or lead > -ROUNDING_EVIDENCE
         if is_preferred or (moves and (is_allowed or _wider_family_allows(problem, way, own))):

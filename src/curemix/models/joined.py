@@ -17,9 +17,7 @@ from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.prediction import fitted_of
 from curemix.models.request import Request
 from curemix.models.summary import summary_blocks
-from curemix.models.training_data import TrainingData
 from curemix.models.uncertainty import Estimand, Uncertainty, own_uncertainty, uncertainty_by_kind
-from curemix.tail.follow_up import FollowUp
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,12 +130,8 @@ class ArmCurves(JoinedCurves):
         return [self.pooled.encoder]
 
     @property
-    def training(self) -> TrainingData:
-        return self.pooled.data
-
-    @property
-    def follow_up(self) -> FollowUp | None:
-        return self.pooled.follow_up
+    def leading(self) -> FittedModel:
+        return self.pooled
 
     @property
     def cure_fraction_(self) -> float:

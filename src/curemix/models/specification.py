@@ -143,7 +143,7 @@ class Specification(Options):
     def problem(self, outcome: Outcome, covariates: Covariates) -> Problem:
         baseline, structure = self.form, resolve_structure(self.structure)
         prior, term = CurePrior.of(self.cure_prior), self._term(outcome)
-        if term < outcome.end.max():  # time after it says nothing
+        if term < outcome.end.max():  # follow-up after the term carries no information
             outcome, covariates = cut_short(outcome, covariates, term)
         problem = Problem(
             outcome,

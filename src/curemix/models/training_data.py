@@ -287,7 +287,7 @@ def pooled_rows(design: Design, name: str, column: pd.Series) -> Bools:
     return np.asarray(coded.codes == POOLED)
 
 
-def stand_ins(design: Design, frame: pd.DataFrame) -> Iterator[str]:
+def filled_and_pooled(design: Design, frame: pd.DataFrame) -> Iterator[str]:
     """A sentence for each column of new rows that is filled or pooled."""
     found = {
         f"Column {name!r} is empty, and filled,": frame[name].isna().to_numpy()

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
+from numbers import Real
 from typing import TypeAlias, cast
 
 import numpy as np
 from scipy import special
 
 from curemix.arrays import Bools, Floats
+from curemix.errors import InputError
 from curemix.models.curves import FittedCurves
 from curemix.parallel import seed_sequence
 from curemix.tail.posterior import POSTERIOR_DRAWS
@@ -69,7 +71,7 @@ class Estimand:
 
 
 class Uncertainty(ABC):
-    """Of some fitted ``curves``. A kind writes `draws`, and gets its `limits`."""
+    """How far some fitted ``curves`` may be from the truth. A subclass need only write `draws`."""
 
     curves: FittedCurves
 
@@ -110,7 +112,7 @@ class Uncertainty(ABC):
             noise = normal_scores(len(values), 1, np.random.default_rng(1))[:, 0]
             scale, error = estimand.scale, np.sqrt(estimand.variance + 0 * values[0])
             shifts = np.multiply.outer(noise, np.nan_to_num(error))
-            # It was measured at the estimate, and the scale must not magnify it elsewhere.
+            # The variance was found at the estimate, so no draw moves further than that would.
             own, drawn = (
                 np.nan_to_num(scale.back(scale.to(one) + shifts) - one)
                 for one in (estimand.function(self.curves), values)
@@ -138,7 +140,7 @@ class Uncertainty(ABC):
         return np.moveaxis(np.take_along_axis(ordered, ranks, -1), -1, 0)
 
     def cure_limits(self, level: float) -> Floats:
-        """Of the training rows' cure fraction, which are a sample."""
+        """The limits of the mean cure fraction, taking the training rows as a sample."""
         curves = self.curves
         relative = np.mean([one.relative_sampling_error for one in curves.members])
         variance = (relative / (1 - curves.cure_fraction_)) ** 2
@@ -158,6 +160,11 @@ class Certainty(Uncertainty):
 
     def stacks(self, n: int, rng: np.random.Generator) -> Sequence[FittedCurves]:
         return [self.curves]
+
+
+def require_level(level: float) -> None:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise InputError(f"level must lie between 0 and 1, such as 0.95; not {level!r}.")
 
 
 def hull(limits: Floats, other: Floats) -> Floats:
