@@ -255,7 +255,7 @@ def checks(found: Findings) -> Iterator[Block]:
     if tails := tail_sentences(found.fitted):
         yield " ".join(tails)
     if diagnosis is not None:
-        yield from _other_tails(diagnosis, roles)
+        yield from _sensitivity(diagnosis, roles)
         if found.fitted.fit.hold is not None and not found.fitted.baseline.has_density:
             yield "The model's own estimate is a posterior mean, so it may differ from these."
         said = [*found.fitted.cautions(), *tails]
@@ -280,29 +280,23 @@ def _follow_up(diagnosis: Diagnosis, roles: Roles) -> Iterator[Block]:
     )
 
 
-def _other_tails(diagnosis: Diagnosis, roles: Roles) -> Iterator[Block]:
-    table = diagnosis.sensitivity.dropna(subset="cure_fraction")
-    if table.empty:
+def _sensitivity(diagnosis: Diagnosis, roles: Roles) -> Iterator[Block]:
+    earlier = diagnosis.shortened.iloc[1:].set_index("follow_up")
+    earlier = earlier.rename(index=lambda end: f"follow-up to {roles.when(end)}")
+    table = pd.concat([diagnosis.sensitivity.rename(index=baseline_title), earlier])
+    if (table := table.dropna(subset="cure_fraction")).empty:
         return
     yield (
-        "Sensitivity analysis: the cure fraction under other tails and latency distributions, "
-        "from the data alone. A smaller ΔAIC is a better fit."
+        "Sensitivity analysis: the cure fraction under other tails and latency distributions, from "
+        "the data alone; and had follow-up ended earlier. A smaller ΔAIC is a better fit."
     )
     shown = {
         "cured": table["cure_fraction"].map(percent),
-        "ΔAIC": table["delta_aic"].map("{:.1f}".format, na_action="ignore").fillna("–"),
+        "ΔAIC": table["delta_aic"].apply(fixed, digits=1),
     }
     if not table["converged"].all():
         shown["flags"] = table["converged"].map({True: "", False: "not converged"})
-    yield pd.DataFrame(shown).rename(index=baseline_title).rename_axis(None)
-    earlier = diagnosis.shortened.iloc[1:].dropna(subset="cure_fraction")
-    if len(earlier):
-        points = (
-            f"{percent(row['cure_fraction'])} at {roles.when(row['follow_up'])}"
-            + (" (not converged)" if not row["converged"] else "")
-            for _, row in earlier.iterrows()
-        )
-        yield f"Had follow-up ended earlier, the estimate would have been {series(points)}."
+    yield pd.DataFrame(shown).rename_axis(None)
 
 
 def _calibration(name: str, when: str, table: pd.DataFrame) -> Iterator[Block]:

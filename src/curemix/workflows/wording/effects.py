@@ -218,15 +218,17 @@ def hazards_sentence(table: pd.DataFrame) -> str:
 def drivers(found: Findings) -> Iterator[Block]:
     if (importance := found.importance) is None:
         return
+    sentences = []
     for part, table in importance.table.groupby("part"):
         table = table.droplevel("part")
         # Among many columns, some would pass a fixed threshold by chance (Bonferroni).
         mark = max(2.0, -special.ndtri(SIGNIFICANCE_LEVEL / len(table)))
         clear = table.index[table["importance"] > (mark * table["se"]).clip(LEAST_CLEAR_IMPORTANCE)]
-        yield f"Clearly important for predicting {_PARTS[str(part)]}: {series(clear) or 'none'}."
+        sentences.append(f"{_PARTS[str(part)]}: {series(clear) or 'none'}.")
+    yield bullets(f"In the {found.chosen_name} model, clearly important for predicting:", sentences)
     yield (
-        f"That is in the {found.chosen_name} model. The test allows for multiple comparisons, so "
-        "it is stricter than a coefficient's p-value. Correlated covariates share their importance."
+        "The test of importance allows for multiple comparisons, so it is stricter than a "
+        "coefficient's p-value. Correlated covariates share their importance."
     )
     yield from importance.blocks()
     if found.dependence:
