@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.cli.spelling import for_command
+from curemix.cli.terminal import for_command
 from curemix.workflows import analyze as run
 
 OUTCOME = {"time": "time", "event": "event"}

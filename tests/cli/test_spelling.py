@@ -1,6 +1,6 @@
 import pytest
 
-from curemix.cli.spelling import for_command
+from curemix.cli.terminal import for_command
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import curemix as cm
-from curemix.cli.life_tables import LifeTableOptions
-from curemix.cli.spelling import for_command
+from curemix.cli.options import LifeTableOptions
+from curemix.cli.terminal import for_command
 
 US = cm.datasets.load_us_rates().query("1980 <= year <= 1990")
 PEOPLE = pd.DataFrame({"age": [50.3, 84.0], "sex": ["F", "Male"], "dx": [1983.6, 1989.0]})

@@ -9,10 +9,8 @@ from typer import Context
 
 import curemix as cm
 from curemix.cli import options
-from curemix.cli.life_tables import LifeTableOptions
 from curemix.cli.options import MODEL, FileOptions, OutcomeFlags, WorkbookOptions, Workers
-from curemix.cli.spelling import for_command
-from curemix.cli.terminal import say, show, wrote
+from curemix.cli.terminal import for_command, say, show, wrote
 from curemix.errors import InputError
 from curemix.options import BASELINES, column, option, repeated, switch
 
@@ -118,7 +116,7 @@ def analyze(
     file: options.DataFile,
     *,
     outcome: OutcomeFlags,
-    population: LifeTableOptions,
+    population: options.LifeTableOptions,
     covariates: str | None = option("LIST", "Columns with commas between, or all. Default: none."),
     treatment: str | None = column("Contrast the values of this column."),
     reference: str | None = _REFERENCE,
@@ -168,7 +166,7 @@ def extrapolate(
     *,
     treatment: str | None = column("The arms."),
     reference: str | None = _REFERENCE,
-    population: LifeTableOptions,
+    population: options.LifeTableOptions,
     external: Path | None = options.EXTERNAL,
     curve: options.CurveOptions,
     horizon: float | None = option(

@@ -25,8 +25,7 @@ from curemix.cli.analysis import analyze, demo, extrapolate
 from curemix.cli.forecasts import design, forecast
 from curemix.cli.models import fit, predict
 from curemix.cli.simulation import simulate, study
-from curemix.cli.spelling import FLAGS
-from curemix.cli.terminal import say, warn
+from curemix.cli.terminal import FLAGS, say, warn
 from curemix.errors import CuremixWarning, InputError
 
 app = typer.Typer(

@@ -9,8 +9,7 @@ from typing import Any
 import pandas as pd
 
 from curemix import reconstruct
-from curemix.cli.life_tables import LifeTableOptions
-from curemix.cli.options import FileOptions, OutcomeFlags, names_in, pairs_in
+from curemix.cli.options import FileOptions, LifeTableOptions, OutcomeFlags, names_in, pairs_in
 from curemix.cli.terminal import warn
 from curemix.data.columns import MISSING, fold, match_column, spelled_as, unit_named, years_in
 from curemix.data.files.column_types import read_words

@@ -7,8 +7,7 @@ from typing import Any
 import curemix as cm
 from curemix.cli import options
 from curemix.cli.analysis import Destination
-from curemix.cli.life_tables import LifeTableOptions
-from curemix.cli.options import MODEL, FileOptions, OutcomeFlags, Workers
+from curemix.cli.options import MODEL, FileOptions, LifeTableOptions, OutcomeFlags, Workers
 from curemix.errors import InputError
 from curemix.options import Options, column, option
 

@@ -8,7 +8,6 @@ from typer import Argument
 
 import curemix as cm
 from curemix.cli import options
-from curemix.cli.life_tables import LifeTableOptions
 from curemix.cli.options import FileOptions, OutcomeFlags, WorkbookOptions, Workers
 from curemix.cli.terminal import show, warn, wrote
 from curemix.errors import InputError
@@ -19,7 +18,7 @@ def fit(
     file: options.DataFile,
     *,
     outcome: OutcomeFlags,
-    population: LifeTableOptions,
+    population: options.LifeTableOptions,
     external: Path | None = options.EXTERNAL,
     asked: Options,
     monotone: str | None = option(
