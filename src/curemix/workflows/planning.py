@@ -233,13 +233,9 @@ def _thinned(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Ints]:
 def hold_out(sample: Sample, curves: FittedCurves, cv: int | None, seed: int | None) -> HeldOut:
     """Cross-validation; or a single split, for many rows with one kind of event and no ``cv``."""
     if cv is not None or len(sample) <= MOST_ROWS_CROSS_VALIDATED or sample.competing:
-        folds = (
-            ANALYSIS_FOLDS
-            if cv is None
-            else whole_number("cv", cv, 2, sample.outcome.subjects.count)
-        )
-        sentence = f"Scores are from {folds}-fold cross-validation."
-        return HeldOut(sample, None, folds, sentence)
+        subjects = sample.outcome.subjects.count
+        folds = ANALYSIS_FOLDS if cv is None else whole_number("cv", cv, 2, subjects)
+        return HeldOut(sample, None, folds, f"Scores are from {folds}-fold cross-validation.")
     rng = np.random.default_rng(seed)
     rows, _ = _thinned(sample, rng)
     split = next(cross_validation(rows, 3, 1, rng))
