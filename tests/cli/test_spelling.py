@@ -31,9 +31,13 @@ def test_arguments_become_options(python, command):
         "I(tail=='a')",
         "Settings: penalty=0.3.",
         "row 3 has 'a shape= b'",
-        "Give values=.",
+        "Give fixed=.",
         "drop_missing=False",
     ],
 )
 def test_other_text_stays(text):
     assert for_command(text) == text
+
+
+def test_a_life_tables_values_are_not_taken_for_the_arms_of_a_design():
+    assert for_command("Give values='qx'.") == "Give --life-table-values qx."

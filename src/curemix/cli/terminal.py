@@ -39,7 +39,7 @@ def for_command(text: str) -> str:
 
 def _spelled(word: str) -> str:
     bare = word.rstrip(".,:;")
-    return (_as_flag(bare) or _WHOLE_WORDS.get(bare, bare)) + word[len(bare) :]
+    return (_WHOLE_WORDS.get(bare) or _as_flag(bare) or bare) + word[len(bare) :]
 
 
 def _as_flag(word: str) -> str | None:
