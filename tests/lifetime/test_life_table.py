@@ -239,7 +239,7 @@ def test_a_faulty_table_is_named(rates, message):
 @pytest.mark.parametrize(
     ("change", "match", "message"),
     [
-        ({"sex": [1, 2]}, {}, "row 0 has '1', but the life table has 'female', 'male'"),
+        ({"sex": [1, 2]}, {}, "'female', 'male'.*row 0 has '1'"),
         ({"age": [18_000, 30_000]}, {}, "'18000', which is no age in years"),
         ({"dx": [1970, 1985]}, {}, "before the life table's first year, 1980"),
         ({"dx": ["03/04/1985", "1985-04-03"]}, {}, "row 0 has '03/04/1985'"),

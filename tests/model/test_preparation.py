@@ -120,7 +120,7 @@ def test_refusals_name_the_row_and_the_option(loans):
 
 
 def test_a_vast_interaction_is_refused_before_it_is_built(monkeypatch, loans):
-    monkeypatch.delattr("curemix.data.formulas.design.Design.matrix")
+    monkeypatch.delattr("curemix.data.formulas.design.FormulaDesign.matrix")
     with pytest.raises(InputError, match="only 901 different combinations"):
         fit(loans.assign(g=loans.index % 300, h=loans.index // 20), "C(g) * C(h)")
 

@@ -25,7 +25,7 @@ MOST_ORDER = 8  # variables in one interaction
 
 _DURATION = r"-?[0-9]+ days?\b.*|[0-9]+:[0-9]{2}:[0-9]{2}"
 # Text with more distinct numbers than this is a measurement, and not a set of codes.
-_MOST_NUMERIC_CODES = 10
+MOST_NUMERIC_CODES = 10
 # Marks a table made from an array, whose rows and columns are known by position alone.
 _FROM_ARRAY = "curemix: from an array"
 
@@ -146,7 +146,7 @@ def refuse_stray_words(column: pd.Series) -> None:
         return
     numbers, unread = _read(text)
     counts = np.bincount(codes)
-    measured = like.sum() > max(_MOST_NUMERIC_CODES, (unread & ~like).sum())
+    measured = like.sum() > max(MOST_NUMERIC_CODES, (unread & ~like).sum())
     rare = counts[unread].sum() <= max(1, 0.05 * len(column)) < counts[~np.isnan(numbers)].sum()
     if measured or rare:
         as_numbers(column)
@@ -165,11 +165,11 @@ def name_cell(column: pd.Series, faulty: Bools) -> str:
     return f"row {column.index[row]} has {str(column.iloc[row])[:60]!r}"
 
 
-def refuse_cells(column: pd.Series, faulty: Bools, wanted: str, remedy: str) -> None:
+def refuse_cells(column: pd.Series, faulty: Bools, wanted: str, remedy: str = "") -> None:
     """If any cell is faulty, name the first, with what the column should hold and the remedy."""
     if faulty.any():
-        cell = name_cell(column, faulty)
-        raise InputError(f"Column {column.name!r} should hold {wanted}, but {cell}. {remedy}")
+        fault = f"Column {column.name!r} should hold {wanted}, but {name_cell(column, faulty)}."
+        raise InputError(f"{fault} {remedy}".rstrip())
 
 
 def _read(text: pd.Series) -> tuple[Floats, Bools]:

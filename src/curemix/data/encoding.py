@@ -11,19 +11,23 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates, Episodes
-from curemix.data.formulas.design import Design, learn_design
+from curemix.data.formulas.design import FormulaDesign, learn_design
 from curemix.data.formulas.levels import Preparation
 from curemix.data.history import History
 from curemix.errors import InputError, listing
 
 Formula: TypeAlias = str | Sequence[str]
+_INCIDENCE_IS_FIXED = (
+    "who is cured is settled at time 0. Keep it in the latency alone, and give the incidence its "
+    "first value as another column"
+)
 
 
 @dataclass(frozen=True)
 class Encoding:
     """One part's design, with the training mean and standard deviation of each of its columns."""
 
-    design: Design
+    design: FormulaDesign
     centre: Floats
     scale: Floats
 
@@ -65,17 +69,13 @@ class Encoder:
     def _has_one_design(self) -> bool:
         """Whether both parts learned the same from one formula, so that one matrix serves."""
         first, second = self.incidence, self.latency
-        return (
-            (first.design.formula, first.design.names, first.design.fills)
-            == (second.design.formula, second.design.names, second.design.fills)
-            and np.array_equal(first.centre, second.centre)
-            and np.array_equal(first.scale, second.scale)
-        )
+        scalings = [first.centre, first.scale], [second.centre, second.scale]
+        return replace(first.design, part="latency") == second.design and np.array_equal(*scalings)
 
     def _episodes(self, last: pd.DataFrame, history: History | None) -> Episodes | None:
         if history is None or (history := history.merged(last[self.columns])) is None:
             return None
-        history.require_fixed(last, self.incidence.design.columns)
+        history.require_fixed(last, self.incidence.design.columns, _INCIDENCE_IS_FIXED)
         timing = (one.matrix(history.frame) for one in self.parts[1:])
         return Episodes(history.spans, *timing)
 
@@ -109,7 +109,9 @@ def learn_encoder(
     return Encoder(incidence, latency, shape), Covariates(features, columns, shapes)
 
 
-def _learn_scaling(design: Design, frame: pd.DataFrame, weights: Floats) -> tuple[Encoding, Floats]:
+def _learn_scaling(
+    design: FormulaDesign, frame: pd.DataFrame, weights: Floats
+) -> tuple[Encoding, Floats]:
     matrix, shares = design.matrix(frame), weights / weights.sum()
     centre = shares @ matrix
     matrix -= centre
@@ -134,7 +136,7 @@ def _learn_scaling(design: Design, frame: pd.DataFrame, weights: Floats) -> tupl
     return Encoding(design, centre, scale), matrix
 
 
-def refuse_collinear(design: Design, matrix: Floats) -> None:
+def refuse_collinear(design: FormulaDesign, matrix: Floats) -> None:
     """Name the first column of a standardised matrix that the earlier ones determine."""
     from scipy.linalg import lapack
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.columns import as_frame, as_numbers, distinct_rows, match_column, name_cell
+from curemix.data.columns import as_frame, as_numbers, distinct_rows, match_column, refuse_cells
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder
 from curemix.data.life_table import OLDEST_AGE, MatchedTable
@@ -28,7 +28,7 @@ MOST_EXTERNAL_RATE_RATIO = 3
 # months do when taken for years.
 MOST_EXTERNAL_START_RATIO = 10
 # The rates are compared within the groups of each column that has at most this many values.
-_MOST_COMPARED_GROUPS = 10
+MOST_EXTERNAL_COMPARED_GROUPS = 10
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ class ExternalRows:
     ) -> tuple[Outcome, Covariates]:
         """As `External.after`, with the covariates of all those rows."""
         rows, count = self.counts.after(outcome, entering=entering)
-        # A side fit may have left out all of a part's covariates.
+        # An auxiliary fit may have dropped a part's covariates. Then the counts drop theirs too.
         pairs = zip(covariates.matrices, self.covariates.take(count).matrices, strict=True)
         incidence, latency, shape = (np.vstack([a, b if a.size else b[:, :0]]) for a, b in pairs)
         return rows, Covariates(incidence, latency, shape)
@@ -196,8 +196,7 @@ def read_external(
 def _checked(frame: pd.DataFrame, names: list[str]) -> Floats:
     counts = np.array([as_numbers(frame[name]) for name in names])
     for name, values in zip(names, counts, strict=True):
-        if (wrong := ~(np.isfinite(values) & (values >= 0))).any():
-            raise InputError(f"{name} must be 0 or more, but {name_cell(frame[name], wrong)}.")
+        refuse_cells(frame[name], ~(np.isfinite(values) & (values >= 0)), "numbers of 0 or more")
     start, stop, at_risk, survivors = counts
     if not at_risk.any():
         raise InputError("nobody is at risk.")
@@ -226,13 +225,10 @@ def _check_group(column: "pd.Series[Any]", subjects: "pd.Series[Any]") -> None:
     """A number may lie between the subjects' values, as a group's mean does."""
     if (empty := column.isna().to_numpy()).any():
         raise InputError(f"column {column.name!r} is empty in row {column.index[empty][0]}.")
-    if subjects.dtype.kind in "iufM" and subjects.nunique() > 1:
-        return
-    if (unseen := ~column.isin(known := subjects.dropna().unique()).to_numpy()).any():
-        raise InputError(
-            f"in column {column.name!r}, {name_cell(column, unseen)}, but the subjects have "
-            f"{listing(list(known))}. Give counts only for groups that are in the data."
-        )
+    if subjects.dtype.kind not in "iufM" or subjects.nunique() < 2:
+        unseen = ~column.isin(known := subjects.dropna().unique()).to_numpy()
+        remedy = "Give counts only for groups that are in the data."
+        refuse_cells(column, unseen, f"the subjects' values, {listing(list(known))}", remedy)
 
 
 def _cohort_hazards(
@@ -269,7 +265,7 @@ def check_clock(counts: External, cohort: pd.DataFrame, outcome: Outcome) -> Non
     """
     table, end = counts.table, outcome.end.max()
     shared = [name for name, _ in counts.groups if name in cohort]
-    labels = [name for name in shared if cohort[name].nunique() <= _MOST_COMPARED_GROUPS]
+    labels = [name for name in shared if cohort[name].nunique() <= MOST_EXTERNAL_COMPARED_GROUPS]
     above = below = variance = 0.0
     for count in table[table["stop"] <= end].to_dict("records"):
         start, stop, at_risk, survivors = (count[name] for name in COUNTS)

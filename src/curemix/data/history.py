@@ -60,13 +60,9 @@ class History:
                 found[name] = self.names[subject[differs.argmax()]]
         return found
 
-    def require_fixed(self, last: pd.DataFrame, columns: Iterable[str]) -> None:
+    def require_fixed(self, last: pd.DataFrame, columns: Iterable[str], why: str) -> None:
         for column, subject in self.changing(last, columns).items():
-            raise InputError(
-                f"Column {column!r} changes within subject {subject}, but who is cured is settled "
-                "at time 0. Keep it in the latency alone, and give the incidence its first value "
-                "as another column."
-            )
+            raise InputError(f"Column {column!r} changes within subject {subject}, but {why}.")
 
     def merged(self, last: pd.DataFrame) -> Self | None:
         """Join adjacent rows that are equal in ``last``'s columns. None if all rows are joined."""

@@ -17,7 +17,7 @@ from scipy import sparse
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.encoding import Encoding
-from curemix.data.formulas.design import Block, Design, Term
+from curemix.data.formulas.design import Block, FormulaDesign, Term
 from curemix.data.formulas.factors import Factor
 from curemix.data.outcome import Outcome
 
@@ -32,7 +32,7 @@ _Form: TypeAlias = tuple[str, dict[int | None, float]]
 
 
 @dataclass(frozen=True)
-class Column:
+class Contrast:
     """A constant, plus the design's columns at these positions times their weights."""
 
     name: str
@@ -47,7 +47,7 @@ class SymmetricColumns:
     swapping the values calls for.
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: FormulaDesign) -> None:
         self._factors = design.factors
         self._sums: dict[_Monomial, list[int]] = defaultdict(list, {_CONSTANT: []})
         for term in design.terms:
@@ -69,11 +69,11 @@ class SymmetricColumns:
                 pieces += without
         return found
 
-    def cells(self, term: Term) -> list[Column]:
+    def cells(self, term: Term) -> list[Contrast]:
         """A column for each combination of levels."""
         return list(self._columns(tuple((i, True) for i in _factors_of(term)), term))
 
-    def contrasts(self, term: Term) -> list[Column]:
+    def contrasts(self, term: Term) -> list[Contrast]:
         """Columns that span only what the term adds to the simpler ones. Some are redundant."""
         if len(_factors_of(term)) == 1:
             return self.cells(term)
@@ -92,7 +92,7 @@ class SymmetricColumns:
         for chosen in product(*choices):
             yield [_CONSTANT.union(*parts) for parts in product(*chosen)]
 
-    def _columns(self, block: Block, term: Term) -> Iterator[Column]:
+    def _columns(self, block: Block, term: Term) -> Iterator[Contrast]:
         categories = self.categories(term)
         forms: list[list[_Form]] = []
         for i, every_level in block:
@@ -112,7 +112,7 @@ class SymmetricColumns:
                 for position in self._sums[monomial]:
                     weights[position] += weight
             name = ":".join(name for name, _ in chosen)
-            yield Column(name, {at: weight for at, weight in weights.items() if weight}, constant)
+            yield Contrast(name, {at: weight for at, weight in weights.items() if weight}, constant)
 
 
 def _factors_of(term: Term) -> list[int]:
@@ -157,17 +157,14 @@ class Recoding:
     zeros: Floats
 
     def columns(self, matrix: Floats) -> Floats:
-        recoded = self._map(matrix.shape[1]).T @ matrix.T
+        recoded = self.as_matrix(matrix.shape[1]).T @ matrix.T
         # Rounding must not tell apart the rows that are outside a level.
         for column, zero in zip(recoded, self.zeros, strict=True):
             column[np.abs(column - zero) < _ROUND_OFF] = zero
         return np.asarray(recoded.T)
 
-    def slopes(self, recoded: Floats, width: int) -> Floats:
-        """Slopes on the ``width`` columns of the design that give the same predictor."""
-        return np.asarray(self._map(width) @ recoded)
-
-    def _map(self, width: int) -> sparse.csc_array:
+    def as_matrix(self, width: int) -> sparse.csc_array:
+        """A row for each of the design's ``width`` columns, and a column for each new one."""
         places = self.sources, self.targets
         return sparse.csc_array((self.weights, places), shape=(width, len(self.zeros)))
 
@@ -183,14 +180,15 @@ class Recoded:
     recoding: Recoding | None = None
 
     def slopes(self, recoded: Floats) -> Floats:
-        return self.recoding.slopes(recoded, self.width) if self.recoding else recoded
+        """Slopes on the design's own columns that give the same predictor."""
+        return self.recoding.as_matrix(self.width) @ recoded if self.recoding else recoded
 
 
 @dataclass(frozen=True)
 class _Group:
     """Columns that have no order of their own, unless they are ``plain`` ones of the design."""
 
-    columns: list[Column]
+    columns: list[Contrast]
     shrunk: bool
     plain: bool = False
 
@@ -237,7 +235,7 @@ def _groups(encoding: Encoding, shrunk: Bools) -> list[_Group]:
     symmetric = SymmetricColumns(design)
     for term in design.terms:
         own = [
-            _Group([Column(design.names[at], {at: 1.0})], bool(shrunk[at]), plain=True)
+            _Group([Contrast(design.names[at], {at: 1.0})], bool(shrunk[at]), plain=True)
             for at in term.positions
         ]
         if not symmetric.categories(term):
@@ -252,7 +250,7 @@ def _groups(encoding: Encoding, shrunk: Bools) -> list[_Group]:
 
 
 def _recoding(
-    columns: Sequence[Column], encoding: Encoding, scales: Floats, plain: Bools
+    columns: Sequence[Contrast], encoding: Encoding, scales: Floats, plain: Bools
 ) -> Recoding:
     sources = np.array([at for column in columns for at in column.weights], dtype=np.intp)
     targets = np.repeat(np.arange(len(columns)), [len(column.weights) for column in columns])
@@ -271,12 +269,14 @@ def _order(values: Floats, member: Ints, plain: Bools, outcome: Outcome) -> Ints
     shares = outcome.weights / outcome.weights.sum()
     ranks = 2 * np.unique(outcome.time, return_inverse=True)[1] + outcome.event
     by_outcome = shares * np.sin(ranks) @ values
-    by_company = shares * np.sin(ranks + values @ np.sin(1 + member + by_outcome * ~plain)) @ values
+    by_covariates = (
+        shares * np.sin(ranks + values @ np.sin(1 + member + by_outcome * ~plain)) @ values
+    )
     by_position = shares * np.sin(np.arange(len(values))) @ values
-    return np.lexsort([*np.round([by_position, by_company, by_outcome], 9), member])
+    return np.lexsort([*np.round([by_position, by_covariates, by_outcome], 9), member])
 
 
-def _independent(columns: Sequence[Column]) -> Bools:
+def _independent(columns: Sequence[Contrast]) -> Bools:
     """Whether each column adds to those before it, in any rows, by Gram–Schmidt."""
     positions = sorted({at for column in columns for at in column.weights})
     axes, adds = np.zeros((len(columns), len(positions))), np.zeros(len(columns), dtype=bool)

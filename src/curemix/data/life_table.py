@@ -47,7 +47,7 @@ MOST_SMR_WITH_EXCESS = 150.0
 # The one-sided level of those checks, as for the usual 95% limits.
 LATE_SMR_TEST_LEVEL = 0.025
 # Below any population's rate, even by the day: such a column stands for no background at all.
-_NEGLIGIBLE_RATE = 1e-8
+NEGLIGIBLE_BACKGROUND_RATE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +142,7 @@ class Peers:
         return np.where(np.isnan(self.age), np.nan, self.smr * self.unit * rates.sum(axis=0))
 
     def _years(self, times: Floats) -> Floats:
-        # Nobody is left long before this, and it keeps the arithmetic finite.
+        # Survival is 0 long before this cap, which keeps an infinite time out of the arithmetic.
         return np.minimum(times * self.unit, 1e9)
 
     def _cumulative(self, sex: Ints, times: Floats) -> Floats:
@@ -192,15 +192,6 @@ class MatchedTable:
     def __repr__(self) -> str:
         return f"<{self}; times in {self.unit}>" if self.unit else f"<{self}>"
 
-    @classmethod
-    def checked(cls, background: object) -> "MatchedTable":
-        if not isinstance(background, cls):
-            raise InputError(
-                "background= takes cm.LifeTable(rates).match(age=..., sex=..., year=...), not "
-                f"{background!r:.60}. For a column of rates, use expected_hazard=."
-            )
-        return background
-
     @property
     def columns(self) -> list[str]:
         """The subjects' columns that are read."""
@@ -239,12 +230,9 @@ class MatchedTable:
                 f"name. Give sex= as shares, with 1 for {sex_key(self.sex)}; or as a column of the "
                 f"labels {listing(self.rates.sexes)}, under another name."
             )
-        for name in self.columns:
-            if name not in frame.columns:
-                raise InputError(
-                    f"The life table is matched by {listing(self.columns)}. "
-                    f"{unknown('column', name, frame.columns)}"
-                )
+        for name in (name for name in self.columns if name not in frame.columns):
+            fault = unknown("column", name, frame.columns)
+            raise InputError(f"The life table is matched by {listing(self.columns)}. {fault}")
         return self.columns
 
     def peers(self, frame: pd.DataFrame) -> Peers:
@@ -271,11 +259,8 @@ class MatchedTable:
         return total / float(weights.sum())
 
     def rates_at_exit(self, frame: pd.DataFrame, time: Floats, history: History | None) -> Floats:
-        for column, subject in (history.changing(frame, self.columns) if history else {}).items():
-            raise InputError(
-                f"Column {column!r} changes within subject {subject}, but the life table needs "
-                "its value at time 0."
-            )
+        if history is not None:
+            history.require_fixed(frame, self.columns, "the life table needs its value at time 0")
         return self.peers(frame).hazard(time[:, None])[:, 0]
 
     def check_unit(self, frame: pd.DataFrame, outcome: Outcome, time_column: str | None) -> None:
@@ -308,11 +293,9 @@ class MatchedTable:
         """Each row's place among the table's sexes, or -1 where it is missing."""
         codes, text = columns.distinct_text(column)
         places = pd.Index(self.rates.sexes).get_indexer(pd.Index([sex_key(one) for one in text]))
-        if (unmatched := (places < 0) & (text != "").to_numpy(dtype=bool)).any():
-            raise InputError(
-                f"In column {column.name!r} (sex), {columns.name_cell(column, unmatched[codes])}, "
-                f"but the life table has {listing(self.rates.sexes)}. Use the same labels in both."
-            )
+        unmatched = ((places < 0) & (text != "").to_numpy(dtype=bool))[codes]
+        wanted = f"the life table's sexes, {listing(self.rates.sexes)}"
+        columns.refuse_cells(column, unmatched, wanted, "Use the same labels in both.")
         return np.asarray(places[codes], dtype=np.intp)
 
     def _table(self, subjects: Any, times: Any, quantity: str) -> pd.DataFrame:
@@ -324,9 +307,14 @@ class MatchedTable:
         return pd.DataFrame(values, frame.index, pd.Index(np.atleast_1d(times), name="time"))
 
 
-def in_unit(table: MatchedTable, unit: str | None, column: str | None = None) -> MatchedTable:
+def in_unit(table: object, unit: str | None, column: str | None = None) -> MatchedTable:
     """The table with the times' unit, unless it was matched with one. Years are never assumed."""
-    if (unit := MatchedTable.checked(table).unit or unit) is None:
+    if not isinstance(table, MatchedTable):
+        raise InputError(
+            "background= takes cm.LifeTable(rates).match(age=..., sex=..., year=...), not "
+            f"{table!r:.60}. For a column of rates, use expected_hazard=."
+        )
+    if (unit := table.unit or unit) is None:
         raise InputError(
             f"Give the unit of {f'column {column!r}' if column else 'the times'} where the life "
             "table is matched, as in unit='years' or unit='months'."
@@ -395,7 +383,7 @@ def check_hazard_unit(outcome: Outcome, rates: Floats, name: object) -> None:
     raise it, so the stretch with the lowest ratio is judged. Censored rows may lack ``rates``.
     """
     at_death = rates[outcome.event]
-    if not ((at_death > _NEGLIGIBLE_RATE).any() and _exposure(outcome, 0).any()):
+    if not ((at_death > NEGLIGIBLE_BACKGROUND_RATE).any() and _exposure(outcome, 0).any()):
         return
     # Where rates are lacking, the deaths' harmonic and plain means give a low and a high guess.
     known = at_death[at_death > 0]

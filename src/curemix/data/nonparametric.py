@@ -14,11 +14,13 @@ from curemix.data.subjects import critical_value
 # With fewer at risk the hazard is mostly noise. So the smoothed hazard stops there, and so does the
 # cumulative hazard from which the design effect of clusters is found.
 FEWEST_AT_RISK_FOR_HAZARD = 10
-# The smoothed hazard: bins of time, segments of the spline, and the penalties that are tried.
-_HAZARD_BINS, _HAZARD_SEGMENTS, _HAZARD_PENALTIES = 100, 20, np.logspace(5, -1, 13)
+# The smoothed hazard counts events in this many bins of time, several to a segment of its spline.
+SMOOTHED_HAZARD_BINS = 100
+# Its spline has this many segments. The penalty sets the smoothness, so they need only be ample.
+SMOOTHED_HAZARD_SEGMENTS = 20
 _MOST_NEWTON_STEPS = 50
 # Turnbull's estimator rounds times outwards to a grid of this many, which is finer than a plot.
-_TURNBULL_GRID_SIZE = 500
+TURNBULL_GRID_SIZE = 500
 _MOST_EM_STEPS = 5000
 
 
@@ -143,7 +145,7 @@ def turnbull(outcome: Outcome) -> tuple[Floats, Floats]:
     """
     entry = np.zeros(len(outcome)) + outcome.start
     grid = np.unique(np.concatenate([[0.0], entry, outcome.time, outcome.end]))
-    grid = grid[np.unique(np.linspace(0, len(grid) - 1, _TURNBULL_GRID_SIZE).round().astype(int))]
+    grid = grid[np.unique(np.linspace(0, len(grid) - 1, TURNBULL_GRID_SIZE).round().astype(int))]
     # Cell k ends at grid[k], and the last lies past follow-up. A row spans cells [first, stop).
     size = len(grid) + 1
     stop = np.where(outcome.event, np.searchsorted(grid, outcome.end) + 1, size)
@@ -212,13 +214,13 @@ def smoothed_hazard(outcome: Outcome) -> SmoothedHazard | None:
     if np.count_nonzero(events) < 3:
         return None
     times = (edges[:-1] + edges[1:])[exposure > 0] / 2
-    knots = np.arange(-3, _HAZARD_SEGMENTS + 4) / _HAZARD_SEGMENTS
+    knots = np.arange(-3, SMOOTHED_HAZARD_SEGMENTS + 4) / SMOOTHED_HAZARD_SEGMENTS
     basis = BSpline.design_matrix(np.sqrt(times / edges[-1]), knots, 3).toarray()
     scale = outcome.subjects.design_effect
     counts, exposure = events[exposure > 0] / scale, exposure[exposure > 0] / scale
     differences = np.diff(np.eye(basis.shape[1]), 2, axis=0)
     spline, fits = np.full(basis.shape[1], np.log(counts.sum() / exposure.sum())), []
-    for strength in _HAZARD_PENALTIES:
+    for strength in np.logspace(5, -1, 13):  # from nearly a straight line to nearly no penalty
         penalty = strength * differences.T @ differences
         for _ in range(_MOST_NEWTON_STEPS):
             expected = exposure * np.exp(basis @ spline)
@@ -242,7 +244,9 @@ def _binned(outcome: Outcome) -> tuple[Floats, Floats, Floats]:
     exits = table.times[(table.times > 0) & (table.at_risk >= FEWEST_AT_RISK_FOR_HAZARD)]
     if not len(exits):
         return np.zeros(1), np.zeros(0), np.zeros(0)
-    places = np.searchsorted(exits, exits[-1] * np.linspace(0, 1, _HAZARD_BINS + 1)[1:] ** 2)
+    places = np.searchsorted(
+        exits, exits[-1] * np.linspace(0, 1, SMOOTHED_HAZARD_BINS + 1)[1:] ** 2
+    )
     edges = np.append(0.0, exits[np.unique(places)])
     so_far = [outcome.weights @ outcome.time_at_risk(0, at) for at in edges]
     events = np.bincount(np.searchsorted(edges[1:], table.times), table.events, len(edges))

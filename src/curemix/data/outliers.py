@@ -26,10 +26,12 @@ OUTLIER_FAMILYWISE_LEVEL = 0.05
 # A new row's value brings a warning this many standard deviations from the training mean. Skewed
 # columns seldom reach so far, but codes such as 999 and wrong units do.
 MOST_NEW_VALUE_DEVIATIONS = 10
-# Hill's estimator is tried on tails of at least the first of these sizes, up to the second or more.
-_FEWEST_HILL_VALUES, _HILL_VALUES = 5, 20
+# Hill's estimator of the tail index is too noisy on fewer values than this.
+FEWEST_HILL_VALUES = 5
+# It is tried on up to this many values, or more in a long column. Half as many must exist.
+HILL_VALUES = 20
 # A normal column's tail index. One with a few distinct values would otherwise have 0.
-_LEAST_TAIL_INDEX = 0.2
+LEAST_TAIL_INDEX = 0.2
 
 
 def far_values(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, Bools]:
@@ -42,7 +44,7 @@ def far_values(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, Bools]:
     for name, values in zip(names, columns, strict=True):
         ordered = np.sort(values[~np.isnan(values)])
         # A code such as 999 may fill many rows, but among the distinct values it stands alone.
-        if end := _end(ordered, surprise) or _end(np.unique(ordered), surprise):
+        if end := _fence(ordered, surprise) or _fence(np.unique(ordered), surprise):
             found[name] = np.abs(values - end[0]) > end[1]
     return found
 
@@ -70,7 +72,7 @@ def warn_of_far_values(frame: pd.DataFrame, encoders: Iterable[Encoder], roles: 
         )
 
 
-def _end(ordered: Floats, surprise: float) -> tuple[float, float] | None:
+def _fence(ordered: Floats, surprise: float) -> tuple[float, float] | None:
     """The column's centre, and the distance at which it ends, if a few values lie far beyond.
 
     In a Pareto tail, the gap in log distance below the farthest value is exponential. Its mean is
@@ -81,19 +83,19 @@ def _end(ordered: Floats, surprise: float) -> tuple[float, float] | None:
     if not len(ordered):
         return None
     centre, most = ordered[len(ordered) // 2], max(1, int(MOST_OUTLIER_SHARE * len(ordered)))
-    depth = max(most, _HILL_VALUES)
+    depth = max(most, HILL_VALUES)
     count = most + depth + 1
     ends = ordered if 2 * count >= len(ordered) else np.append(ordered[:count], ordered[-count:])
     distances = np.sort(np.abs(ends - centre))[::-1][:count]
     distances = distances[distances > 0]
-    if len(distances) <= _HILL_VALUES // 2 or not np.isfinite(distances[0]):
+    if len(distances) <= HILL_VALUES // 2 or not np.isfinite(distances[0]):
         return None
     logs = np.log(distances)
-    gaps = -np.diff(logs[: min(most, len(logs) - _HILL_VALUES // 2) + 1])
+    gaps = -np.diff(logs[: min(most, len(logs) - HILL_VALUES // 2) + 1])
     for k in np.flatnonzero(gaps > np.log(LEAST_OUTLIER_DISTANCE_RATIO))[::-1] + 1:
         tail = logs[k : k + depth + 1]
         hill = np.cumsum(tail[:-1]) / np.arange(1, len(tail)) - tail[1:]
-        index = hill[_FEWEST_HILL_VALUES - 1 :].max(initial=_LEAST_TAIL_INDEX)
+        index = hill[FEWEST_HILL_VALUES - 1 :].max(initial=LEAST_TAIL_INDEX)
         if np.sqrt(k) * gaps[k - 1] > surprise * index:
             return float(centre), float(distances[k])
     return None

@@ -18,27 +18,30 @@ from scipy.interpolate import PchipInterpolator
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.columns import as_frame, spelled_as, unit_named
 from curemix.data.files import digitised
-from curemix.data.files.digitised import AtRisk, Curve
+from curemix.data.files.digitised import AtRisk, TracedCurve
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
 from curemix.display import Block, Printable
 from curemix.errors import InputError, listing, notify, prefixed, whole_number
 
-# The paths that the beam search keeps at each step.
-_BEAM_WIDTH = 60
-# Risk sets to try, about the one that smooth censoring would leave.
-_RISK_SET_SHIFTS = np.array([-13, -8, -5, -3, -2, -1, 0, 1, 2, 3, 5, 8, 13])
-# As a share of the figure's width: a level that is held for less may be a click on an upright.
-_BRIEF_LEVEL = 0.01
-# The weight of a height that was not clicked, beside that of one click.
-_UNCLICKED_WEIGHT = 0.1
-# A fall of fewer events than this, by the numbers at risk, is taken for one.
-_SINGLE_EVENT_FALL = 1.7
-# To meet a total of events, censoring is moved earlier or later by bisection within this range.
-_MOST_TILT, _BISECTIONS = 3.0, 7
+# The beam search keeps this many paths at each step, which bounds its time.
+BEAM_WIDTH = 60
+# The numbers at risk that are tried at each step, as differences from what smooth censoring leaves.
+RISK_SET_SHIFTS = (-13, -8, -5, -3, -2, -1, 0, 1, 2, 3, 5, 8, 13)
+# A level that lasts less than this share of the figure's width may be a point on a vertical drop.
+BRIEF_LEVEL_SHARE = 0.01
+# The least-squares weight of an interpolated height, where a digitised point has 1.
+UNCLICKED_WEIGHT = 0.1
+# A fall that the number at risk puts at fewer events than this is taken for a single event.
+SINGLE_EVENT_FALL = 1.7
+# To meet a published total of events, the share of each interval that has passed is raised to a
+# power whose logarithm is at most this, which moves censoring earlier or later.
+MOST_CENSORING_TILT = 3.0
+# That power is found in this many bisections, each of which repeats the search.
+CENSORING_TILT_BISECTIONS = 7
 # A click may miss sideways by this share of the figure's width, which at a step is no error.
-_SIDEWAYS_MISS = 0.005
+SIDEWAYS_CLICK_MISS = 0.005
 # A warning is given if the rebuilt curve misses the clicks by more than this in survival, as a root
 # mean square. Careful clicks are matched several times more closely.
 POOR_RECONSTRUCTION_ERROR = 0.02
@@ -197,7 +200,7 @@ def _with_total(event: Bools, total: int) -> Bools:
 def _errors(time: Floats, event: Bools, times: Floats, shares: Floats) -> Floats:
     """How far each click lies above or below the rows' curve, with its uprights drawn in."""
     estimate = kaplan_meier(Outcome(time, event, Subjects(np.ones(len(time)))))
-    reach = _SIDEWAYS_MISS * times.max()
+    reach = SIDEWAYS_CLICK_MISS * times.max()
     nearest = np.clip(shares, estimate.at(times + reach), estimate.before(times - reach))
     return np.asarray(np.abs(shares - nearest))
 
@@ -211,7 +214,7 @@ class Falls(NamedTuple):
     weight: Floats
 
 
-def _rebuild(curve: Curve, table: AtRisk, events: int | None) -> tuple[Floats, Bools]:
+def _rebuild(curve: TracedCurve, table: AtRisk, events: int | None) -> tuple[Floats, Bools]:
     """Times in order, and which are events. A total of ``events`` is met as nearly as it can be."""
     (times, counts), followed = table, table.counts > 0
     end = max(curve.end, times[followed][-1])
@@ -222,10 +225,10 @@ def _rebuild(curve: Curve, table: AtRisk, events: int | None) -> tuple[Floats, B
     table = AtRisk(knots, np.append(counts[followed], 0))
     curve = _aligned(_stepped(curve, table), table)
     falls = _falls(curve, table)
-    best, reach, tilt = _rows(curve, table, falls, 0.0), _MOST_TILT, 0.0
+    best, reach, tilt = _rows(curve, table, falls, 0.0), MOST_CENSORING_TILT, 0.0
     if events is not None:
         found = best
-        for _ in range(_BISECTIONS):
+        for _ in range(CENSORING_TILT_BISECTIONS):
             if not (excess := found[1].sum() - events):
                 break
             reach /= 2
@@ -235,26 +238,26 @@ def _rebuild(curve: Curve, table: AtRisk, events: int | None) -> tuple[Floats, B
     return best
 
 
-def _events(curve: Curve, table: AtRisk) -> Floats:
+def _events(curve: TracedCurve, table: AtRisk) -> Floats:
     """About how many events each fall of the curve holds."""
     at_risk = np.interp(curve.first[1:], *table)
     return np.asarray(at_risk * -np.diff(curve.survival) / curve.survival[:-1])
 
 
-def _stepped(curve: Curve, table: AtRisk) -> Curve:
+def _stepped(curve: TracedCurve, table: AtRisk) -> TracedCurve:
     """A fall of one event is a step at its click, unless the clicks are evenly spaced there.
 
     If such steps hold most events, every drop was clicked, and the others are steps of tied events.
     """
     events, spans = _events(curve, table), curve.first[1:] - curve.last[:-1]
     usual = np.median(spans) if len(spans) > 2 else 0.0
-    steps = (events < _SINGLE_EVENT_FALL) & ~np.isclose(spans, usual, rtol=0.15)
+    steps = (events < SINGLE_EVENT_FALL) & ~np.isclose(spans, usual, rtol=0.15)
     steps |= 2 * events[steps].sum() > events.sum()
     last = np.append(np.where(steps, curve.first[1:], curve.last[:-1]), curve.end)
     return replace(curve, last=last)
 
 
-def _aligned(curve: Curve, table: AtRisk) -> Curve:
+def _aligned(curve: TracedCurve, table: AtRisk) -> TracedCurve:
     """Move a step that was clicked just on the wrong side of one of the table's times.
 
     That shows as a rise in the number at risk over survival, which censoring can only lower.
@@ -262,7 +265,7 @@ def _aligned(curve: Curve, table: AtRisk) -> Curve:
     times, counts = table.times[:-1], table.counts[:-1]
     if len(times) < 2:
         return curve
-    reach = min(_BRIEF_LEVEL * curve.end, np.diff(times).min() / 5)
+    reach = min(BRIEF_LEVEL_SHARE * curve.end, np.diff(times).min() / 5)
     shifts = np.outer(times > 0, reach * np.array([0, -1, 1, -2, 2, -3, 3, -4, 4]) / 4)
     survival = np.maximum(curve.at(times[:, None] + shifts), 1e-9)
     ratios = counts[:, None] / survival
@@ -276,25 +279,25 @@ def _aligned(curve: Curve, table: AtRisk) -> Curve:
     return replace(curve, first=first, last=last)
 
 
-def _falls(curve: Curve, table: AtRisk) -> Falls:
+def _falls(curve: TracedCurve, table: AtRisk) -> Falls:
     """Each fall is cut at the table's times, and into short pieces if it holds several events."""
     start, stop, end = curve.last[:-1], curve.first[1:], table.times[-1]
-    held = np.diff(curve.first[1:], append=np.inf) / (_BRIEF_LEVEL * end)
-    weights = curve.clicks[1:] * np.clip(held, _UNCLICKED_WEIGHT, 1)
-    most = 1 + (stop - start) / (_BRIEF_LEVEL * end)
-    pieces = np.clip(_events(curve, table) + 2 - _SINGLE_EVENT_FALL, 1, most).astype(int)
+    held = np.diff(curve.first[1:], append=np.inf) / (BRIEF_LEVEL_SHARE * end)
+    weights = curve.clicks[1:] * np.clip(held, UNCLICKED_WEIGHT, 1)
+    most = 1 + (stop - start) / (BRIEF_LEVEL_SHARE * end)
+    pieces = np.clip(_events(curve, table) + 2 - SINGLE_EVENT_FALL, 1, most).astype(int)
     falls = [(0.0, 0.0, 1.0, 0.0)]
     for k, count in enumerate(pieces):
         inside = table.times[(table.times > start[k]) & (table.times < stop[k])]
         cuts = np.union1d(np.linspace(start[k], stop[k], count + 1)[1:-1], inside)
         edges = [start[k], *cuts, stop[k]]
         heights = [*curve.at(cuts), curve.survival[k + 1]]
-        weight = [*[_UNCLICKED_WEIGHT / count] * len(cuts), weights[k]]
+        weight = [*[UNCLICKED_WEIGHT / count] * len(cuts), weights[k]]
         falls += zip(edges[:-1], edges[1:], heights, weight, strict=True)
     return Falls(*np.array(falls).T)
 
 
-def _uncensored(curve: Curve, table: AtRisk, times: Floats, tilt: float) -> Floats:
+def _uncensored(curve: TracedCurve, table: AtRisk, times: Floats, tilt: float) -> Floats:
     """The number at risk over survival. A positive ``tilt`` brings censoring forward."""
     knots, counts = table
     known = np.minimum.accumulate(counts[:-1] / np.maximum(curve.at(knots[:-1]), 1e-9))
@@ -308,7 +311,7 @@ def _uncensored(curve: Curve, table: AtRisk, times: Floats, tilt: float) -> Floa
     return np.asarray(PchipInterpolator(knots, np.append(known, final))(tilted))
 
 
-def _rows(curve: Curve, table: AtRisk, falls: Falls, tilt: float) -> tuple[Floats, Bools]:
+def _rows(curve: TracedCurve, table: AtRisk, falls: Falls, tilt: float) -> tuple[Floats, Bools]:
     """Search for each fall's risk set and events, and spread the censored rows between them."""
     knots, counts = table
     interval = np.searchsorted(knots[1:-1], (falls.start + falls.stop) / 2, side="right")
@@ -358,7 +361,7 @@ def _search(
     left, survival, cost, steps = most[:1], np.ones(1), np.zeros(1), []
     for j, height in enumerate(falls.survival):
         left, expected = np.minimum(left, most[j])[:, None], (uncensored[j] * survival)[:, None]
-        at_risk = np.clip(np.rint(expected) + _RISK_SET_SHIFTS, fewest[j], left).astype(np.intp)
+        at_risk = np.clip(np.rint(expected) + RISK_SET_SHIFTS, fewest[j], left).astype(np.intp)
         wanted = at_risk * (1 - height / np.maximum(survival, 1e-300))[:, None]
         events = np.clip([np.floor(wanted), np.ceil(wanted)], 0, np.maximum(at_risk - fewest[j], 0))
         after = survival[:, None] * (1 - events / np.maximum(at_risk, 1))
@@ -370,7 +373,7 @@ def _search(
         # Paths that leave as many at risk, at much the same height, have the same future.
         order = np.argsort(costs + (np.maximum(lowest - closing[j], 0) / noise) ** 2, kind="stable")
         keys = remaining + 1j * np.rint(after.ravel() / noise * 4)
-        kept = order[np.sort(np.unique(keys[order], return_index=True)[1])[:_BEAM_WIDTH]]
+        kept = order[np.sort(np.unique(keys[order], return_index=True)[1])[:BEAM_WIDTH]]
         _, parent, shift = np.unravel_index(kept, after.shape)
         steps.append((parent, at_risk[parent, shift], events.ravel()[kept]))
         left, survival, cost = remaining[kept], after.ravel()[kept], costs[kept]

@@ -10,11 +10,13 @@ from curemix.arrays import Bools, Floats
 from curemix.errors import InputError, look_up
 
 CLOCK = ("time", "upper", "entry")
-# Two times this close, as a share of either, are the same: one may have been stored in 32 bits.
-SAME_TIME = float(np.finfo(np.float32).eps)
-# A difference of ages or dates has the error of those larger numbers, however small it is. So this
-# share of the median time is allowed too, for 64-bit and for 32-bit columns.
-_LOST_IN_DOUBLE, _LOST_IN_SINGLE = 1e-11, 1e-4
+# Two times this close, as a share of either, are the same. It is the precision of a 32-bit float.
+SAME_TIME = 1.1920928955078125e-07
+# A difference of ages or dates has the error of those larger numbers, however small it is. So
+# 64-bit times that differ by this share of the median time are also the same.
+FLOAT64_TIME_ERROR = 1e-11
+# As `FLOAT64_TIME_ERROR`, for times that were stored in 32 bits.
+FLOAT32_TIME_ERROR = 1e-4
 # How far each way of rounding can lower a time, in steps.
 LAGS = {"down": 1.0, "nearest": 0.5, "up": 0.0}
 # Rounding is ignored if half a step is less than this many standard deviations of log time, as with
@@ -23,7 +25,7 @@ NEGLIGIBLE_ROUNDING = 0.025
 # Events at time 0 get a point mass if they are over this many times the number that the next two
 # steps predict, which no smooth density gives.
 HEAPING_AT_ZERO_RATIO = 2.5
-# As a share of the first interval: where it starts, so that it leaves out a point mass at time 0.
+# The first interval starts at this share of its length, so that it leaves out a point mass at 0.
 _JUST_AFTER_ZERO = 1e-30
 
 
@@ -40,10 +42,10 @@ def merge_round_off(numbers: Mapping[str, Floats]) -> dict[str, Floats]:
         return given
     passed = np.cumsum(counts * (values != 0))
     scale = values[np.searchsorted(passed, passed[-1] / 2)]
-    lost = _LOST_IN_SINGLE if any(map(_is_single, given.values())) else _LOST_IN_DOUBLE
+    lost = FLOAT32_TIME_ERROR if any(map(_is_single, given.values())) else FLOAT64_TIME_ERROR
     tolerance = SAME_TIME * values + lost * scale
     # An event at time 0 may be a point mass, so a very early event is not merged with it.
-    tolerance[values == 0] = _LOST_IN_DOUBLE * scale
+    tolerance[values == 0] = FLOAT64_TIME_ERROR * scale
     close = np.diff(values) <= np.minimum(tolerance[1:], tolerance[:-1])
     if not close.any():
         return given

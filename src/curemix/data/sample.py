@@ -233,9 +233,8 @@ class Sample:
     def fingerprint(self, covariates: Covariates) -> Floats:
         """Sums that are equal for equal rows in any order: the outcome's, then each column's."""
         marks = self.outcome.weights * self.marks
-        matrices = covariates.incidence, covariates.latency, covariates.shape
         total = marks.sum() + (self.roles.external.mark if self.roles.external else 0.0)
-        return np.concatenate([[total], *(marks @ matrix for matrix in matrices)])
+        return np.concatenate([[total], *(marks @ matrix for matrix in covariates.matrices)])
 
 
 def gather(
@@ -252,9 +251,31 @@ def gather(
     ``outcome`` has `OutcomeOptions`, and ``imputed``: the covariates that may have gaps. Two or
     more ``events`` are the values of the event column that compete.
     """
-    if len(events) > 1:
-        return _gather_causes(frame, covariates, events, y, **outcome)
-    return _gather(frame, covariates, y, **outcome)
+    if len(events) < 2:
+        return _gather(frame, covariates, y, **outcome)
+    for name, why in _NOT_WITH_COMPETING.items():
+        if outcome.pop(name, None) is not None:
+            raise InputError(why)
+    if y is not None or outcome.get("event") is None:
+        raise InputError(
+            "Give competing events as time= and event=, which says which event it was."
+        )
+    column = column_of(frame, outcome["event"], "event")
+    rest = censored_beside(column, events, outcome.pop("censored", None))
+    covariates = list(covariates)
+
+    def read(event: Any) -> Sample:
+        others = (*(other for other in events if other != event), *rest)
+        return _gather(frame, covariates, event_value=event, censored=others, **outcome)
+
+    first = {events[0]: read(events[0])}
+    with warnings.catch_warnings(action="ignore", category=CuremixWarning):  # said once is enough
+        causes = first | {event: read(event) for event in events[1:]}
+    pairs = zip(causes.items(), read_alike([one.outcome for one in causes.values()]), strict=True)
+    causes = {event: replace(one, outcome=alike) for (event, one), alike in pairs}
+    whole = causes[events[0]]
+    any_event = np.logical_or.reduce([one.outcome.event for one in causes.values()])
+    return replace(whole, outcome=replace(whole.outcome, event=any_event), competing=causes)
 
 
 def _gather(
@@ -282,7 +303,11 @@ def _gather(
             raise InputError(f"{role} is given twice: in y, and as {role}=.")
         given |= fields
     named = {role: source if isinstance(source, str) else None for role, source in given.items()}
-    matched = [] if background is None else MatchedTable.checked(background).require(frame, given)
+    unit = frame.attrs.get(TIME_UNIT) or unit_named(named.get("time"))
+    # The name of a column of durations says nothing of the unit that they were converted to.
+    time_name = named.get("time") if unit_named(named.get("time")) == unit else None
+    background = None if background is None else in_unit(background, unit, time_name)
+    matched = [] if background is None else background.require(frame, given)
     covariates, imputed = list(dict.fromkeys([*covariates, *matched])), set(imputed) - set(matched)
     for role in ("time", "event", "upper"):
         if named.get(role) in covariates:
@@ -294,10 +319,6 @@ def _gather(
     columns = {role: column_of(frame, source, role) for role, source in given.items()}
     numbers = read_roles(columns, event_value, censored)
     trusted = _trusted(trust, columns.get("expected_hazard"))
-    unit = frame.attrs.get(TIME_UNIT) or unit_named(named["time"])
-    # The name of a column of durations says nothing of the unit that they were converted to.
-    time_name = named["time"] if unit_named(named["time"]) == unit else None
-    background = None if background is None else in_unit(background, unit, time_name)
     roles = Roles(
         tuple(named.items()),
         event_value,
@@ -455,38 +476,3 @@ def events_meant(events: Sequence[Any], cause: Any) -> Bools:
         if one not in events:
             raise unknown("event", one, events)
     return np.array([event in named for event in events], dtype=bool)
-
-
-def _gather_causes(
-    frame: pd.DataFrame,
-    covariates: Iterable[str],
-    events: Sequence[Any],
-    y: Any = None,
-    *,
-    censored: Any = None,
-    **outcome: Any,
-) -> Sample:
-    """`gather`, for an event column that holds these values."""
-    for name, why in _NOT_WITH_COMPETING.items():
-        if outcome.pop(name, None) is not None:
-            raise InputError(why)
-    if y is not None or outcome.get("event") is None:
-        raise InputError(
-            "Give competing events as time= and event=, which says which event it was."
-        )
-    column = column_of(frame, outcome["event"], "event")
-    rest = censored_beside(column, events, censored)
-    covariates = list(covariates)
-
-    def read(event: Any) -> Sample:
-        others = (*(other for other in events if other != event), *rest)
-        return _gather(frame, covariates, event_value=event, censored=others, **outcome)
-
-    first = {events[0]: read(events[0])}
-    with warnings.catch_warnings(action="ignore", category=CuremixWarning):  # said once is enough
-        causes = first | {event: read(event) for event in events[1:]}
-    pairs = zip(causes.items(), read_alike([one.outcome for one in causes.values()]), strict=True)
-    causes = {event: replace(one, outcome=alike) for (event, one), alike in pairs}
-    whole = causes[events[0]]
-    any_event = np.logical_or.reduce([one.outcome.event for one in causes.values()])
-    return replace(whole, outcome=replace(whole.outcome, event=any_event), competing=causes)

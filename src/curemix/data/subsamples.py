@@ -34,12 +34,12 @@ class Weighted(Protocol):
 
 
 def evenly(rows: A, most: int) -> A:
-    """Every so many of the rows, so that no more than ``most`` are left."""
+    """A systematic sample of at most ``most`` rows."""
     return rows[:: len(rows) // most + 1]  # type: ignore[return-value]
 
 
 def by_time(outcome: Outcome, size: int) -> tuple[Ints, Floats]:
-    """About so many rows, half of them events, spread evenly over time; and their weights."""
+    """A systematic sample in order of time, about half of it events, and its weights."""
     rows, weights = [], []
     for kind in (outcome.event, ~outcome.event):
         members = outcome.order[kind[outcome.order]]
@@ -90,7 +90,7 @@ def row_keys(covariates: Floats) -> Floats:
 
 
 def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Generator) -> Folds:
-    """Deal the rows into folds that are balanced in events and in time.
+    """Assign the rows to cross-validation folds, stratified by event and time.
 
     Identical rows are gathered, so their order does not matter. If they are copies of one subject
     they stay in one fold, or held-out rows would leak into training. If they are subjects who

@@ -1,9 +1,10 @@
 """Data that ship with curemix. NOTICE, in this folder, has their credit and licence."""
 
-from importlib.resources import files
+from pathlib import Path
 
 import pandas as pd
 
+_FOLDER = Path(__file__).parent
 # The first level of each is the reference in a model.
 _COLON_LEVELS = {
     "treatment": ["observation", "levamisole", "levamisole+5FU"],
@@ -36,8 +37,7 @@ def load_colon() -> pd.DataFrame:
           patients, as it does in the source.
     """
     kinds = {name: pd.CategoricalDtype(levels) for name, levels in _COLON_LEVELS.items()}
-    with (files(__name__) / "colon.csv").open("rb") as file:
-        colon = pd.read_csv(file, dtype=kinds)
+    colon = pd.read_csv(_FOLDER / "colon.csv", dtype=kinds)
     colon.insert(1, "years", colon.pop("days") / 365.25)
     return colon
 
@@ -52,8 +52,7 @@ def load_colon_deaths() -> pd.DataFrame:
     pandas.DataFrame
         As `load_colon`, but ``years`` is the time to death, and ``died`` replaces ``relapse``.
     """
-    with (files(__name__) / "colon_deaths.csv").open("rb") as file:
-        deaths = pd.read_csv(file)
+    deaths = pd.read_csv(_FOLDER / "colon_deaths.csv")
     colon = load_colon().rename(columns={"relapse": "died"})
     return colon.assign(years=deaths["days"] / 365.25, died=deaths["died"])
 
@@ -69,7 +68,6 @@ def load_us_rates() -> pd.DataFrame:
     pandas.DataFrame
         ``hazard`` a year, by ``age`` (0 to 109), ``sex`` and ``year``.
     """
-    with (files(__name__) / "us_rates.csv").open("rb") as file:
-        wide = pd.read_csv(file)
+    wide = pd.read_csv(_FOLDER / "us_rates.csv")
     long = wide.melt(["sex", "year"], var_name="age", value_name="hazard").astype({"age": int})
     return long[["age", "sex", "year", "hazard"]]

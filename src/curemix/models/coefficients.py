@@ -9,7 +9,7 @@ from scipy import special
 
 from curemix.arrays import Bools, Floats
 from curemix.data.encoding import Encoder, Encoding
-from curemix.data.formulas.design import Design
+from curemix.data.formulas.design import FormulaDesign
 from curemix.data.subjects import critical_value
 from curemix.display import ratio, with_interval
 from curemix.fitting.result import Fit, ParameterUncertainty
@@ -145,7 +145,7 @@ def coefficient_table(fit: Fit, encoder: Encoder) -> pd.DataFrame:
     return wald_table(estimates, errors, coefficient_index(curves, encoder), fit.clusters)
 
 
-def terms_with_ratios(design: Design, without: Collection[str] = ()) -> list[str]:
+def terms_with_ratios(design: FormulaDesign, without: Collection[str] = ()) -> list[str]:
     """The coefficients whose exponential means something: not those of a curve's basis."""
     return [
         design.names[position]

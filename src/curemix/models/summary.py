@@ -11,7 +11,7 @@ from scipy import special
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates
 from curemix.data.external import External, ExternalRows
-from curemix.data.formulas.design import Design
+from curemix.data.formulas.design import FormulaDesign
 from curemix.display import Block, Printable, percent, with_interval
 from curemix.errors import counted, listing
 from curemix.likelihood.curves import Curves
@@ -236,7 +236,7 @@ def latency_meaning(model: FittedModel) -> str:
     )
 
 
-def reference_sentences(design: Design) -> list[str]:
+def reference_sentences(design: FormulaDesign) -> list[str]:
     """The level that each category's coefficients are measured from."""
     blocks = [block for term in design.terms for block in term.blocks]
     contrasted = {k for block in blocks for k, every in block if not every}

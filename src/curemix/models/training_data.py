@@ -10,7 +10,7 @@ import pandas as pd
 from curemix.arrays import Bools, Floats
 from curemix.data.covariates import Covariates, first_rows
 from curemix.data.encoding import Encoder
-from curemix.data.formulas.design import Design
+from curemix.data.formulas.design import FormulaDesign
 from curemix.data.formulas.levels import OTHER, POOLED, encode
 from curemix.data.life_table import MatchedTable
 from curemix.data.nonparametric import risk_table
@@ -280,14 +280,14 @@ def preparation_notes(encoder: Encoder, sample: Sample, least: int | None) -> It
         yield Note("pooled", {"column": name, "least": int(least), "own": OTHER in levels} | facts)
 
 
-def pooled_rows(design: Design, name: str, column: pd.Series) -> Bools:
+def pooled_rows(design: FormulaDesign, name: str, column: pd.Series) -> Bools:
     if not (design.pools and name in design.levels):
         return np.zeros(len(column), dtype=bool)
     coded = encode(name, column, design.levels[name], column.index, pool=True)
     return np.asarray(coded.codes == POOLED)
 
 
-def filled_and_pooled(design: Design, frame: pd.DataFrame) -> Iterator[str]:
+def filled_and_pooled(design: FormulaDesign, frame: pd.DataFrame) -> Iterator[str]:
     """A sentence for each column of new rows that is filled or pooled."""
     found = {
         f"Column {name!r} is empty, and filled,": frame[name].isna().to_numpy()

@@ -11,7 +11,7 @@ import pandas as pd
 
 from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates, Episodes
-from curemix.data.formulas.design import Design, Term
+from curemix.data.formulas.design import FormulaDesign, Term
 from curemix.data.history import History
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
@@ -239,7 +239,7 @@ def _fixed_losses(model: FittedModel, sample: Sample, donors: Ints, score: Score
     return incidence | {("latency", name): loss(name, _LATENCY, _SHAPE) for name in timing}
 
 
-def _terms_by_column(design: Design) -> dict[str, list[Term]]:
+def _terms_by_column(design: FormulaDesign) -> dict[str, list[Term]]:
     found: dict[str, list[Term]] = {}
     for term in design.terms:
         for column in term.columns:

@@ -200,19 +200,14 @@ def read_words(column: pd.Series, na_is_missing: bool) -> pd.Series:
     # Case is all that tells genotypes (AA, Aa, aa) apart, and it may matter in identifiers.
     if not 1 < len(levels) <= np.sum(counts) / 2:
         keys = {spelling: _composed(spelling) for spelling in keys}
-    return _merge_spellings(present, keys)
-
-
-def _merge_spellings(column: pd.Series, keys: dict[str, str]) -> pd.Series:
-    """Replace each spelling by the commonest that has its key. The commonest come first."""
-    usual: dict[str, str] = {}
+    usual: dict[str, str] = {}  # The commonest spelling comes first, and replaces the others.
     for spelling, key in keys.items():
         usual.setdefault(key, _composed(spelling))
     changes = {spelling: usual[key] for spelling, key in keys.items() if spelling != usual[key]}
     if visible := [f"{old!r} as {new!r}" for old, new in changes.items() if _composed(old) != new]:
         more = ", and more" if len(visible) > 5 else ""
         notify(f"In column {column.name!r}, read {', '.join(visible[:5])}{more}. {_KEEP_AS_TYPED}")
-    return column.mask(column.isin(changes), column.map(changes)) if changes else column
+    return present.mask(present.isin(changes), present.map(changes)) if changes else present
 
 
 def read_dates(column: pd.Series, dayfirst: bool) -> tuple[np.ndarray, Bools]:

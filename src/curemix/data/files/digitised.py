@@ -9,16 +9,16 @@ import pandas as pd
 from scipy.optimize import isotonic_regression
 
 from curemix.arrays import Floats, Ints
-from curemix.data.columns import NUMBER_LIKE, as_numbers, fold, name_cell, unit_named
+from curemix.data.columns import NUMBER_LIKE, as_numbers, fold, refuse_cells, unit_named
 from curemix.errors import InputError, counted, listing
 
 MOST_AT_RISK = 5_000_000
 # As digitisers, survHE and Guyot's script name the columns.
 _TIME_NAMES = r"time|^(t|x|tk|t.?risk)$"
 _VALUE_NAMES = {"survival": r"surv|^(s|sk|y)$", "at_risk": r"risk|^n$"}
-# As a share of the figure's height: no click is taken to be more exact, as that is about a pixel.
+# The least error assumed in a digitised point, as a share of the figure's height: about a pixel.
 LEAST_CLICK_NOISE = 0.002
-# As a share of the figure's width or height: a click that misses by more is refused as a stray.
+# A digitised point is refused if it misses the curve by more than this share of the figure's size.
 MOST_CLICK_MISS = 0.05
 # A curve and its numbers at risk are refused if their ends differ by more than this ratio, since a
 # wrong unit of time is fourfold or more.
@@ -37,7 +37,7 @@ class AtRisk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Curve:
+class TracedCurve:
     """Survival's levels, from 1 down. Between one's last time and the next's first, it falls.
 
     Attributes
@@ -92,7 +92,8 @@ def columns_of(table: pd.DataFrame, value: str, arm: str | None) -> Columns:
     others = [name for name in table.columns if name != arm]
     names = [name for name in others if table[name].astype(str).str.match(NUMBER_LIKE).any()]
     names = names if len(names) > 1 else others  # so that a column without numbers is named
-    if len(names) > 2 and not _is_time(names[0]) and _counts_rows(table[names[0]]):
+    may_number_rows = len(names) > 2 and table[names[0]].dtype.kind in "iuf"
+    if may_number_rows and not _is_time(names[0]) and (np.diff(table[names[0]]) == 1).all():
         del names[0]
     times = _called(names, "time") or list(filter(_is_time, names))
     rest = [name for name in names if name not in times]
@@ -119,12 +120,13 @@ def columns_of(table: pd.DataFrame, value: str, arm: str | None) -> Columns:
 def _numbers_in(table: pd.DataFrame, columns: Columns) -> tuple[Floats, Floats]:
     time, value = (as_numbers(table[name].replace(" *%$", "", regex=True)) for name in columns)
     for name, numbers in zip(columns, (time, value), strict=True):
-        if (wrong := ~np.isfinite(numbers)).any():
-            raise InputError(f"column {name!r} needs numbers, but {name_cell(table[name], wrong)}.")
+        refuse_cells(table[name], ~np.isfinite(numbers), "numbers")
     return time, value
 
 
-def read_points(table: pd.DataFrame, columns: Columns) -> tuple[Floats, Floats, Curve, list[str]]:
+def read_points(
+    table: pd.DataFrame, columns: Columns
+) -> tuple[Floats, Floats, TracedCurve, list[str]]:
     """The clicks' times and survival as a proportion, their curve, and what had to be cleaned."""
     times, values = _numbers_in(table, columns)
     top = 100 if np.median(values) > 1 + MOST_CLICK_MISS else 1
@@ -144,7 +146,7 @@ def read_points(table: pd.DataFrame, columns: Columns) -> tuple[Floats, Floats, 
     return times, shares, curve, ["survival was read as per cent", *notes] if top == 100 else notes
 
 
-def read_at_risk(table: pd.DataFrame, columns: Columns, curve: Curve) -> AtRisk:
+def read_at_risk(table: pd.DataFrame, columns: Columns, curve: TracedCurve) -> AtRisk:
     """The numbers at risk, checked against each other and against their curve."""
     table = table.iloc[np.argsort(_numbers_in(table, columns)[0], kind="stable")]
     times, counts = _numbers_in(table, columns)
@@ -174,15 +176,11 @@ def _called(names: list[str], wanted: str) -> list[str]:
     return [name for name in names if fold(name).replace(" ", "_") == wanted]
 
 
-def _counts_rows(column: "pd.Series[Any]") -> bool:
-    return column.dtype.kind in "iuf" and bool((np.diff(column) == 1).all())
-
-
 def _is_time(name: str) -> bool:
     return bool(unit_named(name) or re.search(_TIME_NAMES, fold(name)))
 
 
-def _trace(times: Floats, shares: Floats, rows: "pd.Index[Any]") -> tuple[Curve, list[str]]:
+def _trace(times: Floats, shares: Floats, rows: "pd.Index[Any]") -> tuple[TracedCurve, list[str]]:
     """The nearest curve that never rises, by isotonic regression, and what had to be cleaned.
 
     Clicks miss in both directions, and a curve has both flat and upright parts. So they are put in
@@ -224,10 +222,10 @@ def _trace(times: Floats, shares: Floats, rows: "pd.Index[Any]") -> tuple[Curve,
     starts = np.flatnonzero(np.diff(level, prepend=2) < 0)
     stops = np.append(starts[1:], len(level))
     clicks = (stops - starts).astype(float)
-    return Curve(time[starts], time[stops - 1], level[starts], clicks, noise), notes
+    return TracedCurve(time[starts], time[stops - 1], level[starts], clicks, noise), notes
 
 
-def _check_agreement(curve: Curve, times: Floats, counts: Ints) -> None:
+def _check_agreement(curve: TracedCurve, times: Floats, counts: Ints) -> None:
     """Refuse numbers at risk that cannot belong to this curve."""
     end, last, left = curve.end, times[counts > 0][-1], counts[counts > 0][-1]
     thinned = 2 * left < counts[0] * curve.at(np.array(last))

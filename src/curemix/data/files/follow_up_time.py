@@ -80,11 +80,8 @@ def follow_up(
     closing = [] if cutoff is None else [pd.Series([cutoff], index=[1], name="cutoff")]
     begun, ended, *closed = read_in_one_order([*columns, *closing], dayfirst)
     if closed:
-        if (late := ended >= closed[0] + _DAY).any():
-            raise InputError(
-                f"Column {end!r} has dates after the cut-off, {cutoff}: "
-                f"{name_cell(columns[1], late)}. Give the date on which follow-up closed."
-            )
+        late, remedy = ended >= closed[0] + _DAY, "Give the date on which follow-up closed."
+        refuse_cells(columns[1], late, f"no dates after the cut-off, {cutoff}", remedy)
         if event is not None:
             events = _dated_events(table[match_column(event, table.columns)], event_value, censored)
             if (undated := np.isnat(ended) & events).any():

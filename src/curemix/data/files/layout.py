@@ -1,15 +1,19 @@
-"""Finding the table in columns of text: its header, its first and last rows, and its size."""
+"""Finding the table in a text file or a sheet: its cells, its header, and its rows of data."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.columns import MISSING, MOST_COLUMNS, NUMBER_LIKE, tidy
@@ -19,13 +23,14 @@ from curemix.errors import InputError, listing, notify
 MOST_FILE_BYTES = 2 * 10**9
 MOST_CELLS = 500_000_000
 # The header and the footer are sought in this much of the table, so that its size costs no time.
-TOP_ROWS, _MOST_FOOTER_ROWS, _JUDGED_COLUMNS = 100, 20, 200
+_TOP_ROWS, _MOST_FOOTER_ROWS, _JUDGED_COLUMNS = 100, 20, 200
 # A number or a date; and a word with a digit in it, such as the identifier P12.
 _VALUE = re.compile(rf"{NUMBER_LIKE}|[0-9]+[-/][0-9A-Za-z]+[-/][0-9].*")
 _CODE = re.compile(r"\S*[0-9]\S*$")
 # The statistics that a row below the data may hold.
 _TOTALS: list[Any] = [np.sum, np.mean, partial(np.std, ddof=1), len]
 _ORDER_STATISTICS: list[Any] = [np.min, np.max, np.median]
+_NAME_ENCODING = "name its encoding, as in encoding='cp1250'"
 
 Row = Sequence[str]
 
@@ -41,18 +46,165 @@ def refuse_large_file(size: int) -> None:
 
 def refuse_large_table(rows: int, columns: int) -> None:
     """Refuse a table of more columns or cells than the limits."""
-    if columns > MOST_COLUMNS:
-        raise InputError(f"The table has {columns:,} columns, and the limit is {MOST_COLUMNS:,}.")
-    if rows * columns > MOST_CELLS:
+    if columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
         raise InputError(
-            f"The table has {rows:,} rows of {columns:,} columns, "
-            f"and the limit is {MOST_CELLS:,} cells."
+            f"The table has {rows:,} rows of {columns:,} columns, and the limit is "
+            f"{MOST_COLUMNS:,} columns or {MOST_CELLS:,} cells."
         )
+
+
+def read_delimited(path: Path, encoding: str | None) -> tuple[dict[str, pa.Array], str]:
+    """Return a text file's columns, and the separator between its cells."""
+    text = _decode(path.read_bytes(), encoding).replace("\r\n", "\n").replace("\r", "\n")
+    # Excel's hint of the separator is not part of the table.
+    text = re.sub(r"\A\ufeff?(sep=.(?=\n))?", "", text.replace("\0", ""), count=1)
+    text = text if text.endswith("\n") else text + "\n"
+    top = text.split("\n", _TOP_ROWS)[:_TOP_ROWS]
+    separator, width = _separator(top)
+    refuse_large_table(text.count("\n"), width)
+    if separator == " ":
+        text = re.sub(r'(?m)("[^"\n]*")|^ +| +$|(?<= ) +', r"\1", text)
+    elif separator == "\t":
+        text = _with_tabbed_header(text, top, width)
+    if f'{separator} "' in text:  # Arrow sees a quote only at the very start of a cell.
+        text = re.sub(rf'[{separator}] +"(?!"[^{separator}\n])', f'{separator}"', text)
+    _refuse_stray_quotes(text, separator, width)
+    data = text.encode()
+    del text
+    chunked, widths = _parse(data, separator, width)
+    del data
+    columns = [chunked.pop(0).combine_chunks() for _ in range(len(chunked))]
+    place, header = find_header(columns)
+    named, body = widths[place + (not any(header))], data_rows(columns, place)
+    if len(long := body[_filled(columns[named:], len(widths))[body]]):
+        # With commas, every line is also one too long if a decimal comma is left unquoted.
+        like_r = separator != "," or all(line.startswith('"') for line in top if line)
+        distinct = len(columns[0].take(body).unique()) == len(body)
+        if not (like_r and distinct and (widths[body] == named + 1).all()):
+            raise InputError(
+                f"Line {_lines(columns)[long[0]]} has {widths[long[0]]} cells, but there are "
+                f"{named} column names. Name every column, and put quotes around any cell that "
+                f"holds {separator!r}."
+            )
+        notify("The header is one name short, so the first column is read as R's row names.")
+        header = ["", *header[:-1]]
+    if len(short := body[widths[body] < named]):
+        notify(
+            f"Some lines have fewer than {named} cells, and their last columns are taken as "
+            f"missing: line {listing(_lines(columns)[short])}."
+        )
+    return named_columns(header, columns, body), separator
+
+
+def _decode(data: bytes, encoding: str | None) -> str:
+    """Try Unicode, then Windows-1252. A table has too few letters to tell code pages apart."""
+    if encoding is not None:
+        return data.decode(encoding)
+    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        data = data.decode("utf-16").encode()
+    # A zero byte among the column names means UTF-16 that lacks its byte-order mark, or UTF-32.
+    if re.match(rb".*\x00", data):
+        raise InputError(f"The file is not in a usual encoding. If it is text, {_NAME_ENCODING}.")
+    with suppress(UnicodeDecodeError):
+        return data.decode("utf-8")
+    text = data.decode("cp1252")
+    notify(f"The file was read as Western European. If letters look wrong, {_NAME_ENCODING}.")
+    return text
+
+
+def _separator(lines: list[str]) -> tuple[str, int]:
+    """Return the separator that gives the most lines one number of cells, and that number."""
+    lines = [re.sub(r'"[^"]*"', "x", line) for line in lines]
+    tallies = {mark: Counter(line.count(mark) + 1 for line in lines) for mark in "\t;|,"}
+    # Words have spaces between them too, so spaces count only beside numbers, and for less.
+    spaced = Counter(len(line.split()) for line in lines if re.search(r"[0-9x] +[-0-9x]", line))
+    votes = {(mark, width): 3 * n for mark in tallies for width, n in tallies[mark].items()}
+    votes |= {(" ", width): n for width, n in spaced.items()}
+    return max((key for key in votes if key[1] > 1), key=votes.__getitem__, default=("\t", 1))
+
+
+def _with_tabbed_header(text: str, top: list[str], width: int) -> str:
+    """Put tabs between names that were typed with spaces, above rows pasted with tabs."""
+    lines = [line for line in top if line.strip()]
+    first = next((at for at, line in enumerate(lines[:-1]) if line.count("\t") == width - 1), 0)
+    if first and _is_data(lines[first].split("\t"), lines[first + 1].split("\t")):
+        for gap in (r"\s{2,}|\t", r"\s+"):
+            if len(names := re.split(gap, lines[first - 1].strip())) == width:
+                return text.replace(lines[first - 1] + "\n", "\t".join(names) + "\n", 1)
+    return text
+
+
+def _refuse_stray_quotes(text: str, separator: str, width: int) -> None:
+    """Refuse a quote, such as a ditto mark, that would join several cells or rows into one."""
+    mark = re.escape(separator)
+    end = rf" *[{mark}\n]"
+    # A quoted cell may hold a line break, but not a row: a line with a number and all separators.
+    row = rf'(?=(?:[^"\n]*{mark})? *[-0-9.,]+{end})(?:[^{mark}\n"]*+{mark}){{{width - 1}}}'
+    inside = rf'(?:[^"\n]|"")*+|(?! *{mark})(?:[^"\n]|""|\n(?!{row}))*+'
+    # Most quoted cells hold no separator, and are passed over at once.
+    opening = rf'"(?<![^{mark}\n]")(?![^{mark}\n"]*+"(?!"))'
+    for cell in re.finditer(rf'{opening}(?:(?:{inside})"(?={end}))?', text):
+        # Two ditto marks look like one quoted cell, but the line needs the separators between them.
+        line = text.rfind("\n", 0, cell.start()) + 1, text.find("\n", cell.end())
+        dittos = cell[0][1:2] == separator and text.count(separator, *line) == width - 1
+        if dittos or cell[0] == '"':
+            number = text.count("\n", 0, cell.start()) + 1
+            raise InputError(
+                f"Line {number} opens a quote that does not close with its cell. Close it, or take "
+                "it out. If it is a ditto mark, write the value in its place."
+            )
+
+
+def _parse(data: bytes, separator: str, width: int) -> tuple[list[pa.ChunkedArray], Ints]:
+    """Return the columns, filled out with empty cells, and how many cells each row had."""
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    def parse(data: bytes, width: int) -> list[pa.ChunkedArray]:
+        names = [str(place) for place in range(width)]
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 23),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+        return list(table.columns)
+
+    columns = parse(data, width)
+    regular = len(columns[0])
+    widths = np.full(regular + len(ragged), width)
+    if not ragged:
+        return columns, widths
+    # Arrow reads rows of one width at a time, so the others are padded and put back in place.
+    widths[[row.number - 1 for row in ragged]] = [row.actual_columns for row in ragged]
+    widest = max(width, widths.max())
+    refuse_large_table(len(widths), widest)
+    padded = "".join(row.text + separator * (widest - row.actual_columns) + "\n" for row in ragged)
+    columns += [pa.chunked_array([pa.repeat("", regular)])] * (widest - width)
+    order = np.argsort(np.argsort(widths != width, kind="stable"))
+    return [
+        pa.chunked_array(columns.pop(0).chunks + others.chunks).take(order)
+        for others in parse(padded.encode(), widest)
+    ], widths
+
+
+def _lines(columns: list[pa.Array]) -> Ints:
+    """Return the line on which each row starts."""
+    breaks = np.sum([pc.count_substring(column, "\n") for column in columns], axis=0)
+    return np.asarray(np.cumsum(breaks + 1) - breaks)
 
 
 def find_header(columns: list[pa.Array]) -> tuple[int, list[str]]:
     """Return the place of the row above the data, and the column names, empty if it has none."""
-    rows = _rows(columns, np.arange(min(TOP_ROWS, len(columns[0]) if columns else 0)))
+    rows = _rows(columns, np.arange(min(_TOP_ROWS, len(columns[0]) if columns else 0)))
     top = [[cell for cell in row if cell] for row in rows]
     widths = sorted(len(row) for row in top if row)
     if not widths:
@@ -73,7 +225,7 @@ def find_header(columns: list[pa.Array]) -> tuple[int, list[str]]:
             key=lambda at: (at not in titles, _words(top[at]), at and not top[at - 1]),
         )
     below = next((rows[at] for at in wide if at > header), [])
-    if is_data(rows[header], below):
+    if _is_data(rows[header], below):
         _report("above the data", top[:header])
         notify(f"The table starts with {listing(top[header], 4)}, so its columns are numbered.")
         return header - 1, [""] * len(columns)
@@ -83,7 +235,7 @@ def find_header(columns: list[pa.Array]) -> tuple[int, list[str]]:
     return header, grouped
 
 
-def is_data(row: Row, below: Row) -> bool:
+def _is_data(row: Row, below: Row) -> bool:
     """Tell a first row of data from column names. Rising whole numbers, as of ages, are names."""
     values = [cell for cell in row if _has_value([cell])]
     rising = len(values) > 2 and all(map(str.isdecimal, values))
@@ -108,7 +260,7 @@ def _grouped(above: Row, names: list[str]) -> list[str]:
 def data_rows(columns: list[pa.Array], header: int) -> Ints:
     """Return the rows below the header, but for empty ones, units, and notes or totals."""
     below = [column[header + 1 :] for column in columns]
-    rows = header + 1 + np.flatnonzero(any_filled(below, len(below[0])))
+    rows = header + 1 + np.flatnonzero(_filled(below, len(below[0])))
     if len(rows) > 2 and _are_units(*_rows(columns, rows[:2])):
         _report("below the column names", _rows(columns, rows[:1]))
         rows = rows[1:]
@@ -122,7 +274,7 @@ def named_columns(header: Row, columns: list[pa.Array], rows: Ints) -> dict[str,
     adjacent = len(rows) and rows[-1] - rows[0] < len(rows)
     cells = (one[rows[0] : rows[-1] + 1] if adjacent else one.take(rows) for one in columns)
     pairs = zip(header, cells, strict=True)
-    used = [(name, one) for name, one in pairs if name.strip() or any_filled([one], len(one)).any()]
+    used = [(name, one) for name, one in pairs if name.strip() or _filled([one], len(one)).any()]
     names = column_names([name for name, _ in used])
     return {name: column for name, (_, column) in zip(names, used, strict=True)}
 
@@ -142,7 +294,7 @@ def column_names(header: list[str]) -> list[str]:
     return names
 
 
-def any_filled(columns: list[pa.Array], count: int) -> Bools:
+def _filled(columns: list[pa.Array], count: int) -> Bools:
     """Whether each of ``count`` rows has more than spaces in any of these columns."""
     filled = np.zeros(count, dtype=bool)
     for column in columns:
@@ -180,11 +332,10 @@ def _footer_start(columns: list[pa.Array], rows: Ints) -> int:
         above = cells(at)[:end].drop_null()[:1000].to_pylist()
         coded = bool(above) and all(map(_CODE.match, above))
         if not any(row[:at]):
-            if coded:
-                if _are_identifiers(above) or not _has_value(row):
-                    return True
+            if coded and (_are_identifiers(above) or not _has_value(row)):
+                return True
             # A lone word among names could be a subject without data.
-            elif not any(row[at + 1 :]):
+            if not coded and not any(row[at + 1 :]):
                 return rows[place] - rows[place - 1] > 1 or not row[at].isalnum()
         written = {at: cell for at, cell in enumerate(row) if re.fullmatch(NUMBER_LIKE, cell)}
         found = ((cell, numbers(at)[:end], numbers(at)[place:][:1]) for at, cell in written.items())

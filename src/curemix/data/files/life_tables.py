@@ -30,9 +30,11 @@ SPARSE_LIFE_TABLE_AGE = 80
 # then on leaves too many alive.
 LEAST_FINAL_LIFE_TABLE_AGE = 90
 # No yearly death rate is higher, even at 110, so a larger figure is per 1,000 or is no rate.
-_HIGHEST_DEATH_RATE = 20.0
-# At ages 60 to 79 every population's yearly rate is well within these, and a monthly one is not.
-_USUAL_AGES, _USUAL_RATES = (60, 79), (0.003, 0.5)
+HIGHEST_DEATH_RATE = 20.0
+# The ages at which a life table's rates are checked for their unit. Populations differ least there.
+RATE_CHECK_AGES = (60, 79)
+# At those ages every population's yearly rate is well within these, and a monthly one is not.
+PLAUSIBLE_DEATH_RATES = (0.003, 0.5)
 
 # Long tables, each with the kind of its values if a name says it.
 _Parts = list[tuple[pd.DataFrame, str | None]]
@@ -209,7 +211,7 @@ def _named(frame: pd.DataFrame, plain: dict[str, str], kind: str | None) -> _Par
         if alike and "age" in keys:
             found[word] = frame[alike[0]]
     # In an actuarial table M(x) is a commutation function, which runs to thousands, and not a rate.
-    usable = (word for word in found if not (as_numbers(found[word]) > _HIGHEST_DEATH_RATE).any())
+    usable = (word for word in found if not (as_numbers(found[word]) > HIGHEST_DEATH_RATE).any())
     if not (word := next(usable, next(iter(found), ""))):
         return []
     return [(pd.DataFrame({**keys, "value": as_numbers(found[word])}), _VALUE_KINDS.get(word))]
@@ -295,7 +297,7 @@ def _rates(long: pd.DataFrame, kind: str) -> Rates:
 
 def _hazards(long: pd.DataFrame, kind: str) -> Floats:
     values = long["value"].to_numpy(dtype=float)
-    if (wrong := (values < 0) | (values > (1 if kind == "qx" else _HIGHEST_DEATH_RATE))).any():
+    if (wrong := (values < 0) | (values > (1 if kind == "qx" else HIGHEST_DEATH_RATE))).any():
         what = "a probability" if kind == "qx" else "a rate per person and year"
         raise InputError(
             f"At age {long['age'].iloc[wrong.argmax()]}, {values[wrong][0]:g} is not {what}. "
@@ -345,7 +347,7 @@ def _check_size(hazards: Floats, ages: Ints) -> None:
         raise InputError(
             "Its last rates are 0, so the oldest would never die. Leave out the ages with no rate."
         )
-    (youngest, oldest), (least, most) = _USUAL_AGES, _USUAL_RATES
+    (youngest, oldest), (least, most) = RATE_CHECK_AGES, PLAUSIBLE_DEATH_RATES
     usual = hazards[:, (youngest <= ages) & (ages <= oldest)]
     if usual.size and not least <= (rate := usual.mean()) <= most:
         advice = (

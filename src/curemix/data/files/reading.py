@@ -163,9 +163,7 @@ def _read_columns(
         names = layout.column_names([str(name) for name in frame.columns])
         cells = (_text_apart(column) for _, column in frame.items())
         return dict(zip(names, cells, strict=True)), {"attrs": frame.attrs}
-    from curemix.data.files.delimited import read_delimited
-
-    columns, separator = read_delimited(file, encoding)
+    columns, separator = layout.read_delimited(file, encoding)
     return columns, {"separator": separator}
 
 

@@ -40,7 +40,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Design:
+class FormulaDesign:
     """How to turn any table into the matrix that one part of a model was fitted on.
 
     Attributes
@@ -93,7 +93,7 @@ class Design:
             columns: dict[str, Values] = {}
             for name, column in _select(self.columns, frame):
                 if name in categories:
-                    pool = self.pools or self._stands_in(name, column)
+                    pool = self.pools or self._pools_unseen(name, column)
                     columns[name] = levels.encode(name, column, categories[name], rows, pool=pool)
                 else:
                     columns[name] = _numbers(name, column)
@@ -128,8 +128,8 @@ class Design:
                     f"The strata are {listing(self.levels[name], 15)}. Recode it as one of those."
                 )
 
-    def _stands_in(self, name: str, column: pd.Series | Floats) -> bool:
-        """Whether a Categorical may bring a level that the training one declared, but lacked."""
+    def _pools_unseen(self, name: str, column: pd.Series | Floats) -> bool:
+        """Whether new levels are pooled because the training Categorical had unused categories."""
         pooled = (factor.column for factor in self.factors if factor.pooled)
         if column.dtype != "category" or name not in pooled:
             return False
@@ -190,7 +190,8 @@ def learn_design(
     part: str,
     weights: Floats | None = None,
     preparation: Preparation | None = None,
-) -> Design:
+    gap_groups: Iterable[tuple[str, ...]] | None = None,
+) -> FormulaDesign:
     """Learn levels, knots and scales from training rows.
 
     Parameters
@@ -205,6 +206,8 @@ def learn_design(
         How many subjects each row stands for.
     preparation : Preparation, optional
         What to do about missing values and rare levels. By default nothing.
+    gap_groups : optional
+        The groups of columns that get a missing indicator. By default, each that adds information.
     """
     weights = np.ones(len(frame)) if weights is None else weights
     preparation = preparation or Preparation(weights)
@@ -223,7 +226,8 @@ def learn_design(
         indicators: tuple[tuple[str, ...], ...] = ()
         if preparation.impute:
             fills = {n: preparation.fill(n, c, is_code=n in declared) for n, c in columns.items()}
-            indicators = () if part == STRATA else tuple(preparation.gap_groups(columns))
+            groups = preparation.gap_groups(columns) if gap_groups is None else gap_groups
+            indicators = () if part == STRATA else tuple(groups)
             columns = levels.filled(columns, fills, indicators)
             products += tuple((Variable(levels.indicator_name(one), one),) for one in indicators)
         index = {v: i for i, v in enumerate(dict.fromkeys(v for term in products for v in term))}
@@ -241,29 +245,16 @@ def learn_design(
             terms.append(Term(label, columns_of([variables]), positions, blocks))
             if part in preparation.unshrunk:
                 _refuse_undetermined(terms[-1], frame)
-        if clashes := _repeated([*names, "Intercept"]):
-            raise InputError(
-                f"Two coefficients would be named {listing(clashes)}. Rename a column."
-            )
+        if clashes := listing(_repeated([*names, "Intercept"])):
+            raise InputError(f"Two coefficients would be named {clashes}. Rename a column.")
     text = formula if isinstance(formula, str) else " + ".join(map(quote, used)) or "1"
     categories = tuple((n, c.levels) for n, c in columns.items() if isinstance(c, Coded))
     learned = tuple(names), tuple(terms), factors, categories, tuple(fills.items()), indicators
-    design = Design(text, part, used, *learned, pools=preparation.min_frequency is not None)
-    if not indicators:
-        return design
-    return _with_indicators(design, preparation.informative(design.matrix(frame), len(indicators)))
-
-
-def _with_indicators(design: Design, kept: list[bool]) -> Design:
-    """Keep some of the missing indicators, which are the last terms, factors and columns."""
-    count = len(kept)
-    names, terms, factors = design.names[:-count], design.terms[:-count], design.factors[:-count]
-    added = zip(design.terms[-count:], design.factors[-count:], strict=True)
-    for term, factor in compress(added, kept):
-        terms += (replace(term, positions=(len(names),), blocks=(((len(factors), False),),)),)
-        names, factors = (*names, term.label), (*factors, factor)
-    indicators = tuple(compress(design.indicators, kept))
-    return replace(design, names=names, terms=terms, factors=factors, indicators=indicators)
+    design = FormulaDesign(text, part, used, *learned, pools=preparation.min_frequency is not None)
+    adds = preparation.informative(design.matrix(frame), len(indicators)) if indicators else []
+    if not all(adds):
+        return learn_design(formula, frame, part, weights, preparation, compress(indicators, adds))
+    return design
 
 
 def _terms(formula: str | Sequence[str]) -> tuple[tuple[Variable, ...], ...]:
@@ -355,7 +346,7 @@ def _refuse_undetermined(term: Term, frame: pd.DataFrame) -> None:
 def _full_rank_blocks(
     terms: list[tuple[int, ...]], factors: tuple[Factor, ...]
 ) -> list[tuple[Block, ...]]:
-    """Code each term so that it adds only what the intercept and simpler terms lack.
+    """Code each term so that it adds only what the intercept and simpler terms lack, as patsy does.
 
     A term spans one piece for each subset of its categories: their contrasts times its numbers.
     It keeps the pieces that no simpler term has. Two that differ by one category merge into a

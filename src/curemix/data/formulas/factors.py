@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -265,7 +266,7 @@ def _learn_curve(
             knots = np.quantile(distinct, shares)
     else:
         inner = options["knots"]
-        if not (isinstance(inner, list) and all(isinstance(k, int | float) for k in inner)):
+        if not (isinstance(inner, list | tuple) and all(isinstance(k, int | float) for k in inner)):
             raise InputError("knots should be a list of numbers, as in knots=[40, 60].")
         _count("The number of columns", len(inner) + fewest, fewest)
         knots = np.array([x.min(), *sorted(inner), x.max()], dtype=float)
@@ -275,7 +276,7 @@ def _learn_curve(
 
 
 def _learn_polynomial(x: Floats, weights: Floats, degree: int) -> Polynomial:
-    """Find the three-term recurrence of the orthonormal polynomials on x."""
+    """Find the three-term recurrence of the orthonormal polynomials on x, by Forsythe's method."""
     _distinct(x, degree)
     centres, norms = [], [float(np.sqrt(weights.sum()))]
     before, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
@@ -382,14 +383,9 @@ class _Calculator:
 
 
 def _literal(node: ast.expr) -> object:
-    """Read an argument that is a number, text, or a list of them."""
-    match node:
-        case ast.Constant(value=int() | float() | str() as value):
-            return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
-            return -number
-        case ast.List(elts=items) | ast.Tuple(elts=items):
-            return [_literal(item) for item in items]
+    """Read an argument that is a number, text, or a list of them. Nothing is run."""
+    with suppress(ValueError, TypeError):
+        return ast.literal_eval(node)
     raise InputError(f"{ast.unparse(node)} should be a plain number, or text in quotes.")
 
 

@@ -180,7 +180,7 @@ class Preparation:
         return [tuple(names) for names in groups.values()]
 
     def informative(self, matrix: Floats, count: int) -> list[bool]:
-        """Whether each of the last ``count`` columns adds to those before it.
+        """Whether each of the last ``count`` columns adds to the rank, by the sweep operator.
 
         One does not if, say, a dose is missing for just the untreated.
         """

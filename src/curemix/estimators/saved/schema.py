@@ -19,7 +19,7 @@ from curemix.data.columns import DAYS_IN
 from curemix.data.covariates import Covariates
 from curemix.data.encoding import Encoder, Encoding
 from curemix.data.external import External
-from curemix.data.formulas.design import Design, Term
+from curemix.data.formulas.design import FormulaDesign, Term
 from curemix.data.formulas.factors import CovariateSpline, Factor, Polynomial
 from curemix.data.formulas.levels import OTHER
 from curemix.data.level_coding import Recoding
@@ -105,7 +105,7 @@ TERM = Record(
 
 
 def _encoding(part: str, centre: Floats, scale: Floats, **fields: Any) -> Encoding:
-    design = Design(part=part, **fields)
+    design = FormulaDesign(part=part, **fields)
     positions = [at for term in design.terms for at in term.positions]
     agree(positions == [*range(len(scale))] and len(design.names) == len(scale), "the columns")
     inputs = {name for term in design.terms for name in term.columns}
