@@ -15,7 +15,7 @@ from curemix.data.outcome import Outcome
 
 
 @dataclass(frozen=True)
-class Spans:
+class RowSpans:
     """When each subject's rows began and ended, apart from the last, which is the subject's own.
 
     Attributes
@@ -45,19 +45,19 @@ class Spans:
         """Where each subject's earlier rows begin, if there are any."""
         return np.cumsum(self.counts) - self.counts
 
-    def take(self, rows: Ints | Bools | slice) -> tuple["Spans", Ints]:
+    def take(self, rows: Ints | Bools | slice) -> tuple["RowSpans", Ints]:
         """Those of some subjects, who may repeat, and where their earlier rows were."""
         counts = self.counts[rows]
         subject = np.repeat(np.arange(len(counts)), counts)
         kept = np.arange(len(subject)) + (self.firsts[rows] - np.cumsum(counts) + counts)[subject]
-        return Spans(subject, self.start[kept], self.stop[kept], self.last_start[rows]), kept
+        return RowSpans(subject, self.start[kept], self.stop[kept], self.last_start[rows]), kept
 
 
 @dataclass(frozen=True)
 class Episodes:
     """The earlier rows as arrays: their spans, and their covariates in the subjects' coding."""
 
-    spans: Spans
+    spans: RowSpans
     latency: Floats
     shape: Floats
 
@@ -184,7 +184,7 @@ def _rows_before(outcome: Outcome, covariates: Covariates, end: float) -> tuple[
     is_own = (spans.last_start < end) | (begun == 0)
     last = np.where(is_own, np.arange(count), count + spans.firsts + begun - 1)
     earlier = count + np.flatnonzero(spans.start < start[last][spans.subject])
-    kept = Spans(spells.subject[earlier], start[earlier], spells.stop[earlier], start[last])
+    kept = RowSpans(spells.subject[earlier], start[earlier], spells.stop[earlier], start[last])
     latency, shape = timing_columns(covariates)
     episodes = Episodes(kept, latency[earlier], shape[earlier]) if len(earlier) else None
     return Covariates(covariates.incidence, latency[last], shape[last], episodes), spells.stop[last]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.covariates import Spans
+from curemix.data.covariates import RowSpans
 from curemix.data.rounding import merge_round_off
 from curemix.errors import InputError, notify
 
@@ -31,7 +31,7 @@ class History:
     """
 
     frame: pd.DataFrame
-    spans: Spans
+    spans: RowSpans
     names: "pd.Index[Any]"
     end: Floats
 
@@ -83,7 +83,7 @@ class History:
         start = spans.start[opens][np.cumsum(opens) - 1]
         starts[following[joins]] = start[joins]
         kept = ~joins
-        spans = Spans(spans.subject[kept], start[kept], spans.stop[kept], starts[:count])
+        spans = RowSpans(spans.subject[kept], start[kept], spans.stop[kept], starts[:count])
         return replace(self, frame=self.frame.loc[kept, last.columns], spans=spans)
 
 
@@ -172,7 +172,7 @@ class TiedRows:
         """The earlier rows, without those of no length, which add no time at risk."""
         kept = self.is_earlier & ~(self.stop <= self.start)
         subject = np.repeat(np.arange(len(self.names)), self.lasts - self.firsts + 1)
-        spans = Spans(subject[kept], self.start[kept], self.stop[kept], self.start[self.lasts])
+        spans = RowSpans(subject[kept], self.start[kept], self.stop[kept], self.start[self.lasts])
         return History(frame.iloc[self.order[kept]], spans, self.names, self.stop[self.lasts])
 
 
