@@ -15,6 +15,8 @@ nav:
       - Lifetime survival: extrapolation.md
       - A cancer registry: registry.md
       - A loan book: credit.md
+      - Forecasting events: forecasting.md
+      - Designing a trial: design.md
   - Models:
       - Files: files.md
       - Outcomes: outcomes.md

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 _FOLDER = Path(__file__).parent
@@ -71,3 +72,42 @@ def load_us_rates() -> pd.DataFrame:
     wide = pd.read_csv(_FOLDER / "us_rates.csv")
     long = wide.melt(["sex", "year"], var_name="age", value_name="hazard").astype({"age": int})
     return long[["age", "sex", "year", "hazard"]]
+
+
+def make_loans(n: int = 3000, *, monthly: bool = False, random_state: int = 0) -> pd.DataFrame:
+    """Simulate a book of loans that were opened over six years, as it stands on 1 January 2025.
+
+    15% of grade A and 40% of grade B are prone to default, at a Weibull time of shape 1.5 and scale
+    14 months. Any loan may be prepaid first, at a rate of 1% a month.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Each ``loan``, the date that it was ``opened``, its ``grade`` and ``balance``, and its
+        ``status`` after so many ``months``: open, default or prepaid.
+
+        With ``monthly``, a row ``from_month`` ``to_month`` for each month of each loan, with the
+        ``unemployment`` then. Each point over 5 multiplies the hazard of default by 1.35. A third
+        of these loans were bought at six months old, and have no rows before that.
+    """
+    rng, months = np.random.default_rng(random_state), np.arange(72)
+    grade, first = rng.choice(["A", "B"], n), rng.choice(months, n)
+    unemployment = np.round(5 + 1.5 * monthly * np.sin((first[:, None] + months) / 9), 1)
+    hazards = np.diff((np.arange(73) / 14) ** 1.5) * 1.35 ** (unemployment - 5)
+    left = rng.exponential(size=(n, 1)) - hazards.cumsum(axis=1) + hazards
+    default = np.clip(left / hazards, 0, 1).sum(axis=1)
+    default[rng.random(n) > np.where(grade == "A", 0.15, 0.40)] = np.inf
+    ends = pd.DataFrame({"open": 72.0 - first, "default": default})
+    ends["prepaid"] = rng.exponential(100, n)
+    opened = pd.date_range("2019-01-01", periods=72, freq="MS")[first]
+    book = pd.DataFrame({"loan": np.arange(n), "opened": opened, "grade": grade})
+    book["balance"] = 500 * rng.integers(2, 60, n)
+    last, status = ends.min(axis="columns").to_numpy(), ends.idxmin(axis="columns").to_numpy()
+    if not monthly:
+        return book.assign(months=last, status=status)
+    loan, start = np.nonzero((months >= rng.choice([0, 0, 6], (n, 1))) & (months < last[:, None]))
+    stop = np.minimum(start + 1, last[loan])
+    rows = book.iloc[loan].assign(from_month=start, to_month=stop)
+    rows["unemployment"] = unemployment[loan, start]
+    rows["status"] = np.where(stop == last[loan], status[loan], "open")
+    return rows.reset_index(drop=True)

@@ -1,0 +1,113 @@
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from typer.testing import CliRunner
+
+import curemix as cm
+from curemix.cli.app import app
+
+OUTCOME = "--event status --event-value default --incidence grade --baseline weibull --jobs 1"
+CENSORED = f"{OUTCOME} --censored open --censored prepaid"
+
+
+@pytest.fixture(scope="module")
+def book():
+    return cm.datasets.make_loans(800)
+
+
+@pytest.fixture(scope="module")
+def model(book):
+    model = cm.CureModel("grade", "1", baseline="weibull")
+    coding = {"event_value": "default", "censored": ["open", "prepaid"]}
+    return model.fit(book, time="months", event="status", **coding)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, book):
+    monkeypatch.chdir(tmp_path)
+    book.assign(defaulted=book["status"] == "default").to_csv("book.csv", index=False)
+
+    def invoke(line, code=0):
+        result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return json.loads(result.stdout) if "--json" in line else result.output
+
+    return invoke
+
+
+def test_the_simulated_book_has_its_stated_truth():
+    book = cm.datasets.make_loans(6000, monthly=True)
+    default = cm.CureModel("grade", "unemployment", baseline="weibull", tail="family")
+    rows = {"subject": "loan", "entry": "from_month", "time": "to_month", "event": "status"}
+    default.fit(book, **rows, event_value="default", censored=["open", "prepaid"])
+    grades = pd.DataFrame({"grade": ["A", "B"], "unemployment": 5.0})
+    assert np.allclose(default.predict(grades), [0.15, 0.40], atol=0.025)
+    effect = default.coefficients_.loc["latency", "unemployment"]
+    assert effect["lower"] < -np.log(1.35) / 1.5 < effect["upper"]
+
+
+def test_the_command_gives_the_numbers_of_python(run, book, model):
+    so_far = (book["status"] == "default").sum()
+    line = f"forecast book.csv --start opened --time months {CENSORED} --open open --ahead 3,12"
+    shown = run(f"{line} --target {so_far + 5} --backtest 2023-01-01 -o page.html --json")
+    found = cm.forecast(model, book[book["status"] == "open"], start="opened", ahead=[3, 12])
+    assert np.allclose([row["estimate"] for row in shown["counts"]], found.counts["estimate"])
+    assert shown["counts"][1]["date"].startswith("2026-01-01")
+    assert shown["time_to"]["estimate"] == pytest.approx(found.time_to(5)["estimate"])
+    assert len(shown["backtest"]["table"]) == 2
+    text = Path("page.html").read_text(encoding="utf-8")
+    assert text.count("<figure") == 2
+    assert "could not be drawn" not in text
+
+
+def test_the_command_asks_who_is_still_followed(run, book):
+    line = "forecast book.csv --start opened --time months --event defaulted --ahead 6"
+    left = (book["status"] == "prepaid").sum()
+    assert f"{left} of the" in run(line, 2)
+    assert run(f"{line} --open current --json")["subjects"] == (book["status"] == "open").sum()
+    assert run(f"{line} --open all --json")["subjects"] == (book["status"] != "default").sum()
+    assert "--open" in run(f"forecast book.csv --time months {CENSORED} --ahead 6", 2)
+
+
+def test_subjects_yet_to_enter_add_their_risk_from_their_dates(run, model):
+    pd.DataFrame({"Opened": ["2025-04-01"] * 100, "Grade": "B"}).to_csv("new.csv", index=False)
+    line = f"forecast book.csv --start opened --time months {CENSORED} --open open --ahead 3,12"
+    without, added = (run(f"{line} {more} --json")["counts"] for more in ("", "--new new.csv"))
+    risk = 1 - model.predict_survival(pd.DataFrame({"grade": ["B"]}), 9).to_numpy().item()
+    gains = [
+        after["estimate"] - before["estimate"] for before, after in zip(without, added, strict=True)
+    ]
+    assert np.allclose(gains, [0, 100 * risk], atol=1e-6)
+
+
+def test_the_design_command_gives_the_numbers_of_python(run):
+    shown = run(
+        "design --cure 0.4,0.52 --median 1.2 --accrual 3 --follow-up 2 -n 300 -o a.html --json"
+    )
+    plan = cm.design(cure=(0.4, 0.52), median=1.2, accrual=3, follow_up=2, n=300)
+    assert (shown["power"], shown["events"]) == (plan.power, plan.events)
+
+
+def test_the_past_count_runs_into_the_fan(book, model):
+    found = cm.forecast(model, book[book["status"] == "open"], start="opened", ahead=[3, 12])
+    past, _, future = cm.plot.forecast(found, book, ax=Figure().add_subplot()).lines
+    so_far = (book["status"] == "default").sum()
+    assert past.get_ydata()[-1] == so_far
+    assert np.allclose(future.get_ydata(), so_far + np.append(0, found.counts["estimate"]))
+
+
+def test_rising_curves_are_the_complement_on_their_own_scale(book, model):
+    falling = cm.plot.kaplan_meier(model, book, by="grade", ax=Figure().add_subplot())
+    rising = cm.plot.cumulative_incidence(model, book, by="grade", ax=Figure().add_subplot())
+    for down, up in zip(falling.lines, rising.lines, strict=True):
+        assert np.allclose(up.get_ydata(), 1 - down.get_ydata())
+    assert rising.get_ylim()[1] < 0.6
+    one = pd.DataFrame({"grade": ["A"]})
+    ax = cm.plot.survival(model, one, rising=True, until=20, ax=Figure().add_subplot())
+    risk = 1 - model.predict_survival(one, 20).to_numpy().item()
+    assert ax.lines[0].get_ydata()[-1] == pytest.approx(risk)
