@@ -46,7 +46,7 @@ def test_the_simulated_book_has_its_stated_truth():
     rows = {"subject": "loan", "entry": "from_month", "time": "to_month", "event": "status"}
     default.fit(book, **rows, event_value="default", censored=["open", "prepaid"])
     grades = pd.DataFrame({"grade": ["A", "B"], "unemployment": 5.0})
-    assert np.allclose(default.predict(grades), [0.15, 0.40], atol=0.025)
+    assert np.allclose(default.predict(grades), [0.15, 0.40], atol=0.035)  # 3 SE
     effect = default.coefficients_.loc["latency", "unemployment"]
     assert effect["lower"] < -np.log(1.35) / 1.5 < effect["upper"]
 
@@ -79,9 +79,7 @@ def test_subjects_yet_to_enter_add_their_risk_from_their_dates(run, model):
     line = f"forecast book.csv --start opened --time months {CENSORED} --open open --ahead 3,12"
     without, added = (run(f"{line} {more} --json")["counts"] for more in ("", "--new new.csv"))
     risk = 1 - model.predict_survival(pd.DataFrame({"grade": ["B"]}), 9).to_numpy().item()
-    gains = [
-        after["estimate"] - before["estimate"] for before, after in zip(without, added, strict=True)
-    ]
+    gains = pd.DataFrame(added)["estimate"] - pd.DataFrame(without)["estimate"]
     assert np.allclose(gains, [0, 100 * risk], atol=1e-6)
 
 

@@ -226,3 +226,18 @@ def test_the_risk_is_the_other_side_of_cure(model):
     assert lift.ratios["estimate"].item() == pytest.approx(
         np.divide(*lift.estimates["estimate"][::-1])
     )
+
+
+def test_a_very_large_book_s_ratio_estimate_is_close_to_the_whole_integral(monkeypatch):
+    book = cm.datasets.make_loans(6000)
+    prepaid = cm.CureModel("1", "1", baseline="exponential", structure="none")
+    default = cm.CureModel("grade", "1", baseline="weibull", tail="family")
+    both = cm.CompetingEvents({"prepaid": prepaid, "default": default})
+    both.fit(book, time="months", event="status")
+    rows = book[["grade", "months", "balance"]]
+    job = {"ahead": [1, 6, 24], "cause": "default", "amount": "balance", "dropout": 0.01}
+    whole = cm.forecast(both, rows, **job)
+    monkeypatch.setattr("curemix.inference.open_subjects._INTEGRATED_ROWS", 1500)
+    sampled = cm.forecast(both, rows, **job)
+    assert not sampled.counts.equals(whole.counts)
+    assert np.allclose(sampled.amounts["estimate"], whole.amounts["estimate"], rtol=0.005)

@@ -216,7 +216,7 @@ def forecast(
     for members in groups.values():
         own = _merged(subjects.take(members), curves)
         with np.errstate(all="ignore"):
-            exact = own.moments(curves, times)
+            exact = own.expected(curves, times)
         means.append(exact[0])
         if uncertainty is not None:
             few = own.thinned(

@@ -8,6 +8,7 @@ The predictive distribution is the mixture of those over the draws.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Self, cast
 
 import numpy as np
@@ -29,6 +30,8 @@ FORECAST_MODEL_ERROR = 0.02
 _COUNTS_A_DRAW = 25
 # Dropout is integrated over cells in which its hazard adds up to this, which is exact to under 1%.
 _DROPOUT_A_CELL, _MOST_DROPOUT_CELLS = 0.02, 200
+# The ratio of risk to net risk is read on this many rows, which moves a count by under 0.1%.
+_INTEGRATED_ROWS = 50_000
 _RISKS_A_SLICE = 2**21
 
 
@@ -82,7 +85,22 @@ class OpenSubjects:
             risks = np.cumsum(np.diff(risks, prepend=0) * np.exp(-self.dropout * middles), axis=-1)
         return np.asarray(risks[..., np.searchsorted(grid, ahead)].clip(0, 1))
 
-    def moments(self, curves: FittedCurves, ahead: Floats) -> Floats:
+    def net_risks(self, curves: FittedCurves, ahead: Floats) -> Floats:
+        """A quick stand-in for `risks`, with no dropout or competing event, so no integral."""
+        ages = np.clip(self.age + ahead, self.given, self.term)
+        causes = compress(curves.members, self.meant)
+        each = [one.evaluate(self.request, "survival", ages) for one in causes]
+        return np.asarray(1 - np.prod(each, axis=0))
+
+    def expected(self, curves: FittedCurves, ahead: Floats) -> Floats:
+        """`moments`, which in a very large book are a ratio estimate from the `net_risks`."""
+        if len(self) <= _INTEGRATED_ROWS:
+            return self.moments(curves, ahead)
+        some = self.take(np.sort(np.random.default_rng(0).choice(len(self), _INTEGRATED_ROWS)))
+        whole, part = (one.moments(curves, ahead, net=True) for one in (self, some))
+        return whole * np.where(part > 0, some.moments(curves, ahead) / part, 1.0)
+
+    def moments(self, curves: FittedCurves, ahead: Floats, *, net: bool = False) -> Floats:
         """The sums Σ a p, Σ a² p and Σ a² p², for amounts a and risks p: by sum, measure and span.
 
         The spans run from now to each time ahead, and then from each time to the next. A stack of
@@ -91,7 +109,7 @@ class OpenSubjects:
         total = np.zeros(())
         for rows in slices(len(self), _RISKS_A_SLICE // len(ahead) + 1):
             some = self if len(self) <= rows.stop - rows.start else self.take(rows)
-            risks = some.risks(curves, ahead)
+            risks = (some.net_risks if net else some.risks)(curves, ahead)
             risks = np.concatenate([risks, np.diff(risks, prepend=0).clip(0)], axis=-1)
             plain, squared = some.sizes[:, 0], some.sizes[:, 1]
             total = total + np.stack([plain @ risks, squared @ risks, squared @ risks**2], axis=-3)
@@ -102,7 +120,7 @@ class OpenSubjects:
         if len(self) <= count:
             return self
         parts = (self.take(rows) for rows in slices(len(self), _RISKS_A_SLICE // 8))
-        risks = np.concatenate([one.risks(curves, np.array([horizon]))[:, 0] for one in parts])
+        risks = np.concatenate([one.net_risks(curves, np.array([horizon]))[:, 0] for one in parts])
         subjects = self.sizes[0, 0]
         importance = subjects * (risks + np.average(risks, weights=subjects) + 1e-12)
         rows, picks = np.unique(representatives(risks, importance, count), return_counts=True)
