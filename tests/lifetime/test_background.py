@@ -14,7 +14,7 @@ import curemix as cm
 from curemix.cli.app import app
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import fitted_of
-from curemix.models.uncertainty import Uncertainty
+from curemix.models.uncertainty import Uncertainty, own_uncertainty, uncertainty_by_kind
 
 DEATHS = cm.datasets.load_colon_deaths()
 US = cm.LifeTable(cm.datasets.load_us_rates())
@@ -222,9 +222,6 @@ class Apart(FittedCurves):
         each = [one.evaluate(request, quantity, times) for one in self.members]
         return np.select([arms == arm for arm in self.fits], each)
 
-    def uncertainty(self):
-        return DrawnApart(self)
-
 
 @dataclass
 class DrawnApart(Uncertainty):
@@ -232,9 +229,12 @@ class DrawnApart(Uncertainty):
 
     def draws(self, n, rng):
         draws = zip(
-            *(one.uncertainty().draws(200, rng) for one in self.curves.members), strict=True
+            *(own_uncertainty(one).draws(200, rng) for one in self.curves.members), strict=True
         )
         return [Apart(dict(zip(self.curves.fits, one, strict=True))) for one in draws]
+
+
+uncertainty_by_kind.register(Apart, DrawnApart)
 
 
 def test_life_years_serve_other_curves_such_as_arms_fitted_apart():

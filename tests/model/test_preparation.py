@@ -6,7 +6,6 @@ import pytest
 from sklearn.model_selection import KFold, cross_val_score
 
 import curemix as cm
-from curemix.errors import InputError
 from curemix.models.prediction import fitted_of
 
 OUTCOME = {"time": "time", "event": "event"}
@@ -99,34 +98,36 @@ def test_a_stratum_is_filled_but_not_marked_or_pooled(loans):
     model = fit(loans, "x", "strata(region)", missing="impute", min_frequency=400)
     expected = fit(loans.fillna({"region": "s"}), "x", "strata(region)")
     assert model.log_likelihood_ == pytest.approx(expected.log_likelihood_)
-    with pytest.raises(InputError, match=r"no baseline for 'z'.*row 0\).*one of those\.$"):
+    with pytest.raises(cm.InputError, match=r"no baseline for 'z'.*row 0\).*one of those\.$"):
         model.predict_survival(loans.assign(region="z"), [1])
 
 
 def test_a_new_stratum_among_codes_is_named(loans):
     model = fit(loans[loans["code"] < 3], "x", "strata(code)")
-    with pytest.raises(InputError, match=r"strata\(code\) has no baseline for 77,"):
+    with pytest.raises(cm.InputError, match=r"strata\(code\) has no baseline for 77,"):
         model.predict_survival(loans.assign(code=77), [1])
 
 
 def test_refusals_name_the_row_and_the_option(loans):
-    with pytest.raises(InputError, match=r"first in row 0\b.*missing='impute'"):
+    with pytest.raises(cm.InputError, match=r"first in row 0\b.*missing='impute'"):
         fit(loans, "income")
     model = fit(loans[loans["code"] < 3], "dealer")
-    with pytest.raises(InputError, match=rf"row {(loans['code'] > 2).argmax()}\).*min_frequency="):
+    with pytest.raises(
+        cm.InputError, match=rf"row {(loans['code'] > 2).argmax()}\).*min_frequency="
+    ):
         model.predict_cure(loans)
-    with pytest.raises(InputError, match="empty in every row"):
+    with pytest.raises(cm.InputError, match="empty in every row"):
         fit(loans.assign(x=np.nan), "x", missing="impute")
 
 
 def test_a_vast_interaction_is_refused_before_it_is_built(monkeypatch, loans):
     monkeypatch.delattr("curemix.data.formulas.design.FormulaDesign.matrix")
-    with pytest.raises(InputError, match="only 901 different combinations"):
+    with pytest.raises(cm.InputError, match="only 901 different combinations"):
         fit(loans.assign(g=loans.index % 300, h=loans.index // 20), "C(g) * C(h)")
 
 
 def test_a_far_value_is_found_among_gaps(loans):
-    with pytest.raises(InputError, match="row 300"):
+    with pytest.raises(cm.InputError, match="row 300"):
         fit(
             loans.assign(debt=loans["debt"].mask(loans.index == 300, 9999)),
             "debt",
@@ -166,7 +167,7 @@ def test_every_tool_takes_the_rows(loans, options):
             model.predict_cure(loans.assign(dealer="a")).mean()
         )
         assert cm.diagnose(model, loans).identified
-        with pytest.raises(InputError, match="no level 'typo' of its own"):
+        with pytest.raises(cm.InputError, match="no level 'typo' of its own"):
             cm.standardise(model, loans, "dealer", values=["a", "typo"])
 
 
@@ -182,7 +183,7 @@ def test_analyze_keeps_every_row_and_column(loans):
     )
     assert (len(found.sample), found.left_out, found.failures) == (901, {}, {})
     assert "Pooled in dealer" in str(found)
-    assert "income and debt had to be imputed" in " ".join(str(found).split())
+    assert "missing(income, debt)" in str(found)
 
 
 def test_start_stop_rows_and_explanations_take_gaps(loans):
