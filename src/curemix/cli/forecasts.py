@@ -155,7 +155,7 @@ def design(
     model: Path | None = option("MODEL", "Or a saved model's mean curve, over --data."),
     data: Path | None = option("FILE", "Subjects like those that the trial will enrol."),
     treatment: str | None = column("With --model: its arms."),
-    values: str | None = option("LIST", "Two of those arms, the control first."),
+    arms: str | None = option("LIST", "Two of those arms, the control first."),
     random_state: int = MODEL["random_state"],
     to: Destination,
     reading: FileOptions,
@@ -166,14 +166,14 @@ def design(
     from curemix.workflows.outlook import DesignMemo
 
     files.check_outputs(to.files, model, data)
-    job: dict[str, Any] = {"shape": weibull_shape, "treatment": treatment, "values": values}
+    job: dict[str, Any] = {"shape": weibull_shape, "treatment": treatment, "values": arms}
     job["cure"] = cure and options.numbers_in(cure, "--cure", float)
     job["latency"] = options.distribution(latency, "--latency")
     job["model"], job["data"] = model and cm.load(model), data
     if model and data:
         job["data"] = rows = files.read_new_rows(data, reading, job["model"]._fitted, [])[0]
         job["treatment"] = arm = treatment and match_column(treatment, rows.columns)
-        if arm and values:
-            job["values"] = [files.as_held(one, rows[arm]) for one in options.names_in(values)]
+        if arm and arms:
+            job["values"] = [files.as_held(one, rows[arm]) for one in options.names_in(arms)]
     plan = cm.design(**asdict(assumed), **job, random_state=random_state)
     to.deliver(DesignMemo(plan), model.name if model else "", "Trial design")
