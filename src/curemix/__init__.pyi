@@ -29,8 +29,8 @@ from .inference.standardise import standardise as standardise
 from .parallel import cluster as cluster
 from .report import plot as plot
 from .report.page import write_report as write_report
-from .validation.averaging import average as average
 from .validation.backtest import backtest as backtest
+from .validation.candidates import average as average
 from .validation.candidates import candidates as candidates
 from .validation.candidates import standard_models as standard_models
 from .validation.compare import compare as compare

@@ -7,7 +7,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.data.columns import as_frame
@@ -21,7 +20,7 @@ from curemix.models.prediction import curves_of
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.comparison import REFERENCES, Comparison, reference_name, summarise
 from curemix.validation.fold_scores import Tally, score_nonparametric, try_scores
-from curemix.validation.folds import GivenFolds, Scoring, plan_scoring, read_cv, split_rows
+from curemix.validation.folds import GivenFolds, Labels, Scoring, read_cv, split_rows
 from curemix.validation.rivals import Rival, read_rival
 from curemix.validation.scored_rows import groups_in, row_labels
 
@@ -151,8 +150,8 @@ def compare_sample(
     repeats: int = 1,
     test: Sample | None = None,
     times: ArrayLike | None = None,
-    by: "pd.Series[Any] | None" = None,
-    groups: "pd.Series[Any] | None" = None,
+    by: Labels = None,
+    groups: Labels = None,
     n_jobs: int | None = None,
     random_state: int | None = 0,
     progress: Progress | None = None,
@@ -164,7 +163,7 @@ def compare_sample(
         raise InputError(NO_EVENTS)
     scored = sample if test is None else test
     held = cv.held if isinstance(cv, GivenFolds) else np.arange(len(scored))
-    scoring = plan_scoring(scored, times, by, held, groups)
+    scoring = Scoring(scored, held, times, by, groups)
     splits = split_rows(sample, test, cv, repeats, random_state, groups)
     rivals = {name: model for name, model in models.items() if isinstance(model, Rival)}
     if rivals:

@@ -100,7 +100,8 @@ def summarise(
         order = [*scores.index, *(name for name in names if name not in tallies)]
         table = pd.concat([scores, table], axis="columns").loc[order]
         if scoring.by is not None:
-            each = {g.label: _ranking(tallies, scoring, 1, g.rows) for g in scoring.layers[1]}
+            parts = scoring.layers[1].items()
+            each = {label: _ranking(tallies, scoring, 1, rows) for label, (rows, _) in parts}
             subgroups = pd.concat(each, names=[scoring.by.name])
     else:
         table = table.sort_values("aic", kind="stable")
@@ -162,7 +163,7 @@ def _fits_table(
 
 def _flags(model: FittedCurves, tally: Tally | None) -> str:
     flags = {
-        "not converged": not model.converged_ or (tally is not None and tally.unconverged),
+        "not converged": not (model.converged_ and (tally is None or tally.converged)),
         "boundary": any(one.boundary_ for one in model.members),
         "nearly singular": any(map(is_nearly_singular, model.members)),
     }

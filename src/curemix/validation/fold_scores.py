@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from curemix.arrays import Floats, Ints
-from curemix.data.nonparametric import KaplanMeier, aalen_johansen
+from curemix.data.nonparametric import KaplanMeier, aalen_johansen, kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Sample
 from curemix.errors import InputError
@@ -28,6 +28,9 @@ from curemix.validation.scores import ObservedRows, horizon_values, integration_
 # two are the same, so one entry serves.
 SurvivalByState: TypeAlias = Callable[[Ints], Callable[[Floats], Floats]]
 
+# A given fold with fewer subjects uses all the scored rows' censoring distribution, since its own
+# estimate would be too noisy to weight by.
+FEWEST_FOR_OWN_CENSORING = 50
 _NOT_NUMBERS = "Some of its predictions are not numbers."
 
 
@@ -55,8 +58,7 @@ class Tally:
         rows = len(scoring.sample)
         self.values = np.full((len(scoring.layers), len(scoring.metrics), rows), np.nan)
         self.predictions = np.zeros((1 + len(scoring.times), rows))
-        self.unconverged = 0
-        self.unseen = False
+        self.converged, self.unseen = True, False
         self._weights = np.zeros(rows)
 
     def add(self, split: Split, scores: FoldScores) -> None:
@@ -67,10 +69,9 @@ class Tally:
             # A fold without a pair to rank has no AUC, and leaves the mean to the other folds.
             old = np.where(np.isnan(old) | (share == 1), new, old)
             with np.errstate(invalid="ignore"):
-                means[..., split.held] = np.where(
-                    np.isnan(new) | (new == old), old, old * (1 - share) + new * share
-                )
-        self.unconverged += not scores.converged
+                mixed = old * (1 - share) + new * share
+            means[..., split.held] = np.where(np.isnan(new) | (new == old), old, mixed)
+        self.converged &= bool(scores.converged)
         self.unseen |= scores.unseen
 
 
@@ -227,12 +228,13 @@ def _score(
     times, count, which = scoring.times, len(split.held), scoring.sample.which[split.held]
     values = np.full((len(scoring.layers), len(scoring.metrics), count), np.nan)
     for layer, groups in zip(values, scoring.layers, strict=True):
-        for group in groups:
-            rows = np.flatnonzero(np.isin(split.held, group.rows, kind="table"))
-            if not len(rows):
+        for members, censoring in groups.values():
+            if not len(rows := np.flatnonzero(np.isin(split.held, members, kind="table"))):
                 continue
             own, survival_at = outcome.take(rows), survival(rows)
-            censoring = split.censoring(own, group.censoring)
+            # Random folds share a censoring distribution. A centre or a period may have its own.
+            if not split.at_random and own.subjects.count >= FEWEST_FOR_OWN_CENSORING:
+                censoring = kaplan_meier(own, censoring=True)
             if len(cells := cells_reached(split.cells, censoring)):
                 if on_paths is not None:
                     layer[0, rows] = on_paths(rows, cells, own, censoring)

@@ -3,15 +3,13 @@
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from curemix.arrays import Floats, Ints
 from curemix.data.nonparametric import KaplanMeier, kaplan_meier
-from curemix.data.outcome import Outcome
 from curemix.data.paths import require_one_a_subject
 from curemix.data.sample import Sample
 from curemix.data.subsamples import deal
@@ -21,14 +19,13 @@ from curemix.parallel import seed_sequence
 from curemix.validation.scored_rows import kept_rows, read_times, require_follow_up, subgroups
 from curemix.validation.scores import AT_HORIZON
 
+Labels: TypeAlias = "pd.Series[Any] | None"
+
 MOST_SPLITS = 1000
 MOST_HORIZONS = 20
 # A cell of time is scored only while this share of the held-out rows is uncensored, which keeps
 # the inverse probability weights to 20 or less.
 LEAST_UNCENSORED_HELD_OUT = 0.05
-# A given fold with fewer subjects uses all the scored rows' censoring distribution, since its own
-# estimate would be too noisy to weight by.
-FEWEST_FOR_OWN_CENSORING = 50
 _SPECIAL = {
     "upper": "interval censoring",
     "entry": "late entry",
@@ -48,9 +45,7 @@ class GivenFolds:
         return np.unique(np.concatenate([held for _, held in self.pairs]))
 
 
-def read_cv(
-    cv: Any, frame: pd.DataFrame, sample: Sample, groups: "pd.Series[Any] | None", *, has_test: bool
-) -> Any:
+def read_cv(cv: Any, frame: pd.DataFrame, sample: Sample, groups: Labels, *, has_test: bool) -> Any:
     """A number of folds, or None, as it is; anything else as `GivenFolds`.
 
     The user's whole table is split, so that a row left out for a missing value shifts no other.
@@ -94,7 +89,7 @@ def read_cv(
 
 
 def _split(
-    splitter: Any, frame: pd.DataFrame, event: Any, groups: "pd.Series[Any] | None", rows: Ints
+    splitter: Any, frame: pd.DataFrame, event: Any, groups: Labels, rows: Ints
 ) -> Iterator[Any]:
     # scikit-learn warns of groups that a splitter ignores. They may be for standard errors alone.
     routing = getattr(splitter, "get_metadata_routing", None)
@@ -152,55 +147,48 @@ class Split:
     cells: Floats
     at_random: bool = True
 
-    def censoring(self, held: Outcome, pooled: KaplanMeier) -> KaplanMeier:
-        """Random folds share a censoring distribution. A centre or a period may have its own."""
-        if self.at_random or held.subjects.count < FEWEST_FOR_OWN_CENSORING:
-            return pooled
-        return kaplan_meier(held, censoring=True)
 
-
-class ScoredGroup(NamedTuple):
-    """Scored rows that share an estimate of the censoring distribution."""
-
-    label: Hashable
-    rows: Ints
-    censoring: KaplanMeier
-
-
-@dataclass(frozen=True)
 class Scoring:
-    """The scored rows, and what is measured on them. A layer is all rows, or all subgroups.
+    """The ``rows`` of a ``sample`` that are ever held out, and what is measured on them.
 
-    ``by`` makes the subgroups. Rows with the same value in ``groups`` are not independent.
+    Attributes
+    ----------
+    by, groups
+        Each row's subgroup, and the group within which rows are not independent.
+    why_likelihood
+        What keeps the rows from being scored on cells of time; empty if nothing does.
+    metrics
+        The log score, and then each event's scores at the ``times`` and up to the last.
+    layers
+        The rows are scored once as a whole, and again within any subgroups. Each layer has, by
+        label, some rows and their censoring distribution.
     """
 
-    sample: Sample
-    times: Floats
-    layers: list[list[ScoredGroup]]
-    by: "pd.Series[Any] | None"
-    groups: "pd.Series[Any] | None"
-
-    @property
-    def rows(self) -> Ints:
-        """Those of the sample that are ever held out."""
-        return self.layers[0][0].rows
-
-    @property
-    def metrics(self) -> list[str]:
-        """The log score, and then each event's scores at the horizons and up to the last."""
-        names = ["log_score"]
-        for suffix in event_suffixes(self.sample.causes) if len(self.times) else ():
-            names += [metric_name(f"{m}{suffix}", time) for time in self.times for m in AT_HORIZON]
-            names += [f"integrated_brier{suffix}", f"concordance{suffix}"]
-        return names
-
-    @property
-    def why_likelihood(self) -> str:
-        """What keeps the rows from being scored on cells of time; empty if nothing does."""
-        if special := self.sample.outcome.special:
-            return _SPECIAL[special[0]]
+    def __init__(self, sample: Sample, rows: Ints, times: Any, by: Labels, groups: Labels) -> None:
+        self.sample, self.rows, self.by, self.groups = sample, rows, by, groups
+        outcome, self.times = sample.outcome, np.empty(0) if times is None else read_times(times)
+        if len(self.times) > MOST_HORIZONS or (self.times == 0).any():
+            raise InputError(f"times must be above 0, and at most {MOST_HORIZONS} in number.")
+        if outcome.special or sample.history is not None:
+            self.times = self.times[:0]
         # Changing covariates can be scored on cells only for a single kind of event.
-        return "covariates that change" if self.sample.history and self.sample.competing else ""
+        changing = "covariates that change" if sample.history and sample.competing else ""
+        self.why_likelihood = _SPECIAL[outcome.special[0]] if outcome.special else changing
+
+        self.metrics = ["log_score"]
+        if len(self.times):
+            require_follow_up(outcome.take(rows), self.times)
+            for suffix in event_suffixes(sample.causes):
+                self.metrics += [metric_name(m + suffix, t) for t in self.times for m in AT_HORIZON]
+                self.metrics += [f"integrated_brier{suffix}", f"concordance{suffix}"]
+
+        def with_censoring(some: Ints) -> tuple[Ints, KaplanMeier]:
+            return some, kaplan_meier(outcome.take(some), censoring=True)
+
+        self.layers: list[dict[Hashable, tuple[Ints, KaplanMeier]]] = [{None: with_censoring(rows)}]
+        if by is not None:
+            parts = subgroups(by.iloc[rows])
+            self.layers.append({label: with_censoring(rows[some]) for label, some in parts})
 
 
 def metric_name(metric: str, time: float) -> str:
@@ -217,40 +205,10 @@ def cells_reached(cells: Floats, censoring: KaplanMeier) -> Floats:
     return cells[censoring.before(cells) >= LEAST_UNCENSORED_HELD_OUT]
 
 
-def plan_scoring(
-    scored: Sample,
-    times: ArrayLike | None,
-    by: "pd.Series[Any] | None",
-    held: Ints,
-    groups: "pd.Series[Any] | None",
-) -> Scoring:
-    """What to measure on these rows, once the horizons are known to lie within follow-up."""
-    horizons = np.empty(0) if times is None else read_times(times)
-    if len(horizons) > MOST_HORIZONS or (horizons == 0).any():
-        raise InputError(f"times must be above 0, and at most {MOST_HORIZONS} in number.")
-    if scored.outcome.special or scored.history is not None:
-        horizons = horizons[:0]
-    if len(horizons):
-        require_follow_up(scored.outcome.take(held), horizons)
-
-    def group(label: Hashable, rows: Ints) -> ScoredGroup:
-        return ScoredGroup(label, rows, kaplan_meier(scored.outcome.take(rows), censoring=True))
-
-    layers = [[group(None, held)]]
-    if by is not None:
-        layers.append([group(label, held[rows]) for label, rows in subgroups(by.iloc[held])])
-    return Scoring(scored, horizons, layers, by, groups)
-
-
 def split_rows(
-    sample: Sample,
-    test: Sample | None,
-    cv: int | GivenFolds | None,
-    repeats: int,
-    seed: int | None,
-    groups: "pd.Series[Any] | None",
+    sample: Sample, test: Sample | None, cv: Any, repeats: int, seed: int | None, groups: Labels
 ) -> list[Split]:
-    """One split for a test set, a split a fold for cross-validation, or none."""
+    """One split for a test set, a split a fold, or none. ``cv`` is as `read_cv` gives it."""
     if test is not None:
         if bool(test.outcome.special) != bool(sample.outcome.special):
             role = (test.outcome.special or sample.outcome.special)[0]

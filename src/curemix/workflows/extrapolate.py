@@ -32,8 +32,7 @@ from curemix.models.request import as_times, one_number
 from curemix.models.uncertainty import own_uncertainty
 from curemix.options import Options
 from curemix.parallel import Progress, one_thread
-from curemix.validation.averaging import average
-from curemix.validation.candidates import gather_arms, standard_models
+from curemix.validation.candidates import average, gather_arms, standard_models
 from curemix.validation.comparison import Comparison
 from curemix.validation.diagnose import arm_verdicts
 from curemix.workflows.analyze import weighted_table

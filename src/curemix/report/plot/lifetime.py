@@ -24,7 +24,7 @@ from curemix.report.plot import curves as over_time
 from curemix.report.plot import observed_survival, style
 from curemix.report.plot.curves import Labels, grouped_sample, label_time, named_groups
 from curemix.report.plot.style import BLUE, COLOURS, DASHED, GREY, INK, SHADE, Entries, key, plain
-from curemix.validation.averaging import average
+from curemix.validation.candidates import average
 
 # Turns survival, by group and time, into what is drawn: itself, a hazard or a hazard ratio.
 _Quantity = Callable[[Floats], Floats]
