@@ -361,9 +361,10 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
 
 
 def _tilt_statistic(null: Solution, positions: list[int]) -> float:
-    """Twice the gain when these latency columns also tilt the spline; NaN without two maxima.
+    """The likelihood ratio for letting these latency columns change the spline's slope in time.
 
     The fit starts from the null, since a distant local maximum would say nothing of these columns.
+    The statistic is NaN unless both fits converge.
     """
     problem, latency = null.surface.problem, null.curves.latency
     tilted = latency.with_shape_slopes(np.zeros(len(positions)))

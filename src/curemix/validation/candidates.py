@@ -48,7 +48,7 @@ STANDARD_FAMILIES = (
 # An arm whose fitted hazard would give fewer events than this in all the subjects is refused, since
 # it has no hazard to extrapolate.
 FEWEST_EXPECTED_EVENTS = 0.01
-# Fewer rows are all fitted in the time that workers take to start.
+# With fewer rows than this, all the fits take less time than starting workers would.
 _ROWS_FOR_WORKERS = 5000
 _NO_AIC_ADVICE = "Leave it out, or give your own weights=."
 # Whether a covariate is in the incidence, and in the latency.
@@ -181,14 +181,14 @@ def standard_models(
     forms = [Form(family, cure) for family in STANDARD_FAMILIES for cure in (False, True)]
     if n_jobs and len(sample) < _ROWS_FOR_WORKERS:
         n_jobs = 1
-    fit = partial(_fit, sample, treatment, rounding)
+    fit = partial(_fit_form, sample, treatment, rounding)
     results = run_tasks(fit, forms, n_jobs=n_jobs, progress=progress)
     tried = {form: one for found in results for form, one in found.items()}
     curves = {form.name: one for form, one in tried.items() if not isinstance(one, str)}
     failed = {form.name: why for form, why in tried.items() if isinstance(why, str)}
     if not curves:
         raise InputError(next(iter(failed.values())))
-    table = _table(list(tried), curves)
+    table = _standard_table(list(tried), curves)
     curves = {name: curves[name] for name in table.index if name in curves}
     _require_hazard(next(iter(curves.values())), sample, treatment)
     notes = tuple(_notes(curves, failed))
@@ -216,7 +216,7 @@ class Form(NamedTuple):
         return f"{name}, apart" if self.arms == "apart" else name
 
 
-def _table(forms: list[Form], curves: dict[str, FittedCurves]) -> pd.DataFrame:
+def _standard_table(forms: list[Form], curves: dict[str, FittedCurves]) -> pd.DataFrame:
     """A row for each model, the least AIC first, and last those that gave no fit."""
     criteria = criteria_table(curves).drop(columns="why_no_criteria")
     table = pd.DataFrame(forms, pd.Index([form.name for form in forms], name="model"))
@@ -257,7 +257,7 @@ def _require_hazard(best: FittedCurves, sample: Sample, treatment: str | None) -
     raise InputError(f"{whom} are {fault}, so there is no hazard to extrapolate.{advice}")
 
 
-def _fit(
+def _fit_form(
     sample: Sample, treatment: str | None, rounding: str, form: Form
 ) -> dict[Form, FittedCurves | str]:
     """One form with the arms together and apart: each one's fit, or the reason that it failed."""
@@ -285,7 +285,7 @@ def _fit(
 
 
 def _arm(sample: Sample, treatment: str, arm: Any) -> Sample:
-    """Its times are read as the whole trial's are, so that the likelihoods can be compared."""
+    """One arm's rows. Times are read as in the whole trial, so that likelihoods can be compared."""
     rows = sample.take((sample.frame[treatment] == arm).to_numpy(dtype=bool))
     rounding = rows.outcome.rounding
     own = replace(rounding, instant=rounding.instant and rounding.lag > 0)
@@ -295,7 +295,7 @@ def _arm(sample: Sample, treatment: str, arm: Any) -> Sample:
 
 
 def _flag(model: FittedCurves) -> str:
-    """The gravest doubt. A boundary is of any parameter, since an average holds that one fixed."""
+    """The most serious flag. Any parameter on a boundary counts, as an average holds it fixed."""
     if not model.converged_:
         return "not converged"
     if is_on_boundary(model):
@@ -322,7 +322,7 @@ def average(models: Any, weights: Mapping[str, float] | ArrayLike | None = None)
         With ``weights``, ``models_`` and ``notes``, the ``predict_`` methods and ``save``.
     """
     named, failed = _named(models), tuple(getattr(models, "failed", ()))
-    curves = {name: _curves(name, one) for name, one in named.items()}
+    curves = {name: _curves_to_average(name, one) for name, one in named.items()}
     _require_same_data(curves)
     shares = _akaike_weights(curves) if weights is None else _own_weights(curves, weights)
     mean = AveragedCurves(curves, shares, failed)
@@ -356,10 +356,10 @@ def _named(models: Any) -> dict[str, Any]:
     return named
 
 
-def _curves(name: str, model: object) -> FittedCurves:
+def _curves_to_average(name: str, model: object) -> FittedCurves:
     try:
         curves = curves_of(model)
-    except ValueError as error:  # as an unfitted model's is
+    except ValueError as error:  # an unfitted model raises this too
         raise InputError(f"Cannot average {name!r}. {error}") from None
     refusal = f"Cannot average {name!r}, a {type(model).__name__}. Give its models_."
     curves.require_two_states(refusal)

@@ -45,7 +45,7 @@ def reference_name(events: Collection[Any]) -> str:
 
 
 def criteria_table(models: Mapping[str, FittedCurves]) -> pd.DataFrame:
-    """For fits to the same rows. One column holds one kind of likelihood: the commonest."""
+    """AIC and BIC of fits to the same rows, given only for the commonest kind of likelihood."""
     reasons = {name: _why_no_aic(model) for name, model in models.items()}
     kinds = {name: _likelihood_kind(one) for name, one in models.items() if not reasons[name]}
     counts = Counter(kinds.values())

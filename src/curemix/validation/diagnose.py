@@ -243,11 +243,11 @@ def _diagnose(
         ]
     failed = [check for check in checks if not check.passed]
 
-    side, own, substitutions = sensitivity.side_model(fitted, whole)
-    asked = replace(side, hold=None).with_tail(TAILS[fitted.options.tail])
+    refitted, own, substitutions = sensitivity.surrogate(fitted, whole)
+    asked = replace(refitted, hold=None).with_tail(TAILS[fitted.options.tail])
     profile, profile_interval = sensitivity.profile_cure(own)
-    rivals = sensitivity.rival_accounts(follow_up)
-    plateau, maller_zhou = sensitivity.describe_end(whole.outcome, fitted.training.plateau)
+    rivals = sensitivity.family_deviances(follow_up)
+    plateau, maller_zhou = sensitivity.describe_plateau(whole.outcome, fitted.training.plateau)
     return Diagnosis(
         identified=not failed,
         verdict=_conclude(fitted, verdict, arms, net=net),
@@ -264,7 +264,7 @@ def _diagnose(
         rivals=rivals,
         profile=profile,
         profile_interval=profile_interval,
-        sensitivity=sensitivity.sensitivity(side),
+        sensitivity=sensitivity.sensitivity(refitted),
         shortened=sensitivity.shortened(asked),
         starts=sensitivity.starts(own),
         correlations=sensitivity.correlations(own, fitted.encoder),

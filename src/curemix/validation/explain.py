@@ -79,7 +79,7 @@ class Coalitions:
 
     def contributions(self, predictions: Floats) -> Floats:
         """From predictions by subject and coalition, contributions by subject and column."""
-        rows = np.ascontiguousarray(predictions.T)  # whole rows are quick to pick
+        rows = np.ascontiguousarray(predictions.T)  # contiguous rows are quick to index
         weights = np.broadcast_to(self.weights, self.before.shape)
         pairs = zip(weights, self.before, self.after, strict=True)
         return np.column_stack([own @ (rows[after] - rows[before]) for own, before, after in pairs])

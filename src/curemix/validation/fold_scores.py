@@ -122,10 +122,10 @@ def _score_model(model: FittedModel, split: Split, scoring: Scoring, refits: boo
         held, training = map(problem.covariates.take, (split.held, split.training))
         if not model.is_penalised:
             if held.episodes is None and not model.baseline.is_learned:
-                unseen = _confine(held.latency, training.latency)
-                unseen |= _confine(held.shape, training.shape)
+                unseen = _drop_unseen(held.latency, training.latency)
+                unseen |= _drop_unseen(held.shape, training.shape)
             if not model.curves.incidence.is_learned:
-                unseen |= _confine(held.incidence, training.incidence)
+                unseen |= _drop_unseen(held.incidence, training.incidence)
     else:
         held = model.encoder.encode(scoring.sample.frame, scoring.sample.history)
     curves = model.curves
@@ -203,7 +203,7 @@ def _tabulated(
     return lambda rows: lambda times: table[:, rows[:, None], np.searchsorted(grid, times)]
 
 
-def _confine(held: Floats, training: Floats) -> bool:
+def _drop_unseen(held: Floats, training: Floats) -> bool:
     """Take out of held-out rows, in place, any direction in which the training rows do not vary.
 
     Its coefficient is arbitrary. So a category that the training rows lack is predicted as the

@@ -76,7 +76,7 @@ def _survival_of(
     curves: FittedCurves, frame: pd.DataFrame, meant: Bools, times: Floats | None
 ) -> Callable[[float], Floats]:
     """Each row's probability of having had none of the events ``meant``, at one time."""
-    if isinstance(curves, FittedModel):  # quick to ask, so only one column need be in memory
+    if isinstance(curves, FittedModel):  # it predicts quickly, so one time is held at once
         survival = curves.survival_of(frame)
         return lambda time: survival(curves.rounding.passed(np.full((1, 1), time)), None)[:, 0]
 

@@ -153,7 +153,7 @@ def log_values(survival: Floats, status: Status) -> Floats:
 
 
 def auc_values(survival: Floats, status: Status) -> Floats:
-    """The AUC plus each row's influence on it; NaN without both an event and a survivor."""
+    """Uno's time-dependent AUC plus each row's influence; NaN without cases and controls."""
     controls, cases = status.controls_and_cases
     if not (cases.sum() > 0 and controls.sum() > 0):
         return np.full(len(survival), np.nan)

@@ -86,7 +86,7 @@ class MallerZhou:
     p: float
 
 
-def describe_end(outcome: Outcome, level: float) -> tuple[Plateau, MallerZhou]:
+def describe_plateau(outcome: Outcome, level: float) -> tuple[Plateau, MallerZhou]:
     counts = outcome.subjects.counts
     last, end = float(outcome.end[outcome.event].max()), float(outcome.end.max())
     late = float(counts @ (outcome.event & (outcome.end > 2 * last - end)))
@@ -103,7 +103,7 @@ def _effective_end(outcome: Outcome) -> float:
     return float(outcome.end[order[last]] or outcome.end.max())
 
 
-def side_model(model: FittedModel, problem: Problem) -> tuple[Problem, Solution | None, list[str]]:
+def surrogate(model: FittedModel, problem: Problem) -> tuple[Problem, Solution | None, list[str]]:
     """The problem that the refits use, its maximum if any, and notes on how it is not the model's.
 
     The refits need an ordinary likelihood, of independent subjects who are not too many.
@@ -159,7 +159,7 @@ def _events(outcome: Outcome) -> float:
     return float(outcome.weights @ outcome.event)
 
 
-def _side_fit(problem: Problem) -> Fit | None:
+def _try_fit(problem: Problem) -> Fit | None:
     """What `CureModel.fit` would make of this problem, or None if it would refuse it."""
     try:
         problem.check()
@@ -229,7 +229,7 @@ def sensitivity(problem: Problem) -> pd.DataFrame:
     shapeless = without_shape(free.covariates)
     rows = []
     for form in forms.values():
-        fit = _side_fit(form if form.baseline.has_shape else replace(form, covariates=shapeless))
+        fit = _try_fit(form if form.baseline.has_shape else replace(form, covariates=shapeless))
         aic = np.nan
         if fit is not None and fit.converged and form.baseline.has_density:
             aic = 2 * (len(fit.curves.parameters) - fit.log_likelihood)
@@ -251,7 +251,7 @@ def shortened(problem: Problem) -> pd.DataFrame:
             if some.outcome.entry is not None:
                 some = some.take(some.outcome.entry < cut)
         events = round(_events(some.outcome))
-        rows.append({"follow_up": cut, "events": events, **_outline(_side_fit(some))})
+        rows.append({"follow_up": cut, "events": events, **_outline(_try_fit(some))})
     return pd.DataFrame(rows).drop(columns="log_likelihood")
 
 
@@ -296,7 +296,7 @@ def _outline(fit: Fit | None) -> dict[str, float]:
     return found | {"converged": bool(fit.converged)}
 
 
-def rival_accounts(follow_up: FollowUp) -> pd.DataFrame:
+def family_deviances(follow_up: FollowUp) -> pd.DataFrame:
     """Each family's best fit, and its deviance if cure is free, cure is 0, or follow-up short."""
     tail, plateau = follow_up.tails[0], follow_up.each[0].plateau
     curves, log_likelihood = tail.fitted.curves, tail.fitted.log_likelihood
@@ -309,8 +309,8 @@ def rival_accounts(follow_up: FollowUp) -> pd.DataFrame:
     for own in np.split(np.arange(len(cures)), len(TAIL_FAMILIES)):
         cure, left, deviance = cures[own], to_come[own], deviances[own]
         hypotheses = cure == 0, left >= SHORT_FOLLOW_UP_SHARE
-        accounts = (deviance[one].min(initial=np.inf) for one in hypotheses)
-        rows.append([cure[best := deviance.argmin()], left[best], deviance[best], *accounts])
+        restricted = (deviance[one].min(initial=np.inf) for one in hypotheses)
+        rows.append([cure[best := deviance.argmin()], left[best], deviance[best], *restricted])
     columns = ["cure_fraction", "still_to_come", "free", "no_cure", "short"]
     return pd.DataFrame(rows, pd.Index(list(TAIL_FAMILIES), name="family"), columns)
 
