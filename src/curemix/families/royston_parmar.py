@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from math import log
 from statistics import median
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.interpolate import BSpline
 
 from curemix.arrays import Floats
 from curemix.errors import InputError, look_up, whole_number
@@ -15,9 +16,6 @@ from curemix.families.location_scale import LocationScale, LogLogistic, LogNorma
 from curemix.likelihood import jet
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.protocols import Formulas, Natural, Ratio
-
-if TYPE_CHECKING:
-    from scipy.interpolate import BSpline
 
 # The least slope of a spline in log time. A tail that could go flat would be a second cure
 # fraction.
@@ -188,9 +186,7 @@ def _bumps_at(knots: tuple[float, ...], log_times: bytes, integrated: bool) -> F
 
 
 @lru_cache(maxsize=128)
-def _basis(log_times: tuple[float, ...]) -> "tuple[BSpline, BSpline]":
-    from scipy.interpolate import BSpline
-
+def _basis(log_times: tuple[float, ...]) -> tuple[BSpline, BSpline]:
     first, last, bumps = log_times[0], log_times[-1], np.eye(len(log_times) - 1)
     knots = [first, first, *log_times, last, last]
     spline = BSpline(knots, np.vstack([bumps[:1], bumps, bumps[-1:]]), 2)

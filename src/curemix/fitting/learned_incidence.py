@@ -233,7 +233,8 @@ def impute(rows: Rows, learner: Learner, rng: np.random.Generator) -> Round:
     average the classifiers that they train, refit the latency, update w, and repeat.
     """
     problem = rows.problem
-    if not problem.is_plain:
+    # Labels make sense only if a censored row's one unknown is whether it is cured.
+    if not problem.structure.is_mixture or set(problem.outcome.special) - {"upper"}:
         raise InputError(
             "training='imputation' needs the mixture structure, without entry= or "
             "expected_hazard=. Use training='likelihood', which takes them all."

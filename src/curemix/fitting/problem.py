@@ -10,7 +10,7 @@ from curemix.data.covariates import Covariates, with_columns
 from curemix.data.external import ExternalRows
 from curemix.data.outcome import Outcome
 from curemix.errors import InputError
-from curemix.likelihood.protocols import Baseline, Tail
+from curemix.likelihood.protocols import USE_A_SPLINE, Baseline, Tail
 from curemix.likelihood.structure import Structure
 from curemix.tail.follow_up import CurePrior
 
@@ -90,12 +90,6 @@ class Problem:
         """None is imposed until the data have been asked."""
         return None if self.tail == "auto" else self.tail
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether a censored row's only unknown is its cure status, so that labels make sense."""
-        unusual = set(self.outcome.special) - {"upper"}
-        return self.has_cure and self.structure.is_mixture and not unusual
-
     def take(self, rows: Ints | Bools, weights: Floats | None = None) -> Self:
         """Some of the rows, with new weights if given."""
         outcome, covariates = self.outcome.take(rows, weights), self.covariates.take(rows)
@@ -157,10 +151,7 @@ class Problem:
     def _check_external(self) -> None:
         subjects = self.outcome.subjects
         if not self.baseline.takes_external:
-            raise InputError(
-                f"baseline={self.baseline.name!r} does not take external=. Use baseline='spline', "
-                "which is as flexible, or another parametric baseline."
-            )
+            self.baseline.refuse("external=", USE_A_SPLINE)
         if subjects.sampled or subjects.clusters is not None:
             raise InputError(
                 "external= adds to a true likelihood, which sampling_weights= and cluster= do not "

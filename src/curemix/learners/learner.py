@@ -394,7 +394,6 @@ def _suits(value: Any, kind: str) -> bool:
     return number and isfinite(value) and bool(value > 0)
 
 
-@dataclass(frozen=True)
 class StepwiseLearner(Learner):
     """A learner that improves step by step, with early stopping.
 

@@ -49,7 +49,6 @@ _MOST_FOCUSED, _FOCUS_ROUNDS = 50, 4
 _PRICE_A_LENGTH = 0.7
 
 
-@dataclass(frozen=True)
 class RidgeLearner(Learner):
     """A learner that is a ridge fit, whose leave-one-out logits come almost free."""
 

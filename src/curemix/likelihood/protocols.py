@@ -6,7 +6,7 @@ defaults, which suit a smooth hazard that is fitted by maximum likelihood.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
+from typing import Literal, NamedTuple, NoReturn, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,9 @@ Tail: TypeAlias = Literal["zero", "exponential"] | None
 
 # The kind of likelihood that every smooth latency has.
 DENSITY = "a density"
+
+# What to do about an outcome that only a parametric baseline takes.
+USE_A_SPLINE = "Use baseline='spline' in its place, which is as flexible, or another family."
 
 # Stands for an infinite cumulative hazard: survival is exactly 0, and derivatives stay finite.
 ENDED = 1e100
@@ -140,10 +143,8 @@ class Baseline:
         return True
 
     def stratified(self, column: str) -> "Baseline":
-        raise InputError(
-            f"baseline={self.name!r} does not take strata(). Use 'cox', or give a family such as "
-            f"'weibull' C({column}) both in the latency and in shape=."
-        )
+        family = f"give a family such as 'weibull' C({column}) both in the latency and in shape="
+        self.refuse("strata()", f"Use 'cox', or {family}.")
 
     def under(self, structure: Structure) -> "Baseline":
         """The form that it takes in this structure."""
@@ -160,33 +161,25 @@ class Baseline:
     def check(self, outcome: Outcome, covariates: Covariates, structure: Structure) -> None:
         """Refuse, by name, what it does not take."""
         if covariates.episodes is not None and not self.takes_episodes:
-            raise InputError(
-                f"baseline={self.name!r} does not take covariates that change, or gaps in "
-                "follow-up. Use another baseline, or one row a subject."
-            )
+            advice = "Use baseline='cox' in its place, or one row a subject."
+            self.refuse("covariates that change, or gaps in follow-up", advice)
         if refused := [role for role in outcome.special if not self.takes(role)]:
             also = " or a background life table" if refused[0] == "expected_hazard" else ""
-            raise InputError(
-                f"baseline={self.name!r} does not take {refused[0]}={also}. Use "
-                "baseline='spline', which is as flexible, or another parametric baseline."
-            )
+            self.refuse(f"{refused[0]}={also}", USE_A_SPLINE)
         if covariates.shape.shape[1] and not self.has_shape:
-            raise InputError(
-                "This baseline has no shape for shape= to act on. Use 'weibull' or 'spline'."
-            )
+            advice = "Put those covariates in latency=, or use baseline='weibull' or 'spline'."
+            self.refuse("shape=, since it has no shape", advice)
         if self.needs_mixture and not structure.is_mixture:
-            raise InputError(
-                f"baseline={self.name!r} does not take the {structure.name} structure. Use "
-                "'cox', or a parametric baseline such as 'gengamma' for time ratios."
-            )
+            advice = "Use structure='mixture', or in its place baseline='cox' or 'gengamma'."
+            self.refuse(f"the {structure.name} structure", advice)
 
     def check_penalty(self) -> None:
         """Refuse a penalty, unless there is a likelihood to take it from."""
         if not self.maximises_likelihood:
-            raise InputError(
-                f"baseline={self.name!r} does not take a penalty. Use 'cox', or a parametric "
-                "baseline such as 'weibull' or 'lognormal' for time ratios."
-            )
+            self.refuse("a penalty", "Use 'cox', or for time ratios 'weibull' or 'lognormal'.")
+
+    def refuse(self, what: str, advice: str) -> NoReturn:
+        raise InputError(f"baseline={self.name!r} does not take {what}. {advice}")
 
 
 class Steps(NamedTuple):
@@ -251,10 +244,6 @@ class Latency(ABC):
 
     @abstractmethod
     def log_hazard(self, covariates: Covariates, times: Floats) -> Floats: ...
-
-    @property
-    def ratio(self) -> Ratio:
-        return self.baseline.ratio
 
     @property
     def predictors(self) -> tuple[str, ...]:

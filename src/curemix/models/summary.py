@@ -184,7 +184,7 @@ def tail_sentences(model: FittedModel) -> list[str]:
 
 def isolated_event_sentences(model: FittedModel) -> list[str]:
     follow_up, row = model.fit.follow_up, model.training.last_event_row
-    if follow_up is None or not follow_up.last_event_is_isolated:
+    if follow_up is None or not follow_up.each[0].last_event_is_isolated:
         return []
     return [
         f"The last event{'' if row is None else f', in row {row},'} is isolated: so few were "
@@ -213,12 +213,12 @@ def incidence_meaning(model: FittedModel) -> str:
 
 
 def _ratio_name(model: FittedModel) -> str:
-    ratio = model.curves.latency.ratio
+    ratio = model.curves.latency.baseline.ratio
     return f"{'excess ' if model.training.is_relative and ratio == 'hazard' else ''}{ratio} ratio"
 
 
 def latency_meaning(model: FittedModel) -> str:
-    ratio, structure = model.curves.latency.ratio, model.curves.structure
+    ratio, structure = model.curves.latency.baseline.ratio, model.curves.structure
     if model.baseline.is_learned:
         who = "the uncured" if structure.has_cure else "subjects"
         source = listing(model.encoder.latency.design.columns)
@@ -344,7 +344,9 @@ def _latency(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:
     if encoder.latency.design.names:
         yield f"Latency: {latency_meaning(model)}"
     if len(table) and encoder.latency.design.names:
-        ratios = {} if model.curves.latency.ratio == "probit" else {_ratio_name(model): table}
+        ratios = (
+            {} if model.curves.latency.baseline.ratio == "probit" else {_ratio_name(model): table}
+        )
         if (hazards := weibull_hazard_ratios(model.fit, encoder)) is not None:
             ratios["hazard ratio"] = hazards
         yield from _coefficients(table, ratios, terms_with_ratios(encoder.latency.design, shaped))

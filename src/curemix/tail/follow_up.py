@@ -266,10 +266,6 @@ class FollowUp:
         return float(np.linalg.norm([one.share * one.error for one in self.each]))
 
     @property
-    def last_event_is_isolated(self) -> bool:
-        return self.each[0].last_event_is_isolated
-
-    @property
     def without_prior(self) -> "FollowUp":
         return self if self.prior is None else replace(self, prior=None)
 

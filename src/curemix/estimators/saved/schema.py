@@ -440,7 +440,7 @@ def _labels(encoder: Encoder, curves: Curves) -> list[tuple[str, str, str]]:
         terms = ("Intercept", *{0: latency, 1: shape}.get(k, ()))
         labels += [("latency", name, term) for term in terms]
     if not (curves.latency.predictors or curves.latency.baseline.is_learned):
-        labels += [("latency", f"log({curves.latency.ratio})", term) for term in latency]
+        labels += [("latency", f"log({curves.latency.baseline.ratio})", term) for term in latency]
     rest = range(len(curves.parameters) - len(labels))
     return labels + [("latency", "log(H)", str(k)) for k in rest]
 

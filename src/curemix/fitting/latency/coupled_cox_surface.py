@@ -21,7 +21,7 @@ from curemix.data.covariates import Spells, timing_columns
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.fitting.latency.cox_surface import first_jumps, jumps_like, reduced, tamed
-from curemix.fitting.latency.step import StepLatency, linearised, spread_ranks
+from curemix.fitting.latency.step import COVARIANCE_KNOTS, StepLatency, linearised, spread_ranks
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
 from curemix.fitting.summed_surface import AT_ENTRY, AT_EVENT, CUMULATIVE, SummedSurface
@@ -44,6 +44,8 @@ _BARRIER = 1e-7
 # H is solved for at so many knots in all, and at least so many a stratum. They move a standard
 # error by less than 0.1%.
 _SOLVED_KNOTS, _FEWEST_SOLVED_KNOTS = 400, 80
+# However many strata there are, the covariance of each one's H is kept at this many knots.
+_FEWEST_STRATUM_KNOTS = 6
 
 
 def strata_of(indicators: Floats) -> Ints:
@@ -252,7 +254,7 @@ class CoupledCoxSurface(SummedSurface):
     The uncertainty of each stratum's H is kept at ``most_kept`` of its jumps.
     """
 
-    def __init__(self, problem: Problem, most_kept: int) -> None:
+    def __init__(self, problem: Problem) -> None:
         outcome, indicators = problem.outcome, problem.covariates.shape
         kinds = split_by_kind(outcome, smooth=False)
         super().__init__(problem, kinds, [problem.covariates.latency], constant=False)
@@ -261,7 +263,10 @@ class CoupledCoxSurface(SummedSurface):
         ends = problem.grouped and problem.tail == "zero"
         self._supports = [Support.of(outcome.take(groups == k), ends=ends) for k in range(count)]
         self._starts = np.cumsum([0, *(one.free for one in self._supports)])
-        self._kept = [spread_ranks(one.free, most_kept) for one in self._supports]
+        # Strata share twice the knots of a single baseline.
+        share = 2 * COVARIANCE_KNOTS // count
+        self.most_kept = int(np.clip(share, _FEWEST_STRATUM_KNOTS, COVARIANCE_KNOTS))
+        self._kept = [spread_ranks(one.free, self.most_kept) for one in self._supports]
         most = max(_SOLVED_KNOTS // count, _FEWEST_SOLVED_KNOTS)
         each = zip(self._starts, self._supports, self._kept, strict=False)
         knots = [at + np.union1d(spread_ranks(one.free, most), kept) for at, one, kept in each]

@@ -17,14 +17,11 @@ from curemix.data.rounding import Rounding
 from curemix.errors import InputError, listing
 from curemix.fitting.latency.coupled_cox_surface import CoupledCoxSurface, strata_of
 from curemix.fitting.latency.cox_surface import StepSurface
-from curemix.fitting.latency.step import COVARIANCE_KNOTS, StepBaseline, StepLatency, spread_ranks
+from curemix.fitting.latency.step import StepBaseline, StepLatency, spread_ranks
 from curemix.fitting.problem import Problem
 from curemix.fitting.surface import Surface
 from curemix.likelihood.protocols import ENDED, Baseline, Latency, Smooth, Steps
 from curemix.likelihood.structure import Structure
-
-# However many strata there are, the covariance of each one's H is kept at this many knots.
-_FEWEST_STRATUM_KNOTS = 6
 
 _Curve: TypeAlias = Callable[[Covariates, Floats], Floats]
 
@@ -96,19 +93,13 @@ def check_strata(problem: Problem, encoding: Encoding) -> None:
 class CoupledCox(CoupledCoxSurface):
     """The coupled surface, whose fit is a Cox latency with strata or without."""
 
-    def __init__(self, problem: Problem) -> None:
-        # Strata share twice the knots of a single baseline.
-        shared = 2 * COVARIANCE_KNOTS // (problem.covariates.shape.shape[1] + 1)
-        self._most_kept = int(np.clip(shared, _FEWEST_STRATUM_KNOTS, COVARIANCE_KNOTS))
-        super().__init__(problem, self._most_kept)
-
     def latency(self, point: Floats) -> Latency:
         slopes, steps, tail = point[self.slices[1]], self.steps(point), self.problem.imposed_tail
         if (column := self.problem.baseline.strata) is None:
             return CoxLatency(slopes, *steps[0], tail)
         parts = []
         for times, cumulative in steps:
-            knots = spread_ranks(int((cumulative < ENDED).sum()), self._most_kept)
+            knots = spread_ranks(int((cumulative < ENDED).sum()), self.most_kept)
             part = CoxLatency(slopes, times, cumulative, tail, fixed_knots=knots)
             if not len(times):  # with no event, H stays at 0
                 last = max(own[-1] for own, _ in steps if len(own))

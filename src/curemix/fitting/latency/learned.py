@@ -297,31 +297,26 @@ class LearnedBaseline(Baseline):
     maximises_likelihood = False
     has_open_tail = True
     needs_only_order = True
+    needs_mixture = True
 
     @property
     def name(self) -> str:
         return f"learned ({self.learner})"
 
     def check(self, outcome: Outcome, covariates: Covariates, structure: Structure) -> None:
-        if covariates.episodes is not None:
-            self._refuse("start-stop rows", "Use a regression for the latency, or one row each.")
-        if outcome.special:
-            self._refuse(f"{outcome.special[0]}=", "Use baseline='spline' in its place.")
-        if covariates.shape.shape[1]:
-            self._refuse("shape=", "Put those covariates in latency=, where they may change it.")
-        if not structure.is_mixture:
-            self._refuse(f"the {structure.name} structure", "Use structure='mixture'.")
+        super().check(outcome, covariates, structure)
+        if outcome.special:  # it can score such rows, but not learn from them
+            self.refuse(f"{outcome.special[0]}=", "Use baseline='spline' in its place.")
         if covariates.latency.shape[1] > MOST_TIMING_COLUMNS:
-            too_many = f"over {MOST_TIMING_COLUMNS:,} columns"
-            self._refuse(too_many, "Use penalty='lasso' in its place.")
+            self.refuse(f"over {MOST_TIMING_COLUMNS:,} columns", "Use penalty='lasso' instead.")
 
     def stratified(self, column: str) -> NoReturn:
-        self._refuse("strata()", f"Give C({column}) as a covariate: its hazards may then cross.")
+        self.refuse("strata()", f"Give C({column}) as a covariate: its hazards may then cross.")
 
     def check_penalty(self) -> None:
-        self._refuse("a penalty", "It does its own shrinking, so leave penalty= out.")
+        self.refuse("a penalty", "It does its own shrinking, so leave penalty= out.")
 
-    def _refuse(self, what: str, advice: str) -> NoReturn:
+    def refuse(self, what: str, advice: str) -> NoReturn:
         raise InputError(f"latency_learner={self.learner!r} does not take {what}. {advice}")
 
 

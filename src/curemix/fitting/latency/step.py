@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -30,26 +30,19 @@ _BEND_SHARES, _MANY_STEPS = np.append(np.arange(1, 10) / 10, [0.97, 0.995]), 100
 _EXHAUSTED = 20.0
 
 
-Scales: TypeAlias = Callable[[Covariates], tuple[Floats, Floats]]
-
-
 class Smoothed:
-    """H joined up through quantiles of the event times, and continued at its mean slope.
+    """H joined up through quantiles of the event times, and continued at its mean slope."""
 
-    ``times`` and ``cumulative`` are the steps of a baseline, on which ``scales`` gives each
-    subject's multiple of time and of hazard.
-    """
-
-    def __init__(self, times: Floats, cumulative: Floats, scales: Scales) -> None:
-        finite = cumulative < _EXHAUSTED
-        times, cumulative = np.append(0.0, times[finite]), np.append(0.0, cumulative[finite])
+    def __init__(self, steps: "StepLatency") -> None:
+        finite = steps.cumulative < _EXHAUSTED
+        times, cumulative = (np.append(0.0, one[finite]) for one in (steps.times, steps.cumulative))
         happened = -np.expm1(-cumulative)
         # A piece with one or two steps would have a wild slope.
         shares = _BEND_SHARES if len(times) > _MANY_STEPS else _BEND_SHARES[2::4]
         deciles = np.searchsorted(happened, shares * happened[-1])
         origin = np.searchsorted(times, 0.0, side="right") - 1
         knots = np.unique([origin, *np.maximum(deciles, origin)])
-        self._times, self._levels, self._scales = times[knots], cumulative[knots], scales
+        self._times, self._levels, self._scales = times[knots], cumulative[knots], steps.scales
         slopes = np.diff(self._levels) / np.diff(self._times)
         mean = (self._levels[-1] - self._levels[0]) / self._times[-1] if len(slopes) else 0.0
         self._slopes = np.append(slopes, mean)
@@ -277,7 +270,7 @@ class StepLatency(Latency):
         return times, levels, kept, integrals
 
     def smoothed(self) -> Smooth:
-        return Smoothed(self.times, self.cumulative, self.scales)
+        return Smoothed(self)
 
     def log_hazard(self, covariates: Covariates, times: Floats) -> Floats:
         raise InputError(
