@@ -12,7 +12,7 @@ from scipy import integrate
 import curemix as cm
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.fitting.latency.learned import HazardTask, cut, survival_from
+from curemix.fitting.latency.learned import HazardTask, survival_from, time_cells
 
 OUTCOME = {"time": "time", "event": "event"}
 BOTH = {"learner": "auto", "latency_learner": "auto"}
@@ -74,7 +74,7 @@ def test_a_curve_and_an_interaction_are_learned(learner):
 def test_slopes_are_those_of_the_observed_likelihood(tail):
     rng, rows = np.random.default_rng(0), SMALL[:200]
     outcome = Outcome(rows["time"].to_numpy(), rows["event"].to_numpy(), Subjects(np.ones(200)))
-    edges, uncured = cut(outcome), rng.uniform(0.2, 0.8, 200)
+    edges, uncured = time_cells(outcome), rng.uniform(0.2, 0.8, 200)
     task = HazardTask(np.empty((200, 0)), outcome, np.zeros(200, int), edges, 0, uncured, tail)
     logits, step = rng.normal(-1.5, 0.5, (2, 200, len(edges)))
     values, slopes, _ = task.derivatives(logits)

@@ -10,7 +10,7 @@ from curemix.data.subjects import Subjects
 from curemix.fitting.learned_incidence import stein_share
 from curemix.learners import Auto, Forest, Linear, Spline, Terms
 from curemix.learners.auto import stack
-from curemix.learners.learner import Labels, Task, paired_gain
+from curemix.learners.task import Labels, Task, paired_gain
 
 OUTCOME = {"time": "time", "event": "event"}
 FIVE = "z1 + z2 + z3 + z4 + z5"

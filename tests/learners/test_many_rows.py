@@ -11,12 +11,13 @@ from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
 from curemix.data.subsamples import case_control
 from curemix.fitting import learned_latency as fitter
-from curemix.fitting.latency.learned import HazardTask, cut
+from curemix.fitting.latency.learned import HazardTask, time_cells
 from curemix.fitting.latency.smooth_hazard import learn_smooth
 from curemix.fitting.learned_incidence import LearnerFitter
 from curemix.fitting.problem import Hold
 from curemix.learners import Forest, GaussianProcess, Spline, Task, trees
-from curemix.learners.learner import Labels, tuned_on_enough
+from curemix.learners.learner import tuned_on_enough
+from curemix.learners.task import Labels
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.rows import Hazards, IncidenceLikelihood
 from curemix.likelihood.structure import Mixture
@@ -80,7 +81,7 @@ def test_a_hazard_from_a_sample_is_near_the_truth():
     rate = 0.1 * np.exp(0.5 * x)
     time = rng.exponential(1 / rate[:, 0])
     outcome = Outcome(np.minimum(time, 2), time < 2, Subjects(np.ones(len(x))))
-    task = HazardTask(x, outcome, np.arange(len(x)) % 2, cut(outcome), 0)
+    task = HazardTask(x, outcome, np.arange(len(x)) % 2, time_cells(outcome), 0)
     found = fitter._on_enough(learn_smooth, 3000, task).held_out
     assert np.abs(found - np.exp(-rate * task.edges)).mean() < 0.01
 

@@ -9,9 +9,10 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from curemix.learners import XGBoost, neural, trees
-from curemix.learners.bayesian_logit import Group, fit_ridge
-from curemix.learners.fitted_scores import Columns, Kernel, NetworkScore, Products, with_products
-from curemix.learners.learner import Labels, Task, calibrate
+from curemix.learners.bases import Columns, Kernel, Products
+from curemix.learners.bayesian_logit import BasisGroup, fit_ridge
+from curemix.learners.fitted_scores import NetworkScore, calibrate, with_products
+from curemix.learners.task import Labels, Task
 from curemix.likelihood.jet import Jet
 from curemix.likelihood.rows import Hazards, IncidenceLikelihood
 from curemix.likelihood.structure import Mixture
@@ -26,14 +27,14 @@ def task():
 
 
 def test_ridge_is_penalised_logistic_regression(task):
-    fit = fit_ridge(task, [Group(Columns(), 0.3)])
+    fit = fit_ridge(task, [BasisGroup(Columns(), 0.3)])
     oracle = LogisticRegression(C=0.3, tol=1e-9).fit(task.features, task.likelihood.uncured)
     np.testing.assert_allclose(fit.coefficients[1:], oracle.coef_[0], atol=0.01)
     np.testing.assert_allclose(fit.score.logit(task.features), fit.logits)
 
 
 def test_leave_one_out_logits_match_refits(task):
-    fit = fit_ridge(task, [Group(Columns(), 1.0)])
+    fit = fit_ridge(task, [BasisGroup(Columns(), 1.0)])
     for row in np.argsort(np.abs(fit.held_out - fit.logits))[-3:]:
         others = np.arange(300) != row
         oracle = LogisticRegression(tol=1e-9)
@@ -43,7 +44,7 @@ def test_leave_one_out_logits_match_refits(task):
 
 
 def test_the_marginal_likelihood_switches_off_a_useless_group(task):
-    groups = [Group(Columns()), Group(Products.of(task.features, 3))]
+    groups = [BasisGroup(Columns()), BasisGroup(Products.of(task.features, 3))]
     useful, useless = fit_ridge(task, groups).variances
     assert useless < 0.05 * useful
 

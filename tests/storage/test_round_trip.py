@@ -25,6 +25,7 @@ from curemix.estimators.saved import archive, schema
 from curemix.estimators.saved.notation import Kinds, Place
 from curemix.families import FAMILIES
 from curemix.families.location_scale import Weibull
+from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
 
 DATA = trial()
@@ -98,10 +99,10 @@ def test_every_kind_has_a_saved_model_and_every_part_a_kind():
     assert {saved.stem for saved in FIXTURES} >= set(KINDS)
     assert {f"learner-{name}" for name in learners.LEARNERS} <= set(KINDS)
     parts = {type(family) for family in FAMILIES.values()}
-    for module in (scores, learners):
+    for module in (bases, scores, learners):
         found = (kind for _, kind in inspect.getmembers(module, inspect.isclass))
         parts |= {kind for kind in found if is_dataclass(kind) and not inspect.isabstract(kind)}
-    parts -= {learners.Task, learners.Tuned, scores.Recoding}
+    parts -= {learners.Task, learners.Tuned, scores.Recoding, scores.Calibration}
     assert parts <= {record.of for kinds in ALL_KINDS for record in kinds.records.values()}
 
 

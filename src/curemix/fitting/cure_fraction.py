@@ -25,7 +25,7 @@ from curemix.fitting.search import Solution, build_surface, first_point, has_thi
 from curemix.likelihood.curves import Cohorts, Continuation, Curves
 from curemix.likelihood.protocols import ENDED
 from curemix.tail.actuarial import group
-from curemix.tail.dependent_censoring import allowed_for
+from curemix.tail.dependent_censoring import adjust_for_censoring
 from curemix.tail.follow_up import Cohort, CurePrior, FollowUp, find_cohorts
 
 # The covariates' evidence on the tail is taken from a subsample of about this many rows. A fault
@@ -37,11 +37,12 @@ TAIL_EVIDENCE_ROWS_PER_COLUMN = 100
 TAIL_EVIDENCE_POWER = 0.5
 # Its weight in a mixture with a flat likelihood, which takes over where the two conflict.
 TAIL_EVIDENCE_WEIGHT = 0.8
-# The covariates are not asked if the events that may be unseen are under this share of those seen.
+# The covariates' evidence is skipped if unseen events could add under this share of those seen.
 TAIL_EVIDENCE_LEAST_DOUBT = 0.05
 # Where the profile is evaluated, from the plateau down to the least cure fraction in doubt.
 _PROFILE_NODES = np.array([0.0, 0.1, 0.25, 0.5, 1.0])
-# In log-likelihood: what a fit may leave, what a rough one may, and a fall that ends the profile.
+# In log-likelihood: the tolerance of a profile fit, that of a rough fit, and the drop from the
+# first fit at which the profile stops.
 _PROFILE_GAIN, _ROUGH_GAIN, _RULED_OUT = 0.05, 0.5, 15.0
 
 
@@ -106,7 +107,7 @@ def _adjusted(plain: FollowUp, problem: Problem, curves: Curves) -> FollowUp:
     for number, cohort in enumerate(plain.each):
         own = members == number
         rows = (outcome, covariates) if own.all() else (outcome.take(own), covariates.take(own))
-        each.append(allowed_for(cohort, curves, *rows, int(own[:subjects].sum())))
+        each.append(adjust_for_censoring(cohort, curves, *rows, int(own[:subjects].sum())))
     if all(new is old for new, old in zip(each, plain.each, strict=True)):
         return plain
     return replace(plain, each=tuple(each), _tails=[])
@@ -117,10 +118,11 @@ def _at_posterior(problem: Problem, fitter: Fitter) -> Fit:
     baseline, plain = problem.baseline, follow_up_of(problem)
     # The posterior's curves are mixtures, so they can continue no other structure's latency.
     is_continued = problem.structure.is_mixture and not baseline.has_form
-    # With several baselines, only the time after each one's last event says whose tail is longer.
+    # One step baseline stays level after its last event. With strata or cohorts it gets an
+    # exponential tail, so that the event-free time after each one's last event can tell them apart.
     is_level = is_continued and not (baseline.is_learned or baseline.strata or len(plain.each) > 1)
     open_ended = replace(problem, tail=None if is_level or baseline.has_form else "exponential")
-    evidence, start = _ask_covariates(open_ended, fitter, plain)
+    evidence, start = _covariate_evidence(open_ended, fitter, plain)
 
     def fit_at(follow_up: FollowUp) -> Fit:
         follow_up = replace(follow_up, evidence=evidence)
@@ -132,7 +134,7 @@ def _at_posterior(problem: Problem, fitter: Fitter) -> Fit:
 
     fit = fit_at(plain)
     if _adjusted(plain, problem, fit.curves) is not plain:
-        # The plateau that the fit was held to is biased, so a free fit says by how much.
+        # Dependent censoring biases the plateau that was held. An unconstrained fit measures that.
         free = fitter.fit(problem.with_tail("exponential" if baseline.strata else "zero"))
         fit = fit_at(_adjusted(plain, problem, free.curves))
     assert fit.follow_up is not None
@@ -169,7 +171,7 @@ def _continuation(follow_up: FollowUp) -> Continuation:
 
 
 def _posterior_mode(problem: Problem, fitter: Fitter, prior: CurePrior) -> Hold:
-    """Under a stated tail: of the log odds of cure, by its profile likelihood and the prior."""
+    """Under a stated tail: the mode of the log odds of cure, by profile likelihood and prior."""
     from scipy.optimize import minimize_scalar
 
     ends = prior.points[0][[0, -1]]
@@ -191,7 +193,7 @@ def _posterior_mode(problem: Problem, fitter: Fitter, prior: CurePrior) -> Hold:
     return Hold(cure, cure * (1 - cure) / np.sqrt(max(curvature, 0.1)))
 
 
-def _ask_covariates(
+def _covariate_evidence(
     problem: Problem, fitter: Fitter, follow_up: FollowUp
 ) -> tuple[Floats | None, Curves | None]:
     """`FollowUp.evidence`, and a Cox regression near the estimate, to start a fit from."""
@@ -207,7 +209,7 @@ def _ask_covariates(
     values, ratios = np.array([one.optimum.value for one in fits]), ratios[: len(fits)]
     if values.argmax() > 0:
         # As in Pregibon's link test, a richer incidence is averaged in, weighted by its BIC.
-        richer, added = _richer(fits[int(values.argmax())])
+        richer, added = _with_link_test_terms(fits[int(values.argmax())])
         own, cost = fits[0].surface.slices[0].stop, added / 2 * np.log(cox.outcome.weights.sum())
         for k, one in enumerate(fits):
             surface = build_surface(replace(richer, hold=Hold(cures[k])))
@@ -231,7 +233,7 @@ def _as_cox(problem: Problem) -> Problem | None:
     # Some thin levels lie on a boundary, and a stratum's own baseline fits any cure fraction.
     if not columns or has_thin_levels(problem) or problem.baseline.strata:
         return None
-    # Breslow's form loses probability on tied times, which a long tail would make up for.
+    # Ties are grouped, because on tied times Breslow's approximation would favour a long tail.
     cox = replace(problem, grouped=True, tail=None, baseline=Cox(), covariates=covariates)
     size = max(TAIL_EVIDENCE_ROWS, TAIL_EVIDENCE_ROWS_PER_COLUMN * columns)
     if len(cox.outcome) > 2 * size:
@@ -257,7 +259,7 @@ def _profile(problem: Problem, cures: Floats) -> list[Solution]:
     return fits
 
 
-def _richer(plain: Solution) -> tuple[Problem, int]:
+def _with_link_test_terms(plain: Solution) -> tuple[Problem, int]:
     """The problem with more terms in its incidence, and how many.
 
     They are the latency's linear predictor, the squares of both parts', and their product.
@@ -267,7 +269,7 @@ def _richer(plain: Solution) -> tuple[Problem, int]:
     scores = features @ plain.curves.slopes[0], columns @ plain.curves.slopes[1]
     first, second = (one / (one.std() or 1.0) for one in scores)
     terms = np.column_stack([second, first**2, first * second, second**2])
-    # Only what is new in them, as uncorrelated columns on the scale of the others.
+    # Regress out the existing columns, and standardise the residuals' principal components.
     shares = problem.outcome.weights / problem.outcome.weights.sum()
     known = np.column_stack([np.ones(len(features)), features])
     terms -= known @ np.linalg.lstsq(known.T * shares @ known, known.T * shares @ terms)[0]

@@ -20,32 +20,18 @@ from curemix.data.subsamples import at_random, deal, evenly
 from curemix.errors import InputError
 from curemix.fitting.newton import FLAT_INFORMATION, Penalised, maximise
 from curemix.fitting.problem import Problem
-from curemix.fitting.result import (
-    Fit,
-    Fitter,
-    RecodedProblem,
-    learned_fit,
-    measure_uncertainty,
-    subsample_notes,
-)
+from curemix.fitting.result import Fit, Fitter, RecodedProblem, learned_fit, measure_uncertainty
 from curemix.fitting.search import Solution, build_surface, solve
 from curemix.fitting.surface import Surface
 from curemix.learners import Auto, Linear
 from curemix.learners.auto import pruned
-from curemix.learners.fitted_scores import BasisScore, Blend, Calibrated, Columns, blend
-from curemix.learners.learner import (
-    Labels,
-    Learner,
-    RowLikelihood,
-    Task,
-    calibrate,
-    kept_as_numbers,
-    paired_gain,
-    tuned_on_enough,
-)
+from curemix.learners.bases import Columns
+from curemix.learners.fitted_scores import BasisScore, Blend, Calibrated, blend, calibrate
+from curemix.learners.learner import Learner, tuned_on_enough
+from curemix.learners.task import Labels, RowLikelihood, Task, kept_as_numbers, paired_gain
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LearnedIncidence, LinearIncidence, Score, level_to
-from curemix.likelihood.notes import Note
+from curemix.likelihood.notes import Note, subsample_notes
 from curemix.likelihood.protocols import Tail
 from curemix.likelihood.structure import NoCure
 
@@ -53,7 +39,7 @@ from curemix.likelihood.structure import NoCure
 _RIDGE_VARIANCES, _RIDGE_UPDATES = (1e-4, 100.0), 25
 # The most alternations between a learner and the latency. Only the first few tune the learner.
 _MOST_ALTERNATIONS, _TUNED_ALTERNATIONS = 12, 2
-# A learner whose rows' weights would move by less than this share would learn the same again.
+# A learner is not trained again if EM's row weights would change by less than this share.
 _UNMOVED = 0.02
 # Training by imputation averages over this many draws of who is uncured, in each round of EM.
 IMPUTATION_DRAWS = 5
@@ -63,12 +49,14 @@ _EM_TOLERANCE, _MOST_EM_ROUNDS = 1e-3, 30
 # The simplest learner, towards which the others are shrunk.
 _RIDGE = Auto((Linear(),), (1.0,))
 # A learner's constant and slope are calibrated on the held-out rows that judge it. As in AIC, each
-# flatters its log-likelihood by 1.
-_CALIBRATED = 2
+# overstates its log-likelihood by 1.
+CALIBRATION_OPTIMISM = 2
 # A learner refuses more columns than this, which would take it too long.
 MOST_LEARNER_FEATURES = 5000
-# Folds for training on the likelihood, and for training by imputation.
-_LEARNER_FOLDS, _IMPUTATION_FOLDS = 5, 10
+# A learner that is trained on the likelihood is cross-validated in this many folds.
+LEARNER_FOLDS = 5
+# One that is trained by imputation is cross-validated in this many.
+IMPUTATION_FOLDS = 10
 # With this many rows and events, half of them are plenty to validate on.
 _TWO_FOLD_ROWS, _TWO_FOLD_EVENTS = 40_000, 1000
 # With over twice this many rows, a learner's settings are tuned on a subsample of this size or
@@ -203,7 +191,7 @@ def movement(before: Task, after: Task) -> float:
     return float(np.abs(new - old).sum() / old.sum())
 
 
-def held_anew(rows: Rows, trained: Round) -> Round | None:
+def with_new_hold(rows: Rows, trained: Round) -> Round | None:
     """The same learner with its cure fraction held elsewhere, unless it should be trained again."""
     solution = refit_latency(rows, trained.held_out, trained.solution)
     task = rows.task(solution)
@@ -323,7 +311,7 @@ def stein_share(gain: float, error: float) -> float:
     return 1 - (error / gain) ** 2 if gain > error else 0.0
 
 
-class Average:
+class SteinAverage:
     """The models so far, each with a latency of its own, and their shares of the prediction."""
 
     def __init__(self, rows: Rows, simplest: Round) -> None:
@@ -339,7 +327,7 @@ class Average:
     def add(self, flexible: Round, member: Learner | None) -> None:
         """Move towards a more flexible model, as far as its out-of-fold gain is beyond doubt."""
         subjects = self._rows.problem.outcome.subjects
-        optimism = _CALIBRATED * subjects.design_effect
+        optimism = CALIBRATION_OPTIMISM * subjects.design_effect
         values = self._held_out_values(flexible) - optimism / subjects.weights.sum()
         gain, error = paired_gain(values, self._values, subjects)
         share = stein_share(gain, error)
@@ -423,12 +411,12 @@ class LearnerFitter(Fitter):
             rows, trained = self._trained[problem.imposed_tail]
             rows = replace(rows, problem=replace(rows.problem, hold=problem.hold))
             with np.errstate(all="ignore"):
-                if self._learner != _RIDGE and (held := held_anew(rows, trained)):
+                if self._learner != _RIDGE and (held := with_new_hold(rows, trained)):
                     return self._recoded.restore(_finish(problem, rows, held))
         event, rng = problem.outcome.event, np.random.default_rng(self._seed)
         rarer = min(event.sum(), (~event).sum())
         plenty = len(event) > _TWO_FOLD_ROWS and rarer > _TWO_FOLD_EVENTS
-        folds = _IMPUTATION_FOLDS if self._imputing else 2 if plenty else _LEARNER_FOLDS
+        folds = IMPUTATION_FOLDS if self._imputing else 2 if plenty else LEARNER_FOLDS
         rows = Rows.dealt(problem, folds, rng)
         if len(rows.fold) < 2 * folds or rows.problem.outcome.event.sum() < 2:
             raise InputError(
@@ -486,7 +474,7 @@ class _Training:
             return self._ridge()
         if not isinstance(learner, Auto) or learner.weights:
             return self._train(learner)
-        average = Average(rows, self._ridge())
+        average = SteinAverage(rows, self._ridge())
         for member in learner.members:
             if member.is_formula:
                 average.add(self._train(member), member)
@@ -524,7 +512,7 @@ class _Training:
         size = max(LEARNER_TUNING_ROWS, len(outcome) // 80)
         some, weights = at_random(outcome, size, rng, np.ones(len(outcome)))
         problem = self.rows.problem.take(some, weights / weights.mean())
-        fold = rng.permutation(len(some)) % _LEARNER_FOLDS
+        fold = rng.permutation(len(some)) % LEARNER_FOLDS
         return _Training(replace(self.rows, problem=problem, fold=fold), rng)
 
     def _from(self, logits: Floats, near: Solution) -> Solution:

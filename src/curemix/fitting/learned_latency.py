@@ -24,14 +24,14 @@ from curemix.fitting.latency.learned import MEMBERS, CellSurvival, HazardTask, L
 from curemix.fitting.latency.smooth_hazard import learn_smooth, smooth_baseline
 from curemix.fitting.learned_incidence import Rows
 from curemix.fitting.problem import Hold, Problem
-from curemix.fitting.result import Fit, Fitter, learned_fit, subsample_notes
+from curemix.fitting.result import Fit, Fitter, learned_fit
 from curemix.fitting.search import solve
-from curemix.learners.fitted_scores import Products
-from curemix.learners.learner import Directions, kept_as_numbers, signs_of
+from curemix.learners.bases import Products
+from curemix.learners.task import Directions, kept_as_numbers, signs_of
 from curemix.learners.trees import XGBoost, grown_trees, start_booster, tree_score
 from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import LearnedIncidence, NobodyCured
-from curemix.likelihood.notes import Note
+from curemix.likelihood.notes import Note, subsample_notes
 from curemix.likelihood.protocols import Tail
 
 # A learned latency needs at least this many events to validate on.
@@ -41,17 +41,17 @@ FEWEST_TIMING_EVENTS = 10
 HAZARD_STACKING_PRIOR_ROWS = 2.0
 # Each kind of hazard is learned from a case-control sample of at most this many rows.
 HAZARD_TRAINING_ROWS = {"spline": 100_000, "xgboost": 250_000}
-# Above each number of rows, so many folds. The more rows there are, the fewer validate as well.
-_TIMING_FOLDS = ((30_000, 2), (5000, 3), (0, 5))
+# A learned latency's folds, above each number of rows. Large samples validate well on few folds.
+TIMING_FOLDS = ((30_000, 2), (5000, 3), (0, 5))
 # The two parts take at most so many turns, until the mean change in who is uncured is this small.
 _TIMING_TURNS, _TIMING_TOLERANCE = 6, 0.005
 # A shift in log odds or log hazard is sought within this distance of 0.
 _ROOT_BRACKET = 30.0
 # Boosting grows at most so many trees, and stops after so many that gain nothing.
 _MOST_HAZARD_TREES, _HAZARD_PATIENCE = 300, 10
-# A tilt is harder to see than a level, so its trees take shorter steps.
+# The learning rate's multiple for a constant effect, and for the noisier time-varying ones.
 _PACES = np.array([1.0, 0.5, 0.5])
-# So many rows by cells stay in the processor's cache.
+# Rows are taken this many at a time, so that their hazards stay in the processor's cache.
 _HAZARD_BLOCK_ROWS = 2048
 
 
@@ -198,7 +198,7 @@ class TimingFitter(Fitter):
         whole: bool,
     ) -> None:
         outcome = problem.outcome
-        count = next(count for rows, count in _TIMING_FOLDS if len(outcome) > rows)
+        count = next(count for rows, count in TIMING_FOLDS if len(outcome) > rows)
         dealt = Rows.dealt(problem, count, np.random.default_rng(seed))
         events = outcome.subjects.take(outcome.event).count
         if events < FEWEST_TIMING_EVENTS or len(dealt.fold) < 2 * count:
@@ -212,7 +212,7 @@ class TimingFitter(Fitter):
         recoded = _levels_apart(encoding, self._rows, "latency")
         features, self._recoding = recoded.matrix, recoded.recoding
         self._boosted = partial(_learn_boosted, signs=signs_of(recoded.names, directions))
-        edges = learned.cut(outcome)
+        edges = learned.time_cells(outcome)
         self._task = HazardTask(features, self._rows.outcome, dealt.fold, edges, dealt.seed)
         self._order = _order_of(encoder) if whole and problem.has_cure else None
         self._wholes: dict[tuple[Tail, Hold | None], _Whole] = {}
@@ -230,7 +230,7 @@ class TimingFitter(Fitter):
             rows = replace(self._rows, tail=problem.tail, hold=problem.hold)
             if rows.tail == "exponential" and rows.hold is None:
                 # Free hazards say nothing of the tail, so a regression says how many are cured.
-                rows = replace(rows, hold=Hold(self._plain(rows)[1]))
+                rows = replace(rows, hold=Hold(self._cox_uncured(rows)[1]))
             if self._order is not None:
                 return self._whole(problem, rows, self._order)
             incidence, latency = self._mixture(rows)
@@ -240,10 +240,14 @@ class TimingFitter(Fitter):
 
     def _mixture(self, rows: Problem, *, smooth: bool = False) -> tuple[Fit, _Stack]:
         """Alternate between the two parts. A learned incidence is costly, so it has one turn."""
-        last = 1 - self._everyone.held_out[:, -1] if rows.tail == "zero" else self._plain(rows)[0]
+        last = (
+            1 - self._everyone.held_out[:, -1]
+            if rows.tail == "zero"
+            else self._cox_uncured(rows)[0]
+        )
         task = replace(self._task, uncured=last, tail=rows.imposed_tail)
         for _ in range(_TIMING_TURNS):
-            fit, uncured = self._who(rows, task, _smooth(task).held_out)
+            fit, uncured = self._fit_incidence(rows, task, _smooth(task).held_out)
             moved, last = np.abs(uncured - last).mean(), uncured
             task = replace(task, uncured=uncured)
             if fit.curves.incidence.is_learned or moved < _TIMING_TOLERANCE:
@@ -258,7 +262,7 @@ class TimingFitter(Fitter):
         features = _levels_apart(self._encoder.incidence, self._rows, "incidence").matrix
         return _smooth(replace(self._task, features=features))
 
-    def _plain(self, rows: Problem) -> tuple[Floats, float]:
+    def _cox_uncured(self, rows: Problem) -> tuple[Floats, float]:
         """Who is uncured by a Cox regression, and its cure fraction."""
         none = rows.covariates.shape
         bare = rows.with_columns(incidence=none, latency=none)
@@ -266,7 +270,9 @@ class TimingFitter(Fitter):
         solution = solve(plain)
         return 1 - solution.curves.cure(plain.covariates), solution.cure_fraction
 
-    def _who(self, rows: Problem, task: HazardTask, survival: Floats) -> tuple[Fit, Floats]:
+    def _fit_incidence(
+        self, rows: Problem, task: HazardTask, survival: Floats
+    ) -> tuple[Fit, Floats]:
         """The incidence under this latency, and each row's out-of-fold chance of being uncured."""
         share = np.where(task.outcome.event, 0.5, task.place[1])
         clock = np.clip(-np.log(task.event_free(survival, share)), 1e-9, learned.CERTAIN)
@@ -282,9 +288,9 @@ class TimingFitter(Fitter):
 
     def _member(self, name: str, task: HazardTask) -> Learned:
         learn = learn_smooth if name == "spline" else self._boosted
-        return self._designed(_on_enough(learn, HAZARD_TRAINING_ROWS[name], task))
+        return self._in_design_columns(_on_enough(learn, HAZARD_TRAINING_ROWS[name], task))
 
-    def _designed(self, member: Learned) -> Learned:
+    def _in_design_columns(self, member: Learned) -> Learned:
         """For the design's own columns."""
         if self._recoding is None:
             return member
@@ -300,7 +306,7 @@ class TimingFitter(Fitter):
             uncured = np.asarray(latency.task.uncured)[:, None]
             members = {
                 "mixture": Learned(mixture, 1 - uncured + uncured * latency.held_out),
-                "spline": self._designed(self._everyone),
+                "spline": self._in_design_columns(self._everyone),
                 "xgboost": self._member("xgboost", self._task),
             }
             self._wholes[key] = _Stack(self._task, members), mixture, incidence

@@ -39,7 +39,7 @@ class Quadratic:
         total = self.value + self.inner_gain + self.gradient.sum() + self.information.sum()
         return bool(np.isfinite(total))
 
-    def lightened(self) -> "Quadratic":
+    def without_arrays(self) -> "Quadratic":
         """Without what completes a step, which is as large as the data."""
         return Quadratic(self.value, self.gradient, self.information, inner_gain=self.inner_gain)
 
@@ -109,7 +109,7 @@ def maximise(
                 last = here.complete(axes @ moves)
                 if np.abs(last).max(initial=0.0) < 1e-3:
                     point = objective.move(point, last)
-                return Optimum(point, here.lightened(), is_maximum)
+                return Optimum(point, here.without_arrays(), is_maximum)
             # A curved ridge to infinity is followed in ever smaller steps, and never ends.
             if (
                 len(values) > 10
@@ -120,7 +120,7 @@ def maximise(
             # Only the long moves are cut, so a flat direction does not hold the others back.
             longest = float(np.abs(moves).max(initial=0.0))
             step = here.complete(axes @ np.clip(moves, -radius, radius))
-            here, found = here.lightened(), None  # frees the last step's arrays
+            here, found = here.without_arrays(), None  # frees the last step's arrays
             if (found := backtrack(objective, point, here, step)) is None:
                 return Optimum(point, here, is_maximum and gain < 1e-5)
             point, here, halvings = found

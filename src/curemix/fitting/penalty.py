@@ -32,7 +32,8 @@ PENALTY_TUNING_ROWS = 4000
 PENALTY_TUNING_EVENTS = 500
 # It also has at least this many rows for each column.
 PENALTY_TUNING_ROWS_PER_COLUMN = 20
-# Against the summed log-likelihood: the weakest penalty tried, and the least gain worth a step.
+# On the scale of the summed log-likelihood: the weakest penalty that tuning tries, and the least
+# cross-validated gain for which it moves.
 _WEAKEST, _WORTHWHILE = 0.1, 0.02
 # A path that has lost this much is overfitting, and its further steps would be the costliest.
 _CLEARLY_WORSE = 8.0
@@ -136,7 +137,8 @@ class CrossValidation:
 
     def __init__(self, whole: Shrinkage, folds: int, seed: int | None) -> None:
         self.pilot = pilot = pilot_of(whole, seed)
-        # Noise in a mean gradient falls as the root of the rows; a ridge is a prior, and fades.
+        # On a subsample, a lasso's strength must scale as 1/√n, like the noise in the gradient.
+        # A ridge is a fixed prior, so its strength scales as 1/n.
         self._inflation = float((whole.total / pilot.total) ** (0.5 if whole.mix else 1.0))
         outcome, keys = pilot.bare.outcome, pilot.problem.covariates.row_keys
         pieces = deal(outcome, keys, folds, np.random.default_rng(seed))
@@ -234,15 +236,18 @@ def _standardised(values: Floats) -> Floats:
     return np.asarray((values - values.mean()) / values.std())[:, None]
 
 
-def pose(problem: Problem, penalty: Penalty, encoder: Encoder) -> tuple[Shrinkage, RecodedProblem]:
-    """The penalised problem on all the rows, and the coding that it is in."""
+def pose(
+    problem: Problem, choice: str | Penalty, encoder: Encoder
+) -> tuple[Penalty, Shrinkage, RecodedProblem]:
+    """The penalty, the penalised problem on all the rows, and the coding that it is in."""
+    penalty = resolve_penalty(choice)
     problem.baseline.check_penalty()
     rows, weights = np.arange(len(problem.outcome)), problem.outcome.weights
     recoded = RecodedProblem.of(problem, encoder, penalty.shrinks(encoder))
     shrunk = recoded.incidence.shrunk, recoded.latency.shrunk
     whole = Shrinkage(recoded.problem, shrunk, penalty.mix, rows, weights)
     # Every fold must have the same spline knots.
-    return whole.under(baseline=build_surface(whole.bare).baseline), recoded
+    return penalty, whole.under(baseline=build_surface(whole.bare).baseline), recoded
 
 
 def strengths_of(fit: Fit) -> Strengths:
@@ -262,8 +267,8 @@ class PenalisedFitter(Fitter):
         seed: int | None,
         earlier: Fit | None = None,
     ) -> None:
-        self._penalty, self._seed, self._earlier = resolve_penalty(choice), seed, earlier
-        given, self._recoded = pose(problem, self._penalty, encoder)
+        self._seed, self._earlier = seed, earlier
+        self._penalty, given, self._recoded = pose(problem, choice, encoder)
         self._whole, self._restore = narrow_ridge(given)
         self._shrunk = self._penalty.shrinks(encoder)
         self._validations: dict[tuple[Tail, Hold | None], CrossValidation] = {}

@@ -385,7 +385,7 @@ def _off_boundary(curves: Curves) -> Curves:
 
 
 @dataclass(frozen=True)
-class _Turned:
+class _RotatedPart:
     """One part along other axes, with the way from slopes on those to slopes on its own columns."""
 
     matrix: Floats
@@ -400,7 +400,7 @@ def narrow_ridge(wide: Shrinkage) -> tuple[Shrinkage, Restore]:
     """An equivalent, quicker problem, and the way from its estimates to the columns given."""
     if wide.mix or max(mask.sum() for mask in wide.shrunk) <= _WIDE_RIDGE_COLUMNS:
         return wide, lambda estimate: estimate
-    return _turn(wide, list(map(_row_space, wide.matrices, wide.shrunk)), _SubspaceRidge)
+    return _rotate(wide, list(map(_row_space, wide.matrices, wide.shrunk)), _SubspaceRidge)
 
 
 class _SubspaceRidge(Shrinkage):
@@ -423,8 +423,8 @@ class _SubspaceRidge(Shrinkage):
                 along = np.array([slopes[k], *moves, eases[k] * pull, eases[k] * slopes[k]])
                 axes.append(_axes(mask, along))
                 shrunk = np.arange(axes[k].shape[1]) >= (~mask).sum()
-                parts.append(_Turned(self.matrices[k] @ axes[k], shrunk, axes[k].dot))
-            small, restore = _turn(self, parts, Shrinkage)
+                parts.append(_RotatedPart(self.matrices[k] @ axes[k], shrunk, axes[k].dot))
+            small, restore = _rotate(self, parts, Shrinkage)
             first = [own @ some for own, some in zip(slopes, axes, strict=True)]
             pulls = tuple(np.zeros(len(some)) for some in first)
             begin = replace(here, curves=here.curves.with_slopes(first), pulls=pulls)
@@ -437,8 +437,8 @@ class _SubspaceRidge(Shrinkage):
         return replace(here, converged=False)
 
 
-def _turn(
-    wide: Shrinkage, parts: Sequence[_Turned], kind: type[Shrinkage]
+def _rotate(
+    wide: Shrinkage, parts: Sequence[_RotatedPart], kind: type[Shrinkage]
 ) -> tuple[Shrinkage, Restore]:
     def back(curves: Curves) -> Curves:
         pairs = zip(parts, curves.slopes, strict=True)
@@ -461,10 +461,10 @@ def _axes(shrunk: Bools, directions: Floats) -> Floats:
     return axes
 
 
-def _row_space(matrix: Floats, shrunk: Bools) -> _Turned:
+def _row_space(matrix: Floats, shrunk: Bools) -> _RotatedPart:
     """The slopes lie in the space that the rows span, which is smaller if there are fewer rows."""
     if shrunk.sum() <= len(matrix):
-        return _Turned(matrix, shrunk)
+        return _RotatedPart(matrix, shrunk)
     spared, wide = matrix[:, ~shrunk], matrix if shrunk.all() else matrix[:, shrunk]
     squares, axes = np.linalg.eigh(wide @ wide.T)
     spanned = squares > 1e-10 * squares[-1]
@@ -476,4 +476,4 @@ def _row_space(matrix: Floats, shrunk: Bools) -> _Turned:
         return slopes
 
     turned = np.hstack([spared, axes * lengths])
-    return _Turned(turned, np.arange(turned.shape[1]) >= count, back)
+    return _RotatedPart(turned, np.arange(turned.shape[1]) >= count, back)

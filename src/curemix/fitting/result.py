@@ -5,7 +5,7 @@ for penalties and learners have files of their own, and share `RecodedProblem`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -106,12 +106,6 @@ def learned_fit(problem: Problem, curves: Curves, value: float, settled: bool, f
     uncertainty = ParameterUncertainty(None, flat[:, np.linalg.norm(flat, axis=0) > 1e-3])
     cure = float(problem.outcome.subjects.mean(curves.cure(problem.covariates)))
     return Fit(curves, value, settled, uncertainty, cure)
-
-
-def subsample_notes(caps: Mapping[str, int | None], rows: int) -> tuple[Note, ...]:
-    """One for each learner that trains on fewer rows than these."""
-    capped = [(name, cap) for name, cap in caps.items() if cap and rows > cap]
-    return tuple(Note("subsample", {"learner": name, "rows": cap}) for name, cap in capped)
 
 
 class Fitter(ABC):

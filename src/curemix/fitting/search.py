@@ -29,13 +29,14 @@ _CORNER_DIRECTIONS, _CORNERS_TRIED = 200, 3
 _SEARCH_PILOT_ROWS = 1200
 # With more rows than this there are no random starts, and the tolerance is wider.
 _LARGE_SAMPLE_ROWS = 20_000
-# With every standardised parameter known this well, or with this many events for each, no mode
-# is to be feared beyond those that the planned starts reach.
+# Random starts are skipped if every standardised parameter has a standard error below this. With
+# this many events for each parameter, four times that error is allowed.
 _SHARP_ERROR, _AMPLE_EVENTS = 0.25, 25
 # Random starts: a few where the data are weak, and many where another mode is a rival or there
 # are fewer events for each parameter than this.
 _FEW_STARTS, _MANY_STARTS, _SCANT_EVENTS = 6, 20, 10
-# In log-likelihood: a mode this near the best is a rival, and two this near each other are one.
+# In log-likelihood: a mode this near the best prompts more starts, and two modes this near each
+# other count as the same.
 _RIVAL_GAP, _SAME_MODE_GAP = 6.0, 0.02
 # A rough fit stops at this gain a step, and may then be this far short of its maximum.
 _ROUGH_TOLERANCE, _ROUGH_SHORTFALL = 2e-3, 0.2
@@ -179,7 +180,7 @@ def _modes(surface: Surface) -> list[Optimum]:
     if not modes and has_thin_levels(surface.problem):
         return [_refine(surface, first_point(surface, 0.9))]
     rough = [] if any(mode.converged for mode in modes) else _distinct(_explore(surface))
-    # Finishing a fit raises its value, so the next may then be worth finishing too.
+    # Refine each rough optimum that could still turn out to be the best.
     while rough and all(rough[0].value > one.value - _ROUGH_SHORTFALL for one in modes):
         modes.append(_refine(surface, rough.pop(0).point))
     return sorted(modes, key=lambda one: -one.value) + rough
@@ -188,10 +189,10 @@ def _modes(surface: Surface) -> list[Optimum]:
 def _explore(surface: Surface) -> list[Optimum]:
     """Maximise roughly from several starts.
 
-    A covariate can lower risk by curing or by delaying, and each account may be a mode, however
-    sharp. So one start lets the incidence explain all it can, one the latency, and one turns the
-    best incidence round. With no cure or no covariate there is no such choice, so two starts that
-    agree are enough.
+    A covariate can lower risk by curing or by delaying, and each explanation may be a local
+    maximum. So one start lets the incidence explain all it can, one the latency, and one reverses
+    the signs of the best incidence slopes. With no cure or no covariate there is no such choice, so
+    two starts that agree are enough.
     """
     problem, incidence, latency = surface.problem, surface.slopes(0), surface.slopes(1)
 

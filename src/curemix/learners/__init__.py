@@ -5,9 +5,10 @@ from typing import Any
 from curemix.errors import unknown
 from curemix.learners.auto import Auto
 from curemix.learners.classifier import Classifier
-from curemix.learners.learner import Learner, Setting, Task, Tuned, only
+from curemix.learners.learner import Learner, Setting, Tuned, only
 from curemix.learners.neural import Neural
 from curemix.learners.regressions import SVM, GaussianProcess, Linear, Spline, Terms
+from curemix.learners.task import Task
 from curemix.learners.trees import Forest, Tree, XGBoost
 from curemix.likelihood.incidence import LINKS, Score
 

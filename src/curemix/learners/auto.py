@@ -8,16 +8,10 @@ from scipy import special
 
 from curemix.arrays import Floats
 from curemix.errors import InputError
-from curemix.learners.fitted_scores import Blend, blend
-from curemix.learners.learner import (
-    FARTHEST_LOGIT,
-    Learner,
-    Task,
-    Tuned,
-    calibrate,
-    tuned_on_enough,
-)
+from curemix.learners.fitted_scores import Blend, blend, calibrate
+from curemix.learners.learner import Learner, Tuned, tuned_on_enough
 from curemix.learners.regressions import SVM, GaussianProcess, Linear, Spline, Terms
+from curemix.learners.task import FARTHEST_LOGIT, Task
 from curemix.learners.trees import Forest, XGBoost
 from curemix.likelihood.incidence import Score
 from curemix.likelihood.notes import Note
@@ -108,7 +102,7 @@ def stack(task: Task, logits: Floats) -> Floats:
     for _ in range(100):
         mixed = weights @ shares
         labels, pulls = task.labels(special.logit(mixed))
-        # Each row hands its weight to the members, by how well they foresaw its label.
+        # E-step: share each row's weight among the members, by the probability each gave its label.
         if_uncured, if_cured = pulls * labels / mixed, pulls * (1 - labels) / (1 - mixed)
         foreseen = shares @ if_uncured + (1 - shares) @ if_cured
         last, weights = weights, weights * foreseen + STACKING_PRIOR_ROWS

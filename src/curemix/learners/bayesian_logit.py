@@ -13,8 +13,9 @@ from scipy.linalg import lapack
 
 from curemix.arrays import Floats, Ints
 from curemix.data.subsamples import evenly, slices
-from curemix.learners.fitted_scores import Basis, BasisScore, Columns, is_one_of_many_levels
-from curemix.learners.learner import Task
+from curemix.learners.bases import Basis, Columns, is_one_of_many_levels
+from curemix.learners.fitted_scores import BasisScore
+from curemix.learners.task import Task
 
 # The prior variance of the constant, which is wide enough to leave it free.
 _CONSTANT_VARIANCE = 100.0
@@ -28,7 +29,7 @@ _DESIGN_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
-class Group:
+class BasisGroup:
     """A basis, a map that makes its prior spherical, and that prior's variance.
 
     A variance of None is chosen by the marginal likelihood.
@@ -47,7 +48,7 @@ class Group:
 class Ridge:
     """The posterior mode, with Laplace's approximation around it."""
 
-    groups: Sequence[Group]
+    groups: Sequence[BasisGroup]
     member: Ints
     design: Floats
     coefficients: Floats
@@ -82,19 +83,19 @@ class Ridge:
         return BasisScore(float(self.coefficients[0]), bases, tuple(parts))
 
 
-def lines(features: Floats, variance: float | None = None) -> list[Group]:
+def lines(features: Floats, variance: float | None = None) -> list[BasisGroup]:
     """The features themselves. Many rare levels are a random effect, with its own variance.
 
     Under one variance they would shrink the other slopes as much as they need themselves.
     """
     levels = is_one_of_many_levels(features)
     if variance is not None or not levels.any():
-        return [Group(Columns(), variance)]
+        return [BasisGroup(Columns(), variance)]
     picks = np.eye(len(levels))
-    return [Group(Columns(), whitening=picks[:, some]) for some in (~levels, levels)]
+    return [BasisGroup(Columns(), whitening=picks[:, some]) for some in (~levels, levels)]
 
 
-def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:
+def fit_ridge(task: Task, groups: Sequence[BasisGroup]) -> Ridge:
     """Alternate Newton steps with MacKay's update of the variances that were left open."""
     groups = [_narrowed(group, task.features, task.seed) for group in groups]
     member, design = _design(task.features, groups)
@@ -109,7 +110,7 @@ def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:
     given = np.array([_CONSTANT_VARIANCE, *(group.variance or 0.0 for group in groups)])
     power = by_group((evenly(design, _DESIGN_BLOCK_ROWS) ** 2).mean(axis=0))
     variances = np.where(is_open, 1 / np.maximum(power, 1e-6), given)
-    # The first step is taken from the best logits so far, which no coefficients need give.
+    # The first step starts from the best logits so far, even if this design cannot express them.
     coefficients, logits = np.zeros(len(member)), np.clip(task.logits, -3, 3)
     value = task.total(np.zeros(len(logits)))
     summed_at = np.full(len(logits), np.inf)
@@ -148,7 +149,7 @@ def fit_ridge(task: Task, groups: Sequence[Group]) -> Ridge:
     return Ridge(groups, member, design, *posterior, variances[1:], log_marginal, task)
 
 
-def _design(features: Floats, groups: Sequence[Group]) -> tuple[Ints, Floats]:
+def _design(features: Floats, groups: Sequence[BasisGroup]) -> tuple[Ints, Floats]:
     """The group of each column, the constant being group 0, and the columns themselves."""
     sizes = [1, *(group.columns(features[:1]).shape[1] for group in groups)]
     # Single precision halves the memory of a long design; sums are taken in double.
@@ -176,7 +177,7 @@ def _slices(matrix: Floats) -> Iterator[tuple[slice, Floats]]:
         yield rows, matrix[rows].astype(float, copy=False)
 
 
-def _narrowed(group: Group, features: Floats, seed: int) -> Group:
+def _narrowed(group: BasisGroup, features: Floats, seed: int) -> BasisGroup:
     """Keep the leading principal components of a very wide group, whose cost would be cubic."""
     if group.columns(features[:1]).shape[1] <= _WIDEST_GROUP:
         return group

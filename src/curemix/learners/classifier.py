@@ -8,8 +8,9 @@ import numpy as np
 
 from curemix.data.subsamples import evenly
 from curemix.errors import InputError, unknown
-from curemix.learners.fitted_scores import HIGHEST_FLOOR, BasisScore, EstimatorScore
-from curemix.learners.learner import Learner, Task
+from curemix.learners.fitted_scores import BasisScore, EstimatorScore
+from curemix.learners.learner import Learner
+from curemix.learners.task import HIGHEST_FLOOR, Task
 from curemix.likelihood.incidence import Score
 
 # A classifier that takes no weights is averaged over this many random resamples.

@@ -1,142 +1,23 @@
-"""What learners have learned, as plain arrays, so that no library's version can break a model.
-
-First come the bases: expansions of the features, which learners weigh or split on. Then come the
-scores, each of which gives a row's log odds of being uncured.
-"""
+"""What learners have learned, as plain arrays, so that no library's version can break a model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Floats
 from curemix.data.level_coding import Recoding
 from curemix.data.subsamples import slices
+from curemix.learners.bases import Basis, Products
+from curemix.learners.task import HIGHEST_FLOOR, Task
 from curemix.likelihood.incidence import Score
 
-# Features are standardised. Beyond so many SDs a product or a curve stops growing with an outlier.
-FEATURE_REACH = 4.0
-# With more features than this, trees and kernels do without their products.
-MOST_PAIRED = 15
-# Fewer rare levels than this say too little about a variance of their own.
-_MANY_LEVELS = 30
-
 M = TypeVar("M")
-# A learner's probabilities are clipped away from 0 and 1 by no more than this.
-HIGHEST_FLOOR = 1e-3
-
-# Predictions are made on blocks of rows that hold about this many numbers.
 _CELLS_AT_ONCE = 2**17
-
-
-class Basis(Protocol):
-    def expand(self, features: Floats) -> Floats: ...
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The features themselves."""
-
-    def expand(self, features: Floats) -> Floats:
-        return features
-
-
-@dataclass(frozen=True)
-class Products:
-    """Products of pairs of features; a feature paired with itself is its square."""
-
-    left: Ints
-    right: Ints
-
-    @classmethod
-    def of(cls, features: Floats, most: int) -> Self:
-        """Every pair, or none if there are more than ``most`` features."""
-        count = features.shape[1] if features.shape[1] <= most else 0
-        left, right = np.triu_indices(count)
-        kept = (left != right) | is_graded(features)[left]
-        return cls(left[kept], right[kept])
-
-    def expand(self, features: Floats) -> Floats:
-        bounded = np.clip(features, -FEATURE_REACH, FEATURE_REACH)
-        return bounded[:, self.left] * bounded[:, self.right]
-
-
-@dataclass(frozen=True)
-class Steps:
-    """Whether a feature is above a cut, as −1 or 1."""
-
-    columns: Ints
-    cuts: Floats
-
-    def expand(self, features: Floats) -> Floats:
-        return np.where(features[:, self.columns] > self.cuts, 1.0, -1.0)
-
-
-@dataclass(frozen=True)
-class Curve:
-    """The cubic radial basis of a smoothing spline in one feature."""
-
-    column: int
-    knots: Floats
-
-    def expand(self, features: Floats) -> Floats:
-        inside = np.clip(features[:, self.column], -FEATURE_REACH, FEATURE_REACH)
-        return np.asarray(np.abs(inside[:, None] - self.knots) ** 3)
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """Radial basis functions; ``centres`` are in features divided by their lengths."""
-
-    centres: Floats
-    inverse_lengths: Floats
-
-    @classmethod
-    def of(cls, features: Floats, inverse_lengths: Floats, count: int, seed: int) -> Self:
-        """Centred on small groups of neighbouring rows, so that it holds no one's own row."""
-        from sklearn.metrics import pairwise_distances_argmin
-
-        some = np.random.default_rng(seed).permutation(len(features))[: 20 * count]
-        # Rounded, so that noise in the last digit does not choose between equally near centres.
-        rows = np.round(features[some] * inverse_lengths, 7)
-        centres = rows[: max(1, min(count, len(rows) // 2))]
-        for _ in range(2):
-            nearest = pairwise_distances_argmin(rows, centres)
-            sums, sizes = np.zeros_like(centres), np.bincount(nearest, minlength=len(centres))
-            np.add.at(sums, nearest, rows)
-            centres = sums[sizes > 1] / sizes[sizes > 1, None]
-        return cls(centres, inverse_lengths)
-
-    def expand(self, features: Floats) -> Floats:
-        return self.between(features * self.inverse_lengths)
-
-    def between(self, points: Floats) -> Floats:
-        exponent = points @ self.centres.T
-        exponent -= 0.5 * (points**2).sum(axis=1)[:, None]
-        exponent -= 0.5 * (self.centres**2).sum(axis=1)
-        return np.asarray(np.exp(np.clip(exponent, -50, 0, out=exponent), out=exponent))
-
-    def whitening(self) -> Floats:
-        """Nyström's map, after which a plain ridge is the kernel's own penalty."""
-        values, vectors = np.linalg.eigh(self.between(self.centres))
-        kept = values > 1e-6 * values[-1]
-        return np.asarray(vectors[:, kept] / np.sqrt(values[kept]))
-
-
-def is_graded(features: Floats) -> np.ndarray:
-    """Whether each feature takes more than two values."""
-    inner = (features > features.min(axis=0)) & (features < features.max(axis=0))
-    return np.asarray(inner.any(axis=0))
-
-
-def is_one_of_many_levels(features: Floats) -> np.ndarray:
-    """Whether each feature marks a rare level, of under about 6% of the rows, and many do."""
-    rare = ~is_graded(features) & (np.ptp(features, axis=0) > FEATURE_REACH)
-    return np.asarray(rare & (rare.sum() >= _MANY_LEVELS))
 
 
 def by_slices(function: Callable[[Floats], Floats], features: Floats, width: int) -> Floats:
@@ -316,3 +197,44 @@ def blend(logits: Floats, weights: Floats) -> Floats:
     bounded = np.clip(logits, -300, 300)
     uncured, cured = weights @ special.expit(bounded), weights @ special.expit(-bounded)
     return np.asarray(np.log(uncured) - np.log(cured))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A line, and the penalised log-likelihood that it reaches."""
+
+    constant: float
+    slope: float
+    value: float
+
+    def __call__(self, logits: Floats) -> Floats:
+        return self.constant + self.slope * logits
+
+    def of(self, score: Score) -> Calibrated:
+        return Calibrated(score, self.constant, self.slope)
+
+
+def calibrate(task: Task, logits: Floats, doubt: float = 0.5) -> Calibration:
+    """Logistic recalibration (Platt scaling) of out-of-fold logits.
+
+    The slope has a normal prior with mean 1 and SD ``doubt``, and may not fall below 0.
+    """
+    centre = float(np.average(logits, weights=task.weights))
+    design = np.array([np.ones(len(logits)), logits - centre])
+    prior, precision = np.array([centre, 1.0]), np.array([0.01, doubt**-2])
+    line, last, height = prior, prior, -np.inf
+    for _ in range(25):
+        values, slopes, curvatures = task.likelihood.derivatives(line @ design)
+        here = values @ task.weights - 0.5 * precision @ (line - prior) ** 2
+        if not here >= height:
+            line = (line + last) / 2
+            continue
+        gradient = design @ (task.weights * slopes) - precision * (line - prior)
+        gram = design * (task.weights * np.maximum(curvatures, 0)) @ design.T + np.diag(precision)
+        step = np.linalg.solve(gram, gradient)
+        if line[1] + step[1] < 0:
+            step = np.array([(gradient[0] + gram[0, 1] * line[1]) / gram[0, 0], -line[1]])
+        last, height, line = line, here, line + step / max(1.0, np.abs(step).max() / 2)
+        if gradient @ step < 1e-3:
+            break
+    return Calibration(float(last[0] - last[1] * centre), float(last[1]), float(height))

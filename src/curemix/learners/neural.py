@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from curemix.arrays import Floats
-from curemix.learners.fitted_scores import NetworkScore, by_slices
-from curemix.learners.learner import Setting, StepwiseLearner, Task, calibrate, only
+from curemix.learners.fitted_scores import NetworkScore, by_slices, calibrate
+from curemix.learners.learner import Setting, StepwiseLearner, only
+from curemix.learners.task import Task
 from curemix.likelihood.incidence import Score
 
 # Adam takes at least so many steps an epoch, on batches of at least so many rows, at this rate.

@@ -16,29 +16,23 @@ from scipy import special
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.subsamples import evenly, slices
-from curemix.learners.bayesian_logit import Group, Ridge, fit_ridge, lines
-from curemix.learners.fitted_scores import (
-    MOST_PAIRED,
-    Columns,
-    Curve,
-    Kernel,
-    Products,
-    Steps,
-    is_graded,
-    is_one_of_many_levels,
-)
-from curemix.learners.learner import Labels, Learner, Setting, Task, Tuned, best, only
+from curemix.learners import bases
+from curemix.learners.bases import Columns, Products, is_graded, is_one_of_many_levels
+from curemix.learners.bayesian_logit import BasisGroup, Ridge, fit_ridge, lines
+from curemix.learners.learner import Learner, Setting, Tuned, best, only
+from curemix.learners.task import Labels, Task
 from curemix.likelihood.incidence import Score
 from curemix.likelihood.notes import Note
 
 # A spline has fewer knots where its curves would have more coefficients than this in all.
-_MOST_SPLINE_COEFFICIENTS = 400
+MOST_GAM_COEFFICIENTS = 400
 # Products and thresholds are sought among no more features than this, at so many cuts each.
 _MOST_SEARCHED, _CUTS_A_FEATURE = 40, 19
 # The prior variance of the slope of a feature that is in a product: wide, so it is hardly shrunk.
-_MAIN_EFFECT_VARIANCE = 4.0
-# That of a threshold, which can set a few rows apart, so that its effect would run away.
-_THRESHOLD_VARIANCE = 1.0
+MAIN_EFFECT_VARIANCE = 4.0
+# The prior variance of a threshold's effect. It may separate a few rows, and must then stay finite.
+THRESHOLD_VARIANCE = 1.0
+# Score tests are summed over this many rows at a time.
 _SCORE_TEST_BLOCK_ROWS = 2048
 
 # Kernel learners train on a sample of this many rows. Past it, the kernel's rank limits accuracy.
@@ -46,7 +40,7 @@ KERNEL_TRAINING_ROWS = 100_000
 # Up to so many features may get length scales of their own, in so many rounds.
 _MOST_FOCUSED, _FOCUS_ROUNDS = 50, 4
 # The gain in log marginal likelihood that each feature's own length scale must bring.
-_PRICE_A_LENGTH = 0.7
+LENGTH_SCALE_PRICE = 0.7
 
 
 class RidgeLearner(Learner):
@@ -101,14 +95,14 @@ class Spline(RidgeLearner):
     def ridge(self, task: Task) -> Ridge:
         features = evenly(task.features, 20_000)
         graded = np.flatnonzero(is_graded(features))
-        count = min(only(self.knots), 2 + _MOST_SPLINE_COEFFICIENTS // max(len(graded), 1))
+        count = min(only(self.knots), 2 + MOST_GAM_COEFFICIENTS // max(len(graded), 1))
         groups = lines(task.features)
         for column in graded:
             values = np.clip(features[:, column], -4, 4)
             knots = np.unique(np.quantile(values, np.linspace(0.01, 0.99, count)))
             if len(knots) > 2:
-                curve = Curve(int(column), knots)
-                groups.append(Group(curve, only(self.variance), _bending(knots)))
+                curve = bases.CubicBasis(int(column), knots)
+                groups.append(BasisGroup(curve, only(self.variance), _bending(knots)))
         return fit_ridge(task, groups)
 
 
@@ -126,7 +120,7 @@ class _Dictionary:
     """The terms to choose from, numbered: products first, then steps."""
 
     products: Products
-    steps: Steps
+    steps: bases.Thresholds
     levels: Bools
 
     def expand(self, features: Floats) -> Floats:
@@ -145,21 +139,21 @@ class _Dictionary:
             return (names[self.steps.columns[term - pairs]],)
         return names[self.products.left[term]], names[self.products.right[term]]
 
-    def groups(self, terms: Sequence[int], *, levels: bool = False) -> list[Group]:
+    def groups(self, terms: Sequence[int], *, levels: bool = False) -> list[BasisGroup]:
         """The model with these terms. Many rare ``levels`` are costly, so selection omits them."""
         pairs, chosen = len(self.products.left), np.array(terms, dtype=np.intp)
         paired, cut = chosen[chosen < pairs], chosen[chosen >= pairs] - pairs
         products = Products(self.products.left[paired], self.products.right[paired])
-        steps = Steps(self.steps.columns[cut], self.steps.cuts[cut])
-        # A product's own features place its centre, so they are not shrunk with the rest.
+        steps = bases.Thresholds(self.steps.columns[cut], self.steps.cuts[cut])
+        # The main effects of a selected product are hardly shrunk, so that centring is immaterial.
         involved = np.isin(np.arange(len(self.levels)), [products.left, products.right])
         picks, rest = np.eye(len(self.levels)), self.levels & ~involved
         return [
-            Group(Columns(), _MAIN_EFFECT_VARIANCE, picks[:, involved]),
-            Group(Columns(), whitening=picks[:, ~(involved | self.levels)]),
-            Group(products),
-            Group(steps, _THRESHOLD_VARIANCE),
-            *([Group(Columns(), whitening=picks[:, rest])] if levels and rest.any() else []),
+            BasisGroup(Columns(), MAIN_EFFECT_VARIANCE, picks[:, involved]),
+            BasisGroup(Columns(), whitening=picks[:, ~(involved | self.levels)]),
+            BasisGroup(products),
+            BasisGroup(steps, THRESHOLD_VARIANCE),
+            *([BasisGroup(Columns(), whitening=picks[:, rest])] if levels and rest.any() else []),
         ]
 
 
@@ -204,16 +198,16 @@ class Terms(RidgeLearner):
 
     def _select(self, task: Task, dictionary: _Dictionary) -> tuple[int, ...]:
         # On the likelihood itself, a model that lacks its term can find that nobody is cured,
-        # and then no term shows any promise. The labels' log loss has no such trap.
+        # and then no term shows any gain. The labels' log loss has no such trap.
         labels, weights = task.labels()
         task = replace(task, weights=weights, likelihood=Labels(labels))
         chosen: list[int] = []
         fit = fit_ridge(task, dictionary.groups(chosen))
         while len(chosen) < min(only(self.most), len(dictionary.prices)):
-            promise = _promise(task.features, dictionary, fit) - dictionary.prices
-            promise[chosen] = -np.inf
-            term = int(promise.argmax())
-            if promise[term] < 0:
+            gains = _score_test_gains(task.features, dictionary, fit) - dictionary.prices
+            gains[chosen] = -np.inf
+            term = int(gains.argmax())
+            if gains[term] < 0:
                 break
             trial = fit_ridge(task, dictionary.groups([*chosen, term]))
             if trial.log_marginal - dictionary.prices[term] < fit.log_marginal:
@@ -232,11 +226,11 @@ def _dictionary(features: Floats) -> _Dictionary:
         ranks = np.unique(np.searchsorted(values, below).clip(max=len(values) - 2))
         cuts += ((values[ranks] + values[ranks + 1]) / 2).tolist()
         columns += [column] * len(ranks)
-    steps = Steps(np.array(columns, dtype=np.intp), np.array(cuts))
+    steps = bases.Thresholds(np.array(columns, dtype=np.intp), np.array(cuts))
     return _Dictionary(Products.of(some, _MOST_SEARCHED), steps, is_one_of_many_levels(features))
 
 
-def _promise(features: Floats, dictionary: _Dictionary, fit: Ridge) -> Floats:
+def _score_test_gains(features: Floats, dictionary: _Dictionary, fit: Ridge) -> Floats:
     """What each term would add to the log-likelihood, by its score test."""
     count = len(dictionary.prices)
     slope, own, shared = np.zeros(count), np.zeros(count), np.zeros((len(fit.member), count))
@@ -270,21 +264,21 @@ class GaussianProcess(RidgeLearner):
     enough_rows = KERNEL_TRAINING_ROWS
 
     def ridge(self, task: Task) -> Ridge:
-        return self._focused(task, self._fit(task, np.ones(task.features.shape[1])))
+        return self._with_own_lengths(task, self._fit(task, np.ones(task.features.shape[1])))
 
     def tune(self, task: Task) -> Tuned[Self]:
         fits = ((one, one._fit(task, np.ones(task.features.shape[1]))) for one in self.grid())
         chosen, fit = max(fits, key=lambda pair: pair[1].log_marginal)
-        fit = chosen._focused(task, fit)
+        fit = chosen._with_own_lengths(task, fit)
         return Tuned(chosen, fit.held_out, fit.score)
 
     def _fit(self, task: Task, relevance: Floats) -> Ridge:
         inverse_lengths = np.sqrt(relevance / relevance.sum()) / only(self.length)
         radial = _radial(task, inverse_lengths, only(self.centres))
-        quadratic = Group(Products.of(task.features, MOST_PAIRED))
+        quadratic = BasisGroup(Products.of(task.features, bases.MOST_PAIRED))
         return fit_ridge(task, [*lines(task.features), quadratic, radial])
 
-    def _focused(self, task: Task, even: Ridge) -> Ridge:
+    def _with_own_lengths(self, task: Task, even: Ridge) -> Ridge:
         """Automatic relevance determination: shorten the kernel where the fit bends, if it pays."""
         count, kept = task.features.shape[1], even
         for _ in range(_FOCUS_ROUNDS if 1 < count <= _MOST_FOCUSED else 0):
@@ -293,12 +287,12 @@ class GaussianProcess(RidgeLearner):
             if trial.log_marginal < kept.log_marginal + 0.3:
                 break
             kept = trial
-        return kept if kept.log_marginal > even.log_marginal + _PRICE_A_LENGTH * count else even
+        return kept if kept.log_marginal > even.log_marginal + LENGTH_SCALE_PRICE * count else even
 
 
-def _radial(task: Task, inverse_lengths: Floats, centres: int) -> Group:
-    kernel = Kernel.of(task.features, inverse_lengths, centres, task.seed)
-    return Group(kernel, whitening=kernel.whitening())
+def _radial(task: Task, inverse_lengths: Floats, centres: int) -> BasisGroup:
+    kernel = bases.Kernel.of(task.features, inverse_lengths, centres, task.seed)
+    return BasisGroup(kernel, whitening=kernel.whitening())
 
 
 def _slope_variances(score: Score, features: Floats) -> Floats:
@@ -358,12 +352,12 @@ class SVM(RidgeLearner):
         fits = ((one, one._fit(task, kernel)) for shape, kernel in kernels for one in shape.grid())
         return best(task, (Tuned(one, fit.held_out, fit.score) for one, fit in fits))
 
-    def _kernel(self, task: Task) -> Group:
+    def _kernel(self, task: Task) -> BasisGroup:
         count = task.features.shape[1]
         inverse_lengths = np.full(count, 1 / (only(self.length) * np.sqrt(count)))
         return _radial(task, inverse_lengths, only(self.centres))
 
-    def _fit(self, task: Task, kernel: Group) -> Ridge:
+    def _fit(self, task: Task, kernel: BasisGroup) -> Ridge:
         labels, weights = task.labels()
         # A hinge's score is linear in the probability, so small risks would all look alike. With
         # the classes balanced it follows the odds relative to the average.

@@ -18,42 +18,23 @@ from scipy.sparse import csr_array
 
 from curemix.arrays import Floats, Ints
 from curemix.data.subsamples import evenly
-from curemix.learners.fitted_scores import (
-    MOST_PAIRED,
-    Calibrated,
-    Products,
-    TreeScore,
-    is_one_of_many_levels,
-    to_logit,
-    with_products,
-)
-from curemix.learners.learner import (
-    Directions,
-    Learner,
-    Setting,
-    StepwiseLearner,
-    Task,
-    Tuned,
-    best,
-    calibrate,
-    choices,
-    only,
-    read_directions,
-    signs_of,
-)
+from curemix.learners.bases import MOST_PAIRED, Products, is_one_of_many_levels
+from curemix.learners.fitted_scores import Calibrated, TreeScore, calibrate, to_logit, with_products
+from curemix.learners.learner import Learner, Setting, StepwiseLearner, Tuned, best, choices, only
+from curemix.learners.task import Directions, Task, read_directions, signs_of
 from curemix.likelihood.incidence import Score
 
 if TYPE_CHECKING:
     import xgboost
 
 # Leaves grow with the rows, so that a tree has no more than about this many.
-_MOST_LEAVES = 500
+MOST_TREE_LEAVES = 500
 # Each tree of a forest sees this share of the rows, and no more than so many.
 _IN_BAG, _MOST_IN_BAG = 0.7, 30_000
 # Where a label is rarer than one row in so many, rows count for less in shrinking a node.
-_ROWS_A_RARE_LABEL = 20
+ROWS_PER_RARE_LABEL = 20
 # The grid of shrinkages, in rows, from next to none to most of a small tree.
-_SHRINKAGES = (1.0, 4.0, 12.0, 30.0, 80.0, 250.0)
+TREE_SHRINKAGES = (1.0, 4.0, 12.0, 30.0, 80.0, 250.0)
 # Boosting finds the edges of its bins on at most this many rows.
 _ROWS_FOR_BINS = 50_000
 
@@ -87,7 +68,7 @@ def _link_nodes(lefts: Sequence[Any], rights: Sequence[Any]) -> tuple[Nodes, Nod
 
 
 @dataclass(frozen=True)
-class Grove:
+class GrownTrees:
     """scikit-learn's trees, with their nodes numbered on from one tree to the next.
 
     ``unit`` is the weight that counts as one row when a node is shrunk.
@@ -133,7 +114,9 @@ class Grove:
         return TreeScore(*nodes, products, on_logit=False, floor=self.floor)
 
 
-def grow(table: NDArray[np.float32], task: Task, bags: Sequence[Ints], **options: Any) -> Grove:
+def grow(
+    table: NDArray[np.float32], task: Task, bags: Sequence[Ints], **options: Any
+) -> GrownTrees:
     from sklearn import config_context
     from sklearn.tree import DecisionTreeRegressor
 
@@ -145,17 +128,19 @@ def grow(table: NDArray[np.float32], task: Task, bags: Sequence[Ints], **options
     sparse = None if origin is None else csr_array(table - origin)
     with config_context(skip_parameter_validation=True):
         for rows in bags:
-            leaf = max(options["min_samples_leaf"], len(rows) // _MOST_LEAVES)
+            leaf = max(options["min_samples_leaf"], len(rows) // MOST_TREE_LEAVES)
             tree = DecisionTreeRegressor(**options | {"min_samples_leaf": leaf})
             some = table[rows] if sparse is None else sparse[rows].tocsc()
             tree.fit(some, labels[rows], weights[rows], check_input=False)
             if origin is not None:
                 tree.tree_.threshold[:] += origin[np.maximum(tree.tree_.feature, 0)]
             trees.append(tree.tree_)
-    # Where one label is rare, it is the few who have it that say how far a split can be trusted.
+    # Where one label is rare, its count is the effective sample size for shrinking a split.
     rarer = max(float(np.dot([labels, 1 - labels], weights).min()) / task.lightest, 1.0)
     nodes = _link_nodes([one.children_left for one in trees], [one.children_right for one in trees])
-    return Grove(trees, *nodes, task.floor, max(1.0, weights.sum() / (_ROWS_A_RARE_LABEL * rarer)))
+    return GrownTrees(
+        trees, *nodes, task.floor, max(1.0, weights.sum() / (ROWS_PER_RARE_LABEL * rarer))
+    )
 
 
 def _bags(task: Task, count: int) -> list[Ints]:
@@ -185,7 +170,7 @@ class Tree(_TreeLearner):
     """
 
     leaf: Setting[int] = (5, 20)
-    shrinkage: Setting[float] = _SHRINKAGES
+    shrinkage: Setting[float] = TREE_SHRINKAGES
     products: Setting[bool] = (False, True)
 
     label = "decision tree"
@@ -193,20 +178,20 @@ class Tree(_TreeLearner):
 
     def train(self, task: Task) -> Score:
         table, products = tree_features(task.features, only(self.products))
-        grove = self._grow(task, table, [np.flatnonzero(task.weights)])
-        return grove.score(only(self.shrinkage), products)
+        grown = self._grow(task, table, [np.flatnonzero(task.weights)])
+        return grown.score(only(self.shrinkage), products)
 
     def search(self, task: Task) -> Tuned[Self]:
         bags = [np.flatnonzero(weights) for weights in task.training_weights]
         shrinkages, tried = choices(self.shrinkage), list[Tuned[Self]]()
         for one in self.grid(but=["shrinkage"]):
             table = tree_features(task.features, only(one.products))[0]
-            grove = one._grow(task, table, bags)
-            logits = grove.held_out(table, bags, grove.shrunk(shrinkages))
+            grown = one._grow(task, table, bags)
+            logits = grown.held_out(table, bags, grown.shrunk(shrinkages))
             tried += map(Tuned, (replace(one, shrinkage=each) for each in shrinkages), logits)
         return best(task, tried)
 
-    def _grow(self, task: Task, table: NDArray[np.float32], bags: Sequence[Ints]) -> Grove:
+    def _grow(self, task: Task, table: NDArray[np.float32], bags: Sequence[Ints]) -> GrownTrees:
         return grow(table, task, bags, min_samples_leaf=only(self.leaf), random_state=task.seed)
 
 
@@ -249,12 +234,12 @@ class Forest(_TreeLearner):
         bags = _bags(task, only(self.trees) or int(np.clip(1e6 / len(table), 40, 200)))
         rng, share = np.random.RandomState(task.seed), min(float(only(self.features)), 1.0)
         randomised = {"splitter": "random", "max_features": share, "random_state": rng}
-        grove = grow(table, task, bags, min_samples_leaf=only(self.leaf), **randomised)
-        shrinkages = choices(only(self.shrinkage) or _SHRINKAGES)
-        logits = grove.held_out(table, bags, grove.shrunk(shrinkages))
+        grown = grow(table, task, bags, min_samples_leaf=only(self.leaf), **randomised)
+        shrinkages = choices(only(self.shrinkage) or TREE_SHRINKAGES)
+        logits = grown.held_out(table, bags, grown.shrunk(shrinkages))
         learners = (replace(self, shrinkage=each) for each in shrinkages)
         tuned = best(task, map(Tuned, learners, logits))
-        return replace(tuned, score=grove.score(only(tuned.learner.shrinkage) or 0.0, products))
+        return replace(tuned, score=grown.score(only(tuned.learner.shrinkage) or 0.0, products))
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def _log_hazard(z: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Link:
+class LinkFunction:
     """``share`` maps a score to π, and ``score`` back. ``cure`` is 1 − π in a spreadsheet."""
 
     share: Callable[[Jet], Share]
@@ -86,9 +86,9 @@ def _cloglog_score(uncured: Values) -> Values:
 
 
 LINKS = {
-    "logit": Link(_logit, special.logit, "log odds ratios", "1/(1+EXP({}))"),
-    "probit": Link(_probit, special.ndtri, "shifts on the probit scale", "NORMSDIST(-{})"),
-    "cloglog": Link(_cloglog, _cloglog_score, "shifts in log(−log(cure))", "EXP(-EXP({}))"),
+    "logit": LinkFunction(_logit, special.logit, "log odds ratios", "1/(1+EXP({}))"),
+    "probit": LinkFunction(_probit, special.ndtri, "shifts on the probit scale", "NORMSDIST(-{})"),
+    "cloglog": LinkFunction(_cloglog, _cloglog_score, "shifts in log(−log(cure))", "EXP(-EXP({}))"),
 }
 
 

@@ -1,6 +1,6 @@
 """What a fit has to tell besides its estimates: facts, which are saved, and their sentences."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +35,12 @@ class Note:
 
     def __str__(self) -> str:
         return _SENTENCES[self.topic](**self.facts)
+
+
+def subsample_notes(caps: Mapping[str, int | None], rows: int) -> tuple[Note, ...]:
+    """One for each learner that trains on fewer rows than these."""
+    capped = [(name, cap) for name, cap in caps.items() if cap and rows > cap]
+    return tuple(Note("subsample", {"learner": name, "rows": cap}) for name, cap in capped)
 
 
 def _filled(columns: Sequence[tuple[str, int, Any, bool]]) -> str:

@@ -12,10 +12,15 @@ from curemix.data.nonparametric import cluster_effect, kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import evenly
 
-# So many cells end at even shares of the events, at ever fewer events left, and at even times.
-_BY_SHARE, _BY_EVENTS_LEFT, _BY_TIME = 20, 14, 10
+# The life table has this many edges at equally spaced quantiles of the event times.
+QUANTILE_EDGES = 20
+# It has this many more among the last events, spaced geometrically, since they shape the tail.
+LATE_EVENT_EDGES = 14
+# It has this many more at equally spaced times, so that a long plateau has cells too.
+EVEN_TIME_EDGES = 10
 # External counts add no more edges than this, since the posterior's cost grows with the cells.
 _MOST_EXTERNAL_EDGES = 60
+# Turnbull's self-consistency algorithm stops after this many rounds.
 _SELF_CONSISTENCY_ROUNDS = 200
 
 
@@ -88,8 +93,8 @@ class Grouped:
             at_risk = np.cumsum((events + others + self.event_free)[::-1])[::-1]
             # A cell in which all have the event would end the curve, however few they are.
             at_risk = np.maximum(at_risk, events + 0.5)
-            if (drowned := np.flatnonzero(others > events)).size:
-                events = self._falling(events, at_risk, int(drowned[0]))
+            if (mostly_background := np.flatnonzero(others > events)).size:
+                events = self._falling(events, at_risk, int(mostly_background[0]))
             last, survival = survival, np.cumprod(1 - events / at_risk)
             if np.abs(survival - last).max() < 1e-5:
                 break
@@ -134,14 +139,15 @@ def group(outcome: Outcome, external: External | None = None) -> Grouped:
     subjects, event, design_effect = outcome.subjects, outcome.event, 1.0
     weights = subjects.weights / subjects.take(event).design_effect
     if subjects.sampled and not event.all():
-        # In a share, the variance of each kind of row counts by the other kind's size.
+        # A proportion's design effect averages those of the events and of the censored rows, each
+        # weighted by the other's share.
         ratio = subjects.take(~event).design_effect / subjects.take(event).design_effect
         design_effect = 1 + (ratio - 1) * float(subjects.mean(event.astype(float)))
     if subjects.clusters is not None:
         design_effect *= cluster_effect(outcome, kaplan_meier(outcome))
     edges = _edges(outcome.end[event], weights[event], outcome.end)
     if outcome.upper is not None and 0 < (onset := outcome.time[event].min()) < edges[1]:
-        # Or the first intervals would start at the nearest edge, which is where they end.
+        # Without this edge, the first intervals would be rounded to no width.
         edges = np.insert(edges, 1, onset)
     is_rounded = bool(edges[-1] - edges[-2] < 1.5 * outcome.rounding.step)
     if external is not None:
@@ -181,10 +187,11 @@ def group(outcome: Outcome, external: External | None = None) -> Grouped:
 def _edges(event_times: Floats, counts: Floats, recorded: Floats) -> Floats:
     """Each is a recorded time, so that tied times are cut as they were rounded."""
     passed = np.cumsum(counts)
-    by_share = np.linspace(0, passed[-1], _BY_SHARE, endpoint=False)
-    left = np.append(by_share, np.geomspace(1, max(passed[-1] / _BY_SHARE, 1), _BY_EVENTS_LEFT))
+    by_share = np.linspace(0, passed[-1], QUANTILE_EDGES, endpoint=False)
+    late = np.geomspace(1, max(passed[-1] / QUANTILE_EDGES, 1), LATE_EVENT_EDGES)
+    left = np.append(by_share, late)
     by_events = event_times[np.searchsorted(passed, (passed[-1] - np.rint(left)) * (1 - 1e-9))]
-    even = recorded[-1] * np.arange(1, _BY_TIME + 1) / _BY_TIME * (1 - 1e-9)
+    even = recorded[-1] * np.arange(1, EVEN_TIME_EDGES + 1) / EVEN_TIME_EDGES * (1 - 1e-9)
     # The last event gets a cell of its own, to show how few were at risk of it.
     before_last = max(np.searchsorted(recorded, event_times[-1]) - 1, 0)
     by_time = recorded[np.append(np.searchsorted(recorded, even), before_last)]

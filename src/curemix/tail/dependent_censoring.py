@@ -28,7 +28,7 @@ CENSORING_WEIGHT_LIMIT = 10
 _Survival: TypeAlias = Callable[[Ints, Floats], Floats]
 
 
-def allowed_for(
+def adjust_for_censoring(
     cohort: Cohort, curves: Curves, outcome: Outcome, covariates: Covariates, subjects: int
 ) -> Cohort:
     """The cohort, adjusted if its censoring depends on the covariates.
@@ -49,12 +49,12 @@ def allowed_for(
         if outcome.upper is not None and not has_external:
             return _reweighted(cohort, outcome, score, survival)
         # External counts are of chosen groups, so they need no test.
-        if has_external or _depends_on(cohort, outcome, score):
+        if has_external or _censoring_has_trend(cohort, outcome, score):
             return _standardised(cohort, outcome, survival, subjects)
     return cohort
 
 
-def _depends_on(cohort: Cohort, outcome: Outcome, score: Floats) -> bool:
+def _censoring_has_trend(cohort: Cohort, outcome: Outcome, score: Floats) -> bool:
     """Whether censoring, net of late entry, has a trend in this score: a log-rank test at 5%."""
     table, score, weights = cohort.table, score - score.mean(), outcome.weights
     edges = table.edges[1 : cohort.plateau_edge] * table.end
@@ -115,7 +115,7 @@ def _standardised(cohort: Cohort, outcome: Outcome, survival: _Survival, subject
     ratios = np.where(at_risk > 1e-12, _truncated(everyone / at_risk), 1.0)
     hazards = -np.diff(np.log(table.actuarial.survival[: cells.stop]))
     late = hazards * (edges[1:] > cohort.landmark)
-    # A cell that counts for more adds more of its error.
+    # Scaling a cell's hazard scales its standard error too.
     variances = np.diff(table.actuarial.variance[: cells.stop])
     inflation = max(float(variances @ ratios**2 / (variances.sum() or 1)), 1.0)
     table = replace(table, design_effect=table.design_effect * inflation)

@@ -38,8 +38,8 @@ COHORT_FEWEST_SUBJECTS = 30
 COHORT_SEARCH_ROWS = 4000
 # With fewer rows than this for each column, the regression that finds cohorts would overfit.
 COHORT_ROWS_PER_COLUMN = 5
-# So many span a 17-fold range in the length of follow-up.
-_MOST_COHORTS = 8
+# There are at most this many cohorts, which span a 17-fold range in the length of follow-up.
+MOST_COHORTS = 8
 # A difference in the cure fraction that is too small to change a conclusion.
 NEGLIGIBLE_CURE_DIFFERENCE = 0.05
 # This share of the events, the last ones, count as late. The plateau is sought after they begin.
@@ -131,7 +131,7 @@ def find_cohorts(outcome: Outcome, covariates: Covariates) -> Cohorts:
         return ONE_COHORT  # the incidence cannot tell them apart
     above, cuts = np.inf, []
     longest = np.quantile(score, 1 - few, weights=shares, method="inverted_cdf")
-    for cut in longest - np.log(COHORT_FOLLOW_UP_RATIO) * np.arange(1, _MOST_COHORTS):
+    for cut in longest - np.log(COHORT_FOLLOW_UP_RATIO) * np.arange(1, MOST_COHORTS):
         sides = (score >= cut) & (score < above), score < cut
         if all(shares @ side >= few and event[side].any() for side in sides):
             cuts.append(above := cut)
@@ -216,7 +216,7 @@ class Cohort:
         survival = life.survival[first:]
         one_event = life.survival[first - 1 : -1] / np.maximum(life.at_risk[first:], 1)
         errors = np.hypot(survival * np.sqrt(life.variance[first:]), one_event)
-        if table.has_intervals:  # then survival rests on those who were seen later, as Peto has it
+        if table.has_intervals:  # add Peto's standard error, from those who were seen later
             seen = np.cumsum(table.event_free[::-1])[::-1][first:].clip(1)
             errors = np.hypot(errors, survival * np.sqrt((1 - survival) / seen))
         return first - 1 + int(np.append(errors > 2 * errors[0], True).argmax())
@@ -288,7 +288,8 @@ class FollowUp:
             level = special.expit(centre + spread * special.ndtri(lattice(3)))
             order = np.argsort(level * ratios[tail], kind="stable")
             return CureDraws(tail[order], level[order], (level * ratios[tail])[order])
-        # Each point of the prior is paired with each tail, which leaves the level no choice.
+        # A cure fraction from the prior and a tail together fix survival at the end of follow-up.
+        # Each such pair is weighted by the likelihood of that survival.
         cures, log_prior = self.prior.points
         levels = np.clip(cures[:, None] / np.maximum(ratios, 1e-300), 1e-12, 1 - 1e-12)
         logs = np.log(weights / (1 - levels)) - ((special.logit(levels) - centre) / spread) ** 2 / 2

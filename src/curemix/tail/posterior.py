@@ -44,7 +44,7 @@ _WITH_CURE, _WITHOUT_CURE = 288, 32
 _HIGHEST_LOG_HAZARD = 5.0
 # Shapes are proposed around the one that matches this quantile of the event times.
 _ANCHOR_QUANTILE = 0.6
-# For each curve's level of hazard, which has no closed form if there are intervals.
+# Newton steps for each curve's level of hazard, which has no closed form if there are intervals.
 _LEVEL_NEWTON_STEPS = 3
 
 
@@ -76,7 +76,7 @@ class CureCurves:
         return np.where(uncured < 1, -np.log1p(uncured * np.expm1(-latency)), latency)
 
 
-class Weighed(NamedTuple):
+class ImportanceSample(NamedTuple):
     """The importance sample.
 
     Each curve is at its most likely ``level`` of hazard, and ``reached`` is its last survival.
@@ -121,9 +121,9 @@ class TailPosterior:
         return self._survival(times, *self._draws)
 
     @cached_property
-    def fitted(self) -> Weighed:
+    def fitted(self) -> ImportanceSample:
         with np.errstate(all="ignore"):
-            return self._weighed(*self._candidates())
+            return self._weighted(*self._candidates())
 
     @property
     def reached(self) -> Floats:
@@ -186,7 +186,7 @@ class TailPosterior:
         curves = CureCurves(*(one[:, None] for one in columns))
         return curves, np.log(np.where(has_cure, if_cure, if_none)) + (deviates**2 - squares) / 2
 
-    def _weighed(self, curves: CureCurves, log_prior: Floats) -> Weighed:
+    def _weighted(self, curves: CureCurves, log_prior: Floats) -> ImportanceSample:
         """Weigh the curves by the life table's likelihood, in which each cell is tempered.
 
         Early cells count for less. The allowance for misfit caps the information in a cell, so
@@ -195,15 +195,18 @@ class TailPosterior:
         table = self.table.in_whole_steps()
         life, cells = table.actuarial, np.arange(len(table.edges)) > self._first
         passed = np.cumsum(life.events) / life.events.sum()
-        heeded = cells * np.minimum(passed / TAIL_EARLY_SHARE, 1)
+        tempering = cells * np.minimum(passed / TAIL_EARLY_SHARE, 1)
         rises = np.diff(curves.cumulative_hazard(table.edges / table.edges[self.last]), prepend=0.0)
-        weights, own = heeded / (1 + TAIL_MISFIT_SD**2 * life.events), np.zeros(len(cells))
+        weights, own = tempering / (1 + TAIL_MISFIT_SD**2 * life.events), np.zeros(len(cells))
         exposure = weights * (life.at_risk - life.events / 2)
         levels = (weights @ life.events + 1e-9) / (rises @ exposure + 1e-9)
         if table.has_intervals:
             # An interval has one weight, so its early cells take the table's own hazard instead.
             weights = np.full(len(cells), 1 / (1 + TAIL_MISFIT_SD**2 * life.events.mean()))
-            rises, own = rises * heeded, (heeded - 1) * np.diff(np.log(life.survival), prepend=0.0)
+            rises, own = (
+                rises * tempering,
+                (tempering - 1) * np.diff(np.log(life.survival), prepend=0.0),
+            )
 
         leaving = table.event_free + np.bincount(table.after, table.events, len(cells))
         spared = rises @ (weights * np.cumsum(leaving[::-1])[::-1])
@@ -216,4 +219,4 @@ class TailPosterior:
         chances = np.maximum(-np.expm1(-levels[:, None] * spans - known), 1e-300)
         values = np.nan_to_num(np.log(chances) @ counts - levels * spared, nan=-np.inf)
         by_end = (levels[:, None] * rises + own)[:, : self.last + 1].sum(axis=1)
-        return Weighed(curves, log_prior, values, levels, np.exp(-by_end))
+        return ImportanceSample(curves, log_prior, values, levels, np.exp(-by_end))

@@ -14,15 +14,7 @@ from curemix.data.subsamples import deal
 from curemix.display import Block, Printable, percent
 from curemix.errors import InputError, whole_number
 from curemix.estimators.cure_model import CureModel
-from curemix.fitting.penalty import (
-    PARTS,
-    CrossValidation,
-    Penalty,
-    pilot_of,
-    pose,
-    resolve_penalty,
-    strengths_of,
-)
+from curemix.fitting.penalty import PARTS, CrossValidation, Penalty, pilot_of, pose, strengths_of
 from curemix.fitting.proximal_newton import Estimate, Shrinkage, Strengths, narrow_ridge
 from curemix.fitting.result import RecodedProblem
 from curemix.inference.bootstrap import MOST_REPLICATES, training_rows
@@ -228,8 +220,7 @@ def _pose(
     problem = training_rows(model, data, y, **outcome)[1]
     if not model.is_penalised:
         raise InputError("This model has no penalty. Fit it with penalty='lasso', say.")
-    penalty = resolve_penalty(model.options.penalty)
-    return penalty, *pose(problem, penalty, model.encoder)
+    return pose(problem, model.options.penalty, model.encoder)
 
 
 def _halves(whole: Shrinkage, seed: int) -> list[Shrinkage]:

@@ -37,6 +37,7 @@ from curemix.fitting.latency.step import StepLatency
 from curemix.fitting.penalty import Penalty
 from curemix.fitting.problem import Hold
 from curemix.fitting.result import Fit, ParameterUncertainty
+from curemix.learners import bases
 from curemix.learners import fitted_scores as scores
 from curemix.likelihood import incidence, structure
 from curemix.likelihood.curves import PLACES, Cohorts, Continuation, Curves
@@ -246,17 +247,17 @@ OPTIONS = Record(Specification, _make=lambda **own: Specification.of(Options(**o
 
 
 PRODUCTS = Record(
-    scores.Products,
+    bases.Products,
     left=Array("pairs", below=("columns",)),
     right=Array("pairs", below=("columns",)),
 )
 BASIS = Kinds(
-    columns=Record(scores.Columns),
+    columns=Record(bases.Columns),
     products=PRODUCTS,
-    steps=Record(scores.Steps, columns=Array("cuts", below=("columns",)), cuts=Array("cuts")),
-    curve=Record(scores.Curve, column=int, knots=Array("knots")),
+    steps=Record(bases.Thresholds, columns=Array("cuts", below=("columns",)), cuts=Array("cuts")),
+    curve=Record(bases.CubicBasis, column=int, knots=Array("knots")),
     kernel=Record(
-        scores.Kernel, centres=Array("centres", "columns"), inverse_lengths=Array("columns")
+        bases.Kernel, centres=Array("centres", "columns"), inverse_lengths=Array("columns")
     ),
 )
 RECODING = Record(

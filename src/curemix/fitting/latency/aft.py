@@ -7,7 +7,7 @@ import numpy as np
 
 from curemix.arrays import Floats, Ints
 from curemix.data.covariates import Covariates
-from curemix.data.nonparametric import KaplanMeier, kaplan_meier
+from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.rounding import Rounding
 from curemix.data.subjects import Subjects
@@ -126,33 +126,19 @@ def ranked_times(problem: Problem) -> tuple[Ints, Floats, Floats]:
 
 @dataclass(frozen=True)
 class RankSolution(Solution):
-    """The surface is that of the residual times, at these ``slopes``.
+    """The surface is that of the residual times, at the slopes of this ``latency``."""
 
-    It has a rounded event at the middle of its interval, which makes its baseline lumpy. So for
-    rounded times the baseline is the ``spread`` one, with each event all across its interval.
-    """
-
-    slopes: Floats
+    latency: StepLatency
     unranked: Floats
-    rounding: Rounding
-    spread: KaplanMeier | None
 
     @property
     def undetermined(self) -> Floats:
-        before, after = len(self.curves.incidence.parameters), len(self.curves.latency.parameters)
-        return np.pad(self.unranked, ((before, after - len(self.slopes)), (0, 0)))
+        before, after = len(self.curves.incidence.parameters), len(self.latency.knots)
+        return np.pad(self.unranked, ((before, after), (0, 0)))
 
     @cached_property
     def curves(self) -> Curves:
-        plain = self.surface.curves(self.optimum.point)
-        steps = plain.latency
-        assert isinstance(steps, StepLatency)
-        latency = AftLatency(self.slopes, steps.times, steps.cumulative, steps.tail, self.rounding)
-        if self.spread is not None:
-            with np.errstate(divide="ignore"):
-                cumulative = np.minimum(-np.log(self.spread.survival), ENDED)
-            latency = replace(latency, times=self.spread.times, cumulative=cumulative)
-        return replace(plain, latency=latency)
+        return replace(self.surface.curves(self.optimum.point), latency=self.latency)
 
 
 def solve_aft(problem: Problem, start: Curves | None) -> Solution:
@@ -203,14 +189,21 @@ def solve_aft(problem: Problem, start: Curves | None) -> Solution:
             break
         slopes, last_change = slopes + relaxation * change, change
     optimum = replace(inner.optimum, converged=inner.optimum.converged and settled)
-    spread = None
+    steps = inner.curves.latency
+    assert isinstance(steps, StepLatency)
+    latency = AftLatency(slopes, steps.times, steps.cumulative, steps.tail, rounding)
     if rounding.step and len(slopes):
+        # Rounded events were fitted at their intervals' middles, which makes the baseline lumpy.
+        # So it is estimated again, with each event spread across its interval.
         # The events that no point stands for came at time 0.
         at_zero = outcome.weights @ outcome.event - events.sum() if rounding.instant else 0.0
         times = np.append(np.exp(log_time) / _paces(columns, slopes)[sources], 0.0)
         subjects = Subjects(np.append(uncured, at_zero))
         spread = kaplan_meier(Outcome(times, np.append(events > 0, True), subjects))
-    return RankSolution(inner.surface, optimum, slopes, unranked, rounding, spread)
+        with np.errstate(divide="ignore"):
+            cumulative = np.minimum(-np.log(spread.survival), ENDED)
+        latency = replace(latency, times=spread.times, cumulative=cumulative)
+    return RankSolution(inner.surface, optimum, latency, unranked)
 
 
 def _aitken(before: Floats, after: Floats) -> float:

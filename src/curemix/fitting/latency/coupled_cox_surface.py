@@ -20,7 +20,7 @@ from curemix.arrays import Bools, Floats, Ints
 from curemix.data.covariates import Spells, timing_columns
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
-from curemix.fitting.latency.cox_surface import first_jumps, jumps_like, reduced, tamed
+from curemix.fitting.latency.cox_surface import damp_jumps, eliminate_h, first_jumps, jumps_like
 from curemix.fitting.latency.step import COVARIANCE_KNOTS, StepLatency, linearised, spread_ranks
 from curemix.fitting.newton import Quadratic
 from curemix.fitting.problem import Problem
@@ -92,7 +92,7 @@ class Support:
         return cls(times, crude, loose, len(times) - ends)
 
 
-class Spans(NamedTuple):
+class HazardSpans(NamedTuple):
     """Terms of the form multiple × (H[upper] − H[lower]) × the row's hazard ratio.
 
     H runs through the free jumps of every stratum in turn, from H[0] = 0.
@@ -107,7 +107,7 @@ class Spans(NamedTuple):
 
 def spans_of(
     problem: Problem, spells: Spells, strata: Ints, supports: list[Support]
-) -> tuple[Spans, Bools]:
+) -> tuple[HazardSpans, Bools]:
     """The terms, and the slots whose sum is infinite. ``strata`` has an entry a subject."""
     outcome, tail = problem.outcome, problem.imposed_tail
     count, found, before = len(outcome), [], 0
@@ -154,9 +154,9 @@ def spans_of(
             found.append((slot, row, lower + before, upper + before, multiple))
         before += support.free
 
-    spans = Spans(*map(np.concatenate, zip(*found, strict=True)))
+    spans = HazardSpans(*map(np.concatenate, zip(*found, strict=True)))
     kept = (spans.upper > spans.lower) & ~ended[spans.slot]
-    return Spans._make(one[kept] for one in spans), ended
+    return HazardSpans._make(one[kept] for one in spans), ended
 
 
 @dataclass(frozen=True)
@@ -319,11 +319,11 @@ class CoupledCoxSurface(SummedSurface):
         solved = knots.basis @ knots.solve(knots.basis.T @ sides)
         if alone is not None:
             solved[:, 0] = alone
-        return reduced(own, sides, solved, np.exp(point[self.size :]))
+        return eliminate_h(own, sides, solved, np.exp(point[self.size :]))
 
     def move(self, point: Floats, step: Floats) -> Floats:
-        # A loose jump that is on its way to 0 does not move with the others.
-        return super().move(point, tamed(step, self.size, shared=not self._barrier.any()))
+        # With intervals some jumps shrink towards 0, so no common shift is kept undamped.
+        return super().move(point, damp_jumps(step, self.size, shared=not self._barrier.any()))
 
     def spread(self, point: Floats, root: Floats) -> Floats:
         spread = super().spread(point, root)

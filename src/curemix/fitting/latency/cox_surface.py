@@ -103,7 +103,7 @@ def _add_at(totals: Floats, values: Floats, ranks: Ints, *, dense: bool) -> None
             total += np.bincount(ranks, row)
 
 
-def reduced(free: Quadratic, sides: Floats, solved: Floats, jumps: Floats) -> Quadratic:
+def eliminate_h(free: Quadratic, sides: Floats, solved: Floats, jumps: Floats) -> Quadratic:
     """Eliminate H by a Schur complement.
 
     ``free`` is the expansion with H fixed. The columns of ``sides`` are the gradient in H and then
@@ -121,8 +121,8 @@ def reduced(free: Quadratic, sides: Floats, solved: Floats, jumps: Floats) -> Qu
     return Quadratic(free.value, gradient, information, complete, 0.5 * float(taken[0, 0]))
 
 
-def _nearly_reduced(free: Quadratic, baseline: _BaselineSums, jumps: Floats) -> Quadratic:
-    """As `reduced`, but in the information H follows the coefficients only at some knots.
+def _eliminate_h_at_knots(free: Quadratic, baseline: _BaselineSums, jumps: Floats) -> Quadratic:
+    """As `eliminate_h`, but in the information H follows the coefficients only at some knots.
 
     That information is a little more than the true one, and far cheaper. The gradient is exact.
     """
@@ -145,7 +145,7 @@ def _nearly_reduced(free: Quadratic, baseline: _BaselineSums, jumps: Floats) -> 
     return Quadratic(free.value, gradient, information, complete, 0.5 * float(pull @ alone))
 
 
-def tamed(step: Floats, size: int, *, shared: bool = True) -> Floats:
+def damp_jumps(step: Floats, size: int, *, shared: bool = True) -> Floats:
     """Damp a step in the log jumps: arcsinh leaves a small change as it is, and cuts a large one.
 
     What all jumps share is kept whole, since it makes up for a move of the coefficients.
@@ -221,8 +221,8 @@ class StepSurface(Surface):
     def expand_freely(self, point: Floats) -> Quadratic:
         (free, baseline), jumps = self._sum_rows(point), np.exp(point[self.size :])
         if baseline.border:
-            return _nearly_reduced(free, baseline, jumps)
-        return reduced(free, baseline.sides, baseline.solve(baseline.sides), jumps)
+            return _eliminate_h_at_knots(free, baseline, jumps)
+        return eliminate_h(free, baseline.sides, baseline.solve(baseline.sides), jumps)
 
     def information(self, optimum: Optimum) -> Floats:
         if not (self.is_sparse and self._free):
@@ -235,7 +235,7 @@ class StepSurface(Surface):
             return (self.held.constrain(free, optimum.point) if self.held else free).information
 
     def move(self, point: Floats, step: Floats) -> Floats:
-        return super().move(point, tamed(step, self.size))
+        return super().move(point, damp_jumps(step, self.size))
 
     def linearise(self, point: Floats, root: Floats) -> tuple[Floats, Influence]:
         baseline, knots = self._sum_rows(point)[1], spread_ranks(self._free)

@@ -14,43 +14,39 @@ from curemix.data.outcome import Outcome
 from curemix.data.rounding import Rounding
 from curemix.data.subsamples import evenly
 from curemix.errors import InputError
-from curemix.learners.fitted_scores import (
-    MOST_PAIRED,
-    TreeScore,
-    by_slices,
-    is_graded,
-    is_one_of_many_levels,
-    remembering,
-)
+from curemix.learners.bases import MOST_PAIRED, is_graded, is_one_of_many_levels
+from curemix.learners.fitted_scores import TreeScore, by_slices, remembering
 from curemix.likelihood.incidence import Incidence
 from curemix.likelihood.protocols import ENDED, Baseline, Latency, Tail
 from curemix.likelihood.structure import Structure
 
 # The hazards that each choice of ``latency_learner`` averages.
 MEMBERS = {"spline": ("spline",), "xgboost": ("xgboost",), "auto": ("spline", "xgboost")}
-# The log odds of a hazard that is as good as 1.
+# The log odds that stand for a hazard of 1.
 CERTAIN = 25.0
-# Time is cut into cells of about so many events, within these bounds on the number of cells.
-_EVENTS_A_CELL, _FEWEST_TIME_CELLS, _MOST_TIME_CELLS = 8, 8, 20
+# A learned latency cuts time into cells of about so many events, enough to estimate a hazard.
+EVENTS_PER_TIME_CELL = 8
+# The fewest and the most such cells. Fewer would blur the timing, and more would be slow.
+TIME_CELL_RANGE = (8, 20)
 # A feature's rank is interpolated between its quantiles at these shares, and a curve in it has so
 # many cosines. Both are part of the saved format.
 _RANK_SHARES, _WAVES = np.linspace(0.005, 0.995, 34), 5
-# With more graded features than this, none gets a curve.
-_MOST_CURVED = 40
+# A learned hazard with more continuous features than this fits no curves, which would be slow.
+MOST_CURVED_FEATURES = 40
 # A learned latency refuses more columns than this, which would take it too long.
 MOST_TIMING_COLUMNS = 2000
 # Keeps a probability or a hazard off 0, so that its logarithm is finite.
 _LEAST_CHANCE = 1e-12
 
 
-def cut(outcome: Outcome) -> Floats:
+def time_cells(outcome: Outcome) -> Floats:
     """Each cell's right end: quantiles of the events, the first and last cells halved.
 
     Events at time 0 have a cell of their own, of no width.
     """
     times, weights = outcome.time[outcome.event], outcome.weights[outcome.event]
     events = outcome.subjects.take(outcome.event).count
-    count = int(np.clip(events // _EVENTS_A_CELL, _FEWEST_TIME_CELLS, _MOST_TIME_CELLS))
+    count = int(np.clip(events // EVENTS_PER_TIME_CELL, *TIME_CELL_RANGE))
     shares = np.append(np.arange(1, count + 1), [0.5, count - 0.5]) / count - 1e-9
     edges = np.quantile(times, shares, weights=weights, method="inverted_cdf")
     return np.unique(np.append(edges, times[times == 0][:1]))
@@ -179,7 +175,7 @@ class Expansion:
     @classmethod
     def of(cls, features: Floats) -> Self:
         graded = np.flatnonzero(is_graded(features))
-        graded = graded if len(graded) <= _MOST_CURVED else graded[:0]
+        graded = graded if len(graded) <= MOST_CURVED_FEATURES else graded[:0]
         quantiles = np.quantile(evenly(features, 50_000)[:, graded], _RANK_SHARES, axis=0).T
         paired = np.flatnonzero(~is_one_of_many_levels(features))
         left, right = np.triu_indices(len(paired) if len(paired) <= MOST_PAIRED + 5 else 0, 1)

@@ -27,7 +27,7 @@ _TINY_TIME = 1e-300
 
 @dataclass(unsafe_hash=True)
 class Parametric(RegressionBaseline):
-    """A family need only have what `Family` lists, so whatever else it may say has a default."""
+    """A family as a baseline. Attributes that `Family` does not require have defaults here."""
 
     family: Family
 

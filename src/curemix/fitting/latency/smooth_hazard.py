@@ -8,11 +8,12 @@ from scipy import linalg
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.fitting.latency.learned import CERTAIN, Expansion, HazardTask, Learned, SmoothHazard
+from curemix.learners.bases import is_one_of_many_levels
 from curemix.learners.bayesian_logit import is_stale
-from curemix.learners.fitted_scores import is_one_of_many_levels
 
-# Each kind of term has a variance, first guessed as below. Each covariate has its own about that.
-_GUESSES = {
+# A smooth hazard's prior variance for each kind of term, before the data update it. Each covariate
+# then has its own variance, shrunk towards that of its kind (a hierarchical prior).
+HAZARD_VARIANCES = {
     "level": 10.0,
     "trend": 0.3,
     "bend": 0.1,
@@ -25,14 +26,16 @@ _GUESSES = {
     "line bent in time": 0.001,
     "risk in time": 0.03,
 }
-# How many coefficients' worth of data a guess counts for, and a kind's variance for a member.
-_TRUST_IN_GUESS, _TRUST_IN_KIND = 2.0, 4.0
+# The degrees of freedom of that prior: as if so many coefficients had shown each variance.
+HAZARD_KIND_DF = 2.0
+# The same for a covariate's own variance, about that of its kind.
+HAZARD_TERM_DF = 4.0
 # Laplace's approximation undersmooths, so each effective parameter counts a little over one.
-_CAUTION = 1.4
+HAZARD_DF_INFLATION = 1.4
 # Newton's method takes at most so many steps, stops at this gain, and moves no logit by more.
 _HAZARD_STEPS, _HAZARD_TOLERANCE, _LONGEST_LOGIT_STEP = 25, 0.02, 3.0
 # With more terms than this, effects vary in time only through the overall risk.
-_MOST_VARYING = 150
+MOST_TIME_VARYING_TERMS = 150
 
 
 def learn_smooth(task: HazardTask) -> Learned:
@@ -82,7 +85,7 @@ class _Design:
         self.varying = np.flatnonzero(np.append(~levels, np.ones(len(curves), dtype=bool)))
         tilted = [("line in time", others), ("curve in time", curves)]
         bent = [("line bent in time", others)]
-        varying = [tilted, bent] if len(others) <= _MOST_VARYING else [[], []]
+        varying = [tilted, bent] if len(others) <= MOST_TIME_VARYING_TERMS else [[], []]
         blocks = [[("line", lines), ("curve", curves), ("product", np.zeros_like(expansion.left))]]
         blocks += [[*block, ("risk in time", alone)] for block in varying[: len(task.courses) - 1]]
         groups += [group for block in blocks for group in block]
@@ -176,10 +179,10 @@ class _Prior:
     """Normal, with a variance for each group of coefficients; ``kind`` is that of each group."""
 
     def __init__(self, groups: list[tuple[str, Ints]]) -> None:
-        names = list(_GUESSES)
+        names = list(HAZARD_VARIANCES)
         keys = np.concatenate([names.index(kind) + len(names) * owner for kind, owner in groups])
         distinct, self.group = np.unique(keys, return_inverse=True)
-        self.kind, self.guesses = distinct % len(names), np.array([*_GUESSES.values()])
+        self.kind, self.guesses = distinct % len(names), np.array([*HAZARD_VARIANCES.values()])
         self.variances = self.guesses[self.kind]
 
     @property
@@ -190,10 +193,10 @@ class _Prior:
         """MacKay's step: a variance is the sum of squares over the effective parameters."""
         squares = np.bincount(self.group, point**2)
         each = np.maximum(1 - posterior_variances * self.precisions, 0)
-        used = np.bincount(self.group, _CAUTION * each)
-        total, count = (np.bincount(self.kind, of, len(_GUESSES)) for of in (squares, used))
-        typical = (total + _TRUST_IN_GUESS * self.guesses) / (count + _TRUST_IN_GUESS)
-        self.variances = (squares + _TRUST_IN_KIND * typical[self.kind]) / (used + _TRUST_IN_KIND)
+        used = np.bincount(self.group, HAZARD_DF_INFLATION * each)
+        total, count = (np.bincount(self.kind, of, len(HAZARD_VARIANCES)) for of in (squares, used))
+        typical = (total + HAZARD_KIND_DF * self.guesses) / (count + HAZARD_KIND_DF)
+        self.variances = (squares + HAZARD_TERM_DF * typical[self.kind]) / (used + HAZARD_TERM_DF)
 
 
 def _maximise(design: _Design) -> tuple[Floats, Floats, Floats, Floats]:
