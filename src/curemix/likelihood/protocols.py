@@ -170,7 +170,7 @@ class Baseline:
             advice = "Put those covariates in latency=, or use baseline='weibull' or 'spline'."
             self.refuse("shape=, since it has no shape", advice)
         if self.needs_mixture and not structure.is_mixture:
-            advice = "Use structure='mixture', or in its place baseline='cox' or 'gengamma'."
+            advice = "Use 'cox' in its place, 'gengamma' for time ratios, or structure='mixture'."
             self.refuse(f"the {structure.name} structure", advice)
 
     def check_penalty(self) -> None:
