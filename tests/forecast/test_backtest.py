@@ -107,7 +107,7 @@ def test_a_cause_and_a_learner():
     ("options", "message"),
     [
         ({"cutoffs": [0.05]}, "No event came before the cut-off 0.05"),
-        ({"cutoffs": [59]}, "The data end at 60"),
+        ({"cutoffs": [59]}, "the data end at 60"),
         ({"cutoffs": ["2020-01-01"]}, "must be a number"),
         ({"cutoffs": []}, "at least one cut-off"),
         ({"start": "open"}, "'open'"),

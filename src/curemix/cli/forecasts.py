@@ -28,7 +28,7 @@ def forecast(
     ),
     new: Path | None = option("FILE", "Subjects yet to enter: their covariates and --start."),
     until: str | None = option("TERM", "A time on study, or a column, at which the risk ends."),
-    dropout: float | None = option("RATE", "Of leaving without the event, per unit of time."),
+    dropout: float | None = option("RATE", "Of leaving without the event. Default: as so far."),
     by: str | None = column("Forecast each group."),
     amount: str | None = column("Also sum this, such as a balance, over the events."),
     outcome: OutcomeFlags,
@@ -45,7 +45,7 @@ def forecast(
     from curemix.cli import files
     from curemix.cli.models import stated_model, with_competing
     from curemix.data.calendar import Calendar
-    from curemix.data.columns import match_column, spelled_as
+    from curemix.data.columns import match_column, refuse_cells, spelled_as
     from curemix.workflows.outlook import ForecastMemo
 
     files.check_outputs(to.files, file, new)
@@ -61,30 +61,35 @@ def forecast(
     model.fit(rows, **roles)
     term = None if until is None else options.number_or_column(until, rows.columns)
     job = {"ahead": options.numbers_in(ahead, "--ahead", float), "until": term, "cause": cause}
-    sample, calendar = model._fitted.sample(rows), None
+    curves, calendar = model._fitted, None
     if start:
-        calendar = Calendar.of(frame[start], sample.roles.time_unit, reading.dayfirst)
+        calendar = Calendar.of(frame[start], curves.training.roles.time_unit, reading.dayfirst)
         rows[start], job["start"] = calendar.start, start
-        cutoff = cutoff and _moment(cutoff, calendar)
-    followed = _followed(rows, roles, model._fitted, open, calendar, cutoff)
-    if new is not None:
+        times = rows[roles["time"]].to_numpy(dtype=float)
+        cutoff = _moment(cutoff, calendar) if cutoff else calendar.latest(times)
+    followed, lost_rate = _followed(rows, roles, curves, open, term, calendar, cutoff)
+    if new is not None and calendar is not None:
         entrants = files.read(new, reading).rename(columns=spelled_as(rows.columns))
         dates = entrants[match_column(str(start), entrants.columns)]
-        entrants[start] = Calendar.of(dates, sample.roles.time_unit, reading.dayfirst).start
+        entrants[start] = Calendar.of(dates, calendar.unit, reading.dayfirst).start
+        past = (entrants[start] < cutoff).to_numpy()
+        refuse_cells(dates, past, "entries after the cut-off", "Put the others in the main file.")
         entrants = entrants.assign(**{roles["time"]: 0}).rename(index="new {}".format)
         followed = pd.concat([followed.drop(columns=roles["event"]), entrants])
-    more = (target or 0) - round(model._fitted.members[0].training.events)
-    if target and more < 1:
-        raise InputError(f"--target counts all the events, and there are {target - more:,} so far.")
     result, named = None, {"by": by, "amount": amount}
     with workers.running("Forecasting") as parallel:
         extra: dict[str, Any] = {k: match_column(n, rows.columns) for k, n in named.items() if n}
         if bootstrap is not None:
             extra["bootstrap"] = cm.bootstrap(model, rows, n=bootstrap, **parallel)
-        found = cm.forecast(model, followed, dropout=dropout or 0, cutoff=cutoff, **job, **extra)
+        rate = lost_rate if dropout is None else dropout
+        found = cm.forecast(model, followed, dropout=rate, cutoff=cutoff, **job, **extra)
+        so_far = round(found.events_in(rows).sum())
+        if target and target <= so_far:
+            raise InputError(f"--target counts all the events, and there are {so_far:,} so far.")
         if backtest is not None:
             job["cutoffs"] = [_moment(one, calendar) for one in options.names_in(backtest)]
             result = cm.backtest(model, rows, dropout=dropout, **job, **roles, **parallel)
+    more = (target or 0) - so_far
     to.deliver(ForecastMemo(found, rows if start else None, result, target, more), file.name)
 
 
@@ -94,39 +99,52 @@ def _moment(typed: str, calendar: Any) -> Any:
 
 
 def _followed(
-    rows: Any, roles: dict[str, Any], curves: Any, who: str | None, calendar: Any, cutoff: Any
-) -> Any:
-    """The rows of the subjects who can still have the event.
+    rows: Any,
+    roles: dict[str, Any],
+    curves: Any,
+    who: str | None,
+    term: float | str | None,
+    calendar: Any,
+    cutoff: Any,
+) -> tuple[Any, float]:
+    """The rows of the subjects who can still have the event, and the rate at which others left.
 
     A censored subject may be waiting or may have left. If the file has both, the user is asked.
     """
     from curemix.cli.files import as_held
+    from curemix.data.columns import refuse_cells
     from curemix.data.outcome_columns import is_event
     from curemix.inference.forecast import has_had_event
 
     if "event" not in roles:
         raise InputError("A forecast needs --event, to tell who is still event-free.")
+    status, times = rows[roles["event"]], rows[roles["time"]]
+    for one in (status, times):
+        refuse_cells(one, one.isna().to_numpy(), "a value in every row", "Fill it in.")
     subject = rows[roles["subject"]] if "subject" in roles else rows.index
-    status, time = rows[roles["event"]], rows[roles["time"]].groupby(subject).transform("max")
-    is_last = rows[roles["time"]] == time
-    is_open = is_last & status.notna() & ~has_had_event(status, curves)
+    has_ended = times >= (rows[term] if isinstance(term, str) else term or float("inf"))
+    is_last = times == times.groupby(subject).transform("max")
+    is_open = is_censored = is_last & ~has_ended & ~has_had_event(status, curves.members)
     if who not in (None, "all", "current"):
-        is_open &= is_event(status, as_held(str(who), status))
+        is_open = is_censored & is_event(status, as_held(str(who), status))
     elif who is None and len(roles.get("censored", ())) > 1:
         raise InputError(f"Several values of --event mean no event. {_ASK}")
     elif who == "current" and calendar is None:
         raise InputError("--open current needs --start: the column of dates of entry.")
     elif who != "all" and calendar is not None:
-        ages = calendar.ages(calendar.latest(time.to_numpy()) if cutoff is None else cutoff)
-        # Times in whole steps lag the calendar by up to one.
-        is_behind = is_open & (time < 0.999 * ages - 1.001 * curves.rounding.step)
+        is_behind = is_censored & (
+            calendar.lags(times.where(is_censored, 0).to_numpy(), cutoff) > 0
+        )
         if who is None and is_behind.any():
             raise InputError(
-                f"{is_behind.sum():,} of the {is_open.sum():,} subjects with no event were last "
+                f"{is_behind.sum():,} of the {is_censored.sum():,} rows with no event were last "
                 f"seen before the cut-off, first row {is_behind.idxmax()}. {_ASK}"
             )
-        is_open &= ~is_behind
-    return rows[is_open.groupby(subject).transform("any")]
+        is_open = is_censored & ~is_behind
+    weights = curves.training.roles.weights_in(rows)
+    exposure = weights @ (times - (rows[roles["entry"]] if "entry" in roles else 0))
+    lost = weights @ (is_censored & ~is_open)
+    return rows[is_open.groupby(subject).transform("any")], lost / exposure
 
 
 @dataclass

@@ -14,6 +14,8 @@ from curemix.errors import InputError, look_up
 
 # Entry times that all lie between these are calendar years, whatever the unit of the ages.
 _CALENDAR_YEARS = 1800, 2200
+# A spreadsheet's or SAS's count of days stays under this, and a code such as 202004 does not.
+_DAY_NUMBERS = 100_000
 _MONTHS_IN = {"years": 12, "months": 1}
 
 
@@ -31,6 +33,12 @@ class Calendar:
         is_number = column.dtype.kind in "iuf"
         values = as_numbers(column) if is_number else read_in_one_order([column], dayfirst)[0]
         calendar = cls(pd.Series(values, column.index, name=column.name), unit, dayfirst)
+        if is_number and values.min() > (_DAY_NUMBERS if unit == "days" else _CALENDAR_YEARS[1]):
+            raise InputError(
+                f"Column {column.name!r} has numbers such as {values[0]:.10g}, which look like "
+                "coded dates. Write them as dates, such as 2020-04-01, or count them from the "
+                "first entry."
+            )
         if unit is not None:
             look_up("unit", unit, DAYS_IN)
         elif calendar.has_dates or calendar.has_years:
@@ -74,6 +82,14 @@ class Calendar:
         past = np.where(has_entered, ages - self.ages(self.start.max()), -np.inf)
         row = int(past.argmax())
         return self.after(self.start.iloc[row], ages[row])
+
+    def lags(self, seen: Floats, moment: Any) -> Floats:
+        """How long before that moment each row had its age; 0 if that is only its rounding."""
+        lags = self.ages(moment) - seen
+        # A month is up to three days longer or shorter than the mean one.
+        days = 3 / DAYS_IN[str(self.unit)] if self.has_dates else 0.0
+        slack = 1.001 if (seen % 1 == 0).all() else days + 1e-3 * seen.max()
+        return np.where(np.abs(lags) > slack, lags, 0.0)
 
     def after(self, moment: Any, span: float) -> Any:
         """The moment that comes so long after another. It is missing if that is never."""

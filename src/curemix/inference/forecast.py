@@ -1,7 +1,8 @@
 """`forecast`: how many of the subjects who are event-free now will have the event, and when."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -19,7 +20,7 @@ from curemix.display import Block, Printable, with_interval
 from curemix.errors import InputError, counted, listing, notify, whole_number
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.open_subjects import OpenSubjects, Predictive
-from curemix.models.curves import FittedCurves
+from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.prediction import curves_of
 from curemix.models.request import ORIGIN, Request, as_times, one_number, terms_of
 from curemix.models.uncertainty import Certainty, Uncertainty, hull, require_level
@@ -33,6 +34,9 @@ _TARGET_ROWS = 10_000
 # That search starts at these multiples of follow-up, and narrows each bracket sixfold, three times.
 _TARGET_MULTIPLES, _NARROWINGS, _PIECES = np.geomspace(1e-3, 1e3, 31), 3, 6
 MOST_TIMES_AHEAD = 1000
+# If more than this share of the events are at time 0, a step is long enough for its rounding to
+# move a forecast.
+ZERO_TIMES_SUGGESTING_ROUNDING = 0.01
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -104,6 +108,15 @@ class Forecast(Printable):
             found |= dict(zip(["date", "earliest", "latest"], dates, strict=True))
         return pd.Series(found, name=count)
 
+    def events_in(self, rows: pd.DataFrame) -> Floats:
+        """How many events of the kind that is forecast each row has had, whatever else it lacks."""
+        roles, fits = (
+            self.curves.training.roles,
+            compress(self.curves.members, self.open_subjects.meant),
+        )
+        status = column_of(rows, dict(roles.columns).get("event") or "event", "event")
+        return has_had_event(status, fits) * roles.weights_in(rows)
+
     def blocks(self) -> Iterator[Block]:
         since = "now" if self.calendar is None else written(self.cutoff)
         yield (
@@ -114,6 +127,9 @@ class Forecast(Printable):
         yield _shown({name: one for name, one in columns.items() if one is not None}, self)
         if self.counts.index.nlevels > 1:
             yield _shown({"all groups, so far": self.total}, self)
+        if rate := self.open_subjects.dropout:
+            step = self.curves.training.roles.when(1)
+            yield f"Subjects are taken to leave with no event at a rate of {rate:.3g} in {step}."
         yield from self.notes
 
 
@@ -167,7 +183,7 @@ def forecast(
         A column with each subject's date of entry, which gives the forecast dates.
     cutoff : date or number, optional
         With ``start``, the date that counts as now. Events that came since a subject was last seen
-        are then forecast too. By default it is the latest date that the ages reach.
+        are then forecast too. It is needed unless all the ages reach the same date.
     unit : str, optional
         Of the times, for ``start``, if the model does not know it.
     level : float
@@ -252,7 +268,7 @@ def forecast(
         periods=table(within[:, :-1, 0], labels),
         amounts=None if amount is None else table(so_far[:, :-1, 1], labels),
         total=table(so_far[:, -1, 0], None),
-        subjects=float(subjects.sizes[0, 0].sum()),
+        subjects=float(subjects.sizes[0, 0] @ (subjects.given < subjects.term)[:, 0]),
         cutoff=cutoff,
         level=level,
         notes=tuple(notes),
@@ -324,13 +340,13 @@ def _read_subjects(
     return OpenSubjects(request, age[:, None], term, meant, sizes, rate)
 
 
-def has_had_event(column: "pd.Series[Any]", curves: FittedCurves) -> Bools:
-    values = {one.training.roles.event_value for one in curves.members}
+def has_had_event(column: "pd.Series[Any]", fits: Iterable[FittedModel]) -> Bools:
+    values = {one.training.roles.event_value for one in fits}
     return np.asarray(np.any([is_event(column, value) for value in values], axis=0))
 
 
 def _refuse_events(column: "pd.Series[Any]", curves: FittedCurves) -> None:
-    if (done := has_had_event(column, curves)).any():
+    if (done := has_had_event(column, curves.members)).any():
         raise InputError(
             f"{counted(done.sum(), 'row')} already had an event: in column {column.name!r}, "
             f"{name_cell(column, done)}. Give only the subjects who are still event-free."
@@ -341,14 +357,19 @@ def _at_cutoff(subjects: OpenSubjects, calendar: Calendar, cutoff: Any) -> tuple
     """Their ages then, and the date. A subject that has no age yet enters at its start."""
     seen = subjects.age[:, 0]
     moment = calendar.latest(seen) if cutoff is None else calendar.read(cutoff)
-    ages = calendar.ages(moment)
-    # Ages in whole months, say, can be ahead of the calendar by less than one.
-    if cutoff is not None and (late := (seen > 0) & (seen > 1.001 * ages + 1)).any():
+    lags, rows = calendar.lags(seen, moment), calendar.start.index
+    if (late := (seen > 0) & (lags < 0)).any():
         raise InputError(
-            f"Row {calendar.start.index[int(late.argmax())]} was seen after the cut-off, "
-            f"{written(moment)}. Check the cut-off, and the unit of the times."
+            f"Row {rows[int(late.argmax())]} was seen after the cut-off, {written(moment)}. Check "
+            "the cut-off, and the unit of the times."
         )
-    ages = np.where(seen > 0, seen if cutoff is None else np.maximum(seen, ages), ages)
+    if cutoff is None and (behind := (seen > 0) & (lags > 0)).any():
+        raise InputError(
+            f"{counted(behind.sum(), 'row')} had their last contact before the others' on "
+            f"{written(moment)}, first row {rows[int(behind.argmax())]}. Leave out any who have "
+            "left. For the rest give today as cutoff=, and events since then are forecast too."
+        )
+    ages = np.where(seen > 0, seen + lags, calendar.ages(moment))
     return replace(subjects, age=ages[:, None]), moment
 
 
@@ -380,6 +401,13 @@ def _cautions(curves: FittedCurves, subjects: OpenSubjects, horizon: float) -> l
             f"The forecast reaches an age of {data.roles.when(reach)}, and follow-up ended at "
             f"{data.roles.when(data.end)}. After that it takes the model's tail as true, so its "
             "interval may be far too narrow. A cure model with tail='auto' allows for the tail."
+        )
+    is_stated = curves.rounding.lag or curves.leading.options.rounding in ("up", "none")
+    if data.zero_times > ZERO_TIMES_SUGGESTING_ROUNDING * data.events and not is_stated:
+        notes.append(
+            "Some events are at time 0, so times may have been rounded down. A forecast reads an "
+            "event at 2 as having come by 2. If it came between 2 and 3, add one step to the "
+            "events' times, or fit a parametric baseline with rounding='down'."
         )
     return notes
 

@@ -15,6 +15,7 @@ from curemix.arrays import Bools, Floats, Ints
 from curemix.data.calendar import Calendar, written
 from curemix.data.columns import as_frame, as_numbers, refuse_cells
 from curemix.data.outcome_columns import is_event
+from curemix.data.rounding import Rounding
 from curemix.data.sample import Roles, column_of, events_meant, gather
 from curemix.display import Block, Printable, figure, percent
 from curemix.errors import CuremixWarning, InputError, notify
@@ -26,6 +27,9 @@ from curemix.parallel import Progress, run_tasks
 
 # For a model that has no formula for its uncertainty. A prediction interval needs few.
 _BACKTEST_REPLICATES = 40
+# What happened is scored only while this share of the open subjects, beyond the dropout that is
+# allowed for, are still followed. Later events would be missed.
+LEAST_FOLLOWED_SHARE = 0.8
 _CENSORED = "(censored)"
 
 
@@ -38,7 +42,7 @@ class Backtest(Printable):
     table
         A row for each ``model``, ``cutoff`` and time ``ahead``: how many subjects were ``open``,
         the events ``observed`` among them, the forecast's ``estimate``, ``lower`` and ``upper``,
-        and whether that interval ``held``. Past the data's end, nothing is observed.
+        and whether that interval ``held``. Nothing is observed once follow-up has thinned out.
     scores
         For each model, best first, as shares of the observed events: its absolute ``error``, its
         ``bias`` and its intervals' ``width``; and their ``coverage``.
@@ -60,7 +64,10 @@ class Backtest(Printable):
         each = {name: one["forecast"] for name, one in rows.groupby("model", sort=False)}
         facts = rows.loc[~rows.index.duplicated(), ["open", "observed"]]
         yield pd.concat([facts.map(figure).replace("nan", "–"), pd.DataFrame(each)], axis=1)
-        yield "Error, bias and width are shares of the observed events."
+        yield (
+            "A dash means that follow-up does not reach so far. Error, "
+            "bias and width are shares of the observed events."
+        )
         yield self.scores.map(percent).rename_axis(None)
         yield from self.notes
 
@@ -113,10 +120,9 @@ def backtest(
     frame, times = as_frame(data).reset_index(drop=True), read_ahead(ahead)
     outcome = {role: one for role, one in outcome.items() if one is not None}
     outcome |= {"time": time, "event": event}
-    record = _Record.of(_events_of(models), as_frame(data), start, outcome, until, cause, unit)
-    moments = sorted(
-        {record.calendar.read(one) for one in np.atleast_1d(np.array(cutoffs, object))}
-    )
+    record = _Record.of(models, as_frame(data), start, outcome, until, cause, unit)
+    listed = list(pd.Index(cutoffs)) if pd.api.types.is_list_like(cutoffs) else [cutoffs]
+    moments = sorted(set(map(record.calendar.read, listed)))
     if not moments:
         raise InputError("Give at least one cut-off.")
     pasts = [record.at(moment, frame, times, dropout) for moment in moments]
@@ -131,8 +137,8 @@ def backtest(
     table = pd.concat(tables, ignore_index=True)
     if table["observed"].isna().all():
         raise InputError(
-            f"The data end at {written(record.end)}, before any of these forecasts do. Give "
-            "earlier cut-offs, or shorter times ahead."
+            f"Too few open subjects were followed to the end of any of these forecasts; the data "
+            f"end at {written(record.end)}. Give other cut-offs, or shorter times ahead."
         )
     judged = table[["observed", "lower"]].notna().all(axis="columns")
     held = table["observed"].between(table["lower"], table["upper"])
@@ -170,12 +176,12 @@ class _Record:
     term: Floats
     counts: Floats
     subject: Ints
-    step: float
+    rounding: Rounding
 
     @classmethod
     def of(
         cls,
-        events: list[Any],
+        models: dict[str, Any],
         frame: pd.DataFrame,
         start: str,
         outcome: dict[str, Any],
@@ -185,11 +191,14 @@ class _Record:
     ) -> "_Record":
         for role in {"upper", "expected_hazard", "external", "sampling_weights"} & outcome.keys():
             raise InputError(f"{role}= cannot be wound back to a cut-off. Leave it out.")
+        if np.ndim(until):
+            raise InputError("A back-test takes until= as one number, or as a column's name.")
         for role in {"time", "event", "entry", "weights", "subject"} & outcome.keys():
-            column = column_of(
-                frame, outcome[role] if isinstance(outcome[role], str) else role, role
-            )
+            if not isinstance(outcome[role], str):
+                raise InputError(f"A back-test takes {role}= as a column's name.")
+            column = column_of(frame, outcome[role], role)
             refuse_cells(column, column.isna().to_numpy(), "a value in every row", "Fill it in.")
+        events, rounding = _events_and_rounding(models)
         sample = gather(frame, [], events=events, **outcome)
         values = [one.roles.event_value for one in sample.causes.values()]
         happened = np.array([is_event(frame[outcome["event"]], value) for value in values])
@@ -212,7 +221,7 @@ class _Record:
             term=numbers(until, np.inf),
             counts=numbers(outcome.get("weights"), 1.0),
             subject=pd.factorize(subject)[0],
-            step=sample.outcome.rounding.step,
+            rounding=sample.outcome.rounded(rounding).rounding,
         )
 
     @property
@@ -221,10 +230,11 @@ class _Record:
 
     def at(self, cutoff: Any, frame: pd.DataFrame, ahead: Floats, dropout: float | None) -> _Past:
         age = self.calendar.ages(cutoff)
-        if self.step:  # only whole steps are known
-            age = np.floor(age / self.step + 1e-6) * self.step
+        if step := self.rounding.step:  # only whole steps are known
+            age = np.floor(age / step + 1e-6) * step
+        come_by = self.time + self.rounding.lag
         known, seen = age > self.entry, np.minimum(self.time, age)
-        happened = (self.which >= 0) & (self.time <= age)
+        happened = (self.which >= 0) & (come_by <= age)
         if not (known & happened).any():
             raise InputError(
                 f"No event came before the cut-off {written(cutoff)}, so there is nothing to fit. "
@@ -233,13 +243,18 @@ class _Record:
         is_current = known & ~happened & (self.time >= age) & (age < self.term)
         is_open = np.isin(self.subject, self.subject[is_current])
         counted = is_open & (self.which >= 0) & self.meant[self.which]
-        observed = (self.counts * counted) @ (self.time[:, None] <= age[:, None] + ahead + 1e-9)
-        # A last step that the data's end cuts short by a few days does not count.
-        reached = (self.time - age).max() >= ahead * 0.99
+        observed = (self.counts * counted) @ (come_by[:, None] <= age[:, None] + ahead + 1e-9)
+        is_last = self.time == pd.Series(self.time).groupby(self.subject).transform("max")
+        is_lost = np.asarray(is_last & (self.which < 0) & (self.time < self.term))
         if dropout is None:
-            is_last = self.time == pd.Series(self.time).groupby(self.subject).transform("max")
-            lost = known & is_last & (self.which < 0) & (self.time < np.minimum(age, self.term))
+            lost = known & is_lost & (self.time < age)
             dropout = (self.counts @ lost) / (self.counts @ (known * (seen - self.entry)))
+        last = np.asarray(is_open & is_last)
+        # A last step that the data's end cuts short by a few days does not count.
+        followed = _followed(
+            (self.time - age)[last], is_lost[last], self.counts[last], 0.99 * ahead
+        )
+        reached = followed > LEAST_FOLLOWED_SHARE * np.exp(-dropout * ahead)
         labels = np.array([*self.events, _CENSORED], dtype=object)[
             np.where(happened, self.which, -1)
         ]
@@ -261,13 +276,24 @@ class _Record:
         )
 
 
-def _events_of(models: dict[str, Any]) -> list[Any]:
+def _followed(spans: Floats, is_lost: Bools, counts: Floats, ahead: Floats) -> Floats:
+    """The share who are still followed at each time ahead, by reverse Kaplan–Meier; 0 of none."""
+    order = np.lexsort([is_lost, spans])
+    at_risk = np.cumsum(counts[order][::-1])[::-1].clip(1)
+    kept = np.cumprod(1 - (counts * is_lost)[order] / at_risk)
+    return np.asarray(np.append(counts.any(), kept)[spans[order].searchsorted(ahead)])
+
+
+def _events_and_rounding(models: dict[str, Any]) -> tuple[list[Any], str]:
     if not (models and all(isinstance(one, Estimator) for one in models.values())):
         raise InputError("Give a CureModel or a CompetingEvents, or a dict of them by name.")
-    first, *others = (list(one.specifications()) for one in models.values())
-    if any(set(events) != set(first) for events in others):
+    first, *others = each = [one.specifications() for one in models.values()]
+    if any(events.keys() != first.keys() for events in others):
         raise InputError("The models must all be of the same events.")
-    return first
+    rounding, *rest = {one.rounding for events in each for one in events.values()}
+    if rest:
+        raise InputError("rounding= decides what was known at a cut-off, so give all the same.")
+    return list(first), rounding
 
 
 def _forecast(

@@ -188,8 +188,11 @@ class Design(Printable):
     @property
     def follow_up_needed(self) -> float:
         """After accrual, for 80% of trials to identify both cure fractions; may be infinite."""
-        table = self.identification
-        return float(min(table.index[table["identified"] >= IDENTIFIED_SHARE], default=np.inf))
+        shares = self.identification["identified"]
+        if not (enough := shares.to_numpy() >= IDENTIFIED_SHARE).any():
+            return np.inf
+        bracket = shares.iloc[max(enough.argmax() - 1, 0) : enough.argmax() + 1]
+        return float(f"{np.interp(IDENTIFIED_SHARE, bracket, bracket.index):.2g}")
 
     def _identified(self, trial: Trial) -> float:
         """Every length of follow-up is tried on the same subjects."""

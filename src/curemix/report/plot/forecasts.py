@@ -9,7 +9,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from curemix.arrays import Floats
 from curemix.data.calendar import Calendar, written
-from curemix.data.columns import as_frame
+from curemix.data.columns import as_frame, as_numbers
 from curemix.data.sample import column_of
 from curemix.errors import InputError
 from curemix.inference.forecast import Forecast, counted_interval
@@ -17,7 +17,6 @@ from curemix.report.plot import style
 from curemix.report.plot.curves import time_grid
 from curemix.report.plot.style import BLUE, GUIDE, INK, SHADE, Entries, Row
 from curemix.validation.backtest import Backtest
-from curemix.validation.scored_rows import kept_rows
 from curemix.workflows.design import Design
 
 _PAST_POINTS = 150
@@ -68,13 +67,13 @@ def _past(found: Forecast, data: Any) -> tuple[Floats, Floats]:
     """Times from the cut-off, back to the first entry, and the events that had come by each."""
     if found.calendar is None:
         raise InputError("The past count needs dates. Give the forecast start=, or leave out data.")
-    sample = found.curves.sample(frame := as_frame(data))
-    starts = column_of(frame, found.calendar.start.name, "start").iloc[kept_rows(frame, sample)]
-    ages, outcome = Calendar.of(starts, found.calendar.unit).ages(found.cutoff), sample.outcome
-    counted = outcome.event & found.open_subjects.meant[sample.which]
+    rows, roles = as_frame(data), dict(found.curves.training.roles.columns)
+    starts = column_of(rows, found.calendar.start.name, "start")
+    ages = Calendar.of(starts, found.calendar.unit).ages(found.cutoff)
+    times = as_numbers(column_of(rows, roles.get("time") or "time", "time"))
     edges = np.linspace(-ages.max(), 0, _PAST_POINTS)
-    when = (outcome.end - ages).clip(edges[0], 0)
-    events = np.histogram(when, edges, weights=outcome.subjects.counts * counted)[0]
+    when = np.nan_to_num(times - ages).clip(edges[0], 0)
+    events = np.histogram(when, edges, weights=found.events_in(rows))[0]
     return edges, np.append(0.0, np.cumsum(events))
 
 
