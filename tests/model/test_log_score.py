@@ -3,10 +3,11 @@ import pytest
 from model.cohort import OUTCOME, cohort, fit, fitted
 
 import curemix as cm
+from curemix.constants import LOG_SCORE_FLOOR
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
-from curemix.likelihood.log_score import LOG_SCORE_FLOOR, cell_scores, score_cells
+from curemix.likelihood.log_score import cell_scores, score_cells
 
 
 def outcome(time, event):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
+from curemix.constants import HEAPING_AT_ZERO_RATIO, NEGLIGIBLE_ROUNDING
 from curemix.errors import InputError, look_up
 
 CLOCK = ("time", "upper", "entry")
@@ -19,12 +20,6 @@ FLOAT64_TIME_ERROR = 1e-11
 FLOAT32_TIME_ERROR = 1e-4
 # How far each way of rounding can lower a time, in steps.
 LAGS = {"down": 1.0, "nearest": 0.5, "up": 0.0}
-# Rounding is ignored if half a step is less than this many standard deviations of log time, as with
-# whole days. A density then gives the same answers as the steps' probabilities, as R reports them.
-NEGLIGIBLE_ROUNDING = 0.025
-# Events at time 0 get a point mass if they are over this many times the number that the next two
-# steps predict, which no smooth density gives.
-HEAPING_AT_ZERO_RATIO = 2.5
 # The first interval starts at this share of its length, so that it leaves out a point mass at 0.
 _JUST_AFTER_ZERO = 1e-30
 

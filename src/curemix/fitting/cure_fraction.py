@@ -13,6 +13,13 @@ from scipy import special
 from scipy.interpolate import CubicSpline
 
 from curemix.arrays import Floats
+from curemix.constants import (
+    TAIL_EVIDENCE_LEAST_DOUBT,
+    TAIL_EVIDENCE_POWER,
+    TAIL_EVIDENCE_ROWS,
+    TAIL_EVIDENCE_ROWS_PER_COLUMN,
+    TAIL_EVIDENCE_WEIGHT,
+)
 from curemix.data.covariates import Covariates, first_rows, without_shape
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import by_time
@@ -28,17 +35,6 @@ from curemix.tail.actuarial import group
 from curemix.tail.dependent_censoring import adjust_for_censoring
 from curemix.tail.follow_up import Cohort, CurePrior, FollowUp, find_cohorts
 
-# The covariates' evidence on the tail is taken from a subsample of about this many rows. A fault
-# in the formula gains with every row, so more would only find smaller faults.
-TAIL_EVIDENCE_ROWS = 1500
-# That subsample has at least this many rows for each column.
-TAIL_EVIDENCE_ROWS_PER_COLUMN = 100
-# The covariates' profile likelihood for the cure fraction is tempered by this power.
-TAIL_EVIDENCE_POWER = 0.5
-# Its weight in a mixture with a flat likelihood, which takes over where the two conflict.
-TAIL_EVIDENCE_WEIGHT = 0.8
-# The covariates' evidence is skipped if unseen events could add under this share of those seen.
-TAIL_EVIDENCE_LEAST_DOUBT = 0.05
 # Where the profile is evaluated, from the plateau down to the least cure fraction in doubt.
 _PROFILE_NODES = np.array([0.0, 0.1, 0.25, 0.5, 1.0])
 # In log-likelihood: the tolerance of a profile fit, that of a rough fit, and the drop from the

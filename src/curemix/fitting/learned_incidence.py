@@ -14,6 +14,13 @@ from scipy import special
 from scipy.linalg import lapack
 
 from curemix.arrays import Floats, Ints
+from curemix.constants import (
+    CALIBRATION_OPTIMISM,
+    IMPUTATION_DRAWS,
+    IMPUTATION_FOLDS,
+    LEARNER_FOLDS,
+    LEARNER_TUNING_ROWS,
+)
 from curemix.data.encoding import Encoder
 from curemix.data.subjects import Subjects
 from curemix.data.subsamples import at_random, deal, evenly
@@ -41,27 +48,15 @@ _RIDGE_VARIANCES, _RIDGE_UPDATES = (1e-4, 100.0), 25
 _MOST_ALTERNATIONS, _TUNED_ALTERNATIONS = 12, 2
 # A learner is not trained again if EM's row weights would change by less than this share.
 _UNMOVED = 0.02
-# Training by imputation averages over this many draws of who is uncured, in each round of EM.
-IMPUTATION_DRAWS = 5
 # EM stops when its squared change falls below this, or after so many rounds.
 _EM_TOLERANCE, _MOST_EM_ROUNDS = 1e-3, 30
 
 # The simplest learner, towards which the others are shrunk.
 _RIDGE = Auto((Linear(),), (1.0,))
-# A learner's constant and slope are calibrated on the held-out rows that judge it. As in AIC, each
-# overstates its log-likelihood by 1.
-CALIBRATION_OPTIMISM = 2
 # A learner refuses more columns than this, which would take it too long.
 MOST_LEARNER_FEATURES = 5000
-# A learner that is trained on the likelihood is cross-validated in this many folds.
-LEARNER_FOLDS = 5
-# One that is trained by imputation is cross-validated in this many.
-IMPUTATION_FOLDS = 10
 # With this many rows and events, half of them are plenty to validate on.
 _TWO_FOLD_ROWS, _TWO_FOLD_EVENTS = 40_000, 1000
-# With over twice this many rows, a learner's settings are tuned on a subsample of this size or
-# more, and it is then trained on them all.
-LEARNER_TUNING_ROWS = 3000
 
 
 def shrink(surface: Surface, point: Floats) -> tuple[Solution, float]:

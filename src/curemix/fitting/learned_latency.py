@@ -14,6 +14,7 @@ import numpy as np
 from scipy import optimize, special
 
 from curemix.arrays import Floats, Ints
+from curemix.constants import FEWEST_TIMING_EVENTS, HAZARD_STACKING_PRIOR_ROWS, TIMING_FOLDS
 from curemix.data.encoding import Encoder, Encoding
 from curemix.data.level_coding import Recoded, recode
 from curemix.data.rounding import Rounding
@@ -34,15 +35,8 @@ from curemix.likelihood.incidence import LearnedIncidence, NobodyCured
 from curemix.likelihood.notes import Note, subsample_notes
 from curemix.likelihood.protocols import Tail
 
-# A learned latency needs at least this many events to validate on.
-FEWEST_TIMING_EVENTS = 10
-# A Dirichlet prior credits each averaged hazard with this many rows, which keeps the weights equal
-# unless the data differ.
-HAZARD_STACKING_PRIOR_ROWS = 2.0
 # Each kind of hazard is learned from a case-control sample of at most this many rows.
 HAZARD_TRAINING_ROWS = {"spline": 100_000, "xgboost": 250_000}
-# A learned latency's folds, above each number of rows. Large samples validate well on few folds.
-TIMING_FOLDS = ((30_000, 2), (5000, 3), (0, 5))
 # The two parts take at most so many turns, until the mean change in who is uncured is this small.
 _TIMING_TURNS, _TIMING_TOLERANCE = 6, 0.005
 # A shift in log odds or log hazard is sought within this distance of 0.

@@ -8,6 +8,11 @@ from numbers import Real
 import numpy as np
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.constants import (
+    PENALTY_TUNING_EVENTS,
+    PENALTY_TUNING_ROWS,
+    PENALTY_TUNING_ROWS_PER_COLUMN,
+)
 from curemix.data.covariates import owners, timing_columns
 from curemix.data.encoding import Encoder
 from curemix.data.nonparametric import kaplan_meier
@@ -26,12 +31,6 @@ PARTS = ("incidence", "latency")
 # The lasso's share of each named penalty.
 _MIXES = {"ridge": 0.0, "lasso": 1.0, "elasticnet": 0.5}
 
-# Of many rows, a penalty is tuned on a share that has at least this many.
-PENALTY_TUNING_ROWS = 4000
-# That share has at least this many events, and as many censored rows.
-PENALTY_TUNING_EVENTS = 500
-# It also has at least this many rows for each column.
-PENALTY_TUNING_ROWS_PER_COLUMN = 20
 # On the scale of the summed log-likelihood: the weakest penalty that tuning tries, and the least
 # cross-validated gain for which it moves.
 _WEAKEST, _WORTHWHILE = 0.1, 0.02

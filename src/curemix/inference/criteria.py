@@ -3,17 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from curemix.constants import CRITERION_TIE, SINGULAR_EIGENVALUE, SINGULAR_VARIANCE
 from curemix.errors import listing, notify
 from curemix.models.curves import FittedModel, aic, bic
 
-# Models whose AIC or BIC differ by less than this are tied (Burnham and Anderson 2002).
-CRITERION_TIE = 2.0
 UNCONVERGED = "A fit did not converge, so these figures cannot be relied on."
-# A fit is flagged as nearly singular past this variance. Covariates and time are standardised, so
-# a standard error of 10 says next to nothing.
-SINGULAR_VARIANCE = 100.0
-# It is flagged too below this eigenvalue, which two estimates that correlate at 0.999 have.
-SINGULAR_EIGENVALUE = 1e-3
 
 
 def why_no_likelihood(model: FittedModel) -> str:

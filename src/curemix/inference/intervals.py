@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from curemix.constants import POSTERIOR_DRAWS
 from curemix.data.life_table import MatchedTable
 from curemix.data.subsamples import slices
 from curemix.errors import notify
@@ -15,7 +16,6 @@ from curemix.inference.quantities import OF_A_CURVE, quantity_of
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of, labelled
 from curemix.models.uncertainty import hull, require_level
-from curemix.tail.posterior import POSTERIOR_DRAWS
 
 # Rows are taken a slice at a time, so that memory goes to the result and little else.
 _SLICE_CELLS = 2**23

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
+from curemix.constants import REPRESENTATIVE_ROWS
 from curemix.data.columns import as_frame, distinct_rows, fold
 from curemix.data.formulas.design import columns_used
 from curemix.data.outcome_columns import is_event
@@ -32,9 +33,6 @@ _CONTROL = re.compile(
     "( of)?( care| therapy| treatment| arm| group)?"
 )
 KINDS = ARM, DIFFERENCE, RATIO = 0, 1, 2
-# A mean is exact over all rows, but for speed its draws are taken over representative ones. These
-# are the fewest and the most of them.
-REPRESENTATIVE_ROWS = (50, 1000)
 # Within that range there are as many rows as this many numbers a draw allow.
 _NUMBERS_A_DRAW = 10_000
 _SLICE_ROWS = 25_000

@@ -16,17 +16,13 @@ from scipy import special
 from scipy.interpolate import make_interp_spline
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.constants import FORECAST_DRAWS, FORECAST_MODEL_ERROR
 from curemix.data.subsamples import slices
 from curemix.inference.means import representatives
 from curemix.models.curves import FittedCurves
 from curemix.models.request import Request
 from curemix.models.uncertainty import Uncertainty, normal_scores
 
-# How many draws of the curves a forecast mixes.
-FORECAST_DRAWS = 400
-# Unless the tail is stated, every risk may be off by a common log-normal factor with this SD. In a
-# large book chance is smaller than the error of a slightly wrong formula, which was 2% to 4%.
-FORECAST_MODEL_ERROR = 0.02
 _COUNTS_A_DRAW = 25
 # Dropout is integrated over cells in which its hazard adds up to this, which is exact to under 1%.
 _DROPOUT_A_CELL, _MOST_DROPOUT_CELLS = 0.02, 200

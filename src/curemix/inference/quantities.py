@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
+from curemix.constants import POSTERIOR_DRAWS
 from curemix.data.columns import distinct_rows, years_in
 from curemix.data.life_table import MatchedTable, in_unit
 from curemix.data.paths import Paths
@@ -39,7 +40,6 @@ from curemix.models.uncertainty import (
     Uncertainty,
     bounded,
 )
-from curemix.tail.posterior import POSTERIOR_DRAWS
 
 OF_A_CURVE = ("survival", "hazard", "cumulative_hazard", "restricted_mean")
 _OF_A_LIFETIME = ("life_lost", "crude_death", "life_years")

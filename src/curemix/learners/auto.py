@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats
+from curemix.constants import STACKING_LEAST_WEIGHT, STACKING_PRIOR_ROWS
 from curemix.errors import InputError
 from curemix.learners.fitted_scores import Blend, blend, calibrate
 from curemix.learners.learner import Learner, Tuned, tuned_on_enough
@@ -15,11 +16,6 @@ from curemix.learners.task import FARTHEST_LOGIT, Task
 from curemix.learners.trees import Forest, XGBoost
 from curemix.likelihood.incidence import Score
 from curemix.likelihood.notes import Note
-
-# A Dirichlet prior credits each member with so many rows, which draws close rivals to equal weight.
-STACKING_PRIOR_ROWS = 1.0
-# A member of an ensemble with less weight than this is dropped, as not worth its time and space.
-STACKING_LEAST_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)

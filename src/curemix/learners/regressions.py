@@ -15,6 +15,12 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.constants import (
+    KERNEL_TRAINING_ROWS,
+    LENGTH_SCALE_PRICE,
+    MAIN_EFFECT_VARIANCE,
+    THRESHOLD_VARIANCE,
+)
 from curemix.data.subsamples import evenly, slices
 from curemix.learners import bases
 from curemix.learners.bases import Columns, Products, is_graded, is_one_of_many_levels
@@ -28,19 +34,11 @@ from curemix.likelihood.notes import Note
 MOST_GAM_COEFFICIENTS = 400
 # Products and thresholds are sought among no more features than this, at so many cuts each.
 _MOST_SEARCHED, _CUTS_A_FEATURE = 40, 19
-# The prior variance of the slope of a feature that is in a product: wide, so it is hardly shrunk.
-MAIN_EFFECT_VARIANCE = 4.0
-# The prior variance of a threshold's effect. It may separate a few rows, and must then stay finite.
-THRESHOLD_VARIANCE = 1.0
 # Score tests are summed over this many rows at a time.
 _SCORE_TEST_BLOCK_ROWS = 2048
 
-# Kernel learners train on a sample of this many rows. Past it, the kernel's rank limits accuracy.
-KERNEL_TRAINING_ROWS = 100_000
 # Up to so many features may get length scales of their own, in so many rounds.
 _MOST_FOCUSED, _FOCUS_ROUNDS = 50, 4
-# The gain in log marginal likelihood that each feature's own length scale must bring.
-LENGTH_SCALE_PRICE = 0.7
 
 
 class RidgeLearner(Learner):

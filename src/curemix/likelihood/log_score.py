@@ -8,15 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from curemix.arrays import Floats
+from curemix.constants import LOG_SCORE_FLOOR, LOG_SCORE_LEAST_UNCENSORED
 from curemix.data.covariates import Covariates, Spells, timing_columns
 from curemix.data.nonparametric import KaplanMeier, RiskTable, kaplan_meier, risk_table
 from curemix.data.outcome import Outcome
 from curemix.likelihood.curves import Curves, accrued_over, cumulative_hazard
 
-# The least probability that a row is scored by, so that one surprise cannot decide a comparison.
-LOG_SCORE_FLOOR = 1e-6
-# Scoring stops where fewer than this share are uncensored, which caps a row's IPCW weight at 10.
-LOG_SCORE_LEAST_UNCENSORED = 0.1
 # A share that is met exactly counts as met, however its sum was rounded.
 _SHARE_ROUND_OFF = 1 - 1e-12
 

@@ -12,6 +12,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from curemix.arrays import Floats, Ints
+from curemix.constants import LATE_HAZARD_WEIGHT, SPARSE_LAST_EDGES
 from curemix.data.covariates import Covariates
 from curemix.likelihood.curves import Continuation, Curves, SubjectCurves
 from curemix.likelihood.protocols import Latency
@@ -21,14 +22,8 @@ Measure: TypeAlias = Callable[[SubjectCurves], Floats]
 
 # The step of the finite differences that linearise a fit, as a shift of its parameters.
 _LINEARISING_STEP = 1e-5
-# This many of a step baseline's last edges rest on few subjects. Where a draw's survival would rise
-# among them, the earlier edge wins.
-SPARSE_LAST_EDGES = 5
 # Nobody is left at this cumulative hazard, and a cap keeps differences finite.
 MOST_HAZARD = 700.0
-# A subject's share of the tail is the model's own chance of a later event, plus this much of their
-# hazard late in follow-up. It was set on simulated trials with right and wrong formulas.
-LATE_HAZARD_WEIGHT = 0.3
 
 
 class Stack(ABC):

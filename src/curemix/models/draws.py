@@ -10,6 +10,12 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Bools, Floats
+from curemix.constants import (
+    DELTA_METHOD_GAP,
+    NORMAL_DRAWS_GAP,
+    POSTERIOR_DRAWS,
+    PROBED_FOLLOW_UP_MULTIPLES,
+)
 from curemix.data.subjects import critical_value, percentile_level
 from curemix.data.subsamples import evenly
 from curemix.errors import InputError, listing
@@ -35,7 +41,6 @@ from curemix.models.uncertainty import (
     uncertainty_by_kind,
 )
 from curemix.tail.follow_up import Verdict
-from curemix.tail.posterior import POSTERIOR_DRAWS
 
 # The step of the delta method's finite differences, in standard errors.
 FINITE_DIFFERENCE = 1e-4
@@ -47,13 +52,6 @@ _REFIT_TOLERANCE = 0.1
 # whether a value moves at all, and the long ones lead back from an estimate at infinity.
 _SHORT_STEP, _LONG_STEPS = 0.01, (-40.0, -10.0, 10.0, 40.0)
 _LEAST_SLOPE = 1e-3
-# When normal draws put survival this many standard errors from its linear approximation, the delta
-# method no longer agrees with the draws.
-DELTA_METHOD_GAP = 0.25
-# At this many, normal draws are of no use even under a stated tail.
-NORMAL_DRAWS_GAP = 1.0
-# Multiples of follow-up at which a family's own tail is probed for that gap.
-PROBED_FOLLOW_UP_MULTIPLES = (1.5, 3.0, 10.0)
 NOT_NORMAL = (
     "Normal draws of this fit would give curves far from the data, as they do near a boundary. "
     "Its draws follow the likelihood instead."

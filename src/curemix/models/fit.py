@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.constants import ROUNDING_EVIDENCE, ROUNDING_ROWS
 from curemix.data.encoding import Encoder, learn_encoder, refuse_collinear
 from curemix.data.external import ExternalRows
 from curemix.data.formulas.design import learn_design
@@ -35,11 +36,6 @@ from curemix.models.specification import TAILS, Specification
 from curemix.models.training_data import describe, preparation_notes
 from curemix.parallel import one_thread
 
-# The data rule out a way of rounding whose log-likelihood is this far below another's. That is a
-# likelihood ratio of 20, or strong evidence by Kass and Raftery (1995).
-ROUNDING_EVIDENCE = 3.0
-# The rows on which the ways of rounding are compared: enough to tell by, and quick to fit.
-ROUNDING_ROWS = 5000
 # With more coefficients than this in a part, a far value's column is refitted on its own.
 INFLUENCE_REFIT_COLUMNS = 30
 # A far value is refused if it moves a coefficient by this many standard errors: the usual cut-off

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats
+from curemix.constants import TAIL_DEPARTURE_COLUMNS, TAIL_DEPARTURE_GROWTH
 from curemix.data.covariates import Covariates, first_rows
 from curemix.data.encoding import Encoder
 from curemix.data.formulas.design import FormulaDesign
@@ -31,11 +32,6 @@ STAND_INS = 32
 ROWS_PER_STAND_IN = 10
 # A wide model has fewer, so that they hold no more than this many numbers.
 STAND_IN_NUMBERS = 50_000
-# A departure from the model that shows in the late events is taken to be this many times as large
-# in the tail. It was set on simulated trials whose latency formula lacks a delay.
-TAIL_DEPARTURE_GROWTH = 3.0
-# That departure is estimated only for an incidence of up to this many columns.
-TAIL_DEPARTURE_COLUMNS = 30
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Bools, Floats
+from curemix.constants import POSTERIOR_DRAWS
 from curemix.errors import InputError
 from curemix.models.curves import FittedCurves
 from curemix.parallel import seed_sequence
-from curemix.tail.posterior import POSTERIOR_DRAWS
 
 # Under a stack of draws, its values have one more axis, in front.
 Function: TypeAlias = Callable[[FittedCurves], Floats]

@@ -7,17 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.constants import EVEN_TIME_EDGES, LATE_EVENT_EDGES, QUANTILE_EDGES
 from curemix.data.external import External
 from curemix.data.nonparametric import cluster_effect, kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import evenly
 
-# The life table has this many edges at equally spaced quantiles of the event times.
-QUANTILE_EDGES = 20
-# It has this many more among the last events, spaced geometrically, since they shape the tail.
-LATE_EVENT_EDGES = 14
-# It has this many more at equally spaced times, so that a long plateau has cells too.
-EVEN_TIME_EDGES = 10
 # External counts add no more edges than this, since the posterior's cost grows with the cells.
 _MOST_EXTERNAL_EDGES = 60
 # Turnbull's self-consistency algorithm stops after this many rounds.

@@ -15,6 +15,17 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats, Ints
+from curemix.constants import (
+    COHORT_FEWEST_SUBJECTS,
+    COHORT_FOLLOW_UP_RATIO,
+    COHORT_ROWS_PER_COLUMN,
+    COHORT_SEARCH_ROWS,
+    LATE_EVENT_SHARE,
+    MOST_COHORTS,
+    NEGLIGIBLE_CURE_DIFFERENCE,
+    NEGLIGIBLE_UNSEEN_EVENT_SHARE,
+    POSTERIOR_DRAWS,
+)
 from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 from curemix.data.subsamples import evenly
@@ -23,31 +34,12 @@ from curemix.errors import InputError
 from curemix.likelihood.curves import ONE_COHORT, Cohorts, times_after
 from curemix.likelihood.incidence import Z95
 from curemix.tail.actuarial import Grouped
-from curemix.tail.posterior import POSTERIOR_DRAWS, TailPosterior, lattice, systematic
+from curemix.tail.posterior import TailPosterior, lattice, systematic
 
 # A prior is tabulated at this many cure fractions, between its quantiles at this probability.
 _PRIOR_POINTS, _PRIOR_TAIL = 1000, 1e-20
 # How near to 0 or 1 they may come.
 _PRIOR_EDGE = 1e-5
-
-# Each cohort is followed this many times as long as the next.
-COHORT_FOLLOW_UP_RATIO = 1.5
-# A cohort has at least this many subjects, so that its life table says something.
-COHORT_FEWEST_SUBJECTS = 30
-# Cohorts are found on at most this many rows, evenly spread by their times.
-COHORT_SEARCH_ROWS = 4000
-# With fewer rows than this for each column, the regression that finds cohorts would overfit.
-COHORT_ROWS_PER_COLUMN = 5
-# There are at most this many cohorts, which span a 17-fold range in the length of follow-up.
-MOST_COHORTS = 8
-# A difference in the cure fraction that is too small to change a conclusion.
-NEGLIGIBLE_CURE_DIFFERENCE = 0.05
-# This share of the events, the last ones, count as late. The plateau is sought after they begin.
-LATE_EVENT_SHARE = 0.3
-
-# Follow-up is too short if it may have missed this share as many events again. Where events are
-# rare that matters, even though it moves the cure fraction by little.
-NEGLIGIBLE_UNSEEN_EVENT_SHARE = 0.25
 
 
 @dataclass(frozen=True)

@@ -14,29 +14,21 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Floats, Ints
+from curemix.constants import (
+    POSTERIOR_DRAWS,
+    PRIOR_OF_EVENTS_STOPPING,
+    PRIOR_OF_NO_CURE,
+    TAIL_EARLY_SHARE,
+    TAIL_EXTRAPOLATION_SD,
+    TAIL_MISFIT_SD,
+    TAIL_PRIOR_LOG_HAZARD,
+    TAIL_PRIOR_LOG_SHAPE,
+)
 from curemix.tail.actuarial import Grouped
-
-# The size of the sample from the posterior.
-POSTERIOR_DRAWS = 1000
 
 # The prior was set on simulated trials and on real studies cut short, together.
 # It gives equal weight to each of these values of κ, from a heavy tail to a light one.
 TAIL_FAMILIES = {"loglogistic": 1e-6, "near lognormal": 0.3, "weibull": 1.0, "near gompertz": 3.0}
-# The tail's prior mean and SD for the log cumulative hazard of the uncured by the end of follow-up.
-TAIL_PRIOR_LOG_HAZARD = (0.2, 1.2)
-# The tail's prior mean and SD for the log of the latency's shape.
-TAIL_PRIOR_LOG_SHAPE = (0.0, 2.0)
-# The prior probability that nobody is cured.
-PRIOR_OF_NO_CURE = 0.25
-# The prior probability that events stop altogether at some time after follow-up.
-PRIOR_OF_EVENTS_STOPPING = 0.1
-# No curve is exact. This is the SD of its error in log hazard, in each cell of the life table.
-TAIL_MISFIT_SD = 0.15
-# The SD of a curve's error in log hazard after the end of follow-up.
-TAIL_EXTRAPOLATION_SD = 0.3
-# Cells count in full once this share of the events have come, and earlier ones in proportion,
-# since it is the late events that speak of the tail.
-TAIL_EARLY_SHARE = 0.4
 
 # The importance sample has so many curves of each family, with cure and without.
 _WITH_CURE, _WITHOUT_CURE = 288, 32

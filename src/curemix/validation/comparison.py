@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from curemix.arrays import Floats, Ints
+from curemix.constants import TIE_STANDARD_ERRORS
 from curemix.data.outcome import Outcome
 from curemix.data.sample import EVENT, Roles
 from curemix.display import Block, Printable, percent
@@ -34,8 +35,6 @@ from curemix.validation.scores import calibrate
 # The names of the nonparametric reference in a table, for one event and for several.
 KAPLAN_MEIER, AALEN_JOHANSEN = "Kaplan-Meier", "Aalen-Johansen"
 REFERENCES = [KAPLAN_MEIER, AALEN_JOHANSEN]
-# Held-out scores that differ by at most this many standard errors tie: about a 5% two-sided test.
-TIE_STANDARD_ERRORS = 2
 PLATEAU_NOTE = "For Kaplan–Meier, the figure under cured is only where its curve ends."
 _LONGEST_MODEL_NAME = 34
 

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.constants import LOG_SCORE_FLOOR
 from curemix.data.nonparametric import KaplanMeier, kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.errors import whole_number
-from curemix.likelihood.log_score import LOG_SCORE_FLOOR
 from curemix.validation.scored_rows import ScoredRows, require_right_censored
 
 # Steps of the trapezoid rule for the integrated Brier score, which is smooth enough for so few.

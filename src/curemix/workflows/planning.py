@@ -11,6 +11,15 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from curemix.arrays import Ints
+from curemix.constants import (
+    ANALYSIS_FOLDS,
+    EVENTS_PER_COEFFICIENT,
+    HORIZON_SHARE_FOLLOWED,
+    HORIZON_SHARE_OF_EVENTS,
+    MOST_ROWS_COMPARED,
+    MOST_ROWS_CROSS_VALIDATED,
+    OUT_OF_TIME_TRAINING_SHARE,
+)
 from curemix.data.encoding import learn_encoder
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.sample import Sample
@@ -44,21 +53,6 @@ _NEEDS = {
     "shape": "covariates on its shape",
     "family": "tail='family'",
 }
-# With fewer events for each coefficient, the regression is penalised. Vittinghoff and McCulloch
-# (2007) found bias and poor coverage to be uncommon from five upwards.
-EVENTS_PER_COEFFICIENT = 5
-# With more rows, a single split ranks the models about as surely as cross-validation does.
-MOST_ROWS_CROSS_VALIDATED = 3000
-# Models are compared on a random subsample of this size at most, since more rows add only time.
-MOST_ROWS_COMPARED = 30_000
-# The default horizon comes no later than this share of the events, after which little changes.
-HORIZON_SHARE_OF_EVENTS = 0.9
-# At the default horizon this share must still be uncensored, or censoring weights grow large.
-HORIZON_SHARE_FOLLOWED = 0.2
-# Five folds are the usual compromise between bias and cost (Hastie et al., 2009, section 7.10).
-ANALYSIS_FOLDS = 5
-# Out of time, models are fitted to this share of the subjects, as they are in a single split.
-OUT_OF_TIME_TRAINING_SHARE = 2 / 3
 
 
 def split_options(

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.constants import LEAK_EXPECTED_EVENTS, LEAK_RANK_CORRELATION
 from curemix.data.columns import refuse_stray_words
 from curemix.data.encoding import learn_encoder
 from curemix.data.files.column_types import read_dates
@@ -20,12 +21,6 @@ from curemix.data.outcome import Outcome
 from curemix.data.sample import MOST_MISSING, uneven_loss
 from curemix.errors import InputError
 
-# A column whose rank correlation with the time is higher is taken for a copy of it. No real
-# predictor of a survival time comes near.
-LEAK_RANK_CORRELATION = 0.98
-# Groups with no event betray a leak only if they would be expected to have this many, which chance
-# alone all but rules out.
-LEAK_EXPECTED_EVENTS = 15
 # Leaks are sought in a random subsample of this size at most, since a copy shows in any part.
 LEAK_ROWS_SEARCHED = 20_000
 # A text column with more categories is left out as free text, unless rare ones are to be pooled.

@@ -17,6 +17,7 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import SuperLU, splu
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.constants import STRATUM_TAIL_ERROR_SD, STRATUM_TAIL_PRIOR_SD
 from curemix.data.covariates import Spells, timing_columns
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
@@ -31,11 +32,6 @@ from curemix.likelihood.jet import Jet
 from curemix.likelihood.protocols import ENDED
 from curemix.likelihood.rows import Hazards, split_by_kind
 
-# The prior SD of the log of a stratum's last cumulative hazard about `Hold.reached`, relative to
-# the other strata. It decides how strata share the cure fraction when follow-up is short.
-STRATUM_TAIL_PRIOR_SD = 0.15
-# The SD of that prior mean's own error, which widens the intervals for differences among strata.
-STRATUM_TAIL_ERROR_SD = 0.5
 # Conjugate gradients stop at this relative squared residual, or after so many rounds.
 _CG_TOLERANCE, _CG_ROUNDS = 1e-11, 300
 # A log barrier keeps a jump that intervals would put at 0 just above it, as if it had this many

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.constants import EVENTS_PER_TIME_CELL, TIME_CELL_RANGE
 from curemix.data.covariates import Covariates
 from curemix.data.level_coding import Recoding
 from curemix.data.outcome import Outcome
@@ -24,10 +25,6 @@ from curemix.likelihood.structure import Structure
 MEMBERS = {"spline": ("spline",), "xgboost": ("xgboost",), "auto": ("spline", "xgboost")}
 # The log odds that stand for a hazard of 1.
 CERTAIN = 25.0
-# A learned latency cuts time into cells of about so many events, enough to estimate a hazard.
-EVENTS_PER_TIME_CELL = 8
-# The fewest and the most such cells. Fewer would blur the timing, and more would be slow.
-TIME_CELL_RANGE = (8, 20)
 # A feature's rank is interpolated between its quantiles at these shares, and a curve in it has so
 # many cosines. Both are part of the saved format.
 _RANK_SHARES, _WAVES = np.linspace(0.005, 0.995, 34), 5

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.constants import HAZARD_DF_INFLATION, HAZARD_KIND_DF, HAZARD_TERM_DF
 from curemix.fitting.latency.learned import CERTAIN, Expansion, HazardTask, Learned, SmoothHazard
 from curemix.learners.bases import is_one_of_many_levels
 from curemix.learners.bayesian_logit import is_stale
@@ -26,12 +27,6 @@ HAZARD_VARIANCES = {
     "line bent in time": 0.001,
     "risk in time": 0.03,
 }
-# The degrees of freedom of that prior: as if so many coefficients had shown each variance.
-HAZARD_KIND_DF = 2.0
-# The same for a covariate's own variance, about that of its kind.
-HAZARD_TERM_DF = 4.0
-# Laplace's approximation undersmooths, so each effective parameter counts a little over one.
-HAZARD_DF_INFLATION = 1.4
 # Newton's method takes at most so many steps, stops at this gain, and moves no logit by more.
 _HAZARD_STEPS, _HAZARD_TOLERANCE, _LONGEST_LOGIT_STEP = 25, 0.02, 3.0
 # With more terms than this, effects vary in time only through the overall risk.
