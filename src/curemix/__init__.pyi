@@ -16,6 +16,8 @@ from .data.files.follow_up_time import follow_up as follow_up
 from .data.files.life_tables import LifeTable as LifeTable
 from .data.reconstruction import reconstruct as reconstruct
 from .estimators.competing_events import CompetingEvents as CompetingEvents
+from .estimators.derived import assume as assume
+from .estimators.derived import partition as partition
 from .estimators.loading import load as load
 from .families.royston_parmar import RoystonParmar as RoystonParmar
 from .fitting.penalty import Penalty as Penalty

@@ -3,18 +3,23 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from curemix.display import Block, Printable
 from curemix.estimators.base import SavedModel
 from curemix.estimators.competing_events import CompetingEvents
 from curemix.estimators.cure_model import CureModel
+from curemix.models.assumed import AssumedCurves
 from curemix.models.average import AveragedCurves
 from curemix.models.competing import CompetingCurves
 from curemix.models.curves import FittedCurves, FittedModel, Likelihood
 from curemix.models.draws import cure_interval
 from curemix.models.joined import ArmCurves
+from curemix.models.partitioned import PartitionedCurves
 from curemix.models.prediction import AnyCurves
+from curemix.models.request import points_to_predict
 from curemix.models.summary import summary_blocks
 
 
@@ -69,6 +74,38 @@ class ModelAverage(SeveralFits[AveragedCurves]):
         return tuple(self._state.cautions())
 
 
+class AssumedModel(SavedModel[AssumedCurves], Printable):
+    """What `curemix.assume` returns. It predicts as a `CureModel` does."""
+
+    @property
+    def model_(self) -> Any:
+        """As it was fitted."""
+        return model_of(self._state.base)
+
+    def blocks(self) -> Iterator[Block]:
+        return summary_blocks(self._state)
+
+
+class PartitionedSurvival(SavedModel[PartitionedCurves], Printable):
+    """What `curemix.partition` returns. Its survival is progression-free survival, capped."""
+
+    @property
+    def models_(self) -> dict[str, Any]:
+        """The two endpoints, ``"progression_free"`` and ``"overall"``."""
+        free, overall = map(model_of, self._state.endpoints)
+        return {"progression_free": free, "overall": overall}
+
+    def predict_occupancy(self, X: Any, times: ArrayLike) -> pd.DataFrame:
+        """The probability of being in each state: a row a subject, a column a state and time."""
+        request, at = self._request(X, None), points_to_predict(times)
+        columns = pd.MultiIndex.from_product([self._state.states, at], names=["state", "time"])
+        shares = self._state.shares(request, at[None])
+        return pd.DataFrame(np.hstack(list(shares)), request.frame.index, columns)
+
+    def blocks(self) -> Iterator[Block]:
+        return summary_blocks(self._state)
+
+
 def model_of(curves: FittedCurves) -> Any:
     """The kind of model that a user is given of these curves."""
     kinds: dict[type, type[SavedModel[Any]]] = {
@@ -76,5 +113,7 @@ def model_of(curves: FittedCurves) -> Any:
         CompetingCurves: CompetingEvents,
         ArmCurves: SeparateArms,
         AveragedCurves: ModelAverage,
+        AssumedCurves: AssumedModel,
+        PartitionedCurves: PartitionedSurvival,
     }
     return kinds[type(curves)].of(curves)

@@ -1,9 +1,6 @@
-"""Discounted life-years by arm, under treatment waning or a cure time, and the curves behind them.
+"""Discounted life-years and QALYs by arm, and the mean curves behind them."""
 
-`life_years`, `extrapolate` and the lifetime plots all check these assumptions here.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -16,13 +13,12 @@ from curemix.arrays import Floats, Ints
 from curemix.data.columns import years_in
 from curemix.data.life_table import MatchedTable, in_unit
 from curemix.data.sample import Sample
-from curemix.display import percent
 from curemix.errors import InputError, listing, notify
+from curemix.inference.assumptions import under_assumptions
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.means import (
     Means,
     control_first,
-    named_control,
     representatives,
     subjects_and_arms,
 )
@@ -34,22 +30,20 @@ from curemix.inference.quantities import (
     warn_of_unit,
 )
 from curemix.inference.standardise import Standardised, opening_notes
+from curemix.models.assumed import AssumedCurves
 from curemix.models.average import AveragedCurves
 from curemix.models.curves import FittedCurves
+from curemix.models.partitioned import PartitionedCurves
 from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import Request, as_times, one_number
 from curemix.models.uncertainty import LOG, Estimand, Function, own_uncertainty
 
-# Waning or a cure time that moves survival during follow-up by more than this contradicts the
-# trial, and is more often a time in the wrong unit than meant.
-MOST_SURVIVAL_MOVED_BY_ASSUMPTION = 0.05
 # A larger yearly discount rate is taken for a percentage, and refused.
 MOST_DISCOUNT_RATE = 0.25
-# Waning is said to raise a gain only if it adds this share to an arm's life-years.
-LEAST_RISE_FROM_WANING = 0.001
+# Waning or a cap is remarked on only if it moves an arm's years by this share.
+LEAST_REMARKED_CHANGE = 0.001
 # Projected curves, and the default horizon, are means over at most this many subjects.
 MOST_SUBJECTS_PROJECTED = 300
-_SHARES_OF_FOLLOW_UP = np.arange(1, 11) / 10
 # Below this, survival or its fall has too few digits left for a hazard to be read from it.
 _LEAST_READABLE = 1e-12
 
@@ -62,7 +56,8 @@ def life_years(
     horizon: ArrayLike,
     discount: float = 0.0,
     waning: tuple[float, float] | None = None,
-    cure_time: float | None = None,
+    cure_time: float | Mapping[Any, float] | None = None,
+    utilities: Mapping[str, float] | None = None,
     values: Sequence[Any] | None = None,
     reference: Any = None,
     background: MatchedTable | None = None,
@@ -79,7 +74,7 @@ def life_years(
 
     Parameters
     ----------
-    model : CureModel, or an average of them
+    model : CureModel, an average, or the result of `assume` or `partition`
         Past follow-up it needs a life table, or nobody dies of other causes; it warns of that.
     data : DataFrame
         The population. It needs the covariates, and the columns that the life table matches.
@@ -88,29 +83,26 @@ def life_years(
         At most 1,000 years; without a life table, 1,000 times the follow-up.
     discount : float
         A year, such as 0.035. A moment t years on counts 1 / (1 + discount)^t.
-    waning : pair of floats, optional
-        Between these times, each arm's hazard moves in a straight line to the control arm's. That
-        is the ``reference``, which is needed unless an arm is plainly named as a control.
-    cure_time : float, optional
-        After it, survivors die at the life table's rates alone.
+    waning, cure_time, trust : optional
+        A short way to write `assume`.
+    utilities : dict, optional
+        From 0 to 1, for the time ``"progression_free"`` and ``"progressed"``; or for one endpoint,
+        ``"alive"``.
     background : optional
         A life table, for a model fitted with ``expected_hazard``.
     unit : {"years", "months", "weeks", "days"}, optional
         Of the times, if neither a life table nor the time column's name gives it.
-    trust : str or list of str, optional
-        ``"waning"`` or ``"cure_time"``, to let it move survival during follow-up by over 5 points.
     values, reference, fixed, level, bootstrap, **weights
         As in `standardise`.
 
     Returns
     -------
     Standardised
-        Its quantity is ``life_years``, and its ``time`` the horizon.
+        Its quantities are any two states of a `partition`, ``life_years``, and with utilities
+        ``qalys``. Its ``time`` is the horizon.
     """
     curves = curves_of(model)
-    curves.require_two_states(
-        "Life-years need a model of death from any cause, not of competing events."
-    )
+    measures = measures_of(curves, utilities)
     if background is not None:
         background = in_unit(background, unit or curves.training.roles.time_unit)
     table, horizons = life_table_for(curves, background), as_times(horizon, "horizon")
@@ -123,22 +115,22 @@ def life_years(
     sample, arms, fixed = subjects_and_arms(
         curves, data, treatment, values, reference, fixed, weights, table.columns if table else []
     )
-    assumptions = assumed(treatment, arms, reference, waning, cure_time)
-    rates = (rate,) * len(horizons)
-    asked = years_alive(curves, horizons, table, assumptions, rates, years_in(unit))
-    cautions = check_assumptions(curves, sample, asked, arms, np.atleast_1d(trust).tolist())
+    stated = {"waning": waning, "cure_time": cure_time, "reference": reference, "trust": trust}
+    curves, rates = under_assumptions(curves, treatment, **stated), (rate,) * len(horizons)
+    asked = years_alive(curves, horizons, table, rates, years_in(unit), measures)
+    cautions = list(lifetime_cautions(curves, sample, asked, treatment, arms))
     uncertainty = uncertainty_of(curves, bootstrap)
     whole = Means(curves, sample, asked, treatment, arms).table(uncertainty, level, fixed=fixed)
     notes = [*opening_notes(curves, bootstrap, fixed), *_assumption_notes(asked, unit)]
-    end, cured_from = curves.training.end, np.inf if asked.cure_time is None else asked.cure_time
+    end = curves.training.end
     if horizons.max() > end:
         notes.append(
             f"Follow-up ends at {curves.training.roles.when(end)}; the years after it rest on the "
             f"tail, which the intervals take as {'uncertain' if curves.doubts_tail else 'stated'}."
         )
     if not curves.doubts_tail:
-        cautions.append(curves.tail_caution(min(horizons.max(), cured_from)))
-    if table is None and horizons.max() > min(end, cured_from):
+        cautions.append(curves.tail_caution(horizons.max()))
+    if table is None and horizons.max() > end:
         cautions.append(
             f"This model has no life table, so up to {horizons.max():g} its survivors never age, "
             "and life-years are overstated. Fit it with background=cm.LifeTable(rates).match(...)."
@@ -160,94 +152,70 @@ def _assumption_notes(quantity: LifeYears, unit: str) -> list[str]:
     notes = [f"Life-years are {rate if discount else 'not discounted'}. Times are in {unit}."]
     if quantity.life_table is not None:
         notes.append(f"Other deaths come from {quantity.life_table}.")
-    if quantity.waning is not None:
-        (start, stop), (control,) = quantity.waning, quantity.control.values()
-        notes.append(f"From {start:g} to {stop:g}, each arm's hazard moves to that of {control}.")
-    if quantity.cure_time is not None:
-        notes.append(f"After {quantity.cure_time:g}, nobody dies of the disease.")
     return notes
 
 
-def assumed(
-    treatment: str | None, arms: list[Any], reference: Any, waning: Any, cure_time: Any
-) -> dict[str, Any]:
-    """The ``waning``, ``control`` and ``cure_time`` of a `LifeYears`, checked. Arm 0 is control."""
-    if waning is not None:
-        times = as_times(waning, "waning")
-        if len(times) != 2 or not times[0] <= times[1] < np.inf:
-            raise InputError(
-                f"waning is when the effect starts to fade and when it is gone, such as (5, 10); "
-                f"not {waning!r:.60}."
-            )
-        if len(arms) < 2:
-            raise InputError("waning= needs a treatment with a control arm to move towards.")
-        if reference is None and named_control(arms) != arms[:1]:
-            raise InputError(
-                f"Waning moves every arm towards the control arm. Say which of {listing(arms)} "
-                "that is, with reference=."
-            )
-        waning = tuple(times.tolist())
-    cure_time = None if cure_time is None else one_number(cure_time, "cure_time")
-    control = {treatment: arms[0]} if treatment else {}
-    return {"waning": waning, "control": control, "cure_time": cure_time}
+def measures_of(curves: FittedCurves, utilities: Mapping[str, float] | None) -> dict[str, Floats]:
+    """What is counted, as in `LifeYears`: the time in any states, all of it, and any QALYs."""
+    states = curves.living_states
+    each = dict(zip(states, np.eye(len(states)), strict=True)) if len(states) > 1 else {}
+    measures = dict(reversed(each.items())) | {"life_years": np.ones(len(states))}
+    if utilities is None:
+        return measures
+    if not isinstance(utilities, Mapping) or set(utilities) != set(states):
+        raise InputError(f"utilities= needs a value for each of {listing(states)}, and no other.")
+    weights = np.array([one_number(utilities[one], f"The utility of {one!r}") for one in states])
+    if weights.max() > 1:
+        raise InputError(f"A utility is from 0 to 1, not {weights.max():g}.")
+    return measures | {"qalys": weights}
 
 
 def years_alive(
     curves: FittedCurves,
     at: Floats,
     table: MatchedTable | None,
-    assumptions: dict[str, Any],
     discounts: tuple[float, ...] = (),
     unit: float = 1.0,
+    measures: Mapping[str, Floats] | None = None,
 ) -> LifeYears:
     """Life-years up to the first times, one for each of the ``discounts``; survival at the rest."""
-    asked = LifeYears("life_years", at, life_table=table, fitted=curves, **assumptions)
+    asked = LifeYears("life_years", at, life_table=table, fitted=curves, utilities=measures)
     return replace(asked, discounts=discounts, unit=unit)
 
 
-def check_assumptions(
-    curves: FittedCurves, sample: Sample, asked: LifeYears, arms: list[Any], trusted: Sequence[str]
-) -> list[str]:
-    """Refuse an assumption that contradicts the trial, unless it is ``trusted``.
-
-    Returns a caution for each arm whose gain is raised by waning.
-    """
-    if asked.waning is None and asked.cure_time is None:
-        return []
-    treatment = next(iter(asked.control), None)
+def lifetime_cautions(
+    curves: FittedCurves, sample: Sample, asked: LifeYears, treatment: str | None, arms: list[Any]
+) -> Iterator[str]:
+    """Say where waning raises a gain, and where one endpoint's cap on the other binds."""
     horizon, when = asked.at[: len(asked.discounts)].max(), curves.training.roles.when
-    seen = min(horizon, curves.training.end) * _SHARES_OF_FOLLOW_UP
+    times = horizon * np.linspace(0, 1, 101)[1:] ** 2
+    places = [f" where {treatment} is {arm}" if treatment else "" for arm in arms]
 
-    def means(at: Floats, **changes: Any) -> Floats:
-        return Means(curves, sample, replace(asked, at=at, **changes), treatment, arms).means
+    def means(one: FittedCurves, *later: float) -> Floats:
+        """By arm: the years that are lived event-free, and then that share at some times."""
+        at, free = np.array([horizon, *later]), {"free": np.eye(len(one.living_states))[-1]}
+        own = years_alive(one, at, asked.life_table, asked.discounts[:1], asked.unit, free)
+        return Means(one, sample, own, treatment, arms).means
 
-    fitted = means(seen, discounts=(), waning=None, cure_time=None)
-    for name, other in (("cure_time", "waning"), ("waning", "cure_time")):
-        if getattr(asked, name) is None or name in trusted or "all" in trusted:
-            continue
-        moved = means(seen, discounts=(), **{other: None})
-        arm, at = np.unravel_index(np.abs(moved - fitted).argmax(), moved.shape)
-        if abs(moved - fitted)[arm, at] > MOST_SURVIVAL_MOVED_BY_ASSUMPTION:
-            where = f" where {treatment} is {arms[arm]}" if treatment else ""
-            raise InputError(
-                f"With {name}= from {when(np.min(getattr(asked, name)))}, survival at "
-                f"{when(seen[at])}{where} is {percent(moved[arm, at])}, but the fit to the data "
-                f"has {percent(fitted[arm, at])}. Give it in the unit of the time column, or to "
-                f"overrule the data, give trust={name!r}."
+    if isinstance(curves, PartitionedCurves):
+        own = means(curves.progression_free, *times)
+        for place, lost, years in zip(places, own - means(curves, *times), own[:, 0], strict=True):
+            if lost[0] > LEAST_REMARKED_CHANGE * years:
+                first, last = times[lost[1:] > LEAST_REMARKED_CHANGE * lost[1:].max()][[0, -1]]
+                yield (
+                    f"Progression-free survival{place} would exceed overall survival from about "
+                    f"{when(float(f'{first:.2g}'))} to {when(float(f'{last:.2g}'))}, so it is "
+                    f"capped. That takes {lost[0]:.2f} from its {years:.2f} years."
+                )
+        curves = curves.overall
+    if isinstance(curves, AssumedCurves) and curves.assumed.waning:
+        waned, plain = means(curves)[:, 0], means(curves.without("waning"))[:, 0]
+        for k in np.flatnonzero(waned > np.maximum(plain, plain[0]) * (1 + LEAST_REMARKED_CHANGE)):
+            yield (
+                f"Waning raises the life-years gained{places[k]}, from {plain[k] - plain[0]:z.2f} "
+                f"to {waned[k] - waned[0]:.2f}: the hazards cross, and the control arm's ends up "
+                "the lower. So here it is not the cautious scenario."
             )
-    if asked.waning is None:
-        return []
-    waned, plain = (
-        means(np.array([horizon]), discounts=asked.discounts[:1], waning=span)[:, 0]
-        for span in (asked.waning, None)
-    )
-    raised = waned > np.maximum(plain, plain[0]) * (1 + LEAST_RISE_FROM_WANING)
-    return [
-        f"Waning raises the life-years gained where {treatment} is {arms[arm]}, from "
-        f"{plain[arm] - plain[0]:z.2f} to {waned[arm] - waned[0]:.2f}: the hazards cross, and "
-        "the control arm's ends up the lower. So here it is not the cautious scenario."
-        for arm in np.flatnonzero(raised)
-    ]
 
 
 class Alternative(NamedTuple):
@@ -278,6 +246,7 @@ class Projection:
     frame: pd.DataFrame
     shares: Floats
     alive: LifeYears
+    control: int | None
 
     @classmethod
     def of(
@@ -291,12 +260,11 @@ class Projection:
         standardised: bool = False,
         relative: bool = False,
         reference: Any = None,
-        waning: Any = None,
-        cure_time: Any = None,
+        **assumptions: Any,
     ) -> Self:
         """Each group's own subjects; if ``standardised``, everyone, given its value of ``by``."""
         names = [name for name, _ in groups]
-        if (waning is not None or standardised) and by not in curves.columns:
+        if (assumptions.get("waning") or standardised) and by not in curves.columns:
             raise InputError("Comparing arms needs the name of the model's treatment column.")
         table = curves.training.life_table(relative=True) if relative else life_table_for(curves)
         arms = control_first(names, reference, by)
@@ -307,9 +275,11 @@ class Projection:
             parts = [few_subjects(sample.take(rows), curves.columns_read) for _, rows in groups]
         group = np.repeat(np.arange(len(parts)), [len(shares) for _, shares in parts])
         shares = np.concatenate([one for _, one in parts]) * np.eye(len(parts))[:, group]
-        assumptions = assumed(by, arms, reference, waning, cure_time)
-        alive = years_alive(curves, times, table, assumptions)
-        return cls(curves, names, pd.concat([frame for frame, _ in parts]), shares, alive)
+        treatment = by if by in curves.columns else None
+        curves = under_assumptions(curves, treatment, reference=reference, **assumptions)
+        frame, control = pd.concat([frame for frame, _ in parts]), names.index(arms[0])
+        alive = years_alive(curves, times, table)
+        return cls(curves, names, frame, shares, alive, control if by else None)
 
     @cached_property
     def survival_under(self) -> Function:
@@ -328,24 +298,19 @@ class Projection:
         """The midpoints between the times, at which the hazards are drawn."""
         return (self.times[:-1] + self.times[1:]) / 2
 
-    @property
-    def control(self) -> int:
-        return self.names.index(*self.alive.control.values())
-
     @cached_property
     def alternatives(self) -> list[Alternative]:
         """Any models that the curves are an average of, the greatest weight first."""
-        if not isinstance(mean := self.curves, AveragedCurves):
-            return []
+        each = self.curves.alternatives().items()
         return [
-            Alternative(name, weight, (one := mean.models[name]).has_cure, self.survival_under(one))
-            for name, weight in mean.weighted.items()
+            Alternative(name, w, one.has_cure, self.survival_under(one)) for name, (w, one) in each
         ]
 
     @property
     def lost(self) -> int:
         """How many models were left out of an average because they did not converge."""
-        return len(self.curves.unconverged) if isinstance(self.curves, AveragedCurves) else 0
+        mean = self.curves.base if isinstance(self.curves, AssumedCurves) else self.curves
+        return len(mean.unconverged) if isinstance(mean, AveragedCurves) else 0
 
     @cached_property
     def expected(self) -> Floats | None:
@@ -363,7 +328,7 @@ class Projection:
     def hazard_ratio(self, survival: Floats) -> Floats:
         hazard = self.hazard(survival)
         hazard = np.where(hazard * np.diff(self.times) > _LEAST_READABLE, hazard, np.nan)
-        return np.asarray(hazard / hazard[..., [self.control], :])
+        return np.asarray(hazard / hazard[..., [self.control or 0], :])
 
     @cached_property
     def limits(self) -> Limits | None:
@@ -371,10 +336,10 @@ class Projection:
 
         def positive(curves: FittedCurves) -> Floats:
             survival = self.survival_under(curves)
-            ratios = [self.hazard_ratio(survival)] if self.alive.control else []
+            ratios = [self.hazard_ratio(survival)] if self.control is not None else []
             return np.concatenate([-np.log(survival), *ratios], axis=-1)
 
-        reach = np.append(self.times, self.times[1:]) if self.alive.control else self.times
+        reach = np.append(self.times, self.times[1:]) if self.control is not None else self.times
         try:
             both = own_uncertainty(self.curves).limits(Estimand(positive, LOG, reach), 0.95)
         except InputError:

@@ -1,7 +1,7 @@
 """The mean of a quantity over a population: whom to average over, the arms, and their contrasts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ import pandas as pd
 from curemix.arrays import Floats, Ints
 from curemix.constants import REPRESENTATIVE_ROWS
 from curemix.data.columns import as_frame, distinct_rows, fold
+from curemix.data.encoding import Encoding
 from curemix.data.formulas.design import columns_used
 from curemix.data.outcome_columns import is_event
 from curemix.data.paths import Paths, first_rows
@@ -85,7 +86,7 @@ def subjects_and_arms(
     else:
         frame = first_rows(as_frame(data), curves.training.roles, [*curves.columns, *matched])
     sample = _population(curves, frame, weights, matched)
-    arms = _arms(curves, sample.frame, treatment, values, reference)
+    arms = arms_of(curves, sample.frame, treatment, values, reference)
     if fixed not in (None, True, False):
         raise InputError(f"fixed must be True or False, not {fixed!r}.")
     if fixed is None:
@@ -139,7 +140,7 @@ def _are_training_rows(model: FittedCurves, frame: pd.DataFrame, sample: Sample)
     return same_sums(centred, np.zeros(len(centred)), known.subjects)
 
 
-def _arms(
+def arms_of(
     model: FittedCurves, frame: pd.DataFrame, treatment: str | None, values: Any, reference: Any
 ) -> list[Any]:
     """The treatment's values, with the reference first."""
@@ -154,6 +155,7 @@ def _arms(
         )
     if values is None:
         values = frame[treatment].dropna().drop_duplicates().sort_values().tolist()
+        values += model.added_arms(treatment)
     elif reference is None:
         reference = next(iter(values), None)
     arms = list(dict.fromkeys(values))
@@ -162,13 +164,59 @@ def _arms(
             f"There are {len(arms):,} values of {treatment!r}: {listing(arms)}. Choose from 1 to "
             f"{MOST_ARMS} of them with values=[...]."
         )
+    fitted = [arm for arm in arms if arm not in model.added_arms(treatment)]
     for design in (part.design for one in model.encoders for part in one.parts):
-        if any(pooled := pooled_rows(design, treatment, pd.Series(arms))):
+        if any(pooled := pooled_rows(design, treatment, pd.Series(fitted))):
             raise InputError(
-                f"{treatment!r} has no level {arms[pooled.argmax()]!r} of its own, since rare and "
+                f"{treatment!r} has no level {fitted[pooled.argmax()]!r} of its own, since rare and "
                 f"new ones are pooled. Choose values= from {listing(design.levels[treatment])}."
             )
     return control_first(arms, reference, treatment)
+
+
+def levels_of(curves: FittedCurves) -> dict[str, list[Any]]:
+    """The levels of each covariate that is a category, or a number with two values."""
+    found: dict[str, list[Any]] = {}
+    for design in (part.design for encoder in curves.encoders for part in encoder.parts):
+        found |= {name: list(levels) for name, levels in design.levels.items()}
+        found |= {one.column: list(one.pair) for one in design.factors if one.column and one.pair}
+    return {name: found[name] for name in curves.columns if name in found}
+
+
+def typical_subject(curves: FittedCurves) -> dict[str, Any]:
+    """A number is at its mean. A category, or a number with two values, is at its commonest."""
+    parts = [part for encoder in curves.encoders for part in encoder.parts]
+    terms = [found for part in parts for found in _own_terms(part)]
+    values = {name: value for name, value, discrete in terms if not discrete}
+    values |= curves.training.means
+    # A category with no term of its own has no shares on record.
+    values |= {name: levels[0] for part in parts for name, levels in part.design.levels.items()}
+    values |= {name: value for name, value, discrete in terms if discrete}
+    if lacking := [name for name in curves.columns if name not in values]:
+        raise InputError(
+            f"This model has no record of a typical {listing(lacking)}. Give rows to compare "
+            "with, such as the training data, as background=."
+        )
+    return {name: values[name] for name in curves.columns}
+
+
+def _own_terms(part: Encoding) -> Iterator[tuple[str, Any, bool]]:
+    """Each column that is a term by itself, its typical value, and whether that is a mode."""
+    for term in part.design.terms:
+        if len(term.blocks) != 1 or len(term.blocks[0]) != 1:
+            continue
+        factor = part.design.factors[term.blocks[0][0][0]]
+        if (name := factor.column) is None or factor.curve:
+            continue
+        means = part.centre[list(term.positions)]
+        if factor.levels:
+            shares = np.insert(means, factor.reference, 1 - means.sum())
+            known = [level in part.design.levels[name] for level in factor.levels]
+            yield name, factor.levels[np.argmax(shares.round(9) * known)], True
+        elif factor.pair:
+            yield name, factor.pair[int(means[0] > np.mean(factor.pair))], True
+        else:
+            yield name, float(means[0]), False
 
 
 def representatives(predictions: Floats, weights: Floats, count: int) -> Ints:

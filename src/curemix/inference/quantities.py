@@ -5,7 +5,9 @@ survival times weights from the life table. The weights are found once for all t
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,6 @@ from curemix.data.sample import NO_EVENT
 from curemix.errors import InputError, listing, look_up, notify
 from curemix.fitting.latency.step import spread_ranks
 from curemix.models.curves import FittedCurves
-from curemix.models.drawn_curves import MOST_HAZARD
 from curemix.models.request import (
     ORIGIN,
     Request,
@@ -289,8 +290,15 @@ class EventShares(Quantity):
 
     @property
     def labels(self) -> pd.DataFrame:
-        rows = [(_share_name(event, at), event, at) for event in self.events for at in self.at]
+        rows = [(self._name(event, at), event, at) for event in self.events for at in self.at]
         return pd.DataFrame(rows, columns=["quantity", "event", "time"])
+
+    def _name(self, event: Any, time: float) -> str:
+        if self.name != "states":
+            return self.name
+        if time == np.inf:
+            return "lifetime"
+        return "survival" if event == NO_EVENT else "cumulative_incidence"
 
     def values(self, request: Request, *, rough: bool = False) -> Function:
         times = np.minimum(self.at, terms_of(request, self.until))
@@ -298,12 +306,6 @@ class EventShares(Quantity):
 
     def _columns(self, shares: Floats) -> Floats:
         return np.concatenate(list(shares[: len(self.events)]), axis=-1)
-
-
-def _share_name(event: Any, time: float) -> str:
-    if time == np.inf:
-        return "lifetime"
-    return "survival" if event == NO_EVENT else "cumulative_incidence"
 
 
 class Risk(EventShares):
@@ -419,36 +421,40 @@ class LifeLost(Quantity):
 
 @dataclass(frozen=True, kw_only=True)
 class LifeYears(Quantity):
-    """Each subject's years alive up to the first times in ``at``, and survival at the others.
+    """Each subject's years lived up to the first times in ``at``, and survival at the others.
 
     Attributes
     ----------
+    fitted
+        The curves, for the columns that they read and the times at which they jump.
     discounts
         A rate for each of those first times.
     unit
         Of the times, in years.
-    waning, control
-        Between these times, every hazard moves to what it is with these values of the covariates.
-    fitted
-        The curves, for the columns that they read and the times at which they jump.
+    utilities
+        By name, each measure's weight on the time in each living state. By default there is one
+        measure, in which all states count alike.
     """
 
     fitted: FittedCurves
     discounts: tuple[float, ...] = ()
     unit: float = 1.0
-    waning: tuple[float, float] | None = None
-    control: dict[str, Any] = field(default_factory=dict)
-    cure_time: float | None = None
+    utilities: Mapping[str, Floats] | None = None
 
     cost = 64
 
     @property
-    def most(self) -> Floats:
-        return np.where(np.arange(len(self.at)) < len(self.discounts), self.at * self.unit, 1.0)
+    def _measures(self) -> Mapping[str, Floats]:
+        return self.utilities or {self.name: np.ones(len(self.fitted.living_states))}
 
     @property
-    def reach(self) -> Floats:
-        return np.minimum(self.at, np.inf if self.cure_time is None else self.cure_time)
+    def labels(self) -> pd.DataFrame:
+        return pd.DataFrame(product(self._measures, self.at), columns=["quantity", "time"])
+
+    @property
+    def most(self) -> Floats:
+        most = np.where(np.arange(len(self.at)) < len(self.discounts), self.at * self.unit, 1.0)
+        return np.tile(most, len(self._measures))
 
     def scale(self, request: Request) -> Scale:
         return bounded(0.0, self.most)
@@ -457,17 +463,23 @@ class LifeYears(Quantity):
         relative, kinds, expected, weights = self._parts(request, _ROUGH_RULE)
         alike = kinds == np.arange(kinds.max() + 1)[:, None]
         summed = (shares[:, None] * alike) @ expected
-        return lambda curves: np.einsum("gkt,...kt->...gt", summed, relative(curves)) @ weights
+        return lambda curves: self._columns(
+            np.einsum("gkt,...kt->...gt", summed, relative(curves)) @ weights
+        )
 
     def values(self, request: Request, *, rough: bool = False) -> Function:
         rule = _ROUGH_RULE if rough else _FINE_RULE
         relative, kinds, expected, weights = self._parts(request, rule)
-        return lambda curves: (expected * relative(curves)[..., kinds, :]) @ weights
+        return lambda curves: self._columns((expected * relative(curves)[..., kinds, :]) @ weights)
+
+    def _columns(self, by_state: Floats) -> Floats:
+        each = np.tensordot(list(self._measures.values()), by_state, 1)
+        return np.concatenate(list(each), axis=-1)
 
     def _parts(self, request: Request, rule: _Rule) -> tuple[Function, Ints, Floats, Floats]:
         """Subjects who differ only for the life table are of one kind, with one relative survival.
 
-        Returns that, each subject's kind and expected survival, and each time's weight in a value.
+        Returns that by state, each subject's kind and expected survival, and each time's weight.
         """
         (times, weights), frame = self._grid(rule), request.frame
         expected = np.ones((len(frame), len(times)))
@@ -476,42 +488,23 @@ class LifeYears(Quantity):
         firsts, kinds = distinct_rows(frame[self.fitted.columns])
         own = replace(request, life_table=None)
         own, kinds = (own, np.arange(len(frame))) if own.history else (own.take(firsts), kinds)
-        control = replace(own, frame=own.frame.assign(**self.control))
-        # After the cure time no excess hazard is added, so the curves are read at that time.
-        read = np.minimum(times, np.inf if self.cure_time is None else self.cure_time)
-
-        def hazards(curves: FittedCurves, whom: Request) -> Floats:
-            return np.minimum(curves.evaluate(whom, "cumulative_hazard", read[None]), MOST_HAZARD)
-
-        def relative(curves: FittedCurves) -> Floats:
-            if self.waning is None:
-                return np.exp(-hazards(curves, own))
-            # The difference in hazard falls in a straight line to 0.
-            (start, stop), base = self.waning, hazards(curves, control)
-            middle = (read + np.append(0.0, read[:-1])) / 2
-            kept = np.clip((stop - middle) / max(stop - start, 1e-100), 0, 1)
-            gap: Floats = np.cumsum(kept * np.diff(hazards(curves, own) - base, prepend=0), axis=-1)
-            return np.exp(-base - gap)
-
-        return relative, kinds, expected, weights
+        return lambda curves: curves.shares(own, times[None])[1:], kinds, expected, weights
 
     def _grid(self, rule: _Rule) -> tuple[Floats, Floats]:
-        """Rising times, and the weight of survival at each in each value."""
+        """Times, and the weight of survival at each in each value."""
         (cuts, order), (horizons, points) = rule, np.split(self.at, [len(self.discounts)])
-        turns = [*(self.waning or ()), *([] if self.cure_time is None else [self.cure_time])]
-        end = (self.at if self.waning else horizons).max(initial=0.0)
+        end, turns = horizons.max(initial=0.0), self.fitted.turns
         steps = self.fitted.steps if rule is _FINE_RULE else np.empty(0)
         steps = steps if len(steps) <= _EXACT_STEPS else np.empty(0)
         edges = np.unique(np.minimum(np.concatenate([end * cuts, horizons, turns, steps]), end))
         (nodes,), (widths,) = quadrature(edges[None], order)
-        times = np.concatenate([nodes, points, turns])
+        times = np.concatenate([nodes, points])
         weights = np.zeros((len(times), len(self.at)))
         kept = (1 + np.array(self.discounts)) ** (-nodes[:, None] * self.unit)
         years = (widths * self.unit)[:, None] * kept
         weights[: len(nodes), : len(horizons)] = years * (nodes[:, None] <= horizons)
-        weights[len(nodes) : len(nodes) + len(points), len(horizons) :] = np.eye(len(points))
-        rising = np.argsort(times, kind="stable")
-        return times[rising], weights[rising]
+        weights[len(nodes) :, len(horizons) :] = np.eye(len(points))
+        return times, weights
 
 
 def quantity_of(
@@ -542,7 +535,7 @@ def quantity_of(
     if name in curves.state_quantities:
         at = np.union1d(at, np.inf) if name == "states" else at
         states = curves.events if name == "cumulative_incidence" else curves.states
-        return EventShares(name, at, given, events=states, until=until)
+        return EventShares(name, at, given, life_table=table, events=states, until=until)
     if name in ("restricted_mean", *_OF_A_LIFETIME):
         refuse_far_horizon(curves.training.background, at.max(), curves.training.end)
     if name not in _OF_A_LIFETIME:

@@ -149,7 +149,7 @@ def standardise(
         raise InputError("given= or until= takes one time here, or the name of a column.")
     names = curves.usual_quantities(timed=times is not None) if quantity is None else [quantity]
     if not names:
-        raise InputError("This model has no cure fraction, so give times= for its survival.")
+        raise InputError("This model has no cure fraction, so give times= for its curves.")
     options = {"q": q, "given": given, "until": until, "background": background}
     asked = [
         quantity_of(curves, name, at, uncured, relative, **options)
@@ -193,7 +193,7 @@ def standardise(
 
 
 def opening_notes(model: FittedCurves, bootstrap: Bootstrap | None, fixed: bool) -> list[str]:
-    notes = list(bootstrap.warnings if bootstrap else model.cautions())
+    notes = [*(bootstrap.warnings if bootstrap else model.cautions()), *model.statements()]
     if fixed and model.columns:
         notes.append(
             "These subjects are taken as a fixed population. If they are a sample of the one that "

@@ -62,6 +62,9 @@ class AveragedCurves(FittedCurves):
     def cure_fraction_(self) -> float:
         return sum(w * self.models[name].cure_fraction_ for name, w in self.weighted.items())
 
+    def alternatives(self) -> dict[str, tuple[float, FittedCurves]]:
+        return {name: (weight, self.models[name]) for name, weight in self.weighted.items()}
+
     def only(self, name: str, curves: FittedCurves) -> Self:
         """With all the weight on one model, in this form. It reads the same columns."""
         weights = np.array([one == name for one in self.models], dtype=float)
@@ -171,12 +174,19 @@ class ModelMixture(Uncertainty):
             for name, count in self._counts(n, rng).items()
             for one in self.models[name].draws(count, rng)
         ]
-        return [drawn[k] for k in rng.permutation(n)]
+        return [drawn[k] for k in rng.permutation(n)] if len(self.models) > 1 else drawn
 
     def stacks(self, n: int, rng: np.random.Generator) -> list[AveragedCurves]:
         return [
             self.curves.only(name, self.models[name].stacks(count, rng)[0])
             for name, count in self._counts(n, rng).items()
+        ]
+
+    def alternatives(self) -> list[tuple[float, Uncertainty]]:
+        mean = self.curves
+        return [
+            (mean.weighted[name], ModelMixture(mean.only(name, one.curves), {name: one}))
+            for name, one in self.models.items()
         ]
 
     def limits(self, estimand: Estimand, level: float) -> Floats:

@@ -91,6 +91,14 @@ class FittedCurves(ABC):
         return *self.events, NO_EVENT
 
     @property
+    def living_states(self) -> tuple[Any, ...]:
+        """The last few `states`, in which life-years are lived."""
+        self.require_two_states(
+            "Life-years need a model of death from any cause, not of competing events."
+        )
+        return ("alive",)
+
+    @property
     def state_quantities(self) -> dict[str, tuple[str, ...]]:
         """Any quantities that have a value for each state, and the arguments that each takes."""
         return {}
@@ -170,6 +178,23 @@ class FittedCurves(ABC):
     def steps(self) -> Floats:
         """The times at which the curves jump; none if they are smooth."""
         return np.unique(np.concatenate([one.curves.latency.breakpoints for one in self.members]))
+
+    @property
+    def turns(self) -> list[float]:
+        """The times at which an assumption bends the curves."""
+        return []
+
+    def added_arms(self, treatment: str) -> list[Any]:
+        """Any values of a treatment that these curves know, and the data do not."""
+        return []
+
+    def alternatives(self) -> "dict[str, tuple[float, FittedCurves]]":
+        """Any models that these curves are an average of, with weights, the greatest first."""
+        return {}
+
+    def statements(self) -> Iterator[str]:
+        """What these curves assume beyond their fits."""
+        return iter(())
 
     def cautions(self) -> list[str]:
         """What must be said wherever these curves are shown."""

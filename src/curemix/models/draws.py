@@ -1,6 +1,6 @@
 """The draws of one fit: of its parameters, normal or by the bootstrap, and of its tail."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,6 +36,7 @@ from curemix.models.uncertainty import (
     Certainty,
     Estimand,
     Uncertainty,
+    generator_for,
     normal_scores,
     own_uncertainty,
     uncertainty_by_kind,
@@ -174,6 +175,25 @@ class Probes:
             return stack.under(measure, self._covariates, self._times).reshape(len(normals), -1)
 
 
+class Multipliers(np.random.Generator):
+    """A stream in which fits to the same patients get correlated deviates.
+
+    ``loadings`` turn the noise that they share into each one's deviates, by the id of its `Fit`.
+    """
+
+    def __init__(self, seed: int, loadings: Mapping[int, Floats]) -> None:
+        super().__init__(np.random.PCG64(seed))
+        self.seed, self.loadings = seed, loadings
+
+    def deviates(self, model: FittedModel, n: int, count: int) -> Floats:
+        """Any direction that the shared noise does not reach gets noise of its own."""
+        own = normal_scores(n, count, generator_for(model, self.seed))
+        if not (loadings := self.loadings.get(id(model.fit), own[:0])).size:
+            return own
+        shared = normal_scores(n, len(loadings), np.random.default_rng([self.seed, 1]))
+        return np.asarray(own + (shared - own @ loadings.T) @ loadings)
+
+
 @dataclass
 class Normal(Uncertainty):
     """With ``holds``, as in an average, a parameter that lies on a boundary is held there."""
@@ -247,17 +267,21 @@ class Normal(Uncertainty):
 
     def stack(self, n: int, rng: np.random.Generator) -> Shifted:
         """Draws of the parameters. A step baseline's act linearly on the log cumulative hazard."""
-        model, normals = self.curves, normal_scores(n, len(self.covariance), rng)
+        model, count = self.curves, len(self.covariance)
+        if isinstance(rng, Multipliers):
+            normals = rng.deviates(model, n, count)
+        else:
+            normals = normal_scores(n, count, rng)
         normals *= critical_value(0.95, model.fit.clusters) / Z95
         returns = self._returns(n, rng)
         if not model.curves.latency.takes_stacks:
             # With the second, eighth and 32nd steps from the end, where the doubt grows fastest.
             late = steps[::-1].take([1, 7, 31], mode="clip") if len(steps := model.steps) else steps
             edges = np.union1d(np.append(self._times, late), np.inf)
-            return Linearised(model.curves, normals @ self._whole_root.T, edges, returns)
+            return Linearised(model.curves, normals @ self.root.T, edges, returns)
         with np.errstate(all="ignore"):
             normals = self._during.refitted(normals) if self.strays else normals
-            shifts = normals @ self._whole_root.T
+            shifts = normals @ self.root.T
         if returns is not None:
             shifts[:, : returns.shape[1]] += returns
         return Shifted(model.curves, shifts)
@@ -285,12 +309,12 @@ class Normal(Uncertainty):
 
     @cached_property
     def _during(self) -> Probes:
-        return Probes(self.curves, self._whole_root, self._times[1:])
+        return Probes(self.curves, self.root, self._times[1:])
 
     @cached_property
     def _later_gap(self) -> float:
         times = self.curves.training.end * np.array(PROBED_FOLLOW_UP_MULTIPLES)
-        return Probes(self.curves, self._whole_root, times).gap()
+        return Probes(self.curves, self.root, times).gap()
 
     @property
     def _times(self) -> Floats:
@@ -331,7 +355,7 @@ class Normal(Uncertainty):
         return np.array([np.fmin(lower, low), np.fmax(upper, high)])
 
     @cached_property
-    def _whole_root(self) -> Floats:
+    def root(self) -> Floats:
         return self._root(None)
 
     def _root(self, times: Floats | None) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial, reduce, singledispatch
 from typing import Any, Self
 
 import numpy as np
@@ -161,6 +161,7 @@ class ArmCurves(JoinedCurves):
                 yield number, rows, replace(request, history=None).take(rows)
 
 
+@singledispatch
 def joined_uncertainty(
     curves: FittedCurves, each: Sequence[Uncertainty], *, is_paired: bool = False
 ) -> Uncertainty:

@@ -83,6 +83,10 @@ class Uncertainty(ABC):
         """The same draws, many at once if that is quicker. ``cure_fraction_`` is then an array."""
         return self.draws(n, rng)
 
+    def alternatives(self) -> "list[tuple[float, Uncertainty]]":
+        """The models that draws may come from: each one's weight, and its own uncertainty."""
+        return [(1.0, self)]
+
     def is_normal(self, reach: Floats | float) -> Bools | bool:
         """Whether the `delta_limits` of such a value equal its percentiles."""
         return False

@@ -1,6 +1,6 @@
 """What predictions owe to each covariate: Shapley values for a subject, and partial dependence."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ from scipy import special
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.columns import as_frame, as_numbers
-from curemix.data.encoding import Encoding
 from curemix.data.formulas.design import columns_used
 from curemix.data.history import History
 from curemix.data.outcome_columns import as_values
@@ -20,7 +19,7 @@ from curemix.data.sample import events_meant
 from curemix.data.subsamples import slices
 from curemix.errors import InputError, counted, listing, notify, prefixed, unknown
 from curemix.estimators.cure_model import CureModel
-from curemix.inference.means import representatives
+from curemix.inference.means import representatives, typical_subject
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.request import Request, as_times
@@ -112,42 +111,6 @@ def _some_orders(columns: int, shares: Floats) -> Coalitions:
     before = ranks.T + (columns + 1) * np.arange(len(ranks))
     weights = shares[row] / (2 * turns)
     return Coalitions(ranks, order, size, row[order], before, before + 1, weights)
-
-
-def typical_subject(curves: FittedCurves) -> dict[str, Any]:
-    """A number is at its mean. A category, or a number with two values, is at its commonest."""
-    parts = [part for encoder in curves.encoders for part in encoder.parts]
-    terms = [found for part in parts for found in _own_terms(part)]
-    values = {name: value for name, value, discrete in terms if not discrete}
-    values |= curves.training.means
-    # A category with no term of its own has no shares on record.
-    values |= {name: levels[0] for part in parts for name, levels in part.design.levels.items()}
-    values |= {name: value for name, value, discrete in terms if discrete}
-    if lacking := [name for name in curves.columns if name not in values]:
-        raise InputError(
-            f"This model has no record of a typical {listing(lacking)}. Give rows to compare "
-            "with, such as the training data, as background=."
-        )
-    return {name: values[name] for name in curves.columns}
-
-
-def _own_terms(part: Encoding) -> Iterator[tuple[str, Any, bool]]:
-    """Each column that is a term by itself, its typical value, and whether that is a mode."""
-    for term in part.design.terms:
-        if len(term.blocks) != 1 or len(term.blocks[0]) != 1:
-            continue
-        factor = part.design.factors[term.blocks[0][0][0]]
-        if (name := factor.column) is None or factor.curve:
-            continue
-        means = part.centre[list(term.positions)]
-        if factor.levels:
-            shares = np.insert(means, factor.reference, 1 - means.sum())
-            known = [level in part.design.levels[name] for level in factor.levels]
-            yield name, factor.levels[np.argmax(shares.round(9) * known)], True
-        elif factor.pair:
-            yield name, factor.pair[int(means[0] > np.mean(factor.pair))], True
-        else:
-            yield name, float(means[0]), False
 
 
 def explain(

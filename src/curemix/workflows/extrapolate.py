@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from os import PathLike
 from typing import Any
 
@@ -15,15 +15,16 @@ from curemix.data.columns import as_frame
 from curemix.data.life_table import OLDEST_AGE, MatchedTable
 from curemix.data.sample import Sample
 from curemix.errors import CuremixWarning, InputError, counted, look_up, notify
+from curemix.inference.assumptions import under_assumptions
 from curemix.inference.life_years import (
-    assumed,
-    check_assumptions,
     discount_rate,
     few_subjects,
+    lifetime_cautions,
     years_alive,
 )
 from curemix.inference.means import RATIO, Means, control_first
 from curemix.inference.quantities import refuse_far_horizon
+from curemix.models.assumed import AssumedCurves
 from curemix.models.average import is_on_boundary
 from curemix.models.draws import verdict_of
 from curemix.models.fit import problem_of
@@ -171,7 +172,6 @@ def extrapolate(
             "Fit one model, and use cm.life_years, or curemix fit --workbook."
         )
     arms = _arms(sample, treatment, reference)
-    assumptions = assumed(treatment, arms, reference, waning, cure_time)
     discount = discount_rate(discount)
     horizon = _lifetime(sample, background) if horizon is None else horizon
     horizon = one_number(horizon, "horizon", positive=True)
@@ -181,7 +181,12 @@ def extrapolate(
         models = standard_models(sample, treatment, n_jobs=n_jobs, progress=progress, **settings)
         every = average(models)._fitted
         mean = average(models if choose is None else _chosen(models, choose))
-    curves = curves_of(mean)
+    stated = {"waning": waning, "cure_time": cure_time}
+    rest = {"reference": reference, "trust": sample.roles.trusted}
+    curves = under_assumptions(curves_of(mean), treatment, **stated, **rest)
+
+    def assumed(one: Any) -> Any:
+        return replace(curves, base=one) if isinstance(curves, AssumedCurves) else one
 
     # One quantity holds every value, so the draws are read once, where `life_years` would read
     # them for each: life-years discounted, undiscounted and during follow-up, and then survival at
@@ -189,8 +194,8 @@ def extrapolate(
     seen = min(horizon, curves.training.end)
     at = np.array([horizon, horizon, seen, seen, horizon, *times], float)
     rates, unit = (discount, 0.0, discount), background.years
-    asked = years_alive(curves, at, background, assumptions, rates, unit)
-    cautions = check_assumptions(curves, sample, asked, arms, sample.roles.trusted)
+    asked = years_alive(curves, at, background, rates, unit)
+    cautions = list(lifetime_cautions(curves, sample, asked, treatment, arms))
 
     def by_discount(tables: list[pd.DataFrame]) -> pd.DataFrame:
         return pd.concat({discount > 0: tables[0], False: tables[1]}, names=["discounted"])
@@ -199,16 +204,18 @@ def extrapolate(
     whole = _tables_by_arm(means)
     scenarios = {"in all": whole[0], "during follow-up": whole[2]}
     for name, title in {"waning": "without waning", "cure_time": "without the cure time"}.items():
-        if assumptions[name] is not None:
-            without = years_alive(curves, at, background, assumptions | {name: None}, rates, unit)
-            scenarios[title] = _tables_by_arm(Means(curves, sample, without, treatment, arms))[0]
+        if stated[name] is not None and isinstance(curves, AssumedCurves):
+            without = Means(curves.without(name), sample, asked, treatment, arms)
+            scenarios[title] = _tables_by_arm(without)[0]
     # A shape parameter at the limit of its family is held there, as it is in the average.
     alone = {
         name: every.only(name, one) if is_on_boundary(one) and not one.has_cure else one
         for name, one in every.models.items()
         if one.converged_
     }
-    each = {name: by_discount(_tables_by_arm(means.under(one))) for name, one in alone.items()}
+    each = {
+        name: by_discount(_tables_by_arm(means.under(assumed(one)))) for name, one in alone.items()
+    }
     alive = [one.loc["life_years"] for one in whole[4:]]
     cure_model, cure = _verdicts(models, sample, treatment, arms)
     found = Extrapolation(
@@ -226,8 +233,8 @@ def extrapolate(
         horizon=horizon,
         alive_at_horizon=float(alive[0]["estimate"].max()),
         discount=discount,
-        waning=asked.waning,
-        cure_time=asked.cure_time,
+        waning=waning and (float(waning[0]), float(waning[1])),
+        cure_time=cure_time,
         waning_cautions=cautions,
         reconstruction=reconstruction,
     )

@@ -44,10 +44,12 @@ from curemix.likelihood.curves import PLACES, Cohorts, Continuation, Curves
 from curemix.likelihood.incidence import LINKS
 from curemix.likelihood.notes import Note
 from curemix.likelihood.protocols import ENDED
+from curemix.models.assumed import AssumedCurves, Assumptions, Comparator
 from curemix.models.average import AveragedCurves
 from curemix.models.competing import CompetingCurves
 from curemix.models.curves import FittedModel
 from curemix.models.joined import ArmCurves
+from curemix.models.partitioned import PartitionedCurves
 from curemix.models.prediction import fitted_of
 from curemix.models.specification import Specification
 from curemix.models.summary import summary_blocks
@@ -657,4 +659,33 @@ AVERAGE = Record(
     background=Either(None, LIFE_TABLE),
 )
 
-CONTENT = Either(ONE_FIT, COMPETING, ARMS, AVERAGE)
+
+def _assumptions(cure_times: Any, comparators: Any, **rest: Any) -> Assumptions:
+    return Assumptions(cure_times=dict(cure_times), comparators=dict(comparators), **rest)
+
+
+ASSUMPTIONS = Record(
+    Assumptions,
+    lambda one: {
+        "cure_times": [*one.cure_times.items()],
+        "comparators": [*one.comparators.items()],
+    },
+    _assumptions,
+    treatment=Either(None, str),
+    control=Either(None, LEVEL),
+    waning=Either(None, (float, float)),
+    cure_time=Number(),
+    cure_times=[(LEVEL, float)],
+    comparators=[(LEVEL, Record(Comparator, versus=LEVEL, log_ratio=float, error=float))],
+)
+ASSUMED = Record(AssumedCurves, base=lambda: ENDPOINT, assumed=ASSUMPTIONS)
+ENDPOINT: Either = Either(ONE_FIT, ARMS, AVERAGE, ASSUMED)
+PARTITIONED = Record(
+    PartitionedCurves,
+    progression_free=ENDPOINT,
+    overall=ENDPOINT,
+    loadings=[Array("noise", "deviates")],
+    correlation=Either(None, float),
+)
+
+CONTENT = Either(ENDPOINT, COMPETING, PARTITIONED)

@@ -235,7 +235,7 @@ def draw_hazard_ratio(view: View, ax: Axes | None) -> Axes:
     later = spread[:, shown][..., found.middles > 0.05 * found.curves.training.end]
     low, high = np.nanmin(later, initial=0.8), np.nanmax(later, initial=1.25)
     _log_axis(ax, "y", max(low / 1.2, 0.05), min(high * 1.2, 20))
-    control, kind = found.names[found.control], "Hazard"
+    control, kind = found.names[found.control or 0], "Hazard"
     name = control if isinstance(control, str) else f"{view.by} {control}"
     if found.curves.training.is_relative:
         kind = "Excess hazard" if found.alive.life_table is None else "All-cause hazard"

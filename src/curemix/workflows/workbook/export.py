@@ -17,7 +17,7 @@ from curemix.data.columns import as_frame, years_in
 from curemix.data.life_table import MatchedTable
 from curemix.errors import InputError, listing, notify, prefixed, unknown, whole_number
 from curemix.inference.bootstrap import MOST_REPLICATES
-from curemix.inference.means import subjects_and_arms
+from curemix.inference.means import levels_of, subjects_and_arms, typical_subject
 from curemix.inference.quantities import life_table_for
 from curemix.likelihood.incidence import LINKS
 from curemix.models.average import AveragedCurves
@@ -25,7 +25,6 @@ from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import one_number
 from curemix.validation.comparison import Comparison
-from curemix.validation.explain import typical_subject
 from curemix.workflows.workbook.estimates import AverageSheets, EstimateSheets, Placed
 from curemix.workflows.workbook.sheets import Chart, Hyperlink, Sheet, write_workbook
 from curemix.workflows.workbook.survival import Profile, SurvivalSheets, in_words
@@ -231,7 +230,7 @@ def _arm_profiles(
     curves: FittedCurves, data: Any, treatment: str | None, table: MatchedTable | None
 ) -> list[Profile]:
     """The typical subject under each treatment; by default, each level of the first category."""
-    levels = _levels(curves)
+    levels = levels_of(curves)
     if treatment is None:
         treatment = next((name for name in levels if len(levels[name]) <= _MOST_CURVES), None)
     treatment = treatment if treatment in curves.columns else None
@@ -255,15 +254,6 @@ def _arm_profiles(
         label = f"{treatment} = {arm}" if treatment else ""
         profiles.append(Profile(label, row, cohort.assign(**values), weights))
     return profiles
-
-
-def _levels(curves: FittedCurves) -> dict[str, list[Any]]:
-    """The levels of each covariate that is a category, or a number with two values."""
-    found: dict[str, list[Any]] = {}
-    for design in (part.design for encoder in curves.encoders for part in encoder.parts):
-        found |= {name: list(levels) for name, levels in design.levels.items()}
-        found |= {one.column: list(one.pair) for one in design.factors if one.column and one.pair}
-    return {name: found[name] for name in curves.columns if name in found}
 
 
 def _whom(profile: Profile, curves: FittedCurves) -> str:
