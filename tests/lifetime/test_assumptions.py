@@ -1,6 +1,7 @@
 """The control arm, waning, a cure time and the horizon: nothing is guessed or overruled."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -93,8 +94,9 @@ def test_every_contrast_has_the_same_reference(model, kind):
 def test_the_first_of_the_values_given_is_the_reference_but_is_not_waned_to(model):
     values = ["cetuximab", "control"]
     assert cm.standardise(model, TRIAL, "arm", values=values).reference == "cetuximab"
-    with pytest.raises(cm.InputError, match="reference="):
-        cm.life_years(model, TRIAL, "arm", horizon=600, waning=(60, 120), values=values)
+    waned = partial(cm.life_years, model, TRIAL, "arm", horizon=600, waning=(60, 120))
+    gains = [waned(values=order).differences["estimate"].item() for order in (values, None)]
+    assert gains[0] == pytest.approx(-gains[1])
 
 
 @pytest.mark.parametrize(
@@ -107,7 +109,7 @@ def test_waning_never_guesses(model, treated, control):
         lambda: cm.extrapolate(rows, **OUTCOME, treatment="arm", **asked),
         lambda: cm.plot.hazard_ratio(fit(rows), rows, "arm", waning=(60, 120)),
     ):
-        with pytest.raises(cm.InputError, match=r"Say which of .* with reference="):
+        with pytest.raises(cm.InputError, match=r"Say which value .* with reference="):
             ask()
     told = cm.life_years(fit(rows), rows, "arm", **asked, reference=control)
     named = cm.life_years(model, TRIAL, "arm", **asked)

@@ -323,7 +323,7 @@ def test_results_past_a_short_follow_up_say_that_they_take_the_tail_as_true(tmp_
     )
     with warnings.catch_warnings(action="error"):
         cm.intervals(short, NEW, "survival", 2.5)
-        cm.life_years(short, cut, horizon=50, cure_time=2)
+        cm.life_years(short, cut, horizon=50, cure_time=2.3)
         cm.intervals(mature, relapses[:1], "survival", 20)
 
 

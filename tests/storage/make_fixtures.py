@@ -125,7 +125,20 @@ def fit_average(data):
     return cm.average({name: models[name] for name in ("weibull, cure, apart", "gengamma")}, [3, 1])
 
 
+def fit_partition(data):
+    overall = cm.CureModel("arm", "1", baseline="weibull").fit(data, time="time", event="event")
+    sooner = data.assign(time=data["time"] * np.where(data["event"], 0.6, 1))
+    free = cm.CureModel("arm", "1").fit(sooner, time="time", event="event")
+    assumed = {"waning": (3, 6), "reference": data["arm"].min(), "trust": "all"}
+    assumed |= {"hazard_ratios": {"other": (1.3, 1, 1.7)}, "cure_time": {"other": 9}}
+    both = [cm.assume(one, "arm", **assumed) for one in (free, overall)]
+    return cm.partition(*both, data, correlation=0.7)
+
+
 def predictions(model):
+    if hasattr(model, "predict_occupancy"):
+        rows = NEW.assign(arm=["other", *NEW["arm"][1:]])
+        return {"occupancy": cm.intervals(model, rows, "occupancy", TIMES).values.tolist()}
     if isinstance(model, ModelAverage):
         return {
             "weights": model.weights.tolist(),
@@ -162,7 +175,7 @@ if __name__ == "__main__":
     folder = FOLDER / f"format-{VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
     expected = {}
-    several = {"competing": fit_competing, "average": fit_average}
+    several = {"competing": fit_competing, "average": fit_average, "partition": fit_partition}
     for kind in (*KINDS, *several):
         if not (saved := folder / f"{kind}.curemix").exists():
             (fit(kind, trial()) if kind in KINDS else several[kind](trial())).save(saved)

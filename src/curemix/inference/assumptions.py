@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.display import percent
-from curemix.errors import InputError, listing, unknown
+from curemix.errors import InputError, unknown
 from curemix.inference.means import arms_of, levels_of, named_control, typical_subject
 from curemix.likelihood.incidence import Z95
 from curemix.models.assumed import AssumedCurves, Assumptions, Comparator
@@ -25,6 +25,7 @@ _SHARES_OF_FOLLOW_UP = np.arange(1, 11) / 10
 def under_assumptions(
     curves: FittedCurves,
     treatment: str | None,
+    arms: Sequence[Any] = (),
     *,
     waning: Any = None,
     cure_time: Any = None,
@@ -33,7 +34,10 @@ def under_assumptions(
     versus: Any = None,
     trust: str | Sequence[str] = (),
 ) -> FittedCurves:
-    """The curves that `curemix.assume` gives. With nothing to assume, they are these."""
+    """The curves that `curemix.assume` gives. With nothing to assume, they are these.
+
+    ``arms`` serve for a treatment whose values the model does not list, such as a dose.
+    """
     if waning is None and cure_time is None and not hazard_ratios:
         return curves
     if isinstance(curves, PartitionedCurves):
@@ -42,10 +46,12 @@ def under_assumptions(
                 "Each endpoint has its own hazard ratios. Assume them, then partition."
             )
         both = {"waning": waning, "cure_time": cure_time, "reference": reference, "trust": trust}
-        free, overall = (under_assumptions(one, treatment, **both) for one in curves.endpoints)
+        free, overall = (
+            under_assumptions(one, treatment, arms, **both) for one in curves.endpoints
+        )
         return replace(curves, progression_free=free, overall=overall)
     curves.require_two_states("Competing events take no assumptions. Use one of their models_.")
-    known = levels_of(curves).get(str(treatment)) or [reference]
+    known = levels_of(curves).get(str(treatment)) or list(arms) or [reference or 0]
     arms = arms_of(curves, pd.DataFrame({treatment: known}), treatment, None, reference)
     is_named = reference is not None or named_control(arms) == arms[:1]
     if treatment is None and (waning is not None or hazard_ratios):
@@ -53,7 +59,7 @@ def under_assumptions(
     if not is_named and (waning is not None or (hazard_ratios and versus is None)):
         role = "A hazard ratio is to" if waning is None else "Waning moves every arm towards"
         raise InputError(
-            f"{role} the control arm. Say which of {listing(arms)} that is, with reference=."
+            f"{role} the control arm. Say which value of {treatment!r} that is, with reference=."
         )
     if versus is not None and versus not in arms:
         raise unknown(f"value of {treatment}", versus, arms)
@@ -74,7 +80,8 @@ def under_assumptions(
         comparators,
     )
     found = AssumedCurves(curves, assumed)
-    _refuse_overruling(found, arms, np.atleast_1d(trust).tolist())
+    if "all" not in (trusted := np.atleast_1d(trust).tolist()):
+        _refuse_overruling(found, arms, trusted)
     return found
 
 
@@ -111,7 +118,7 @@ def _refuse_overruling(curves: AssumedCurves, arms: list[Any], trusted: list[str
     for name, other in (("cure_time", "waning"), ("waning", "cure_time")):
         moved = (alone := curves.without(other)).evaluate(request, "survival", seen)
         arm, at = np.unravel_index((gaps := np.abs(moved - fitted)).argmax(), moved.shape)
-        if gaps[arm, at] > MOST_SURVIVAL_MOVED_BY_ASSUMPTION and not {name, "all"} & {*trusted}:
+        if gaps[arm, at] > MOST_SURVIVAL_MOVED_BY_ASSUMPTION and name not in trusted:
             where = f" where {treatment} is {arms[arm]}" if treatment else ""
             kind = "relative survival" if curves.training.is_relative else "survival"
             raise InputError(

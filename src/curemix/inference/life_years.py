@@ -116,7 +116,7 @@ def life_years(
         curves, data, treatment, values, reference, fixed, weights, table.columns if table else []
     )
     stated = {"waning": waning, "cure_time": cure_time, "reference": reference, "trust": trust}
-    curves, rates = under_assumptions(curves, treatment, **stated), (rate,) * len(horizons)
+    curves, rates = under_assumptions(curves, treatment, arms, **stated), (rate,) * len(horizons)
     asked = years_alive(curves, horizons, table, rates, years_in(unit), measures)
     cautions = list(lifetime_cautions(curves, sample, asked, treatment, arms))
     uncertainty = uncertainty_of(curves, bootstrap)

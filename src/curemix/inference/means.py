@@ -168,7 +168,7 @@ def arms_of(
     for design in (part.design for one in model.encoders for part in one.parts):
         if any(pooled := pooled_rows(design, treatment, pd.Series(fitted))):
             raise InputError(
-                f"{treatment!r} has no level {fitted[pooled.argmax()]!r} of its own, since rare and "
+                f"{treatment!r} has no level {fitted[pooled.argmax()]!r} of its own, as rare and "
                 f"new ones are pooled. Choose values= from {listing(design.levels[treatment])}."
             )
     return control_first(arms, reference, treatment)

@@ -117,6 +117,10 @@ class AssumedCurves(DerivedCurves):
         return self.base.encoders
 
     @property
+    def columns(self) -> list[str]:
+        return self.base.columns
+
+    @property
     def turns(self) -> list[float]:
         assumed = self.assumed
         return [*(assumed.waning or ()), assumed.cure_time, *assumed.cure_times.values()]
@@ -254,7 +258,8 @@ class AssumedUncertainty(Uncertainty):
     def _errors(self, n: int, rng: np.random.Generator) -> Floats:
         """From a stream of their own, so that two endpoints with one seed have the same."""
         count = len(self.curves.assumed.comparators)
-        return normal_scores(n, count, rng.spawn(1)[0]) if count else np.empty((n, 0))
+        own = np.random.default_rng(rng.bit_generator.spawn(1)[0])
+        return normal_scores(n, count, own) if count else np.empty((n, 0))
 
     def _drawn(self, base: FittedCurves, errors: Floats) -> AssumedCurves:
         assumed = self.curves.assumed

@@ -104,7 +104,7 @@ class PartitionedCurves(DerivedCurves):
     def statements(self) -> Iterator[str]:
         yield from self._of_each(lambda one: list(one.statements()))
         if self.correlation is not None:
-            yield f"The two endpoints' errors are taken to have a correlation of {self.correlation}."
+            yield f"The endpoints' errors are taken to have a correlation of {self.correlation}."
 
     def tail_caution(self, reach: float) -> str:
         return " ".join(self._of_each(lambda one: list(filter(None, [one.tail_caution(reach)]))))
@@ -124,7 +124,7 @@ class PartitionedCurves(DerivedCurves):
 
     def log_survival(self, request: Request, times: Floats) -> Floats:
         plain = request if request.given is None else replace(request, given=None)
-        return np.log(self.shares(plain, times)[-1])
+        return np.asarray(np.log(self.shares(plain, times)[-1]))
 
     def shares(self, request: Request, times: Floats, *, recorded: bool = False) -> Floats:
         if request.uncured or request.given is not None:
@@ -167,8 +167,8 @@ def _fits(curves: FittedCurves) -> Iterator[tuple[FittedModel, Callable[..., Fit
         curves = curves.base
     for weight, model in curves.alternatives().values() or [(1.0, curves)]:
         for k, fit in enumerate(model.members if weight >= LEAST_PAIRED_WEIGHT else ()):
-            is_joined = isinstance(model, JoinedCurves)
-            yield fit, partial(model.with_member, k) if is_joined else lambda moved: moved
+            joined = model if isinstance(model, JoinedCurves) else None
+            yield fit, partial(joined.with_member, k) if joined else lambda moved: moved
 
 
 def patients_scores(sample: Sample, units: Any, count: int) -> Callable[[FittedCurves], Floats]:
@@ -185,7 +185,8 @@ def patients_scores(sample: Sample, units: Any, count: int) -> Callable[[FittedC
     def scores(curves: FittedCurves) -> Floats:
         start, stop = curves.shares(request, times, recorded=True)[-1].T
         logs = np.log(np.where(times[:, 0] > 0, start, 1.0) - spared * stop)
-        return np.bincount(units, weights * np.where(np.isfinite(logs), logs, 0.0), count)
+        own = weights * np.where(np.isfinite(logs), logs, 0.0)
+        return np.bincount(units, own, count).astype(float)
 
     return scores
 
@@ -248,7 +249,7 @@ def _late_survival(curves: FittedCurves) -> float:
     late, total = np.full((1, 1), RANKING_FOLLOW_UPS * curves.training.end), 0.0
     for one in curves.members:
         survival = np.exp(one.curves.of(one.stand_ins.covariates).log_survival(late))
-        total += one.training.subjects * (one.stand_ins.shares @ survival[:, 0])
+        total += one.training.subjects * float(one.stand_ins.shares @ survival[:, 0])
     return total
 
 

@@ -181,7 +181,7 @@ def extrapolate(
         models = standard_models(sample, treatment, n_jobs=n_jobs, progress=progress, **settings)
         every = average(models)._fitted
         mean = average(models if choose is None else _chosen(models, choose))
-    stated = {"waning": waning, "cure_time": cure_time}
+    stated: Any = {"waning": waning, "cure_time": cure_time}
     rest = {"reference": reference, "trust": sample.roles.trusted}
     curves = under_assumptions(curves_of(mean), treatment, **stated, **rest)
 
