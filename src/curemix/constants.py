@@ -198,3 +198,11 @@ LEAK_RANK_CORRELATION = 0.98
 # Groups with no event betray a leak only if they would be expected to have this many, which chance
 # alone all but rules out.
 LEAK_EXPECTED_EVENTS = 15
+
+# --- Effects that change with time
+
+# The information per subject of the penalty that keeps the spline's slope up. It is stiff enough
+# that the curves which predict are those that were fitted.
+TVC_FLOOR_STIFFNESS = 10.0
+# An excess hazard that was fitted as negative is predicted with this slope, which is next to none.
+TVC_LEAST_EXCESS_SLOPE = 1e-3

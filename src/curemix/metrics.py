@@ -340,7 +340,7 @@ def proportional_hazards_test(model: Any, data: Any, y: Any = None, **outcome: A
         )
     if not problem.baseline.is_proportional or problem.covariates.shape.shape[1]:
         raise InputError(
-            "This model does not assume proportional hazards: see baseline= and shape=."
+            "This model does not assume proportional hazards: see baseline=, shape= and tvc()."
         )
     if reason := why_no_likelihood(model):
         raise InputError(f"Proportional hazards cannot be tested here: {reason}.")

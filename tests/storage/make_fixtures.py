@@ -43,6 +43,7 @@ KINDS = {
     "cohorts": ({"latency": "age + arm"}, {"time": "shortened", "event": "early"}),
     "knots": ({"baseline": cm.RoystonParmar(1), "shape": "dose"}, {"entry": "entry"}),
     "spline-odds": ({"baseline": "spline-odds-1", "structure": "none"}, {}),
+    "tvc": ({"baseline": "spline", "latency": "tvc(dose, df=2) + age"}, {}),
     "relative": ({"baseline": "weibull"}, {"expected_hazard": "rate", "sampling_weights": "dose"}),
     "strata": ({"latency": "age + strata(arm)"}, {"entry": "entry"}),
     "life-table": ({"baseline": "weibull"}, {"background": _BACKGROUND}),

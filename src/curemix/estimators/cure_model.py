@@ -35,7 +35,8 @@ class CureModel(Options, Estimator[FittedModel], Estimates):
         Formula for who is uncured, such as ``"age + C(stage)"``; ``"1"`` for no covariates. A list
         names columns literally. With ``fit(X, y)`` it may be left out, for all of X.
     latency : str or list of str, optional
-        Formula for when the uncured have the event.
+        Formula for when the uncured have the event. With a spline baseline, ``tvc(x, df=3)`` lets
+        the effect of x change with time.
     learner : str or object
         A link (``"logit"``, ``"probit"``, ``"cloglog"``), a learner (``"spline"``, ``"tree"``,
         ``"svm"``, ``"neural"``, ``"xgboost"``, ``"forest"``, ``"gp"``, ``"auto"``), an object from

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from math import log
 from statistics import median
 from typing import ClassVar, NamedTuple, Self
@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.interpolate import BSpline
 
-from curemix.arrays import Floats
+from curemix.arrays import Floats, Ints
 from curemix.errors import InputError, look_up, whole_number
 from curemix.families.location_scale import LocationScale, LogLogistic, LogNormal, Weibull
 from curemix.likelihood import jet
@@ -94,26 +94,20 @@ class RoystonParmar:
         return len(self.predictors) > 2
 
     def placed(self, log_times: Floats, weights: Floats) -> Self:
-        if self.log_times:
-            return self
-        shares = np.linspace(0, 1, self.knots + 2)
-        knots = np.unique(np.quantile(log_times, shares, weights=weights, method="inverted_cdf"))
-        if len(knots) < 2:
-            raise InputError("baseline='spline' needs at least two distinct event times.")
-        return replace(self, log_times=tuple(knots.tolist()))
+        knots = self.log_times or _at_quantiles(log_times, weights, self.knots + 1)
+        return replace(self, log_times=knots)
 
     def start(self, centre: float, spread: float) -> tuple[float, ...]:
         slope = self._standard.deviation / spread
         level = slope * (median(self.log_times) - centre) + self._standard.mean
-        return level, log(slope), *[0.0] * (len(self.predictors) - 2)
+        return level, log(slope), *[0.0] * (len(self.log_times) - 2)
 
     def cumulative(self, log_time: Floats, predictors: Sequence[Jet]) -> Jet:
         return self._standard.standard_cumulative(self._spline(log_time, predictors), ())
 
     def log_slope(self, log_time: Floats, predictors: Sequence[Jet], cumulative: Jet) -> Jet:
-        slope = _combine(self._bumps(log_time, integrated=False), predictors)
-        spline = self._spline(log_time, predictors)
-        return self._standard.standard_log_hazard(spline, (), cumulative) + jet.log(slope)
+        slope = self._curve(log_time, predictors, integrated=False)
+        return self._log_rate(log_time, predictors, cumulative) + jet.log(slope)
 
     def natural(self, predictors: Sequence[Jet]) -> list[Natural]:
         """The same curve in flexsurv's truncated-power basis, which the knots determine."""
@@ -125,7 +119,7 @@ class RoystonParmar:
 
     @property
     def formulas(self) -> Formulas:
-        bumps = self._to_gammas @ self._bumps(np.array(self.log_times), integrated=True).T
+        bumps = self._to_gammas @ _bumps(self.log_times, np.array(self.log_times), True).T
         shift = -SPLINE_LEAST_SLOPE * median(self.log_times)
         floors = [f"{{0}}{shift:+.16G}+", f"{SPLINE_LEAST_SLOPE}+"]
         natural = {}
@@ -158,12 +152,90 @@ class RoystonParmar:
         return SCALES[self.scale].line
 
     def _spline(self, log_time: Floats, predictors: Sequence[Jet]) -> Jet:
-        return predictors[0] + _combine(self._bumps(log_time, integrated=True), predictors)
+        return predictors[0] + self._curve(log_time, predictors, integrated=True)
 
-    def _bumps(self, log_time: Floats, *, integrated: bool) -> Floats:
-        times = np.asarray(log_time, dtype=float)
-        bumps = _bumps_at(self.log_times, times.tobytes(), integrated)
-        return bumps.reshape(len(bumps), *times.shape)
+    def _log_rate(self, log_time: Floats, predictors: Sequence[Jet], cumulative: Jet) -> Jet:
+        """The log of the rate at which H rises with the spline."""
+        spline = self._spline(log_time, predictors)
+        return self._standard.standard_log_hazard(spline, (), cumulative)
+
+    def _curve(self, log_time: Floats, predictors: Sequence[Jet], *, integrated: bool) -> Jet:
+        """The spline's slope, or its rise from the middle knot."""
+        return _combine(_bumps(self.log_times, log_time, integrated), predictors)
+
+
+@dataclass(frozen=True)
+class TimeVarying(RoystonParmar):
+    """With ``tvc()``: each such covariate multiplies a second spline, of ``df`` slopes.
+
+    Those slopes are the last predictors, and have no constant. Their covariates are centred, so no
+    prediction depends on a reference level. The sum of the two splines may fall, so wherever a
+    subject's slope is under the ``least`` it is raised to that. With None it is left as it is.
+    """
+
+    df: int = 3
+    effect_knots: tuple[float, ...] = ()
+    least: float | None = SPLINE_LEAST_SLOPE
+
+    is_proportional: ClassVar[bool] = False
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return *super().predictors, *(f"tvc {k + 1}" for k in range(self.df))
+
+    def placed(self, log_times: Floats, weights: Floats) -> Self:
+        knots = self.effect_knots or _at_quantiles(log_times, weights, self.df)
+        return replace(super().placed(log_times, weights), df=len(knots) - 1, effect_knots=knots)
+
+    def natural(self, predictors: Sequence[Jet]) -> list[Natural]:
+        """None, since on two sets of knots the curve has no form in flexsurv."""
+        return []
+
+    def signed_slope(self, log_time: Floats, predictors: Sequence[Jet], cumulative: Jet) -> Jet:
+        """dH / d log t."""
+        slope = self._curve(log_time, predictors, integrated=False)
+        return jet.exp(self._log_rate(log_time, predictors, cumulative)) * slope
+
+    def shortfalls(self, predictors: Sequence[Jet], which: Ints | slice = slice(None)) -> Jet:
+        """How far each piece of the slope is under the least, along the last axis.
+
+        The pieces are its coefficients in finer B-splines, so the slope is a mean of them.
+        """
+        own, effects = (one[:, which] for one in self._in_pieces)
+        return (self.least or SPLINE_LEAST_SLOPE) - self._sum(own, effects, predictors)
+
+    def raised_from(self, predictors: Sequence[Jet]) -> Floats:
+        """The time from which each subject's curve is raised: a column, infinite if it never is."""
+        # The curve is pinned at the middle knot, so an earlier piece moves all that comes before.
+        starts = np.array(self.pieces[:-1])
+        starts = np.where(starts > median(self.pieces), np.exp(starts), 0.0)
+        is_short = self.shortfalls(predictors).value > 1e-9
+        return np.asarray(np.where(is_short, starts, np.inf).min(axis=-1, keepdims=True))
+
+    @cached_property
+    def pieces(self) -> tuple[float, ...]:
+        """The knots of both splines, with four more between each pair."""
+        both = np.union1d(self.log_times, self.effect_knots)
+        return tuple(np.unique(np.linspace(both[:-1], both[1:], 6)).tolist())
+
+    @cached_property
+    def _in_pieces(self) -> tuple[Floats, Floats]:
+        """The bumps of each spline, as sums of those of the pieces."""
+        at = np.convolve(self.pieces, [0.5, 0.5], "valid")
+        inverse = np.linalg.inv(_bumps(self.pieces, at, False))
+        own, effects = (_bumps(one, at, False) for one in (self.log_times, self.effect_knots))
+        return own @ inverse, effects @ inverse
+
+    def _sum(self, own: Floats, effects: Floats, predictors: Sequence[Jet]) -> Jet:
+        added = map(Jet.__mul__, predictors[-self.df :], effects)
+        return sum(added, _combine(own, predictors[: -self.df]))
+
+    def _curve(self, log_time: Floats, predictors: Sequence[Jet], *, integrated: bool) -> Jet:
+        bumps = partial(_bumps, log_time=log_time, integrated=integrated)
+        curve = self._sum(bumps(self.log_times), bumps(self.effect_knots), predictors)
+        if self.least is None or not (short := self.shortfalls(predictors).value.clip(0)).any():
+            return curve
+        return curve + Jet(np.einsum("...m,m...->...", short[..., None, :], bumps(self.pieces)))
 
 
 # Those of the standard set, by the names that ``baseline=`` knows them by.
@@ -174,7 +246,21 @@ SPLINES = {
 }
 
 
-@lru_cache(maxsize=6)  # a fit asks for the same few sets of times at every step
+def _at_quantiles(log_times: Floats, weights: Floats, df: int) -> tuple[float, ...]:
+    shares = np.linspace(0, 1, df + 1)
+    knots = np.unique(np.quantile(log_times, shares, weights=weights, method="inverted_cdf"))
+    if len(knots) < 2:
+        raise InputError("baseline='spline' needs at least two distinct event times.")
+    return tuple(knots.tolist())
+
+
+def _bumps(knots: tuple[float, ...], log_time: Floats, integrated: bool) -> Floats:
+    times = np.asarray(log_time, dtype=float)
+    bumps = _bumps_at(knots, times.tobytes(), integrated)
+    return bumps.reshape(len(bumps), *times.shape)
+
+
+@lru_cache(maxsize=12)  # a fit asks for the same few sets of times at every step
 def _bumps_at(knots: tuple[float, ...], log_times: bytes, integrated: bool) -> Floats:
     """Quadratic B-splines that sum to 1 and are level past the ends, or their integrals."""
     (spline, integral), log_time = _basis(knots), np.frombuffer(log_times)

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import starmap
+from itertools import repeat, starmap
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -208,13 +208,14 @@ class Surface(ABC):
         rows_by_kind: dict[Kind, Ints],
         latency_columns: Sequence[Floats],
         *,
-        constant: bool,
+        constant: bool | Sequence[bool],
     ) -> None:
         # A subclass puts in the baseline any knots that these rows placed.
         self.problem, self.baseline = problem, problem.baseline
         features = problem.covariates.incidence
         parts = [(features, True) if problem.has_cure else (features[:, :0], False)]
-        parts += [(columns, constant) for columns in latency_columns]
+        constants = repeat(constant) if isinstance(constant, bool) else constant
+        parts += zip(latency_columns, constants, strict=False)
         ends = np.cumsum([columns.shape[1] + first for columns, first in parts]).tolist()
         self.slices = [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
         self.size: int = ends[-1]

@@ -40,6 +40,21 @@ class Natural(NamedTuple):
     logged: bool = True
 
 
+class Predictor(NamedTuple):
+    """A linear predictor. ``part`` is where its covariates are in `Covariates.matrices`, if any."""
+
+    name: str
+    part: int | None
+    constant: bool = True
+
+
+def lay_out(names: Sequence[str], effect_knots: Sequence[float]) -> list[Predictor]:
+    """The latency's columns act on the first, and the shape's on the second or on tvc()'s own."""
+    parts, own = {0: 1} if effect_knots else {0: 1, 1: 2}, len(names) - len(effect_knots[1:])
+    fixed = [Predictor(name, parts.get(k)) for k, name in enumerate(names[:own])]
+    return fixed + [Predictor(name, 2, constant=False) for name in names[own:]]
+
+
 class Formulas(NamedTuple):
     """A family in a spreadsheet's terms, as templates for `str.format`.
 
@@ -104,6 +119,8 @@ class Baseline:
     # Whether a fit places knots by the event times, and where in log time. A refit keeps them.
     has_knots = False
     knots: tuple[float, ...] = ()
+    # Those of the spline by which the effects in tvc() change. Their columns are the shape's.
+    effect_knots: tuple[float, ...] = ()
     # The column for each of whose levels it has a baseline hazard of its own.
     strata: str | None = None
     # Whether a negative shape leaves survival above 0, as in a Gompertz without cure.
@@ -145,6 +162,9 @@ class Baseline:
     def stratified(self, column: str) -> "Baseline":
         family = f"give a family such as 'weibull' C({column}) both in the latency and in shape="
         self.refuse("strata()", f"Use 'cox', or {family}.")
+
+    def time_varying(self, df: int) -> "Baseline":
+        self.refuse("tvc()", 'Use baseline="spline".')
 
     def under(self, structure: Structure) -> "Baseline":
         """The form that it takes in this structure."""
@@ -247,16 +267,23 @@ class Latency(ABC):
 
     @property
     def predictors(self) -> tuple[str, ...]:
-        """The name of each linear predictor with which `parameters` begin, its constant first.
+        """The name of each linear predictor with which `parameters` begin, any constant first.
 
-        Latency covariates act on the first, and shape covariates on the second. If there are none,
-        `parameters` begin with the `slopes`.
+        If there are none, `parameters` begin with the `slopes`.
         """
         return ()
+
+    @property
+    def layout(self) -> list[Predictor]:
+        return lay_out(self.predictors, self.baseline.effect_knots)
 
     def natural(self, predictors: Sequence[Jet]) -> list[Natural]:
         """Its parameters as a user knows them, at these values of the `predictors`."""
         return []
+
+    def raised_from(self, covariates: Covariates) -> Floats:
+        """A column of times, from which the hazard is a floor that was imposed, and no estimate."""
+        return np.full((1, 1), np.inf)
 
     @property
     def shape_slopes(self) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -52,9 +53,9 @@ def _predictors(curves: Curves, encoder: Encoder) -> list[_Predictor]:
         return found
     if not curves.latency.predictors:
         return [*found, _Predictor("latency", start, encoder.latency, constant=False)]
-    for k, name in enumerate(curves.latency.predictors):
-        encoding = (encoder.latency, encoder.shape)[k] if k < 2 else None
-        found.append(_Predictor("latency", start, encoding, label=f"{name}: {{}}" if k else "{}"))
+    for name, k, constant in curves.latency.layout:
+        encoding, label = encoder.parts[k] if k else None, "{}" if k == 1 else f"{name}: {{}}"
+        found.append(_Predictor("latency", start, encoding, constant, label))
         start = found[-1].slopes.stop
     return found
 
@@ -179,13 +180,13 @@ def _family_jets(fit: Fit, encoder: Encoder) -> tuple[list[Jet], Floats]:
     """A family's predictors with every covariate at 0, and the gradient of each."""
     parameters = fit.curves.parameters
     own = [one for one in _predictors(fit.curves, encoder) if one.part == "latency"]
-    gradients = np.array([one.at_zero(len(parameters)) for one in own])
+    gradients = np.array([one.at_zero(len(parameters)) for one in own if one.constant])
     return [Jet.variable(value, k) for k, value in enumerate(gradients @ parameters)], gradients
 
 
 def family_table(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
     """A parametric family's parameters as flexsurv names them, with every covariate at 0."""
-    if not (latency := fit.curves.latency).predictors:
+    if not (latency := fit.curves.latency).predictors or latency.baseline.effect_knots:
         return None
     predictors, gradients = _family_jets(fit, encoder)
     with np.errstate(all="ignore"):
@@ -241,6 +242,5 @@ def boundary_terms(fit: Fit, encoder: Encoder) -> tuple[str, ...]:
     names = [f"{part} {term}" for part, term in table.index[np.isinf(table["se"])]]
     if predictors := fit.curves.latency.predictors:
         unbounded = fit.uncertainty.unbounded(_family_jets(fit, encoder)[1])
-        shapes = list(zip(predictors, unbounded, strict=True))[1:]
-        names += [f"latency {name}" for name, is_unbounded in shapes if is_unbounded]
+        names += [f"latency {name}" for name in compress(predictors[1:], unbounded[1:])]
     return tuple(names)

@@ -51,6 +51,11 @@ Numbers = TypeVar("Numbers", float, "pd.Series[float]")
 _DEATH = "(?i)died|dea(d|th)"
 # A cure fraction below this is taken to be on its way to the boundary at zero.
 NEGLIGIBLE_CURE = 1e-3
+_RAISED = (
+    "Under tvc(), the fitted hazard of some of these subjects is near or below 0 at some of these "
+    "times, and is raised to a floor. Their hazard ratios there, and those intervals, are not "
+    "estimates. Ask about earlier times or less extreme values, or try another df."
+)
 
 
 class FittedCurves(ABC):
@@ -505,7 +510,13 @@ class FittedModel(Estimates, FittedCurves):
         return coefficients.draws_table(self.fit, self.encoder, curves)
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
-        return evaluate(self.drawn or self.curves, self.encoder, request, quantity, times)
+        values = evaluate(self.drawn or self.curves, self.encoder, request, quantity, times)
+        if self.baseline.effect_knots and not self.is_draw:
+            covariates = request.encoded(self.encoder, slice(None))[0]
+            reach = values if quantity == "quantile" else times
+            if (reach > self.curves.latency.raised_from(covariates)).any():
+                notify(_RAISED)
+        return values
 
     def survival_of(self, frame: pd.DataFrame, history: History | None = None) -> RowSurvival:
         # Encoded once, since a score may ask for a thousand times in turn.
@@ -554,7 +565,7 @@ def _fit_cautions(model: FittedModel) -> Iterator[str]:
 
 
 def boundary_remedy(model: FittedModel) -> str:
-    if model.training.roles.external is not None:  # external counts do not go with a penalty
+    if model.training.roles.external is not None or model.baseline.effect_knots:  # no penalty
         return "Merge sparse categories, simplify the model, or try another baseline."
     return "Merge sparse categories, simplify the model, or fit it with penalty='ridge'."
 

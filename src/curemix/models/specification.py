@@ -11,7 +11,7 @@ from sklearn.base import clone
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates, cut_short
 from curemix.data.encoding import Encoder, Formula
-from curemix.data.formulas.design import columns_used, split_strata
+from curemix.data.formulas.design import columns_used, split_strata, split_tvc
 from curemix.data.formulas.levels import Preparation
 from curemix.data.formulas.parsing import quote
 from curemix.data.outcome import Outcome
@@ -61,8 +61,13 @@ class Specification(Options):
 
     @property
     def form(self) -> Baseline:
-        """The baseline, in any strata that the latency's formula names."""
+        """The baseline, with any strata() or tvc() that the latency's formula has."""
         baseline, column = self._timing, split_strata(self.latency or ())[1]
+        if df := split_tvc(self.latency or ())[2]:
+            is_plain = self.is_regression and self.penalty is None and self.latency_learner is None
+            if not is_plain or self.shape not in ("1", []):
+                raise InputError("tvc() does not go with shape=, a penalty or a learner.")
+            baseline = baseline.time_varying(df)
         return baseline if column is None else baseline.stratified(column)
 
     @property
@@ -134,10 +139,12 @@ class Specification(Options):
         latency, column = split_strata(rest if self.latency is None else self.latency)
         if self.form.strata is not None and self.shape not in ("1", []):
             raise InputError("A Cox baseline has no shape for shape= to act on. Leave it out.")
+        latency, varying, df = split_tvc(latency)
+        shape = varying if df else self.shape
         return {
             "incidence": rest if incidence is None else incidence,
             "latency": latency,
-            "shape": self.shape if column is None else f"C({quote(column)})",
+            "shape": shape if column is None else f"C({quote(column)})",
         }
 
     def problem(self, outcome: Outcome, covariates: Covariates) -> Problem:

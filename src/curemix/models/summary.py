@@ -38,6 +38,14 @@ _TAIL_SENTENCES = {
     "exponential": "Tail: exponential. Events continue after the last one observed.",
     "family": "Tail: the baseline's own, which is taken as true.",
 }
+_SHAPE_SENTENCE = (
+    "Shape: each estimate adds to the parameter that it names. A covariate that acts "
+    "on the shape has no single ratio: compare its predicted curves."
+)
+_TVC_SENTENCE = (
+    "Effects that change with time: these are a spline's coefficients, and none is a log hazard "
+    "ratio. For the ratio at each time, use cm.standardise with quantity='hazard'."
+)
 _COEFFICIENTS_LISTED = 40
 
 
@@ -336,11 +344,11 @@ def coefficient_blocks(model: FittedModel, table: pd.DataFrame) -> Iterator[Bloc
 
 def _latency(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:
     encoder = model.encoder
-    strata, first_shape = model.baseline.strata, len(encoder.latency.design.names)
+    strata, knots = model.baseline.strata, model.baseline.effect_knots
     shaped = encoder.shape.design.columns if strata is None else ()
-    if model.curves.latency.predictors:
-        first_shape = len(table) - len(encoder.shape.design.names)
-    table, shapes = table.iloc[:first_shape], table.iloc[first_shape:]
+    constant = set(encoder.latency.design.names) - set(encoder.shape.design.names if knots else ())
+    is_constant = table.index.isin({"Intercept", *constant})
+    table, shapes = table[is_constant], table[~is_constant]
     if encoder.latency.design.names:
         yield f"Latency: {latency_meaning(model)}"
     if len(table) and encoder.latency.design.names:
@@ -355,12 +363,9 @@ def _latency(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:
         count = len(encoder.shape.design.names) + 1
         yield f"Each of the {count:,} levels of {strata!r} has its own baseline."
     if shaped:
-        yield (
-            "Shape: each estimate adds to the parameter that it names. A covariate that acts "
-            "on the shape has no single ratio: compare its predicted curves."
-        )
+        yield _TVC_SENTENCE if knots else _SHAPE_SENTENCE
         yield from _coefficients(shapes, {}, ())
-        yield from reference_sentences(encoder.shape.design)
+        yield from () if knots else reference_sentences(encoder.shape.design)
     if (family := model.family_parameters_) is not None:
         yield family_heading(model)
         yield _tidy(family)

@@ -346,11 +346,13 @@ def _baselines(small: FittedModel, large: FittedModel) -> Nesting:
     within = outer in _WIDER.get(inner, ())
     if few.has_knots and inner == outer:
         within = set(few.knots) <= set(many.knots)
+        within &= set(few.effect_knots) <= set(many.effect_knots)
         outer += " with other knots"
     if not within:
         raise NotNested(f"The {inner} baseline is not a special case of the {outer}.")
     # The gamma's shape is not the parameter that the generalised gamma calls its shape.
-    if small.encoder.shape.scale.size and (inner == "gamma" or many.has_knots):
+    is_shaped = small.encoder.shape.scale.size and not few.effect_knots
+    if is_shaped and (inner == "gamma" or many.has_knots):
         raise NotNested(f"Covariates on the shape act differently in the {inner} and the {outer}.")
     return Nesting()
 

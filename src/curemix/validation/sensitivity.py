@@ -21,7 +21,7 @@ from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit, NewtonFitter, fit_regression, measure_uncertainty
 from curemix.fitting.search import Solution, build_surface, has_thin_levels, random_points, solve
 from curemix.likelihood.incidence import Z95
-from curemix.likelihood.protocols import Tail
+from curemix.likelihood.protocols import Predictor, Tail
 from curemix.models.curves import FittedModel
 from curemix.tail.follow_up import FollowUp
 from curemix.tail.posterior import TAIL_FAMILIES
@@ -272,17 +272,16 @@ def correlations(own: Solution | None, encoder: Encoder) -> pd.DataFrame:
     if own is None or uncertainty is None or uncertainty.covariance is None:
         return pd.DataFrame()
     latency, size = own.curves.latency, own.surface.size
-    constants = [["incidence Intercept"], []]
-    if latency.predictors:
-        constants[1:] = [[f"latency {name}"] for name in latency.predictors]
-        if own.surface.problem.outcome.rounding.instant:
-            constants.append(["latency log(H at 0)"])
+    predictors = [Predictor("Intercept", 0), *(latency.layout or [Predictor("", 1, False)])]
+    if latency.predictors and own.surface.problem.outcome.rounding.instant:
+        predictors.append(Predictor("log(H at 0)", None))
     names = []
-    for k, (constant, part) in enumerate(zip(constants, own.surface.slices, strict=True)):
-        names += constant
-        if part.stop - part.start > len(constant):
+    for (name, k, constant), part in zip(predictors, own.surface.slices, strict=True):
+        names += [f"{'incidence' if k == 0 else 'latency'} {name}"] * constant
+        if k is not None and part.stop - part.start > constant:
             design = encoder.parts[k].design
-            names += [f"{design.part} {name}" for name in design.names]
+            lead = design.part if constant or not name else f"latency {name}:"
+            names += [f"{lead} {term}" for term in design.names]
     errors = uncertainty.standard_errors(np.eye(size, len(uncertainty.covariance)))
     errors[~np.isfinite(errors) | (errors == 0)] = np.nan
     values = uncertainty.covariance[:size, :size] / np.outer(errors, errors)

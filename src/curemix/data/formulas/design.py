@@ -1,6 +1,7 @@
 """The design matrix of a formula, with missing values filled and rare levels pooled."""
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,9 @@ from curemix.errors import InputError, listing, notify, prefixed, unknown
 MOST_MATRIX_CELLS = 10**9
 # The part whose columns say which stratum a row is in. It takes the place of the shape.
 STRATA = "strata"
+_TVC_DFS = tuple(map(str, range(1, 11)))
+# What tvc() is of, and any last argument.
+_TVC = re.compile(r"tvc \( (.+?)(?: , (?:df = )?([^()`]*))? \)", re.DOTALL)
 # Kinds of column, as pandas infers them.
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
 _DATES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64")
@@ -180,8 +184,29 @@ def split_strata(formula: str | Sequence[str]) -> tuple[str | Sequence[str], str
             f"Each level of {column!r} has its own baseline, so it has no hazard ratio as well. "
             "Keep only its strata() term in the latency."
         )
-    written = (":".join(one.call or quote(one.label) for one in term) for term in rest)
-    return " + ".join(written) or "1", column
+    return _written(rest), column
+
+
+def split_tvc(formula: str | Sequence[str]) -> tuple[str | Sequence[str], str, int]:
+    """The formula with tvc() unwrapped, a formula of what was in it, and its df: 0 if none."""
+    terms = list(parse(formula) if isinstance(formula, str) else ())
+    varying, dfs = list[tuple[Variable, ...]](), set[str]()
+    for k, term in enumerate(terms):
+        for found in filter(None, (_TVC.fullmatch(one.call) for one in term)):
+            inner, df = parse(found[1]), found[2] or "3"
+            dfs.add(df)
+            if [len(term), *map(len, inner)] != [1, 1] or df not in _TVC_DFS or len(dfs) > 1:
+                raise InputError(
+                    "Write tvc(x) or tvc(x, df=3), with one variable and in no interaction. df is "
+                    "a whole number from 1 to 10, and every tvc() takes the same df."
+                )
+            terms[k] = inner[0]
+            varying += inner
+    return (_written(terms), _written(varying), int(*dfs)) if dfs else (formula, "1", 0)
+
+
+def _written(terms: Iterable[tuple[Variable, ...]]) -> str:
+    return " + ".join(":".join(v.call or quote(v.label) for v in term) for term in terms) or "1"
 
 
 def learn_design(

@@ -366,6 +366,8 @@ class _Calculator:
     def _call(self, name: str, call: ast.Call) -> Values:
         if name in _WHOLE_TERMS:
             raise InputError(f"{name}() cannot go inside another function.")
+        if name == "tvc":
+            raise InputError("tvc() is a term of its own, in the latency's formula alone.")
         if name not in (known := ("I", "center", "scale", *_NUMPY_FUNCTIONS)):
             raise unknown("function", name, (*_WHOLE_TERMS, *known))
         if len(call.args) != 1 or call.keywords:

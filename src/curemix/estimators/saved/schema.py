@@ -187,6 +187,7 @@ VALUE: Either = Either(
     ),
     [lambda: VALUE],
 )
+_SPLINE: dict[str, Any] = {"knots": int, "log_times": [float], "scale": str}
 FAMILY = Kinds(
     exponential=Record(location_scale.Exponential),
     weibull=Record(location_scale.Weibull),
@@ -195,7 +196,8 @@ FAMILY = Kinds(
     gamma=Record(location_scale.Gamma),
     gengamma=Record(location_scale.GeneralizedGamma),
     gompertz=Record(gompertz.Gompertz, signed=bool, unit=Either(None, float)),
-    spline=Record(royston_parmar.RoystonParmar, knots=int, log_times=[float], scale=str),
+    spline=Record(royston_parmar.RoystonParmar, **_SPLINE),
+    tvc=Record(royston_parmar.TimeVarying, **_SPLINE, df=int, effect_knots=[float], least=float),
 )
 STRUCTURE = Kinds(
     mixture=Record(structure.Mixture),
@@ -436,11 +438,11 @@ FOLLOW_UP = Record(
 
 def _labels(encoder: Encoder, curves: Curves) -> list[tuple[str, str, str]]:
     """The part, the linear predictor and the term of each of `Curves.parameters`."""
-    odds, latency, shape = (part.design.names for part in encoder.parts)
+    odds, latency, _ = names = encoder.names
     terms = ("Intercept", *odds) if curves.incidence.is_linear else ()
     labels = [("incidence", curves.incidence.link, term) for term in terms]
-    for k, name in enumerate(curves.latency.predictors):
-        terms = ("Intercept", *{0: latency, 1: shape}.get(k, ()))
+    for name, k, constant in curves.latency.layout:
+        terms = ("Intercept",) * constant + (names[k] if k else ())
         labels += [("latency", name, term) for term in terms]
     if not (curves.latency.predictors or curves.latency.baseline.is_learned):
         labels += [("latency", f"log({curves.latency.baseline.ratio})", term) for term in latency]

@@ -2,27 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from functools import cached_property
+from itertools import compress
+from typing import Self, cast
 
 import numpy as np
 
 from curemix.arrays import Floats, Values
+from curemix.constants import TVC_FLOOR_STIFFNESS, TVC_LEAST_EXCESS_SLOPE
 from curemix.data.covariates import Covariates, Spells, timing_columns
 from curemix.data.outcome import Outcome
 from curemix.data.rounding import Rounding
 from curemix.families import FAMILIES
+from curemix.families.royston_parmar import SPLINE_LEAST_SLOPE, RoystonParmar, TimeVarying
+from curemix.fitting.newton import Optimum, Quadratic
 from curemix.fitting.problem import Problem
 from curemix.fitting.search import RegressionBaseline
 from curemix.fitting.summed_surface import AT_ENTRY, AT_EVENT, CUMULATIVE, SummedSurface
-from curemix.fitting.surface import Block, HeldCure, Surface
+from curemix.fitting.surface import Block, HeldCure, Surface, symmetric
 from curemix.likelihood import jet
 from curemix.likelihood.jet import Jet
-from curemix.likelihood.protocols import Baseline, Family, Formulas, Latency, Natural
+from curemix.likelihood.protocols import Baseline, Family, Formulas, Latency, Natural, lay_out
 from curemix.likelihood.rows import Hazards, IncidenceLikelihood, split_by_kind
 from curemix.likelihood.structure import Structure
 
 # Stands for time 0, and its inverse for infinity, so that a log time is finite.
 _TINY_TIME = 1e-300
+# The corners of the covariates in tvc() are sought along the axes, and in so many other directions.
+_CORNER_DIRECTIONS = 40
 
 
 @dataclass(unsafe_hash=True)
@@ -39,6 +46,7 @@ class Parametric(RegressionBaseline):
         self.has_open_tail = getattr(self.family, "has_open_tail", False)
         self.has_knots = getattr(self.family, "has_knots", False)
         self.knots = getattr(self.family, "log_times", ())
+        self.effect_knots = getattr(self.family, "effect_knots", ())
         self.may_level_off = getattr(self.family, "signed", False)
 
     @property
@@ -63,6 +71,11 @@ class Parametric(RegressionBaseline):
         kind = ParametricSurface if problem.covariates.episodes is None else ParametricEpisodes
         return kind(problem, self.family)
 
+    def time_varying(self, df: int) -> Baseline:
+        if type(own := self.family) is not RoystonParmar:
+            return super().time_varying(df)
+        return Parametric(TimeVarying(own.knots, own.log_times, own.scale, df))
+
     def under(self, structure: Structure) -> Baseline:
         if structure.has_cure or not hasattr(self.family, "without_cure"):
             return self
@@ -75,7 +88,7 @@ class Parametric(RegressionBaseline):
 
 @dataclass(frozen=True)
 class ParametricLatency(Latency):
-    """``coefficients`` has one array for each linear predictor, with the constant first.
+    """``coefficients`` has one array for each linear predictor, with any constant first.
 
     If events come at time 0 itself, one more holds the log of the jump that H takes then.
     """
@@ -147,22 +160,30 @@ class ParametricLatency(Latency):
         limit = np.where(np.abs(trend) > 1e-6, np.copysign(np.inf, trend), result)
         return np.where(times == 0, np.inf if self.rounding.instant else limit, result)
 
+    def raised_from(self, covariates: Covariates) -> Floats:
+        if not isinstance(self.family, TimeVarying):
+            return super().raised_from(covariates)
+        return self.family.raised_from(self._predictors(covariates))
+
     def _with_slopes(self, predictor: int, slopes: Floats) -> Self:
         parts = list(self.coefficients)
         parts[predictor] = np.append(parts[predictor][0], slopes)
         return replace(self, coefficients=tuple(parts))
 
     def _predictors(self, covariates: Covariates) -> list[Jet]:
-        pairs = zip(_predictor_columns(self.family, covariates), self.coefficients, strict=False)
-        values = (part[..., :1] + part[..., 1:] @ columns.T for columns, part in pairs)
+        pairs = zip(_columns_of(self.family, covariates), self.coefficients, strict=False)
+        values = (
+            own[..., :1] + own[..., 1:] @ columns.T if constant else own @ columns.T
+            for (columns, constant), own in pairs
+        )
         return [Jet(one[..., None]) for one in values]
 
 
-def _predictor_columns(family: Family, covariates: Covariates) -> list[Floats]:
-    """The covariates of each linear predictor, every one of which also has a constant."""
-    none = covariates.shape[:, :0]
-    columns = [covariates.latency, covariates.shape, *[none] * len(family.predictors)]
-    return columns[: len(family.predictors)]
+def _columns_of(family: Family, covariates: Covariates) -> list[tuple[Floats, bool]]:
+    """The covariates of each linear predictor, and whether it also has a constant."""
+    none, own = covariates.shape[:, :0], covariates.matrices
+    layout = lay_out(family.predictors, getattr(family, "effect_knots", ()))
+    return [(own[one.part] if one.part else none, one.constant) for one in layout]
 
 
 def _log_event_times(outcome: Outcome) -> tuple[Floats, Floats]:
@@ -172,21 +193,68 @@ def _log_event_times(outcome: Outcome) -> tuple[Floats, Floats]:
 
 
 class ParametricSurface(Surface):
+    """Under tvc() the spline is as it adds up, and a quadratic penalty keeps its slope up.
+
+    That is the method of Liu, Pawitan and Clements (2018). As in their rstpm2, an excess hazard
+    without cure may be negative: patients can outlive their peers, and a floor here would bend the
+    earlier curve.
+    """
+
     def __init__(self, problem: Problem, family: Family) -> None:
         outcome = problem.outcome.unrounded()
         self._log_events, self._event_weights = _log_event_times(outcome)
         self._instant = outcome.rounding.instant
         self.family = family.placed(self._log_events, self._event_weights)
-        columns = self._columns(problem.covariates)
-        super().__init__(problem, split_by_kind(outcome), columns, constant=True)
+        columns, constants = zip(*self._columns(problem.covariates), strict=True)
+        super().__init__(problem, split_by_kind(outcome), columns, constant=constants)
         self.baseline = Parametric(self.family)
+        self._placed, self._is_signed = self.family, False
+        if isinstance(self.family, TimeVarying):
+            is_excess = outcome.expected_hazard is not None and problem.covariates.episodes is None
+            self._is_signed = is_excess and not problem.has_cure
+            least = TVC_LEAST_EXCESS_SLOPE if self._is_signed else SPLINE_LEAST_SLOPE
+            self._placed, self.family = (replace(self.family, least=one) for one in (least, None))
         self._outcomes = [outcome.take(block.rows) for block in self.blocks]
         self._clocks: dict[tuple[int, str], tuple[Floats, Floats | None]] = {}
 
-    def _columns(self, covariates: Covariates) -> list[Floats]:
+    def _columns(self, covariates: Covariates) -> list[tuple[Floats, bool]]:
         """Those of the family's predictors, and then none for any jump at time 0."""
-        jump = [covariates.latency[:, :0]] if self._instant else []
-        return _predictor_columns(self.family, covariates) + jump
+        jump = [(covariates.latency[:, :0], True)] if self._instant else []
+        return _columns_of(self.family, covariates) + jump
+
+    def expand(self, point: Floats) -> Quadratic:
+        return self._floored(point, stiff=True)
+
+    def information(self, optimum: Optimum) -> Floats:
+        """A slope that is held up is no better known for that."""
+        if not self.baseline.effect_knots:
+            return super().information(optimum)
+        return self._floored(optimum.point, stiff=False).information
+
+    def _floored(self, point: Floats, *, stiff: bool) -> Quadratic:
+        plain, family = super().expand(point), self.family
+        if not isinstance(family, TimeVarying) or self._is_signed:
+            return plain
+        block, numbers = self._corners, range(1, 1 + len(family.predictors))
+        pieces = np.arange(len(block.rows)) % (len(family.pieces) - 1)
+        short = family.shortfalls([self.predictor(block, point, k, True) for k in numbers], pieces)
+        bend = TVC_FLOOR_STIFFNESS * self.problem.outcome.weights.sum() * (short.value > 0)
+        gain = -short.chain(bend * short.value**2 / 2, lambda: (bend * short.value, bend * stiff))
+        gradient, upper = plain.gradient.copy(), plain.information.copy()
+        value = plain.value + self.add_regression(block, gain, gradient, upper)
+        return replace(plain, value=value, gradient=gradient, information=symmetric(upper))
+
+    @cached_property
+    def _corners(self) -> Block:
+        """The rows where the slope may be least, as it is linear in them: each once a piece."""
+        assert isinstance(self.family, TimeVarying)
+        latency, shape = timing_columns(self.problem.covariates)
+        scattered = np.random.default_rng(0).normal(size=(_CORNER_DIRECTIONS, shape.shape[1]))
+        directions = np.vstack([np.eye(shape.shape[1]), np.ones(shape.shape[1]), scattered])
+        ends = [(one.argmin(), one.argmax()) for one in map(shape.dot, directions)]
+        rows = np.unique(ends).repeat(len(self.family.pieces) - 1)
+        parts = _columns_of(self.family, Covariates(latency, latency, shape))
+        return Block(0, "censored", rows, None, [(shape[:, :0], False), *parts], None)
 
     def hazards(self, point: Floats, *, derivatives: bool) -> Iterator[Hazards]:
         numbers = range(1, len(self.slices))
@@ -196,7 +264,7 @@ class ParametricSurface(Surface):
 
     def latency(self, point: Floats) -> Latency:
         coefficients = tuple(point[part] for part in self.slices[1:])
-        return ParametricLatency(self.family, coefficients, self.problem.outcome.rounding)
+        return ParametricLatency(self._placed, coefficients, self.problem.outcome.rounding)
 
     def latency_point(self, latency: Latency) -> Floats:
         # The other fit may have had events at time 0 where these rows have none, or the reverse.
@@ -215,7 +283,7 @@ class ParametricSurface(Surface):
             at_zero = outcome.weights @ (outcome.event & (outcome.end == 0)) + 0.5
             constants = (*constants, np.log(np.log1p(at_zero / self._event_weights.sum())))
         point = np.zeros(self.size)
-        point[[part.start for part in self.slices[1:]]] = constants
+        point[[part.start for part in compress(self.slices[1:], self._constants[1:])]] = constants
         return point[self.slices[1].start :]
 
     def _clock(self, block: Block, name: str) -> tuple[Floats, Floats | None]:
@@ -230,6 +298,7 @@ class ParametricSurface(Surface):
 
     def _hazards(self, block: Block, predictors: list[Jet]) -> Hazards:
         jump = jet.exp(predictors.pop()) if self._instant else None
+        rows = self._outcomes[block.number]
 
         def cumulative(name: str) -> Jet:
             log_time, started = self._clock(block, name)
@@ -238,9 +307,16 @@ class ParametricSurface(Surface):
 
         def log_hazard(lower: Jet) -> Jet:
             log_time = self._clock(block, "time")[0]
+            if self._is_signed and isinstance(self.family, TimeVarying):
+                excess = self.family.signed_slope(log_time, predictors, lower) * np.exp(-log_time)
+                return jet.log(excess + cast(Floats, rows.expected_hazard))
             return self.family.log_slope(log_time, predictors, lower) - log_time
 
-        return Hazards.of(block.kind, self._outcomes[block.number], cumulative, log_hazard, jump)
+        own = Hazards.of(block.kind, rows, cumulative, log_hazard, jump)
+        if not self._is_signed or own.background is None:
+            return own
+        # Without cure the two hazards just add, and only their sum has to be positive.
+        return replace(own, rise=own.rise and own.rise + own.background, background=None)
 
 
 class ParametricEpisodes(SummedSurface, ParametricSurface):
@@ -256,7 +332,7 @@ class ParametricEpisodes(SummedSurface, ParametricSurface):
         latency, shape = timing_columns(problem.covariates)
         # The blocks hold subjects, to whom the structure applies. The designs hold their rows.
         columns = self._columns(Covariates(latency[:, :0], latency, shape))
-        self.designs = [np.column_stack([np.ones(len(one)), one]) for one in columns]
+        self.designs = [np.hstack([np.ones((len(one), int(k))), one]) for one, k in columns]
 
         origin = np.zeros(count)
         stretches = {CUMULATIVE: (origin, outcome.time), AT_EVENT: (outcome.time, outcome.end)}
@@ -341,4 +417,4 @@ class ExternalSurface(ParametricSurface):
         self.held = None if problem.hold is None else HeldCure(problem, problem.hold)
 
     def incidence_likelihood(self, point: Floats) -> IncidenceLikelihood:
-        return ParametricSurface(self.problem, self.family).incidence_likelihood(point)
+        return ParametricSurface(self.problem, self._placed).incidence_likelihood(point)
