@@ -69,17 +69,24 @@ class LifeTableOptions:
     age: str | None = column("For the life table: age at time 0, or the cohort's mean.")
     sex: str | None = column("For the life table; or male, or male=0.8,female=0.2.")
     year: str | None = column("For the life table: year or date of time 0, or one for all.")
-    smr: float | None = option("RATIO", "Multiplies the life table's rates.")
+    smr: str | None = option("RATIO", "Multiplies the life table's rates; or a column of ratios.")
+    on: list[str] | None = repeated("COLUMN", "Also divides the life table, as a region does.")
+
+    @property
+    def file(self) -> Path | None:
+        return None if self.life_table in (None, "us") else Path(str(self.life_table))
 
     def matched(self, columns: Collection[str], unit: str | None) -> Any:
         """The table, matched by the data's columns; None if none was asked for."""
+        from curemix.data.columns import match_column
+
         if self.life_table is None:
             for name in (name for name, value in vars(self).items() if value is not None):
                 raise InputError(f"--{name.replace('_', '-')} is for --life-table.")
             return None
         if self.age is None:
             raise InputError("--life-table needs --age: a column, or the cohort's mean age.")
-        rates = cm.datasets.load_us_rates() if self.life_table == "us" else self.life_table
+        rates = self.file or cm.datasets.load_us_rates()
         try:
             table = cm.LifeTable(rates, self.life_table_values, sheet=self.life_table_sheet)
         except InputError as error:
@@ -90,7 +97,8 @@ class LifeTableOptions:
             sex=_sex(self.sex, columns),
             year=_source(self.year, columns),
             unit=unit,
-            smr=1.0 if self.smr is None else self.smr,
+            smr=1.0 if self.smr is None else _source(self.smr, columns),
+            on=[match_column(name, columns) for name in self.on or ()],
         )
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, reduce
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -54,13 +54,21 @@ NEGLIGIBLE_BACKGROUND_RATE = 1e-8
 class Rates:
     """Yearly hazards by sex, calendar year and year of age. The last year and age go on.
 
-    ``sexes`` is empty, and ``first_year`` None, where the table is not divided by them.
+    ``sexes`` is empty, and ``first_year`` None, where the table is not divided by them. Columns
+    ``on`` may divide it into ``populations``, such as regions, which follow one another on the axis
+    of sex.
     """
 
     hazards: Floats
     sexes: tuple[str, ...]
     first_year: int | None
     first_age: int
+    on: tuple[str, ...] = ()
+    populations: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.hazards) != (len(self.populations) or 1) * (len(self.sexes) or 1):
+            raise InputError("The life table's rates do not fit its sexes and populations.")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Rates) and self._key == other._key
@@ -78,11 +86,11 @@ class Rates:
     def at(self, sex: Ints, year: Ints, age: Ints) -> Floats:
         return np.asarray(self.hazards.take(self._cells(sex, year, age)))
 
-    def summed(self, sex: Ints, year: Ints, age: Ints, count: Ints) -> Floats:
-        """The sum of ``count`` rates along a diagonal of the Lexis diagram, from these cells."""
+    def summed(self, sex: Ints, year: Ints, age: Ints, count: Ints) -> tuple[Floats, Floats]:
+        """The sum of ``count`` rates along a diagonal of the Lexis diagram; and the next rate."""
         first, past = (self._cells(sex, year + k, age + k) for k in (0, count))
-        last = self.hazards[sex, -1, -1]
-        return np.asarray(self._ahead.take(first) - self._ahead.take(past) + count * last)
+        total = self._ahead.take(first) - self._ahead.take(past) + count * self.hazards[sex, -1, -1]
+        return total, self.hazards.take(past)
 
     def _cells(self, sex: Ints, year: Ints, age: Ints) -> Ints:
         _, years, ages = self.hazards.shape
@@ -102,7 +110,7 @@ class Rates:
     @cached_property
     def _key(self) -> tuple[object, ...]:
         layout = self.hazards.shape, self.sexes, self.first_year, self.first_age
-        return *layout, self.hazards.tobytes()
+        return *layout, self.on, self.populations, self.hazards.tobytes()
 
 
 @dataclass(frozen=True)
@@ -114,7 +122,7 @@ class Peers:
     age, year
         At time 0, counted from the table's first; NaN for a subject who cannot be matched.
     mix
-        The table's sexes, a column each, and the share of each.
+        Places on the table's axis of sex, a column each, and the share of each.
     unit
         Of the times, in years.
     """
@@ -124,7 +132,14 @@ class Peers:
     year: Floats
     mix: tuple[tuple[Ints, float], ...]
     unit: float
-    smr: float
+    smr: Floats
+
+    def take(self, rows: Ints) -> Self:
+        def own(values: Any) -> Any:
+            return values[rows] if len(values) > 1 else values
+
+        mix = tuple((own(sex), share) for sex, share in self.mix)
+        return replace(self, age=own(self.age), year=own(self.year), mix=mix, smr=own(self.smr))
 
     def survival(self, times: Floats) -> Floats:
         alive = sum(share * np.exp(-self._cumulative(sex, times)) for sex, share in self.mix)
@@ -159,8 +174,8 @@ class Peers:
         for start, stop, y, a in stretches:
             if (width := np.asarray(stop - start)).any():
                 begun = np.clip(passed - count - start, 0, width)
-                total = total + width * self.rates.summed(sex, y, a, count)
-                total = total + begun * self.rates.at(sex, y + count, a + count)
+                summed, rate = self.rates.summed(sex, y, a, count)
+                total = total + width * summed + begun * rate
         return self.smr * np.maximum(total, 0)
 
 
@@ -168,8 +183,8 @@ class Peers:
 class MatchedTable:
     """What `LifeTable.match` returns, for ``fit(background=)``.
 
-    ``age``, ``sex`` and ``year`` are each a column's name, or what holds for everyone. With no
-    ``unit``, a fit puts in that of its outcome, and the table by itself takes years.
+    ``age``, ``sex``, ``year`` and ``smr`` are each a column's name, or what holds for everyone.
+    With no ``unit``, a fit puts in that of its outcome, and the table by itself takes years.
     """
 
     rates: Rates
@@ -177,7 +192,7 @@ class MatchedTable:
     sex: str | tuple[tuple[str, float], ...]
     year: str | float
     unit: str | None
-    smr: float
+    smr: str | float
 
     def __str__(self) -> str:
         sex = self._sex
@@ -186,7 +201,9 @@ class MatchedTable:
         parts = [_shown("age", self.age)]
         parts += [_shown("sex", sex) if sex is self.sex else sex] if self.rates.sexes else []
         parts += [_shown("year", self.year)] if self.rates.first_year is not None else []
-        ratio = f", at {self.smr:g} times its rates" if self.smr != 1 else ""
+        parts += map(repr, self.rates.on)
+        smr = f"column {self.smr!r}" if isinstance(self.smr, str) else f"{self.smr:g}"
+        ratio = f", at {smr} times its rates" if self.smr != 1 else ""
         return f"a life table ({self.rates}), matched by {', '.join(parts)}{ratio}"
 
     def __repr__(self) -> str:
@@ -195,7 +212,8 @@ class MatchedTable:
     @property
     def columns(self) -> list[str]:
         """The subjects' columns that are read."""
-        return [one for one in (self.age, self._sex, self.year) if isinstance(one, str)]
+        sources = self.age, self._sex, self.year, self.smr, *self.rates.on
+        return list(dict.fromkeys(one for one in sources if isinstance(one, str)))
 
     @property
     def years(self) -> float:
@@ -241,14 +259,18 @@ class MatchedTable:
         age, year = _within(frame, self.age, "age", rates.first_age, OLDEST_AGE), np.zeros((1, 1))
         if rates.first_year is not None:
             year = _within(frame, self.year, "year", rates.first_year, LATEST_YEAR)
+        first = np.zeros((1, 1))
+        if rates.on:
+            labels = populations_of(frame[list(rates.on)])
+            first = _places(labels, rates.populations, "populations") * (len(rates.sexes) or 1)
         if isinstance(sex := self._sex, str):
-            codes = self._sexes(frame[sex])[:, None]
-            age, mix = np.where(codes < 0, np.nan, age), [(np.maximum(codes, 0), 1.0)]
+            first, mix = first + _places(frame[sex], rates.sexes, "sexes"), [(0, 1.0)]
         else:
-            mix = [(np.full((1, 1), rates.sexes.index(name)), part) for name, part in sex]
-        age = np.where(np.isnan(year), np.nan, age)
-        mix = mix or [(np.zeros((1, 1), dtype=np.intp), 1.0)]
-        return Peers(rates, age, year, tuple(mix), self.years, self.smr)
+            mix = [(rates.sexes.index(name), part) for name, part in sex] or [(0, 1.0)]
+        smr = self._ratios(frame)
+        age = np.where(np.isnan(year + first + smr), np.nan, age)
+        places = tuple((_whole(first) + sex, share) for sex, share in mix)
+        return Peers(rates, age, year, places, self.years, smr)
 
     def cohort_survival(self, frame: pd.DataFrame, weights: Floats, times: Floats) -> Floats:
         """The weighted mean of these subjects' expected survival (Ederer I)."""
@@ -289,14 +311,12 @@ class MatchedTable:
             "If all is right as it stands, give trust='background'."
         )
 
-    def _sexes(self, column: "pd.Series[Any]") -> Ints:
-        """Each row's place among the table's sexes, or -1 where it is missing."""
-        codes, text = columns.distinct_text(column)
-        places = pd.Index(self.rates.sexes).get_indexer(pd.Index([sex_key(one) for one in text]))
-        unmatched = ((places < 0) & (text != "").to_numpy(dtype=bool))[codes]
-        wanted = f"the life table's sexes, {listing(self.rates.sexes)}"
-        columns.refuse_cells(column, unmatched, wanted, "Use the same labels in both.")
-        return np.asarray(places[codes], dtype=np.intp)
+    def _ratios(self, frame: pd.DataFrame) -> Floats:
+        if not isinstance(self.smr, str):
+            return np.full((1, 1), self.smr)
+        ratios = columns.as_numbers(column := frame[self.smr])
+        columns.refuse_cells(column, (ratios <= 0) | np.isinf(ratios), "mortality ratios above 0")
+        return ratios[:, None]
 
     def _table(self, subjects: Any, times: Any, quantity: str) -> pd.DataFrame:
         frame, at = columns.as_frame(subjects), np.atleast_1d(np.asarray(times, dtype=float))
@@ -324,8 +344,30 @@ def in_unit(table: object, unit: str | None, column: str | None = None) -> Match
 
 def sex_key(label: object) -> str:
     """One spelling for each sex. A numeric code is left alone, since 1 may mean either sex."""
-    text = columns.fold(str(label)).removesuffix(".0")
-    return _SEXES.get(text, text)
+    return _SEXES.get(text := _label_key(label), text)
+
+
+def _label_key(label: object) -> str:
+    """One spelling for a label, whatever its case, and whether a code was read as 1 or as 1.0."""
+    return columns.fold(str(label)).removesuffix(".0")
+
+
+def populations_of(frame: pd.DataFrame) -> "pd.Series[Any]":
+    """Each row's labels in one spelling, as "north / 2"; missing if any of them is."""
+    distinct = (columns.distinct_text(column) for _, column in frame.items())
+    keys = (text.map(_label_key).where(text != "").array[codes] for codes, text in distinct)
+    parts = (pd.Series(one, frame.index, "string") for one in keys)
+    return reduce(lambda one, other: one + " / " + other, parts).rename(" / ".join(frame.columns))
+
+
+def _places(column: "pd.Series[Any]", labels: tuple[str, ...], what: str) -> Floats:
+    """A column of each row's place among the table's labels, or NaN where it has none."""
+    codes, text = columns.distinct_text(column)
+    places = pd.Index(labels).get_indexer(pd.Index(text.map(sex_key) if what == "sexes" else text))
+    unmatched = ((places < 0) & (text != "").to_numpy(dtype=bool))[codes]
+    wanted = f"the life table's {what}, {listing(labels)}"
+    columns.refuse_cells(column, unmatched, wanted, "Use the same labels in both.")
+    return np.where(places < 0, np.nan, places)[codes, None]
 
 
 def is_sex(label: object) -> bool:

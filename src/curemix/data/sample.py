@@ -398,7 +398,7 @@ def other_columns(sample: Sample) -> list[str]:
                     "covariate. Take it out of X, or give a formula for each part."
                 )
     table = sample.roles.background
-    spoken_for = [*sample.roles.names, *([table.year] if table else [])]
+    spoken_for = [*sample.roles.names, *([table.year, table.smr] if table else [])]
     return [name for name in frame.columns.tolist() if name not in spoken_for]
 
 

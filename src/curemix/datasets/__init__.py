@@ -111,3 +111,41 @@ def make_loans(n: int = 3000, *, monthly: bool = False, random_state: int = 0) -
     rows["unemployment"] = unemployment[loan, start]
     rows["status"] = np.where(stop == last[loan], status[loan], "open")
     return rows.reset_index(drop=True)
+
+
+def make_registry(n: int = 9000, *, random_state: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Simulate a cancer registry and its life table: diagnoses of the 1990s, followed to 2005.
+
+    At any age and in either region, the cured are 70%, 50% and 12% of the localised, regional and
+    distant cancers of the colon, which is 44% of all. For the ovary they are 0.75 times that, and
+    for the stomach half. The rest die of it at a Weibull time of shape 1.2 and scale 1.5 years.
+    Other deaths come at 1.3 times the United States' rates in the north, and 0.7 in the south.
+
+    Returns
+    -------
+    patients : pandas.DataFrame
+        ``site``, ``stage``, ``region``, ``sex``, ``age``, the date ``diagnosed``, and whether the
+        patient ``died`` after so many ``years``.
+    rates : pandas.DataFrame
+        As `load_us_rates`, for each ``region``.
+    """
+    rng, us = np.random.default_rng(random_state), load_us_rates().query("1990 <= year < 2005")
+    sites, regions = {"colon": 1, "ovary": 0.75, "stomach": 0.5}, {"north": 1.3, "south": 0.7}
+    stages = {"localised": 0.70, "regional": 0.50, "distant": 0.12}
+    levels = {"site": sites, "stage": stages, "region": regions, "sex": ["female", "male"]}
+    rows = pd.DataFrame({name: rng.choice(list(own), n) for name, own in levels.items()})
+    rows["sex"] = rows["sex"].mask(rows["site"] == "ovary", "female")
+    rows["age"], start = rng.triangular(25, 72, 90, n).round(1), rng.integers(3652, size=n)
+    rows["diagnosed"] = pd.Timestamp("1990-01-01") + pd.to_timedelta(start, "D")
+    is_cured = rng.random(n) < rows["site"].map(sites) * rows["stage"].map(stages)
+    years = np.where(is_cured, np.inf, 1.5 * rng.weibull(1.2, n))
+    hazards = us.sort_values(["sex", "year", "age"])["hazard"].to_numpy().reshape(2, 15, -1)
+    is_male, ratio = (rows["sex"] == "male").to_numpy(int), rows["region"].map(regions).to_numpy()
+    for month in np.arange(180) / 12:
+        year, age = (np.asarray(one + month + 1 / 24, int) for one in (start / 365.25, rows["age"]))
+        wait = rng.exponential(1 / (ratio * hazards[is_male, year.clip(max=14), age]))
+        years = np.where(wait < 1 / 12, np.minimum(years, month + wait), years)
+    end = 15 - start / 365.25
+    tables = (us.assign(hazard=k * us["hazard"], region=name) for name, k in regions.items())
+    rows = rows.assign(years=np.minimum(years, end), died=years < end)
+    return rows, pd.concat(tables, ignore_index=True)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from numbers import Real
 from pathlib import Path
@@ -13,9 +13,10 @@ import pandas as pd
 
 from curemix.arrays import Floats, Ints
 from curemix.data import life_table
-from curemix.data.columns import as_frame, as_numbers, distinct_text, refuse_cells
+from curemix.data.columns import as_frame, as_numbers, distinct_text, match_column, refuse_cells
 from curemix.data.files.reading import read_table
 from curemix.data.life_table import LATEST_YEAR, OLDEST_AGE, MatchedTable, Rates, is_sex, sex_key
+from curemix.data.outcome_columns import as_values
 from curemix.errors import InputError, listing, look_up, notify, prefixed
 
 # What a column holds, by its name in lower case without spaces or signs.
@@ -51,6 +52,7 @@ class LifeTable:
         Long: the columns ``age``, and ``hazard`` (a year; or ``mx``) or ``qx``; ``sex`` and
         ``year`` are optional. Wide: columns for each sex, year or age in place of those. Or a
         period file of the Human Mortality Database. Ages and years may be bands, such as ``1-4``.
+        Further columns may divide it, as by region: see ``on`` in `match`.
     values : {"hazard", "qx"}, optional
         What a wide table holds, unless its columns say so, as ``male_qx`` does.
     sheet : str or int, optional
@@ -75,10 +77,16 @@ class LifeTable:
                 kind = kind or titled
             elif sheet is not None:
                 raise InputError("sheet= is for the path of a workbook.")
-            self.rates = _rates(*_long(as_frame(rates), kind))
+            frame = as_frame(rates)
+            self._frame = frame.reset_index(drop=not any(frame.index.names))
+            self._long, self._kind = _long(self._frame, kind)
+            # Rates that repeat may be those of several populations, which `match` tells apart.
+            repeats = self._long.drop(columns="value").duplicated().any()
+            has_more = self._frame.shape != self._long.shape
+            self.rates = None if repeats and has_more else _rates(self._long, self._kind)
 
     def __repr__(self) -> str:
-        return f"<LifeTable: {self.rates}>"
+        return f"<LifeTable: {self.rates or 'several populations'}>"
 
     def match(
         self,
@@ -87,7 +95,8 @@ class LifeTable:
         sex: str | Mapping[Any, float] | None = None,
         year: str | float | date | None = None,
         unit: str | None = None,
-        smr: float = 1.0,
+        smr: str | float = 1.0,
+        on: str | Sequence[str] = (),
     ) -> MatchedTable:
         """Say who the subjects are at time 0, for ``fit(background=)``.
 
@@ -102,23 +111,37 @@ class LifeTable:
         unit : str, optional
             Of the times, such as ``"months"``. By default a fit takes its outcome's unit, and
             a table that is used by itself takes years.
-        smr : float
-            The standardised mortality ratio of the cured, which multiplies every rate.
+        smr : float or str
+            The standardised mortality ratio of the cured, which multiplies every rate. A column
+            gives each subject their own.
+        on : list of str, optional
+            Further columns that divide the table, such as region or deprivation. The subjects
+            have columns of the same names.
 
         Returns
         -------
         MatchedTable
             Its ``expected_survival(subjects, times)`` and ``expected_hazard`` show the match.
         """
-        if _number("smr", smr) <= 0:
+        if not isinstance(smr, str) and (smr := _number("smr", smr)) <= 0:
             raise InputError(f"smr must be above 0, not {smr!r}.")
         age = age if isinstance(age, str) else _number("age", age)
-        matched = MatchedTable(self.rates, age, self._sex(sex), self._year(year), unit, float(smr))
-        matched.peers(pd.DataFrame(columns=list(dict.fromkeys(matched.columns)), dtype=float))
+        with prefixed("In the life table:"):
+            rates = self._divided(tuple(map(str, as_values(on or None))))
+        sex_of, year_of = self._sex(rates.sexes, sex), self._year(rates, year)
+        matched = MatchedTable(rates, age, sex_of, year_of, unit, smr)
+        matched.peers(pd.DataFrame(columns=matched.columns, dtype=float))
         return matched
 
-    def _sex(self, sex: Any) -> str | tuple[tuple[str, float], ...]:
-        sexes = self.rates.sexes
+    def _divided(self, on: tuple[str, ...]) -> Rates:
+        if not on:
+            return self.rates or _rates(self._long, self._kind)
+        own = self._frame[[match_column(name, self._frame.columns) for name in on]]
+        labels = life_table.populations_of(own)
+        refuse_cells(labels, labels.isna().to_numpy(), "a label in every row")
+        return _rates(self._long.assign(population=labels), self._kind, on)
+
+    def _sex(self, sexes: tuple[str, ...], sex: Any) -> str | tuple[tuple[str, float], ...]:
         if not sexes:
             if sex is not None:
                 notify("The life table is not by sex, so men and women are given the same rates.")
@@ -141,12 +164,12 @@ class LifeTable:
             raise InputError(f"The shares of the sexes must add up to 1, not {dict(sex)}.")
         return tuple(sorted((name, part / float(parts.sum())) for name, part in shares if part))
 
-    def _year(self, year: Any) -> str | float:
-        if self.rates.first_year is None:
+    def _year(self, rates: Rates, year: Any) -> str | float:
+        if rates.first_year is None:
             return 0.0
         if year is None:
             raise InputError(
-                f"The life table is by calendar year ({self.rates}), so give year=: a column of "
+                f"The life table is by calendar year ({rates}), so give year=: a column of "
                 "years or dates, or the year in which follow-up starts."
             )
         if isinstance(year, date) or re.fullmatch(r"\d{4}-\d\d-\d\d", str(year)):
@@ -171,7 +194,6 @@ def _kind_in_title(path: Path) -> str | None:
 
 def _long(frame: pd.DataFrame, kind: str | None) -> tuple[pd.DataFrame, str]:
     """The columns age, value, and any sex and year; and the kind of the values."""
-    frame = frame.reset_index() if any(frame.index.names) else frame
     words = {name: re.findall(r"[^\W_]+", str(name).casefold()) for name in frame.columns}
     plain = {name: "".join(parts) for name, parts in words.items()}
     found = _named(frame, plain, kind) or _by_sex(frame, words, kind) or _by_number(frame, plain)
@@ -239,8 +261,8 @@ def _by_number(frame: pd.DataFrame, plain: dict[str, str]) -> _Parts:
     return [(pd.DataFrame({**keys, key: n, "value": as_numbers(frame[n])}), None) for n in names]
 
 
-def _rates(long: pd.DataFrame, kind: str) -> Rates:
-    """Lay a long table out by sex, year and single year of age, and check it."""
+def _rates(long: pd.DataFrame, kind: str, on: tuple[str, ...] = ()) -> Rates:
+    """Lay a long table out by population, sex, year and single year of age, and check it."""
     if long.empty:
         raise InputError("There are no rows.")
     # The rate of an open band, such as 85+, is the mean over the rest of life. Its qx is just 1.
@@ -260,17 +282,16 @@ def _rates(long: pd.DataFrame, kind: str) -> Rates:
     if "sex" in long:
         codes, text = distinct_text(long["sex"])
         long["sex"] = np.array([sex_key(one) for one in text])[codes]
-    keys = [key for key in ("sex", "year", "age") if key in long]
+    keys = [key for key in ("population", "sex", "year", "age") if key in long]
     values = long.set_index(keys)["value"]
     if values.index.has_duplicates:
         repeated = _cell(keys, values.index[values.index.duplicated()])
         raise InputError(
-            f"There is more than one rate for {repeated}. "
-            "Keep one population, and name the columns sex and year if it has them."
+            f"There is more than one rate for {repeated}. Name the columns sex and year if it has "
+            "them, and say with on= what else divides it, such as a column of regions."
         )
-    sexes = tuple(sorted(map(str, set(long["sex"])))) if "sex" in long else ()
-    axes: dict[str, Any] = {"sex": sexes}
-    axes |= {key: range(long[key].min(), long[key].max() + 1) for key in keys if key != "sex"}
+    axes: dict[str, Any] = {key: tuple(sorted(map(str, long[key].unique()))) for key in keys}
+    axes |= {key: range(long[key].min(), long[key].max() + 1) for key in {"year", "age"} & {*keys}}
     cells = pd.MultiIndex.from_product([axes[key] for key in keys])
     values = values.reindex(cells if len(keys) > 1 else axes["age"])
     ages = np.array(axes["age"])
@@ -282,17 +303,18 @@ def _rates(long: pd.DataFrame, kind: str) -> Rates:
         )
     _check_size(hazards, ages)
     # The last year's rates go on for ever, so that is where an early end matters.
-    last = oldest.reshape(len(sexes) or 1, -1)[:, -1].min()
+    years = axes.get("year", ())
+    last = oldest.reshape(-1, len(years) or 1)[:, -1].min()
     if last < (SPARSE_LIFE_TABLE_AGE if is_open else LEAST_FINAL_LIFE_TABLE_AGE):
         notify(
             f"The life table's rates stop rising at age {last}, so it overstates survival at older "
             "ages. Extend it, or end it with the death rate of an open band, such as 85+."
         )
-    years = axes.get("year", ())
     # One year's table serves every year, as the last one does.
     first_year = years[0] if len(years) > 1 else None
-    shape = len(sexes) or 1, len(years) or 1, -1
-    return Rates(hazards.reshape(shape), sexes, first_year, axes["age"][0])
+    hazards = hazards.reshape(-1, len(years) or 1, len(ages))
+    sexes, populations = axes.get("sex", ()), axes.get("population", ())
+    return Rates(hazards, sexes, first_year, axes["age"][0], on, populations)
 
 
 def _hazards(long: pd.DataFrame, kind: str) -> Floats:

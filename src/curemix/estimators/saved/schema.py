@@ -499,20 +499,21 @@ MODEL = Record(
 )
 
 
+RATES: dict[str, Any] = {
+    "hazards": Array("sexes", "years", "ages", rule=not_negative),
+    "sexes": [str],
+    "first_year": Either(None, int),
+    "first_age": int,
+}
 LIFE_TABLE = Record(
     MatchedTable,
-    rates=Record(
-        Rates,
-        hazards=Array("sexes", "years", "ages", rule=not_negative),
-        sexes=[str],
-        first_year=Either(None, int),
-        first_age=int,
-    ),
+    # Format 2 has no populations.
+    rates=Either(Record(Rates, **RATES, on=[str], populations=[str]), Record(Rates, **RATES)),
     age=Either(str, float),
     sex=Either(str, [(str, float)]),
     year=Either(str, float),
     unit=set(DAYS_IN),
-    smr=float,
+    smr=Either(str, float),
 )
 
 EXTERNAL = Record(
