@@ -27,6 +27,7 @@ from .inference.bootstrap import draws as draws
 from .inference.forecast import forecast as forecast
 from .inference.intervals import intervals as intervals
 from .inference.life_years import life_years as life_years
+from .inference.net_survival import net_survival as net_survival
 from .inference.standardise import standardise as standardise
 from .parallel import cluster as cluster
 from .report import plot as plot

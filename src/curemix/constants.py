@@ -175,6 +175,17 @@ PENALTY_TUNING_EVENTS = 500
 # It also has at least this many rows for each column.
 PENALTY_TUNING_ROWS_PER_COLUMN = 20
 
+# --- Net survival
+
+# Pohar Perme's weights are exact at each entry and exit and at steps of this many years, and are
+# straight between. That moves net survival by under 0.001, even among the oldest.
+POHAR_PERME_STEP_YEARS = 0.5
+# There is no estimate if nobody was at risk for more than this share of the time up to it. It is
+# not 0, so that follow-up of 1,826 days reaches five years.
+MOST_UNOBSERVED_SHARE = 0.01
+# In a registry's table, a group with fewer deaths gets no cure model: about five a parameter.
+FEWEST_DEATHS_IN_GROUP = 30
+
 # --- What analyze chooses
 
 # With fewer events for each coefficient, the regression is penalised. Vittinghoff and McCulloch

@@ -1,13 +1,16 @@
-"""Nonparametric estimates: Kaplan–Meier, Turnbull, Aalen–Johansen, and a P-spline hazard."""
+"""Nonparametric estimates: Kaplan–Meier, Turnbull, Pohar Perme, Aalen–Johansen, and a hazard."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.interpolate import BSpline
-from scipy.special import ndtri
+from scipy.special import gammaincinv, ndtri
 
-from curemix.arrays import Floats, Ints, Values
+from curemix.arrays import Bools, Floats, Ints, Values
+from curemix.constants import MOST_UNOBSERVED_SHARE, POHAR_PERME_STEP_YEARS
+from curemix.data.life_table import Peers
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import critical_value
 
@@ -167,6 +170,79 @@ def turnbull(outcome: Outcome) -> tuple[Floats, Floats]:
         if np.abs(mass - before).sum() < 1e-6:
             break
     return grid, 1 - np.cumsum(mass[:-1])
+
+
+def pohar_perme(outcome: Outcome, peers: Peers, times: Floats) -> Floats:
+    """Net survival by Pohar Perme, Stare and Estève (2012), in its product-limit form.
+
+    Each subject weighs the inverse of their expected survival. From one exit to the next, net
+    survival changes as the weight still alive does: up with the weights, and down with the deaths.
+    The limits are Fay and Feuer's (1997) gamma limits for the weighted deaths, with Greenwood's
+    variance. Unlike Wald's, they allow for deaths that happen not to have come.
+
+    Returns rows of estimates, lower and upper 95% limits. They are NaN at a time up to which
+    nobody was followed throughout.
+    """
+    end = min(times.max(), outcome.time.max())
+    # Entry just before time 0 lets a death at time 0 count.
+    entry = np.where(outcome.start + np.zeros(len(outcome)) > 0, outcome.start, -1e-9)
+    grid = np.union1d(np.arange(0, end, POHAR_PERME_STEP_YEARS / peers.unit), [-1e-9, end])
+    knots = np.unique(np.minimum(np.concatenate([grid, times, entry, outcome.time]), end))
+    first, last = np.searchsorted(knots, entry), np.searchsorted(knots, outcome.time)
+    inverse = 1 / peers.survival(np.maximum(entry, 0)[:, None])[:, 0]
+    # Sums of 1, of the weights and of their squares, in the stretch that ends at each knot.
+    sums = np.zeros((3, 3, len(knots)))
+    factors = np.ones(len(outcome)), outcome.weights, outcome.subjects.squares
+    for left, right in pairwise(np.searchsorted(knots, grid)):
+        if not len(rows := np.flatnonzero((first < right) & (last > np.maximum(first, left)))):
+            continue
+        spans = np.clip([first[rows], last[rows]], left, right)
+        reached = 1 / peers.take(rows).survival(knots[spans[1], None])[:, 0]
+        died = outcome.event[rows] & (last[rows] <= right)
+        weights, inverse[rows] = np.stack([inverse[rows], reached]), reached
+        for power, factor in enumerate(factors):
+            step = knots[left : right + 1], spans - left, died, factor[rows] * weights**power
+            sums[power, :, left + 1 : right + 1] = _weight_at_risk(*step)
+    (count, *_), (before, after, deaths), (_, squares, squared_deaths) = sums
+    at = np.searchsorted(knots, times, side="right") - 1
+
+    def so_far(steps: Floats, how: np.ufunc = np.add) -> Floats:
+        return how.accumulate(np.where(count > 0, steps, 0.0))[at]
+
+    effect = cluster_effect(outcome, kaplan_meier(outcome))
+    with np.errstate(all="ignore"):
+        # Round-off must not leave a survivor when all have died.
+        alive = np.where(deaths < (1 - 1e-9) * after, after - deaths, 0.0)
+        growth, hazard = so_far(np.log(after / before)), so_far(np.log(after / alive))
+        variance = effect * so_far(squared_deaths / (after * alive))
+        # What one more death would add, at the time when it would add most.
+        more = effect * so_far(squares / after**2, np.maximum)
+        most = _gamma_quantile(hazard + more, variance + more**2, 0.975)
+        least = np.where(hazard > 0, _gamma_quantile(hazard, variance, 0.025), 0.0)
+    unobserved = times - so_far(np.diff(knots.clip(min=0), prepend=0.0))
+    is_known = (unobserved < MOST_UNOBSERVED_SHARE * times + 1e-9) & np.isfinite(hazard)
+    return np.where(is_known, np.exp(growth - np.array([hazard, most, least])), np.nan)
+
+
+def _weight_at_risk(knots: Floats, spans: Ints, died: Bools, weights: Floats) -> Floats:
+    """Between each two knots: the total weight at the start, at the end, and of those who die.
+
+    A subject is at risk between the two knots in ``spans``, and their weight runs straight between
+    the two ``weights``.
+    """
+    knots, size = knots - knots[0], len(knots)
+    start, stop = knots[spans]
+    slopes = (weights[1] - weights[0]) / np.maximum(stop - start, 1e-12)
+    level, slope = (
+        np.cumsum(np.bincount(spans[0], one, size) - np.bincount(spans[1], one, size))[:-1]
+        for one in (weights[1] - slopes * stop, slopes)
+    )
+    deaths = np.bincount(spans[1], died * weights[1], size)[1:]
+    return np.array([level + slope * knots[:-1], level + slope * knots[1:], deaths])
+
+
+def _gamma_quantile(mean: Floats, variance: Floats, share: float) -> Floats:
+    return np.asarray(gammaincinv(mean**2 / variance, share) * variance / mean)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Curves over time: observed against fitted, for one event or several, and predicted."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
@@ -60,7 +61,8 @@ def kaplan_meier(
     """Kaplan–Meier with the numbers at risk, and the model's mean curve over it.
 
     Where Kaplan–Meier does not apply, another is drawn: Turnbull's estimate for events
-    known only to an interval, and an actuarial estimate for relative survival.
+    known only to an interval, and Pohar Perme's net survival with a life table. With only
+    ``expected_hazard``, it is an actuarial estimate.
 
     Parameters
     ----------
@@ -130,24 +132,27 @@ def draw_sample(
 ) -> Axes:
     """Each group's probability of being event-free, or if ``rising``, of having had the event."""
     groups, whole, alone = named_groups(sample, labels), sample.outcome, labels is None
-    estimator = estimator_of(whole)
+    table = sample.roles.background
+    estimator = "Pohar Perme" if table else estimator_of(whole)
     if model is None and not estimator:
         raise InputError("Relative survival from intervals can be drawn only with a model.")
     ax = style.prepare(ax, 4.1 + 0.3 * len(groups), converged=not model or model.converged_)
     if model:
         whole = observed_survival.on_true_clock(whole, model.rounding)
+    if table:  # net survival is the mean over everyone, and not over those at risk
+        whole = replace(whole, expected_hazard=None)
     states = []
     for name, rows in groups:
         some, paths = whole.take(rows), Paths(sample.frame, sample.history).take(rows)
         times = time_grid(some.end.max())
         mean = observed_survival.fitted(model, paths, some, times) if model else None
-        seen = observed_survival.observe(some)
+        seen = observed_survival.observe(some, table.peers(paths.frame) if table else None)
         if rising:
             seen, mean = seen and seen.complement(), None if mean is None else 1 - mean
         states.append(_StateCurves(name, seen, times, mean))
     entries = _draw_states(ax, sample, groups, states, alone=alone)
     if estimator:
-        limits = ", with 95% limits" if alone and estimator == "Kaplan–Meier" else ""
+        limits = ", with 95% limits" if alone and seen and seen.stepped else ""
         entries.append((key(linewidth=1), estimator + limits))
     if model:
         at_risk = observed_survival.follows_risk_set(whole, sample.history)
@@ -162,7 +167,7 @@ def draw_sample(
         style.legend(ax, entries)
     else:
         style.legend_above(ax, entries, plain(labels.name))
-    return _label_curves(ax, relative=whole.expected_hazard is not None, rising=rising)
+    return _label_curves(ax, relative=sample.outcome.expected_hazard is not None, rising=rising)
 
 
 def _label_curves(ax: Axes, *, relative: bool, rising: bool) -> Axes:

@@ -7,7 +7,8 @@ from scipy import optimize
 
 from curemix.arrays import Floats, Ints
 from curemix.data.history import History
-from curemix.data.nonparametric import kaplan_meier, turnbull
+from curemix.data.life_table import Peers
+from curemix.data.nonparametric import kaplan_meier, pohar_perme, turnbull
 from curemix.data.outcome import Outcome
 from curemix.data.paths import Paths
 from curemix.data.rounding import Rounding
@@ -17,7 +18,8 @@ from curemix.report.plot.style import thinned
 
 # A mean over this many rows, spread evenly by risk, is as exact as a plot can show.
 _MOST_AVERAGED_ROWS = 2000
-# Observed relative survival is piecewise exponential, with enough events in a piece to steady it.
+# A column of rates at exit gives nobody's expected survival, which Pohar Perme needs. Relative
+# survival is then piecewise exponential, with enough events in a piece to steady it.
 _MOST_EXCESS_PIECES, _EVENTS_A_PIECE = 30, 20
 
 
@@ -48,8 +50,13 @@ def on_true_clock(outcome: Outcome, rounding: Rounding) -> Outcome:
     return replace(outcome, time=move(outcome.time), entry=entry)
 
 
-def observe(outcome: Outcome) -> Observed | None:
-    """Kaplan–Meier; Turnbull's estimate for intervals; relative survival with a background."""
+def observe(outcome: Outcome, peers: Peers | None = None) -> Observed | None:
+    """Kaplan–Meier; Turnbull's estimate for intervals; Pohar Perme's with a life table."""
+    if peers is not None:
+        # Among the last few at risk, the weights of the oldest throw the curve about.
+        times = np.linspace(0, np.sort(outcome.time)[-min(10, len(outcome) // 2 + 1)], 500)
+        survival, lower, upper = pohar_perme(outcome, peers, times)
+        return Observed(times, survival, lower, upper)
     if outcome.expected_hazard is None:
         return _kaplan_meier(outcome) if outcome.upper is None else _line(*turnbull(outcome))
     return _line(*_relative(outcome, outcome.expected_hazard)) if outcome.upper is None else None
