@@ -117,6 +117,9 @@ def analyze(
     *,
     outcome: OutcomeFlags,
     population: options.LifeTableOptions,
+    by: str | None = column("With --life-table: a registry's table, with a row for each value."),
+    standard: str | None = option("NAME", "Its age standard: ICSS1 to ICSS3, or as 15=0.4,65=0.6."),
+    csv: Path | None = option("FILE", "Write that table as CSV."),
     covariates: str | None = option("LIST", "Columns with commas between, or all. Default: none."),
     treatment: str | None = column("Contrast the values of this column."),
     reference: str | None = _REFERENCE,
@@ -143,8 +146,11 @@ def analyze(
     """Estimate the cure fraction, check that follow-up identifies it, and compare models."""
     from curemix.cli import files
     from curemix.data.columns import match_column
+    from curemix.writing import write_csv
 
-    files.check_outputs(to.files, file)
+    if csv is not None and by is None:
+        raise InputError("--csv is for the table of --by.")
+    files.check_outputs(to.files | {".csv": csv}, file, population.file)
     frame = files.respell(files.read(file, reading), files.formula_columns(model.shape))
     # These are passed as values, since one may be the column of --start, which is dropped next.
     asked = {"validate_by": validate_by, "out_of_time": out_of_time}
@@ -156,9 +162,15 @@ def analyze(
     job |= held | files.arms(frame, treatment, reference) | options.model_keywords(model)
     job["times"] = None if times is None else options.numbers_in(times, "--times", float)
     job["learners"] = None if learners is None else options.names_in(learners)
+    job |= {"by": by and match_column(by, frame.columns), "standard": standard}
+    if standard and "=" in standard:
+        job["standard"] = options.pairs_in(standard, float, "--standard takes 15=0.4,65=0.6")
     with workers.running("Analysing") as parallel:
         found = cm.analyze(frame, baseline=baseline, cv=cv, bootstrap=bootstrap, **job, **parallel)
+    if csv is not None:
+        write_csv(found.table.reset_index(allow_duplicates=True), csv)
     to.deliver(found, file.name)
+    wrote(csv)
 
 
 def extrapolate(
@@ -197,9 +209,8 @@ def extrapolate(
     from curemix.writing import write_csv
 
     table, workbook = population.life_table, book.workbook
-    rates = None if table in (None, "us") else Path(str(table))
     outputs = to.files | {".xlsx": workbook, ".csv": curve.rows, ".curemix": save}
-    files.check_outputs(outputs, file, external, curve.at_risk, rates)
+    files.check_outputs(outputs, file, external, curve.at_risk, population.file)
     typed = _typed(to.context)
     rebuilding = {"file", *(one.name for group in (curve, reading) for one in fields(group))}
     if table is None and (curve.rows is None or typed - rebuilding):

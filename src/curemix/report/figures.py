@@ -51,7 +51,8 @@ def exhibits(found: Memo) -> Mapping[str, Iterable[Exhibit]]:
         return _forecast_exhibits(found)
     if isinstance(found, DesignMemo):
         return _design_exhibits(found)
-    assert isinstance(found, Findings)
+    if not isinstance(found, Findings):
+        return {}
     return {
         "answer": _answer(found),
         "treatment": _treatment(found),

@@ -37,6 +37,7 @@ from curemix.validation.importance import permutation_importance
 from curemix.validation.scored_rows import kept_rows
 from curemix.workflows import planning
 from curemix.workflows.findings import LIMITS, Findings, Written
+from curemix.workflows.registry import registry_table
 from curemix.workflows.screening import find_leaks, screen
 from curemix.workflows.wording import answer, effects
 
@@ -137,6 +138,8 @@ def analyze(
     validate_by: Any = None,
     out_of_time: Any = None,
     bootstrap: int | None = None,
+    by: str | None = None,
+    standard: Any = None,
     n_jobs: int | None = 1,
     progress: Progress | None = None,
     **options: Any,
@@ -170,6 +173,9 @@ def analyze(
         and scored on the rest.
     bootstrap : int, optional
         The number of replicates for intervals. By default none, or 100 where there is no other way.
+    by, standard : optional
+        As in `net_survival`. With ``by`` and ``background``, the result is a registry's table:
+        each group's net survival and cure model, in ``table``.
     n_jobs : int
         The number of processes, or -1 for one a core. The numbers do not depend on it.
     progress : callable, optional
@@ -196,6 +202,11 @@ def analyze(
     (True, 0.45)
     """
     settings, outcome = planning.split_options(analyze, options, _REFUSED)
+    if by is not None or standard is not None:
+        unused = covariates, competing, learners, treatment, reference, cv, validate_by, out_of_time
+        if bootstrap or any(one is not None for one in unused):
+            raise InputError("With by=, give no covariates, treatment or options of a comparison.")
+        return registry_table(data, by, standard, times, settings, outcome, n_jobs, progress)
     # The memo lists the outcome's columns in one order, however they were given.
     outcome = {name: outcome[name] for name in OutcomeOptions.__annotations__ if name in outcome}
     baseline = settings.pop("baseline", None)  # if none is named, the data decide
