@@ -15,6 +15,7 @@ from . import metrics as metrics
 from .data.files.follow_up_time import follow_up as follow_up
 from .data.files.life_tables import LifeTable as LifeTable
 from .data.reconstruction import reconstruct as reconstruct
+from .estimators.combined import pool as pool
 from .estimators.competing_events import CompetingEvents as CompetingEvents
 from .estimators.derived import assume as assume
 from .estimators.derived import partition as partition
@@ -52,4 +53,5 @@ from .workflows.extrapolate import extrapolate as extrapolate
 from .workflows.scenarios import Censoring as Censoring
 from .workflows.study import Study as Study
 from .workflows.study import study as study
+from .workflows.subgroups import subgroups as subgroups
 from .workflows.workbook.export import export as export

@@ -58,9 +58,9 @@ def test_the_brief_memo_has_the_table_that_its_answer_quotes(found):
 def test_without_a_treatment_the_brief_memo_has_both_parts_ratios(trial, undiagnosed):
     found = cm.analyze(trial, **QUICK, covariates=["z1", "z2"])
     table = found.brief[1].blocks[1]
-    for part, column in zip(("incidence", "latency"), table, strict=True):
+    for part, column in zip(("incidence", "latency"), table.columns[-2:], strict=True):
         ratio = np.exp(found.coefficients.loc[(part, "z2"), "estimate"])
-        assert table.loc["z2", column].startswith(f"{ratio:.3f} (")
+        assert float(table.loc["z2", column].item().split()[0]) == pytest.approx(ratio, abs=0.005)
 
 
 def test_spline_names_the_learner_and_never_the_baseline(found, trial):
@@ -134,7 +134,8 @@ def test_many_rows_are_split_once_and_a_rare_category_does_no_harm(undiagnosed):
     assert found.model._fitted.data.subjects == 3100
     assert found.chosen._fitted.data.subjects == pytest.approx(3100 * 2 / 3, abs=2)
     assert "Warning: The fit lies on a boundary" in found
-    assert "levels: a for site (n = 1)" in found
+    (section,) = (one for one in found.sections if one.key == "coefficients")
+    assert section.blocks[1].loc["site", "a"].tolist()[::2] == ["1", "reference"]
 
 
 def test_a_failed_side_piece_is_reported_not_fatal(trial, monkeypatch):

@@ -68,7 +68,7 @@ def test_every_sentence_of_the_analysis_is_on_the_page_in_order(found, text):
 
 
 def test_a_figure_takes_the_place_of_the_table_that_it_draws(text):
-    assert len(re.findall(r"</details>\s*<figure", text)) == 3
+    assert len(re.findall(r"</details>\s*<figure", text)) == 4
 
 
 def test_ids_are_unique_and_every_reference_finds_one(text):

@@ -167,7 +167,7 @@ def test_forest_places_ratios_on_their_ticks(model):
     assert np.exp(ax.get_xticks()) == pytest.approx(
         [float(label.get_text()) for label in ax.get_xticklabels()]
     )
-    assert "When events come: time ratio" in texts(ax)
+    assert "Among the uncured: time ratio" in texts(ax)
 
 
 def test_forest_shows_an_unbounded_interval_and_a_missing_one():
@@ -176,7 +176,7 @@ def test_forest_shows_an_unbounded_interval_and_a_missing_one():
     with pytest.warns(cm.CuremixWarning):
         model = cm.CureModel("x", "1").fit(rows, **OUTCOME)
     ax = draw("forest", model)
-    assert "unbounded" in texts(ax) and not points(ax)
+    assert "unbounded" in texts(ax) and points(ax) == [0]  # only the reference
     ridge = cm.CureModel("x", "1", penalty="ridge").fit(rows, **OUTCOME)
     assert "Ratio (no intervals)" in texts(draw("forest", ridge))
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 from scipy.interpolate import BSpline
-from scipy.special import gammaincinv, ndtri
+from scipy.special import chdtrc, gammaincinv, ndtri
 
 from curemix.arrays import Bools, Floats, Ints, Values
 from curemix.constants import MOST_UNOBSERVED_SHARE, POHAR_PERME_STEP_YEARS
@@ -107,6 +108,40 @@ def kaplan_meier(outcome: Outcome, *, censoring: bool = False) -> KaplanMeier:
     """Estimate survival, or with ``censoring`` the probability of remaining uncensored."""
     table = risk_table(outcome)
     return table.censoring() if censoring else table.survival()
+
+
+@dataclass(frozen=True)
+class LogRank:
+    """``arms`` has each one's subjects, its events, and those expected if the arms were alike."""
+
+    statistic: float
+    df: int
+    p: float
+    arms: pd.DataFrame
+
+
+def log_rank(outcome: Outcome, arms: pd.Series) -> LogRank:
+    """Mantel's test that the arms have one hazard."""
+    codes, names = pd.factorize(arms, sort=True)
+    weights = outcome.weights * (codes == np.arange(len(names))[:, None])
+    tables = [risk_table(outcome.take(slice(None), own)) for own in weights]
+    events, at_risk = np.array([(one.events, one.at_risk) for one in tables]).swapaxes(0, 1)
+    excess, covariance = log_rank_score(events, at_risk)
+    statistic = float(excess @ np.linalg.pinv(covariance, rtol=1e-9) @ excess)
+    df, seen = int(np.linalg.matrix_rank(covariance, rtol=1e-9)), events.sum(axis=1)
+    columns = {"subjects": weights.sum(axis=1), "events": seen, "expected": seen - excess}
+    table = pd.DataFrame(columns, names.rename(arms.name))
+    return LogRank(statistic, df, float(chdtrc(df, statistic)), table)
+
+
+def log_rank_score(events: Floats, at_risk: Floats) -> tuple[Floats, Floats]:
+    """Each arm's events less those expected, and their covariance. Arms come first, times last."""
+    pooled, risk_set = events.sum(axis=0), at_risk.sum(axis=0)
+    shares = at_risk / np.maximum(risk_set, 1e-300)
+    spread = shares * pooled * (risk_set - pooled) / np.where(risk_set > 1, risk_set - 1, np.inf)
+    covariance = -np.einsum("i...t,j...t->ij...", spread, shares)
+    covariance[np.diag_indices(len(events))] += spread.sum(axis=-1)
+    return (events - pooled * shares).sum(axis=-1), covariance
 
 
 def _product_limit(times: Floats, at_risk: Floats, events: Floats) -> KaplanMeier:

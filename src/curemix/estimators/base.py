@@ -7,18 +7,23 @@ from os import PathLike
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from curemix.data.columns import as_frame
 from curemix.data.sample import Sample, gather
 from curemix.errors import notify, prefixed
+from curemix.inference.bootstrap import uncertainty_of
 from curemix.models.competing import CompetingCurves
 from curemix.models.curves import FittedModel
 from curemix.models.fit import refuse_deciding_values
-from curemix.models.prediction import AnyCurves, Predictions
+from curemix.models.methods import methods_of
+from curemix.models.pooled import PooledCurves
+from curemix.models.prediction import AnyCurves, Predictions, curves_of, fitted_of
 from curemix.models.specification import Specification
 from curemix.models.summary import Summary
+from curemix.models.table import Labels, Table, effects, journal_table
 
 
 class SavedModel(Predictions[AnyCurves]):
@@ -32,11 +37,49 @@ class SavedModel(Predictions[AnyCurves]):
         """The fit in words and tables; print it, or show it in a notebook."""
         return Summary(self._fitted)
 
+    def table(self, labels: Labels = None, *, bootstrap: Any = None) -> Table:
+        """The ratios as a journal prints them, with reference levels, counts and notes.
+
+        Parameters
+        ----------
+        labels : dict, optional
+            Text for columns and for levels, as ``{"sex": "Sex", ("sex", 0): "Female"}``.
+        bootstrap : Bootstrap, optional
+            Takes the intervals from its replicates.
+
+        Returns
+        -------
+        DataFrame
+            Of text. ``to_html`` and ``to_latex`` escape it, and add its ``notes``.
+        """
+        return journal_table(self._fitted, effects_of(self, labels, bootstrap))
+
+    def methods(self, *, bootstrap: Any = None) -> str:
+        """A paragraph for a paper on what was fitted and assumed, and then its references.
+
+        Give the ``bootstrap`` if the intervals that you report are from one.
+        """
+        return methods_of(_reported(self, bootstrap), bootstrap and bootstrap.n)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to a file that `curemix.load` opens. It holds no rows."""
         from curemix.estimators.saved.archive import write_model
 
         write_model(self._fitted, path)
+
+
+def effects_of(model: object, labels: Labels, bootstrap: Any) -> pd.DataFrame:
+    """The model's `effects`, with the intervals of any bootstrap."""
+    own = _reported(model, bootstrap)
+    return effects(own.leading, bootstrap.coefficients if bootstrap else own.coefficients_, labels)
+
+
+def _reported(model: object, bootstrap: Any) -> FittedModel | PooledCurves:
+    """Only one fit, or pooled ones, can be told as one regression. A bootstrap must be its own."""
+    own = curves if isinstance(curves := curves_of(model), PooledCurves) else fitted_of(model)
+    if bootstrap is not None:
+        uncertainty_of(own, bootstrap)
+    return own
 
 
 Scored = TypeVar("Scored", FittedModel, CompetingCurves)

@@ -1,6 +1,6 @@
 """What a user is given of curves that are made of several fits: arms apart, or an average."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from curemix.models.curves import FittedCurves, FittedModel, Likelihood
 from curemix.models.draws import cure_interval
 from curemix.models.joined import ArmCurves
 from curemix.models.partitioned import PartitionedCurves
-from curemix.models.prediction import AnyCurves
+from curemix.models.pooled import PooledCurves
+from curemix.models.prediction import AnyCurves, fitted_of
 from curemix.models.request import points_to_predict
 from curemix.models.summary import summary_blocks
 
@@ -106,6 +107,41 @@ class PartitionedSurvival(SavedModel[PartitionedCurves], Printable):
         return summary_blocks(self._state)
 
 
+class PooledModel(SeveralFits[PooledCurves]):
+    """What `curemix.pool` returns. It predicts as a `CureModel` does."""
+
+    @property
+    def coefficients_(self) -> pd.DataFrame:
+        """By Rubin's rules, with ``df`` and the fraction of missing information, ``fmi``."""
+        return self._state.coefficients_
+
+    @property
+    def models_(self) -> list[CureModel]:
+        """The fit to each imputation."""
+        return [CureModel.of(one) for one in self._state.members]
+
+
+def pool(models: Iterable[CureModel]) -> PooledModel:
+    """Combine fits of one model to multiply imputed data, by Rubin's rules.
+
+    A prediction is the mean of the fits' curves, and its interval allows for the imputation. Give
+    `standardise` all the imputed tables, stacked. Twenty imputations are usually enough.
+
+    Parameters
+    ----------
+    models : list of CureModel
+        Regressions with the same options and outcomes. The imputer must have been given the
+        outcome, or effects are biased towards none.
+
+    Returns
+    -------
+    PooledModel
+        With ``coefficients_``, ``table``, ``methods``, the ``predict_`` methods and ``save``.
+    """
+    fits = [fitted_of(one) for one in models] if isinstance(models, Iterable) else []
+    return PooledModel.of(PooledCurves.of(fits))
+
+
 def model_of(curves: FittedCurves) -> Any:
     """The kind of model that a user is given of these curves."""
     kinds: dict[type, type[SavedModel[Any]]] = {
@@ -115,5 +151,6 @@ def model_of(curves: FittedCurves) -> Any:
         AveragedCurves: ModelAverage,
         AssumedCurves: AssumedModel,
         PartitionedCurves: PartitionedSurvival,
+        PooledCurves: PooledModel,
     }
     return kinds[type(curves)].of(curves)

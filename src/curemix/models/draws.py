@@ -441,7 +441,7 @@ def cure_interval(
     return float(np.minimum(limits[0], cure)), float(np.maximum(limits[1], cure))
 
 
-def verdict_of(model: FittedModel) -> Verdict | None:
+def verdict_of(model: FittedCurves) -> Verdict | None:
     """Whether follow-up identifies the cure fraction. None if the model has none."""
     if model.follow_up is None:
         return None

@@ -220,7 +220,7 @@ def incidence_meaning(model: FittedModel) -> str:
     )
 
 
-def _ratio_name(model: FittedModel) -> str:
+def ratio_name(model: FittedModel) -> str:
     ratio = model.curves.latency.baseline.ratio
     return f"{'excess ' if model.training.is_relative and ratio == 'hazard' else ''}{ratio} ratio"
 
@@ -232,7 +232,7 @@ def latency_meaning(model: FittedModel) -> str:
         source = listing(model.encoder.latency.design.columns)
         return f"when {who} have the event. It is learned from {source}, and has no coefficients."
     sign = f"a positive one means {'later' if ratio == 'time' else 'earlier'} events."
-    kind = "probit coefficients" if ratio == "probit" else f"log {_ratio_name(model)}s"
+    kind = "probit coefficients" if ratio == "probit" else f"log {ratio_name(model)}s"
     ratios = f"Estimates are {kind}"
     if not structure.has_cure:
         return f"when subjects have the event. {ratios}; {sign}"
@@ -287,22 +287,6 @@ def _has_errors(model: FittedModel) -> bool:
     return model.fit.uncertainty.covariance is not None
 
 
-def single_effects(model: FittedModel, table: pd.DataFrame, top: int) -> pd.DataFrame:
-    """Those rows of its coefficients, unless 0; in a part with over ``top``, the largest first."""
-    encoder, parts = model.encoder, []
-    for part, encoding in (("incidence", encoder.incidence), ("latency", encoder.latency)):
-        if part not in table.index.unique("part"):  # it is learned, or has no terms
-            continue
-        shaped = encoder.shape.design.columns if part == "latency" else ()
-        terms = terms_with_ratios(encoding.design, shaped)
-        some = table.loc[[(part, term) for term in terms]]
-        deviations = pd.Series(encoding.scale, encoding.design.names)[terms]
-        sizes = some["estimate"].abs() * deviations.array
-        sizes, ranked = sizes[sizes > 0], len(sizes) > top
-        parts.append(some.loc[(sizes.sort_values()[::-1] if ranked else sizes).index])
-    return pd.concat(parts) if parts else table
-
-
 @dataclass(frozen=True, repr=False)
 class Summary(Printable):
     """What a model's ``summary`` returns. It prints as text, or as HTML in a notebook."""
@@ -353,7 +337,7 @@ def _latency(model: FittedModel, table: pd.DataFrame) -> Iterator[Block]:
         yield f"Latency: {latency_meaning(model)}"
     if len(table) and encoder.latency.design.names:
         ratios = (
-            {} if model.curves.latency.baseline.ratio == "probit" else {_ratio_name(model): table}
+            {} if model.curves.latency.baseline.ratio == "probit" else {ratio_name(model): table}
         )
         if (hazards := weibull_hazard_ratios(model.fit, encoder)) is not None:
             ratios["hazard ratio"] = hazards

@@ -166,6 +166,8 @@ class TrainingData:
         From the function of that name, if the incidence has a few columns.
     means
         Of each column of numbers, for the typical subject that explanations start from.
+    tallies
+        For the incidence and the latency: each column's sum over the subjects, and over the events.
     last_event_row
         Its label. That may identify a subject, so it is not saved.
     """
@@ -185,6 +187,7 @@ class TrainingData:
     stand_ins: StandIns | None
     late_tilt: Floats | None
     means: tuple[tuple[str, float], ...] = ()
+    tallies: tuple[Floats, ...] = ()
     last_event_row: str | None = None
 
     @property
@@ -235,8 +238,20 @@ def describe(
         stand_ins=StandIns.of(fit, first_rows(outcome, covariates), outcome),
         late_tilt=tilt,
         means=_means(sample),
+        tallies=_tallies(outcome, covariates, encoder),
         last_event_row=str(sample.frame.index[last_event]),
     )
+
+
+def _tallies(outcome: Outcome, covariates: Covariates, encoder: Encoder) -> tuple[Floats, ...]:
+    """Only whole sums are counts. A latency whose covariates change with time has none."""
+    counts = outcome.subjects.counts * np.array([np.ones(len(outcome)), outcome.event])
+    parts = encoder.parts[: 2 if covariates.episodes is None else 1]
+    sums = (
+        counts @ matrix * part.scale + np.outer(counts.sum(axis=1), part.centre)
+        for part, matrix in zip(parts, covariates.matrices, strict=False)
+    )
+    return tuple(np.where(np.abs(one - one.round()) < 1e-4, one.round(), np.nan) for one in sums)
 
 
 def _means(sample: Sample) -> tuple[tuple[str, float], ...]:

@@ -11,19 +11,19 @@ from matplotlib.axes import Axes
 from curemix.display import with_interval
 from curemix.models.competing import competing_of
 from curemix.models.prediction import curves_of
+from curemix.models.table import effects, meaning
 from curemix.report import plot
 from curemix.report.plot import forecasts
 from curemix.report.plot import lifetime as drawing
 from curemix.report.plot.accuracy import draw_calibration
 from curemix.report.plot.curves import draw_causes, draw_sample, estimator_of
-from curemix.report.plot.effects import draw_dependence, effects
+from curemix.report.plot.effects import draw_dependence
 from curemix.report.plot.lifetime import View
 from curemix.report.plot.selection import tail_sensitivity
 from curemix.report.plot.style import COLOURS, Row, draw_rows
 from curemix.workflows.findings import Findings, LifetimeFindings, Memo
 from curemix.workflows.outlook import DesignMemo, ForecastMemo
 from curemix.workflows.wording import extrapolation as wording
-from curemix.workflows.wording.effects import ratio_meaning
 
 _TERMS_DRAWN, _MODELS_DRAWN = 20, 12
 
@@ -90,12 +90,20 @@ def _answer(found: Findings) -> Iterator[Exhibit]:
 
 def _treatment(found: Findings) -> Iterator[Exhibit]:
     (draw, kind), arms = _observed_and_fitted(found), found.sample.frame[found.covariates[0]]
+    height = 3.9 + 0.27 * arms.nunique()
+    if (everyone := found.everyone) is not None and arms.nunique() <= len(COLOURS):
+        yield Exhibit(
+            partial(draw_sample, None, everyone, everyone.frame[found.covariates[0]]),
+            f"{estimator_of(everyone.outcome)} by {arms.name}.",
+            "It counts events of any kind, in everyone with an arm and an outcome.",
+            height=height,
+        )
     if arms.nunique() * len(found.curves.events) <= len(COLOURS):
         yield Exhibit(
             partial(draw, arms),
             f"Observed and fitted {kind} by {arms.name}.",
             "These curves are not adjusted for differences between the groups.",
-            height=3.9 + 0.27 * arms.nunique(),
+            height=height,
         )
 
 
@@ -110,15 +118,13 @@ def _comparison(found: Findings) -> Iterator[Exhibit]:
 
 def _coefficients(found: Findings) -> Iterator[Exhibit]:
     # Replicates of a shrunken estimate give no interval for the effect itself.
-    penalised = found.fitted.is_penalised
-    bootstrap = None if penalised else found.bootstrap
-    if len(table := effects(found.fitted, bootstrap, _TERMS_DRAWN)):
-        meanings = [ratio_meaning(found.fitted, part) for part in table.index.unique("part")]
+    bootstrap = None if found.fitted.is_penalised else found.bootstrap
+    if (table := effects(found.fitted, found.coefficients))["size"].any():
         yield Exhibit(
             lambda ax: plot.forest(found.model, bootstrap=bootstrap, top=_TERMS_DRAWN, ax=ax),
             "The effect of each term, with the others held fixed.",
-            " ".join([*meanings, "Each is for one unit more, or against a category's reference."]),
-            replaces="estimate" if penalised else None,
+            " ".join(meaning(found.fitted, part) for part in table.index.unique("part")),
+            replaces="estimate",
         )
 
 

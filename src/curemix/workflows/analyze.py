@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from curemix.data.columns import as_frame
 from curemix.data.formulas.design import columns_used
+from curemix.data.nonparametric import log_rank
 from curemix.data.outcome_columns import as_values
 from curemix.data.sample import Sample, gather
 from curemix.errors import CuremixWarning, InputError, notify, whole_number
@@ -72,6 +73,12 @@ class Analysis(Findings):
     coefficients : DataFrame
     sample : Sample
         The rows used.
+    everyone : Sample
+        With a treatment, all who have an arm and an outcome, even if they lack a covariate.
+    log_rank
+        Of those: ``statistic``, ``df``, ``p``, and observed and expected events by ``arms``.
+    median_follow_up : float
+        Of those too, by reverse Kaplan–Meier.
     covariates, candidates : tuple of str
         The columns used; and, if none was asked for, those that could be.
     left_out : dict
@@ -276,10 +283,25 @@ def analyze(
         failures=failures,
     )
     found = _with_means(found, treatment, reference, at_horizons=times is not None)
+    if treatment is not None and treatment not in changing:
+        found = attempt("log-rank test", _with_everyone, found, frame, treatment, outcome) or found
     if names and not others:  # importance and partial dependence are defined for one event
         found = _with_explanations(found, held, running)
     notify(*found.curves.cautions())
     return found
+
+
+def _with_everyone(
+    found: Analysis, frame: pd.DataFrame, treatment: str, outcome: dict[str, Any]
+) -> Analysis:
+    """Add the arms as they were randomised, and the log-rank test if it holds for such rows."""
+    outcome = outcome | {"background": None, "expected_hazard": None}
+    with warnings.catch_warnings(action="ignore", category=CuremixWarning):  # said once is enough
+        everyone = gather(frame, [treatment], **outcome)
+    seen = everyone.outcome
+    holds = seen.upper is None and seen.subjects.clusters is None and not seen.subjects.sampled
+    test = log_rank(seen, everyone.frame[treatment]) if holds else None
+    return replace(found, everyone=everyone, log_rank=test)
 
 
 def _lacks_intervals(model: object) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from curemix.arrays import Floats
+from curemix.data.nonparametric import log_rank_score
 from curemix.data.outcome import build_outcome
 from curemix.display import Block, Printable, figure, percent
 from curemix.errors import InputError, listing, whole_number
@@ -103,12 +104,9 @@ class Trial:
     def statistics(self, n: int, rng: np.random.Generator) -> Floats:
         """Each trial's z: of the log-rank test, of the landmark, and of Kaplan–Meier's plateau."""
         ends, events, at_risk = self.counts(n, rng)
-        pooled, risk_set = events.sum(axis=0), at_risk.sum(axis=0)
+        excess, covariance = log_rank_score(events, at_risk)
         with np.errstate(all="ignore"):
-            treated = at_risk[1] / risk_set
-            variances = pooled * treated * (1 - treated) * (risk_set - pooled) / (risk_set - 1)
-            score = np.nansum(pooled * treated - events[1], axis=1)
-            log_rank = score / np.sqrt(np.where(risk_set > 1, variances, 0).sum(axis=1))
+            log_rank = -excess[1] / np.sqrt(covariance[1, 1])
             cells = [int(ends.searchsorted(self.landmark)), -1]
             survival = np.nancumprod(1 - events / at_risk, axis=-1)[..., cells]
             terms = np.nan_to_num(events / at_risk / (at_risk - events), posinf=0.0)

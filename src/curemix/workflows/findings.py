@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 import curemix
+from curemix.data.nonparametric import LogRank, kaplan_meier
 from curemix.data.sample import Sample
 from curemix.display import Block, Printable
 from curemix.estimators.combined import ModelAverage
@@ -140,6 +141,8 @@ class Findings(Memo):
     comparison: Comparison | None
     held_out: str
     failures: dict[str, str]
+    everyone: Sample | None = None
+    log_rank: LogRank | None = None
     contrast: Standardised | None = None
     survival: pd.DataFrame | None = None
     incidence: pd.DataFrame | None = None
@@ -160,6 +163,21 @@ class Findings(Memo):
     @property
     def lifetime(self) -> pd.DataFrame | None:
         return getattr(self.model, "lifetime_", None)
+
+    @property
+    def median_follow_up(self) -> float | None:
+        """By reverse Kaplan–Meier, which needs exact times and no late entry."""
+        outcome = (self.everyone or self.sample).outcome
+        if outcome.upper is not None or outcome.entry is not None:
+            return None
+        followed = kaplan_meier(outcome, censoring=True)
+        return float(followed.times[followed.survival <= 0.5 + 1e-12].min(initial=np.inf))
+
+    @property
+    def folded(self) -> tuple[str, ...]:
+        """The learners' sections, unless one beats the regression."""
+        is_idle = self.covariates and self.chosen_name == self.model_name
+        return ("comparison", "drivers") if is_idle else ()
 
     @property
     def causes(self) -> dict[Any, Self]:
@@ -202,6 +220,7 @@ class Findings(Memo):
 
     def _values(self) -> dict[str, Any]:
         values = _pick(self, "identified", "times", "contrast", "decisions", "failures")
+        values |= _pick(self, "log_rank", "median_follow_up")
         columns = _pick(self, "covariates", "left_out", "candidates", "suspects")
         if (cure := self.cure) is None:
             causes = {event: one._cause_values() for event, one in self.causes.items()}

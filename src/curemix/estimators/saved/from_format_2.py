@@ -28,7 +28,7 @@ def upgrade(node: Any) -> Any:
     return node | {
         "options": node["options"] | {"cure_prior": None, "no_events_after": None},
         "models": [fit | added | {"follow_up": fit["follow_up"] and _follow_up(fit["follow_up"])}],
-        "training": training | {"stand_ins": None, "late_tilt": None},
+        "training": training | {"stand_ins": None, "late_tilt": None, "tallies": []},
     }
 
 

@@ -50,6 +50,7 @@ from curemix.models.competing import CompetingCurves
 from curemix.models.curves import FittedModel
 from curemix.models.joined import ArmCurves
 from curemix.models.partitioned import PartitionedCurves
+from curemix.models.pooled import PooledCurves
 from curemix.models.prediction import fitted_of
 from curemix.models.specification import Specification
 from curemix.models.summary import summary_blocks
@@ -565,6 +566,7 @@ TRAINING = Record(
     score_cells=From("cells", Array("cells", rule=rising)),
     fingerprint=Array("sums"),
     means=[(str, Number())],
+    tallies=[Array(2, "tallied", rule=None)],
     stand_ins=Either(None, SAVED_STAND_INS),
     late_tilt=Either(None, Array("tilts", "incidence")),
 )
@@ -662,6 +664,8 @@ AVERAGE = Record(
     background=Either(None, LIFE_TABLE),
 )
 
+POOLED = Record(PooledCurves, _make=PooledCurves.of, imputations=From("members", [ONE_FIT]))
+
 
 def _assumptions(cure_times: Any, comparators: Any, **rest: Any) -> Assumptions:
     return Assumptions(cure_times=dict(cure_times), comparators=dict(comparators), **rest)
@@ -682,7 +686,7 @@ ASSUMPTIONS = Record(
     comparators=[(LEVEL, Record(Comparator, versus=LEVEL, log_ratio=float, error=float))],
 )
 ASSUMED = Record(AssumedCurves, base=lambda: ENDPOINT, assumed=ASSUMPTIONS)
-ENDPOINT: Either = Either(ONE_FIT, ARMS, AVERAGE, ASSUMED)
+ENDPOINT: Either = Either(ONE_FIT, ARMS, AVERAGE, POOLED, ASSUMED)
 PARTITIONED = Record(
     PartitionedCurves,
     progression_free=ENDPOINT,

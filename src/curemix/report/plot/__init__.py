@@ -5,7 +5,13 @@ Each draws on ``ax``, or on a new pyplot figure, and returns the axes.
 
 from curemix.report.plot.accuracy import calibration, imputed_roc, residuals, roc
 from curemix.report.plot.curves import cumulative_incidence, kaplan_meier, survival
-from curemix.report.plot.effects import explanation, forest, importance, partial_dependence
+from curemix.report.plot.effects import (
+    explanation,
+    forest,
+    importance,
+    partial_dependence,
+    subgroups,
+)
 from curemix.report.plot.forecasts import backtest, forecast
 from curemix.report.plot.lifetime import extrapolation, hazard, hazard_ratio, log_cumulative_hazard
 from curemix.report.plot.selection import (
@@ -37,6 +43,7 @@ __all__ = [
     "residuals",
     "roc",
     "stability_selection",
+    "subgroups",
     "survival",
     "tail_sensitivity",
 ]

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from curemix.arrays import Floats, Ints
 from curemix.data.columns import as_frame
-from curemix.data.nonparametric import aalen_johansen
+from curemix.data.nonparametric import aalen_johansen, risk_table
 from curemix.data.outcome import Outcome
 from curemix.data.paths import Paths
 from curemix.data.sample import Roles, Sample, gather
@@ -38,6 +38,8 @@ Groups = list[tuple[Any, Ints]]
 # A plot's mean cumulative incidence is over at most this many rows, spread evenly through the
 # group. Each row costs an integral, and more of them would not visibly move the curve.
 PLOTTED_INCIDENCE_ROWS = 1000
+# A curve has at most this many censoring marks, evenly spaced. More would hide it.
+_CENSORING_MARKS = 150
 
 
 class _StateCurves(NamedTuple):
@@ -154,6 +156,8 @@ def draw_sample(
     if estimator:
         limits = ", with 95% limits" if alone and seen and seen.stepped else ""
         entries.append((key(linewidth=1), estimator + limits))
+    if estimator == "Kaplan–Meier" and not rising:
+        entries += _mark_censoring(ax, [whole.take(rows) for _, rows in groups], alone=alone)
     if model:
         at_risk = observed_survival.follows_risk_set(whole, sample.history)
         fitted = "Fitted, mean of those at risk" if at_risk else "Fitted"
@@ -168,6 +172,16 @@ def draw_sample(
     else:
         style.legend_above(ax, entries, plain(labels.name))
     return _label_curves(ax, relative=sample.outcome.expected_hazard is not None, rising=rising)
+
+
+def _mark_censoring(ax: Axes, groups: Sequence[Outcome], *, alone: bool) -> Entries:
+    """A tick on each group's Kaplan–Meier curve at its censored times, as far as they differ."""
+    for k, some in enumerate(groups):
+        times = np.sort(some.time[~some.event])
+        times = times[np.diff(_CENSORING_MARKS * times // ax.get_xlim()[1], prepend=-1) > 0]
+        heights, colour = risk_table(some).survival().at(times), INK if alone else style.COLOURS[k]
+        ax.scatter(times, heights, 30, colour, marker="|", linewidths=0.6)
+    return [(key(marker="|", linestyle=""), "Censored")]
 
 
 def _label_curves(ax: Axes, *, relative: bool, rising: bool) -> Axes:

@@ -8,17 +8,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from curemix.display import figure, percent
+from curemix.display import figure, level_name, percent, with_interval
 from curemix.errors import InputError, whole_number
+from curemix.estimators.base import effects_of
 from curemix.estimators.cure_model import CureModel
-from curemix.inference.bootstrap import Bootstrap, uncertainty_of
-from curemix.models.curves import FittedModel
-from curemix.models.prediction import curves_of, fitted_of
-from curemix.models.summary import single_effects
+from curemix.inference.bootstrap import Bootstrap
+from curemix.models.prediction import curves_of
+from curemix.models.table import NO_EFFECTS, Labels, measure, subject_of, written
 from curemix.report.plot import style
-from curemix.report.plot.style import BLUE, INK, RED, Row, draw_rows, leading, plain, readable_term
+from curemix.report.plot.style import BLUE, INK, RED, Row, draw_rows, leading, plain
 from curemix.validation import explain
 from curemix.validation.importance import Importance
+from curemix.workflows.subgroups import Subgroups
 
 # A forest plot's axis stops at these ratios, so that one wild term does not flatten the others.
 _WIDEST_LIMIT, _WIDEST_ESTIMATE = 30, 1000
@@ -89,54 +90,51 @@ def _shown(value: Any) -> str:
 
 
 def forest(
-    model: CureModel, *, bootstrap: Bootstrap | None = None, top: int = 20, ax: Axes | None = None
+    model: Any,
+    *,
+    labels: Labels = None,
+    bootstrap: Bootstrap | None = None,
+    top: int = 20,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Both parts' effects, as ratios with 95% intervals; as coefficients if the link has no ratio.
+    """The rows of a model's ``table``, with 95% intervals; as coefficients if a part has no ratio.
 
     A hollow point has no interval, and an interval that leaves the plot ends in an arrow. Terms
     with no single effect are left out: a curve's basis, and a covariate that acts on the shape.
 
     Parameters
     ----------
-    model : CureModel
-    bootstrap : Bootstrap, optional
-        Takes the intervals from its replicates.
+    model : CureModel, or the result of `pool`
+    labels, bootstrap : optional
+        As in `CureModel.table`.
     top : int
-        The most terms of each part. Of more, those with the largest effect per standard deviation
+        The most rows of each part. Of more, those with the largest effect per standard deviation
         of their column are shown. A term that a penalty set to 0 is never shown.
     ax : Axes, optional
     """
-    fitted = fitted_of(model)
-    if bootstrap is not None:
-        style.require(bootstrap, Bootstrap, "the result of cm.bootstrap(model, data)")
-        uncertainty_of(fitted, bootstrap)  # refuses another model's
-    table = effects(fitted, bootstrap, top)
-    if table.empty:
-        raise InputError("This model has no coefficient with a single effect to draw.")
-    link, kind = fitted.curves.incidence.link, fitted.baseline.ratio
+    table, curves = effects_of(model, labels, bootstrap), curves_of(model)
+    fitted, top = curves.leading, whole_number("top", top, 1)
+    if not table["size"].any():
+        raise InputError(NO_EFFECTS)
+    # A reference is drawn only with all the levels that are measured from it.
+    is_whole = (table.groupby("part")["size"].transform("size") <= top) & (not fitted.is_penalised)
+    ranked = table[~is_whole & (table["size"] > 0)].sort_values("size", ascending=False)
+    table = pd.concat([table[is_whole], ranked])
+    names = {part: measure(fitted, part) for part in table.index.unique("part")}
     # The axis is of ratios only if every coefficient drawn is the logarithm of one.
-    logged = kind != "probit" and (link == "logit" or "incidence" not in table.index.unique("part"))
-    ratio = f"{'excess ' if fitted.training.is_relative and kind == 'hazard' else ''}{kind} ratio"
-    timing = "probit coefficient" if kind == "probit" else f"{'' if logged else 'log '}{ratio}"
+    logged = all(name.endswith("ratio") for name in names.values())
     titles = {
-        "incidence": f"Being uncured: {'odds ratio' if logged else f'{link} coefficient'}",
-        "latency": f"When events come: {timing}",
+        part: f"{subject_of(fitted, part)}: {'log ' * (name.endswith('ratio') > logged)}{name}"
+        for part, name in names.items()
     }
 
     def row(line: Any) -> Row:
-        name = readable_term(line.Index)
+        name = f"{line.covariate}: {line.level}".removesuffix(": per unit")
+        text = written(line, as_ratio=logged)
         if np.isinf(line.se):
-            return Row(name, np.nan, -np.inf, np.inf, "no finite interval", "unbounded")
-        values = np.array([line.estimate, line.lower, line.upper])
-        digits = int(np.clip(-np.floor(np.log10(np.nanmax(np.abs(values))) + 0.3) + 1, 2, 6))
-        with np.errstate(over="ignore"):
-            shown = [
-                f"{v:.2g}" if abs(v) >= 1e5 or (logged and v < 0.1) else f"{v:.{digits}f}"
-                for v in (np.exp(values) if logged else values)
-            ]
-        known = not np.isnan(line.lower)
-        text = f"{shown[0]} ({shown[1]} to {shown[2]})" if known else shown[0]
-        return Row(name, line.estimate, line.lower, line.upper, text, filled=known)
+            return Row(name, np.nan, -np.inf, np.inf, text, "unbounded")
+        estimate = 0.0 if line.is_reference else line.estimate
+        return Row(name, estimate, line.lower, line.upper, text, filled=not np.isnan(line.lower))
 
     bounded = table.loc[~np.isinf(table["se"]), ["estimate", "lower", "upper"]].to_numpy()
     widest = np.log([_WIDEST_ESTIMATE, _WIDEST_LIMIT, _WIDEST_LIMIT])
@@ -144,16 +142,27 @@ def forest(
     interval = "95% interval" if table["lower"].notna().any() else "no intervals"
     label = f"{'Ratio' if logged else 'Estimate'} ({interval})"
     groups = leading(table, top, row, titles)
-    ax = draw_rows(ax, groups, label, reference=0, converged=fitted.converged_, limits=limits)
+    ax = draw_rows(ax, groups, label, reference=0, converged=curves.converged_, limits=limits)
     if logged:
         _ratio_ticks(ax)
     return ax
 
 
-def effects(model: FittedModel, bootstrap: Bootstrap | None, top: int) -> pd.DataFrame:
-    """The coefficients that `forest` can draw; in a part with too many, the largest first."""
-    table = model.coefficients_ if bootstrap is None else bootstrap.coefficients
-    return single_effects(model, table, top)
+def subgroups(result: Subgroups, *, ax: Axes | None = None) -> Axes:
+    """The forest plot of `curemix.subgroups`: each difference, and each test of interaction."""
+    style.require(result, Subgroups, "the result of cm.subgroups(model, data, treatment, by)")
+    groups, table = dict[str, list[Row]](), result.table.reset_index()
+    for line in table.to_dict("records"):
+        arm = f": {level_name(line['value'])}" if table["value"].nunique() > 1 else ""
+        name = f"{line['subgroup']}{arm} (n={line['subjects']:,.0f})"
+        values = [100 * line[limit] for limit in ("estimate", "lower", "upper")]
+        text, remark = with_interval(values, "{:+z.1f}".format), "not fitted" * bool(line["reason"])
+        groups.setdefault(plain(result.heading(line["by"]), 60, 1), []).append(
+            Row(name, values[0], values[1], values[2], text, remark)
+        )
+    label = f"Difference in {result.quantity}\nfrom {plain(result.reference, 24, 1)}, in points"
+    converged = all(one.converged_ for one in result.models.values())
+    return draw_rows(ax, groups, label, reference=0, converged=converged)
 
 
 def _ratio_ticks(ax: Axes) -> None:

@@ -116,6 +116,9 @@ def data(found: Findings) -> Iterator[Block]:
     sources = [f"Outcome columns: {named}."] if named else []
     whose = "" if found.lifetime is None else f"For {found.curves.events[0]}: "
     yield whose + " ".join([*data_sentences(found.fitted), *sources])
+    if (median := found.median_follow_up) is not None:
+        length = found.sample.roles.when(median) if median < np.inf else "not reached"
+        yield f"Median follow-up, by reverse Kaplan–Meier: {length}."
     if found.covariates:
         yield f"Covariates: {series(found.covariates, 20)}."
     # A stage coded 1 to 4 is taken as numeric, which the reader may not expect.

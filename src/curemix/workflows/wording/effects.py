@@ -10,16 +10,15 @@ from scipy import special
 from curemix.data.sample import NO_EVENT
 from curemix.display import Block, level_name, p_value, percent, with_interval
 from curemix.inference.standardise import Standardised
-from curemix.models.coefficients import written_ratios
-from curemix.models.curves import FittedModel
-from curemix.models.summary import coefficient_blocks, reference_sentences, single_effects
+from curemix.models.summary import coefficient_blocks
+from curemix.models.table import effects, journal_table
 from curemix.workflows.findings import LIMITS, Findings
 from curemix.workflows.wording import SIGNIFICANCE_LEVEL, bullets, series
 
 # A covariate is not called important for a smaller loss of log score, however many rows make that
 # loss significant.
 LEAST_CLEAR_IMPORTANCE = 0.002
-_TERMS_SHOWN_BRIEFLY = 15
+_ROWS_SHOWN_BRIEFLY = 20
 _QUANTITIES = {
     "cure": "cure fraction",
     "survival": "survival at {when}",
@@ -29,10 +28,6 @@ _QUANTITIES = {
     "cumulative_incidence": "risk of {event} by {when}",
     "lifetime": "lifetime risk of {event}",
 }
-_NO_SPLIT = (
-    "Since the cure fraction is not identified, neither is the split of a covariate's effect "
-    "between cure and timing. Read the two parts together."
-)
 _PARTS = {"incidence": "who is cured", "latency": "when the event comes"}
 
 
@@ -72,7 +67,22 @@ def treatment_sentences(found: Findings) -> Iterator[str]:
         )
 
 
+def _log_rank(found: Findings) -> Iterator[Block]:
+    if (test := found.log_rank) is None:
+        return
+    what = "" if found.lifetime is None else ", of the first event of any kind"
+    what = ", of death from any cause" if found.fitted.training.is_relative else what
+    lacking = ", including those who lack a covariate" if found.sample.omitted.rows else ""
+    p = f"p = {p_value(test.p)}".replace("= <", "< ")
+    yield (
+        f"Log-rank test{what}: chi-square {test.statistic:.2f} on {test.df} df, {p}. It is "
+        f"unadjusted, and of everyone with an arm and an outcome{lacking}."
+    )
+    yield test.arms.round(1).map("{:,.10g}".format).rename(index=level_name)
+
+
 def treatment(found: Findings) -> Iterator[Block]:
+    yield from _log_rank(found)
     if (contrast := found.contrast) is None:
         return
     mean = "the mean event-free time up to its horizon"
@@ -121,45 +131,20 @@ def _arm_tables(found: Findings, contrast: Standardised) -> dict[str, pd.DataFra
     return tables
 
 
-def _ratio_title(model: FittedModel, part: str) -> str:
-    ratio = model.baseline.ratio
-    if ratio == "odds":  # both parts then have odds ratios
-        return f"{part} odds ratio"
-    excess = "excess " if model.training.is_relative and ratio == "hazard" else ""
-    return "odds ratio" if part == "incidence" else f"{excess}{ratio} ratio"
-
-
-def ratio_meaning(model: FittedModel, part: str) -> str:
-    if part == "latency" and model.baseline.ratio == "probit":
-        return "Latency coefficients above 0 mean earlier events."
-    timing = "later events" if model.baseline.ratio == "time" else "earlier events"
-    meaning = "less cure" if part == "incidence" else timing
-    return f"{_ratio_title(model, part).capitalize()}s above 1 mean {meaning}."
-
-
-def main_ratios(found: Findings) -> Iterator[Block]:
-    """Both parts' ratios, side by side."""
-    model = found.fitted
-    table = single_effects(model, found.coefficients, _TERMS_SHOWN_BRIEFLY)
-    if model.baseline.ratio == "probit":  # its coefficients are no ratios
-        table = table.drop("latency", level="part", errors="ignore")
-    if table.empty:
+def main_ratios(found: Findings, top: int = _ROWS_SHOWN_BRIEFLY) -> Iterator[Block]:
+    """The model's table, without its p-values. Of a long one, the largest effects."""
+    if (rows := effects(found.fitted, found.coefficients)).empty:
         return
-    if (table.groupby("part").size() > _TERMS_SHOWN_BRIEFLY).any():
-        leading = table.groupby("part").head(_TERMS_SHOWN_BRIEFLY // 2).index.unique("term")
-        table = table[table.index.isin(leading, level="term")]
-    ratios = pd.Series(written_ratios(table), table.index)
-    shown = {str(part): rows.droplevel("part") for part, rows in ratios.groupby("part")}
-    sentences = [f"{model.description}.", *(ratio_meaning(model, part) for part in shown)]
-    if model.is_penalised:
-        sentences.append("The estimates are shrunk by the penalty, and have no intervals.")
-    yield " ".join([*sentences, *_reading_notes(found)])
-    limits = " (95% CI)" if table["se"].notna().any() else ""
-    columns = {_ratio_title(model, part) + limits: one for part, one in shown.items()}
-    both = pd.concat(columns, axis="columns", sort=False).fillna("–").rename_axis(None)
-    yield both
-    if len(both) < (count := len(model.encoder.latency.design.names)):
-        yield f"Shown: {len(both)} of {count:,} terms, those with the largest effects."
+    sizes = rows["size"].groupby("key").max()
+    if len(sizes) > top:
+        rows = rows[rows.index.isin(sizes.nlargest(top // 2).index, level="key")]
+    table = journal_table(found.fitted, rows)
+    yield f"{found.fitted.description}. {table.notes}"
+    shown = pd.DataFrame(table).drop(columns="p", level=1, errors="ignore")
+    short, full = shown.columns.droplevel(0), shown.columns.map(" ".join).str.strip()
+    yield shown.set_axis(short if short.is_unique else full, axis="columns")
+    if len(shown) < len(sizes):
+        yield f"Shown: {len(shown)} of {len(sizes):,} rows, those with the largest effects."
     hazards = found.proportional_hazards
     if hazards is not None and hazards["p"].iloc[-1] < SIGNIFICANCE_LEVEL:
         yield hazards_sentence(hazards)
@@ -169,7 +154,7 @@ def coefficients(found: Findings) -> Iterator[Block]:
     model = found.fitted
     if not model.columns and model.family_parameters_ is None:
         return
-    yield f"{model.description}."
+    yield from list(main_ratios(found, 2 * _ROWS_SHOWN_BRIEFLY)) or [f"{model.description}."]
     if model.is_penalised:
         yield (
             "The penalty shrinks the estimates toward 0, so they have no standard errors. "
@@ -177,26 +162,8 @@ def coefficients(found: Findings) -> Iterator[Block]:
         )
     elif found.bootstrap is not None:
         yield f"Standard errors are from {found.bootstrap.n:,} bootstrap replicates."
-    yield from _reading_notes(found)
-    # The notes have named the reference levels already, with their sizes.
-    said = [text for part in model.encoder.parts for text in reference_sentences(part.design)]
-    for block in coefficient_blocks(model, found.coefficients):
-        if not (isinstance(block, str) and block in said):
-            yield block
-
-
-def _reading_notes(found: Findings) -> Iterator[str]:
-    """Reference levels have their sizes, since a small one makes every comparison imprecise."""
-    if found.covariates and found.identified is False:
-        yield _NO_SPLIT
-    sample, phrases = found.sample, []
-    for column, (first, *_) in found.fitted.encoder.latency.design.levels.items():
-        if column in found.covariates:
-            rows = sample.frame[column].astype(object).isin([first]).to_numpy()
-            count = sample.outcome.subjects.take(rows).count
-            phrases.append(f"{first} for {column} (n = {count:,})")
-    if phrases:
-        yield f"Reference levels: {series(phrases, 20)}."
+    blocks = coefficient_blocks(model, found.coefficients)  # the table has named the references
+    yield from (one for one in blocks if not (isinstance(one, str) and "Reference level" in one))
 
 
 def hazards_sentence(table: pd.DataFrame) -> str:
