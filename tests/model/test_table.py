@@ -111,8 +111,21 @@ def test_methods_say_what_was_fitted_and_list_what_they_cite(options, said, unsa
 
 
 def test_methods_name_the_terms(model):
-    assert "on treatment, sex, treatment × sex, bs(age, df=3)." in model.methods()
+    assert "on treatment, sex, treatment × sex, bs(age, df=3):" in model.methods()
     assert "on extent, age, grade." in model.methods()
+
+
+def test_an_effect_that_changes_with_time_has_no_ratio():
+    model = fit("sex", "tvc(sex, df=2) + age", baseline="spline", tail="family")
+    table = model.table()
+    hazards = table["Among the uncured", "Hazard ratio (95% CI)"]
+    assert hazards["sex"].tolist() == ["", ""] and table[ODDS]["sex"].all()
+    ratio = np.exp(model.coefficients_.loc[("latency", "age"), "estimate"])
+    assert numbers(hazards["age"].item())[0] == pytest.approx(ratio, abs=0.005)
+    said = "effect of sex on timing changed with time, as a spline in log time with 2 df"
+    assert said in table.notes and f"hazards except as follows. The {said}" in model.methods()
+    with pytest.raises(cm.InputError, match="out of tvc"):
+        cm.subgroups(model, TRIAL, "sex", by="over_4_nodes")
 
 
 def test_a_model_under_assumptions_is_not_told_as_its_fit():

@@ -83,7 +83,7 @@ def _sentences(model: FittedModel) -> Iterator[str]:
         yield f"The probability of being uncured followed {kind}, on {incidence}."
     times = "The time to the event" if structure in ("mixture", "none") else "Each latent time"
     among = " among the uncured" if structure == "mixture" else ""
-    yield f"{times}{among} followed {_latency(model)}, on {latency}."
+    yield f"{times}{among} followed a regression on {latency}: {_latency(model)}."
     yield from shape_sentences(model)
     if options.penalty is not None:
         penalty = resolve_penalty(options.penalty)
@@ -124,14 +124,15 @@ def _latency(model: FittedModel) -> str:
     if baseline.is_learned:
         return "a learned hazard"
     if not baseline.maximises_likelihood:
-        return "a rank-based accelerated failure time regression (Zhang and Peng 2007)"
+        return "a rank-based accelerated failure time model (Zhang and Peng 2007)"
     if not baseline.has_density:
         ties = "Breslow's" if model.options.ties == "breslow" else "the grouped"
         source = " (Sy and Taylor 2000)" if model.curves.structure.name == "mixture" else ""
-        return f"a Cox proportional hazards regression{source}, with {ties} likelihood for ties"
+        return f"a Cox proportional hazards model{source}, with {ties} likelihood for ties"
     name = baseline_title(baseline.name).replace("weib", "Weib").replace("gomp", "Gomp")
-    name = f"a regression of the {name} family"
+    name = f"a model of the {name} family"
     if baseline.has_knots:
         knots = counted(len(baseline.knots) - 2, "interior knot")
         name += f" (Royston and Parmar 2002) with {knots}"
-    return f"{name}, assuming {_EFFECTS[baseline.ratio]}"
+    unless = " except as follows" if model.encoder.shape.design.columns else ""
+    return f"{name}, assuming {_EFFECTS[baseline.ratio]}{unless}"

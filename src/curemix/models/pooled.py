@@ -83,7 +83,8 @@ def _fault(first: FittedModel, model: FittedModel) -> str:
         return "its subjects or outcomes are not those of the first. Impute only covariates"
     if model.encoder.names != first.encoder.names:
         return "its terms or levels are not those of the first. Impute a category as its own levels"
-    forms = {(one.description, one.options.tail, one.curves.term) for one in (first, model)}
+    both = first, model
+    forms = {(m.description, m.options.tail, m.curves.term, m.n_parameters_) for m in both}
     if len(forms) > 1 or model.data.background != first.data.background:
         return "its options are not those of the first"
     return ""

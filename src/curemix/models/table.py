@@ -103,7 +103,13 @@ def meaning(model: FittedModel, part: str) -> str:
 
 def shape_sentences(model: FittedModel) -> Iterator[str]:
     """The covariates whose effect on timing is no single ratio."""
-    if names := ", ".join(model.encoder.shape.design.columns):
+    names = ", ".join(model.encoder.shape.design.columns)
+    if knots := model.baseline.effect_knots:
+        yield (
+            f"The effect of {names} on timing changed with time, as a spline in log time with "
+            f"{len(knots) - 1} df, and has no single ratio. A hazard near 0 was raised to a floor."
+        )
+    elif names:
         how = "stratified by" if model.baseline.strata else "given a shape that varied with"
         yield f"The baseline was {how} {names}."
 

@@ -111,6 +111,11 @@ def subgroups(
     fitted = fitted_of(model)
     if fitted.fit.uncertainty.covariance is None:
         raise InputError("Subgroups need a regression with no learner, penalty or baseline='aft'.")
+    names = pd.Index([by] if isinstance(by, str) else by).unique()
+    if fitted.baseline.effect_knots and {treatment, *names} & {
+        *fitted.encoder.shape.design.columns
+    }:
+        raise InputError("Subgroups compare single ratios, so keep treatment and by= out of tvc().")
     times = None if times is None else one_number(times, "times", positive=True)
     sample, verdict = fitted.sample(data, **outcome), verdict_of(fitted)
     if sample.history is not None:
@@ -130,7 +135,6 @@ def subgroups(
     whole = _counts(sample, np.full(len(sample), EVERYONE), treatment, reference)
     whole[LIMITS] = overall.differences[LIMITS].to_numpy()
     tables = {EVERYONE: whole.assign(reason="")}
-    names = pd.Index([by] if isinstance(by, str) else by).unique()
     tests = pd.DataFrame(np.nan, names, ["statistic", "df", "p"])
     for name in names:
         rows = _with_groups(sample, name, data, treatment)
