@@ -81,3 +81,7 @@ def test_unlike_fits_are_refused(pooled, tables):
     }.items():
         with pytest.raises(cm.InputError, match=words):
             cm.pool([first, *others])
+    with pytest.warns(cm.CuremixWarning, match="boundary"):
+        separated = fit(rows.assign(x=rows["relapse"]))
+    with pytest.raises(cm.InputError, match="no finite standard error"):
+        cm.pool([first, separated])

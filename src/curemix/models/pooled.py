@@ -67,8 +67,8 @@ class PooledCurves(AveragedCurves):
         df = 1 / (share**2 / (count - 1) + (whole + 3) / ((whole + 1) * whole * (1 - share)))
         reach, p = special.stdtrit(df, 0.975) * error, 2 * special.stdtr(df, -np.abs(mean) / error)
         columns = {"estimate": mean, "se": error, "lower": mean - reach, "upper": mean + reach}
-        columns |= {"p": np.where(error < np.inf, p, np.nan), "df": df}
-        table = pd.DataFrame(columns | {"fmi": share + (1 - share) * 2 / (df + 3)}, tables[0].index)
+        columns |= {"p": p, "df": df, "fmi": share + (1 - share) * 2 / (df + 3)}
+        table = pd.DataFrame(columns, tables[0].index)
         designs = [part.design for part in first.encoder.parts]
         bases = [name for one in designs for name in {*one.names} - {*terms_with_ratios(one)}]
         return table[~table.index.get_level_values("term").str.endswith(tuple(bases))]
@@ -79,6 +79,8 @@ def _fault(first: FittedModel, model: FittedModel) -> str:
         return "its fit did not converge, and to leave it out would bias the rest"
     if model.fit.uncertainty.covariance is None:
         return "Rubin's rules need standard errors, which learners, penalties and 'aft' lack"
+    if np.isinf(model.coefficients_["se"]).any():
+        return "a coefficient has no finite standard error. Merge sparse levels, or use fewer terms"
     if not np.isclose(first.data.fingerprint[0], model.data.fingerprint[0], rtol=1e-10):
         return "its subjects or outcomes are not those of the first. Impute only covariates"
     if model.encoder.names != first.encoder.names:

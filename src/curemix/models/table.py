@@ -107,7 +107,7 @@ def shape_sentences(model: FittedModel) -> Iterator[str]:
     if knots := model.baseline.effect_knots:
         yield (
             f"The effect of {names} on timing changed with time, as a spline in log time with "
-            f"{len(knots) - 1} df, and has no single ratio. A hazard near 0 was raised to a floor."
+            f"{len(knots) - 1} df, and has no single ratio. Hazards were kept above a floor."
         )
     elif names:
         how = "stratified by" if model.baseline.strata else "given a shape that varied with"
