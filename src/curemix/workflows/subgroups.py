@@ -131,7 +131,8 @@ def subgroups(
     overall = contrast(fitted, sample)
     reference, notes, models = overall.reference, list(overall.notes), {EVERYONE: model}
     if verdict and not verdict.identified:
-        notes.insert(0, "The cure fraction is not identified, so survival is compared.")
+        doubt = "The tests may then reject too often."
+        notes.insert(0, f"The cure fraction is not identified, so survival is compared. {doubt}")
     whole = _counts(sample, np.full(len(sample), EVERYONE), treatment, reference)
     whole[LIMITS] = overall.differences[LIMITS].to_numpy()
     tables = {EVERYONE: whole.assign(reason="")}

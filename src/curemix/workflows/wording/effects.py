@@ -141,7 +141,7 @@ def main_ratios(found: Findings, top: int = _ROWS_SHOWN_BRIEFLY) -> Iterator[Blo
     table = journal_table(found.fitted, rows)
     yield f"{found.fitted.description}. {table.notes}"
     shown = pd.DataFrame(table).drop(columns="p", level=1, errors="ignore")
-    short, full = shown.columns.droplevel(0), shown.columns.map(" ".join).str.strip()
+    short, full = shown.columns.get_level_values(1), shown.columns.map(" ".join).str.strip()
     yield shown.set_axis(short if short.is_unique else full, axis="columns")
     if len(shown) < len(sizes):
         yield f"Shown: {len(shown)} of {len(sizes):,} rows, those with the largest effects."
