@@ -136,6 +136,12 @@ def fit_partition(data):
     return cm.partition(*both, data, correlation=0.7)
 
 
+def fit_pooled(data):
+    tables = [data.assign(age=data["gappy"].fillna(fill) + data["age"]) for fill in (1, 3)]
+    outcome = {"time": "time", "event": "event"}
+    return cm.pool([cm.CureModel("age + arm", "age").fit(one, **outcome) for one in tables])
+
+
 def predictions(model):
     if hasattr(model, "predict_occupancy"):
         rows = NEW.assign(arm=["other", *NEW["arm"][1:]])
@@ -157,6 +163,8 @@ def predictions(model):
         "estimates": model.coefficients_["estimate"].tolist(),
         "cure fraction": model.cure_fraction_,
     }
+    if "fmi" in model.coefficients_:
+        return found | {"errors": model.coefficients_["se"].tolist()}
     if model.coefficients_["se"].isna().all():  # its limits need a bootstrap, and so the rows
         return found
 
@@ -177,6 +185,7 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     expected = {}
     several = {"competing": fit_competing, "average": fit_average, "partition": fit_partition}
+    several["pooled"] = fit_pooled
     for kind in (*KINDS, *several):
         if not (saved := folder / f"{kind}.curemix").exists():
             (fit(kind, trial()) if kind in KINDS else several[kind](trial())).save(saved)
