@@ -12,7 +12,7 @@ import warnings
 import lightgbm
 import numpy as np
 import pandas as pd
-from cut_trials import from_r, shared
+from real_sets import from_r, shared
 
 import curemix as cm
 
