@@ -93,7 +93,10 @@ def _cohorts(problem: Problem, cohorts: Cohorts) -> tuple[Cohort, ...]:
         counts = None
         if external and (theirs := cohorts.of(external.covariates) == number).any():
             counts = external.counts.take(theirs)
-        each.append(Cohort(group(own, counts), float(own.weights.sum() / outcome.weights.sum())))
+        table = group(own, counts)
+        if counts is None:  # every model of these rows has the same, so it is solved only once
+            table = vars(own).setdefault("_grouped", table)
+        each.append(Cohort(table, float(own.weights.sum() / outcome.weights.sum())))
     return tuple(each)
 
 

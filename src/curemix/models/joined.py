@@ -116,10 +116,10 @@ class JoinedFits(Uncertainty):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ArmCurves(JoinedCurves):
-    """A fit with no covariates for each value of ``column``.
+    """A fit for each value of ``column``, each in a form of its own.
 
-    ``pooled`` is the same form fitted to all the arms together. It predicts nothing here: it reads
-    the column, and describes the rows as a whole.
+    ``pooled`` is one of those forms fitted to all the arms together, with the column as its first
+    term. It predicts nothing here: it reads the columns, and describes the rows as a whole.
     """
 
     column: str
@@ -144,11 +144,13 @@ class ArmCurves(JoinedCurves):
     def arm_numbers(self, frame: pd.DataFrame) -> Floats:
         """Each row's place among the `members`; NaN if it has no arm."""
         # The levels are coded by indicators, of which the first level has none.
-        return self.pooled.encoder.latency.design.matrix(frame) @ np.arange(1, len(self.fits))
+        indicators = self.pooled.encoder.latency.design.matrix(frame)[:, : len(self.fits) - 1]
+        return indicators @ np.arange(1, len(self.fits))
 
     def evaluate(self, request: Request, quantity: str, times: Floats) -> Floats:
         result = np.full((*self.axis, len(request.frame), times.shape[1]), np.nan)
-        for number, rows, own in request.kept(self.pooled, lambda: list(self._split(request))):
+        reader = self.pooled.encoder.latency  # which the other models of an average may share
+        for number, rows, own in request.kept(reader, lambda: list(self._split(request))):
             at = times if len(times) == 1 else times[rows]
             result[..., rows, :] = self.members[number].evaluate(own, quantity, at)
         return result

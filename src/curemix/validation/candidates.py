@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress, product
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +14,17 @@ from scipy import special
 
 from curemix.arrays import Floats
 from curemix.data.columns import as_frame
+from curemix.data.encoding import Encoder
 from curemix.data.formulas.design import columns_used
 from curemix.data.formulas.parsing import parse, quote
 from curemix.data.sample import Sample, gather
-from curemix.errors import InputError, counted, listing, look_up, notify
+from curemix.data.subjects import Subjects
+from curemix.errors import InputError, counted, listing, look_up, notify, unknown
 from curemix.estimators.combined import ModelAverage, model_of
 from curemix.estimators.cure_model import CureModel
 from curemix.families.royston_parmar import SPLINES
 from curemix.fitting.latency import resolve_baseline
-from curemix.inference.criteria import is_nearly_singular
+from curemix.inference.criteria import information_criteria, is_nearly_singular
 from curemix.inference.means import MOST_ARMS
 from curemix.likelihood.structure import Transformation, resolve_structure
 from curemix.models.average import AveragedCurves, is_on_boundary
@@ -45,6 +48,8 @@ STANDARD_FAMILIES = (
     "gengamma",
     *SPLINES,
 )
+_STRUCTURE_NAMES = {"none": "", "mixture": ", cure", "promotion": ", non-mixture"}
+_ARMS = "together", "apart"
 # An arm whose fitted hazard would give fewer events than this in all the subjects is refused, since
 # it has no hazard to extrapolate.
 FEWEST_EXPECTED_EVENTS = 0.01
@@ -139,6 +144,10 @@ def standard_models(
     data: Any,
     treatment: str | None = None,
     *,
+    covariates: str | Sequence[str] = (),
+    choose: Any = None,
+    non_mixture: bool = False,
+    cure_prior: Any = None,
     rounding: str = "auto",
     n_jobs: int | None = None,
     progress: Progress | None = None,
@@ -156,12 +165,24 @@ def standard_models(
     data : DataFrame
     treatment : str, optional
         The column of arms. Without it there are 30 models, and with it 60.
+    covariates : str or list of str
+        Names of columns, or a formula. They act on the cure fraction and on the location.
+    choose : str, dict or a list of them, optional
+        The only models to fit, such as ``"weibull"``, ``"lognormal, cure"`` or
+        ``"gompertz, non-mixture, apart"``. A dict gives each arm its own.
+    non_mixture : bool
+        Adds the non-mixture (promotion time) cure model of each family.
+    cure_prior : optional
+        As in `CureModel`, and with a treatment, a dict by arm. Only cure models are then fitted,
+        with the arms apart.
     rounding : str
         As in `CureModel`.
     n_jobs, progress
         As in `bootstrap`. Fewer than 5,000 rows are fitted in this process.
     **outcome
         ``time=``, ``event=``, ``background=``, ``external=`` and the rest, as in `CureModel.fit`.
+        For AIC and BIC, ``sampling_weights=`` are scaled to Kish's effective sample size; give
+        `average` the table's weights.
 
     Returns
     -------
@@ -169,26 +190,37 @@ def standard_models(
         A mapping from names such as ``"weibull, cure, apart"`` to fitted models, for `average`.
         ``table`` has their forms, AIC, BIC, weights and flags. ``failed`` says why any is absent.
     """
-    sample = data if isinstance(data, Sample) else gather_arms(as_frame(data), treatment, outcome)
+    is_read = isinstance(data, Sample)
+    sample = data if is_read else gather_arms(as_frame(data), treatment, covariates, outcome)
     if treatment is not None and sample.roles.unit == "subject":
         raise InputError("standard_models takes one row a subject, so leave subject= out.")
-    if treatment is not None and not 1 < (arms := sample.frame[treatment].nunique()) <= MOST_ARMS:
+    arms = [] if treatment is None else sample.frame[treatment].drop_duplicates().tolist()
+    if treatment is not None and not 1 < len(arms) <= MOST_ARMS:
         raise InputError(
-            f"Column {treatment!r} has {counted(arms, 'value')}, and a treatment needs 2 to "
+            f"Column {treatment!r} has {counted(len(arms), 'value')}, and a treatment needs 2 to "
             f"{MOST_ARMS}. For a single arm, leave it out."
         )
     sample = replace(sample, outcome=sample.outcome.rounded(rounding))
-    forms = [Form(family, cure) for family in STANDARD_FAMILIES for cure in (False, True)]
+    priors = _priors(cure_prior, arms)
+    plans = {_name(plan): plan for plan in _plans(choose, arms, priors, non_mixture)}
+    tasks = list(dict.fromkeys(task for plan in plans.values() for task in plan.items()))
     if n_jobs and len(sample) < _ROWS_FOR_WORKERS:
         n_jobs = 1
-    fit = partial(_fit_form, sample, treatment, rounding)
-    results = run_tasks(fit, forms, n_jobs=n_jobs, progress=progress)
-    tried = {form: one for found in results for form, one in found.items()}
-    curves = {form.name: one for form, one in tried.items() if not isinstance(one, str)}
-    failed = {form.name: why for form, why in tried.items() if isinstance(why, str)}
+    samples = {None: sample} | {arm: _arm(sample, str(treatment), arm) for arm in arms}
+    fit, fits = partial(_fit, samples, treatment, covariates, priors, rounding), {}
+    encoders: dict[Any, Encoder] = {}
+    results = run_tasks(fit, tasks, n_jobs=n_jobs, progress=progress)
+    for (arm, form), one in zip(tasks, results, strict=True):
+        if not isinstance(one, str):
+            # Fits with the same terms share an encoder, so an average reads its rows only once.
+            one = replace(one, encoder=encoders.setdefault((arm, form.cure), one.encoder))
+        fits[arm, form] = one
+    tried = {name: _joined(plan, fits, str(treatment)) for name, plan in plans.items()}
+    curves = {name: one for name, one in tried.items() if not isinstance(one, str)}
+    failed = {name: why for name, why in tried.items() if isinstance(why, str)}
     if not curves:
-        raise InputError(next(iter(failed.values())))
-    table = _standard_table(list(tried), curves)
+        raise InputError(next(iter(failed.values()), "choose= is empty, so there are no models."))
+    table = _standard_table(plans, curves, sample.outcome.subjects)
     curves = {name: curves[name] for name in table.index if name in curves}
     _require_hazard(next(iter(curves.values())), sample, treatment)
     notes = tuple(_notes(curves, failed))
@@ -198,28 +230,101 @@ def standard_models(
     return Comparison(table, models, failed, notes, description, sample.outcome, sample.roles)
 
 
-def gather_arms(frame: pd.DataFrame, treatment: str | None, outcome: dict[str, Any]) -> Sample:
-    """The rows of a trial, whose only covariate is the arm."""
-    return gather(frame, columns_used([] if treatment is None else [treatment], frame), **outcome)
+def gather_arms(
+    frame: pd.DataFrame, treatment: str | None, covariates: Any, outcome: dict[str, Any]
+) -> Sample:
+    """The rows of a trial."""
+    others = columns_used(covariates or [], frame)
+    if treatment in others:
+        raise InputError(f"{treatment!r} is the treatment, so leave it out of covariates=.")
+    own = columns_used([] if treatment is None else [treatment], frame)
+    return gather(frame, [*own, *others], **outcome)
 
 
 class Form(NamedTuple):
-    """Which of the standard models. Its ``arms`` are "together" or "apart"."""
+    """A standard model of one set of rows."""
 
     family: str
-    cure: bool
-    arms: str = "together"
+    structure: str
 
     @property
     def name(self) -> str:
-        name = f"{self.family}, cure" if self.cure else self.family
-        return f"{name}, apart" if self.arms == "apart" else name
+        return self.family + _STRUCTURE_NAMES[self.structure]
+
+    @property
+    def cure(self) -> bool:
+        return self.structure != "none"
 
 
-def _standard_table(forms: list[Form], curves: dict[str, FittedCurves]) -> pd.DataFrame:
+# The form that is fitted to all the rows, under None; and if the arms are apart, that of each.
+_Plan = dict[Any, Form]
+
+
+def _name(plan: _Plan) -> str:
+    if len(set(plan.values())) == 1:
+        return plan[None].name + (", apart" if len(plan) > 1 else "")
+    return "; ".join(f"{arm}: {form.name}" for arm, form in plan.items() if arm is not None)
+
+
+def _priors(cure_prior: Any, arms: list[Any]) -> dict[Any, Any]:
+    """By arm, as in a `_Plan`."""
+    if cure_prior is None:
+        return {}
+    if isinstance(cure_prior, Mapping) != bool(arms):
+        raise InputError("cure_prior= is given for each arm if there is a treatment, or else once.")
+    for arm in cure_prior.keys() - set(arms) if arms else ():
+        raise unknown("arm", arm, arms)
+    return dict(cure_prior) if arms else {None: cure_prior}
+
+
+def _plans(
+    choose: Any, arms: list[Any], priors: dict[Any, Any], non_mixture: bool
+) -> Iterator[_Plan]:
+    """Those that are chosen, or else all that can take the priors."""
+    forms = [Form(*pair) for pair in product(STANDARD_FAMILIES, _STRUCTURE_NAMES)]
+    whom = [None, *arms]
+    # A prior on an arm's cure fraction needs the arms apart.
+    ways = [whom] if priors else [[None], whom]
+    known = {_name(plan := dict.fromkeys(way, form)): plan for form in forms for way in ways}
+    if choose is None:
+        choose = [
+            name
+            for name, plan in known.items()
+            if (non_mixture or plan[None].structure != "promotion")
+            and (plan[None].cure or not priors)
+        ]
+    known = {form.name: dict.fromkeys(whom, form) for form in forms} | known
+    for one in [choose] if isinstance(choose, str | Mapping) else choose:
+        if not isinstance(one, Mapping):
+            plan = look_up("model", one, known)
+        elif arms and set(one) == set(arms):
+            plan = {arm: look_up("model", name, known)[None] for arm, name in one.items()}
+            plan[None] = max(plan.values(), key=lambda form: form.cure)
+        else:
+            raise InputError(f"choose= needs a model for each arm ({listing(arms)}), and no other.")
+        if not all(plan[arm].cure for arm in priors):
+            raise InputError(f"{_name(plan)!r} has no cure fraction for cure_prior= to act on.")
+        yield plan
+
+
+def standard_criteria(fits: Mapping[str, Sequence[FittedModel]], whom: Subjects) -> pd.DataFrame:
+    """AIC and BIC, with any sampling weights scaled to Kish's effective sample size."""
+    k, likelihood = pd.Series(0.0, list(fits)), pd.Series(np.nan, list(fits))
+    for name, own in fits.items():
+        # A cure fraction that is fixed is no parameter.
+        k[name] = sum(f.fit.n_parameters - isinstance(f.options.cure_prior, Real) for f in own)
+        if all(one.converged_ for one in own) and not whom.cluster_count:
+            likelihood[name] = sum(one.log_likelihood_ for one in own) / whom.design_effect
+    return information_criteria(k, likelihood, whom.as_frequencies().weights.sum())
+
+
+def _standard_table(
+    plans: dict[str, _Plan], curves: dict[str, FittedCurves], subjects: Subjects
+) -> pd.DataFrame:
     """A row for each model, the least AIC first, and last those that gave no fit."""
-    criteria = criteria_table(curves).drop(columns="why_no_criteria")
-    table = pd.DataFrame(forms, pd.Index([form.name for form in forms], name="model"))
+    criteria = standard_criteria({name: one.members for name, one in curves.items()}, subjects)
+    rows = [(p[None].family, p[None].cure, _ARMS[len(p) > 1]) for p in plans.values()]
+    table = pd.DataFrame(rows, pd.Index(list(plans), name="model"), ["family", "cure", "arms"])
     order = [*criteria.sort_values("aic", kind="stable").index, *table.index.drop(list(curves))]
     table = table.loc[order].join(criteria)
     support = np.exp(-table["aic_difference"] / 2)
@@ -257,31 +362,39 @@ def _require_hazard(best: FittedCurves, sample: Sample, treatment: str | None) -
     raise InputError(f"{whom} are {fault}, so there is no hazard to extrapolate.{advice}")
 
 
-def _fit_form(
-    sample: Sample, treatment: str | None, rounding: str, form: Form
-) -> dict[Form, FittedCurves | str]:
-    """One form with the arms together and apart: each one's fit, or the reason that it failed."""
-
-    def fit(formula: str, rows: Sample) -> FittedModel:
-        incidence, structure = (formula, "mixture") if form.cure else ("1", "none")
-        model = CureModel(
-            incidence, formula, baseline=form.family, structure=structure, tail="family"
-        )
-        return fit_model(replace(Specification.of(model), rounding=rounding), rows, as_read=True)
-
-    apart, arms = form._replace(arms="apart"), {}
+def _fit(
+    samples: dict[Any, Sample],
+    treatment: str | None,
+    covariates: str | Sequence[str],
+    priors: dict[Any, Any],
+    rounding: str,
+    task: tuple[Any, Form],
+) -> FittedModel | str:
+    """One form's fit to an arm or to all the rows, or the reason that it failed."""
+    (arm, form), rows = task, samples[task[0]]
+    terms = [covariates] if isinstance(covariates, str) else list(map(quote, covariates or ()))
+    if arm is None and treatment is not None:
+        terms.insert(0, f"C({quote(treatment)})")
+    model = CureModel(_sum(terms if form.cure else ()), _sum(terms), baseline=form.family)
+    model.set_params(structure=form.structure, tail="family", cure_prior=priors.get(arm))
     try:
-        pooled = fit("1" if treatment is None else f"C({quote(treatment)})", sample)
+        fit = fit_model(replace(Specification.of(model), rounding=rounding), rows, as_read=True)
+        fit.encoder.encode(samples[None].frame)  # an arm's fit must predict for all the patients
     except InputError as error:
-        return dict.fromkeys([form] if treatment is None else [form, apart], str(error))
-    if treatment is None:
-        return {form: pooled}
-    for arm in pooled.encoder.latency.design.factors[0].levels:
-        try:
-            arms[arm] = fit("1", _arm(sample, treatment, arm))
-        except InputError as error:
-            return {form: pooled, apart: f"Where {treatment} is {arm}: {error}"}
-    return {form: pooled, apart: ArmCurves(arms, treatment, pooled)}
+        return str(error) if arm is None else f"Where {treatment} is {arm}: {error}"
+    return fit
+
+
+def _joined(plan: _Plan, fits: dict[tuple[Any, Form], Any], treatment: str) -> FittedCurves | str:
+    """The fits of a plan as one model, or the reason that one of them failed."""
+    own = {arm: fits[arm, form] for arm, form in plan.items()}
+    if failures := [why for why in own.values() if isinstance(why, str)]:
+        return failures[0]
+    pooled: FittedModel = own.pop(None)
+    if not own:
+        return pooled
+    levels = pooled.encoder.latency.design.factors[0].levels
+    return ArmCurves({arm: own[arm] for arm in levels}, treatment, pooled)
 
 
 def _arm(sample: Sample, treatment: str, arm: Any) -> Sample:

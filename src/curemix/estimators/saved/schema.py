@@ -616,7 +616,7 @@ COMPETING = Record(
 
 
 def _arms(column: str, pooled: tuple[FittedModel], arms: Any) -> ArmCurves:
-    (factor,) = pooled[0].encoder.latency.design.factors
+    factor, *_ = pooled[0].encoder.latency.design.factors
     agree((factor.column, factor.levels) == (column, tuple(dict(arms))), "the arms and the levels")
     return ArmCurves(dict(arms), column, *pooled)
 
