@@ -37,7 +37,7 @@ def prefixed(opening: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{opening} {error}") from None
+        raise InputError(f"{opening} {error}".lstrip()) from None
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

@@ -63,8 +63,8 @@ def test_life_years_and_survival_hold_the_truth(found):
 
 def test_the_figures_are_those_of_life_years_under_the_same_assumptions(trial):
     asked = {"horizon": 100, "waning": (2, 4), "cure_time": 3, "discount": 0.02, "trust": "all"}
-    found = cm.extrapolate(trial, **JOB, **asked, choose=["weibull", "exponential, apart"])
-    assert found.table["weight"][["weibull", "exponential, apart"]].sum() == pytest.approx(1)
+    found = cm.extrapolate(trial, **JOB, **asked, choose=["weibull", "weibull, cure"])
+    assert set(found.models) == {"weibull", "weibull, cure"}
     pairs = [
         (found.scenarios.loc["in all"], found.average, {}),
         (found.scenarios.loc["without waning"], found.average, {"waning": None}),
@@ -82,7 +82,7 @@ def test_the_figures_are_those_of_life_years_under_the_same_assumptions(trial):
         assert table.to_numpy() == pytest.approx(expected.to_numpy(), abs=2e-3)
     later = found.survival["estimate"].unstack()
     assert (later.loc[20] / later.loc[5]).to_numpy() == pytest.approx(np.exp(-15 * OTHER))
-    assert "wanes from 2 years, and is gone at 4 years" in found
+    assert "From 2 years to 4 years, each arm's hazard moves to that of placebo" in found
 
 
 def test_a_model_that_did_not_converge_says_so_wherever_it_is_shown(trial, monkeypatch):
@@ -95,8 +95,8 @@ def test_a_model_that_did_not_converge_says_so_wherever_it_is_shown(trial, monke
     with pytest.warns(cm.CuremixWarning, match="'weibull, cure' did not converge"):
         found = cm.extrapolate(trial, **JOB | {"treatment": None})
     page = html.unescape(render(found))
-    assert page.count("weibull, cure (not converged)") == 2
-    assert page.count("weibull, cure") == 3
+    assert page.count("weibull, cure (not converged)") == 1
+    assert page.count("weibull, cure") == 2
     assert "1 more did not" in page
     assert "could not be drawn" not in page
 
@@ -111,7 +111,7 @@ def test_the_command_gives_the_same_answer_in_months_and_writes_it_all(run, file
     page = Path("r.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert page.index(f"{answer['estimate'][2]:.2f}") < page.index("<svg")
-    assert page.count("<figure") == 8
+    assert page.count("<figure") == 10
     assert "could not be drawn" not in page
     assert "Time (months)" in page
     assert "Weights" in openpyxl.load_workbook("w.xlsx", read_only=True).sheetnames

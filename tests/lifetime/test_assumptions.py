@@ -174,10 +174,10 @@ def test_every_integral_has_that_limit(model, quantity):
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ({"covariates": ["age"]}, "takes no covariates=.*cm.life_years"),
+        ({"covariates": ["age"]}, "no column 'age'"),
         ({"frame": TRIAL}, "no argument 'frame'"),
         ({"baseline": "weibull"}, "takes no baseline="),
-        ({"choose": []}, "no models to average"),
+        ({"choose": []}, "choose= is empty"),
     ],
 )
 def test_extrapolate_drops_no_argument(option, message):
@@ -191,8 +191,6 @@ def test_extrapolate_drops_no_argument(option, message):
         (f"{LINE} --draws 10", 2, "are for --workbook"),
         (f"{LINE} --waning ''", 2, "--waning takes numbers"),
         ("extrapolate trial.csv --at-risk trial.csv --rows r.csv --waning 5", 2, "a life table"),
-        (f"{LINE} --cure-time 120 --save m.curemix", 0, "saved model has the models as fitted"),
-        (f"{LINE} --waning 120 --workbook w.xlsx --draws 0 --cycle 60", 0, "with no waning"),
     ],
 )
 def test_the_command_drops_no_option(run, line, code, message):

@@ -70,18 +70,18 @@ def test_every_model_is_drawn_with_the_average_and_the_population(trial, models)
     control = trial[trial["arm"] == "control"]
     ax = draw("extrapolation", mean := cm.average(models), control, until=30)
     times = dashed(ax)[0].get_xdata()
-    for name, line in zip(
-        mean.weights.sort_values().index[::-1], ax.collections[0].get_segments(), strict=True
-    ):
-        assert line[:, 1] == pytest.approx(
+    named = [line for line in ax.lines if line.get_linewidth() == 1.3]
+    for name, line in zip(mean.weights.sort_values().index[::-1], named, strict=True):
+        assert line.get_ydata() == pytest.approx(
             models[name].predict_survival(control[:1], times).iloc[0]
         )
+        assert f"{name} ({mean.weights[name]:.0%})" in texts(ax)
     assert dashed(ax)[0].get_ydata() == pytest.approx(
         mean.predict_survival(control[:1], times).iloc[0]
     )
     (population,) = (line for line in ax.lines if line.get_linestyle() == "-.")
     assert population.get_ydata() == pytest.approx(np.exp(-OTHER * times))
-    assert {"With cure", "Without cure", "Time (years)", "End of follow-up"} <= set(texts(ax))
+    assert {"Time (years)", "End of follow-up"} <= set(texts(ax))
 
 
 def test_the_hazard_is_from_all_causes(trial, models):

@@ -1,5 +1,7 @@
 """``curemix demo``, ``analyze`` and ``extrapolate``: the commands that end in a report."""
 
+import re
+import shlex
 from dataclasses import dataclass, fields, replace
 from json import dumps
 from pathlib import Path
@@ -10,7 +12,7 @@ from typer import Context
 import curemix as cm
 from curemix.cli import options
 from curemix.cli.options import MODEL, FileOptions, OutcomeFlags, WorkbookOptions, Workers
-from curemix.cli.terminal import for_command, say, show, wrote
+from curemix.cli.terminal import FLAGS, for_command, say, show, wrote
 from curemix.errors import InputError
 from curemix.options import BASELINES, column, option, repeated, switch
 
@@ -26,6 +28,7 @@ _NO_TABLE = (
     "FILE (or us), with --age, --sex and --year: columns, or values for the cohort, as in --age 57 "
     "--sex male=0.8,female=0.2 --year 2000."
 )
+_FOR = "FOR is an arm, or progression_free or overall, or both, as in overall=placebo."
 _REFERENCE = option("VALUE", "The control arm. Default: one named so, or else the first.")
 # The analysis settles these options of the model by itself.
 _ANALYSIS_OPTIONS = options.model_options_but(
@@ -52,7 +55,8 @@ class Destination:
     def deliver(self, found: Any, source: str, title: str | None = None) -> None:
         from curemix.writing import atomic_path
 
-        found = replace(found, command=self.context.meta["line"], source=source, _spell=for_command)
+        # It is changed in place, as a copy would work its tables out again.
+        vars(found).update(command=self.context.meta["line"], source=source, _spell=for_command)
         page, json_file = self.files.values()
         # The files come first, so that a reader who closes the pipe early still gets them.
         if page is not None:
@@ -65,9 +69,9 @@ class Destination:
             print(plain, flush=True)
         else:
             show([title or f"{found.title} of {source}"])
-            for section in found.sections if self.full else found.brief:
+            for section in (shown := found.sections if self.full else found.brief):
                 show([f"{section.title}\n{'=' * len(section.title)}", *section.blocks])
-            if not self.full and len(found.brief) < len(found.sections):
+            if not self.full and found.has_more_than(shown):
                 where = "see the report" if page else "write a report with -o report.html"
                 show([f"For the full analysis and its checks, {where}, or give --full."])
         wrote(page, json_file)
@@ -173,6 +177,84 @@ def analyze(
     wrote(csv)
 
 
+@dataclass
+class Stated:
+    """The flags of `extrapolate` that a scenario may change."""
+
+    horizon: float | None = option(
+        "TIME", "In the unit of --time, as all times are. Default: lifetime."
+    )
+    discount: float = option("RATE", "A year.", 0.035)
+    utilities: str | None = option("LIST", "For QALYs: progression_free=0.8,progressed=0.6.")
+    correlation: float | None = option("R", "Between the errors of two rebuilt endpoints.")
+    covariates: str | None = option("LIST", "Columns to adjust for, with commas between.")
+    non_mixture: bool = switch("Also fit non-mixture cure models.")
+    choose: list[str] | None = repeated("[FOR=]MODEL", f"Fit only such as 'weibull, cure'. {_FOR}")
+    cure_prior: list[str] | None = repeated("[FOR=]PRIOR", "Such as 'beta(8, 12)', or a number.")
+    waning: list[str] | None = repeated(
+        "[FOR=]START,STOP", "When the treatment's effect starts to wane, and is gone."
+    )
+    cure_time: list[str] | None = repeated(
+        "[FOR=]TIME", "After it, survivors die only at the life table's rates."
+    )
+    hazard_ratios: list[str] | None = repeated(
+        "[FOR=]NAME=HR,LOWER,UPPER", "A comparator, by its hazard ratio and 95% limits."
+    )
+    versus: str | None = option("VALUE", "The arm that those ratios are to. Default: the control.")
+
+    def keywords(self, frame: Any, treatment: str | None) -> dict[str, Any]:
+        """As `curemix.extrapolate` takes them."""
+        from curemix.cli import files
+
+        def arm(name: str) -> object:
+            return files.as_held(name, frame[treatment]) if treatment else name
+
+        def read(flag: str, lines: list[str]) -> Any:
+            parts = [line.partition("=") for line in lines]
+            if all(equals for _, equals, _ in parts):
+                names = {
+                    name: [rest for own, _, rest in parts if own == name] for name, *_ in parts
+                }
+                return {arm(name.strip()): read(flag, rest) for name, rest in names.items()}
+            if flag == "--choose":
+                return lines if len(lines) > 1 else lines[0]
+            if len(lines) > 1:
+                raise InputError(f"{flag} is given twice. Say which arm or endpoint each is for.")
+            if flag == "--cure-prior":
+                return options.distribution(lines[0], flag)
+            numbers = [options.numbers_in(one, flag, float)[0] for one in lines[0].split(",")]
+            # One time is an effect that stops at once.
+            return (
+                numbers if len(numbers) > 1 else numbers * 2 if flag == "--waning" else numbers[0]
+            )
+
+        found: dict[str, Any] = vars(self) | {"versus": self.versus and arm(self.versus)}
+        for name in (name for name, value in vars(self).items() if isinstance(value, list | tuple)):
+            found[name] = read(FLAGS[name][0], found[name]) if found[name] else None
+        usage = (
+            "--utilities takes a value for each state, as in progression_free=0.8,progressed=0.6"
+        )
+        found["utilities"] = self.utilities and options.pairs_in(self.utilities, float, usage)
+        return found | {"covariates": files.listed_columns(self.covariates or "", frame)}
+
+
+def _scenario(line: str, context: Context, frame: Any, treatment: str | None) -> dict[str, Any]:
+    """A name and then flags, which are read as the command's own are."""
+    name, _, flags = (part.strip() for part in re.split(r"(:\s*(?=--)|$)", line, maxsplit=1))
+    try:
+        own: Any = context.command.make_context(
+            "curemix extrapolate", ["FILE", *shlex.split(flags)]
+        )
+    except ValueError as error:
+        raise InputError(f"Check the quotes in the scenario {name!r}: {error}.") from None
+    stated = Stated(**{one.name: own.params[one.name] for one in fields(Stated)})
+    known, typed = stated.keywords(frame, treatment) | {"smr": own.params["smr"]}, _typed(own)
+    if not flags or typed - {"file", *known}:
+        allowed = " ".join(FLAGS[one][0] for one in known)
+        raise InputError(f"--scenario takes a name, a colon, and any of {allowed}; not {line!r}.")
+    return {name: {one: value for one, value in known.items() if one in typed}}
+
+
 def extrapolate(
     file: options.DataFile,
     *,
@@ -181,36 +263,29 @@ def extrapolate(
     population: options.LifeTableOptions,
     external: Path | None = options.EXTERNAL,
     curve: options.CurveOptions,
-    horizon: float | None = option(
-        "TIME", "In the unit of --time, as all times are. Default: lifetime."
+    progression: str | None = option(
+        "TIME,EVENT", "The columns of progression or death; or a second file of rows."
     ),
-    discount: float = option("RATE", "A year.", 0.035),
-    waning: str | None = option(
-        "START,STOP", "When the treatment's effect starts to wane, and is gone."
-    ),
-    cure_time: float | None = option(
-        "TIME", "After it, survivors die only at the life table's rates."
-    ),
-    times: str | None = option("LIST", "For the table of survival. Default: 1 to 30 years."),
-    choose: list[str] | None = repeated(
-        "MODEL", "Average only those named, as in 'lognormal, cure'."
-    ),
+    stated: Stated,
+    scenario: list[str] | None = repeated("'NAME: FLAGS'", "Such as 'waning: --waning 5,10'."),
+    times: str | None = option("LIST", "For the tables of survival. Default: 1 to 30 years."),
     rounding: str = MODEL["rounding"],
     to: Destination,
     book: WorkbookOptions,
-    save: Path | None = option("MODEL", "Save the average, for curemix predict."),
+    save: Path | None = option("MODEL", "Save the final model, for curemix predict."),
     random_state: int = MODEL["random_state"],
     outcome: OutcomeFlags,
     reading: FileOptions,
     workers: Workers,
 ) -> None:
-    """Carry a trial's survival over a lifetime, and give life-years by arm."""
+    """Carry a trial's survival over a lifetime, and give life-years and QALYs by arm."""
     from curemix.cli import files
     from curemix.writing import write_csv
 
     table, workbook = population.life_table, book.workbook
     outputs = to.files | {".xlsx": workbook, ".csv": curve.rows, ".curemix": save}
-    files.check_outputs(outputs, file, external, curve.at_risk, population.file)
+    second = Path(progression) if progression and Path(progression).is_file() else None
+    files.check_outputs(outputs, file, external, curve.at_risk, population.file, second)
     typed = _typed(to.context)
     rebuilding = {"file", *(one.name for group in (curve, reading) for one in fields(group))}
     if table is None and (curve.rows is None or typed - rebuilding):
@@ -231,23 +306,31 @@ def extrapolate(
         if table is None:
             show(rebuilt.blocks())
             return say("Give --life-table to extrapolate these rows.")
-        outcome.time, outcome.event = outcome.time or rebuilt.time, outcome.event or "event"
         treatment = treatment or rebuilt.arm
+    pair = files.listed_columns(progression, frame) if progression and not second else None
+    if pair and len(pair) != 2:
+        raise InputError("--progression takes two columns, of the time and the event; or a file.")
+    is_alone = pair and not (outcome.time or outcome.start or outcome.event)
+    if pair and is_alone:
+        outcome.time, outcome.event = pair
+    elif rebuilt:
+        outcome.time, outcome.event = outcome.time or rebuilt.time, outcome.event or "event"
     frame, job = files.with_outcome(frame, outcome, population, reading.dayfirst)
+    job |= {"time": None, "event": None} if is_alone else {}
+    job["progression"] = pair if second is None else files.read(second, reading)
     job |= files.arms(frame, treatment, reference) | files.read_external(external, frame, reading)
-    job |= {"horizon": horizon, "discount": discount, "cure_time": cure_time, "choose": choose}
+    job |= stated.keywords(frame, job["treatment"]) | {"scenarios": {}}
+    for line in scenario or ():
+        job["scenarios"] |= _scenario(line, to.context, frame, job["treatment"])
+    if len(job["scenarios"]) < len(scenario or ()):
+        raise InputError("Two scenarios have the same name.")
     job["times"] = None if times is None else options.numbers_in(times, "--times", float)
-    if waning is not None:
-        # One time, or the same twice, is an effect that stops at once.
-        span = options.numbers_in(waning, "--waning", float)
-        job["waning"] = span * 2 if len(span) == 1 else span
     with workers.running("Fitting") as parallel:
         found = cm.extrapolate(frame, rounding=rounding, **job, **parallel)
     if workbook is not None:
         found.export(workbook, draws=book.draws, cycle=book.cycle, random_state=random_state)
     if save is not None:
-        found.warn_of_assumptions("saved model")
-        found.average.save(save)
+        found.model.save(save)
     to.deliver(found, file.name)
     wrote(workbook, save)
 

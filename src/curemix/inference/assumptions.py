@@ -61,6 +61,8 @@ def under_assumptions(
         raise InputError(
             f"{role} the control arm. Say which value of {treatment!r} that is, with reference=."
         )
+    if hazard_ratios and not isinstance(hazard_ratios, Mapping):
+        raise InputError("hazard_ratios= needs a name for each comparator, and then its ratio.")
     if versus is not None and versus not in arms:
         raise unknown(f"value of {treatment}", versus, arms)
     comparators = {

@@ -239,13 +239,15 @@ class Projection:
     """Mean survival and hazard by group, for plots. Arrays run over group and time.
 
     ``frame`` has the subjects who stand for the groups, and ``shares`` their weight in each.
+    Survival is all-cause if there is a life ``table``.
     """
 
     curves: FittedCurves
     names: list[Any]
     frame: pd.DataFrame
     shares: Floats
-    alive: LifeYears
+    times: Floats
+    table: MatchedTable | None
     control: int | None
 
     @classmethod
@@ -260,38 +262,33 @@ class Projection:
         standardised: bool = False,
         relative: bool = False,
         reference: Any = None,
-        **assumptions: Any,
     ) -> Self:
-        """Each group's own subjects; if ``standardised``, everyone, given its value of ``by``."""
+        """Each group's own subjects; if ``standardised``, everyone, given each arm of ``by``."""
         names = [name for name, _ in groups]
-        if (assumptions.get("waning") or standardised) and by not in curves.columns:
+        if standardised and by not in curves.columns:
             raise InputError("Comparing arms needs the name of the model's treatment column.")
         table = curves.training.life_table(relative=True) if relative else life_table_for(curves)
-        arms = control_first(names, reference, by)
         if standardised:
+            names += curves.added_arms(str(by))
             frame, shares = few_subjects(sample, curves.columns_read)
             parts = [(frame.assign(**{str(by): name}), shares) for name in names]
         else:
             parts = [few_subjects(sample.take(rows), curves.columns_read) for _, rows in groups]
         group = np.repeat(np.arange(len(parts)), [len(shares) for _, shares in parts])
         shares = np.concatenate([one for _, one in parts]) * np.eye(len(parts))[:, group]
-        treatment = by if by in curves.columns else None
-        curves = under_assumptions(curves, treatment, reference=reference, **assumptions)
-        frame, control = pd.concat([frame for frame, _ in parts]), names.index(arms[0])
-        alive = years_alive(curves, times, table)
-        return cls(curves, names, frame, shares, alive, control if by else None)
+        frame = pd.concat([frame for frame, _ in parts])
+        control = names.index(control_first(names, reference, by)[0])
+        return cls(curves, names, frame, shares, times, table, control if by else None)
 
     @cached_property
     def survival_under(self) -> Function:
-        return self.alive.mean(Request(self.frame), self.shares)
+        free = {"free": np.eye(len(self.curves.living_states))[-1]}
+        asked = years_alive(self.curves, self.times, self.table, measures=free)
+        return asked.mean(Request(self.frame), self.shares)
 
     @cached_property
     def survival(self) -> Floats:
         return self.survival_under(self.curves)
-
-    @property
-    def times(self) -> Floats:
-        return self.alive.at
 
     @property
     def middles(self) -> Floats:
@@ -315,7 +312,7 @@ class Projection:
     @cached_property
     def expected(self) -> Floats | None:
         """The survival of people like these in the general population."""
-        if (table := self.alive.life_table) is None:
+        if (table := self.table) is None:
             return None
         groups = [(self.frame[own > 0], own[own > 0]) for own in self.shares]
         return np.array([table.cohort_survival(*group, self.times) for group in groups])

@@ -21,7 +21,8 @@ from curemix.report.plot.effects import draw_dependence
 from curemix.report.plot.lifetime import View
 from curemix.report.plot.selection import tail_sensitivity
 from curemix.report.plot.style import COLOURS, Row, draw_rows
-from curemix.workflows.findings import Findings, LifetimeFindings, Memo
+from curemix.workflows.findings import Findings, Memo
+from curemix.workflows.lifetime import BASE_CASE, Endpoint, LifetimeFindings
 from curemix.workflows.outlook import DesignMemo, ForecastMemo
 from curemix.workflows.wording import extrapolation as wording
 
@@ -173,49 +174,61 @@ def _checks(found: Findings) -> Iterator[Exhibit]:
         )
 
 
-def _lifetime_exhibits(found: LifetimeFindings) -> dict[str, Iterator[Exhibit]]:
-    """By section. The curves are found once, for all the figures."""
+def _lifetime_exhibits(found: LifetimeFindings) -> dict[str, Iterable[Exhibit]]:
+    """By section. Each endpoint's curves are found once, for all its figures."""
     if len(found.arms) > len(COLOURS):
-        return {"scenarios": _models(found)}
+        return {"models": _models(found)}
+    figures: dict[str, Iterable[Exhibit]] = {"states": _states(found), "models": _models(found)}
+    for one in found.endpoints:
+        view = _view(one, one.assumed)
+        own = {"survival": _survival(one, view), "trial": _rebuilt(one, view)}
+        own["hazards"] = chain(_hazards(one, view), _ratio(one, view))
+        figures |= {wording.key_of(found, one, key): each for key, each in own.items()}
+    return figures
+
+
+def _view(found: Endpoint, model: Any) -> View:
     labels = found.sample.frame[found.treatment] if found.treatment else None
-    options: dict[str, Any] = {"waning": found.waning, "cure_time": found.cure_time}
-    if found.treatment:
-        options |= {"reference": found.arms[0], "standardised": True}
-    view = View.of(curves_of(found.average), found.sample, labels, found.horizon, **options)
-    return {
-        "survival": _survival(found, view),
-        "hazards": _hazards(found, view),
-        "scenarios": chain(_models(found), _ratio(found, view)),
-        "trial": _rebuilt(found, view),
-    }
+    arms = {"reference": found.arms[0], "standardised": True} if found.treatment else {}
+    return View.of(curves_of(model), found.sample, labels, found.horizon, **arms)
 
 
-def _arm_panels(found: LifetimeFindings, view: View) -> Iterator[tuple[int, str]]:
+def _arm_panels(found: Endpoint, view: View, arms: Any) -> Iterator[tuple[int, str]]:
     """Each arm's place in the view, and its name for a title."""
-    for arm in found.arms:
+    for arm in arms:
         name = f": {wording.named(found, arm)}"
         yield (view.projection.names.index(arm), name) if found.treatment else (0, "")
 
 
-def _survival(found: LifetimeFindings, view: View) -> Iterator[Exhibit]:
-    reading = (
-        "A model's line is darker if it has more weight. The band is the average's 95% interval."
-    )
-    for k, arm in _arm_panels(found, view):
-        draw = partial(drawing.draw_extrapolation, view, k)
-        yield Exhibit(draw, f"Survival under every model{arm}.", reading, height=4.2)
-        reading = ""
+def _states(found: LifetimeFindings) -> Iterator[Exhibit]:
+    if found.progression is not None:
+        for k, arm in _arm_panels(found, view := _view(found, found.model), found.arms):
+            draw = partial(drawing.draw_states, view, k)
+            yield Exhibit(draw, f"The states over a lifetime{arm}.", "", wide=False)
 
 
-def _hazards(found: LifetimeFindings, view: View) -> Iterator[Exhibit]:
+def _survival(found: Endpoint, view: View) -> Iterator[Exhibit]:
+    end = view.projection.curves.training.end
+    reading = "The models with most weight are named. The band is the average's 95% interval."
+    if found.asked["covariates"]:
+        reading += " The models are means over all the patients, and Kaplan–Meier is not adjusted."
+    spans = {min(end, found.horizon): "The trial's own years"} | {found.horizon: "Every model"}
+    for until, title in spans.items():
+        for k, arm in _arm_panels(found, view, found.rows):
+            draw = partial(drawing.draw_extrapolation, view, k, until=until)
+            yield Exhibit(draw, f"{title}{arm}.", reading, height=5.0)
+            reading = ""
+
+
+def _hazards(found: Endpoint, view: View) -> Iterator[Exhibit]:
     end = min(view.projection.curves.training.end, found.horizon)
     reading = (
         "The observed hazard is a penalised Poisson spline with its 95% band. It stops when fewer "
         "than ten are at risk."
     )
-    for k, arm in _arm_panels(found, view):
+    for k, arm in _arm_panels(found, view, found.rows):
         draw = partial(drawing.draw_hazard, view, k, until=end)
-        yield Exhibit(draw, f"The hazard during follow-up{arm}.", reading, wide=False, height=4.2)
+        yield Exhibit(draw, f"The hazard during follow-up{arm}.", reading, wide=False, height=5.0)
         reading = ""
     if found.horizon > end:
         yield Exhibit(
@@ -232,41 +245,41 @@ def _hazards(found: LifetimeFindings, view: View) -> Iterator[Exhibit]:
     )
 
 
-def _ratio(found: LifetimeFindings, view: View) -> Iterator[Exhibit]:
+def _ratio(found: Endpoint, view: View) -> Iterator[Exhibit]:
     if found.treatment is None:
         return
     yield Exhibit(
         partial(drawing.draw_hazard_ratio, view),
         "The hazard ratio that the models imply, with the average's 95% interval.",
-        "It is for death from any cause, among survivors, so it nears 1 as other deaths take over.",
-        height=4.0,
+        "It counts deaths from any cause, so it nears 1 as other deaths take over.",
+        height=4.8,
     )
 
 
 def _models(found: LifetimeFindings) -> Iterator[Exhibit]:
-    each = wording.leading(found, wording.discounted_by_model(found))
-    mean, table = wording.leading(found, found.scenarios.loc["in all"]), found.table
+    each = wording.leading(found, found.by_model.xs(found.discount > 0, level="discounted"))
+    mean, table = wording.leading(found, found.scenarios.loc[BASE_CASE]), found.table
     names = each.index.unique("model")[:_MODELS_DRAWN]
-
-    label = "Life-years gained" if found.treatment else "Life-years"
+    lived = wording.capitalised(wording.measures(found)["life_years"])
+    label = f"{lived} gained" if found.treatment else lived
 
     def row(name: str, values: Any, *, filled: bool) -> Row:
         text = with_interval(values, wording.years)
         return Row(name, values["estimate"], values["lower"], values["upper"], text, filled=filled)
 
-    for arm in mean.index:
+    for arm in wording.compared(found):
         rows = [row("average", mean.loc[arm], filled=True)]
         for name in names:
             weighted = f"{name} ({wording.weight(table['weight'][name])})"
             rows.append(row(weighted, each.loc[name, arm], filled=False))
         line = 0.0 if found.treatment else rows[0].estimate
         draw = partial(draw_rows, groups={"": rows}, label=label, reference=line)
-        what = f"The gain with {wording.named(found, arm)}" if found.treatment else "Life-years"
+        what = f"The gain with {wording.named(found, arm)}" if found.treatment else lived
         title = f"{what} under the {len(names)} models with the lowest AIC."
-        yield Exhibit(draw, title, "Each has its weight, and its 95% interval.")
+        yield Exhibit(draw, title, "Each has its weight, and its 95% interval.", replaces="weight")
 
 
-def _rebuilt(found: LifetimeFindings, view: View) -> Iterator[Exhibit]:
+def _rebuilt(found: Endpoint, view: View) -> Iterator[Exhibit]:
     if found.reconstruction is not None:
         yield Exhibit(
             partial(drawing.draw_reconstruction, view, found.reconstruction.points),

@@ -1,10 +1,12 @@
-"""`extrapolate`: from a trial to life-years, under the standard models and their average."""
+"""`extrapolate`: from a trial to life-years and QALYs, in a base case and under scenarios."""
 
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,31 +15,27 @@ from numpy.typing import ArrayLike
 from curemix.arrays import Floats
 from curemix.data.columns import as_frame
 from curemix.data.life_table import OLDEST_AGE, MatchedTable
-from curemix.data.sample import Sample
-from curemix.errors import CuremixWarning, InputError, counted, look_up, notify
-from curemix.inference.assumptions import under_assumptions
-from curemix.inference.life_years import (
-    discount_rate,
-    few_subjects,
-    lifetime_cautions,
-    years_alive,
-)
-from curemix.inference.means import RATIO, Means, control_first
+from curemix.data.sample import Sample, column_of
+from curemix.errors import CuremixWarning, InputError, counted, listing, notify, prefixed, unknown
+from curemix.estimators.derived import assume, partition
+from curemix.inference.life_years import discount_rate, few_subjects, life_years
+from curemix.inference.means import control_first
 from curemix.inference.quantities import refuse_far_horizon
-from curemix.models.assumed import AssumedCurves
-from curemix.models.average import is_on_boundary
-from curemix.models.draws import verdict_of
-from curemix.models.fit import problem_of
-from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.request import as_times, one_number
-from curemix.models.uncertainty import own_uncertainty
-from curemix.options import Options
+from curemix.options import Options, OutcomeOptions
 from curemix.parallel import Progress, one_thread
 from curemix.validation.candidates import average, gather_arms, standard_models
-from curemix.validation.comparison import Comparison
-from curemix.validation.diagnose import arm_verdicts
 from curemix.workflows.analyze import weighted_table
-from curemix.workflows.findings import LIMITS, LifetimeFindings, Written
+from curemix.workflows.findings import LIMITS, Written
+from curemix.workflows.lifetime import (
+    BASE_CASE,
+    FOLLOW_UP,
+    OVERALL,
+    PROGRESSION,
+    Endpoint,
+    LifetimeFindings,
+    gain_in,
+)
 from curemix.workflows.planning import split_options
 from curemix.workflows.wording import extrapolation as wording
 from curemix.workflows.workbook.export import export
@@ -48,13 +46,18 @@ POPULATION_ALIVE_AT_HORIZON = 0.001
 # A smaller arm is more likely a mistyped label than a group that can bear a model of its own.
 FEWEST_PATIENTS_IN_AN_ARM = 10
 _LANDMARK_YEARS = np.array([1, 2, 5, 10, 20, 30])
-_AS_RANDOMISED = (
-    "It compares the arms as randomised. To adjust for covariates, fit a CureModel with "
-    "background=, and give it to cm.life_years."
-)
+# The options of each step. A scenario may change any of them, and repeats the work from there on.
+_FITTING = ("covariates", "choose", "non_mixture", "cure_prior", "rounding")
+_ASSUMING = ("waning", "cure_time", "hazard_ratios", "versus", "trust")
+_COUNTING = ("horizon", "discount", "utilities")
+_REFITTING = (*_FITTING, "background", "smr", "external", "sampling_weights")
+_WITHOUT = {"waning": "without waning", "cure_time": "without the cure time"}
 _OWN_MODELS = "It fits the standard models. For your own, fit a CureModel and use cm.life_years."
-_REFUSED = {one.name: _OWN_MODELS for one in fields(Options) if one.name != "rounding"}
-_REFUSED |= dict.fromkeys(["covariates", "incidence", "latency"], _AS_RANDOMISED)
+_REFUSED = {one.name: _OWN_MODELS for one in fields(Options) if one.name not in _FITTING}
+_REFUSED["cluster"] = f"Clusters give no AIC to average by. {_OWN_MODELS}"
+# The options of an analysis, or those of one endpoint.
+_Asked: TypeAlias = dict[str, Any]
+_NAMED_AS_PROGRESSION = re.compile("(?i)^(prog|relaps|recur)|(?<![a-z])[prde]fs(?![a-z])")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -62,29 +65,44 @@ class Extrapolation(LifetimeFindings):
     """What `curemix.extrapolate` found. It prints as a memo, and `write_report` makes a page of it.
 
     In the tables, a ``quantity`` is an arm's own ``life_years``, or its ``difference`` from the
-    control arm. Each has an ``estimate``, and ``lower`` and ``upper`` 95% limits.
+    control arm. There may also be ``qalys``, the years ``progression_free`` and ``progressed``,
+    and their differences, such as ``qalys_difference``. Each has an ``estimate``, and ``lower``
+    and ``upper`` 95% limits.
 
     Attributes
     ----------
+    model
+        The base case: the average, under the assumptions, and of both endpoints if there are two.
+        It predicts, plots, draws and saves.
     life_years : DataFrame
-        Under the average, by ``discounted``, ``quantity`` and ``arm``.
-    by_model : DataFrame
-        The same, under each ``model`` that converged.
+        Under that, by ``discounted``, ``quantity`` and ``arm``.
     scenarios : DataFrame
-        The average's discounted life-years in all, during follow-up, and without any waning or
-        cure time.
+        The same by ``scenario``: in all, during follow-up, without any waning or cure time, and
+        under your own.
+    comparisons : DataFrame or None
+        The same by ``comparator``, with the differences from that one.
+    cautions : dict
+        By scenario, what must be said of it, such as where progression-free survival is capped.
+    progression
+        With two endpoints, it has the attributes below for progression-free survival. These are
+        then of overall survival.
+    by_model : DataFrame
+        Life-years under each ``model`` that converged.
+    by_arm : DataFrame
+        By ``arm`` and ``model``: AIC, BIC, life-years, the median, and survival at each time. The
+        criteria are of the whole trial, unless the arm was fitted ``alone``.
     survival : DataFrame
-        Under the average, by ``time`` and ``arm``.
+        Under the average and the assumptions, by ``time`` and ``arm``.
+    proportional_hazards : dict or None
+        Grambsch and Therneau's test of the arms: ``statistic``, ``df`` and ``p``.
     cure : DataFrame or None
         Each arm's cure fraction under ``cure_model``, the best with one, and the verdict on it.
     models, average
         From `standard_models` and `average`. ``table`` has the fit statistics.
     arms : list
-        The control arm first.
+        The control arm first, and any comparators last.
     treatment, horizon, discount, waning, cure_time
         As they were used.
-    waning_cautions : list of str
-        For each arm whose gain is raised by waning.
     """
 
     title = "Lifetime survival"
@@ -95,18 +113,12 @@ class Extrapolation(LifetimeFindings):
         return list(wording.headlines(self))
 
     def _written(self, *, brief: bool) -> Written:
-        whole = wording.written(self)
-        return {"life_years": whole["life_years"]} if brief else whole
+        return wording.written(self, brief=brief)
 
     def export(self, path: str | PathLike[str], **options: Any) -> None:
-        """Write the workbook for these subjects and horizon, with `curemix.export`'s options."""
-        rows = weighted_table(self.sample)
-        self.warn_of_assumptions("workbook")
-        export(self.average, path, rows, self.treatment, horizon=self.horizon, **options)
-
-    def warn_of_assumptions(self, output: str) -> None:
-        if self.waning or self.cure_time is not None:
-            notify(f"The {output} has the models as fitted, with no waning or cure time.")
+        """Write the workbook of the base case, with `curemix.export`'s options."""
+        own = _given(self.asked | {"horizon": self.horizon}, [*_COUNTING, "reference"])
+        export(self.model, path, weighted_table(self.sample), self.treatment, **own | options)
 
 
 @one_thread()
@@ -115,19 +127,29 @@ def extrapolate(
     *,
     treatment: str | None = None,
     reference: Any = None,
+    progression: Any = None,
+    correlation: float | None = None,
+    utilities: Mapping[str, float] | None = None,
     horizon: float | None = None,
     discount: float = 0.035,
-    waning: tuple[float, float] | None = None,
-    cure_time: float | None = None,
+    covariates: str | Sequence[str] = (),
+    choose: Any = None,
+    non_mixture: bool = False,
+    waning: Any = None,
+    cure_time: Any = None,
+    hazard_ratios: Mapping[Any, Any] | None = None,
+    versus: Any = None,
+    scenarios: Mapping[str, Mapping[str, Any]] | None = None,
     times: ArrayLike | None = None,
-    choose: str | Sequence[str] | None = None,
     n_jobs: int | None = 1,
     progress: Progress | None = None,
     **options: Any,
 ) -> Extrapolation:
-    """Carry survival over a lifetime under the standard models, and give life-years by arm.
+    """Carry survival over a lifetime under the standard models; give life-years and QALYs by arm.
 
-    Every time is in the unit of the time column, and life-years are in years.
+    Every time is in the unit of the time column, and life-years are in years. With two endpoints,
+    an option of the fit or an assumption holds for both, unless it is a dict with the keys
+    ``"progression_free"`` and ``"overall"``. Hazard ratios must be; external counts are of deaths.
 
     Parameters
     ----------
@@ -138,115 +160,199 @@ def extrapolate(
     reference : optional
         The control arm. By default one that is plainly named so, or else the first. Waning never
         takes the first.
+    progression : pair of str, or DataFrame, optional
+        The columns of the time to progression or death, and of its event; with no ``time=``, that
+        is the only endpoint. Or a second table with the columns of the first, and ``correlation``.
+    correlation : float, optional
+        As in `partition`.
+    utilities, discount
+        As in `life_years`.
     horizon : float, optional
         By default, until fewer than 1 in 1,000 of the matched general population are alive.
-    discount, waning, cure_time
-        As in `life_years`, and so is ``trust=`` for the last two.
+    covariates, choose, non_mixture, n_jobs, progress
+        As in `standard_models`, and so are ``cure_prior=`` and ``rounding=``.
+    waning, cure_time, hazard_ratios, versus
+        As in `assume`, and so is ``trust=``.
+    scenarios : dict, optional
+        By name, the arguments that each changes, as ``{"waning": {"waning": (5, 10)}}``. One may
+        also be ``"smr"``, which refits with that multiple of the life table's rates.
     times : array-like, optional
-        For the table of survival. By default 1, 2, 5, 10, 20 and 30 years.
-    choose : str or list of str, optional
-        The plausible models, such as ``"lognormal, cure"``, which alone are averaged.
-    n_jobs, progress
-        As in `standard_models`.
+        For the tables of survival. By default 1, 2, 5, 10, 20 and 30 years.
     **options
-        ``time=``, ``event=``, ``external=`` and the rest, as in `CureModel.fit`. A life table is
-        required, as ``background=``. Of the parameters of `CureModel`, only ``rounding`` applies.
+        ``time=``, ``event=``, ``sampling_weights=``, ``external=`` and the rest, as in
+        `CureModel.fit`. A life table is required, as ``background=``.
 
     Returns
     -------
     Extrapolation
     """
     settings, outcome = split_options(extrapolate, options, _REFUSED)
-    if outcome.get("background") is None:
-        raise InputError(
-            "A lifetime projection needs a life table, or the survivors would never age. Give "
-            "background=cm.LifeTable(rates).match(...)."
-        )
-    frame = as_frame(data).copy(deep=False)
-    reconstruction = frame.attrs.pop("reconstruction", None)
-    sample = gather_arms(frame, treatment, outcome)
-    background = sample.roles.background or outcome["background"]  # it now has the times' unit
-    if sample.outcome.subjects.sampled or sample.outcome.subjects.cluster_count:
-        raise InputError(
-            "Models are averaged by AIC, which does not apply with sampling_weights= or cluster=. "
-            "Fit one model, and use cm.life_years, or curemix fit --workbook."
-        )
-    arms = _arms(sample, treatment, reference)
-    discount = discount_rate(discount)
-    horizon = _lifetime(sample, background) if horizon is None else horizon
-    horizon = one_number(horizon, "horizon", positive=True)
-    times = _landmarks(times, horizon, background.years)
-    refuse_far_horizon(background, max(horizon, *times), sample.outcome.time.max())
-    with warnings.catch_warnings(action="ignore", category=CuremixWarning):
-        models = standard_models(sample, treatment, n_jobs=n_jobs, progress=progress, **settings)
-        every = average(models)._fitted
-        mean = average(models if choose is None else _chosen(models, choose))
-    stated: Any = {"waning": waning, "cure_time": cure_time}
-    rest = {"reference": reference, "trust": sample.roles.trusted}
-    curves = under_assumptions(curves_of(mean), treatment, **stated, **rest)
-
-    def assumed(one: Any) -> Any:
-        return replace(curves, base=one) if isinstance(curves, AssumedCurves) else one
-
-    # One quantity holds every value, so the draws are read once, where `life_years` would read
-    # them for each: life-years discounted, undiscounted and during follow-up, and then survival at
-    # the end of follow-up, at the horizon and at the other times.
-    seen = min(horizon, curves.training.end)
-    at = np.array([horizon, horizon, seen, seen, horizon, *times], float)
-    rates, unit = (discount, 0.0, discount), background.years
-    asked = years_alive(curves, at, background, rates, unit)
-    cautions = list(lifetime_cautions(curves, sample, asked, treatment, arms))
-
-    def by_discount(tables: list[pd.DataFrame]) -> pd.DataFrame:
-        return pd.concat({discount > 0: tables[0], False: tables[1]}, names=["discounted"])
-
-    means = Means(curves, sample, asked, treatment, arms)
-    whole = _tables_by_arm(means)
-    scenarios = {"in all": whole[0], "during follow-up": whole[2]}
-    for name, title in {"waning": "without waning", "cure_time": "without the cure time"}.items():
-        if stated[name] is not None and isinstance(curves, AssumedCurves):
-            without = Means(curves.without(name), sample, asked, treatment, arms)
-            scenarios[title] = _tables_by_arm(without)[0]
-    # A shape parameter at the limit of its family is held there, as it is in the average.
-    alone = {
-        name: every.only(name, one) if is_on_boundary(one) and not one.has_cure else one
-        for name, one in every.models.items()
-        if one.converged_
-    }
-    each = {
-        name: by_discount(_tables_by_arm(means.under(assumed(one)))) for name, one in alone.items()
-    }
-    alive = [one.loc["life_years"] for one in whole[4:]]
-    cure_model, cure = _verdicts(models, sample, treatment, arms)
+    asked = settings | outcome | {"data": as_frame(data), "progression": progression}
+    asked |= {"treatment": treatment, "reference": reference, "correlation": correlation}
+    asked |= {"covariates": covariates, "choose": choose, "non_mixture": non_mixture}
+    asked |= {"waning": waning, "cure_time": cure_time, "hazard_ratios": hazard_ratios}
+    asked |= {"versus": versus, "discount": discount_rate(discount), "utilities": utilities}
+    asked |= {"horizon": horizon, "times": times, "n_jobs": n_jobs, "progress": progress}
+    changes = _scenarios(scenarios, asked)
+    model, endpoints = _model(asked)
+    first, *others = endpoints
+    asked["horizon"], end = first.horizon, float(first.sample.outcome.time.max())
+    changes = {BASE_CASE: {}, FOLLOW_UP: {"horizon": min(first.horizon, end)}} | changes
+    tables, cautions = {}, {}
+    for name, change in changes.items():
+        case, own = asked | change, (model, endpoints)
+        with prefixed(f"In the scenario {name!r}:" if change else ""), _remarks() as said:
+            if change.keys() - set(_COUNTING):
+                own = _model(case, endpoints if change.keys().isdisjoint(_REFITTING) else ())
+            tables[name] = _years(*own, case)
+        refitted = [] if change.keys().isdisjoint(_REFITTING) else own[1]
+        cautions[name] = said + [note for one in refitted for note in one.models.notes]
+    with _remarks():
+        plain = _years(model, endpoints, asked | {"discount": 0})
+        both = {first.discount > 0: tables[BASE_CASE], False: plain}
+        comparators = [arm for arm in first.arms if arm not in first.rows]
+        against = {arm: _years(model, endpoints, asked | {"reference": arm}) for arm in comparators}
     found = Extrapolation(
-        life_years=by_discount(whole),
-        by_model=pd.concat(each, names=["model"]),
-        scenarios=pd.concat(scenarios, names=["scenario"]),
-        survival=pd.concat(dict(zip(times, alive[1:], strict=True)), names=["time"]),
-        cure=cure,
-        cure_model=cure_model,
-        models=models,
-        average=mean,
-        sample=sample,
-        treatment=treatment,
-        arms=arms,
-        horizon=horizon,
-        alive_at_horizon=float(alive[0]["estimate"].max()),
-        discount=discount,
-        waning=waning and (float(waning[0]), float(waning[1])),
-        cure_time=cure_time,
-        waning_cautions=cautions,
-        reconstruction=reconstruction,
+        **{one.name: getattr(first, one.name) for one in fields(first)},
+        model=model,
+        life_years=pd.concat(both, names=["discounted"]),
+        scenarios=pd.concat(tables, names=["scenario"]),
+        comparisons=pd.concat(against, names=["comparator"]) if against else None,
+        changes=changes,
+        cautions=cautions,
+        progression=next(iter(others), None),
     )
     notify(*wording.cautions(found))
     return found
 
 
-def _arms(sample: Sample, treatment: str | None, reference: Any) -> list[Any]:
+def _model(asked: _Asked, fitted: Sequence[Endpoint] = ()) -> tuple[Any, list[Endpoint]]:
+    """The final model and each endpoint, overall survival first. Any ``fitted`` keep their fits."""
+    each, found = _by_endpoint(asked), list[Endpoint]()
+    for k, (name, own) in enumerate(each.items()):
+        with prefixed(f"For {wording.WORDS[name].survival}:" if len(each) > 1 else ""):
+            one = fitted[k] if fitted else _fitted(name, own)
+            stated = _given(own, [*_ASSUMING, "reference"])
+            found.append(replace(one, assumed=assume(one.average, one.treatment, **stated)))
+        # The second endpoint takes the horizon and the unit of time from the first.
+        shared = {"background": one.sample.roles.background, "horizon": one.horizon}
+        each.get(PROGRESSION, {}).update(shared)
+    overall, *free = (one.assumed for one in found)
+    if free:
+        rows = each[OVERALL]["data"]
+        return partition(free[0], overall, rows, correlation=asked["correlation"]), found
+    return overall, found
+
+
+def _by_endpoint(asked: _Asked) -> dict[str, _Asked]:
+    """Each endpoint's own rows, columns and options."""
+    # The pairing and the workbook look for weights by the name of their column.
+    for role, weights in _given(asked, ["weights", "sampling_weights"]).items():
+        if not isinstance(weights, str):
+            column = {role: column_of(asked["data"], weights, role).to_numpy()}
+            asked = asked | {"data": asked["data"].assign(**column), role: role}
+    progression, each = asked["progression"], {OVERALL: dict(asked)}
+    names = [one for role in ("time", "event") if isinstance(one := asked.get(role), str)]
+    if isinstance(progression, pd.DataFrame):
+        each[PROGRESSION] = asked | {"data": progression, "external": None}
+    elif isinstance(progression, list | tuple) and len(progression) == 2:
+        own = asked | {"time": progression[0], "event": progression[1]}
+        is_alone = asked.get("time") is asked.get("event") is None
+        each = {PROGRESSION: own} if is_alone else each | {PROGRESSION: own | {"external": None}}
+    elif progression is not None:
+        raise InputError("progression= names two columns, of the time and of the event.")
+    elif any(map(_NAMED_AS_PROGRESSION.search, names)):
+        each = {PROGRESSION: dict(asked)}
+    for option in (*_FITTING, *_ASSUMING, "external"):
+        value = asked.get(option)
+        if isinstance(value, Mapping) and value.keys() & {PROGRESSION, OVERALL}:
+            for other in value.keys() - each.keys():
+                raise unknown("endpoint", other, each)
+            each = {name: own | {option: value.get(name)} for name, own in each.items()}
+        elif option == "hazard_ratios" and value and len(each) > 1:
+            raise InputError(
+                f"Give hazard_ratios= for each endpoint, under {PROGRESSION!r} and {OVERALL!r}."
+            )
+    for option in _given(asked, ["correlation"] + ["utilities"] * (OVERALL not in each)):
+        if len(each) == 1:
+            raise InputError(f"{option}= needs deaths as time= and event=, and progression= too.")
+    return each
+
+
+def _fitted(name: str, asked: _Asked) -> Endpoint:
+    """One endpoint's models and their average, with nothing assumed."""
+    if not isinstance(table := asked.get("background"), MatchedTable):
+        raise InputError(
+            "A lifetime projection needs a life table, or the survivors would never age. Give "
+            "background=cm.LifeTable(rates).match(...)."
+        )
+    table = replace(table, smr=one_number(asked.get("smr", table.smr), "smr", positive=True))
+    outcome = _given(asked, OutcomeOptions.__annotations__) | {"background": table}
+    frame, treatment = asked["data"].copy(deep=False), asked["treatment"]
+    reconstruction = frame.attrs.pop("reconstruction", None)
+    sample = gather_arms(frame, treatment, asked["covariates"], outcome)
+    _check_arms(sample, treatment, asked["reference"])
+    table = sample.roles.background or table  # it now has the times' unit
+    horizon = _lifetime(sample, table) if asked["horizon"] is None else asked["horizon"]
+    horizon = one_number(horizon, "horizon", positive=True)
+    times = _landmarks(asked["times"], horizon, table.years)
+    refuse_far_horizon(table, max(horizon, *times), sample.outcome.time.max())
+    with _remarks():
+        options = _given(asked, [*_FITTING, "n_jobs", "progress"])
+        models = standard_models(sample, treatment, **options)
+        if asked["choose"] and len(lost := models.table.index[models.table["aic"].isna()]):
+            raise InputError(f"{listing(lost)} cannot be chosen. {' '.join(models.notes)}")
+        weights = models.table["weight"][list(models)]
+        mean = average(models, weights if sample.outcome.subjects.sampled else None)
+    return Endpoint(name, asked, sample, reconstruction, horizon, times, models, mean, mean)
+
+
+def _years(model: Any, endpoints: list[Endpoint], asked: _Asked) -> pd.DataFrame:
+    """Each arm's years over the trial's own patients, and then the differences."""
+    sample = endpoints[0].sample
+    own = {name: asked[name] for name in (*_COUNTING, "treatment", "reference")}
+    own[sample.outcome.subjects.role] = sample.outcome.weights
+    found = life_years(model, sample, fixed=False, **own)
+    gains = found.differences.assign(quantity=found.differences["quantity"].map(gain_in))
+    table = pd.concat([found.estimates, gains])
+    arms = table.get("value", endpoints[0].arms[0])
+    return table.assign(arm=arms).set_index(["quantity", "arm"])[LIMITS]
+
+
+def _given(asked: _Asked, names: Iterable[str]) -> _Asked:
+    return {name: asked[name] for name in names if asked.get(name) is not None}
+
+
+@contextmanager
+def _remarks() -> Iterator[list[str]]:
+    """Keep what a step warns of, so that it is said once and in its place."""
+    said: list[str] = []
+    with warnings.catch_warnings(record=True, action="always", category=CuremixWarning) as caught:
+        yield said
+    said += [str(one.message) for one in caught if one.category is CuremixWarning]
+
+
+def _scenarios(scenarios: Any, asked: _Asked) -> dict[str, _Asked]:
+    """The base case without each of its assumptions, and then the user's own."""
+    found = {title: {name: None} for name, title in _WITHOUT.items() if asked[name] is not None}
+    known, scenarios = (*_REFITTING, *_ASSUMING, *_COUNTING, "correlation"), scenarios or {}
+    is_dict = isinstance(scenarios, Mapping)
+    if not (is_dict and all(isinstance(one, Mapping) for one in scenarios.values())):
+        raise InputError("scenarios= is a dict of dicts, such as {'SMR 1.2': {'smr': 1.2}}.")
+    for name, changes in scenarios.items():
+        if name in (BASE_CASE, FOLLOW_UP, "base case", *found):
+            raise InputError(f"There is already a scenario {name!r}. Give yours another name.")
+        for option in changes.keys() - set(known):
+            raise unknown("option of a scenario", option, known)
+        found[str(name)] = dict(changes)
+    return found
+
+
+def _check_arms(sample: Sample, treatment: str | None, reference: Any) -> None:
     if treatment is None:
         if reference is not None:
             raise InputError("reference= needs treatment=, the column of arms.")
-        return [wording.EVERYONE]
+        return
     counts = pd.Series(sample.outcome.subjects.counts)
     sizes = counts.groupby(sample.frame[treatment].to_numpy()).sum()
     for arm, size in sizes[(sizes > 0) & (sizes < FEWEST_PATIENTS_IN_AN_ARM)].items():
@@ -254,17 +360,7 @@ def _arms(sample: Sample, treatment: str | None, reference: Any) -> list[Any]:
             f"Column {treatment!r} is {arm!r} for only {counted(size, 'patient')}, too few to "
             "extrapolate as an arm. Correct that value, or leave those rows out."
         )
-    arms = sample.frame[treatment].drop_duplicates().sort_values().tolist()
-    return control_first(arms, reference, treatment)
-
-
-def _chosen(models: Comparison, names: str | Sequence[str]) -> dict[str, Any]:
-    chosen = {}
-    for name in [names] if isinstance(names, str) else names:
-        if name in models.failed or not look_up("model", name, models).converged_:
-            raise InputError(f"Model {name!r} did not converge, so it cannot be chosen.")
-        chosen[name] = models[name]
-    return chosen
+    control_first(sizes.index.tolist(), reference, treatment)
 
 
 def _lifetime(sample: Sample, table: MatchedTable) -> float:
@@ -282,33 +378,3 @@ def _landmarks(times: ArrayLike | None, horizon: float, years: float) -> Floats:
     if not (len(at := np.unique(as_times(times, "times"))) and np.isfinite(at).all()):
         raise InputError(f"times must be one finite time or more, not {times!r:.60}.")
     return at
-
-
-def _tables_by_arm(means: Means) -> list[pd.DataFrame]:
-    """A table for each value that is asked for, with a row for each arm and each difference."""
-    table = means.table(own_uncertainty(means.curves), 0.95, fixed=False)
-    table, arms = table[table["kind"] != RATIO], means.arms
-    rows = [*(("life_years", arm) for arm in arms), *(("difference", arm) for arm in arms[1:])]
-    index = pd.MultiIndex.from_tuples(rows, names=["quantity", "arm"])
-    values = np.split(table[LIMITS].to_numpy(), len(means.quantity.at))
-    return [pd.DataFrame(one, index, LIMITS) for one in values]
-
-
-def _verdicts(
-    models: Comparison, sample: Sample, treatment: str | None, arms: list[Any]
-) -> tuple[str | None, pd.DataFrame | None]:
-    """The best cure model of the arms together, and each arm's verdict under it with any tail."""
-    table = models.table
-    usable = table.index[table["cure"] & (table["arms"] == "together") & table["aic"].notna()]
-    if not len(usable):
-        return None, None
-    fitted = fitted_of(models[usable[0]]).under_tail("auto")
-    if treatment is not None:
-        verdicts = arm_verdicts(fitted, sample, problem_of(fitted, sample), sample.frame[treatment])
-    else:
-        own = verdict_of(fitted)
-        assert own is not None
-        row = [own.cure, *own.interval, own.identified, " ".join(own.sentences)]
-        columns = ["cure_fraction", "lower", "upper", "identified", "verdict"]
-        verdicts = pd.DataFrame([row], arms, columns)
-    return usable[0], verdicts.loc[arms].rename_axis("arm")

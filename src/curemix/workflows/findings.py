@@ -1,4 +1,4 @@
-"""What `analyze` and `extrapolate` compute, the sections that it is told in, and its JSON.
+"""What `analyze` computes, the sections that it is told in, and its JSON.
 
 The wording and the figures read these classes, so nothing here imports them.
 """
@@ -19,11 +19,10 @@ import curemix
 from curemix.data.nonparametric import LogRank, kaplan_meier
 from curemix.data.sample import Sample
 from curemix.display import Block, Printable
-from curemix.estimators.combined import ModelAverage
 from curemix.inference.standardise import Standardised
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.draws import cure_interval
-from curemix.models.prediction import curves_of, fitted_of
+from curemix.models.prediction import curves_of
 from curemix.validation.comparison import Comparison
 from curemix.validation.importance import Importance
 
@@ -87,6 +86,11 @@ class Memo(Printable):
         """The answer and its key table, with whatever changes how they are read."""
         return tuple(self._sections(brief=True))
 
+    def has_more_than(self, shown: tuple[Section, ...]) -> bool:
+        """It stops at the first other section, as the later ones can be slow to work out."""
+        keys = {one.key for one in shown}
+        return any(one.key not in keys for one in self._sections(brief=False))
+
     def _sections(self, *, brief: bool) -> Iterator[Section]:
         for key, (title, blocks) in self._written(brief=brief).items():
             spelled = tuple(self._spell(one) if isinstance(one, str) else one for one in blocks)
@@ -101,7 +105,7 @@ class Memo(Printable):
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain values for `json.dumps`: no NaN, and no subject's row."""
         text = {one.key: [b for b in one.blocks if isinstance(b, str)] for one in self.sections}
-        about = _pick(self, "source", "command", "versions")
+        about = pick(self, "source", "command", "versions")
         return dict(_plain(self._values() | {"text": text} | about))
 
 
@@ -219,13 +223,13 @@ class Findings(Memo):
         return pd.DataFrame(own.bootstrap.coefficients)
 
     def _values(self) -> dict[str, Any]:
-        values = _pick(self, "identified", "times", "contrast", "decisions", "failures")
-        values |= _pick(self, "log_rank", "median_follow_up")
-        columns = _pick(self, "covariates", "left_out", "candidates", "suspects")
+        values = pick(self, "identified", "times", "contrast", "decisions", "failures")
+        values |= pick(self, "log_rank", "median_follow_up")
+        columns = pick(self, "covariates", "left_out", "candidates", "suspects")
         if (cure := self.cure) is None:
             causes = {event: one._cause_values() for event, one in self.causes.items()}
             tables = {"causes": causes, "comparison": self.comparison and self.comparison.table}
-            return values | _pick(self, "lifetime", "incidence") | columns | tables
+            return values | pick(self, "lifetime", "incidence") | columns | tables
         model, data, estimates = self.fitted, self.fitted.training, asdict(cure)
         if data.is_relative:
             estimates["relative_survival_at_end"] = estimates.pop("survival_at_end")
@@ -249,13 +253,13 @@ class Findings(Memo):
                 "log_likelihood": model.log_likelihood_,
             },
             "chosen": self.chosen_name,
-            "diagnosis": self.diagnosis and _pick(self.diagnosis, *diagnosed),
+            "diagnosis": self.diagnosis and pick(self.diagnosis, *diagnosed),
             "comparison": self.comparison
-            and {"held_out": self.held_out, **_pick(self.comparison, "best", "table", "notes")},
-            "bootstrap": self.bootstrap and _pick(self.bootstrap, "n", "failed", "warnings"),
+            and {"held_out": self.held_out, **pick(self.comparison, "best", "table", "notes")},
+            "bootstrap": self.bootstrap and pick(self.bootstrap, "n", "failed", "warnings"),
             "importance": self.importance and self.importance.table,
             "dependence": {name: one.rename_axis("value") for name, one in self.dependence.items()},
-            **_pick(self, "coefficients", "calibration", "proportional_hazards", "survival"),
+            **pick(self, "coefficients", "calibration", "proportional_hazards", "survival"),
         }
 
     def _cause_values(self) -> dict[str, Any]:
@@ -270,47 +274,7 @@ class Findings(Memo):
         }
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class LifetimeFindings(Memo):
-    """The numbers of an `Extrapolation`, which documents them."""
-
-    life_years: pd.DataFrame
-    by_model: pd.DataFrame
-    scenarios: pd.DataFrame
-    survival: pd.DataFrame
-    cure: pd.DataFrame | None
-    cure_model: str | None
-    models: Comparison
-    average: ModelAverage
-    sample: Sample
-    treatment: str | None
-    arms: list[Any]
-    horizon: float
-    alive_at_horizon: float
-    discount: float
-    waning: tuple[float, float] | None
-    cure_time: float | None
-    waning_cautions: list[str]
-    reconstruction: Any
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """The models' fit statistics, with the weights that the average gives them."""
-        table = self.models.table
-        return table.assign(weight=self.average.weights.reindex(table.index, fill_value=0.0))
-
-    @property
-    def together(self) -> FittedModel:
-        """The best fit to all the rows at once, which knows how they were read."""
-        return fitted_of(self.models[self.models.table.query("arms == 'together'").index[0]])
-
-    def _values(self) -> dict[str, Any]:
-        values = _pick(self, "life_years", "by_model", "scenarios", "survival", "cure")
-        values |= _pick(self, "cure_model", "arms", "horizon", "discount", "waning", "cure_time")
-        return values | {"unit": self.sample.roles.time_unit, "models": self.table}
-
-
-def _pick(source: object, *names: str) -> dict[str, Any]:
+def pick(source: object, *names: str) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
 
 
@@ -319,7 +283,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, pd.Series | pd.DataFrame):
         value = pd.DataFrame(value).reset_index(drop=not any(value.index.names)).to_dict("records")
     elif is_dataclass(value):
-        value = _pick(value, *(one.name for one in fields(value)))
+        value = pick(value, *(one.name for one in fields(value)))
     elif isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Mapping):

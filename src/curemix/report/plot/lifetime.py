@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgba
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from curemix.arrays import Floats
@@ -17,12 +16,14 @@ from curemix.data.nonparametric import SmoothedHazard, smoothed_hazard
 from curemix.data.outcome import Outcome
 from curemix.data.sample import Roles, Sample
 from curemix.errors import InputError, unknown
+from curemix.inference.assumptions import under_assumptions
 from curemix.inference.life_years import Projection
 from curemix.models.curves import FittedCurves
+from curemix.models.partitioned import PartitionedCurves
 from curemix.models.prediction import Predictions, curves_of
 from curemix.report.plot import curves as over_time
 from curemix.report.plot import observed_survival, style
-from curemix.report.plot.curves import Labels, grouped_sample, label_time, named_groups
+from curemix.report.plot.curves import Groups, Labels, grouped_sample, label_time, named_groups
 from curemix.report.plot.style import BLUE, COLOURS, DASHED, GREY, INK, SHADE, Entries, key, plain
 from curemix.validation.candidates import average
 
@@ -31,14 +32,22 @@ _Quantity = Callable[[Floats], Floats]
 
 _ASSUMPTIONS = ("waning", "cure_time", "reference")
 _BY_CURE = {True: (BLUE, "With cure"), False: (COLOURS[1], "Without cure")}
+# The models with most weight are named. These are their places among the colours.
+_LEADING = (2, 4, 5, 6)
+# A smaller difference between two curves cannot be seen.
+_LEAST_CAP_DRAWN = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Each group's fitted curves and all-cause outcome, found once for all the plots of them."""
+    """Each group's fitted curves and all-cause outcome, found once for all the plots of them.
+
+    The projection may also have comparators, which come after the ``groups`` and have no rows.
+    """
 
     projection: Projection
-    outcomes: list[Outcome]
+    outcome: Outcome
+    groups: Groups
     by: str | None
     roles: Roles
 
@@ -54,15 +63,20 @@ class View:
         groups, by = named_groups(sample, labels), None if labels is None else str(labels.name)
         whole = observed_survival.on_true_clock(_all_causes(sample), curves.rounding)
         projection = Projection.of(curves, sample, by, groups, times, **asked)
-        return cls(projection, [whole.take(rows) for _, rows in groups], by, sample.roles)
+        style.require_few(len(projection.names), "groups")
+        return cls(projection, whole, groups, by, sample.roles)
 
     @cached_property
-    def smoothed(self) -> list[SmoothedHazard | None]:
-        return [smoothed_hazard(one) for one in self.outcomes]
+    def outcomes(self) -> dict[int, Outcome]:
+        return {k: self.outcome.take(rows) for k, (_, rows) in enumerate(self.groups)}
+
+    @cached_property
+    def smoothed(self) -> dict[int, SmoothedHazard]:
+        return {k: found for k, one in self.outcomes.items() if (found := smoothed_hazard(one))}
 
     def shown(self, group: int | None = None) -> list[int]:
         """The positions of the groups to draw: this one, or with None all of them."""
-        return list(range(len(self.outcomes))) if group is None else [group]
+        return list(range(len(self.projection.names))) if group is None else [group]
 
 
 def extrapolation(
@@ -76,12 +90,13 @@ def extrapolation(
 ) -> Axes:
     """Survival under every model and their average, over Kaplan–Meier and on past follow-up.
 
-    A model's line is the darker the more weight it has. With one group, its colour says whether
-    it has a cure fraction, so give one arm's rows at a time to see many models.
+    With one group, the models with most weight are named, and the colour of the rest says whether
+    they have a cure fraction. So give one arm's rows at a time to see many models. Within follow-up
+    there are numbers at risk.
 
     Parameters
     ----------
-    models : CureModel, an average, or models to average
+    models : CureModel, models to average, or the result of `average` or `assume`
     data : DataFrame
         The fitted rows, or some of them.
     by : str, optional
@@ -162,7 +177,10 @@ def log_cumulative_hazard(
 def _curves(models: Any, *, smooth: bool = False) -> FittedCurves:
     """The curves of a model or of an average. Hazards need them to be ``smooth``."""
     curves = curves_of(models if isinstance(models, Predictions) else average(models))
-    curves.require_two_states("For competing events, draw cm.plot.cumulative_incidence.")
+    curves.require_two_states(
+        "For competing events, draw cm.plot.cumulative_incidence. For two endpoints, give one of "
+        "the models_."
+    )
     if smooth and len(curves.steps):
         raise InputError("A semiparametric baseline has no hazard to draw. Fit baseline='spline'.")
     return curves
@@ -174,22 +192,47 @@ def _view(
     for name in assumed.keys() - _ASSUMPTIONS:
         raise unknown("argument", name, _ASSUMPTIONS)
     sample, labels = grouped_sample(curves, data, by)
-    return View.of(curves, sample, labels, until, **assumed, **options)
+    if assumed.get("waning") and by not in curves.columns:
+        raise InputError("Comparing arms needs the name of the model's treatment column.")
+    curves = under_assumptions(curves, by if by in curves.columns else None, **assumed)
+    return View.of(curves, sample, labels, until, reference=assumed.get("reference"), **options)
 
 
 def _all_causes(sample: Sample) -> Outcome:
     return replace(sample.outcome, expected_hazard=None)
 
 
-def draw_extrapolation(view: View, group: int | None, ax: Axes | None) -> Axes:
+def draw_extrapolation(view: View, group: int | None, ax: Axes | None, until: float = 0) -> Axes:
+    """Within follow-up, the numbers at risk take the place of the lesser models."""
     found, shown = view.projection, view.shown(group)
-    ax = style.prepare(ax, 4.4, converged=found.curves.converged_)
-    entries = _draw_fits(ax, found, shown, found.times, np.asarray)
+    ax = style.prepare(ax, 5.0, converged=found.curves.converged_)
+    is_long = (until := until or found.times[-1]) > found.curves.training.end
+    entries = _draw_fits(ax, found, shown, found.times, np.asarray, every=is_long)
     entries += _draw_population(ax, found, shown, found.times, np.asarray)
     if len(shown) == 1 and found.limits is not None:
         ax.fill_between(found.times, *found.limits.survival[:, shown[0]], color=INK, **SHADE)
-    _finish(ax, view, _draw_observed(ax, view, shown) + entries, found.times[-1])
-    return style.label_share(ax, "Event-free" if found.expected is None else "Alive")
+    _finish(ax, view, _draw_observed(ax, view, shown) + entries, until)
+    if not is_long:
+        groups = view.groups if group is None else [("", view.groups[group][1])]
+        over_time._write_numbers_at_risk(ax, view.outcome, groups)
+    return style.label_share(ax, "Event-free" if found.expected is None else "Survival")
+
+
+def draw_states(view: View, group: int, ax: Axes | None) -> Axes:
+    """One group's two endpoints, and progression-free survival as it would be with no cap."""
+    found, curves = view.projection, view.projection.curves
+    assert isinstance(curves, PartitionedCurves)
+    ax, times = style.prepare(ax, 4.4, converged=curves.converged_), found.times
+    uncapped, alive = (replace(found, curves=one).survival[group] for one in curves.endpoints)
+    free = found.survival[group]
+    entries: Entries = [
+        (ax.fill_between(times, free, color=BLUE, **SHADE), "Progression-free"),
+        (ax.fill_between(times, free, alive, color=COLOURS[5], alpha=0.5, lw=0), "Progressed"),
+        (ax.plot(times, alive, color=INK)[0], "Overall survival"),
+    ]
+    if (over := np.ma.masked_where(uncapped < free + _LEAST_CAP_DRAWN, uncapped)).count():
+        entries.append((ax.plot(times, over, color=style.RED)[0], "Progression-free, uncapped"))
+    return style.label_share(_finish(ax, view, entries, times[-1]), "Survival")
 
 
 def draw_hazard(view: View, group: int | None, ax: Axes | None, until: float) -> Axes:
@@ -198,7 +241,7 @@ def draw_hazard(view: View, group: int | None, ax: Axes | None, until: float) ->
     ax, end = style.prepare(ax, 4.8, converged=found.curves.converged_), found.curves.training.end
     entries = _draw_fits(ax, found, shown, found.middles, found.hazard)
     entries += _draw_population(ax, found, shown, found.middles, found.hazard)
-    if smoothed := {k: one for k in shown if (one := view.smoothed[k])}:
+    if smoothed := {k: one for k, one in view.smoothed.items() if k in shown}:
         entries.insert(0, (key(linewidth=1.2), "Observed, smoothed"))
     for k, one in smoothed.items():
         ax.plot(one.times, one.hazard, color=_colour(k, shown), linewidth=1.2)
@@ -207,7 +250,7 @@ def draw_hazard(view: View, group: int | None, ax: Axes | None, until: float) ->
     # The first moments are left out of the scale, since a hazard may start from 0 or infinity.
     first = 0.02 * min(until, end)
     fitted = found.hazard(found.survival)[:, (found.middles > first) & (found.middles < until)]
-    seen = [one.hazard[one.times > first] for one in view.smoothed if one]
+    seen = [one.hazard[one.times > first] for one in view.smoothed.values()]
     top = np.nanmax(np.concatenate([fitted.ravel(), *seen]))
     if until > end:
         entries += _draw_counts(ax, view, shown)
@@ -238,14 +281,14 @@ def draw_hazard_ratio(view: View, ax: Axes | None) -> Axes:
     control, kind = found.names[found.control or 0], "Hazard"
     name = control if isinstance(control, str) else f"{view.by} {control}"
     if found.curves.training.is_relative:
-        kind = "Excess hazard" if found.alive.life_table is None else "All-cause hazard"
+        kind = "Excess hazard" if found.table is None else "All-cause hazard"
     ax.set_ylabel(plain(f"{kind} ratio to {name}", 40))
     return _finish(ax, view, entries, found.times[-1])
 
 
 def draw_reconstruction(view: View, points: pd.DataFrame, ax: Axes | None) -> Axes:
     """Kaplan–Meier from reconstructed rows, over the ``points`` read off a published curve."""
-    ax, shown, names = style.prepare(ax), view.shown(), view.projection.names
+    ax, shown, names = style.prepare(ax), list(view.outcomes), view.projection.names
     dots: style.Look = {"marker": "o", "linestyle": "none", "markersize": 4, "alpha": 0.3}
     for k in shown:
         own = points[points["arm"] == names[k]] if view.by else points
@@ -257,11 +300,11 @@ def draw_reconstruction(view: View, points: pd.DataFrame, ax: Axes | None) -> Ax
 
 
 def draw_cumulative(view: View, ax: Axes | None) -> Axes:
-    found, shown = view.projection, view.shown()
+    found, shown = view.projection, list(view.outcomes)
     ax = style.prepare(ax, converged=found.curves.converged_)
-    for k, heights in enumerate(-np.log(np.maximum(found.survival, 1e-300))):
+    for k, heights in enumerate(-np.log(np.maximum(found.survival[shown], 1e-300))):
         ax.plot(found.times[1:], heights[1:], color=_colour(k, shown), **DASHED)
-    outcomes = dict(zip(found.names, view.outcomes, strict=True))
+    outcomes = {found.names[k]: one for k, one in view.outcomes.items()}
     return _draw_log_log(ax, outcomes, view.roles, [(key(**DASHED), _fitted(found))])
 
 
@@ -287,16 +330,22 @@ def _draw_log_log(ax: Axes, outcomes: dict[Any, Outcome], roles: Roles, fitted: 
 
 
 def _draw_observed(ax: Axes, view: View, shown: list[int]) -> Entries:
-    for k in shown:
+    for k in sorted(view.outcomes.keys() & shown):
         seen = observed_survival.observe(view.outcomes[k])
         over_time.draw_observed(ax, seen, color=_colour(k, shown), linewidth=1.2)
-    return [(key(linewidth=1.2), over_time.estimator_of(view.outcomes[0]))]
+    return [(key(linewidth=1.2), over_time.estimator_of(view.outcome))]
 
 
 def _draw_fits(
-    ax: Axes, found: Projection, shown: list[int], times: Floats, quantity: _Quantity
+    ax: Axes,
+    found: Projection,
+    shown: list[int],
+    times: Floats,
+    quantity: _Quantity,
+    *,
+    every: bool = True,
 ) -> Entries:
-    """A quantity of the curves, and of each model that they are an average of."""
+    """A quantity of the curves, and of the leading models in their average, or of ``every`` one."""
     alone, models = len(shown) == 1, found.alternatives
     colour = BLUE if alone and not models else INK
     for k in shown:
@@ -305,20 +354,21 @@ def _draw_fits(
     entries = [*_group_keys(found.names, shown), (key(color=colour, **DASHED), _fitted(found))]
     if not models:
         return entries
-    each = [quantity(one.survival) for one in models]
-    opacities = 0.25 + 0.5 * np.sqrt([one.weight / models[0].weight for one in models])
-    if not alone:  # the models share the colour of the observed curve, and many would hide it
-        opacities = opacities * min(1.0, 24 / len(models))
-    for k in shown:
-        colours = [_BY_CURE[one.has_cure][0] if alone else COLOURS[k] for one in models]
-        lines = [np.column_stack([times, one[k]]) for one in each]
-        tints = list(map(to_rgba, colours, opacities))
-        ax.add_collection(LineCollection(lines, colors=tints, linewidths=0.7, zorder=1.5))
-    if alone:
-        (best,) = ax.plot(*lines[0].T, color=colours[0], linewidth=1.8, zorder=1.8)
-        entries.append((best, f"Most weight:\n{plain(models[0].name, 19)}"))
-    kinds = {_BY_CURE[one.has_cure] if alone else (GREY, "Each model") for one in models}
-    entries += [(key(color=colour, linewidth=0.7), name) for colour, name in sorted(kinds)]
+    for place, one in zip(_LEADING if alone else (), models, strict=False):
+        look = style.curve(place, len(COLOURS)) | {"linewidth": 1.3, "zorder": 1.8}
+        (line,) = ax.plot(times, quantity(one.survival)[shown[0]], **look)
+        entries.append((line, plain(f"{one.name} ({one.weight:.0%})", 38)))
+    if rest := models[len(_LEADING) * alone :] if every else []:
+        # The lines are faint, so as to hide no other, and coarse, so that a page stays small.
+        opacity = min(0.6, 2 / np.sqrt(len(rest) * len(shown)))
+        for k in shown:
+            colours = [_BY_CURE[one.has_cure][0] if alone else COLOURS[k] for one in rest]
+            lines = [np.column_stack([times, quantity(one.survival)[k]])[::2] for one in rest]
+            ax.add_collection(
+                LineCollection(lines, colors=colours, alpha=opacity, lw=0.6, zorder=1)
+            )
+        kinds = {_BY_CURE[one.has_cure] if alone else (GREY, "Each model") for one in rest}
+        entries += [(key(color=colour, linewidth=0.6), name) for colour, name in sorted(kinds)]
     if found.lost:
         entries.append((key(alpha=0), plain(f"{found.lost} more did not converge", 19)))
     return entries

@@ -1,21 +1,32 @@
 """An extrapolation in words and tables."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from curemix.data.columns import years_in
 from curemix.data.nonparametric import kaplan_meier
-from curemix.display import Block, figure, percent, with_interval
+from curemix.display import Block, figure, level_name, p_value, percent, with_interval
+from curemix.inference.life_years import LEAST_REMARKED_CHANGE
 from curemix.models.prediction import curves_of
 from curemix.models.summary import data_sentences, external_agreement
+from curemix.tail.follow_up import CurePrior
 from curemix.validation.comparison import fixed
-from curemix.workflows.findings import LifetimeFindings, Written
-from curemix.workflows.wording import bullets, series
+from curemix.workflows.findings import Written
+from curemix.workflows.lifetime import (
+    AVERAGE,
+    BASE_CASE,
+    FOLLOW_UP,
+    OVERALL,
+    PROGRESSION,
+    Endpoint,
+    LifetimeFindings,
+    gain_in,
+)
+from curemix.workflows.wording import SIGNIFICANCE_LEVEL, bullets, series
 
-EVERYONE = "all patients"
 # If more are alive at the horizon, the life-years are said not to be those of a lifetime.
 MOST_ALIVE_AT_HORIZON = 0.01
 # A model this close to the least AIC still has real support (Burnham and Anderson, 2002).
@@ -24,22 +35,46 @@ _HAZARDS = (
     "A model should follow the observed hazard during follow-up, and its course afterwards "
     "should be clinically plausible. No model's hazard can fall below the life table's."
 )
+_GIVEN = {
+    "utilities": "The utilities are taken as known",
+    "covariates": "Results are means over the patients, and the models adjust for",
+    "cure_prior": "The cure fraction is fixed, or has a prior",
+}
+_STATES = {"progression_free": "years progression-free", "progressed": "years progressed"}
+
+
+class _Words(NamedTuple):
+    survival: str
+    years: str
+    free: str
+    event: str
+
+
+WORDS = {
+    OVERALL: _Words("overall survival", "life-years", "alive", "a death from any cause"),
+    PROGRESSION: _Words(
+        "progression-free survival",
+        "progression-free years",
+        "progression-free",
+        "progression, or any death",
+    ),
+}
 
 
 def years(value: float) -> str:
     return f"{value:z.2f}"
 
 
-def named(found: LifetimeFindings, arm: object) -> str:
+def named(found: Endpoint, arm: object) -> str:
     """A code such as 1 says nothing without its column."""
     return arm if isinstance(arm, str) else f"{found.treatment} {arm}"
 
 
-def _any_of(found: LifetimeFindings, arms: Iterable[object]) -> str:
+def _any_of(found: Endpoint, arms: Iterable[object]) -> str:
     return series([named(found, arm) for arm in arms], last="or")
 
 
-def span(found: LifetimeFindings, time: float) -> str:
+def span(found: Endpoint, time: float) -> str:
     """A time with its unit, and in years if that is another."""
     roles = found.sample.roles
     length = time * years_in(roles.time_unit or "years")
@@ -47,101 +82,129 @@ def span(found: LifetimeFindings, time: float) -> str:
     return in_years if roles.time_unit == "years" else f"{roles.when(time)} ({in_years})"
 
 
-def _whose(found: LifetimeFindings, arm: object) -> str:
+def _whose(found: Endpoint, arm: object) -> str:
     return f"gained with {named(found, arm)}" if found.treatment else "a patient"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def measures(found: LifetimeFindings) -> dict[str, str]:
+    """The names of the life-years, and of any QALYs."""
+    qalys = {"qalys": "QALYs"} if "qalys" in found.scenarios.index.unique("quantity") else {}
+    return {"life_years": WORDS[found.endpoint].years, **qalys}
+
+
+def _rate(found: Endpoint) -> str:
+    return f"discounted at {100 * found.discount:g}%" if found.discount else "undiscounted"
 
 
 def headlines(found: LifetimeFindings) -> Iterator[tuple[str, str, str]]:
     """For each arm against the control, or for the only one: what it is, its value and limits."""
-    rate = f"discounted at {100 * found.discount:g}% a year" if found.discount else "undiscounted"
-    for arm, (estimate, lower, upper) in leading(found, found.scenarios.loc["in all"]).iterrows():
-        over = f" over {named(found, found.arms[0])}" if found.treatment else ""
-        what = _whose(found, arm) + over
-        yield f"Life-years {what}, {rate}", years(estimate), f"{years(lower)} to {years(upper)}"
+    over = f" over {named(found, found.arms[0])}" if found.treatment else ""
+    for measure, name in measures(found).items():
+        for arm in compared(found):
+            estimate, *limits = leading(found, found.scenarios, measure).loc[BASE_CASE, arm]
+            what = f"{capitalised(name)} {_whose(found, arm)}{over}, {_rate(found)}"
+            yield what, years(estimate), " to ".join(map(years, limits))
 
 
-def leading(found: LifetimeFindings, table: Any) -> Any:
-    """The differences; or with one arm, its life-years."""
-    quantity = "difference" if found.treatment else "life_years"
-    return table.xs(quantity, level="quantity")
+def leading(found: Endpoint, table: Any, measure: str = "life_years") -> Any:
+    """The differences; or with one arm, its own years."""
+    return table.xs(gain_in(measure) if found.treatment else measure, level="quantity")
 
 
-def discounted_by_model(found: LifetimeFindings) -> pd.DataFrame:
-    return pd.DataFrame(found.by_model.xs(found.discount > 0, level="discounted"))
+def compared(found: Endpoint) -> list[Any]:
+    """The arms of the trial that are set against the control; or the only one."""
+    return list(found.rows)[1:] or found.arms
 
 
 def cautions(found: LifetimeFindings) -> Iterator[str]:
-    yield from found.models.notes
-    yield from found.waning_cautions
-    counts = found.sample.roles.external
-    if counts and (conflict := external_agreement(found.together, counts)[1]):
-        yield f"Even the best model fits the external counts badly {conflict}."
+    yield from found.cautions[BASE_CASE]
+    for one in found.endpoints:
+        about = f"For {WORDS[one.endpoint].survival}: " if found.progression else ""
+        yield from (about + note for note in one.models.notes)
+        counts = one.sample.roles.external
+        if counts and (conflict := external_agreement(one.together, counts)[1]):
+            yield f"{about}Even the best model fits the external counts badly {conflict}."
     if found.alive_at_horizon > MOST_ALIVE_AT_HORIZON:
+        _, lived, alive, _ = WORDS[found.endpoint]
         yield (
-            f"Up to {percent(found.alive_at_horizon)} are still alive at the horizon of "
-            f"{span(found, found.horizon)}, so these are not the life-years of a lifetime."
+            f"Up to {percent(found.alive_at_horizon)} are still {alive} at the horizon of "
+            f"{span(found, found.horizon)}, so these are not the {lived} of a lifetime."
         )
 
 
+def _how(found: Endpoint) -> str:
+    names = found.table.index[found.table["aic"].notna()]
+    if len(names) == 1:
+        return f"under {names[0]!r}"
+    models = f"{len(names)} models" if len(names) > 3 else series(map(repr, sorted(names)))
+    return f"averaged over {models} by Akaike weights"
+
+
 def _answer(found: LifetimeFindings) -> Iterator[Block]:
-    names = [name for name in found.average.weights.index if found.models[name].converged_]
-    models = f"{len(names)} models"
-    if len(found.average.weights) < len(found.models):
-        models = f"the chosen models, {series(map(repr, names))},"
-    how = f"averaged over {models} by Akaike weights" if len(names) > 1 else f"under {names[0]!r}"
-    opening = f"Life-years over {span(found, found.horizon)}, with 95% intervals, {how}."
-    yield " ".join([opening, *_after_follow_up(found)])
-    columns = {True: f"discounted at {100 * found.discount:g}%", False: "undiscounted"}
-    kinds = sorted(found.life_years.index.unique("discounted"), reverse=True)
-    yield pd.DataFrame({columns[one]: _cells(found, found.life_years.loc[one]) for one in kinds})
+    how = _how(found)
+    if found.progression and (other := _how(found.progression)) != how:
+        how = f"with overall survival {how}, and progression-free survival {other}"
+    elif found.progression:
+        how = f"with each endpoint {how}"
+    what = capitalised(series(measures(found).values()))
+    opening = f"{what} over {span(found, found.horizon)}, with 95% intervals, {how}."
+    yield " ".join([opening, *curves_of(found.model).statements()])
+    for measure, name in measures(found).items():
+        each = {_rate(found): found.discount > 0, "undiscounted": False}.items()
+        cells = {title: _cells(found, found.life_years.loc[one], measure) for title, one in each}
+        yield pd.DataFrame(cells).rename_axis(name if len(measures(found)) > 1 else None)
+    if found.comparisons is not None:
+        yield f"Against the comparators, {_rate(found)}:"
+        each_table = found.comparisons.drop(found.arms[0], level="arm").groupby("comparator")
+        yield pd.concat(
+            _gains(found, one.loc[arm], arm, measures(found)) for arm, one in each_table
+        )
     yield from (f"Warning: {one}" for one in cautions(found))
     yield bullets("How far to trust it:", [*_reliance(found), *_external(found), *_verdict(found)])
 
 
-def _after_follow_up(found: LifetimeFindings) -> Iterator[str]:
-    when = found.sample.roles.when
-    if found.waning:
-        start, stop = map(when, found.waning)
-        control = named(found, found.arms[0])
-        yield f"The effect against {control} wanes from {start}, and is gone at {stop}."
-    if found.cure_time is not None:
-        yield f"After {when(found.cure_time)}, survivors die only at the life table's rates."
+def _gains(found: LifetimeFindings, table: Any, versus: Any, names: dict[str, str]) -> pd.DataFrame:
+    cells = {name: _cells(found, table, measure, versus) for measure, name in names.items()}
+    return pd.DataFrame(cells).filter(like=" − ", axis="index")
 
 
 def _reliance(found: LifetimeFindings) -> Iterator[str]:
-    end = curves_of(found.average).training.end
-    whole, seen = (
-        leading(found, found.scenarios.loc[name])["estimate"]
-        for name in ("in all", "during follow-up")
-    )
-    table = found.table
+    end, table = found.together.training.end, found.table
+    gains = leading(found, found.scenarios)["estimate"]
     close = table.index[table["aic_difference"] <= SUPPORTED_AIC_DIFFERENCE]
-    each = leading(found, discounted_by_model(found))["estimate"].unstack("arm")
-    for arm, total in whole.items():
+    each = pd.DataFrame({name: one[:, 0] for name, one in found.estimates.items()}, found.arms).T
+    each = each.drop(AVERAGE).sub(each[found.arms[0]].drop(AVERAGE) * bool(found.treatment), axis=0)
+    for arm in compared(found):
         near, every = each[arm][close], each[arm]
+        lived = f"{'discounted ' if found.discount else ''}{WORDS[found.endpoint].years}"
+        if found.horizon > end:
+            yield (
+                f"Of the {years(gains[BASE_CASE, arm])} {lived} {_whose(found, arm)}, "
+                f"{years(gains[FOLLOW_UP, arm])} come during the {found.sample.roles.when(end)} "
+                "of follow-up."
+            )
         rivals = (
             f"{years(near.min())} to {years(near.max())} under the {len(close)} models within "
             f"{SUPPORTED_AIC_DIFFERENCE} of it, "
         )
-        counted = f"{'discounted ' if found.discount else ''}life-years {_whose(found, arm)}"
-        opening = (
-            f"Of the {years(total)} {counted}, {years(seen.loc[arm])} come during the "
-            f"{found.sample.roles.when(end)} of follow-up. The total is"
-            if found.horizon > end
-            else f"The {counted} are"
-        )
         yield (
-            f"{opening} {years(near.iloc[0])} under the model with the lowest AIC, "
-            f"{rivals if len(close) > 1 else ''}and {years(every.min())} to "
+            f"The {lived} {_whose(found, arm)} are {years(near.iloc[0])} under the model with the "
+            f"lowest AIC, {rivals if 1 < len(close) < len(every) else ''}and {years(every.min())} to "
             f"{years(every.max())} under all {len(every)}."
+            if len(every) > 1
+            else "The intervals take one model as true. Others may fit as well, and differ later."
         )
 
 
-def _external(found: LifetimeFindings) -> Iterator[str]:
+def _external(found: Endpoint) -> Iterator[str]:
     if (counts := found.sample.roles.external) is None:
         return
     until, arm = found.sample.roles.when(max(counts.stop)), found.treatment
-    without = [one for one in found.arms if arm and not counts.members(arm, one).any()]
+    without = [one for one in found.rows if arm and not counts.members(arm, one).any()]
     if not without:
         yield f"External counts, up to {until}, inform every model."
         return
@@ -153,9 +216,9 @@ def _external(found: LifetimeFindings) -> Iterator[str]:
     )
 
 
-def _verdict(found: LifetimeFindings) -> Iterator[str]:
+def _verdict(found: Endpoint) -> Iterator[str]:
     if found.cure is None:
-        yield "No model with a cure fraction could be fitted."
+        yield "No model has a cure fraction."
     elif found.cure["identified"].all():
         yield f"The data identify the cure fraction{' in every arm' if found.treatment else ''}."
     else:
@@ -167,71 +230,131 @@ def _verdict(found: LifetimeFindings) -> Iterator[str]:
         )
 
 
-def _survival(found: LifetimeFindings) -> Iterator[Block]:
+def _states(found: LifetimeFindings) -> Iterator[Block]:
+    if found.progression is None:
+        return
+    yield f"The time in each state, {_rate(found)}. The two add up to the life-years."
+    table = found.scenarios.loc[BASE_CASE]
+    yield pd.DataFrame({name: _cells(found, table, state) for state, name in _STATES.items()})
+    capped = [one for one in found.cautions[BASE_CASE] if "so it is capped" in one]
+    yield " ".join(capped) or (
+        "Progression-free survival is capped at overall survival. In no arm does that take as much "
+        f"as {LEAST_REMARKED_CHANGE:.1%} of its years."
+    )
+
+
+def _survival(found: Endpoint) -> Iterator[Block]:
     whom = ", had everyone been given each treatment" if found.treatment else ""
-    yield f"The percentage alive under the average of the models{whom}, with 95% intervals."
-    cells = found.survival.apply(with_interval, axis="columns", show=lambda p: f"{100 * p:.1f}")
+    alive = WORDS[found.endpoint].free
+    yield f"The percentage {alive} under the average of the models{whom}, with 95% intervals."
+    cells = found.survival.apply(with_interval, axis="columns", show=_hundreds)
     columns = {named(found, arm): list(cells.xs(arm, level="arm")) for arm in found.arms}
-    yield pd.DataFrame(columns, [span(found, time) for time in cells.index.unique("time")])
+    yield pd.DataFrame(columns, [span(found, time) for time in found.times])
 
 
-def _effect(found: LifetimeFindings) -> Iterator[Block]:
-    yield f"The average's {'discounted ' if found.discount else ''}life-years."
+def _hundreds(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
+def _hazards(found: Endpoint) -> Iterator[Block]:
+    yield _HAZARDS
+    if (test := found.proportional_hazards) and np.isfinite(test["p"]):
+        verdict = "is" if test["p"] < SIGNIFICANCE_LEVEL else "is no"
+        yield (
+            f"There {verdict} clear evidence against proportional hazards during follow-up. "
+            f"Grambsch and Therneau's test of the arms, unadjusted and on the Kaplan–Meier scale, "
+            f"has χ² {test['statistic']:.2f} on {test['df']} df, and p {p_value(test['p'])}."
+        )
+
+
+def _scenarios(found: LifetimeFindings) -> Iterator[Block]:
     names = found.scenarios.index.unique("scenario")
-    yield pd.DataFrame({name: _cells(found, found.scenarios.loc[name]) for name in names})
+    yield f"Each is {_rate(found)}, unless it changes that."
+    for measure, name in measures(found).items():
+        cells = {one: _cells(found, found.scenarios.loc[one], measure) for one in names}
+        table = pd.DataFrame(cells).T.fillna("–").rename({BASE_CASE: "base case"})
+        for arm in table.columns.drop(table.filter(like=" − ").columns) if found.treatment else ():
+            table[arm] = table[arm].str.split().str[0]  # only a difference has room for its limits
+        yield table.rename_axis(name)
+    known, lines = found.cautions[BASE_CASE], []
+    for name in names.drop([BASE_CASE, FOLLOW_UP]):
+        own = [one for one in found.cautions[name] if one not in known]
+        lines.append(" ".join([f"{name}: {_said(found.changes[name])}.", *own]))
+    yield from [bullets("What each changes:", lines)] if lines else []
 
 
-def _cure(found: LifetimeFindings) -> Iterator[Block]:
+def _said(value: Any) -> str:
+    """An option's value, with no programming language's brackets."""
+    if isinstance(value, Mapping):
+        each = ((key, _said(one), isinstance(one, Mapping)) for key, one in value.items())
+        return "; ".join(f"{key} ({one})" if deep else f"{key} {one}" for key, one, deep in each)
+    if isinstance(value, list | tuple):
+        return series(map(_said, value))
+    if isinstance(value, pd.DataFrame | pd.Series | np.ndarray):
+        return f"of {len(value):,} rows"
+    if hasattr(value, "kwds"):
+        return str(CurePrior(value))
+    return "none" if value is None else level_name(value)
+
+
+def _cure(found: Endpoint) -> Iterator[Block]:
     if found.cure is None:
         return
     table = found.table
+    together = ", with the arms together and no prior" if found.treatment else ""
     yield (
-        "Cured means dying no faster than the life table says. Models with a cure fraction have "
+        "The cured have no hazard but the life table's. Models with a cure fraction have "
         f"{percent(table['weight'][table['cure']].sum())} of the weight. The figures below are "
-        f"those of the best such model{' with the arms together' if found.treatment else ''} "
-        f"({found.cure_model}); the intervals allow for any tail that follow-up leaves possible."
+        f"those of the best such form{together} ({found.cure_model}); the intervals allow for any "
+        "tail that follow-up leaves possible."
     )
     verdicts = [f"{named(found, arm)}: {text}" for arm, text in found.cure["verdict"].items()]
     yield bullets("The verdict:", verdicts)
 
 
 def _assumptions(found: LifetimeFindings) -> Iterator[Block]:
-    roles, rate = found.sample.roles, found.discount
+    roles, rate, asked = found.sample.roles, found.discount, found.asked
     best = " in the best arm" if found.treatment else ""
     lines = [
         f"Times are in {roles.time_unit}. The horizon is {span(found, found.horizon)}; survival "
         f"then is {percent(found.alive_at_horizon)}{best}.",
-        f"Life-years are discounted from time 0 at {100 * rate:g}% a year, by the factor "
+        f"Years are discounted from time 0 at {100 * rate:g}% a year, by the factor "
         f"1/{1 + rate:g}^t."
         if rate
-        else "Life-years are not discounted.",
-        "An event is a death from any cause, and censoring is non-informative.",
+        else "Years are not discounted.",
+        *(
+            f"For {WORDS[one.endpoint].survival}, an event is {WORDS[one.endpoint].event}."
+            for one in found.endpoints
+        ),
+        "Censoring is non-informative.",
         f"Every model adds an excess hazard to {roles.background}. The table's last age and year "
         "are carried forward.",
+        *curves_of(found.model).statements(),
+        *(f"{text}: {_said(asked[name])}." for name, text in _GIVEN.items() if asked.get(name)),
     ]
     if roles.background and not isinstance(roles.background.age, str):
         lines.append("Everyone is taken to be of that age, though real ages would be spread out.")
     if found.treatment:
         lines.append(
             f"The control arm is {found.arms[0]!r}. The arms are compared as if randomised, with "
-            "no adjustment for covariates or for switching."
+            f"no adjustment for {'' if asked['covariates'] else 'covariates or for '}switching."
         )
-        lines.append(
-            "During waning, each arm's hazard moves in a straight line to the control arm's."
-            if found.waning
-            else "The treatment's effect does not wane, except as each model implies: see waning=."
-        )
-    lines += _after_follow_up(found)
-    if found.cure_time is None:
+    if found.treatment and asked["waning"] is None:
+        lines.append("The effect does not wane, except as each model implies: see waning=.")
+    if asked["cure_time"] is None:
         lines.append("No time is set after which all survivors are cured: see cure_time=.")
+    if (subjects := found.sample.outcome.subjects).sampled:
+        lines.append(
+            "Results are for the weighted population, and take the weights as known. For AIC, BIC "
+            "and the test of hazards they are scaled to Kish's effective sample size, "
+            f"{subjects.as_frequencies().weights.sum():,.0f}."
+        )
     lines += [
         "The models are weighted by AIC, which judges the fit to the data, and not what follows.",
         "Intervals allow for sampling error and for the models' disagreement. The life table "
         "is taken as known.",
-        *(note for note in found.average.notes if not note.startswith("No weight")),
+        *(one for one in curves_of(found.model).cautions() if "No weight" not in one),
     ]
-    if found.waning or found.cure_time is not None:
-        lines.append("The workbook has the models as fitted, with no waning or cure time.")
     if roles.external:
         lines.append(
             "The external counts are of patients like the trial's, timed from the same origin, "
@@ -242,22 +365,21 @@ def _assumptions(found: LifetimeFindings) -> Iterator[Block]:
     yield bullets("The results rest on these:", lines)
 
 
-def _data(found: LifetimeFindings) -> Iterator[Block]:
+def _data(found: Endpoint) -> Iterator[Block]:
     sample = found.sample
     yield " ".join(data_sentences(found.together))
     rows = {}
-    for arm in found.arms:
-        outcome = sample.outcome
-        if found.treatment:
-            outcome = outcome.take(np.asarray(sample.frame[found.treatment] == arm, dtype=bool))
+    alive = WORDS[found.endpoint].free
+    for arm, own in found.rows.items():
+        outcome = sample.outcome.take(own)
         sizes, end = outcome.subjects.counts, outcome.time.max()
         rows[named(found, arm)] = {
             "patients": f"{sizes.sum():,.0f}",
-            "deaths": f"{sizes @ outcome.event:,.0f}",
+            "events": f"{sizes @ outcome.event:,.0f}",
             "followed to": sample.roles.when(end),
-            "alive then": percent(kaplan_meier(outcome).plateau),
+            f"{alive} then": percent(kaplan_meier(outcome).plateau),
         }
-    yield "The percentage alive when follow-up ends is the Kaplan–Meier estimate."
+    yield f"The percentage {alive} when follow-up ends is the Kaplan–Meier estimate."
     yield pd.DataFrame(rows).T
     if counts := sample.roles.external:
         yield f"The external counts, with times in {sample.roles.time_unit}:"
@@ -268,35 +390,42 @@ def _data(found: LifetimeFindings) -> Iterator[Block]:
         yield from found.reconstruction.blocks()
 
 
-def _models(found: LifetimeFindings) -> Iterator[Block]:
-    kind, table = "discounted" if found.discount else "undiscounted", found.table
+def _models(found: Endpoint) -> Iterator[Block]:
+    table, lived = found.table, WORDS[found.endpoint].years
+    apart = ' "Apart" fits each arm on its own; otherwise the arms share a shape.'
     yield (
-        f"The {kind} life-years under each model alone, the lowest AIC first. An interval here "
-        "takes its model as true, and fixes any parameter that is on a boundary."
+        f"The {lived} under each model alone, {_rate(found)}, the lowest AIC first. An interval "
+        "here takes its model as true, and fixes any parameter that is on a boundary. A spline is "
+        'Royston–Parmar, named by its scale and its number of inner knots. "Cure" adds a mixture '
+        f"cure fraction.{apart if found.treatment else ''} k counts the parameters. A model marked "
+        "boundary or nearly singular has a parameter that the data do not determine."
     )
-    each = pd.concat([pd.concat({"average": found.life_years}, names=["model"]), found.by_model])
-    own, plain = (each.xs(one, level="discounted") for one in (found.discount > 0, False))
+    shown = table[["k"]].map(fixed, digits=0)
+    shown["ΔAIC"] = table["aic_difference"].map(lambda value: fixed(value, 1))
+    cured = table["cure_fraction"].where(table["cure"] & table["aic"].notna())
+    shown = shown.assign(weight=table["weight"].map(weight), cured=cured.map(percent))
+    own = leading(found, found.by_model).apply(with_interval, axis="columns", show=years)
+    for arm in compared(found):
+        name = f"gain with {named(found, arm)}" if found.treatment else lived
+        shown[name] = own[:, found.discount > 0, arm]
+    labels = [f"{name} ({flag})" if flag else name for name, flag in table["flags"].items()]
+    yield shown.fillna("–").set_axis(labels)
 
-    def of_arm(values: Any, arm: object) -> Any:
-        return leading(found, values).xs(arm, level="arm")
 
-    def shown(columns: dict[str, Any]) -> pd.DataFrame:
-        cells = pd.DataFrame(columns).reindex(["average", *table.index]).fillna("–")
-        return cells.set_axis(["average", *_labels(table)])
-
-    weights = pd.concat([pd.Series({"average": ""}), table["weight"].map(weight)])
-    for arm in found.arms[1:] or found.arms:
-        if len(found.arms) > 2:
-            yield f"The gain with {named(found, arm)}:"
-        intervals = of_arm(own, arm).apply(with_interval, axis="columns", show=years)
-        columns = {"weight": weights, "gain" if found.treatment else "life-years": intervals}
-        if found.discount:
-            columns["not discounted"] = of_arm(plain, arm)["estimate"].map(years)
-        yield shown(columns)
-    if found.treatment:
-        yield f"The {kind} life-years in each arm:"
-        arms = own["estimate"].xs("life_years", level="quantity").map(years).unstack("arm")
-        yield shown({named(found, arm): arms[arm] for arm in found.arms})
+def _by_arm(found: Endpoint) -> Iterator[Block]:
+    (_, lived, alive, _), unit = WORDS[found.endpoint], found.sample.roles.time_unit
+    yield (
+        f"Each model's {lived}, {_rate(found)}; its median in {unit}; and its percentage {alive} "
+        f"after so many {unit}."
+    )
+    for arm in found.rows:
+        for alone, table in found.by_arm.loc[arm].sort_values("aic").groupby("alone"):
+            whose = "fitted to this arm alone" if alone else "with AIC and BIC of the whole trial"
+            yield from [f"{named(found, arm)}, {whose}:"] if found.treatment else []
+            shown = table[["aic", "bic"]].map(fixed, digits=1).rename(columns=str.upper)
+            shown["years"] = table["life_years"].map(years)
+            shown["median"] = table["median"].map(lambda t: f"{t:.2f}" if t < np.inf else "–")
+            yield shown.join(table[found.times].map(_hundreds).rename(columns=figure))
 
 
 def weight(share: float) -> str:
@@ -304,47 +433,42 @@ def weight(share: float) -> str:
     return percent(max(share, 1e-5)) if share else "–"
 
 
-def _fit(found: LifetimeFindings) -> Iterator[Block]:
-    apart = ' "Apart" fits each arm on its own; otherwise the arms share a shape.'
-    arms = apart if found.treatment else ""
-    yield (
-        'A spline is Royston–Parmar, named by its scale and its number of inner knots. "Cure" adds '
-        f"a mixture cure fraction.{arms} k counts the parameters. A model that is marked boundary "
-        "or nearly singular has a parameter that the data do not determine."
-    )
-    table = found.table
-    titles = {"aic": "AIC", "aic_difference": "ΔAIC", "bic": "BIC"}
-    shown = table[list(titles)].map(fixed, digits=1).rename(columns=titles)
-    shown.insert(0, "k", table["k"].map(lambda k: fixed(k, 0)))
-    cured = table["cure_fraction"].where(table["cure"] & table["aic"].notna())
-    shown = shown.assign(weight=table["weight"].map(weight), cured=cured.map(percent))
-    yield shown.set_axis(_labels(table))
-
-
-def _labels(table: pd.DataFrame) -> list[str]:
-    """Each model's name, with anything that is wrong with its fit."""
-    return [f"{name} ({flag})" if flag else str(name) for name, flag in table["flags"].items()]
-
-
-def _cells(found: LifetimeFindings, table: Any) -> dict[str, str]:
-    """A cell for each arm, and for each difference."""
+def _cells(found: Endpoint, table: Any, measure: str, versus: Any = None) -> dict[str, str]:
+    """A cell for each arm, and for each difference from the control or from another."""
+    other = named(found, found.arms[0] if versus is None else versus)
     return {
-        f"{named(found, arm)} − {named(found, found.arms[0])}"
-        if quantity == "difference"
-        else named(found, arm): with_interval(values, years)
+        named(found, arm) + f" − {other}" * (quantity != measure): with_interval(values, years)
         for (quantity, arm), *values in table.itertuples()
+        if quantity in (measure, gain_in(measure))
     }
 
 
-def written(found: LifetimeFindings) -> Written:
+def key_of(found: LifetimeFindings, one: Endpoint, key: str) -> str:
+    """Of a section that each endpoint has."""
+    return key if one is found else f"progression_{key}"
+
+
+def written(found: LifetimeFindings, *, brief: bool) -> Written:
+    def of_each(key: str, title: str, blocks: Callable[[Endpoint], Iterator[Block]]) -> Written:
+        about = f"{title} ({{}})" if found.progression else title
+        return {
+            key_of(found, one, key): (about.format(WORDS[one.endpoint].survival), blocks(one))
+            for one in found.endpoints
+        }
+
+    answer: Written = {"life_years": ("The answer", _answer(found))}
+    scenarios: Written = {"scenarios": ("Scenarios", _scenarios(found))}
+    if brief:
+        return answer | (scenarios if found.changes.keys() - {BASE_CASE, FOLLOW_UP} else {})
     return {
-        "life_years": ("The answer", _answer(found)),
-        "survival": ("Survival", _survival(found)),
-        "hazards": ("Hazards", [_HAZARDS]),
-        "scenarios": ("Where the life-years come from", _effect(found)),
-        "cure": ("Is anyone cured?", _cure(found)),
+        **answer,
+        "states": ("Time in each state", _states(found)),
+        **scenarios,
+        **of_each("survival", "Survival", _survival),
+        **of_each("hazards", "Hazards", _hazards),
+        **of_each("cure", "Is anyone cured?", _cure),
         "assumptions": ("Assumptions", _assumptions(found)),
-        "trial": ("The data", _data(found)),
-        "models": ("Life-years under every model", _models(found)),
-        "fit": ("Fit statistics", _fit(found)),
+        **of_each("trial", "The data", _data),
+        **of_each("models", "Every model", _models),
+        **of_each("arms", "Each arm under every model", _by_arm),
     }
