@@ -76,6 +76,13 @@ def test_examples_on_the_data_of_r_packages_agree_with_r(script, shared):
     run(DOCS / "from-r.md", script, languages=("python", "py"))
 
 
+def test_the_guide_to_a_submission_runs_on_the_uk_life_table(script, shared, monkeypatch):
+    families = "lognormal", "loglogistic", "spline-odds-2"
+    monkeypatch.setattr(candidates, "STANDARD_FAMILIES", families)
+    shutil.copy(shared / "life_tables" / "ons_uk.xlsx", "ons_uk.xlsx")
+    run(DOCS / "extrapolation.md", script, languages=("python", "py"))
+
+
 def prose(page):
     return BLOCK.sub("", page.read_text(encoding="utf-8"))
 
