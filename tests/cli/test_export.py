@@ -18,8 +18,8 @@ def test_a_fit_writes_its_workbook(run):
     grid = "--treatment Treatment --horizon 20 --cycle 5 --draws 3"
     run(f"{FIT} -o model.curemix --workbook model.xlsx {grid}")
     sheets = pd.read_excel("model.xlsx", sheet_name=None, engine="calamine")
-    men = deaths.assign(sex="male", treatment="observation")
-    wanted = cm.load("model.curemix").predict_survival(men, [0, 5, 10, 15, 20]).mean()
+    everyone = deaths.assign(treatment="observation")
+    wanted = cm.load("model.curemix").predict_survival(everyone, [0, 5, 10, 15, 20]).mean()
     found = sheets["Survival"]["lognormal mixture: treatment = observation"]
     np.testing.assert_allclose(found, wanted)
     assert len(sheets["Draws"]) == 3

@@ -14,6 +14,7 @@ import curemix as cm
 from curemix.families import LogNormal, Weibull
 
 pytestmark = pytest.mark.filterwarnings("ignore:The default load_merged_cells")
+needs_calc = pytest.mark.skipif(not shutil.which("localc"), reason="LibreOffice is not installed")
 
 TRIAL = cm.datasets.load_colon()
 OUTCOME = {"time": "years", "event": "relapse"}
@@ -71,51 +72,129 @@ def assert_survival(sheets, models):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-6, err_msg=name)
 
 
-@pytest.mark.skipif(not shutil.which("localc"), reason="LibreOffice Calc is not installed")
-def test_recalculated_survival_is_curemix_s_and_follows_the_parameters(tmp_path):
-    models = every_kind()
-    assert ("latency", "log(H at time 0)") in models["instant"].parameters_
-    deaths = DEATHS["data"][::3]
-    with warnings.catch_warnings(action="ignore"):
-        standard = cm.standard_models(deaths, "treatment", **DEATHS["outcome"])
-    two = {name: standard[name] for name in ("weibull, cure", "spline-odds-1, apart")}
-    mean = {"mean": cm.average(two, [3, 1])}
-    cm.export(models | mean, tmp_path / "written.xlsx", rows=ROWS, horizon=60, cycle=0.75, draws=2)
-    written = read(tmp_path / "written.xlsx")
-    assert_survival(written, models | mean)
-    assert written["Weights"]["weight"].tolist() == [0.75, 0.25]
-    drawn = written["Average draws"].groupby("draw").first()
-    for number, one in enumerate(cm.draws(mean["mean"], 2).models):
-        assert drawn.loc[number, "parameter 1"] == pytest.approx(
-            one._fitted.members[0].parameters_.iloc[0]
-        )
-    # openpyxl saves formulas without their stored results, so LibreOffice has to work them out.
-    book = openpyxl.load_workbook(tmp_path / "written.xlsx")
-    assert all(
-        cell.data_type == "f"
-        for row in book["Survival"]["C2:ZZ3"]
-        for cell in row
-        if cell.value is not None
-    )
-    book.save(tmp_path / "same.xlsx")
-    assert read(tmp_path / "same.xlsx")["Survival"].iloc[:, 2:].isna().all(axis=None)
-    for name, part, term, estimate, _ in book["Parameters"].iter_rows(min_row=2):
-        if name.value in models:
-            estimate.value = written["Draws"].loc[1, f"{name.value}: {part.value} {term.value}"]
-    book["Weights"]["C2"] = None
-    book.save(tmp_path / "changed.xlsx")
-    profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
+def recalculated(path, *changes):
+    """The sheets after each set of changes to the inputs, by label; or to a cell, by address."""
+    names = [f"{k}.xlsx" for k in range(len(changes))]
+    for name, own in zip(names, changes, strict=True):
+        # openpyxl saves formulas without their stored results, so LibreOffice has to work them out.
+        book = openpyxl.load_workbook(path)
+        cells = {label.value: cell for label, cell, *_ in book["Inputs"]}
+        for key, value in own.items():
+            (cells[key] if isinstance(key, str) else book[key[0]][key[1]]).value = value
+        book.save(path.parent / name)
+    profile = f"-env:UserInstallation={(path.parent.parent / 'profile').as_uri()}"
     command = ["localc", profile, "--headless", "--convert-to", "xlsx", "--outdir", "out"]
-    subprocess.run([*command, "same.xlsx", "changed.xlsx"], cwd=tmp_path, check=True, timeout=300)
+    subprocess.run([*command, *names], cwd=path.parent, check=True, timeout=300)
+    return [read(path.parent / "out" / name) for name in names]
 
-    same, changed = (read(tmp_path / "out" / name) for name in ("same.xlsx", "changed.xlsx"))
-    assert_survival(same, models | mean)
-    np.testing.assert_allclose(same["Workings"]["value"], written["Workings"]["value"], atol=1e-9)
+
+@needs_calc
+@pytest.mark.filterwarnings("ignore:Follow-up ended")
+def test_every_family_s_formula_is_curemix_s_and_follows_the_draw(tmp_path):
+    models, path = every_kind(), tmp_path / "written.xlsx"
+    assert ("latency", "log(H at time 0)") in models["instant"].parameters_
+    cm.export(models, path, rows=ROWS, horizon=60, cycle=0.75, draws=2)
+    assert_survival(written := read(path), models)
+    edit = {("Parameters", "D2"): 0.5}
+    same, drawn, edited = recalculated(path, {}, {"draw": 2}, edit)
+    assert_survival(same, models)
+    np.testing.assert_allclose(*(one["Workings"]["pattern 1"] for one in (same, written)), 1e-7)
     # The workbook's draws move the parameters, and leave each family its own tail.
     stated = {name: one.of(one._fitted.under_tail("family")) for name, one in models.items()}
-    assert_survival(changed, {name: cm.draws(one, 2).models[1] for name, one in stated.items()})
-    assert changed["Weights"]["share"].tolist() == [0, 1]
-    assert_survival(changed, {"mean": two["spline-odds-1, apart"]})
+    assert_survival(drawn, {name: cm.draws(one, 2).models[1] for name, one in stated.items()})
+    slope = models["exponential"].parameters_.filter(like=ROWS["treatment"].iloc[0]).sum()
+    assert edited["Survival"].iloc[4, 2] == pytest.approx(np.exp(-3 / np.exp(0.5 + slope)))
+
+
+@needs_calc
+@pytest.mark.filterwarnings("ignore::curemix.CuremixWarning")
+def test_each_live_cell_gives_curemix_s_states_and_qalys(tmp_path):
+    # Ages that all differ take the life table's quadrature, and sex makes two covariate patterns.
+    trial = DEATHS["data"].assign(relapse_years=TRIAL["years"], relapse=TRIAL["relapse"])
+    trial["age"] += np.linspace(0, 0.9, len(trial))
+    trial["relapse"] |= trial.eval("died == 1 and years <= relapse_years")
+    free = {"time": "relapse_years", "event": "relapse", "background": TABLE}
+    free = fit("lognormal", "treatment + sex", trial, free, tail="family")
+    standard = cm.standard_models(trial[::3], "treatment", **DEATHS["outcome"])
+    two = {name: standard[name] for name in ("weibull, cure", "spline-odds-1, apart")}
+    overall, apart = cm.average(two, [3, 1]), two["spline-odds-1, apart"]
+    utilities = {"progression_free": 0.8, "progressed": 0.6}
+
+    def states(model=overall, ratio=0.8, **assumed):
+        usual = {"waning": (5, 10), "cure_time": {"levamisole": 7}, "trust": "all"}
+        ratios = {"B": (0.7, 0.5, 0.98)}, {"B": (ratio, 0.6, 1.07)}
+        first = cm.assume(free, "treatment", hazard_ratios=ratios[0], **usual)
+        second = cm.assume(model, "treatment", hazard_ratios=ratios[1], **usual | assumed)
+        return cm.partition(first, second, trial, correlation=0.5)
+
+    base, path = states(), tmp_path / "written.xlsx"
+    cm.export(base, path, trial, horizon=40, cycle=0.8, discount=0.03, utilities=utilities, draws=4)
+    drawn, cure = cm.draws(base, 4).models, "overall: cure time"
+    waning = "overall: waning starts", "overall: waning ends"
+    cases = [
+        ({"overall: model": "spline-odds-1, apart"}, states(apart)),
+        ({("Weights", "C3"): None}, states(apart)),
+        ({"draw": 4}, drawn[3]),
+        (dict(zip(waning, (2.1, 13.3), strict=True)), states(waning=(2.1, 13.3))),
+        ({waning[1]: None}, states(waning=(5, 5))),
+        (dict.fromkeys(waning), states(waning=None)),
+        ({cure: 6.1, f"{cure} of levamisole": None}, states(cure_time=6.1)),
+        ({f"{cure} of observation": 6}, states(cure_time={"levamisole": 7, "observation": 6})),
+        ({"overall: hazard ratio of B": 1.05}, states(ratio=1.05)),
+        ({"mortality ratio": 2.6, "discount": 0.015, "utility, progressed": 0.3}, base),
+    ]
+    wrong = [{cure: "six"}, {"draw": 1} | cases[0][0]]
+    found = recalculated(path, *(changes for changes, _ in cases), *wrong)
+    for sheets in found[len(cases) :]:
+        assert sheets["Results"].query("quantity == 'qalys'")["gain"].isna().all()
+
+    times, arms = np.linspace(0, 40, 51), ["observation", "levamisole", "levamisole+5FU", "B"]
+    for (changes, model), sheets in zip([({}, base), *cases], [read(path), *found], strict=False):
+        ratio, rate = changes.get("mortality ratio", 1), changes.get("discount", 0.03)
+        others = TABLE.expected_survival(trial, times).to_numpy() ** ratio
+        results, qalys = sheets["Results"].set_index(["curve", "quantity"]), {}
+        for arm in arms:
+            rows, whose = trial.assign(treatment=arm), f"treatment = {arm}"
+            each = (
+                one.predict_survival(rows, times, relative=True) for one in model.models_.values()
+            )
+            first, alive = (one.to_numpy() * others for one in each)
+            first, alive = np.minimum(first, alive).mean(axis=0), alive.mean(axis=0)
+            table = sheets["Survival"].filter(like=f"{whose}: ")
+            wanted = np.transpose([alive, first, alive - first, 1 - alive])
+            np.testing.assert_allclose(table, wanted, rtol=0, atol=1e-6, err_msg=str(changes))
+            years = np.trapezoid(wanted.T / (1 + rate) ** times, times)[[1, 2, 0]]
+            qalys[arm] = years[:2] @ [0.8, changes.get("utility, progressed", 0.6)]
+            np.testing.assert_allclose(results["years"][whose], [*years, qalys[arm]], 0, 1e-6)
+        gain = results["gain"]["treatment = B", "qalys"]
+        assert gain == pytest.approx(qalys["B"] - qalys["observation"], abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The cure fraction is not identified")
+def test_an_adjusted_model_s_years_are_the_population_s(tmp_path):
+    model, path = (
+        fit("weibull", "treatment + age + sex", tail="family", **DEATHS),
+        tmp_path / "adjusted.xlsx",
+    )
+    asked = {"horizon": 40, "discount": 0.035, "utilities": {"alive": 0.7}}
+    waned, people = cm.assume(model, "treatment", waning=(5, 10)), TRIAL[:12]
+    cm.export(waned, path, people, draws=0, **asked)
+    wanted = cm.life_years(waned, people, "treatment", **asked).estimates
+    sheets = read(path)
+    results = sheets["Results"].sort_values("quantity", kind="stable")
+    np.testing.assert_allclose(results["curemix's years"], wanted["estimate"], 0, 1e-6)
+    np.testing.assert_allclose(results["years"], wanted["estimate"], 0, 3e-4)
+    assert "each arm's hazard moves" in sheets["Read me"].to_csv()
+
+
+def test_assumptions_that_act_on_each_other_are_given_as_values(tmp_path):
+    once = cm.assume(weibull(), "treatment", cure_time=7)
+    twice = cm.assume(once, "treatment", waning=(5, 10))
+    with pytest.warns(cm.CuremixWarning, match="in one call of assume"):
+        cm.export({"twice": twice}, tmp_path / "twice.xlsx", rows=ROWS, cycle=2, draws=0)
+    table = read(tmp_path / "twice.xlsx")["Survival"]
+    wanted = twice.predict_survival(ROWS[:1], table["time (years)"]).iloc[0]
+    np.testing.assert_allclose(table["twice: one (values)"], wanted)
 
 
 def test_the_tables_hold_the_model_s_own_numbers(tmp_path):
@@ -140,16 +219,14 @@ def test_nothing_offers_to_sort_and_every_note_can_be_read(tmp_path):
     early = TRIAL.assign(years=TRIAL["years"].clip(0, 2), relapse=TRIAL.eval("relapse & years < 2"))
     model = fit("weibull", "treatment + age", early, tail="family")
     models = {f"model {k}": model for k in range(8)} | {"mean": cm.average([model, model])}
-    cm.export(models, tmp_path / "many.xlsx", rows=TRIAL[:50], horizon=8, cycle=4, draws=2)
+    cm.export(models, tmp_path / "many.xlsx", rows=TRIAL[:2], horizon=8, cycle=4, draws=2)
     book, sheets = openpyxl.load_workbook(tmp_path / "many.xlsx"), read(tmp_path / "many.xlsx")
     assert not any(sheet.auto_filter.ref for sheet in book)
-    # Excel's MMULT, unlike LibreOffice's, fails on an empty cell. So it is given none to clear.
-    assert book["Survival"].cell(2, 3 + 8 * 50).value.endswith("Weights!$D$2:$D$3))")
     told = sheets["Read me"].groupby("topic")["what to know"].agg(" ".join)
-    assert sheets["Read me"]["what to know"].str.len().max() <= 1500 < len(told["Subjects"])
+    assert sheets["Read me"]["what to know"].str.len().max() <= 1500 < len(told["Tail"])
     assert "draws take each family's tail as true" in told["Tail"]
-    assert "not identified" in told["Average"]
-    assert sheets["Models"]["notes"][:8].str.contains("take this model's tail as true").all()
+    assert "not identified" in told["Tail"]
+    assert told["Tail"].count("take this model's tail as true") >= 8
 
 
 def test_survival_from_all_causes_is_that_of_the_population(tmp_path):
@@ -162,8 +239,8 @@ def test_survival_from_all_causes_is_that_of_the_population(tmp_path):
     with pytest.warns(cm.CuremixWarning, match="only relative survival"):
         cm.export(model, path)
     sheets = read(path)
-    assert "Survival" not in sheets
-    assert sheets["Relative survival"].columns[2:].str.endswith("(relative survival)").all()
+    assert sheets["Survival"].columns[2:].str.endswith("(relative survival)").all()
+    assert "Results" not in sheets
     assert (
         "only relative survival" in sheets["Read me"].set_index("topic").loc["Other deaths"].item()
     )
@@ -185,7 +262,8 @@ def test_a_model_with_no_formula_has_values_that_say_so(tmp_path):
         standard_log_hazard = LogNormal.standard_log_hazard
 
     models = {"cox": fit("cox"), "own": fit(Disguised()), "tree": fit("weibull", learner="tree")}
-    with pytest.warns(cm.CuremixWarning, match="no draws for 'tree'"):
+    models["tvc"] = cm.CureModel("1", "tvc(treatment)", baseline="spline").fit(TRIAL, **OUTCOME)
+    with pytest.warns(cm.CuremixWarning, match="lacks draws. For 'tree'"):
         cm.export(models, tmp_path / "values.xlsx", rows=ROWS, draws=2)
     table = read(tmp_path / "values.xlsx")["Survival"]
     for name, model in models.items():

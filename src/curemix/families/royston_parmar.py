@@ -130,7 +130,7 @@ class RoystonParmar:
         last, spline, basis = f"{{{len(cubes) - 1}}}", "{gamma0}+{gamma1}*LN({t})", []
         for k in range(1, len(cubes) - 1):
             ends = f"(({last}-{{{k}}})*{cubes[0]}+({{{k}}}-{{0}})*{cubes[-1]})/({last}-{{0}})"
-            basis.append((f"{cubes[k]}-{ends}", partial(self._cubic, k)))
+            basis.append(f"{cubes[k]}-{ends}")
             spline += f"+{{gamma{k + 1}}}*{{{k - 1}}}"
         return Formulas(natural, SCALES[self.scale].survival.format(spline), basis)
 

@@ -60,13 +60,13 @@ class Formulas(NamedTuple):
 
     ``natural`` gives each natural parameter from the predictors ``{0}``, ``{1}``, ... ``survival``
     is of those by name, of a time ``{t}`` above 0, and of ``{0}``, ``{1}``, ... from the ``basis``.
-    That has functions of ``{t}`` and the knots, each as a formula and as a function of log time.
+    That has formulas of ``{t}`` and the knots ``{0}``, ``{1}``, ...
     Use functions of Excel 2007, which need no prefix in the file, and let none overflow.
     """
 
     natural: dict[str, str]
     survival: str
-    basis: Sequence[tuple[str, Callable[[Floats], Floats]]] = ()
+    basis: Sequence[str] = ()
 
 
 class Family(Protocol):

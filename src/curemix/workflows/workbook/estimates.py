@@ -1,218 +1,244 @@
-"""The sheets of what was estimated: parameters, knots, covariance, draws and weights."""
+"""Each endpoint taken apart into its fits, and the sheets of their estimates and draws."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.errors import InputError
-from curemix.models.average import AveragedCurves, ModelMixture
+from curemix.models.assumed import AssumedCurves, Assumptions
+from curemix.models.average import AveragedCurves
 from curemix.models.coefficients import parameter_map
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.draws import NOT_NORMAL, Normal
 from curemix.models.joined import ArmCurves
-from curemix.models.prediction import fitted_of
-from curemix.models.uncertainty import generator_for
-from curemix.workflows.workbook.sheets import Formula, Hyperlink, Input, Sheet
+from curemix.models.partitioned import PartitionedCurves
+from curemix.models.uncertainty import generator_for, own_uncertainty
+from curemix.workflows.workbook.formulas import in_words
+from curemix.workflows.workbook.sheets import Cell, Hyperlink, Sheet
+
+_LINKED = ("parameters", "covariance", "Cholesky")
+_RATIOS = {
+    "time": "log time ratios, so a positive one means later events",
+    "hazard": "log hazard ratios, so a positive one means earlier events",
+    "odds": "log odds ratios, so a positive one means earlier events",
+    "probit": "shifts in the probit, so a positive one means earlier events",
+}
 
 
-@dataclass
+@dataclass(eq=False)
 class Placed:
-    """One fit, with the addresses of its numbers in the workbook.
-
-    ``gradients`` maps its internal parameters to those shown. It ``is_live`` once its survival has
-    been written as a formula.
-    """
+    """One fit. ``gradients`` maps its parameters to those shown, which start at this ``row``."""
 
     name: str
     model: FittedModel
+    terms: list[str]
     gradients: Floats
-    parameters: list[str] = field(default_factory=list)
+    row: int
     knots: list[str] = field(default_factory=list)
-    links: dict[str, Hyperlink] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    is_live: bool = False
 
     @property
     def values(self) -> Floats:
         return self.gradients @ self.model.curves.parameters
 
 
-class Entry(NamedTuple):
-    """A model as the user knows it: one fit, or one for each arm."""
+@dataclass(eq=False)
+class Endpoint:
+    """One endpoint of the model of this ``name``. Its ``title`` is empty unless there are two.
+
+    Attributes
+    ----------
+    base, stated
+        The curves as they were fitted, and what each call of `assume` has stated of them.
+    fits
+        Of each of the `models`.
+    drawn
+        The address of its draws: which model of any average, and then the parameters.
+    ratios
+        The address of each comparator's draws.
+    """
 
     name: str
-    curves: FittedCurves
-    fits: list[Placed]
-
-    def serving(self, row: pd.DataFrame) -> Placed:
-        """The fit that predicts for this row."""
-        apart = self.curves if isinstance(self.curves, ArmCurves) else None
-        return self.fits[int(apart.arm_numbers(row)[0]) if apart else 0]
-
-
-class Weights(NamedTuple):
-    """The weights of an average's models, and the range of cells that holds them."""
-
     title: str
-    values: Floats
-    cells: str
+    base: FittedCurves
+    stated: list[Assumptions] = field(default_factory=list)
+    fits: dict[str, list[Placed]] = field(default_factory=dict)
+    drawn: str = ""
+    ratios: dict[Any, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.label = titled(self.name, self.title)
+        while isinstance(self.base, AssumedCurves):
+            self.stated.append(self.base.assumed)
+            self.base = self.base.base
+
+    @property
+    def models(self) -> dict[str, FittedCurves]:
+        """Any average's that converged, the greatest weight first. A single model has no name."""
+        if not isinstance(mean := self.base, AveragedCurves):
+            return {"": mean}
+        each = ((name, mean.models[name]) for name in [*mean.weighted, *mean.models])
+        return {name: one for name, one in each if one.converged_}
+
+    @property
+    def log_ratios(self) -> dict[Any, float]:
+        return {arm: own.log_ratio for one in self.stated for arm, own in one.comparators.items()}
 
 
-def _numbered(count: int) -> tuple[str, ...]:
-    return tuple(f"parameter {k + 1}" for k in range(count))
+def endpoints_of(name: str, curves: FittedCurves) -> list[Endpoint]:
+    """Overall survival is first."""
+    if not isinstance(curves, PartitionedCurves):
+        return [Endpoint(name, "", curves)]
+    both = {"overall": curves.overall, "progression-free": curves.progression_free}
+    return [Endpoint(name, title, one) for title, one in both.items()]
+
+
+def titled(*parts: str) -> str:
+    return ": ".join(filter(None, parts))
 
 
 class EstimateSheets:
-    """Each fit has a block of rows in every sheet but the draws, where it has one of columns."""
+    """Each fit has a block of rows in every sheet but the draws, which are in columns."""
 
     def __init__(self, draws: int, random_state: int | None) -> None:
         self.count, self.random_state = draws, random_state
-        self.placed: list[Placed] = []
+        self.models = Sheet(
+            "Models",
+            "A row for each fit: how well it fits, links to its numbers, its formula, and any "
+            "warning. Arms that were fitted apart have a row each, and their AICs add up.",
+            [
+                *("model", "k", "log-likelihood", "AIC", "BIC", "cure fraction", *_LINKED),
+                *("description", "latency slopes", "formula", "notes"),
+            ],
+        )
         self.parameters = Sheet(
             "Parameters",
-            "The estimates and their standard errors. Change a yellow cell, and survival moves.",
-            ["model", "part", "term", "estimate", "se"],
+            "The estimates and their standard errors. Those in yellow move survival at draw 0.",
+            ["model", "part", "term", "estimate", "se", "in use"],
         )
         self.knots = Sheet(
             "Knots",
             "Each spline's knots, the two boundary knots included. To move them, fit again.",
             ["model", "knot", "time", "log time"],
         )
-        self._covariance = Sheet(
+        self.covariance = Sheet(
             "Covariance", "Of the parameters, on their scale and in their order.", [], 2
         )
-        self._cholesky = Sheet(
+        self.cholesky = Sheet(
             "Cholesky",
             "The lower triangle L, with L L' = covariance. For independent standard normals z, "
-            "estimates + L z is a draw.",
+            "estimates + L z is a draw, which is not paired with any other endpoint's.",
             [],
             2,
         )
-        self._draws = Sheet(
+        self.draws = Sheet(
             "Draws",
-            "Joint draws of each model's parameters: a row a draw, and a column a "
-            f"parameter. They are the parameters of curemix.draws(random_state={random_state}).",
-            ["draw"],
+            f"Those of curemix.draws(random_state={random_state}), counted from 1. An average's "
+            "draw is from one model, chosen by weight, and has its parameters in the order of "
+            "Parameters, arm after arm. Two endpoints' draws in one row are paired.",
+            [],
+            digits=10,
         )
-        self._drawn: list[Floats] = []
         self._terms: set[tuple[str, ...]] = set()
 
-    def place(self, name: str, curves: FittedCurves) -> Entry:
-        if not isinstance(curves, ArmCurves):
-            return Entry(name, curves, [self._place(name, fitted_of(curves))])
-        fits = [self._place(f"{name} ({arm})", one) for arm, one in curves.fits.items()]
-        return Entry(name, curves, fits)
+    def place(self, endpoint: Endpoint) -> None:
+        for name, model in endpoint.models.items():
+            own = titled(endpoint.label, name)
+            labels = list(model.fits if isinstance(model, ArmCurves) else range(len(model.members)))
+            endpoint.fits[name] = [
+                self._place(f"{own} ({label})" if len(labels) > 1 else own, fit)
+                for label, fit in zip(labels, model.members, strict=True)
+            ]
 
     def _place(self, name: str, model: FittedModel) -> Placed:
         index, gradients = parameter_map(model.curves, model.encoder)
-        placed = Placed(name, model, gradients, notes=model.cautions())
-        self.placed.append(placed)
-        errors = model.fit.uncertainty.standard_errors(gradients)
-        for label, value, error in zip(index, placed.values, errors, strict=True):
-            placed.links.setdefault("parameters", self.parameters.next_row())
-            placed.parameters.append(self.parameters.add(name, *label, Input(value), error))
-        for k, knot in enumerate(model.knots_, start=1):
-            placed.knots.append(self.knots.add(name, k, np.exp(knot), knot))
+        terms, notes = list(map(" ".join, index)), model.cautions()
+        placed = Placed(name, model, terms, gradients, self.parameters.next_row)
+        links: dict[str, Hyperlink | None] = dict.fromkeys(_LINKED)
         if len(index):
-            self._uncertainty(placed, tuple(map(" ".join, index)))
+            links["parameters"] = self.parameters.link()
+            values = [placed.values, model.fit.uncertainty.standard_errors(gradients)]
+            self.parameters.add_rows([(name, *label) for label in index], np.transpose(values))
+            notes += self._uncertainty(placed, links)
+        for k, knot in enumerate(model.knots_, start=1):
+            labels = [(name, k, np.exp(knot))]
+            placed.knots.append(self.knots.add_rows(labels, np.array([[knot]])))
+        self.models.rows.append([
+            *(name, model.n_parameters_, model.log_likelihood_, model.aic_, model.bic_),
+            model.cure_fraction_ if model.has_cure else None,
+            *links.values(),
+            model.description,
+            _RATIOS[model.baseline.ratio] if model.curves.latency.slopes.size else None,
+            in_words(model) or "none",
+            " ".join(notes),
+        ])  # fmt: skip
         return placed
 
-    def _uncertainty(self, placed: Placed, terms: tuple[str, ...]) -> None:
-        model = placed.model
-
-        def add(sheet: Sheet, link: str, matrix: Floats) -> None:
-            placed.links[link] = sheet.next_row()
-            for term, row in zip(terms, matrix.tolist(), strict=True):
-                sheet.add(placed.name, term, *row)
-
+    def _uncertainty(self, placed: Placed, links: dict[str, Hyperlink | None]) -> Iterator[str]:
+        """Add the covariance and its factor, and yield what must be said of them."""
+        model, labels = placed.model, [(placed.name, term) for term in placed.terms]
         if (table := model.covariance_) is None:
-            placed.notes.append("It has no covariance or draws. Use curemix.bootstrap.")
+            yield "It has no covariance or draws. Use curemix.bootstrap."
             return
-        self._terms.add(terms)
-        add(self._covariance, "covariance", table.to_numpy())
+        self._terms.add(tuple(placed.terms))
+        links["covariance"] = self.covariance.link()
+        self.covariance.add_rows(labels, matrix := table.to_numpy())
         if model.fit.uncertainty.flat.size or not model.converged_:
-            placed.notes.append("It has no Cholesky factor or draws.")
+            yield "It has no Cholesky factor."
             return
         try:
-            add(self._cholesky, "Cholesky", np.linalg.cholesky(table))
+            factor, links["Cholesky"] = np.linalg.cholesky(matrix), self.cholesky.link()
+            self.cholesky.add_rows(labels, factor)
         except np.linalg.LinAlgError:
-            placed.notes.append("Its covariance is singular, so it has no Cholesky factor.")
-        if (normal := Normal.of(model.under_tail("family"))).strays:
-            placed.notes.append(f"{NOT_NORMAL} Do not make your own from its Cholesky factor.")
-        if self.count:
-            shifts = normal.stack(self.count, generator_for(model, self.random_state)).shifts
-            placed.links["draws"] = self._draws.link_to_column(len(self._draws.header))
-            self._draws.header += [f"{placed.name}: {term}" for term in terms]
-            self._drawn.append(placed.values + shifts @ placed.gradients.T)
+            yield "Its covariance is singular, so it has no Cholesky factor."
+        if Normal.of(model.under_tail("family")).strays:
+            yield f"{NOT_NORMAL} Do not make your own from its Cholesky factor."
+
+    def draw(self, curves: FittedCurves, endpoints: Sequence[Endpoint]) -> str:
+        """Add a model's draws, or say why it has none."""
+        if not self.count:
+            return ""
+        try:
+            rng = generator_for(curves, self.random_state)
+            draws = own_uncertainty(curves).draws(self.count, rng)
+        except InputError as error:
+            return str(error)
+        if not self.draws.rows:
+            self.draws.add_columns(["draw"], np.arange(1, self.count + 1)[:, None])
+        each = zip(*(endpoints_of("", one) for one in draws), strict=True)
+        for endpoint, drawn in zip(endpoints, each, strict=True):
+            self._add_draws(endpoint, drawn)
+        return ""
+
+    def _add_draws(self, endpoint: Endpoint, drawn: Sequence[Endpoint]) -> None:
+        rows: list[list[Cell]] = []
+        for one in drawn:
+            (name,) = one.base.alternatives() or [""]
+            pairs = zip(endpoint.fits[name], one.base.members, strict=True)
+            values = np.concatenate([fit.gradients @ own.curves.parameters for fit, own in pairs])
+            rows.append([name] * bool(name) + values.tolist())
+        width = max(map(len, rows))
+        titles = [f"{fit.name}: {term}" for fit in endpoint.fits[name] for term in fit.terms]
+        if name:
+            titles = [titled(endpoint.label, term) for term in ("model", *_numbered(width - 1))]
+        if width:
+            padded = [row + [None] * (width - len(row)) for row in rows]
+            endpoint.drawn = self.draws.add_columns(titles, padded)
+        for arm in endpoint.log_ratios:
+            title = titled(endpoint.label, f"hazard ratio of {arm}")
+            ratios = np.exp([[one.log_ratios[arm]] for one in drawn])
+            endpoint.ratios[arm] = self.draws.add_columns([title], ratios)
 
     def sheets(self) -> list[Sheet]:
-        # An estimate stays marked as an input only if some formula depends on it.
-        rows = iter(self.parameters.rows)
-        self.parameters.rows = [
-            row if one.is_live else (*row[:3], value, row[4])
-            for one in self.placed
-            for value, row in zip(one.values, rows, strict=False)
-        ]
         columns = max(self._terms, key=len, default=())
         if len(self._terms) > 1:  # then a column holds each model's first, second, ...
             columns = _numbered(len(columns))
-        self._covariance.header = self._cholesky.header = ["model", "parameter", *columns]
-        if self._drawn:
-            self._draws.rows = np.column_stack([np.arange(self.count), *self._drawn]).tolist()
-        return [self.parameters, self.knots, self._covariance, self._cholesky, self._draws]
+        self.covariance.header = self.cholesky.header = ["model", "parameter", *columns]
+        spread = self.covariance, self.cholesky, self.draws
+        return [self.models, self.parameters, self.knots, *spread]
 
 
-class AverageSheets:
-    """The weights and the draws of model averages. Their models go in the ``estimates``."""
-
-    def __init__(self, estimates: EstimateSheets) -> None:
-        self.estimates = estimates
-        self.notes: list[str] = []
-        self.weights = Sheet(
-            "Weights",
-            "Of each model in the average. They can be changed, and their shares are used.",
-            ["average", "model", "weight", "share"],
-        )
-        self.draws = Sheet(
-            "Average draws",
-            "The average's own draws, as curemix.draws gives them. Each is from one model, chosen "
-            "by weight, and has its parameters in the order of Parameters; arms fitted apart have "
-            "a row each. Use these for a probabilistic analysis of the average.",
-            ["average", "draw", "model"],
-            3,
-        )
-
-    def add(self, name: str, average: AveragedCurves, prefix: str) -> tuple[list[Entry], Weights]:
-        """Place its models, the greatest weight first. One that did not converge has no part."""
-        entries = {
-            key: self.estimates.place(prefix + key, average.models[key])
-            for key in dict.fromkeys([*average.weighted, *average.models])
-            if average.models[key].converged_
-        }
-        shares = {entries[key].name: average.weighted.get(key, 0.0) for key in entries}
-        first, last = (len(self.weights.rows) + 1 + k for k in (1, len(shares)))
-        for row, (key, share) in enumerate(shares.items(), start=first):
-            # MMULT fails on a cell that was cleared, whose share is still a number.
-            part = Formula(f"C{row}/SUM(C{first}:C{last})", share)
-            self.weights.add(name, key, Input(share), part)
-        self.notes += average.cautions()
-        try:
-            self._draw(name, average, entries)
-        except InputError as error:
-            self.notes.append(str(error))
-        span = f"{self.weights.address(first, 3)}:$D${last}"
-        return list(entries.values()), Weights(name, np.array(list(shares.values())), span)
-
-    def _draw(self, name: str, average: AveragedCurves, entries: dict[str, Entry]) -> None:
-        if not (count := self.estimates.count):
-            return
-        rng = generator_for(average, self.estimates.random_state)
-        for number, drawn in enumerate(ModelMixture.of(average).draws(count, rng)):
-            (key,) = drawn.weighted
-            for placed, moved in zip(entries[key].fits, drawn.members, strict=True):
-                values = placed.gradients @ moved.curves.parameters
-                self.draws.rows.append((name, number, placed.name, *values.tolist()))
-        self.draws.header[3:] = _numbered(max(map(len, self.draws.rows)) - 3)
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"parameter {k + 1}" for k in range(count))

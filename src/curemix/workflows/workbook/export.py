@@ -1,7 +1,8 @@
 """`export`: which models, subjects and times go in a workbook, and what it says of them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from math import ceil, floor, log10
 from pathlib import Path
@@ -9,40 +10,40 @@ from textwrap import wrap
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import curemix
 from curemix.arrays import Floats
-from curemix.data.columns import as_frame, years_in
+from curemix.data.columns import years_in
 from curemix.data.life_table import MatchedTable
 from curemix.errors import InputError, listing, notify, prefixed, unknown, whole_number
 from curemix.inference.bootstrap import MOST_REPLICATES
-from curemix.inference.means import levels_of, subjects_and_arms, typical_subject
-from curemix.inference.quantities import life_table_for
+from curemix.inference.life_years import discount_rate
+from curemix.inference.means import levels_of
+from curemix.inference.quantities import life_table_for, unit_of_times
 from curemix.likelihood.incidence import LINKS
-from curemix.models.average import AveragedCurves
-from curemix.models.curves import FittedCurves
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.partitioned import PartitionedCurves
 from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import one_number
 from curemix.validation.comparison import Comparison
-from curemix.workflows.workbook.estimates import AverageSheets, EstimateSheets, Placed
-from curemix.workflows.workbook.sheets import Chart, Hyperlink, Sheet, write_workbook
-from curemix.workflows.workbook.survival import Profile, SurvivalSheets, in_words
+from curemix.workflows.workbook.estimates import EstimateSheets, endpoints_of
+from curemix.workflows.workbook.population import MOST_CURVES, by_arm, named_rows, typical
+from curemix.workflows.workbook.results import Results
+from curemix.workflows.workbook.sheets import Chart, Hyperlink, Inputs, Sheet, write_workbook
+from curemix.workflows.workbook.survival import Exported, LiveSheets
 from curemix.writing import require_writable
 
 # The default horizon: in years with a life table, and otherwise as a multiple of follow-up.
 _HORIZON_YEARS, _HORIZON_FOLLOW_UPS = 50, 3
-# Limits that keep a workbook quick to open, and its chart legible.
-_MOST_CYCLES, _MOST_CURVES, _MOST_CHARTED = 50_000, 50, 8
-_LINKED = ("survival", "parameters", "covariance", "Cholesky", "draws")
+# Limits that keep a workbook quick to open and to recalculate, and its chart legible.
+_MOST_CYCLES, _MOST_CHARTED = 50_000, 8
 # The most characters in a cell of prose. Excel's highest row shows little more.
 _LONGEST_TEXT = 1500
-_RATIOS = {
-    "time": "log time ratios, so a positive one means later events",
-    "hazard": "log hazard ratios, so a positive one means earlier events",
-    "odds": "log odds ratios, so a positive one means earlier events",
-    "probit": "shifts in the probit, so a positive one means earlier events",
-}
+_TAIL = (
+    "The formulas, covariances and parameter draws take each family's tail as true. They leave "
+    "out the doubt about events after follow-up that curemix's own intervals have under "
+    "tail='auto', and may be far too narrow there. Compare several models, or use an average. "
+)
 
 
 def export(
@@ -54,33 +55,38 @@ def export(
     rows: Any = None,
     horizon: float | None = None,
     cycle: float | None = None,
+    discount: float = 0.0,
+    utilities: Mapping[str, float] | None = None,
     draws: int = 1000,
     random_state: int | None = 0,
+    reference: Any = None,
     background: MatchedTable | None = None,
     unit: str | None = None,
 ) -> None:
-    """Write an Excel workbook of fitted models, with their survival by cycle in live formulas.
+    """Write an Excel workbook with survival by cycle, life-years and QALYs in live formulas.
 
-    It has each model's parameters, knots, covariance, Cholesky factor and draws. A model with no
-    formula, such as Cox's or a learner, has its survival as values, which are marked so.
+    The reader can change the model, the draw, the waning, the cure time and the mortality ratio.
+    It has each fit's parameters, knots, covariance and Cholesky factor. A model with no formula,
+    such as Cox's or a learner, has its survival as fixed values, which are marked so.
 
     Parameters
     ----------
-    models : CureModel, or a list, dict, comparison or average of them
+    models : CureModel, an average, the result of `assume` or `partition`, or several
+        Several are a list, a dict or a comparison, and their curves stand side by side.
     path : str or Path
     data : DataFrame, optional
-        The population, over which a life table's expected survival is averaged.
+        The population, whose mean each curve is. Without it, they are a typical subject's.
     treatment : str, optional
-        There is a curve for each of its values, with other covariates at their training means or
-        commonest levels. By default it is the first covariate that is a category.
+        There is a curve for each of its values. By default it is that of `assume`, or else the
+        first covariate that is a category.
     rows : DataFrame, optional
         In place of ``data`` and ``treatment``: a curve for each of these rows.
     horizon, cycle : float, optional
         In the unit of the time column. By default, months up to 50 years with a life table, and
         otherwise up to three times the follow-up.
     draws : int
-        For each model, the same as `draws` gives with this ``random_state``.
-    background, unit : optional
+        For each of the ``models``, the same as `draws` gives with this ``random_state``.
+    discount, utilities, reference, background, unit : optional
         As in `life_years`.
     """
     if Path(require_writable(path)).suffix.lower() != ".xlsx":
@@ -88,66 +94,49 @@ def export(
     if rows is not None and not (data is None and treatment is None):
         raise InputError("Give rows= for a curve a row, or data= and treatment=; not both.")
     named = _named(models)
-    columns = [name for curves in named.values() for name in curves.columns]
-    if treatment is not None and treatment not in columns:
-        raise unknown("covariate", treatment, columns)
     tables = {name: one.training.background for name, one in named.items()}
     if background is not None:
         tables = {name: life_table_for(one, background) for name, one in named.items()}
     unit, end = _unit(named, tables, unit), max(one.training.end for one in named.values())
+    if (rate := discount_rate(discount)) or utilities is not None:
+        unit = unit_of_times(next(iter(named.values())), None, unit)
     times = _times(horizon, cycle, unit, end, lifetime=all(tables.values()))
+    tables = {name: table and replace(table, unit=unit) for name, table in tables.items()}
+    each, whom = _exported(named, tables, data, rows, treatment, reference)
 
     estimates = EstimateSheets(whole_number("draws", draws, 0, MOST_REPLICATES), random_state)
-    survival = SurvivalSheets(times, f"time ({unit})" if unit else "time")
-    averages, whom, undrawn, applied = AverageSheets(estimates), [], [], {}
-    for name, curves in named.items():
-        table, weights = tables[name], None
-        table = table and replace(table, unit=unit)
-        with prefixed(f"For {name!r}:"):
-            if rows is None:
-                profiles = _arm_profiles(curves, data, treatment, table)
-            else:
-                profiles = _given_profiles(curves, rows, table)
-        if isinstance(curves, AveragedCurves):
-            entries, weights = averages.add(name, curves, f"{name}: " if len(named) > 1 else "")
-        else:
-            entries = [estimates.place(name, curves)]
-            undrawn += [one.name for one in entries[0].fits if draws and "draws" not in one.links]
-        if caution := curves.tail_caution(times[-1]):
-            for notes in [averages.notes] if weights else [one.notes for one in entries[0].fits]:
-                notes.append(caution)
-        if table and table.columns and data is None and rows is None:
-            notify(
-                f"The life table is matched by {listing(table.columns)}, so the workbook has only "
-                "relative survival. For survival from all causes, give data= or rows=."
-            )
-        elif table:
-            applied[name] = tables[name]
-        for profile in profiles:
-            own = {one.name: one.serving(profile.row) for one in entries}
-            survival.add(own, profile, table if name in applied else None, weights)
-            whom.append(_whom(profile, curves))
-        curves.warn_of_lifetime(times)
+    for one in each:
+        for endpoint in one.endpoints:
+            estimates.place(endpoint)
+        one.curves.warn_of_lifetime(times)
+    if undrawn := _said(each, lambda one: [estimates.draw(one.curves, one.endpoints)]):
+        notify(f"The workbook lacks draws. {undrawn}")
+    inputs = Inputs()
+    results = Results(times, unit, rate, utilities, inputs)
+    # Models that are alike in their assumptions and life table share the cells of those.
+    are_alike = all(one.setting == each[0].setting for one in each)
+    live = LiveSheets(results.time, times, inputs, estimates)
+    for one in each:
+        results.add(one, [] if one.obstacle else live.formulas(one, "" if are_alike else one.name))
 
-    fits = estimates.placed
-    if undrawn:
-        notify(f"The workbook has no draws for {listing(undrawn)}. Its sheet 'Models' says why.")
-    sheets = [_models_sheet(fits), averages.weights, *survival.sheets(), *estimates.sheets()]
-    sheets = [one for one in (*sheets, averages.draws) if one.rows]
-    roles = [one.training.roles for one in named.values()]
-    evidence = [one.external.sentence(one.when) for one in roles if one.external]
     facts = {
         "Time": f"Times are in {unit or 'the unit of the time column'}, and a cycle lasts "
         f"{times[1]:.6g}. Follow-up ends at {end:.4g}; after that the curves are extrapolated.",
-        "Subjects": _subjects(list(dict.fromkeys(filter(None, whom))), typical=rows is None),
-        "Other deaths": _other_deaths(named, applied, pooled=data is not None),
-        "Evidence": " ".join(dict.fromkeys(evidence)),
-        "Average": " ".join(averages.notes),
+        "Subjects": whom,
+        "Other deaths": _other_deaths(each),
+        "Assumptions as exported": _said(each, lambda one: list(one.curves.statements())),
+        "Fixed values": _said(each, lambda one: [one.obstacle]),
+        "No draws": undrawn,
+        "Warnings": _said(each, lambda one: one.curves.cautions()),
+        "Tail": _TAIL + _said(each, lambda one: [one.curves.tail_caution(times[-1])]),
     }
-    shown = survival.overall if survival.overall.columns else survival.relative
-    beside = estimates.parameters if estimates.parameters.rows else shown.sheet
-    chart = Chart(shown.sheet, shown.leading[:_MOST_CHARTED], beside)
-    write_workbook(path, [_read_me(sheets, fits, facts), *sheets], chart)
+    sheets = [inputs, *results.sheets(), *estimates.sheets(), *live.sheets()]
+    sheets = [one for one in sheets if one.rows]
+    page = _read_me(sheets, [fit for one in each for fit in one.curves.members], facts)
+    chart = Chart(
+        results.survival, results.charted[:_MOST_CHARTED], inputs if inputs.rows else page
+    )
+    write_workbook(path, [page, *sheets], chart)
 
 
 def _named(models: Any) -> dict[str, FittedCurves]:
@@ -159,13 +148,12 @@ def _named(models: Any) -> dict[str, FittedCurves]:
     if isinstance(models, Mapping):
         pairs = [(str(name), curves_of(one)) for name, one in models.items()]
     else:
-        listed = map(curves_of, models if isinstance(models, list | tuple) else [models])
-        pairs = [(_name(one), one) for one in listed]
+        listed = list(map(curves_of, models if isinstance(models, list | tuple) else [models]))
+        pairs = [(_name(one, "model" * (len(listed) > 1)), one) for one in listed]
     named: dict[str, FittedCurves] = {}
     for name, curves in pairs:
-        curves.require_two_states(
-            "Competing events have no workbook. Export their .models_ instead."
-        )
+        if not isinstance(curves, PartitionedCurves):
+            curves.require_two_states("Competing events have no workbook. Export their .models_.")
         names = (name, *(f"{name} ({k})" for k in range(2, len(pairs) + 2)))
         named[next(one for one in names if one not in named)] = curves
     if not named:
@@ -173,11 +161,13 @@ def _named(models: Any) -> dict[str, FittedCurves]:
     return named
 
 
-def _name(curves: FittedCurves) -> str:
-    if isinstance(curves, AveragedCurves):
-        return "average"
+def _name(curves: FittedCurves, otherwise: str) -> str:
+    """Not "average", since the reader may choose one of its models."""
+    if curves.alternatives() or isinstance(curves, PartitionedCurves):
+        return otherwise
     parts = curves.members[0].curves
-    return f"{parts.latency.baseline.name} {parts.structure.name if curves.has_cure else 'no cure'}"
+    has_cure = curves.members[0].has_cure
+    return f"{parts.latency.baseline.name} {parts.structure.name if has_cure else 'no cure'}"
 
 
 def _unit(
@@ -204,105 +194,62 @@ def _times(horizon: Any, cycle: Any, unit: str | None, end: float, *, lifetime: 
             f"A horizon of {horizon:g} must hold from 1 to {_MOST_CYCLES:,} cycles of {cycle:g}. "
             "Both are in the unit of the time column."
         )
-    return np.arange(count + 1) * float(cycle)
+    return np.append(np.arange(count) * cycle, horizon)
 
 
-def _given_profiles(curves: FittedCurves, rows: Any, table: MatchedTable | None) -> list[Profile]:
-    frame = as_frame(rows)
-    if not 0 < len(frame) <= _MOST_CURVES:
-        raise InputError(
-            f"rows= gives a curve for each row, from 1 to {_MOST_CURVES}, not {len(frame):,}. For "
-            "a curve an arm, give the table as data=, with treatment=."
-        )
-    if frame.index.has_duplicates:
-        frame = frame.reset_index(drop=True)
-    lacking = Predictions.of(curves).predict_cure(frame).isna().to_numpy()
-    if table is not None:
-        lacking = lacking | table.expected_survival(frame, 0).isna().to_numpy()[:, 0]
-    if lacking.any():
-        raise InputError(f"In rows=, row {listing(frame.index[lacking])} has a missing value.")
-    labels = [label if isinstance(label, str) else f"row {label}" for label in frame.index]
-    each = [frame[k : k + 1] for k in range(len(frame))]
-    return [Profile(label, row, row, np.ones(1)) for label, row in zip(labels, each, strict=True)]
-
-
-def _arm_profiles(
-    curves: FittedCurves, data: Any, treatment: str | None, table: MatchedTable | None
-) -> list[Profile]:
-    """The typical subject under each treatment; by default, each level of the first category."""
-    levels = levels_of(curves)
+def _exported(
+    named: dict[str, FittedCurves],
+    tables: dict[str, MatchedTable | None],
+    data: Any,
+    rows: Any,
+    treatment: str | None,
+    reference: Any,
+) -> tuple[list[Exported], str]:
+    """Each model with those whom its curves are for; and who they are, in words."""
+    endpoints = {name: endpoints_of(name, one) for name, one in named.items()}
+    stated = [own for ends in endpoints.values() for one in ends for own in one.stated]
+    columns = list({name: 0 for curves in named.values() for name in curves.columns})
     if treatment is None:
-        treatment = next((name for name in levels if len(levels[name]) <= _MOST_CURVES), None)
-    treatment = treatment if treatment in curves.columns else None
-    arms, weights = [None] if treatment is None else levels.get(treatment), np.ones(1)
-    cohort = pd.DataFrame(index=[0])
+        levels = (pair for one in named.values() for pair in levels_of(one).items())
+        categories = (name for name, own in levels if len(own) <= MOST_CURVES)
+        treatment = next(filter(None, [*(one.treatment for one in stated), *categories]), None)
+    elif treatment not in columns:
+        raise unknown("covariate", treatment, columns)
+    if reference is None:
+        reference = next((one.control for one in stated if one.treatment == treatment), None)
+    found, others = [], dict[str, Any]()
+    for name, curves in named.items():
+        table = tables[name]
+        if table and table.columns and data is None and rows is None:
+            notify(
+                f"The life table is matched by {listing(table.columns)}, so the workbook has only "
+                "relative survival. For survival from all causes, give data= or rows=."
+            )
+            table = None
+        with prefixed(f"For {name!r}:") if len(named) > 1 else nullcontext():
+            if rows is not None:
+                groups, treatment = named_rows(curves, rows, table), None
+            else:
+                groups = by_arm(curves, data, treatment, reference, table.columns if table else [])
+                others |= typical(curves, treatment) if data is None else {}
+        found.append(Exported(name, curves, endpoints[name], table, groups, treatment))
     if data is not None:
-        asked = arms if treatment else None
-        matched = table.columns if table else []
-        sample, arms, _ = subjects_and_arms(curves, data, treatment, asked, None, True, {}, matched)
-        cohort, weights = sample.frame, sample.outcome.weights
-    if arms is None:
-        raise InputError(f"Give data= or rows=, to say which values of {treatment!r} to take.")
-    try:
-        typical = typical_subject(curves)
-    except InputError:
-        raise InputError("The model has no record of a typical subject. Give rows=.") from None
-    profiles = []
-    for arm in arms:
-        values = typical | ({treatment: arm} if treatment else {})
-        row = pd.DataFrame({name: [value] for name, value in values.items()}, index=[0])
-        label = f"{treatment} = {arm}" if treatment else ""
-        profiles.append(Profile(label, row, cohort.assign(**values), weights))
-    return profiles
+        return found, "Each curve is the mean over the subjects in the data, all given its arm."
+    said = ", ".join(f"{name} = {value}" for name, value in others.items())
+    return found, said and f"The curves are of a typical subject, and not a mean: {said}."
 
 
-def _whom(profile: Profile, curves: FittedCurves) -> str:
-    """A profile's covariates, in words."""
-    given = {name: profile.row[name].iloc[0] for name in curves.columns_read if name in profile.row}
-    said = ", ".join(
-        f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"
-        for name, value in given.items()
-    )
-    return said if profile.label in said or not said else f"{profile.label} ({said})"
+def _said(each: list[Exported], sentences: Callable[[Exported], list[str]]) -> str:
+    found = ((one.name, " ".join(sentences(one))) for one in each)
+    return " ".join(f"For {name!r}: {text}" if each[1:] else text for name, text in found if text)
 
 
-def _models_sheet(fits: list[Placed]) -> Sheet:
-    sheet = Sheet(
-        "Models",
-        "A row for each fit: how well it fits, links to its numbers, its formula, and any warning. "
-        "Arms that were fitted apart have a row each, and their AICs add up.",
-        [
-            *("model", "k", "log-likelihood", "AIC", "BIC", "cure fraction", *_LINKED),
-            *("description", "latency slopes", "formula", "notes"),
-        ],
-    )
-    for one in fits:
-        model, formula = one.model, in_words(one.model)
-        why = "A parameter is beyond a spreadsheet's range" if formula else "It has no formula"
-        values = [] if one.is_live else [f"{why}, so its survival is given as values."]
-        sheet.add(
-            one.name,
-            *(model.n_parameters_, model.log_likelihood_, model.aic_, model.bic_),
-            model.cure_fraction_ if model.has_cure else None,
-            *map(one.links.get, _LINKED),
-            model.description,
-            _RATIOS[model.baseline.ratio] if model.curves.latency.slopes.size else None,
-            formula if one.is_live else None,
-            " ".join([*values, *one.notes]),
-        )
-    return sheet
-
-
-def _read_me(sheets: list[Sheet], fits: list[Placed], facts: dict[str, str]) -> Sheet:
-    page, models = Sheet("Read me", "", ["topic", "what to know"], 0), [one.model for one in fits]
-    for sheet in sheets:
-        page.add(Hyperlink(sheet.name, sheet.address(1, 0)), sheet.about)
-    topics = dict(facts)
-    topics["Tail"] = (
-        "The formulas, covariances and parameter draws take each family's tail as true. They "
-        "leave out the doubt about events after follow-up that curemix's own intervals have under "
-        "tail='auto', and may be far too narrow there. Compare several models, or use an average."
-    )
+def _read_me(sheets: list[Sheet], models: list[FittedModel], facts: dict[str, str]) -> Sheet:
+    page, topics = Sheet("Read me", "", ["topic", "what to know"], 0), dict(facts)
+    page.rows += [[Hyperlink(one.name, one.address(1, 0)), one.about] for one in sheets]
+    roles = [one.training.roles for one in models]
+    evidence = (one.external.sentence(one.when) for one in roles if one.external)
+    topics["Evidence"] = " ".join(dict.fromkeys(evidence))
     topics["Sorting"] = "Formulas find their numbers by position, so sort only a copy of a sheet."
     topics["Scale"] = (
         "Each linear predictor is its constant plus slopes times covariates, in their own units "
@@ -322,42 +269,19 @@ def _read_me(sheets: list[Sheet], fits: list[Placed], facts: dict[str, str]) -> 
             "so that no draw lets survival rise. Workings turns them into flexsurv's gamma0, "
             "gamma1, ... by constants that the knots fix."
         )
-    if not all(one.is_live for one in fits):
-        topics["Values"] = "A column marked (values) does not move with the parameters."
-    if count := sum(bool(one.notes) for one in fits):
-        topics["Warnings"] = f"See the notes in Models, for {count} of the {len(fits)} fits."
     topics["Source"] = f"curemix {curemix.__version__}"
-    page.rows += [(topic, text) for topic in topics for text in wrap(topics[topic], _LONGEST_TEXT)]
+    page.rows += [[topic, text] for topic in topics for text in wrap(topics[topic], _LONGEST_TEXT)]
     return page
 
 
-def _subjects(whom: list[str], *, typical: bool) -> str:
-    if not whom:
-        return "The models have no covariates."
-    text = f"The curves are for: {'; '.join(whom)}."
-    if typical and any(one.count(" = ") > 1 for one in whom):
-        text += (
-            " Covariates other than the arm are at their means or commonest levels, so these are "
-            "curves of a typical subject, and not averages over the subjects."
-        )
-    return text
+def _other_deaths(each: list[Exported]) -> str:
+    def sentence(one: Exported) -> str:
+        if one.is_relative:
+            return (
+                "There is only relative survival, which is not the proportion alive. Multiply it "
+                "by the general population's survival before you use it."
+            )
+        return f"They come from {one.table}." if one.table else "None: survivors never age."
 
-
-def _other_deaths(named: dict[str, FittedCurves], applied: dict[str, Any], *, pooled: bool) -> str:
-    """``applied`` has the life table of each model whose curves are of survival from all causes."""
-    sentences, others = [], [name for name in named if name not in applied]
-    if applied:
-        used = "; and ".join(dict.fromkeys(map(str, applied.values())))
-        mean = (
-            " Expected survival is the mean over the subjects in the data, except that a column "
-            "which is also a covariate has the curve's own value."
-        )
-        sentences.append(f"They come from {used}.{mean if pooled else ''}")
-    if relative := [name for name in others if named[name].training.is_relative]:
-        sentences.append(
-            f"For {listing(relative)} there is only relative survival, which is not the proportion "
-            "alive. Multiply it by the general population's survival before you use it."
-        )
-    if plain := [name for name in others if name not in relative]:
-        sentences.append(f"No life table is applied for {listing(plain)}, so survivors never age.")
-    return " ".join(sentences)
+    are_alike = len(set(map(sentence, each))) == 1
+    return _said(each[:1] if are_alike else each, lambda one: [sentence(one)])

@@ -1,39 +1,44 @@
 """Tables with one header row, and the file that holds them. Text is only ever written as text."""
 
-import gc
 import io
 import os
 import textwrap
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any, NamedTuple, TypeAlias
 
 from xlsxwriter import Workbook
-from xlsxwriter.utility import xl_col_to_name
+from xlsxwriter.utility import xl_range, xl_range_abs
 
+from curemix.arrays import Floats
 from curemix.errors import InputError
 from curemix.writing import atomic_path
 
 # Excel's own limits: on the rows below a header, on columns, and on a formula's characters.
-_EXCEL_ROWS, _EXCEL_COLUMNS, _LONGEST_FORMULA = 1_048_575, 16_384, 8_192
+_EXCEL_ROWS, _EXCEL_COLUMNS, LONGEST_FORMULA = 1_048_575, 16_384, 8_192
 # A column's width is in characters, and a row's height in points.
 _NARROWEST_COLUMN, _WIDEST_COLUMN = 16, 100
 _LINE_HEIGHT, _HIGHEST_ROW = 15.5, 400
 
 
 class Formula(NamedTuple):
-    """A formula, with its ``value`` stored for any viewer that does not calculate."""
+    """A formula, with its ``value`` stored for any viewer that does not calculate.
+
+    With a ``shape`` it is an array formula, whose other values are in the cells that it covers.
+    With no value it is worked out when the file is opened, and takes no room.
+    """
 
     text: str
-    value: float
+    value: Any
+    shape: tuple[int, ...] = ()
 
 
 class Input(NamedTuple):
-    """A number that the reader is invited to change."""
+    """A cell that the reader is invited to change, perhaps to one of a range of ``choices``."""
 
-    value: float
+    value: float | str | None
+    choices: str = ""
 
 
 class Hyperlink(NamedTuple):
@@ -46,67 +51,116 @@ Cell: TypeAlias = str | float | Formula | Input | Hyperlink | None
 
 @dataclass
 class Sheet:
-    """A table whose first ``labels`` columns stay in view. With none, it is a page of prose."""
+    """A table whose first ``labels`` columns stay in view. With none, it is a page of prose.
+
+    A long sheet keeps fewer significant ``digits``, which take most of a file's room.
+    """
 
     name: str
     about: str
     header: list[str]
     labels: int = 1
     number_format: str | None = None
-    rows: list[Sequence[Cell]] = field(default_factory=list)
-
-    def add(self, *cells: Cell) -> str:
-        """Append a row, and give the address of its first input or formula, or else last cell."""
-        self.rows.append(cells)
-        live = [k for k, cell in enumerate(cells) if isinstance(cell, Input | Formula)]
-        return self.address(len(self.rows) + 1, live[0] if live else len(cells) - 1)
-
-    def address(self, row: int, column: int) -> str:
-        return f"{self.prefix}${xl_col_to_name(column)}${row}"
+    digits: int = 17
+    rows: list[list[Cell]] = field(default_factory=list)
 
     @property
-    def prefix(self) -> str:
-        return f"'{self.name}'!" if " " in self.name else f"{self.name}!"
+    def next_row(self) -> int:
+        """As the reader counts, from 1 at the header."""
+        return len(self.rows) + 2
 
-    def next_row(self) -> Hyperlink:
-        return Hyperlink(f"row {len(self.rows) + 2}", self.address(len(self.rows) + 2, 0))
+    def address(self, row: int, column: int, height: int = 1, width: int = 1) -> str:
+        cells = xl_range_abs(row - 1, column, row + height - 2, column + width - 1)
+        return f"'{self.name}'!{cells}" if " " in self.name else f"{self.name}!{cells}"
 
-    def link_to_column(self, column: int) -> Hyperlink:
-        return Hyperlink(f"column {xl_col_to_name(column)}", self.address(1, column))
+    def link(self) -> Hyperlink:
+        return Hyperlink(f"row {self.next_row}", self.address(self.next_row, 0))
+
+    def add_rows(self, labels: Sequence[Sequence[Cell]], values: Floats, formula: str = "") -> str:
+        """Append a matrix, which may be the result of one formula. Give its address."""
+        address = self.address(self.next_row, len(labels[0]), *values.shape)
+        self.rows += [
+            [*own, *row] for own, row in zip(labels, _cells(values, formula), strict=True)
+        ]
+        return address
+
+    def add_columns(self, titles: Sequence[str], cells: Any, formula: str = "") -> str:
+        """As `add_rows`, to the right. Without a formula, ``cells`` may be rows of any cells."""
+        address = self.address(2, len(self.header), len(cells), len(titles))
+        self.header += titles
+        self.rows = self.rows or [[] for _ in cells]
+        own = cells if isinstance(cells, list) else _cells(cells, formula)
+        for row, more in zip(self.rows, own, strict=True):
+            row.extend(more)
+        return address
+
+
+def _cells(values: Floats, formula: str) -> list[list[Cell]]:
+    cells: list[list[Cell]] = values.tolist()
+    if formula:
+        cells[0][0] = Formula(formula, float(values[0, 0]), values.shape)
+    return cells
+
+
+class Inputs(Sheet):
+    """Formulas read the column "in use", which is #N/A if the yellow cell cannot be used."""
+
+    def __init__(self) -> None:
+        about = "Change a yellow cell, and Survival and Results follow. #N/A marks a wrong entry."
+        super().__init__("Inputs", about, ["input", "value", "in use", "note"])
+        self._cells: dict[str, str] = {}
+        self._values: dict[str, float] = {}
+
+    def add(self, label: str, cell: Input, used: Formula, note: str) -> str:
+        """In the formula, @ stands for the yellow cell. A label that comes again has one cell."""
+        if label not in self._cells:
+            address = self._cells[label] = self.address(self.next_row, 2)
+            self._values[address], text = used.value, used.text.replace("@", f"B{self.next_row}")
+            self.rows.append([label, cell, used._replace(text=text), note])
+        return self._cells[label]
+
+    def number(self, label: str, value: Any, note: str, test: str = "@>=0", blank: str = "") -> str:
+        """One that may be left empty stands for ``blank`` then, which is a number or an input."""
+        text = f'IF(ISNUMBER(@),IF(AND({test}),@,NA()),IF(@="",{blank or "NA()"},NA()))'
+        if value is not None and isfinite(value):
+            return self.add(label, Input(value), Formula(text, value), note)
+        return self.add(
+            label, Input(None), Formula(text, float(self._values.get(blank, blank))), note
+        )
 
 
 class Chart(NamedTuple):
-    """Some columns of one sheet against its second, drawn beside another."""
+    """Some columns of one sheet against its second, drawn below another."""
 
     source: Sheet
     columns: Sequence[int]
-    beside: Sheet
+    below: Sheet
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Pause the garbage collector, whose passes over the cells would take a quarter of the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_uncollected()
 def write_workbook(path: str | os.PathLike[str], sheets: Sequence[Sheet], chart: Chart) -> None:
     packed = io.BytesIO()
     book = Workbook(packed, {"in_memory": True})
     for sheet in sheets:
         page = _write_sheet(book, sheet)
-        if sheet is chart.beside:
+        if sheet is chart.below:
             place = {"x_offset": 12, "y_offset": 8, "object_position": 3}
-            page.insert_chart(1, len(sheet.header), _drawn(book, chart), place)
+            page.insert_chart(sheet.next_row, 0, _drawn(book, chart), place)
     book.close()
     with atomic_path(path) as temporary:
         temporary.write_bytes(packed.getbuffer())
+
+
+def _write_formula(page: Any, row: int, column: int, cell: Formula) -> None:
+    if len(cell.text) > LONGEST_FORMULA:
+        raise InputError("A formula would be too long for Excel. Export a simpler model.")
+    value = "" if cell.value is None else cell.value if isfinite(cell.value) else "#NUM!"
+    if not cell.shape:
+        page.write_formula(row, column, cell.text, None, value)
+        return
+    # Given the whole range, XlsxWriter would fill it with zeros.
+    page.write_array_formula(row, column, row, column, cell.text, None, value)
+    cells = xl_range(row, column, row + cell.shape[0] - 1, column + cell.shape[1] - 1)
+    page.table[row][column] = page.table[row][column]._replace(range=cells)
 
 
 def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
@@ -116,8 +170,9 @@ def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
     heading = book.add_format(
         {"bold": True, "text_wrap": True, "align": "center", "valign": "top", "bg_color": "#E8EDF2"}
     )
-    changeable = book.add_format({"font_color": "#0000FF", "bg_color": "#FFF9DB"})
-    wrapped = book.add_format({"text_wrap": True, "valign": "top"})
+    yellow = {"font_color": "#0000FF", "bg_color": "#FFF9DB", "border": 1, "border_color": "silver"}
+    changeable, chosen = book.add_format(yellow), book.add_format(yellow | {"num_format": "@"})
+    prose = book.add_format({"indent": 1} if sheet.labels else {"text_wrap": True, "valign": "top"})
     linked = book.add_format({"font_color": "#0563C1", "underline": 1, "valign": "top"})
 
     def text(row: int, column: int, cell: str, style: Any = None) -> None:
@@ -133,19 +188,21 @@ def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
         for column, cell in enumerate(cells):
             if isinstance(cell, float | int):
                 if isfinite(cell):
-                    page.write_number(row, column, cell)
+                    page.write_number(row, column, float(f"{cell:.{sheet.digits}g}"))
             elif isinstance(cell, Formula):
-                if len(cell.text) > _LONGEST_FORMULA:
-                    raise InputError("A model has too many terms for a formula in Excel.")
-                value = cell.value if isfinite(cell.value) else "#NUM!"
-                page.write_formula(row, column, cell.text, None, value)
+                _write_formula(page, row, column, cell)
+            elif isinstance(cell, Input) and isinstance(cell.value, str):
+                text(row, column, cell.value, chosen)
+                choices = {"validate": "list", "source": f"={cell.choices}"}
+                page.data_validation(row, column, row, column, choices)
+                widths[column] = 2 * _NARROWEST_COLUMN
             elif isinstance(cell, Input):
-                page.write_number(row, column, cell.value, changeable)
+                page.write(row, column, cell.value, changeable)
             elif isinstance(cell, Hyperlink):
                 page.write_url(row, column, f"internal:{cell.target}", linked, cell.text)
                 widths[column] = max(widths[column], len(cell.text) + 2)
             elif cell:
-                text(row, column, cell, None if sheet.labels else wrapped)
+                text(row, column, cell, prose)
                 widths[column] = max(widths[column], min(len(cell) + 2, _WIDEST_COLUMN))
     numbers = book.add_format({"num_format": sheet.number_format}) if sheet.number_format else None
     for column, title in enumerate(sheet.header):
@@ -158,6 +215,7 @@ def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
     page.freeze_panes(1, sheet.labels)
     # There are no filter buttons: they sort, and Excel's sort leaves references behind.
     page.set_landscape()
+    page.fit_to_pages(int(sum(widths) < 3 * _WIDEST_COLUMN), 0)
     return page
 
 

@@ -1,233 +1,320 @@
-"""The sheets of survival by cycle: a column for each model, and each arm or row of covariates."""
+"""The live part of a workbook: from the yellow cells to each group's mean survival by cycle.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+Every step is one array formula, with a row for each time and a column for each covariate pattern.
+Steps store no values, so the file stays small. Defined names would not do: LibreOffice expands them
+into one formula, which an average makes too long.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from xlsxwriter.utility import xl_col_to_name
 
-from curemix.arrays import Floats
-from curemix.data.encoding import Encoding
+from curemix.arrays import Floats, Ints
+from curemix.data.columns import distinct_rows
 from curemix.data.life_table import MatchedTable
-from curemix.likelihood.incidence import LINKS
-from curemix.likelihood.jet import Jet
-from curemix.models.curves import FittedModel
-from curemix.models.request import Request
-from curemix.workflows.workbook.estimates import Placed, Weights
-from curemix.workflows.workbook.sheets import Cell, Formula, Hyperlink, Input, Sheet
+from curemix.errors import notify
+from curemix.models.assumed import WANING_PIECES, Assumptions
+from curemix.models.curves import FittedCurves, FittedModel
+from curemix.models.drawn_curves import MOST_HAZARD
+from curemix.models.joined import ArmCurves
+from curemix.workflows.workbook.estimates import Endpoint, EstimateSheets, titled
+from curemix.workflows.workbook.formulas import (
+    basis_formulas,
+    by_element,
+    in_words,
+    survival_formula,
+)
+from curemix.workflows.workbook.population import MORTALITY_RATIOS, Group, mortality
+from curemix.workflows.workbook.sheets import LONGEST_FORMULA, Formula, Input, Inputs, Sheet
+from curemix.workflows.workbook.workings import Workings, fingerprint
 
-# A number whose logarithm is further than this from 0 overflows a spreadsheet's arithmetic.
-_WIDEST_LOG = 600.0
-# Stands for the number of a row of a sheet by cycle, whose second column is the time.
-ROW = "#"
-TIME = f"$B{ROW}"
-
-
-def in_words(model: FittedModel) -> str | None:
-    """Survival at time t in terms of the workings' names; None if a part has no formula."""
-    formulas = model.baseline.formulas
-    if formulas is None or model.is_learned or model.curves.term < np.inf:
-        return None
-    names = {name: name for name in (*formulas.natural, "t")}
-    basis = [f"basis{k + 2}" for k in range(len(formulas.basis))]
-    return _survival(model, formulas.survival.format(*basis, **names), "cure", "log_H0", "t")
+# Beyond these, of one model and of all in an average, a workbook takes minutes to recalculate.
+_MOST_PATTERNS, _MOST_PATTERNS_OF_MODELS = 300, 2000
+_LESSER = by_element("MIN({0},{1})")
 
 
-def survival_formula(
-    sheet: Sheet, curve: str, placed: Placed, row: pd.DataFrame, basis: list[str]
-) -> str | None:
-    """Add a curve's workings to the sheet, and give its formula, for any `ROW`."""
-    model, start = placed.model, len(sheet.rows)
-    if (formulas := model.baseline.formulas) is None or in_words(model) is None:
-        return None
-    parameters, covariates = iter(zip(placed.parameters, placed.values, strict=True)), {}
+@dataclass(eq=False)
+class Exported:
+    """One model as the user gave it, with its life table and those whom its curves are for."""
 
-    def predictor(name: str, encoding: Encoding | None) -> Formula:
-        """A linear predictor, from the next parameters in turn: a constant, and then slopes."""
-        text, total = next(parameters)
-        if encoding is None or not (design := encoding.design).names:
-            return Formula(text, total)
-        for term, x in zip(design.names, design.matrix(row)[0].tolist(), strict=True):
-            if (term, x) not in covariates:
-                covariates[term, x] = sheet.add(curve, f"covariate {term}", Input(x))
-            cell, slope = next(parameters)
-            text, total = f"{text}+{cell}*{covariates[term, x]}", total + slope * x
-        return Formula(sheet.add(curve, f"predictor of {name}", Formula(text, total)), total)
-
-    cure, logs, incidence, latency = "", [], model.curves.incidence, model.curves.latency
-    if incidence.is_linear:
-        score, link = predictor("incidence", model.encoder.incidence), LINKS[incidence.link]
-        logs.append(float(link.share(Jet(score.value)).log_cured.value))
-        cure = sheet.add(curve, "cure", Formula(link.cure.format(score.text), np.exp(logs[0])))
-    encodings = dict(enumerate(model.encoder.parts[1:]))
-    predictors = [predictor(name, encodings.get(k)) for k, name in enumerate(latency.predictors)]
-    natural = {}
-    for name, estimate, logged in latency.natural([Jet(p.value) for p in predictors]):
-        logs += [float(estimate.value)] if logged else []
-        text = formulas.natural[name].format(*(one.text for one in predictors))
-        value = float(np.exp(estimate.value) if logged else estimate.value)
-        natural[name] = sheet.add(curve, name, Formula(text, value))
-    if not (np.abs(logs) < _WIDEST_LOG).all():
-        del sheet.rows[start:]
-        return None
-    uncured = formulas.survival.format(*basis, **natural, t=TIME)
-    return _survival(model, uncured, cure, placed.parameters[-1], TIME)
-
-
-def _survival(model: FittedModel, latency: str, cure: str, log_jump: str, time: str) -> str:
-    latency = f"IF({time}>0,{latency},1)"
-    if model.rounding.instant:
-        latency += f"*EXP(-EXP({log_jump}))"
-    return model.curves.structure.formula.format(cure=cure, latency=latency)
-
-
-class Profile(NamedTuple):
-    """One ``row`` of covariates, and the weighted ``cohort`` that gives its expected survival."""
-
-    label: str
-    row: pd.DataFrame
-    cohort: pd.DataFrame
-    weights: Floats
-
-
-class Trace(NamedTuple):
-    """A column of values by cycle. Its ``formula``, if any, has `ROW` for the row's number."""
-
-    title: str
-    values: Floats
-    formula: str | None = None
-
-
-@dataclass
-class ByCycle:
-    """A sheet that is filled a column at a time, after the cycle and the time.
-
-    ``leading`` has the first column of each block, to chart, and ``mark`` ends every title.
-    """
-
-    sheet: Sheet
-    columns: list[Trace] = field(default_factory=list)
-    leading: list[int] = field(default_factory=list)
-    mark: str = ""
+    name: str
+    curves: FittedCurves
+    endpoints: list[Endpoint]
+    table: MatchedTable | None
+    groups: list[Group]
+    treatment: str | None
 
     @property
-    def next(self) -> int:
-        return len(self.columns) + 2
+    def is_relative(self) -> bool:
+        return self.curves.training.is_relative and self.table is None
 
-    def add(self, column: Trace) -> str:
-        """Append a column, and give the address of its cell in any `ROW`."""
-        self.columns.append(column)
-        return f"{self.sheet.prefix}{xl_col_to_name(self.next - 1)}{ROW}"
+    @property
+    def setting(self) -> object:
+        return [self.assumed(one) for one in self.endpoints], self.table
 
-    def filled(self, times: Floats) -> Sheet:
-        numbers = [str(row) for row in range(2, len(times) + 2)]
-        cells: list[Sequence[Cell]] = [range(len(times)), times.tolist()]
-        for title, values, formula in self.columns:
-            self.sheet.header.append(title + self.mark)
-            texts = [formula.replace(ROW, row) for row in numbers] if formula else []
-            cells.append(list(map(Formula, texts, values.tolist())) if formula else values.tolist())
-        self.sheet.rows = list(zip(*cells, strict=True)) if self.columns else []
-        return self.sheet
+    def assumed(self, endpoint: Endpoint) -> Assumptions:
+        """Curves by arm have a control to wane to, even if no waning was stated."""
+        own = next(iter(endpoint.stated), Assumptions(None, None, None, np.inf, {}, {}))
+        is_armed = self.treatment in endpoint.base.columns
+        if own.waning or not is_armed or own.treatment not in (None, self.treatment):
+            return own
+        control = self.groups[0].frame[self.treatment].iloc[0]
+        return replace(own, treatment=self.treatment, control=control)
+
+    @cached_property
+    def obstacle(self) -> str:
+        """Why its survival cannot be in formulas, if it cannot."""
+        models = [model for one in self.endpoints for model in one.models.values()]
+        fits = (fit for one in models for fit in one.members)
+        is_plain = all(isinstance(one, FittedModel | ArmCurves) for one in models)
+        if not (is_plain and all(map(in_words, fits))):
+            return "It has no formula."
+        frame, why = self.groups[0].frame, ""
+        count = len(distinct_rows(frame[self.curves.columns])[0])
+        if count > min(_MOST_PATTERNS, _MOST_PATTERNS_OF_MODELS / len(models)):
+            why = f"It has {count:,} covariate patterns. Group a covariate, or take fewer models."
+        for one in self.endpoints:
+            if len(one.stated) > 1:
+                why = "One assumption acts on another. State them all in one call of assume."
+            if (name := self.assumed(one).treatment) and frame[name].nunique() > 1:
+                why = f"Its assumptions are by {name!r}, and its curves are not."
+        if why:
+            notify(f"The workbook has fixed values for {self.name or 'the model'}. {why}")
+        return why
 
 
-class SurvivalSheets:
-    """The sheets by cycle, and the workings that their formulas refer to."""
+class LiveSheets:
+    """``time`` is the address of the ``times``."""
 
-    def __init__(self, times: Floats, time_title: str) -> None:
-        self.times = times
-        self.overall, self.relative, self.expected, self.basis = (
-            ByCycle(Sheet(name, about, ["cycle", time_title], 2, "0.000000"))
-            for name, about in {
-                "Survival": "The proportion event-free at each cycle, a column for each model and "
-                "arm. With a life table it is survival from all causes: relative times expected.",
-                "Relative survival": "Survival over the general population's. It leaves out "
-                "deaths from other causes, so it is not the proportion alive.",
-                "Expected survival": "The general population's, from the life table. These are "
-                "values, which hold at these times only.",
-                "Spline basis": "What gamma2, gamma3, ... multiply, from the knots. Splines with "
-                "the same knots share the columns of the first of them.",
-            }.items()
+    def __init__(self, time: str, times: Floats, inputs: Inputs, estimates: EstimateSheets) -> None:
+        self.time, self.times, self.inputs, self.estimates = time, times, inputs, estimates
+        self.weights = Sheet(
+            "Weights",
+            "The models to choose from, and each one's part in the curves now. The weights can be "
+            "changed, which moves the average at draw 0.",
+            ["endpoint", "model", "weight", "in use"],
+            2,
         )
-        # A column that is copied out of its sheet must still say what it is.
-        self.relative.mark = " (relative survival)"
-        self.workings = Sheet(
-            "Workings",
-            "For each curve, the steps from the parameters to survival: covariates, linear "
-            "predictors, the cure fraction, and the family's parameters as flexsurv names them.",
-            ["curve", "quantity", "value"],
+        self.workings = Workings(estimates.parameters)
+        self.steps = Sheet(
+            "Steps",
+            "From Workings to Survival, by cycle or across waning. Each column is one array "
+            "formula, which is worked out on opening: in Excel, once editing is enabled.",
+            [],
         )
-        self._peers: dict[object, tuple[str, Floats]] = {}
-        self._bases: dict[tuple[float, ...], list[str]] = {}
-
-    def add(
-        self,
-        fits: dict[str, Placed],
-        profile: Profile,
-        table: MatchedTable | None,
-        weights: Weights | None,
-    ) -> None:
-        """One profile's curves, under one model or under an average and each of its models."""
-        suffix = f": {profile.label}" if profile.label else ""
-        own = [self._column(name + suffix, placed, profile.row) for name, placed in fits.items()]
-        is_relative = next(iter(fits.values())).model.training.is_relative
-        page = self.relative if is_relative else self.overall
-        cells, links = self._block(page, own, weights, suffix)
-        if table is not None:
-            cell, expected = self._expected(table, profile)
-            own = [
-                Trace(one.title, one.values * expected, f"{relative}*{cell}")
-                for one, relative in zip(own, cells, strict=True)
-            ]
-            links = self._block(self.overall, own, weights, suffix)[1]
-        for placed, link in zip(fits.values(), links, strict=True):
-            placed.links.setdefault("survival", link)
+        about = "The steps that have a column for each covariate pattern, one below another."
+        self.wide = Sheet("Steps by pattern", about, ["step"])
+        self.basis = Sheet("Spline basis", "The steps that gamma2, gamma3, ... multiply.", [])
+        self.life_table = Sheet(
+            "Life table",
+            "By cycle, the general population's cumulative hazard at a mortality ratio of 1: of "
+            "each kind of subject, or at the points of a Gaussian quadrature of them.",
+            [],
+            digits=9,
+        )
+        self.shares = Sheet(
+            "Shares", "Of the subjects, by column of Life table and covariate pattern.", ["of"]
+        )
+        self._steps: dict[str, str] = {}
+        self._expected: dict[object, str] = {}
 
     def sheets(self) -> list[Sheet]:
-        pages = (self.overall, self.relative, self.expected, self.basis)
-        return [*(page.filled(self.times) for page in pages), self.workings]
+        steps = self.steps, self.wide, self.basis
+        return [self.weights, self.workings, *steps, self.life_table, self.shares]
 
-    def _column(self, title: str, placed: Placed, row: pd.DataFrame) -> Trace:
-        values = placed.model.evaluate(Request(row), "survival", self.times[None])[0]
-        with np.errstate(all="ignore"):
-            formula = survival_formula(self.workings, title, placed, row, self._basis(placed))
-        if formula is None:
-            return Trace(f"{title} (values)", values)
-        placed.is_live = True
-        return Trace(title, values, formula)
+    def formulas(self, model: Exported, prefix: str) -> list[list[str]]:
+        """Of each group's mean survival, for each endpoint. Its inputs' labels have the prefix."""
+        count, found = self.estimates.count, []
+        note = f"0 is the estimate. Draws 1 to {count:,} take each family's tail as true."
+        self.draw = self.inputs.number("draw", 0, note, f"@=INT(@),@>=0,@<={count}")
+        endpoints = [_LiveEndpoint(self, model, one, prefix) for one in model.endpoints]
+        for group in model.groups:
+            firsts, patterns = distinct_rows(group.frame[model.curves.columns])
+            frame = group.frame[model.curves.columns].iloc[firsts]
+            alive, *free = (one.survival(group.label, frame) for one in endpoints)
+            mean = self._mean(model.table, group, patterns, prefix)
+            capped = (_LESSER.format(one, alive) for one in free)
+            found.append([mean.format(one) for one in (alive, *capped)])
+        return found
 
-    def _basis(self, placed: Placed) -> list[str]:
-        """The cells of a spline's basis functions, which fits with the same knots share."""
-        knots, formulas = placed.model.knots_, placed.model.baseline.formulas
-        if formulas is not None and knots not in self._bases:
-            cells = self._bases[knots] = []
-            for k, (text, function) in enumerate(formulas.basis, start=2):
-                formula = f"IF({TIME}>0,{text.format(*placed.knots, t=TIME)},0)"
-                values = function(np.log(self.times))
-                cells.append(self.basis.add(Trace(f"{placed.name}: basis{k}", values, formula)))
-        return self._bases.get(knots, [])
+    def step(
+        self, title: str, formula: str, height: int, width: int = 1, is_basis: bool = False
+    ) -> str:
+        """The address of a formula's result. One that comes again is not written again."""
+        if (key := f"{formula} {width}") not in self._steps:
+            cell = Formula(formula, None, (height, width))
+            sheet = self.basis if is_basis else self.steps
+            if width == 1:
+                self._steps[key] = sheet.address(2, len(sheet.header), height)
+                sheet.add_columns([title], [[cell]])
+            else:
+                self._steps[key] = self.wide.address(self.wide.next_row, 1, height, width)
+                self.wide.header[1:] = self.workings.header[self.workings.labels :]
+                self.wide.rows += [[title, cell], *[[]] * height]
+        return self._steps[key]
 
-    @staticmethod
-    def _block(
-        page: ByCycle, columns: list[Trace], weights: Weights | None, suffix: str
-    ) -> tuple[list[str], list[Hyperlink]]:
-        """Add the columns, after any weighted mean of them. Give their cells, and links to them."""
-        page.leading.append(page.next)
+    def _mean(self, table: MatchedTable | None, group: Group, patterns: Ints, prefix: str) -> str:
+        """A template for the mean over the group, of relative survival times the expected."""
+        people = group.frame[table.columns if table else []].assign(_=group.shares, _1=patterns)
+        if (key := (table, prefix, fingerprint(people))) not in self._expected:
+            shares = np.bincount(patterns, group.shares).astype(float)[None]
+            self.shares.header += self.workings.patterns(shares.size)[len(self.shares.header) - 1 :]
+            text = every = self.shares.add_rows([["all"]], shares)
+            if table is not None:
+                text = self._peers(table, *mortality(table, group, patterns, self.times), prefix)
+            text += "*{}"
+            self._expected[key] = (
+                f"MMULT({text},TRANSPOSE(0*{every}+1))" if patterns.any() else text
+            )
+        return self._expected[key]
+
+    def _peers(
+        self, table: MatchedTable, hazards: Floats, weights: Any, shares: Floats, prefix: str
+    ) -> str:
+        least, most = min(MORTALITY_RATIOS[0], table.smr), max(MORTALITY_RATIOS[1], table.smr)
+        note = f"Times the life table's rates, from {least:g} to {most:g}. Nothing is refitted."
+        label, sheet = titled(prefix, "mortality ratio"), self.life_table
+        ratio = self.inputs.number(label, table.smr, note, f"@>={least},@<={most}")
+        if not sheet.rows:
+            sheet.add_columns(["time"], self.times[:, None])
+        titles = [f"hazard {len(sheet.header) + k}" for k in range(len(shares))]
+        text = f"EXP(-{ratio}*{sheet.add_columns(titles, hazards)})"
         if weights is not None:
-            first, last = (xl_col_to_name(page.next + k) + ROW for k in (1, len(columns)))
-            formula = f"SUMPRODUCT(MMULT({first}:{last},{weights.cells}))"
-            mean = weights.values @ np.array([one.values for one in columns])
-            page.add(Trace(weights.title + suffix, mean, formula))
-        links = [page.sheet.link_to_column(page.next + k) for k in range(len(columns))]
-        return list(map(page.add, columns)), links
+            text += "*" + sheet.add_columns([f"weight of {one}" for one in titles], weights)
+        # A share of 0 is left empty, and MMULT takes no empty cell until it is multiplied.
+        cells = self.shares.add_rows([[one] for one in titles], np.where(shares, shares, np.nan))
+        about = "expected survival, times the pattern's share"
+        return self.step(about, f"MMULT({text},1*{cells})", len(self.times), shares.shape[1])
 
-    def _expected(self, table: MatchedTable, profile: Profile) -> tuple[str, Floats]:
-        """Curves for the same people share a column."""
-        people = profile.cohort[table.columns].assign(_=profile.weights)
-        key = table, pd.util.hash_pandas_object(people, index=False).to_numpy().tobytes()
-        if key not in self._peers:
-            values = table.cohort_survival(profile.cohort, profile.weights, self.times)
-            title = f"expected {len(self._peers) + 1}" if self._peers else "expected"
-            self._peers[key] = self.expected.add(Trace(title, values)), values
-        return self._peers[key]
+
+class _LiveEndpoint:
+    """The cells of one endpoint's model and assumptions, and the steps that read them."""
+
+    def __init__(self, live: LiveSheets, model: Exported, endpoint: Endpoint, prefix: str) -> None:
+        self.live, self.endpoint, self.assumed = live, endpoint, model.assumed(endpoint)
+        self.weights = {"": "1"} if "" in endpoint.fits else self._choose()
+        for name, weight in self.weights.items():
+            self._parameters(name, weight)
+        assumed, never = self.assumed, repr(float(live.times[-1]))
+
+        def number(label: str, *arguments: Any, **options: Any) -> str:
+            return live.inputs.number(titled(prefix, endpoint.title, label), *arguments, **options)
+
+        arms = []
+        if assumed.treatment is not None:
+            arms = [
+                assumed.control,
+                *(one.frame[assumed.treatment].iloc[0] for one in model.groups),
+            ]
+            start, stop = assumed.waning or (None, None)
+            note = f"Each arm's hazard moves to that of {assumed.control}. Empty for no waning."
+            self.start = number("waning starts", start, note, blank=never)
+            note = "Empty if the effect stops at once."
+            self.stop = number("waning ends", stop, note, f"@>={self.start}", self.start)
+        note = "After it there is no hazard but any life table's. Empty for none."
+        self.cures = {None: number("cure time", assumed.cure_time, note, blank=never)}
+        for arm in arms:
+            own, note = assumed.cure_times.get(arm), "Empty for the cure time of all arms."
+            self.cures[arm] = number(f"cure time of {arm}", own, note, blank=self.cures[None])
+        self.ratios = {}
+        for arm, one in assumed.comparators.items():
+            note, value = f"To {one.versus}. Its draws keep their spread.", np.exp(one.log_ratio)
+            self.ratios[arm] = number(f"hazard ratio of {arm}", value, note, "@>0") + "*"
+            if drawn := endpoint.ratios.get(arm):
+                self.ratios[arm] += f"IF({live.draw}=0,1,INDEX({drawn},{live.draw})/{value:.17G})*"
+
+    def _choose(self) -> dict[str, str]:
+        """List an average's models, and give the address of each one's weight in use."""
+        endpoint, sheet, draw = self.endpoint, self.live.weights, self.live.draw
+        first, count, found = sheet.next_row, len(endpoint.fits), {}
+        names, total = sheet.address(first, 1, count + 1), sheet.address(first + 1, 2, count)
+        pick = self.live.inputs.add(
+            titled(endpoint.label, "model"),
+            Input("average", names),
+            Formula(
+                f'IF(AND({draw}>0,@<>"average"),NA(),MATCH(TRUE,EXACT(@,{names}),0))', 1, (1, 1)
+            ),
+            "From the list in Weights. Draws are the average's, so another model needs draw 0.",
+        )
+        sheet.rows.append([endpoint.label, "average"])
+        weights = {name: weight for name, (weight, _) in endpoint.base.alternatives().items()}
+        for row, name in enumerate(endpoint.fits, start=first + 1):
+            drawn = (
+                f"1*EXACT(INDEX({endpoint.drawn},{draw},1),B{row})" if endpoint.drawn else "NA()"
+            )
+            own = f"IF({draw}=0,C{row}/SUM({total}),{drawn})"
+            text = f"IF({pick}>1,1*({pick}={row - first + 1}),{own})"
+            weight, found[name] = weights.get(name, 0.0), sheet.address(row, 3)
+            sheet.rows.append([endpoint.label, name, Input(weight), Formula(text, weight)])
+        return found
+
+    def _parameters(self, name: str, weight: str) -> None:
+        """One model's parameters in use are its estimates, unless the draw is from it."""
+        endpoint, draw, sheet = self.endpoint, self.live.draw, self.live.estimates.parameters
+        rows = (pair for fit in endpoint.fits[name] for pair in enumerate(fit.values, fit.row))
+        for column, (row, value) in enumerate(rows, start=1 + bool(name)):
+            drawn = f"INDEX({endpoint.drawn},{draw},{column})" if endpoint.drawn else "NA()"
+            sheet.rows[row - 2][3] = Input(value)
+            sheet.rows[row - 2].append(Formula(f"IF({draw}*{weight}=0,D{row},{drawn})", value))
+
+    def survival(self, label: str, frame: pd.DataFrame) -> str:
+        """Relative survival of subjects who have one arm, as `AssumedCurves` has it."""
+        assumed, whose = self.assumed, titled(self.endpoint.label, label)
+        treatment, own = str(assumed.treatment), frame
+        arm = frame[treatment].iloc[0] if assumed.treatment else None
+
+        cycles, count = len(self.live.times), WANING_PIECES
+
+        def step(about: str, formula: str, height: int = cycles, width: int = 1) -> str:
+            return self.live.step(titled(whose, about), formula, height, width)
+
+        if arm in assumed.comparators:
+            own = frame.assign(**{treatment: assumed.comparators[arm].versus})
+        ratio = self.ratios.get(arm, "")
+        time = step("time, up to cure", _LESSER.format(self.live.time, self.cures[arm]))
+        text = ratio + self._hazard(whose, own, time, cycles)
+        if arm != assumed.control:
+            control = frame.assign(**{treatment: assumed.control})
+
+            def of_control(at: str, height: int) -> str:
+                cured = _LESSER.format(at, self.cures[assumed.control])
+                until = step("control's time, up to cure", cured, height)
+                return self._hazard(titled(whose, "control"), control, until, height)
+
+            span, ends = f"({self.stop}-{self.start})", ";".join(map(str, range(count + 1)))
+            piece = self.live.step("piece of waning", f"({{{ends}}})", count + 1)
+            at = step("time across waning", f"{self.start}+{span}*{piece}/{count}", count + 1)
+            gaps = f"{ratio}{self._hazard(whose, own, at, count + 1)}-{of_control(at, count + 1)}"
+            gaps = step("cumulative hazard less the control's", gaps, count + 1, len(frame))
+            passed = f"{count}*({time}-{self.start})/({span}+1E-200)"
+            now = step("pieces waned", by_element(f"MEDIAN(-0,{passed},{count})"))
+            # The trapezoid rule, with a last piece that ends now.
+            k, whole = f"TRANSPOSE({piece})", f"INT({now})"
+            rule = f"({k}<={whole})-({k}={whole})*(1+{whole}-{now})/2-({k}=0)/2"
+            share, theirs = f"({now}+{whole})/{2 * count}", of_control(time, cycles)
+            text = f"(1-{share})*{text}+{share}*{theirs}+MMULT({rule},{gaps})/{count}"
+        about = "survival as assumed, before any life table or cap"
+        return step(about, f"EXP(-({text}))", cycles, len(frame))
+
+    def _hazard(self, whose: str, frame: pd.DataFrame, time: str, height: int) -> str:
+        """The fitted cumulative hazard. A step adds up as many models as fit in a formula."""
+        live, parts, key, firsts = self.live, [""], fingerprint(frame), frame[:1]
+        arm = str(frame[self.assumed.treatment].iloc[0]) if self.assumed.treatment else ""
+        for name, model in self.endpoint.models.items():
+            k = int(model.arm_numbers(firsts)[0]) if isinstance(model, ArmCurves) else 0
+            fit, weight = self.endpoint.fits[name][k], self.weights[name]
+            basis = [
+                live.step(f"{fit.name}: basis{j}", text, height, is_basis=True)
+                for j, text in enumerate(basis_formulas(fit.model, fit.knots, time), start=2)
+            ]
+            text = survival_formula(fit.model, live.workings.of(fit, arm, frame, key), basis, time)
+            text = f"+IF({weight}=0,0,{weight}*({text}))" if name else text
+            if len(parts[-1] + text) > LONGEST_FORMULA:
+                parts.append("")
+            parts[-1] += text
+        title = titled(whose, "fitted survival" + " (weighted part)" * (len(parts) > 1))
+        cells = (live.step(title, one.lstrip("+"), height, len(frame)) for one in parts)
+        return f"(-LN({'+'.join(cells)}+EXP(-{MOST_HAZARD:g})))"
