@@ -98,13 +98,13 @@ def test_a_stratum_is_filled_but_not_marked_or_pooled(loans):
     model = fit(loans, "x", "strata(region)", missing="impute", min_frequency=400)
     expected = fit(loans.fillna({"region": "s"}), "x", "strata(region)")
     assert model.log_likelihood_ == pytest.approx(expected.log_likelihood_)
-    with pytest.raises(cm.InputError, match=r"no baseline for 'z'.*row 0\).*one of those\.$"):
+    with pytest.raises(cm.InputError, match=r"strata formula.*has 'z'.*row 0\).*one of those"):
         model.predict_survival(loans.assign(region="z"), [1])
 
 
 def test_a_new_stratum_among_codes_is_named(loans):
     model = fit(loans[loans["code"] < 3], "x", "strata(code)")
-    with pytest.raises(cm.InputError, match=r"strata\(code\) has no baseline for 77,"):
+    with pytest.raises(cm.InputError, match=r"strata formula.*'code' has 77,"):
         model.predict_survival(loans.assign(code=77), [1])
 
 

@@ -89,16 +89,13 @@ class FormulaDesign:
 
     def matrix(self, frame: pd.DataFrame) -> Floats:
         """Build the matrix, in Fortran order. A row with a gap that is not filled is all NaN."""
-        if self.part == STRATA:
-            self._refuse_new_strata(frame)
         # NumPy's warnings are silenced, since an undefined result is refused with its row.
         with prefixed(f"In the {self.part} formula:"), np.errstate(all="ignore"):
             rows, categories = frame.index, dict(self.categories)
             columns: dict[str, Values] = {}
             for name, column in _select(self.columns, frame):
                 if name in categories:
-                    pool = self.pools or self._pools_unseen(name, column)
-                    columns[name] = levels.encode(name, column, categories[name], rows, pool=pool)
+                    columns[name] = self._coded(name, column, categories[name], rows)
                 else:
                     columns[name] = _numbers(name, column)
             columns = levels.filled(columns, dict(self.fills), self.indicators)
@@ -117,32 +114,19 @@ class FormulaDesign:
         matrix[np.flatnonzero(missing)] = np.nan
         return matrix
 
-    def _unseen(self, name: str, column: pd.Series | Floats) -> pd.Series:
-        """The cells whose level no training row had."""
-        cells: pd.Series = pd.Series(column)
-        coded = levels.encode(name, cells, self.levels[name], cells.index, pool=True)
-        return cells.iloc[np.flatnonzero(coded.codes == POOLED)]
-
-    def _refuse_new_strata(self, frame: pd.DataFrame) -> None:
-        for name, column in _select(self.columns, frame):
-            if len(new := self._unseen(name, column)):
-                raise InputError(
-                    f"strata({name}) has no baseline for {listing(new.unique().tolist())}, which "
-                    f"the training data did not have (first in row {new.index[0]}). "
-                    f"The strata are {listing(self.levels[name], 15)}. Recode it as one of those."
-                )
-
-    def _pools_unseen(self, name: str, column: pd.Series | Floats) -> bool:
-        """Whether new levels are pooled because the training Categorical had unused categories."""
+    def _coded(
+        self, name: str, column: pd.Series | Floats, known: tuple[Level, ...], rows: pd.Index
+    ) -> Coded:
+        """New levels are pooled if that was asked for, or if a Categorical had some to spare."""
         pooled = (factor.column for factor in self.factors if factor.pooled)
-        if column.dtype != "category" or name not in pooled:
-            return False
-        if lacked := self._unseen(name, column).unique().tolist():
+        had_spare = column.dtype == "category" and self.part != STRATA and name in pooled
+        coded = levels.encode(name, column, known, rows, pool=self.pools or had_spare)
+        if not self.pools and (is_new := coded.codes == POOLED).any():
             notify(
-                f"No training row had {listing(lacked)} in {name!r}, so such rows are predicted "
-                "as the average of the other levels."
+                f"No training row had {listing(pd.unique(column[is_new]).tolist())} in {name!r}, "
+                "so such rows are predicted as the average of the other levels."
             )
-        return True
+        return coded
 
     def _parts(self, term: Term, values: list[Values]) -> Iterator[tuple[np.ndarray, ...]]:
         for block in term.blocks:

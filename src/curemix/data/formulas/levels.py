@@ -110,7 +110,8 @@ def encode(
         raise InputError(
             f"{name!r} has {listing(unseen)}, which the training data did not have (first in row "
             f"{rows[int((coded == POOLED).argmax())]}). The known levels are "
-            f"{listing(levels, 15)}. To pool rare and new levels, fit with min_frequency=."
+            f"{listing(levels, 15)}. Recode it as one of those. Except in strata(), a fit with "
+            "min_frequency= pools rare and new levels."
         )
     return Coded(name, coded, levels, pool)
 
