@@ -13,6 +13,7 @@ from curemix.arrays import Bools, Floats, Ints
 from curemix.data.columns import array_width, as_numbers, require_same_rows, unit_named
 from curemix.data.covariates import Covariates
 from curemix.data.external import External, check_clock, read_external
+from curemix.data.formulas.design import columns_used
 from curemix.data.history import History, by_subject, check_entries
 from curemix.data.life_table import MatchedTable, check_hazard_unit, in_unit
 from curemix.data.outcome import ROLES, Outcome, build_outcome, outcome_marks, read_alike
@@ -442,12 +443,7 @@ def _fields(y: Any, frame: pd.DataFrame) -> dict[str, Any]:
 
 def column_of(frame: pd.DataFrame, source: Any, role: str) -> "pd.Series[Any]":
     if isinstance(source, str):
-        if source not in frame.columns:
-            raise unknown("column", source, frame.columns)
-        named = frame[source]
-        if named.ndim > 1:
-            raise InputError(f"There is more than one column called {source!r}.")
-        return named
+        return frame[columns_used([source], frame)[0]]
     column = as_column(source, role)
     if len(column) != len(frame):
         raise InputError(f"{role} has {len(column):,} values, but there are {len(frame):,} rows.")

@@ -226,8 +226,6 @@ def learn_design(
     with prefixed(f"In the {part} formula:"), np.errstate(all="ignore"):
         products = _terms(formula)
         used = columns_of(products)
-        if used and not len(frame):
-            raise InputError("The table has no rows.")
         declared = {declared_category(variable) for term in products for variable in term}
         given = _select(used, frame)
         columns = {n: _learn_column(n, c, n in declared, preparation) for n, c in given}
