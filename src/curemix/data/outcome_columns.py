@@ -181,11 +181,6 @@ def _refuse(column: "pd.Series[Any]", wrong: Bools, problem: str) -> None:
 
 def read_events(column: "pd.Series[Any]", event_value: object, censored: object = None) -> Floats:
     """1 for an event, 0 for a censored row, and NaN for an empty cell."""
-    if event_value is None and censored is None and column.dtype.kind in "biuf":
-        values = column.to_numpy(dtype=float, na_value=np.nan)
-        if ((values == 0) | (values == 1) | np.isnan(values)).all():
-            _refuse_censoring_flag(column)
-            return values
     if pd.api.types.is_list_like(event_value):
         raise InputError(f"event_value must be a single value, not {event_value!r:.60}.")
     codes = _EventCodes(column)
@@ -201,7 +196,7 @@ def read_events(column: "pd.Series[Any]", event_value: object, censored: object 
             f"{listing(codes.found)}. Say which value is the event with event_value=."
         )
     codes.others([value for value in codes.found if value in events], censored)
-    return np.where(column.isna(), np.nan, column.astype(object).isin(events))
+    return codes.marked(events)
 
 
 def censored_beside(
@@ -224,8 +219,8 @@ def censored_beside(
 
 def is_event(column: "pd.Series[Any]", event_value: object) -> Bools:
     """The rows that hold a value already settled as the event, with no check of the others."""
-    events = _EventCodes(column).matching(1 if event_value is None else event_value)
-    return column.astype(object).isin(events).to_numpy(dtype=bool)
+    codes = _EventCodes(column)
+    return np.equal(codes.marked(codes.matching(1 if event_value is None else event_value)), 1)
 
 
 def is_label(text: str, column: "pd.Series[Any]") -> bool:
@@ -244,7 +239,12 @@ class _EventCodes:
 
     def __init__(self, column: "pd.Series[Any]") -> None:
         self.name, self.labels = column.name, _value_labels(column)
-        self.found = sorted(column.dropna().unique().tolist(), key=str)
+        self._rows, self._distinct = pd.factorize(column)
+        self.found = sorted(self._distinct.tolist(), key=str)
+
+    def marked(self, values: list[Any]) -> Floats:
+        """1 in the rows that hold one of these values, NaN in empty ones, and otherwise 0."""
+        return np.array([*(one in values for one in self._distinct), np.nan])[self._rows]
 
     def matching(self, *named: object) -> list[Any]:
         """The column's values that these name, in any letter case."""

@@ -363,10 +363,6 @@ def _full_rank_blocks(
     coded: dict[tuple[int, ...], tuple[Block, ...]] = {}
     for term in sorted(terms, key=len):
         categories = [i for i in term if factors[i].levels]
-        if not categories:
-            spanned.add(frozenset(term))
-            coded[term] = (tuple([(i, False) for i in term]),)
-            continue
         blocks: dict[Block, None] = {}
         for size in range(len(categories) + 1):
             for subset in combinations(categories, size):

@@ -216,8 +216,6 @@ def _several(category: Coded) -> tuple[Level, ...]:
 
 
 def _pair(values: Floats) -> tuple[float, ...]:
-    if len(set(values[:8].tolist())) > 2:  # the usual case, settled without a pass over the rows
-        return ()
     low, high = float(values.min()), float(values.max())
     return (low, high) if low < high and ((values == low) | (values == high)).all() else ()
 
