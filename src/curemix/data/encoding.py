@@ -11,7 +11,7 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.data.covariates import Covariates, Episodes
-from curemix.data.formulas.design import FormulaDesign, learn_design
+from curemix.data.formulas.design import FormulaDesign, adds_to_rank, learn_design
 from curemix.data.formulas.levels import Preparation
 from curemix.data.history import History
 from curemix.errors import InputError, listing
@@ -118,11 +118,8 @@ def _learn_scaling(
     scale = np.sqrt(np.einsum("i,ij,ij->j", shares, matrix, matrix))
     # An interaction's column may be all 0 under one reference level and not under another. It is
     # allowed here, so that a penalised fit does not depend on the levels' names.
-    vacant = np.zeros(len(scale), dtype=bool)
-    for term in design.terms:
-        if len(term.columns) > 1:
-            positions = list(term.positions)
-            vacant[positions] = (scale[positions] == 0) & (centre[positions] == 0)
+    crossed = [len(term.columns) > 1 for term in design.terms for _ in term.positions]
+    vacant = (scale == 0) & (centre == 0) & np.array(crossed, dtype=bool)
     scale[vacant] = 1.0
     is_constant = (np.ptp(matrix, axis=0) <= 1e-14 * np.abs(centre)) & ~vacant
     faults = {
@@ -138,8 +135,6 @@ def _learn_scaling(
 
 def refuse_collinear(design: FormulaDesign, matrix: Floats) -> None:
     """Name the first column of a standardised matrix that the earlier ones determine."""
-    from scipy.linalg import lapack
-
     rows, count = matrix.shape
     if count >= rows:
         raise InputError(
@@ -152,12 +147,7 @@ def refuse_collinear(design: FormulaDesign, matrix: Floats) -> None:
             f"In the {design.part} part, {listing(vacant)} is constant: it is 0 in every row used. "
             "Merge levels, take the interaction out of the formula, or use a penalty."
         )
-    if count < 2:
-        return
-    factor, failed_at = lapack.dpotrf(gram)
-    tiny = np.flatnonzero(np.diag(factor)[: (failed_at or count + 1) - 1] ** 2 < 1e-11 * rows)
-    if failed_at or len(tiny):
-        at = int(tiny[0]) if len(tiny) else failed_at - 1
+    for at in np.flatnonzero(~adds_to_rank(gram, np.full(count, 1e-11 * rows))):
         sizes = np.abs(np.linalg.lstsq(gram[:at, :at], gram[:at, at])[0])
         others = [name for name, size in zip(design.names, sizes, strict=False) if size > 1e-5]
         raise InputError(

@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from curemix.arrays import Floats
+from curemix.arrays import Bools, Floats
 from curemix.data.columns import MOST_COLUMNS, MOST_LEVELS, as_numbers, refuse_stray_words
 from curemix.data.formulas import levels
 from curemix.data.formulas.factors import Factor, declared_category, learn_factor, refuse_undefined
@@ -258,10 +258,29 @@ def learn_design(
     categories = tuple((n, c.levels) for n, c in columns.items() if isinstance(c, Coded))
     learned = tuple(names), tuple(terms), factors, categories, tuple(fills.items()), indicators
     design = FormulaDesign(text, part, used, *learned, pools=preparation.min_frequency is not None)
-    adds = preparation.informative(design.matrix(frame), len(indicators)) if indicators else []
-    if not all(adds):
-        return learn_design(formula, frame, part, weights, preparation, compress(indicators, adds))
+    counts, marks = preparation.counts, len(indicators)
+    # An indicator adds nothing if, say, a dose is missing for just the untreated.
+    if marks and len(names) < np.count_nonzero(counts):
+        matrix = design.matrix(frame)[counts > 0]
+        matrix -= matrix.mean(axis=0)
+        gram = matrix.T @ matrix
+        if not all(adds := adds_to_rank(gram, 1e-9 * gram.diagonal())[-marks:]):
+            kept = compress(indicators, adds)
+            return learn_design(formula, frame, part, weights, preparation, kept)
     return design
+
+
+def adds_to_rank(gram: Floats, least: Floats) -> Bools:
+    """Whether the earlier columns leave more than ``least`` of each column's sum of squares.
+
+    This is Cholesky's method on the columns' cross-products, passing over those that add nothing.
+    """
+    factor = np.zeros_like(gram)
+    for k in range(len(gram)):
+        rest = gram[k, k:] - factor[:k, k] @ factor[:k, k:]
+        if rest[0] > least[k]:
+            factor[k, k:] = rest / np.sqrt(rest[0])
+    return factor.diagonal() > 0
 
 
 def _terms(formula: str | Sequence[str]) -> tuple[tuple[Variable, ...], ...]:

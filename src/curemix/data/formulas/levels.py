@@ -180,26 +180,6 @@ class Preparation:
                 groups.setdefault(gaps.tobytes(), []).append(name)
         return [tuple(names) for names in groups.values()]
 
-    def informative(self, matrix: Floats, count: int) -> list[bool]:
-        """Whether each of the last ``count`` columns adds to the rank, by the sweep operator.
-
-        One does not if, say, a dose is missing for just the untreated.
-        """
-        if matrix.shape[1] >= np.count_nonzero(self.counts):
-            return [True] * count
-        matrix = matrix[self.counts > 0]
-        matrix -= matrix.mean(axis=0)
-        sizes = np.linalg.norm(matrix, axis=0)
-        matrix /= np.where(sizes > 0, sizes, 1.0)
-        gram, first, adds = matrix.T @ matrix, matrix.shape[1] - count, []
-        known, across = gram[:first, :first], gram[:first, first:]
-        rest = gram[first:, first:] - across.T @ np.linalg.lstsq(known, across)[0]
-        for k in range(count):
-            adds.append(bool(rest[k, k] > 1e-9))
-            if adds[-1]:
-                rest = rest - np.outer(rest[k], rest[k]) / rest[k, k]
-        return adds
-
 
 def gaps_in(column: Values) -> Bools:
     return column.codes == _ABSENT if isinstance(column, Coded) else np.isnan(column)
