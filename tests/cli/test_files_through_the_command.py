@@ -46,4 +46,4 @@ def test_a_cutoff_does_not_date_an_event(run):
     frame = pd.DataFrame({"a": "2019-01-01", "b": ends, "status": [2, 1, 2, 2]})
     frame.to_csv("open.csv", index=False)
     line = "fit open.csv --start a --end b --cutoff 2020-06-30 --event status --event-value 2"
-    assert "1 of the events (first in row 3)" in " ".join(run(line, 2).output.split())
+    assert "every event's date, but row 3 is empty" in " ".join(run(line, 2).output.split())

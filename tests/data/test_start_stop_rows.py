@@ -68,7 +68,7 @@ def test_splitting_changes_nothing(baseline):
         (6, "event", 1, "Subject a has a row after the event"),
         (6, "count", 2, "'count' .weights. changes within subject a"),
         (2, "sex", 0, "'sex' changes within subject b"),
-        (2, "id", None, "is empty in row 2"),
+        (2, "id", None, "subject, but row 2 is empty"),
     ],
 )
 def test_faults_name_the_subject(rows, row, column, value, message):

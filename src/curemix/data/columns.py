@@ -162,7 +162,8 @@ def distinct_text(column: pd.Series) -> tuple[Ints, pd.Series]:
 def name_cell(column: pd.Series, faulty: Bools) -> str:
     """Say where the first faulty cell is, by its index, and what it holds."""
     row = int(faulty.argmax())
-    return f"row {column.index[row]} has {str(column.iloc[row])[:60]!r}"
+    holds = "is empty" if column.isna().iloc[row] else f"has {str(column.iloc[row])[:60]!r}"
+    return f"row {column.index[row]} {holds}"
 
 
 def refuse_cells(column: pd.Series, faulty: Bools, wanted: str, remedy: str = "") -> None:

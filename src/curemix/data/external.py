@@ -223,8 +223,7 @@ def _checked(frame: pd.DataFrame, names: list[str]) -> Floats:
 
 def _check_group(column: "pd.Series[Any]", subjects: "pd.Series[Any]") -> None:
     """A number may lie between the subjects' values, as a group's mean does."""
-    if (empty := column.isna().to_numpy()).any():
-        raise InputError(f"column {column.name!r} is empty in row {column.index[empty][0]}.")
+    refuse_cells(column, column.isna().to_numpy(), "every count's group")
     if subjects.dtype.kind not in "iufM" or subjects.nunique() < 2:
         unseen = ~column.isin(known := subjects.dropna().unique()).to_numpy()
         remedy = "Give counts only for groups that are in the data."

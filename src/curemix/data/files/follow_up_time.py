@@ -84,12 +84,8 @@ def follow_up(
         refuse_cells(columns[1], late, f"no dates after the cut-off, {cutoff}", remedy)
         if event is not None:
             events = _dated_events(table[match_column(event, table.columns)], event_value, censored)
-            if (undated := np.isnat(ended) & events).any():
-                raise InputError(
-                    f"Column {end!r} is empty for {undated.sum():,} of the events (first in row "
-                    f"{table.index[int(undated.argmax())]}). The cut-off ends only a censored "
-                    "row's follow-up: fill in the date of each event."
-                )
+            remedy = "The cut-off ends only a censored row's follow-up: fill in the date."
+            refuse_cells(columns[1], np.isnat(ended) & events, "every event's date", remedy)
         ended = np.where(np.isnat(ended), closed[0], ended)
     shown = [pd.Series(begun, table.index, name=start), pd.Series(ended, table.index, name=end)]
     _refuse_backwards(ended < begun, shown)
