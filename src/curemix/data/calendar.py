@@ -9,14 +9,13 @@ import pandas as pd
 
 from curemix.arrays import Floats
 from curemix.data.columns import DAYS_IN, as_numbers, refuse_cells, years_in
-from curemix.data.files.follow_up_time import follow_up, read_in_one_order
+from curemix.data.files.follow_up_time import MONTHS_IN, follow_up, read_in_one_order
 from curemix.errors import InputError, look_up
 
 # Entry times that all lie between these are calendar years, whatever the unit of the ages.
 _CALENDAR_YEARS = 1800, 2200
 # A spreadsheet's or SAS's count of days stays under this, and a code such as 202004 does not.
 _DAY_NUMBERS = 100_000
-_MONTHS_IN = {"years": 12, "months": 1}
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ class Calendar:
         days = DAYS_IN[str(self.unit)] * span
         if not abs(days) < 200 * DAYS_IN["years"]:
             return pd.NaT
-        months = int(span * _MONTHS_IN.get(str(self.unit), 0) + 1e-9)
+        months = int(span * MONTHS_IN.get(str(self.unit), 0) + 1e-9)
         rest = pd.Timedelta(days=days - months * DAYS_IN["months"])
         return moment + pd.DateOffset(months=months) + rest.round("D" if abs(days) >= 1 else "s")
 

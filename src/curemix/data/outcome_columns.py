@@ -12,7 +12,6 @@ from curemix.arrays import Bools, Floats
 from curemix.data.columns import as_numbers, fold, require_same_index
 from curemix.data.outcome import LABELS, ROLES
 from curemix.data.rounding import CLOCK, merge_round_off
-from curemix.data.subjects import number_clusters
 from curemix.errors import InputError, listing
 
 # Words for having had no event. In failcens and censrec, two classic trials' names, 1 is an event.
@@ -110,7 +109,9 @@ def read_roles(
     amounts = (role for role in columns if role not in ("event", *LABELS))
     numbers = {role: _amounts(columns[role], role) for role in amounts}
     if "cluster" in columns:
-        numbers["cluster"] = number_clusters(columns["cluster"])
+        # They are numbered in sorted order, so that the order of the rows changes no fold.
+        clusters = pd.factorize(columns["cluster"], sort=True)[0]
+        numbers["cluster"] = np.where(clusters < 0, np.nan, clusters)
     time = numbers["time"]
     if "event" in columns:
         event = read_events(columns["event"], event_value, censored)

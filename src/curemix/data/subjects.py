@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from curemix.arrays import Bools, Floats, Ints
@@ -16,12 +15,6 @@ FEWEST_CLUSTERS = 5
 # With fewer clusters, a sandwich variance is too small even with Student's t, above all for a
 # covariate that is constant within clusters. The summary then warns.
 AMPLE_CLUSTERS = 30
-
-
-def number_clusters(labels: "pd.Series[Any]") -> Floats:
-    """Number clusters in sorted order, so that row order changes no fold. NaN where missing."""
-    codes = pd.factorize(labels, sort=True)[0]
-    return np.where(codes < 0, np.nan, codes)
 
 
 def require_enough_clusters(count: int) -> None:
@@ -155,12 +148,8 @@ class Subjects:
             names, cluster = np.unique(self.clusters, return_inverse=True)
             copies = np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))
             drawn = self.weights * copies[cluster]
-            return replace(
-                self, weights=drawn / drawn.mean() if self.sampled else drawn, distinct=True
-            )
-        counts = self.counts
-        drawn = rng.multinomial(self.count, counts / counts.sum()).astype(float)
-        if self.sampled:
-            drawn *= self.weights
-            drawn /= drawn.mean()
-        return replace(self, weights=drawn, distinct=True)
+        else:
+            counts = self.counts
+            drawn = rng.multinomial(self.count, counts / counts.sum()).astype(float)
+            drawn *= self.weights if self.sampled else 1.0
+        return replace(self, weights=drawn / drawn.mean() if self.sampled else drawn, distinct=True)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.outcome import Outcome
@@ -22,8 +21,6 @@ MOST_COPIES_SHARE = 0.01
 # always taken for different subjects.
 LEAST_UNIQUE_COVARIATES_SHARE = 0.9
 
-A = TypeVar("A", bound=NDArray[Any])
-
 
 class Weighted(Protocol):
     @property
@@ -33,9 +30,9 @@ class Weighted(Protocol):
     def weights(self) -> Floats: ...
 
 
-def evenly(rows: A, most: int) -> A:
+def evenly(rows: np.ndarray, most: int) -> np.ndarray:
     """A systematic sample of at most ``most`` rows."""
-    return rows[:: len(rows) // most + 1]  # type: ignore[return-value]
+    return rows[:: len(rows) // most + 1]
 
 
 def by_time(outcome: Outcome, size: int) -> tuple[Ints, Floats]:

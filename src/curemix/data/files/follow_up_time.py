@@ -19,7 +19,7 @@ from curemix.data.files.column_types import read_dates
 from curemix.data.outcome_columns import as_values, is_event, read_events
 from curemix.errors import InputError, look_up
 
-_MONTHS_IN = {"years": 12, "months": 1}
+MONTHS_IN = {"years": 12, "months": 1}
 _DAY = np.timedelta64(1, "D")
 _EXCEL_EPOCH = np.datetime64("1899-12-30", "us")
 # A larger count of days must be Excel's: it is after 1970 there, but after 2030 in SAS or Stata.
@@ -89,8 +89,8 @@ def follow_up(
         ended = np.where(np.isnat(ended), closed[0], ended)
     shown = [pd.Series(begun, table.index, name=start), pd.Series(ended, table.index, name=end)]
     _refuse_backwards(ended < begun, shown)
-    if unit in _MONTHS_IN:
-        elapsed = _calendar_months(begun, ended) / _MONTHS_IN[unit]
+    if unit in MONTHS_IN:
+        elapsed = _calendar_months(begun, ended) / MONTHS_IN[unit]
     else:
         elapsed = (ended - begun) / _DAY / days
     return pd.Series(elapsed, index=table.index, name=unit)
