@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from curemix import __version__
-from curemix.errors import InputError, listing
+from curemix.errors import InputError, listing, prefixed
 from curemix.estimators.saved import from_format_1, from_format_2
 from curemix.estimators.saved.notation import USE_PICKLE, Place
 from curemix.estimators.saved.schema import CONTENT
@@ -38,25 +38,22 @@ def write_model(curves: FittedCurves, path: str | PathLike[str]) -> None:
     if any(one.drawn is not None for one in curves.members):
         raise InputError("A draw of the tail cannot be saved. Save the model, and draw again.")
     packed = io.BytesIO()
-    try:
+    with prefixed("Cannot save this model:"):
         write(packed, CONTENT.convert(curves, Place(False, "", {})))
         _open(packed)
-    except InputError as error:
-        raise InputError(f"Cannot save this model: {str(error).rstrip('.')}.") from error
     with atomic_path(path) as temporary:
         temporary.write_bytes(packed.getbuffer())
 
 
 def read_model(path: str | PathLike[str]) -> FittedCurves:
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            if file.read(2) != b"PK":
-                raise InputError("it is not a saved curemix model")
-            return _open(file)
-    except OSError as error:
-        raise InputError(f"Cannot open {str(path)!r}: {error.strerror}.") from error
-    except InputError as error:
-        raise InputError(f"Cannot open {str(path)!r}: {str(error).rstrip('.')}.") from error
+    with prefixed(f"Cannot open {str(path)!r}:"):
+        try:
+            with Path(path).expanduser().open("rb") as file:
+                if file.read(2) != b"PK":
+                    raise InputError("it is not a saved curemix model.")
+                return _open(file)
+        except OSError as error:
+            raise InputError(f"{error.strerror}.") from error
 
 
 def _open(file: IO[bytes]) -> FittedCurves:
@@ -65,9 +62,8 @@ def _open(file: IO[bytes]) -> FittedCurves:
     except InputError:
         raise
     except Exception as error:  # zlib, JSON, NumPy and each class fail in ways of their own
-        raise InputError(
-            f"it is damaged or incomplete ({type(error).__name__}: {error!s:.100})"
-        ) from error
+        cause = f"{type(error).__name__}: {error!s:.100}"
+        raise InputError(f"it is damaged or incomplete ({cause}).") from error
 
 
 def write(file: IO[bytes], content: dict[str, Any]) -> None:
@@ -101,7 +97,7 @@ def read(file: IO[bytes]) -> dict[str, Any]:
     """The content in the current format, with its members in place."""
     with zipfile.ZipFile(file) as archive:
         if DOCUMENT not in (unread := set(archive.namelist())):
-            raise InputError("it is not a saved curemix model")
+            raise InputError("it is not a saved curemix model.")
         _refuse_large(archive)
 
         def member(name: str) -> bytes:
@@ -110,7 +106,7 @@ def read(file: IO[bytes]) -> dict[str, Any]:
                 # Asking for the declared size keeps an entry that understates it from unpacking.
                 return stream.read(archive.getinfo(name).file_size)
 
-        def from_json(node: Any) -> Any:
+        def from_json(node: dict[str, Any]) -> Any:
             match node:
                 case {"float": "inf" | "-inf" | "nan" as text}:
                     return float(text)
@@ -119,22 +115,19 @@ def read(file: IO[bytes]) -> dict[str, Any]:
                     return _of_numbers(np.lib.format.read_array(stream, allow_pickle=False))
                 case {"estimator": str(name)}:
                     return classifier_from_bytes(member(name))
-                case dict():
-                    return {key: from_json(item) for key, item in node.items()}
-                case list():
-                    return [from_json(item) for item in node]
             return node
 
-        document = json.loads(member(DOCUMENT))
-        if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
-            raise InputError("it is not a saved curemix model")
-        if (version := document.pop("version")) > VERSION:
+        # The version comes first, since a newer file may hold its members in another way.
+        document = json.loads(text := member(DOCUMENT))
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise InputError("it is not a saved curemix model.")
+        if (version := document["version"]) > VERSION:
             raise InputError(
                 f"it is in format {version}, from a newer curemix, and this version "
-                f"({__version__}) reads format {VERSION}. Upgrade curemix"
+                f"({__version__}) reads format {VERSION}. Upgrade curemix."
             )
-        del document["curemix"]
-        content: dict[str, Any] = from_json(document)
+        content: dict[str, Any] = json.loads(text, object_hook=from_json)
+    del content["format"], content["version"], content["curemix"]
     for older in range(version, VERSION):
         content = _UPGRADES[older](content)
     return content
@@ -150,12 +143,12 @@ def _refuse_large(archive: zipfile.ZipFile) -> None:
     """Refuse, before anything is unpacked, an archive that would fill the memory."""
     entries = archive.infolist()
     if (size := sum(entry.file_size for entry in entries)) > MOST_BYTES:
-        raise InputError(f"it unpacks to {size:,} bytes, and the limit is {MOST_BYTES:,}")
+        raise InputError(f"it unpacks to {size:,} bytes, and the limit is {MOST_BYTES:,}.")
     # Python unpacks the other methods in one go, whatever size an entry declares.
     if any(e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries):
-        raise InputError("it is packed in a way that curemix does not write")
+        raise InputError("it is packed in a way that curemix does not write.")
     if archive.getinfo(DOCUMENT).file_size > MOST_DOCUMENT_BYTES:
-        raise InputError(f"its description is over the limit of {MOST_DOCUMENT_BYTES:,} bytes")
+        raise InputError(f"its description is over the limit of {MOST_DOCUMENT_BYTES:,} bytes.")
 
 
 def classifier_to_bytes(estimator: Any) -> bytes:
@@ -199,6 +192,6 @@ def _skops() -> Any:
         import skops.io
     except ImportError:
         raise InputError(
-            "a model with a scikit-learn classifier needs skops: pip install 'curemix[skops]'"
+            "a model with a scikit-learn classifier needs skops: pip install 'curemix[skops]'."
         ) from None
     return skops.io

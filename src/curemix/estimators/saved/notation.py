@@ -25,7 +25,7 @@ import numpy as np
 
 from curemix.errors import InputError
 
-USE_PICKLE = "Use a built-in learner and baseline, or pickle the model for your own use"
+USE_PICKLE = "Use a built-in learner and baseline, or pickle the model for your own use."
 
 
 class Place(NamedTuple):
@@ -50,7 +50,7 @@ class Mismatch(InputError):
 def require(allowed: object, value: Any, at: Place) -> None:
     if not allowed:
         error = Mismatch(
-            f"it is damaged: {at.path or 'its outline'} is not as the format has it"
+            f"it is damaged: {at.path or 'its outline'} is not as the format has it."
             if at.reading
             else f"it holds an object of the class {type(value).__name__} at {at.path}, which a "
             f"saved model cannot. {USE_PICKLE}"
@@ -206,7 +206,7 @@ class Kinds:
         if (kind := fields.pop("kind")) not in self.records:
             raise InputError(
                 f"its {at.path} is of a kind, {kind!r:.60}, that this version of curemix does not "
-                "know. If a newer version saved it, upgrade curemix"
+                "know. If a newer version saved it, upgrade curemix."
             )
         return self.records[kind].convert(fields, at)
 
