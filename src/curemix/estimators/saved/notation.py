@@ -8,6 +8,7 @@
 ``[T]``              a list of any length
 ``(T, U)``           a list of exactly these
 ``{str: T}``         an object with any keys
+``{K: T}``           a list of pairs, which stands for a dict whose keys are not all text
 ``lambda: T``        T, which is defined later
 ==================== =====================================================================
 
@@ -79,6 +80,9 @@ def convert(form: Any, value: Any, at: Place) -> Any:
             forms = form * len(value) if isinstance(form, list) else form
             require(len(value) == len(forms), value, at)
             return tuple(convert(one, value[k], at.inside(k)) for k, one in enumerate(forms))
+        case dict() if str not in form:
+            pairs = convert([*form.items()], value if at.reading else [*value.items()], at)
+            return dict(pairs) if at.reading else pairs
         case dict():
             require(isinstance(value, dict), value, at)
             return {key: convert(form[str], one, at.inside(key)) for key, one in value.items()}

@@ -155,6 +155,10 @@ def _learner(of: type, *settings: str, **others: Any) -> Record:
     return Record(of, **dict.fromkeys(settings, SETTING) | others)
 
 
+def _as_items(whole: Any) -> dict[str, Any]:
+    return {"items": whole}
+
+
 LEARNERS: dict[str, Record] = {
     "auto": Record(learners.Auto, members=[lambda: LEARNER], weights=Either(None, [float])),
     "classifier": Record(learners.Classifier, estimator=BaseEstimator, values=lambda: VALUE),
@@ -175,15 +179,8 @@ VALUE: Either = Either(
     np.ndarray,
     BaseEstimator,
     Kinds(
-        list=Record(
-            list, lambda one: {"items": one}, lambda items: [*items], items=[lambda: VALUE]
-        ),
-        dict=Record(
-            dict,
-            lambda one: {"items": [*one.items()]},
-            lambda items: dict(items),
-            items=[(SCALAR, lambda: VALUE)],
-        ),
+        list=Record(list, _as_items, lambda items: [*items], items=[lambda: VALUE]),
+        dict=Record(dict, _as_items, lambda items: items, items={SCALAR: lambda: VALUE}),
         **LEARNERS,
     ),
     [lambda: VALUE],
@@ -667,23 +664,14 @@ AVERAGE = Record(
 POOLED = Record(PooledCurves, _make=PooledCurves.of, imputations=From("members", [ONE_FIT]))
 
 
-def _assumptions(cure_times: Any, comparators: Any, **rest: Any) -> Assumptions:
-    return Assumptions(cure_times=dict(cure_times), comparators=dict(comparators), **rest)
-
-
 ASSUMPTIONS = Record(
     Assumptions,
-    lambda one: {
-        "cure_times": [*one.cure_times.items()],
-        "comparators": [*one.comparators.items()],
-    },
-    _assumptions,
     treatment=Either(None, str),
     control=Either(None, LEVEL),
     waning=Either(None, (float, float)),
     cure_time=Number(),
-    cure_times=[(LEVEL, float)],
-    comparators=[(LEVEL, Record(Comparator, versus=LEVEL, log_ratio=float, error=float))],
+    cure_times={LEVEL: float},
+    comparators={LEVEL: Record(Comparator, versus=LEVEL, log_ratio=float, error=float)},
 )
 ASSUMED = Record(AssumedCurves, base=lambda: ENDPOINT, assumed=ASSUMPTIONS)
 ENDPOINT: Either = Either(ONE_FIT, ARMS, AVERAGE, POOLED, ASSUMED)
