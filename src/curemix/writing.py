@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and never over an input."""
+"""Writing files whole or not at all."""
 
 import os
 import re
@@ -65,18 +65,6 @@ def atomic_path(path: FileName) -> Iterator[Path]:
     finally:
         if temporary.exists():
             temporary.unlink()
-
-
-def refuse_overwriting(output: FileName | None, *inputs: FileName) -> None:
-    """Refuse an output that is one of the inputs, under any name or link."""
-    if output is None or not (target := Path(output).expanduser()).exists():
-        return
-    for source in (Path(name).expanduser() for name in inputs):
-        if source.exists() and target.samefile(source):
-            raise InputError(
-                f"Writing {str(output)!r} would overwrite the input {str(source)!r}. "
-                "Choose another name."
-            )
 
 
 def write_csv(frame: pd.DataFrame, path: FileName | None) -> None:

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from curemix import InputError
-from curemix.writing import atomic_path, refuse_overwriting, write_csv
+from curemix.cli.files import check_outputs
+from curemix.writing import atomic_path, write_csv
 
 
 def test_an_interruption_leaves_the_old_file_alone(tmp_path):
@@ -42,8 +43,8 @@ def test_an_input_is_protected_under_any_name(tmp_path):
     os.link(source, tmp_path / "hard")
     for name in ("in.csv", "soft", "hard"):
         with pytest.raises(InputError, match="overwrite the input"):
-            refuse_overwriting(tmp_path / name, tmp_path / "other", source)
-    refuse_overwriting(tmp_path / "new.csv", source)
+            check_outputs({".csv": tmp_path / name}, tmp_path / "other", source)
+    check_outputs({".csv": tmp_path / "new.csv"}, source)
 
 
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path, capsys):

@@ -15,7 +15,7 @@ from curemix.data.columns import MISSING, fold, match_column, spelled_as, unit_n
 from curemix.data.files.column_types import read_words
 from curemix.data.files.digitised import arm_column
 from curemix.data.files.follow_up_time import follow_up
-from curemix.data.files.reading import EXTENSIONS, ValueLabels, read_table
+from curemix.data.files.reading import EXTENSIONS, read_table
 from curemix.data.formulas.parsing import columns_of, parse
 from curemix.data.outcome import ROLES
 from curemix.data.outcome_columns import as_values, censored_beside, is_label
@@ -25,7 +25,7 @@ from curemix.errors import CuremixWarning, InputError, listing
 from curemix.models.curves import FittedCurves
 from curemix.models.training_data import filled_and_pooled
 from curemix.workflows.screening import labels_each_row, named_as_identifier
-from curemix.writing import refuse_overwriting, require_writable
+from curemix.writing import require_writable
 
 # An output is refused under another format's extension: it would not open, and might replace data.
 _KNOWN_EXTENSIONS = {*EXTENSIONS, ".html", ".curemix", ".png", ".doc"}
@@ -42,8 +42,13 @@ def check_outputs(outputs: Mapping[str, Path | None], *inputs: Path | None) -> N
     for suffix, output in outputs.items():
         if output is None:
             continue
-        refuse_overwriting(output, *filter(None, inputs))
         target = require_writable(output).resolve()
+        for source in (one.expanduser() for one in inputs if one and target.exists()):
+            if source.exists() and target.samefile(source):
+                raise InputError(
+                    f"Writing {str(output)!r} would overwrite the input {str(source)!r}. "
+                    "Choose another name."
+                )
         if output.suffix.lower() in _KNOWN_EXTENSIONS - {suffix}:
             raise InputError(
                 f"This output is a {suffix} file, so it cannot be named {str(output)!r}. "
@@ -89,12 +94,7 @@ def respell(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
             raise InputError(
                 f"Column {column!r} is spelled both {spellings[column]!r} and {name!r}. Choose one."
             )
-    renamed = frame.rename(columns=spellings)
-    if labels := frame.attrs.get("value_labels"):
-        renamed.attrs["value_labels"] = ValueLabels(
-            {spellings.get(name, name): codes for name, codes in labels.items()}
-        )
-    return renamed
+    return frame.rename(columns=spellings)
 
 
 def read_external(path: Path | None, frame: pd.DataFrame, options: FileOptions) -> dict[str, Any]:
@@ -247,11 +247,8 @@ def read_new_rows(
 
 def cautions(rows: pd.DataFrame, model: FittedCurves) -> list[str]:
     warn_of_far_values(rows, model.encoders, model.training.roles)
-    return [
-        *dict.fromkeys(
-            one for part in _parts(model) for one in filled_and_pooled(part.design, rows)
-        )
-    ]
+    notes = (one for part in _parts(model) for one in filled_and_pooled(part.design, rows))
+    return list(dict.fromkeys(notes))
 
 
 def labelled(results: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:

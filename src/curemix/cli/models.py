@@ -109,14 +109,12 @@ def _hold_monotone(model: Any, text: str) -> None:
         raise InputError(
             "--monotone is for boosted trees: give --learner xgboost or --latency-learner xgboost."
         )
-    pairs = [cell.rpartition("=")[::2] for cell in options.names_in(text)]
-    if not pairs or not all(name and sign.strip() in ("1", "+1", "-1") for name, sign in pairs):
-        raise InputError(
-            "--monotone gives each column 1 if the risk rises with it, or -1 if it falls, as in "
-            f"income=-1,debt=1; not {text!r}."
-        )
+    usage = "--monotone takes 1 if the risk rises with a column, or -1 if it falls, as in income=-1"
+    signs = options.pairs_in(text, int, usage)
+    if set(map(abs, signs.values())) != {1}:
+        raise InputError(f"{usage}; not {text!r}.")
     known = [*dict.fromkeys(chain(*boosted.values()))]
-    directions = {match_column(name.strip(), known): int(sign) for name, sign in pairs}
+    directions = {match_column(name, known): sign for name, sign in signs.items()}
     for part, columns in boosted.items():
         own = {name: sign for name, sign in directions.items() if name in columns}
         model.set_params(**{part: cm.learners.XGBoost(monotone=own)})

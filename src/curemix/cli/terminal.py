@@ -77,11 +77,8 @@ def show(blocks: "Iterable[Block]") -> None:
     """Print paragraphs and tables, no wider than the terminal."""
     from curemix.display import printable
 
-    width = (
-        min(shutil.get_terminal_size().columns, _WIDEST_LINE)
-        if sys.stdout.isatty()
-        else _WIDEST_LINE
-    )
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDEST_LINE
+    width = min(room, _WIDEST_LINE)
     for block in blocks:
         if isinstance(block, str):
             lines = printable(for_command(block)).split("\n")
