@@ -131,5 +131,5 @@ def test_workers_import_ahead_of_their_tasks():
     with parallel.workers_starting(2, "wave"):
         pass
     assert any(list(run_tasks(has_it, range(6), n_jobs=2)))
-    with pytest.raises(InputError, match="n_jobs"), parallel.workers_starting(0):
+    with pytest.raises(InputError, match="n_jobs"), parallel.workers_starting(0, "wave"):
         pass

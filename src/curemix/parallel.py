@@ -85,21 +85,16 @@ def run_tasks(
 
 
 @contextmanager
-def workers_starting(n_jobs: int | None, *modules: str) -> Iterator[None]:
+def workers_starting(n_jobs: int | None, module: str) -> Iterator[None]:
     """While the block runs here, the workers start and import what their tasks will need."""
     _check_jobs(n_jobs)
     count = effective_n_jobs(n_jobs) if _CLIENT.get() is None else 1
-    imports = [delayed(_import)(modules)] * count
+    imports = [delayed(import_module)(module)] * count
     started = Parallel(n_jobs, return_as="generator")(imports) if count > 1 else ()
     try:
         yield
     finally:
         list(started)
-
-
-def _import(modules: Sequence[str]) -> None:
-    for name in modules:
-        import_module(name)
 
 
 def _check_jobs(n_jobs: int | None) -> None:
