@@ -210,6 +210,7 @@ def test_a_design_is_plain_data(frame):
         ("ward", "'ward' has only one level, 'A'"),
         ("seen", "'seen' holds dates"),
         ("weight", "'weight'.*'unknown'"),
+        ("phase", r"'phase' should hold numbers, but row 1000 has '1j'"),
         ("twice", "more than one column named 'twice'"),
         ("Intercept", "would be named 'Intercept'"),
         ("C(row):C(size):group", "limits are 100,000 columns"),
@@ -220,6 +221,7 @@ def test_mistakes_in_training_are_named(formula, message, frame):
     frame = frame.assign(
         row=range(300),
         ward="A",
+        phase=1j,
         seen=pd.Timestamp("2020-01-01"),
         weight=["unknown", *map(str, range(299))],
         twice=1,

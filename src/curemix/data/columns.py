@@ -111,8 +111,8 @@ def distinct_rows(frame: pd.DataFrame) -> tuple[Ints, Ints]:
 
 
 def as_numbers(column: pd.Series) -> Floats:
-    """Return a column as floats, NaN where missing, or name a cell that is no number."""
-    if pd.api.types.is_numeric_dtype(column.dtype):
+    """Return a column as floats, NaN where missing, or name a cell that is no real number."""
+    if pd.api.types.is_numeric_dtype(column.dtype) and column.dtype.kind != "c":
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     codes, text = distinct_text(column)
     numbers, unread = _read(text)

@@ -241,7 +241,7 @@ def _groups(encoding: Encoding, shrunk: Bools) -> list[_Group]:
         if not symmetric.categories(term):
             groups += own
         elif any(one.shrunk for one in own):
-            # A coefficient that is spared by its name stays the contrast that it names.
+            # A coefficient that is named in unpenalised= keeps its own column.
             groups += [one for one in own if not one.shrunk]
             groups.append(_Group(symmetric.cells(term), shrunk=True))
         else:

@@ -203,7 +203,7 @@ def read_events(column: "pd.Series[Any]", event_value: object, censored: object 
 def censored_beside(
     column: "pd.Series[Any]", events: Sequence[Any], censored: object
 ) -> tuple[Any, ...]:
-    """The values that mean none of these competing events: as given, or one that says so."""
+    """The values that mean none of these events: ``censored``, or a word such as "alive"."""
     codes = _EventCodes(column)
     each = [value for event in events for value in codes.required(event, "event")]
     if len(set(each)) < len(each):

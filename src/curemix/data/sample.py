@@ -69,7 +69,7 @@ def uneven_loss(
 def refuse_outcome_gaps(
     columns: Mapping[str, "pd.Series[Any]"], numbers: Mapping[str, Floats], counts: Floats
 ) -> None:
-    """Refuse empty cells of the outcome that go with it. Rows with a count of 0 are passed over."""
+    """Refuse gaps in the outcome's columns that depend on it. Rows that count 0 are ignored."""
     time, event = numbers["time"], numbers["event"]
     for role, column in columns.items():
         # Each of the time and the event is judged by the other, where that is known.
@@ -100,7 +100,7 @@ def refuse_outcome_gaps(
 def refuse_covariate_gaps(
     gaps: Mapping[str, Bools], event: Floats, counts: Floats, rows: pd.Index
 ) -> None:
-    """Hold the events and the censored rows each to the limit on what may be left out."""
+    """Refuse a column whose gaps would lose too many of the events, or of the censored rows."""
     for name, gap in gaps.items():
         if how := uneven_loss(gap, event == 1, counts * ~np.isnan(event), MOST_MISSING):
             raise InputError(

@@ -26,7 +26,7 @@ _TVC_DFS = tuple(map(str, range(1, 11)))
 # What tvc() is of, and any last argument.
 _TVC = re.compile(r"tvc \( (.+?)(?: , (?:df = )?([^()`]*))? \)", re.DOTALL)
 # Kinds of column, as pandas infers them.
-_NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
+_NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "complex")
 _DATES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64")
 
 # Columns made by multiplying factors: each factor's position, and whether every level has a column.
@@ -117,10 +117,10 @@ class FormulaDesign:
     def _coded(
         self, name: str, column: pd.Series | Floats, known: tuple[Level, ...], rows: pd.Index
     ) -> Coded:
-        """New levels are pooled if that was asked for, or if a Categorical had some to spare."""
+        """Pool new levels if asked to, or if the training Categorical had unused categories."""
         pooled = (factor.column for factor in self.factors if factor.pooled)
-        had_spare = column.dtype == "category" and self.part != STRATA and name in pooled
-        coded = levels.encode(name, column, known, rows, pool=self.pools or had_spare)
+        had_unused = column.dtype == "category" and self.part != STRATA and name in pooled
+        coded = levels.encode(name, column, known, rows, pool=self.pools or had_unused)
         if not self.pools and (is_new := coded.codes == POOLED).any():
             notify(
                 f"No training row had {listing(pd.unique(column[is_new]).tolist())} in {name!r}, "
@@ -323,8 +323,8 @@ def _kind(column: pd.Series) -> str:
 def _learn_column(
     name: str, column: pd.Series | Floats, declared_as_category: bool, preparation: Preparation
 ) -> Values:
-    refused = ("complex",) if declared_as_category else ("complex", *_DATES)
-    if isinstance(column, np.ndarray) or _kind(column) in (*_NUMBERS, *refused):
+    as_number = _NUMBERS if declared_as_category else (*_NUMBERS, *_DATES)
+    if isinstance(column, np.ndarray) or _kind(column) in as_number:
         return _numbers(name, column)
     if not declared_as_category:
         refuse_stray_words(column)
@@ -341,8 +341,6 @@ def _numbers(name: str, column: pd.Series | Floats) -> Floats:
             f"years since the study began. For a category of each, write C({quote(name)}), or "
             "read the file's column with text=."
         )
-    if kind == "complex":
-        raise InputError(f"Column {name!r} holds complex numbers.")
     numbers = as_numbers(column.astype("boolean") if kind == "boolean" else column)
     if np.isinf(numbers).any():
         refuse_undefined(numbers, column.index, np.isnan(numbers), f"Column {name!r}")
