@@ -66,6 +66,13 @@ def test_the_command_gives_the_numbers_of_python(run, book, model):
     assert "could not be drawn" not in text
 
 
+def test_the_seed_reaches_the_forecast(run):
+    line = f"{FORECAST} --ahead 12 --amount months --json"
+    first, second = (run(f"{line} --seed {seed}")["amounts"][0] for seed in (0, 1))
+    assert first["upper"] != second["upper"]
+    assert first["upper"] == pytest.approx(second["upper"], rel=0.2)
+
+
 def test_the_command_asks_who_is_still_followed(run, book):
     line = "forecast book.csv --start opened --time months --event defaulted --ahead 6"
     left = (book["status"] == "prepaid").sum()

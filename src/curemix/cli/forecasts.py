@@ -77,12 +77,13 @@ def forecast(
         entrants = entrants.assign(**{roles["time"]: 0}).rename(index="new {}".format)
         followed = pd.concat([followed.drop(columns=roles["event"]), entrants])
     result, named = None, {"by": by, "amount": amount}
+    seed: dict[str, Any] = {"random_state": asked.random_state}
     with workers.running("Forecasting") as parallel:
         extra: dict[str, Any] = {k: match_column(n, rows.columns) for k, n in named.items() if n}
         if bootstrap is not None:
-            extra["bootstrap"] = cm.bootstrap(model, rows, n=bootstrap, **parallel)
+            extra["bootstrap"] = cm.bootstrap(model, rows, n=bootstrap, **seed, **parallel)
         rate = lost_rate if dropout is None else dropout
-        found = cm.forecast(model, followed, dropout=rate, cutoff=cutoff, **job, **extra)
+        found = cm.forecast(model, followed, dropout=rate, cutoff=cutoff, **job, **extra, **seed)
         so_far = round(found.events_in(rows).sum())
         if target and target <= so_far:
             raise InputError(f"--target counts all the events, and there are {so_far:,} so far.")
