@@ -46,6 +46,21 @@ def test_it_equals_shuffling_the_table_and_scoring_it(special):
         assert table.loc[name, "importance"] == pytest.approx(expected, rel=0.08, abs=0.002)
 
 
+@pytest.mark.parametrize("latency", ["new", "new + dose"])
+def test_a_cohort_with_short_follow_up_keeps_its_own_tail(latency):
+    def with_newcomers(rows):
+        end = np.where(new := rows.index % 2, 0.7 + rows.index % 7 / 20, np.inf)
+        time = rows["time"] * (1 + new)
+        event = rows["event"] & (time <= end)
+        return rows.assign(new=new, same=new, time=time.clip(upper=end), event=event)
+
+    data, test = (with_newcomers(draw(600, seed)) for seed in (0, 1))
+    model = cm.CureModel("same", latency).fit(data, **OUTCOME)
+    table = cm.permutation_importance(model, test, cv=None, repeats=100).table
+    expected = model.score(test) - model.score(pd.concat([test.assign(new=k) for k in (0, 1)]))
+    assert table["importance"]["latency", "new"] == pytest.approx(expected, abs=0.003)
+
+
 def test_a_learner_is_not_credited_for_noise():
     data = cm.simulate("noise", 500, 0)
     model = cm.CureModel([f"z{k}" for k in range(1, 11)], "z1 + z2", learner="forest")

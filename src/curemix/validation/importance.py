@@ -196,10 +196,14 @@ def _fixed_losses(model: FittedModel, sample: Sample, donors: Ints, score: Score
     own, given = np.tile(np.arange(len(sample)), len(donors)), donors.ravel()
     matrices, slopes = model.encoder.encode(frame).matrices, curves.slopes
     terms = [_terms_by_column(part.design) for part in parts]
-    is_linear = not curves.incidence.is_learned, not curves.latency.baseline.is_learned, False
+    # Cohorts are told apart by the latency's own columns, so those cannot be reduced.
+    has_cohorts = curves.continuation is not None and len(curves.continuation.ends) > 1
+    needs_columns = has_cohorts or curves.latency.baseline.is_learned
+    is_linear = not curves.incidence.is_learned, not needs_columns, False
     if curves.incidence.is_learned:
         curves = replace(curves, incidence=LinearIncidence("logit", np.zeros(1)))
-    curves, outcome = curves.with_slopes([np.ones(1), np.ones(1)]), sample.outcome.take(own)
+    curves = curves.with_slopes([np.ones(1), slopes[_LATENCY] if needs_columns else np.ones(1)])
+    outcome = sample.outcome.take(own)
 
     def reduced(part: int, matrix: Floats) -> Floats:
         if is_linear[part]:
