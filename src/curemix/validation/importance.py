@@ -1,6 +1,6 @@
 """Permutation importance: what the held-out log score loses when a column is shuffled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import is_
@@ -10,18 +10,15 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats, Ints
-from curemix.data.covariates import Covariates, Episodes
+from curemix.data.covariates import Covariates, Episodes, RowSpans
 from curemix.data.formulas.design import FormulaDesign, Term
-from curemix.data.history import History
-from curemix.data.nonparametric import kaplan_meier
-from curemix.data.outcome import Outcome
+from curemix.data.nonparametric import KaplanMeier, kaplan_meier
 from curemix.data.sample import Sample
 from curemix.display import Block, Printable
 from curemix.errors import InputError, whole_number
 from curemix.estimators.cure_model import CureModel
 from curemix.inference.bootstrap import same_sums
 from curemix.inference.criteria import UNCONVERGED, warn_unless
-from curemix.likelihood.curves import Curves
 from curemix.likelihood.incidence import Z95, LinearIncidence
 from curemix.likelihood.log_score import score_rows
 from curemix.models.curves import FittedModel
@@ -41,8 +38,7 @@ _IMPORTANCES_SHOWN = 15
 _PART_TITLES = {"incidence": "Incidence: who is cured", "latency": "Latency: when the event comes"}
 _INCIDENCE, _LATENCY, _SHAPE = range(3)
 
-# Each row's log score; and by part and column, each row's mean loss of it under shuffling.
-Score: TypeAlias = Callable[[Curves, Covariates, Outcome], Floats]
+# By part and column, each row's mean loss of log score under shuffling.
 Losses: TypeAlias = dict[tuple[str, str], Floats]
 
 
@@ -146,7 +142,7 @@ def permutation_importance(
 
 
 def _test_split(model: FittedModel, sample: Sample) -> Split:
-    found = sample.fingerprint(model.encoder.encode(sample.frame))
+    found = sample.fingerprint(model.encoder.encode(sample.frame, sample.history))
     if same_sums(found, model.training.fingerprint, model.training.subjects):
         raise InputError(
             "cv=None is for a test set, and these are the rows that the model was fitted to. "
@@ -174,9 +170,7 @@ def _losses(
     censoring = kaplan_meier(sample.outcome, censoring=True)
     cells = None if model.training.special else split.cells
     donors = _donors(held.outcome.weights, repeats, rng)
-    score = partial(score_rows, cells=cells, censoring=censoring)
-    losses = _fixed_losses if held.history is None else _path_losses
-    return losses(model, held, donors, score), model.converged_
+    return _shuffled_losses(model, held, donors, cells, censoring), model.converged_
 
 
 def _donors(weights: Floats, repeats: int, rng: np.random.Generator) -> Ints:
@@ -186,14 +180,24 @@ def _donors(weights: Floats, repeats: int, rng: np.random.Generator) -> Ints:
     return rng.permuted(drawn, axis=1)
 
 
-def _fixed_losses(model: FittedModel, sample: Sample, donors: Ints, score: Score) -> Losses:
-    """Each row's mean loss of log score, by part and column. The shape counts as latency.
+def _shuffled_losses(
+    model: FittedModel, sample: Sample, donors: Ints, cells: Floats | None, censoring: KaplanMeier
+) -> Losses:
+    """Each subject's mean loss of log score, by part and column. The shape counts as latency.
 
-    The rows are repeated once for each shuffle. A regression is reduced to its linear predictor,
-    so that a shuffle costs the same however many covariates it has.
+    The subjects are repeated once for each shuffle. A regression is reduced to its linear
+    predictor, so that a shuffle costs the same however many covariates it has.
     """
-    curves, parts, frame = model.curves, model.encoder.parts, sample.frame
+    curves, parts, frame = model.curves, model.encoder.parts, sample.every_row
     own, given = np.tile(np.arange(len(sample)), len(donors)), donors.ravel()
+    outcome, count, spans = sample.outcome.take(own), len(own), None
+    if sample.history is not None:
+        spans, earlier = sample.history.spans.take(own)
+        own = np.append(own, len(sample) + earlier)
+        given = own[_sources(spans, given)]
+    # For each part, the repeated rows and those that they take a value from. The incidence never
+    # changes with time, so it needs no earlier rows.
+    pairs = (own[:count], given[:count]), (own, given), (own, given)
     matrices, slopes = model.encoder.encode(frame).matrices, curves.slopes
     terms = [_terms_by_column(part.design) for part in parts]
     # Cohorts are told apart by the latency's own columns, so those cannot be reduced.
@@ -203,7 +207,6 @@ def _fixed_losses(model: FittedModel, sample: Sample, donors: Ints, score: Score
     if curves.incidence.is_learned:
         curves = replace(curves, incidence=LinearIncidence("logit", np.zeros(1)))
     curves = curves.with_slopes([np.ones(1), slopes[_LATENCY] if needs_columns else np.ones(1)])
-    outcome = sample.outcome.take(own)
 
     def reduced(part: int, matrix: Floats) -> Floats:
         if is_linear[part]:
@@ -211,13 +214,16 @@ def _fixed_losses(model: FittedModel, sample: Sample, donors: Ints, score: Score
         return model.curves.incidence.predictor(matrix)[:, None] if part == _INCIDENCE else matrix
 
     def scores(each: list[Floats]) -> Floats:
-        return score(curves, Covariates(each[_INCIDENCE], each[_LATENCY], each[_SHAPE]), outcome)
+        incidence, latency, shape = each
+        episodes = None if spans is None else Episodes(spans, latency[count:], shape[count:])
+        covariates = Covariates(incidence, latency[:count], shape[:count], episodes)
+        return score_rows(curves, covariates, outcome, cells, censoring)
 
-    plain = [reduced(part, matrix)[own] for part, matrix in enumerate(matrices)]
+    plain = [reduced(part, matrix)[pairs[part][0]] for part, matrix in enumerate(matrices)]
     plain_scores = scores(plain)
 
     def shuffled(part: int, column: str) -> Floats:
-        reading = terms[part].get(column, [])
+        (own, given), reading = pairs[part], terms[part].get(column, [])
         positions = [at for term in reading for at in term.positions]
         if not positions or (is_linear[part] and not slopes[part][positions].any()):
             return plain[part]
@@ -251,36 +257,11 @@ def _terms_by_column(design: FormulaDesign) -> dict[str, list[Term]]:
     return found
 
 
-def _path_losses(model: FittedModel, sample: Sample, donors: Ints, score: Score) -> Losses:
-    """As `_fixed_losses`, for time-varying covariates.
+def _sources(spans: RowSpans, donors: Ints) -> Ints:
+    """For every row, the row of its subject's donor that was in force when it started.
 
-    A row takes the value that its subject's donor had when it started.
+    If there was none, it is the donor's first.
     """
-    assert sample.history is not None
-    curves, encoder = model.curves, model.encoder
-    table, count, spans = sample.every_row, len(sample), sample.history.spans
-    plain = encoder.encode(sample.frame, sample.history)
-    sources = [_sources(sample.history, one) for one in donors]
-
-    def scores(part: str, column: str, source: Ints) -> Floats:
-        rows = table.assign(**{column: table[column].array.take(source)})
-        if part == "incidence":
-            changed = replace(plain, incidence=encoder.incidence.matrix(rows.iloc[:count]))
-        else:
-            latency, shape = (one.matrix(rows) for one in encoder.parts[1:])
-            episodes = Episodes(spans, latency[count:], shape[count:])
-            changed = Covariates(plain.incidence, latency[:count], shape[:count], episodes)
-        return score(curves, changed, sample.outcome)
-
-    own = score(curves, plain, sample.outcome)
-    parts = zip(("incidence", "latency", "latency"), encoder.parts, strict=True)
-    keys = dict.fromkeys((part, name) for part, one in parts for name in one.design.columns)
-    return {key: own - np.mean([scores(*key, one) for one in sources], axis=0) for key in keys}
-
-
-def _sources(history: History, donors: Ints) -> Ints:
-    """For each of `History.every_row`, the donor's row then in force, or else the donor's first."""
-    spans = history.spans
     owner = np.append(np.arange(len(donors)), spans.subject)
     rank = np.unique(np.append(spans.last_start, spans.start), return_inverse=True)[1]
     keys, floor = owner * len(rank) + rank, donors[owner] * len(rank)
