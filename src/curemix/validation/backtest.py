@@ -11,11 +11,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from curemix.arrays import Bools, Floats, Ints
+from curemix.arrays import Bools, Floats
 from curemix.data.calendar import Calendar, written
 from curemix.data.columns import as_frame, as_numbers, refuse_cells
 from curemix.data.outcome_columns import is_event
-from curemix.data.rounding import Rounding
 from curemix.data.sample import Roles, column_of, events_meant, gather
 from curemix.display import Block, Printable, figure, percent
 from curemix.errors import CuremixWarning, InputError, notify
@@ -117,18 +116,19 @@ def backtest(
     Backtest
     """
     models = dict(models) if isinstance(models, Mapping) else {"model": models}
-    frame, times = as_frame(data).reset_index(drop=True), read_ahead(ahead)
+    times = read_ahead(ahead)
     outcome = {role: one for role, one in outcome.items() if one is not None}
     outcome |= {"time": time, "event": event}
-    record = _Record.of(models, as_frame(data), start, outcome, until, cause, unit)
+    record = _Record(models, as_frame(data), start, outcome, until, cause, unit)
     listed = list(pd.Index(cutoffs)) if pd.api.types.is_list_like(cutoffs) else [cutoffs]
     moments = sorted(set(map(record.calendar.read, listed)))
     if not moments:
         raise InputError("Give at least one cut-off.")
-    pasts = [record.at(moment, frame, times, dropout) for moment in moments]
+    pasts = [record.at(moment, times, dropout) for moment in moments]
     options = {"ahead": times, "until": until, "cause": cause, "level": level}
     tasks = [(name, model, past) for past in pasts for name, model in models.items()]
-    results = run_tasks(partial(_forecast, options), tasks, n_jobs=n_jobs, progress=progress)
+    run = partial(_forecast, record.outcome, options)
+    results = run_tasks(run, tasks, n_jobs=n_jobs, progress=progress)
     tables, notes = [], []
     for (name, _, past), (counts, problems) in zip(tasks, results, strict=True):
         known = {"model": name, "cutoff": past.cutoff, "ahead": times, "open": past.open_count}
@@ -136,9 +136,10 @@ def backtest(
         notes += [f"{name!r} at {written(past.cutoff)}: {text}" for text in problems]
     table = pd.concat(tables, ignore_index=True)
     if table["observed"].isna().all():
+        end = written(record.calendar.latest(record.time))
         raise InputError(
             f"Too few open subjects were followed to the end of any of these forecasts; the data "
-            f"end at {written(record.end)}. Give other cut-offs, or shorter times ahead."
+            f"end at {end}. Give other cut-offs, or shorter times ahead."
         )
     judged = table[["observed", "lower"]].notna().all(axis="columns")
     held = table["observed"].between(table["lower"], table["upper"])
@@ -154,33 +155,25 @@ class _Past:
 
     cutoff: Any
     rows: pd.DataFrame
-    outcome: dict[str, Any]
     is_open: Bools
     open_count: float
     dropout: float
     observed: Floats
 
 
-@dataclass(frozen=True)
 class _Record:
-    """Each row's outcome in full, as arrays. ``which`` is its event's position, or −1 for none."""
+    """Each row's outcome in full, as arrays.
 
-    calendar: Calendar
-    outcome: dict[str, Any]
-    roles: Roles
-    events: list[Any]
-    meant: Bools
-    which: Ints
-    entry: Floats
-    time: Floats
-    term: Floats
-    counts: Floats
-    subject: Ints
-    rounding: Rounding
+    Attributes
+    ----------
+    which
+        The position of the row's event among the ``labels``, or −1 for none.
+    outcome
+        The arguments that read the outcome of rows that have been wound back.
+    """
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         models: dict[str, Any],
         frame: pd.DataFrame,
         start: str,
@@ -188,7 +181,7 @@ class _Record:
         until: Any,
         cause: Any,
         unit: str | None,
-    ) -> "_Record":
+    ) -> None:
         for role in {"upper", "expected_hazard", "external", "sampling_weights"} & outcome.keys():
             raise InputError(f"{role}= cannot be wound back to a cut-off. Leave it out.")
         if np.ndim(until):
@@ -208,27 +201,20 @@ class _Record:
                 return np.full(len(frame), usual if source is None else source)
             return np.nan_to_num(as_numbers(column_of(frame, source, "until")), nan=usual)
 
+        self.frame, self.roles = frame.reset_index(drop=True), sample.roles
+        self.calendar = Calendar.of(column_of(frame, start, "start"), unit or self.roles.time_unit)
+        self.rounding = sample.outcome.rounded(rounding).rounding
+        self.labels = np.array([*events, _CENSORED], dtype=object)
+        only = events[0] if len(events) == 1 else None
+        self.outcome = outcome | {"censored": _CENSORED, "event_value": only}
+        self.which = np.where(happened.any(axis=0), happened.argmax(axis=0), -1)
+        self.is_meant = happened[events_meant(events, cause)].any(axis=0)
+        self.entry, self.time = numbers(outcome.get("entry"), 0.0), numbers(outcome["time"], np.nan)
+        self.term, self.counts = numbers(until, np.inf), numbers(outcome.get("weights"), 1.0)
         subject = frame[outcome["subject"]] if "subject" in outcome else np.arange(len(frame))
-        return cls(
-            Calendar.of(column_of(frame, start, "start"), unit or sample.roles.time_unit),
-            outcome,
-            sample.roles,
-            events,
-            events_meant(events, cause),
-            which=np.where(happened.any(axis=0), happened.argmax(axis=0), -1),
-            entry=numbers(outcome.get("entry"), 0.0),
-            time=numbers(outcome["time"], np.nan),
-            term=numbers(until, np.inf),
-            counts=numbers(outcome.get("weights"), 1.0),
-            subject=pd.factorize(subject)[0],
-            rounding=sample.outcome.rounded(rounding).rounding,
-        )
+        self.subject = pd.factorize(subject)[0]
 
-    @property
-    def end(self) -> Any:
-        return self.calendar.latest(self.time)
-
-    def at(self, cutoff: Any, frame: pd.DataFrame, ahead: Floats, dropout: float | None) -> _Past:
+    def at(self, cutoff: Any, ahead: Floats, dropout: float | None) -> _Past:
         age = self.calendar.ages(cutoff)
         if step := self.rounding.step:  # only whole steps are known
             age = np.floor(age / step + 1e-6) * step
@@ -242,38 +228,22 @@ class _Record:
             )
         is_current = known & ~happened & (self.time >= age) & (age < self.term)
         is_open = np.isin(self.subject, self.subject[is_current])
-        counted = is_open & (self.which >= 0) & self.meant[self.which]
-        observed = (self.counts * counted) @ (come_by[:, None] <= age[:, None] + ahead + 1e-9)
-        is_last = self.time == pd.Series(self.time).groupby(self.subject).transform("max")
-        is_lost = np.asarray(is_last & (self.which < 0) & (self.time < self.term))
+        counted = self.counts * (is_open & self.is_meant)
+        observed = counted @ (come_by[:, None] <= age[:, None] + ahead + 1e-9)
+        is_last = self.time == pd.Series(self.time).groupby(self.subject).transform("max").values
+        is_lost = is_last & (self.which < 0) & (self.time < self.term)
         if dropout is None:
             lost = known & is_lost & (self.time < age)
             dropout = (self.counts @ lost) / (self.counts @ (known * (seen - self.entry)))
-        last = np.asarray(is_open & is_last)
+        last = is_open & is_last
         # A last step that the data's end cuts short by a few days does not count.
-        followed = _followed(
-            (self.time - age)[last], is_lost[last], self.counts[last], 0.99 * ahead
-        )
-        reached = followed > LEAST_FOLLOWED_SHARE * np.exp(-dropout * ahead)
-        labels = np.array([*self.events, _CENSORED], dtype=object)[
-            np.where(happened, self.which, -1)
-        ]
-        rows = frame.assign(**{self.outcome["time"]: seen, self.outcome["event"]: labels})
-        coding = {
-            "censored": _CENSORED,
-            "event_value": self.events[0] if len(self.events) == 1 else None,
-        }
-        return _Past(
-            cutoff,
-            rows[known],
-            self.outcome | coding,
-            is_open[known],
-            float(
-                np.bincount(self.subject, self.counts * is_current).clip(0, self.counts.max()).sum()
-            ),
-            dropout,
-            np.where(reached, observed, np.nan),
-        )
+        spans, nearly = (self.time - age)[last], 0.99 * ahead
+        followed = _followed(spans, is_lost[last], self.counts[last], nearly)
+        observed[followed <= LEAST_FOLLOWED_SHARE * np.exp(-dropout * ahead)] = np.nan
+        labels = self.labels[np.where(happened, self.which, -1)]
+        rows = self.frame.assign(**{self.outcome["time"]: seen, self.outcome["event"]: labels})
+        open_count = float(self.counts @ is_current)
+        return _Past(cutoff, rows[known], is_open[known], open_count, dropout, observed)
 
 
 def _followed(spans: Floats, is_lost: Bools, counts: Floats, ahead: Floats) -> Floats:
@@ -297,7 +267,7 @@ def _events_and_rounding(models: dict[str, Any]) -> tuple[list[Any], str]:
 
 
 def _forecast(
-    options: dict[str, Any], task: tuple[str, Estimator[Any], _Past]
+    outcome: dict[str, Any], options: dict[str, Any], task: tuple[str, Estimator[Any], _Past]
 ) -> tuple[pd.DataFrame, list[str]]:
     """One model's counts at one cut-off, and whatever went wrong."""
     _, model, past = task
@@ -306,7 +276,7 @@ def _forecast(
         return counts.fillna(0.0), []
     try:
         with warnings.catch_warnings(action="ignore", category=CuremixWarning):
-            model, replicates = clone(model).fit(past.rows, **past.outcome), None
+            model, replicates = clone(model).fit(past.rows, **outcome), None
             curves = curves_of(model)
             if any(one.fit.uncertainty.covariance is None for one in curves.members):
                 replicates = bootstrap(model, past.rows, n=_BACKTEST_REPLICATES)
