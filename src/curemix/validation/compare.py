@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from numbers import Number
 from typing import Any
 
-import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from curemix.data.columns import as_frame
@@ -20,7 +21,7 @@ from curemix.models.prediction import curves_of
 from curemix.parallel import Progress, run_tasks
 from curemix.validation.comparison import REFERENCES, Comparison, reference_name, summarise
 from curemix.validation.fold_scores import Tally, score_nonparametric, try_scores
-from curemix.validation.folds import GivenFolds, Labels, Scoring, read_cv, split_rows
+from curemix.validation.folds import Scoring, split_by_cv, split_by_test
 from curemix.validation.rivals import Rival, read_rival
 from curemix.validation.scored_rows import groups_in, row_labels
 
@@ -89,82 +90,21 @@ def compare(
     >>> cm.compare(models, cm.datasets.load_colon(), time="years", event="relapse").best
     'nodes'
     """
-    events = _shared_events(models)
-    frame = as_frame(data)
-    ours = [model.specifications() for model in models.values() if isinstance(model, Estimator)]
-    options = [one for each in ours for one in each.values()]
-    needed = [one.columns_needed(frame, whole=y is not None) for one in options]
-    columns = list(dict.fromkeys(chain(*needed)))
-    named = {source for source in outcome.values() if isinstance(source, str)}
-    usual = columns if y is None else [name for name in frame.columns if name not in named]
-    rivals = {
-        name: read_rival(name, model, frame, usual)
-        for name, model in models.items()
-        if not isinstance(model, Estimator)
-    }
-    columns = list(dict.fromkeys(chain(columns, *(one.columns for one in rivals.values()))))
-    # Beside a model that imputes, a rival takes the rows with gaps too.
-    complete = [names for one, names in zip(options, needed, strict=True) if not one.imputes]
-    imputed = set(columns if len(complete) < len(options) else ()).difference(*complete)
-    scored = sample = gather(frame, columns, y, events=events, imputed=imputed, **outcome)
-    if rivals and y is not None:
-        other_columns(sample)  # refuses a copy of the outcome
-    for each in ours:
-        for_each_cause(refuse_deciding_values, each, sample)
-    if test is not None:
-        rows, test_y = test if isinstance(test, tuple) else (test, None)
-        if test_y is not None:
-            outcome = {name: outcome[name] for name in outcome.keys() & _NOT_IN_Y}
-        elif len(sample.roles.names) < len(sample.roles.columns):
-            raise InputError("The outcome is not given by column names, so use test=(X, y).")
-        else:  # external counts are for fitting only
-            outcome |= {"censored": sample.censored or None, "external": None}
-        frame = as_frame(rows)
-        columns = columns_used(columns, frame)
-        scored = gather(frame, columns, test_y, events=events, imputed=imputed, **outcome)
-    labels = None if groups is None else row_labels(groups, "groups", frame, scored)
-    cv = read_cv(cv, frame, sample, labels, has_test=test is not None)
-    result = compare_sample(
-        {**models, **rivals},
-        sample,
-        cv=cv,
-        repeats=repeats,
-        test=None if test is None else scored,
-        times=times,
-        by=groups_in(scored, by, frame),
-        groups=labels,
-        n_jobs=n_jobs,
-        random_state=random_state,
-        progress=progress,
-    )
-    if len(names := result.table.index[result.table["flags"].str.contains("failed|not converged")]):
-        notify(f"A fit of {listing(names)} failed or did not converge. See the notes.")
-    return result
-
-
-def compare_sample(
-    models: Mapping[str, Estimator[Any] | Rival],
-    sample: Sample,
-    *,
-    cv: int | GivenFolds | None = 5,
-    repeats: int = 1,
-    test: Sample | None = None,
-    times: ArrayLike | None = None,
-    by: Labels = None,
-    groups: Labels = None,
-    n_jobs: int | None = None,
-    random_state: int | None = 0,
-    progress: Progress | None = None,
-) -> Comparison:
-    """`compare`, on rows that are already checked. This gives no warning."""
-    if cv is None and test is None and not (times is None and by is None and groups is None):
-        raise InputError("times=, by= and groups= need held-out rows: give cv= or test=.")
+    if isinstance(data, Sample):  # from `analyze`, which has checked the models and the rows
+        sample, frame = data, data.frame
+    else:
+        models, sample, test, frame = _read(models, data, y, test, outcome)
     if not sample.outcome.event.any():
         raise InputError(NO_EVENTS)
-    scored = sample if test is None else test
-    held = cv.held if isinstance(cv, GivenFolds) else np.arange(len(scored))
-    scoring = Scoring(scored, held, times, by, groups)
-    splits = split_rows(sample, test, cv, repeats, random_state, groups)
+    scored, splits = sample if test is None else test, []
+    groups = None if groups is None else row_labels(groups, "groups", frame, scored)
+    if test is not None:
+        splits = [split_by_test(sample, test, cv)]
+    elif cv is not None:
+        splits = list(split_by_cv(sample, frame, cv, repeats, random_state, groups))
+    elif not (times is None and by is None and groups is None):
+        raise InputError("times=, by= and groups= need held-out rows: give cv= or test=.")
+    scoring = Scoring(scored, splits, times, groups_in(scored, by, frame), groups)
     rivals = {name: model for name, model in models.items() if isinstance(model, Rival)}
     if rivals:
         _require_plain_rows(list(rivals), [sample, scored], bool(splits))
@@ -197,8 +137,52 @@ def compare_sample(
         reference = tallies[reference_name(sample.causes)] = Tally(scoring)
         for split in splits:
             reference.add(split, score_nonparametric(sample, split, scoring))
-    description = " ".join(_description(sample, scoring, cv, repeats))
-    return summarise(fits, failures, tallies, scoring, description)
+    description = " ".join(_description(sample, scoring, cv, repeats, len(splits)))
+    result = summarise(fits, failures, tallies, scoring, description)
+    doubtful = result.table.index[result.table["flags"].str.contains("failed|not converged")]
+    if len(doubtful) and data is not sample:  # an analysis says so in its own words
+        notify(f"A fit of {listing(doubtful)} failed or did not converge. See the notes.")
+    return result
+
+
+def _read(
+    models: Mapping[str, Any], data: Any, y: Any, test: Any, outcome: dict[str, Any]
+) -> tuple[dict[str, Any], Sample, Sample | None, pd.DataFrame]:
+    """The checked models, the rows to fit to, any test rows, and the table of the scored rows."""
+    events = _shared_events(models)
+    frame = as_frame(data)
+    ours = [model.specifications() for model in models.values() if isinstance(model, Estimator)]
+    options = [one for each in ours for one in each.values()]
+    needed = [one.columns_needed(frame, whole=y is not None) for one in options]
+    columns = list(dict.fromkeys(chain(*needed)))
+    named = {source for source in outcome.values() if isinstance(source, str)}
+    usual = columns if y is None else [name for name in frame.columns if name not in named]
+    rivals = {
+        name: read_rival(name, model, frame, usual)
+        for name, model in models.items()
+        if not isinstance(model, Estimator)
+    }
+    columns = list(dict.fromkeys(chain(columns, *(one.columns for one in rivals.values()))))
+    # Beside a model that imputes, a rival takes the rows with gaps too.
+    complete = [names for one, names in zip(options, needed, strict=True) if not one.imputes]
+    imputed = set(columns if len(complete) < len(options) else ()).difference(*complete)
+    sample = gather(frame, columns, y, events=events, imputed=imputed, **outcome)
+    if rivals and y is not None:
+        other_columns(sample)  # refuses a copy of the outcome
+    for each in ours:
+        for_each_cause(refuse_deciding_values, each, sample)
+    if test is not None:
+        rows, test_y = test if isinstance(test, tuple) else (test, None)
+        if test_y is not None:
+            outcome = {name: outcome[name] for name in outcome.keys() & _NOT_IN_Y}
+        elif len(sample.roles.names) < len(sample.roles.columns):
+            raise InputError("The outcome is not given by column names, so use test=(X, y).")
+        else:  # external counts are for fitting only
+            outcome |= {"censored": sample.censored or None, "external": None}
+        frame = as_frame(rows)
+        columns = columns_used(columns, frame)
+        test = gather(frame, columns, test_y, events=events, imputed=imputed, **outcome)
+    return {**models, **rivals}, sample, test, frame
 
 
 def _try_fit(sample: Sample, task: tuple[str, Estimator[Any] | Rival]) -> Any:
@@ -253,7 +237,7 @@ def _shared_events(models: Mapping[str, Any]) -> list[Any]:
 
 
 def _description(
-    sample: Sample, scoring: Scoring, cv: int | GivenFolds | None, repeats: int
+    sample: Sample, scoring: Scoring, cv: Any, repeats: int, splits: int
 ) -> Iterator[str]:
     subjects, scored = sample.outcome.subjects, scoring.sample
     events = subjects.take(sample.outcome.event).count
@@ -264,12 +248,12 @@ def _description(
         yield f"Scores are from {len(scored):,} test rows."
         if scored.omitted.rows:
             yield scored.omitted.sentence(scored.roles.unit)
-    elif isinstance(cv, GivenFolds):
-        folds = counted(len(cv.pairs), "given fold")
-        yield f"Scores are from {len(cv.held):,} rows, held out in {folds}."
-    elif cv is not None:
+    elif isinstance(cv, Number):
         again = f", repeated {repeats} times" if repeats > 1 else ""
         yield f"Scores are from {cv}-fold cross-validation{again}."
-    if sample.competing and (cv is not None or scored is not sample):
+    elif splits:
+        folds = counted(splits, "given fold")
+        yield f"Scores are from {len(scoring.rows):,} rows, held out in {folds}."
+    if sample.competing and splits:
         kind = "log-likelihood" if scoring.why_likelihood else "log score"
         yield f"The {kind} is of which event came and when."

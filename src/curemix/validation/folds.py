@@ -20,6 +20,8 @@ from curemix.validation.scored_rows import kept_rows, read_times, require_follow
 from curemix.validation.scores import AT_HORIZON
 
 Labels: TypeAlias = "pd.Series[Any] | None"
+# Each fold's training rows and held-out rows, as positions in a sample.
+GivenFolds: TypeAlias = list[tuple[Ints, Ints]]
 
 MOST_SPLITS = 1000
 MOST_HORIZONS = 20
@@ -33,27 +35,11 @@ _SPECIAL = {
 }
 
 
-@dataclass(frozen=True)
-class GivenFolds:
-    """Each fold's training rows and held-out rows, as positions in a sample."""
-
-    pairs: list[tuple[Ints, Ints]]
-
-    @property
-    def held(self) -> Ints:
-        """The rows that are held out at least once."""
-        return np.unique(np.concatenate([held for _, held in self.pairs]))
-
-
-def read_cv(cv: Any, frame: pd.DataFrame, sample: Sample, groups: Labels, *, has_test: bool) -> Any:
-    """A number of folds, or None, as it is; anything else as `GivenFolds`.
+def _read_folds(cv: Any, frame: pd.DataFrame, sample: Sample, groups: Labels) -> GivenFolds:
+    """The folds of a splitter or a list.
 
     The user's whole table is split, so that a row left out for a missing value shifts no other.
     """
-    if cv is None or isinstance(cv, Number):
-        return cv
-    if has_test:
-        raise InputError("Give the held-out rows by cv= or by test=, not by both.")
     kept = kept_rows(frame, sample)
     place = np.full(len(frame), -1)
     place[kept] = np.arange(len(kept))
@@ -85,7 +71,7 @@ def read_cv(cv: Any, frame: pd.DataFrame, sample: Sample, groups: Labels, *, has
             pairs.append((training, held))
     if not pairs:
         raise InputError("cv holds out no row that can be scored.")
-    return GivenFolds(pairs)
+    return pairs
 
 
 def _split(
@@ -130,10 +116,8 @@ def folds_by_group(
             f"{groups.name!r} has too few values ({len(labels):,}) for {count} folds. Use a "
             "smaller cv=, of at least 2."
         )
-    deals = ((rng.permutation(len(labels)) % count)[codes] for _ in range(repeats))
-    return GivenFolds(
-        [(np.flatnonzero(d != k), np.flatnonzero(d == k)) for d in deals for k in range(count)]
-    )
+    deals = [(rng.permutation(len(labels)) % count)[codes] for _ in range(repeats)]
+    return [(np.flatnonzero(d != k), np.flatnonzero(d == k)) for d in deals for k in range(count)]
 
 
 @dataclass(frozen=True)
@@ -164,7 +148,11 @@ class Scoring:
         label, some rows and their censoring distribution.
     """
 
-    def __init__(self, sample: Sample, rows: Ints, times: Any, by: Labels, groups: Labels) -> None:
+    def __init__(
+        self, sample: Sample, splits: list[Split], times: Any, by: Labels, groups: Labels
+    ) -> None:
+        held = [split.held for split in splits] or [np.arange(len(sample))]
+        rows = np.flatnonzero(np.bincount(np.concatenate(held)))
         self.sample, self.rows, self.by, self.groups = sample, rows, by, groups
         outcome, self.times = sample.outcome, np.empty(0) if times is None else read_times(times)
         if len(self.times) > MOST_HORIZONS or (self.times == 0).any():
@@ -205,41 +193,42 @@ def cells_reached(cells: Floats, censoring: KaplanMeier) -> Floats:
     return cells[censoring.before(cells) >= LEAST_UNCENSORED_HELD_OUT]
 
 
-def split_rows(
-    sample: Sample, test: Sample | None, cv: Any, repeats: int, seed: int | None, groups: Labels
-) -> list[Split]:
-    """One split for a test set, a split a fold, or none. ``cv`` is as `read_cv` gives it."""
-    if test is not None:
-        if bool(test.outcome.special) != bool(sample.outcome.special):
-            role = (test.outcome.special or sample.outcome.special)[0]
-            raise InputError(f"{role}= is in effect in only one of the training and test rows.")
-        training, held = np.arange(len(sample)), np.arange(len(test))
-        cells = score_cells(sample.outcome)
-        censoring = kaplan_meier(test.outcome, censoring=True)
-        if not (test.outcome.special or len(cells_reached(cells, censoring))):
-            raise InputError(
-                f"The test rows cannot be scored: next to none is followed to time {cells[0]:g}. "
-                "Check that both sets of rows have the same unit of time."
-            )
-        return [Split(training, sample.outcome.weights, held, test.outcome.weights, cells)]
-    if cv is None:
-        return []
-    if isinstance(cv, GivenFolds):
+def split_by_test(sample: Sample, test: Sample, cv: Any) -> Split:
+    if not isinstance(cv, Number | None):
+        raise InputError("Give the held-out rows by cv= or by test=, not by both.")
+    if bool(test.outcome.special) != bool(sample.outcome.special):
+        role = (test.outcome.special or sample.outcome.special)[0]
+        raise InputError(f"{role}= is in effect in only one of the training and test rows.")
+    training, held = np.arange(len(sample)), np.arange(len(test))
+    cells, censoring = score_cells(sample.outcome), kaplan_meier(test.outcome, censoring=True)
+    if not (test.outcome.special or len(cells_reached(cells, censoring))):
+        raise InputError(
+            f"The test rows cannot be scored: next to none is followed to time {cells[0]:g}. "
+            "Check that both sets of rows have the same unit of time."
+        )
+    return Split(training, sample.outcome.weights, held, test.outcome.weights, cells)
+
+
+def split_by_cv(
+    sample: Sample, frame: pd.DataFrame, cv: Any, repeats: int, seed: int | None, groups: Labels
+) -> Iterator[Split]:
+    """A split for each fold. ``frame`` is the table that the sample was gathered from."""
+    if not isinstance(cv, Number):
         if repeats != 1:
             raise InputError("repeats= is for a number of folds. Use a splitter that repeats.")
-        return list(_as_given(sample, cv))
+        return _as_given(sample, _read_folds(cv, frame, sample, groups))
     cv, repeats = whole_number("cv", cv, 2), whole_number("repeats", repeats, 1)
     if cv * repeats > MOST_SPLITS:
         raise InputError(f"cv times repeats is {cv * repeats:,}, and the limit is {MOST_SPLITS:,}.")
     rng = np.random.default_rng(seed_sequence(seed))
     if groups is not None:
-        return list(_as_given(sample, folds_by_group(groups, cv, repeats, rng)))
-    return list(cross_validation(sample, cv, repeats, rng))
+        return _as_given(sample, folds_by_group(groups, cv, repeats, rng))
+    return cross_validation(sample, cv, repeats, rng)
 
 
 def _as_given(sample: Sample, folds: GivenFolds) -> Iterator[Split]:
     weights, clusters = sample.outcome.weights, sample.outcome.subjects.clusters
-    for number, (listed, held) in enumerate(folds.pairs, start=1):
+    for number, (listed, held) in enumerate(folds, start=1):
         (rows, copies), held = np.unique(listed, return_counts=True), np.unique(held)
         training = sample.outcome.take(rows, weights[rows] * copies)
         if not training.event.any():

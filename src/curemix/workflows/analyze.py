@@ -30,7 +30,7 @@ from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.specification import Specification
 from curemix.options import OutcomeOptions
 from curemix.parallel import Progress, workers_starting
-from curemix.validation.compare import compare_sample
+from curemix.validation.compare import compare
 from curemix.validation.comparison import Comparison
 from curemix.validation.diagnose import diagnose
 from curemix.validation.explain import partial_dependence
@@ -252,7 +252,7 @@ def analyze(
     failures, diagnosis, replicates = dict[str, str](), None, None
     attempt = partial(_attempt, failures)
     running: dict[str, Any] = {"n_jobs": n_jobs, "random_state": seed}
-    with workers_starting(n_jobs, compare_sample.__module__):
+    with workers_starting(n_jobs, compare.__module__):
         if bootstrap:
             replicates = attempt("bootstrap", resample, model, sample, n=bootstrap, **running)
         # Competing events keep the limits of their lifetime risks, which the bootstrap now gives.
@@ -262,7 +262,7 @@ def analyze(
             diagnosis = attempt("diagnosis", diagnose, model, sample, by=treatment)
     scoring: dict[str, Any] = {"cv": held.folds or held.cv, "test": held.test, **running}
     scoring |= {"groups": held.groups, "times": at or None, "progress": progress}
-    comparison = attempt("comparison", compare_sample, lineup.rivals, held.training, **scoring)
+    comparison = attempt("comparison", compare, lineup.rivals, held.training, **scoring)
     chosen_name = _choose(comparison, lineup.name)
     found = Analysis(
         sample=sample,

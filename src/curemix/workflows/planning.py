@@ -255,7 +255,7 @@ def horizons(sample: Sample, asked: ArrayLike | None, held: HeldOut | None) -> t
     """Those asked for, or a round time with most events past and a fifth still followed."""
     outcome = sample.outcome
     if held and held.folds:  # the latest subjects may not have been followed as long as the rest
-        outcome = held.training.outcome.take(held.folds.held)
+        outcome = held.training.outcome.take(np.concatenate([rows for _, rows in held.folds]))
     if asked is not None:
         times = read_times(asked)
         if len(times) > MOST_HORIZONS or not times.all():
@@ -320,7 +320,7 @@ def _latest(when: "pd.Series[Any]", sample: Sample) -> tuple[GivenFolds, str]:
             f"out_of_time= needs events both before {when.name!r} is {shown} and after."
         )
     earlier, later = (sample.outcome.subjects.take(side).count for side in (~late, late))
-    return GivenFolds([(np.flatnonzero(~late), np.flatnonzero(late))]), (
+    return [(np.flatnonzero(~late), np.flatnonzero(late))], (
         f"Each model was fitted to the {earlier:,} subjects with {when.name!r} before {shown}, "
         f"and scored on the {later:,} from then on."
     )
