@@ -59,15 +59,10 @@ def _censoring_has_trend(cohort: Cohort, outcome: Outcome, score: Floats) -> boo
     table, score, weights = cohort.table, score - score.mean(), outcome.weights
     edges = table.edges[1 : cohort.plateau_edge] * table.end
 
-    def totals(times: Floats, order: Ints, counts: Floats) -> Floats:
+    def totals(cells: Ints, counts: Floats) -> Floats:
         """Of 1, the score and its square, in each cell and then after the last."""
-        own, starts = score[order], np.searchsorted(times[order], edges, side="right")
-        moments = np.zeros((3, len(own) + 1))
-        moments[0, :-1] = counts[order]
-        moments[1, :-1] = moments[0, :-1] * own
-        moments[2, :-1] = moments[1, :-1] * own
-        sums = np.add.reduceat(moments, np.append(0, starts), axis=1)
-        return np.where(np.diff(starts, prepend=0, append=len(own)) > 0, sums, 0.0)
+        moments = counts, counts * score, counts * score**2
+        return np.array([np.bincount(cells, one, len(edges) + 1) for one in moments])
 
     leaving = weights * ~outcome.event
     if outcome.expected_hazard is not None:
@@ -75,10 +70,11 @@ def _censoring_has_trend(cohort: Cohort, outcome: Outcome, score: Floats) -> boo
         others = (weights @ outcome.event) * (1 - table.events_left[0] / table.events.sum())
         rates = weights * outcome.event * outcome.expected_hazard
         leaving = leaving + others * rates / (rates.sum() or 1)
-    exits, left = (totals(outcome.end, outcome.order, one) for one in (weights, leaving))
+    cells = edges.searchsorted(outcome.end)
+    exits, left = totals(cells, weights), totals(cells, leaving)
     entered = np.zeros_like(left)
     if outcome.entry is not None:
-        entered = totals(outcome.entry, np.argsort(outcome.entry), weights * (outcome.entry > 0))
+        entered = totals(edges.searchsorted(outcome.entry), weights * (outcome.entry > 0))
     at_risk = np.cumsum((exits - entered)[:, ::-1], axis=1)[:, ::-1] - (exits - entered) / 2
     mean, square = at_risk[1:, :-1] / np.maximum(at_risk[0, :-1], 1e-9)
     net, moved = (left - entered)[:, :-1], (left + entered)[0, :-1]

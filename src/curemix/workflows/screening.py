@@ -163,11 +163,8 @@ def _follows_time(values: Floats, outcome: Outcome) -> str | None:
 
 def _agreement(first: Floats, second: Floats | Bools) -> float:
     """The rank correlation; 0 where there are too few rows for it to tell."""
-    known = np.isfinite(first)
-    ranks = pd.DataFrame({0: first[known], 1: second[known]}).rank().to_numpy()
-    if known.sum() < 10 or not np.ptp(ranks, axis=0).all():
-        return 0.0
-    return float(np.corrcoef(ranks.T)[0, 1])
+    pair = pd.DataFrame({0: first, 1: second})
+    return float(np.nan_to_num(pair.corr("spearman", min_periods=10).to_numpy()[0, 1]))
 
 
 def _often_equal(values: Floats, time: Floats) -> bool:
