@@ -14,7 +14,7 @@ from sklearn.base import clone
 from curemix.arrays import Bools, Floats
 from curemix.data.calendar import Calendar, written
 from curemix.data.columns import as_frame, as_numbers, refuse_cells
-from curemix.data.outcome_columns import is_event
+from curemix.data.outcome_columns import as_values, is_event
 from curemix.data.sample import Roles, column_of, events_meant, gather
 from curemix.display import Block, Printable, figure, percent
 from curemix.errors import CuremixWarning, InputError, notify
@@ -120,9 +120,7 @@ def backtest(
     outcome = {role: one for role, one in outcome.items() if one is not None}
     outcome |= {"time": time, "event": event}
     record = _Record(models, as_frame(data), start, outcome, until, cause, unit)
-    listed = list(pd.Index(cutoffs)) if pd.api.types.is_list_like(cutoffs) else [cutoffs]
-    moments = sorted(set(map(record.calendar.read, listed)))
-    if not moments:
+    if not (moments := sorted(set(map(record.calendar.read, as_values(cutoffs))))):
         raise InputError("Give at least one cut-off.")
     pasts = [record.at(moment, times, dropout) for moment in moments]
     options = {"ahead": times, "until": until, "cause": cause, "level": level}
@@ -144,8 +142,7 @@ def backtest(
     judged = table[["observed", "lower"]].notna().all(axis="columns")
     held = table["observed"].between(table["lower"], table["upper"])
     table["held"] = held.astype("boolean").where(judged)
-    for sentence in notes:
-        notify(sentence)
+    notify(*notes)
     return Backtest(table, _scores(table), record.roles, tuple(notes))
 
 

@@ -21,6 +21,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from curemix import __version__
+from curemix.data.outcome_columns import as_values
 from curemix.display import Block, Printable
 from curemix.errors import CuremixWarning, InputError, look_up, notify, whole_number
 from curemix.estimators.cure_model import CureModel
@@ -96,10 +97,8 @@ class Study(Printable):
         seconds = cells["seconds"]
         ours["seconds"], se["seconds"] = seconds.median(), seconds.agg(_se_of_median)
         paper = published().reindex(index=ours.index, columns=ours.columns)
-        parts = {"ours": ours, "se": se, "paper": paper}
-        return pd.DataFrame(
-            {(measure, name): part[measure] for measure in MEASURES for name, part in parts.items()}
-        )
+        table = pd.concat({"ours": ours, "se": se, "paper": paper}, axis="columns")
+        return table.swaplevel(axis="columns")[list(MEASURES)]
 
     def table(self, which: int | str) -> pd.DataFrame:
         """Part of `summary`: the paper's Table 1 to 5, or "test" for the errors on test rows."""
@@ -293,11 +292,7 @@ def study(
     kept = _resume(path, plan.settings()) if path else []
     rows = {FitKey._make(map(row.get, FitKey._fields)): row for row in kept}
     waiting = [fit for fit in fits if fit not in rows]
-
-    def report(done: int, left: int) -> None:
-        if progress:
-            progress(len(fits) - left + done, len(fits))
-
+    report = progress and (lambda done, left: progress(len(fits) - left + done, len(fits)))
     for index, row in enumerate(run_tasks(plan.run, waiting, n_jobs=n_jobs, progress=report)):
         rows[waiting[index]] = row
         if path:
@@ -312,10 +307,8 @@ def study(
     return finished
 
 
-def _several(name: str, values: Any) -> list[Any]:
-    """A list of what was given, be it one value or many."""
-    listed = [values] if isinstance(values, str) or not np.iterable(values) else list(values)
-    if not listed:
+def _several(name: str, values: Any) -> tuple[Any, ...]:
+    if not (listed := as_values(values)):
         raise InputError(f"{name} is empty: give one at least.")
     return listed
 
@@ -367,22 +360,18 @@ class StudyPlan:
 
     def run(self, fit: FitKey) -> dict[str, Any]:
         """One row of the results. A fit that raises an error is recorded as a failure."""
-        data, random_state = self.draw(fit)
-        model = CureModel(
-            learner=self.learners[fit.model],
-            training=self.training,
-            tail=self.tail,
-            random_state=random_state,
-        )
+        data, seed = self.draw(fit)
+        options = {"learner": self.learners[fit.model], "random_state": seed}
+        options |= {"training": self.training, "tail": self.tail}
         with warnings.catch_warnings(action="ignore", category=CuremixWarning):
             try:
-                return fit._asdict() | _fit_and_measure(model, self.scenarios[fit.scenario], data)
+                return fit._asdict() | _measure(options, self.scenarios[fit.scenario], data)
             except Exception as error:  # One failure must not end hours of work.
                 failure = error
             if isinstance(failure, InputError) and fit.replicate == 0:
                 # If easy data are refused too, the options are at fault, and this ends the study.
                 easy = SCENARIOS["weak"]
-                _fit_and_measure(model, easy, easy.draw(np.random.default_rng(0), 600))
+                _measure(options, easy, easy.draw(np.random.default_rng(0), 600))
         return fit._asdict() | {"failure": f"{type(failure).__name__}: {failure}"}
 
     def settings(self) -> dict[str, Any]:
@@ -399,10 +388,9 @@ class StudyPlan:
         return settings
 
 
-def _fit_and_measure(model: CureModel, scenario: Scenario, data: pd.DataFrame) -> dict[str, Any]:
-    model.set_params(
-        incidence=scenario.incidence, latency=scenario.latency, baseline=scenario.baseline
-    )
+def _measure(options: dict[str, Any], scenario: Scenario, data: pd.DataFrame) -> dict[str, Any]:
+    """Fit the scenario's model to two thirds of the rows, and set it against the truth."""
+    model = CureModel(scenario.incidence, scenario.latency, baseline=scenario.baseline, **options)
     truth = ["true_uncured", *(f"true_{quantity}" for quantity in QUANTITIES)]
     observed = data.drop(columns=truth)
     split = 2 * len(data) // 3
