@@ -110,10 +110,8 @@ class Forecast(Printable):
 
     def events_in(self, rows: pd.DataFrame) -> Floats:
         """How many events of the kind that is forecast each row has had, whatever else it lacks."""
-        roles, fits = (
-            self.curves.training.roles,
-            compress(self.curves.members, self.open_subjects.meant),
-        )
+        roles = self.curves.training.roles
+        fits = compress(self.curves.members, self.open_subjects.meant)
         status = column_of(rows, dict(roles.columns).get("event") or "event", "event")
         return has_had_event(status, fits) * roles.weights_in(rows)
 
@@ -224,20 +222,18 @@ def forecast(
         if bootstrap is not None:
             raise
         notes.append(f"There is no interval. {error}")
-    for sentence in notes:
-        notify(sentence)
+    notify(*notes)
 
     groups = {None: np.arange(len(paths))} if by is None else _groups(paths.frame, by)
     rng, means, simulated = np.random.default_rng(seed_sequence(random_state)), [], []
+    drawn_rows = max(_DRAWN_ROWS // len(groups), _DRAWN_ROWS_A_GROUP)
     for members in groups.values():
         own = _merged(subjects.take(members), curves)
         with np.errstate(all="ignore"):
             exact = own.expected(curves, times)
         means.append(exact[0])
         if uncertainty is not None:
-            few = own.thinned(
-                curves, times[-1], max(_DRAWN_ROWS // len(groups), _DRAWN_ROWS_A_GROUP)
-            )
+            few = own.thinned(curves, times[-1], drawn_rows)
             simulated.append(Predictive(own, few, uncertainty).simulated(times, exact, rng))
 
     # By estimate or limit, group (and last their total), measure and span.
@@ -256,11 +252,9 @@ def forecast(
         if labels is not None:
             index = pd.MultiIndex.from_product([labels, index], names=[by, "ahead"])
         found = pd.DataFrame(values.reshape(3, -1).T, index, _LIMITS)
-        if calendar is None:
-            return found
-        return found.assign(
-            date=[calendar.after(cutoff, t) for t in index.get_level_values("ahead")]
-        )
+        if calendar is not None:
+            found["date"] = [calendar.after(cutoff, t) for t in index.get_level_values("ahead")]
+        return found
 
     labels = None if by is None else list(groups)
     return Forecast(
@@ -385,9 +379,8 @@ def _merged(subjects: OpenSubjects, curves: FittedCurves) -> OpenSubjects:
     if request.history is not None:
         return subjects
     clock = pd.DataFrame(np.hstack([subjects.given, subjects.age, subjects.term]))
-    firsts, kinds = distinct_rows(
-        clock.join(request.frame[curves.columns_read].reset_index(drop=True))
-    )
+    covariates = request.frame[curves.columns_read].reset_index(drop=True)
+    firsts, kinds = distinct_rows(clock.join(covariates))
     sizes = [[np.bincount(kinds, one) for one in measure] for measure in subjects.sizes]
     return replace(subjects.take(firsts), sizes=np.array(sizes))
 

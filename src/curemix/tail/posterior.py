@@ -195,10 +195,8 @@ class TailPosterior:
         if table.has_intervals:
             # An interval has one weight, so its early cells take the table's own hazard instead.
             weights = np.full(len(cells), 1 / (1 + TAIL_MISFIT_SD**2 * life.events.mean()))
-            rises, own = (
-                rises * tempering,
-                (tempering - 1) * np.diff(np.log(life.survival), prepend=0.0),
-            )
+            rises = rises * tempering
+            own = (tempering - 1) * np.diff(np.log(life.survival), prepend=0.0)
 
         leaving = table.event_free + np.bincount(table.after, table.events, len(cells))
         spared = rises @ (weights * np.cumsum(leaving[::-1])[::-1])

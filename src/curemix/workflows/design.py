@@ -12,7 +12,7 @@ from scipy import special
 
 from curemix.arrays import Floats
 from curemix.data.nonparametric import log_rank_score
-from curemix.data.outcome import build_outcome
+from curemix.data.outcome import Outcome, build_outcome
 from curemix.display import Block, Printable, figure, percent
 from curemix.errors import InputError, listing, whole_number
 from curemix.inference.means import Means, subjects_and_arms
@@ -114,18 +114,15 @@ class Trial:
             gaps = (survival[1] - survival[0]) / np.sqrt(greenwood)
         return np.asarray(np.nan_to_num(np.vstack([log_rank, gaps.T]), posinf=0.0, neginf=0.0))
 
-    def outcomes(self, arm: Arm, size: int, rng: np.random.Generator) -> dict[str, Floats]:
+    def outcome(self, arm: Arm, size: int, rng: np.random.Generator) -> Outcome:
         """One arm's times and events, by inverting its survival and that of censoring."""
         grid, weight = self.end * np.linspace(0, 1, _GRID_POINTS) ** 2, -(-size // _ARM_ROWS)
         event, leaves = (
             np.interp(-rng.random(size // weight), -curve, grid, right=np.inf)
             for curve in (arm.survival(grid), self.followed(grid, self.end))
         )
-        return {
-            "time": np.minimum(event, leaves),
-            "event": 1.0 * (event <= leaves),
-            "weights": np.full(len(event), float(weight)),
-        }
+        time, weights = np.minimum(event, leaves), np.full(len(event), float(weight))
+        return build_outcome({"time": time, "event": 1.0 * (event <= leaves), "weights": weights})
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -171,17 +168,13 @@ class Design(Printable):
         """By follow-up, the share of trials in which both cure fractions are ``identified``."""
         trial = self.trial
         grid = trial.end * np.geomspace(1e-3, 1e3, _GRID_POINTS)
-        left = np.max(
-            [(arm.survival(grid) - arm.cure) / (1 - arm.cure) for arm in trial.arms], axis=0
-        )
+        left = np.maximum(*((arm.survival(grid) - arm.cure) / (1 - arm.cure) for arm in trial.arms))
         lengths = np.interp(-np.array(_UNCURED_LEFT), -left, grid) - trial.accrual / 2
         lengths = np.union1d([float(f"{one:.2g}") for one in lengths if one > 0], trial.follow_up)
-        shares = [self._identified(replace(trial, follow_up=one)) for one in lengths]
-        columns = {
-            "uncured_left": np.interp(lengths + trial.accrual / 2, grid, left),
-            "identified": shares,
-        }
-        return pd.DataFrame(columns, pd.Index(lengths, name="follow_up"))
+        table = pd.DataFrame(index=pd.Index(lengths, name="follow_up"))
+        table["uncured_left"] = np.interp(lengths + trial.accrual / 2, grid, left)
+        table["identified"] = [self._identified(replace(trial, follow_up=one)) for one in lengths]
+        return table
 
     @property
     def follow_up_needed(self) -> float:
@@ -197,7 +190,7 @@ class Design(Printable):
         rng, passed = np.random.default_rng(seed_sequence(self.random_state)), []
         for _ in range(_VERDICT_TRIALS):
             each = zip(trial.arms, trial.sizes(self.n), strict=True)
-            arms = [trial.outcomes(arm, size, rng) for arm, size in each]
+            arms = [trial.outcome(arm, size, rng) for arm, size in each]
             passed.append(all(map(_is_identified, arms)))
         return float(np.mean(passed))
 
@@ -216,12 +209,9 @@ class Design(Printable):
             f"plateau, with {cures} cured": self.cure_power,
         }
         yield pd.Series(tests).map(percent).to_frame("power")
-        needed = self.follow_up_needed
-        length = (
-            f"follow-up of {figure(needed)} after accrual"
-            if needed < np.inf
-            else "more subjects, or more cured"
-        )
+        length = "more subjects, or more cured"
+        if (needed := self.follow_up_needed) < np.inf:
+            length = f"follow-up of {figure(needed)} after accrual"
         yield (
             "A plateau shows cure only if follow-up identifies it. To identify both cure fractions "
             f"in {IDENTIFIED_SHARE:.0%} of trials takes {length}."
@@ -311,12 +301,8 @@ def design(
     cures = _read_cures([own for own, _ in arms] if cure is None else cure)
     accrual, follow_up = one_number(accrual, "accrual"), one_number(follow_up, "follow_up")
     end = one_number(accrual + follow_up, "accrual + follow_up", positive=True)
-    landmark = (
-        (follow_up or end / 2)
-        if landmark is None
-        else one_number(landmark, "landmark", positive=True)
-    )
-    if landmark > end:
+    landmark = (follow_up or end / 2) if landmark is None else landmark
+    if (landmark := one_number(landmark, "landmark", positive=True)) > end:
         raise InputError(f"The landmark, {landmark:g}, is after the trial ends at {end:g}.")
     effect = one_number(hazard_ratio, "hazard_ratio", positive=True), one_number(delay, "delay")
     trial = Trial(
@@ -376,9 +362,8 @@ def _read_cures(cure: Any) -> Floats:
 def _latency(median: Any, shape: float, latency: Any) -> Callable[[Floats], Floats]:
     """The uncured controls' survival."""
     if latency is None:
-        scale, power = (
-            one_number(*one, positive=True) for one in ((median, "median"), (shape, "shape"))
-        )
+        scale = one_number(median, "median", positive=True)
+        power = one_number(shape, "shape", positive=True)
         return lambda times: np.exp2(-(np.minimum(times / scale, 1e3 ** (1 / power)) ** power))
     if shape != 1 or not (hasattr(latency, "dist") and latency.sf(0) == 1):
         raise InputError(
@@ -430,8 +415,8 @@ def _arms(
     return Arm(cures[0], control), Arm(cures[1], treated)
 
 
-def _is_identified(numbers: dict[str, Floats]) -> bool:
-    if not 0 < numbers["event"].sum() < len(numbers["event"]):
+def _is_identified(outcome: Outcome) -> bool:
+    if outcome.event.all() or not outcome.event.any():
         return False
-    follow_up = FollowUp((Cohort(group(build_outcome(numbers)), 1.0),))
+    follow_up = FollowUp((Cohort(group(outcome)),))
     return Verdict(follow_up.estimate(), follow_up.limits(), follow_up, converged=True).identified
