@@ -67,6 +67,8 @@ def test_weights_count(colon):
     repeated = data.loc[data.index.repeat(data["count"])].drop(columns="count")
     found = cm.partial_dependence(model, data, "sex")
     np.testing.assert_allclose(found, cm.partial_dependence(model, repeated, "sex"))
+    with pytest.warns(cm.CuremixWarning, match="3 of 200 rows left out .* 'the weights'"):
+        cm.partial_dependence(model, data.assign(count=data["count"].mask(data.index < 3)), "sex")
 
 
 @pytest.mark.parametrize(

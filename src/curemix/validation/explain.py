@@ -332,6 +332,7 @@ def _complete_rows(model: FittedModel, data: Any, names: list[str]) -> tuple[pd.
     columns = columns_used([*read, *names], frame)
     weights = model.training.roles.weights_in(frame)
     missing = frame[[] if model.options.imputes else columns].isna()
+    missing["the weights"] = np.isnan(weights)
     lacking = missing.any(axis="columns").to_numpy()
     complete = ~lacking & (weights > 0)
     if not complete.any():
