@@ -130,9 +130,14 @@ def test_format_1_keeps_its_notes_and_can_be_saved_again(saved, path):
 @pytest.mark.parametrize("kind", ["cox", "relative", "surveyed"])
 def test_format_1_knows_its_training_rows(kind):
     old = cm.load(FOLDER / "format-1" / f"{kind}.curemix")
-    assert len(cm.bootstrap(old, DATA, n=2).cure_fractions) == 2
+    # A simulated time's last bit depends on the processor, so these are the times that were saved.
+    rows, cox = DATA.copy(), cm.load(FOLDER / "format-1" / "cox.curemix")
+    rows.loc[rows.query("event").sort_values("time").index, "time"] = (
+        cox._fitted.curves.latency.times
+    )
+    assert len(cm.bootstrap(old, rows, n=2).cure_fractions) == 2
     with pytest.raises(cm.InputError, match="times, events or weights differ"):
-        cm.diagnose(old, DATA.assign(time=DATA["time"] * 1.001))
+        cm.diagnose(old, rows.assign(time=rows["time"] * 1.001))
 
 
 def test_the_fingerprint_is_as_the_manual_says():

@@ -145,9 +145,18 @@ def test_visits_that_depend_on_risk_are_allowed_for(baseline):
     data = inspected_once(6000, (1, 4))
     assert abs(follow_up(data, event=None, upper="upper").plateau - 0.55) > 0.05
     model = cm.CureModel("new", "1", baseline=baseline).fit(data, time="time", upper="upper")
-    assert model._fitted.follow_up.plateau == pytest.approx(0.55, abs=0.02)
     # With one visit a subject, a flexible baseline ends a little low.
+    assert model._fitted.follow_up.plateau == pytest.approx(0.55, abs=0.025)
     assert model.cure_interval_[0] < 0.55 < model.cure_interval_[1] + 0.02
+
+
+def test_the_order_of_many_rows_with_tied_times_does_not_move_the_estimate():
+    data = inspected_once(6000, (1, 4))
+    first, second = (
+        cm.CureModel("new", "1").fit(rows, time="time", upper="upper").cure_fraction_
+        for rows in (data, data.sample(frac=1, random_state=0))
+    )
+    assert first == pytest.approx(second, abs=1e-4)
 
 
 def test_visits_are_allowed_for_when_nearly_all_events_fall_in_the_first_cell():

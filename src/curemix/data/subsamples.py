@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy import special
 
 from curemix.arrays import Bools, Floats, Ints
+from curemix.data.covariates import Covariates
 from curemix.data.outcome import Outcome
 
 # Few enough rows that a block's intermediate arrays stay in the processor's cache.
@@ -35,11 +37,16 @@ def evenly(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[:: len(rows) // most + 1]
 
 
-def by_time(outcome: Outcome, size: int) -> tuple[Ints, Floats]:
-    """A systematic sample in order of time, about half of it events, and its weights."""
-    rows, weights = [], []
+def by_time(outcome: Outcome, covariates: Covariates, size: int) -> tuple[Ints, Floats]:
+    """A systematic sample in order of time, about half of it events, and its weights.
+
+    Tied times are in order of their covariates, so the order of the rows does not matter.
+    """
+    ranks = np.cumsum(np.diff(outcome.end[outcome.order], prepend=0) > 0)
+    keys = special.expit(sum(map(row_keys, covariates.matrices))[outcome.order])
+    order, rows, weights = outcome.order[np.argsort(ranks + keys / 2, kind="stable")], [], []
     for kind in (outcome.event, ~outcome.event):
-        members = outcome.order[kind[outcome.order]]
+        members = order[kind[order]]
         stride = max(1, 2 * len(members) // size)
         rows.append(members[::-stride])
         weights.append(outcome.weights[rows[-1]] * stride)
@@ -99,8 +106,8 @@ def deal(outcome: Outcome, covariates: Floats, count: int, rng: np.random.Genera
     subjects = outcome.subjects
     if subjects.clusters is not None:
         return _deal_clusters(outcome, subjects.clusters, count, rng)
-    special = [getattr(outcome, role) for role in outcome.special]
-    keys: list[np.ndarray] = [row_keys(covariates), *special, outcome.time, outcome.event]
+    others = [getattr(outcome, role) for role in outcome.special]
+    keys: list[np.ndarray] = [row_keys(covariates), *others, outcome.time, outcome.event]
     order = np.lexsort(keys)
     differs = np.logical_or.reduce([key[order][1:] != key[order][:-1] for key in keys])
     starts = np.flatnonzero(np.append(True, differs | subjects.distinct))

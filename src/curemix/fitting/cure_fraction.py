@@ -121,9 +121,9 @@ def _at_posterior(problem: Problem, fitter: Fitter) -> Fit:
     # exponential tail, so that the event-free time after each one's last event can tell them apart.
     is_level = is_continued and not (baseline.is_learned or baseline.strata or len(plain.each) > 1)
     open_ended = replace(problem, tail=None if is_level or baseline.has_form else "exponential")
-    evidence, start = _covariate_evidence(open_ended, fitter, plain)
 
     def fit_at(follow_up: FollowUp) -> Fit:
+        evidence, start = _covariate_evidence(open_ended, fitter, follow_up)
         follow_up = replace(follow_up, evidence=evidence)
         held = _held(follow_up, problem)
         cure = held.estimate(problem.quantile)
@@ -236,7 +236,7 @@ def _as_cox(problem: Problem) -> Problem | None:
     cox = replace(problem, grouped=True, tail=None, baseline=Cox(), covariates=covariates)
     size = max(TAIL_EVIDENCE_ROWS, TAIL_EVIDENCE_ROWS_PER_COLUMN * columns)
     if len(cox.outcome) > 2 * size:
-        cox = cox.take(*by_time(cox.outcome, size))
+        cox = cox.take(*by_time(cox.outcome, covariates, size))
         weights = cox.outcome.weights
         cox = cox.take(weights > 0, weights / weights[cox.outcome.event].mean())
     return cox

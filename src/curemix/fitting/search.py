@@ -293,8 +293,8 @@ def _pilots(surface: Surface) -> list[Curves]:
     size = max(_SEARCH_PILOT_ROWS, 150 * surface.size, len(outcome) // 30)
     if len(outcome) < 5 * size:
         return []
-    some = replace(problem.take(*by_time(outcome, size)), baseline=surface.baseline)
-    pilot, scale = build_surface(some), len(outcome) / size
+    some = problem.take(*by_time(outcome, problem.covariates, size))
+    pilot, scale = build_surface(replace(some, baseline=surface.baseline)), len(outcome) / size
     modes = _modes(pilot)
     # A category too rare for the pilot would start out on a plateau, and stay there.
     if not _is_sharp(modes[0], 3 / np.sqrt(scale)):

@@ -72,7 +72,7 @@ def criteria_notes(table: pd.DataFrame) -> list[str]:
             f"{first['bic']!r}. BIC penalises each parameter more."
         )
     for name, best in first.items():
-        if len(near := valid.index[valid[f"{name}_difference"] < CRITERION_TIE].drop(best)):
+        if len(near := valid.index[valid[f"{name}_difference"] < CRITERION_TIE].drop([best])):
             apart = f"less than {CRITERION_TIE:g} apart"
             notes.append(f"By {name.upper()}, {best!r} ties with {listing(near)}: {apart}.")
     return notes

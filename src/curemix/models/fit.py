@@ -225,7 +225,7 @@ def ask_for_rounding(problem: Problem) -> None:
     baseline = baseline if baseline.maximises_likelihood else BASELINES["weibull"]
     problem = replace(problem, baseline=baseline, tail=None, external=None)
     if len(outcome) > ROUNDING_ROWS:
-        problem = problem.take(*by_time(outcome, ROUNDING_ROWS))
+        problem = problem.take(*by_time(outcome, problem.covariates, ROUNDING_ROWS))
     own = search(problem)
     slopes, uncertainty = own.surface.slopes(1), measure_uncertainty(own, covariance=True)
     errors = uncertainty.standard_errors(np.eye(own.surface.size)[slopes])

@@ -203,7 +203,7 @@ class _Record:
         self.rounding = sample.outcome.rounded(rounding).rounding
         self.labels = np.array([*events, _CENSORED], dtype=object)
         only = events[0] if len(events) == 1 else None
-        self.outcome = outcome | {"censored": _CENSORED, "event_value": only}
+        self.outcome: dict[str, Any] = outcome | {"censored": _CENSORED, "event_value": only}
         self.which = np.where(happened.any(axis=0), happened.argmax(axis=0), -1)
         self.is_meant = happened[events_meant(events, cause)].any(axis=0)
         self.entry, self.time = numbers(outcome.get("entry"), 0.0), numbers(outcome["time"], np.nan)

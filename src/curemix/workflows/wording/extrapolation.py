@@ -193,8 +193,8 @@ def _reliance(found: LifetimeFindings) -> Iterator[str]:
         )
         yield (
             f"The {lived} {_whose(found, arm)} are {years(near.iloc[0])} under the model with the "
-            f"lowest AIC, {rivals if 1 < len(close) < len(every) else ''}and {years(every.min())} to "
-            f"{years(every.max())} under all {len(every)}."
+            f"lowest AIC, {rivals if 1 < len(close) < len(every) else ''}and {years(every.min())} "
+            f"to {years(every.max())} under all {len(every)}."
             if len(every) > 1
             else "The intervals take one model as true. Others may fit as well, and differ later."
         )

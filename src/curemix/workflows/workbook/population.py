@@ -103,7 +103,7 @@ def mortality(
     shares = np.vstack([part * shares for _, part in peers.mix])
 
     def hazards(at: Floats) -> Floats:
-        each = (replace(peers, mix=((sex, 1.0),), smr=1.0) for sex, _ in peers.mix)
+        each = (replace(peers, mix=((sex, 1.0),), smr=np.ones((1, 1))) for sex, _ in peers.mix)
         alive = np.vstack([one.survival(at[None]) for one in each]).T
         return np.asarray(-np.log(alive + np.exp(-MOST_HAZARD)))
 
