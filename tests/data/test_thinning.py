@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from curemix.data.covariates import Covariates
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.subjects import Subjects
@@ -11,7 +12,11 @@ def drawn(outcome, size):
     return at_random(outcome, size, np.random.default_rng(1), outcome.weights)
 
 
-@pytest.mark.parametrize("thin", [by_time, drawn])
+def systematic(outcome, size):
+    return by_time(outcome, Covariates(*[np.empty((len(outcome), 0))] * 3), size)
+
+
+@pytest.mark.parametrize("thin", [systematic, drawn])
 def test_a_subsample_keeps_rare_events_and_the_survival_curve(thin):
     rng = np.random.default_rng(0)
     whole = Outcome(rng.random(50_000), rng.random(50_000) < 0.01, Subjects(np.ones(50_000)))
