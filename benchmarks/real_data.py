@@ -1,12 +1,13 @@
 """Held-out log score of the fully learned model, against general survival models.
 
 python benchmarks/real_data.py [--sets NAME ...] [--cache FOLDER] [--rivals-only]
-python benchmarks/real_data.py --speed
+python benchmarks/real_data.py --speed [ROWS ...] [--sets NAME ...]
 """
 
 import argparse
 import json
 import warnings
+from itertools import product
 from pathlib import Path
 from time import process_time
 
@@ -84,14 +85,23 @@ def accuracy(arguments):
             print(f"{group}: mean ratio {np.mean(ratios):.3f}, least {min(ratios):.2f}\n")
 
 
-def speed():
-    for size in (600, 600, 100_000):  # the first also pays for the imports
-        table, rows = real_sets.loan_book(size), np.arange(size)
-        edges = edges_of(table["time"].to_numpy(), table["event"].to_numpy())
-        for label, predict in {"curemix": learned, "LightGBM": on_arrays(boosted_hazard)}.items():
+def speed(arguments):
+    """CPU seconds to fit, and the gain over Kaplan-Meier in log score on 20,000 further rows."""
+    models = {"curemix": learned, "LightGBM": on_arrays(boosted_hazard)}
+    for predict in models.values():  # the imports are not timed
+        predict(real_sets.loan_book(300), np.arange(300), [0], np.array([5.0, 10.0]))
+    for size, name in product(arguments.speed or (600, 100_000), arguments.sets or real_sets.TIMED):
+        table = real_sets.TIMED[name](size + 20_000)
+        rows, out = np.split(np.arange(len(table)), [size])
+        time, event = table["time"].to_numpy(), table["event"].to_numpy()
+        edges, line = edges_of(time[rows], event[rows]), f"{name:12}{size:7}"
+        outcome = time[out], event[out], edges
+        floor = log_score(on_arrays(kaplan_meier)(table, rows, out, edges), *outcome).mean()
+        for label, predict in models.items():
             began = process_time()
-            predict(table, rows, rows[:10], edges)
-            print(f"{size:7} rows  {label:9}{process_time() - began:6.1f} CPU s", flush=True)
+            gain = log_score(predict(table, rows, out, edges), *outcome).mean() - floor
+            line += f"  {label} {process_time() - began:6.2f} s, gain {gain:.4f}"
+        print(line, flush=True)
 
 
 if __name__ == "__main__":
@@ -99,7 +109,7 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+")
     parser.add_argument("--cache", type=Path, help="keep the rivals' scores here")
     parser.add_argument("--rivals-only", action="store_true")
-    parser.add_argument("--speed", action="store_true")
+    parser.add_argument("--speed", nargs="*", type=int, metavar="ROWS")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cm.CuremixWarning)
-    speed() if arguments.speed else accuracy(arguments)
+    (accuracy if arguments.speed is None else speed)(arguments)

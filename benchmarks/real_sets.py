@@ -71,6 +71,35 @@ def loan_book(rows=6000, seed=0):
     return _table(covariates, np.minimum(month, seen), month <= seen)
 
 
+def scenario(number, rows, periods=None):
+    """One of the paper's scenarios with all its covariates, perhaps seen only once a period."""
+    import curemix as cm
+
+    data = cm.simulate(scenario=number, n=rows, random_state=1)
+    time = data["time"]
+    if periods:
+        time = np.ceil(time / time.quantile(0.95) * periods).clip(upper=periods)
+    return _table(data.filter(regex=r"^z\d"), time, data["event"])
+
+
+def subscribers(rows, seed=0):
+    """Forty correlated covariates, of which five act in straight lines, and short follow-up."""
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(rows, 40)) + 0.6 * rng.normal(size=(rows, 1))
+    values[:, ::2] = values[:, ::2] > 0.3
+    leaves = rng.logistic(size=rows) < values[:, :4] @ [0.8, -0.5, -0.6, 0.4]
+    month = np.where(leaves, 12 * np.exp(0.3 * values[:, 5]) * rng.weibull(1.3, rows), np.inf)
+    seen = rng.uniform(1, 18, rows)
+    return _table(pd.DataFrame(values).add_prefix("x"), np.minimum(month, seen), month <= seen)
+
+
+# Kinds of data for timing: few and many covariates, simple and tangled, long and short follow-up.
+TIMED = {
+    "loan book": loan_book,
+    "scenario 1": lambda rows: scenario(1, rows),
+    "scenario 4": lambda rows: scenario(4, rows, periods=12),
+    "subscribers": subscribers,
+}
 # These were used while the method was developed.
 DEVELOPMENT = {
     "gbsg2": lambda: _from_sksurv("gbsg2"),
@@ -99,6 +128,32 @@ DEVELOPMENT = {
     "unemployment": lambda: _from_r(
         "Ecdat", "UnempDur", "spell", "censor1 == 1", "age ui reprate disrate logwage tenure"
     ),
+    "nafld1": lambda: _from_r("survival", "nafld1", "futime", "status == 1", "age male weight bmi"),
+    "prostate": lambda: _from_r(
+        "asaur", "prostateSurvival", "survTime", "status == 1", "grade stage ageGroup"
+    ),
+    "telecom": lambda: _from_r(
+        "modeldata",
+        "wa_churn",
+        "tenure",
+        "churn == 'Yes'",
+        "female senior_citizen partner dependents multiple_lines internet_service contract "
+        "paperless_billing payment_method monthly_charges",
+    ),
+    "bfeed": lambda: _from_r(
+        "KMsurv",
+        "bfeed",
+        "duration",
+        "delta == 1",
+        "race poverty smoke alcohol agemth ybirth yschool pc3mth",
+    ),
+    "smoking": lambda: _from_r(
+        "asaur",
+        "pharmacoSmoking",
+        "ttr",
+        "relapse == 1",
+        "grp age gender employment yearsSmoking levelSmoking priorAttempts longestNoSmoke",
+    ),
 }
 # These were scored only once it was finished.
 SET_ASIDE = {
@@ -115,5 +170,45 @@ SET_ASIDE = {
         "survival", "mgus2", "futime", "death == 1", "age sex hgb creat mspike"
     ),
     "flchain": lambda: _from_sksurv("flchain", ["chapter", "creatinine", "sample.yr", "flc.grp"]),
+    "std": lambda: _from_r(
+        "KMsurv",
+        "std",
+        "time",
+        "rinfct == 1",
+        "race marital age yschool iinfct npartner os12m abdpain condom vagina dchexam",
+    ),
+    "pneumon": lambda: _from_r(
+        "KMsurv",
+        "pneumon",
+        "chldage",
+        "hospital == 1",
+        "mthage urban alcohol smoke region poverty bweight race education nsibs",
+    ),
+    "kidtran": lambda: _from_r("KMsurv", "kidtran", "time", "delta == 1", "gender race age"),
+    "rossi": lambda: _from_r(
+        "carData", "Rossi", "week", "arrest == 1", "fin age race wexp mar paro prio educ"
+    ),
+    "veteran": lambda: _from_r(
+        "survival", "veteran", "time", "status == 1", "trt celltype karno diagtime age prior"
+    ),
+    "transplant": lambda: _from_r(
+        "survival", "transplant", "futime", "event == 'ltx'", "age sex abo year"
+    ),
+    "attrition": lambda: _from_r(
+        "modeldata",
+        "attrition",
+        "YearsAtCompany",
+        "Attrition == 'Yes'",
+        "BusinessTravel Department DistanceFromHome Gender JobLevel JobSatisfaction MaritalStatus "
+        "MonthlyIncome NumCompaniesWorked OverTime StockOptionLevel",
+    ),
+    "mobile": lambda: _from_r(
+        "modeldata",
+        "mlc_churn",
+        "account_length",
+        "churn == 'yes'",
+        "international_plan voice_mail_plan total_day_minutes total_eve_minutes "
+        "total_night_minutes total_intl_minutes total_intl_calls number_customer_service_calls",
+    ),
 }
 SIMULATED = {"loan book": loan_book}

@@ -6,6 +6,7 @@ It returns survival at the edges, a row for each new subject.
 
 import numpy as np
 from scipy.special import expit, logit
+from sklearn.compose import ColumnTransformer
 from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 
@@ -77,12 +78,12 @@ def spline_cox(features, time, event, new, edges):
     from sksurv.util import Surv
 
     curved = [k for k, column in enumerate(features.T) if len(np.unique(column)) > 6]
-    scaler = StandardScaler().fit(features)
-    splines = SplineTransformer(n_knots=4, knots="quantile").fit(features[:, curved])
-    design, new = (
-        np.hstack([scaler.transform(one), 3 * splines.transform(one[:, curved])])
-        for one in (features, new)
-    )
+    parts = [
+        ("lines", StandardScaler(), slice(None)),
+        ("curves", SplineTransformer(n_knots=4, knots="quantile"), curved),
+    ]
+    expand = ColumnTransformer(parts, transformer_weights={"curves": 3}).fit(features).transform
+    design, new = expand(features), expand(new)
     survived, ended = cells_of(time, event, edges)
 
     def path(rows, wanted):

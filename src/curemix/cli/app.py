@@ -120,7 +120,8 @@ def _parameter(name: str, annotation: Any, declared: Any) -> inspect.Parameter:
 
 
 def main() -> None:
-    # Python would otherwise spend 0.4 s at exit, collecting the libraries' objects.
+    # Python would otherwise search the libraries' objects for garbage, as they load and at exit.
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     # SIGTERM becomes an exception, so that a half-written file is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

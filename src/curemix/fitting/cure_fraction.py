@@ -28,7 +28,14 @@ from curemix.fitting.latency.cox import Cox
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit, Fitter
-from curemix.fitting.search import Solution, build_surface, first_point, has_thin_levels, solve
+from curemix.fitting.search import (
+    ROUGH_GAIN,
+    Solution,
+    build_surface,
+    has_thin_levels,
+    rough_fit,
+    solve,
+)
 from curemix.likelihood.curves import Cohorts, Continuation, Curves
 from curemix.likelihood.protocols import ENDED
 from curemix.tail.actuarial import group
@@ -37,9 +44,9 @@ from curemix.tail.follow_up import Cohort, CurePrior, FollowUp, find_cohorts
 
 # Where the profile is evaluated, from the plateau down to the least cure fraction in doubt.
 _PROFILE_NODES = np.array([0.0, 0.1, 0.25, 0.5, 1.0])
-# In log-likelihood: the tolerance of a profile fit, that of a rough fit, and the drop from the
-# first fit at which the profile stops.
-_PROFILE_GAIN, _ROUGH_GAIN, _RULED_OUT = 0.05, 0.5, 15.0
+# In log-likelihood: the tolerance of a profile fit, and the drop from the first fit at which the
+# profile stops.
+_PROFILE_GAIN, _RULED_OUT = 0.05, 15.0
 
 
 def fit_with_tail(problem: Problem, fitter: Fitter, *, quick: bool = False) -> Fit:
@@ -122,20 +129,21 @@ def _at_posterior(problem: Problem, fitter: Fitter) -> Fit:
     is_level = is_continued and not (baseline.is_learned or baseline.strata or len(plain.each) > 1)
     open_ended = replace(problem, tail=None if is_level or baseline.has_form else "exponential")
 
-    def fit_at(follow_up: FollowUp) -> Fit:
+    def fit_at(follow_up: FollowUp, earlier: Curves | None = None) -> Fit:
         evidence, start = _covariate_evidence(open_ended, fitter, follow_up)
         follow_up = replace(follow_up, evidence=evidence)
         held = _held(follow_up, problem)
         cure = held.estimate(problem.quantile)
         error = float(np.sqrt(np.mean((held.draws.cure - cure) ** 2)))
         hold = Hold(cure, error, _reached(held, problem))
-        return replace(fitter.fit(replace(open_ended, hold=hold), start), follow_up=follow_up)
+        fit = fitter.fit(replace(open_ended, hold=hold), start or earlier)
+        return replace(fit, follow_up=follow_up)
 
     fit = fit_at(plain)
     if _adjusted(plain, problem, fit.curves) is not plain:
         # Dependent censoring biases the plateau that was held. An unconstrained fit measures that.
         free = fitter.fit(problem.with_tail("exponential" if baseline.strata else "zero"))
-        fit = fit_at(_adjusted(plain, problem, free.curves))
+        fit = fit_at(_adjusted(plain, problem, free.curves), fit.curves)
     assert fit.follow_up is not None
     later = _continuation(fit.follow_up) if is_continued else None
     return replace(fit, curves=replace(fit.curves, continuation=later))
@@ -213,7 +221,7 @@ def _covariate_evidence(
         for k, one in enumerate(fits):
             surface = build_surface(replace(richer, hold=Hold(cures[k])))
             start = np.insert(one.optimum.point, own, np.zeros(added))
-            values[k] = np.logaddexp(values[k], maximise(surface, start, _ROUGH_GAIN).value - cost)
+            values[k] = np.logaddexp(values[k], maximise(surface, start, ROUGH_GAIN).value - cost)
     if not np.isfinite(values).all():
         return None, None
     grid = np.append(0.0, np.linspace(ratios[-1], 1, 100))
@@ -247,8 +255,7 @@ def _profile(problem: Problem, cures: Floats) -> list[Solution]:
 
     Each starts from the last, and the first from the zero tail's, so the parts keep their roles.
     """
-    fits, zero = list[Solution](), build_surface(replace(problem, tail="zero"))
-    near = zero.curves(maximise(zero, first_point(zero, 0.9), _ROUGH_GAIN).point)
+    fits, near = list[Solution](), rough_fit(problem)
     for cure in cures:
         surface = build_surface(replace(problem, hold=Hold(cure)))
         start = fits[-1].optimum.point if fits else surface.point_of(near)

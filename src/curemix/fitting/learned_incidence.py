@@ -28,7 +28,7 @@ from curemix.errors import InputError
 from curemix.fitting.newton import FLAT_INFORMATION, Penalised, maximise
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit, Fitter, RecodedProblem, learned_fit, measure_uncertainty
-from curemix.fitting.search import Solution, build_surface, solve
+from curemix.fitting.search import Solution, build_surface, rough_fit, solve
 from curemix.fitting.surface import Surface
 from curemix.learners import Auto, Linear
 from curemix.learners.auto import pruned
@@ -44,8 +44,8 @@ from curemix.likelihood.structure import NoCure
 
 # The range in which a ridge's prior variance is sought, and the most updates in which to find it.
 _RIDGE_VARIANCES, _RIDGE_UPDATES = (1e-4, 100.0), 25
-# The most alternations between a learner and the latency. Only the first few tune the learner.
-_MOST_ALTERNATIONS, _TUNED_ALTERNATIONS = 12, 2
+# The most alternations between a learner and the latency. Only the first tunes the learner.
+_MOST_ALTERNATIONS = 12
 # A learner is not trained again if EM's row weights would change by less than this share.
 _UNMOVED = 0.02
 # EM stops when its squared change falls below this, or after so many rounds.
@@ -154,11 +154,10 @@ def refit_latency(rows: Rows, logits: Floats, last: Solution) -> Solution:
 def alternate(rows: Rows, learner: Learner, *starts: Solution) -> Round:
     """Take turns until the weights settle or the out-of-fold likelihood stops rising."""
     top = max((one_round(rows, learner, start) for start in starts), key=lambda one: one.value)
-    for number in range(1, _MOST_ALTERNATIONS):
+    for _ in range(1, _MOST_ALTERNATIONS):
         if top.moved < _UNMOVED:
             return top
-        tried = learner if number < _TUNED_ALTERNATIONS else top.learner
-        again = one_round(rows, tried, top.solution)
+        again = one_round(rows, top.learner, top.solution)
         gain = again.value - top.value
         if gain > 0:
             top = again
@@ -453,11 +452,12 @@ class _Training:
         plain = _logit_problem(problem)
         self.has_logit = plain is not None
         plain = plain or problem.with_incidence(problem.covariates.incidence[:, :0])
-        self.logit = self.start = solve(plain)
+        near = rough_fit(plain) if problem.baseline.needs_only_order else None
+        self.logit = self.start = solve(plain, near)
         self.has_long_tail = problem.tail == "exponential" and problem.hold is None
         if self.has_long_tail:
             # A logit of the wrong form finds few cured under this tail, and would mislead.
-            self.start = solve(replace(plain, tail="zero"))
+            self.start = solve(replace(plain, tail="zero"), near)
 
     def run(self, learner: Learner, imputing: bool) -> Round:
         rows = self.rows

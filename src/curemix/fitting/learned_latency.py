@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -26,7 +26,7 @@ from curemix.fitting.latency.smooth_hazard import learn_smooth, smooth_baseline
 from curemix.fitting.learned_incidence import Rows
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit, Fitter, learned_fit
-from curemix.fitting.search import solve
+from curemix.fitting.search import rough_fit, solve
 from curemix.learners.bases import Products
 from curemix.learners.task import Directions, kept_as_numbers, signs_of
 from curemix.learners.trees import XGBoost, grown_trees, start_booster, tree_score
@@ -85,10 +85,6 @@ class _Stack:
         widths = np.diff(task.edges, prepend=0.0)[task.place[0]]
         spread = np.where(task.outcome.event & (widths > 0), widths, 1.0)
         return float(np.log(task.probabilities(self.held_out) / spread) @ task.outcome.weights)
-
-
-# The stack of whole models, the mixture among them, and the fit of that mixture's incidence.
-_Whole: TypeAlias = tuple[_Stack, learned.MixtureSurvival, Fit]
 
 
 def _held_at(whole: WholeModel, cure: float, problem: Problem, task: HazardTask) -> WholeModel:
@@ -209,7 +205,7 @@ class TimingFitter(Fitter):
         edges = learned.time_cells(outcome)
         self._task = HazardTask(features, self._rows.outcome, dealt.fold, edges, dealt.seed)
         self._order = _order_of(encoder) if whole and problem.has_cure else None
-        self._wholes: dict[tuple[Tail, Hold | None], _Whole] = {}
+        self._stacked: tuple[_Stack, learned.MixtureSurvival, Fit] | None = None
 
     def regression(self, problem: Problem) -> Problem | None:
         rows = self._incidence(problem, self._encoder).regression(problem)
@@ -261,7 +257,7 @@ class TimingFitter(Fitter):
         none = rows.covariates.shape
         bare = rows.with_columns(incidence=none, latency=none)
         plain = replace(self.regression(rows) or bare, baseline=BASELINES["cox"], grouped=True)
-        solution = solve(plain)
+        solution = solve(plain, rough_fit(plain))
         return 1 - solution.curves.cure(plain.covariates), solution.cure_fraction
 
     def _fit_incidence(
@@ -292,10 +288,10 @@ class TimingFitter(Fitter):
 
     def _whole(self, problem: Problem, rows: Problem, order: Ints) -> Fit:
         """Average the mixture with hazards of everyone, and then split that into the two parts."""
-        # Under the zero tail the hazards themselves say how many are cured, so one fit serves.
-        key = rows.imposed_tail, None if rows.tail == "zero" else rows.hold
-        if key not in self._wholes:
-            incidence, latency = self._mixture(replace(rows, hold=key[1]), smooth=True)
+        # Everyone's survival during follow-up hardly depends on the tail, so one stack serves all.
+        if self._stacked is None:
+            free = replace(rows, hold=None) if rows.tail == "zero" else rows
+            incidence, latency = self._mixture(free, smooth=True)
             mixture = learned.MixtureSurvival(incidence.curves.incidence, order, latency.model)
             uncured = np.asarray(latency.task.uncured)[:, None]
             members = {
@@ -303,8 +299,8 @@ class TimingFitter(Fitter):
                 "spline": self._in_design_columns(self._everyone),
                 "xgboost": self._member("xgboost", self._task),
             }
-            self._wholes[key] = _Stack(self._task, members), mixture, incidence
-        mean, mixture, incidence = self._wholes[key]
+            self._stacked = _Stack(self._task, members), mixture, incidence
+        mean, mixture, incidence = self._stacked
         splitter = mixture if rows.tail == "exponential" else None
         whole = WholeModel(mean.model, np.argsort(order), np.ones(len(self._task.edges)), splitter)
         if rows.hold is not None:

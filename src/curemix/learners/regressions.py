@@ -21,7 +21,7 @@ from curemix.constants import (
     MAIN_EFFECT_VARIANCE,
     THRESHOLD_VARIANCE,
 )
-from curemix.data.subsamples import evenly, slices
+from curemix.data.subsamples import case_control, evenly, slices
 from curemix.learners import bases
 from curemix.learners.bases import Columns, Products, is_graded, is_one_of_many_levels
 from curemix.learners.bayesian_logit import BasisGroup, Ridge, fit_ridge, lines
@@ -39,6 +39,8 @@ _SCORE_TEST_BLOCK_ROWS = 2048
 
 # Up to so many features may get length scales of their own, in so many rounds.
 _MOST_FOCUSED, _FOCUS_ROUNDS = 50, 4
+# Length scales are chosen on about this many rows.
+_LENGTH_ROWS = 8000
 
 
 class RidgeLearner(Learner):
@@ -262,13 +264,21 @@ class GaussianProcess(RidgeLearner):
     enough_rows = KERNEL_TRAINING_ROWS
 
     def ridge(self, task: Task) -> Ridge:
-        return self._with_own_lengths(task, self._fit(task, np.ones(task.features.shape[1])))
+        return self._chosen(task)[1]
 
     def tune(self, task: Task) -> Tuned[Self]:
-        fits = ((one, one._fit(task, np.ones(task.features.shape[1]))) for one in self.grid())
-        chosen, fit = max(fits, key=lambda pair: pair[1].log_marginal)
-        fit = chosen._with_own_lengths(task, fit)
+        chosen, fit = self._chosen(task)
         return Tuned(chosen, fit.held_out, fit.score)
+
+    def _chosen(self, task: Task) -> tuple[Self, Ridge]:
+        """At the lengths of greatest marginal likelihood, which a sample of many rows tells."""
+        some, even = task, np.ones(task.features.shape[1])
+        if len(task.weights) > 2 * _LENGTH_ROWS:
+            some = task.take(*case_control(task, _LENGTH_ROWS, task.seed))
+        fits = ((one, one._fit(some, even)) for one in self.grid())
+        chosen, fit = max(fits, key=lambda pair: pair[1].log_marginal)
+        relevance, fit = chosen._own_lengths(some, even, fit)
+        return chosen, fit if some is task else chosen._fit(task, relevance)
 
     def _fit(self, task: Task, relevance: Floats) -> Ridge:
         inverse_lengths = np.sqrt(relevance / relevance.sum()) / only(self.length)
@@ -276,16 +286,17 @@ class GaussianProcess(RidgeLearner):
         quadratic = BasisGroup(Products.of(task.features, bases.MOST_PAIRED))
         return fit_ridge(task, [*lines(task.features), quadratic, radial])
 
-    def _with_own_lengths(self, task: Task, even: Ridge) -> Ridge:
+    def _own_lengths(self, task: Task, even: Floats, plain: Ridge) -> tuple[Floats, Ridge]:
         """Automatic relevance determination: shorten the kernel where the fit bends, if it pays."""
-        count, kept = task.features.shape[1], even
-        for _ in range(_FOCUS_ROUNDS if 1 < count <= _MOST_FOCUSED else 0):
-            relevance = _slope_variances(kept.score, evenly(task.features, 300))
-            trial = self._fit(task, relevance + 1e-3 * relevance.max() + 1e-12)
-            if trial.log_marginal < kept.log_marginal + 0.3:
+        relevance, kept = even, plain
+        for _ in range(_FOCUS_ROUNDS if 1 < len(even) <= _MOST_FOCUSED else 0):
+            bends = _slope_variances(kept.score, evenly(task.features, 300))
+            bends += 1e-3 * bends.max() + 1e-12
+            if (trial := self._fit(task, bends)).log_marginal < kept.log_marginal + 0.3:
                 break
-            kept = trial
-        return kept if kept.log_marginal > even.log_marginal + LENGTH_SCALE_PRICE * count else even
+            relevance, kept = bends, trial
+        pays = kept.log_marginal > plain.log_marginal + LENGTH_SCALE_PRICE * len(even)
+        return (relevance, kept) if pays else (even, plain)
 
 
 def _radial(task: Task, inverse_lengths: Floats, centres: int) -> BasisGroup:

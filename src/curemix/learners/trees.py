@@ -231,7 +231,7 @@ class Forest(_TreeLearner):
 
     def _fit(self, task: Task) -> Tuned[Self]:
         table, products = tree_features(task.features, only(self.products))
-        bags = _bags(task, only(self.trees) or int(np.clip(1e6 / len(table), 40, 200)))
+        bags = _bags(task, only(self.trees) or int(np.clip(4e5 / len(table), 30, 80)))
         rng, share = np.random.RandomState(task.seed), min(float(only(self.features)), 1.0)
         randomised = {"splitter": "random", "max_features": share, "random_state": rng}
         grown = grow(table, task, bags, min_samples_leaf=only(self.leaf), **randomised)

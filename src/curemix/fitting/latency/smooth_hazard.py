@@ -29,6 +29,8 @@ HAZARD_VARIANCES = {
 }
 # Newton's method takes at most so many steps, stops at this gain, and moves no logit by more.
 _HAZARD_STEPS, _HAZARD_TOLERANCE, _LONGEST_LOGIT_STEP = 25, 0.02, 3.0
+# Its first steps are far from the maximum, so they take the information from about so many rows.
+_ROUGH_STEPS, _ROUGH_ROWS = 6, 8000
 # With more terms than this, effects vary in time only through the overall risk.
 MOST_TIME_VARYING_TERMS = 150
 
@@ -199,11 +201,13 @@ def _maximise(design: _Design) -> tuple[Floats, Floats, Floats, Floats]:
     task, prior, point = design.task, design.prior, design.start()
     logits = design.logits(point)
     settled = _HAZARD_TOLERANCE * max(1.0, float(task.outcome.weights @ task.outcome.event) / 1000)
-    summed_at = np.full(logits.shape, np.inf)
+    summed_at, stride = np.full(logits.shape, np.inf), len(logits) // _ROUGH_ROWS
     for number in range(_HAZARD_STEPS):
         _, slopes, curvatures = task.derivatives(logits)
         # The first steps set the overall risk, which is one of the terms.
-        if number < 3 or is_stale(summed_at, logits):
+        if number < _ROUGH_STEPS and stride > 1:
+            information = stride * design.information(curvatures, slice(None, None, stride))
+        elif number < 3 or is_stale(summed_at, logits):
             summed_at, information = logits, design.information(curvatures)
         precisions = prior.precisions
         gradient = design.gradient(slopes) - precisions * point
