@@ -76,10 +76,11 @@ def scenario(number, rows, periods=None):
     import curemix as cm
 
     data = cm.simulate(scenario=number, n=rows, random_state=1)
-    time = data["time"]
+    time, event = data["time"], data["event"] == 1
     if periods:
-        time = np.ceil(time / time.quantile(0.95) * periods).clip(upper=periods)
-    return _table(data.filter(regex=r"^z\d"), time, data["event"])
+        time = np.ceil(time / time[event].quantile(0.95) * periods)
+        time, event = time.clip(upper=periods), event & (time <= periods)
+    return _table(data.filter(regex=r"^z\d"), time, event)
 
 
 def subscribers(rows, seed=0):

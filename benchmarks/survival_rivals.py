@@ -79,7 +79,7 @@ def spline_cox(features, time, event, new, edges):
 
     curved = [k for k, column in enumerate(features.T) if len(np.unique(column)) > 6]
     parts = [
-        ("lines", StandardScaler(), slice(None)),
+        ("lines", StandardScaler(), np.arange(features.shape[1])),
         ("curves", SplineTransformer(n_knots=4, knots="quantile"), curved),
     ]
     expand = ColumnTransformer(parts, transformer_weights={"curves": 3}).fit(features).transform

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -27,15 +28,15 @@ def by_slices(function: Callable[[Floats], Floats], features: Floats, width: int
 
 
 def remembering(method: Callable[[M, Floats], Floats]) -> Callable[[M, Floats], Floats]:
-    """Keep a model's latest answer: a fit, a score or a quantile asks about the same rows again."""
+    """Keep a model's last two answers: a fit or a quantile asks about the same rows again."""
     # Apart from the models, so that a pickled one holds nothing of its rows.
-    latest: WeakKeyDictionary[M, tuple[object, Floats]] = WeakKeyDictionary()
+    latest: WeakKeyDictionary[M, list[tuple[object, Floats]]] = WeakKeyDictionary()
 
     def remembered(model: M, features: Floats) -> Floats:
-        key = features.shape, hash(features.tobytes())
-        if (known := latest.get(model)) is None or known[0] != key:
-            known = latest[model] = key, method(model, features)
-        return known[1].copy()
+        key, known = (features.shape, hash(features.tobytes())), dict(latest.get(model, ()))
+        answer = known.pop(key) if key in known else method(model, features)
+        latest[model] = [*known.items(), (key, answer)][-2:]
+        return answer.copy()
 
     return remembered
 
@@ -87,25 +88,26 @@ class TreeScore:
 
     @remembering
     def logit(self, features: Floats) -> Floats:
-        total = by_slices(self._total, features, len(self.roots))
+        columns, children = self.columns.astype(np.intp), self.children.astype(np.intp).ravel()
+
+        def some(rows: Floats) -> Floats:
+            table = with_products(rows, self.products)
+            starts = np.arange(len(table)) * table.shape[1]
+            nodes = np.repeat(self.roots.astype(np.intp)[:, None], len(table), axis=1)
+            for _ in range(self._depth):
+                above = table.take(columns.take(nodes) + starts) > self.thresholds.take(nodes)
+                nodes = children.take(2 * nodes + above)
+            return np.asarray(self.values.take(nodes).sum(axis=0, dtype=float))
+
+        total = by_slices(some, features, 4 * len(self.roots))
         return total if self.on_logit else to_logit(total, self.floor)
 
-    def _total(self, features: Floats) -> Floats:
-        table = with_products(features, self.products)
-        nodes = np.tile(self.roots.astype(np.intp), len(table))
-        starts = np.repeat(np.arange(len(table)) * table.shape[1], len(self.roots))
-        cells, children = table.ravel(), self.children.ravel()
-        moving, here = np.arange(len(nodes)), nodes
-        while len(moving):
-            for _ in range(3):
-                last = here
-                above = cells.take(starts + self.columns.take(here)) > self.thresholds.take(here)
-                here = children.take(2 * here + above)
-            nodes[moving] = here
-            going = np.flatnonzero(here != last)
-            moving, here, starts = moving.take(going), here.take(going), starts.take(going)
-        leaves = self.values.take(nodes).reshape(len(table), len(self.roots))
-        return np.asarray(leaves.sum(axis=1, dtype=float))
+    @cached_property
+    def _depth(self) -> int:
+        nodes, depth = self.roots, 0
+        while len(nodes := nodes[self.children[nodes, 0] != nodes]):
+            nodes, depth = np.unique(self.children[nodes]), depth + 1
+        return depth
 
 
 def with_products(features: Floats, products: Products) -> NDArray[np.float32]:

@@ -130,7 +130,11 @@ class _Design:
             upper[first, own] = self.baseline.T * course @ (curvatures.T @ block)
         for j, k in combinations_with_replacement(range(len(blocks)), 2):
             weights = curvatures @ (courses[j] * courses[k])
-            upper[slices[j], slices[k]] = blocks[j].T @ (weights[:, None] * blocks[k])
+            if j == k:  # a symmetric product costs half as much
+                left = right = np.sqrt(weights)[:, None] * blocks[j]
+            else:
+                left, right = blocks[j], weights[:, None] * blocks[k]
+            upper[slices[j], slices[k]] = left.T @ right
         return np.asarray(np.triu(upper) + np.triu(upper, 1).T)
 
     def start(self) -> Floats:
