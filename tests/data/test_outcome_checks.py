@@ -122,7 +122,7 @@ def test_a_covariate_missing_for_one_outcome_must_be_asked_for():
     with pytest.raises(cm.InputError, match=r"'x' is empty.*30 of 60 censored.*drop_missing=True"):
         fit(data, "x")
     assert fit(data, "x", drop_missing=True)._fitted.data.omitted.rows == 30
-    found = cm.analyze(data, time="t", event="e", covariates="all")
+    found = cm.analyze(data, time="t", event="e", covariates="all", cv=2)
     assert "x" in found.left_out and found.cure.fraction == pytest.approx(0.12)
 
 

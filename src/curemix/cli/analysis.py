@@ -17,8 +17,8 @@ from curemix.errors import InputError
 from curemix.options import BASELINES, column, option, repeated, switch
 
 _LEARNERS = "To compare with logit. Default: {}."
-# The forest, and the ensembles that hold one, would make a first run half as long again.
-_DEMO_LEARNERS = "spline, tree, svm, neural, xgboost"
+# With the logit, these are the paper's seven models.
+_DEMO_LEARNERS = "spline, tree, svm, neural, xgboost, forest"
 _DEMO_SOURCE = (
     "{} in the trial of Laurie et al. (1989) and Moertel et al. (1990): "
     "the data set colon of R's survival package (Terry M. Therneau; LGPL >= 2)"
@@ -133,7 +133,7 @@ def analyze(
     baseline: str | None = option("NAME", BASELINES),
     model: Any = _ANALYSIS_OPTIONS,
     learners: str | None = option(
-        "LIST", _LEARNERS.format(f"{_DEMO_LEARNERS}, forest, auto and auto+timing")
+        "LIST", _LEARNERS.format(f"{_DEMO_LEARNERS}, auto and auto+timing")
     ),
     cv: int | None = option("N", "Folds. Default: 5, or one split for over 3,000 rows.", min=2),
     validate_by: str | None = column(

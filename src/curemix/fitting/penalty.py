@@ -147,7 +147,8 @@ class CrossValidation:
                 "tail, as in CureModel(penalty=Penalty(incidence=0.1, latency=0.1), tail='zero')."
             )
         masks = [pieces.fold == fold for fold in np.unique(pieces.fold)]
-        self._training = [pilot.take(pieces.rows[~m], pieces.weights[~m]) for m in masks]
+        started = replace(pilot, near=pilot.unpenalised)
+        self._training = [started.take(pieces.rows[~m], pieces.weights[~m]) for m in masks]
         self._held_out = [pilot.problem.take(pieces.rows[m], pieces.weights[m]) for m in masks]
         rows = np.concatenate([pieces.rows[m] for m in masks])
         self.bare = pilot.bare.take(rows, np.concatenate([pieces.weights[m] for m in masks]))

@@ -189,13 +189,17 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Shrinkage:
-    """Some ``rows`` of a problem, with their ``weights``; no wide matrix is copied for them."""
+    """Some ``rows`` of a problem, with their ``weights``; no wide matrix is copied for them.
+
+    ``near`` is the `unpenalised` fit to similar rows, which saves a search.
+    """
 
     problem: Problem
     shrunk: tuple[Bools, ...]
     mix: float
     rows: Ints
     weights: Floats
+    near: Curves | None = None
 
     def take(self, positions: Ints | Bools, weights: Floats) -> Self:
         return replace(self, rows=self.rows[positions], weights=weights)
@@ -226,11 +230,15 @@ class Shrinkage:
         return empty.take(self.rows, self.weights)
 
     @cached_property
+    def unpenalised(self) -> Curves:
+        """The fit to the columns that the penalty spares."""
+        spared = [np.flatnonzero(~mask) for mask in self.shrunk]
+        return _off_boundary(search(self._narrowed(spared), self.near).curves)
+
+    @cached_property
     def null(self) -> Estimate:
         """The fit with every penalised slope at 0, and the strengths at which a path begins."""
-        spared = [np.flatnonzero(~mask) for mask in self.shrunk]
-        curves = _off_boundary(search(self._narrowed(spared)).curves)
-        curves = self._widened(curves, spared)
+        curves = self._widened(self.unpenalised, [np.flatnonzero(~mask) for mask in self.shrunk])
         columns = self._in_use(curves)
         surface = build_surface(self._narrowed(columns))
         null = self._estimate(surface, _point(surface, curves, columns), columns, ())

@@ -32,9 +32,10 @@ _LARGE_SAMPLE_ROWS = 20_000
 # Random starts are skipped if every standardised parameter has a standard error below this. With
 # this many events for each parameter, four times that error is allowed.
 _SHARP_ERROR, _AMPLE_EVENTS = 0.25, 25
-# Random starts: a few where the data are weak, and many where another mode is a rival or there
-# are fewer events for each parameter than this.
-_FEW_STARTS, _MANY_STARTS, _SCANT_EVENTS = 6, 20, 10
+# Random starts: a few where the data are weak, and many where another mode is a rival.
+_FEW_STARTS, _MANY_STARTS = 6, 20
+# With fewer events than this for each parameter, even a model with no covariates gets them.
+_SCANT_EVENTS = 10
 # In log-likelihood: a mode this near the best prompts more starts, and two modes this near each
 # other count as the same.
 _RIVAL_GAP, _SAME_MODE_GAP = 6.0, 0.02
@@ -188,7 +189,8 @@ def _modes(surface: Surface) -> list[Optimum]:
     if not modes and has_thin_levels(surface.problem):
         return [_refine(surface, first_point(surface, 0.9))]
     rough = [] if any(mode.converged for mode in modes) else _distinct(_explore(surface))
-    # Refine each rough optimum that could still turn out to be the best.
+    # Refine each that could still turn out best. Of climbs that never ended, one is enough.
+    rough = rough[:1] + [one for one in rough[1:] if one.converged]
     while rough and all(rough[0].value > one.value - _ROUGH_SHORTFALL for one in modes):
         modes.append(_refine(surface, rough.pop(0).point))
     return sorted(modes, key=lambda one: -one.value) + rough
@@ -230,11 +232,10 @@ def _explore(surface: Surface) -> list[Optimum]:
     if len(problem.outcome) > _LARGE_SAMPLE_ROWS or surface.is_sparse:
         return found
     starts = random_points(surface, np.random.default_rng(0))
-    fewest = _MANY_STARTS if is_scant else _FEW_STARTS
     for tries, point in enumerate(islice(starts, _MANY_STARTS)):
         best, *others = _distinct(found)
         rivalled = any(one.converged and one.value > best.value - _RIVAL_GAP for one in others)
-        if not rivalled and (tries >= fewest or _is_well_determined(surface, best)):
+        if not rivalled and (tries >= _FEW_STARTS or _is_well_determined(surface, best)):
             break
         found.append(rough(point))
     if has_slopes and problem.offset is None and not (is_step and problem.tail == "exponential"):

@@ -202,7 +202,7 @@ class Forest(_TreeLearner):
     Parameters
     ----------
     trees : int or list, optional
-        With None there are 200, falling to 40 at 25,000 rows.
+        With None there are 80, falling to 30 beyond 13,000 rows.
     features : float or list
         The share of the features that each split may choose from.
     leaf : int or list
@@ -214,7 +214,7 @@ class Forest(_TreeLearner):
         Whether it may also split on products of two covariates (if there are 15 or fewer).
     """
 
-    trees: Setting[int | None] = 200
+    trees: Setting[int | None] = 100
     features: Setting[float] = 0.8
     leaf: Setting[int] = 4
     shrinkage: Setting[float | None] = None
