@@ -37,7 +37,7 @@ OUTCOME = {"time": "time", "event": "event"}
 
 def twelve(early):
     """Six families, with and without cure and with the arms together, as in `standard_models`."""
-    sample = gather_arms(early, "arm", OUTCOME)
+    sample = gather_arms(early, "arm", (), OUTCOME)
     for family in STANDARD_FAMILIES[:6]:
         form = {"latency": "C(arm)", "baseline": family, "tail": "family"}
         forms = {

@@ -80,6 +80,11 @@ def test_a_ratio_may_be_to_the_treated_arm(model, rates):
     )
 
 
+def test_a_comparator_is_cured_with_the_arm_that_its_ratio_is_to(model, rates):
+    wider = cm.assume(model, "arm", hazard_ratios={"B": 2}, versus="new", cure_time={"new": 6})
+    assert wider.predict_cure({"arm": ["B"]}).item() == pytest.approx(np.exp(-12 * rates[1]))
+
+
 def test_assumptions_are_saved_and_plotted(model, trial, tmp_path):
     waned = cm.assume(model, "arm", waning=(5, 10), cure_time=20, hazard_ratios=RATIOS)
     waned.save(tmp_path / "waned.curemix")

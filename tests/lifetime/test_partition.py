@@ -55,6 +55,19 @@ def test_draws_have_a_stated_correlation(correlation):
     assert np.corrcoef(*pair)[0, 1] == pytest.approx(correlation, abs=0.07)
 
 
+def test_a_comparators_two_ratios_are_as_correlated_as_the_endpoints():
+    data = patients().assign(arm=["control", "new"] * 250)
+    model = {"latency": "arm", "baseline": "exponential", "structure": "none", "tail": "family"}
+    fits = [cm.CureModel(**model).fit(data, **outcome) for outcome in ENDPOINTS]
+    ratios = [dict.fromkeys(names, (1, 0.5, 2)) for names in ("BC", "CB")]
+    both = [cm.assume(one, "arm", hazard_ratios=own) for one, own in zip(fits, ratios, strict=True)]
+    drawn = cm.draws(cm.partition(*both, data), 400).parameters
+    drawn = np.log(drawn.filter(like="hazard ratio B"))
+    events, times = (data[[one[role] for one in ENDPOINTS]].values for role in ("event", "time"))
+    scores = events - times * events.sum(axis=0) / times.sum(axis=0)
+    assert drawn.corr().iloc[0, 1] == pytest.approx(np.corrcoef(scores.T)[0, 1], abs=0.06)
+
+
 def test_crossing_curves_are_capped_and_it_is_said():
     data = patients()
     free = cm.CureModel("1", "1", baseline="exponential", cure_prior=0.04).fit(data, **ENDPOINTS[0])
@@ -80,6 +93,9 @@ def test_endpoints_that_cannot_be_paired_are_refused():
     free, overall = exponentials(data)
     with pytest.raises(cm.InputError, match="progression-free after death"):
         cm.partition(overall, free, data)
+    censored = data.assign(ended=data.eval("free_years < years"))
+    with pytest.raises(cm.InputError, match="censored at death"):
+        cm.partition(*exponentials(censored), censored)
     with pytest.raises(cm.InputError, match="correlation="):
         cm.partition(free, overall, patients(seed=1))
     with pytest.raises(cm.InputError, match="'progressed'"):

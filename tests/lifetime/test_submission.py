@@ -105,6 +105,13 @@ def test_a_progression_endpoint_is_not_called_alive(trial, columns):
     assert "Progression-free years over" in found
 
 
+def test_a_column_of_mortality_ratios_is_like_the_number(trial):
+    tables = (cm.LifeTable(RATES).match(age=20, unit="years", smr=one) for one in ("ratio", 1.2))
+    rows = trial[:200].assign(ratio=1.2)
+    column, number = (cm.extrapolate(rows, **JOB | {"background": one}) for one in tables)
+    pd.testing.assert_frame_equal(column.life_years, number.life_years)
+
+
 def test_each_arm_has_its_own_family_and_its_own_criteria(trial):
     choose = {"placebo": "weibull", "drug": "exponential, non-mixture"}
     found = cm.extrapolate(trial, **JOB | {"choose": choose, "covariates": ["old"]})

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import openpyxl
@@ -19,10 +19,10 @@ needs_calc = pytest.mark.skipif(not shutil.which("localc"), reason="LibreOffice 
 TRIAL = cm.datasets.load_colon()
 OUTCOME = {"time": "years", "event": "relapse"}
 ROWS = TRIAL.drop_duplicates("treatment")[:2].set_axis(["one", "other"])
-TABLE = cm.LifeTable(cm.datasets.load_us_rates()).match(age="age", sex="sex", year=1985)
+MATCH = partial(cm.LifeTable(cm.datasets.load_us_rates()).match, age="age", sex="sex", year=1985)
 DEATHS = {
     "data": cm.datasets.load_colon_deaths(),
-    "outcome": {"time": "years", "event": "died", "background": TABLE},
+    "outcome": {"time": "years", "event": "died", "background": MATCH(smr=1.2)},
 }
 
 
@@ -75,13 +75,17 @@ def assert_survival(sheets, models):
 def recalculated(path, *changes):
     """The sheets after each set of changes to the inputs, by label; or to a cell, by address."""
     names = [f"{k}.xlsx" for k in range(len(changes))]
+    # openpyxl saves formulas without their stored results, so LibreOffice has to work them out.
+    book = openpyxl.load_workbook(path)
+    inputs = {label.value: cell for label, cell, *_ in book["Inputs"]}
     for name, own in zip(names, changes, strict=True):
-        # openpyxl saves formulas without their stored results, so LibreOffice has to work them out.
-        book = openpyxl.load_workbook(path)
-        cells = {label.value: cell for label, cell, *_ in book["Inputs"]}
-        for key, value in own.items():
-            (cells[key] if isinstance(key, str) else book[key[0]][key[1]]).value = value
+        cells = [inputs[key] if isinstance(key, str) else book[key[0]][key[1]] for key in own]
+        before = [cell.value for cell in cells]
+        for cell, value in zip(cells, own.values(), strict=True):
+            cell.value = value
         book.save(path.parent / name)
+        for cell, value in zip(cells, before, strict=True):
+            cell.value = value
     profile = f"-env:UserInstallation={(path.parent.parent / 'profile').as_uri()}"
     command = ["localc", profile, "--headless", "--convert-to", "xlsx", "--outdir", "out"]
     subprocess.run([*command, *names], cwd=path.parent, check=True, timeout=300)
@@ -111,13 +115,15 @@ def test_every_family_s_formula_is_curemix_s_and_follows_the_draw(tmp_path):
 def test_each_live_cell_gives_curemix_s_states_and_qalys(tmp_path):
     # Ages that all differ take the life table's quadrature, and sex makes two covariate patterns.
     trial = DEATHS["data"].assign(relapse_years=TRIAL["years"], relapse=TRIAL["relapse"])
-    trial["age"] += np.linspace(0, 0.9, len(trial))
     trial["relapse"] |= trial.eval("died == 1 and years <= relapse_years")
-    free = {"time": "relapse_years", "event": "relapse", "background": TABLE}
+    trial = trial[::3].assign(ratio=1 + trial.index[::3] % 2 / 2)
+    trial["age"] += np.linspace(0, 0.9, len(trial))
+    peers = {"background": MATCH(smr="ratio")}
+    free = {"time": "relapse_years", "event": "relapse", **peers}
     free = fit("lognormal", "treatment + sex", trial, free, tail="family")
-    standard = cm.standard_models(trial[::3], "treatment", **DEATHS["outcome"])
-    two = {name: standard[name] for name in ("weibull, cure", "spline-odds-1, apart")}
-    overall, apart = cm.average(two, [3, 1]), two["spline-odds-1, apart"]
+    names = ["weibull, cure", "spline-odds-1, apart"]
+    two = cm.standard_models(trial, "treatment", choose=names, **DEATHS["outcome"] | peers)
+    overall, apart = cm.average({name: two[name] for name in names}, [3, 1]), two[names[1]]
     utilities = {"progression_free": 0.8, "progressed": 0.6}
 
     def states(model=overall, ratio=0.8, **assumed):
@@ -149,16 +155,17 @@ def test_each_live_cell_gives_curemix_s_states_and_qalys(tmp_path):
         assert sheets["Results"].query("quantity == 'qalys'")["gain"].isna().all()
 
     times, arms = np.linspace(0, 40, 51), ["observation", "levamisole", "levamisole+5FU", "B"]
+    expected = peers["background"].expected_survival(trial, times).to_numpy()
+    sexes, sex = trial.drop_duplicates("sex"), pd.factorize(trial["sex"])[0]
     for (changes, model), sheets in zip([({}, base), *cases], [read(path), *found], strict=False):
         ratio, rate = changes.get("mortality ratio", 1), changes.get("discount", 0.03)
-        others = TABLE.expected_survival(trial, times).to_numpy() ** ratio
         results, qalys = sheets["Results"].set_index(["curve", "quantity"]), {}
         for arm in arms:
-            rows, whose = trial.assign(treatment=arm), f"treatment = {arm}"
+            rows, whose = sexes.assign(treatment=arm), f"treatment = {arm}"
             each = (
                 one.predict_survival(rows, times, relative=True) for one in model.models_.values()
             )
-            first, alive = (one.to_numpy() * others for one in each)
+            first, alive = (one.to_numpy()[sex] * expected**ratio for one in each)
             first, alive = np.minimum(first, alive).mean(axis=0), alive.mean(axis=0)
             table = sheets["Survival"].filter(like=f"{whose}: ")
             wanted = np.transpose([alive, first, alive - first, 1 - alive])
@@ -231,13 +238,13 @@ def test_nothing_offers_to_sort_and_every_note_can_be_read(tmp_path):
 
 def test_survival_from_all_causes_is_that_of_the_population(tmp_path):
     model, path = fit("weibull", **DEATHS), tmp_path / "deaths.xlsx"
-    cm.export([model], path, TRIAL, "treatment", horizon=40, cycle=10)
+    cm.export([model], path, TRIAL, "treatment", horizon=40, cycle=10, draws=0)
     wanted = cm.standardise(model, TRIAL, "treatment", [20]).estimates.query(
         "quantity == 'survival'"
     )
     np.testing.assert_allclose(read(path)["Survival"].iloc[2, 2:], wanted["estimate"])
     with pytest.warns(cm.CuremixWarning, match="only relative survival"):
-        cm.export(model, path)
+        cm.export(model, path, draws=0)
     sheets = read(path)
     assert sheets["Survival"].columns[2:].str.endswith("(relative survival)").all()
     assert "Results" not in sheets

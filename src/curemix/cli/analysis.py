@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 from json import dumps
 from pathlib import Path
@@ -181,9 +182,7 @@ def analyze(
 class Stated:
     """The flags of `extrapolate` that a scenario may change."""
 
-    horizon: float | None = option(
-        "TIME", "In the unit of --time, as all times are. Default: lifetime."
-    )
+    horizon: float | None = option("TIME", "In the unit of --time. Default: a lifetime.")
     discount: float = option("RATE", "A year.", 0.035)
     utilities: str | None = option("LIST", "For QALYs: progression_free=0.8,progressed=0.6.")
     correlation: float | None = option("R", "Between the errors of two rebuilt endpoints.")
@@ -191,12 +190,8 @@ class Stated:
     non_mixture: bool = switch("Also fit non-mixture cure models.")
     choose: list[str] | None = repeated("[FOR=]MODEL", f"Fit only such as 'weibull, cure'. {_FOR}")
     cure_prior: list[str] | None = repeated("[FOR=]PRIOR", "Such as 'beta(8, 12)', or a number.")
-    waning: list[str] | None = repeated(
-        "[FOR=]START,STOP", "When the treatment's effect starts to wane, and is gone."
-    )
-    cure_time: list[str] | None = repeated(
-        "[FOR=]TIME", "After it, survivors die only at the life table's rates."
-    )
+    waning: list[str] | None = repeated("[FOR=]START,STOP", "When the effect wanes, and is gone.")
+    cure_time: list[str] | None = repeated("[FOR=]TIME", "Then only the life table's rates hold.")
     hazard_ratios: list[str] | None = repeated(
         "[FOR=]NAME=HR,LOWER,UPPER", "A comparator, by its hazard ratio and 95% limits."
     )
@@ -212,10 +207,10 @@ class Stated:
         def read(flag: str, lines: list[str]) -> Any:
             parts = [line.partition("=") for line in lines]
             if all(equals for _, equals, _ in parts):
-                names = {
-                    name: [rest for own, _, rest in parts if own == name] for name, *_ in parts
-                }
-                return {arm(name.strip()): read(flag, rest) for name, rest in names.items()}
+                names = defaultdict[object, list[str]](list)
+                for name, _, rest in parts:
+                    names[arm(name.strip())].append(rest)
+                return {name: read(flag, rest) for name, rest in names.items()}
             if flag == "--choose":
                 return lines if len(lines) > 1 else lines[0]
             if len(lines) > 1:
@@ -223,17 +218,14 @@ class Stated:
             if flag == "--cure-prior":
                 return options.distribution(lines[0], flag)
             numbers = [options.numbers_in(one, flag, float)[0] for one in lines[0].split(",")]
-            # One time is an effect that stops at once.
-            return (
-                numbers if len(numbers) > 1 else numbers * 2 if flag == "--waning" else numbers[0]
-            )
+            if flag == "--waning" and len(numbers) == 1:
+                return 2 * numbers  # the effect stops at once
+            return numbers if len(numbers) > 1 else numbers[0]
 
         found: dict[str, Any] = vars(self) | {"versus": self.versus and arm(self.versus)}
         for name in (name for name, value in vars(self).items() if isinstance(value, list | tuple)):
             found[name] = read(FLAGS[name][0], found[name]) if found[name] else None
-        usage = (
-            "--utilities takes a value for each state, as in progression_free=0.8,progressed=0.6"
-        )
+        usage = "--utilities takes such as progression_free=0.8,progressed=0.6"
         found["utilities"] = self.utilities and options.pairs_in(self.utilities, float, usage)
         return found | {"covariates": files.listed_columns(self.covariates or "", frame)}
 
@@ -242,11 +234,10 @@ def _scenario(line: str, context: Context, frame: Any, treatment: str | None) ->
     """A name and then flags, which are read as the command's own are."""
     name, _, flags = (part.strip() for part in re.split(r"(:\s*(?=--)|$)", line, maxsplit=1))
     try:
-        own: Any = context.command.make_context(
-            "curemix extrapolate", ["FILE", *shlex.split(flags)]
-        )
+        words = shlex.split(flags)
     except ValueError as error:
         raise InputError(f"Check the quotes in the scenario {name!r}: {error}.") from None
+    own: Any = context.command.make_context("curemix extrapolate", ["FILE", *words])
     stated = Stated(**{one.name: own.params[one.name] for one in fields(Stated)})
     known, typed = stated.keywords(frame, treatment) | {"smr": own.params["smr"]}, _typed(own)
     if not flags or typed - {"file", *known}:

@@ -147,9 +147,15 @@ def _patients_scores(endpoints: Sequence[FittedCurves], frame: pd.DataFrame) -> 
 def _refuse_progress_after_death(free: Sample, overall: Sample) -> None:
     died = overall.outcome.event
     deaths = pd.Series(overall.outcome.end[died], overall.frame.index[died])
-    if (late := deaths.reindex(free.frame.index) * (1 + 1e-6) < free.outcome.time).any():
+    deaths = deaths.reindex(free.frame.index)
+    if (late := deaths * (1 + 1e-6) < free.outcome.time).any():
         raise InputError(
             f"{counted(late.sum(), 'patient')} would be progression-free after death, first at "
             f"position {late.idxmax()}. Give the model of progression-free survival first, and "
             "check the times."
+        )
+    if (lost := (deaths * (1 - 1e-6) < free.outcome.time) & ~free.outcome.event).any():
+        raise InputError(
+            f"Progression-free survival is censored at death for {counted(lost.sum(), 'patient')}, "
+            f"first at position {lost.idxmax()}. Count those deaths as its events."
         )

@@ -1,27 +1,21 @@
-"""Discounted life-years and QALYs by arm, and the mean curves behind them."""
+"""Discounted life-years and QALYs by arm."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from curemix.arrays import Floats, Ints
+from curemix.arrays import Floats
 from curemix.data.columns import years_in
 from curemix.data.life_table import MatchedTable, in_unit
 from curemix.data.sample import Sample
 from curemix.errors import InputError, listing, notify
 from curemix.inference.assumptions import under_assumptions
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
-from curemix.inference.means import (
-    Means,
-    control_first,
-    representatives,
-    subjects_and_arms,
-)
+from curemix.inference.means import Means, representatives, subjects_and_arms
 from curemix.inference.quantities import (
     LifeYears,
     life_table_for,
@@ -31,12 +25,10 @@ from curemix.inference.quantities import (
 )
 from curemix.inference.standardise import Standardised, opening_notes
 from curemix.models.assumed import AssumedCurves
-from curemix.models.average import AveragedCurves
 from curemix.models.curves import FittedCurves
 from curemix.models.partitioned import PartitionedCurves
 from curemix.models.prediction import Predictions, curves_of
-from curemix.models.request import Request, as_times, one_number
-from curemix.models.uncertainty import LOG, Estimand, Function, own_uncertainty
+from curemix.models.request import as_times, one_number
 
 # A larger yearly discount rate is taken for a percentage, and refused.
 MOST_DISCOUNT_RATE = 0.25
@@ -44,8 +36,6 @@ MOST_DISCOUNT_RATE = 0.25
 LEAST_REMARKED_CHANGE = 0.001
 # Projected curves, and the default horizon, are means over at most this many subjects.
 MOST_SUBJECTS_PROJECTED = 300
-# Below this, survival or its fall has too few digits left for a hazard to be read from it.
-_LEAST_READABLE = 1e-12
 
 
 def life_years(
@@ -118,11 +108,14 @@ def life_years(
     stated = {"waning": waning, "cure_time": cure_time, "reference": reference, "trust": trust}
     curves, rates = under_assumptions(curves, treatment, arms, **stated), (rate,) * len(horizons)
     asked = years_alive(curves, horizons, table, rates, years_in(unit), measures)
-    cautions = list(lifetime_cautions(curves, sample, asked, treatment, arms))
+    cautions = list(_cautions(curves, sample, asked, treatment, arms))
     uncertainty = uncertainty_of(curves, bootstrap)
     whole = Means(curves, sample, asked, treatment, arms).table(uncertainty, level, fixed=fixed)
-    notes = [*opening_notes(curves, bootstrap, fixed), *_assumption_notes(asked, unit)]
-    end = curves.training.end
+    how, end = f"discounted at {100 * rate:g}% a year", curves.training.end
+    notes = opening_notes(curves, bootstrap, fixed)
+    notes.append(f"Life-years are {how if rate else 'not discounted'}. Times are in {unit}.")
+    if table is not None:
+        notes.append(f"Other deaths come from {table}.")
     if horizons.max() > end:
         notes.append(
             f"Follow-up ends at {curves.training.roles.when(end)}; the years after it rest on the "
@@ -144,15 +137,6 @@ def discount_rate(discount: Any) -> float:
     if (rate := one_number(discount, "discount")) > MOST_DISCOUNT_RATE:
         raise InputError(f"discount is a proportion a year: 3.5% is 0.035. It cannot be {rate:g}.")
     return rate
-
-
-def _assumption_notes(quantity: LifeYears, unit: str) -> list[str]:
-    discount = quantity.discounts[0]
-    rate = f"discounted at {100 * discount:g}% a year"
-    notes = [f"Life-years are {rate if discount else 'not discounted'}. Times are in {unit}."]
-    if quantity.life_table is not None:
-        notes.append(f"Other deaths come from {quantity.life_table}.")
-    return notes
 
 
 def measures_of(curves: FittedCurves, utilities: Mapping[str, float] | None) -> dict[str, Floats]:
@@ -178,12 +162,16 @@ def years_alive(
     unit: float = 1.0,
     measures: Mapping[str, Floats] | None = None,
 ) -> LifeYears:
-    """Life-years up to the first times, one for each of the ``discounts``; survival at the rest."""
+    """Years up to the first times, one for each of the ``discounts``; the shares at the rest.
+
+    By default they are of those who are event-free.
+    """
+    measures = measures or {"life_years": np.eye(len(curves.living_states))[-1]}
     asked = LifeYears("life_years", at, life_table=table, fitted=curves, utilities=measures)
     return replace(asked, discounts=discounts, unit=unit)
 
 
-def lifetime_cautions(
+def _cautions(
     curves: FittedCurves, sample: Sample, asked: LifeYears, treatment: str | None, arms: list[Any]
 ) -> Iterator[str]:
     """Say where waning raises a gain, and where one endpoint's cap on the other binds."""
@@ -193,8 +181,8 @@ def lifetime_cautions(
 
     def means(one: FittedCurves, *later: float) -> Floats:
         """By arm: the years that are lived event-free, and then that share at some times."""
-        at, free = np.array([horizon, *later]), {"free": np.eye(len(one.living_states))[-1]}
-        own = years_alive(one, at, asked.life_table, asked.discounts[:1], asked.unit, free)
+        at = np.array([horizon, *later])
+        own = years_alive(one, at, asked.life_table, asked.discounts[:1], asked.unit)
         return Means(one, sample, own, treatment, arms).means
 
     if isinstance(curves, PartitionedCurves):
@@ -216,133 +204,6 @@ def lifetime_cautions(
                 f"to {waned[k] - waned[0]:.2f}: the hazards cross, and the control arm's ends up "
                 "the lower. So here it is not the cautious scenario."
             )
-
-
-class Alternative(NamedTuple):
-    """One of the models in an average, with each group's survival under it."""
-
-    name: str
-    weight: float
-    has_cure: bool
-    survival: Floats
-
-
-class Limits(NamedTuple):
-    """Each has the lower limits, and then the upper."""
-
-    survival: Floats
-    hazard_ratio: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Projection:
-    """Mean survival and hazard by group, for plots. Arrays run over group and time.
-
-    ``frame`` has the subjects who stand for the groups, and ``shares`` their weight in each.
-    Survival is all-cause if there is a life ``table``.
-    """
-
-    curves: FittedCurves
-    names: list[Any]
-    frame: pd.DataFrame
-    shares: Floats
-    times: Floats
-    table: MatchedTable | None
-    control: int | None
-
-    @classmethod
-    def of(
-        cls,
-        curves: FittedCurves,
-        sample: Sample,
-        by: str | None,
-        groups: Sequence[tuple[Any, Ints]],
-        times: Floats,
-        *,
-        standardised: bool = False,
-        relative: bool = False,
-        reference: Any = None,
-    ) -> Self:
-        """Each group's own subjects; if ``standardised``, everyone, given each arm of ``by``."""
-        names = [name for name, _ in groups]
-        if standardised and by not in curves.columns:
-            raise InputError("Comparing arms needs the name of the model's treatment column.")
-        table = curves.training.life_table(relative=True) if relative else life_table_for(curves)
-        if standardised:
-            names += curves.added_arms(str(by))
-            frame, shares = few_subjects(sample, curves.columns_read)
-            parts = [(frame.assign(**{str(by): name}), shares) for name in names]
-        else:
-            parts = [few_subjects(sample.take(rows), curves.columns_read) for _, rows in groups]
-        group = np.repeat(np.arange(len(parts)), [len(shares) for _, shares in parts])
-        shares = np.concatenate([one for _, one in parts]) * np.eye(len(parts))[:, group]
-        frame = pd.concat([frame for frame, _ in parts])
-        control = names.index(control_first(names, reference, by)[0])
-        return cls(curves, names, frame, shares, times, table, control if by else None)
-
-    @cached_property
-    def survival_under(self) -> Function:
-        free = {"free": np.eye(len(self.curves.living_states))[-1]}
-        asked = years_alive(self.curves, self.times, self.table, measures=free)
-        return asked.mean(Request(self.frame), self.shares)
-
-    @cached_property
-    def survival(self) -> Floats:
-        return self.survival_under(self.curves)
-
-    @property
-    def middles(self) -> Floats:
-        """The midpoints between the times, at which the hazards are drawn."""
-        return (self.times[:-1] + self.times[1:]) / 2
-
-    @cached_property
-    def alternatives(self) -> list[Alternative]:
-        """Any models that the curves are an average of, the greatest weight first."""
-        each = self.curves.alternatives().items()
-        return [
-            Alternative(name, w, one.has_cure, self.survival_under(one)) for name, (w, one) in each
-        ]
-
-    @property
-    def lost(self) -> int:
-        """How many models were left out of an average because they did not converge."""
-        mean = self.curves.base if isinstance(self.curves, AssumedCurves) else self.curves
-        return len(mean.unconverged) if isinstance(mean, AveragedCurves) else 0
-
-    @cached_property
-    def expected(self) -> Floats | None:
-        """The survival of people like these in the general population."""
-        if (table := self.table) is None:
-            return None
-        groups = [(self.frame[own > 0], own[own > 0]) for own in self.shares]
-        return np.array([table.cohort_survival(*group, self.times) for group in groups])
-
-    def hazard(self, survival: Floats) -> Floats:
-        """Among each group's survivors, over each step."""
-        logs = np.log(np.where(survival > _LEAST_READABLE, survival, np.nan))
-        return np.asarray(-np.diff(logs) / np.diff(self.times))
-
-    def hazard_ratio(self, survival: Floats) -> Floats:
-        hazard = self.hazard(survival)
-        hazard = np.where(hazard * np.diff(self.times) > _LEAST_READABLE, hazard, np.nan)
-        return np.asarray(hazard / hazard[..., [self.control or 0], :])
-
-    @cached_property
-    def limits(self) -> Limits | None:
-        """Pointwise and 95%; None for a fit that has no formula for them."""
-
-        def positive(curves: FittedCurves) -> Floats:
-            survival = self.survival_under(curves)
-            ratios = [self.hazard_ratio(survival)] if self.control is not None else []
-            return np.concatenate([-np.log(survival), *ratios], axis=-1)
-
-        reach = np.append(self.times, self.times[1:]) if self.control is not None else self.times
-        try:
-            both = own_uncertainty(self.curves).limits(Estimand(positive, LOG, reach), 0.95)
-        except InputError:
-            return None
-        cumulative, ratios = np.split(both, [len(self.times)], axis=-1)
-        return Limits(np.exp(-cumulative[::-1]), ratios)
 
 
 def few_subjects(sample: Sample, columns: list[str]) -> tuple[pd.DataFrame, Floats]:

@@ -20,12 +20,14 @@ from curemix.display import Block
 from curemix.errors import InputError
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.drawn_curves import MOST_HAZARD
+from curemix.models.draws import Multipliers
 from curemix.models.joined import joined_uncertainty
 from curemix.models.request import ORIGIN, Request, first_time, quadrature
 from curemix.models.summary import summary_blocks
 from curemix.models.uncertainty import (
     Estimand,
     Uncertainty,
+    generator_for,
     normal_scores,
     own_uncertainty,
     uncertainty_by_kind,
@@ -74,6 +76,11 @@ class DerivedCurves(FittedCurves):
         return -logs if quantity == "cumulative_hazard" else np.exp(logs)
 
 
+def arm_name(treatment: str | None, arm: object) -> str:
+    """A code such as 1 says nothing without its column."""
+    return arm if isinstance(arm, str) else f"{treatment} {arm}"
+
+
 class Comparator(NamedTuple):
     """An arm known only by its hazard ratio to another. A stack of draws has an array of those."""
 
@@ -94,6 +101,9 @@ class Assumptions:
     comparators: Mapping[Any, Comparator]
 
     def cured_from(self, arm: Any) -> float:
+        """By default a comparator is cured with the arm that its ratio is to."""
+        if arm in self.comparators and arm not in self.cure_times:
+            arm = self.comparators[arm].versus
         return self.cure_times.get(arm, self.cure_time)
 
 
@@ -115,10 +125,6 @@ class AssumedCurves(DerivedCurves):
     @property
     def encoders(self) -> list[Encoder]:
         return self.base.encoders
-
-    @property
-    def columns(self) -> list[str]:
-        return self.base.columns
 
     @property
     def turns(self) -> list[float]:
@@ -159,12 +165,13 @@ class AssumedCurves(DerivedCurves):
     def statements(self) -> Iterator[str]:
         assumed, when = self.assumed, self.training.roles.when
         kind = "excess hazard" if self.training.is_relative else "hazard"
+        named = partial(arm_name, assumed.treatment)
         for name, one in assumed.comparators.items():
-            yield f"{name} has {np.exp(one.log_ratio):.3g} times the {kind} of {one.versus}."
+            yield f"{name} has {np.exp(one.log_ratio):.3g} times the {kind} of {named(one.versus)}."
         if assumed.waning is not None:
-            start, stop = map(when, assumed.waning)
-            yield f"From {start} to {stop}, each arm's hazard moves to that of {assumed.control}."
-        cures = {f" given {arm}": time for arm, time in assumed.cure_times.items()}
+            span = " to ".join(map(when, assumed.waning))
+            yield f"From {span}, each arm's hazard moves to that of {named(assumed.control)}."
+        cures = {f" given {named(arm)}": time for arm, time in assumed.cure_times.items()}
         for whom, time in ({"": assumed.cure_time} | cures).items():
             if time < np.inf:
                 yield f"After {when(time)}, nobody{whom} has any {kind}."
@@ -194,8 +201,8 @@ class AssumedCurves(DerivedCurves):
         for name, one in assumed.comparators.items():
             ratio = np.where(arms == name, np.exp(one.log_ratio), ratio)
         ends: Any = assumed.cure_time
-        for name, end in assumed.cure_times.items():
-            ends = np.where(arms == name, end, ends)
+        for name in (*assumed.cure_times, *assumed.comparators):
+            ends = np.where(arms == name, assumed.cured_from(name), ends)
         times = np.minimum(times, ends)
 
         def fitted(whom: Request, at: Floats) -> Floats:
@@ -256,16 +263,21 @@ class AssumedUncertainty(Uncertainty):
         ]
 
     def _errors(self, n: int, rng: np.random.Generator) -> Floats:
-        """From a stream of their own, so that two endpoints with one seed have the same."""
-        count = len(self.curves.assumed.comparators)
-        own = np.random.default_rng(rng.bit_generator.spawn(1)[0])
-        return normal_scores(n, count, own) if count else np.empty((n, 0))
+        """They have a stream of their own, and a column for each comparator, in order of name."""
+        if not (count := len(self.curves.assumed.comparators)):
+            return np.empty((n, 0))
+        errors = normal_scores(n, count, np.random.default_rng(rng.bit_generator.spawn(1)[0]))
+        if not isinstance(rng, Multipliers):
+            return errors
+        own = normal_scores(n, count, generator_for(self.curves, rng.seed + 1))
+        return np.asarray(np.sqrt(rng.correlation) * errors + np.sqrt(1 - rng.correlation) * own)
 
     def _drawn(self, base: FittedCurves, errors: Floats) -> AssumedCurves:
         assumed = self.curves.assumed
+        by_name = dict(zip(sorted(assumed.comparators, key=str), errors, strict=True))
         comparators = {
-            name: Comparator(one.versus, one.log_ratio + one.error * error, 0.0)
-            for (name, one), error in zip(assumed.comparators.items(), errors, strict=True)
+            name: Comparator(one.versus, one.log_ratio + one.error * by_name[name], 0.0)
+            for name, one in assumed.comparators.items()
         }
         return AssumedCurves(base, replace(assumed, comparators=comparators))
 

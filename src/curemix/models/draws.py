@@ -179,11 +179,12 @@ class Multipliers(np.random.Generator):
     """A stream in which fits to the same patients get correlated deviates.
 
     ``loadings`` turn the noise that they share into each one's deviates, by the id of its `Fit`.
+    What comes from other patients, such as a comparator's ratios, has this ``correlation``.
     """
 
-    def __init__(self, seed: int, loadings: Mapping[int, Floats]) -> None:
+    def __init__(self, seed: int, loadings: Mapping[int, Floats], correlation: float) -> None:
         super().__init__(np.random.PCG64(seed))
-        self.seed, self.loadings = seed, loadings
+        self.seed, self.loadings, self.correlation = seed, loadings, correlation
 
     def deviates(self, model: FittedModel, n: int, count: int) -> Floats:
         """Any direction that the shared noise does not reach gets noise of its own."""

@@ -22,7 +22,7 @@ from curemix.models.assumed import AssumedCurves, DerivedCurves
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.draws import FINITE_DIFFERENCE, Multipliers, Normal
 from curemix.models.joined import JoinedCurves
-from curemix.models.request import Request
+from curemix.models.request import ORIGIN, Request
 from curemix.models.summary import summary_blocks
 from curemix.models.uncertainty import Uncertainty, own_uncertainty, uncertainty_by_kind
 
@@ -112,15 +112,16 @@ class PartitionedCurves(DerivedCurves):
     def _of_each(self, sentences: Callable[[FittedCurves], list[str]]) -> Iterator[str]:
         """What is said of both endpoints is said once."""
         first, second = map(sentences, self.endpoints)
-        for text in dict.fromkeys([*first, *second]):
-            is_shared = text in first and text in second
-            yield text if is_shared else f"For {ENDPOINTS[text in second]}: {text}"
+        yield from (shared := [text for text in first if text in second])
+        for name, own in zip(ENDPOINTS, (first, second), strict=True):
+            yield from (f"For {name}: {text}" for text in own if text not in shared)
 
     def parameters_of(self, draws: Sequence[FittedCurves]) -> pd.DataFrame:
         each = zip(*(one.endpoints for one in draws if isinstance(one, type(self))), strict=True)
         tables = [one.parameters_of(own) for one, own in zip(self.endpoints, each, strict=True)]
-        flat = [one.set_axis(one.columns.to_flat_index(), axis="columns") for one in tables]
-        return pd.concat(flat, axis="columns", keys=["progression_free", "overall"])
+        for one in tables:
+            one.columns = pd.Index([" ".join(np.atleast_1d(name)) for name in one.columns])
+        return pd.concat(tables, axis="columns", keys=["progression_free", "overall"])
 
     def log_survival(self, request: Request, times: Floats) -> Floats:
         plain = request if request.given is None else replace(request, given=None)
@@ -228,11 +229,14 @@ class PairedEndpoints(Uncertainty):
             for models, own in zip(self._ranked, (ranks, others), strict=True)
         ]
         loadings = {id(one.fit): own for one, own in zip(curves.members, curves.loadings)}  # noqa: B905
+        # The leading fits' first canonical correlation is near that of two log hazard ratios.
+        free, overall = (loadings.get(id(one.members[0].fit), ORIGIN) for one in curves.endpoints)
+        correlation = min(float(np.linalg.norm(free.T @ overall, 2)), 1.0)
         groups, counts = np.unique([*picks, is_paired], axis=1, return_counts=True)
         for (*chosen, paired), count in zip(groups.T, counts.tolist(), strict=True):
-            seed = int(rng.integers(2**62))
+            stream = partial(Multipliers, int(rng.integers(2**62)), loadings, correlation)
             first, second = (
-                getattr(models[k][1], method)(count, Multipliers(seed, loadings) if paired else rng)
+                getattr(models[k][1], method)(count, stream() if paired else rng)
                 for models, k in zip(self._ranked, chosen, strict=True)
             )
             found += list(map(PartitionedCurves, first, second))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import product
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -176,61 +176,52 @@ def _checks(found: Findings) -> Iterator[Exhibit]:
 
 def _lifetime_exhibits(found: LifetimeFindings) -> dict[str, Iterable[Exhibit]]:
     """By section. Each endpoint's curves are found once, for all its figures."""
-    if len(found.arms) > len(COLOURS):
-        return {"models": _models(found)}
-    figures: dict[str, Iterable[Exhibit]] = {"states": _states(found), "models": _models(found)}
-    for one in found.endpoints:
+    figures: dict[str, Iterable[Exhibit]] = {"models": _models(found)}
+    for one in found.endpoints if len(found.arms) <= len(COLOURS) else ():
         view = _view(one, one.assumed)
-        own = {"survival": _survival(one, view), "trial": _rebuilt(one, view)}
-        own["hazards"] = chain(_hazards(one, view), _ratio(one, view))
-        figures |= {wording.key_of(found, one, key): each for key, each in own.items()}
+        own = {"survival": _survival, "hazards": _hazards, "trial": _rebuilt}
+        figures |= {wording.key_of(found, one, key): own[key](one, view) for key in own}
+        if one is found.progression:
+            figures["states"] = _states(found, _view(found, found.model))
     return figures
 
 
 def _view(found: Endpoint, model: Any) -> View:
-    labels = found.sample.frame[found.treatment] if found.treatment else None
-    arms = {"reference": found.arms[0], "standardised": True} if found.treatment else {}
-    return View.of(curves_of(model), found.sample, labels, found.horizon, **arms)
+    sample, control = found.sample, found.arms[0] if found.treatment else None
+    labels = sample.frame[found.treatment] if found.treatment else None
+    return View.of(curves_of(model), sample, labels, found.horizon, control, standardised=True)
 
 
-def _arm_panels(found: Endpoint, view: View, arms: Any) -> Iterator[tuple[int, str]]:
+def _panels(found: Endpoint, view: View, arms: Any) -> Iterator[tuple[int, str]]:
     """Each arm's place in the view, and its name for a title."""
     for arm in arms:
-        name = f": {wording.named(found, arm)}"
-        yield (view.projection.names.index(arm), name) if found.treatment else (0, "")
+        yield (view.names.index(arm), f": {found.named(arm)}") if found.treatment else (0, "")
 
 
-def _states(found: LifetimeFindings) -> Iterator[Exhibit]:
-    if found.progression is not None:
-        for k, arm in _arm_panels(found, view := _view(found, found.model), found.arms):
-            draw = partial(drawing.draw_states, view, k)
-            yield Exhibit(draw, f"The states over a lifetime{arm}.", "", wide=False)
+def _states(found: Endpoint, view: View) -> Iterator[Exhibit]:
+    for k, arm in _panels(found, view, found.arms):
+        draw = partial(drawing.draw_states, view, k)
+        yield Exhibit(draw, f"The states over a lifetime{arm}.", "", wide=False)
 
 
 def _survival(found: Endpoint, view: View) -> Iterator[Exhibit]:
-    end = view.projection.curves.training.end
     reading = "The models with most weight are named. The band is the average's 95% interval."
     if found.asked["covariates"]:
         reading += " The models are means over all the patients, and Kaplan–Meier is not adjusted."
-    spans = {min(end, found.horizon): "The trial's own years"} | {found.horizon: "Every model"}
-    for until, title in spans.items():
-        for k, arm in _arm_panels(found, view, found.rows):
-            draw = partial(drawing.draw_extrapolation, view, k, until=until)
-            yield Exhibit(draw, f"{title}{arm}.", reading, height=5.0)
-            reading = ""
+    spans = {min(view.end, found.horizon): "The trial's own years"} | {found.horizon: "Every model"}
+    for until, (k, arm) in product(spans, _panels(found, view, found.rows)):
+        draw = partial(drawing.draw_extrapolation, view, k, until=until)
+        yield Exhibit(draw, f"{spans[until]}{arm}.", reading, height=5.0)
+        reading = ""
 
 
 def _hazards(found: Endpoint, view: View) -> Iterator[Exhibit]:
-    end = min(view.projection.curves.training.end, found.horizon)
-    reading = (
-        "The observed hazard is a penalised Poisson spline with its 95% band. It stops when fewer "
-        "than ten are at risk."
-    )
-    for k, arm in _arm_panels(found, view, found.rows):
-        draw = partial(drawing.draw_hazard, view, k, until=end)
+    reading = "The observed hazard is a penalised spline, with its 95% band, while ten are at risk."
+    for k, arm in _panels(found, view, found.rows):
+        draw = partial(drawing.draw_hazard, view, k, until=min(view.end, found.horizon))
         yield Exhibit(draw, f"The hazard during follow-up{arm}.", reading, wide=False, height=5.0)
         reading = ""
-    if found.horizon > end:
+    if found.horizon > view.end:
         yield Exhibit(
             partial(drawing.draw_hazard, view, None, until=found.horizon),
             "The hazard over a lifetime, on a log scale.",
@@ -243,39 +234,32 @@ def _hazards(found: Endpoint, view: View) -> Iterator[Exhibit]:
         "Parallel curves mean proportional hazards, and straight ones a Weibull distribution.",
         height=4.0,
     )
-
-
-def _ratio(found: Endpoint, view: View) -> Iterator[Exhibit]:
-    if found.treatment is None:
-        return
-    yield Exhibit(
-        partial(drawing.draw_hazard_ratio, view),
-        "The hazard ratio that the models imply, with the average's 95% interval.",
-        "It counts deaths from any cause, so it nears 1 as other deaths take over.",
-        height=4.8,
-    )
+    if found.treatment:
+        yield Exhibit(
+            partial(drawing.draw_hazard_ratio, view),
+            "The hazard ratio that the models imply, with the average's 95% interval.",
+            "It counts deaths from any cause, so it nears 1 as other deaths take over.",
+            height=4.8,
+        )
 
 
 def _models(found: LifetimeFindings) -> Iterator[Exhibit]:
-    each = wording.leading(found, found.by_model.xs(found.discount > 0, level="discounted"))
-    mean, table = wording.leading(found, found.scenarios.loc[BASE_CASE]), found.table
-    names = each.index.unique("model")[:_MODELS_DRAWN]
-    lived = wording.capitalised(wording.measures(found)["life_years"])
+    lived = wording.capitalised(wording.WORDS[found.endpoint].years)
     label = f"{lived} gained" if found.treatment else lived
 
     def row(name: str, values: Any, *, filled: bool) -> Row:
         text = with_interval(values, wording.years)
         return Row(name, values["estimate"], values["lower"], values["upper"], text, filled=filled)
 
-    for arm in wording.compared(found):
-        rows = [row("average", mean.loc[arm], filled=True)]
-        for name in names:
-            weighted = f"{name} ({wording.weight(table['weight'][name])})"
-            rows.append(row(weighted, each.loc[name, arm], filled=False))
+    for arm in found.compared:
+        rows = [row("average", found.answers(found.scenarios, arm).loc[BASE_CASE], filled=True)]
+        for name, values in (each := found.answers_by_model(arm)[:_MODELS_DRAWN]).iterrows():
+            weight = wording.weight(found.table["weight"][name])
+            rows.append(row(f"{name} ({weight})", values, filled=False))
         line = 0.0 if found.treatment else rows[0].estimate
         draw = partial(draw_rows, groups={"": rows}, label=label, reference=line)
-        what = f"The gain with {wording.named(found, arm)}" if found.treatment else lived
-        title = f"{what} under the {len(names)} models with the lowest AIC."
+        what = f"The gain with {found.named(arm)}" if found.treatment else lived
+        title = f"{what} under the {len(each)} models with the lowest AIC."
         yield Exhibit(draw, title, "Each has its weight, and its 95% interval.", replaces="weight")
 
 

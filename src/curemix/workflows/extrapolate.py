@@ -26,7 +26,7 @@ from curemix.options import Options, OutcomeOptions
 from curemix.parallel import Progress, one_thread
 from curemix.validation.candidates import average, gather_arms, standard_models
 from curemix.workflows.analyze import weighted_table
-from curemix.workflows.findings import LIMITS, Written
+from curemix.workflows.findings import LIMITS, Written, pick
 from curemix.workflows.lifetime import (
     BASE_CASE,
     FOLLOW_UP,
@@ -51,13 +51,15 @@ _FITTING = ("covariates", "choose", "non_mixture", "cure_prior", "rounding")
 _ASSUMING = ("waning", "cure_time", "hazard_ratios", "versus", "trust")
 _COUNTING = ("horizon", "discount", "utilities")
 _REFITTING = (*_FITTING, "background", "smr", "external", "sampling_weights")
+_BY_ENDPOINT = ("choose", "cure_prior", "waning", "cure_time", "hazard_ratios", "external")
 _WITHOUT = {"waning": "without waning", "cure_time": "without the cure time"}
 _OWN_MODELS = "It fits the standard models. For your own, fit a CureModel and use cm.life_years."
 _REFUSED = {one.name: _OWN_MODELS for one in fields(Options) if one.name not in _FITTING}
 _REFUSED["cluster"] = f"Clusters give no AIC to average by. {_OWN_MODELS}"
 # The options of an analysis, or those of one endpoint.
 _Asked: TypeAlias = dict[str, Any]
-_NAMED_AS_PROGRESSION = re.compile("(?i)^(prog|relaps|recur)|(?<![a-z])[prde]fs(?![a-z])")
+# A lone endpoint that is named so is not called overall survival. No number depends on it.
+_NAMED_AS_PROGRESSION = re.compile("(?i)^(progress|relaps|recur)|(?<![a-z])[prde]fs(?![a-z])")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -117,7 +119,7 @@ class Extrapolation(LifetimeFindings):
 
     def export(self, path: str | PathLike[str], **options: Any) -> None:
         """Write the workbook of the base case, with `curemix.export`'s options."""
-        own = _given(self.asked | {"horizon": self.horizon}, [*_COUNTING, "reference"])
+        own = _given(self.asked, [*_COUNTING, "reference"])
         export(self.model, path, weighted_table(self.sample), self.treatment, **own | options)
 
 
@@ -148,8 +150,9 @@ def extrapolate(
     """Carry survival over a lifetime under the standard models; give life-years and QALYs by arm.
 
     Every time is in the unit of the time column, and life-years are in years. With two endpoints,
-    an option of the fit or an assumption holds for both, unless it is a dict with the keys
-    ``"progression_free"`` and ``"overall"``. Hazard ratios must be; external counts are of deaths.
+    ``choose``, ``cure_prior``, ``waning`` and ``cure_time`` hold for both, unless they are dicts
+    with the keys ``"progression_free"`` and ``"overall"``. Hazard ratios must be; external counts
+    are of deaths.
 
     Parameters
     ----------
@@ -200,20 +203,19 @@ def extrapolate(
     changes = {BASE_CASE: {}, FOLLOW_UP: {"horizon": min(first.horizon, end)}} | changes
     tables, cautions = {}, {}
     for name, change in changes.items():
-        case, own = asked | change, (model, endpoints)
+        own, refits = (model, endpoints), not change.keys().isdisjoint(_REFITTING)
         with prefixed(f"In the scenario {name!r}:" if change else ""), _remarks() as said:
             if change.keys() - set(_COUNTING):
-                own = _model(case, endpoints if change.keys().isdisjoint(_REFITTING) else ())
-            tables[name] = _years(*own, case)
-        refitted = [] if change.keys().isdisjoint(_REFITTING) else own[1]
-        cautions[name] = said + [note for one in refitted for note in one.models.notes]
+                own = _model(asked | change, () if refits else endpoints)
+            tables[name] = _years(*own, asked | change)
+        cautions[name] = said + [note for one in own[1] if refits for note in one.models.notes]
     with _remarks():
         plain = _years(model, endpoints, asked | {"discount": 0})
         both = {first.discount > 0: tables[BASE_CASE], False: plain}
         comparators = [arm for arm in first.arms if arm not in first.rows]
         against = {arm: _years(model, endpoints, asked | {"reference": arm}) for arm in comparators}
     found = Extrapolation(
-        **{one.name: getattr(first, one.name) for one in fields(first)},
+        **pick(replace(first, asked=asked), *(one.name for one in fields(first))),
         model=model,
         life_years=pd.concat(both, names=["discounted"]),
         scenarios=pd.concat(tables, names=["scenario"]),
@@ -263,7 +265,7 @@ def _by_endpoint(asked: _Asked) -> dict[str, _Asked]:
         raise InputError("progression= names two columns, of the time and of the event.")
     elif any(map(_NAMED_AS_PROGRESSION.search, names)):
         each = {PROGRESSION: dict(asked)}
-    for option in (*_FITTING, *_ASSUMING, "external"):
+    for option in _BY_ENDPOINT:
         value = asked.get(option)
         if isinstance(value, Mapping) and value.keys() & {PROGRESSION, OVERALL}:
             for other in value.keys() - each.keys():
@@ -286,12 +288,14 @@ def _fitted(name: str, asked: _Asked) -> Endpoint:
             "A lifetime projection needs a life table, or the survivors would never age. Give "
             "background=cm.LifeTable(rates).match(...)."
         )
-    table = replace(table, smr=one_number(asked.get("smr", table.smr), "smr", positive=True))
+    if "smr" in asked:
+        table = replace(table, smr=one_number(asked["smr"], "smr", positive=True))
     outcome = _given(asked, OutcomeOptions.__annotations__) | {"background": table}
     frame, treatment = asked["data"].copy(deep=False), asked["treatment"]
     reconstruction = frame.attrs.pop("reconstruction", None)
     sample = gather_arms(frame, treatment, asked["covariates"], outcome)
-    _check_arms(sample, treatment, asked["reference"])
+    if treatment is not None:
+        _check_arms(sample, treatment, asked["reference"])
     table = sample.roles.background or table  # it now has the times' unit
     horizon = _lifetime(sample, table) if asked["horizon"] is None else asked["horizon"]
     horizon = one_number(horizon, "horizon", positive=True)
@@ -302,8 +306,7 @@ def _fitted(name: str, asked: _Asked) -> Endpoint:
         models = standard_models(sample, treatment, **options)
         if asked["choose"] and len(lost := models.table.index[models.table["aic"].isna()]):
             raise InputError(f"{listing(lost)} cannot be chosen. {' '.join(models.notes)}")
-        weights = models.table["weight"][list(models)]
-        mean = average(models, weights if sample.outcome.subjects.sampled else None)
+        mean = average(models, models.table["weight"][list(models)])
     return Endpoint(name, asked, sample, reconstruction, horizon, times, models, mean, mean)
 
 
@@ -348,11 +351,7 @@ def _scenarios(scenarios: Any, asked: _Asked) -> dict[str, _Asked]:
     return found
 
 
-def _check_arms(sample: Sample, treatment: str | None, reference: Any) -> None:
-    if treatment is None:
-        if reference is not None:
-            raise InputError("reference= needs treatment=, the column of arms.")
-        return
+def _check_arms(sample: Sample, treatment: str, reference: Any) -> None:
     counts = pd.Series(sample.outcome.subjects.counts)
     sizes = counts.groupby(sample.frame[treatment].to_numpy()).sum()
     for arm, size in sizes[(sizes > 0) & (sizes < FEWEST_PATIENTS_IN_AN_ARM)].items():

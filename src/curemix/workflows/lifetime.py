@@ -20,7 +20,7 @@ from curemix.data.sample import Sample
 from curemix.estimators.combined import ModelAverage
 from curemix.inference.life_years import years_alive
 from curemix.inference.means import RATIO, Means, arms_of
-from curemix.models.assumed import AssumedCurves
+from curemix.models.assumed import AssumedCurves, arm_name
 from curemix.models.average import is_on_boundary
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.draws import verdict_of
@@ -44,7 +44,8 @@ _COX_STEPS = 25
 class Endpoint:
     """One endpoint's models, their ``average``, and that average as it is ``assumed`` to be.
 
-    ``asked`` has the arguments of `extrapolate`, as they hold for this endpoint.
+    ``asked`` has the arguments of `extrapolate`, as they hold for this endpoint. In the findings,
+    they are as given.
     """
 
     endpoint: str
@@ -68,11 +69,24 @@ class Endpoint:
         arms = arms_of(curves, frame, self.treatment, None, self.asked["reference"])
         return arms if self.treatment else [EVERYONE]
 
-    @cached_property
+    @property
+    def compared(self) -> list[Any]:
+        """The arms of the trial that are set against the control; or the only one."""
+        return list(self.rows)[1:] or self.arms
+
+    def named(self, arm: object) -> str:
+        return arm_name(self.treatment, arm)
+
+    def answers(self, table: Any, arm: Any, measure: str = "life_years") -> Any:
+        """A table's rows of this arm's gain; or if it is the only one, of its own years."""
+        return table.xs((gain_in(measure) if self.treatment else measure, arm), level=[-2, -1])
+
+    def answers_by_model(self, arm: Any) -> Any:
+        return self.answers(self.by_model.xs(self.discount > 0, level="discounted"), arm)
+
+    @property
     def table(self) -> pd.DataFrame:
-        """The models' fit statistics, with the weights that the average gives them."""
-        table = self.models.table
-        return table.assign(weight=self.average.weights.reindex(table.index, fill_value=0.0))
+        return self.models.table
 
     @property
     def together(self) -> FittedModel:
@@ -154,9 +168,8 @@ class Endpoint:
 
     @cached_property
     def proportional_hazards(self) -> dict[str, float] | None:
-        if self.treatment is None:
-            return None
-        return grambsch_therneau(self.sample.outcome, list(self.rows.values()))
+        arms = list(self.rows.values())
+        return grambsch_therneau(self.sample.outcome, arms) if self.treatment else None
 
     @cached_property
     def _cure_fit(self) -> FittedModel | None:
@@ -225,9 +238,8 @@ def grambsch_therneau(outcome: Outcome, arms: list[Bools]) -> dict[str, Any]:
     weights = outcome.subjects.as_frequencies().weights
     tables = [risk_table(outcome.take(slice(None), weights * rows)) for rows in arms]
     steps = sum(one.events for one in tables) > 0
-    at_risk, events = (
-        np.array([[one.at_risk, one.events] for one in tables]).T[steps].swapaxes(0, 1)
-    )
+    at_risk = np.column_stack([one.at_risk[steps] for one in tables])
+    events = np.column_stack([one.events[steps] for one in tables])
     total, ratios = events.sum(axis=1, keepdims=True), np.ones(len(arms))
     for _ in range(_COX_STEPS):
         shares = at_risk * ratios / (at_risk @ ratios)[:, None]

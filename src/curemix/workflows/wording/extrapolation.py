@@ -1,6 +1,7 @@
 """An extrapolation in words and tables."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from curemix.tail.follow_up import CurePrior
 from curemix.validation.comparison import fixed
 from curemix.workflows.findings import Written
 from curemix.workflows.lifetime import (
-    AVERAGE,
     BASE_CASE,
     FOLLOW_UP,
     OVERALL,
@@ -31,10 +31,6 @@ from curemix.workflows.wording import SIGNIFICANCE_LEVEL, bullets, series
 MOST_ALIVE_AT_HORIZON = 0.01
 # A model this close to the least AIC still has real support (Burnham and Anderson, 2002).
 SUPPORTED_AIC_DIFFERENCE = 4
-_HAZARDS = (
-    "A model should follow the observed hazard during follow-up, and its course afterwards "
-    "should be clinically plausible. No model's hazard can fall below the life table's."
-)
 _GIVEN = {
     "utilities": "The utilities are taken as known",
     "covariates": "Results are means over the patients, and the models adjust for",
@@ -65,13 +61,8 @@ def years(value: float) -> str:
     return f"{value:z.2f}"
 
 
-def named(found: Endpoint, arm: object) -> str:
-    """A code such as 1 says nothing without its column."""
-    return arm if isinstance(arm, str) else f"{found.treatment} {arm}"
-
-
 def _any_of(found: Endpoint, arms: Iterable[object]) -> str:
-    return series([named(found, arm) for arm in arms], last="or")
+    return series(map(found.named, arms), last="or")
 
 
 def span(found: Endpoint, time: float) -> str:
@@ -83,7 +74,7 @@ def span(found: Endpoint, time: float) -> str:
 
 
 def _whose(found: Endpoint, arm: object) -> str:
-    return f"gained with {named(found, arm)}" if found.treatment else "a patient"
+    return f"gained with {found.named(arm)}" if found.treatment else "a patient"
 
 
 def capitalised(text: str) -> str:
@@ -102,22 +93,11 @@ def _rate(found: Endpoint) -> str:
 
 def headlines(found: LifetimeFindings) -> Iterator[tuple[str, str, str]]:
     """For each arm against the control, or for the only one: what it is, its value and limits."""
-    over = f" over {named(found, found.arms[0])}" if found.treatment else ""
-    for measure, name in measures(found).items():
-        for arm in compared(found):
-            estimate, *limits = leading(found, found.scenarios, measure).loc[BASE_CASE, arm]
-            what = f"{capitalised(name)} {_whose(found, arm)}{over}, {_rate(found)}"
-            yield what, years(estimate), " to ".join(map(years, limits))
-
-
-def leading(found: Endpoint, table: Any, measure: str = "life_years") -> Any:
-    """The differences; or with one arm, its own years."""
-    return table.xs(gain_in(measure) if found.treatment else measure, level="quantity")
-
-
-def compared(found: Endpoint) -> list[Any]:
-    """The arms of the trial that are set against the control; or the only one."""
-    return list(found.rows)[1:] or found.arms
+    over = f" over {found.named(found.arms[0])}" if found.treatment else ""
+    for (measure, name), arm in product(measures(found).items(), found.compared):
+        estimate, *limits = found.answers(found.scenarios, arm, measure).loc[BASE_CASE]
+        what = f"{capitalised(name)} {_whose(found, arm)}{over}, {_rate(found)}"
+        yield what, years(estimate), " to ".join(map(years, limits))
 
 
 def cautions(found: LifetimeFindings) -> Iterator[str]:
@@ -153,59 +133,52 @@ def _answer(found: LifetimeFindings) -> Iterator[Block]:
     what = capitalised(series(measures(found).values()))
     opening = f"{what} over {span(found, found.horizon)}, with 95% intervals, {how}."
     yield " ".join([opening, *curves_of(found.model).statements()])
-    for measure, name in measures(found).items():
-        each = {_rate(found): found.discount > 0, "undiscounted": False}.items()
-        cells = {title: _cells(found, found.life_years.loc[one], measure) for title, one in each}
-        yield pd.DataFrame(cells).rename_axis(name if len(measures(found)) > 1 else None)
+    names, rates = measures(found), {_rate(found): found.discount > 0, "undiscounted": False}
+    for measure, name in names.items():
+        cells = {one: _cells(found, found.life_years.loc[rates[one]], measure) for one in rates}
+        yield pd.DataFrame(cells).rename_axis(name if len(names) > 1 else None)
     if found.comparisons is not None:
         yield f"Against the comparators, {_rate(found)}:"
-        each_table = found.comparisons.drop(found.arms[0], level="arm").groupby("comparator")
+        table = found.comparisons.drop(found.arms[0], level="arm")
         yield pd.concat(
-            _gains(found, one.loc[arm], arm, measures(found)) for arm, one in each_table
-        )
+            pd.DataFrame({names[one]: _cells(found, table.loc[arm], one, arm) for one in names})
+            for arm in table.index.unique("comparator")
+        ).filter(like=" − ", axis="index")
     yield from (f"Warning: {one}" for one in cautions(found))
     yield bullets("How far to trust it:", [*_reliance(found), *_external(found), *_verdict(found)])
 
 
-def _gains(found: LifetimeFindings, table: Any, versus: Any, names: dict[str, str]) -> pd.DataFrame:
-    cells = {name: _cells(found, table, measure, versus) for measure, name in names.items()}
-    return pd.DataFrame(cells).filter(like=" − ", axis="index")
-
-
 def _reliance(found: LifetimeFindings) -> Iterator[str]:
-    end, table = found.together.training.end, found.table
-    gains = leading(found, found.scenarios)["estimate"]
-    close = table.index[table["aic_difference"] <= SUPPORTED_AIC_DIFFERENCE]
-    each = pd.DataFrame({name: one[:, 0] for name, one in found.estimates.items()}, found.arms).T
-    each = each.drop(AVERAGE).sub(each[found.arms[0]].drop(AVERAGE) * bool(found.treatment), axis=0)
-    for arm in compared(found):
-        near, every = each[arm][close], each[arm]
-        lived = f"{'discounted ' if found.discount else ''}{WORDS[found.endpoint].years}"
+    end, table = found.together.training.end, found.table.dropna(subset="aic")
+    lived = f"{'discounted ' if found.discount else ''}{WORDS[found.endpoint].years}"
+    each = pd.DataFrame([found.estimates[name][:, 0] for name in table.index], None, found.arms)
+    is_close = table["aic_difference"].to_numpy() <= SUPPORTED_AIC_DIFFERENCE
+    for arm in found.compared:
+        gains, what = found.answers(found.scenarios["estimate"], arm), _whose(found, arm)
         if found.horizon > end:
             yield (
-                f"Of the {years(gains[BASE_CASE, arm])} {lived} {_whose(found, arm)}, "
-                f"{years(gains[FOLLOW_UP, arm])} come during the {found.sample.roles.when(end)} "
-                "of follow-up."
+                f"Of the {years(gains[BASE_CASE])} {lived} {what}, {years(gains[FOLLOW_UP])} come "
+                f"during the {found.sample.roles.when(end)} of follow-up."
             )
-        rivals = (
-            f"{years(near.min())} to {years(near.max())} under the {len(close)} models within "
-            f"{SUPPORTED_AIC_DIFFERENCE} of it, "
-        )
-        yield (
-            f"The {lived} {_whose(found, arm)} are {years(near.iloc[0])} under the model with the "
-            f"lowest AIC, {rivals if 1 < len(close) < len(every) else ''}and {years(every.min())} "
-            f"to {years(every.max())} under all {len(every)}."
-            if len(every) > 1
-            else "The intervals take one model as true. Others may fit as well, and differ later."
-        )
+        every = each[arm] - each[found.arms[0]] if found.treatment else each[arm]
+        near, rivals = every[is_close], ""
+        if 1 < len(near) < len(every):
+            within = f"{len(near)} models within {SUPPORTED_AIC_DIFFERENCE} of it"
+            rivals = f"{years(near.min())} to {years(near.max())} under the {within}, "
+        if len(every) > 1:
+            yield (
+                f"The {lived} {what} are {years(every[0])} under the model with the lowest AIC, "
+                f"{rivals}and {years(every.min())} to {years(every.max())} under all {len(every)}."
+            )
+    if len(table) == 1:
+        yield "The intervals take one model as true. Others may fit as well, and differ later."
 
 
 def _external(found: Endpoint) -> Iterator[str]:
     if (counts := found.sample.roles.external) is None:
         return
     until, arm = found.sample.roles.when(max(counts.stop)), found.treatment
-    without = [one for one in found.rows if arm and not counts.members(arm, one).any()]
-    if not without:
+    if not (without := [one for one in found.rows if arm and not counts.members(arm, one).any()]):
         yield f"External counts, up to {until}, inform every model."
         return
     apart = found.table.query("arms == 'apart'")["weight"].sum()
@@ -233,14 +206,12 @@ def _verdict(found: Endpoint) -> Iterator[str]:
 def _states(found: LifetimeFindings) -> Iterator[Block]:
     if found.progression is None:
         return
-    yield f"The time in each state, {_rate(found)}. The two add up to the life-years."
+    yield (
+        f"The time in each state, {_rate(found)}. Progression-free survival is capped at overall "
+        f"survival; the answer warns wherever that takes {LEAST_REMARKED_CHANGE:.1%} of its years."
+    )
     table = found.scenarios.loc[BASE_CASE]
     yield pd.DataFrame({name: _cells(found, table, state) for state, name in _STATES.items()})
-    capped = [one for one in found.cautions[BASE_CASE] if "so it is capped" in one]
-    yield " ".join(capped) or (
-        "Progression-free survival is capped at overall survival. In no arm does that take as much "
-        f"as {LEAST_REMARKED_CHANGE:.1%} of its years."
-    )
 
 
 def _survival(found: Endpoint) -> Iterator[Block]:
@@ -248,7 +219,7 @@ def _survival(found: Endpoint) -> Iterator[Block]:
     alive = WORDS[found.endpoint].free
     yield f"The percentage {alive} under the average of the models{whom}, with 95% intervals."
     cells = found.survival.apply(with_interval, axis="columns", show=_hundreds)
-    columns = {named(found, arm): list(cells.xs(arm, level="arm")) for arm in found.arms}
+    columns = {found.named(arm): list(cells.xs(arm, level="arm")) for arm in found.arms}
     yield pd.DataFrame(columns, [span(found, time) for time in found.times])
 
 
@@ -257,7 +228,7 @@ def _hundreds(share: float) -> str:
 
 
 def _hazards(found: Endpoint) -> Iterator[Block]:
-    yield _HAZARDS
+    yield "A hazard should follow the observed one, and afterwards be clinically plausible."
     if (test := found.proportional_hazards) and np.isfinite(test["p"]):
         verdict = "is" if test["p"] < SIGNIFICANCE_LEVEL else "is no"
         yield (
@@ -289,7 +260,7 @@ def _said(value: Any) -> str:
         each = ((key, _said(one), isinstance(one, Mapping)) for key, one in value.items())
         return "; ".join(f"{key} ({one})" if deep else f"{key} {one}" for key, one, deep in each)
     if isinstance(value, list | tuple):
-        return series(map(_said, value))
+        return series(map(_said, value)) or "none"
     if isinstance(value, pd.DataFrame | pd.Series | np.ndarray):
         return f"of {len(value):,} rows"
     if hasattr(value, "kwds"):
@@ -308,72 +279,63 @@ def _cure(found: Endpoint) -> Iterator[Block]:
         f"those of the best such form{together} ({found.cure_model}); the intervals allow for any "
         "tail that follow-up leaves possible."
     )
-    verdicts = [f"{named(found, arm)}: {text}" for arm, text in found.cure["verdict"].items()]
+    verdicts = [f"{found.named(arm)}: {text}" for arm, text in found.cure["verdict"].items()]
     yield bullets("The verdict:", verdicts)
 
 
-def _assumptions(found: LifetimeFindings) -> Iterator[Block]:
-    roles, rate, asked = found.sample.roles, found.discount, found.asked
-    best = " in the best arm" if found.treatment else ""
-    lines = [
+def _assumptions(found: LifetimeFindings) -> Iterator[str]:
+    roles, subjects, asked = found.sample.roles, found.sample.outcome.subjects, found.asked
+    yield (
         f"Times are in {roles.time_unit}. The horizon is {span(found, found.horizon)}; survival "
-        f"then is {percent(found.alive_at_horizon)}{best}.",
-        f"Years are discounted from time 0 at {100 * rate:g}% a year, by the factor "
-        f"1/{1 + rate:g}^t."
-        if rate
-        else "Years are not discounted.",
-        *(
-            f"For {WORDS[one.endpoint].survival}, an event is {WORDS[one.endpoint].event}."
-            for one in found.endpoints
-        ),
-        "Censoring is non-informative.",
-        f"Every model adds an excess hazard to {roles.background}. The table's last age and year "
-        "are carried forward.",
-        *curves_of(found.model).statements(),
-        *(f"{text}: {_said(asked[name])}." for name, text in _GIVEN.items() if asked.get(name)),
-    ]
+        f"then is {percent(found.alive_at_horizon)}{' in the best arm' if found.treatment else ''}."
+    )
+    factor = f" a year from time 0, by 1/{1 + found.discount:g}^t" if found.discount else ""
+    yield f"Years are {_rate(found)}{factor}. Censoring is non-informative."
+    for one in found.endpoints:
+        yield f"For {WORDS[one.endpoint].survival}, an event is {WORDS[one.endpoint].event}."
+    yield (
+        f"Every model adds an excess hazard to {roles.background}. The table is taken as known, "
+        "and its last age and year are carried forward."
+    )
     if roles.background and not isinstance(roles.background.age, str):
-        lines.append("Everyone is taken to be of that age, though real ages would be spread out.")
+        yield "Everyone is taken to be of that age, though real ages would be spread out."
+    yield from curves_of(found.model).statements()
+    yield from (
+        f"{text}: {_said(asked[name])}." for name, text in _GIVEN.items() if asked.get(name)
+    )
     if found.treatment:
-        lines.append(
+        yield (
             f"The control arm is {found.arms[0]!r}. The arms are compared as if randomised, with "
             f"no adjustment for {'' if asked['covariates'] else 'covariates or for '}switching."
         )
-    if found.treatment and asked["waning"] is None:
-        lines.append("The effect does not wane, except as each model implies: see waning=.")
-    if asked["cure_time"] is None:
-        lines.append("No time is set after which all survivors are cured: see cure_time=.")
-    if (subjects := found.sample.outcome.subjects).sampled:
-        lines.append(
+    if found.treatment and found.waning is None:
+        yield "The effect does not wane, except as each model implies: see waning=."
+    if found.cure_time is None:
+        yield "No time is set after which all survivors are cured: see cure_time=."
+    if subjects.sampled:
+        yield (
             "Results are for the weighted population, and take the weights as known. For AIC, BIC "
             "and the test of hazards they are scaled to Kish's effective sample size, "
             f"{subjects.as_frequencies().weights.sum():,.0f}."
         )
-    lines += [
-        "The models are weighted by AIC, which judges the fit to the data, and not what follows.",
-        "Intervals allow for sampling error and for the models' disagreement. The life table "
-        "is taken as known.",
-        *(one for one in curves_of(found.model).cautions() if "No weight" not in one),
-    ]
+    yield "The models are weighted by AIC, which judges the fit to the data, and not what follows."
+    yield "Intervals allow for sampling error and for the models' disagreement."
+    if found.progression and found.comparisons is not None:
+        yield "The errors of a comparator's two ratios are as correlated as the trial's endpoints."
+    yield from (one for one in curves_of(found.model).cautions() if "No weight" not in one)
     if roles.external:
-        lines.append(
-            "The external counts are of patients like the trial's, timed from the same origin, "
-            "and weigh as much as so many patients of the trial would."
-        )
-    if found.reconstruction is not None:
-        lines.append("The rows rebuilt from the curve are treated as if they were the trial's own.")
-    yield bullets("The results rest on these:", lines)
+        yield "The external counts are of patients like the trial's, timed from the same origin."
+    if any(one.reconstruction is not None for one in found.endpoints):
+        yield "The rows rebuilt from the curve are treated as if they were the trial's own."
 
 
 def _data(found: Endpoint) -> Iterator[Block]:
-    sample = found.sample
+    sample, alive, rows = found.sample, WORDS[found.endpoint].free, {}
     yield " ".join(data_sentences(found.together))
-    rows = {}
-    alive = WORDS[found.endpoint].free
     for arm, own in found.rows.items():
         outcome = sample.outcome.take(own)
         sizes, end = outcome.subjects.counts, outcome.time.max()
-        rows[named(found, arm)] = {
+        rows[found.named(arm)] = {
             "patients": f"{sizes.sum():,.0f}",
             "events": f"{sizes @ outcome.event:,.0f}",
             "followed to": sample.roles.when(end),
@@ -404,10 +366,9 @@ def _models(found: Endpoint) -> Iterator[Block]:
     shown["ΔAIC"] = table["aic_difference"].map(lambda value: fixed(value, 1))
     cured = table["cure_fraction"].where(table["cure"] & table["aic"].notna())
     shown = shown.assign(weight=table["weight"].map(weight), cured=cured.map(percent))
-    own = leading(found, found.by_model).apply(with_interval, axis="columns", show=years)
-    for arm in compared(found):
-        name = f"gain with {named(found, arm)}" if found.treatment else lived
-        shown[name] = own[:, found.discount > 0, arm]
+    for arm in found.compared:
+        name = f"gain with {found.named(arm)}" if found.treatment else lived
+        shown[name] = found.answers_by_model(arm).apply(with_interval, axis="columns", show=years)
     labels = [f"{name} ({flag})" if flag else name for name, flag in table["flags"].items()]
     yield shown.fillna("–").set_axis(labels)
 
@@ -421,7 +382,7 @@ def _by_arm(found: Endpoint) -> Iterator[Block]:
     for arm in found.rows:
         for alone, table in found.by_arm.loc[arm].sort_values("aic").groupby("alone"):
             whose = "fitted to this arm alone" if alone else "with AIC and BIC of the whole trial"
-            yield from [f"{named(found, arm)}, {whose}:"] if found.treatment else []
+            yield from [f"{found.named(arm)}, {whose}:"] if found.treatment else []
             shown = table[["aic", "bic"]].map(fixed, digits=1).rename(columns=str.upper)
             shown["years"] = table["life_years"].map(years)
             shown["median"] = table["median"].map(lambda t: f"{t:.2f}" if t < np.inf else "–")
@@ -435,9 +396,9 @@ def weight(share: float) -> str:
 
 def _cells(found: Endpoint, table: Any, measure: str, versus: Any = None) -> dict[str, str]:
     """A cell for each arm, and for each difference from the control or from another."""
-    other = named(found, found.arms[0] if versus is None else versus)
+    other = found.named(found.arms[0] if versus is None else versus)
     return {
-        named(found, arm) + f" − {other}" * (quantity != measure): with_interval(values, years)
+        found.named(arm) + f" − {other}" * (quantity != measure): with_interval(values, years)
         for (quantity, arm), *values in table.itertuples()
         if quantity in (measure, gain_in(measure))
     }
@@ -467,7 +428,10 @@ def written(found: LifetimeFindings, *, brief: bool) -> Written:
         **of_each("survival", "Survival", _survival),
         **of_each("hazards", "Hazards", _hazards),
         **of_each("cure", "Is anyone cured?", _cure),
-        "assumptions": ("Assumptions", _assumptions(found)),
+        "assumptions": (
+            "Assumptions",
+            [bullets("The results rest on these:", _assumptions(found))],
+        ),
         **of_each("trial", "The data", _data),
         **of_each("models", "Every model", _models),
         **of_each("arms", "Each arm under every model", _by_arm),

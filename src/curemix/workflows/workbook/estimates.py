@@ -1,6 +1,6 @@
 """Each endpoint taken apart into its fits, and the sheets of their estimates and draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,9 +17,9 @@ from curemix.models.joined import ArmCurves
 from curemix.models.partitioned import PartitionedCurves
 from curemix.models.uncertainty import generator_for, own_uncertainty
 from curemix.workflows.workbook.formulas import in_words
-from curemix.workflows.workbook.sheets import Cell, Hyperlink, Sheet
+from curemix.workflows.workbook.sheets import Cell, Sheet
 
-_LINKED = ("parameters", "covariance", "Cholesky")
+_OF_A_FIT = ("model", "k", "log-likelihood", "AIC", "BIC", "cure fraction")
 _RATIOS = {
     "time": "log time ratios, so a positive one means later events",
     "hazard": "log hazard ratios, so a positive one means earlier events",
@@ -106,12 +106,8 @@ class EstimateSheets:
         self.count, self.random_state = draws, random_state
         self.models = Sheet(
             "Models",
-            "A row for each fit: how well it fits, links to its numbers, its formula, and any "
-            "warning. Arms that were fitted apart have a row each, and their AICs add up.",
-            [
-                *("model", "k", "log-likelihood", "AIC", "BIC", "cure fraction", *_LINKED),
-                *("description", "latency slopes", "formula", "notes"),
-            ],
+            "A row for each fit. Arms that were fitted apart have one each, and their AICs add up.",
+            [*_OF_A_FIT, "description", "latency slopes", "formula", "notes"],
         )
         self.parameters = Sheet(
             "Parameters",
@@ -123,9 +119,7 @@ class EstimateSheets:
             "Each spline's knots, the two boundary knots included. To move them, fit again.",
             ["model", "knot", "time", "log time"],
         )
-        self.covariance = Sheet(
-            "Covariance", "Of the parameters, on their scale and in their order.", [], 2
-        )
+        self.covariance = Sheet("Covariance", "Of the parameters, on their own scale.", [], 2)
         self.cholesky = Sheet(
             "Cholesky",
             "The lower triangle L, with L L' = covariance. For independent standard normals z, "
@@ -156,45 +150,33 @@ class EstimateSheets:
         index, gradients = parameter_map(model.curves, model.encoder)
         terms, notes = list(map(" ".join, index)), model.cautions()
         placed = Placed(name, model, terms, gradients, self.parameters.next_row)
-        links: dict[str, Hyperlink | None] = dict.fromkeys(_LINKED)
         if len(index):
-            links["parameters"] = self.parameters.link()
             values = [placed.values, model.fit.uncertainty.standard_errors(gradients)]
             self.parameters.add_rows([(name, *label) for label in index], np.transpose(values))
-            notes += self._uncertainty(placed, links)
+            notes.append(self._uncertainty(placed))
         for k, knot in enumerate(model.knots_, start=1):
-            labels = [(name, k, np.exp(knot))]
-            placed.knots.append(self.knots.add_rows(labels, np.array([[knot]])))
-        self.models.rows.append([
-            *(name, model.n_parameters_, model.log_likelihood_, model.aic_, model.bic_),
-            model.cure_fraction_ if model.has_cure else None,
-            *links.values(),
-            model.description,
-            _RATIOS[model.baseline.ratio] if model.curves.latency.slopes.size else None,
-            in_words(model) or "none",
-            " ".join(notes),
-        ])  # fmt: skip
+            placed.knots.append(self.knots.add_rows([(name, k, np.exp(knot))], np.array([[knot]])))
+        row: list[Cell] = [name, model.n_parameters_, model.log_likelihood_, model.aic_, model.bic_]
+        row += [model.cure_fraction_ if model.has_cure else None, model.description]
+        row.append(_RATIOS[model.baseline.ratio] if model.curves.latency.slopes.size else None)
+        self.models.rows.append([*row, in_words(model) or "none", " ".join(notes).strip()])
         return placed
 
-    def _uncertainty(self, placed: Placed, links: dict[str, Hyperlink | None]) -> Iterator[str]:
-        """Add the covariance and its factor, and yield what must be said of them."""
+    def _uncertainty(self, placed: Placed) -> str:
+        """Add the covariance and its factor, and give what must be said of them."""
         model, labels = placed.model, [(placed.name, term) for term in placed.terms]
         if (table := model.covariance_) is None:
-            yield "It has no covariance or draws. Use curemix.bootstrap."
-            return
+            return "It has no covariance or draws. Use curemix.bootstrap."
         self._terms.add(tuple(placed.terms))
-        links["covariance"] = self.covariance.link()
         self.covariance.add_rows(labels, matrix := table.to_numpy())
         if model.fit.uncertainty.flat.size or not model.converged_:
-            yield "It has no Cholesky factor."
-            return
+            return "It has no Cholesky factor."
         try:
-            factor, links["Cholesky"] = np.linalg.cholesky(matrix), self.cholesky.link()
-            self.cholesky.add_rows(labels, factor)
+            self.cholesky.add_rows(labels, np.linalg.cholesky(matrix))
         except np.linalg.LinAlgError:
-            yield "Its covariance is singular, so it has no Cholesky factor."
-        if Normal.of(model.under_tail("family")).strays:
-            yield f"{NOT_NORMAL} Do not make your own from its Cholesky factor."
+            return "Its covariance is singular, so it has no Cholesky factor."
+        strays = Normal.of(model.under_tail("family")).strays
+        return f"{NOT_NORMAL} Do not make your own from its Cholesky factor." if strays else ""
 
     def draw(self, curves: FittedCurves, endpoints: Sequence[Endpoint]) -> str:
         """Add a model's draws, or say why it has none."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from math import ceil, floor, log10
 from pathlib import Path
@@ -27,16 +26,16 @@ from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import one_number
 from curemix.validation.comparison import Comparison
 from curemix.workflows.workbook.estimates import EstimateSheets, endpoints_of
-from curemix.workflows.workbook.population import MOST_CURVES, by_arm, named_rows, typical
+from curemix.workflows.workbook.population import MOST_CURVES, by_arm, named_rows
 from curemix.workflows.workbook.results import Results
-from curemix.workflows.workbook.sheets import Chart, Hyperlink, Inputs, Sheet, write_workbook
+from curemix.workflows.workbook.sheets import Inputs, Sheet, write_workbook
 from curemix.workflows.workbook.survival import Exported, LiveSheets
 from curemix.writing import require_writable
 
 # The default horizon: in years with a life table, and otherwise as a multiple of follow-up.
 _HORIZON_YEARS, _HORIZON_FOLLOW_UPS = 50, 3
-# Limits that keep a workbook quick to open and to recalculate, and its chart legible.
-_MOST_CYCLES, _MOST_CHARTED = 50_000, 8
+# With more cycles, a workbook is slow to open and to recalculate.
+_MOST_CYCLES = 50_000
 # The most characters in a cell of prose. Excel's highest row shows little more.
 _LONGEST_TEXT = 1500
 _TAIL = (
@@ -97,12 +96,15 @@ def export(
     tables = {name: one.training.background for name, one in named.items()}
     if background is not None:
         tables = {name: life_table_for(one, background) for name, one in named.items()}
-    unit, end = _unit(named, tables, unit), max(one.training.end for one in named.values())
+    units = {unit or one.training.roles.time_unit for one in named.values()}
+    if len(units := {*units, *(one.unit for one in tables.values() if one)} - {None}) > 1:
+        raise InputError(f"A workbook has one unit of time, not {listing(sorted(units, key=str))}.")
+    unit, end = next(iter(units), None), max(one.training.end for one in named.values())
     if (rate := discount_rate(discount)) or utilities is not None:
         unit = unit_of_times(next(iter(named.values())), None, unit)
     times = _times(horizon, cycle, unit, end, lifetime=all(tables.values()))
     tables = {name: table and replace(table, unit=unit) for name, table in tables.items()}
-    each, whom = _exported(named, tables, data, rows, treatment, reference)
+    each = _exported(named, tables, data, rows, treatment, reference)
 
     estimates = EstimateSheets(whole_number("draws", draws, 0, MOST_REPLICATES), random_state)
     for one in each:
@@ -122,21 +124,18 @@ def export(
     facts = {
         "Time": f"Times are in {unit or 'the unit of the time column'}, and a cycle lasts "
         f"{times[1]:.6g}. Follow-up ends at {end:.4g}; after that the curves are extrapolated.",
-        "Subjects": whom,
-        "Other deaths": _other_deaths(each),
+        "Subjects": _said(each, lambda one: [_whom(one, data)] * (rows is None)),
+        "Other deaths": _said(each, lambda one: [_other_deaths(one)]),
         "Assumptions as exported": _said(each, lambda one: list(one.curves.statements())),
         "Fixed values": _said(each, lambda one: [one.obstacle]),
         "No draws": undrawn,
         "Warnings": _said(each, lambda one: one.curves.cautions()),
         "Tail": _TAIL + _said(each, lambda one: [one.curves.tail_caution(times[-1])]),
     }
-    sheets = [inputs, *results.sheets(), *estimates.sheets(), *live.sheets()]
-    sheets = [one for one in sheets if one.rows]
-    page = _read_me(sheets, [fit for one in each for fit in one.curves.members], facts)
-    chart = Chart(
-        results.survival, results.charted[:_MOST_CHARTED], inputs if inputs.rows else page
-    )
-    write_workbook(path, [page, *sheets], chart)
+    sheets = [inputs, results.sums, results.survival, results.cycles]
+    sheets = [one for one in (*sheets, *estimates.sheets(), *live.sheets()) if one.rows]
+    fits = [fit for one in each for fit in one.curves.members]
+    write_workbook(path, [_read_me(sheets, fits, facts), *sheets])
 
 
 def _named(models: Any) -> dict[str, FittedCurves]:
@@ -170,17 +169,6 @@ def _name(curves: FittedCurves, otherwise: str) -> str:
     return f"{parts.latency.baseline.name} {parts.structure.name if has_cure else 'no cure'}"
 
 
-def _unit(
-    named: dict[str, FittedCurves], tables: dict[str, MatchedTable | None], given: str | None
-) -> str | None:
-    units = {*filter(None, [given, *(table.unit for table in tables.values() if table)])}
-    if given is None:
-        units |= {unit for one in named.values() if (unit := one.training.roles.time_unit)}
-    if len(units) > 1:
-        raise InputError(f"A workbook has one unit of time, not {listing(sorted(units))}.")
-    return next(iter(units), None)
-
-
 def _times(horizon: Any, cycle: Any, unit: str | None, end: float, *, lifetime: bool) -> Floats:
     year = 1 / years_in(unit or "years")
     if horizon is None:
@@ -204,8 +192,8 @@ def _exported(
     rows: Any,
     treatment: str | None,
     reference: Any,
-) -> tuple[list[Exported], str]:
-    """Each model with those whom its curves are for; and who they are, in words."""
+) -> list[Exported]:
+    """Each model, with those whom its curves are for."""
     endpoints = {name: endpoints_of(name, one) for name, one in named.items()}
     stated = [own for ends in endpoints.values() for one in ends for own in one.stated]
     columns = list({name: 0 for curves in named.values() for name in curves.columns})
@@ -217,7 +205,7 @@ def _exported(
         raise unknown("covariate", treatment, columns)
     if reference is None:
         reference = next((one.control for one in stated if one.treatment == treatment), None)
-    found, others = [], dict[str, Any]()
+    found = []
     for name, curves in named.items():
         table = tables[name]
         if table and table.columns and data is None and rows is None:
@@ -226,27 +214,42 @@ def _exported(
                 "relative survival. For survival from all causes, give data= or rows=."
             )
             table = None
-        with prefixed(f"For {name!r}:") if len(named) > 1 else nullcontext():
+        with prefixed(f"For {name!r}:" if len(named) > 1 else ""):
             if rows is not None:
                 groups, treatment = named_rows(curves, rows, table), None
             else:
                 groups = by_arm(curves, data, treatment, reference, table.columns if table else [])
-                others |= typical(curves, treatment) if data is None else {}
         found.append(Exported(name, curves, endpoints[name], table, groups, treatment))
-    if data is not None:
-        return found, "Each curve is the mean over the subjects in the data, all given its arm."
-    said = ", ".join(f"{name} = {value}" for name, value in others.items())
-    return found, said and f"The curves are of a typical subject, and not a mean: {said}."
+    return found
 
 
 def _said(each: list[Exported], sentences: Callable[[Exported], list[str]]) -> str:
-    found = ((one.name, " ".join(sentences(one))) for one in each)
-    return " ".join(f"For {name!r}: {text}" if each[1:] else text for name, text in found if text)
+    """What holds for all the models is said once."""
+    texts = {one.name: " ".join(sentences(one)) for one in each}
+    if len(distinct := set(texts.values())) == 1:
+        return distinct.pop()
+    return " ".join(f"For {name!r}: {text}" for name, text in texts.items() if text)
+
+
+def _whom(model: Exported, data: Any) -> str:
+    if data is not None:
+        return "Each curve is the mean over the subjects in the data, all given its arm."
+    values = model.groups[0].frame.items()
+    said = ", ".join(f"{name} = {one.iloc[0]}" for name, one in values if name != model.treatment)
+    return said and f"The curves are of a typical subject, and not a mean: {said}."
+
+
+def _other_deaths(model: Exported) -> str:
+    if model.is_relative:
+        return (
+            "There is only relative survival, which is not the proportion alive. Multiply it by "
+            "the general population's survival before you use it."
+        )
+    return f"They come from {model.table}." if model.table else "None: survivors never age."
 
 
 def _read_me(sheets: list[Sheet], models: list[FittedModel], facts: dict[str, str]) -> Sheet:
-    page, topics = Sheet("Read me", "", ["topic", "what to know"], 0), dict(facts)
-    page.rows += [[Hyperlink(one.name, one.address(1, 0)), one.about] for one in sheets]
+    topics = {one.name: one.about for one in sheets} | facts
     roles = [one.training.roles for one in models]
     evidence = (one.external.sentence(one.when) for one in roles if one.external)
     topics["Evidence"] = " ".join(dict.fromkeys(evidence))
@@ -270,18 +273,5 @@ def _read_me(sheets: list[Sheet], models: list[FittedModel], facts: dict[str, st
             "gamma1, ... by constants that the knots fix."
         )
     topics["Source"] = f"curemix {curemix.__version__}"
-    page.rows += [[topic, text] for topic in topics for text in wrap(topics[topic], _LONGEST_TEXT)]
-    return page
-
-
-def _other_deaths(each: list[Exported]) -> str:
-    def sentence(one: Exported) -> str:
-        if one.is_relative:
-            return (
-                "There is only relative survival, which is not the proportion alive. Multiply it "
-                "by the general population's survival before you use it."
-            )
-        return f"They come from {one.table}." if one.table else "None: survivors never age."
-
-    are_alike = len(set(map(sentence, each))) == 1
-    return _said(each[:1] if are_alike else each, lambda one: [sentence(one)])
+    rows: Any = [[topic, text] for topic in topics for text in wrap(topics[topic], _LONGEST_TEXT)]
+    return Sheet("Read me", "", ["topic", "what to know"], 0, rows=rows)

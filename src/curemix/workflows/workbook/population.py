@@ -72,29 +72,26 @@ def by_arm(
     elif treatment and not arms:
         raise InputError(f"Give data= or rows=, to say which values of {treatment!r} to take.")
     else:
-        frame, shares = pd.DataFrame(typical(curves, treatment), [0]), np.ones(1)
-        if len(frame.columns):
+        try:
+            typical = {k: one for k, one in typical_subject(curves).items() if k != treatment}
+        except InputError:
+            raise InputError("The model has no record of a typical subject. Give data=.") from None
+        frame, shares = pd.DataFrame(typical, [0]), np.ones(1)
+        if typical:
             notify("The workbook's curves are a typical subject's. For the mean, give data=.")
     if not (treatment and arms):
         return [Group("", frame, shares)]
     return [Group(f"{treatment} = {arm}", frame.assign(**{treatment: arm}), shares) for arm in arms]
 
 
-def typical(curves: FittedCurves, treatment: str | None) -> dict[str, Any]:
-    try:
-        return {name: one for name, one in typical_subject(curves).items() if name != treatment}
-    except InputError:
-        raise InputError("The model has no record of a typical subject. Give data=.") from None
-
-
 def mortality(
     table: MatchedTable, group: Group, patterns: Ints, times: Floats
 ) -> tuple[Floats, Floats | None, Floats]:
-    """Hazards, weights and shares: at a ratio r, (weights × exp(−r hazards)) shares is survival.
+    """Hazards, weights and shares: at a further ratio r, survival is (weights exp(−r H)) shares.
 
     That has a row for each time, and a column for each covariate pattern, times its share. The
-    hazards have a column for each kind of peer; or, if that is fewer, for each point of a Gaussian
-    quadrature of them. Only those have weights.
+    hazards H have a column for each kind of peer; or, if that is fewer, for each point of a
+    Gaussian quadrature of them. Only those have weights.
     """
     firsts, kinds = distinct_rows(group.frame[table.columns])
     peers = table.peers(group.frame.iloc[firsts])
@@ -103,7 +100,7 @@ def mortality(
     shares = np.vstack([part * shares for _, part in peers.mix])
 
     def hazards(at: Floats) -> Floats:
-        each = (replace(peers, mix=((sex, 1.0),), smr=np.ones((1, 1))) for sex, _ in peers.mix)
+        each = (replace(peers, mix=((sex, 1.0),)) for sex, _ in peers.mix)
         alive = np.vstack([one.survival(at[None]) for one in each]).T
         return np.asarray(-np.log(alive + np.exp(-MOST_HAZARD)))
 

@@ -1,7 +1,6 @@
 """The sheets that an economic model reads: survival and states by cycle, and their sums."""
 
 from collections.abc import Mapping
-from itertools import zip_longest
 
 import numpy as np
 
@@ -48,7 +47,6 @@ class Results:
         self.cycles, title = Sheet("Cycles", about, []), f"time ({unit})" if unit else "time"
         self.survival.add_columns(["cycle"], np.arange(len(times))[:, None])
         self.time = self.survival.add_columns([title], times[:, None])
-        self.charted: list[int] = []
         self._year = years_in(unit or "years")
         if unit is not None:
             note, limits = "A year, such as 0.035.", f"@>=0,@<={MOST_DISCOUNT_RATE}"
@@ -59,20 +57,16 @@ class Results:
             self._kept = widths / (1 + rate) ** years
             self._years = self.cycles.add_columns(["discounted years"], self._kept[:, None], text)
 
-    def sheets(self) -> list[Sheet]:
-        return [self.sums, self.survival, self.cycles]
-
     def add(self, model: Exported, formulas: list[list[str]]) -> None:
         """With ``formulas`` for each group and endpoint; or with none, as fixed values."""
         measures = measures_of(model.curves, self.utilities)
         at, control = np.append(self.times[-1], self.times), self.sums.next_row
         asked = years_alive(model.curves, at, model.table, (self.rate,), self._year, measures)
         mark = " (relative survival)" * model.is_relative + ("" if formulas else " (values)")
-        for group, own in zip_longest(model.groups, formulas, fillvalue=None):
-            assert group is not None
+        for k, group in enumerate(model.groups):
             means = dict(zip(measures, group.mean(asked).reshape(len(measures), -1), strict=True))
             whose = titled(model.name, group.label)
-            cells = self._states(whose, mark, means, *own or ())
+            cells = self._states(whose, mark, means, *formulas[k] if formulas else ())
             if self.cycles.rows and not model.is_relative:
                 self._add_sums((whose or "all") + mark, means, cells, control)
 
@@ -86,10 +80,10 @@ class Results:
             title = (titled(whose, state) or "survival") + mark
             return sheet.add_columns([title], values[1:, None], formula)
 
-        self.charted.append(len(sheet.header))
+        sheet.charted.append(len(sheet.header))
         if "progressed" not in means:
             return dict.fromkeys(("life_years", "alive"), add("", overall, alive))
-        self.charted.append(len(sheet.header) + 1)
+        sheet.charted.append(len(sheet.header) + 1)
         first = add("overall survival", overall, alive)
         second = add("progression-free", means["progression_free"], free)
         third = add("progressed", means["progressed"], alive and f"{first}-{second}")

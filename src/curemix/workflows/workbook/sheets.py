@@ -20,6 +20,7 @@ _EXCEL_ROWS, _EXCEL_COLUMNS, LONGEST_FORMULA = 1_048_575, 16_384, 8_192
 # A column's width is in characters, and a row's height in points.
 _NARROWEST_COLUMN, _WIDEST_COLUMN = 16, 100
 _LINE_HEIGHT, _HIGHEST_ROW = 15.5, 400
+_MOST_CHARTED = 8
 
 
 class Formula(NamedTuple):
@@ -41,19 +42,15 @@ class Input(NamedTuple):
     choices: str = ""
 
 
-class Hyperlink(NamedTuple):
-    text: str
-    target: str
-
-
-Cell: TypeAlias = str | float | Formula | Input | Hyperlink | None
+Cell: TypeAlias = str | float | Formula | Input | None
 
 
 @dataclass
 class Sheet:
     """A table whose first ``labels`` columns stay in view. With none, it is a page of prose.
 
-    A long sheet keeps fewer significant ``digits``, which take most of a file's room.
+    A long sheet keeps fewer significant ``digits``, which take most of a file's room. Any
+    columns that are ``charted`` are drawn against the second.
     """
 
     name: str
@@ -63,6 +60,7 @@ class Sheet:
     number_format: str | None = None
     digits: int = 17
     rows: list[list[Cell]] = field(default_factory=list)
+    charted: list[int] = field(default_factory=list)
 
     @property
     def next_row(self) -> int:
@@ -73,15 +71,11 @@ class Sheet:
         cells = xl_range_abs(row - 1, column, row + height - 2, column + width - 1)
         return f"'{self.name}'!{cells}" if " " in self.name else f"{self.name}!{cells}"
 
-    def link(self) -> Hyperlink:
-        return Hyperlink(f"row {self.next_row}", self.address(self.next_row, 0))
-
     def add_rows(self, labels: Sequence[Sequence[Cell]], values: Floats, formula: str = "") -> str:
         """Append a matrix, which may be the result of one formula. Give its address."""
         address = self.address(self.next_row, len(labels[0]), *values.shape)
-        self.rows += [
-            [*own, *row] for own, row in zip(labels, _cells(values, formula), strict=True)
-        ]
+        cells = _cells(values, formula)
+        self.rows += [[*own, *row] for own, row in zip(labels, cells, strict=True)]
         return address
 
     def add_columns(self, titles: Sequence[str], cells: Any, formula: str = "") -> str:
@@ -122,29 +116,19 @@ class Inputs(Sheet):
     def number(self, label: str, value: Any, note: str, test: str = "@>=0", blank: str = "") -> str:
         """One that may be left empty stands for ``blank`` then, which is a number or an input."""
         text = f'IF(ISNUMBER(@),IF(AND({test}),@,NA()),IF(@="",{blank or "NA()"},NA()))'
-        if value is not None and isfinite(value):
-            return self.add(label, Input(value), Formula(text, value), note)
-        return self.add(
-            label, Input(None), Formula(text, float(self._values.get(blank, blank))), note
-        )
+        given = value if value is not None and isfinite(value) else None
+        used = float(self._values.get(blank, blank)) if given is None else given
+        return self.add(label, Input(given), Formula(text, used), note)
 
 
-class Chart(NamedTuple):
-    """Some columns of one sheet against its second, drawn below another."""
-
-    source: Sheet
-    columns: Sequence[int]
-    below: Sheet
-
-
-def write_workbook(path: str | os.PathLike[str], sheets: Sequence[Sheet], chart: Chart) -> None:
+def write_workbook(path: str | os.PathLike[str], sheets: Sequence[Sheet]) -> None:
+    """The chart stands below any inputs, or else below the first sheet."""
     packed = io.BytesIO()
     book = Workbook(packed, {"in_memory": True})
-    for sheet in sheets:
-        page = _write_sheet(book, sheet)
-        if sheet is chart.below:
-            place = {"x_offset": 12, "y_offset": 8, "object_position": 3}
-            page.insert_chart(sheet.next_row, 0, _drawn(book, chart), place)
+    pages = [_write_sheet(book, sheet) for sheet in sheets]
+    (source,), k = (one for one in sheets if one.charted), int(isinstance(sheets[1], Inputs))
+    place = {"x_offset": 12, "y_offset": 8, "object_position": 3}
+    pages[k].insert_chart(sheets[k].next_row, 0, _chart(book, source), place)
     book.close()
     with atomic_path(path) as temporary:
         temporary.write_bytes(packed.getbuffer())
@@ -173,7 +157,6 @@ def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
     yellow = {"font_color": "#0000FF", "bg_color": "#FFF9DB", "border": 1, "border_color": "silver"}
     changeable, chosen = book.add_format(yellow), book.add_format(yellow | {"num_format": "@"})
     prose = book.add_format({"indent": 1} if sheet.labels else {"text_wrap": True, "valign": "top"})
-    linked = book.add_format({"font_color": "#0563C1", "underline": 1, "valign": "top"})
 
     def text(row: int, column: int, cell: str, style: Any = None) -> None:
         if cell.startswith("<r>"):  # which XlsxWriter would take for its own markup
@@ -198,9 +181,6 @@ def _write_sheet(book: Workbook, sheet: Sheet) -> Any:
                 widths[column] = 2 * _NARROWEST_COLUMN
             elif isinstance(cell, Input):
                 page.write(row, column, cell.value, changeable)
-            elif isinstance(cell, Hyperlink):
-                page.write_url(row, column, f"internal:{cell.target}", linked, cell.text)
-                widths[column] = max(widths[column], len(cell.text) + 2)
             elif cell:
                 text(row, column, cell, prose)
                 widths[column] = max(widths[column], min(len(cell) + 2, _WIDEST_COLUMN))
@@ -223,13 +203,13 @@ def _height(text: str, width: int) -> float:
     return _LINE_HEIGHT * max(len(textwrap.wrap(text, width - 2)), 1)
 
 
-def _drawn(book: Workbook, chart: Chart) -> Any:
+def _chart(book: Workbook, source: Sheet) -> Any:
     drawing = book.add_chart({"type": "scatter", "subtype": "straight"})
-    name, last = chart.source.name, len(chart.source.rows)
-    for column in chart.columns:
+    name, last = source.name, len(source.rows)
+    for column in source.charted[:_MOST_CHARTED]:
         cells = {"name": [name, 0, column], "values": [name, 1, column, last, column]}
         drawing.add_series({**cells, "categories": [name, 1, 1, last, 1], "line": {"width": 1.5}})
-    drawing.set_x_axis({"name": chart.source.header[1], "min": 0, "max": chart.source.rows[-1][1]})
+    drawing.set_x_axis({"name": source.header[1], "min": 0, "max": source.rows[-1][1]})
     drawing.set_y_axis({"name": name.lower(), "min": 0, "max": 1})
     drawing.set_legend({"position": "bottom"})
     drawing.set_size({"width": 620, "height": 400})

@@ -110,7 +110,7 @@ class LiveSheets:
         self.basis = Sheet("Spline basis", "The steps that gamma2, gamma3, ... multiply.", [])
         self.life_table = Sheet(
             "Life table",
-            "By cycle, the general population's cumulative hazard at a mortality ratio of 1: of "
+            "By cycle, the general population's cumulative hazard, times any column of ratios: of "
             "each kind of subject, or at the points of a Gaussian quadrature of them.",
             [],
             digits=9,
@@ -164,20 +164,22 @@ class LiveSheets:
             self.shares.header += self.workings.patterns(shares.size)[len(self.shares.header) - 1 :]
             text = every = self.shares.add_rows([["all"]], shares)
             if table is not None:
-                text = self._peers(table, *mortality(table, group, patterns, self.times), prefix)
+                text = self._peers(table, group, patterns, prefix)
             text += "*{}"
-            self._expected[key] = (
-                f"MMULT({text},TRANSPOSE(0*{every}+1))" if patterns.any() else text
-            )
+            summed = f"MMULT({text},TRANSPOSE(0*{every}+1))"
+            self._expected[key] = summed if patterns.any() else text
         return self._expected[key]
 
-    def _peers(
-        self, table: MatchedTable, hazards: Floats, weights: Any, shares: Floats, prefix: str
-    ) -> str:
-        least, most = min(MORTALITY_RATIOS[0], table.smr), max(MORTALITY_RATIOS[1], table.smr)
-        note = f"Times the life table's rates, from {least:g} to {most:g}. Nothing is refitted."
-        label, sheet = titled(prefix, "mortality ratio"), self.life_table
-        ratio = self.inputs.number(label, table.smr, note, f"@>={least},@<={most}")
+    def _peers(self, table: MatchedTable, group: Group, patterns: Ints, prefix: str) -> str:
+        """The live ratio is the table's own; or if that is a column, a multiple of it."""
+        own, sheet = 1.0, self.life_table
+        if not isinstance(table.smr, str):
+            own, table = table.smr, replace(table, smr=1.0)
+        hazards, weights, shares = mortality(table, group, patterns, self.times)
+        least, most = min(MORTALITY_RATIOS[0], own), max(MORTALITY_RATIOS[1], own)
+        note = f"Times the rates in Life table, from {least:g} to {most:g}. Nothing is refitted."
+        test = f"@>={least},@<={most}"
+        ratio = self.inputs.number(titled(prefix, "mortality ratio"), own, note, test)
         if not sheet.rows:
             sheet.add_columns(["time"], self.times[:, None])
         titles = [f"hazard {len(sheet.header) + k}" for k in range(len(shares))]
@@ -205,10 +207,8 @@ class _LiveEndpoint:
 
         arms = []
         if assumed.treatment is not None:
-            arms = [
-                assumed.control,
-                *(one.frame[assumed.treatment].iloc[0] for one in model.groups),
-            ]
+            arms = [assumed.control, *(one.versus for one in assumed.comparators.values())]
+            arms += [one.frame[assumed.treatment].iloc[0] for one in model.groups]
             start, stop = assumed.waning or (None, None)
             note = f"Each arm's hazard moves to that of {assumed.control}. Empty for no waning."
             self.start = number("waning starts", start, note, blank=never)
@@ -217,8 +217,10 @@ class _LiveEndpoint:
         note = "After it there is no hazard but any life table's. Empty for none."
         self.cures = {None: number("cure time", assumed.cure_time, note, blank=never)}
         for arm in arms:
-            own, note = assumed.cure_times.get(arm), "Empty for the cure time of all arms."
-            self.cures[arm] = number(f"cure time of {arm}", own, note, blank=self.cures[None])
+            like = assumed.comparators[arm].versus if arm in assumed.comparators else None
+            own = assumed.cure_times.get(arm)
+            note = f"Empty for that of {'all arms' if like is None else like}."
+            self.cures[arm] = number(f"cure time of {arm}", own, note, blank=self.cures[like])
         self.ratios = {}
         for arm, one in assumed.comparators.items():
             note, value = f"To {one.versus}. Its draws keep their spread.", np.exp(one.log_ratio)
