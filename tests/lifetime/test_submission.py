@@ -195,7 +195,7 @@ def test_the_command_states_both_endpoints_and_writes_what_it_reports(trial, tmp
         own = cm.life_years(saved, trial, "arm", horizon=horizon, utilities=UTILITIES).estimates
         said = table.loc[table["scenario"] == name, "estimate"][: len(own)]
         assert said.tolist() == pytest.approx(own["estimate"].tolist())
-    sheet = pd.read_excel("w.xlsx", "Results").select_dtypes("number").to_numpy()
+    sheet = pd.read_excel("w.xlsx", "Results", engine="calamine").select_dtypes("number")
     for value in table.loc[table["scenario"] == "in all", "estimate"]:
         assert np.isclose(sheet, value, atol=2e-3).any()
     refused = CliRunner().invoke(app, f"{line} --scenario 'other: --time pfs'")

@@ -136,20 +136,25 @@ def test_each_live_cell_gives_curemix_s_states_and_qalys(tmp_path):
     base, path = states(), tmp_path / "written.xlsx"
     cm.export(base, path, trial, horizon=40, cycle=0.8, discount=0.03, utilities=utilities, draws=4)
     drawn, cure = cm.draws(base, 4).models, "overall: cure time"
-    waning = "overall: waning starts", "overall: waning ends"
+    start, stop, choice = "overall: waning starts", "overall: waning ends", "overall: model"
+    counted = {"mortality ratio": 2.6, "discount": 0.015, "utility, progressed": 0.3}
+    # LibreOffice takes a second a file, so cells that do not mask each other change together.
     cases = [
-        ({"overall: model": "spline-odds-1, apart"}, states(apart)),
-        ({("Weights", "C3"): None}, states(apart)),
+        (
+            {choice: names[1], start: 2.1, stop: 13.3, "overall: hazard ratio of B": 1.05},
+            states(apart, ratio=1.05, waning=(2.1, 13.3)),
+        ),
+        (
+            {("Weights", "C3"): None, stop: None, f"{cure} of observation": 6},
+            states(apart, waning=(5, 5), cure_time={"levamisole": 7, "observation": 6}),
+        ),
+        (
+            {start: None, stop: None, cure: 6.1, f"{cure} of levamisole": None, **counted},
+            states(waning=None, cure_time=6.1),
+        ),
         ({"draw": 4}, drawn[3]),
-        (dict(zip(waning, (2.1, 13.3), strict=True)), states(waning=(2.1, 13.3))),
-        ({waning[1]: None}, states(waning=(5, 5))),
-        (dict.fromkeys(waning), states(waning=None)),
-        ({cure: 6.1, f"{cure} of levamisole": None}, states(cure_time=6.1)),
-        ({f"{cure} of observation": 6}, states(cure_time={"levamisole": 7, "observation": 6})),
-        ({"overall: hazard ratio of B": 1.05}, states(ratio=1.05)),
-        ({"mortality ratio": 2.6, "discount": 0.015, "utility, progressed": 0.3}, base),
     ]
-    wrong = [{cure: "six"}, {"draw": 1} | cases[0][0]]
+    wrong = [{cure: "six"}, {"draw": 1, choice: names[1]}]
     found = recalculated(path, *(changes for changes, _ in cases), *wrong)
     for sheets in found[len(cases) :]:
         assert sheets["Results"].query("quantity == 'qalys'")["gain"].isna().all()
@@ -239,10 +244,9 @@ def test_nothing_offers_to_sort_and_every_note_can_be_read(tmp_path):
 def test_survival_from_all_causes_is_that_of_the_population(tmp_path):
     model, path = fit("weibull", **DEATHS), tmp_path / "deaths.xlsx"
     cm.export([model], path, TRIAL, "treatment", horizon=40, cycle=10, draws=0)
-    wanted = cm.standardise(model, TRIAL, "treatment", [20]).estimates.query(
-        "quantity == 'survival'"
-    )
-    np.testing.assert_allclose(read(path)["Survival"].iloc[2, 2:], wanted["estimate"])
+    arms = (TRIAL.assign(treatment=arm) for arm in TRIAL["treatment"].cat.categories)
+    wanted = [model.predict_survival(rows, 20)[20].mean() for rows in arms]
+    np.testing.assert_allclose(read(path)["Survival"].iloc[2, 2:], wanted)
     with pytest.warns(cm.CuremixWarning, match="only relative survival"):
         cm.export(model, path, draws=0)
     sheets = read(path)

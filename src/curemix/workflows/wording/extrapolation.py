@@ -300,9 +300,7 @@ def _assumptions(found: LifetimeFindings) -> Iterator[str]:
     if roles.background and not isinstance(roles.background.age, str):
         yield "Everyone is taken to be of that age, though real ages would be spread out."
     yield from curves_of(found.model).statements()
-    yield from (
-        f"{text}: {_said(asked[name])}." for name, text in _GIVEN.items() if asked.get(name)
-    )
+    yield from (f"{_GIVEN[name]}: {_said(asked[name])}." for name in _GIVEN if asked.get(name))
     if found.treatment:
         yield (
             f"The control arm is {found.arms[0]!r}. The arms are compared as if randomised, with "
@@ -428,10 +426,7 @@ def written(found: LifetimeFindings, *, brief: bool) -> Written:
         **of_each("survival", "Survival", _survival),
         **of_each("hazards", "Hazards", _hazards),
         **of_each("cure", "Is anyone cured?", _cure),
-        "assumptions": (
-            "Assumptions",
-            [bullets("The results rest on these:", _assumptions(found))],
-        ),
+        "assumptions": ("Assumptions", [bullets("The results rest on:", _assumptions(found))]),
         **of_each("trial", "The data", _data),
         **of_each("models", "Every model", _models),
         **of_each("arms", "Each arm under every model", _by_arm),
