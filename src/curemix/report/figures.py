@@ -22,7 +22,7 @@ from curemix.report.plot.lifetime import View
 from curemix.report.plot.selection import tail_sensitivity
 from curemix.report.plot.style import COLOURS, Row, draw_rows
 from curemix.workflows.findings import Findings, Memo
-from curemix.workflows.lifetime import BASE_CASE, Endpoint, LifetimeFindings
+from curemix.workflows.lifetime import BASE_CASE, PROGRESSION, Endpoint, LifetimeFindings
 from curemix.workflows.outlook import DesignMemo, ForecastMemo
 from curemix.workflows.wording import extrapolation as wording
 
@@ -176,13 +176,16 @@ def _checks(found: Findings) -> Iterator[Exhibit]:
 
 def _lifetime_exhibits(found: LifetimeFindings) -> dict[str, Iterable[Exhibit]]:
     """By section. Each endpoint's curves are found once, for all its figures."""
-    figures: dict[str, Iterable[Exhibit]] = {"models": _models(found)}
-    for one in found.endpoints if len(found.arms) <= len(COLOURS) else ():
-        view = _view(one, one.assumed)
-        own = {"survival": _survival, "hazards": _hazards, "trial": _rebuilt}
-        figures |= {wording.key_of(found, one, key): own[key](one, view) for key in own}
-        if one is found.progression:
-            figures["states"] = _states(found, _view(found, found.model))
+    figures: dict[str, Iterable[Exhibit]] = {}
+    for one in found.endpoints:
+        own = {"models": _models(found, one)}
+        if len(found.arms) <= len(COLOURS):
+            view = _view(one, one.assumed)
+            own |= {"survival": _survival(one, view), "hazards": _hazards(one, view)}
+            own["trial"] = _rebuilt(one, view)
+        figures |= {wording.key_of(found, one, key): each for key, each in own.items()}
+    if found.progression and len(found.arms) <= len(COLOURS):
+        figures["states"] = _states(found, _view(found, found.model))
     return figures
 
 
@@ -243,7 +246,8 @@ def _hazards(found: Endpoint, view: View) -> Iterator[Exhibit]:
         )
 
 
-def _models(found: LifetimeFindings) -> Iterator[Exhibit]:
+def _models(whole: LifetimeFindings, found: Endpoint) -> Iterator[Exhibit]:
+    mean, measure = ("average", "life_years") if found is whole else ("capped average", PROGRESSION)
     lived = wording.capitalised(wording.WORDS[found.endpoint].years)
     label = f"{lived} gained" if found.treatment else lived
 
@@ -252,7 +256,7 @@ def _models(found: LifetimeFindings) -> Iterator[Exhibit]:
         return Row(name, values["estimate"], values["lower"], values["upper"], text, filled=filled)
 
     for arm in found.compared:
-        rows = [row("average", found.answers(found.scenarios, arm).loc[BASE_CASE], filled=True)]
+        rows = [row(mean, found.answers(whole.scenarios, arm, measure).loc[BASE_CASE], filled=True)]
         for name, values in (each := found.answers_by_model(arm)[:_MODELS_DRAWN]).iterrows():
             weight = wording.weight(found.table["weight"][name])
             rows.append(row(f"{name} ({weight})", values, filled=False))
