@@ -43,7 +43,7 @@ def by_time(outcome: Outcome, covariates: Covariates, size: int) -> tuple[Ints, 
     Tied times are in order of their covariates, so the order of the rows does not matter.
     """
     ranks = np.cumsum(np.diff(outcome.end[outcome.order], prepend=0) > 0)
-    keys = special.expit(sum(map(row_keys, covariates.matrices))[outcome.order])
+    keys = special.expit(np.sum([row_keys(one) for one in covariates.matrices], 0))[outcome.order]
     order, rows, weights = outcome.order[np.argsort(ranks + keys / 2, kind="stable")], [], []
     for kind in (outcome.event, ~outcome.event):
         members = order[kind[order]]
