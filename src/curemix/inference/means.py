@@ -36,7 +36,8 @@ _CONTROL = re.compile(
 KINDS = ARM, DIFFERENCE, RATIO = 0, 1, 2
 # Within that range there are as many rows as this many numbers a draw allow.
 _NUMBERS_A_DRAW = 10_000
-_SLICE_ROWS = 25_000
+# The exact mean is taken a slice at a time, which stays in the cache.
+_SLICE_ROWS, _SLICE_NUMBERS = 25_000, 2**18
 # The step of the finite difference that gives each subject's influence on a contrast.
 _INFLUENCE_STEP = 1e-6
 
@@ -242,7 +243,8 @@ class Means:
         frame = sample.first_rows.assign(**{treatment: self.arms[0]} if treatment else {})
         firsts, kinds = distinct_rows(frame)
         distinct = frame.iloc[firsts]
-        parts = [self._request(distinct.iloc[rows]) for rows in slices(len(firsts), _SLICE_ROWS)]
+        pieces = slices(len(firsts), min(_SLICE_ROWS, _SLICE_NUMBERS // quantity.cost))
+        parts = [self._request(distinct.iloc[rows]) for rows in pieces]
         values = (quantity.values(one)(curves) for one in parts)
         own = np.concatenate([np.stack(np.split(one, len(self.arms)), axis=1) for one in values])
         self.rows = own[kinds]
@@ -287,6 +289,7 @@ class Means:
                 quantity.times(self._few),
                 0.0 if fixed else self._sampling_variance(),
                 is_smooth=not isinstance(quantity, Crossing),
+                is_hazard=quantity.name == "hazard",
             )
             limits = hull(uncertainty.limits(estimand, level), estimate[None])
             columns = {"estimate": estimate, "lower": limits[0], "upper": limits[1]}

@@ -375,7 +375,7 @@ class LifeLost(Quantity):
 
     table: MatchedTable
 
-    cost = 64
+    cost = 240
 
     @property
     def columns_read(self) -> list[str]:
@@ -408,13 +408,9 @@ class LifeLost(Quantity):
             if self.name == "life_lost":
                 weight = widths * peers.unit * peers.survival(nodes)
             else:
-                # The table's hazard jumps, so each piece is scaled to hold its deaths exactly.
-                ends = peers.survival(edges)
-                density = widths * peers.survival(nodes) * peers.hazard(nodes)
-                density = density.reshape(len(density), -1, order)
-                scale = -np.diff(ends) / np.maximum(density.sum(axis=-1), 1e-300)
-                deaths = (density * scale[..., None]).reshape(len(density), -1)
-                nodes, weight = np.hstack([nodes, edges[:, -1:]]), np.hstack([deaths, ends[:, -1:]])
+                # The table's hazard jumps, so each node takes the exact deaths within its width.
+                alive = peers.survival(np.cumsum(np.hstack([edges[:, :1], widths]), axis=1))
+                nodes, weight = np.hstack([nodes, edges[:, -1:]]), -np.diff(alive, append=0.0)
             found.append((nodes, weight / np.maximum(peers.survival(start), 1e-300)))
         return found
 

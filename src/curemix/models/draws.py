@@ -37,6 +37,7 @@ from curemix.models.uncertainty import (
     Estimand,
     Uncertainty,
     generator_for,
+    hull,
     normal_scores,
     own_uncertainty,
     uncertainty_by_kind,
@@ -233,6 +234,14 @@ class Normal(Uncertainty):
         gap = self._later_gap if model.curves.latency.takes_stacks else 0.0
         is_linear = np.isinf(reach) | (gap < DELTA_METHOD_GAP)
         return np.asarray(seen | (self.is_unbounded or (is_linear & (not self.strays))))
+
+    def percentiles(self, estimand: Estimand, level: float) -> Floats:
+        """A drawn tail keeps the ratio of any two hazards fixed, so they get Wald's limits too."""
+        drawn = super().percentiles(estimand, level)
+        if not (self.curves.doubts_tail and np.any(estimand.is_hazard)):
+            return drawn
+        is_late = estimand.is_hazard & (np.asarray(estimand.reach) > self.curves.seen_until)
+        return np.where(is_late, hull(drawn, self.delta_limits(estimand, level)), drawn)
 
     def cure_limits(self, level: float) -> Floats:
         """Under a stated tail, Wald's on the logit scale; NaN where there are none."""

@@ -59,6 +59,8 @@ class Estimand:
         How many its percentiles are taken from.
     is_smooth
         If not, it has no slope for the delta method.
+    is_hazard
+        Which of its values are hazards, or contrasts of them.
     """
 
     function: Function
@@ -68,6 +70,7 @@ class Estimand:
     variance: Floats | float = 0.0
     draws: int = POSTERIOR_DRAWS
     is_smooth: bool = True
+    is_hazard: Bools | bool = False
 
 
 class Uncertainty(ABC):

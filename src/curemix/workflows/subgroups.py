@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from curemix.constants import EVENTS_PER_COEFFICIENT
 from curemix.data.formulas.parsing import columns_of, parse, quote
 from curemix.data.sample import Sample
 from curemix.display import Block, Printable, level_name, p_value, with_interval
 from curemix.errors import InputError, counted
+from curemix.estimators.competing_events import without_cure
 from curemix.estimators.cure_model import CureModel
 from curemix.inference.means import MOST_ARMS
 from curemix.inference.standardise import Standardised, standardise
@@ -41,14 +44,13 @@ class Subgroups(Printable):
     models
         By column, the model with that interaction. Its ``table()`` has each subgroup's ratios.
     quantity
-        What the differences are of.
+        What the differences are of, and from which arm.
     """
 
     table: pd.DataFrame
     tests: pd.DataFrame
     models: dict[str, CureModel]
     quantity: str
-    reference: Any
     notes: tuple[str, ...]
 
     def heading(self, by: str) -> str:
@@ -57,8 +59,8 @@ class Subgroups(Printable):
 
     def blocks(self) -> Iterator[Block]:
         yield (
-            f"The difference in {self.quantity} from {level_name(self.reference)}, in percentage "
-            "points, standardised to each subgroup. Counts are of the two arms compared."
+            f"The difference in {self.quantity}, in percentage points, standardised to each "
+            "subgroup. Counts are of the two arms compared."
         )
         shown = self.table[["subjects", "events"]].map("{:,.0f}".format)
         limits = 100 * self.table[LIMITS].to_numpy()
@@ -69,7 +71,7 @@ class Subgroups(Printable):
             "between subgroups. They are not adjusted for their number. Differences in "
             "points can vary with prognosis even where the ratios do not."
         )
-        yield self.tests.astype({"df": "Int64"})
+        yield self.tests.dropna().astype({"df": int})
         unfitted = self.table.reset_index().query("reason != ''")[["by", "subgroup", "reason"]]
         for by, group, why in unfitted.drop_duplicates().to_numpy():
             yield f"Not fitted where {by} is {group}. {why}"
@@ -92,6 +94,9 @@ def subgroups(
     identify cure, it is the difference in survival at a time. For each column the model is fitted
     again, with the column as a category in both parts and a treatment effect for each of its
     levels. These replace any terms or strata that read the column, and the treatment's own terms.
+
+    The likelihood-ratio test is of both parts' ratios together. If cure is not identified, neither
+    are those, and it is the usual test in a Cox model (or else a spline model) with no cure.
 
     Parameters
     ----------
@@ -121,6 +126,7 @@ def subgroups(
     if sample.history is not None:
         raise InputError("Subgroups need one row a subject, with covariates from randomisation.")
     at = None if verdict and verdict.identified and times is None else horizons(sample, times, None)
+    tested = _without_cure(model) if verdict and not verdict.identified else model
 
     def contrast(own: FittedModel, rows: Sample, name: str | None = None) -> Standardised:
         options: dict[str, Any] = {rows.outcome.subjects.role: rows.outcome.weights, "by": name}
@@ -130,9 +136,9 @@ def subgroups(
 
     overall = contrast(fitted, sample)
     reference, notes, models = overall.reference, list(overall.notes), {EVERYONE: model}
-    if verdict and not verdict.identified:
-        doubt = "The tests may then reject too often."
-        notes.insert(0, f"The cure fraction is not identified, so survival is compared. {doubt}")
+    if tested is not model:
+        how = "survival is compared, and the tests are of hazard ratios in a model with no cure"
+        notes.insert(0, f"The cure fraction is not identified, so {how}.")
     whole = _counts(sample, np.full(len(sample), EVERYONE), treatment, reference)
     whole[LIMITS] = overall.differences[LIMITS].to_numpy()
     tables = {EVERYONE: whole.assign(reason="")}
@@ -144,13 +150,14 @@ def subgroups(
         rows = rows.take(rows.frame[name].isin(table[is_ample].index.unique("subgroup")).to_numpy())
         if not len(rows):
             continue
+        refit = partial(_refit, fitted, rows, treatment, name, reference)
         try:
-            models[name] = free = _refit(fitted, rows, treatment, name, reference, interacts=True)
+            models[name] = free = refit(model, interacts=True)
             notes += [f"By {name}: {one}" for one in fitted_of(free).cautions()]
             found = contrast(fitted_of(free), rows, name).differences
             table.loc[is_ample, LIMITS] = found[LIMITS].to_numpy()
-            null = _refit(fitted, rows, treatment, name, reference, interacts=False)
-            test = likelihood_ratio_test(null, free, rows)
+            free = free if tested is model else refit(tested, interacts=True)
+            test = likelihood_ratio_test(refit(tested, interacts=False), free, rows)
             tests.loc[name] = [test.statistic, test.df, test.p]
         except InputError as error:
             why = str(error) if rows.frame[name].nunique() > 1 else "Only one subgroup was fitted."
@@ -158,8 +165,9 @@ def subgroups(
             table.loc[is_ample & table["estimate"].isna(), "reason"] = str(error)
     kind = "relative survival" if fitted.training.is_relative else "survival"
     what = f"{kind} at {sample.roles.when(at[0])}" if at else "the cure fraction"
+    what += f" from {treatment} = {level_name(reference)}"
     worded = {name: one.rename(index=level_name, level="subgroup") for name, one in tables.items()}
-    return Subgroups(pd.concat(worded, names=["by"]), tests, models, what, reference, tuple(notes))
+    return Subgroups(pd.concat(worded, names=["by"]), tests, models, what, tuple(notes))
 
 
 def _with_groups(sample: Sample, name: str, data: Any, treatment: str) -> Sample:
@@ -193,14 +201,28 @@ def _counts(sample: Sample, groups: Any, treatment: str, reference: Any) -> pd.D
     return table.assign(reason=[reasons.get(group, "") for group, _ in table.index])
 
 
+def _without_cure(model: CureModel) -> CureModel:
+    """A named family could not follow a plateau without cure, so a spline takes its place."""
+    baseline = model.baseline if fitted_of(model).baseline.has_open_tail else "spline"
+    other: CureModel = without_cure(model).set_params(baseline=baseline, shape="1")
+    return other
+
+
 def _refit(
-    model: FittedModel, rows: Sample, treatment: str, by: str, reference: Any, *, interacts: bool
+    fitted: FittedModel,
+    rows: Sample,
+    treatment: str,
+    by: str,
+    reference: Any,
+    form: CureModel,
+    *,
+    interacts: bool,
 ) -> CureModel:
     """The other terms stay, with any strata(). The treatment has a ratio wherever it had one."""
     group, arm = f"C({quote(by)})", f"C({quote(treatment)}, ref={reference!r})"
-    several, formulas = rows.frame[by].nunique() > 1, {}
-    for design in (part.design for part in model.encoder.parts[1 - model.has_cure : 2]):
-        given = getattr(model.options, design.part)
+    several, parts = rows.frame[by].nunique() > 1, dict[str, list[str]]()
+    for design in (part.design for part in fitted.encoder.parts[1 - fitted.has_cure : 2]):
+        given = getattr(fitted.options, design.part)
         replaced = {by, treatment} if treatment in design.columns else {by}
         terms = [
             ":".join(one.call or quote(one.label) for one in term)
@@ -210,5 +232,8 @@ def _refit(
         terms += [group] if several else []
         if treatment in replaced:
             terms += [f"{group}:{arm}" if several and interacts else arm]
-        formulas[design.part] = " + ".join(terms) or "1"
-    return CureModel.of(model).set_params(**formulas).fitted_to(rows)
+        # With no cure, the one formula takes the terms of both parts.
+        parts.setdefault("latency" if form.structure == "none" else design.part, []).extend(terms)
+    formulas = {part: " + ".join(terms) or "1" for part, terms in parts.items()}
+    refitted: CureModel = clone(form).set_params(**formulas).fitted_to(rows)
+    return refitted

@@ -160,7 +160,7 @@ def subgroups(result: Subgroups, *, ax: Axes | None = None) -> Axes:
         groups.setdefault(plain(result.heading(line["by"]), 60, 1), []).append(
             Row(name, values[0], values[1], values[2], text, remark)
         )
-    label = f"Difference in {result.quantity}\nfrom {plain(result.reference, 24, 1)}, in points"
+    label = plain(f"Difference in {result.quantity}, in points", 36, 3)
     converged = all(one.converged_ for one in result.models.values())
     return draw_rows(ax, groups, label, reference=0, converged=converged)
 
