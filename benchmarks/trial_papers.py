@@ -22,7 +22,9 @@ EVERYONE = ndtri((np.arange(2000) + 0.5) / 2000)
 CASES = {
     "none": (6, 0, 0),
     "none, short follow-up": (1.5, 0, 0),
+    "none, middling follow-up": (3, 0, 0),
     "in cure": (6, -1, 0),
+    "in cure, short follow-up": (1.5, -1, 0),
     "in timing": (6, 0, -0.7),
 }
 

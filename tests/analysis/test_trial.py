@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
+from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight, survdiff
 
 import curemix as cm
@@ -35,7 +36,7 @@ def test_subgroups_agree_with_models_written_by_hand(model):
     assert row["estimate"] == pytest.approx(cures[0] - cures[1], abs=1e-4)
     men = TRIAL.query("sex == 'male' and treatment != 'levamisole'")
     assert (row["subjects"], row["events"]) == (len(men), men["relapse"].sum())
-    assert "difference in the cure fraction from observation" in found
+    assert "difference in the cure fraction from treatment = observation" in found
     ax = cm.plot.subgroups(found, ax=Figure().add_subplot())
     drawn = [line.get_xdata()[0] for line in ax.lines if line.get_marker() == "o"]
     assert drawn == pytest.approx(100 * found.table["estimate"].to_numpy())
@@ -67,11 +68,16 @@ def test_strata_are_kept_unless_they_are_the_subgroups():
     assert said == [True, True, False] and found.tests["df"].tolist() == [4, 4]
 
 
-def test_short_follow_up_compares_survival():
+def test_short_follow_up_compares_survival_and_tests_as_a_cox_model_does():
     short = TRIAL.assign(years=TRIAL["years"].clip(upper=1))
     short.loc[TRIAL["years"] > 1, "relapse"] = 0
-    found = cm.subgroups(fit(short), short, "treatment", by="sex")
+    model = cm.CureModel("treatment + age", "treatment", ties="breslow").fit(short, **OUTCOME)
+    found = cm.subgroups(model, short, "treatment", by="sex")
     assert found.quantity.startswith("survival at") and "not identified" in found
+    main = pd.get_dummies(short[["treatment", "sex", "age"]], drop_first=True).astype(float)
+    both = np.hstack([main, main.filter(like="treatment").mul(main["sex_male"], axis=0)])
+    null, free = (PHReg(short["years"], one, short["relapse"]).fit().llf for one in (main, both))
+    assert found.tests.loc["sex"].tolist()[:2] == pytest.approx([2 * (free - null), 2], abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,14 @@ def test_rstpm2(shared):
     assert 0 < ratios[-1] < 0.1  # rstpm2 has -0.34
 
 
+def test_the_limits_of_a_ratio_do_not_close_in_after_follow_up():
+    rows = crossing(600, cure=0.3)
+    model = fit(rows, "tvc(arm, df=1)")
+    found = cm.standardise(model, rows, "arm", [4, 8, 16], quantity="hazard").ratios
+    assert (found["upper"] / found["lower"]).is_monotonic_increasing
+    assert (found["lower"] < found["estimate"]).all() and (found["estimate"] < found["upper"]).all()
+
+
 @pytest.mark.parametrize(
     "options",
     [{"structure": "none"}, {}, {"tail": "zero"}, {"tail": "family"}],

@@ -28,7 +28,7 @@ class _Predictor:
     start: int
     encoding: Encoding | None
     constant: bool = True
-    label: str = "{}"
+    name: str = ""  # of a family's later predictor
 
     @property
     def slopes(self) -> slice:
@@ -54,33 +54,33 @@ def _predictors(curves: Curves, encoder: Encoder) -> list[_Predictor]:
     if not curves.latency.predictors:
         return [*found, _Predictor("latency", start, encoder.latency, constant=False)]
     for name, k, constant in curves.latency.layout:
-        encoding, label = encoder.parts[k] if k else None, "{}" if k == 1 else f"{name}: {{}}"
-        found.append(_Predictor("latency", start, encoding, constant, label))
+        encoding = encoder.parts[k] if k else None
+        found.append(_Predictor("latency", start, encoding, constant, "" if k == 1 else name))
         start = found[-1].slopes.stop
     return found
 
 
-def coefficient_index(curves: Curves, encoder: Encoder) -> pd.MultiIndex:
+def coefficient_index(curves: Curves, encoder: Encoder, *, every: bool = False) -> pd.MultiIndex:
+    """With ``every``, the constant of each of a family's later predictors has a row too."""
     labels = []
     for one in _predictors(curves, encoder):
+        if one.constant and (every or not one.name):
+            labels.append((one.part, one.name or "Intercept"))
         names = one.encoding.design.names if one.encoding else ()
-        constant = ["Intercept"] if one.constant and one.label == "{}" else []
-        labels += [(one.part, one.label.format(name)) for name in (*constant, *names)]
-    return _index_of(labels)
-
-
-def _index_of(labels: list[tuple[str, str]]) -> pd.MultiIndex:
-    """As ``from_tuples``, which would take a fifteenth of a small fit's time."""
+        labels += [(one.part, f"{one.name}: {name}" if one.name else name) for name in names]
+    # As from_tuples, which would take a fifteenth of a small fit's time.
     columns = np.array(labels, dtype=object).reshape(-1, 2).T
     levels, codes = zip(*(np.unique(one, return_inverse=True) for one in columns), strict=True)
     return pd.MultiIndex(list(levels), list(codes), names=["part", "term"], verify_integrity=False)
 
 
-def to_user_scale(curves: Curves, encoder: Encoder, values: Floats) -> Floats:
-    """Map parameters, along the first axis, to the rows of the coefficient table."""
+def to_user_scale(
+    curves: Curves, encoder: Encoder, values: Floats, *, every: bool = False
+) -> Floats:
+    """Map parameters, along the first axis, to the rows of `coefficient_index`."""
     rows = [values[:0]]
     for one in _predictors(curves, encoder):
-        if one.constant and one.label == "{}":
+        if one.constant and (every or not one.name):
             rows.append((one.at_zero(len(values)) @ values)[None])
         if one.encoding:
             rows.append((values[one.slopes].T / one.encoding.scale).T)
@@ -88,23 +88,12 @@ def to_user_scale(curves: Curves, encoder: Encoder, values: Floats) -> Floats:
 
 
 def parameter_map(curves: Curves, encoder: Encoder) -> tuple[pd.MultiIndex, Floats]:
-    """Every free parameter but a step baseline's, and the matrix that gives them from the fit's.
-
-    They are the coefficients, and the constant of each of a family's later predictors.
-    """
-    size, labels, rows = len(curves.parameters), [], []
-    for one in _predictors(curves, encoder):
-        if one.constant:
-            labels.append((one.part, one.label.replace(": {}", "").replace("{}", "Intercept")))
-            rows.append(one.at_zero(size)[None])
-        if one.encoding:
-            labels += [(one.part, one.label.format(name)) for name in one.encoding.design.names]
-            scale = one.encoding.scale[:, None]
-            rows.append(np.eye(len(scale), size, one.slopes.start) / scale)
+    """Every free parameter but a step baseline's, and the matrix that gives them from the fit's."""
+    index, each = coefficient_index(curves, encoder, every=True), np.eye(len(curves.parameters))
+    rows = to_user_scale(curves, encoder, each, every=True)
     if curves.latency.predictors and curves.latency.rounding.instant:
-        labels.append(("latency", JUMP))
-        rows.append(np.eye(1, size, size - 1))
-    return _index_of(labels), np.vstack([np.empty((0, size)), *rows])
+        return index.insert(len(index), ("latency", JUMP)), np.vstack([rows, each[-1]])
+    return index, rows
 
 
 def covariance_table(fit: Fit, encoder: Encoder) -> pd.DataFrame | None:
@@ -169,7 +158,7 @@ def _unbounded(fit: Fit, encoder: Encoder) -> Bools:
     curves, flat = fit.curves, fit.uncertainty.flat
     found = []
     for one in _predictors(curves, encoder):
-        if one.constant and one.label == "{}":
+        if one.constant and not one.name:
             found.append(fit.uncertainty.unbounded(one.at_zero(len(flat))[None]))
         # A slope's gradient picks out one parameter, and so one row of the directions.
         found.append(ParameterUncertainty(None, flat[one.slopes, None]).unbounded(np.ones(1)))

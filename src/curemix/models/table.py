@@ -178,9 +178,8 @@ def _rows(term: Term, factors: Any, sums: Any, totals: Any) -> Iterator[tuple[An
     if len(term.blocks[0]) == 1 == len(term.blocks) and len(cells := _cells(first)) > 1:
         # Two whole numbers, such as 1 and 2, are counted from the lower.
         counts = sums[positions] - (first.pair or [0])[0] * totals
-        counts = np.insert(counts, first.reference, totals - counts.sum(axis=0), axis=0)
-        places = [*positions[: first.reference], None, *positions[first.reference :]]
-        yield from zip(places, zip(cells), counts, strict=True)
+        yield None, (cells.pop(first.reference),), totals - counts.sum(axis=0)
+        yield from zip(positions, zip(cells), counts, strict=True)
         return
     for block in term.blocks:
         # Reversed, because the first factor changes fastest.
@@ -231,7 +230,7 @@ def _notes(curves: FittedCurves, rows: pd.DataFrame) -> Iterator[str]:
     if rows["covariate"].str.contains(" × ").any():
         yield "A covariate in an interaction has its own effect where the other is 0 or reference."
     if model.is_penalised:
-        yield "The estimates are shrunk by the penalty."
+        yield "The penalty shrinks the estimates, and correlated covariates share an effect."
     elif rows["se"].isna().all():
         yield "For intervals, give bootstrap=cm.bootstrap(model, data)."
     for part in ("incidence", "latency"):

@@ -9,14 +9,13 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from curemix.display import with_interval
-from curemix.models.competing import competing_of
 from curemix.models.prediction import curves_of
 from curemix.models.table import effects, meaning
 from curemix.report import plot
 from curemix.report.plot import forecasts
 from curemix.report.plot import lifetime as drawing
 from curemix.report.plot.accuracy import draw_calibration
-from curemix.report.plot.curves import draw_causes, draw_sample, estimator_of
+from curemix.report.plot.curves import draw_sample, estimator_of
 from curemix.report.plot.effects import draw_dependence
 from curemix.report.plot.lifetime import View
 from curemix.report.plot.selection import tail_sensitivity
@@ -74,10 +73,10 @@ def _each_cause(found: Findings, of: Callable[[Findings], Iterator[Exhibit]]) ->
 
 def _observed_and_fitted(found: Findings) -> tuple[Callable[..., Axes], str]:
     """What draws the curves, given any groups and the axes; and what the curves are of."""
+    draw = partial(draw_sample, found.curves, found.sample)
     if found.lifetime is not None:
-        return partial(draw_causes, competing_of(found.model), found.sample), "cumulative incidence"
-    kind = "relative survival" if found.fitted.training.is_relative else "survival"
-    return partial(draw_sample, found.fitted, found.sample), kind
+        return partial(draw, rising=True), "cumulative incidence"
+    return draw, "relative survival" if found.fitted.training.is_relative else "survival"
 
 
 def _answer(found: Findings) -> Iterator[Exhibit]:
@@ -85,8 +84,8 @@ def _answer(found: Findings) -> Iterator[Exhibit]:
     reading = "A plateau while many are still at risk suggests cure."
     if found.lifetime is not None:
         reading = "A plateau may mean cure, or that the competing events have left nobody at risk."
-    beside = ", beside the nonparametric estimate" if estimator_of(found.sample.outcome) else ""
-    yield Exhibit(partial(draw, None), f"The model's mean {kind}{beside}.", reading)
+    title = f"The model's mean {kind}, beside the nonparametric estimate."
+    yield Exhibit(partial(draw, None), title, reading)
 
 
 def _treatment(found: Findings) -> Iterator[Exhibit]:
@@ -100,12 +99,9 @@ def _treatment(found: Findings) -> Iterator[Exhibit]:
             height=height,
         )
     if arms.nunique() * len(found.curves.events) <= len(COLOURS):
-        yield Exhibit(
-            partial(draw, arms),
-            f"Observed and fitted {kind} by {arms.name}.",
-            "These curves are not adjusted for differences between the groups.",
-            height=height,
-        )
+        reading = "These curves are not adjusted for differences between the groups."
+        title = f"Observed and fitted {kind} by {arms.name}."
+        yield Exhibit(partial(draw, arms), title, reading, height=height)
 
 
 def _comparison(found: Findings) -> Iterator[Exhibit]:
@@ -137,11 +133,12 @@ def _drivers(found: Findings) -> Iterator[Exhibit]:
             "Where an interval includes 0, the covariate may add nothing.",
             replaces="importance",
         )
+    doubt = " These figures are not identified either." if found.identified is False else ""
     for name, cures in found.dependence.items():
         yield Exhibit(
             partial(draw_dependence, cures, found.chosen.converged_),
             f"Partial dependence of cure on {name}.",
-            f"From the {found.chosen_name} model, averaged over the other covariates.",
+            f"From the {found.chosen_name} model, averaged over the other covariates.{doubt}",
             wide=False,
             height=2.6,
         )
@@ -154,7 +151,7 @@ def _checks(found: Findings) -> Iterator[Exhibit]:
             "The cure fraction under other assumptions.",
             "The dotted line is the model's estimate. A hollow point has ΔAIC above 10, or did "
             "not converge.",
-            replaces="ΔAIC",
+            replaces="cure_fraction",
         )
         if len(diagnosis.profile):
             yield Exhibit(

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -14,19 +14,17 @@ from curemix.data.columns import as_frame
 from curemix.data.formulas.design import columns_used
 from curemix.data.nonparametric import log_rank
 from curemix.data.outcome_columns import as_values
-from curemix.data.sample import Sample, gather
+from curemix.data.sample import NO_EVENT, Sample, gather
 from curemix.errors import CuremixWarning, InputError, notify, whole_number
 from curemix.estimators.competing_events import CompetingEvents, with_lifetime
 from curemix.estimators.cure_model import CureModel
 from curemix.inference.bootstrap import bootstrap as resample
-from curemix.inference.bootstrap import uncertainty_of
 from curemix.inference.criteria import why_no_likelihood
-from curemix.inference.means import MOST_ARMS, Means, control_first
-from curemix.inference.quantities import EventShares
-from curemix.inference.standardise import standardise
+from curemix.inference.means import MOST_ARMS, control_first
+from curemix.inference.standardise import Standardised, standardise
 from curemix.metrics import proportional_hazards_test
 from curemix.models.competing import competing_of
-from curemix.models.prediction import curves_of, fitted_of
+from curemix.models.prediction import fitted_of
 from curemix.models.specification import Specification
 from curemix.options import OutcomeOptions
 from curemix.parallel import Progress, workers_starting
@@ -127,7 +125,7 @@ class Analysis(Findings):
         elif self.covariates:
             key, blocks = "coefficients", answer.each_cause(self, effects.main_ratios)
         else:
-            key, blocks = "comparison", answer.ranking(self)
+            key, blocks = "comparison", islice(answer.comparison(self), 3)  # up to its first table
         whole[key] = whole[key][0], blocks
         return {name: whole[name] for name in ("answer", key, "data", "failures")}
 
@@ -245,7 +243,7 @@ def analyze(
     held = planning.hold_out_as_asked(frame, sample, validate_by, out_of_time, cv, seed)
     lineup = planning.line_up(sample, asked, baseline, learners, treatment)
     model, at = lineup.model, planning.horizons(sample, times, held)
-    held = held or planning.hold_out(sample, curves_of(model), cv, seed)
+    held = held or planning.hold_out(sample, cv, seed)
 
     if bootstrap is None and _lacks_intervals(model):
         bootstrap = FALLBACK_BOOTSTRAP_REPLICATES
@@ -321,20 +319,18 @@ def _with_means(
     if treatment is not None:
         found = replace(found, contrast=attempt("contrast", mean, treatment, reference=reference))
     if found.lifetime is not None and found.times:
-        found = replace(found, incidence=attempt("cumulative incidence", _incidence, found))
+        found = replace(found, incidence=attempt("cumulative incidence", _incidence, mean))
     elif at_horizons and treatment is None:
         means = attempt("survival", mean, quantity="survival")
         found = replace(found, survival=means.estimates if means else None)
     return found
 
 
-def _incidence(found: Analysis) -> pd.DataFrame:
-    """What `standardise` gives at the horizons, without its lifetime risks, which are slow."""
-    curves = found.curves
-    shares = EventShares("cumulative_incidence", np.array(found.times), events=curves.states)
-    uncertainty = uncertainty_of(curves, found.bootstrap)
-    table = Means(curves, found.sample, shares).table(uncertainty, 0.95, fixed=False)
-    return table.sort_values("time", kind="stable", ignore_index=True)[["event", "time", *LIMITS]]
+def _incidence(mean: Callable[..., Standardised]) -> pd.DataFrame:
+    """The risk of each event, and of none. The lifetime risks are slow, and known already."""
+    risks, free = (mean(quantity=one).estimates for one in ("cumulative_incidence", "survival"))
+    table = pd.concat([risks, free.assign(event=NO_EVENT)])[["event", "time", *LIMITS]]
+    return table.sort_values("time", kind="stable", ignore_index=True)
 
 
 def _with_explanations(

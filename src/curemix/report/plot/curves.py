@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,17 +12,13 @@ from matplotlib.ticker import MaxNLocator
 
 from curemix.arrays import Floats, Ints
 from curemix.data.columns import as_frame
-from curemix.data.nonparametric import aalen_johansen, risk_table
+from curemix.data.nonparametric import risk_table
 from curemix.data.outcome import Outcome
-from curemix.data.paths import Paths
 from curemix.data.sample import Roles, Sample, gather
-from curemix.data.subsamples import evenly
 from curemix.display import percent
 from curemix.errors import InputError
 from curemix.inference import intervals as quantities
 from curemix.inference.bootstrap import Bootstrap
-from curemix.inference.means import representatives
-from curemix.models.competing import CompetingCurves
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of
 from curemix.models.request import ORIGIN, Request
@@ -35,20 +31,8 @@ from curemix.validation.scored_rows import groups_in, subgroups
 Labels: TypeAlias = "pd.Series[Any] | None"
 Groups = list[tuple[Any, Ints]]
 
-# A plot's mean cumulative incidence is over at most this many rows, spread evenly through the
-# group. Each row costs an integral, and more of them would not visibly move the curve.
-PLOTTED_INCIDENCE_ROWS = 1000
 # A curve has at most this many censoring marks, evenly spaced. More would hide it.
 _CENSORING_MARKS = 150
-
-
-class _StateCurves(NamedTuple):
-    """One group's probability of being in one state: as observed, and as fitted at ``times``."""
-
-    name: object
-    observed: Observed | None
-    times: Floats
-    fitted: Floats | None
 
 
 def kaplan_meier(
@@ -103,10 +87,7 @@ def cumulative_incidence(
     ax : Axes, optional
     """
     curves = None if model is None else curves_of(model)
-    sample, labels = grouped_sample(curves, data, by, **outcome)
-    if isinstance(curves, CompetingCurves):
-        return draw_causes(curves, sample, labels, ax)
-    return draw_sample(curves, sample, labels, ax, rising=True)
+    return draw_sample(curves, *grouped_sample(curves, data, by, **outcome), ax, rising=True)
 
 
 def grouped_sample(
@@ -132,46 +113,65 @@ def draw_sample(
     *,
     rising: bool = False,
 ) -> Axes:
-    """Each group's probability of being event-free, or if ``rising``, of having had the event."""
-    groups, whole, alone = named_groups(sample, labels), sample.outcome, labels is None
-    table = sample.roles.background
-    estimator = "Pohar Perme" if table else estimator_of(whole)
-    if model is None and not estimator:
-        raise InputError("Relative survival from intervals can be drawn only with a model.")
+    """Each group's probability of being event-free, or if ``rising``, of having had each event."""
+    events = model.events if model and rising and len(model.events) > 1 else ()
+    groups = named_groups(sample, labels, len(events) or 1)
+    table, rows = sample.roles.background, sample
     ax = style.prepare(ax, 4.1 + 0.3 * len(groups), converged=not model or model.converged_)
     if model:
-        whole = observed_survival.on_true_clock(whole, model.rounding)
+        rows = replace(rows, outcome=observed_survival.on_true_clock(rows.outcome, model.rounding))
     if table:  # net survival is the mean over everyone, and not over those at risk
-        whole = replace(whole, expected_hazard=None)
-    states = []
-    for name, rows in groups:
-        some, paths = whole.take(rows), Paths(sample.frame, sample.history).take(rows)
-        times = time_grid(some.end.max())
-        mean = observed_survival.fitted(model, paths, some, times) if model else None
-        seen = observed_survival.observe(some, table.peers(paths.frame) if table else None)
-        if rising:
-            seen, mean = seen and seen.complement(), None if mean is None else 1 - mean
-        states.append(_StateCurves(name, seen, times, mean))
-    entries = _draw_states(ax, sample, groups, states, alone=alone)
-    if estimator:
-        limits = ", with 95% limits" if alone and seen and seen.stepped else ""
-        entries.append((key(linewidth=1), estimator + limits))
+        rows = replace(rows, outcome=replace(rows.outcome, expected_hazard=None))
+    names = [f"{event}, {name}".removesuffix(", ") for name, _ in groups for event in events]
+    names = names or [name for name, _ in groups]
+    # A curve that is alone needs no key, and has room for its confidence band.
+    alone, parts = labels is None and not events, [rows.take(own) for _, own in groups]
+    curves = [pair for one in parts for pair in _curves(model, one, rising, by_event=bool(events))]
+    for k, (seen, mean) in enumerate(curves):
+        look = style.curve(k, len(curves), BLUE if alone else None)
+        colour = {"color": INK if alone else look["color"]}
+        # The markers go on the fitted curve, if there is one.
+        draw_observed(ax, seen, linewidth=1, **colour if alone or model else look)
+        if alone and seen.limits is not None:
+            lower, upper = seen.limits
+            ax.fill_between(seen.times, lower, upper, step="post", color=INK, **SHADE)
+        if model:
+            ax.plot(*mean, **look, **DASHED)
+    label_time(ax, sample.roles, rows.outcome.end.max())
+    _write_numbers_at_risk(ax, sample.outcome, groups)
+    estimator = "Pohar Perme" if table else estimator_of(rows.outcome)
+    estimator = "Aalen–Johansen" if events else estimator
+    entries = [] if alone else style.keys(names)
+    entries.append((key(linewidth=1), estimator + ", with 95% limits" * (alone and seen.stepped)))
     if estimator == "Kaplan–Meier" and not rising:
-        entries += _mark_censoring(ax, [whole.take(rows) for _, rows in groups], alone=alone)
+        entries += _mark_censoring(ax, [one.outcome for one in parts], alone=alone)
     if model:
-        at_risk = observed_survival.follows_risk_set(whole, sample.history)
-        fitted = "Fitted, mean of those at risk" if at_risk else "Fitted"
-        entries.append((key(color=BLUE if alone else INK, **DASHED), fitted))
+        at_risk = ", mean of those at risk" if observed_survival.follows_risk_set(rows) else ""
+        entries.append((key(color=BLUE if alone else INK, **DASHED), f"Fitted{at_risk}"))
     if model and alone and model.has_cure:
         cures = model.evaluate(Request(sample.frame), "cure", ORIGIN)[:, 0]
-        cure = np.average(cures, weights=whole.weights)
+        cure = np.average(cures, weights=sample.outcome.weights)
         level, name = (1 - cure, "Lifetime risk") if rising else (cure, "Cure fraction")
         entries.append((ax.axhline(level, **GUIDE), f"{name}, {percent(level)}"))
-    if labels is None:
+    if alone:
         style.legend(ax, entries)
     else:
-        style.legend_above(ax, entries, plain(labels.name))
+        style.legend_above(ax, entries, None if labels is None else plain(labels.name))
     return _label_curves(ax, relative=sample.outcome.expected_hazard is not None, rising=rising)
+
+
+def _curves(
+    model: FittedCurves | None, rows: Sample, rising: bool, *, by_event: bool
+) -> list[tuple[Observed, Any]]:
+    """One group's observed curves, each with the times and heights of the model's."""
+    times, table = time_grid(rows.outcome.end.max()), rows.roles.background
+    risks = observed_survival.fitted(model, rows, times) if model else np.zeros((1, len(times)))
+    if by_event:
+        each = zip(observed_survival.observe_causes(rows), risks, strict=True)
+        return [(seen, (times, risk)) for seen, risk in each]
+    seen = observed_survival.observe(rows.outcome, table.peers(rows.frame) if table else None)
+    risk = risks.sum(axis=0)
+    return [(seen.complement(), (times, risk)) if rising else (seen, (times, 1 - risk))]
 
 
 def _mark_censoring(ax: Axes, groups: Sequence[Outcome], *, alone: bool) -> Entries:
@@ -192,85 +192,16 @@ def _label_curves(ax: Axes, *, relative: bool, rising: bool) -> Axes:
     return style.label_share(ax, "Relative survival" if relative else "Event-free")
 
 
-def draw_causes(curves: CompetingCurves, sample: Sample, labels: Labels, ax: Axes | None) -> Axes:
-    """Each group's probability of having had each event."""
-    groups, states = named_groups(sample, labels, len(curves.events)), []
-    ax = style.prepare(ax, 4.3 + 0.3 * len(groups), converged=curves.converged_)
-    for name, rows in groups:
-        some = sample.take(rows)
-        seen = aalen_johansen([one.outcome for one in some.causes.values()])
-        times = time_grid(some.outcome.end.max())
-        steps = np.concatenate([[0.0], seen.times, times[-1:]])
-        is_selected = observed_survival.follows_risk_set(some.outcome, some.history)
-        means = (_among_those_at_risk if is_selected else _among_all)(curves, some, times)
-        for event, shares, mean in zip(curves.events, seen.at(steps), means, strict=False):
-            kept, no_limit = style.thinned(steps, shares), np.empty(0)
-            observed = Observed(steps[kept], shares[kept], no_limit, no_limit)
-            label = event if name == "" else f"{event}, {name}"
-            states.append(_StateCurves(label, observed, times, mean))
-    entries = _draw_states(ax, sample, groups, states, alone=False)
-    entries += [(key(linewidth=1), "Aalen–Johansen"), (key(**DASHED), "Fitted")]
-    style.legend_above(ax, entries, None if labels is None else plain(labels.name))
-    return _label_curves(ax, relative=False, rising=True)
-
-
-def _among_all(curves: FittedCurves, sample: Sample, times: Floats) -> Floats:
-    """The mean probability of each state, over the rows or over some spread evenly by risk."""
-    frame, weights = sample.frame, sample.outcome.weights
-    if len(frame) > PLOTTED_INCIDENCE_ROWS:
-        risks = curves.shares(Request(frame), times[None, [len(times) // 4]])[0, :, 0]
-        frame = frame.iloc[representatives(risks, weights, PLOTTED_INCIDENCE_ROWS)]
-        weights = np.ones(len(frame))
-    return np.asarray(weights @ curves.shares(Request(frame), times[None]) / weights.sum())
-
-
-def _among_those_at_risk(curves: CompetingCurves, sample: Sample, times: Floats) -> Floats:
-    """The cumulative incidences that follow from the risk set's mean cause-specific hazards."""
-    sample = sample.take(evenly(sample.outcome.order, PLOTTED_INCIDENCE_ROWS))
-    outcome, request = sample.outcome, Request(sample.frame, history=sample.history)
-    at_risk = (np.reshape(outcome.start, (-1, 1)) < times[1:]) & (
-        outcome.time[:, None] > times[:-1]
-    )
-    weights = outcome.weights[:, None] * at_risk
-    rises = np.diff(curves.cumulative_hazards(request, times[None]))
-    hazards = (weights * rises).sum(axis=1) / np.maximum(weights.sum(axis=0), 1e-300)
-    total = hazards.sum(axis=0)
-    ending = -np.diff(np.exp(-np.append(0.0, np.cumsum(total))))
-    return np.pad(np.cumsum(ending * hazards / np.maximum(total, 1e-300), axis=1), ((0, 0), (1, 0)))
-
-
-def _draw_states(
-    ax: Axes, sample: Sample, groups: Groups, states: Sequence[_StateCurves], *, alone: bool
-) -> Entries:
-    """Draw the curves over the numbers at risk, and give the legend's key to each.
-
-    A curve that is ``alone`` needs no key, and has room for its confidence band.
-    """
-    for k, (_, seen, times, mean) in enumerate(states):
-        look = style.curve(k, len(states), BLUE if alone else None)
-        colour = {"color": INK if alone else look["color"]}
-        # The markers go on the fitted curve, if there is one.
-        draw_observed(ax, seen, linewidth=1, **colour if alone or mean is not None else look)
-        if alone and seen and seen.stepped:
-            ax.fill_between(seen.times, seen.lower, seen.upper, step="post", color=INK, **SHADE)
-        if mean is not None:
-            ax.plot(times, mean, **look, **DASHED)
-    label_time(ax, sample.roles, max(one.times[-1] for one in states))
-    _write_numbers_at_risk(ax, sample.outcome, groups)
-    return [] if alone else style.keys([one.name for one in states])
-
-
-def draw_observed(ax: Axes, seen: Observed | None, **look: Any) -> None:
-    if seen:
-        steps = "steps-post" if seen.stepped else "default"
-        ax.plot(seen.times, seen.survival, drawstyle=steps, **look)
+def draw_observed(ax: Axes, seen: Observed, **look: Any) -> None:
+    steps = "steps-post" if seen.stepped else "default"
+    ax.plot(seen.times, seen.survival, drawstyle=steps, **look)
 
 
 def estimator_of(outcome: Outcome) -> str:
-    """The name of the nonparametric estimate of survival; empty if this outcome has none."""
-    if outcome.expected_hazard is None:
-        return "Kaplan–Meier" if outcome.upper is None else "Turnbull's estimate"
-    return "Actuarial estimate" if outcome.upper is None else ""
+    """The name of the nonparametric estimate of survival."""
+    if outcome.expected_hazard is not None:
+        return "Actuarial estimate"
+    return "Kaplan–Meier" if outcome.upper is None else "Turnbull's estimate"
 
 
 def _write_numbers_at_risk(ax: Axes, outcome: Outcome, groups: Groups) -> None:

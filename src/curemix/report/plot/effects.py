@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from curemix.display import figure, level_name, percent, with_interval
+from curemix.display import level_name, percent, with_interval
 from curemix.errors import InputError, whole_number
 from curemix.estimators.base import effects_of
 from curemix.estimators.cure_model import CureModel
@@ -53,7 +53,8 @@ def explanation(
         raise InputError("This row lacks a covariate, so it has no prediction to explain.")
     steps = table.iloc[0, :-1].sort_values(key=np.abs, ascending=False, kind="stable")
     count = len(steps) if len(steps) <= whole_number("top", top, 1) + 1 else top
-    labels = [f"{name} = {_shown(subject[name].iloc[0])}" for name in steps.index[:count]]
+    values = subject.astype(object).iloc[0].fillna("missing")
+    labels = [f"{name} = {level_name(values[name])}" for name in steps.index[:count]]
     sizes = steps.iloc[:count].tolist()
     if count < len(steps):
         labels.append(f"{len(steps) - count:,} others")
@@ -81,12 +82,6 @@ def explanation(
     ax.locator_params(axis="x", nbins=min(room // 14, 5), steps=style.ROUND_STEPS)
     style.as_percent(ax, "x")
     return ax
-
-
-def _shown(value: Any) -> str:
-    if pd.isna(value):
-        return "missing"
-    return figure(value) if isinstance(value, float) else str(value)
 
 
 def forest(

@@ -163,7 +163,8 @@ class View:
             survival = self.survival_under(curves)
             return np.concatenate([-np.log(survival), self.hazard_ratio(survival)], axis=-1)
 
-        estimand = Estimand(both, LOG, np.append(self.times, self.times[1:]))
+        reach = np.append(self.times, self.times[1:])
+        estimand = Estimand(both, LOG, reach, is_hazard=np.arange(len(reach)) >= len(self.times))
         try:
             limits = own_uncertainty(self.curves).limits(estimand, 0.95)
         except InputError:

@@ -1,34 +1,23 @@
 """The answer of an analysis, the data behind it, which model predicts best, and the checks."""
 
 from collections.abc import Callable, Iterator
-from itertools import product
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from curemix.data.sample import Roles
 from curemix.display import Block, percent, with_interval
-from curemix.errors import counted
-from curemix.fitting.latency import baseline_title
 from curemix.models.competing import cause_remark, competing_of, lifetime_blocks
 from curemix.models.prediction import curves_of
-from curemix.models.summary import cure_sentences, data_sentences, tail_sentences
+from curemix.models.summary import cure_sentences, data_sentences, end_sentence, tail_sentences
 from curemix.validation.comparison import (
-    KAPLAN_MEIER,
-    PLATEAU_NOTE,
-    Comparison,
-    fixed,
     in_prose,
     reference_name,
 )
-from curemix.validation.diagnose import Diagnosis
-from curemix.validation.folds import event_suffixes, metric_name
 from curemix.workflows.findings import LIMITS, Cure, Findings
 from curemix.workflows.wording import bullets, series
 from curemix.workflows.wording.effects import hazards_sentence, treatment_sentences
 
-# Notes of the comparison that `_ranking_sentences` and the table have already covered.
-_COVERED = ("By log score", "No model predicts clearly", "No AIC or BIC")
 _REASONS_SHOWN = 30
 # Whole numbers with at most this many values may be codes for categories.
 _MOST_CODES = 6
@@ -98,12 +87,7 @@ def _cure_sentences(found: Findings, cure: Cure) -> Iterator[str]:
         yield f"With the bootstrap, its 95% interval is {limits}."
     if model.has_cure and relative:
         yield "Here cured means dying no faster than the general population."
-    ends = []
-    if not np.isnan(cure.kaplan_meier):
-        ends.append(f"Kaplan–Meier survival is {percent(cure.kaplan_meier)}")
-    if not ends or percent(cure.survival_at_end) != percent(cure.fraction):
-        ends.append(f"{fitted} is {percent(cure.survival_at_end)}")
-    yield f"At the end of follow-up ({model.training.roles.when(cure.end)}), {series(ends)}."
+    yield end_sentence(model)
     if found.survival is not None:
         for time, *row in found.survival[["time", *LIMITS]].to_numpy():
             when = model.training.roles.when(time)
@@ -157,16 +141,15 @@ def _ranking_sentences(found: Findings) -> Iterator[str]:
         return
     if len(others):
         tied = others.index[-others["difference"] <= result.clear * others["se"] + 1e-8]
-        lead = f"by more than {result.clear:g} standard errors"
-        if len(tied):
-            rest = series((_described(found, one) for one in tied), last="or")
-            rest = "any of the others" if len(tied) == len(others) > 1 else rest
-            lead = f"but not clearly better than {rest}"
+        rest = series((_described(found, one) for one in tied), last="or")
+        rest = "any of the others" if len(tied) == len(others) > 1 else rest
+        clear = f"by more than {result.clear:g} standard errors"
+        lead = f"but not clearly better than {rest}" if rest else clear
         yield f"Of {len(others) + 1} models, {winner} predicts held-out data best, {lead}."
     if "gain" in table and found.covariates:
-        clear = row["gain"] > result.clear * row["gain_se"] + 1e-8
+        is_clear = row["gain"] > result.clear * row["gain_se"] + 1e-8
         subject = "It" if len(others) else f"On held-out data the {best} model"
-        verb = "predicts" if clear else "does not predict"
+        verb = "predicts" if is_clear else "does not predict"
         yield f"{subject} {verb} clearly better than {plain} with no covariates."
     if not found.covariates and curves_of(result[best]).members[0].baseline.needs_only_order:
         yield f"With no covariates, it is essentially {plain} within follow-up."
@@ -187,58 +170,18 @@ def _described(found: Findings, name: str) -> str:
     return learners.get(name, f"the {name} model")
 
 
-def ranking(found: Findings) -> Iterator[Block]:
-    if (result := found.comparison) is None or len(result.table) < 2:
-        return
-    table = result.table
-    score = "log score" if "gain" in table else "log-likelihood"
-    yield (
-        f"{found.held_out} The {score} is an average per subject, and larger is better. Each "
-        f"difference is from the first row. One of more than {result.clear:g} standard errors "
-        "(se) is called clear."
-    )
-    shown = table[["log_score", "difference", "se"]].map(fixed, digits=4)
-    if found.curves.has_cure:
-        shown["cured"] = table["cure_fraction"].map(percent)
-    if table["aic"].count() > 2:
-        shown["ΔAIC"] = table["aic_difference"].apply(fixed, digits=1)
-    if table["flags"].any():
-        shown["flags"] = table["flags"]
-    yield shown.rename(columns={"log_score": score}).rename_axis(None)
-    if "cured" in shown and KAPLAN_MEIER in table.index:
-        yield PLATEAU_NOTE
-
-
 def comparison(found: Findings) -> Iterator[Block]:
     if (result := found.comparison) is None or len(result.table) < 2:
         return
-    yield from ranking(found)
+    yield from replace(result, description=found.held_out).blocks()
     if found.model_name == "logit" and len(result.models) > 1:
         known = [f"{one}, {_LEARNERS[one]}" for one in result.table.index if one in _LEARNERS]
         yield f"The models of who is cured: {'; '.join(known)}."
     elif "spline" in result.table.index:
         yield "The spline model has the Royston–Parmar baseline."
-    if not (risks := result.table.filter(regex="^lifetime_").dropna(how="all")).empty:
-        yield f"The models differ only for {result.events[0]}. Their lifetime risks, from all rows:"
-        yield risks.map(percent).set_axis(found.curves.states, axis="columns").rename_axis(None)
-    if found.covariates or found.lifetime is not None:
-        yield from _at_horizons(result)
-    yield from (note for note in result.notes if not note.startswith(_COVERED))
     if (auto := result.models.get("auto")) is not None:
         notes = curves_of(auto).members[0].fit.notes
         yield from (str(note) for note in notes if note.topic == "blend")
-
-
-def _at_horizons(result: Comparison) -> Iterator[Block]:
-    for suffix, time in product(event_suffixes(result.events), result.times):
-        yield (
-            f"At {result.roles.when(time)}{suffix.replace('_', ', for ', 1)}, allowing for "
-            "censoring: a smaller Brier score is better, and an AUC of 0.5 is no better than "
-            "chance."
-        )
-        shown = result.table[[metric_name(score + suffix, time) for score in ("brier", "auc")]]
-        shown = shown.set_axis(["Brier score", "AUC"], axis="columns").rename_axis(None)
-        yield shown.map(fixed, digits=3)
 
 
 def each_cause(found: Findings, tell: Callable[[Findings], Iterator[Block]]) -> Iterator[Block]:
@@ -253,53 +196,18 @@ def each_cause(found: Findings, tell: Callable[[Findings], Iterator[Block]]) -> 
 def checks(found: Findings) -> Iterator[Block]:
     """Follow-up, other tails, calibration and proportional hazards."""
     roles = found.fitted.training.roles
+    tails = tail_sentences(found.fitted)
     if (diagnosis := found.diagnosis) is not None:
-        yield from _follow_up(diagnosis, roles)
-    if tails := tail_sentences(found.fitted):
+        said = [diagnosis.verdict, *found.fitted.cautions(), *tails]
+        yield from (b for b in diagnosis.blocks() if not (isinstance(b, str) and b in said))
+    if tails:
         yield " ".join(tails)
-    if diagnosis is not None:
-        yield from _sensitivity(diagnosis, roles)
-        if found.fitted.fit.hold is not None and not found.fitted.baseline.has_density:
-            yield "The model's own estimate is a posterior mean, so it may differ from these."
-        said = [*found.fitted.cautions(), *tails]
-        yield from (note for note in diagnosis.notes if note not in said)
     if found.calibration is not None:
         for time, table in found.calibration.groupby("time"):
             when = roles.when(float(str(time)))
             yield from _calibration(found.chosen_name, when, table.droplevel("time"))
     if found.proportional_hazards is not None:
         yield hazards_sentence(found.proportional_hazards)
-
-
-def _follow_up(diagnosis: Diagnosis, roles: Roles) -> Iterator[Block]:
-    """The checks that failed are left out, since the answer lists them."""
-    plateau, table = diagnosis.plateau, diagnosis.checks
-    passed = table["reason"][table["passed"]]
-    yield bullets(
-        f"The last event is at {roles.when(plateau.last_event)}, with "
-        f"{counted(plateau.followed_beyond, 'subject')} followed beyond it. The cure fraction "
-        f"passes {len(passed)} of {len(table)} checks{':' if len(passed) else '.'}",
-        passed,
-    )
-
-
-def _sensitivity(diagnosis: Diagnosis, roles: Roles) -> Iterator[Block]:
-    earlier = diagnosis.shortened.iloc[1:].set_index("follow_up")
-    earlier = earlier.rename(index=lambda end: f"follow-up to {roles.when(end)}")
-    table = pd.concat([diagnosis.sensitivity.rename(index=baseline_title), earlier])
-    if (table := table.dropna(subset="cure_fraction")).empty:
-        return
-    yield (
-        "Sensitivity analysis: the cure fraction under other tails and latency distributions, from "
-        "the data alone; and had follow-up ended earlier. A smaller ΔAIC is a better fit."
-    )
-    shown = {
-        "cured": table["cure_fraction"].map(percent),
-        "ΔAIC": table["delta_aic"].apply(fixed, digits=1),
-    }
-    if not table["converged"].all():
-        shown["flags"] = table["converged"].map({True: "", False: "not converged"})
-    yield pd.DataFrame(shown).rename_axis(None)
 
 
 def _calibration(name: str, when: str, table: pd.DataFrame) -> Iterator[Block]:

@@ -1,7 +1,6 @@
 """What the covariates and the treatment do."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -155,12 +154,7 @@ def coefficients(found: Findings) -> Iterator[Block]:
     if not model.columns and model.family_parameters_ is None:
         return
     yield from list(main_ratios(found, 2 * _ROWS_SHOWN_BRIEFLY)) or [f"{model.description}."]
-    if model.is_penalised:
-        yield (
-            "The penalty shrinks the estimates toward 0, so they have no standard errors. "
-            "Correlated covariates share an effect, so interpret no single estimate on its own."
-        )
-    elif found.bootstrap is not None:
+    if found.bootstrap is not None and not model.is_penalised:
         yield f"Standard errors are from {found.bootstrap.n:,} bootstrap replicates."
     blocks = coefficient_blocks(model, found.coefficients)  # the table has named the references
     yield from (one for one in blocks if not (isinstance(one, str) and "Reference level" in one))
@@ -198,25 +192,6 @@ def drivers(found: Findings) -> Iterator[Block]:
         "coefficient's p-value. Correlated covariates share their importance."
     )
     yield from importance.blocks()
-    if found.dependence:
-        lead = "Partial dependence: the cure fraction if everyone had one value of a covariate."
-        if found.identified is False:
-            lead = f"{lead} These figures are not identified either."
-        yield bullets(lead, (_course(name, curve) for name, curve in found.dependence.items()))
-
-
-def _course(name: str, curve: "pd.Series[Any]") -> str:
-    """The two ends of a curve and any turning point beyond them; or the extremes of categories."""
-    places = {int(curve.argmin()), int(curve.argmax())}
-    if is_amount := curve.index.dtype.kind in "iuf":
-        ends = curve.iloc[[0, -1]]
-        beyond = {k for k in places if not ends.min() - 0.02 < curve.iloc[k] < ends.max() + 0.02}
-        places = {0, len(curve) - 1} | beyond
-    elif len(curve) <= 6:
-        places = set(range(len(curve)))
-    at = "at" if is_amount else "for"
-    points = (f"{percent(curve.iloc[k])} {at} {level_name(curve.index[k])}" for k in sorted(places))
-    return f"{name}: {', '.join(points)}."
 
 
 def _points(difference: float) -> str:
