@@ -41,12 +41,18 @@ def coverage(outcome, trials):
     print(pd.concat(found).groupby(level=[0, 1, 3]).mean().round(3))
 
 
+def life_lost(peers):
+    patients, grid = cm.datasets.make_registry(30_000)[0], np.arange(0.125, 90, 0.25)
+    lost = 0.25 * peers.expected_survival(patients, grid) @ -np.expm1(-((grid / 1.5) ** 1.2))
+    return (1 - CURED) * lost.groupby(patients["site"]).mean().to_numpy()
+
+
 def table_coverage(outcome, trials):
-    found = {}
+    found, truths = {}, TRUTHS | {"life_lost": life_lost(outcome["background"])}
     for n, seed in ((n, seed) for n in (900, 6000) for seed in range(trials)):
         patients = cm.datasets.make_registry(n, random_state=seed)[0]
         table = cm.analyze(patients, by="site", **outcome).table
-        for name, truth in TRUTHS.items():
+        for name, truth in truths.items():
             limits = table[f"{name}_lower"], table[f"{name}_upper"]
             found[n // 3, name, seed] = score(table[name], *limits, truth)
     groups = pd.concat(found).groupby(level=[0, 1])
