@@ -113,6 +113,13 @@ def test_other_outcomes_get_a_nonparametric_curve_that_finds_the_truth(kind):
     assert any("Kaplan" in text for text in texts(ax)) == (kind == "late")
 
 
+def test_relative_survival_is_drawn_for_a_group_with_no_events_and_for_one_subject():
+    rows = cohort(200)[0].assign(rate=0.01)
+    rows["x"] = np.where(rows["event"], rows.index == rows["event"].idxmax(), 2 * rows["x"])
+    ax = draw("kaplan_meier", None, rows, by="x", expected_hazard="rate", **OUTCOME)
+    assert len(ax.lines) == 3 and (ax.lines[2].get_ydata() == 1).all()
+
+
 def test_competing_events_have_a_curve_for_each_event_and_group_over_the_numbers_at_risk():
     rows, rng = cohort(300)
     rows["event"] = rows["event"] * rng.integers(1, 3, len(rows))

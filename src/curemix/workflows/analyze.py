@@ -24,7 +24,7 @@ from curemix.inference.means import MOST_ARMS, control_first
 from curemix.inference.standardise import Standardised, standardise
 from curemix.metrics import proportional_hazards_test
 from curemix.models.competing import competing_of
-from curemix.models.prediction import fitted_of
+from curemix.models.prediction import curves_of, fitted_of
 from curemix.models.specification import Specification
 from curemix.options import OutcomeOptions
 from curemix.parallel import Progress, workers_starting
@@ -243,7 +243,7 @@ def analyze(
     held = planning.hold_out_as_asked(frame, sample, validate_by, out_of_time, cv, seed)
     lineup = planning.line_up(sample, asked, baseline, learners, treatment)
     model, at = lineup.model, planning.horizons(sample, times, held)
-    held = held or planning.hold_out(sample, cv, seed)
+    held = held or planning.hold_out(sample, curves_of(model), cv, seed)
 
     if bootstrap is None and _lacks_intervals(model):
         bootstrap = FALLBACK_BOOTSTRAP_REPLICATES

@@ -32,6 +32,7 @@ from curemix.fitting.latency import BASELINES, resolve_baseline
 from curemix.fitting.penalty import Penalty
 from curemix.learners import resolve_learner
 from curemix.likelihood.incidence import LINKS
+from curemix.models.curves import FittedCurves
 from curemix.models.fit import refuse_deciding_values
 from curemix.models.prediction import fitted_of
 from curemix.models.specification import Specification
@@ -223,7 +224,7 @@ def _thinned(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Ints]:
     return sample.take(rows), rows
 
 
-def hold_out(sample: Sample, cv: int | None, seed: int | None) -> HeldOut:
+def hold_out(sample: Sample, curves: FittedCurves, cv: int | None, seed: int | None) -> HeldOut:
     """Cross-validation; or a single split, for many rows with one kind of event and no ``cv``."""
     if cv is not None or len(sample) <= MOST_ROWS_CROSS_VALIDATED or sample.competing:
         subjects = sample.outcome.subjects.count
@@ -234,6 +235,13 @@ def hold_out(sample: Sample, cv: int | None, seed: int | None) -> HeldOut:
     split = next(cross_validation(rows, 3, 1, rng))
     training = rows.take(split.training, split.training_weights)
     test = rows.take(split.held, split.held_weights)
+    # A category that the training rows lack cannot be predicted, so its rows are not scored.
+    unpooled = (
+        part.design for one in curves.encoders for part in one.parts if not part.design.pools
+    )
+    for column in {name for design in unpooled for name in design.levels}:
+        known = test.frame[column].isin(training.frame[column].unique()) | test.frame[column].isna()
+        test = test.take(known.to_numpy())
     sentence = (
         f"Of the {sample.outcome.subjects.count:,} subjects, a random "
         f"{training.outcome.subjects.count:,} were used to fit each model, and "

@@ -51,7 +51,8 @@ def observe(outcome: Outcome, peers: Peers | None = None) -> Observed:
         times = np.linspace(0, np.sort(outcome.time)[-min(10, len(outcome) // 2 + 1)], 500)
         found = pohar_perme(outcome, peers, times)
         return Observed(times, found[0], found[1:])
-    if outcome.expected_hazard is not None:  # rates at exit do not give Pohar Perme's weights
+    # Rates at exit do not give Pohar Perme's weights. With no events, any estimate stays at 1.
+    if outcome.expected_hazard is not None and outcome.event.any():
         table = group(outcome)
         return Observed(table.end * table.edges, table.actuarial.survival, stepped=False)
     if outcome.upper is not None:

@@ -171,8 +171,7 @@ def hazards_sentence(table: pd.DataFrame) -> str:
     where = f", most clearly for {series(worst)}" if len(worst) else ""
     return (
         f"The latency's hazards are not proportional {p}{where}. Read its hazard ratios as "
-        "averages over time, or try baseline='lognormal', or a parametric baseline with "
-        "covariates in shape=."
+        "averages over time, or try baseline='lognormal', or fit a spline latency with tvc()."
     )
 
 
