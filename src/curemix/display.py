@@ -111,6 +111,16 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def paragraph(text: str, width: int) -> str:
+    """Wrap each line, and indent the rest of one that is an item of a list."""
+
+    def wrapped(line: str) -> str:
+        indent = "  " if line.startswith("- ") else ""
+        return textwrap.fill(line, width, subsequent_indent=indent, break_on_hyphens=False)
+
+    return "\n".join(map(wrapped, printable(text).split("\n")))
+
+
 class Printable:
     """Gives ``str``, ``repr`` and a notebook view to a result that lists its `blocks`.
 
@@ -122,7 +132,7 @@ class Printable:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n\n".join(printable(_text(block)) for block in self.blocks())
+        return "\n\n".join(map(_text, self.blocks()))
 
     def __contains__(self, text: str) -> bool:
         """Whether the result says this, wherever its lines happen to break."""
@@ -136,12 +146,11 @@ class Printable:
 
 def _text(block: Block) -> str:
     if isinstance(block, str):
-        lines = block.split("\n")
-        return "\n".join(textwrap.fill(line, _TEXT_WIDTH, break_on_hyphens=False) for line in lines)
+        return paragraph(block, _TEXT_WIDTH)
     cells = as_text(block)
     # pandas leaves a single space between columns of text, which runs their headings together.
     widths = [len(name) + 1 if isinstance(name, str) else 0 for name in cells.columns]
-    return cells.to_string(col_space=widths or None)
+    return printable(cells.to_string(col_space=widths or None))
 
 
 def _html(block: Block) -> str:

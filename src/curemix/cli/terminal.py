@@ -7,7 +7,6 @@ A message marks an option by writing it as Python takes it, in one word: ``text=
 import re
 import shutil
 import sys
-import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,22 +74,13 @@ def wrote(*paths: Path | None) -> None:
 
 def show(blocks: "Iterable[Block]") -> None:
     """Print paragraphs and tables, no wider than the terminal."""
-    from curemix.display import printable
+    from curemix.display import paragraph
 
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDEST_LINE
     width = min(room, _WIDEST_LINE)
-    for block in blocks:
-        if isinstance(block, str):
-            lines = printable(for_command(block)).split("\n")
-            text = "\n".join(_wrapped(line, width) for line in lines)
-        else:
-            text = _table(block, width)
+    for one in blocks:
+        text = paragraph(for_command(one), width) if isinstance(one, str) else _table(one, width)
         print(text, end="\n\n", flush=True)
-
-
-def _wrapped(line: str, width: int) -> str:
-    indent = "  " if line.startswith("- ") else ""
-    return textwrap.fill(line, width, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def _table(frame: "pd.DataFrame", width: int) -> str:
