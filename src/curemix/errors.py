@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import takewhile
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TypeVar
 
@@ -68,6 +68,13 @@ def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:
     if not isinstance(name, str) or name not in table:
         raise unknown(kind, name, table)
     return table[name]
+
+
+def proportion(name: str, value: object) -> float:
+    """Return a level or a power as a float, or refuse it by name."""
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise InputError(f"{name} must lie between 0 and 1, not {value!r:.60}.")
+    return float(value)
 
 
 def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:

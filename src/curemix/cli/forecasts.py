@@ -113,15 +113,15 @@ def _followed(
     A censored subject may be waiting or may have left. If the file has both, the user is asked.
     """
     from curemix.cli.files import as_held
-    from curemix.data.columns import refuse_cells
+    from curemix.data.columns import refuse_gaps
     from curemix.data.outcome_columns import is_event
     from curemix.inference.forecast import has_had_event
 
     if "event" not in roles:
         raise InputError("A forecast needs --event, to tell who is still event-free.")
     status, times = rows[roles["event"]], rows[roles["time"]]
-    for one in (status, times):
-        refuse_cells(one, one.isna().to_numpy(), "a value in every row", "Fill it in.")
+    refuse_gaps(status)
+    refuse_gaps(times)
     subject = rows[roles["subject"]] if "subject" in roles else rows.index
     has_ended = times >= (rows[term] if isinstance(term, str) else term or float("inf"))
     is_last = times == times.groupby(subject).transform("max")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Floats
-from curemix.data.columns import DAYS_IN, as_numbers, refuse_cells, years_in
+from curemix.data.columns import DAYS_IN, as_numbers, refuse_gaps, years_in
 from curemix.data.files.follow_up_time import MONTHS_IN, follow_up, read_in_one_order
 from curemix.errors import InputError, look_up
 
@@ -28,7 +28,7 @@ class Calendar:
 
     @classmethod
     def of(cls, column: "pd.Series[Any]", unit: str | None, dayfirst: bool | None = None) -> Self:
-        refuse_cells(column, column.isna().to_numpy(), "every subject's entry", "Fill it in.")
+        refuse_gaps(column, "every subject's entry")
         is_number = column.dtype.kind in "iuf"
         values = as_numbers(column) if is_number else read_in_one_order([column], dayfirst)[0]
         calendar = cls(pd.Series(values, column.index, name=column.name), unit, dayfirst)

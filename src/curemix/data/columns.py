@@ -173,6 +173,10 @@ def refuse_cells(column: pd.Series, faulty: Bools, wanted: str, remedy: str = ""
         raise InputError(f"{fault} {remedy}".rstrip())
 
 
+def refuse_gaps(column: pd.Series, wanted: str = "a value in every row") -> None:
+    refuse_cells(column, column.isna().to_numpy(), wanted, "Fill it in.")
+
+
 def _read(text: pd.Series) -> tuple[Floats, Bools]:
     plain = text.replace({"True": "1", "False": "0"})
     numbers = pd.to_numeric(plain, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.columns import refuse_cells
+from curemix.data.columns import refuse_gaps
 from curemix.data.covariates import RowSpans
 from curemix.data.rounding import merge_round_off
 from curemix.errors import InputError, notify
@@ -111,7 +111,7 @@ class TiedRows:
     def of(cls, labels: "pd.Series[Any]", start: Floats | None, stop: Floats | None) -> Self:
         """Tie rows by their subjects' ``labels``. With no ``stop``, a row lasts until the next."""
         codes, names = pd.factorize(labels)
-        refuse_cells(labels, codes < 0, "every row's subject", "Fill it in.")
+        refuse_gaps(labels, "every row's subject")
         counts = np.bincount(codes)
         if start is None:
             if len(names) < len(codes):

@@ -12,18 +12,18 @@ from numpy.typing import ArrayLike
 
 from curemix.arrays import Bools, Floats, Ints
 from curemix.data.calendar import Calendar, written
-from curemix.data.columns import as_numbers, distinct_rows, name_cell, refuse_cells
+from curemix.data.columns import as_numbers, distinct_rows, name_cell, refuse_cells, refuse_gaps
 from curemix.data.outcome_columns import is_event
 from curemix.data.paths import Paths, groups_of
 from curemix.data.sample import column_of, events_meant
 from curemix.display import Block, Printable, with_interval
-from curemix.errors import InputError, counted, listing, notify, whole_number
+from curemix.errors import InputError, counted, listing, notify, proportion, whole_number
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.open_subjects import OpenSubjects, Predictive
 from curemix.models.curves import FittedCurves, FittedModel
 from curemix.models.prediction import curves_of
 from curemix.models.request import ORIGIN, Request, as_times, one_number, terms_of
-from curemix.models.uncertainty import Certainty, Uncertainty, hull, require_level
+from curemix.models.uncertainty import Certainty, Uncertainty, hull
 from curemix.parallel import seed_sequence
 
 _LIMITS = ["estimate", "lower", "upper"]
@@ -204,7 +204,7 @@ def forecast(
     [20.0, 50.0]
     """
     curves = curves_of(model)
-    require_level(level)
+    proportion("level", level)
     times = read_ahead(ahead)
     paths = curves.paths(rows)
     subjects = _read_subjects(curves, paths, given, until, weights, amount, cause, dropout)
@@ -369,7 +369,7 @@ def _at_cutoff(subjects: OpenSubjects, calendar: Calendar, cutoff: Any) -> tuple
 
 def _groups(frame: pd.DataFrame, by: str) -> dict[Any, Ints]:
     column = column_of(frame, by, "by")
-    refuse_cells(column, column.isna().to_numpy(), "a group for every subject", "Fill it in.")
+    refuse_gaps(column, "a group for every subject")
     return groups_of(column)
 
 

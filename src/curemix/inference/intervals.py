@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from curemix.constants import POSTERIOR_DRAWS
 from curemix.data.life_table import MatchedTable
 from curemix.data.subsamples import slices
-from curemix.errors import notify
+from curemix.errors import notify, proportion
 from curemix.inference.bootstrap import Bootstrap, uncertainty_of
 from curemix.inference.quantities import OF_A_CURVE, quantity_of
 from curemix.models.curves import FittedCurves
 from curemix.models.prediction import Predictions, curves_of, labelled
-from curemix.models.uncertainty import hull, require_level
+from curemix.models.uncertainty import hull
 
 # Rows are taken a slice at a time, so that memory goes to the result and little else.
 _SLICE_CELLS = 2**23
@@ -78,7 +78,7 @@ def intervals(
     paths = curves.paths(new)
     options = {"q": q, "given": given, "until": until, "background": background}
     asked = quantity_of(curves, quantity, times, uncured, relative, **options)
-    require_level(level)
+    proportion("level", level)
     request, uncertainty = asked.request(paths), uncertainty_of(curves, bootstrap)
     labels = asked.labels
     cells = asked.cost * len(asked.at)

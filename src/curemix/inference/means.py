@@ -18,14 +18,14 @@ from curemix.data.paths import Paths, first_rows
 from curemix.data.sample import Sample, gather
 from curemix.data.subjects import critical_value
 from curemix.data.subsamples import slices
-from curemix.errors import InputError, listing, unknown
+from curemix.errors import InputError, listing, proportion, unknown
 from curemix.inference.bootstrap import same_sums
 from curemix.inference.quantities import Crossing, Quantity
 from curemix.models.coefficients import wald_p_value
 from curemix.models.curves import FittedCurves
 from curemix.models.request import Request
 from curemix.models.training_data import pooled_rows
-from curemix.models.uncertainty import Estimand, Scale, Uncertainty, hull, require_level
+from curemix.models.uncertainty import Estimand, Scale, Uncertainty, hull
 
 # More values than this are taken for a measurement, of which the user must choose some.
 MOST_ARMS = 20
@@ -278,7 +278,7 @@ class Means:
 
         Unless the subjects are ``fixed``, the limits allow for their being a sample.
         """
-        require_level(level)
+        proportion("level", level)
         quantity, count, scale = self.quantity, len(self.arms), self._scale
         with np.errstate(all="ignore"):
             estimate = _contrasts(self.means)

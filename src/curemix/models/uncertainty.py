@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
-from numbers import Real
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -12,7 +11,6 @@ from scipy import special
 
 from curemix.arrays import Bools, Floats
 from curemix.constants import POSTERIOR_DRAWS
-from curemix.errors import InputError
 from curemix.models.curves import FittedCurves
 from curemix.parallel import seed_sequence
 
@@ -167,11 +165,6 @@ class Certainty(Uncertainty):
 
     def stacks(self, n: int, rng: np.random.Generator) -> Sequence[FittedCurves]:
         return [self.curves]
-
-
-def require_level(level: float) -> None:
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise InputError(f"level must lie between 0 and 1, such as 0.95; not {level!r}.")
 
 
 def hull(limits: Floats, other: Floats) -> Floats:

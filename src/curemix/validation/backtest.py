@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from curemix.arrays import Bools, Floats
 from curemix.data.calendar import Calendar, written
-from curemix.data.columns import as_frame, as_numbers, refuse_cells
+from curemix.data.columns import as_frame, as_numbers, refuse_gaps
 from curemix.data.outcome_columns import as_values, is_event
 from curemix.data.sample import Roles, column_of, events_meant, gather
 from curemix.display import Block, Printable, figure, percent
@@ -186,8 +186,7 @@ class _Record:
         for role in {"time", "event", "entry", "weights", "subject"} & outcome.keys():
             if not isinstance(outcome[role], str):
                 raise InputError(f"A back-test takes {role}= as a column's name.")
-            column = column_of(frame, outcome[role], role)
-            refuse_cells(column, column.isna().to_numpy(), "a value in every row", "Fill it in.")
+            refuse_gaps(column_of(frame, outcome[role], role))
         events, rounding = _events_and_rounding(models)
         sample = gather(frame, [], events=events, **outcome)
         values = [one.roles.event_value for one in sample.causes.values()]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 
 from curemix.arrays import Bools, Floats, Ints
-from curemix.data.columns import as_frame, require_same_index
+from curemix.data.columns import as_frame, refuse_gaps, require_same_index
 from curemix.data.nonparametric import kaplan_meier
 from curemix.data.outcome import Outcome
 from curemix.data.paths import groups_of, require_one_a_subject
@@ -156,11 +156,7 @@ def row_values(
 def row_labels(source: Any, name: str, data: Any, sample: Sample) -> "pd.Series[Any]":
     """As `row_values`, where none may be missing."""
     labels = row_values(source, name, data, sample)
-    if (gaps := labels.isna().to_numpy()).any():
-        raise InputError(
-            f"{name}= needs a value in every row, but {labels.name!r} has none in row "
-            f"{labels.index[gaps][0]}. Fill it in, or remove such rows."
-        )
+    refuse_gaps(labels, f"a value for {name}= in every row")
     return labels
 
 

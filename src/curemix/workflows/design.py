@@ -14,7 +14,7 @@ from curemix.arrays import Floats
 from curemix.data.nonparametric import log_rank_score
 from curemix.data.outcome import Outcome, build_outcome
 from curemix.display import Block, Printable, figure, percent
-from curemix.errors import InputError, listing, whole_number
+from curemix.errors import InputError, listing, proportion, whole_number
 from curemix.inference.means import Means, subjects_and_arms
 from curemix.inference.quantities import Prediction
 from curemix.models.prediction import curves_of
@@ -312,7 +312,7 @@ def design(
         one_number(dropout, "dropout"),
         one_number(ratio, "ratio", positive=True),
         landmark,
-        _probability(alpha, "alpha"),
+        proportion("alpha", alpha),
     )
 
     def plan(size: int) -> tuple[Design, Floats]:
@@ -322,7 +322,7 @@ def design(
 
     if power is None:
         return plan(whole_number("n", n, 4, MOST_SUBJECTS))[0]
-    return _sized(trial, plan, _probability(power, "power"))
+    return _sized(trial, plan, proportion("power", power))
 
 
 def _sized(trial: Trial, plan: Callable[[int], tuple[Design, Floats]], power: float) -> Design:
@@ -344,12 +344,6 @@ def _sized(trial: Trial, plan: Callable[[int], tuple[Design, Floats]], power: fl
         # A little to spare, so that the next simulation is not short by its noise alone.
         found, z = plan(min(max(int(np.ceil(size * (1 + 0.003 * step))), 4), MOST_SUBJECTS))
     return found
-
-
-def _probability(value: Any, name: str) -> float:
-    if not 0 < one_number(value, name) < 1:
-        raise InputError(f"{name} must lie between 0 and 1, not {value!r}.")
-    return float(value)
 
 
 def _read_cures(cure: Any) -> Floats:
