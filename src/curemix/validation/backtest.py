@@ -14,8 +14,11 @@ from sklearn.base import clone
 from curemix.arrays import Bools, Floats
 from curemix.data.calendar import Calendar, written
 from curemix.data.columns import as_frame, as_numbers, refuse_gaps
+from curemix.data.nonparametric import kaplan_meier
+from curemix.data.outcome import Outcome
 from curemix.data.outcome_columns import as_values, is_event
 from curemix.data.sample import Roles, column_of, events_meant, gather
+from curemix.data.subjects import Subjects
 from curemix.display import Block, Printable, figure, percent
 from curemix.errors import CuremixWarning, InputError, notify
 from curemix.estimators.base import Estimator
@@ -233,21 +236,13 @@ class _Record:
             dropout = (self.counts @ lost) / (self.counts @ (known * (seen - self.entry)))
         last = is_open & is_last
         # A last step that the data's end cuts short by a few days does not count.
-        spans, nearly = (self.time - age)[last], 0.99 * ahead
-        followed = _followed(spans, is_lost[last], self.counts[last], nearly)
+        later = Outcome(self.time - age, ~is_lost, Subjects(self.counts)).take(last)
+        followed = kaplan_meier(later, censoring=True).before(0.99 * ahead) * later.weights.any()
         observed[followed <= LEAST_FOLLOWED_SHARE * np.exp(-dropout * ahead)] = np.nan
         labels = self.labels[np.where(happened, self.which, -1)]
         rows = self.frame.assign(**{self.outcome["time"]: seen, self.outcome["event"]: labels})
         open_count = float(self.counts @ is_current)
         return _Past(cutoff, rows[known], is_open[known], open_count, dropout, observed)
-
-
-def _followed(spans: Floats, is_lost: Bools, counts: Floats, ahead: Floats) -> Floats:
-    """The share who are still followed at each time ahead, by reverse Kaplan–Meier; 0 of none."""
-    order = np.lexsort([is_lost, spans])
-    at_risk = np.cumsum(counts[order][::-1])[::-1].clip(1)
-    kept = np.cumprod(1 - (counts * is_lost)[order] / at_risk)
-    return np.asarray(np.append(counts.any(), kept)[spans[order].searchsorted(ahead)])
 
 
 def _events_and_rounding(models: dict[str, Any]) -> tuple[list[Any], str]:
