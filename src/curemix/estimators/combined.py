@@ -24,8 +24,15 @@ from curemix.models.request import points_to_predict
 from curemix.models.summary import summary_blocks
 
 
-class SeveralFits(SavedModel[AnyCurves], Printable):
+class Summarised(SavedModel[AnyCurves], Printable):
     """It prints as its own summary."""
+
+    def blocks(self) -> Iterator[Block]:
+        return summary_blocks(self._state)
+
+
+class SeveralFits(Summarised[AnyCurves]):
+    """Fits that have one cure fraction between them."""
 
     @property
     def cure_fraction_(self) -> float:
@@ -36,9 +43,6 @@ class SeveralFits(SavedModel[AnyCurves], Printable):
     def cure_interval_(self) -> tuple[float, float]:
         """A 95% interval for `cure_fraction_`."""
         return cure_interval(self._state)
-
-    def blocks(self) -> Iterator[Block]:
-        return summary_blocks(self._state)
 
 
 class SeparateArms(SeveralFits[ArmCurves], Likelihood):
@@ -75,7 +79,7 @@ class ModelAverage(SeveralFits[AveragedCurves]):
         return tuple(self._state.cautions())
 
 
-class AssumedModel(SavedModel[AssumedCurves], Printable):
+class AssumedModel(Summarised[AssumedCurves]):
     """What `curemix.assume` returns. It predicts as a `CureModel` does."""
 
     @property
@@ -83,11 +87,8 @@ class AssumedModel(SavedModel[AssumedCurves], Printable):
         """As it was fitted."""
         return model_of(self._state.base)
 
-    def blocks(self) -> Iterator[Block]:
-        return summary_blocks(self._state)
 
-
-class PartitionedSurvival(SavedModel[PartitionedCurves], Printable):
+class PartitionedSurvival(Summarised[PartitionedCurves]):
     """What `curemix.partition` returns. Its survival is progression-free survival, capped."""
 
     @property
@@ -102,9 +103,6 @@ class PartitionedSurvival(SavedModel[PartitionedCurves], Printable):
         columns = pd.MultiIndex.from_product([self._state.states, at], names=["state", "time"])
         shares = self._state.shares(request, at[None])
         return pd.DataFrame(np.hstack(list(shares)), request.frame.index, columns)
-
-    def blocks(self) -> Iterator[Block]:
-        return summary_blocks(self._state)
 
 
 class PooledModel(SeveralFits[PooledCurves]):
