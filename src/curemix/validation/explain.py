@@ -17,7 +17,7 @@ from curemix.data.outcome_columns import as_values
 from curemix.data.paths import first_rows
 from curemix.data.sample import events_meant
 from curemix.data.subsamples import slices
-from curemix.errors import InputError, counted, listing, notify, prefixed, unknown
+from curemix.errors import InputError, listing, notify, prefixed, unknown
 from curemix.estimators.cure_model import CureModel
 from curemix.inference.means import representatives, typical_subject
 from curemix.models.curves import FittedCurves, FittedModel
@@ -217,17 +217,10 @@ def _predictor(curves: FittedCurves, time: float | None, cause: Any) -> tuple[Pr
 def _background(curves: FittedCurves, given: Any, predict: Predict) -> tuple[pd.DataFrame, Floats]:
     """The background's rows and weights. The column that weighted the fit is used if present."""
     whole = first_rows(curves.new_rows(given), curves.training.roles, curves.columns)
-    frame = whole[columns_used(curves.columns, whole)]
-    weights = curves.training.roles.weights_in(whole)
-    predictions = predict(frame)
-    lacking = np.isnan(predictions + weights)
-    if not len(rows := np.flatnonzero(~lacking & (weights > 0))):
-        raise InputError("No row has every covariate.")
-    if lacking.any():
-        notify(f"{counted(lacking.sum(), 'row')} of the background left out for missing values.")
-    if len(rows) <= SHAPLEY_BACKGROUND_ROWS:
-        return frame.iloc[rows], weights[rows] / weights[rows].sum()
-    rows = rows[representatives(predictions[rows], weights[rows], SHAPLEY_BACKGROUND_ROWS)]
+    frame, weights = _complete_rows(curves, whole, curves.columns)
+    if len(frame) <= SHAPLEY_BACKGROUND_ROWS:
+        return frame, weights / weights.sum()
+    rows = representatives(predict(frame), weights, SHAPLEY_BACKGROUND_ROWS)
     return frame.iloc[rows], np.full(len(rows), 1 / len(rows))
 
 
@@ -304,7 +297,9 @@ def partial_dependence(
             raise unknown("covariate in the model called", name, fitted.columns)
     for name in values.keys() - set(names):
         raise InputError(f"values= has {name!r}, which is not among {listing(names)}.")
-    frame, weights = _complete_rows(fitted, data, names)
+    whole = first_rows(as_frame(data), fitted.training.roles, ())
+    read = fitted.encoder if fitted.curves.term < np.inf else fitted.encoder.incidence.design
+    frame, weights = _complete_rows(fitted, whole, [*read.columns, *names])
     axes = [
         pd.Index(np.ravel(values[name]) if name in values else _grid(fitted, frame[name], weights))
         for name in names
@@ -325,13 +320,12 @@ def partial_dependence(
     return pd.DataFrame(cure.reshape(len(index), -1), index, axes[1].rename(names[1]))
 
 
-def _complete_rows(model: FittedModel, data: Any, names: list[str]) -> tuple[pd.DataFrame, Floats]:
-    """The rows that have every covariate, with their weights."""
-    frame = first_rows(as_frame(data), model.training.roles, ())
-    read = model.columns if model.curves.term < np.inf else model.encoder.incidence.design.columns
-    columns = columns_used([*read, *names], frame)
-    weights = model.training.roles.weights_in(frame)
-    missing = frame[[] if model.options.imputes else columns].isna()
+def _complete_rows(
+    curves: FittedCurves, frame: pd.DataFrame, names: list[str]
+) -> tuple[pd.DataFrame, Floats]:
+    """The rows that have each of these columns, unless it is imputed, and their weights."""
+    columns, weights = columns_used(names, frame), curves.training.roles.weights_in(frame)
+    missing = frame[columns].drop(columns=list(curves.imputed(columns))).isna()
     missing["the weights"] = np.isnan(weights)
     lacking = missing.any(axis="columns").to_numpy()
     complete = ~lacking & (weights > 0)
