@@ -80,7 +80,7 @@ def test_errors_come_from_the_scatter_of_the_groups(trial):
         ({"cv": [(range(500), [929])]}, "positions from 0 to 928"),
         ({"cv": "five"}, "splitter"),
         ({"groups": "centre"}, r"too few values \(4\) for 5 folds"),
-        ({"groups": "nodes"}, "has none in row"),
+        ({"groups": "nodes"}, r"groups= in every row, but row \d+ is empty"),
         ({"cv": selection.KFold(), "repeats": 2}, "splitter that repeats"),
     ],
 )
