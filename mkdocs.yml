@@ -26,6 +26,7 @@ nav:
       - Competing events: competing.md
       - Life tables and extrapolation: lifetime.md
   - Results:
+      - What the defaults assume: defaults.md
       - Is follow-up long enough?: follow-up.md
       - Comparing and validating: choosing.md
       - Predictions: predictions.md
