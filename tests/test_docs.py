@@ -70,6 +70,12 @@ def test_examples_run(page, script):
     run(page, script)
 
 
+def test_the_readme_shows_what_its_example_prints(script, capsys):
+    run(README, script)
+    shown = dict(BLOCK.findall(README.read_text(encoding="utf-8")))["text"]
+    assert capsys.readouterr().out.startswith(shown.removesuffix("…\n"))
+
+
 def test_examples_on_the_data_of_r_packages_agree_with_r(script, shared):
     for name in ("colondc.csv", "dk_rates.csv", "episodes.csv"):
         shutil.copy(shared / name, name)
