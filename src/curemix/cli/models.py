@@ -129,6 +129,7 @@ def predict(
         "COLUMN", "Carry this column through as typed. Default: those that identify the rows."
     ),
     given: str | None = option("TIME", "Event-free until this time, or until that in this column."),
+    until: str | None = option("TIME", "End the risk at this age, or at that in this column."),
     uncured: bool = switch("Give the survival of the uncured alone."),
     relative: bool = switch("With a life table: leave out deaths from other causes."),
     explain: bool = switch("Add each covariate's contribution to cure and to risk."),
@@ -151,21 +152,19 @@ def predict(
     files.check_outputs({".parquet" if is_parquet else ".csv": output}, model, file, background)
     if (background or cause) and not explain:
         raise InputError("--background and --cause are for --explain.")
-    if explain and (uncured or given is not None):
-        raise InputError(
-            "--explain is of the risk from time 0, so it takes no --given or --uncured."
-        )
+    if explain and (uncured or given or until):
+        raise InputError("--explain is of the whole risk: drop --given, --until and --uncured.")
     if (uncured or relative) and times is None:
         flag = "--uncured" if uncured else "--relative"
         raise InputError(f"{flag} is about survival, so it needs --times.")
     at = [] if times is None else options.numbers_in(times, "--times", float)
     fitted = curves_of(loaded := cm.load(model))
     rows, labels = files.read_new_rows(file, reading, fitted, id or [])
-    since = None if given is None else options.number_or_column(given, rows.columns)
+    since, term = (one and options.number_or_column(one, rows.columns) for one in (given, until))
     paths = read_paths(rows, fitted.training.roles, relabel=False)
     if explain and len(paths) < len(rows):
         raise InputError("--explain takes one row a subject, and these subjects have several.")
-    results = _risks(loaded, paths, at, since)
+    results = _risks(loaded, paths, at, since, term)
     if at:
         relative = relative or (fitted.training.is_relative and not fitted.training.background)
         kind = ("uncured_" if uncured else "") + ("relative_" if relative else "")
@@ -200,12 +199,15 @@ def _risk_column(event: Any, time: float | None) -> str:
     return f"lifetime_{event}" if time is None else f"{event}_{time:.12g}"
 
 
-def _risks(model: Any, rows: Any, times: list[float], given: Any) -> Any:
+def _risks(model: Any, rows: Any, times: list[float], given: Any, until: Any) -> Any:
     """Each named event's lifetime risk, the probability of none, and then the risks by time."""
     events = _named_events(model._fitted)
     if not events:
-        return model.predict_cure(rows, given=given).to_frame("cure")
-    table = model.predict_lifetime(rows, given=given)
+        table = model.predict_cure(rows, given=given).to_frame("cure")
+        if until is not None:
+            table["risk"] = model.predict(rows, given=given, until=until)
+        return table
+    table = model.predict_lifetime(rows, given=given, until=until)
     table.columns = [_risk_column(state, None) for state in (*events, "no_event")]
     if times:
         names = [_risk_column(event, time) for event, time in product(events, times)]

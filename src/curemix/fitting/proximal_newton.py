@@ -232,8 +232,12 @@ class Shrinkage:
     @cached_property
     def unpenalised(self) -> Curves:
         """The fit to the columns that the penalty spares."""
-        spared = [np.flatnonzero(~mask) for mask in self.shrunk]
-        return _off_boundary(search(self._narrowed(spared), self.near).curves)
+        problem = self._narrowed([np.flatnonzero(~mask) for mask in self.shrunk])
+        if self.near is None:
+            return _off_boundary(search(problem).curves)
+        surface = build_surface(problem)
+        optimum = newton.maximise(surface, surface.point_of(self.near), PATH_GAIN)
+        return _off_boundary(surface.curves(optimum.point))
 
     @cached_property
     def null(self) -> Estimate:

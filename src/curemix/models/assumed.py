@@ -127,6 +127,10 @@ class AssumedCurves(DerivedCurves):
         return self.base.encoders
 
     @property
+    def columns(self) -> list[str]:
+        return self.base.columns
+
+    @property
     def turns(self) -> list[float]:
         assumed = self.assumed
         return [*(assumed.waning or ()), assumed.cure_time, *assumed.cure_times.values()]

@@ -358,9 +358,7 @@ def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
     yield pd.DataFrame(shown, table.index.rename(None))
     sentences = [NET] if "net cure" in shown else []
     if certain := [event for event, one in curves.fits.items() if not one.has_cure]:
-        sentences.append(
-            f"The model has no cure for {listing(certain)}, so in the end everyone has an event."
-        )
+        sentences.append(f"The model has no cure for {listing(certain)}: everyone stays at risk.")
     if has_limits:
         sentences.append(
             f"The data say little after {last}, so the lifetime risks rest on the tails"
