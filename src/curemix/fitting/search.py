@@ -32,8 +32,8 @@ _LARGE_SAMPLE_ROWS = 20_000
 # Random starts are skipped if every standardised parameter has a standard error below this. With
 # this many events for each parameter, four times that error is allowed.
 _SHARP_ERROR, _AMPLE_EVENTS = 0.25, 25
-# Random starts: a few where the data are weak, and many where another mode is a rival.
-_FEW_STARTS, _MANY_STARTS = 6, 20
+# Random starts go on until at most this share of starts is expected to lead to a mode not yet seen.
+_UNEXPLORED_SHARE, _MOST_STARTS = 0.05, 20
 # With fewer events than this for each parameter, even a model with no covariates gets them.
 _SCANT_EVENTS = 10
 # In log-likelihood: a mode this near the best prompts more starts, and two modes this near each
@@ -232,10 +232,12 @@ def _explore(surface: Surface) -> list[Optimum]:
     if len(problem.outcome) > _LARGE_SAMPLE_ROWS or surface.is_sparse:
         return found
     starts = random_points(surface, np.random.default_rng(0))
-    for tries, point in enumerate(islice(starts, _MANY_STARTS)):
+    for point in islice(starts, _MOST_STARTS):
         best, *others = _distinct(found)
-        rivalled = any(one.converged and one.value > best.value - _RIVAL_GAP for one in others)
-        if not rivalled and (tries >= _FEW_STARTS or _is_well_determined(surface, best)):
+        rivals = sum(one.converged and one.value > best.value - _RIVAL_GAP for one in others)
+        # Boender and Rinnooy Kan's (1987) posterior mean of that share.
+        unexplored = (rivals + 1) * (rivals + 2) / (len(found) * (len(found) - 1))
+        if unexplored < _UNEXPLORED_SHARE or (not rivals and _is_well_determined(surface, best)):
             break
         found.append(rough(point))
     if has_slopes and problem.offset is None and not (is_step and problem.tail == "exponential"):

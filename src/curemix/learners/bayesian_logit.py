@@ -126,9 +126,8 @@ def fit_ridge(task: Task, groups: Sequence[BasisGroup]) -> Ridge:
         gram = information + np.diag(1 / variances[member])
         root = lapack.dpotrf(gram, lower=True)[0]
         inverse = lapack.dtrtri(root, lower=True)[0]
-        covariance = inverse.T @ inverse
-        step = covariance @ pull - coefficients
-        used = np.maximum(by_group(1 - np.diag(covariance) / variances[member]), 1e-9)
+        step = inverse @ pull @ inverse - coefficients
+        used = np.maximum(by_group(1 - (inverse**2).sum(axis=0) / variances[member]), 1e-9)
         wanted = np.clip(by_group((coefficients + step) ** 2) / used, *_VARIANCE_RANGE)
         drift = np.abs(np.log(wanted / variances)) * np.sqrt(used) * is_open
         unsettled = turn < _MACKAY_STEPS // 2 and drift.max() > 0.06
@@ -145,7 +144,7 @@ def fit_ridge(task: Task, groups: Sequence[BasisGroup]) -> Ridge:
             variances = np.where(is_open, wanted, variances)
     occam = np.log(np.diag(root)).sum() + 0.5 * np.log(variances[member]).sum()
     log_marginal = value - penalty(coefficients) - occam
-    posterior = coefficients, covariance, logits, slopes, curvatures
+    posterior = coefficients, inverse.T @ inverse, logits, slopes, curvatures
     return Ridge(groups, member, design, *posterior, variances[1:], log_marginal, task)
 
 
