@@ -96,6 +96,17 @@ def life_years(model, rows):
     return cm.life_years(model, rows, "x0", horizon=50, discount=0.035)
 
 
+def two_endpoints(rows):
+    rows = rows.assign(free_years=rows["years"] * np.where(rows["died"], 0.7, 1))
+    free = model_of(rows, baseline="weibull").fit(rows, **relative() | {"time": "free_years"})
+    states = cm.partition(free, fit_relative(rows), rows)
+    return life_years(states, rows)
+
+
+def fit_plain(rows):
+    return model_of(rows).fit(rows, **OUTCOME)
+
+
 CASES = {
     "cohort, late entry": fit(entry="entry"),
     "cohort, intervals": fit(time="last_visit", upper="next_visit"),
@@ -116,4 +127,12 @@ CASES = {
     "lifetime, life_years": timed(life_years, fit_relative),
     "lifetime, standard set": timed(fit_standard_set),
     "lifetime, average": timed(life_years, lambda rows: cm.average(fit_standard_set(rows))),
+    "lifetime, two endpoints": timed(two_endpoints),
+    "registry, net survival": timed(lambda rows: cm.net_survival(rows, times=[1, 5], **relative())),
+    "trial, subgroups": timed(
+        lambda model, rows: cm.subgroups(model, rows, "x0", "sex"), fit_plain
+    ),
+    "forecast": timed(
+        lambda model, rows: cm.forecast(model, rows[rows["event"] == 0], ahead=[1, 2, 3]), fit_plain
+    ),
 }
