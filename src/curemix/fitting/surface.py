@@ -26,7 +26,7 @@ from curemix.likelihood.protocols import Latency
 from curemix.likelihood.rows import Hazards, IncidenceLikelihood, Kind, row_log_likelihood
 
 # Dense products are quicker with fewer columns than this, or a larger share of unusual cells.
-_SPARSE_FROM_COLUMNS, _MOST_UNUSUAL = 60, 0.15
+_SPARSE_FROM_COLUMNS, _MOST_UNUSUAL = 30, 0.15
 # So many rows are looked at to find a column's usual value.
 _GLANCED_ROWS = 101
 # The augmented Lagrangian's information per subject across the constraint, so a step keeps to it.
