@@ -28,14 +28,7 @@ from curemix.fitting.latency.cox import Cox
 from curemix.fitting.newton import maximise
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit, Fitter
-from curemix.fitting.search import (
-    ROUGH_GAIN,
-    Solution,
-    build_surface,
-    has_thin_levels,
-    rough_fit,
-    solve,
-)
+from curemix.fitting.search import Solution, build_surface, first_point, has_thin_levels, solve
 from curemix.likelihood.curves import Cohorts, Continuation, Curves
 from curemix.likelihood.protocols import ENDED
 from curemix.tail.actuarial import group
@@ -44,9 +37,9 @@ from curemix.tail.follow_up import Cohort, CurePrior, FollowUp, find_cohorts
 
 # Where the profile is evaluated, from the plateau down to the least cure fraction in doubt.
 _PROFILE_NODES = np.array([0.0, 0.1, 0.25, 0.5, 1.0])
-# In log-likelihood: the tolerance of a profile fit, and the drop from the first fit at which the
-# profile stops.
-_PROFILE_GAIN, _RULED_OUT = 0.05, 15.0
+# In log-likelihood: the tolerance of a profile fit, that of a rough fit, and the drop from the
+# first fit at which the profile stops.
+_PROFILE_GAIN, _ROUGH_GAIN, _RULED_OUT = 0.05, 0.5, 15.0
 
 
 def fit_with_tail(problem: Problem, fitter: Fitter, *, quick: bool = False) -> Fit:
@@ -221,7 +214,7 @@ def _covariate_evidence(
         for k, one in enumerate(fits):
             surface = build_surface(replace(richer, hold=Hold(cures[k])))
             start = np.insert(one.optimum.point, own, np.zeros(added))
-            values[k] = np.logaddexp(values[k], maximise(surface, start, ROUGH_GAIN).value - cost)
+            values[k] = np.logaddexp(values[k], maximise(surface, start, _ROUGH_GAIN).value - cost)
     if not np.isfinite(values).all():
         return None, None
     grid = np.append(0.0, np.linspace(ratios[-1], 1, 100))
@@ -255,7 +248,8 @@ def _profile(problem: Problem, cures: Floats) -> list[Solution]:
 
     Each starts from the last, and the first from the zero tail's, so the parts keep their roles.
     """
-    fits, near = list[Solution](), rough_fit(problem)
+    fits, zero = list[Solution](), build_surface(replace(problem, tail="zero"))
+    near = zero.curves(maximise(zero, first_point(zero, 0.9), _ROUGH_GAIN).point)
     for cure in cures:
         surface = build_surface(replace(problem, hold=Hold(cure)))
         start = fits[-1].optimum.point if fits else surface.point_of(near)

@@ -28,7 +28,7 @@ from curemix.errors import InputError
 from curemix.fitting.newton import FLAT_INFORMATION, Penalised, maximise
 from curemix.fitting.problem import Problem
 from curemix.fitting.result import Fit, Fitter, RecodedProblem, learned_fit, measure_uncertainty
-from curemix.fitting.search import Solution, build_surface, rough_fit, solve
+from curemix.fitting.search import Solution, build_surface, solve
 from curemix.fitting.surface import Surface
 from curemix.learners import Auto, Linear
 from curemix.learners.auto import pruned
@@ -452,12 +452,11 @@ class _Training:
         plain = _logit_problem(problem)
         self.has_logit = plain is not None
         plain = plain or problem.with_incidence(problem.covariates.incidence[:, :0])
-        near = rough_fit(plain) if problem.baseline.needs_only_order else None
-        self.logit = self.start = solve(plain, near)
+        self.logit = self.start = solve(plain)
         self.has_long_tail = problem.tail == "exponential" and problem.hold is None
         if self.has_long_tail:
             # A logit of the wrong form finds few cured under this tail, and would mislead.
-            self.start = solve(replace(plain, tail="zero"), near)
+            self.start = solve(replace(plain, tail="zero"))
 
     def run(self, learner: Learner, imputing: bool) -> Round:
         rows = self.rows

@@ -26,7 +26,7 @@ from curemix.fitting.latency.smooth_hazard import learn_smooth, smooth_baseline
 from curemix.fitting.learned_incidence import Rows
 from curemix.fitting.problem import Hold, Problem
 from curemix.fitting.result import Fit, Fitter, learned_fit
-from curemix.fitting.search import rough_fit, solve
+from curemix.fitting.search import solve
 from curemix.learners.bases import Products
 from curemix.learners.task import Directions, kept_as_numbers, signs_of
 from curemix.learners.trees import XGBoost, grown_trees, start_booster, tree_score
@@ -257,7 +257,7 @@ class TimingFitter(Fitter):
         none = rows.covariates.shape
         bare = rows.with_columns(incidence=none, latency=none)
         plain = replace(self.regression(rows) or bare, baseline=BASELINES["cox"], grouped=True)
-        solution = solve(plain, rough_fit(plain))
+        solution = solve(plain)
         return 1 - solution.curves.cure(plain.covariates), solution.cure_fraction
 
     def _fit_incidence(

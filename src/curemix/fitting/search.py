@@ -41,8 +41,6 @@ _SCANT_EVENTS = 10
 _RIVAL_GAP, _SAME_MODE_GAP = 6.0, 0.02
 # A rough fit stops at this gain a step, and may then be this far short of its maximum.
 _ROUGH_TOLERANCE, _ROUGH_SHORTFALL = 2e-3, 0.2
-# A fit that only serves as a start stops at this gain.
-ROUGH_GAIN = 0.5
 
 
 class RegressionBaseline(Baseline, ABC):
@@ -161,12 +159,6 @@ def solve(problem: Problem, start: Curves | None = None) -> Solution:
     if start is None and is_longer:
         start = solve(replace(problem, tail="zero", hold=None)).curves
     return _regression_of(problem).solve(problem, start)
-
-
-def rough_fit(problem: Problem) -> Curves:
-    """One climb of a Cox model under the zero tail, with no search for other modes: a start."""
-    surface = build_surface(replace(problem, tail="zero", hold=None))
-    return surface.curves(maximise(surface, first_point(surface, 0.9), ROUGH_GAIN).point)
 
 
 def search(problem: Problem, start: Curves | None = None) -> Solution:
