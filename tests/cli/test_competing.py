@@ -37,6 +37,8 @@ def test_a_saved_model_predicts(run):
     np.testing.assert_allclose(table[["relapse_2", "death_2"]], expected, rtol=1e-5)
     np.testing.assert_allclose(table[["relapse_2", "death_2", "survival_2"]].sum(axis=1), 1, 1e-5)
     np.testing.assert_allclose(table.filter(like="lifetime_").sum(axis=1), 1, 1e-5)
+    at_term = pd.read_csv(io.StringIO(run("predict both.curemix cohort.csv --until 2").stdout))
+    np.testing.assert_allclose(at_term[["lifetime_relapse", "lifetime_death"]], expected, rtol=1e-5)
 
 
 def test_each_event_is_explained_by_itself(run):

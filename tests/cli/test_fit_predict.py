@@ -23,6 +23,8 @@ def test_predictions_equal_the_librarys_and_keep_the_identifier(run, trial):
     assert list(found) == ["id", "cure", "survival_2", "survival_5"]
     assert found["id"].tolist() == trial["id"].tolist()
     np.testing.assert_allclose(found["cure"], model.predict_cure(trial, given=1), atol=1e-6)
+    found = table(run("predict m trial.csv --times 3 --until 3"))
+    np.testing.assert_allclose(found["risk"], 1 - found["survival_3"], atol=1e-6)
     expected = model.predict_survival(trial, [2, 5], given="years", uncured=True)
     found = table(run("predict m trial.csv --times 2,5 --given YEARS --uncured"))
     np.testing.assert_allclose(found.filter(like="uncured_survival"), expected, atol=1e-6)

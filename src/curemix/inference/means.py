@@ -17,7 +17,7 @@ from curemix.data.outcome_columns import is_event
 from curemix.data.paths import Paths, first_rows
 from curemix.data.sample import Sample, gather
 from curemix.data.subjects import critical_value
-from curemix.data.subsamples import slices
+from curemix.data.subsamples import evenly, slices
 from curemix.errors import InputError, listing, proportion, unknown
 from curemix.inference.bootstrap import same_sums
 from curemix.inference.quantities import Crossing, Quantity
@@ -38,6 +38,8 @@ KINDS = ARM, DIFFERENCE, RATIO = 0, 1, 2
 _NUMBERS_A_DRAW = 10_000
 # The exact mean is taken a slice at a time, which stays in the cache.
 _SLICE_ROWS, _SLICE_NUMBERS = 25_000, 2**18
+# Many rows are predicted by the `quick` curves, and so many of them show what the exact ones add.
+_CORRECTING_ROWS = 500
 # The step of the finite difference that gives each subject's influence on a contrast.
 _INFLUENCE_STEP = 1e-6
 
@@ -243,10 +245,11 @@ class Means:
         frame = sample.first_rows.assign(**{treatment: self.arms[0]} if treatment else {})
         firsts, kinds = distinct_rows(frame)
         distinct = frame.iloc[firsts]
-        pieces = slices(len(firsts), min(_SLICE_ROWS, _SLICE_NUMBERS // quantity.cost))
-        parts = [self._request(distinct.iloc[rows]) for rows in pieces]
-        values = (quantity.values(one)(curves) for one in parts)
-        own = np.concatenate([np.stack(np.split(one, len(self.arms)), axis=1) for one in values])
+        quick = curves.quick if len(firsts) > 4 * _CORRECTING_ROWS else curves
+        own = self._predicted(quick, distinct)
+        if quick is not curves:
+            some = evenly(np.arange(len(own)), _CORRECTING_ROWS)
+            own += (self._predicted(curves, distinct.iloc[some]) - own[some]).mean(axis=0)
         self.rows = own[kinds]
         self.means = self.subjects.mean(self.rows)
 
@@ -261,6 +264,11 @@ class Means:
         self._rough = quantity.mean(self._few, np.kron(np.eye(len(self.arms)), shares[few]))
         with np.errstate(all="ignore"):
             self._multiple = np.nan_to_num(self.means / self._rough(curves), nan=1.0, posinf=1.0)
+
+    def _predicted(self, curves: FittedCurves, frame: pd.DataFrame) -> Floats:
+        pieces = slices(len(frame), min(_SLICE_ROWS, _SLICE_NUMBERS // self.quantity.cost))
+        values = (self.quantity.values(self._request(frame.iloc[rows]))(curves) for rows in pieces)
+        return np.concatenate([np.stack(np.split(one, len(self.arms)), axis=1) for one in values])
 
     def of(self, curves: FittedCurves) -> Floats:
         """The means under similar curves, such as draws. Only the representative rows are read."""

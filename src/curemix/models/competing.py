@@ -248,6 +248,10 @@ class CompetingCurves(JoinedCurves):
         order = np.argsort(shortfalls)
         return np.asarray(np.cumsum(shortfalls[order])[np.argsort(order)] > _GRID_ERROR)
 
+    @cached_property
+    def quick(self) -> Self:
+        return replace(self, is_coarse=True)
+
     def _states(self, request: Request, times: Floats, recorded: bool) -> Floats:
         frame = request.frame
         if len(frame) > _FINE_GRID_ROWS and not self.is_coarse:
@@ -295,19 +299,15 @@ class JoinedCauses(JoinedFits):
 
     curves: CompetingCurves
 
-    @cached_property
-    def quick(self) -> CompetingCurves:
-        return replace(self.curves, is_coarse=True)
-
     def percentiles(self, estimand: Estimand, level: float) -> Floats:
         scale, function = estimand.scale, estimand.function
-        shift = scale.to(function(self.curves)) - scale.to(function(self.quick))
+        shift = scale.to(function(self.curves)) - scale.to(function(self.curves.quick))
         limits = scale.to(super().percentiles(estimand, level))
         return scale.back(limits + np.where(np.isfinite(shift), shift, 0.0))
 
     def delta_limits(self, estimand: Estimand, level: float) -> Floats:
         """A step baseline's error between its knots is added, since the covariance lacks it."""
-        coarse, scale = self.quick, estimand.scale
+        coarse, scale = self.curves.quick, estimand.scale
         middle, variance = scale.to(estimand.function(coarse)), estimand.variance
         for k, one in enumerate(coarse.members):
             latency = one.curves.latency.moved_between(Normal.of(one).covariance, FINITE_DIFFERENCE)
@@ -331,6 +331,8 @@ def _of_competing_events(curves: CompetingCurves) -> Uncertainty:
 def cause_remark(model: FittedModel) -> str:
     """Ends the heading of one event's model."""
     net = " Its cure fraction and survival are net of them." if model.has_cure else ""
+    if not (model.has_cure or model.baseline.has_density):
+        net = " For the lifetime risks alone, its mean hazard goes on after follow-up."
     return f", with the other events censored.{net}"
 
 
@@ -358,7 +360,9 @@ def lifetime_blocks(curves: CompetingCurves) -> Iterator[Block]:
     yield pd.DataFrame(shown, table.index.rename(None))
     sentences = [NET] if "net cure" in shown else []
     if certain := [event for event, one in curves.fits.items() if not one.has_cure]:
-        sentences.append(f"The model has no cure for {listing(certain)}: everyone stays at risk.")
+        sentences.append(
+            f"The model has no cure for {listing(certain)}, so in the end everyone has an event."
+        )
     if has_limits:
         sentences.append(
             f"The data say little after {last}, so the lifetime risks rest on the tails"

@@ -185,6 +185,11 @@ class FittedCurves(ABC):
         return np.unique(np.concatenate([one.curves.latency.breakpoints for one in self.members]))
 
     @property
+    def quick(self) -> Self:
+        """Curves that are near enough to show how a value moves, and may be quicker to read."""
+        return self
+
+    @property
     def turns(self) -> list[float]:
         """The times at which an assumption bends the curves."""
         return []

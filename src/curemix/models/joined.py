@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce, singledispatch
+from functools import partial, reduce, singledispatch
 from typing import Any, Self
 
 import numpy as np
@@ -70,18 +70,13 @@ class JoinedFits(Uncertainty):
     each: Sequence[Uncertainty]
     is_paired: bool = False
 
-    @cached_property
-    def quick(self) -> JoinedCurves:
-        """Curves that are near enough to show how a value moves, and may be quicker to read."""
-        return self.curves
-
     def draws(self, n: int, rng: np.random.Generator) -> list[JoinedCurves]:
         drawn = [one.draws(n, deepcopy(rng) if self.is_paired else rng) for one in self.each]
         return [self.curves.with_members(members) for members in zip(*drawn, strict=True)]
 
     def stacks(self, n: int, rng: np.random.Generator) -> list[JoinedCurves]:
         drawn = [one.stacks(n, deepcopy(rng) if self.is_paired else rng)[0] for one in self.each]
-        return [self.quick.with_members(drawn)]
+        return [self.curves.quick.with_members(drawn)]
 
     def is_normal(self, reach: Floats | float) -> Bools | bool:
         return reduce(np.logical_and, [one.is_normal(reach) for one in self.each])
@@ -94,7 +89,7 @@ class JoinedFits(Uncertainty):
         return self.each[0].central(values, level)
 
     def delta_limits(self, estimand: Estimand, level: float) -> Floats:
-        near, scale, own = self.quick, estimand.scale, replace(estimand, variance=0.0)
+        near, scale, own = self.curves.quick, estimand.scale, replace(estimand, variance=0.0)
 
         def function(k: int, moved: FittedCurves) -> Floats:
             return estimand.function(near.with_member(k, moved))
