@@ -20,7 +20,7 @@ from curemix.models.uncertainty import hull
 # Rows are taken a slice at a time, so that memory goes to the result and little else.
 _SLICE_CELLS = 2**23
 # A job of more numbers than this takes fewer draws.
-_DRAWN_CELLS = 10**8
+_DRAWN_CELLS = 2 * 10**7
 # An interval never rests on fewer draws than this, however many rows and times are asked for.
 FEWEST_DRAWS = 200
 
