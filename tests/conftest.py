@@ -13,6 +13,13 @@ def one_thread():
         yield
 
 
+@pytest.fixture(autouse=True)
+def two_side_fits(request, monkeypatch):
+    """Where a diagnosis is only one step of an analysis, it refits two families and not eight."""
+    if request.path.parent.name in ("analysis", "cli", "competing", "data", "latency", "report"):
+        monkeypatch.setattr("curemix.validation.sensitivity.FAMILIES", ("weibull", "lognormal"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data sets, which is kept outside the project."""

@@ -104,7 +104,8 @@ TINY = {
 
 @pytest.mark.parametrize("name", TINY)
 @pytest.mark.parametrize("baseline", BASELINES)
-def test_tiny_data_give_a_fit_or_a_plain_refusal(baseline, name):
+def test_tiny_data_give_a_fit_or_a_plain_refusal(baseline, name, monkeypatch):
+    monkeypatch.setattr("curemix.fitting.search._MOST_STARTS", 1)
     time, event = TINY[name]
     data = pd.DataFrame({"time": time, "event": event, "x": [0.3, -1, 2, 0.5][: len(time)]})
     if baseline == "spline" and name.startswith(("one event", "zero")):

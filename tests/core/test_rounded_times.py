@@ -117,8 +117,9 @@ def test_standard_models_take_the_rounding_or_say_that_they_need_it():
     data = cohort("exponential", "down", rows=600)
     with pytest.warns(cm.CuremixWarning, match="some are 0. If they were rounded down"):
         assert not cm.standard_models(data, "x", **OUTCOME).failed
-    models = cm.standard_models(data, "x", rounding="down", **OUTCOME)
-    for name in ("exponential, cure", "exponential, cure, apart"):
+    names = ["exponential, cure", "exponential, cure, apart"]
+    models = cm.standard_models(data, "x", rounding="down", choose=names, **OUTCOME)
+    for name in names:
         survival = models[name].predict_survival(pd.DataFrame({"x": [0]}), 1).iloc[0, 0]
         assert survival == pytest.approx(0.5 + 0.5 * LATENCIES["exponential"].sf(1), abs=0.04)
 
