@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 
 import curemix as cm
 from curemix.cli.app import app
-from curemix.models.draws import verdict_of
 
 OUTCOME = {"time": "time", "event": "event"}
 SHORT, LONG = trial(600, end=1.5), trial(600, end=14)
@@ -53,7 +52,7 @@ def test_a_prior_settles_what_short_follow_up_leaves_open(options):
     np.testing.assert_allclose(model.cure_interval_, prior.ppf([0.025, 0.975]), atol=0.03)
     drawn = cm.draws(model, 100).predict_cure(SHORT).mean(axis=1)
     assert drawn.std() == pytest.approx(prior.std(), rel=0.3)
-    assert not verdict_of(model._fitted).identified
+    assert not cm.diagnose(model, SHORT).identified
 
 
 @pytest.mark.parametrize("tail", ["auto", "zero"])
