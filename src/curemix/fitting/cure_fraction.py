@@ -90,12 +90,12 @@ def _cohorts(problem: Problem, cohorts: Cohorts) -> tuple[Cohort, ...]:
     members = cohorts.of(first_rows(outcome, problem.covariates))
     for number in range(len(cohorts.cuts) + 1):
         own = outcome.take(members == number) if len(cohorts.cuts) else outcome
-        counts = None
         if external and (theirs := cohorts.of(external.covariates) == number).any():
-            counts = external.counts.take(theirs)
-        table = group(own, counts)
-        if counts is None:  # every model of these rows has the same, so it is solved only once
-            table = vars(own).setdefault("_grouped", table)
+            table = group(own, external.counts.take(theirs))
+        elif "_grouped" in vars(own):  # every model of these rows has the same, so it is kept
+            table = vars(own)["_grouped"]
+        else:
+            table = vars(own)["_grouped"] = group(own, None)
         each.append(Cohort(table, float(own.weights.sum() / outcome.weights.sum())))
     return tuple(each)
 

@@ -229,10 +229,14 @@ class Shrinkage:
         empty = self.problem.with_columns(incidence=incidence, latency=latency)
         return empty.take(self.rows, self.weights)
 
+    @property
+    def _spared(self) -> list[Ints]:
+        return [np.flatnonzero(~mask) for mask in self.shrunk]
+
     @cached_property
     def unpenalised(self) -> Curves:
         """The fit to the columns that the penalty spares."""
-        problem = self._narrowed([np.flatnonzero(~mask) for mask in self.shrunk])
+        problem = self._narrowed(self._spared)
         if self.near is None:
             return _off_boundary(search(problem).curves)
         surface = build_surface(problem)
@@ -242,7 +246,7 @@ class Shrinkage:
     @cached_property
     def null(self) -> Estimate:
         """The fit with every penalised slope at 0, and the strengths at which a path begins."""
-        curves = self._widened(self.unpenalised, [np.flatnonzero(~mask) for mask in self.shrunk])
+        curves = self._widened(self.unpenalised, self._spared)
         columns = self._in_use(curves)
         surface = build_surface(self._narrowed(columns))
         null = self._estimate(surface, _point(surface, curves, columns), columns, ())

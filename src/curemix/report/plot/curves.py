@@ -138,7 +138,7 @@ def draw_sample(
         if model:
             ax.plot(*mean, **look, **DASHED)
     label_time(ax, sample.roles, rows.outcome.end.max())
-    _write_numbers_at_risk(ax, sample.outcome, groups)
+    write_numbers_at_risk(ax, sample.outcome, groups)
     estimator = "Pohar Perme" if table else estimator_of(rows.outcome)
     estimator = "Aalen–Johansen" if events else estimator
     entries = [] if alone else style.keys(names)
@@ -204,7 +204,7 @@ def estimator_of(outcome: Outcome) -> str:
     return "Kaplan–Meier" if outcome.upper is None else "Turnbull's estimate"
 
 
-def _write_numbers_at_risk(ax: Axes, outcome: Outcome, groups: Groups) -> None:
+def write_numbers_at_risk(ax: Axes, outcome: Outcome, groups: Groups) -> None:
     end, room = ax.get_xlim()[1], style.columns(ax)
     ticks = np.asarray(MaxNLocator(room // 7, steps=style.ROUND_STEPS).tick_values(0, end))
     ax.set_xticks(ticks := ticks[ticks <= end])

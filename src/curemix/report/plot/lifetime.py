@@ -310,7 +310,7 @@ def draw_extrapolation(view: View, group: int | None, ax: Axes | None, until: fl
     _finish(ax, view, _draw_observed(ax, view, shown) + entries, until)
     if not is_long:
         groups = view.groups if group is None else [("", view.groups[group][1])]
-        over_time._write_numbers_at_risk(ax, view.outcome, groups)
+        over_time.write_numbers_at_risk(ax, view.outcome, groups)
     return style.label_share(ax, "Event-free" if view.table is None else "Survival")
 
 

@@ -10,10 +10,7 @@ from curemix.display import Block, percent, with_interval
 from curemix.models.competing import cause_remark, competing_of, lifetime_blocks
 from curemix.models.prediction import curves_of
 from curemix.models.summary import cure_sentences, data_sentences, end_sentence, tail_sentences
-from curemix.validation.comparison import (
-    in_prose,
-    reference_name,
-)
+from curemix.validation.comparison import in_prose, reference_name
 from curemix.workflows.findings import LIMITS, Cure, Findings
 from curemix.workflows.wording import bullets, series
 from curemix.workflows.wording.effects import hazards_sentence, treatment_sentences
